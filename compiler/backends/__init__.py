@@ -1,0 +1,1 @@
+"""From lowered MLIR, through LLVM, to PTX or machine code."""

@@ -1,0 +1,1 @@
+"""Reading a user's source into an MLIR module."""

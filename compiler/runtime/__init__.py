@@ -1,0 +1,1 @@
+"""Running compiled programs. Nothing here imports MLIR."""

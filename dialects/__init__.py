@@ -1,0 +1,1 @@
+"""The layout and tile dialects, their algebras, and the targets."""

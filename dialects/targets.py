@@ -1,0 +1,67 @@
+"""The machines that ongrain compiles for, as data.
+
+Rates come from the vendors' data sheets. They rank plans, and are never reported as timings.
+"""
+
+from dataclasses import dataclass, replace
+
+from ..errors import CompileError
+
+WARP_SIZE = 32
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+DRAM_UNIT_BYTES = 64
+BANK_BYTES = 4
+BANK_ROW_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    processors: int
+    bytes_per_second: float
+    instructions_per_second: float
+    launch_seconds: float
+    max_buffers: int
+    """The most pointers that one kernel may take."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.name.startswith("cuda")
+
+    @property
+    def architecture(self) -> str:
+        """What follows the colon, such as "sm_90"; empty for the host's CPU."""
+        return self.name.partition(":")[2]
+
+
+SM_90 = Target(
+    name="cuda:sm_90",
+    processors=132,
+    bytes_per_second=3.0e12,
+    instructions_per_second=25e12,
+    launch_seconds=2e-6,
+    max_buffers=512,
+)
+SM_80 = replace(
+    SM_90, name="cuda:sm_80", processors=108, bytes_per_second=1.7e12, instructions_per_second=14e12
+)
+CPU = Target(
+    name="cpu",
+    processors=1,
+    bytes_per_second=10e9,
+    instructions_per_second=10e9,
+    launch_seconds=1e-6,
+    max_buffers=512,
+)
+
+DEFAULT_TARGET = SM_90
+TARGETS = {target.name: target for target in (SM_80, SM_90, CPU)}
+
+
+def find_target(name: str) -> Target:
+    if name == "cuda":
+        return DEFAULT_TARGET
+    if name not in TARGETS:
+        raise CompileError(f"unknown target {name!r}", hint=f"use cuda, {', '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,59 @@
+"""The only exceptions that a user's mistake raises."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SourceLocation:
+    """A place in a source file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Error(Exception):
+    """The base of ongrain's errors."""
+
+
+class CompileError(Error):
+    """A source or an option is wrong or unsupported.
+
+    It prints as a compiler's diagnostic: location, message, source line, and the way out.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        location: SourceLocation | None = None,
+        hint: str | None = None,
+        source_line: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.hint = hint
+        self.source_line = source_line
+
+    def __str__(self) -> str:
+        prefix = f"{self.location}: " if self.location else ""
+        lines = [f"{prefix}error: {self.message}"]
+        if self.location and self.source_line is not None:
+            lines += _excerpt(self.source_line, self.location.column)
+        if self.hint:
+            lines.append(f"note: {self.hint}")
+        return "\n".join(lines)
+
+
+class RunError(Error):
+    """A program was called wrongly, or failed while it ran."""
+
+
+def _excerpt(line: str, column: int, width: int = 200) -> list[str]:
+    """The line and a caret under the column. A line of weights can be megabytes long."""
+    start = max(0, column - 1 - width // 2) if len(line) > width else 0
+    shown = line[start : start + width] + ("..." if len(line) > start + width else "")
+    return [shown, " " * (column - 1 - start) + "^"]

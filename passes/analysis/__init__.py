@@ -1,0 +1,1 @@
+"""What passes need to know about the IR. Nothing here changes it."""

@@ -1,0 +1,1 @@
+"""From tile ops to the code of one thread."""
