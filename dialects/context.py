@@ -1,0 +1,22 @@
+"""An MLIR context that knows every dialect that ongrain reads or writes."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .layout import LayoutDialect
+from .mlir import ir, stablehlo
+
+# Loading a dialect that is defined in Python changes tables that all contexts share.
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def mlir_context() -> Iterator[ir.Context]:
+    """Enters a new context and an unknown location. One thread at a time is inside."""
+    with _LOCK, ir.Context() as context, ir.Location.unknown():
+        # MLIR's worker threads would deadlock on verifiers that are written in Python.
+        context.enable_multithreading(False)
+        stablehlo.register_dialect(context)
+        LayoutDialect.load()
+        yield context

@@ -1,0 +1,70 @@
+"""The entry function, and what the module's attributes say about how it is called.
+
+Once imported, a module holds one function, `@main`. Its arguments and results may carry:
+
+    ongrain.name      a string
+    ongrain.unsigned  unit: the caller sees this signless integer tensor as unsigned
+    ongrain.layout    a #layout.memory, or "auto" on a result; row-major if absent
+    ongrain.donated   unit: a result may reuse this argument's memory
+"""
+
+from typing import Any, Literal
+
+from ..errors import CompileError
+from .attributes import to_attribute
+from .mlir import ir
+from .ops import name_of
+from .targets import DEFAULT_TARGET, Target, find_target
+
+NAME = "ongrain.name"
+UNSIGNED = "ongrain.unsigned"
+LAYOUT = "ongrain.layout"
+DONATED = "ongrain.donated"
+TARGET = "ongrain.target"
+
+Side = Literal["arg_attrs", "res_attrs"]
+ARGUMENTS: Side = "arg_attrs"
+RESULTS: Side = "res_attrs"
+
+
+def entry_function(module: ir.Module) -> ir.OpView:
+    """The function named main, or else the only public one."""
+    functions = [op for op in module.body if name_of(op) == "func.func" and op.regions[0].blocks]
+    named = [op for op in functions if op.attributes["sym_name"].value == "main"]
+    public = [op for op in functions if _is_public(op)]
+    for candidates in (named, public, functions):
+        if len(candidates) == 1:
+            return candidates[0]
+    found = ", ".join(f"@{op.attributes['sym_name'].value}" for op in functions) or "no function"
+    raise CompileError(
+        f"cannot tell which function to compile: the module has {found}",
+        hint="name the entry function @main, or make it the only public one",
+    )
+
+
+def _is_public(function: ir.OpView) -> bool:
+    attributes = function.attributes
+    return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
+
+
+def signature_attributes(function: ir.OpView, side: Side) -> list[dict[str, ir.Attribute]]:
+    """A dictionary for each argument, or for each result."""
+    if side in function.attributes:
+        return [{item.name: item.attr for item in entry} for entry in function.attributes[side]]
+    signature = function.attributes["function_type"].value
+    return [{} for _ in (signature.inputs if side == ARGUMENTS else signature.results)]
+
+
+def set_signature_attributes(
+    function: ir.OpView, side: Side, entries: list[dict[str, Any]]
+) -> None:
+    function.attributes[side] = to_attribute(entries)
+
+
+def target_of(module: ir.Module) -> Target:
+    attributes = module.operation.attributes
+    return find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
+
+
+def set_target(module: ir.Module, target: Target) -> None:
+    module.operation.attributes[TARGET] = to_attribute(target.name)

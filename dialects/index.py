@@ -1,0 +1,274 @@
+"""Index expressions: the arithmetic of mixed-radix addresses.
+
+An `Index` is a constant plus integer multiples of atoms. An atom is a bounded variable (`Dim`),
+or the floor quotient or the remainder of another `Index` by a positive constant. That is enough
+for any chain of transposes, reshapes, slices, reverses and broadcasts.
+
+Every operation simplifies as it builds, using the bounds. With i < 5 and j < 12:
+
+    (12*i + j) // 4                  is  3*i + j // 4
+    (12*i + j) % 12                  is  j
+    4 * (j // 4) + j % 4             is  j
+
+so a reshape that is undone leaves no trace, and a contiguous access shows a coefficient of 1.
+Equal structure means equal values; the converse is only attempted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import gcd
+from typing import Any, NamedTuple
+
+
+class Dim(NamedTuple):
+    """A variable that takes the values 0 to extent - 1."""
+
+    position: int
+    extent: int
+
+    def __repr__(self) -> str:
+        return f"d{self.position}"
+
+
+@dataclass(frozen=True)
+class Quotient:
+    operand: Index
+    divisor: int
+
+    def __repr__(self) -> str:
+        return f"({self.operand}) floordiv {self.divisor}"
+
+
+@dataclass(frozen=True)
+class Remainder:
+    operand: Index
+    divisor: int
+
+    def __repr__(self) -> str:
+        return f"({self.operand}) mod {self.divisor}"
+
+
+Atom = Dim | Quotient | Remainder
+Term = tuple[Atom, int]
+
+
+class Index:
+    """Immutable. Build one with `Index.of`, `Index.sum` and the arithmetic operators."""
+
+    def __init__(self, terms: Iterable[Term] = (), constant: int = 0) -> None:
+        self.terms = tuple(sorted(terms, key=lambda term: _rank(term[0])))
+        self.constant = constant
+        self._hash = hash((self.terms, constant))
+
+    @staticmethod
+    def of(value: Index | Dim | int) -> Index:
+        if isinstance(value, Index):
+            return value
+        if isinstance(value, Dim):
+            return Index([(value, 1)] if value.extent > 1 else [])
+        return Index((), value)
+
+    @staticmethod
+    def sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+        """The constant plus each part times its scale."""
+        terms: dict[Atom, int] = {}
+        for part, scale in parts:
+            constant += part.constant * scale
+            for atom, coefficient in part.terms:
+                terms[atom] = terms.get(atom, 0) + coefficient * scale
+        return _join_digits(Index((term for term in terms.items() if term[1]), constant))
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """Inclusive. Every value lies between them, though they may not be reached."""
+        low = high = self.constant
+        for atom, coefficient in self.terms:
+            ends = [coefficient * end for end in _atom_bounds(atom)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    @cached_property
+    def dims(self) -> frozenset[Dim]:
+        return frozenset().union(
+            *([atom] if isinstance(atom, Dim) else atom.operand.dims for atom, _ in self.terms)
+        )
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms
+
+    @property
+    def variable_part(self) -> Index:
+        return Index(self.terms) if self.constant else self
+
+    @property
+    def alignment(self) -> int:
+        """A number that divides every value; 0 if the value is always 0."""
+        return gcd(self.constant, *(coefficient for _, coefficient in self.terms))
+
+    def divisions(self) -> Iterator[Quotient | Remainder]:
+        """Every quotient and remainder, nested ones included."""
+        for atom, _ in self.terms:
+            if not isinstance(atom, Dim):
+                yield atom
+                yield from atom.operand.divisions()
+
+    def slope(self, dim: Dim) -> int:
+        """What one step along `dim` adds, away from the places where a remainder wraps."""
+        total = 0
+        for atom, coefficient in self.terms:
+            if isinstance(atom, Dim):
+                total += coefficient * (atom == dim)
+            elif dim in atom.operand.dims:
+                inner = atom.operand.slope(dim)
+                quotient, remainder = divmod(abs(inner), atom.divisor)
+                step = quotient if isinstance(atom, Quotient) else remainder
+                total += coefficient * (step if inner > 0 else -step)
+        return total
+
+    def substitute(self, values: Mapping[Dim, Index]) -> Index:
+        """Replaces the given variables, all at once."""
+        if self.dims.isdisjoint(values):
+            return self
+        parts = []
+        for atom, coefficient in self.terms:
+            if isinstance(atom, Dim):
+                part = values[atom] if atom in values else Index.of(atom)
+            elif isinstance(atom, Quotient):
+                part = atom.operand.substitute(values) // atom.divisor
+            else:
+                part = atom.operand.substitute(values) % atom.divisor
+            parts.append((part, coefficient))
+        return Index.sum(parts, self.constant)
+
+    def evaluate(self, values: Mapping[Dim, Any]) -> Any:
+        """The value at a point. Coordinates are integers, or NumPy arrays that broadcast."""
+        total = self.constant
+        for atom, coefficient in self.terms:
+            if isinstance(atom, Dim):
+                part = values[atom]
+            elif isinstance(atom, Quotient):
+                part = atom.operand.evaluate(values) // atom.divisor
+            else:
+                part = atom.operand.evaluate(values) % atom.divisor
+            total = total + coefficient * part
+        return total
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other) if other else self
+        return Index.sum([(self, 1), (other, 1)])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __mul__(self, scale: int) -> Index:
+        terms = [(atom, coefficient * scale) for atom, coefficient in self.terms if scale]
+        return Index(terms, self.constant * scale)
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return _divide(self, divisor)[0]
+
+    def __mod__(self, divisor: int) -> Index:
+        return _divide(self, divisor)[1]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Index)
+            and self._hash == other._hash
+            and (self.constant, self.terms) == (other.constant, other.terms)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        parts = [f"{atom}" if scale == 1 else f"{atom} * {scale}" for atom, scale in self.terms]
+        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+
+    @cached_property
+    def sort_key(self) -> tuple[Any, ...]:
+        """Orders indices the same way in every process."""
+        return tuple((_rank(atom), scale) for atom, scale in self.terms), self.constant
+
+
+def _rank(atom: Atom) -> tuple[Any, ...]:
+    if isinstance(atom, Dim):
+        return 0, atom
+    return 1 + isinstance(atom, Remainder), atom.divisor, atom.operand.sort_key
+
+
+def _atom_bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Dim):
+        return 0, atom.extent - 1
+    if isinstance(atom, Remainder):
+        return 0, atom.divisor - 1
+    low, high = atom.operand.bounds
+    return low // atom.divisor, high // atom.divisor
+
+
+def _peel(index: Index, unit: int) -> tuple[Index, Index]:
+    """`whole` and `rest` such that index = unit * whole + rest, going by coefficients alone."""
+    whole = [(atom, scale // unit) for atom, scale in index.terms if scale % unit == 0]
+    rest = [(atom, scale) for atom, scale in index.terms if scale % unit]
+    return Index(whole, index.constant // unit), Index(rest, index.constant % unit)
+
+
+def _exact_split(index: Index, unit: int) -> tuple[Index, Index] | None:
+    """Quotient and remainder, if the bounds show that no division is needed."""
+    whole, rest = _peel(index, unit)
+    low, high = rest.bounds
+    carry = low // unit
+    return (whole + carry, rest - carry * unit) if high // unit == carry else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
+    """Quotient and remainder. They are found together, so that `_join_digits` can undo them."""
+    if exact := _exact_split(index, divisor):
+        return exact
+    whole, rest = _peel(index, divisor)
+
+    # Low digits that cannot carry stay out of the division: (4*t + 1) % 12 is 4*(t % 3) + 1.
+    unit = divisor
+    for scale in sorted((abs(scale) for _, scale in rest.terms), reverse=True):
+        unit = gcd(unit, scale)
+        if unit > 1 and (exact := _exact_split(rest, unit)):
+            quotient, remainder = _divide(exact[0], divisor // unit)
+            return whole + quotient, remainder * unit + exact[1]
+
+    quotient, remainder = (Index([(kind(rest, divisor), 1)]) for kind in (Quotient, Remainder))
+    match rest.terms:
+        case [(Quotient(operand, first), 1)]:
+            quotient = (operand + rest.constant * first) // (first * divisor)
+        case [(Remainder(operand, first), 1)] if first % divisor == 0 and not rest.constant:
+            quotient, remainder = operand // divisor % (first // divisor), operand % divisor
+    return whole + quotient, remainder
+
+
+def _join_digits(index: Index) -> Index:
+    """Puts neighbouring digits of one number together again: x % m + m * (x // m) is x."""
+    remainders = [(atom, scale) for atom, scale in index.terms if isinstance(atom, Remainder)]
+    if not remainders or len(index.terms) < 2:
+        return index
+    scales = dict(index.terms)
+    for digit, scale in remainders:
+        number, radix = digit.operand, digit.divisor
+        for limit in [None, *(other.divisor for other, _ in remainders if other != digit)]:
+            upper = number // radix % limit if limit else number // radix
+            if upper.terms and all(scales.get(a) == s * scale * radix for a, s in upper.terms):
+                joined = number % (radix * limit) if limit else number
+                old = [(Index([(digit, 1)]), -scale), (upper, -scale * radix)]
+                if _size(joined) < sum(_size(part) for part, _ in old):
+                    return Index.sum([(index, 1), *old, (joined, scale)])
+    return index
+
+
+def _size(index: Index) -> int:
+    return sum(1 for _ in index.divisions())

@@ -1,0 +1,82 @@
+"""Index maps: for each point of a box, the coordinates of an element of some tensor.
+
+Every change of view is one, read from the result to the source. A transpose of a 3x5 source is
+(d0, d1) -> (d1, d0) on a 5x3 box; flattening that is (d0) -> (d0 mod 3, d0 floordiv 3).
+Shapes list their slowest dimension first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from .index import Dim, Index
+
+Shape = tuple[int, ...]
+
+
+def dims_of(shape: Iterable[int]) -> tuple[Dim, ...]:
+    return tuple(Dim(position, extent) for position, extent in enumerate(shape))
+
+
+def linearize(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The row-major position of a point."""
+    return Index.sum((index, prod(shape[axis + 1 :])) for axis, index in enumerate(coordinates))
+
+
+def delinearize(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+    """The point at a row-major position. Past the end, the first coordinate overflows."""
+    coordinates = []
+    for extent in reversed(shape[1:]):
+        coordinates.append(position % max(extent, 1))
+        position //= max(extent, 1)
+    return (position, *reversed(coordinates)) if shape else ()
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    shape: Shape
+    results: tuple[Index, ...]
+
+    @staticmethod
+    def identity(shape: Sequence[int]) -> IndexMap:
+        return IndexMap.broadcast(shape, range(len(shape)))
+
+    @staticmethod
+    def broadcast(shape: Sequence[int], kept: Iterable[int]) -> IndexMap:
+        """Dimension i of the source is dimension kept[i] of the result."""
+        dims = dims_of(shape)
+        return IndexMap(tuple(shape), tuple(Index.of(dims[axis]) for axis in kept))
+
+    @staticmethod
+    def transpose(source: Sequence[int], permutation: Sequence[int]) -> IndexMap:
+        """As numpy.transpose: dimension i of the result is permutation[i] of the source."""
+        shape = [source[axis] for axis in permutation]
+        return IndexMap.broadcast(shape, (permutation.index(axis) for axis in range(len(source))))
+
+    @staticmethod
+    def reshape(source: Sequence[int], shape: Sequence[int]) -> IndexMap:
+        position = linearize(IndexMap.identity(shape).results, shape)
+        return IndexMap(tuple(shape), delinearize(position, source))
+
+    @staticmethod
+    def slice(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
+        """Element i of a dimension is start + step * i. A negative step reverses."""
+        spans = zip(dims_of(shape), starts, steps, strict=True)
+        return IndexMap(tuple(shape), tuple(Index.of(d) * step + start for d, start, step in spans))
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return dims_of(self.shape)
+
+    def __call__(self, point: Sequence[Index]) -> tuple[Index, ...]:
+        values = dict(zip(self.dims, point, strict=True))
+        return tuple(result.substitute(values) for result in self.results)
+
+    def then(self, inner: IndexMap) -> IndexMap:
+        """The one map that does the work of a view (this) of a view (`inner`)."""
+        return IndexMap(self.shape, inner(self.results))
+
+    def is_identity_on(self, source: Sequence[int]) -> bool:
+        return self == IndexMap.identity(source)

@@ -1,0 +1,176 @@
+"""The layout dialect: views, copies and kernels on whole tensors.
+
+Upstream's canonicalizer drops tensor encodings, so layouts are attributes of these ops and of the
+function's signature, and never part of a type.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from .attributes import from_attribute, index_map_from, to_attribute
+from .index_map import IndexMap
+from .memory_layout import Factor, MemoryLayout
+from .mlir import ext, ir
+from .ops import body_of, create, name_of, shape_of, tensor_type, terminator_of
+from .verification import require, verifier
+
+Tensor = ir.RankedTensorType
+
+
+class LayoutDialect(ext.Dialect, name="layout"):
+    pass
+
+
+class MemoryAttr(ext.Attribute, dialect=LayoutDialect, name="memory"):
+    """#layout.memory<extents, strides, offset>. A split dimension has a list in both lists."""
+
+    extents: ir.ArrayAttr
+    strides: ir.ArrayAttr
+    offset: ir.IntegerAttr
+
+
+def layout_attribute(layout: MemoryLayout) -> ir.Attribute:
+    def column(field: int) -> list[Any]:
+        lists = [[factor[field] for factor in factors] for factors in layout.dimensions]
+        return [values[0] if len(values) == 1 else values for values in lists]
+
+    return MemoryAttr.get(*map(to_attribute, (column(0), column(1), layout.offset)))
+
+
+def layout_from(attribute: ir.Attribute, shape: Sequence[int]) -> MemoryLayout:
+    """Raises ValueError unless the attribute is a layout for a tensor of this shape."""
+    require(str(attribute).startswith("#layout.memory<"), "expected a #layout.memory")
+    extents, strides, offset = map(from_attribute, ir.DynamicAttr(attribute).params)
+    require(len(extents) == len(strides) == len(shape), f"needs a layout of rank {len(shape)}")
+    dimensions = [
+        tuple(map(Factor, *(side if isinstance(side, tuple) else (side,) for side in pair)))
+        for pair in zip(extents, strides, strict=True)
+    ]
+    numbers = [offset, *(n for factors in dimensions for factor in factors for n in factor)]
+    require(
+        all(dimensions) and all(isinstance(n, int) and n >= 0 for n in numbers),
+        "needs extents, strides and an offset that are integers of at least 0",
+    )
+    layout = MemoryLayout(tuple(dimensions), offset)
+    covers = all(padded >= size for padded, size in zip(layout.padded_shape, shape, strict=True))
+    require(covers, "has a layout smaller than its tensor")
+    return layout
+
+
+def result_layouts(op: ir.OpView) -> list[MemoryLayout]:
+    """The `layouts` attribute of an op whose results are in memory."""
+    attributes = op.attributes["layouts"]
+    require(len(attributes) == len(op.results), "needs one layout for each result")
+    return [layout_from(a, shape_of(r)) for a, r in zip(attributes, op.results, strict=True)]
+
+
+def set_result_layouts(op: ir.OpView, layouts: Sequence[MemoryLayout]) -> None:
+    op.attributes["layouts"] = to_attribute([layout_attribute(layout) for layout in layouts])
+
+
+def verify_result_layouts(op: ir.OpView) -> None:
+    injective = all(layout.is_injective for layout in result_layouts(op))
+    require(injective, "has a layout in which elements overlap")
+
+
+def piece_starts(concat: ir.OpView) -> list[int]:
+    """Where each piece of a tensor.concat or a layout.join starts, then where the last ends."""
+    axis = concat.attributes["dim"].value
+    return [0, *accumulate(shape_of(piece)[axis] for piece in concat.operands)]
+
+
+class ViewOp(ext.Operation, dialect=LayoutDialect, name="view", traits=[ext.Pure]):
+    """result[i] = source[map(i)]. It moves nothing: its consumers read through the map."""
+
+    source: ext.Operand[Tensor]
+    map: ir.AffineMapAttr
+    output: ext.Result[Tensor]
+
+    @property
+    def index_map(self) -> IndexMap:
+        return index_map_from(self.map, shape_of(self.output))
+
+    @verifier
+    def verify_invariants(self) -> None:
+        source, output = self.source.type, self.output.type
+        require(source.has_static_shape and output.has_static_shape, "needs static shapes")
+        require(source.element_type == output.element_type, "cannot change the element type")
+        coordinates = self.index_map.results
+        require(len(coordinates) == source.rank, f"needs a map with {source.rank} results")
+        for axis, (index, extent) in enumerate(zip(coordinates, source.shape, strict=True)):
+            # The bounds of an expression with divisions are too loose to condemn it.
+            exact = 0 not in output.shape and not any(index.divisions())
+            inside = index.bounds[0] >= 0 and index.bounds[1] < extent
+            require(inside or not exact, f"reads outside dimension {axis} of its source")
+
+
+def view(source: ir.Value, index_map: IndexMap) -> ir.Value:
+    result = tensor_type(index_map.shape, source.type.element_type)
+    return create("layout.view", [source], [result], map=index_map).result
+
+
+class CopyOp(ext.Operation, dialect=LayoutDialect, name="copy"):
+    """The same tensor in another layout. It costs a pass over memory unless it is fused."""
+
+    source: ext.Operand[Tensor]
+    layouts: ir.ArrayAttr
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(self.source.type == self.output.type, "cannot change the type")
+        verify_result_layouts(self)
+
+
+def copy(source: ir.Value, layout: MemoryLayout) -> ir.Value:
+    return create("layout.copy", [source], [source.type], layouts=[layout_attribute(layout)]).result
+
+
+class FusionOp(
+    ext.Operation, dialect=LayoutDialect, name="fusion", traits=[ir.IsIsolatedFromAboveTrait]
+):
+    """One kernel. Only its inputs and outputs are in memory; `reason` says why it ends here."""
+
+    inputs: Sequence[ext.Operand[Tensor]]
+    layouts: ir.ArrayAttr
+    reason: ir.StringAttr
+    outputs: Sequence[ext.Result[Tensor]]
+    body: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        block = body_of(self)
+        require(_types(block.arguments) == _types(self.operands), "needs an argument per input")
+        end = terminator_of(block)
+        matches = name_of(end) == "layout.yield" and _types(end.operands) == _types(self.results)
+        require(matches, "must end in a layout.yield of its results")
+        verify_result_layouts(self)
+
+
+class YieldOp(ext.Operation, dialect=LayoutDialect, name="yield", traits=[ir.IsTerminatorTrait]):
+    """Ends a layout.fusion."""
+
+    values: Sequence[ext.Operand[Tensor]]
+
+
+class JoinOp(ext.Operation, dialect=LayoutDialect, name="join"):
+    """A concat that is already done: each piece was written into its window of the result."""
+
+    pieces: Sequence[ext.Operand[Tensor]]
+    dim: ir.IntegerAttr
+    layouts: ir.ArrayAttr
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        axis, shape = self.dim.value, shape_of(self.result)
+        require(0 <= axis < len(shape), "joins along a dimension that does not exist")
+        others = {s[:axis] + s[axis + 1 :] for s in (shape, *map(shape_of, self.operands))}
+        fills = len(others) == 1 and piece_starts(self)[-1] == shape[axis]
+        require(fills, "needs pieces that fill its result")
+        verify_result_layouts(self)
+
+
+def _types(values: Sequence[ir.Value]) -> list[ir.Type]:
+    return [value.type for value in values]

@@ -1,0 +1,85 @@
+"""Memory layouts: where each element of a tensor lies, counted in elements.
+
+Each dimension is split into factors, slowest first, and each factor has a stride. One factor a
+dimension is a strided array, as in PyTorch or a view into a concat. A 10x7 matrix packed in
+panels of 4 rows is ((3, 28), (4, 1)), ((7, 4),): the factors of its rows cover 12, so the last
+panel is padded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from .index import Index
+from .index_map import delinearize
+
+
+class Factor(NamedTuple):
+    extent: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class MemoryLayout:
+    dimensions: tuple[tuple[Factor, ...], ...]
+    offset: int = 0
+
+    @staticmethod
+    def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> MemoryLayout:
+        factors = zip(shape, strides, strict=True)
+        return MemoryLayout(tuple((Factor(*factor),) for factor in factors), offset)
+
+    @staticmethod
+    def dense(shape: Sequence[int], minor_to_major: Sequence[int] | None = None) -> MemoryLayout:
+        """No gaps, with dimensions listed from fastest to slowest. Row-major by default."""
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(range(len(shape))) if minor_to_major is None else minor_to_major:
+            strides[axis] = stride
+            stride *= max(shape[axis], 1)
+        return MemoryLayout.strided(shape, strides)
+
+    @property
+    def padded_shape(self) -> tuple[int, ...]:
+        return tuple(prod(factor.extent for factor in factors) for factors in self.dimensions)
+
+    @property
+    def is_strided(self) -> bool:
+        return all(len(factors) == 1 for factors in self.dimensions)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The stride of each dimension's fastest factor."""
+        return tuple(factors[-1].stride for factors in self.dimensions)
+
+    @property
+    def span(self) -> int:
+        """How many elements a buffer needs to hold this layout."""
+        if 0 in self.padded_shape:
+            return 0
+        reach = sum((extent - 1) * stride for fs in self.dimensions for extent, stride in fs)
+        return self.offset + reach + 1
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether the strides nest, which proves that no two elements share an address."""
+        reach = 0
+        for stride, extent in sorted((s, e) for fs in self.dimensions for e, s in fs if e > 1):
+            if stride <= reach:
+                return self.span == 0
+            reach += (extent - 1) * stride
+        return True
+
+    def address(self, coordinates: Sequence[Index]) -> Index:
+        parts = []
+        for coordinate, factors in zip(coordinates, self.dimensions, strict=True):
+            digits = delinearize(coordinate, [factor.extent for factor in factors])
+            parts += [(digit, factor.stride) for digit, factor in zip(digits, factors, strict=True)]
+        return Index.sum(parts, self.offset)
+
+    def window(self, starts: Sequence[int], shape: Sequence[int]) -> MemoryLayout:
+        """The layout of a box inside this one, which must be strided."""
+        skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
+        return MemoryLayout.strided(shape, self.strides, self.offset + skipped)
