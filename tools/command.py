@@ -1,0 +1,81 @@
+"""What both commands share: how they fail, and how they write files."""
+
+import argparse
+import os
+import stat
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from ..errors import CompileError, Error
+
+
+class UsageError(Error):
+    """The command line is wrong, or names a file that cannot be used."""
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """Fails with status 1, as MLIR's tools do, where argparse would give 2."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\nnote: see '{self.prog} --help'")
+
+
+def exit_status(program: str, command: Callable[[], bool]) -> int:
+    """Runs a command that returns whether it succeeded. No exception leaves as a traceback."""
+    try:
+        succeeded = command()
+        sys.stdout.flush()
+        return 0 if succeeded else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as failure:
+        print(describe_failure(program, failure), file=sys.stderr)
+    return 1
+
+
+def describe_failure(program: str, failure: Exception) -> str:
+    match failure:
+        case CompileError():
+            return str(failure) if failure.location else f"{program}: {failure}"
+        case Error():
+            return f"{program}: error: {failure}"
+        case OSError(filename=str() as name):
+            return f"{program}: error: {name}: {failure.strerror}"
+        case OSError():
+            return f"{program}: error: {failure}"
+        case MemoryError():
+            return f"{program}: error: out of memory"
+    frames = reversed(traceback.extract_tb(failure.__traceback__)[-4:])
+    places = ", from ".join(f"{Path(f.filename).name}:{f.lineno} in {f.name}" for f in frames)
+    return (
+        f"{program}: internal error: {type(failure).__name__}: {failure}\n"
+        f"note: raised at {places}\n"
+        "note: this is a bug in ongrain; please report it with the command and its input"
+    )
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears under its name only once it is complete."""
+    if path.exists() and not stat.S_ISREG(path.stat().st_mode):
+        with path.open("wb") as device:  # A pipe or /dev/null must not be replaced.
+            yield device
+        return
+    final = path.resolve()
+    draft = final.with_name(f".{final.name}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(final)
+    except OSError as failure:
+        raise UsageError(f"cannot write {path}: {failure.strerror}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,196 @@
+"""ongrain-opt: reads a module, runs passes on it and prints it, as mlir-opt does."""
+
+import io
+import re
+import sys
+import time
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..compiler.pipeline import PASSES
+from ..dialects.context import mlir_context
+from ..dialects.entry import TARGET, set_target, target_of
+from ..dialects.mlir import ir, stablehlo
+from ..dialects.targets import DEFAULT_TARGET, find_target
+from ..errors import CompileError
+from .command import atomic_output, exit_status
+from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
+from .opt_flags import parse_flags
+from .pass_options import describe_options
+from .pass_pipeline import PIPELINES, Step, format_pipeline, schedule
+
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = sys.argv[1:] if arguments is None else arguments
+    return exit_status("ongrain-opt", lambda: _optimize(parse_flags(given)))
+
+
+def _optimize(flags: Namespace) -> bool:
+    if flags.list_passes or flags.show_dialects:
+        print(_pass_list() if flags.list_passes else _dialect_list())
+        return True
+    stablehlo.register_stablehlo_passes()
+    with mlir_context():  # Refuses a wrong flag before waiting for stdin.
+        schedule(flags.passes, find_target(flags.target) if flags.target else DEFAULT_TARGET)
+
+    data = sys.stdin.buffer.read() if flags.input == "-" else Path(flags.input).read_bytes()
+    driver = Driver(flags)
+    results = [driver.process(chunk) for chunk in _chunks(data, flags.split_input_file)]
+    separator = f"{flags.split_input_file}\n".encode()
+    output = separator.join(printed for printed, _ in results)
+    succeeded = all(passed for _, passed in results)
+    if flags.output == "-":
+        sys.stdout.buffer.write(output)
+    elif succeeded:
+        with atomic_output(Path(flags.output)) as file:
+            file.write(output)
+    if flags.mlir_timing:
+        print(_timing_report(driver.seconds), file=sys.stderr)
+    return succeeded
+
+
+def _chunks(data: bytes, marker: str | None) -> Iterator[bytes]:
+    """The parts between markers, each after enough blank lines to keep its line numbers."""
+    if not marker or data.startswith(BYTECODE_MAGIC):
+        yield data
+        return
+    line = 0
+    for chunk in re.split(re.escape(marker.encode()) + rb"(?!-)", data):
+        yield b"\n" * line + chunk
+        line += chunk.count(b"\n")
+
+
+class Driver:
+    """Takes modules through the passes, with the dumps and timers that the flags ask for."""
+
+    def __init__(self, flags: Namespace) -> None:
+        self.flags = flags
+        self.file = "<stdin>" if flags.input == "-" else flags.input
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def process(self, source: bytes) -> tuple[bytes, bool]:
+        """The output for one module, and whether all went as it should."""
+        output, diagnostics = b"", list[Diagnostic]()
+
+        def collect(diagnostic: ir.Diagnostic) -> bool:
+            diagnostics.extend(from_mlir(diagnostic))
+            return True
+
+        with mlir_context() as context, context.attach_diagnostic_handler(collect):
+            context.allow_unregistered_dialects = self.flags.allow_unregistered_dialect
+            try:
+                output = self._transform(source)
+            except (CompileError, ir.MLIRError) as failure:
+                diagnostics += from_failure(failure)
+
+        lines = source.decode(errors="replace").split("\n")
+        if mode := self.flags.verify_diagnostics:
+            diagnostics = mismatches(diagnostics, self.file, lines, mode == "only-expected")
+        for diagnostic in diagnostics:
+            print(diagnostic.render(self.file, lines), file=sys.stderr)
+        return output, not any(each.severity == "error" for each in diagnostics)
+
+    def _transform(self, source: bytes) -> bytes:
+        with self._timed("Parser"):
+            module = ir.Module.parse(source)
+        if self.flags.target:
+            set_target(module, find_target(self.flags.target))
+        elif TARGET not in module.operation.attributes:
+            set_target(module, DEFAULT_TARGET)
+        steps = schedule(self.flags.passes, target_of(module))
+        if self.flags.dump_pass_pipeline:
+            print(format_pipeline(steps), file=sys.stderr)
+        for step in steps:
+            self._run(step, module)
+        with self._timed("Output"):
+            if not self.flags.emit_bytecode:
+                return f"{self._text(module)}\n".encode()
+            module.operation.write_bytecode(buffer := io.BytesIO())
+            return buffer.getvalue()
+
+    def _run(self, step: Step, module: ir.Module) -> None:
+        flags, name = self.flags, step.call.name
+        if flags.mlir_print_ir_before_all or name in flags.mlir_print_ir_before:
+            _dump(f"Before {step.title}", name, self._text(module))
+        before = self._text(module) if flags.mlir_print_ir_after_change else None
+        try:
+            with self._timed(step.title):
+                step.run(module)
+            if flags.verify_each:
+                with self._timed("Verifier"):
+                    module.operation.verify()
+        except (CompileError, ir.MLIRError):
+            if flags.mlir_print_ir_after_failure:
+                _dump(f"After {step.title} Failed", name, self._text(module))
+            raise
+        wanted = flags.mlir_print_ir_after_all or name in flags.mlir_print_ir_after
+        if wanted and (after := self._text(module)) != before:
+            _dump(f"After {step.title}", name, after)
+
+    def _text(self, module: ir.Module) -> str:
+        flags = self.flags
+        text = module.operation.get_asm(
+            large_elements_limit=flags.mlir_elide_elementsattrs_if_larger,
+            large_resource_limit=flags.mlir_elide_resource_strings_if_larger,
+            enable_debug_info=flags.mlir_print_debuginfo,
+            print_generic_op_form=flags.mlir_print_op_generic,
+            use_local_scope=flags.mlir_print_local_scope,
+        )
+        return str(text)
+
+    @contextmanager
+    def _timed(self, title: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[title] += time.perf_counter() - start
+
+
+def _dump(title: str, name: str, text: str) -> None:
+    print(f"// -----// IR Dump {title} ({name}) //----- //\n{text}", file=sys.stderr)
+
+
+def _timing_report(seconds: dict[str, float]) -> str:
+    total, rule = sum(seconds.values()), f"==={'-' * 73}==="
+    rows = [
+        f"  {spent:8.4f} ({spent / total if total else 0:6.1%})  {title}"
+        for title, spent in [*seconds.items(), ("Total", total)]
+    ]
+    heading = [rule, "... Execution time report ...".center(len(rule)).rstrip(), rule]
+    summary = [
+        f"  Total Execution Time: {total:.4f} seconds",
+        "",
+        "  ----Wall Time----  ----Name----",
+    ]
+    return "\n".join(heading + summary + rows)
+
+
+def _pass_list() -> str:
+    lines = ["Passes:"]
+    for name, kind in PASSES.items():
+        lines.append(f"  --{name:22}{(kind.__doc__ or '').strip().partition(chr(10))[0]}")
+        lines += [f"      {option}" for option in describe_options(kind)]
+    lines.append("Pipelines:")
+    lines += [f"  --{name:22}{summary}" for name, (summary, _) in PIPELINES.items()]
+    lines.append("MLIR's and StableHLO's own passes, such as --cse, are accepted too.")
+    return "\n".join(lines)
+
+
+def _dialect_list() -> str:
+    # The bindings list the dialects only in the note on an op of an unknown one.
+    note = ""
+    with mlir_context():
+        try:
+            ir.Module.parse("unknown.op")
+        except ir.MLIRError as failure:
+            note = from_failure(failure)[-1].message
+    names = note.partition(": ")[2].replace(" (*)", "").partition(" (")[0]
+    return f"Available Dialects: {names.replace(' ', '')}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
