@@ -1,0 +1,161 @@
+"""The kinds of array that a program takes and returns.
+
+No framework is imported here: whoever passes one of its arrays has imported it already.
+"""
+
+import sys
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from ...errors import RunError
+from ..executable import TensorSpec
+from . import dlpack
+from .device_array import DeviceArray
+from .driver import DEFAULT_STREAM, open_device
+from .view import View, host_empty, numpy_view, steps_of
+
+
+class Description(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    """In the machine's byte order, whatever the array's."""
+    strides: tuple[int, ...] | None
+    """In elements, and possibly zero or negative; None if they are not whole elements."""
+    device: Literal["cpu", "cuda"]
+
+
+def describe(array: Any) -> Description:
+    """Raises RunError if it is no array that a program could take."""
+    try:
+        view = kind_of(array).view(array, DEFAULT_STREAM)
+    except RunError as error:
+        raise RunError(f"the array cannot be used: {error}") from error
+    size = view.dtype.itemsize or 1
+    is_whole = all(
+        n <= 1 or step % size == 0 for n, step in zip(view.shape, view.steps, strict=True)
+    )
+    return Description(
+        view.shape,
+        view.dtype if view.dtype.isnative else view.dtype.newbyteorder("="),
+        tuple(step // size for step in view.steps) if is_whole else None,
+        "cpu" if view.gpu is None else "cuda",
+    )
+
+
+class Kind:
+    """NumPy's arrays on the host, ours on a GPU, and any DLPack producer's that has no subclass."""
+
+    precedence = 0
+    """Where arguments on one device differ in kind, results are of the highest."""
+
+    def stream(self, array: Any) -> int:
+        """The stream on which the array's owner is working."""
+        return DEFAULT_STREAM
+
+    def view(self, array: Any, stream: int) -> View:
+        """The array's memory, ready for work on `stream`."""
+        if isinstance(array, np.ndarray | np.generic):
+            return numpy_view(array if isinstance(array, np.ndarray) else np.asarray(array))
+        if isinstance(array, DeviceArray) and stream == DEFAULT_STREAM:
+            return array.view()
+        if not hasattr(array, "__dlpack__"):
+            raise RunError(
+                f"a {type(array).__name__} is not an array; "
+                "pass a NumPy array, a torch or JAX tensor, or anything with __dlpack__"
+            )
+        return dlpack.borrow(array, stream)
+
+    def empty(self, spec: TensorSpec, gpu: int | None) -> View:
+        """Memory for a result or a converted argument. On a GPU its context is current."""
+        return host_empty(spec) if gpu is None else DeviceArray(open_device(gpu), spec).view()
+
+    def result(self, view: View) -> Any:
+        """What the caller gets for memory that came from `empty`."""
+        return view.array
+
+
+class Torch(Kind):
+    """Tensors are read directly and made by torch, whose allocator then orders their reuse."""
+
+    precedence = 2
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+        plain = [np.dtype(name) for name in ("bool", "float16", "float32", "float64", *integers)]
+        self._to_torch = {
+            dtype: getattr(torch, dtype.name) for dtype in (*plain, np.dtype(ml_dtypes.bfloat16))
+        }
+        self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
+
+    def stream(self, array: Any) -> int:
+        if not array.is_cuda:
+            return DEFAULT_STREAM
+        return self._torch.cuda.current_stream(array.device).cuda_stream or DEFAULT_STREAM
+
+    def view(self, array: Any, stream: int) -> View:
+        if not (array.is_cuda or array.is_cpu):
+            raise RunError(f"it is on {array.device}; move it to the CPU or to CUDA")
+        if array.dtype not in self._to_numpy:
+            raise RunError(f"its element type, {array.dtype}, is not supported")
+        # Torch negates lazily, by a flag that the memory does not show.
+        dense = array.resolve_neg() if array.is_neg() else array
+        dtype = self._to_numpy[array.dtype]
+        try:
+            pointer, shape, strides = dense.data_ptr(), tuple(dense.shape), dense.stride()
+        except RuntimeError as error:
+            raise RunError(f"it is not a plain strided tensor: {error}") from error
+        if not pointer and 0 not in shape:
+            raise RunError("it has no memory behind it")
+        is_recorded = array.requires_grad and self._torch.is_grad_enabled()
+        gpu = array.get_device() if array.is_cuda else None
+        writable = dense is array and not is_recorded
+        return View(dense, pointer, shape, dtype, steps_of(strides, dtype), gpu, writable)
+
+    def empty(self, spec: TensorSpec, gpu: int | None) -> View:
+        dtype, device = self._to_torch[spec.dtype], "cpu" if gpu is None else f"cuda:{gpu}"
+        try:
+            array = self._torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
+        except RuntimeError as error:
+            raise RunError(f"torch could not allocate {spec.name!r}: {error}") from error
+        steps = steps_of(spec.strides, spec.dtype)
+        return View(array, array.data_ptr(), spec.shape, spec.dtype, steps, gpu)
+
+
+class Jax(Kind):
+    precedence = 1
+
+    def __init__(self, jax: Any) -> None:
+        self._jax = jax
+
+    def view(self, array: Any, stream: int) -> View:
+        view = dlpack.borrow(array, stream)
+        view.writable = False  # JAX's arrays are immutable, though its capsules do not say so.
+        return view
+
+    def result(self, view: View) -> Any:
+        # Unless told otherwise, JAX would narrow a 64-bit result.
+        with self._jax.enable_x64(True):
+            if view.gpu is None:
+                return self._jax.device_put(view.array, self._jax.devices("cpu")[0])
+            return self._jax.dlpack.from_dlpack(view.array)
+
+
+PLAIN = Kind()
+
+
+def kind_of(array: Any) -> Kind:
+    return _kind_of_type(array.__class__)
+
+
+@lru_cache(maxsize=64)
+def _kind_of_type(array_type: type) -> Kind:
+    packages = {base.__module__.partition(".")[0] for base in array_type.__mro__}
+    if "torch" in packages and issubclass(array_type, sys.modules["torch"].Tensor):
+        return Torch(sys.modules["torch"])
+    if packages & {"jax", "jaxlib"} and hasattr(array_type, "__dlpack__"):
+        return Jax(sys.modules["jax"])
+    return PLAIN

@@ -1,0 +1,135 @@
+"""An array on a GPU, for callers who bring no framework.
+
+All work on one is ordered on the default stream, so its memory is allocated and freed on that
+stream with no wait. A consumer may use it on any stream, so memory that was lent waits for the
+whole device before it is freed.
+"""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ...errors import RunError
+from ..executable import TensorSpec
+from . import dlpack
+from .driver import DEFAULT_STREAM, Device, open_device
+from .view import View, host_empty, span_bytes, steps_of
+
+_NO_ORDERING = -1
+"""The stream by which a DLPack consumer says that it orders the work itself."""
+
+
+class Allocation:
+    """Device memory that lives as long as this object. Make it inside `with device:`."""
+
+    __slots__ = ("device", "on_any_stream", "pointer", "size")
+
+    def __init__(self, device: Device, size: int, on_any_stream: bool = False) -> None:
+        self.device, self.size, self.on_any_stream = device, size, on_any_stream
+        self.pointer = 0
+        if size:
+            self.pointer = device.allocate(size, DEFAULT_STREAM)
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not self.pointer or is_finalizing():
+            return
+        # A failure here is the context's, and the next call reports it to someone who can act.
+        with suppress(RunError), self.device as device:
+            if self.on_any_stream:
+                device.synchronize_all()
+            device.free(self.pointer, DEFAULT_STREAM)
+
+
+class DeviceArray:
+    """Has `shape`, `dtype`, `strides` in elements, and `pointer`."""
+
+    __slots__ = (
+        "__weakref__",
+        "_memory",
+        "_spec",
+        "_steps",
+        "dtype",
+        "pointer",
+        "shape",
+        "strides",
+    )
+
+    def __init__(self, device: Device, spec: TensorSpec) -> None:
+        """Not initialized. Make it inside `with device:`."""
+        self._memory = Allocation(device, span_bytes(spec))
+        self._spec = spec
+        self._steps = steps_of(spec.strides, spec.dtype)
+        self.shape, self.dtype, self.strides = spec.shape, spec.dtype, spec.strides
+        self.pointer = self._memory.pointer
+
+    @classmethod
+    def from_numpy(cls, array: NDArray[Any], gpu: int = 0) -> "DeviceArray":
+        """A copy on the GPU, with its dimensions in the same order in memory."""
+        dense = array.astype(array.dtype.newbyteorder("="), order="K")
+        strides = tuple(step // dense.itemsize for step in dense.strides)
+        spec = TensorSpec("", dense.shape, dense.dtype, strides)
+        with open_device(gpu) as device:
+            result = cls(device, spec)
+            if dense.size:
+                device.upload(result.pointer, dense.ctypes.data, dense.nbytes, DEFAULT_STREAM)
+        return result
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, with the same strides. It waits for the GPU."""
+        host = host_empty(self._spec)
+        if self._memory.size:
+            with self._memory.device as device:
+                device.download(host.pointer, self.pointer, self._memory.size, DEFAULT_STREAM)
+        result: NDArray[Any] = host.array
+        return result
+
+    def view(self) -> View:
+        gpu = self._memory.device.ordinal
+        return View(self, self.pointer, self.shape, self.dtype, self._steps, gpu)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an array on a GPU cannot become a NumPy array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._memory.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is only shared where it lies; numpy() makes a copy")
+        if stream not in (None, DEFAULT_STREAM, _NO_ORDERING):
+            with self._memory.device as device:
+                written = device.create_event()
+                try:
+                    device.record(written, DEFAULT_STREAM)
+                    device.wait(stream, written)
+                finally:
+                    device.destroy_event(written)
+        self._memory.on_any_stream = True
+        return dlpack.lend(self.view(), max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._memory.on_any_stream = True
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.pointer, False),
+            "strides": self._steps,
+            "stream": DEFAULT_STREAM,
+        }
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, strides={self.strides})"

@@ -1,0 +1,250 @@
+"""Every call to the CUDA driver, with every status checked.
+
+Nothing above this layer sees cuda-bindings. Addresses and streams are integers; other handles
+are opaque. A `Device`'s methods need its context, so they are called inside `with device:`.
+"""
+
+import importlib
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from ...errors import RunError
+
+DEFAULT_STREAM = 1
+"""The legacy default stream, by the number that the driver and both array protocols give it."""
+STATIC_SHARED_BYTES = 48 * 1024
+"""A kernel that needs more must ask for it."""
+POOL_RESERVE_BYTES = 1 << 30
+"""Freed memory that the pool keeps. With none, each call after a wait would map pages anew."""
+_JIT_LOG_BYTES = 4096
+
+Handle = Any
+Extents = tuple[int, int, int]
+
+
+class NoDeviceError(RunError):
+    """There is no usable driver, or it sees no GPU."""
+
+
+def load_bindings() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
+
+
+class Driver:
+    def __init__(self) -> None:
+        try:
+            self.api = load_bindings()
+            self.call(self.api.cuInit, 0)
+        except (ImportError, OSError, RuntimeError, RunError) as error:
+            raise NoDeviceError(str(error)) from error
+        self._devices: dict[int, Device] = {}
+        self._lock = threading.Lock()
+
+    def call(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+        """The function's result, if it has one."""
+        answer = function(*arguments)
+        if answer[0]:
+            raise self._failure(function.__name__, answer[0])
+        return answer[-1]
+
+    def _failure(self, function: str, status: Any) -> RunError:
+        if status == self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return RunError(f"the GPU is out of memory ({function} gave {status.name})")
+        unknown, text = self.api.cuGetErrorString(status)
+        meaning = "" if unknown else f": {text.decode()}"
+        return RunError(f"{function} gave {status.name}{meaning}")
+
+    def architecture(self, ordinal: int) -> str:
+        api, kinds = self.api, self.api.CUdevice_attribute
+        handle = self.call(api.cuDeviceGet, ordinal)
+        major, minor = (
+            self.call(api.cuDeviceGetAttribute, kind, handle)
+            for kind in (
+                kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        return f"sm_{major}{minor}"
+
+    def device(self, ordinal: int) -> "Device":
+        with self._lock:
+            if ordinal not in self._devices:
+                self._devices[ordinal] = Device(self, ordinal)
+            return self._devices[ordinal]
+
+
+@cache
+def open_driver() -> Driver:
+    return Driver()
+
+
+def open_device(ordinal: int = 0) -> "Device":
+    return open_driver().device(ordinal)
+
+
+def visible_architecture() -> str | None:
+    """The first GPU's, such as "sm_90"; None without a driver or a GPU. It makes no context."""
+    try:
+        return open_driver().architecture(0)
+    except RunError:
+        return None
+
+
+class Device:
+    """A GPU and its primary context, which frameworks share, held for the life of the process."""
+
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        self._api = api = driver.api
+        self._call = call = driver.call
+        self.ordinal = ordinal
+        self.architecture = driver.architecture(ordinal)
+        handle = call(api.cuDeviceGet, ordinal)
+        self.name: str = call(api.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+        self._context = call(api.cuDevicePrimaryCtxRetain, handle)
+        with self:
+            self._pool = self._create_pool()
+
+    def __enter__(self) -> "Device":
+        self._call(self._api.cuCtxPushCurrent, self._context)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._call(self._api.cuCtxPopCurrent)
+
+    # Memory
+
+    def _create_pool(self) -> Handle:
+        """One of our own, so that its reserve changes nothing for others in the process."""
+        api = self._api
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        pool = self._call(api.cuMemPoolCreate, properties)
+        reserve = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self._call(api.cuMemPoolSetAttribute, pool, reserve, api.cuuint64_t(POOL_RESERVE_BYTES))
+        return pool
+
+    def allocate(self, size: int, stream: int) -> int:
+        return int(self._call(self._api.cuMemAllocFromPoolAsync, size, self._pool, stream))
+
+    def free(self, pointer: int, stream: int) -> None:
+        self._call(self._api.cuMemFreeAsync, pointer, stream)
+
+    def upload(self, destination: int, source: int, size: int, stream: int) -> None:
+        """Waits, since a source in pinned memory would be read after the call has returned."""
+        self._call(self._api.cuMemcpyHtoDAsync, destination, source, size, stream)
+        self.synchronize(stream)
+
+    def download(self, destination: int, source: int, size: int, stream: int) -> None:
+        self._call(self._api.cuMemcpyDtoHAsync, destination, source, size, stream)
+        self.synchronize(stream)
+
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        self._call(self._api.cuMemcpyDtoDAsync, destination, source, size, stream)
+
+    def fill(self, destination: int, byte: int, size: int, stream: int) -> None:
+        self._call(self._api.cuMemsetD8Async, destination, byte, size, stream)
+
+    # Streams and events
+
+    def synchronize(self, stream: int) -> None:
+        self._call(self._api.cuStreamSynchronize, stream)
+
+    def synchronize_all(self) -> None:
+        self._call(self._api.cuCtxSynchronize)
+
+    def create_event(self, timed: bool = False) -> Handle:
+        flags = self._api.CUevent_flags
+        chosen = flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
+        return self._call(self._api.cuEventCreate, int(chosen))
+
+    def destroy_event(self, event: Handle) -> None:
+        self._call(self._api.cuEventDestroy, event)
+
+    def record(self, event: Handle, stream: int) -> None:
+        self._call(self._api.cuEventRecord, event, stream)
+
+    def wait(self, stream: int, event: Handle) -> None:
+        """Makes the stream wait, and not the host."""
+        self._call(self._api.cuStreamWaitEvent, stream, event, 0)
+
+    def elapsed_seconds(self, start: Handle, end: Handle) -> float:
+        """Between two timed events, once the second has happened."""
+        self._call(self._api.cuEventSynchronize, end)
+        return float(self._call(self._api.cuEventElapsedTime, start, end)) / 1000
+
+    # Kernels
+
+    def load_module(self, ptx: str) -> Handle:
+        options = self._api.CUjit_option
+        log = bytearray(_JIT_LOG_BYTES)
+        names = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        image = ptx.encode() + b"\0"
+        try:
+            return self._call(self._api.cuModuleLoadDataEx, image, 2, names, [log, len(log)])
+        except RunError as error:
+            reasons = log.partition(b"\0")[0].decode(errors="replace")
+            raise RunError(f"{error}\n{reasons}".rstrip()) from None
+
+    def unload_module(self, module: Handle) -> None:
+        self._call(self._api.cuModuleUnload, module)
+
+    def find_function(self, module: Handle, name: str, shared_bytes: int = 0) -> Handle:
+        function = self._call(self._api.cuModuleGetFunction, module, name.encode())
+        if shared_bytes > STATIC_SHARED_BYTES:
+            limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._call(self._api.cuFuncSetAttribute, function, limit, shared_bytes)
+        return function
+
+    def launch(
+        self,
+        function: Handle,
+        grid: Extents,
+        block: Extents,
+        shared_bytes: int,
+        parameters: int,
+        stream: int,
+    ) -> None:
+        """`parameters` is the address of a `void*[]`. The driver copies the values at once."""
+        launch = self._api.cuLaunchKernel
+        self._call(launch, function, *grid, *block, shared_bytes, stream, parameters, 0)
+
+    # Graphs
+
+    def describe_node(
+        self, function: Handle, grid: Extents, block: Extents, shared_bytes: int, parameters: int
+    ) -> Handle:
+        """A launch as a graph takes it. The values are read when it is added or updated."""
+        node = self._api.CUDA_KERNEL_NODE_PARAMS()
+        node.func = function
+        node.gridDimX, node.gridDimY, node.gridDimZ = grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = block
+        node.sharedMemBytes = shared_bytes
+        node.kernelParams = parameters
+        return node
+
+    def create_graph(self) -> Handle:
+        return self._call(self._api.cuGraphCreate, 0)
+
+    def destroy_graph(self, graph: Handle) -> None:
+        self._call(self._api.cuGraphDestroy, graph)
+
+    def add_node(self, graph: Handle, after: Sequence[Handle], description: Handle) -> Handle:
+        add = self._api.cuGraphAddKernelNode
+        return self._call(add, graph, list(after) or None, len(after), description)
+
+    def instantiate(self, graph: Handle) -> Handle:
+        return self._call(self._api.cuGraphInstantiate, graph, 0)
+
+    def destroy_instance(self, instance: Handle) -> None:
+        self._call(self._api.cuGraphExecDestroy, instance)
+
+    def update_node(self, instance: Handle, node: Handle, description: Handle) -> None:
+        """Changes later launches only. The graph that holds `node` must still exist."""
+        self._call(self._api.cuGraphExecKernelNodeSetParams, instance, node, description)
+
+    def launch_graph(self, instance: Handle, stream: int) -> None:
+        self._call(self._api.cuGraphLaunch, instance, stream)
