@@ -1,1 +1,19 @@
-"""The PTX simulator."""
+"""The PTX simulator: runs kernels without a GPU, checks them, and counts their memory traffic.
+
+It shares no code with the compiler, so it is an independent witness of what the compiler emits.
+"""
+
+from .counters import Counters
+from .kernel import ParsedKernel, parse_kernel
+from .launching import launch, simulate_ptx
+from .memory import Extent, Memory
+
+__all__ = [
+    "Counters",
+    "Extent",
+    "Memory",
+    "ParsedKernel",
+    "launch",
+    "parse_kernel",
+    "simulate_ptx",
+]

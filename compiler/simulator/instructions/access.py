@@ -1,0 +1,227 @@
+"""Loads, stores, atomics and conversions of addresses."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..batch import Batch, Step
+from ..lanes import Array, active, select, spread
+from ..layout import WINDOW_BITS, WINDOWS
+from ..spaces import WORDS, Access, Place
+from ..syntax import TYPES, Address, Operand, Register, Variable
+from .decoder import (
+    BITS,
+    FLOAT_PAIRS,
+    FLOATS,
+    INTEGERS,
+    PRED,
+    U32,
+    U64,
+    Decoder,
+    Operation,
+    UnknownError,
+    rule,
+)
+from .floating import flush
+
+_STORABLE = ("b8", "s8", "u8", *BITS, *INTEGERS, *FLOATS, *FLOAT_PAIRS)
+_SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
+_SCOPES = ("cta", "cluster", "gpu", "sys")
+_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+_CACHE_OPERATORS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
+
+
+def _take_space(op: Decoder) -> str:
+    return op.take(*_SPACES).partition("::")[0] or "generic"
+
+
+def _operands_without_hints(op: Decoder, count: int) -> list[Operand]:
+    """Drops what only concerns caches and ordering: here every access is seen at once."""
+    has_policy = "L2::cache_hint" in op.modifiers
+    op.modifiers = [
+        modifier
+        for modifier in op.modifiers
+        if modifier not in _SCOPES + _ORDERS + _CACHE_OPERATORS
+        and not modifier.startswith(("L1::", "L2::"))
+    ]
+    return op.operands(count + has_policy)[:count]
+
+
+def _locator(
+    op: Decoder, kind: str, operand: Operand, width: int
+) -> Callable[[Batch], list[Place]]:
+    if not isinstance(operand, Address):
+        raise op.malformed(f"expected an address in brackets, found {operand!r}")
+    if width not in WORDS:
+        raise UnknownError
+    space = _take_space(op)
+    base = op.instruction.scope.find(operand.base) if isinstance(operand.base, str) else None
+    if isinstance(base, Variable) and space in ("generic", "param"):
+        space = base.space
+    elif space == "param" and not op.function.is_kernel:
+        space = "local"
+    if space in ("shared", "generic"):
+        op.needs.narrowest_shared_access = min(op.needs.narrowest_shared_access, width)
+    dtype = U32 if isinstance(base, Register) and base.dtype.itemsize < 8 else U64
+    read, displacement = op.source(operand.base, dtype), op.source(operand.offset, dtype)
+    access, is_displaced = Access(kind, space, width), operand.offset != 0
+
+    def locate(batch: Batch) -> list[Place]:
+        address = read(batch) + displacement(batch) if is_displaced else read(batch)
+        return batch.locate(access, address.astype(U64, copy=False).view(np.int64))
+
+    return locate
+
+
+def _elements(op: Decoder, operand: Operand) -> list[Operand]:
+    count = int(op.take("v2", "v4", "v8")[1:] or 1)
+    elements = operand if isinstance(operand, list) else [operand]
+    if len(elements) != count:
+        raise op.malformed(f"expected {count} values, found {len(elements)}")
+    return elements
+
+
+def _gather(places: list[Place], values: list[Array]) -> Array:
+    result = values[0]
+    for place, value in zip(places[1:], values[1:], strict=True):
+        result = select(place.mask, value, result)
+    return result
+
+
+@rule("ld", "ldu", types=_STORABLE)
+def _load(op: Decoder) -> Step:
+    target, address = _operands_without_hints(op, 2)
+    dtype = TYPES[op.type]
+    writes = [op.target(element, dtype) for element in _elements(op, target)]
+    locate = _locator(op, "load", address, dtype.itemsize * len(writes))
+
+    def step(batch: Batch) -> None:
+        places = locate(batch)
+        words = _gather(places, [place.words.take(place.index, mode="clip") for place in places])
+        elements = words[..., None].view(dtype)
+        for position, write in enumerate(writes):
+            write(batch, np.ascontiguousarray(elements[..., position]))
+
+    return step
+
+
+@rule("st", types=_STORABLE)
+def _store(op: Decoder) -> Step:
+    address, source = _operands_without_hints(op, 2)
+    dtype = TYPES[op.type]
+    reads = [op.source(element, dtype) for element in _elements(op, source)]
+    width = dtype.itemsize * len(reads)
+    locate = _locator(op, "store", address, width)
+
+    def step(batch: Batch) -> None:
+        elements = [read(batch) for read in reads]
+        if len(elements) > 1:
+            words = np.stack(np.broadcast_arrays(*elements), axis=-1).view(WORDS[width])[..., 0]
+        else:
+            words = elements[0].view(WORDS[width])
+        for place in locate(batch):
+            index, values = active(place.mask, place.index, words)
+            place.words[index] = values
+
+    return step
+
+
+_ATOMICS: dict[str, Operation] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: (old + 1) * (old < limit),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+}
+
+
+def _atomic_operation(op: Decoder, name: str) -> Operation:
+    if op.type in BITS + INTEGERS:
+        return _ATOMICS[name]
+    if name != "add":
+        raise UnknownError
+    op.take("noftz")
+    if op.type in FLOAT_PAIRS:
+        half = op.dtype
+        return lambda old, new: (old.view(half) + new.view(half)).view(U32)
+    if op.type == "f32" and not any(m.startswith("shared") for m in op.modifiers):
+        return lambda old, new: flush(flush(old) + flush(new))
+    return np.add
+
+
+@rule("atom", "red", types=BITS + INTEGERS + FLOATS + FLOAT_PAIRS)
+def _atomic(op: Decoder) -> Step:
+    name, dtype, returns = op.require(*_ATOMICS), TYPES[op.type], op.name == "atom"
+    operation = _atomic_operation(op, name)
+    if op.take("v2", "v4", "v8"):
+        raise UnknownError
+    op.needs.compares_and_swaps |= name == "cas"
+    operands = _operands_without_hints(op, 2 + returns + (name == "cas"))
+    target, address, *sources = operands if returns else ["_", *operands]
+    reads, write = [op.source(source, dtype) for source in sources], op.target(target, dtype)
+    locate = _locator(op, "atomic", address, dtype.itemsize)
+
+    def step(batch: Batch) -> None:
+        shape = len(batch.block_ids), batch.threads
+        values = [read(batch) for read in reads]
+        old = np.zeros(shape, dtype)
+        for place in locate(batch):
+            mask = spread(place.mask, shape)
+            index, *arguments = active(mask, place.index, *values)
+            old[mask] = _serialize(operation, place.words.view(dtype), index, arguments)
+        write(batch, old)
+
+    return step
+
+
+def _serialize(operation: Operation, words: Array, index: Array, arguments: list[Array]) -> Array:
+    """Applies the updates in lane order, and returns what each lane found.
+
+    Round k does the k-th update of every word that has that many.
+    """
+    by_word = np.argsort(index, kind="stable")
+    turn = np.arange(len(index)) - np.searchsorted(index[by_word], index[by_word])
+    by_turn = by_word[np.argsort(turn, kind="stable")]
+    found = np.empty(len(index), words.dtype)
+    for lanes in np.split(by_turn, np.cumsum(np.bincount(turn))[:-1]):
+        found[lanes] = old = words[index[lanes]]
+        words[index[lanes]] = operation(old, *[argument[lanes] for argument in arguments])
+    return found
+
+
+@rule("cvta", types=("u64",))
+def _convert_address(op: Decoder) -> Step:
+    sign = -1 if op.take("to") else 1
+    window = np.uint64(sign * WINDOWS.get(_take_space(op), 0) % 2**64)
+    return op.compute(lambda address: address + window if window else address, U64)
+
+
+@rule("isspacep")
+def _is_in_space(op: Decoder) -> Step:
+    space = op.require("global", *WINDOWS)
+
+    def test(address: Array) -> Array:
+        windows = list(WINDOWS.values()) if space == "global" else [WINDOWS[space]]
+        return np.isin(address >> WINDOW_BITS << WINDOW_BITS, windows, invert=space == "global")
+
+    return op.apply(test, [U64], PRED)
+
+
+@rule("membar", "fence", "prefetch", "prefetchu")
+def _hint(op: Decoder) -> Step:
+    op.modifiers.clear()
+    return lambda batch: None

@@ -1,0 +1,160 @@
+"""Floating-point arithmetic. Approximate instructions give the correctly rounded answer."""
+
+import ml_dtypes
+import numpy as np
+
+from ..batch import Step
+from ..lanes import Array, bits
+from .decoder import (
+    EXACT_DIVISION_COST,
+    F64,
+    FLOAT_PAIRS,
+    FLOATS,
+    PRED,
+    Decoder,
+    Operation,
+    rule,
+)
+from .rounding import MODES, Result, divide, fused_multiply_add, round_to, square_root
+
+_ALL = FLOATS + FLOAT_PAIRS
+_WIDE = ("f32", "f64")
+
+
+def _is_subnormal_or_zero(value: Array) -> Array:
+    return np.less(np.abs(value), ml_dtypes.finfo(value.dtype).smallest_normal)  # type: ignore[no-any-return]
+
+
+def flush(value: Array) -> Array:
+    """Subnormals become zeros of the same sign."""
+    tiny = _is_subnormal_or_zero(value)
+    return (
+        np.where(tiny, np.copysign(np.zeros((), value.dtype), value), value)
+        if tiny.any()
+        else value
+    )
+
+
+def clamp(value: Array, modifier: str) -> Array:
+    """`.sat` clamps to [0, 1] and turns NaN into 0; `.relu` clamps below and keeps NaN."""
+    zero, one = np.zeros((), value.dtype), np.ones((), value.dtype)
+    if modifier == "sat":
+        return np.where(value > zero, np.minimum(value, one), zero)
+    return np.where(value <= zero, zero, value) if modifier == "relu" else value
+
+
+def _arithmetic(op: Decoder, operation: Operation, arity: int) -> Step:
+    """The step for an operation, with the instruction's `.ftz`, `.sat` and `.relu` around it."""
+    flushes, limit = op.take("ftz"), op.take("sat", "relu")
+
+    def modified(*values: Array) -> Array:
+        return clamp(
+            flush(operation(*map(flush, values))) if flushes else operation(*values), limit
+        )
+
+    return op.compute(modified if flushes or limit else operation, *[op.dtype] * arity)
+
+
+@rule("add", "sub", "mul", types=_ALL)
+def _basic(op: Decoder) -> Step:
+    mode = op.take(*MODES) or "rn"
+    if mode == "rn":
+        return _arithmetic(op, {"add": np.add, "sub": np.subtract, "mul": np.multiply}[op.name], 2)
+    one, neutral_zero = (np.full((1, 1), x, op.dtype) for x in (1, 0.0 if mode == "rm" else -0.0))
+    directed: dict[str, Operation] = {
+        "add": lambda a, b: fused_multiply_add(a, one, b, mode),
+        "sub": lambda a, b: fused_multiply_add(a, one, -b, mode),
+        "mul": lambda a, b: fused_multiply_add(a, b, neutral_zero, mode),
+    }
+    return _arithmetic(op, directed[op.name], 2)
+
+
+@rule("fma", "mad", types=_ALL)
+def _fma(op: Decoder) -> Step:
+    mode = op.require(*MODES)
+    return _arithmetic(op, lambda a, b, c: fused_multiply_add(a, b, c, mode), 3)
+
+
+def _mode_of_division(op: Decoder, *approximations: str) -> str:
+    if op.take(*approximations):
+        return "rn"
+    op.cost = EXACT_DIVISION_COST
+    return op.require(*MODES)
+
+
+@rule("div", types=_WIDE)
+def _div(op: Decoder) -> Step:
+    if op.take("approx"):  # It multiplies by a reciprocal, which flushes above 2^126.
+        return _arithmetic(op, lambda a, b: a / np.where(np.abs(b) > 2.0**126, b * np.inf, b), 2)
+    mode = _mode_of_division(op, "full")
+    return _arithmetic(op, lambda a, b: divide(a, b, mode), 2)
+
+
+@rule("rcp", types=_WIDE)
+def _reciprocal(op: Decoder) -> Step:
+    mode, one = _mode_of_division(op, "approx"), np.ones((1, 1), op.dtype)
+    return _arithmetic(op, lambda a: divide(one, a, mode), 1)
+
+
+@rule("sqrt", types=_WIDE)
+def _sqrt(op: Decoder) -> Step:
+    mode = _mode_of_division(op, "approx")
+    return _arithmetic(op, lambda a: square_root(a, mode), 1)
+
+
+_APPROXIMATIONS: dict[str, Operation] = {
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+}
+
+
+@rule(*_APPROXIMATIONS, types=_ALL)
+def _approximate(op: Decoder) -> Step:
+    op.require("approx")
+    function = _APPROXIMATIONS[op.name]
+    return _arithmetic(op, lambda a: round_to(a.dtype, "rn", Result(function(a.astype(F64)))), 1)
+
+
+@rule("abs", "neg", types=_ALL)
+def _sign(op: Decoder) -> Step:
+    return _arithmetic(op, np.abs if op.name == "abs" else np.negative, 1)
+
+
+@rule("copysign", types=_WIDE)
+def _copysign(op: Decoder) -> Step:
+    return op.compute(lambda sign, value: np.copysign(value, sign), op.dtype, op.dtype)
+
+
+@rule("min", "max", types=_ALL)
+def _extremum(op: Decoder) -> Step:
+    keeps_nan = op.take("NaN")
+    pick, merge = (np.minimum, np.bitwise_or) if op.name == "min" else (np.maximum, np.bitwise_and)
+
+    def extremum(a: Array, b: Array) -> Array:
+        result: Array = pick(a, b)
+        if not keeps_nan and np.isnan(result).any():
+            result = np.where(np.isnan(a), b, np.where(np.isnan(b), a, result))
+        if (equal := a == b).any():  # -0 is less than +0.
+            result = np.where(equal, merge(bits(a), bits(b)).view(a.dtype), result)
+        return result
+
+    return _arithmetic(op, extremum, 2)
+
+
+_CLASSES: dict[str, Operation] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda a: ~np.isnan(a),
+    "notanumber": np.isnan,
+    "normal": lambda a: np.isfinite(a) & (~_is_subnormal_or_zero(a) | (a == 0)),
+    "subnormal": lambda a: _is_subnormal_or_zero(a) & (a != 0),
+}
+
+
+@rule("testp", types=_WIDE)
+def _classify(op: Decoder) -> Step:
+    return op.compute(_CLASSES[op.require(*_CLASSES)], op.dtype, result=PRED)

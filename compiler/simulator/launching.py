@@ -1,0 +1,177 @@
+"""Checks a launch against CUDA's limits, and runs its blocks in batches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import RunError
+from .arguments import LaunchError, bind, map_arrays
+from .batch import Batch, Dim3, Launch
+from .counters import Counters, Tally
+from .kernel import ParsedKernel, parse_kernel
+from .lanes import WARP
+from .layout import Layout
+from .memory import Memory, Region
+from .spaces import Buffers
+
+Shape = int | Sequence[int]
+
+_BATCH_LANES = 1 << 15
+"""Enough to hide the interpreter's cost per instruction, while values still fit in the cache."""
+_BATCH_BYTES = 1 << 26
+
+_KIB = 1024
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_BLOCK_LIMITS = (1024, 1024, 64)
+_THREAD_LIMIT = 1024
+
+
+def simulate_ptx(
+    ptx: str, kernel: str, grid: Shape, block: Shape, args: Sequence[Any], shared_bytes: int = 0
+) -> Counters:
+    """Runs a kernel of anyone's PTX, and returns its counters.
+
+    `args` has a NumPy array for each pointer, which is updated in place, and a number for each
+    scalar. `shared_bytes` is the size of the dynamic shared memory.
+    """
+    if not isinstance(ptx, str) or not isinstance(kernel, str):
+        raise RunError("simulate_ptx takes the PTX's text and the kernel's name as strings")
+    if not isinstance(args, list | tuple):
+        raise RunError(f"kernel '{kernel}': args must be a list or a tuple, one item per parameter")
+    parsed, memory = parse_kernel(ptx, kernel), Memory()
+    try:
+        parameters = map_arrays(args, memory)
+    except LaunchError as error:
+        raise RunError(f"kernel '{kernel}': {error}") from None
+    return launch(parsed, grid, block, parameters, memory, shared_bytes)
+
+
+def launch(
+    kernel: ParsedKernel,
+    grid: Shape,
+    block: Shape,
+    parameters: Sequence[Any],
+    memory: Memory,
+    shared_bytes: int = 0,
+    blocks: int | None = None,
+) -> Counters:
+    """Runs a kernel on `memory`.
+
+    A parameter is a number, its raw bytes, or an `Extent`. A plain address reaches its whole
+    allocation; an extent is a buffer of its own, with exact bounds, even inside an arena.
+
+    With `blocks`, only that many run, spread evenly, and the counters are scaled to the grid.
+    Results are then incomplete, so reads of unwritten global memory are allowed.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            state = _prepare(kernel, grid, block, parameters, memory, shared_bytes, blocks)
+            total = math.prod(state.grid)
+            count = min(total, blocks or total)
+            size = -(-count // -(-count // _blocks_per_batch(kernel, state)))
+            for start in range(0, count, size):
+                chosen = range(start, min(start + size, count))
+                Batch(state, np.array([_spread(i, count, total) for i in chosen])).run()
+    except LaunchError as error:
+        raise RunError(f"kernel '{kernel.name}': {error}") from None
+    except (MemoryError, RecursionError):
+        raise RunError(f"kernel '{kernel.name}': the simulator ran out of memory") from None
+    return state.tally.counters(kernel.name, total / count)
+
+
+def _spread(index: int, count: int, total: int) -> int:
+    """One block from each of `count` equal stretches of the grid.
+
+    Its place in the stretch follows the golden ratio. A fixed place would beat against the grid's
+    rows, and could pick only edge tiles, or none.
+    """
+    start, end = index * total // count, (index + 1) * total // count
+    return start + int(index * 0.6180339887498949 % 1 * (end - start))
+
+
+def _blocks_per_batch(kernel: ParsedKernel, state: Launch) -> int:
+    if kernel.needs.compares_and_swaps:
+        return 1  # A retry loop costs the square of the threads that contend at once.
+    threads = -(-math.prod(state.block) // WARP) * WARP
+    footprint = 1 + state.layout.shared.size + threads * state.layout.local.size
+    return max(1, min(_BATCH_LANES // threads, _BATCH_BYTES // footprint))
+
+
+def _prepare(
+    kernel: ParsedKernel,
+    grid: Shape,
+    block: Shape,
+    parameters: Sequence[Any],
+    memory: Memory,
+    shared_bytes: int,
+    blocks: int | None,
+) -> Launch:
+    grid, block = _dim3("grid", grid, _GRID_LIMITS), _dim3("block", block, _BLOCK_LIMITS)
+    if not _is_count(shared_bytes, least=0):
+        raise LaunchError(f"shared_bytes must be a number of bytes, not {shared_bytes!r}")
+    if blocks is not None and not _is_count(blocks, least=1):
+        raise LaunchError(f"blocks must be a positive integer or None, not {blocks!r}")
+    _check_block(kernel, block)
+    _check_resources(kernel, int(shared_bytes))
+    layout = Layout(kernel.needs.variables, int(shared_bytes))
+    buffers = Buffers(memory, check_written=blocks is None)
+    arguments = bind(kernel.function.parameters, parameters, memory, buffers)
+    for variable, address in layout.globals.items():
+        initial = arguments.get(variable, variable.initial)
+        data = np.zeros(variable.size, np.uint8)
+        data[: len(initial)] = np.frombuffer(initial, np.uint8)
+        data.flags.writeable = variable.space == "global"
+        buffers.add(f"'{variable.name}'", Region(address, data, np.ones(data.size, np.bool_)))
+    return Launch(
+        kernel=kernel.function,
+        routines=kernel.routines,
+        grid=grid,
+        block=block,
+        dynamic_shared_bytes=int(shared_bytes),
+        shared_word=kernel.needs.narrowest_shared_access,
+        layout=layout,
+        buffers=buffers,
+        tally=Tally(),
+    )
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= least)
+
+
+def _dim3(what: str, shape: Shape, limits: Dim3) -> Dim3:
+    extents = list(shape) if isinstance(shape, list | tuple) else [shape]
+    if not 1 <= len(extents) <= 3 or not all(_is_count(extent, least=1) for extent in extents):
+        raise LaunchError(f"the {what} must be one to three positive integers, not {shape!r}")
+    x, y, z = map(int, [*extents, 1, 1][:3])
+    if x > limits[0] or y > limits[1] or z > limits[2]:
+        raise LaunchError(f"the {what} {x, y, z} exceeds CUDA's limit of {limits}")
+    return x, y, z
+
+
+def _check_block(kernel: ParsedKernel, block: Dim3) -> None:
+    threads, directives = math.prod(block), kernel.function.directives
+    if threads > _THREAD_LIMIT:
+        raise LaunchError(f"a block of {threads} threads exceeds CUDA's limit of {_THREAD_LIMIT}")
+    if threads > (most := math.prod(directives.get(".maxntid", [threads]))):
+        raise LaunchError(f"a block of {threads} threads exceeds the kernel's .maxntid of {most}")
+    if block != (required := (*directives.get(".reqntid", block), 1, 1)[:3]):
+        raise LaunchError(f"the block {block} is not the kernel's .reqntid of {required}")
+
+
+def _check_resources(kernel: ParsedKernel, dynamic_shared: int) -> None:
+    def size(space: str) -> int:
+        return sum(variable.size for variable in kernel.needs.variables if variable.space == space)
+
+    most_shared = (163 if kernel.module.target == "sm_80" else 227) * _KIB
+    for what, used, limit in (
+        ("static shared memory", size("shared"), 48 * _KIB),
+        ("shared memory", size("shared") + dynamic_shared, most_shared),
+        ("local memory", size("local"), 512 * _KIB),
+        ("constant memory", size("const"), 64 * _KIB),
+        ("parameters", size("param"), 32764 if kernel.module.version >= (8, 1) else 4352),
+    ):
+        if used > limit:
+            raise LaunchError(f"{used} bytes of {what} exceed CUDA's limit of {limit}")

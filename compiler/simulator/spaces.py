@@ -1,0 +1,278 @@
+"""The state spaces, as a batch of blocks sees them.
+
+A space turns the addresses of one instruction into `Place`s. On the way it checks bounds,
+alignment, written-ness and races, and counts. Loads, stores and atomics then only index arrays.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .counters import IDLE, Footprint, Tally
+from .lanes import (
+    EVERY_LANE,
+    UNSIGNED,
+    Array,
+    DType,
+    Fault,
+    Lane,
+    active,
+    first,
+    restrict,
+    spread,
+    value_at,
+    within,
+)
+from .layout import Segment
+from .memory import SPACING, Memory, Region
+from .races import AccessHistory
+
+WORDS: dict[int, DType] = {**UNSIGNED, 16: np.dtype(np.complex128)}
+"""For each access width, a type that NumPy moves in one piece."""
+
+
+class Access(NamedTuple):
+    kind: str
+    """One of "load", "store" and "atomic"."""
+    space: str
+    width: int
+
+    def fault(self, lane: Lane, problem: str, where: str) -> Fault:
+        return Fault(lane, f"{problem}: {self.width}-byte {self.space} {self.kind} {where}")
+
+
+class Place(NamedTuple):
+    """The lanes of `mask` access `words[index]`. Other lanes' indices may be anything."""
+
+    words: Array
+    index: Array
+    mask: Array
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A region during one launch."""
+
+    name: str
+    region: Region
+
+    @cached_property
+    def is_written(self) -> bool:
+        return bool(self.region.written.all())
+
+    def describe(self, address: int) -> str:
+        offset, size = address - self.region.address, self.region.data.size
+        return f"at offset {offset} of {self.name} ({size} bytes)"
+
+
+class Buffers:
+    """All that a launch can reach by a global address: memory, and buffers of its own."""
+
+    def __init__(self, memory: Memory, check_written: bool) -> None:
+        self.check_written = check_written
+        self._memory = memory
+        self._own: dict[int, Buffer] = {}
+        self._allocations: dict[Region, Buffer] = {}
+
+    def add(self, name: str, region: Region) -> None:
+        """Adds a buffer that lies outside memory, near a multiple of `SPACING`."""
+        self._own[region.address // SPACING] = Buffer(name, region)
+
+    def name_allocation(self, address: int, name: str) -> None:
+        region = self._memory.region_before(address)
+        if region and region.address == address:
+            self._allocations.setdefault(region, Buffer(name, region))
+
+    def find(self, address: int) -> Buffer | None:
+        """The buffer that holds the address or, failing that, one that it has just missed."""
+        if own := self._own.get((address + SPACING // 2) // SPACING):
+            return own
+        for probe in (address, address + SPACING // 2):
+            region = self._memory.region_before(probe)
+            if region and address - region.address < region.data.size + SPACING // 2:
+                if region not in self._allocations:
+                    name = f"the allocation at {region.address:#x}"
+                    self._allocations[region] = Buffer(name, region)
+                return self._allocations[region]
+        return None
+
+
+class GlobalSpace:
+    """Global memory, and the constants and kernel parameters, which are not counted."""
+
+    def __init__(self, buffers: Buffers, tally: Tally, shape: tuple[int, int]) -> None:
+        self._buffers, self._tally = buffers, tally
+        self._blocks, self._threads = shape
+        self._footprints: dict[tuple[Buffer, str], Footprint] = {}
+
+    def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
+        remaining: Array | None = mask
+        while remaining is not None:
+            lane = first(remaining)
+            pointer = value_at(address, lane)
+            buffer = self._buffers.find(pointer)
+            if buffer is None:
+                raise access.fault(lane, "out-of-bounds access", f"at {pointer % 2**64:#x}")
+            last = buffer.region.data.size - access.width
+            if not 0 <= pointer - buffer.region.address <= last:
+                raise access.fault(lane, "out-of-bounds access", buffer.describe(pointer))
+            offset = address - buffer.region.address
+            inside = offset.view(np.uint64) <= last
+            if restrict(remaining, ~inside) is None:
+                yield self._place(access, buffer, offset, remaining)
+                break
+            yield self._place(access, buffer, offset, within(remaining, inside))
+            remaining = within(remaining, ~inside)
+        if access.space == "global":
+            self._count_requests(access, address, mask, whole=remaining is mask)
+
+    def count_dram(self) -> None:
+        for footprint in self._footprints.values():
+            footprint.count(self._tally.dram_units, self._blocks)
+
+    def _place(self, access: Access, buffer: Buffer, offset: Array, mask: Array) -> Place:
+        region, width = buffer.region, access.width
+
+        def check(wrong: Array, problem: str) -> None:
+            if (lanes := restrict(mask, wrong)) is not None:
+                address = region.address + value_at(offset, first(lanes))
+                raise access.fault(first(lanes), problem, buffer.describe(address))
+
+        # Measured from a 256-byte boundary, and in 32 bits if possible: sorting them is the cost.
+        narrow = offset.astype(np.int32 if region.data.size < 1 << 30 else np.int64)
+        narrow += region.address % 256
+        check(narrow & (width - 1) != 0, "misaligned access")
+        index = offset >> (width.bit_length() - 1)
+        skip = -region.address % width
+        if access.kind != "store" and self._buffers.check_written and not buffer.is_written:
+            check(_unwritten(region.written[skip:], index, width), "read of unwritten memory")
+        if access.kind != "load":
+            if not region.data.flags.writeable:
+                check(EVERY_LANE, "write to read-only memory")
+            if not buffer.is_written:
+                _mark_written(region.written[skip:], index, mask, width)
+        if access.space == "global":
+            self._offsets = _idle_outside(mask, narrow, self._threads)
+            for kind in _COUNTED_AS[access.kind]:
+                self._footprints.setdefault((buffer, kind), Footprint()).add(self._offsets, width)
+        return Place(_words(region.data[skip:], width), index, mask)
+
+    def _count_requests(self, access: Access, address: Array, mask: Array, whole: bool) -> None:
+        offsets = self._offsets if whole else _idle_outside(mask, address, self._threads)
+        for kind in _COUNTED_AS[access.kind]:
+            self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
+
+
+_COUNTED_AS = {"load": ("load",), "store": ("store",), "atomic": ("load", "store")}
+
+
+class LocalSpace:
+    """A row of bytes for each thread."""
+
+    def __init__(self, segment: Segment, shape: tuple[int, int]) -> None:
+        self._segment = segment
+        self._data = np.zeros((*shape, segment.size), np.uint8)
+        self._written = np.zeros(self._data.shape, np.bool_)
+        self._rows = np.arange(shape[0] * shape[1]).reshape(shape) * segment.size
+
+    def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
+        _check_address(access, self._segment, address, mask)
+        index = (self._rows + address) // access.width
+        if access.kind == "store":
+            _mark_written(self._written, index, mask, access.width)
+        else:
+            unwritten = _unwritten(self._written, index, access.width)
+            _refuse(access, self._segment, address, mask, unwritten, "read of unwritten memory")
+        yield Place(_words(self._data, access.width), index, mask)
+
+    def copy(self, source: int, target: int, size: int) -> None:
+        """Passes an argument or a result. Undefined ones are legal, so all count as written."""
+        self._data[..., target : target + size] = self._data[..., source : source + size]
+        self._written[..., target : target + size] = True
+
+
+class SharedSpace:
+    """A row of bytes for each block. `word` is the width of the kernel's narrowest access."""
+
+    def __init__(self, segment: Segment, word: int, tally: Tally, shape: tuple[int, int]) -> None:
+        self._segment, self._word, self._tally = segment, word, tally
+        self._blocks, self._threads = shape
+        self._data = np.zeros((self._blocks, segment.size), np.uint8)
+        self._rows = np.arange(self._blocks)[:, None] * segment.size
+        self._thread_ids = np.arange(self._threads, dtype=np.int16)[None]
+        self.history = AccessHistory(segment.size // word)
+
+    def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
+        address, mask = _one_row_if_alike(address), _one_row_if_alike(mask)
+        _check_address(access, self._segment, address, mask)
+        addresses = _idle_outside(mask, address, self._threads)
+        self._tally.count_shared(addresses, access.width, self._blocks // len(addresses))
+        self._record(access, address, mask)
+        shift = access.width.bit_length() - 1
+        yield Place(
+            _words(self._data, access.width), (self._rows >> shift) + (address >> shift), mask
+        )
+
+    def _record(self, access: Access, address: Array, mask: Array) -> None:
+        history = self.history
+        history.separate(max(len(address), len(mask)))
+        start = (self._rows[: len(history.written)] + address) // self._word
+        words, threads = active(mask, start, self._thread_ids)
+        if (count := access.width // self._word) > 1:
+            words = (words + np.arange(count)[:, None]).ravel()
+            threads = np.tile(threads, count)
+
+        def fault(at: int, problem: str, detail: str = "") -> Fault:
+            lane = int(words[at]) // history.written.shape[1], int(threads[at])
+            where = self._segment.describe(value_at(address, lane))
+            return access.fault(lane, problem, where + detail)
+
+        if race := history.record(access.kind, words, threads):
+            at, kind, thread = race
+            detail = f", with no barrier between it and the {kind} by thread {thread}"
+            raise fault(at, "shared-memory race", detail)
+        if access.kind == "store":
+            history.written.put(words, True)
+        elif not (written := history.written.take(words)).all():
+            raise fault(int(written.argmin()), "read of unwritten memory")
+
+
+def _words(data: Array, width: int) -> Array:
+    return data.reshape(-1)[: data.size - data.size % width].view(WORDS[width])
+
+
+def _unwritten(written: Array, index: Array, width: int) -> Array:
+    flags = _words(written, width).take(index, mode="clip")[..., None].view(np.bool_)
+    return ~EVERY_LANE if flags.all() else ~flags.all(axis=-1)
+
+
+def _mark_written(written: Array, index: Array, mask: Array, width: int) -> None:
+    _words(written, width)[active(mask, index)[0]] = np.ones(width, np.bool_).view(WORDS[width])
+
+
+def _idle_outside(mask: Array, address: Array, threads: int) -> Array:
+    """An address for every thread, with `IDLE` for those outside the mask."""
+    if mask is not EVERY_LANE:
+        address = address | (~mask).view(np.int8) * np.int8(IDLE)
+    return spread(address, (len(address), threads))
+
+
+def _one_row_if_alike(value: Array) -> Array:
+    return value[:1] if len(value) > 1 and (value == value[0]).all() else value
+
+
+def _check_address(access: Access, segment: Segment, address: Array, mask: Array) -> None:
+    outside = ~segment.holds(address, access.width)
+    _refuse(access, segment, address, mask, outside, "out-of-bounds access")
+    _refuse(access, segment, address, mask, address & (access.width - 1) != 0, "misaligned access")
+
+
+def _refuse(
+    access: Access, segment: Segment, address: Array, mask: Array, wrong: Array, problem: str
+) -> None:
+    if (lanes := restrict(mask, wrong)) is not None:
+        lane = first(lanes)
+        raise access.fault(lane, problem, segment.describe(value_at(address, lane)))
