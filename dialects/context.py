@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .layout import LayoutDialect
-from .mlir import ir, stablehlo
+from .mlir import ir, passmanager, stablehlo
 
 # Loading a dialect that is defined in Python changes tables that all contexts share.
 _LOCK = threading.RLock()
@@ -18,5 +18,12 @@ def mlir_context() -> Iterator[ir.Context]:
         # MLIR's worker threads would deadlock on verifiers that are written in Python.
         context.enable_multithreading(False)
         stablehlo.register_dialect(context)
+        _load_chlo()
         LayoutDialect.load()
         yield context
+
+
+def _load_chlo() -> None:
+    """The bindings cannot register CHLO, but a pass loads the dialects that it depends on."""
+    manager = passmanager.PassManager.parse("any(func.func(convert-torch-to-stablehlo))")
+    manager.run(ir.Module.create().operation)

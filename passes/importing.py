@@ -1,0 +1,108 @@
+"""What the import passes share: rewriting a source's ops, and refusing those that are left."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ..dialects.diagnostics import error_at, source_location
+from ..dialects.entry import entry_function
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, create, name_of, nested_ops
+from ..errors import CompileError
+from .signature import is_unsigned
+from .upstream import run_upstream
+
+Rule = Callable[[ir.OpView], Sequence[ir.Value] | None]
+"""Builds the values that replace an op's results, or returns None to keep the op."""
+
+_SOURCE_DIALECTS = ("stablehlo", "chlo", "shape", "tosa")
+_LOOP = "unroll the loop, or compile its body and loop in Python"
+_BRANCH = "compute both sides and select, or branch in Python"
+_RANDOM = "pass the random numbers as an argument"
+_WAYS_OUT = {
+    "while": _LOOP,
+    "while_loop": _LOOP,
+    "if": _BRANCH,
+    "case": _BRANCH,
+    "cond_if": _BRANCH,
+    "rng": _RANDOM,
+    "rng_bit_generator": _RANDOM,
+    "sort": "sort outside the compiled function; a maximum or its index is a reduce",
+    "scatter": "use dynamic_update_slice or a select, or scatter outside the compiled function",
+    "custom_call": "export with plain ops in its place, or split the graph at this call",
+}
+
+
+def dialect_of(op: ir.OpView | ir.Operation) -> str:
+    return name_of(op).partition(".")[0]
+
+
+def dialects_in(op: ir.OpView | ir.Operation) -> set[str]:
+    return {dialect_of(inner) for inner in nested_ops(op)}
+
+
+def source_name(op: ir.OpView | ir.Operation) -> str:
+    """The name of the source's op that this one came from."""
+    location = op.location
+    named = isinstance(location, ir.NameLoc) and op.context.is_registered_operation(
+        location.name_str
+    )
+    return str(location.name_str) if named else name_of(op)
+
+
+def apply_rules(module: ir.Module, rules: Mapping[str, Rule]) -> None:
+    """Gives each op of the entry's block, in order, to the rule under its name."""
+    for op in list(body_of(entry_function(module))):
+        if rule := rules.get(name_of(op)):
+            with ir.InsertionPoint(op), op.location:
+                values = rule(op)
+            if values is not None:
+                for old, new in zip(op.results, values, strict=True):
+                    old.replace_all_uses_with(new)
+                op.erase()
+
+
+def concat(op: ir.OpView, axis: int) -> Sequence[ir.Value]:
+    """Upstream would lower a concat to branches or to slices, which hide what it is."""
+    return [create("tensor.concat", op.operands, [op.result.type], dim=axis).result]
+
+
+def refuse(op: ir.OpView) -> CompileError:
+    name = name_of(op)
+    if "call_target_name" in op.attributes:
+        name += f" @{op.attributes['call_target_name'].value}"
+    hint = _WAYS_OUT.get(name_of(op).partition(".")[2])
+    hint = hint or "express it with other ops, or compute it outside the compiled function"
+    return error_at(op, f"{name} is not supported", hint)
+
+
+def first_error(failure: ir.MLIRError, hint: str) -> CompileError:
+    if not failure.error_diagnostics:
+        return CompileError(failure.message, hint=hint)
+    first = failure.error_diagnostics[0]
+    return CompileError(first.message.strip(), source_location(first.location), hint)
+
+
+def lower(module: ir.Module, *passes: str) -> None:
+    """Runs upstream's conversions, and refuses whatever they cannot convert."""
+    try:
+        run_upstream(module, *passes)
+    except ir.MLIRError as failure:
+        hint = "this form of the op is not supported: express it with other ops"
+        raise first_error(failure, hint) from None
+
+
+def finish(module: ir.Module) -> None:
+    """Refuses the source's ops that are left, and clears away the conversions' scaffolding."""
+    lower(module, "trivial-dce")
+    for op in nested_ops(module.operation):
+        if dialect_of(op) in _SOURCE_DIALECTS:
+            raise refuse(op)
+    drop_signs(module)
+    lower(module, "canonicalize", "cse")
+
+
+def drop_signs(module: ir.Module) -> None:
+    """Makes integers signless, once the ops that work on them say how they read them."""
+    function = entry_function(module)
+    values = [*body_of(function).arguments, *(v for op in nested_ops(function) for v in op.results)]
+    if any(map(is_unsigned, {value.type for value in values})):
+        lower(module, "stablehlo-convert-to-signless", "reconcile-unrealized-casts")

@@ -1,0 +1,203 @@
+"""Convolution and pooling, as a product or a reduce over a view of sliding windows.
+
+Element (o, k) of the view is element o * stride + k * dilation of the padded input. So a 1-D
+convolution is the product of an [output, kernel, channel] view with the weights, whatever its
+dimension numbers. Like any view, this one becomes an index map of its consumer.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..dialects.attributes import from_attribute
+from ..dialects.index import Index
+from ..dialects.index_map import IndexMap, dims_of
+from ..dialects.mlir import ir, stablehlo
+from ..dialects.ops import add_block, body_of, create, shape_of, tensor_type
+from .signature import is_unsigned
+
+Padding = tuple[int, int, int]
+"""Elements before, after and between those of one dimension."""
+
+
+def convert(value: ir.Value, element: ir.Type) -> ir.Value:
+    if value.type.element_type == element:
+        return value
+    return _build("convert", [value], shape_of(value), element)
+
+
+def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
+    count, shape = len(op.results), shape_of(op.results[0])
+    rank = len(shape)
+    sizes, strides, dilations = (
+        _numbers(op, f"window_{name}", rank) for name in ("dimensions", "strides", "dilations")
+    )
+    sliding = [axis for axis in range(rank) if sizes[axis] > 1]
+    box = (*shape, *(sizes[axis] for axis in sliding))
+    dims = _coordinates(box)
+    coordinates = [dims[axis] * strides[axis] for axis in range(rank)]
+    for axis, step in zip(sliding, dims[rank:], strict=True):
+        coordinates[axis] += step * dilations[axis]
+
+    inputs, initial = list(op.operands)[:count], list(op.operands)[count:]
+    padding = _padding(op, "base_dilations", rank)
+    windows = [
+        _view(_pad(tensor, fill, padding), box, coordinates)
+        for tensor, fill in zip(inputs, initial, strict=True)
+    ]
+    reduce = create(
+        "stablehlo.reduce",
+        [*windows, *initial],
+        [result.type for result in op.results],
+        regions=1,
+        dimensions=_array(range(rank, len(box))),
+    )
+    body_of(op).append_to(reduce.regions[0])
+    return list(reduce.results)
+
+
+def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
+    """[group, batch, output..., kernel..., feature] times [group, kernel..., feature, filter]."""
+    numbers = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+    result, spatial = shape_of(op.result), numbers.output_spatial_dimensions
+    if 0 in result:
+        return [_zeros(result, op.result.type.element_type)]
+    groups = op.attributes["feature_group_count"].value * op.attributes["batch_group_count"].value
+    windows, filters = _input_windows(op, numbers, groups), _filters(op, numbers, groups)
+
+    rank = len(spatial)
+    contraction = stablehlo.DotDimensionNumbers.get(
+        lhs_batching_dimensions=[0],
+        rhs_batching_dimensions=[0],
+        lhs_contracting_dimensions=list(range(2 + rank, 3 + 2 * rank)),
+        rhs_contracting_dimensions=list(range(1, 2 + rank)),
+    )
+    width = shape_of(filters)[-1]
+    shape = (*shape_of(windows)[: 2 + rank], width)
+    element = op.result.type.element_type
+    product = _build(
+        "dot_general", [windows, filters], shape, element, dot_dimension_numbers=contraction
+    )
+
+    # Back to the result's order, with the group as the slow part of the feature.
+    axes = {numbers.output_batch_dimension: [1], numbers.output_feature_dimension: [0, 2 + rank]}
+    axes |= {axis: [2 + position] for position, axis in enumerate(spatial)}
+    order = [axis for position in sorted(axes) for axis in axes[position]]
+    ordered = _build("transpose", [product], [shape[a] for a in order], permutation=_array(order))
+    return [_build("reshape", [ordered], result)]
+
+
+def _input_windows(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
+    (tensor, kernel), spatial = op.operands, numbers.input_spatial_dimensions
+    rank, result = len(spatial), shape_of(op.result)
+    batches = result[numbers.output_batch_dimension]
+    features = shape_of(kernel)[numbers.kernel_input_feature_dimension]
+    outputs = [result[axis] for axis in numbers.output_spatial_dimensions]
+    sizes = [shape_of(kernel)[axis] for axis in numbers.kernel_spatial_dimensions]
+    box = (groups, batches, *outputs, *sizes, features)
+    group, batch, *places, feature = _coordinates(box)
+    if op.attributes["batch_group_count"].value > 1:
+        batch += group * batches
+    else:
+        feature += group * features
+
+    coordinates = {numbers.input_batch_dimension: batch, numbers.input_feature_dimension: feature}
+    strides, dilations = _numbers(op, "window_strides", rank), _numbers(op, "rhs_dilation", rank)
+    for i, axis in enumerate(spatial):
+        coordinates[axis] = places[i] * strides[i] + places[rank + i] * dilations[i]
+    padding = dict(zip(spatial, _padding(op, "lhs_dilation", rank), strict=True))
+    zero, axes = _zeros((), tensor.type.element_type), range(rank + 2)
+    padded = _pad(tensor, zero, [padding.get(axis, (0, 0, 0)) for axis in axes])
+    return _view(padded, box, [coordinates[axis] for axis in axes])
+
+
+def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
+    kernel, spatial = op.operands[1], numbers.kernel_spatial_dimensions
+    shape, inner = shape_of(kernel), [*spatial, numbers.kernel_input_feature_dimension]
+    if "window_reversal" in op.attributes:
+        flags = zip(spatial, op.attributes["window_reversal"], strict=True)
+        if reversed_axes := [axis for axis, flag in flags if flag]:
+            kernel = _build("reverse", [kernel], shape, dimensions=_array(reversed_axes))
+    width = shape[numbers.kernel_output_feature_dimension] // groups
+    box = (groups, *(shape[axis] for axis in inner), width)
+    group, *places, output = _coordinates(box)
+    coordinates = dict(zip(inner, places, strict=True))
+    coordinates[numbers.kernel_output_feature_dimension] = group * width + output
+    return _view(kernel, box, [coordinates[axis] for axis in range(len(shape))])
+
+
+def _view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
+    """A generic that only copies. linalg wants its integers signless."""
+    original = element = source.type.element_type
+    if 0 in shape:
+        return _zeros(shape, original)
+    if is_unsigned(original):
+        element = ir.IntegerType.get_signless(original.width)
+    result = tensor_type(shape, element)
+    generic = create(
+        "linalg.generic",
+        [convert(source, element), create("tensor.empty", [], [result]).result],
+        [result],
+        regions=1,
+        indexing_maps=[IndexMap(tuple(shape), tuple(coordinates)), _identity(len(shape))],
+        iterator_types=[ir.Attribute.parse("#linalg.iterator_type<parallel>")] * len(shape),
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1]),
+    )
+    block = add_block(generic, [element, element])
+    with ir.InsertionPoint(block):
+        create("linalg.yield", [block.arguments[0]])
+    return convert(generic.result, original)
+
+
+def _pad(tensor: ir.Value, fill: ir.Value, padding: Sequence[Padding]) -> ir.Value:
+    if not any(map(any, padding)):
+        return tensor
+    shape = [
+        low + high + extent + max(extent - 1, 0) * between
+        for extent, (low, high, between) in zip(shape_of(tensor), padding, strict=True)
+    ]
+    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
+    columns = dict(zip(names, map(_array, zip(*padding, strict=True)), strict=True))
+    return _build("pad", [tensor, fill], shape, **columns)
+
+
+def _padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:
+    edges = [0] * 2 * rank
+    if "padding" in op.attributes:
+        edges = [op.attributes["padding"][position] for position in range(2 * rank)]
+    gaps = [step - 1 for step in _numbers(op, dilation, rank)]
+    return list(zip(edges[::2], edges[1::2], gaps, strict=True))
+
+
+def _numbers(op: ir.OpView, name: str, rank: int) -> Sequence[int]:
+    """A window's sizes, strides or dilations, which are ones if they are left out."""
+    return (name in op.attributes and from_attribute(op.attributes[name])) or (1,) * rank
+
+
+def _zeros(shape: Sequence[int], element: ir.Type) -> ir.Value:
+    scalar = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
+    value = ir.DenseElementsAttr.get_splat(tensor_type(shape, element), scalar.get(element, 0))
+    return _build("constant", [], shape, element, value=value)
+
+
+def _build(
+    name: str,
+    operands: Sequence[ir.Value],
+    shape: Sequence[int],
+    element: ir.Type | None = None,
+    **attributes: Any,
+) -> ir.Value:
+    """A StableHLO op. By default its elements are of its first operand's type."""
+    result = tensor_type(shape, element or operands[0].type.element_type)
+    return create(f"stablehlo.{name}", operands, [result], **attributes).result
+
+
+def _coordinates(shape: Sequence[int]) -> list[Index]:
+    return [Index.of(dim) for dim in dims_of(shape)]
+
+
+def _identity(rank: int) -> ir.Attribute:
+    return ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))
+
+
+def _array(numbers: Sequence[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(numbers))
