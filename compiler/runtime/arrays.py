@@ -39,7 +39,7 @@ def describe(array: Any) -> Description:
     )
     return Description(
         view.shape,
-        view.dtype if view.dtype.isnative else view.dtype.newbyteorder("="),
+        view.native_dtype,
         tuple(step // size for step in view.steps) if is_whole else None,
         "cpu" if view.gpu is None else "cuda",
     )
@@ -51,9 +51,9 @@ class Kind:
     precedence = 0
     """Where arguments on one device differ in kind, results are of the highest."""
 
-    def stream(self, array: Any) -> int:
-        """The stream on which the array's owner is working."""
-        return DEFAULT_STREAM
+    def stream(self, array: Any) -> int | None:
+        """The stream on which the array's owner is working, if it tells."""
+        return None
 
     def view(self, array: Any, stream: int) -> View:
         """The array's memory, ready for work on `stream`."""
@@ -91,9 +91,9 @@ class Torch(Kind):
         }
         self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
 
-    def stream(self, array: Any) -> int:
+    def stream(self, array: Any) -> int | None:
         if not array.is_cuda:
-            return DEFAULT_STREAM
+            return None
         return self._torch.cuda.current_stream(array.device).cuda_stream or DEFAULT_STREAM
 
     def view(self, array: Any, stream: int) -> View:

@@ -33,6 +33,10 @@ class View:
     """What keeps the memory alive, where `array` does not: a DLPack capsule, for one."""
 
     @property
+    def native_dtype(self) -> np.dtype[Any]:
+        return self.dtype if self.dtype.isnative else self.dtype.newbyteorder("=")
+
+    @property
     def bounds(self) -> tuple[int, int]:
         """The lowest address, and one past the highest."""
         low = high = self.pointer
@@ -126,7 +130,10 @@ def host_bytes(size: int) -> NDArray[np.uint8]:
 
 
 def host_empty(spec: TensorSpec) -> View:
-    memory = host_bytes(span_bytes(spec))
+    return laid_over(host_bytes(span_bytes(spec)), spec)
+
+
+def laid_over(memory: NDArray[np.uint8], spec: TensorSpec) -> View:
     steps = steps_of(spec.strides, spec.dtype)
     return numpy_view(np.ndarray(spec.shape, spec.dtype, memory, strides=steps))
 

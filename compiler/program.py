@@ -1,0 +1,92 @@
+"""A compiled program, as its user sees it."""
+
+import threading
+from typing import Any
+
+from ..errors import RunError
+from .executable import Executable, Kernel, TensorSpec
+from .report import Report
+from .runtime.call import bind
+from .runtime.cpu import CpuRunner
+from .runtime.cuda import CudaRunner
+from .runtime.runner import Runner
+from .runtime.simulated import Simulation, simulate
+
+
+class Program:
+    """Call it with arrays. It is loaded on a device by its first call there."""
+
+    def __init__(self, executable: Executable, report: Report) -> None:
+        self.report = report
+        self._executable = executable
+        self._is_cuda = executable.target.startswith("cuda")
+        self._runners: dict[int | None, Runner] = {}
+        self._loading = threading.Lock()
+
+    @property
+    def target(self) -> str:
+        return self._executable.target
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._executable.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._executable.outputs
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """One for each launch."""
+        return self._executable.kernels
+
+    def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
+        """Returns one array or a tuple, of the arguments' kind and on their device.
+
+        `out` is an array for each result to be written to.
+        """
+        call = bind(self._executable, arrays, named, out)
+        try:
+            results = self._runner(call.gpu).run(call)
+        except MemoryError as error:
+            raise RunError(f"the host is out of memory: {error}") from None
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def simulate(self, /, *arrays: Any, blocks: int | None = None, **named: Any) -> Simulation:
+        """Runs the PTX without a GPU, checking every access, and counts each launch's traffic.
+
+        With `blocks`, only that many of each launch run, and there are no outputs.
+        """
+        if not self._is_cuda:
+            raise RunError(
+                f"simulate runs PTX, and this program was compiled for {self.target}; "
+                'call it, or compile with target="cuda"'
+            )
+        try:
+            return simulate(self._executable, bind(self._executable, arrays, named), blocks)
+        except MemoryError as error:
+            raise RunError(f"the host is out of memory: {error}") from None
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"<Program ({inputs}) -> ({outputs}) for {self.target}>"
+
+    def _runner(self, gpu: int | None) -> Runner:
+        if self._is_cuda:
+            gpu = gpu or 0
+        elif gpu is not None:
+            raise RunError(
+                "this program was compiled for the CPU, and was given an array on a GPU; "
+                'move the array, or compile with target="cuda"'
+            )
+        with self._loading:
+            if gpu not in self._runners:
+                self._runners[gpu] = (
+                    CpuRunner(self._executable)
+                    if gpu is None
+                    else CudaRunner(self._executable, gpu)
+                )
+            return self._runners[gpu]

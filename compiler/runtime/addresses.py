@@ -1,0 +1,16 @@
+"""Which base address each of a kernel's pointers is measured from."""
+
+from ..executable import Buffer, Executable
+
+
+def locate(executable: Executable, buffer: Buffer) -> tuple[int, int]:
+    """A slot, and an offset in bytes. Slots run: inputs, outputs, constants, the arena."""
+    if buffer.space == "input":
+        return buffer.position, 0
+    first = len(executable.inputs)
+    if buffer.space == "output":
+        return first + buffer.position, 0
+    first += len(executable.outputs)
+    if buffer.space == "constant":
+        return first + buffer.position, 0
+    return first + len(executable.constants), buffer.position

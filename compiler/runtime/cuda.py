@@ -1,0 +1,114 @@
+"""Runs a program on a GPU."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from ...errors import RunError
+from ..executable import POINTER_ALIGNMENT, Executable
+from .call import Call
+from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, open_device
+from .launches import Launches
+from .runner import Runner
+
+
+class CudaRunner(Runner):
+    """Holds a program's modules, constants, arena and graph on one GPU."""
+
+    def __init__(self, executable: Executable, gpu: int) -> None:
+        super().__init__(executable, gpu, POINTER_ALIGNMENT)
+        self._device = device = _suitable_device(executable.target, gpu)
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+        release = weakref.finalize(self, _release, device, self._cleanup)
+        release.atexit = False
+        try:
+            with device:
+                self._load()
+        except BaseException:
+            release()
+            raise
+
+    def run(self, call: Call) -> list[Any]:
+        with self._device as device:
+            results = super().run(call)
+            # DLPack orders a producer's work before ours, but has no way to order ours before
+            # what the producer does next, which may be to reuse the memory or to read it.
+            if any(view.loan and view.gpu is not None for view in call.inputs + call.outs):
+                device.synchronize(call.stream)
+            return results
+
+    def launch(self, pointers: Sequence[int], stream: int) -> None:
+        with self._lock:
+            self._launches.parameters.set(pointers)
+            if not self.executable.arena_bytes:
+                self._launches.enqueue(stream)
+                return
+            # There is one arena, so a call on another stream waits for the last to end.
+            if stream != self._arena_stream:
+                self._device.wait(stream, self._arena_free)
+            self._launches.enqueue(stream)
+            self._device.record(self._arena_free, stream)
+            self._arena_stream = stream
+
+    def _load(self) -> None:
+        executable, device = self.executable, self._device
+        self._launches = Launches(device, executable, self._load_functions(), self._cleanup)
+        bases = []
+        for constant in map(np.ascontiguousarray, executable.constants):
+            bases.append(self._allocate(constant.size))
+            if constant.size:
+                device.upload(bases[-1], constant.ctypes.data, constant.size, DEFAULT_STREAM)
+        bases.append(self._allocate(executable.arena_bytes))
+        self._launches.parameters.set(bases, len(executable.inputs) + len(executable.outputs))
+        self._arena_free = device.create_event()
+        self._cleanup.callback(device.destroy_event, self._arena_free)
+        self._arena_stream = DEFAULT_STREAM
+        device.record(self._arena_free, DEFAULT_STREAM)
+
+    def _load_functions(self) -> dict[str, Handle]:
+        shared_bytes: dict[str, int] = {}
+        for kernel in self.executable.kernels:
+            shared_bytes[kernel.name] = max(kernel.shared_bytes, shared_bytes.get(kernel.name, 0))
+        modules: dict[str, Handle] = {}
+        functions = {}
+        for name, code in {kernel.name: kernel.code for kernel in self.executable.kernels}.items():
+            if code not in modules:
+                modules[code] = self._device.load_module(code)
+                self._cleanup.callback(self._device.unload_module, modules[code])
+            functions[name] = self._device.find_function(modules[code], name, shared_bytes[name])
+        return functions
+
+    def _allocate(self, size: int) -> int:
+        if not size:
+            return 0
+        pointer = self._device.allocate(size, DEFAULT_STREAM)
+        self._cleanup.callback(self._device.free, pointer, DEFAULT_STREAM)
+        return pointer
+
+
+def _suitable_device(target: str, gpu: int) -> Device:
+    try:
+        device = open_device(gpu)
+    except NoDeviceError as error:
+        raise RunError(
+            f"this program was compiled for {target}, and no GPU is available ({error}); "
+            'call program.simulate(...) to run it in the simulator, or compile with target="cpu"'
+        ) from None
+    # The driver compiles PTX for its own architecture and for later ones.
+    if int(device.architecture.rpartition("_")[2]) < int(target.rpartition("_")[2]):
+        raise RunError(
+            f"this program was compiled for {target}, and {device.name} is only "
+            f"{device.architecture}; compile it for that GPU, or call program.simulate(...)"
+        )
+    return device
+
+
+def _release(device: Device, cleanup: ExitStack) -> None:
+    # A failure here is the context's, and the next call reports it to someone who can act.
+    with suppress(RunError), device, cleanup:
+        device.synchronize_all()

@@ -1,0 +1,90 @@
+"""From the arrays that a caller has to the buffers that kernels assume.
+
+Kernels assume the compiled strides, aligned pointers, and that what they write aliases nothing.
+An array that fits is used where it lies. Any other goes through a temporary: an argument before
+the kernels, and a destination after them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from ..executable import Executable, TensorSpec
+from .arrays import PLAIN
+from .call import Call, check_writes
+from .transfer import copy, folded
+from .view import View, steps_of
+
+
+class Runner(ABC):
+    """An executable, loaded on one device."""
+
+    def __init__(self, executable: Executable, gpu: int | None, alignment: int) -> None:
+        self.executable = executable
+        self._gpu = gpu
+        self._alignment = alignment
+        self._input_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.inputs]
+        self._output_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.outputs]
+        self._donors = frozenset(executable.donations.values())
+
+    @abstractmethod
+    def launch(self, pointers: Sequence[int], stream: int) -> None:
+        """Runs the kernels. The pointers are the inputs' and then the outputs'."""
+
+    def run(self, call: Call) -> list[Any]:
+        entangled = check_writes(self.executable, call)
+        inputs = self._stage_inputs(call)
+        destinations, outputs, are_new = [], [], []
+        for position, spec in enumerate(self.executable.outputs):
+            donor = self.executable.donations.get(position)
+            destination, is_new = self._destination(call, position, donor)
+            output = destination
+            if position in entangled or not self._fits(output, spec, self._output_steps[position]):
+                output = self._temporary(call, spec)
+            if donor is not None:
+                if not output.is_same(inputs[donor]):
+                    copy(output, inputs[donor], call.stream)
+                inputs[donor] = output
+            destinations.append(destination)
+            outputs.append(output)
+            are_new.append(is_new)
+        self.launch([view.pointer for view in inputs + outputs], call.stream)
+        for destination, output in zip(destinations, outputs, strict=True):
+            if destination is not output:
+                copy(destination, output, call.stream)
+        return [
+            call.kind.result(destination) if is_new else destination.array
+            for destination, is_new in zip(destinations, are_new, strict=True)
+        ]
+
+    def _stage_inputs(self, call: Call) -> list[View]:
+        """A donated input is left as it is, for its result's memory is chosen first."""
+        inputs = list(call.inputs)
+        for position, spec in enumerate(self.executable.inputs):
+            view = inputs[position]
+            if position in self._donors or self._fits(view, spec, self._input_steps[position]):
+                continue
+            inputs[position] = self._temporary(call, spec)
+            copy(inputs[position], folded(view, spec, call.stream), call.stream)
+        return inputs
+
+    def _destination(self, call: Call, position: int, donor: int | None) -> tuple[View, bool]:
+        """Where the caller will find a result, and whether that is a new array."""
+        if call.outs:
+            return call.outs[position], False
+        spec = self.executable.outputs[position]
+        if donor is not None:
+            view = call.inputs[donor]
+            if view.gpu == call.gpu and self._is_laid_out(view, spec, self._output_steps[position]):
+                return view, False
+        return call.kind.empty(spec, call.gpu), True
+
+    def _temporary(self, call: Call, spec: TensorSpec) -> View:
+        return (call.kind if call.gpu == self._gpu else PLAIN).empty(spec, self._gpu)
+
+    def _fits(self, view: View, spec: TensorSpec, steps: tuple[int, ...]) -> bool:
+        return view.gpu == self._gpu and self._is_laid_out(view, spec, steps)
+
+    def _is_laid_out(self, view: View, spec: TensorSpec, steps: tuple[int, ...]) -> bool:
+        is_aligned = view.pointer % max(self._alignment, spec.dtype.itemsize) == 0
+        return is_aligned and view.dtype == spec.dtype and view.has_steps(steps)

@@ -1,0 +1,84 @@
+"""Runs a CUDA program's PTX in the simulator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import RunError
+from ..executable import Executable, TensorSpec
+from ..simulator import Counters, Extent, Memory, launch, parse_kernel
+from .addresses import locate
+from .call import Call
+from .transfer import copy, folded, on_host
+from .view import View, host_bytes, laid_over, span_bytes
+
+
+@dataclass(frozen=True)
+class Simulation:
+    outputs: tuple[NDArray[Any], ...]
+    """Empty if only some of the blocks ran."""
+    kernels: tuple[Counters, ...]
+    """One for each launch."""
+
+
+def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulation:
+    """It works on copies, so donation changes none of the caller's arrays."""
+    if blocks is not None and not (isinstance(blocks, int | np.integer) and blocks > 0):
+        raise RunError(f"blocks must be a positive integer or None, not {blocks!r}")
+    memory = Memory()
+    donors = executable.donations.values()
+    bases = [
+        memory.map(_compiled_bytes(view, spec, call.stream, writable=position in donors))
+        for position, (view, spec) in enumerate(zip(call.inputs, executable.inputs, strict=True))
+    ]
+    homes = [
+        bases[executable.donations[position]]
+        if position in executable.donations
+        else memory.allocate(span_bytes(spec))
+        for position, spec in enumerate(executable.outputs)
+    ]
+    bases += homes
+    bases += [memory.map(_read_only(constant.ravel())) for constant in executable.constants]
+    bases.append(memory.allocate(executable.arena_bytes))
+    counters = []
+    for kernel in executable.kernels:
+        extents = []
+        for buffer in kernel.buffers:
+            slot, offset = locate(executable, buffer)
+            extents.append(Extent(bases[slot] + offset, buffer.size))
+        parsed = parse_kernel(kernel.code, kernel.name)
+        counters.append(
+            launch(parsed, kernel.grid, kernel.block, extents, memory, kernel.shared_bytes, blocks)
+        )
+    finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()
+    return Simulation(tuple(_result(memory, *output) for output in finished), tuple(counters))
+
+
+def _compiled_bytes(view: View, spec: TensorSpec, stream: int, writable: bool) -> NDArray[np.uint8]:
+    data = host_bytes(span_bytes(spec))
+    copy(laid_over(data, spec), folded(on_host(view, stream), spec, stream), stream)
+    return data if writable else _read_only(data)
+
+
+def _read_only(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Which makes it an error for a kernel to write there."""
+    alias = data.view()
+    alias.flags.writeable = False
+    return alias
+
+
+def _result(memory: Memory, address: int, spec: TensorSpec) -> NDArray[Any]:
+    region = memory.region(address, span_bytes(spec))
+    flags = laid_over(region.written.view(np.uint8), spec).array
+    is_written = flags[..., np.newaxis].view(np.bool_).all(axis=-1)
+    if not is_written.all():
+        first = tuple(map(int, np.unravel_index(np.argmin(is_written), spec.shape)))
+        missing = is_written.size - np.count_nonzero(is_written)
+        raise RunError(
+            f"result {spec.name!r}: no kernel wrote {missing} of its {is_written.size} elements; "
+            f"the first is at {first}"
+        )
+    result: NDArray[Any] = laid_over(region.data, spec).array
+    return result
