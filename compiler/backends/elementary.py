@@ -1,0 +1,64 @@
+"""Elementary functions become calls to the target's library: libm, or libdevice.
+
+Upstream's conversions would also send `floor` and `abs` to the library, or else compute `expm1(x)`
+as `exp(x) - 1`.
+"""
+
+from ...dialects.mlir import ir, llvm
+from ...dialects.ops import body_of, create
+from ...passes.arithmetic.term import Rule, Term
+
+_SAME_NAME = (
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf"),
+    *(
+        "erfc",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log10",
+        "log1p",
+        "log2",
+        "sin",
+        "sinh",
+        "tan",
+        "tanh",
+    ),
+)
+C_NAMES = {f"math.{name}": name for name in _SAME_NAME} | {"math.powf": "pow", "arith.remf": "fmod"}
+
+# Nobody reads errno, so a call may be hoisted or dropped like any other arithmetic.
+_NO_EFFECTS = (
+    "#llvm.memory_effects<other = none, argMem = none, inaccessibleMem = none, "
+    "errnoMem = none, targetMem0 = none, targetMem1 = none>"
+)
+
+
+def library_calls(kernel: ir.Operation, prefix: str = "") -> dict[str, Rule]:
+    """Rules that call the library, and declare in the kernel's module what they call."""
+    declared: set[str] = set()
+
+    def call(op: ir.Operation, x: Term, *others: Term) -> Term:
+        name = prefix + C_NAMES[op.name] + ("f" if x.width == 32 else "")
+        if name not in declared:
+            declared.add(name)
+            _declare(kernel, name, x.element, len(op.operands))
+        operands = [term.value for term in (x, *others)]
+        callee = ir.FlatSymbolRefAttr.get(name)
+        return Term(llvm.call(x.element, operands, [], [], callee=callee))
+
+    return dict.fromkeys(C_NAMES, call)
+
+
+def _declare(kernel: ir.Operation, name: str, element: ir.Type, arity: int) -> None:
+    signature = ir.Type.parse(f"!llvm.func<{element} ({', '.join([str(element)] * arity)})>")
+    with ir.InsertionPoint.at_block_begin(body_of(kernel)):
+        create(
+            "llvm.func",
+            regions=1,
+            sym_name=name,
+            function_type=ir.TypeAttr.get(signature),
+            memory_effects=ir.Attribute.parse(_NO_EFFECTS),
+            no_unwind=ir.UnitAttr.get(),
+            will_return=ir.UnitAttr.get(),
+        )

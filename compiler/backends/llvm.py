@@ -1,0 +1,93 @@
+"""What both back ends do: from a kernel's MLIR to an optimized LLVM module.
+
+MLIR's wheel has only the host's code generator, so the IR crosses as text to llvmlite's LLVM.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as binding
+import numpy as np
+
+from ...dialects.diagnostics import error_at
+from ...dialects.elements import dtype_of
+from ...dialects.mlir import ir, llvm
+from ...dialects.ops import create
+from ...passes.arithmetic.term import Term, apply_rule, integer, ops_in
+from ...passes.upstream import run_upstream
+
+
+@contextmanager
+def private_copy(kernel: ir.OpView) -> Iterator[ir.Operation]:
+    """A copy of a kernel's module to lower in place, alone in a module that passes can run on."""
+    with kernel.context, kernel.location:
+        holder = ir.Module.create()
+        yield kernel.operation.clone(ir.InsertionPoint(holder.body)).operation
+
+
+def translate(kernel: ir.Operation, *target_passes: str) -> str:
+    """Lowers a private copy, with these passes for the ops of its target. Returns LLVM's IR."""
+    run_upstream(
+        kernel.parent,
+        "arith-expand",
+        "convert-scf-to-cf",
+        "convert-math-to-llvm",
+        "convert-arith-to-llvm",
+        *target_passes,
+        "convert-to-llvm",
+        "reconcile-unrealized-casts",
+        "cse",
+    )
+    for op in ops_in(kernel):
+        if op.name == "llvm.mlir.constant":
+            apply_rule(op, _hide_float)
+        elif not op.name.startswith(("llvm.", "nvvm.")):
+            # The translation would crash on it.
+            raise error_at(
+                op,
+                f"'{op.name}' has no lowering to machine code for these types",
+                hint="write it with other ops; docs/numerics.md lists what is supported",
+            )
+    return str(llvm.translate_module_to_llvmir(kernel))
+
+
+def float_bits(attribute: ir.FloatAttr) -> ir.IntegerAttr:
+    """A float's bits, as an integer of its width."""
+    dtype = dtype_of(attribute.type)
+    # MLIR prints a NaN as its bits. A Python float would not keep them all.
+    text = str(attribute).partition(" ")[0]
+    if text.startswith("0x"):
+        bits = np.array(int(text, 16), f"u{dtype.itemsize}")
+    else:
+        bits = np.array(attribute.value, dtype)
+    return ir.IntegerAttr.get(integer(attribute.type.width), int(bits.view(f"i{dtype.itemsize}")))
+
+
+def _hide_float(op: ir.Operation) -> Term | None:
+    """MLIR's LLVM prints floats in a form that llvmlite's older one rejects.
+
+    The freeze keeps the first from folding the bitcast. The second folds both.
+    """
+    if not isinstance(op.result.type, ir.FloatType):
+        return None
+    bits = float_bits(op.attributes["value"])
+    constant = Term(create(op.name, [], [bits.type], value=bits).result)
+    return constant.apply("llvm.freeze").apply("llvm.bitcast", to=op.result.type)
+
+
+@contextmanager
+def parsed(
+    text: str, machine: binding.TargetMachine
+) -> Iterator[tuple[binding.ModuleRef, binding.ContextRef]]:
+    """The module in a context of its own, so that nothing leaks into the next compile."""
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        yield module, context
+
+
+def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, vectorize: bool) -> None:
+    options = binding.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.slp_vectorization = vectorize
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)

@@ -1,0 +1,74 @@
+"""From a kernel's `gpu.module` to PTX."""
+
+import math
+from functools import cache
+
+import llvmlite.binding as binding
+
+from ...dialects.mlir import ir, llvm
+from ...dialects.ops import name_of, users_of
+from ...dialects.targets import Target
+from ...passes.arithmetic.term import Rule, Term, apply_rules
+from .elementary import library_calls
+from .libdevice import PREFIX, link_libdevice
+from .llvm import optimize, parsed, private_copy, translate
+
+# LLVM has instructions for these, but the conversion to NVVM accepts them only as calls: otherwise
+# it sends them to libdevice, whose square root is approximate.
+_EXACT = {"math.absf": "fabs"} | {
+    f"math.{name}": name for name in ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
+}
+
+_ROUND_TO_WHOLE = ("arith.fptosi", "arith.fptoui", "math.ceil", "math.floor", "math.trunc")
+
+
+def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
+    """The arithmetic must have been through `legalize-arithmetic`. The op is left as it was."""
+    with private_copy(gpu_module) as kernel:
+        apply_rules(kernel, library_calls(kernel, PREFIX) | _INSTRUCTIONS)
+        text = translate(kernel, "gpu.module(convert-gpu-to-nvvm)")
+    machine = _machine(target.architecture)
+    with parsed(text, machine) as (module, context):
+        link_libdevice(module, context, machine)
+        optimize(module, machine, vectorize=False)
+        return str(machine.emit_assembly(module))
+
+
+@cache
+def _machine(architecture: str) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
+    return nvptx.create_target_machine(cpu=architecture, features="+ptx80", opt=3)
+
+
+def _intrinsic(name: str, *operands: Term) -> Term:
+    values = [operand.value for operand in operands]
+    return Term(llvm.call_intrinsic(values[0].type, f"llvm.{name}", values, [], []))
+
+
+def _divide(op: ir.Operation, x: Term, y: Term) -> Term | None:
+    """`div.full` is within 2 ULP, and has no slow path to call."""
+    becomes_product = y.literal is not None and abs(math.frexp(y.literal)[0]) == 0.5
+    # floor(6 / 3) must not be 1.
+    must_be_exact = any(name_of(user) in _ROUND_TO_WHOLE for user in users_of(op.result))
+    if x.width != 32 or becomes_product or must_be_exact:
+        return None
+    return _intrinsic("nvvm.div.full", x, y)
+
+
+def _reciprocal_root(op: ir.Operation, x: Term) -> Term:
+    if x.width == 32:
+        return _intrinsic("nvvm.rsqrt.approx.f", x)
+    return x.constant(1).apply("arith.divf", _intrinsic("sqrt", x))
+
+
+def _exact(op: ir.Operation, *operands: Term) -> Term:
+    return _intrinsic(_EXACT[op.name], *operands)
+
+
+_INSTRUCTIONS: dict[str, Rule] = {
+    "arith.divf": _divide,
+    "math.rsqrt": _reciprocal_root,
+    **dict.fromkeys(_EXACT, _exact),
+}

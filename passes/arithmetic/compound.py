@@ -1,0 +1,72 @@
+"""Ops that no target has, or that upstream expands wrongly, in terms of simpler ones."""
+
+import ml_dtypes
+
+from ...dialects.elements import dtype_of
+from ...dialects.mlir import ir
+from .term import Rule, Term, integer
+
+# Up to here, repeated multiplication stays within 2 ULP.
+_MULTIPLIED_EXPONENTS = range(4)
+
+
+def _constant_power(x: Term, exponent: int) -> Term:
+    if exponent == 0:
+        return x.constant(1)
+    power = x
+    for digit in f"{exponent:b}"[1:]:
+        power = power * power * x if digit == "1" else power * power
+    return power
+
+
+def _integer_power(op: ir.Operation, x: Term, n: Term) -> Term:
+    """Wraps around. A negative exponent gives 0, unless x is 1 or -1."""
+    if n.literal is not None and n.literal >= 0:
+        return _constant_power(x, int(n.literal))
+    power, square = x.constant(1), x
+    for bit in range(n.width):
+        square = square * square if bit else x
+        power = power.where((n & (1 << bit)).compare("ne", 0), power * square)
+    return power.where(n.compare("slt", 0) & abs(x).compare("ne", 1), 0)
+
+
+def _float_power(op: ir.Operation, x: Term, y: Term) -> Term | None:
+    return _constant_power(x, int(y.literal)) if y.literal in _MULTIPLIED_EXPONENTS else None
+
+
+def _float_to_integer_power(op: ir.Operation, x: Term, n: Term) -> Term:
+    """In f64, since f32 would round a large exponent. The sign comes from the integer."""
+    if n.literal in _MULTIPLIED_EXPONENTS and n.width > 1:
+        return _constant_power(x, n.literal)
+    f64 = ir.F64Type.get()
+    size = abs(x).to_float(f64).apply("math.powf", n.apply("arith.sitofp", to=f64))
+    size = size.to_float(x.element)
+    return size.where((n & 1).compare("ne", 0), size.apply("math.copysign", x))
+
+
+def _smallest_normal(x: Term) -> float:
+    return float(ml_dtypes.finfo(dtype_of(x.element)).smallest_normal)
+
+
+def _is_normal(op: ir.Operation, x: Term) -> Term:
+    return abs(x).compare("oge", _smallest_normal(x)) & x.apply("math.isfinite", to=integer(1))
+
+
+def _flush_denormals(op: ir.Operation, x: Term) -> Term:
+    zero = x.constant(0).apply("math.copysign", x)
+    return x.where(abs(x).compare("olt", _smallest_normal(x)), zero)
+
+
+def _clamp(op: ir.Operation, x: Term, low: Term, high: Term) -> Term:
+    return x.apply("arith.minimumf", high).apply("arith.maximumf", low)
+
+
+EXPANSIONS: dict[str, Rule] = {
+    "arith.flush_denormals": _flush_denormals,
+    "math.clampf": _clamp,
+    "math.fpowi": _float_to_integer_power,
+    "math.ipowi": _integer_power,
+    "math.isnormal": _is_normal,
+    "math.powf": _float_power,
+    "math.sincos": lambda op, x: (x.apply("math.sin"), x.apply("math.cos")),
+}

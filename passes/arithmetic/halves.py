@@ -1,0 +1,88 @@
+"""Arithmetic on halves, meaning f16 and bf16, is done in f32.
+
+A result stays in f32 for the arithmetic that follows it, so `(a + b) * c` rounds to 16 bits once.
+It is rounded for every other use. Afterwards a half is only ever moved, selected, bitcast,
+extended, or rounded from f32.
+"""
+
+from ...dialects.mlir import ir
+from ...dialects.ops import create
+from .term import Rule, Term, apply_rule, element_of, integer, is_half
+
+_KEEP_HALVES = frozenset(
+    {"arith.bitcast", "arith.constant", "arith.extf", "arith.select", "arith.truncf"}
+)
+
+# One ULP of an operand can change these results entirely. They see the rounded value, as a reader
+# of the stored tensor would: otherwise `x == max(x)` could hold nowhere.
+_DISCONTINUOUS = frozenset(
+    {"arith.cmpf", "arith.fptosi", "arith.fptoui", "arith.remf", "math.isfinite", "math.isinf"}
+    | {"math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc"}
+)
+
+
+def compute_in_f32(ops: list[ir.Operation]) -> None:
+    """Rewrites those of the arith and math ops that compute on halves."""
+    f32 = ir.F32Type.get()
+    unrounded: dict[ir.Value, Term] = {}
+
+    def widen(op: ir.Operation, *operands: Term) -> Term:
+        known = {} if op.name in _DISCONTINUOUS else unrounded
+        wide = [(known.get(x.value) or x.to_float(f32)).value for x in operands]
+        half_result = is_half(op.result.type)
+        result_type = wide[0].type if half_result else op.result.type
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        result = Term(create(op.name, wide, [result_type], **attributes).result)
+        if not half_result:
+            return result
+        rounded = result.to_float(element_of(op.result.type))
+        unrounded[rounded.value] = result
+        return rounded
+
+    for op in ops:
+        if op.name not in _KEEP_HALVES and is_half(op.operands[0].type):
+            apply_rule(op, widen)
+    for rounded in unrounded:
+        if not any(rounded.uses):
+            rounded.owner.erase()
+
+
+def _round_to_odd(x: Term) -> Term:
+    """From f64 to f32, toward zero, with the last bit set if anything was lost.
+
+    Rounding that to 16 bits gives what rounding x would have. Rounding to nearest twice does not.
+    """
+    nearest = x.to_float(ir.F32Type.get())
+    back = nearest.to_float(x.element)
+    bits = nearest.bitcast(integer(32))
+    bits = bits.where(abs(back).compare("ogt", abs(x)), bits - 1)
+    return bits.where(back.compare("one", x), bits | 1).bitcast(nearest.element)
+
+
+def _from_float(op: ir.Operation, x: Term) -> Term | None:
+    if not is_half(op.result.type) or x.width == 32:
+        return None
+    single = _round_to_odd(x) if x.width == 64 else x.to_float(ir.F32Type.get())
+    return single.to_float(element_of(op.result.type))
+
+
+def _from_integer(op: ir.Operation, n: Term) -> Term | None:
+    if not is_half(op.result.type):
+        return None
+    half = element_of(op.result.type)
+    # f32 holds every integer that does not overflow f16.
+    if n.width <= 16 or isinstance(half, ir.F16Type):
+        return n.apply(op.name, to=ir.F32Type.get()).to_float(half)
+    if n.width == 64:
+        # Where f64 might round, fold the bits that it would drop into the lowest that it keeps.
+        size = abs(n) if op.name == "arith.sitofp" else n
+        n = n.where(size.compare("uge", 1 << 53), (n | ((n & 0x7FF) + 0x7FF)) & ~0x7FF)
+    return _round_to_odd(n.apply(op.name, to=ir.F64Type.get())).to_float(half)
+
+
+CASTS_THROUGH_F32: dict[str, Rule] = {
+    "arith.convertf": _from_float,
+    "arith.truncf": _from_float,
+    "arith.sitofp": _from_integer,
+    "arith.uitofp": _from_integer,
+}

@@ -1,0 +1,51 @@
+"""Results for the operands on which arith's ops trap or give poison.
+
+Masked lanes compute on whatever their registers hold, so every op must be defined everywhere. The
+results are StableHLO's. A select does not pass on poison from the side that it leaves, so only a
+division, which can trap, needs its operand changed.
+"""
+
+from ...dialects.mlir import ir
+from .term import Rule, Term, element_of, integer
+
+_SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
+_UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui", "arith.ceildivui")
+
+
+def _divide(op: ir.Operation, x: Term, y: Term) -> Term | None:
+    """x / 0 has all bits set, and x % 0 is x. MIN / -1 is MIN, and MIN % -1 is 0."""
+    signed, remainder = op.name in _SIGNED_DIVISIONS, op.name.startswith("arith.rem")
+    if x.width == 1:
+        return x.where(y, 0) if remainder else x | (y ^ 1)
+    if y.literal not in (None, 0, -1):
+        return None
+    unsafe = by_zero = y.compare("eq", 0)
+    if signed:
+        unsafe |= x.compare("eq", 1 << (x.width - 1)) & y.compare("eq", -1)
+    return x.apply(op.name, y.where(unsafe, 1)).where(by_zero, x if remainder else -1)
+
+
+def _shift(op: ir.Operation, x: Term, amount: Term) -> Term | None:
+    """An amount counts as unsigned. One of the width or more shifts every bit out."""
+    if amount.literal is not None and 0 <= amount.literal < x.width:
+        return None
+    if op.name == "arith.shrsi":
+        return x.apply(op.name, amount.apply("arith.minui", x.width - 1))
+    return x.apply(op.name, amount).where(amount.compare("uge", x.width), 0)
+
+
+def _to_integer(op: ir.Operation, x: Term) -> Term:
+    """Saturates, and takes NaN to 0. Both bounds are exact in f32, being powers of two."""
+    width = element_of(op.result.type).width
+    low = -(1 << (width - 1)) if op.name == "arith.fptosi" else 0
+    beyond = low + (1 << width)
+    result = x.apply(op.name, to=integer(width))
+    result = result.where(x.compare("ule", low), low).where(x.compare("oge", beyond), beyond - 1)
+    return result.where(x.compare("uno", x), 0) if low else result
+
+
+GUARDS: dict[str, Rule] = {
+    **dict.fromkeys(_SIGNED_DIVISIONS + _UNSIGNED_DIVISIONS, _divide),
+    **dict.fromkeys(("arith.shli", "arith.shrui", "arith.shrsi"), _shift),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
+}

@@ -1,0 +1,76 @@
+"""Gives scalar arithmetic the meaning that docs/numerics.md promises, on every target.
+
+It runs on tiles, before they are unrolled, so each op is rewritten once and not once an element.
+It creates only arith and math ops, each right before the op that it replaces.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..dialects.diagnostics import error_at
+from ..dialects.mlir import ir
+from ..dialects.ops import name_of, users_of
+from .arithmetic.compound import EXPANSIONS
+from .arithmetic.halves import CASTS_THROUGH_F32, compute_in_f32
+from .arithmetic.term import apply_rules, ops_in
+from .arithmetic.total import GUARDS
+from .base import Pass
+
+_TO_NEAREST_EVEN = 0
+
+
+@dataclass(frozen=True)
+class LegalizeArithmetic(Pass):
+    """Defines arithmetic for all operands, and computes 16-bit floats in f32."""
+
+    name: ClassVar[str] = "legalize-arithmetic"
+
+    def run(self, module: ir.Module) -> None:
+        root = module.operation
+        for op in _arithmetic_in(root):
+            _drop_promises(op)
+        apply_rules(root, EXPANSIONS)
+        apply_rules(root, CASTS_THROUGH_F32)
+        compute_in_f32(_arithmetic_in(root))
+        apply_rules(root, GUARDS)
+        for op in _arithmetic_in(root):
+            if _may_contract(op):
+                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+
+
+def _arithmetic_in(root: ir.Operation) -> list[ir.Operation]:
+    return [op for op in ops_in(root) if op.name.startswith(("arith.", "math."))]
+
+
+def _may_contract(op: ir.Operation) -> bool:
+    """Sums and products may, except a product that is rounded.
+
+    LLVM would narrow such a product, and then lose its rounding in a fused multiply-add.
+    """
+    if op.name != "arith.mulf":
+        return op.name in ("arith.addf", "arith.subf")
+    pending = users_of(op.result)
+    while pending:
+        user = pending.pop()
+        if name_of(user) == "arith.truncf":
+            return False
+        if name_of(user) == "arith.negf":
+            pending += users_of(user.result)
+    return True
+
+
+def _drop_promises(op: ir.Operation) -> None:
+    """Flags such as `nnan` and `nsw` give poison when they are wrong, as on masked lanes."""
+    attributes = op.attributes
+    if "roundingmode" in attributes and attributes["roundingmode"].value != _TO_NEAREST_EVEN:
+        raise error_at(
+            op,
+            f"the rounding mode of '{op.name}' is not supported",
+            hint="leave it out, or use to_nearest_even",
+        )
+    for name in ("roundingmode", "isExact", "nonNeg"):
+        if name in attributes:
+            del attributes[name]
+    for name, kind in (("fastmath", "fastmath"), ("overflowFlags", "overflow")):
+        if name in attributes:
+            attributes[name] = ir.Attribute.parse(f"#arith.{kind}<none>")
