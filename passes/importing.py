@@ -74,11 +74,12 @@ def refuse(op: ir.OpView) -> CompileError:
     return error_at(op, f"{name} is not supported", hint)
 
 
-def first_error(failure: ir.MLIRError, hint: str) -> CompileError:
+def first_error(failure: ir.MLIRError, hint: str | None = None) -> CompileError:
     if not failure.error_diagnostics:
         return CompileError(failure.message, hint=hint)
     first = failure.error_diagnostics[0]
-    return CompileError(first.message.strip(), source_location(first.location), hint)
+    location = ir.Location.from_attr(first.location.attr)  # This one is of its exact class.
+    return CompileError(first.message.strip(), source_location(location), hint)
 
 
 def lower(module: ir.Module, *passes: str) -> None:

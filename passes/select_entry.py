@@ -184,8 +184,7 @@ def _exported_names(
 
 
 def _tensorflow_names(function: ir.OpView, key: str) -> list[str]:
-    attributes = function.attributes
-    names = attributes["tf.entry_function"] if "tf.entry_function" in attributes else None
+    names = function.attributes.get("tf.entry_function")
     if isinstance(names, ir.DictAttr) and key in names and isinstance(names[key], ir.StringAttr):
         return list(names[key].value.split(","))
     return []

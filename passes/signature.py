@@ -16,7 +16,7 @@ from ..dialects.entry import (
 from ..dialects.layout import layout_attribute, layout_from
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, terminator_of
+from ..dialects.ops import body_of, tensor_type, terminator_of
 from ..dialects.verification import require
 
 AUTO = "auto"
@@ -39,6 +39,12 @@ def update_signature(function: ir.OpView) -> None:
 def is_unsigned(kind: ir.Type) -> bool:
     element = kind.element_type if isinstance(kind, ir.ShapedType) else kind
     return isinstance(element, ir.IntegerType) and bool(element.is_unsigned)
+
+
+def signless(tensor: ir.RankedTensorType) -> ir.RankedTensorType:
+    if not is_unsigned(tensor):
+        return tensor
+    return tensor_type(tensor.shape, ir.IntegerType.get_signless(tensor.element_type.width))
 
 
 def is_dynamic(kind: ir.Type) -> bool:

@@ -13,7 +13,7 @@ from ..dialects.index import Index
 from ..dialects.index_map import IndexMap, dims_of
 from ..dialects.mlir import ir, stablehlo
 from ..dialects.ops import add_block, body_of, create, shape_of, tensor_type
-from .signature import is_unsigned
+from .signature import signless
 
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""
@@ -127,12 +127,10 @@ def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
 
 def _view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
     """A generic that only copies. linalg wants its integers signless."""
-    original = element = source.type.element_type
+    original, element = source.type.element_type, signless(source.type).element_type
     if 0 in shape:
         return _zeros(shape, original)
-    if is_unsigned(original):
-        element = ir.IntegerType.get_signless(original.width)
-    result = tensor_type(shape, element)
+    source, result = _crop(source, coordinates), tensor_type(shape, element)
     generic = create(
         "linalg.generic",
         [convert(source, element), create("tensor.empty", [], [result]).result],
@@ -146,6 +144,17 @@ def _view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) 
     with ir.InsertionPoint(block):
         create("linalg.yield", [block.arguments[0]])
     return convert(generic.result, original)
+
+
+def _crop(tensor: ir.Value, coordinates: Sequence[Index]) -> ir.Value:
+    """Drops what no window reaches: where a coordinate is a bare loop, linalg wants its extent."""
+    shape = tuple(coordinate.bounds[1] + 1 for coordinate in coordinates)
+    if shape == shape_of(tensor):
+        return tensor
+    starts, steps = _array([0] * len(shape)), _array([1] * len(shape))
+    return _build(
+        "slice", [tensor], shape, start_indices=starts, limit_indices=_array(shape), strides=steps
+    )
 
 
 def _pad(tensor: ir.Value, fill: ir.Value, padding: Sequence[Padding]) -> ir.Value:

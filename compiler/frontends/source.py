@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ...dialects.diagnostics import source_location
 from ...dialects.mlir import ir, stablehlo
 from ...dialects.ops import body_of, name_of
 from ...errors import CompileError
+from ...passes.importing import first_error
 from .text import check_nesting, decode
 
 SourceLike = str | bytes | bytearray | memoryview | os.PathLike[str]
@@ -123,9 +123,7 @@ class Source:
 
 
 def _from_mlir(failure: ir.MLIRError) -> CompileError:
-    if not failure.error_diagnostics:
-        return CompileError(failure.message)
-    first = failure.error_diagnostics[0]
-    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, first.message))
-    hint = next(hints, "this is not valid MLIR: correct it, or export the model again")
-    return CompileError(first.message.strip(), source_location(first.location), hint)
+    error = first_error(failure)
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
+    error.hint = next(hints, "this is not valid MLIR: correct it, or export the model again")
+    return error
