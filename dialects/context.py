@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from .layout import LayoutDialect
 from .mlir import ir, passmanager, stablehlo
+from .tile import TileDialect
 
 # Loading a dialect that is defined in Python changes tables that all contexts share.
 _LOCK = threading.RLock()
@@ -20,6 +21,7 @@ def mlir_context() -> Iterator[ir.Context]:
         stablehlo.register_dialect(context)
         _load_chlo()
         LayoutDialect.load()
+        TileDialect.load()
         yield context
 
 

@@ -12,7 +12,7 @@ from .attributes import from_attribute, index_map_from, to_attribute
 from .index_map import IndexMap
 from .memory_layout import Factor, MemoryLayout
 from .mlir import ext, ir
-from .ops import body_of, create, name_of, shape_of, tensor_type, terminator_of
+from .ops import body_of, create, name_of, shape_of, tensor_type, terminator_of, types_of
 from .verification import require, verifier
 
 Tensor = ir.RankedTensorType
@@ -141,9 +141,9 @@ class FusionOp(
     @verifier
     def verify_invariants(self) -> None:
         block = body_of(self)
-        require(_types(block.arguments) == _types(self.operands), "needs an argument per input")
+        require(types_of(block.arguments) == types_of(self.operands), "needs an argument per input")
         end = terminator_of(block)
-        matches = name_of(end) == "layout.yield" and _types(end.operands) == _types(self.results)
+        matches = name_of(end) == "layout.yield" and types_of(end.operands) == types_of(self.results)
         require(matches, "must end in a layout.yield of its results")
         verify_result_layouts(self)
 
@@ -170,7 +170,3 @@ class JoinOp(ext.Operation, dialect=LayoutDialect, name="join"):
         fills = len(others) == 1 and piece_starts(self)[-1] == shape[axis]
         require(fills, "needs pieces that fill its result")
         verify_result_layouts(self)
-
-
-def _types(values: Sequence[ir.Value]) -> list[ir.Type]:
-    return [value.type for value in values]

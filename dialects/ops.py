@@ -1,6 +1,6 @@
 """Building and reading ops of any dialect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .attributes import to_attribute
@@ -60,6 +60,10 @@ def nested_ops(op: ir.OpView | ir.Operation) -> Iterator[ir.OpView]:
 
 def shape_of(value: ir.Value) -> Shape:
     return tuple(value.type.shape)
+
+
+def types_of(values: Iterable[ir.Value]) -> list[ir.Type]:
+    return [value.type for value in values]
 
 
 def tensor_type(shape: Sequence[int], element: ir.Type) -> ir.RankedTensorType:

@@ -1,0 +1,46 @@
+"""The layout of shared memory that takes a tile from one linear layout to another.
+
+An offset in shared memory has three fields. From the lowest: the place in a vector, the bank,
+and the row of 128 bytes. Bits that both sides keep in registers make the vector, so both sides
+move it whole. A conflict is two lanes, served together, whose elements differ only in the row.
+So each row bit is made of something that no such two lanes differ by, on either side: a bit that
+neither side's lanes use, or the XOR of one that only the writer's use and one that only the
+reader's do. There are always enough of these, so there is never a conflict.
+"""
+
+from dataclasses import dataclass
+
+from .linear_layout import LinearLayout, ceil_log2, independent
+from .targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES
+from .tile_layout import TileLayout
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    memory: LinearLayout
+    """From an offset, in elements, to the position in the tile that is kept there."""
+    vector: int
+    """How many elements each access moves."""
+
+
+def derive_swizzle(writer: TileLayout, reader: TileLayout, element_bytes: int) -> Swizzle:
+    """The layouts must have the same axes."""
+    every = LinearLayout.identity(ceil_log2(writer.padded_size)).images
+    shared = [bit for bit in writer.register.images if bit and bit in reader.register.images]
+    vector = shared[: ceil_log2(VECTOR_BYTES // element_bytes)]
+
+    # A bank is wider than a narrow access. Lanes that share a word do not conflict.
+    unit_bytes = max(element_bytes << len(vector), BANK_BYTES)
+    unit = independent([*vector, *writer.lane.images, *every])
+    unit = unit[: ceil_log2(unit_bytes // element_bytes)]
+    bank_bits = ceil_log2(BANK_ROW_BYTES // unit_bytes)
+
+    writing, reading = (
+        independent(side.lane.images[:bank_bits], of=unit) for side in (writer, reader)
+    )
+    unused = independent(every, of=[*unit, *writing, *reading])
+    pairs = zip(independent(writing, of=reading), independent(reading, of=writing), strict=False)
+    row_bits = max(0, len(every) - len(unit) - bank_bits)
+    rows = [*unused, *(first ^ second for first, second in pairs)][:row_bits]
+    banks = independent([*writing, *every], of=[*unit, *rows])
+    return Swizzle(LinearLayout((*unit, *banks, *rows)), 1 << len(vector))

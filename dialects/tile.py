@@ -1,0 +1,309 @@
+"""The tile dialect: a kernel as the work of one block on one tile.
+
+A `tile.stage` cuts an iteration space into tiles. Inside it, every value is a tensor of the tile's
+shape, and arithmetic is arith's and math's. A value's encoding names one of the stage's layouts,
+which says who holds which element; only `tile.convert` changes it. Maps take the coordinates of
+the whole iteration space, and ops mask whatever lies outside it.
+
+Each block takes one tile of the parallel dimensions. If a tile does not cover the reduced
+dimensions, a `tile.sweep` steps through them.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from .attributes import from_attribute, index_map_from, to_attribute
+from .index import Index
+from .index_map import Shape
+from .layout import Tensor, verify_result_layouts
+from .linear_layout import LinearLayout
+from .mlir import ext, ir
+from .ops import body_of, name_of, shape_of, terminator_of, types_of
+from .swizzle import Swizzle
+from .targets import WARP_SIZE
+from .tile_layout import TileLayout
+from .verification import require, verifier
+
+
+class TileDialect(ext.Dialect, name="tile"):
+    pass
+
+
+class LayoutAttr(ext.Attribute, dialect=TileDialect, name="layout"):
+    """#tile.layout<axes, register, lane, warp>, the fields of a `TileLayout`."""
+
+    axes: ir.ArrayAttr
+    register: ir.ArrayAttr
+    lane: ir.ArrayAttr
+    warp: ir.ArrayAttr
+
+
+def tile_layout_attribute(layout: TileLayout) -> ir.Attribute:
+    fields = layout.axes, layout.register.images, layout.lane.images, layout.warp.images
+    return LayoutAttr.get(*map(to_attribute, fields))
+
+
+class KernelOp(
+    ext.Operation,
+    dialect=TileDialect,
+    name="kernel",
+    traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
+):
+    """Stages side by side. Its block has an argument for each input, then for each output."""
+
+    inputs: Sequence[ext.Operand[Tensor]]
+    layouts: ir.ArrayAttr
+    threads: ir.IntegerAttr
+    shared_bytes: ir.IntegerAttr
+    report: ir.DictAttr
+    outputs: Sequence[ext.Result[Tensor]]
+    body: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        block, buffers = body_of(self), [*self.operands, *self.results]
+        require(types_of(block.arguments) == types_of(buffers), "needs an argument per buffer")
+        require(all(name_of(op) == "tile.stage" for op in block), "may hold only stages")
+        verify_result_layouts(self)
+
+
+class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):
+    """What is left of a kernel once its code is in the module named `kernel`."""
+
+    inputs: Sequence[ext.Operand[Tensor]]
+    kernel: ir.FlatSymbolRefAttr
+    blocks: ir.IntegerAttr
+    threads: ir.IntegerAttr
+    shared_bytes: ir.IntegerAttr
+    outputs: Sequence[ext.Result[Tensor]]
+
+
+class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTerminatorTrait]):
+    """One iteration space, its tile, and the layouts that its values use, by name."""
+
+    extents: ir.ArrayAttr
+    tile: ir.ArrayAttr
+    reduced: ir.ArrayAttr
+    layouts: ir.DictAttr
+    body: ext.Region
+
+    @property
+    def space(self) -> Shape:
+        return tuple(from_attribute(self.extents))
+
+    @property
+    def tile_shape(self) -> Shape:
+        return tuple(from_attribute(self.tile))
+
+    @property
+    def reduced_dims(self) -> tuple[int, ...]:
+        return tuple(from_attribute(self.reduced))
+
+    @property
+    def tile_counts(self) -> Shape:
+        return tuple(-(-e // size) for e, size in zip(self.space, self.tile_shape, strict=True))
+
+    @property
+    def blocks(self) -> int:
+        reduced = self.reduced_dims
+        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in reduced)
+
+    @property
+    def tile_layouts(self) -> dict[str, TileLayout]:
+        layouts = {}
+        for entry in self.layouts:
+            axes, *maps = map(from_attribute, ir.DynamicAttr(entry.attr).params)
+            layouts[entry.name] = TileLayout(self.tile_shape, axes, *map(LinearLayout, maps))
+        return layouts
+
+    @verifier
+    def verify_invariants(self) -> None:
+        space, tile = self.space, self.tile_shape
+        fits = len(tile) == len(space) and all(0 < t <= e for t, e in zip(tile, space, strict=True))
+        require(fits, "needs a tile that fits in its extents")
+        require(set(self.reduced_dims) <= set(range(len(space))), "reduces an unknown dimension")
+        threads = self.operation.parent.attributes["threads"].value
+        for name, layout in self.tile_layouts.items():
+            require(layout.is_valid, f"has a layout '{name}' that does not cover the tile")
+            sized = layout.thread.size == threads and layout.lane.size == min(threads, WARP_SIZE)
+            require(sized, f"has a layout '{name}' that is not for {threads} threads")
+
+
+def stage_of(op: ir.OpView) -> Any:
+    parent = op.operation.parent
+    while parent is not None and parent.name != "tile.stage":
+        parent = parent.parent
+    require(parent is not None, "must be inside a tile.stage")
+    return parent.opview
+
+
+def layout_name(value: ir.Value) -> str:
+    return str(value.type.encoding.value)
+
+
+def indices_of(op: ir.OpView, attribute: str, space: Shape) -> tuple[Index, ...]:
+    return index_map_from(op.attributes[attribute], space).results
+
+
+def _verify_tiles(op: ir.OpView, tiles: Sequence[ir.Value], one_layout: bool = True) -> None:
+    stage = stage_of(op)
+    for tile in tiles:
+        require(shape_of(tile) == stage.tile_shape, "needs values of the tile's shape")
+        named = isinstance(tile.type.encoding, ir.StringAttr) and layout_name(tile) in stage.layouts
+        require(named, "needs values whose encoding names a layout of the stage")
+    require(not one_layout or len({*map(layout_name, tiles)}) < 2, "cannot mix layouts")
+
+
+def _verify_index(op: ir.OpView, attribute: str) -> None:
+    indices = indices_of(op, attribute, stage_of(op).space)
+    require(len(indices) == 1, f"needs one result in its {attribute}")
+
+
+def _verify_access(op: ir.OpView, buffer: ir.Value, tile: ir.Value) -> None:
+    require(buffer.type.element_type == tile.type.element_type, "cannot change the element type")
+    _verify_index(op, "address")
+
+
+class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
+    """The elements at `address` plus any gathered offset; 0 where a guard is negative."""
+
+    buffer: ext.Operand[Tensor]
+    offsets: Sequence[ext.Operand[Tensor]]
+    address: ir.AffineMapAttr
+    guards: ir.AffineMapAttr
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        buffer, *offsets = self.operands
+        require(len(offsets) < 2, "takes at most one offset")
+        _verify_tiles(self, [*offsets, self.result])
+        _verify_access(self, buffer, self.result)
+        indices_of(self, "guards", stage_of(self).space)
+
+
+class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
+    """Writes a tile. Where the address ignores the reduced dimensions, it writes once."""
+
+    value: ext.Operand[Tensor]
+    buffer: ext.Operand[Tensor]
+    address: ir.AffineMapAttr
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, [self.value])
+        _verify_access(self, self.buffer, self.value)
+
+
+class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
+    """The map's value at each element; as an i1, whether that value is at least 0."""
+
+    map: ir.AffineMapAttr
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, [self.result])
+        _verify_index(self, "map")
+        require(str(self.result.type.element_type) in ("index", "i1"), "gives index or i1")
+
+
+class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
+    """The same tile in another layout. `through` is one of:
+
+    {}                          each thread only renames its registers
+    {offset, swizzle, vector}   shared memory from that byte on, in a linear layout
+    {offset, strides}           shared memory from that byte on, with a stride for each dimension
+    """
+
+    source: ext.Operand[Tensor]
+    through: ir.DictAttr
+    output: ext.Result[Tensor]
+
+    @property
+    def swizzle(self) -> Swizzle | None:
+        through = from_attribute(self.through)
+        if "swizzle" not in through:
+            return None
+        return Swizzle(LinearLayout(through["swizzle"]), through["vector"])
+
+    @verifier
+    def verify_invariants(self) -> None:
+        tiles = self.source, self.output
+        _verify_tiles(self, tiles, one_layout=False)
+        require(len({tile.type.element_type for tile in tiles}) == 1, "cannot change the type")
+        layouts, through = stage_of(self).tile_layouts, from_attribute(self.through)
+        writer, reader = (layouts[layout_name(tile)] for tile in tiles)
+        if "strides" in through:
+            require(len(through["strides"]) == len(writer.tile), "needs a stride per dimension")
+            return
+        require(writer.axes == reader.axes, "needs strides between layouts with different axes")
+        if swizzle := self.swizzle:
+            memory = swizzle.memory
+            whole = memory.size == 1 << memory.rank == writer.padded_size
+            require(whole, "needs a swizzle with one place for each element")
+        else:
+            require(writer.thread == reader.thread, "needs shared memory to cross threads")
+
+
+class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
+    """Runs its body on each tile of the reduced dimensions, in order, carrying accumulators."""
+
+    initial: Sequence[ext.Operand[Tensor]]
+    final: Sequence[ext.Result[Tensor]]
+    body: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, list(self.results))
+        _verify_body(self, types_of(self.operands), types_of(self.results))
+        require(types_of(self.operands) == types_of(self.results), "must return what it carries")
+
+
+class AccumulateOp(ext.Operation, dialect=TileDialect, name="accumulate"):
+    """Each thread folds its own elements, in order, into accumulators, which come first."""
+
+    values: Sequence[ext.Operand[Tensor]]
+    accumulators: Sequence[ext.Result[Tensor]]
+    combiner: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, [*self.operands, *self.results])
+        _verify_body(self, _elements(self.operands), _elements(self.results))
+
+
+class ReduceOp(ext.Operation, dialect=TileDialect, name="reduce"):
+    """Combines the accumulators of the threads that share a row. Each gets the result.
+
+    Warps exchange theirs through shared memory, from the byte `offset` on.
+    """
+
+    accumulators: Sequence[ext.Operand[Tensor]]
+    offset: ir.IntegerAttr
+    totals: Sequence[ext.Result[Tensor]]
+    combiner: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, [*self.operands, *self.results])
+        _verify_body(self, _elements(self.operands) * 2, _elements(self.results))
+
+
+class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):
+    """Ends a sweep or a combiner."""
+
+    values: Sequence[ext.Operand[Any]]
+
+
+def _elements(tiles: Sequence[ir.Value]) -> list[ir.Type]:
+    return [tile.type.element_type for tile in tiles]
+
+
+def _verify_body(op: ir.OpView, arguments: list[ir.Type], results: list[ir.Type]) -> None:
+    block = body_of(op)
+    require(types_of(block.arguments) == arguments, "has a body with the wrong arguments")
+    end = terminator_of(block)
+    matches = name_of(end) == "tile.yield" and types_of(end.operands) == results
+    require(matches, "must end in a tile.yield of its results")
