@@ -16,6 +16,8 @@ from ...dialects.ops import create
 from ...passes.arithmetic.term import Term, apply_rule, integer, ops_in
 from ...passes.upstream import run_upstream
 
+_CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
+
 
 @contextmanager
 def private_copy(kernel: ir.OpView) -> Iterator[ir.Operation]:
@@ -38,16 +40,16 @@ def translate(kernel: ir.Operation, *target_passes: str) -> str:
         "reconcile-unrealized-casts",
         "cse",
     )
-    for op in ops_in(kernel):
-        if op.name == "llvm.mlir.constant":
-            apply_rule(op, _hide_float)
-        elif not op.name.startswith(("llvm.", "nvvm.")):
+    ops = ops_in(kernel)
+    for op in ops:
+        if not op.name.startswith(("llvm.", "nvvm.")):
             # The translation would crash on it.
             raise error_at(
                 op,
                 f"'{op.name}' has no lowering to machine code for these types",
                 hint="write it with other ops; docs/numerics.md lists what is supported",
             )
+    _hide_float_constants(ops)
     return str(llvm.translate_module_to_llvmir(kernel))
 
 
@@ -63,13 +65,25 @@ def float_bits(attribute: ir.FloatAttr) -> ir.IntegerAttr:
     return ir.IntegerAttr.get(integer(attribute.type.width), int(bits.view(f"i{dtype.itemsize}")))
 
 
-def _hide_float(op: ir.Operation) -> Term | None:
-    """MLIR's LLVM prints floats in a form that llvmlite's older one rejects.
+def _hide_float_constants(ops: list[ir.Operation]) -> None:
+    """MLIR's LLVM prints float constants in a form that llvmlite's older one rejects.
 
-    The freeze keeps the first from folding the bitcast. The second folds both.
+    So each becomes a bitcast of an integer. The translation folds any op on constants, which could
+    make a float again, unless an operand is frozen. The optimizer sees through all of this.
     """
-    if not isinstance(op.result.type, ir.FloatType):
-        return None
+    constants: set[ir.Value] = set()
+    for op in ops:
+        operands = op.operands
+        if op.name == "llvm.mlir.constant" and isinstance(op.result.type, ir.FloatType):
+            apply_rule(op, _from_frozen_bits)
+        elif op.name in _CONSTANTS:
+            constants.add(op.result)
+        elif operands and op.results and all(operand in constants for operand in operands):
+            with ir.InsertionPoint(op), op.location:
+                operands[0] = Term(operands[0]).apply("llvm.freeze").value
+
+
+def _from_frozen_bits(op: ir.Operation) -> Term:
     bits = float_bits(op.attributes["value"])
     constant = Term(create(op.name, [], [bits.type], value=bits).result)
     return constant.apply("llvm.freeze").apply("llvm.bitcast", to=op.result.type)

@@ -1,10 +1,9 @@
 """Ops that no target has, or that upstream expands wrongly, in terms of simpler ones."""
 
-import ml_dtypes
+import math
 
-from ...dialects.elements import dtype_of
 from ...dialects.mlir import ir
-from .term import Rule, Term, integer
+from .term import Rule, Term
 
 # Up to here, repeated multiplication stays within 2 ULP.
 _MULTIPLIED_EXPONENTS = range(4)
@@ -45,11 +44,11 @@ def _float_to_integer_power(op: ir.Operation, x: Term, n: Term) -> Term:
 
 
 def _smallest_normal(x: Term) -> float:
-    return float(ml_dtypes.finfo(dtype_of(x.element)).smallest_normal)
+    return {"f16": 2.0**-14, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}[str(x.element)]
 
 
 def _is_normal(op: ir.Operation, x: Term) -> Term:
-    return abs(x).compare("oge", _smallest_normal(x)) & x.apply("math.isfinite", to=integer(1))
+    return abs(x).compare("oge", _smallest_normal(x)) & abs(x).compare("olt", math.inf)
 
 
 def _flush_denormals(op: ir.Operation, x: Term) -> Term:
@@ -66,6 +65,9 @@ EXPANSIONS: dict[str, Rule] = {
     "math.clampf": _clamp,
     "math.fpowi": _float_to_integer_power,
     "math.ipowi": _integer_power,
+    "math.isfinite": lambda op, x: abs(x).compare("olt", math.inf),
+    "math.isinf": lambda op, x: abs(x).compare("oeq", math.inf),
+    "math.isnan": lambda op, x: x.compare("uno", x),
     "math.isnormal": _is_normal,
     "math.powf": _float_power,
     "math.sincos": lambda op, x: (x.apply("math.sin"), x.apply("math.cos")),

@@ -16,7 +16,7 @@ _KEEP_HALVES = frozenset(
 # One ULP of an operand can change these results entirely. They see the rounded value, as a reader
 # of the stored tensor would: otherwise `x == max(x)` could hold nowhere.
 _DISCONTINUOUS = frozenset(
-    {"arith.cmpf", "arith.fptosi", "arith.fptoui", "arith.remf", "math.isfinite", "math.isinf"}
+    {"arith.cmpf", "arith.fptosi", "arith.fptoui", "arith.remf"}
     | {"math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc"}
 )
 

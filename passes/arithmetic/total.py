@@ -31,7 +31,8 @@ def _shift(op: ir.Operation, x: Term, amount: Term) -> Term | None:
         return None
     if op.name == "arith.shrsi":
         return x.apply(op.name, amount.apply("arith.minui", x.width - 1))
-    return x.apply(op.name, amount).where(amount.compare("uge", x.width), 0)
+    # Without the mask, LLVM drops the select from PTX, whose shifts see 32 bits of an amount.
+    return x.apply(op.name, amount & (x.width - 1)).where(amount.compare("uge", x.width), 0)
 
 
 def _to_integer(op: ir.Operation, x: Term) -> Term:
