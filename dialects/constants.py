@@ -1,0 +1,82 @@
+"""Constant tensors as NumPy arrays, and back, without ever printing one."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .diagnostics import error_at
+from .elements import dtype_of
+from .mlir import ir, rewrite
+from .ops import create, name_of, tensor_type
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+_USE_DENSE = "write the constant as dense<...>"
+
+
+def constant_array(op: ir.OpView) -> Array:
+    """The value of a constant op of tensor type. It is read-only, and a splat has no strides."""
+    value, tensor = op.attributes["value"], op.result.type
+    dtype, shape = dtype_of(tensor.element_type), tuple(tensor.shape)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    if not isinstance(value, ir.DenseElementsAttr):
+        blob = _resource_bytes(op)
+        if len(blob) != prod(shape) * dtype.itemsize:
+            raise error_at(
+                op,
+                f"the data of this {tensor} constant is missing or of the wrong size",
+                f"save the module with its resources, not elided; or {_USE_DENSE}",
+            )
+        return np.frombuffer(blob, dtype).reshape(shape)
+    if isinstance(tensor.element_type, ir.BF16Type):
+        # Python has no buffer format for bf16.
+        bits = tensor_type(shape, ir.IntegerType.get_signless(16))
+        [value] = fold("arith.bitcast", [value], [bits], {})
+    return np.asarray(value).view(dtype)
+
+
+def create_constant(array: Array, element_type: ir.Type) -> ir.Value:
+    """An arith.constant at the current insertion point. The array holds that type's bits."""
+    tensor = tensor_type(array.shape, element_type)
+    return create("arith.constant", [], [tensor], value=dense_attribute(array, element_type)).result
+
+
+def dense_attribute(array: Array, element_type: ir.Type) -> ir.DenseElementsAttr:
+    bits = np.ascontiguousarray(array).view(f"u{array.itemsize}")
+    return ir.DenseElementsAttr.get(bits, type=element_type, shape=array.shape)
+
+
+def fold(
+    name: str,
+    operands: Sequence[ir.Attribute],
+    result_types: Sequence[ir.Type],
+    attributes: Mapping[str, ir.Attribute],
+) -> list[ir.Attribute | None]:
+    """What MLIR's folder makes of an op on constants: None for each result that it leaves."""
+    scratch = ir.Module.create()
+    with ir.InsertionPoint(scratch.body):
+        constants = [create("arith.constant", [], [v.type], value=v).result for v in operands]
+        user = create("func.return", create(name, constants, result_types, **attributes).results)
+    rewrite.apply_patterns_and_fold_greedily(scratch, rewrite.RewritePatternSet().freeze())
+    folded = [value.owner for value in user.operands]
+    return [op.attributes["value"] if name_of(op) == "arith.constant" else None for op in folded]
+
+
+def _resource_bytes(op: ir.OpView) -> bytes:
+    """Python cannot see a resource, but the bytecode writer hands over its blob in one piece."""
+    try:
+        ir.DenseResourceElementsAttr(op.attributes["value"])
+    except ValueError:
+        raise error_at(op, "this kind of constant is not supported", _USE_DENSE) from None
+    scratch = ir.Module.create()
+    op.operation.clone(ir.InsertionPoint(scratch.body))
+    chunks: list[bytes] = []
+    scratch.operation.write_bytecode(SimpleNamespace(write=chunks.append))
+    # The strings and the properties follow, each as a header and a body. Without a blob, the
+    # header of an empty section stands in its place, right after the table of resources.
+    before, blob = chunks[-6:-4]
+    return b"" if blob == b"\x05\x01" and before.endswith(b"\x00") else blob
