@@ -5,10 +5,11 @@ upstream's passes, dialects defined in Python, StableHLO and TOSA together.
 """
 
 from torch_mlir import ir, passmanager, rewrite
+from torch_mlir._mlir_libs import _mlirDialectsLinalg as linalg
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
 from torch_mlir._mlir_libs import _torchMlir  # noqa: F401 (registers the pass that loads CHLO)
 from torch_mlir.dialects import ext, llvm
 
 stablehlo.register_stablehlo_passes()
 
-__all__ = ["ext", "ir", "llvm", "passmanager", "rewrite", "stablehlo"]
+__all__ = ["ext", "ir", "linalg", "llvm", "passmanager", "rewrite", "stablehlo"]

@@ -1,0 +1,150 @@
+"""Elementwise work and reductions, and how their bodies read tensors."""
+
+from collections.abc import Callable, Sequence
+from math import inf, nan
+
+from ...dialects.index import Dim, Index
+from ...dialects.index_map import IndexMap, Shape, dims_of
+from ...dialects.mlir import ir
+from .graph import (
+    MAX_SUNK_OPS,
+    Accumulator,
+    Elementwise,
+    Extract,
+    Literal,
+    Operation,
+    Read,
+    Recurrence,
+    Reduced,
+    Reduction,
+    Scalar,
+    Tensor,
+    refusal,
+    scalars_in,
+)
+from .scalars import arith, literal
+from .views import is_inside, splat, view, window
+
+# The associative ops, and the identity of each for a width in bits.
+_IDENTITIES: dict[str, Callable[[int], float]] = {
+    "addf": lambda _: -0.0,
+    "mulf": lambda _: 1.0,
+    "maximumf": lambda _: -inf,
+    "minimumf": lambda _: inf,
+    **dict.fromkeys(["maxnumf", "minnumf"], lambda _: nan),
+    **dict.fromkeys(["addi", "ori", "xori", "maxui"], lambda _: 0),
+    **dict.fromkeys(["andi", "minui"], lambda _: -1),
+    "muli": lambda _: 1,
+    "maxsi": lambda bits: -(2 ** (bits - 1)),
+    "minsi": lambda bits: 2 ** (bits - 1) - 1,
+}
+
+
+def read(tensor: Tensor, coordinates: Sequence[Index] | None = None) -> Scalar:
+    """An element of an input: by default, the one at the loops' own point."""
+    if tensor.uniform:
+        return tensor.uniform
+    if coordinates is None:
+        return Read(tensor, IndexMap.identity(tensor.shape).results)
+    shape = []
+    for index, extent in zip(coordinates, tensor.shape, strict=True):
+        if not is_inside([index], [extent]) and not any(index.divisions()):
+            raise refusal(f"this op reads outside an operand of shape {list(tensor.shape)}")
+        # To linalg, an axis that is indexed by a loop alone has that loop's extent.
+        loop = bare_loop(index)
+        shape.append(loop.extent if loop else extent)
+    if tuple(shape) != tensor.shape:
+        tensor = window(tensor, [0] * len(shape), shape)
+    return tensor.uniform or Read(tensor, tuple(coordinates))
+
+
+def bare_loop(index: Index) -> Dim | None:
+    match index.terms:
+        case [(Dim() as dim, 1)] if not index.constant:
+            return dim
+    return None
+
+
+def extract(tensor: Tensor, indices: Sequence[Scalar]) -> Scalar:
+    """An element at any indices. If the loops alone determine them, it is read from a view."""
+    coordinates = _static_coordinates(tensor, indices)
+    if tensor.uniform or coordinates is None:
+        return tensor.uniform or Extract(tensor, tuple(indices))
+    loops = sorted({dim for index in coordinates for dim in index.dims})
+    shape = tuple(dim.extent for dim in loops)
+    renamed = dict(zip(loops, map(Index.of, dims_of(shape)), strict=True))
+    seen = view(tensor, IndexMap(shape, tuple(index.substitute(renamed) for index in coordinates)))
+    if loops or seen.uniform:
+        return read(seen, [Index.of(dim) for dim in loops])
+    return Extract(tensor, tuple(indices))
+
+
+def _static_coordinates(tensor: Tensor, indices: Sequence[Scalar]) -> tuple[Index, ...] | None:
+    coordinates = tuple(index.affine for index in indices if index.affine is not None)
+    is_static = len(coordinates) == len(indices) and is_inside(coordinates, tensor.shape)
+    return coordinates if is_static else None
+
+
+def elementwise(shape: Shape, body: Scalar) -> Tensor:
+    """The tensor whose element at each point of the loops is `body`."""
+    if isinstance(body, Read):
+        return view(body.tensor, IndexMap(shape, body.coordinates))
+    if isinstance(body, Extract):
+        coordinates = _static_coordinates(body.tensor, body.indices)
+        if coordinates is not None:
+            return view(body.tensor, IndexMap(shape, coordinates))
+    return splat(shape, body)
+
+
+def sinkable(scalar: Scalar) -> Scalar:
+    """A function's scalar, in a form that is small enough to repeat in every body that uses it."""
+    return scalar if scalar.size <= MAX_SUNK_OPS else Extract(Elementwise((), scalar), ())
+
+
+def reduce(
+    reduced: Shape, recurrences: Sequence[Recurrence], elements: tuple[Scalar, ...] | None
+) -> list[Tensor]:
+    """The last values of recurrences that depend on each other."""
+    match recurrences:
+        case [Recurrence(accumulator, init, Operation() as update)]:
+            combiner = update.name.removeprefix("arith.")
+            terms = [operand for operand in update.operands if operand is not accumulator]
+            if combiner in _IDENTITIES and len(terms) == 1 and not accumulators_in(terms[0]):
+                return [accumulate(reduced, combiner, init, terms[0], elements is not None)]
+    # Reordering feeds accumulators back in as elements, so the two must still pair up.
+    reads = {s for s in scalars_in(each.update for each in recurrences) if isinstance(s, Read)}
+    pairs = len(reads) == len(recurrences) and reads == set(elements or ())
+    reduction = Reduction(reduced, tuple(recurrences), elements if pairs else None)
+    return [Reduced(reduction, position) for position in range(len(recurrences))]
+
+
+def accumulators_in(scalar: Scalar) -> list[int]:
+    return [node.number for node in scalars_in([scalar]) if isinstance(node, Accumulator)]
+
+
+def accumulate(
+    reduced: Shape, combiner: str, init: Tensor, term: Scalar, reorderable: bool = False
+) -> Tensor:
+    """A reduction by one associative op. It starts from a constant, whatever the init is."""
+    narrow = term.type
+    widens = combiner in ("addf", "mulf") and narrow.width == 16
+    wide = ir.F32Type.get() if widens else narrow
+
+    def widen(scalar: Scalar) -> Scalar:
+        return arith("extf", scalar, to=wide) if widens else scalar
+
+    if widens and isinstance(term, Operation) and term.name == "arith.mulf":
+        term = arith("mulf", *map(widen, term.operands))
+    else:
+        term = widen(term)
+
+    first = widen(read(init))
+    bits = 64 if isinstance(wide, ir.IndexType) else wide.width
+    start = first if isinstance(first, Literal) else literal(_IDENTITIES[combiner](bits), wide)
+    accumulator = Accumulator(0, wide)
+    update = arith(combiner, accumulator, term)
+    recurrence = Recurrence(accumulator, splat(init.shape, start), update)
+    total = read(Reduced(Reduction(reduced, (recurrence,), () if reorderable else None), 0))
+    if start is not first:
+        total = arith(combiner, total, first)
+    return elementwise(init.shape, arith("truncf", total, to=narrow) if widens else total)
