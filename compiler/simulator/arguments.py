@@ -1,14 +1,15 @@
 """From a caller's values to the bytes of a kernel's parameters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .lanes import Array
 from .layout import EXTENTS
-from .memory import SPACING, Extent, Memory, Region
-from .spaces import Buffers
+from .memory import SPACING, Extent, Memory
+from .spaces import Buffer, Buffers
 from .syntax import TYPES, Variable
 
 
@@ -53,7 +54,7 @@ def bind(
             if value not in addresses:
                 region = memory.region(*value)
                 addresses[value] = EXTENTS + index * SPACING + value.address % 256
-                buffers.add(name, Region(addresses[value], region.data, region.written))
+                buffers.add(Buffer(name, replace(region, address=addresses[value])))
             value = addresses[value]
         elif isinstance(value, int) and is_pointer:
             buffers.name_allocation(value, name)

@@ -24,8 +24,8 @@ Read: TypeAlias = Callable[["Batch"], Array]
 Step: TypeAlias = Callable[["Batch"], None]
 Dim3: TypeAlias = tuple[int, int, int]
 
-INSTRUCTION_LIMIT = 1 << 25
-"""For one batch. A kernel that needs more would take minutes here, and probably never ends."""
+INSTRUCTION_LIMIT = 1 << 24
+"""For one batch. A kernel that needs more probably never ends."""
 
 
 @dataclass(eq=False)
@@ -77,8 +77,10 @@ class Batch:
             launch.layout.shared, launch.shared_word, launch.tally, shape
         )
         self.local_space = LocalSpace(launch.layout.local, shape)
-        self._frames: list[tuple[list[BasicBlock], dict[int, Array]]] = []
-        self._issued = EVERY_LANE
+        self._waiting: dict[int, Array] = {}
+        """The threads that wait at each of the kernel's own basic blocks."""
+        self._running = EVERY_LANE
+        """Those in its present block, or in a function called from there."""
         self._executed = 0
 
     def run(self) -> None:
@@ -89,28 +91,24 @@ class Batch:
 
     def call(self, function: Function) -> None:
         """Runs a function until all the lanes of the mask have returned."""
-        caller = self.mask, self.preserved, self._issued
+        caller = self.mask, self.preserved
         routine = self.launch.routines[function]
         waiting = {0: self.mask}
-        self._frames.append((routine, waiting))
         while waiting:
             position = min(waiting)
-            self.mask = self._issued = waiting.pop(position)
+            self.mask = waiting.pop(position)
             self.preserved = frozenset().union(*(routine[at].live for at in waiting))
+            if function.is_kernel:
+                self._running, self._waiting = self.mask, waiting
             for target, lanes in self._execute(routine[position]):
                 waiting[target] = union(waiting[target], lanes) if target in waiting else lanes
-        self._frames.pop()
-        self.mask, self.preserved, self._issued = caller
+        self.mask, self.preserved = caller
 
     def elsewhere(self) -> Array:
         """The threads that have not exited and do not execute the present instruction."""
-        masks = [
-            mask
-            for routine, waiting in self._frames
-            for position, mask in waiting.items()
-            if not routine[position].only_exits
-        ]
-        return reduce(np.logical_or, masks, self._issued & ~self.mask)
+        routine = self.launch.routines[self.launch.kernel]
+        masks = [mask for at, mask in self._waiting.items() if not routine[at].only_exits]
+        return reduce(np.logical_or, masks, self._running & ~self.mask)
 
     def locate(self, access: Access, address: Array) -> list[Place]:
         if access.space != "generic":

@@ -32,7 +32,7 @@ class ParsedKernel:
         return tuple(parameter.size for parameter in self.function.parameters)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=512)
 def parse_kernel(ptx: str, name: str) -> ParsedKernel:
     """The kernel of that name in a PTX module, ready to launch."""
     try:

@@ -38,7 +38,7 @@ def bits(value: Array) -> Array:
 
 
 def first(mask: Array) -> Lane:
-    return divmod(int(mask.argmax()), mask.shape[1])
+    return divmod(int(mask.argmax()), int(mask.shape[1]))
 
 
 def value_at(value: Array, lane: Lane) -> int:

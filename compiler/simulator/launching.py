@@ -14,7 +14,7 @@ from .kernel import ParsedKernel, parse_kernel
 from .lanes import WARP
 from .layout import Layout
 from .memory import Memory, Region
-from .spaces import Buffers
+from .spaces import Buffer, Buffers
 
 Shape = int | Sequence[int]
 
@@ -123,7 +123,8 @@ def _prepare(
         data = np.zeros(variable.size, np.uint8)
         data[: len(initial)] = np.frombuffer(initial, np.uint8)
         data.flags.writeable = variable.space == "global"
-        buffers.add(f"'{variable.name}'", Region(address, data, np.ones(data.size, np.bool_)))
+        region = Region(address, data, np.ones(data.size, np.bool_))
+        buffers.add(Buffer(f"'{variable.name}'", region, is_counted=variable.space == "global"))
     return Launch(
         kernel=kernel.function,
         routines=kernel.routines,
@@ -142,7 +143,7 @@ def _is_count(value: object, least: int) -> bool:
 
 
 def _dim3(what: str, shape: Shape, limits: Dim3) -> Dim3:
-    extents = list(shape) if isinstance(shape, list | tuple) else [shape]
+    extents: list[Any] = list(shape) if isinstance(shape, list | tuple) else [shape]
     if not 1 <= len(extents) <= 3 or not all(_is_count(extent, least=1) for extent in extents):
         raise LaunchError(f"the {what} must be one to three positive integers, not {shape!r}")
     x, y, z = map(int, [*extents, 1, 1][:3])

@@ -38,7 +38,7 @@ def build_routine(function: Function, needs: Needs) -> list[BasicBlock]:
             block,
             targets=[position(start, target) for target in block.targets],
             otherwise=position(start, block.otherwise) if block.guard else 0,
-            only_exits=function.is_kernel and not block.steps and leaves,
+            only_exits=not block.steps and leaves,
         )
     return [blocks[start] for start in order]
 
@@ -62,7 +62,7 @@ class _Draft:
     def __init__(self, ops: list[Decoder], targets: list[int] | None, end: int) -> None:
         self.ops = ops
         self.steps: list[Step] = [decode(op) for op in (ops if targets is None else ops[:-1])]
-        self.has_barrier = any(op.name in ("bar", "barrier") for op in ops)
+        self.has_barrier = any(op.name in ("bar", "barrier", "shfl", "vote") for op in ops)
         self.live: frozenset[Register] = frozenset()
         self.block = block = BasicBlock(
             cost=sum(op.cost for op in ops),

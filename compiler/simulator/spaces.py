@@ -4,9 +4,10 @@ A space turns the addresses of one instruction into `Place`s. On the way it chec
 alignment, written-ness and races, and counts. Loads, stores and atomics then only index arrays.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ from .races import AccessHistory
 WORDS: dict[int, DType] = {**UNSIGNED, 16: np.dtype(np.complex128)}
 """For each access width, a type that NumPy moves in one piece."""
 
+_COUNTED_AS = {"load": ("load",), "store": ("store",), "atomic": ("load", "store")}
+_OUT_OF_BOUNDS = "out-of-bounds access"
+_MISALIGNED = "misaligned access"
+_UNWRITTEN = "read of unwritten memory"
+
 
 class Access(NamedTuple):
     kind: str
@@ -45,10 +51,10 @@ class Access(NamedTuple):
 
 
 class Place(NamedTuple):
-    """The lanes of `mask` access `words[index]`. Other lanes' indices may be anything."""
+    """The lanes of `mask` access `words[indices]`. Other lanes' indices may be anything."""
 
     words: Array
-    index: Array
+    indices: Array
     mask: Array
 
 
@@ -58,14 +64,15 @@ class Buffer:
 
     name: str
     region: Region
+    is_counted: bool = True
 
     @cached_property
     def is_written(self) -> bool:
+        """Whether all of it was at the first access, so that nothing needs tracking."""
         return bool(self.region.written.all())
 
-    def describe(self, address: int) -> str:
-        offset, size = address - self.region.address, self.region.data.size
-        return f"at offset {offset} of {self.name} ({size} bytes)"
+    def describe(self, offset: int) -> str:
+        return f"at offset {offset} of {self.name} ({self.region.data.size} bytes)"
 
 
 class Buffers:
@@ -77,9 +84,9 @@ class Buffers:
         self._own: dict[int, Buffer] = {}
         self._allocations: dict[Region, Buffer] = {}
 
-    def add(self, name: str, region: Region) -> None:
+    def add(self, buffer: Buffer) -> None:
         """Adds a buffer that lies outside memory, near a multiple of `SPACING`."""
-        self._own[region.address // SPACING] = Buffer(name, region)
+        self._own[buffer.region.address // SPACING] = buffer
 
     def name_allocation(self, address: int, name: str) -> None:
         region = self._memory.region_before(address)
@@ -106,67 +113,63 @@ class GlobalSpace:
     def __init__(self, buffers: Buffers, tally: Tally, shape: tuple[int, int]) -> None:
         self._buffers, self._tally = buffers, tally
         self._blocks, self._threads = shape
-        self._footprints: dict[tuple[Buffer, str], Footprint] = {}
+        self._footprints: dict[tuple[Buffer, str], Footprint] = defaultdict(Footprint)
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
+        parts = []
+        for buffer, offset, lanes in self._by_buffer(access, address, mask):
+            # From a 256-byte boundary, and in 32 bits if they fit, for sorting them is the cost.
+            fits = buffer.region.data.size < 1 << 30
+            rebased: Array = offset.astype(np.int32 if fits else np.int64)
+            rebased += buffer.region.address % 256
+            _refuse(access, buffer, offset, lanes, rebased & (access.width - 1) != 0, _MISALIGNED)
+            yield self._place(access, buffer, offset, lanes)
+            if buffer.is_counted:
+                offsets = _idle_outside(lanes, rebased, self._threads)
+                parts.append(lanes)
+                for kind in _COUNTED_AS[access.kind]:
+                    self._footprints[buffer, kind].add(offsets, access.width)
+        if len(parts) > 1:  # Offsets into different buffers cannot be compared.
+            offsets = _idle_outside(reduce(np.logical_or, parts), address, self._threads)
+        for kind in _COUNTED_AS[access.kind] if parts else ():
+            self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
+
+    def count_dram(self) -> None:
+        for footprint in self._footprints.values():
+            footprint.count(self._tally.dram_units, self._blocks)
+
+    def _by_buffer(
+        self, access: Access, address: Array, mask: Array
+    ) -> Iterator[tuple[Buffer, Array, Array]]:
+        """Each buffer that the lanes reach, with the offsets into it and the lanes that do."""
         remaining: Array | None = mask
         while remaining is not None:
             lane = first(remaining)
             pointer = value_at(address, lane)
             buffer = self._buffers.find(pointer)
             if buffer is None:
-                raise access.fault(lane, "out-of-bounds access", f"at {pointer % 2**64:#x}")
-            last = buffer.region.data.size - access.width
-            if not 0 <= pointer - buffer.region.address <= last:
-                raise access.fault(lane, "out-of-bounds access", buffer.describe(pointer))
-            offset = address - buffer.region.address
-            inside = offset.view(np.uint64) <= last
-            if restrict(remaining, ~inside) is None:
-                yield self._place(access, buffer, offset, remaining)
-                break
-            yield self._place(access, buffer, offset, within(remaining, inside))
-            remaining = within(remaining, ~inside)
-        if access.space == "global":
-            self._count_requests(access, address, mask, whole=remaining is mask)
-
-    def count_dram(self) -> None:
-        for footprint in self._footprints.values():
-            footprint.count(self._tally.dram_units, self._blocks)
+                raise access.fault(lane, _OUT_OF_BOUNDS, f"at {pointer % 2**64:#x}")
+            start, last = buffer.region.address, buffer.region.data.size - access.width
+            if not 0 <= pointer - start <= last:
+                raise access.fault(lane, _OUT_OF_BOUNDS, buffer.describe(pointer - start))
+            offset = address - start
+            outside = offset.view(np.uint64) > last
+            others = restrict(remaining, outside)
+            yield buffer, offset, remaining if others is None else within(remaining, ~outside)
+            remaining = others
 
     def _place(self, access: Access, buffer: Buffer, offset: Array, mask: Array) -> Place:
         region, width = buffer.region, access.width
-
-        def check(wrong: Array, problem: str) -> None:
-            if (lanes := restrict(mask, wrong)) is not None:
-                address = region.address + value_at(offset, first(lanes))
-                raise access.fault(first(lanes), problem, buffer.describe(address))
-
-        # Measured from a 256-byte boundary, and in 32 bits if possible: sorting them is the cost.
-        narrow = offset.astype(np.int32 if region.data.size < 1 << 30 else np.int64)
-        narrow += region.address % 256
-        check(narrow & (width - 1) != 0, "misaligned access")
-        index = offset >> (width.bit_length() - 1)
-        skip = -region.address % width
+        index, skip = offset >> (width.bit_length() - 1), -region.address % width
         if access.kind != "store" and self._buffers.check_written and not buffer.is_written:
-            check(_unwritten(region.written[skip:], index, width), "read of unwritten memory")
+            unwritten = _unwritten(region.written[skip:], index, width)
+            _refuse(access, buffer, offset, mask, unwritten, _UNWRITTEN)
         if access.kind != "load":
             if not region.data.flags.writeable:
-                check(EVERY_LANE, "write to read-only memory")
+                _refuse(access, buffer, offset, mask, EVERY_LANE, "write to read-only memory")
             if not buffer.is_written:
                 _mark_written(region.written[skip:], index, mask, width)
-        if access.space == "global":
-            self._offsets = _idle_outside(mask, narrow, self._threads)
-            for kind in _COUNTED_AS[access.kind]:
-                self._footprints.setdefault((buffer, kind), Footprint()).add(self._offsets, width)
         return Place(_words(region.data[skip:], width), index, mask)
-
-    def _count_requests(self, access: Access, address: Array, mask: Array, whole: bool) -> None:
-        offsets = self._offsets if whole else _idle_outside(mask, address, self._threads)
-        for kind in _COUNTED_AS[access.kind]:
-            self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
-
-
-_COUNTED_AS = {"load": ("load",), "store": ("store",), "atomic": ("load", "store")}
 
 
 class LocalSpace:
@@ -185,7 +188,7 @@ class LocalSpace:
             _mark_written(self._written, index, mask, access.width)
         else:
             unwritten = _unwritten(self._written, index, access.width)
-            _refuse(access, self._segment, address, mask, unwritten, "read of unwritten memory")
+            _refuse(access, self._segment, address, mask, unwritten, _UNWRITTEN)
         yield Place(_words(self._data, access.width), index, mask)
 
     def copy(self, source: int, target: int, size: int) -> None:
@@ -237,7 +240,7 @@ class SharedSpace:
         if access.kind == "store":
             history.written.put(words, True)
         elif not (written := history.written.take(words)).all():
-            raise fault(int(written.argmin()), "read of unwritten memory")
+            raise fault(int(written.argmin()), _UNWRITTEN)
 
 
 def _words(data: Array, width: int) -> Array:
@@ -246,7 +249,7 @@ def _words(data: Array, width: int) -> Array:
 
 def _unwritten(written: Array, index: Array, width: int) -> Array:
     flags = _words(written, width).take(index, mode="clip")[..., None].view(np.bool_)
-    return ~EVERY_LANE if flags.all() else ~flags.all(axis=-1)
+    return ~EVERY_LANE if flags.all() else ~np.logical_and.reduce(flags, axis=-1)
 
 
 def _mark_written(written: Array, index: Array, mask: Array, width: int) -> None:
@@ -266,13 +269,18 @@ def _one_row_if_alike(value: Array) -> Array:
 
 def _check_address(access: Access, segment: Segment, address: Array, mask: Array) -> None:
     outside = ~segment.holds(address, access.width)
-    _refuse(access, segment, address, mask, outside, "out-of-bounds access")
-    _refuse(access, segment, address, mask, address & (access.width - 1) != 0, "misaligned access")
+    _refuse(access, segment, address, mask, outside, _OUT_OF_BOUNDS)
+    _refuse(access, segment, address, mask, address & (access.width - 1) != 0, _MISALIGNED)
 
 
 def _refuse(
-    access: Access, segment: Segment, address: Array, mask: Array, wrong: Array, problem: str
+    access: Access,
+    memory: Buffer | Segment,
+    address: Array,
+    mask: Array,
+    wrong: Array,
+    problem: str,
 ) -> None:
     if (lanes := restrict(mask, wrong)) is not None:
         lane = first(lanes)
-        raise access.fault(lane, problem, segment.describe(value_at(address, lane)))
+        raise access.fault(lane, problem, memory.describe(value_at(address, lane)))

@@ -54,6 +54,12 @@ Operand: TypeAlias = "str | int | np.floating | Address | Displaced | Negated | 
 """A list is `{a, b}`, `(a, b)` or `a|b`."""
 
 
+def as_list(operand: Operand) -> list[Operand]:
+    if isinstance(operand, list):
+        return operand
+    return [operand]
+
+
 @dataclass(eq=False)
 class Register:
     dtype: DType

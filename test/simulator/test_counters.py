@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import pytest
-
 from ongrain.compiler.simulator import Counters, counters, simulate_ptx
 
 
@@ -108,7 +107,7 @@ def tiled_transpose(ptx, rows, columns, pitch):
 
 @pytest.mark.parametrize(("pitch", "ways"), [(32, 32), (33, 1), (34, 2), (40, 8)])
 def test_tiled_transpose(ptx, pitch, ways):
-    # Each of 6 tiles has 32 rows written in a wavefront each, and 32 columns read in gcd(pitch, 32).
+    # In each of 6 tiles, 32 rows are written in a wavefront each, and 32 columns read in `ways`.
     result = tiled_transpose(ptx, 64, 96, pitch)
     assert (result.load_efficiency, result.store_efficiency, result.dram_efficiency) == (1, 1, 1)
     assert result.shared_wavefronts == 6 * 32 * (1 + ways)

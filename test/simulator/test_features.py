@@ -6,7 +6,6 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
-
 from ongrain.compiler.simulator import simulate_ptx
 
 

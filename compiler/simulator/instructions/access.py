@@ -8,7 +8,7 @@ from ..batch import Batch, Step
 from ..lanes import Array, active, select, spread
 from ..layout import WINDOW_BITS, WINDOWS
 from ..spaces import WORDS, Access, Place
-from ..syntax import TYPES, Address, Operand, Register, Variable
+from ..syntax import TYPES, Address, Operand, Register, Variable, as_list
 from .decoder import (
     BITS,
     FLOAT_PAIRS,
@@ -84,7 +84,7 @@ def _locator(
 
 def _elements(op: Decoder, operand: Operand) -> list[Operand]:
     count = int(op.take("v2", "v4", "v8")[1:] or 1)
-    elements = operand if isinstance(operand, list) else [operand]
+    elements = as_list(operand)
     if len(elements) != count:
         raise op.malformed(f"expected {count} values, found {len(elements)}")
     return elements
@@ -106,12 +106,19 @@ def _load(op: Decoder) -> Step:
 
     def step(batch: Batch) -> None:
         places = locate(batch)
-        words = _gather(places, [place.words.take(place.index, mode="clip") for place in places])
+        words = _gather(places, [place.words.take(place.indices, mode="clip") for place in places])
         elements = words[..., None].view(dtype)
         for position, write in enumerate(writes):
             write(batch, np.ascontiguousarray(elements[..., position]))
 
     return step
+
+
+def _interleave(elements: list[Array]) -> Array:
+    vectors = np.empty((*np.broadcast(*elements).shape, len(elements)), elements[0].dtype)
+    for position, element in enumerate(elements):
+        vectors[..., position] = element
+    return vectors
 
 
 @rule("st", types=_STORABLE)
@@ -123,13 +130,9 @@ def _store(op: Decoder) -> Step:
     locate = _locator(op, "store", address, width)
 
     def step(batch: Batch) -> None:
-        elements = [read(batch) for read in reads]
-        if len(elements) > 1:
-            words = np.stack(np.broadcast_arrays(*elements), axis=-1).view(WORDS[width])[..., 0]
-        else:
-            words = elements[0].view(WORDS[width])
+        words = _interleave([read(batch) for read in reads]).view(WORDS[width])[..., 0]
         for place in locate(batch):
-            index, values = active(place.mask, place.index, words)
+            index, values = active(place.mask, place.indices, words)
             place.words[index] = values
 
     return step
@@ -181,7 +184,7 @@ def _atomic(op: Decoder) -> Step:
         old = np.zeros(shape, dtype)
         for place in locate(batch):
             mask = spread(place.mask, shape)
-            index, *arguments = active(mask, place.index, *values)
+            index, *arguments = active(mask, place.indices, *values)
             old[mask] = _serialize(operation, place.words.view(dtype), index, arguments)
         write(batch, old)
 

@@ -71,7 +71,7 @@ def _shift(op: Decoder) -> Step:
     return op.compute(lambda a, n: shift(a, np.minimum(n, 64).astype(dtype)), dtype, U32)
 
 
-def _clamped_or_wrapped(op: Decoder) -> "tuple[np.ufunc, int]":
+def _clamped_or_wrapped(op: Decoder) -> tuple[np.ufunc, int]:
     return (np.minimum, 32) if op.require("clamp", "wrap") == "clamp" else (np.bitwise_and, 31)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..batch import Batch, Step
 from ..lanes import Array, bits, pack, select, uniform, unpack
-from ..syntax import TYPES
+from ..syntax import TYPES, as_list
 from .decoder import BITS, FLOAT_PAIRS, FLOATS, INTEGERS, PRED, Decoder, Operation, rule
 from .floating import flush
 
@@ -19,14 +19,16 @@ _ORDERED: dict[str, Operation] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_OF_INTEGERS = _ORDERED | {
+_OF_INTEGERS: dict[str, Operation] = {
+    **_ORDERED,
     "ne": np.not_equal,
     "lo": np.less,
     "ls": np.less_equal,
     "hi": np.greater,
     "hs": np.greater_equal,
 }
-_OF_FLOATS = _ORDERED | {
+_OF_FLOATS: dict[str, Operation] = {
+    **_ORDERED,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
@@ -69,8 +71,7 @@ def _comparison(op: Decoder, with_complement: bool) -> Callable[[Batch], list[Ar
 
 @rule("setp", types=_COMPARABLE)
 def _setp(op: Decoder) -> Step:
-    targets = next(iter(op.instruction.operands), [])
-    targets = targets if isinstance(targets, list) else [targets]
+    targets = as_list(next(iter(op.instruction.operands), []))
     predicates = _comparison(op, with_complement=len(targets) == 2)
     writes = [op.target(target, PRED) for target in targets]
 

@@ -8,14 +8,16 @@ from .decoder import Decoder, UnknownError, failure, rule
 @rule("call")
 def _call(op: Decoder) -> Step:
     op.take("uni")
-    operands = op.instruction.operands
-    returns = bool(operands) and isinstance(operands[0], list)
-    results, name, arguments, *_ = [*([] if returns else [[]]), *operands, [], []]
-    if len(operands) > 2 + returns:
+    operands = list(op.instruction.operands)
+    results = operands.pop(0) if operands and isinstance(operands[0], list) else []
+    if len(operands) not in (1, 2):
         raise UnknownError  # An indirect call.
+    name, arguments = operands[0], operands[1] if len(operands) == 2 else []
     callee = op.symbol(name, Function)
     if callee.body is None:
         return failure(f"unknown instruction: a call of '{callee.name}', which is not defined here")
+    if callee.is_kernel:
+        raise op.malformed("a kernel cannot be called")
     op.needs.calls[op.function].append(callee)
     passed = list(zip(_variables(op, arguments, callee.parameters), callee.parameters, strict=True))
     returned = list(zip(callee.results, _variables(op, results, callee.results), strict=True))

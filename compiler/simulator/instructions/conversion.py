@@ -11,6 +11,7 @@ from .floating import clamp, flush
 from .integer import saturate
 from .rounding import MODES, Result, round_to, two_sum
 
+_finfo: Operation = ml_dtypes.finfo
 _INTEGERS = ("s8", "u8", *INTEGERS)
 _TO_INTEGRAL: dict[str, Operation] = {
     "rni": np.rint,
@@ -89,7 +90,7 @@ def _integer_to_float(op: Decoder, to: DType) -> Operation:
 def _float_to_float(op: Decoder, to: DType) -> Operation:
     integral, mode = _TO_INTEGRAL.get(op.take(*_TO_INTEGRAL)), op.take(*MODES) or "rn"
     flushed, limit = _flusher(op), op.take("sat", "relu")
-    largest = float(ml_dtypes.finfo(to).max) if op.take("satfinite") else None
+    largest = float(_finfo(to).max) if op.take("satfinite") else None
 
     def convert(value: Array) -> Array:
         value = flushed(value)
@@ -125,8 +126,10 @@ def _to_tf32(op: Decoder) -> Operation:
     def convert(value: Array) -> Array:
         value = clamp(np.clip(value, -largest, largest) if finite else value, limit)
         word = bits(value)
-        half = 0xFFF + (word >> 13 & 1) if mode == "rn" else 0x1000 if mode == "rna" else 0
-        return np.where(np.isnan(value), 0x7FFFE000, (word + half) & 0xFFFFE000)
+        half: Array | int = (
+            0xFFF + (word >> 13 & 1) if mode == "rn" else 0x1000 if mode == "rna" else 0
+        )
+        return np.where(np.isnan(value), 0x7FFFE000, np.add(word, half) & 0xFFFFE000)
 
     return convert
 

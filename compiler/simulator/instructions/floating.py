@@ -1,10 +1,9 @@
 """Floating-point arithmetic. Approximate instructions give the correctly rounded answer."""
 
-import ml_dtypes
 import numpy as np
 
 from ..batch import Step
-from ..lanes import Array, bits
+from ..lanes import Array, bits, uniform
 from .decoder import (
     EXACT_DIVISION_COST,
     F64,
@@ -22,7 +21,8 @@ _WIDE = ("f32", "f64")
 
 
 def _is_subnormal_or_zero(value: Array) -> Array:
-    return np.less(np.abs(value), ml_dtypes.finfo(value.dtype).smallest_normal)  # type: ignore[no-any-return]
+    exponent: Array = bits(value) & bits(uniform(np.inf, value.dtype))
+    return np.equal(exponent, 0)
 
 
 def flush(value: Array) -> Array:

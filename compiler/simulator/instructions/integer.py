@@ -44,14 +44,19 @@ def _multiply_high(a: Array, b: Array) -> Array:
     return high.view(a.dtype)
 
 
+def _low24(value: Array) -> Array:
+    extended: Array = value << 8 >> 8
+    return extended.astype(np.int64)
+
+
 def _product(op: Decoder) -> tuple[Operation, DType]:
     """The part of the product that the instruction asks for, and its type."""
     part, dtype = op.require("lo", "hi", "wide"), op.dtype
     if op.name.endswith("24"):
+        if dtype.itemsize != 4 or part == "wide":
+            raise UnknownError
         shift = 16 if part == "hi" else 0
-        return lambda a, b: ((a << 8 >> 8).astype(np.int64) * (b << 8 >> 8) >> shift).astype(
-            dtype
-        ), dtype
+        return lambda a, b: (_low24(a) * _low24(b) >> shift).astype(dtype), dtype
     if part == "wide":
         wide = _doubled(dtype)
         return lambda a, b: a.astype(wide) * b.astype(wide), wide

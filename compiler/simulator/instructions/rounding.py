@@ -141,7 +141,7 @@ def _sign_of_fma(a: Array, b: Array, c: Array) -> Array:
 
 def divide(a: Array, b: Array, mode: str) -> Array:
     if mode == "rn":
-        return np.divide(a, b)  # type: ignore[no-any-return]
+        return np.divide(a, b)
     x, y = a.astype(np.float64), b.astype(np.float64)
     quotient = x / y
     error = _sign_of_fma(-quotient, y, x) * np.sign(y)
@@ -150,7 +150,7 @@ def divide(a: Array, b: Array, mode: str) -> Array:
 
 def square_root(a: Array, mode: str) -> Array:
     if mode == "rn":
-        return np.sqrt(a)  # type: ignore[no-any-return]
+        return np.sqrt(a)
     x = a.astype(np.float64)
     root = np.sqrt(x)
     return round_to(a.dtype, mode, Result(root, _sign_of_fma(-root, root, x)))

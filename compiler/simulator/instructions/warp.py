@@ -50,7 +50,7 @@ def _block_barrier(op: Decoder, thread_count: list[Operand]) -> Step:
     def step(batch: Batch) -> None:
         if any((count(batch) != batch.threads).any() for count in counts):
             raise Fault(first(batch.mask), "unknown instruction: a barrier for part of a block")
-        arrived = batch.mask.any(axis=1, keepdims=True)
+        arrived = np.logical_or.reduce(batch.mask, axis=1, keepdims=True)
         if batch.mask is not EVERY_LANE and (absent := batch.elsewhere() & arrived).any():
             message = "divergent barrier: others of its block wait here, but this thread does not"
             raise Fault(first(absent), message)

@@ -21,6 +21,7 @@ KERNEL neighbour(int *out, int writers, int shift, int barrier) {
 KERNEL misaligned_shared(int *out, int offset) {
   __shared__ __align__(16) char bytes[16];
   *(volatile int *)(bytes + offset) = 1;
+  *out = bytes[4];
 }
 
 // Without the second barrier, the next round overwrites what a neighbour has yet to read.
