@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
 from ..dialects.context import mlir_context
 from ..dialects.entry import TARGET, set_target, target_of
-from ..dialects.mlir import ir, stablehlo
+from ..dialects.mlir import ir
 from ..dialects.targets import DEFAULT_TARGET, find_target
 from ..errors import CompileError
 from .command import atomic_output, exit_status
@@ -21,8 +22,6 @@ from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
 from .opt_flags import parse_flags
 from .pass_options import describe_options
 from .pass_pipeline import PIPELINES, Step, format_pipeline, schedule
-
-BYTECODE_MAGIC = b"ML\xefR"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,13 +33,15 @@ def _optimize(flags: Namespace) -> bool:
     if flags.list_passes or flags.show_dialects:
         print(_pass_list() if flags.list_passes else _dialect_list())
         return True
-    stablehlo.register_stablehlo_passes()
     with mlir_context():  # Refuses a wrong flag before waiting for stdin.
         schedule(flags.passes, find_target(flags.target) if flags.target else DEFAULT_TARGET)
 
-    data = sys.stdin.buffer.read() if flags.input == "-" else Path(flags.input).read_bytes()
-    driver = Driver(flags)
-    results = [driver.process(chunk) for chunk in _chunks(data, flags.split_input_file)]
+    if flags.input == "-":
+        source = Source("<stdin>", sys.stdin.buffer.read())
+    else:
+        source = Source.read(Path(flags.input))
+    driver = Driver(flags, source.name)
+    results = [driver.process(chunk) for chunk in _chunks(source, flags.split_input_file)]
     separator = f"{flags.split_input_file}\n".encode()
     output = separator.join(printed for printed, _ in results)
     succeeded = all(passed for _, passed in results)
@@ -54,28 +55,28 @@ def _optimize(flags: Namespace) -> bool:
     return succeeded
 
 
-def _chunks(data: bytes, marker: str | None) -> Iterator[bytes]:
+def _chunks(source: Source, marker: str | None) -> Iterator[Source]:
     """The parts between markers, each after enough blank lines to keep its line numbers."""
-    if not marker or data.startswith(BYTECODE_MAGIC):
-        yield data
+    if not marker or marker not in source.text:
+        yield source
         return
     line = 0
-    for chunk in re.split(re.escape(marker.encode()) + rb"(?!-)", data):
-        yield b"\n" * line + chunk
-        line += chunk.count(b"\n")
+    for chunk in re.split(re.escape(marker) + "(?!-)", source.text):
+        yield Source(source.name, ("\n" * line + chunk).encode())
+        line += chunk.count("\n")
 
 
 class Driver:
     """Takes modules through the passes, with the dumps and timers that the flags ask for."""
 
-    def __init__(self, flags: Namespace) -> None:
+    def __init__(self, flags: Namespace, file: str) -> None:
         self.flags = flags
-        self.file = "<stdin>" if flags.input == "-" else flags.input
+        self.file = file
         self.seconds: dict[str, float] = defaultdict(float)
 
-    def process(self, source: bytes) -> tuple[bytes, bool]:
+    def process(self, source: Source) -> tuple[bytes, bool]:
         """The output for one module, and whether all went as it should."""
-        output, diagnostics = b"", list[Diagnostic]()
+        output, diagnostics, lines = b"", list[Diagnostic](), source.text.split("\n")
 
         def collect(diagnostic: ir.Diagnostic) -> bool:
             diagnostics.extend(from_mlir(diagnostic))
@@ -88,16 +89,15 @@ class Driver:
             except (CompileError, ir.MLIRError) as failure:
                 diagnostics += from_failure(failure)
 
-        lines = source.decode(errors="replace").split("\n")
         if mode := self.flags.verify_diagnostics:
             diagnostics = mismatches(diagnostics, self.file, lines, mode == "only-expected")
         for diagnostic in diagnostics:
             print(diagnostic.render(self.file, lines), file=sys.stderr)
         return output, not any(each.severity == "error" for each in diagnostics)
 
-    def _transform(self, source: bytes) -> bytes:
+    def _transform(self, source: Source) -> bytes:
         with self._timed("Parser"):
-            module = ir.Module.parse(source)
+            module = source.parse()
         if self.flags.target:
             set_target(module, find_target(self.flags.target))
         elif TARGET not in module.operation.attributes:
@@ -141,7 +141,10 @@ class Driver:
             print_generic_op_form=flags.mlir_print_op_generic,
             use_local_scope=flags.mlir_print_local_scope,
         )
-        return str(text)
+        if not flags.mlir_print_debuginfo:
+            return str(text)
+        # What MLIR parses from memory is in the file "-", which would mislead the next reader.
+        return re.sub(r'"-"(?=:\d+:\d)', lambda _: str(ir.StringAttr.get(self.file)), text)
 
     @contextmanager
     def _timed(self, title: str) -> Iterator[None]:
@@ -172,7 +175,8 @@ def _timing_report(seconds: dict[str, float]) -> str:
 def _pass_list() -> str:
     lines = ["Passes:"]
     for name, kind in PASSES.items():
-        lines.append(f"  --{name:22}{(kind.__doc__ or '').strip().partition(chr(10))[0]}")
+        summary = (kind.__doc__ or "").partition("\n")[0]
+        lines.append(f"  --{name:22}{summary}")
         lines += [f"      {option}" for option in describe_options(kind)]
     lines.append("Pipelines:")
     lines += [f"  --{name:22}{summary}" for name, (summary, _) in PIPELINES.items()]

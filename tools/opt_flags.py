@@ -54,6 +54,8 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     flags = parser.parse_args(own)
     if flags.pass_pipeline is not None and passes:
         raise UsageError(f"--pass-pipeline cannot be mixed with flags such as --{passes[0].name}")
+    if flags.emit_bytecode and flags.split_input_file:
+        raise UsageError("bytecode cannot be split: drop --emit-bytecode or --split-input-file")
     flags.passes = passes if flags.pass_pipeline is None else parse_pipeline(flags.pass_pipeline)
     return flags
 
@@ -84,7 +86,7 @@ def _parser() -> tuple[ArgumentParser, set[str]]:
     add("-o", dest="output", metavar="FILE", default="-", help="default: stdout")
     add("-p", "--pass-pipeline", metavar="TEXT", help="such as 'builtin.module(func.func(cse))'")
     add("--target", help="by default the module's own, or else cuda:sm_90")
-    add("--split-input-file", metavar="MARKER", help=f"treat each part between '{SPLIT_MARKER}'")
+    add("--split-input-file", metavar="MARKER", help=f"split the input at '{SPLIT_MARKER}'")
     add(
         "--verify-diagnostics",
         metavar="only-expected",
@@ -100,8 +102,8 @@ def _parser() -> tuple[ArgumentParser, set[str]]:
             default=[],
             help=f"dump the IR {when} these passes",
         )
-    add("--mlir-elide-elementsattrs-if-larger", metavar="N", type=int, help="in elements")
-    add("--mlir-elide-resource-strings-if-larger", metavar="N", type=int, help="in characters")
+    add("--mlir-elide-elementsattrs-if-larger", metavar="N", type=_count, help="in elements")
+    add("--mlir-elide-resource-strings-if-larger", metavar="N", type=_count, help="in characters")
     for name, text in _SWITCHES.items():
         add(f"--{name}", type=_boolean, default=name == "verify-each", help=text)
     return parser, names
@@ -111,3 +113,9 @@ def _boolean(text: str) -> bool:
     if text.lower() not in BOOLEANS:
         raise argparse.ArgumentTypeError(f"expected true or false, not '{text}'")
     return BOOLEANS[text.lower()]
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and len(text) <= 18):
+        raise argparse.ArgumentTypeError(f"expected a count, not '{text}'")
+    return int(text)

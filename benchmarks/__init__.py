@@ -1,0 +1,1 @@
+"""ongrain's benchmarks. Run them with `python -m ongrain.benchmarks`."""

@@ -1,0 +1,60 @@
+"""What can be known of a workload without a GPU. No figure here is a kernel's time."""
+
+import time
+from math import prod
+
+from ongrain.compiler.api import compile
+from ongrain.compiler.program import Program
+from ongrain.tools.arrays import sample_inputs
+from ongrain.tools.cli import SAMPLED_BLOCKS
+from ongrain.tools.tables import efficiencies
+
+from .workloads import MIB, Workload
+
+METHOD = f"""\
+These are counts from the simulator, on {SAMPLED_BLOCKS} blocks of each launch, scaled to the grid.
+Efficiencies are those of the worst kernel. Dram bytes, global bytes and
+instructions are for each byte of the arguments and results. "!" is over budget.
+"""
+HEADINGS = [
+    "ker-\nnels",
+    "temp\nMiB",
+    "compile\ns",
+    *(f"{kind}\neff." for kind in ("load", "store", "dram")),
+    "bank\nconfl.",
+    "dram\nbytes",
+    "global\nbytes",
+    "instr.",
+]
+
+
+def row(workload: Workload) -> list[str]:
+    start = time.perf_counter()
+    program = compile(workload.path, target="cuda")
+    compile_seconds = time.perf_counter() - start
+    kernels = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
+    temp_bytes, essential = program.report.temp_bytes, essential_bytes(program)
+    return [
+        f"{len(kernels)}{'!' * (len(kernels) > workload.kernels)}",
+        f"{temp_bytes / MIB:.3g}{'!' * (temp_bytes > workload.temp_bytes)}",
+        f"{compile_seconds:.2f}",
+        *(f"{min(shares):.2f}" for shares in zip(*map(efficiencies, kernels), strict=True)),
+        _brief(sum(each.bank_conflicts for each in kernels)),
+        _brief(sum(each.dram_bytes for each in kernels) / essential),
+        _brief(sum(each.global_bytes for each in kernels) / essential),
+        _brief(sum(each.instructions for each in kernels) / essential),
+    ]
+
+
+def essential_bytes(program: Program) -> int:
+    """Of the arguments and results, which any implementation must read or write once."""
+    specs = (*program.inputs, *program.outputs)
+    return sum(prod(spec.shape) * spec.dtype.itemsize for spec in specs)
+
+
+def _brief(figure: float) -> str:
+    for suffix in ("", "k", "M"):
+        if figure < 999.5:
+            return f"{figure:.3g}{suffix}"
+        figure /= 1000
+    return f"{figure:.3g}G"

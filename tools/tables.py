@@ -1,0 +1,105 @@
+"""Reports and counters as tables that fit 80 columns, on a terminal or in a pipe."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..compiler.executable import Kernel
+from ..compiler.report import Report
+from ..compiler.simulator import Counters
+
+Cell = str | Text
+
+_NEAR = "near: 0.5 or more, which is on grain if rows do not start on 64-byte boundaries."
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """A heading that starts with "<" makes a column of words; the others hold figures."""
+    columns = [
+        Column(heading[1:], overflow="fold")
+        if heading.startswith("<")
+        else Column(heading, justify="right", no_wrap=True)
+        for heading in headings
+    ]
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    with console.capture() as capture:
+        console.print(table)
+    print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", end="\n\n")
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def format_shape(shape: Sequence[int | None]) -> str:
+    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def print_kernels(report: Report) -> None:
+    rows = []
+    for number, kernel in enumerate(report.kernels):
+        ops = [op if n == 1 else f"{op} x{n}" for op, n in Counter(kernel.ops).items()]
+        reason = "\n".join([kernel.reason, *(f"scatters: {each}" for each in kernel.exceptions)])
+        rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ", ".join(ops), reason])
+    print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
+
+
+def print_counters(kernels: Sequence[Kernel], counters: Sequence[Counters]) -> None:
+    headings = ["#", "blocks", "threads", "shared", "load\neff.", "store\neff.", "dram\neff."]
+    headings += ["dram\nbytes", "bank\nconflicts", "bytes\na lane", "<on\ngrain"]
+    verdicts = [grain_verdict(each) for each in counters]
+    rows: list[list[Cell]] = [
+        [
+            *(str(count) for count in (number, prod(kernel.grid), prod(kernel.block))),
+            format_bytes(kernel.shared_bytes),
+            *(f"{share:.2f}" for share in efficiencies(counted)),
+            format_bytes(counted.dram_bytes),
+            str(counted.bank_conflicts),
+            f"{counted.bytes_per_lane:.3g}",
+            verdicts[number],
+        ]
+        for number, (kernel, counted) in enumerate(zip(kernels, counters, strict=True))
+    ]
+    print_table(headings, rows)
+    if any(verdict.plain == "near" for verdict in verdicts):
+        print(_NEAR, end="\n\n")
+
+
+def efficiencies(counters: Counters) -> tuple[float, float, float]:
+    return counters.load_efficiency, counters.store_efficiency, counters.dram_efficiency
+
+
+def grain_verdict(counters: Counters) -> Text:
+    if counters.on_grain():
+        return Text("yes", "green")
+    return Text("near", "yellow") if counters.on_grain(0.5) else Text("no", "red")
+
+
+def print_data_movement(report: Report) -> None:
+    if report.copies:
+        rows = [[each.kernel, format_bytes(each.bytes), each.cause] for each in report.copies]
+        print_table(["<copy", "bytes", "<cause"], rows)
+    if report.concats:
+        rows = [
+            [format_shape(c.shape), str(c.axis), str(c.operands), format_bytes(c.bytes), c.lowering]
+            for c in report.concats
+        ]
+        print_table(["<concat", "axis", "pieces", "bytes", "<lowering"], rows)
+    print(
+        f"launches: {len(report.kernels)}, temporary memory: {format_bytes(report.temp_bytes)}, "
+        f"copies: {len(report.copies)}, concats: {len(report.concats)}"
+    )
