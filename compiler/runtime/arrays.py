@@ -15,7 +15,8 @@ from ..executable import TensorSpec
 from . import dlpack
 from .device_array import DeviceArray
 from .driver import DEFAULT_STREAM, open_device
-from .view import View, host_empty, numpy_view, steps_of
+from .transfer import copy
+from .view import View, host_empty, numpy_view, row_major_strides, steps_of
 
 
 class Description(NamedTuple):
@@ -57,10 +58,12 @@ class Kind:
 
     def view(self, array: Any, stream: int) -> View:
         """The array's memory, ready for work on `stream`."""
-        if isinstance(array, np.ndarray | np.generic):
-            return numpy_view(array if isinstance(array, np.ndarray) else np.asarray(array))
         if isinstance(array, DeviceArray) and stream == DEFAULT_STREAM:
             return array.view()
+        if isinstance(array, np.ndarray):
+            return numpy_view(array)
+        if isinstance(array, np.generic):
+            return numpy_view(np.asarray(array))
         if not hasattr(array, "__dlpack__"):
             raise RunError(
                 f"a {type(array).__name__} is not an array; "
@@ -141,7 +144,16 @@ class Jax(Kind):
         with self._jax.enable_x64(True):
             if view.gpu is None:
                 return self._jax.device_put(view.array, self._jax.devices("cpu")[0])
-            return self._jax.dlpack.from_dlpack(view.array)
+            return self._jax.dlpack.from_dlpack(self._without_gaps(view).array)
+
+    def _without_gaps(self, view: View) -> View:
+        """JAX adopts dimensions in any order, but no padding."""
+        if view.is_dense:
+            return view
+        spec = TensorSpec("", view.shape, view.dtype, row_major_strides(view.shape))
+        dense = self.empty(spec, view.gpu)
+        copy(dense, view, DEFAULT_STREAM)
+        return dense
 
 
 PLAIN = Kind()

@@ -23,6 +23,7 @@ class CudaRunner(Runner):
         super().__init__(executable, gpu, POINTER_ALIGNMENT)
         self._device = device = _suitable_device(executable.target, gpu)
         self._lock = threading.Lock()
+        self._arena_stream = DEFAULT_STREAM
         self._cleanup = ExitStack()
         release = weakref.finalize(self, _release, device, self._cleanup)
         release.atexit = False
@@ -67,7 +68,6 @@ class CudaRunner(Runner):
         self._launches.parameters.set(bases, len(executable.inputs) + len(executable.outputs))
         self._arena_free = device.create_event()
         self._cleanup.callback(device.destroy_event, self._arena_free)
-        self._arena_stream = DEFAULT_STREAM
         device.record(self._arena_free, DEFAULT_STREAM)
 
     def _load_functions(self) -> dict[str, Handle]:

@@ -38,6 +38,7 @@ class Parameters:
     def set(self, bases: Sequence[int], first_slot: int = 0) -> None:
         for slot, base in enumerate(bases, first_slot):
             if base != self._bases[slot]:
+                self._bases[slot] = None  # So that an interrupted change is made again.
                 for launch, index, offset in self._uses[slot]:
                     self._values[index] = base + offset
                     self.stale[launch] = None

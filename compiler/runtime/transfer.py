@@ -87,8 +87,7 @@ def _upload(device: Device, destination: View, source: View, stream: int) -> Non
 
 def _is_solid(view: View) -> bool:
     """Whether its whole range may be written: it has no gaps, or repeats, as only ours may."""
-    low, high = view.bounds
-    return high - low == prod(view.shape) * view.dtype.itemsize or view.may_repeat
+    return view.is_dense or view.may_repeat
 
 
 def _is_one_run(destination: View, source: View) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,6 +49,12 @@ class View:
             else:
                 high += (extent - 1) * step
         return low, high + self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its range is exactly as large as its elements."""
+        low, high = self.bounds
+        return high - low == prod(self.shape) * self.dtype.itemsize
 
     @property
     def may_repeat(self) -> bool:

@@ -1,0 +1,95 @@
+"""Arrays on a GPU as other libraries would hand them over."""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from ongrain.compiler.runtime import dlpack, driver
+from ongrain.compiler.runtime.device_array import DeviceArray
+from ongrain.compiler.runtime.view import View
+
+from .programs import element_strides, size_of, spec
+
+
+def create_stream():
+    opened = driver.open_driver()
+    flags = int(opened.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    with driver.open_device():
+        return int(opened.call(opened.api.cuStreamCreate, flags))
+
+
+class Foreign:
+    """A DLPack producer's copy of a `strided` array, with the same gaps and misalignment."""
+
+    def __init__(self, array, gpu=0):
+        self._array, self._gpu = array, gpu
+        self._padding = array.base.ctypes.data % 64
+        self._offset = array.ctypes.data - array.base.ctypes.data + self._padding
+        self.memory = DeviceArray.from_numpy(np.pad(array.base, (self._padding, 0)), gpu)
+        self.pointer = self.memory.pointer + self._offset
+        self.streams = []
+
+    def __dlpack_device__(self):
+        return dlpack.CUDA, self._gpu
+
+    def __dlpack__(self, stream=None, max_version=None):
+        self.streams.append(stream)
+        array = self._array
+        view = View(self.memory, self.pointer, array.shape, array.dtype, array.strides, self._gpu)
+        return dlpack.lend(view, max_version)
+
+    def numpy(self):
+        array = self._array
+        return np.ndarray(
+            array.shape, array.dtype, self.memory.numpy(), self._offset, array.strides
+        )
+
+
+def imitate_torch(monkeypatch):
+    """As much of torch's CUDA tensors as the runtime uses. Their memory is never unmapped."""
+    torch, device, kept = ModuleType("torch"), driver.open_device(), []
+
+    class Tensor:
+        __module__ = "torch"
+        is_cuda, requires_grad, device = True, False, "cuda:0"
+
+        def __init__(self, shape, strides, dtype, device="cuda:0"):
+            self.shape, self.dtype, self._strides = shape, dtype, strides
+            self._size = size_of(spec("", strides, shape, dtype))
+            self._memory = DeviceArray.from_numpy(np.zeros(self._size, np.uint8))
+            kept.append(self._memory)
+
+        def is_neg(self):
+            return False
+
+        def get_device(self):
+            return 0
+
+        def stride(self):
+            return self._strides
+
+        def data_ptr(self):
+            return self._memory.pointer
+
+        def numpy(self):
+            data = np.empty(self._size, np.uint8)
+            with device:
+                device.download(data.ctypes.data, self.data_ptr(), self._size, torch.stream)
+            steps = [stride * np.dtype(self.dtype).itemsize for stride in self._strides]
+            return np.ndarray(self.shape, self.dtype, data, strides=steps)
+
+    def tensor(array):
+        """Its values arrive by a copy that is still pending on the current stream."""
+        result = Tensor(array.shape, element_strides(array), array.dtype.name)
+        kept.append(source := DeviceArray.from_numpy(array))
+        with device:
+            device.copy(result.data_ptr(), source.pointer, array.nbytes, torch.stream)
+        return result
+
+    torch.__getattr__ = lambda name: name  # A dtype is its name.
+    torch.Tensor = torch.empty_strided = Tensor
+    torch.tensor, torch.stream = tensor, create_stream()
+    torch.cuda = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=torch.stream))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    return torch

@@ -1,0 +1,379 @@
+"""`cuda.bindings.driver` with no GPU behind it, but the simulator.
+
+Its structs, enums and handles are the real binding's. It is as unforgiving as the driver's
+documentation allows: work runs only when something waits for it, streams then take turns one
+item at a time, and a wrong context, handle or size gives an error status.
+"""
+
+import ctypes
+import threading
+from collections import Counter, deque
+from contextlib import suppress
+from functools import cache, partial, wraps
+from itertools import count
+
+import numpy as np
+from cuda.bindings import driver as real
+
+from ongrain import RunError
+from ongrain.compiler.simulator import Memory, launch, parse_kernel
+
+LEGACY = 1
+
+
+class Status(Exception):
+    """A driver function returns this error, named without its CUDA_ERROR_."""
+
+
+@cache
+def _has_library():
+    with suppress(RuntimeError):
+        real.cuDriverGetVersion()
+        return True
+    return False
+
+
+_checked = set()
+
+
+def _check_signature(name, arguments):
+    """The real function converts its arguments, or raises TypeError, before it needs a driver."""
+    signature = (name, *map(type, arguments))
+    if signature not in _checked and not _has_library():
+        with suppress(RuntimeError):
+            getattr(real, name)(*arguments)
+        _checked.add(signature)
+
+
+def entry(method=None, *, needs_context=True):
+    if method is None:
+        return partial(entry, needs_context=needs_context)
+
+    @wraps(method)
+    def call(self, *arguments):
+        name = method.__name__
+        _check_signature(name, arguments)
+        with self.lock:
+            self.calls[name] += 1
+            try:
+                if self.failures.get(name):
+                    raise Status(self.failures[name])
+                if needs_context and not self.contexts:
+                    raise Status("INVALID_CONTEXT")
+                result = method(self, *arguments)
+            except Status as status:
+                return getattr(real.CUresult, f"CUDA_ERROR_{status}"), None
+        success = real.CUresult.CUDA_SUCCESS
+        return (success,) if result is None else (success, result)
+
+    return call
+
+
+class StandIn:
+    def __init__(self):
+        self.capabilities = [(9, 0), (9, 0)]
+        self.memory = Memory()
+        self.capacity = 1 << 30
+        self.calls = Counter()
+        self.failures = {}
+        """The status that a function gives instead of working."""
+        self.allocations = {}
+        self.objects = {}
+        self.queues = {LEGACY: deque()}
+        self.lock = threading.RLock()
+        self._numbers = count(0x1000)
+        self._thread = threading.local()
+        self._is_draining = False
+
+    def __getattr__(self, name):
+        if name.startswith("CU") or name == "cuuint64_t":
+            return getattr(real, name)
+        raise AttributeError(f"the stand-in driver has no {name}")
+
+    @property
+    def contexts(self):
+        """This thread's stack, as device ordinals."""
+        return vars(self._thread).setdefault("stack", [])
+
+    def live(self, *kinds):
+        return sum(kind.__name__ in kinds for kind, _, _ in self.objects.values())
+
+    def _create(self, kind, value):
+        number = next(self._numbers)
+        self.objects[number] = kind, self.contexts[-1], value
+        return kind(number)
+
+    def _get(self, kind, handle):
+        found, device, value = self.objects.get(int(handle), (None, None, None))
+        if found is not kind or device != self.contexts[-1]:
+            raise Status("INVALID_HANDLE")
+        return value
+
+    def _destroy(self, kind, handle):
+        self._get(kind, handle)
+        del self.objects[int(handle)]
+
+    # Streams. An item of work returns False while it must wait.
+
+    def _queue(self, stream):
+        if int(stream) not in self.queues:
+            raise Status("INVALID_HANDLE")
+        return self.queues[int(stream)]
+
+    def _drain(self, queues):
+        """Other streams run only while these are held up."""
+        if self._is_draining:  # The garbage collector has run a finalizer in mid-launch.
+            return
+        self._is_draining = True
+        try:
+            while any(queues):
+                assert self._take_turns(queues) or self._take_turns(self.queues.values())
+        finally:
+            self._is_draining = False
+
+    def _take_turns(self, queues):
+        progressed = False
+        for queue in filter(None, list(queues)):
+            work = queue.popleft()
+            if work() is False:
+                queue.appendleft(work)
+            else:
+                progressed = True
+        return progressed
+
+    @entry
+    def cuStreamCreate(self, flags):
+        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
+        stream = self._create(real.CUstream, None)
+        self.queues[int(stream)] = deque()
+        return stream
+
+    @entry
+    def cuStreamSynchronize(self, stream):
+        self._drain([self._queue(stream)])
+
+    @entry
+    def cuCtxSynchronize(self):
+        self._drain(list(self.queues.values()))
+
+    @entry
+    def cuEventCreate(self, flags):
+        return self._create(real.CUevent, {"timed": not flags, "mark": [0]})
+
+    @entry
+    def cuEventDestroy(self, event):
+        self._destroy(real.CUevent, event)
+
+    @entry
+    def cuEventRecord(self, event, stream):
+        mark = self._get(real.CUevent, event)["mark"] = []
+        self._queue(stream).append(lambda: mark.append(next(self._numbers)))
+
+    @entry
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self._queue(stream).append(partial(bool, self._get(real.CUevent, event)["mark"]))
+
+    @entry
+    def cuEventSynchronize(self, event):
+        self._drain([deque([partial(bool, self._get(real.CUevent, event)["mark"])])])
+
+    @entry
+    def cuEventElapsedTime(self, start, end):
+        start, end = self._get(real.CUevent, start), self._get(real.CUevent, end)
+        if not (start["timed"] and end["timed"]):
+            raise Status("INVALID_HANDLE")
+        if not (start["mark"] and end["mark"]):
+            raise Status("NOT_READY")
+        return float(end["mark"][0] - start["mark"][0])
+
+    # Devices and contexts
+
+    @entry(needs_context=False)
+    def cuInit(self, flags):
+        if not self.capabilities:
+            raise Status("NO_DEVICE")
+
+    @entry(needs_context=False)
+    def cuGetErrorString(self, status):
+        return status.name.removeprefix("CUDA_ERROR_").lower().encode()
+
+    @entry(needs_context=False)
+    def cuDeviceGet(self, ordinal):
+        if ordinal >= len(self.capabilities):
+            raise Status("INVALID_DEVICE")
+        return real.CUdevice(ordinal)
+
+    @entry(needs_context=False)
+    def cuDeviceGetAttribute(self, attribute, device):
+        part = attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_")
+        return self.capabilities[int(device)][["MAJOR", "MINOR"].index(part)]
+
+    @entry(needs_context=False)
+    def cuDeviceGetName(self, length, device):
+        return b"Stand-in\0".ljust(length)
+
+    @entry(needs_context=False)
+    def cuDevicePrimaryCtxRetain(self, device):
+        return real.CUcontext(100 + int(device))
+
+    @entry(needs_context=False)
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(int(context) - 100)
+
+    @entry
+    def cuCtxPopCurrent(self):
+        return real.CUcontext(100 + self.contexts.pop())
+
+    # Memory
+
+    @entry
+    def cuMemPoolCreate(self, properties):
+        assert properties.allocType == real.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        assert properties.location.type == real.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        assert properties.location.id == self.contexts[-1]
+        return self._create(real.CUmemoryPool, None)
+
+    @entry
+    def cuMemPoolSetAttribute(self, pool, attribute, value):
+        self._get(real.CUmemoryPool, pool)
+
+    @entry
+    def cuMemAllocFromPoolAsync(self, size, pool, stream):
+        self._get(real.CUmemoryPool, pool)
+        if size == 0:
+            raise Status("INVALID_VALUE")
+        if size + sum(self.allocations.values()) > self.capacity:
+            raise Status("OUT_OF_MEMORY")
+        pointer = self.memory.allocate(size)
+        self.allocations[pointer] = size
+        # What another stream writes before this one gets here is lost.
+        self._queue(stream).append(partial(self.memory.mark_unwritten, pointer, size))
+        return real.CUdeviceptr(pointer)
+
+    @entry
+    def cuMemFreeAsync(self, pointer, stream):
+        assert self.allocations.pop(pointer)
+        self._queue(stream).append(partial(self.memory.free, pointer))
+
+    @entry
+    def cuMemcpyHtoDAsync(self, destination, source, size, stream):
+        self._queue(stream).append(
+            lambda: self.memory.write(destination, ctypes.string_at(source, size))
+        )
+
+    @entry
+    def cuMemcpyDtoHAsync(self, destination, source, size, stream):
+        self._queue(stream).append(
+            lambda: ctypes.memmove(destination, self.memory.read(source, size).tobytes(), size)
+        )
+
+    @entry
+    def cuMemcpyDtoDAsync(self, destination, source, size, stream):
+        assert abs(destination - source) >= size
+        self._queue(stream).append(
+            lambda: self.memory.write(destination, self.memory.read(source, size))
+        )
+
+    @entry
+    def cuMemsetD8Async(self, destination, byte, size, stream):
+        data = np.full(size, byte, np.uint8)
+        self._queue(stream).append(partial(self.memory.write, destination, data))
+
+    # Kernels
+
+    @entry
+    def cuModuleLoadDataEx(self, image, length, options, values):
+        assert image.endswith(b"\0") and length == len(options) == len(values)
+        if b".entry" not in image:
+            log = values[options.index(real.CUjit_option.CU_JIT_ERROR_LOG_BUFFER)]
+            log[:9] = b"no entry\0"
+            raise Status("INVALID_PTX")
+        return self._create(real.CUmodule, {"ptx": image[:-1].decode(), "loaded": True})
+
+    @entry
+    def cuModuleUnload(self, module):
+        self._get(real.CUmodule, module)["loaded"] = False
+        self._destroy(real.CUmodule, module)
+
+    @entry
+    def cuModuleGetFunction(self, module, name):
+        module = self._get(real.CUmodule, module)
+        try:
+            kernel = parse_kernel(module["ptx"], name.decode())
+        except RunError:
+            raise Status("NOT_FOUND") from None
+        function = {"kernel": kernel, "module": module, "most_shared": 48 * 1024}
+        return self._create(real.CUfunction, function)
+
+    @entry
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        self._get(real.CUfunction, function)["most_shared"] = value
+
+    def _prepare(self, handle, grid, block, shared_bytes, table):
+        """The work of one launch, with its parameters as they are now."""
+        function = self._get(real.CUfunction, handle)
+        if shared_bytes > function["most_shared"]:
+            raise Status("INVALID_VALUE")
+        sizes = function["kernel"].parameter_sizes
+        addresses = (ctypes.c_void_p * len(sizes)).from_address(table)
+        values = list(map(ctypes.string_at, addresses, sizes))
+
+        def work():
+            assert function["module"]["loaded"]
+            launch(function["kernel"], grid, block, values, self.memory, shared_bytes)
+
+        return work
+
+    def _prepare_node(self, node):
+        grid = node.gridDimX, node.gridDimY, node.gridDimZ
+        block = node.blockDimX, node.blockDimY, node.blockDimZ
+        return self._prepare(node.func, grid, block, node.sharedMemBytes, node.kernelParams)
+
+    @entry
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, table, extra):
+        work = self._prepare(function, (gx, gy, gz), (bx, by, bz), shared_bytes, table)
+        self._queue(stream).append(work)
+
+    # Graphs
+
+    @entry
+    def cuGraphCreate(self, flags):
+        return self._create(real.CUgraph, {})
+
+    @entry
+    def cuGraphDestroy(self, graph):
+        for node in self._get(real.CUgraph, graph):
+            del self.objects[node]
+        self._destroy(real.CUgraph, graph)
+
+    @entry
+    def cuGraphAddKernelNode(self, graph, after, length, description):
+        nodes = self._get(real.CUgraph, graph)
+        assert length == len(after or ())
+        node = self._create(real.CUgraphNode, set(map(int, after or ())))
+        nodes[int(node)] = self._prepare_node(description)
+        return node
+
+    @entry
+    def cuGraphInstantiate(self, graph, flags):
+        """Of the nodes that are ready, the last to be added goes first."""
+        nodes, order = self._get(real.CUgraph, graph), {}
+        while len(order) < len(nodes):
+            waiting = (node for node in nodes if node not in order)
+            node = max(n for n in waiting if self._get(real.CUgraphNode, n) <= order.keys())
+            order[node] = nodes[node]
+        return self._create(real.CUgraphExec, order)
+
+    @entry
+    def cuGraphExecDestroy(self, instance):
+        self._destroy(real.CUgraphExec, instance)
+
+    @entry
+    def cuGraphExecKernelNodeSetParams(self, instance, node, description):
+        self._get(real.CUgraphNode, node)
+        self._get(real.CUgraphExec, instance)[int(node)] = self._prepare_node(description)
+
+    @entry
+    def cuGraphLaunch(self, instance, stream):
+        self._queue(stream).extend(self._get(real.CUgraphExec, instance).values())
