@@ -155,8 +155,8 @@ def test_a_device_array_is_simulated_but_not_given_to_the_cpu(device):
 
 
 def test_a_producer_is_told_the_stream_and_gets_its_memory_back_idle(stand_in):
-    a = Foreign(strided(A, ROW_MAJOR))
-    programs.mix(CUDA, donate=True)(a, upload(strided(B, ROTATED)))
+    mix, a = programs.mix(CUDA, donate=True), Foreign(strided(A, ROW_MAJOR))
+    mix(a, upload(strided(B, ROTATED)))
     assert a.streams == [DEFAULT_STREAM]
     assert_array_equal(stand_in.memory.read(a.pointer, 240).view(np.int32), (A + 2 * B).ravel())
 
