@@ -28,6 +28,7 @@ class LegalizeArithmetic(Pass):
     def run(self, module: ir.Module) -> None:
         root = module.operation
         for op in _arithmetic_in(root):
+            _refuse_unsupported(op)
             _drop_promises(op)
         apply_rules(root, EXPANSIONS)
         apply_rules(root, CASTS_THROUGH_F32)
@@ -59,8 +60,9 @@ def _may_contract(op: ir.Operation) -> bool:
     return True
 
 
-def _drop_promises(op: ir.Operation) -> None:
-    """Flags such as `nnan` and `nsw` give poison when they are wrong, as on masked lanes."""
+def _refuse_unsupported(op: ir.Operation) -> None:
+    if op.name.startswith("arith.scaling_"):
+        raise error_at(op, f"'{op.name}' is not supported", hint="write a cast and a product")
     attributes = op.attributes
     if "roundingmode" in attributes and attributes["roundingmode"].value != _TO_NEAREST_EVEN:
         raise error_at(
@@ -68,6 +70,11 @@ def _drop_promises(op: ir.Operation) -> None:
             f"the rounding mode of '{op.name}' is not supported",
             hint="leave it out, or use to_nearest_even",
         )
+
+
+def _drop_promises(op: ir.Operation) -> None:
+    """Flags such as `nnan` and `nsw` give poison when they are wrong, as on masked lanes."""
+    attributes = op.attributes
     for name in ("roundingmode", "isExact", "nonNeg"):
         if name in attributes:
             del attributes[name]

@@ -6,6 +6,7 @@ from pathlib import Path
 import llvmlite.binding as binding
 
 from ...errors import CompileError
+from .llvm import run_once
 
 PREFIX = "__nv_"
 
@@ -33,7 +34,7 @@ def _excerpt(names: tuple[str, ...], machine: binding.TargetMachine) -> bytes:
         passes = binding.create_new_module_pass_manager()
         passes.add_global_dead_code_eliminate_pass()
         options = binding.create_pipeline_tuning_options()
-        passes.run(library, binding.create_pass_builder(machine, options))
+        run_once(passes, library, binding.create_pass_builder(machine, options))
         return bytes(library.as_bitcode())
 
 

@@ -29,6 +29,7 @@ def private_copy(kernel: ir.OpView) -> Iterator[ir.Operation]:
 
 def translate(kernel: ir.Operation, *target_passes: str) -> str:
     """Lowers a private copy, with these passes for the ops of its target. Returns LLVM's IR."""
+    kernel.verify()  # The passes may crash on invalid IR.
     run_upstream(
         kernel.parent,
         "arith-expand",
@@ -104,4 +105,13 @@ def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, vectoriz
     options = binding.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = vectorize
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    run_once(builder.getModulePassManager(), module, builder)
+
+
+def run_once(
+    passes: binding.ModulePassManager, module: binding.ModuleRef, builder: binding.PassBuilder
+) -> None:
+    """Runs the passes and frees them. llvmlite's own `close` calls the wrong base, and leaks."""
+    passes.run(module, builder)
+    binding.NewPassManager._dispose(passes)
+    passes.detach()

@@ -3,7 +3,8 @@
 import math
 
 from ...dialects.mlir import ir
-from .term import Rule, Term
+from ...dialects.ops import create
+from .term import Rule, Term, integer
 
 # Up to here, repeated multiplication stays within 2 ULP.
 _MULTIPLIED_EXPONENTS = range(4)
@@ -35,7 +36,7 @@ def _float_power(op: ir.Operation, x: Term, y: Term) -> Term | None:
 
 def _float_to_integer_power(op: ir.Operation, x: Term, n: Term) -> Term:
     """In f64, since f32 would round a large exponent. The sign comes from the integer."""
-    if n.literal in _MULTIPLIED_EXPONENTS and n.width > 1:
+    if n.literal in _MULTIPLIED_EXPONENTS:
         return _constant_power(x, n.literal)
     f64 = ir.F64Type.get()
     size = abs(x).to_float(f64).apply("math.powf", n.apply("arith.sitofp", to=f64))
@@ -60,7 +61,20 @@ def _clamp(op: ir.Operation, x: Term, low: Term, high: Term) -> Term:
     return x.apply("arith.minimumf", high).apply("arith.maximumf", low)
 
 
+def _extended(op: ir.Operation, x: Term, y: Term) -> tuple[Term, ...] | None:
+    """Upstream lowers these ops for integers of a fixed width only."""
+    if not isinstance(x.element, ir.IndexType):
+        return None
+    x, y = (term.apply("arith.index_cast", to=integer(64)) for term in (x, y))
+    if "mul" not in op.name:
+        low, flag = create(op.name, [x.value, y.value], [x.value.type, op.results[1].type]).results
+        return Term(low).apply("arith.index_cast", to=ir.IndexType.get()), Term(flag)
+    words = create(op.name, [x.value, y.value], [x.value.type] * 2).results
+    return tuple(Term(word).apply("arith.index_cast", to=ir.IndexType.get()) for word in words)
+
+
 EXPANSIONS: dict[str, Rule] = {
+    **{f"arith.{name}_extended": _extended for name in ("addui", "subui", "mulsi", "mului")},
     "arith.flush_denormals": _flush_denormals,
     "math.clampf": _clamp,
     "math.fpowi": _float_to_integer_power,

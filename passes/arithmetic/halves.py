@@ -73,7 +73,7 @@ def _from_integer(op: ir.Operation, n: Term) -> Term | None:
     # f32 holds every integer that does not overflow f16.
     if n.width <= 16 or isinstance(half, ir.F16Type):
         return n.apply(op.name, to=ir.F32Type.get()).to_float(half)
-    if n.width == 64:
+    if n.width > 53:
         # Where f64 might round, fold the bits that it would drop into the lowest that it keeps.
         size = abs(n) if op.name == "arith.sitofp" else n
         n = n.where(size.compare("uge", 1 << 53), (n | ((n & 0x7FF) + 0x7FF)) & ~0x7FF)

@@ -29,10 +29,9 @@ def _shift(op: ir.Operation, x: Term, amount: Term) -> Term | None:
     """An amount counts as unsigned. One of the width or more shifts every bit out."""
     if amount.literal is not None and 0 <= amount.literal < x.width:
         return None
-    if op.name == "arith.shrsi":
-        return x.apply(op.name, amount.apply("arith.minui", x.width - 1))
-    # Without the mask, LLVM drops the select from PTX, whose shifts see 32 bits of an amount.
-    return x.apply(op.name, amount & (x.width - 1)).where(amount.compare("uge", x.width), 0)
+    # LLVM would drop a select alone from PTX, whose shifts see only 32 bits of an amount.
+    shifted = x.apply(op.name, amount.apply("arith.minui", x.width - 1))
+    return shifted if op.name == "arith.shrsi" else shifted.where(amount.compare("uge", x.width), 0)
 
 
 def _to_integer(op: ir.Operation, x: Term) -> Term:

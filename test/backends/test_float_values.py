@@ -145,6 +145,7 @@ def test_correctly_rounded_ops(machine, type_):
 def test_elementary_functions(machine, type_):
     x, y, results = measure(machine, type_, ELEMENTARY, ELEMENTARY_BINARY)
     for op, actual, exact in results:
+        print(op, ulps(actual, exact, type_).max(), "ULP")  # for docs/numerics.md, with -rP
         limit = 1 if type_ in HALVES else LIBRARY_LIMITS.get((op, type_), 2)
         assert_within(limit, actual, exact, type_, op, x, y)
 

@@ -129,7 +129,7 @@ def test_comparisons_and_casts(machine, type_):
     check(machine, inputs, cases)
 
 
-@pytest.mark.parametrize("type_", ["i8", "i16", "i32", "i64"])
+@pytest.mark.parametrize("type_", WIDTHS)
 def test_extended_results(machine, type_):
     xs, ys, inputs = operands(type_)
     width = WIDTHS[type_]
