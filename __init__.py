@@ -1,5 +1,9 @@
 """ongrain: an MLIR tensor compiler that makes layout changes free."""
 
+from ongrain.compiler.api import compile
+from ongrain.compiler.program import Program
+from ongrain.compiler.simulator import simulate_ptx
+from ongrain.compiler.strides import Strides
 from ongrain.errors import CompileError, Error, RunError
 
-__all__ = ["CompileError", "Error", "RunError"]
+__all__ = ["CompileError", "Error", "Program", "RunError", "Strides", "compile", "simulate_ptx"]

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ..dialects.constants import constant_array, create_constant
 from ..dialects.diagnostics import error_at
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, name_of
+from ..dialects.ops import body_of, defining_op, name_of, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
-from .signature import is_unsigned
-from .stablehlo_windows import convert, expand_convolution, expand_reduce_window
+from .signature import is_unsigned, signless
+from .stablehlo_ops import array, broadcast, build, convert, splat
+from .stablehlo_windows import expand_convolution, expand_reduce_window
 
 REORDERABLE = "ongrain.reorderable"
 """On a generic whose combiner may be applied in any tree order."""
@@ -67,7 +69,7 @@ def _truth(value: ir.Value) -> bool | None:
     op = defining_op(value)
     if op is None or name_of(op) != "stablehlo.constant":
         return None
-    return bool(op.attributes["value"].get_splat_value().value)
+    return bool(constant_array(op).all())
 
 
 def _tuple_element(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -77,8 +79,36 @@ def _tuple_element(op: ir.OpView) -> Sequence[ir.Value] | None:
     return [packed.operands[op.attributes["index"].value]]
 
 
-def _match_product_types(op: ir.OpView) -> None:
+def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream can drop the sign of a constant only if its data is inline."""
+    tensor = op.result.type
+    if not is_unsigned(tensor) or isinstance(op.attributes["value"], ir.DenseElementsAttr):
+        return None
+    bits = create_constant(constant_array(op), signless(tensor).element_type)
+    return [convert(bits, tensor.element_type)]
+
+
+def _dimension_size(op: ir.OpView) -> Sequence[ir.Value]:
+    size = shape_of(op.operands[0])[op.attributes["dimension"].value]
+    return [splat(size, (), op.result.type.element_type)]
+
+
+def _batch_norm(op: ir.OpView) -> Sequence[ir.Value]:
+    value, scale, offset, mean, variance = op.operands
+    shape, features = shape_of(value), shape_of(variance)
+    epsilon = splat(op.attributes["epsilon"].value, features, variance.type.element_type)
+    deviation = build("sqrt", [build("add", [variance, epsilon], features)], features)
+    steps = {"subtract": mean, "divide": deviation, "multiply": scale, "add": offset}
+    for name, operand in steps.items():
+        spread = broadcast(operand, shape, [op.attributes["feature_index"].value])
+        value = build(name, [value, spread], shape)
+    return [value]
+
+
+def _prepare_product(op: ir.OpView) -> None:
     """Upstream casts the factors to the result's type as if they were all signed."""
+    if "algorithm" in op.attributes:
+        del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
     for position, factor in enumerate(list(op.operands)):
         element = factor.type.element_type
@@ -88,17 +118,28 @@ def _match_product_types(op: ir.OpView) -> None:
             op.operands[position] = convert(factor, result)
 
 
-def _prepare_reduce(op: ir.OpView) -> None:
-    """The combiner may be wider than the data. Upstream copies attributes to the generic."""
+def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream needs something to reduce, and data of the combiner's own type."""
     for position, argument in enumerate(body_of(op).arguments):
         op.operands[position] = convert(op.operands[position], argument.type.element_type)
-    op.attributes[REORDERABLE] = ir.UnitAttr.get()
+    count, shape = len(op.results), shape_of(op.operands[0])
+    if 0 in shape:
+        return [broadcast(start, shape_of(op.results[0])) for start in list(op.operands)[count:]]
+    if not len(op.attributes["dimensions"]):
+        for position in range(count):
+            op.operands[position] = build("reshape", [op.operands[position]], (*shape, 1))
+        op.attributes["dimensions"] = array([len(shape)])
+    op.attributes[REORDERABLE] = ir.UnitAttr.get()  # Upstream copies it to the generic.
+    return None
 
 
 _EXPANSIONS: dict[str, Rule] = {
+    "stablehlo.batch_norm_inference": _batch_norm,
     "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
+    "stablehlo.constant": _unsigned_resource,
     "stablehlo.convolution": expand_convolution,
     "stablehlo.custom_call": _custom_call,
+    "stablehlo.get_dimension_size": _dimension_size,
     "stablehlo.get_tuple_element": _tuple_element,
     "stablehlo.optimization_barrier": lambda op: list(op.operands),
     "stablehlo.reduce_window": expand_reduce_window,
@@ -109,6 +150,6 @@ _EXPANSIONS: dict[str, Rule] = {
     ),
 }
 _CORRECTIONS: dict[str, Rule] = {
-    "stablehlo.dot_general": _match_product_types,
+    "stablehlo.dot_general": _prepare_product,
     "stablehlo.reduce": _prepare_reduce,
 }

@@ -66,7 +66,7 @@ def concat(op: ir.OpView, axis: int) -> Sequence[ir.Value]:
 
 
 def refuse(op: ir.OpView) -> CompileError:
-    name = name_of(op)
+    name = source_name(op)
     if "call_target_name" in op.attributes:
         name += f" @{op.attributes['call_target_name'].value}"
     hint = _WAYS_OUT.get(name_of(op).partition(".")[2])

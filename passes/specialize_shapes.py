@@ -1,7 +1,7 @@
 """specialize-shapes: from the arguments' shapes to a static shape for every tensor.
 
 Each source dialect has upstream passes that push shapes through its own ops. They take turns
-until no dynamic size is left, or a round resolves none.
+until no dynamic size is left, or they resolve no more.
 """
 
 import re
@@ -20,17 +20,18 @@ from ..dialects.ops import (
     name_of,
     nested_ops,
     tensor_type,
-    terminator_of,
+    users_of,
 )
 from ..errors import CompileError
 from .base import Pass
-from .importing import dialect_of, dialects_in, first_error, source_name
+from .importing import dialects_in, first_error, source_name
 from .signature import adopt_layout_modes, is_dynamic, update_signature
 from .upstream import run_upstream
 
 _GIVE_SHAPES = "pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command"
-_ACCEPT_REFINEMENT = ("stablehlo", "chlo", "tosa", "func")
-"""Dialects whose ops stay valid when an operand's type becomes more exact."""
+_AGREE = "give the arguments shapes that agree with each other and with the graph"
+_ACCEPT_EXACT_TYPES = ("stablehlo.", "chlo.", "shape.", "tosa.", "tensor.concat", "func.return")
+"""Ops that stay valid when an operand's type becomes more exact."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class SpecializeShapes(Pass):
         try:
             _propagate(module, function)
         except ir.MLIRError as failure:
-            hint = "give the arguments shapes that agree with each other and with the graph"
-            raise first_error(failure, hint) from None
+            raise first_error(failure, _AGREE) from None
+        _check_assertions(function)
         adopt_layout_modes(function)
 
 
@@ -78,35 +79,48 @@ def set_argument_shapes(function: ir.OpView, shapes: Sequence[Shape | None]) -> 
             )
         if is_dynamic(declared):
             with ir.InsertionPoint.at_block_begin(block), argument.location:
-                _refine(argument, tensor_type(shape, declared.element_type))
+                cast = create("tensor.cast", [argument], [declared])
+            argument.replace_all_uses_except(cast.result, cast.operation)
+            argument.set_type(tensor_type(shape, declared.element_type))
+    _bypass_casts(function)
+
+
+def _bypass_casts(function: ir.OpView) -> None:
+    """Hands static tensors straight to the users into which upstream does not fold their casts."""
+    for cast in [op for op in body_of(function) if name_of(op) == "tensor.cast"]:
+        if is_dynamic(cast.result.type) and not is_dynamic(cast.operands[0].type):
+            for user in users_of(cast.result):
+                if name_of(user).startswith(_ACCEPT_EXACT_TYPES):
+                    user.operation.replace_uses_of_with(cast.result, cast.operands[0])
+            if not users_of(cast.result):
+                cast.erase()
     update_signature(function)
 
 
-def _refine(value: ir.Value, exact: ir.Type) -> None:
-    strict = [use for use in value.uses if dialect_of(use.owner) not in _ACCEPT_REFINEMENT]
-    places = [(use.owner, use.operand_number) for use in strict]
-    loose = value.type
-    value.set_type(exact)
-    if places:
-        cast = create("tensor.cast", [value], [loose])
-        for user, position in places:
-            user.operands[position] = cast.result
-
-
 def _propagate(module: ir.Module, function: ir.OpView) -> None:
-    dynamic = _dynamic_values(function)
-    while dynamic:
-        before = len(dynamic)
+    module.operation.verify()
+    counts: list[int] = []
+    while dynamic := _dynamic_values(function):
+        # A round may only fold the sizes that the next one uses, so one idle round is no failure.
+        if len(counts) > 2 and len(dynamic) >= counts[-2]:
+            raise _stays_dynamic(dynamic[0])
+        counts.append(len(dynamic))
         run_upstream(module, *_refinement_passes(dialects_in(function)))
-        _return_exact_types(function)
+        _bypass_casts(function)
         module.operation.verify()
-        if len(dynamic := _dynamic_values(function)) >= before:
-            op = dynamic[0].owner
-            raise error_at(
-                op,
-                f"the shape of this {source_name(op)} stays dynamic: {dynamic[0].type}",
-                f"sizes may depend on the arguments' shapes, not on their data; {_GIVE_SHAPES}",
-            )
+
+
+def _stays_dynamic(value: ir.Value) -> CompileError:
+    op = value.owner
+    if name_of(op) == "tensor.cast" and (user := next(iter(users_of(value)), None)):
+        # A cast of a static tensor folds into any user that it suits.
+        message = f"cannot give this {source_name(user)} an operand of type {op.operands[0].type}"
+        return error_at(user, message, _AGREE)
+    return error_at(
+        op,
+        f"the shape of this {source_name(op)} stays dynamic: {value.type}",
+        f"sizes may depend on the arguments' shapes, not on their data; {_GIVE_SHAPES}",
+    )
 
 
 def _refinement_passes(dialects: set[str]) -> list[str]:
@@ -116,20 +130,24 @@ def _refinement_passes(dialects: set[str]) -> list[str]:
     if dialects & {"stablehlo", "chlo"}:
         passes += ["stablehlo-refine-shapes", "func.func(stablehlo-canonicalize-dynamism)"]
     if dialects & {"linalg", "tensor", "shape"}:
-        passes = ["resolve-shaped-type-result-dims", "canonicalize", *passes]
+        passes += [
+            "convert-elementwise-to-linalg",
+            "resolve-shaped-type-result-dims",
+            "canonicalize",
+        ]
+        passes += ["reify-result-shapes", "canonicalize"]  # Only this sizes a pad or a concat.
     return passes
 
 
-def _return_exact_types(function: ir.OpView) -> None:
-    """Upstream casts each result back to the type that the signature promised."""
-    end = terminator_of(body_of(function))
-    for position, value in enumerate(list(end.operands)):
-        cast = defining_op(value)
-        if cast is not None and name_of(cast) == "tensor.cast" and is_dynamic(value.type):
-            end.operands[position] = cast.operands[0]
-            if not any(value.uses):
-                cast.erase()
-    update_signature(function)
+def _check_assertions(function: ir.OpView) -> None:
+    """torch-mlir asserts what it assumed of dynamic sizes. By now those conditions are folded."""
+    for op in body_of(function):
+        condition = defining_op(op.operands[0]) if name_of(op) == "cf.assert" else None
+        if condition is None or name_of(condition) != "arith.constant":
+            continue
+        if not condition.attributes["value"].value:
+            message = f"the arguments' shapes fail an assertion: {op.attributes['msg'].value}"
+            raise error_at(op, message, _AGREE)
 
 
 def _dynamic_values(function: ir.OpView) -> list[ir.Value]:

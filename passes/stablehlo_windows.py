@@ -14,15 +14,10 @@ from ..dialects.index_map import IndexMap, dims_of
 from ..dialects.mlir import ir, stablehlo
 from ..dialects.ops import add_block, body_of, create, shape_of, tensor_type
 from .signature import signless
+from .stablehlo_ops import array, build, convert, splat
 
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""
-
-
-def convert(value: ir.Value, element: ir.Type) -> ir.Value:
-    if value.type.element_type == element:
-        return value
-    return _build("convert", [value], shape_of(value), element)
 
 
 def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
@@ -49,7 +44,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
         [*windows, *initial],
         [result.type for result in op.results],
         regions=1,
-        dimensions=_array(range(rank, len(box))),
+        dimensions=array(range(rank, len(box))),
     )
     body_of(op).append_to(reduce.regions[0])
     return list(reduce.results)
@@ -60,7 +55,7 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     numbers = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
     result, spatial = shape_of(op.result), numbers.output_spatial_dimensions
     if 0 in result:
-        return [_zeros(result, op.result.type.element_type)]
+        return [splat(0, result, op.result.type.element_type)]
     groups = op.attributes["feature_group_count"].value * op.attributes["batch_group_count"].value
     windows, filters = _input_windows(op, numbers, groups), _filters(op, numbers, groups)
 
@@ -74,7 +69,7 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     width = shape_of(filters)[-1]
     shape = (*shape_of(windows)[: 2 + rank], width)
     element = op.result.type.element_type
-    product = _build(
+    product = build(
         "dot_general", [windows, filters], shape, element, dot_dimension_numbers=contraction
     )
 
@@ -82,8 +77,8 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     axes = {numbers.output_batch_dimension: [1], numbers.output_feature_dimension: [0, 2 + rank]}
     axes |= {axis: [2 + position] for position, axis in enumerate(spatial)}
     order = [axis for position in sorted(axes) for axis in axes[position]]
-    ordered = _build("transpose", [product], [shape[a] for a in order], permutation=_array(order))
-    return [_build("reshape", [ordered], result)]
+    ordered = build("transpose", [product], [shape[a] for a in order], permutation=array(order))
+    return [build("reshape", [ordered], result)]
 
 
 def _input_windows(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
@@ -105,7 +100,7 @@ def _input_windows(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
     for i, axis in enumerate(spatial):
         coordinates[axis] = places[i] * strides[i] + places[rank + i] * dilations[i]
     padding = dict(zip(spatial, _padding(op, "lhs_dilation", rank), strict=True))
-    zero, axes = _zeros((), tensor.type.element_type), range(rank + 2)
+    zero, axes = splat(0, (), tensor.type.element_type), range(rank + 2)
     padded = _pad(tensor, zero, [padding.get(axis, (0, 0, 0)) for axis in axes])
     return _view(padded, box, [coordinates[axis] for axis in axes])
 
@@ -116,7 +111,7 @@ def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
     if "window_reversal" in op.attributes:
         flags = zip(spatial, op.attributes["window_reversal"], strict=True)
         if reversed_axes := [axis for axis, flag in flags if flag]:
-            kernel = _build("reverse", [kernel], shape, dimensions=_array(reversed_axes))
+            kernel = build("reverse", [kernel], shape, dimensions=array(reversed_axes))
     width = shape[numbers.kernel_output_feature_dimension] // groups
     box = (groups, *(shape[axis] for axis in inner), width)
     group, *places, output = _coordinates(box)
@@ -129,7 +124,7 @@ def _view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) 
     """A generic that only copies. linalg wants its integers signless."""
     original, element = source.type.element_type, signless(source.type).element_type
     if 0 in shape:
-        return _zeros(shape, original)
+        return splat(0, shape, original)
     source, result = _crop(source, coordinates), tensor_type(shape, element)
     generic = create(
         "linalg.generic",
@@ -151,9 +146,9 @@ def _crop(tensor: ir.Value, coordinates: Sequence[Index]) -> ir.Value:
     shape = tuple(coordinate.bounds[1] + 1 for coordinate in coordinates)
     if shape == shape_of(tensor):
         return tensor
-    starts, steps = _array([0] * len(shape)), _array([1] * len(shape))
-    return _build(
-        "slice", [tensor], shape, start_indices=starts, limit_indices=_array(shape), strides=steps
+    starts, steps = array([0] * len(shape)), array([1] * len(shape))
+    return build(
+        "slice", [tensor], shape, start_indices=starts, limit_indices=array(shape), strides=steps
     )
 
 
@@ -165,8 +160,8 @@ def _pad(tensor: ir.Value, fill: ir.Value, padding: Sequence[Padding]) -> ir.Val
         for extent, (low, high, between) in zip(shape_of(tensor), padding, strict=True)
     ]
     names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    columns = dict(zip(names, map(_array, zip(*padding, strict=True)), strict=True))
-    return _build("pad", [tensor, fill], shape, **columns)
+    columns = dict(zip(names, map(array, zip(*padding, strict=True)), strict=True))
+    return build("pad", [tensor, fill], shape, **columns)
 
 
 def _padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:
@@ -182,31 +177,9 @@ def _numbers(op: ir.OpView, name: str, rank: int) -> Sequence[int]:
     return (name in op.attributes and from_attribute(op.attributes[name])) or (1,) * rank
 
 
-def _zeros(shape: Sequence[int], element: ir.Type) -> ir.Value:
-    scalar = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
-    value = ir.DenseElementsAttr.get_splat(tensor_type(shape, element), scalar.get(element, 0))
-    return _build("constant", [], shape, element, value=value)
-
-
-def _build(
-    name: str,
-    operands: Sequence[ir.Value],
-    shape: Sequence[int],
-    element: ir.Type | None = None,
-    **attributes: Any,
-) -> ir.Value:
-    """A StableHLO op. By default its elements are of its first operand's type."""
-    result = tensor_type(shape, element or operands[0].type.element_type)
-    return create(f"stablehlo.{name}", operands, [result], **attributes).result
-
-
 def _coordinates(shape: Sequence[int]) -> list[Index]:
     return [Index.of(dim) for dim in dims_of(shape)]
 
 
 def _identity(rank: int) -> ir.Attribute:
     return ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))
-
-
-def _array(numbers: Sequence[int]) -> ir.Attribute:
-    return ir.DenseI64ArrayAttr.get(list(numbers))

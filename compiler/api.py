@@ -1,0 +1,63 @@
+"""ongrain.compile()."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .program import Program
+from .strides import Strides
+
+if TYPE_CHECKING:
+    from .frontends import SourceLike
+
+Layout = Sequence[int] | str | Strides
+_Item = TypeVar("_Item")
+PerTensor = Sequence[_Item | None] | Mapping[Any, _Item | None] | None
+"""A list with a place for each argument or result, or a dictionary by index or name."""
+
+
+def compile(
+    source: SourceLike,
+    target: str = "auto",
+    example_inputs: PerTensor[Any] = None,
+    input_layouts: PerTensor[Layout] = None,
+    output_layouts: PerTensor[Layout] = None,
+    constants: Mapping[Any, Any] | None = None,
+    donate: Iterable[int | str] = (),
+    fusion: str = "tiled",
+) -> Program:
+    """Compiles StableHLO, TOSA or linalg on tensors into a program that can be called.
+
+    Args:
+        source: A path, MLIR text, or the bytes of text or bytecode.
+        target: "cuda", "cuda:sm_80", "cuda:sm_90" or "cpu". "auto" is the examples' device if they
+            are a framework's tensors, else a visible GPU, else the CPU.
+        example_inputs: Arrays, or objects with a shape and a dtype. They fix dynamic shapes, and
+            the layouts that are not given otherwise.
+        input_layouts: For each argument None, its dimensions from minor to major such as
+            (1, 0, 2, 3), or a `Strides`.
+        output_layouts: The same for each result, or "auto" to let the compiler choose.
+        constants: {argument index or name: array}. These are folded, and left out of calls.
+        donate: The indices or names of the arguments whose memory results may reuse.
+        fusion: "tiled", "block", "blind" or "off".
+
+    Indices count the source's arguments, constants included.
+
+    Raises:
+        CompileError: The source or an option is wrong or unsupported.
+    """
+    # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
+    from ..dialects.context import mlir_context
+    from .assemble import build
+    from .frontends import Source
+    from .options import Options
+
+    text = Source.read(source)
+    options = Options(
+        target, example_inputs, input_layouts, output_layouts, constants, donate, fusion
+    )
+    with mlir_context(), text.diagnostics():
+        module = text.parse()
+        options.apply(module)
+        return Program(*build(module))

@@ -1,0 +1,39 @@
+"""Building the StableHLO ops that rewrites are written in."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..dialects.mlir import ir
+from ..dialects.ops import create, shape_of, tensor_type
+
+
+def build(
+    name: str,
+    operands: Sequence[ir.Value],
+    shape: Sequence[int],
+    element: ir.Type | None = None,
+    **attributes: Any,
+) -> ir.Value:
+    """By default the result's elements are of the first operand's type."""
+    result = tensor_type(shape, element or operands[0].type.element_type)
+    return create(f"stablehlo.{name}", operands, [result], **attributes).result
+
+
+def array(numbers: Iterable[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(numbers))
+
+
+def splat(number: float, shape: Sequence[int], element: ir.Type) -> ir.Value:
+    scalar = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
+    value = ir.DenseElementsAttr.get_splat(tensor_type(shape, element), scalar.get(element, number))
+    return build("constant", [], shape, element, value=value)
+
+
+def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -> ir.Value:
+    return build("broadcast_in_dim", [value], shape, broadcast_dimensions=array(kept))
+
+
+def convert(value: ir.Value, element: ir.Type) -> ir.Value:
+    if value.type.element_type == element:
+        return value
+    return build("convert", [value], shape_of(value), element)
