@@ -55,7 +55,7 @@ def _tabulate(
         except Error as failure:
             rows.append([workload.name, "failed"])
             failures.append(f"{workload.name}: {failure}")
-    print_table(["<workload", *headings], rows)
+    print_table(["<workload", *headings], rows, gap=1)
     for message in failures:
         print(message, file=sys.stderr)
     return not failures

@@ -12,9 +12,10 @@ from ongrain.tools.tables import efficiencies
 from .workloads import MIB, Workload
 
 METHOD = f"""\
-These are counts from the simulator, on {SAMPLED_BLOCKS} blocks of each launch, scaled to the grid.
+The simulator counts {SAMPLED_BLOCKS} blocks of each launch, and scales that to the grid.
 Efficiencies are those of the worst kernel. Dram bytes, global bytes and
 instructions are for each byte of the arguments and results. "!" is over budget.
+The first compile includes loading the compiler.
 """
 HEADINGS = [
     "ker-\nnels",

@@ -18,7 +18,7 @@ Cell = str | Text
 _NEAR = "near: 0.5 or more, which is on grain if rows do not start on 64-byte boundaries."
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], gap: int = 2) -> None:
     """A heading that starts with "<" makes a column of words; the others hold figures."""
     columns = [
         Column(heading[1:], overflow="fold")
@@ -26,9 +26,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None
         else Column(heading, justify="right", no_wrap=True)
         for heading in headings
     ]
-    table = Table(
-        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
+    padding = (0, gap - 1, 0, 0)  # The box puts one more space between columns.
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=padding)
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False)
@@ -52,7 +51,8 @@ def format_shape(shape: Sequence[int | None]) -> str:
 def print_kernels(report: Report) -> None:
     rows = []
     for number, kernel in enumerate(report.kernels):
-        ops = [op if n == 1 else f"{op} x{n}" for op, n in Counter(kernel.ops).items()]
+        counts = Counter(op.rpartition(".")[2] for op in kernel.ops)
+        ops = [op if count == 1 else f"{op} x{count}" for op, count in counts.items()]
         reason = "\n".join([kernel.reason, *(f"scatters: {each}" for each in kernel.exceptions)])
         rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ", ".join(ops), reason])
     print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
