@@ -18,9 +18,10 @@ class Strides:
     elements: tuple[int, ...]
 
     def __init__(self, *strides: int | Iterable[int]) -> None:
-        given: Any = strides[0] if len(strides) == 1 else strides
+        is_listed = len(strides) == 1 and isinstance(strides[0], Iterable)
+        given: Any = strides[0] if is_listed else strides
         try:
-            elements = tuple(map(index, given if isinstance(given, Iterable) else strides))
+            elements = tuple(map(index, given))
         except TypeError:
             hint = "count elements, one integer for each dimension, as in Strides(1, 8)"
             raise CompileError(f"{given!r} are not strides", hint=hint) from None

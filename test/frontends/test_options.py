@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ongrain import CompileError, Strides
-from ongrain.compiler.examples import Example, choose_target
+from ongrain.compiler.examples import Example, choose_target, read_example
 from ongrain.compiler.runtime import driver
 from ongrain.dialects.entry import (
     ARGUMENTS,
@@ -193,6 +193,12 @@ def test_strides_are_integers():
 def test_choice_of_target(monkeypatch, name, device, gpu, expected):
     monkeypatch.setattr(driver, "visible_architecture", lambda: gpu)
     assert choose_target(name, [Example((), X.dtype, device=device)]).name == expected
+
+
+def test_only_a_frameworks_tensor_has_a_device():
+    tensor = SimpleNamespace(__dlpack__=X.T.__dlpack__, __dlpack_device__=X.__dlpack_device__)
+    assert read_example(tensor, "it") == Example((5, 3, 2), X.dtype, (1, 5, 15), "cpu")
+    assert read_example(X, "it").device is None
 
 
 def test_too_old_a_gpu(monkeypatch):
