@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import stat
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -64,8 +63,10 @@ def describe_failure(program: str, failure: Exception) -> str:
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO]:
     """A file that appears under its name only once it is complete."""
-    if path.exists() and not stat.S_ISREG(path.stat().st_mode):
-        with path.open("wb") as device:  # A pipe or /dev/null must not be replaced.
+    # A pipe or a device must not be replaced, nor the open file that /dev/stdout leads to.
+    is_descriptor = path.is_symlink() and path.is_relative_to("/dev")
+    if is_descriptor or (path.exists() and not path.is_file()):
+        with path.open("wb") as device:
             yield device
         return
     final = path.resolve()

@@ -281,3 +281,10 @@ def test_as_a_process(stdin, status, start):
     done = subprocess.run(command, input=stdin, capture_output=True)
     assert done.returncode == status
     assert (done.stdout + done.stderr).startswith(start)
+
+
+def test_a_redirected_stdout_is_written_and_not_replaced(tmp_path):
+    command = [sys.executable, "-m", "ongrain.tools.opt", "-o", "/dev/stdout"]
+    with open(tmp_path / "log", "w+b") as log:
+        subprocess.run(command, input=b"", stdout=log, check=True)
+        assert log.read().startswith(b"module")
