@@ -12,7 +12,10 @@ from ..dialects.constants import Array, create_constant
 from ..dialects.elements import dtype_of
 from ..dialects.entry import (
     ARGUMENTS,
+    AUTO,
     DONATED,
+    FUSION,
+    FUSION_MODES,
     LAYOUT,
     NAME,
     RESULTS,
@@ -30,7 +33,6 @@ from ..dialects.ops import body_of, create
 from ..errors import CompileError, RunError
 from ..passes.select_entry import SelectEntry
 from ..passes.signature import (
-    AUTO,
     example_order,
     is_unsigned,
     ordered_layout,
@@ -44,8 +46,6 @@ from .runtime.arrays import kind_of
 from .runtime.driver import DEFAULT_STREAM
 from .strides import Strides
 
-FUSION = "ongrain.fusion"
-FUSION_MODES = ("tiled", "block", "blind", "off")
 _MAX_SPAN = 2**56
 """In elements. Past it, an offset in bytes could overflow 64 bits."""
 

@@ -1,17 +1,44 @@
 """The passes, in the order in which they run."""
 
-from ..dialects.targets import Target
+from ..dialects.targets import TARGETS, Target
+from ..passes.assign_layouts import AssignLayouts
 from ..passes.base import Pass
+from ..passes.fuse import Fuse
+from ..passes.import_stablehlo import ImportStablehlo
+from ..passes.import_tosa import ImportTosa
+from ..passes.legalize_arithmetic import LegalizeArithmetic
+from ..passes.lower_concat import LowerConcat
+from ..passes.lower_to_cpu import LowerToCpu
+from ..passes.lower_to_gpu import LowerToGpu
+from ..passes.normalize import Normalize
+from ..passes.plan_memory import PlanMemory
+from ..passes.select_entry import SelectEntry
+from ..passes.specialize_shapes import SpecializeShapes
+from ..passes.tile import Tile
 
-IMPORT: tuple[Pass, ...] = ()
+IMPORT: tuple[Pass, ...] = (
+    SelectEntry(),
+    SpecializeShapes(),
+    ImportStablehlo(),
+    ImportTosa(),
+    Normalize(),
+)
 """From any source to linalg on tensors, in normal form."""
 
 
 def pipeline(target: Target) -> list[Pass]:
-    return [*IMPORT]
+    return [
+        *IMPORT,
+        AssignLayouts(),
+        Fuse(),
+        LowerConcat(),
+        Tile(),
+        PlanMemory(),
+        LegalizeArithmetic(),
+        LowerToGpu() if target.is_gpu else LowerToCpu(),
+    ]
 
 
-_KINDS: list[type[Pass]] = [
-    # One line for each pass that ongrain-opt offers.
-]
-PASSES: dict[str, type[Pass]] = {kind.name: kind for kind in _KINDS}
+PASSES: dict[str, type[Pass]] = {
+    step.name: type(step) for target in TARGETS.values() for step in pipeline(target)
+}

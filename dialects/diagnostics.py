@@ -20,6 +20,18 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     return None
 
 
+def source_op_names(location: ir.Location) -> list[tuple[str, ir.Location]]:
+    """The source's ops that went into an op, each with its own location."""
+    found, pending = [], [location]
+    while pending:
+        match current := pending.pop():
+            case ir.NameLoc():
+                found.append((current.name_str, current.child_loc))
+            case ir.FusedLoc():
+                pending += reversed(current.locations)
+    return found
+
+
 def error_at(op: ir.OpView | ir.Operation, message: str, hint: str | None = None) -> CompileError:
     """An error to raise. Whoever holds the source adds its line."""
     return CompileError(message, source_location(op.location), hint)

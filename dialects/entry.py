@@ -6,6 +6,7 @@ Once imported, a module holds one function, `@main`. Its arguments and results m
     ongrain.unsigned  unit: the caller sees this signless integer tensor as unsigned
     ongrain.layout    a #layout.memory, or "auto" on a result; row-major if absent
     ongrain.donated   unit: a result may reuse this argument's memory
+    ongrain.reuses    on a result: the position of the argument whose memory it does reuse
 """
 
 from typing import Any, Literal
@@ -21,6 +22,12 @@ UNSIGNED = "ongrain.unsigned"
 LAYOUT = "ongrain.layout"
 DONATED = "ongrain.donated"
 TARGET = "ongrain.target"
+REUSES = "ongrain.reuses"
+TEMP_BYTES = "ongrain.temp_bytes"
+FUSION = "ongrain.fusion"
+
+AUTO = "auto"
+FUSION_MODES = ("tiled", "block", "blind", "off")
 
 Side = Literal["arg_attrs", "res_attrs"]
 ARGUMENTS: Side = "arg_attrs"

@@ -18,7 +18,8 @@ def create(
 ) -> ir.OpView:
     """An op at the current insertion point and location. Attributes may be Python values."""
     converted = {key: to_attribute(value) for key, value in attributes.items()}
-    return ir.Operation.create(name, list(results), list(operands), converted, regions=regions)
+    op = ir.Operation.create(name, list(results), list(operands), converted, regions=regions)
+    return op.opview
 
 
 def add_block(op: ir.OpView, argument_types: Sequence[ir.Type] = (), region: int = 0) -> ir.Block:

@@ -22,6 +22,7 @@ class Target:
     bytes_per_second: float
     instructions_per_second: float
     launch_seconds: float
+    latency_seconds: float
     max_buffers: int
     """The most pointers that one kernel may take."""
 
@@ -41,6 +42,7 @@ SM_90 = Target(
     bytes_per_second=3.0e12,
     instructions_per_second=25e12,
     launch_seconds=2e-6,
+    latency_seconds=0.6e-6,
     max_buffers=512,
 )
 SM_80 = replace(
@@ -52,6 +54,7 @@ CPU = Target(
     bytes_per_second=10e9,
     instructions_per_second=10e9,
     launch_seconds=1e-6,
+    latency_seconds=0,
     max_buffers=512,
 )
 

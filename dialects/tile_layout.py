@@ -71,6 +71,14 @@ class TileLayout:
         """The bits of the position that tell elements apart along these dimensions."""
         return sum(sum(bits) for axis, bits in self.bits.items() if axis[0] in dims)
 
+    def partial_results(self, reduced: Sequence[int]) -> int:
+        """How many values the warps must exchange to reduce along these dimensions."""
+        mask = self.mask(reduced)
+        if not any(image & mask for image in self.warp.images):
+            return 0
+        apart = [image for image in (self.register + self.lane).images if not image & mask]
+        return self.warp.size << len(apart)
+
     def places(self, thread: Dim) -> dict[int, dict[Axis, Index]]:
         """For each register that holds anything: how far along each axis its element lies."""
         start = {

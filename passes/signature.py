@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..dialects.diagnostics import error_at
 from ..dialects.entry import (
     ARGUMENTS,
+    AUTO,
     LAYOUT,
     NAME,
     RESULTS,
@@ -19,7 +20,6 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, tensor_type, terminator_of
 from ..dialects.verification import require
 
-AUTO = "auto"
 _LAYOUT_MODE = "mhlo.layout_mode"
 
 

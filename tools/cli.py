@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.api import compile
-from ..compiler.options import FUSION_MODES
+from ..dialects.entry import FUSION_MODES
 from ..compiler.program import Program
 from ..compiler.runtime.driver import visible_architecture
 from ..dialects.targets import find_target

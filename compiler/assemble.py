@@ -1,0 +1,116 @@
+"""Runs the pipeline, and gathers what it leaves in the IR into an executable and a report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..dialects.attributes import from_attribute
+from ..dialects.constants import constant_array
+from ..dialects.diagnostics import error_at
+from ..dialects.elements import dtype_of
+from ..dialects.entry import (
+    ARGUMENTS,
+    NAME,
+    RESULTS,
+    REUSES,
+    TEMP_BYTES,
+    UNSIGNED,
+    Side,
+    entry_function,
+    signature_attributes,
+    target_of,
+)
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, name_of
+from ..dialects.targets import Target
+from ..passes.analysis.graph import is_stored_constant
+from ..passes.analysis.layouts import signature_layouts
+from ..passes.tile.summary import summarize_concat
+from .backends.cpu import emit_object
+from .backends.ptx import emit_ptx
+from .executable import Buffer, Executable, Kernel, TensorSpec
+from .pipeline import pipeline
+from .report import ConcatReport, CopyReport, KernelReport, Report
+
+
+def build(module: ir.Module) -> tuple[Executable, Report]:
+    target = target_of(module)
+    for step in pipeline(target):
+        step.run(module)
+    function = entry_function(module)
+    return _executable(module, function, target), _report(function)
+
+
+def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Executable:
+    code = {
+        op.attributes["sym_name"].value: _machine_code(op, target)
+        for op in module.body
+        if name_of(op) in ("gpu.module", "builtin.module")
+    }
+    kernels = [
+        Kernel(
+            name=launch.kernel.value,
+            code=code[launch.kernel.value][0],
+            grid=(launch.blocks.value if target.is_gpu else 1, 1, 1),
+            block=(launch.threads.value, 1, 1),
+            shared_bytes=launch.shared_bytes.value,
+            buffers=tuple(Buffer(*place) for place in from_attribute(launch.attributes["buffers"])),
+            machine_code=code[launch.kernel.value][1],
+        )
+        for launch in _launches(function)
+    ]
+    constants = (constant_array(op) for op in body_of(function) if is_stored_constant(op))
+    results = signature_attributes(function, RESULTS)
+    return Executable(
+        target=target.name,
+        inputs=tuple(_specs(function, ARGUMENTS)),
+        outputs=tuple(_specs(function, RESULTS)),
+        kernels=tuple(kernels),
+        constants=tuple(
+            np.array(array, order="C").reshape(-1).view(np.uint8) for array in constants
+        ),
+        arena_bytes=function.attributes[TEMP_BYTES].value,
+        donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
+    )
+
+
+def _machine_code(op: ir.OpView, target: Target) -> tuple[str, bytes]:
+    return (emit_ptx(op, target), b"") if target.is_gpu else emit_object(op)
+
+
+def _launches(function: ir.OpView) -> list[ir.OpView]:
+    return [op for op in body_of(function) if name_of(op) == "tile.launch"]
+
+
+def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:
+    signature = function.attributes["function_type"].value
+    types = signature.inputs if side == ARGUMENTS else signature.results
+    entries, layouts = signature_attributes(function, side), signature_layouts(function, side)
+    for type, entry, layout in zip(types, entries, layouts, strict=True):
+        if layout is None or not layout.is_strided or layout.offset:
+            message = f"'{entry[NAME].value}' has a layout that no array can have"
+            raise error_at(
+                function, message, "give it one stride for each dimension, and no offset"
+            )
+        dtype = dtype_of(type.element_type, UNSIGNED in entry)
+        yield TensorSpec(entry[NAME].value, tuple(type.shape), dtype, layout.strides)
+
+
+def _report(function: ir.OpView) -> Report:
+    kernels, concats = [], []
+    for op in body_of(function):
+        if name_of(op) == "layout.join":
+            concats.append(ConcatReport(**_with_lists(summarize_concat(op, "strided writes"))))
+        elif name_of(op) == "tile.launch":
+            summary = _with_lists(from_attribute(op.attributes["report"]))
+            concats += [ConcatReport(**_with_lists(concat)) for concat in summary.pop("concats")]
+            kernels.append(KernelReport(name=op.kernel.value, **summary))
+    copies = [CopyReport(k.name, k.bytes, k.reason) for k in kernels if k.moves_only]
+    return Report(kernels, function.attributes[TEMP_BYTES].value, copies, concats)
+
+
+def _with_lists(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()
+    }

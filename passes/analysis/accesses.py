@@ -1,0 +1,121 @@
+"""A stage's loads and stores, and the direction in which each is contiguous."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import gcd, prod
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
+from .stage import Stage, Store
+from .terms import Load, range_under
+
+Tile = Mapping[Dim, int]
+"""How many elements a tile holds along each dimension."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """The stretches of memory that an access covers within a tile."""
+
+    bytes: float
+    alignment: int
+    """Of their starts, in bytes, up to a unit of DRAM."""
+
+
+@dataclass(frozen=True)
+class Access:
+    origin: Load | Store
+    element_bytes: int
+    guards: tuple[Index, ...]
+    gathered: frozenset[Dim]
+    """The dimensions along which data decides the address."""
+
+    @property
+    def address(self) -> Index:
+        return self.origin.address
+
+    @property
+    def is_store(self) -> bool:
+        return isinstance(self.origin, Store)
+
+    @cached_property
+    def dims(self) -> frozenset[Dim]:
+        return self.address.dims | self.gathered
+
+    @cached_property
+    def steps(self) -> dict[Dim, int]:
+        """The bytes between neighbours along each dimension of its direction, fastest first."""
+        dims = sorted(self.address.dims - self.gathered, reverse=True)
+        steps = {dim: abs(self.address.slope(dim)) * self.element_bytes for dim in dims}
+        return dict(sorted(((d, s) for d, s in steps.items() if s), key=lambda item: item[1]))
+
+    @property
+    def direction(self) -> list[Dim]:
+        return list(self.steps)
+
+    @cached_property
+    def bytes(self) -> int:
+        """What it moves if each point of its own dimensions is visited once."""
+        return prod(len(range_under(self.guards, dim)) for dim in self.dims) * self.element_bytes
+
+    @cached_property
+    def varies_along(self) -> frozenset[Dim]:
+        """Along any other dimension it is a broadcast."""
+        return self.dims.union(*(guard.dims for guard in self.guards))
+
+    @property
+    def skips_bytes(self) -> bool:
+        return bool(self.steps) and min(self.steps.values()) > self.element_bytes
+
+    def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
+        """Its runs within a tile; or those that are met when walking the tile in some order."""
+        length, alignment = float(self.element_bytes), self.address.constant * self.element_bytes
+        walked, growing = set(), True
+        for dim in self.steps if order is None else order:
+            if dim not in self.varies_along or (tile[dim] == 1 and order is not None):
+                continue
+            step = self.steps.get(dim, 0)
+            # A gap within a sector is fetched whether it is used or not.
+            growing = growing and 0 < step < length + SECTOR_BYTES
+            if growing and (order is None or step <= length or dim == self.direction[0]):
+                length += (dim.extent / -(-dim.extent // tile[dim]) - 1) * step
+                walked.add(dim)
+            else:
+                growing = False
+        for dim, step in self.steps.items():
+            if dim not in walked:
+                alignment = gcd(alignment, step)
+            elif tile[dim] < dim.extent:
+                alignment = gcd(alignment, step * tile[dim])
+        return Run(length, gcd(alignment, DRAM_UNIT_BYTES))
+
+
+def accesses_of(stage: Stage) -> list[Access]:
+    """Stores first."""
+    stores = [Access(s, element_bytes(s.value.type), (), frozenset()) for s in stage.stores]
+    loads = [
+        Access(load, element_bytes(load.type), load.guards, _gathered(load)) for load in stage.loads
+    ]
+    return stores + loads
+
+
+def _gathered(load: Load) -> frozenset[Dim]:
+    return load.operands[0].dims if load.operands else frozenset()
+
+
+def mixes_directions(accesses: Sequence[Access]) -> bool:
+    """Whether accesses that are no broadcasts part ways within their first unit of DRAM."""
+    every = frozenset().union(*(access.varies_along for access in accesses))
+    whole = [access for access in accesses if access.steps and access.varies_along == every]
+    for first, second in pairwise(whole):
+        for mine, theirs in zip(first.direction, second.direction, strict=False):
+            if mine != theirs:
+                return True
+            if min(first.steps[mine], second.steps[mine]) * mine.extent >= DRAM_UNIT_BYTES:
+                break
+    return False

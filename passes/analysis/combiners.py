@@ -1,0 +1,85 @@
+"""Telling a reduction's combiner from the work that feeds it.
+
+The body of a product is `acc + a * b`. Its elements are `a * b`, its combiner is one addition,
+and since that is associative, threads can share the sum. A body that is not known to be
+reorderable is run in order by one thread, which is right for any.
+"""
+
+from collections.abc import Sequence
+
+from ...dialects.index import Dim
+from .terms import (
+    Apply,
+    Combiner,
+    Parameter,
+    Reduce,
+    Term,
+    apply,
+    constant,
+    constant_value,
+    postorder,
+    rewrite,
+)
+
+_IDENTITIES = {"addf": 0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
+_IDEMPOTENT = {"andi", "ori", "maximumf", "minimumf", "maxnumf", "minnumf"}
+_IDEMPOTENT |= {"maxsi", "minsi", "maxui", "minui"}
+
+
+def is_associative(op_name: str) -> bool:
+    kind = op_name.removeprefix("arith.")
+    return kind in _IDENTITIES or kind in _IDEMPOTENT
+
+
+def fold(
+    over: tuple[Dim, ...], initial: Sequence[Term], updates: Sequence[Term], inputs: Sequence[Term]
+) -> list[Term]:
+    """The results of a reduction whose `updates` read the accumulators as parameters.
+
+    `inputs` are the elements, if the source promises that the body may be applied in any order.
+    """
+    count = len(initial)
+    carried: set[Term] = set()
+    for term in postorder(updates):
+        if isinstance(term, Parameter) or not carried.isdisjoint(term.operands):
+            carried.add(term)
+
+    steps = [_associative_step(update, place, carried) for place, update in enumerate(updates)]
+    if over and all(steps):
+        return [
+            _fold_one(over, first, *step)
+            for first, step in zip(initial, steps, strict=True)
+            if step
+        ]
+
+    reached = postorder(updates, stop=lambda term: term not in carried)
+    elements = list(inputs) or [
+        t for t in reached if t not in carried and constant_value(t) is None
+    ]
+    parameters = {term: Parameter(term.type, (), count + i) for i, term in enumerate(elements)}
+    results = rewrite(updates, lambda t, operands: parameters.get(t) or t.rebuilt(operands, {}))
+    combiner = Combiner(tuple(results), reorderable=bool(inputs))
+    operands = (*initial, *elements)
+    if not over:
+        return combiner(operands)
+    return [Reduce(first.type, operands, over, combiner, i) for i, first in enumerate(initial)]
+
+
+def _associative_step(update: Term, place: int, carried: set[Term]) -> tuple[Apply, Term] | None:
+    """The op and the element, if an update is one associative op on its own accumulator."""
+    if isinstance(update, Apply) and is_associative(update.name):
+        for accumulator, element in (update.operands, update.operands[::-1]):
+            if accumulator is Parameter(update.type, (), place) and element not in carried:
+                return update, element
+    return None
+
+
+def _fold_one(over: tuple[Dim, ...], first: Term, step: Apply, element: Term) -> Term:
+    """Every thread starts from the first value, so one that would count twice is applied last."""
+    identity = _IDENTITIES.get(step.name.removeprefix("arith."))
+    harmless = identity is None or constant_value(first) == identity
+    start = first if harmless or identity is None else constant(first.type, identity)
+    parameters = (Parameter(first.type, (), 0), Parameter(first.type, (), 1))
+    combiner = Combiner((apply(step.name, *parameters),), reorderable=True)
+    total = Reduce(first.type, (start, element), over, combiner, 0)
+    return total if harmless else apply(step.name, first, total)

@@ -1,0 +1,112 @@
+"""Reading a function in normal form as a graph of work: generics, concats and copies.
+
+Views are not work. They are the edges, and every consumer reads through its own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+from ...dialects.attributes import index_map_from
+from ...dialects.diagnostics import error_at
+from ...dialects.index_map import IndexMap, Shape
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, defining_op, name_of, shape_of
+
+GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
+_BESIDE_WORK = VIEW, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
+
+
+def is_work(op: ir.OpView) -> bool:
+    return name_of(op) in (GENERIC, CONCAT, COPY)
+
+
+def is_stored_constant(op: ir.OpView) -> bool:
+    return name_of(op) == "arith.constant" and isinstance(op.result.type, ir.RankedTensorType)
+
+
+def require_normal_form(function: ir.OpView) -> None:
+    """Catches a pass that is run too early. It does not check all that `normalize` ensures."""
+    for op in body_of(function):
+        if not (is_work(op) or name_of(op) in _BESIDE_WORK):
+            raise error_at(op, f"'{name_of(op)}' is not in normal form", "run normalize first")
+
+
+def is_reduction(op: ir.OpView) -> bool:
+    if name_of(op) != GENERIC:
+        return False
+    return len(op.attributes["iterator_types"]) > op.results[0].type.rank
+
+
+def through_views(value: ir.Value) -> tuple[ir.Value, IndexMap]:
+    """The tensor that a value is a view of, or the value itself, and the map to it."""
+    index_map = IndexMap.identity(shape_of(value))
+    while (op := defining_op(value)) is not None and name_of(op) == VIEW:
+        value, index_map = op.source, index_map.then(op.index_map)
+    return value, index_map
+
+
+@dataclass(frozen=True)
+class Loops:
+    """A generic's iteration space, with its reduction loops last, and how it reads."""
+
+    extents: Shape
+    rank: int
+    """The number of parallel loops, which is the rank of the results."""
+    inputs: tuple[tuple[ir.Value, IndexMap], ...]
+    initial: tuple[ir.Value, ...]
+
+
+def loops_of(generic: ir.OpView) -> Loops:
+    operands, maps = list(generic.operands), list(generic.attributes["indexing_maps"])
+    extents = {}
+    for operand, attribute in zip(operands, maps, strict=True):
+        for result, extent in zip(attribute.value.results, shape_of(operand), strict=True):
+            if isinstance(result, ir.AffineDimExpr):
+                extents[result.position] = extent
+    space = tuple(extents[loop] for loop in range(len(extents)))
+    count = len(operands) - len(generic.results)
+    inputs = tuple((operands[i], index_map_from(maps[i], space)) for i in range(count))
+    return Loops(space, generic.results[0].type.rank, inputs, tuple(operands[count:]))
+
+
+@dataclass(frozen=True)
+class Read:
+    """An edge: work reads `source`, which is no view."""
+
+    source: ir.Value
+    map: IndexMap | None
+    """From the reader's loops, or from a concat's piece. None where data picks the elements."""
+
+    @property
+    def is_one_to_one(self) -> bool:
+        """Whether the reader, as far as sizes tell, takes each element of the source once."""
+        if self.map is None or prod(self.map.shape) != prod(shape_of(self.source)):
+            return False
+        used = frozenset().union(*(result.dims for result in self.map.results))
+        return all(dim in used for dim in self.map.dims if dim.extent > 1)
+
+
+def reads_of(op: ir.OpView) -> Iterator[Read]:
+    if name_of(op) != GENERIC:
+        yield from (Read(*through_views(operand)) for operand in op.operands)
+        return
+    loops, body = loops_of(op), body_of(op)
+    starts = [
+        (value, IndexMap.broadcast(loops.extents, range(loops.rank))) for value in loops.initial
+    ]
+    for (operand, index_map), argument in zip(
+        (*loops.inputs, *starts), body.arguments, strict=True
+    ):
+        source, view = through_views(operand)
+        if any(True for _ in argument.uses) and not is_placeholder(source):
+            yield Read(source, index_map.then(view))
+    for inner in body:
+        if name_of(inner) == "tensor.extract":
+            yield Read(through_views(inner.operands[0])[0], None)
+
+
+def is_placeholder(value: ir.Value) -> bool:
+    """Whether a value is only a shape or a first value for a generic, and never in memory."""
+    op = defining_op(value)
+    return op is not None and name_of(op) in ("tensor.empty", "linalg.fill")

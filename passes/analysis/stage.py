@@ -1,0 +1,188 @@
+"""A stage: an iteration space, and the stores that are done at each of its points.
+
+The space's dimensions are not any tensor's. They are split until addresses need no division, and
+merged where every address runs straight on, so that what is left are the factors that matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+from math import gcd, prod
+
+from ...dialects.index import Dim, Index
+from .terms import (
+    Apply,
+    Buffer,
+    Coordinate,
+    Load,
+    Reduce,
+    Substitution,
+    Term,
+    Test,
+    postorder,
+    rewrite,
+)
+
+_MOST_PIECES_IN_REGISTERS = 8
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    address: Index
+    value: Term
+
+
+@dataclass(frozen=True)
+class Stage:
+    dims: tuple[Dim, ...]
+    """Those that reductions run over are here too."""
+    stores: tuple[Store, ...]
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return postorder(store.value for store in self.stores)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [term for term in self.terms if isinstance(term, Load)]
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [term for term in self.terms if isinstance(term, Reduce)]
+
+    @cached_property
+    def reduced(self) -> tuple[Dim, ...]:
+        return tuple(d for d in self.dims if any(d in term.over for term in self.reductions))
+
+    @property
+    def parallel(self) -> tuple[Dim, ...]:
+        return tuple(dim for dim in self.dims if dim not in self.reduced)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether the reduced dimensions must be taken in order."""
+        return not all(term.combiner.reorderable for term in self.reductions)
+
+    @property
+    def moves_only(self) -> bool:
+        """Whether it does no arithmetic. Picking among the pieces of a concat is none."""
+        return not any(
+            isinstance(term, Reduce | Coordinate)
+            or (
+                isinstance(term, Apply) and term.operands and not isinstance(term.operands[0], Test)
+            )
+            for term in self.terms
+        )
+
+    @property
+    def size(self) -> int:
+        return size_of(self.dims)
+
+    @cached_property
+    def indices(self) -> list[Index]:
+        """Every index in the stage, and every operand of a division in one."""
+        outer = [store.address for store in self.stores]
+        outer += [index for term in self.terms for index in term.indices]
+        inner = [division.operand for index in outer for division in index.divisions()]
+        return list(dict.fromkeys(outer + inner))
+
+    def boundaries(self) -> Iterator[tuple[Dim, int]]:
+        """The places along single dimensions where one piece of a concat gives way to the next."""
+        for term in self.terms:
+            if isinstance(term, Test) and len(term.condition.terms) == 1:
+                (dim, sign), constant = term.condition.terms[0], term.condition.constant
+                place = -constant if sign > 0 else constant + 1
+                if isinstance(dim, Dim) and 0 < place < dim.extent:
+                    yield dim, place
+
+    def substitute(self, values: Substitution, dims: Sequence[Dim]) -> Stage:
+        """The same work over `dims`, given the old variables in terms of them."""
+        roots = [store.value for store in self.stores]
+        terms = rewrite(roots, lambda term, operands: term.rebuilt(operands, values))
+        stores = [
+            Store(store.buffer, store.address.substitute(values), term)
+            for store, term in zip(self.stores, terms, strict=True)
+        ]
+        return Stage(tuple(dims), tuple(stores))
+
+    def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
+        """As `substitute`, but the new variables are numbered from 0, without those of extent 1."""
+        kept = [dim for dim in dims if dim.extent > 1]
+        numbered = [Dim(position, dim.extent) for position, dim in enumerate(kept)]
+        names = dict(zip(kept, map(Index.of, numbered), strict=True))
+        renamed = {dim: index.substitute(names) for dim, index in (values or {}).items()}
+        return self.substitute(names | renamed, numbered)
+
+    def restricted(self, dim: Dim, start: int, stop: int) -> Stage:
+        """The part of the work between two places along a dimension."""
+        part = self._new_dim(stop - start)
+        stage = self.renumbered(self._replacing({dim: [part]}), {dim: Index.of(part) + start})
+        return stage.without_unused_dims()
+
+    def without_unused_dims(self) -> Stage:
+        used = set(self.reduced).union(*(store.address.dims for store in self.stores))
+        if used.issuperset(self.dims):
+            return self
+        return self.renumbered([dim for dim in self.dims if dim in used])
+
+    def split_at_divisions(self) -> Stage:
+        """Splits dimensions wherever that lets a quotient or a remainder go."""
+        stage = self
+        while splits := [
+            (dim, inner)
+            for index in stage.indices
+            for division in index.divisions()
+            for dim, scale in division.operand.terms
+            if isinstance(dim, Dim)
+            and (inner := gcd(division.divisor // gcd(scale, division.divisor), dim.extent)) > 1
+            and inner < dim.extent
+        ]:
+            stage = stage._split(*splits[0])
+        return stage
+
+    def split_at_boundaries(self) -> Stage:
+        """Makes a few equal pieces a dimension of their own, which one thread can hold whole."""
+        for dim in self.dims:
+            inner = gcd(dim.extent, *(place for at, place in self.boundaries() if at == dim))
+            if 1 < inner < dim.extent <= inner * _MOST_PIECES_IN_REGISTERS:
+                return self._split(dim, inner).split_at_boundaries()
+        return self
+
+    def merged(self) -> Stage:
+        """Merges each pair of dimensions that every index treats as one."""
+        for outer, inner in permutations(self.dims, 2):
+            if self._runs_on(outer, inner):
+                both = self._new_dim(outer.extent * inner.extent)
+                whole = Index.of(both)
+                digits = {outer: whole // inner.extent, inner: whole % inner.extent}
+                return self.renumbered(self._replacing({outer: [], inner: [both]}), digits).merged()
+        return self
+
+    def _runs_on(self, outer: Dim, inner: Dim) -> bool:
+        if (outer in self.reduced) != (inner in self.reduced):
+            return False
+        if inner in self.reduced and self.is_sequential:
+            return False
+        return all(
+            scales.get(outer, 0) == scales.get(inner, 0) * inner.extent
+            for scales in (dict(index.terms) for index in self.indices)
+        )
+
+    def _split(self, dim: Dim, inner_extent: int) -> Stage:
+        outer, inner = self._new_dim(dim.extent // inner_extent), self._new_dim(inner_extent, 2)
+        whole = Index.of(outer) * inner_extent + Index.of(inner)
+        return self.renumbered(self._replacing({dim: [outer, inner]}), {dim: whole})
+
+    def _new_dim(self, extent: int, nth: int = 1) -> Dim:
+        return Dim(max(self.dims).position + nth, extent)
+
+    def _replacing(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:
+        return [new for old in self.dims for new in changes.get(old, [old])]
+
+
+def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:
+    return prod(dim.extent for dim in dims)

@@ -1,0 +1,212 @@
+"""From a kernel's tensor ops to terms, by asking of each op: what is your element at this point?"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Container, Generator, Sequence
+from functools import cache, reduce
+from itertools import count
+from math import prod
+from typing import NamedTuple
+
+from ...dialects.index import Dim, Index, Quotient
+from ...dialects.layout import piece_starts
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, defining_op, name_of, shape_of
+from .combiners import fold
+from .graph import CONCAT, COPY, VIEW, loops_of, through_views
+from .recursion import Memoized
+from .terms import (
+    Apply,
+    Buffer,
+    Coordinate,
+    Load,
+    Parameter,
+    Term,
+    apply,
+    choose,
+    constant,
+    constant_value,
+    simplest_guards,
+)
+
+_VISITS_PER_OP = 16
+"""A chain of stencils asks for exponentially many elements. This is where tracing gives up."""
+
+
+class Refusal(Exception):
+    """These ops cannot be one kernel. The message says why, for the report."""
+
+
+class _Element(NamedTuple):
+    value: ir.Value
+    point: tuple[Index, ...]
+    guards: tuple[Index, ...]
+    """The conditions under which anyone looks at it. Elsewhere the point may be out of bounds."""
+
+
+_Tracing = Generator[_Element, Term, Term]
+
+
+class Tracer:
+    def __init__(
+        self, work: Container[ir.OpView], layout_of: Callable[[ir.Value], MemoryLayout]
+    ) -> None:
+        self._work = work
+        self._layout_of = layout_of
+        self._element = Memoized(self._trace)
+        self._loops_of = cache(loops_of)
+        self._through_views = cache(through_views)
+        self._positions = count()
+        self._reduction_dims: dict[tuple[ir.OpView, tuple[Index, ...]], tuple[Dim, ...]] = {}
+        self._visits: dict[ir.OpView, int] = {}
+        self.buffers: dict[ir.Value, Buffer] = {}
+        """The tensors that are read from memory."""
+
+    def new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
+        return tuple(Dim(next(self._positions), extent) for extent in shape)
+
+    def element(self, value: ir.Value, point: Sequence[Index]) -> Term:
+        return self._element(_Element(value, tuple(point), ()))
+
+    def _trace(self, element: _Element) -> _Tracing:
+        value, point, guards = element
+        op = defining_op(value)
+        name = op and name_of(op)
+        if name == VIEW:
+            source, index_map = self._through_views(value)
+            return (yield _Element(source, index_map(point), guards))
+        if op is None or op not in self._work:
+            return self._load(value, self._layout_of(value).address(point), guards)
+        self._visits[op] = self._visits.get(op, 0) + 1
+        if self._visits[op] > _VISITS_PER_OP * len(op.results):
+            raise Refusal("it would be recomputed at too many different points")
+        if name == COPY:
+            return (yield _Element(op.source, point, guards))
+        if name == CONCAT:
+            return (yield from self._concat(op, point, guards))
+        return (yield from self._generic(op, point, guards))[value.result_number]
+
+    def _load(
+        self, value: ir.Value, address: Index, guards: tuple[Index, ...], *offset: Term
+    ) -> Term:
+        buffer = self.buffers.setdefault(value, Buffer(len(self.buffers), prod(shape_of(value))))
+        return Load(value.type.element_type, offset, buffer, address, guards)
+
+    def _concat(
+        self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
+    ) -> _Tracing:
+        axis, starts, operands = op.attributes["dim"].value, piece_starts(op), list(op.operands)
+        along = point[axis]
+        first, last = (bisect_right(starts, end, 1, len(operands)) - 1 for end in along.bounds)
+        pieces = {}
+        for piece in range(first, last + 1):
+            start, stop = starts[piece : piece + 2]
+            inner = along - start if stop - start > 1 else Index.of(0)
+            inside = simplest_guards([*guards, along - start, stop - 1 - along])
+            shifted = (*point[:axis], inner, *point[axis + 1 :])
+            pieces[piece] = yield _Element(operands[piece], shifted, inside)
+
+        def search(low: int, high: int) -> Term:
+            if low == high:
+                return pieces[low]
+            middle = (low + high + 1) // 2
+            return choose(along - starts[middle], search(middle, high), search(low, middle - 1))
+
+        return search(first, last)
+
+    def _generic(
+        self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
+    ) -> Generator[_Element, Term, list[Term]]:
+        loops, body = self._loops_of(op), body_of(op)
+        if (op, point) not in self._reduction_dims:
+            self._reduction_dims[op, point] = self.new_dims(loops.extents[loops.rank :])
+        over = self._reduction_dims[op, point]
+        whole = (*point, *map(Index.of, over))
+
+        arguments, terms = list(body.arguments), {}
+        for (operand, index_map), argument in zip(loops.inputs, arguments, strict=False):
+            if any(True for _ in argument.uses):
+                terms[argument] = yield _Element(operand, index_map(whole), guards)
+        inputs = list(terms.values())
+        for position, argument in enumerate(arguments[len(loops.inputs) :]):
+            terms[argument] = Parameter(argument.type, (), position)
+        results = self._scalar_ops(body, terms, whole, guards)
+        if not over:
+            return results
+
+        initial = []
+        for value in loops.initial:
+            if (fill := defining_op(value)) and name_of(fill) == "linalg.fill":
+                initial.append(_scalar_op(fill.operands[0].owner, ()))
+            else:
+                initial.append((yield _Element(value, point, guards)))
+        reorderable = (
+            "ongrain.reorderable" in op.attributes
+            and [term.type for term in dict.fromkeys(inputs)] == [term.type for term in initial]
+            and all(constant_value(term) is not None for term in initial)
+        )
+        varying = tuple(dim for dim in over if dim.extent > 1)
+        return fold(varying, initial, results, inputs if reorderable else ())
+
+    def _scalar_ops(
+        self,
+        body: ir.Block,
+        terms: dict[ir.Value, Term],
+        point: tuple[Index, ...],
+        guards: tuple[Index, ...],
+    ) -> list[Term]:
+        *ops, end = body
+        for op in ops:
+            name = name_of(op)
+            if name == "linalg.index":
+                terms[op.result] = Coordinate(op.result.type, (), point[op.attributes["dim"].value])
+            elif name == "tensor.extract":
+                tensor, *indices = op.operands
+                terms[op.result] = self._gather(tensor, [terms[i] for i in indices], guards)
+            else:
+                terms[op.result] = _scalar_op(op, tuple(terms[value] for value in op.operands))
+        return [terms[value] for value in end.operands]
+
+    def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> Term:
+        """Indices are clamped, so that bad data never reaches foreign memory."""
+        source, index_map = self._through_views(tensor)
+        if defining_op(source) in self._work:
+            raise Refusal("its consumer gathers from it by data")
+        point, by_data = [], {}
+        for index, dim in zip(indices, self.new_dims(index_map.shape), strict=True):
+            if isinstance(index, Coordinate) and _lies_within(index.index, dim.extent):
+                point.append(index.index)
+            else:
+                positive = apply("arith.maxsi", index, constant(index.type, 0))
+                by_data[dim] = apply("arith.minsi", positive, constant(index.type, dim.extent - 1))
+                point.append(Index.of(dim))
+        address = self._layout_of(source).address(index_map(point))
+        moving = Index(t for t in address.terms if not Index([t]).dims.isdisjoint(by_data))
+        offset = [_index_term(moving, by_data)] if moving.terms else []
+        return self._load(source, address - moving, guards, *offset)
+
+
+def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:
+    attributes = tuple((name, op.attributes[name]) for name in op.attributes)
+    return Apply(op.result.type, operands, name_of(op), attributes)
+
+
+def _lies_within(index: Index, extent: int) -> bool:
+    return index.bounds[0] >= 0 and index.bounds[1] < extent
+
+
+def _index_term(index: Index, by_data: dict[Dim, Term]) -> Term:
+    """Computes an index some of whose variables are data."""
+    type = ir.IndexType.get()
+    known = Index((t for t in index.terms if Index([t]).dims.isdisjoint(by_data)), index.constant)
+    parts = [Coordinate(type, (), known)] if known.alignment else []
+    for atom, scale in (index - known).terms:
+        if isinstance(atom, Dim):
+            part = by_data[atom]
+        else:
+            operand, divisor = _index_term(atom.operand, by_data), constant(type, atom.divisor)
+            part = apply("arith.floordivsi", operand, divisor)
+            if not isinstance(atom, Quotient):
+                part = apply("arith.subi", operand, apply("arith.muli", part, divisor))
+        parts.append(apply("arith.muli", part, constant(type, scale)))
+    return reduce(lambda total, part: apply("arith.addi", total, part), parts)

@@ -1,0 +1,129 @@
+"""Gives each tensor a layout, and marks each disagreement with a layout.copy.
+
+Arguments and results have theirs pinned. In between, each elementwise op and concat takes the order
+of dimensions that copies the fewest bytes, given its operands and what its consumers would like.
+Afterwards every op runs in one direction, and only copies change it. Most of them cost nothing,
+since `fuse` moves them into kernels that run anyway.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ..dialects.diagnostics import error_at
+from ..dialects.elements import tensor_bytes
+from ..dialects.entry import (
+    LAYOUT,
+    RESULTS,
+    entry_function,
+    set_signature_attributes,
+    signature_attributes,
+)
+from ..dialects.index_map import IndexMap
+from ..dialects.layout import copy, layout_attribute
+from ..dialects.memory_layout import MemoryLayout
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, defining_op, shape_of, terminator_of
+from .analysis.graph import is_work, require_normal_form, through_views
+from .analysis.layouts import (
+    Layouts,
+    Order,
+    dense_in,
+    directed_operands,
+    order_of,
+    same_addresses,
+    signature_layouts,
+)
+from .base import Pass
+
+
+@dataclass(frozen=True)
+class AssignLayouts(Pass):
+    """Gives each tensor a layout, and inserts a layout.copy where two disagree."""
+
+    name = "assign-layouts"
+
+    def run(self, module: ir.Module) -> None:
+        function = entry_function(module)
+        require_normal_form(function)
+        layouts, pinned = Layouts(function), signature_layouts(function, RESULTS)
+        if not all(layout is None or layout.is_injective for layout in pinned):
+            raise error_at(function, "a result's layout overlaps itself", "use strides that nest")
+        *ops, end = body_of(function)
+        wishes = _wishes(ops, dict(zip(end.operands, pinned, strict=True)))
+        for op in ops:
+            if is_work(op):
+                _agree_on_order(op, layouts, wishes.get(op.results[0]))
+        _deliver_results(function, layouts, pinned)
+
+
+def _wishes(
+    ops: list[ir.OpView], pinned: dict[ir.Value, MemoryLayout | None]
+) -> dict[ir.Value, Order]:
+    """The order in which each tensor would reach a pinned result with no copy."""
+    wishes: dict[ir.Value, Order] = {}
+
+    def pass_back(value: ir.Value, index_map: IndexMap, order: Order) -> None:
+        source, view = through_views(value)
+        if (seen := _order_through(index_map.then(view), order)) is not None:
+            wishes.setdefault(source, seen)
+
+    for value, layout in pinned.items():
+        identity = IndexMap.identity(shape_of(value))
+        if layout and (order := order_of(layout.address(identity.results))) is not None:
+            pass_back(value, identity, order)
+    for op in reversed(ops):
+        if is_work(op) and (order := wishes.get(op.results[0])) is not None:
+            for position, index_map in directed_operands(op):
+                pass_back(op.operands[position], index_map, order)
+    return wishes
+
+
+def _order_through(index_map: IndexMap, order: Order) -> Order | None:
+    """The order of a source that follows an order of its reader, if the map only permutes."""
+    places = {}
+    for axis, index in enumerate(index_map.results):
+        if len(index.dims) > 1 or any(index.divisions()):
+            return None
+        places |= {dim.position: axis for dim in index.dims}
+    return tuple(places[position] for position in order if position in places)
+
+
+def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None:
+    orders, votes = list(layouts.operand_orders(op)), Counter[Order]()
+    if wish is not None:
+        votes[wish] = tensor_bytes(op.results[0].type)
+    for position, order in orders:
+        if order is not None:
+            votes[order] += tensor_bytes(op.operands[position].type)
+    shape = shape_of(op.results[0])
+    row_major = tuple(axis for axis in reversed(range(len(shape))) if shape[axis] > 1)
+    chosen = max(votes, key=votes.__getitem__, default=row_major)
+    maps = dict(directed_operands(op))
+    for position, order in orders:
+        operand = op.operands[position]
+        if order != chosen and (needed := _order_through(maps[position], chosen)):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[position] = copy(operand, dense_in(needed, shape_of(operand)))
+            layouts.infer(op.operands[position].owner)
+    layouts.infer(op)
+
+
+def _deliver_results(
+    function: ir.OpView, layouts: Layouts, pinned: list[MemoryLayout | None]
+) -> None:
+    """Each result gets a buffer of its own, in its layout, that some op writes."""
+    end, attributes = terminator_of(body_of(function)), signature_attributes(function, RESULTS)
+    returned: set[ir.Value] = set()
+    for position, (value, wanted) in enumerate(zip(list(end.operands), pinned, strict=True)):
+        shape, op = shape_of(value), defining_op(value)
+        if wanted is None:
+            source, index_map = through_views(value)
+            order = order_of(layouts[source].address(index_map.results))
+            wanted = dense_in(order or (), shape)
+        attributes[position][LAYOUT] = layout_attribute(wanted)
+        written = op is not None and is_work(op) and value not in returned
+        returned.add(value)
+        if 0 not in shape and not (written and same_addresses(layouts[value], wanted, shape)):
+            with ir.InsertionPoint(end), (op or end).location:
+                end.operands[position] = copy(value, wanted)
+    set_signature_attributes(function, RESULTS, attributes)

@@ -1,0 +1,43 @@
+"""What lowering is on every target: each distinct kernel becomes a module, and each use a launch."""
+
+from collections.abc import Callable
+
+from ...dialects.attributes import from_attribute
+from ...dialects.entry import entry_function
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, create, name_of, types_of
+
+
+def lower_kernels(module: ir.Module, emit: Callable[[ir.OpView, str], None]) -> None:
+    """`emit` creates, at the insertion point, a module of the given name for a tile.kernel."""
+    function, names = entry_function(module), dict[object, str]()
+    for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
+        key = _code_key(kernel)
+        if key not in names:
+            names[key] = f"kernel_{len(names)}"
+            with ir.InsertionPoint(function), ir.Location.unknown():
+                emit(kernel, names[key])
+        attributes = {name: kernel.attributes[name] for name in kernel.attributes}
+        attributes["kernel"] = ir.FlatSymbolRefAttr.get(names[key])
+        attributes["blocks"] = sum(stage.blocks for stage in body_of(kernel))
+        with ir.InsertionPoint(kernel), kernel.location:
+            launch = create("tile.launch", kernel.operands, types_of(kernel.results), **attributes)
+        for old, new in zip(kernel.results, launch.results, strict=True):
+            old.replace_all_uses_with(new)
+        kernel.erase()
+
+
+def overlapping(kernel: ir.OpView) -> tuple[bool, ...]:
+    """For each parameter, whether the plan of memory gives it a buffer that is also written."""
+    inputs, count = len(kernel.operands), len(kernel.operands) + len(kernel.results)
+    if "buffers" not in kernel.attributes:
+        return (False,) * count
+    buffers = from_attribute(kernel.attributes["buffers"])
+    written = set(buffers[inputs:])
+    return tuple(buffer in written and buffers.count(buffer) > 1 for buffer in buffers)
+
+
+def _code_key(kernel: ir.OpView) -> object:
+    """Equal for kernels with the same code, such as those of repeated layers."""
+    stages = (op.get_asm(use_local_scope=True, assume_verified=True) for op in body_of(kernel))
+    return kernel.threads.value, len(kernel.operands), overlapping(kernel), *stages

@@ -1,0 +1,236 @@
+"""Unrolls a tile.stage into the code of one thread. A CPU is a block of one thread.
+
+Loads, conversions and reductions fill registers at once. Arithmetic is generated only when a store
+asks for an element, which keeps few values alive and skips the pieces of a concat that a register
+is known not to be in.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from ...dialects.index import Index
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.targets import VECTOR_BYTES
+from ...dialects.tile import indices_of, layout_name
+from ...dialects.tile_layout import TileLayout
+from ..analysis.frame import Frame, find_vectors
+from ..analysis.recursion import Memoized
+from ..analysis.terms import simplest_condition, simplest_guards
+from .builder import Builder
+from .exchange import Combine, Exchange, Registers
+from .memory import Memory, Transfer
+
+_Element = tuple[ir.Value, int]
+"""A tile, and one of the thread's registers."""
+
+
+class StageEmitter:
+    def __init__(
+        self,
+        builder: Builder,
+        stage: ir.OpView,
+        threads: int,
+        pointers: Mapping[ir.Value, ir.Value],
+    ) -> None:
+        self.builder, self.stage, self.pointers = builder, stage, pointers
+        self.space, self.layouts, self.reduced = stage.space, stage.tile_layouts, stage.reduced_dims
+        self.frame = Frame(self.space, stage.tile_shape, threads)
+        self.exchange = Exchange(builder, self.frame)
+        self._filled: dict[ir.Value, Registers] = {}
+        self._elements = Memoized(self._compute)
+        self._decode = cache(self._decoded)
+        builder.scoped[1:] = [self._elements.known]
+        numbers = [number for number in self.frame.tile_numbers if number.extent > 1]
+        self.block_counters = [n for n in numbers if n.position not in self.reduced]
+        """They say which tile this is, slowest first. The caller gives them values."""
+        self._sweep_counters = [n for n in numbers if n.position in self.reduced]
+
+    def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
+        handlers = {
+            "tile.load": self._load,
+            "tile.store": self._store,
+            "tile.convert": self._convert,
+            "tile.sweep": self._sweep,
+            "tile.accumulate": self._accumulate,
+            "tile.reduce": self._reduce,
+        }
+        for op in block or body_of(self.stage):
+            if handler := handlers.get(name_of(op)):
+                handler(op)
+        return []
+
+    def _layout(self, tile: ir.Value) -> TileLayout:
+        layout: TileLayout = self.layouts[layout_name(tile)]
+        return layout
+
+    def _element(self, tile: ir.Value, register: int) -> ir.Value:
+        return self._elements((tile, register))
+
+    def _decoded(self, tile: ir.Value) -> tuple[str, list[ir.Value], ir.Type, dict[str, Any]]:
+        op = tile.owner
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        if name_of(op) == "arith.constant":
+            attributes["value"] = attributes["value"].get_splat_value()
+        elif name_of(op) == "tile.index":
+            attributes["map"] = indices_of(op, "map", self.space)[0]
+        return name_of(op), list(op.operands), tile.type.element_type, attributes
+
+    def _compute(self, element: _Element) -> Generator[_Element, ir.Value, ir.Value]:
+        tile, register = element
+        if tile not in self._filled and self._decode(tile)[0] == "tile.convert":
+            self.exchange.settle()
+        if tile in self._filled:
+            return self._filled[tile][register]
+        builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
+        if name == "tile.index":
+            index = self._index_at(tile, register)
+            if type == builder.i1:
+                return builder.holds([simplest_condition(index)])
+            return builder.op("arith.index_cast", [builder.index(index)], type)
+        if name == "arith.select" and (known := self._known(operands[0], register)) is not None:
+            return (yield operands[1 if known else 2], register)
+        values = []
+        for operand in operands:
+            values.append((yield operand, register))
+        return builder.op(name, values, type, **attributes)
+
+    def _index_at(self, tile: ir.Value, register: int) -> Index:
+        index: Index = self._decode(tile)[3]["map"]
+        return index.substitute(self.frame.points(self._layout(tile))[register])
+
+    def _known(self, condition: ir.Value, register: int) -> bool | None:
+        """A test's outcome, if it is the same for this register in every thread."""
+        if condition in self._filled or self._decode(condition)[0] != "tile.index":
+            return None
+        low, high = self._index_at(condition, register).bounds
+        return low >= 0 if low >= 0 or high < 0 else None
+
+    def _load(self, op: ir.OpView) -> None:
+        (buffer, *offsets), layout = op.operands, self._layout(op.result)
+        [address], guards = (indices_of(op, name, self.space) for name in ("address", "guards"))
+        memory, accesses = Memory(self.builder, op.result.type.element_type), {}
+        for register in self.frame.places(layout):
+            at, conditions = self.frame.access(layout, register, address, guards)
+            pointer = self.pointers[buffer]
+            for offset in offsets:
+                moved = self._element(offset, register)
+                pointer = memory.advance(
+                    pointer, self.builder.op("arith.index_cast", [moved], self.builder.i64)
+                )
+            accesses[register] = at, (pointer, conditions)
+        # Nothing is known of the alignment of an offset that data decides.
+        vectors = find_vectors(accesses, VECTOR_BYTES if offsets else memory.size)
+        self._filled[op.result] = memory.load(
+            Transfer(memory.advance(v.context[0], v.address), v.context[1], v.registers)
+            for v in vectors
+        )
+
+    def _store(self, op: ir.OpView) -> None:
+        layout, [address] = self._layout(op.value), indices_of(op, "address", self.space)
+        memory, accesses = Memory(self.builder, op.value.type.element_type), {}
+        spanned = {dim.position for dim in address.dims}
+        for register, place in self.frame.places(layout).items():
+            at, conditions = self.frame.access(layout, register, address)
+            # Of those who hold the same element, the first writes it.
+            copies = [distance for axis, distance in place.items() if axis[0] not in spanned]
+            firsts = (copy * -1 for copy in (*copies, layout.replica(self.frame.thread)))
+            accesses[register] = at, simplest_guards([*conditions, *firsts])
+        transfers = (
+            Transfer(memory.advance(self.pointers[op.buffer], v.address), v.context, v.registers)
+            for v in find_vectors(accesses, memory.size)
+        )
+        memory.store(transfers, partial(self._element, op.value))
+
+    def _convert(self, op: ir.OpView) -> None:
+        layouts = self._layout(op.source), self._layout(op.result)
+        deliver = partial(self._filled.__setitem__, op.result)
+        self.exchange.convert(op, layouts, partial(self._element, op.source), deliver)
+
+    def _rows(self, tile: ir.Value) -> dict[int, list[int]]:
+        """The registers that differ only along reduced dimensions, in order, by the first."""
+        layout, rows = self._layout(tile), dict[int, list[int]]()
+        mask = layout.mask(self.reduced)
+        along = sum(1 << bit for bit, image in enumerate(layout.register.images) if image & mask)
+        for register in sorted(self.frame.places(layout), key=layout.register):
+            rows.setdefault(register & ~along, []).append(register)
+        return rows
+
+    def _accumulators(self, tiles: Sequence[ir.Value]) -> list[list[ir.Value]]:
+        """For each row, a value from each tile."""
+        rows = self._rows(tiles[0]) if tiles else {}
+        return [[self._element(tile, first) for tile in tiles] for first in rows]
+
+    def _spread(self, tiles: Sequence[ir.Value], rows: Sequence[Sequence[ir.Value]]) -> None:
+        """The inverse of `_accumulators`."""
+        for position, tile in enumerate(tiles):
+            pairs = zip(self._rows(tile).values(), rows, strict=True)
+            self._filled[tile] = {r: row[position] for registers, row in pairs for r in registers}
+
+    def _sweep(self, op: ir.OpView) -> None:
+        body, width = body_of(op), len(op.results) or 1
+
+        def flatten(tiles: Sequence[ir.Value]) -> list[ir.Value]:
+            return [value for row in self._accumulators(list(tiles)) for value in row]
+
+        def spread(tiles: Sequence[ir.Value], values: list[ir.Value]) -> None:
+            self._spread(
+                list(tiles), [values[at : at + width] for at in range(0, len(values), width)]
+            )
+
+        def step(carried: list[ir.Value]) -> list[ir.Value]:
+            spread(body.arguments, carried)
+            self.emit(body)
+            updated = flatten(terminator_of(body).operands)
+            self.exchange.release()
+            return updated
+
+        initial = flatten(op.operands)
+        self.exchange.release()
+        spread(op.results, self.builder.loops(self._sweep_counters, initial, step))
+
+    def _accumulate(self, op: ir.OpView) -> None:
+        tiles, count = list(op.operands), len(op.results)
+        layout, reduced = self._layout(tiles[0]), [self.frame.dims[dim] for dim in self.reduced]
+        combine, rows = self._combiner(op), self._accumulators(tiles[:count])
+        for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
+            for register in registers:
+                updated = combine(row + [self._element(tile, register) for tile in tiles[count:]])
+                if real := simplest_guards(self.frame.within_space(layout, register, reduced)):
+                    holds = self.builder.holds(real)
+                    pairs = zip(updated, row, strict=True)
+                    updated = [
+                        self.builder.op("arith.select", [holds, *p], p[0].type) for p in pairs
+                    ]
+                row[:] = updated
+        self._spread(list(op.results), rows)
+
+    def _reduce(self, op: ir.OpView) -> None:
+        layout, rows = self._layout(op.results[0]), self._accumulators(list(op.operands))
+        mask, combine = layout.mask(self.reduced), self._combiner(op)
+        totals = self.exchange.all_reduce(rows, layout, mask, op.offset.value, combine)
+        self._spread(list(op.results), totals)
+
+    def _combiner(self, op: ir.OpView) -> Combine:
+        block = body_of(op)
+        *ops, end = block
+        parameters, results = list(block.arguments), list(end.operands)
+        steps = [
+            (
+                name_of(o),
+                list(o.operands),
+                o.result,
+                {key: o.attributes[key] for key in o.attributes},
+            )
+            for o in ops
+        ]
+
+        def combine(arguments: list[ir.Value]) -> list[ir.Value]:
+            values = dict(zip(parameters, arguments, strict=True))
+            for name, operands, result, attributes in steps:
+                inputs = [values[operand] for operand in operands]
+                values[result] = self.builder.op(name, inputs, result.type, **attributes)
+            return [values[result] for result in results]
+
+        return combine

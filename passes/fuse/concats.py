@@ -1,0 +1,95 @@
+"""Which concats need no kernel, because their pieces can be written where they belong."""
+
+from itertools import pairwise
+from math import gcd
+
+from ...dialects.elements import element_bytes
+from ...dialects.layout import copy, piece_starts
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, create, defining_op, name_of, shape_of, tensor_type
+from ...dialects.targets import Target
+from ..analysis.graph import CONCAT
+from ..analysis.kernel import is_wide
+from ..analysis.layouts import Layouts
+from .partition import Group, Partition
+
+
+def chunk_wide_concats(function: ir.OpView, target: Target) -> None:
+    """Makes a concat of more pieces than a kernel can take into a concat of concats."""
+    most = target.max_buffers // 2
+    for op in [op for op in body_of(function) if name_of(op) == CONCAT]:
+        axis = op.attributes["dim"].value
+        while len(op.operands) > most:
+            pieces = list(op.operands)
+            with ir.InsertionPoint(op), op.location:
+                chunks = [_concat(pieces[n : n + most], axis) for n in range(0, len(pieces), most)]
+                whole = _concat(chunks, axis)
+            op.result.replace_all_uses_with(whole)
+            op.erase()
+            op = whole.owner
+
+
+def _concat(pieces: list[ir.Value], axis: int) -> ir.Value:
+    if len(pieces) == 1:
+        return pieces[0]
+    shape = list(shape_of(pieces[0]))
+    shape[axis] = sum(shape_of(piece)[axis] for piece in pieces)
+    return create(
+        CONCAT, pieces, [tensor_type(shape, pieces[0].type.element_type)], dim=axis
+    ).result
+
+
+def has_wide_pieces(concat: ir.OpView, layouts: Layouts) -> bool:
+    """Whether each piece would be on grain if it were written alone."""
+    layout, shape = layouts[concat.result], shape_of(concat.result)
+    if not layout.is_strided:
+        return False
+    step, size = (
+        layout.strides[concat.attributes["dim"].value],
+        element_bytes(concat.result.type.element_type),
+    )
+    slower = [
+        stride for stride, n in zip(layout.strides, shape, strict=True) if n > 1 and stride > step
+    ]
+    return not slower or all(
+        is_wide((stop - start) * step * size, gcd(start * step, stop * step, *slower) * size)
+        for start, stop in pairwise(piece_starts(concat))
+    )
+
+
+def join_in_place(partition: Partition, layouts: Layouts) -> None:
+    """Takes a concat out of its kernel if that kernel would copy a piece that another writes.
+
+    The pieces that no other kernel writes stay together in the kernel, as its results.
+    """
+    placed = set(partition.returned)
+    for group in reversed(partition.groups):
+        concat = defining_op(group.results[0])
+        if name_of(concat) != CONCAT or not has_wide_pieces(concat, layouts):
+            continue
+        written = {}
+        for position, piece in enumerate(concat.operands):
+            if (
+                piece in partition.producers
+                and piece not in placed
+                and piece.owner not in group.work
+            ):
+                written[position] = piece
+                placed.add(piece)
+        if not written:
+            continue
+        rest = Group(group.work - {concat}, [], group.position - 0.5, "it writes a concat's pieces")
+        for position, piece in enumerate(list(concat.operands)):
+            if position not in written:
+                with ir.InsertionPoint(concat), concat.location:
+                    own = copy(
+                        piece, layouts[concat.result].window([0] * piece.type.rank, shape_of(piece))
+                    )
+                concat.operands[position] = own
+                layouts.infer(own.owner)
+                partition.add_op(own.owner, rest.position + position / len(concat.operands) / 4)
+                rest.work.add(own.owner)
+                rest.results.append(own)
+        partition.add_op(concat, group.position)
+        join = Group({concat}, group.results, group.position, is_join=True)
+        partition.replace([group], [join, rest] if rest.results else [join])

@@ -1,0 +1,73 @@
+"""The first groups: those fusions that cannot be wrong, and need no pricing.
+
+An op joins its consumers if they are in one group and want each of its elements once, at the same
+point. That recomputes nothing and adds no direction, and it settles most of a graph in linear time.
+"""
+
+from collections import Counter
+
+from ...dialects.index_map import IndexMap
+from ...dialects.mlir import ir
+from ...dialects.ops import defining_op, name_of
+from ..analysis.graph import CONCAT, COPY, Read, is_reduction
+from .partition import Group, Partition
+
+_MOST_READS = 256
+"""Well within the limit on a kernel's parameters."""
+
+
+def epilogues(partition: Partition) -> set[ir.OpView]:
+    """Reductions, and the work that could be done on their results as they are stored."""
+    found: set[ir.OpView] = set()
+    for op, reads in partition.reads.items():
+        follows = any(read.is_one_to_one and defining_op(read.source) in found for read in reads)
+        if is_reduction(op) or (follows and name_of(op) != CONCAT):
+            found.add(op)
+    return found
+
+
+def first_groups(partition: Partition, mode: str) -> list[Group]:
+    uses: dict[ir.OpView | None, list[tuple[ir.OpView, Read]]] = {}
+    for op, reads in partition.reads.items():
+        for read in reads:
+            uses.setdefault(defining_op(read.source), []).append((op, read))
+    wants_reduction = epilogues(partition)
+    group_of: dict[ir.OpView, Group] = {}
+    closed: set[Group] = set()  # To reductions, because they hold one already, or a concat.
+    read_count: Counter[Group] = Counter()
+    # Ops that are computed at the same point have the same op here.
+    anchor: dict[ir.OpView, ir.OpView] = {}
+
+    def home(op: ir.OpView) -> Group | None:
+        consumer, read = uses[op][0]
+        group, kind, into = group_of[consumer], name_of(op), name_of(consumer)
+        points = {(anchor[user], other.map) for user, other in uses[op]}
+        several = len(uses[op]) > 1 and any(name_of(user) == CONCAT for user, _ in uses[op])
+        if len(points) > 1 or several or not read.is_one_to_one or kind == CONCAT:
+            return None
+        if COPY in (kind, into) and (mode == "block" or (kind == COPY and into != CONCAT)):
+            return None
+        full = read_count[group] + len(partition.reads[op]) > _MOST_READS
+        return None if full or (op in wants_reduction and group in closed) else group
+
+    for op in reversed(partition.reads):
+        is_returned = not partition.returned.isdisjoint(op.results)
+        if op not in uses and not is_returned:
+            continue
+        anchor[op] = op
+        if mode != "off" and not is_returned and (group := home(op)):
+            consumer, read = uses[op][0]
+            same_point = read.map == IndexMap.identity(read.source.type.shape)
+            if same_point and name_of(consumer) != CONCAT and not is_reduction(op):
+                anchor[op] = anchor[consumer]
+            group.work.add(op)
+            read_count[group] -= 1
+        else:
+            used = {read.source for _, read in uses.get(op, ())} | partition.returned
+            results = [result for result in op.results if result in used]
+            group = Group({op}, results, partition.positions[op])
+        group_of[op] = group
+        read_count[group] += len(partition.reads[op])
+        if is_reduction(op) or name_of(op) == CONCAT:
+            closed.add(group)
+    return list(dict.fromkeys(group_of.values()))

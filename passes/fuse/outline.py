@@ -1,0 +1,72 @@
+"""Rewrites a function so that each group is a layout.fusion."""
+
+from ...dialects.layout import set_result_layouts
+from ...dialects.mlir import ir
+from ...dialects.ops import add_block, body_of, create, defining_op, nested_ops, types_of
+from ..analysis.graph import is_stored_constant, is_work
+from ..analysis.layouts import Layouts
+from .partition import Group, Partition
+
+
+def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: bool) -> None:
+    *old, end = body_of(function)
+    order = {op: position for position, op in enumerate(old)}
+    moved: dict[ir.Value, ir.Value] = {}
+    with ir.InsertionPoint(end):
+        for group in partition.groups:
+            if group.is_join:
+                new = _clone(defining_op(group.results[0]), moved)
+            else:
+                new = _fusion(group, order, moved)
+                if plain:
+                    new.attributes["plain"] = ir.UnitAttr.get()
+            set_result_layouts(new, [layouts[value] for value in group.results])
+            moved |= zip(group.results, new.results, strict=True)
+    _remap(end, moved)
+    for op in reversed(old):
+        if not any(True for result in op.results for _ in result.uses):
+            op.erase()
+
+
+def _fusion(
+    group: Group, order: dict[ir.OpView, int], moved: dict[ir.Value, ir.Value]
+) -> ir.OpView:
+    """Views and the placeholders of generics go in with the work that uses them."""
+    ops, inputs = set(group.work), dict[ir.Value, None]()
+    pending = sorted(ops, key=order.__getitem__)
+    for op in pending:
+        for value in (value for user in (op, *nested_ops(op)) for value in user.operands):
+            producer = defining_op(value)
+            is_argument = producer is None and value.owner == body_of(op.parent.opview)
+            if producer in ops or not (is_argument or producer in order):
+                continue
+            if is_argument or is_work(producer) or is_stored_constant(producer):
+                inputs[value] = None
+            else:
+                ops.add(producer)
+                pending.append(producer)
+
+    with defining_op(group.results[-1]).location:
+        operands = [moved.get(value, value) for value in inputs]
+        results = types_of(group.results)
+        fusion = create("layout.fusion", operands, results, regions=1, reason=group.reason)
+        block = add_block(fusion, types_of(inputs))
+        inside = dict(zip(inputs, block.arguments, strict=True))
+        with ir.InsertionPoint(block):
+            for op in sorted(ops, key=order.__getitem__):
+                inside |= zip(op.results, _clone(op, inside).results, strict=True)
+            create("layout.yield", [inside[value] for value in group.results])
+    return fusion
+
+
+def _clone(op: ir.OpView, values: dict[ir.Value, ir.Value]) -> ir.OpView:
+    clone = op.operation.clone().opview
+    for user in (clone, *nested_ops(clone)):
+        _remap(user, values)
+    return clone
+
+
+def _remap(op: ir.OpView, values: dict[ir.Value, ir.Value]) -> None:
+    for position, operand in enumerate(list(op.operands)):
+        if operand in values:
+            op.operands[position] = values[operand]

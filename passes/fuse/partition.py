@@ -1,0 +1,76 @@
+"""A function's work, divided into the groups that will be its kernels.
+
+An op may be in several groups, each of which recomputes it. A value that some group reads from
+memory is the result of exactly one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, defining_op, terminator_of
+from ..analysis.graph import Read, is_work, reads_of
+from ..analysis.kernel import Kernel
+
+
+@dataclass(eq=False)
+class Group:
+    work: set[ir.OpView]
+    results: list[ir.Value]
+    position: float
+    """Groups run in this order."""
+    reason: str = "it computes a result"
+    kernel: Kernel | None = None
+    """Its description, once one has been needed."""
+    is_join: bool = False
+    """A concat that takes no kernel, since other groups write its pieces in place."""
+
+
+class Partition:
+    def __init__(self, function: ir.OpView) -> None:
+        block = body_of(function)
+        self.positions: dict[ir.OpView, float] = {op: n for n, op in enumerate(block)}
+        self.reads: dict[ir.OpView, list[Read]] = {
+            op: list(reads_of(op)) for op in block if is_work(op)
+        }
+        self.returned = set(terminator_of(block).operands)
+        self.producers: dict[ir.Value, Group] = {}
+        self._inputs: dict[Group, list[ir.Value]] = {}
+        self._readers: dict[ir.Value, dict[Group, None]] = {}
+
+    @property
+    def groups(self) -> list[Group]:
+        return sorted(self._inputs, key=lambda group: group.position)
+
+    def __contains__(self, group: Group) -> bool:
+        return group in self._inputs
+
+    def add_op(self, op: ir.OpView, position: float) -> None:
+        """Takes note of an op that is new, or has new operands."""
+        self.positions[op], self.reads[op] = position, list(reads_of(op))
+
+    def ordered(self, ops: Iterable[ir.OpView]) -> list[ir.OpView]:
+        return sorted(ops, key=self.positions.__getitem__)
+
+    def inputs(self, group: Group) -> list[ir.Value]:
+        return self._inputs[group]
+
+    def readers(self, values: Iterable[ir.Value]) -> list[Group]:
+        found = {group: None for value in values for group in self._readers.get(value, ())}
+        return sorted(found, key=lambda group: group.position)
+
+    def replace(self, old: Iterable[Group], new: Iterable[Group]) -> None:
+        for group in old:
+            for value in self._inputs.pop(group):
+                del self._readers[value][group]
+            for value in group.results:
+                del self.producers[value]
+        for group in new:
+            sources = (read.source for op in self.ordered(group.work) for read in self.reads[op])
+            inputs = [value for value in sources if defining_op(value) not in group.work]
+            self._inputs[group] = list(dict.fromkeys(inputs))
+            for value in inputs:
+                self._readers.setdefault(value, {})[group] = None
+            self.producers |= dict.fromkeys(group.results, group)

@@ -1,0 +1,125 @@
+"""Where a stage converts between layouts, and by what route."""
+
+from collections.abc import Iterator
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim
+from ...dialects.index_map import Shape
+from ...dialects.swizzle import derive_swizzle
+from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES, WARP_SIZE
+from ...dialects.tile_layout import TileLayout
+from ..analysis.cost import SHARED_BYTES
+from ..analysis.stage import Stage
+from ..analysis.terms import Load, Reduce, Term
+from .thread_layouts import Assignment
+
+_Integers = NDArray[np.int64]
+
+
+def place_conversions(stage: Stage, assignment: Assignment) -> dict[Term, list[int]]:
+    """For each term, and each layout that may want it, the layout in which it is computed.
+
+    It minimizes the bytes converted, so conversions land where the data is narrowest. Ties go to
+    converting early, since consumers can share that.
+    """
+    layouts = range(len(assignment.layouts))
+    elements = prod(assignment.layouts[0].tile)
+    converted: dict[Term, list[float]] = {}
+    sources: dict[Term, list[int]] = {}
+    for term in stage.terms:
+        pinned = assignment.of_access.get(term) if isinstance(term, Load) else None
+        if isinstance(term, Reduce):
+            pinned = 0
+        in_place = [
+            inf
+            if pinned not in (None, layout)
+            else sum(converted[x][layout] for x in term.operands)
+            for layout in layouts
+        ]
+        size = element_bytes(term.type)
+        price = size if elements * size <= SHARED_BYTES else size * 1e9
+        best = min(layouts, key=lambda layout: in_place[layout])
+        sources[term] = [k if in_place[k] <= in_place[best] + price else best for k in layouts]
+        # What was converted for a reduction is not converted again for each of its users.
+        paid = in_place[best] if isinstance(term, Reduce) else 0
+        converted[term] = [min(in_place[k], in_place[best] + price) - paid for k in layouts]
+    return sources
+
+
+def choose_route(writer: TileLayout, reader: TileLayout, size: int) -> tuple[dict[str, Any], int]:
+    """The `through` of a tile.convert, less its offset, and the shared memory that it needs."""
+    if writer.axes == reader.axes:
+        if writer.thread == reader.thread:
+            return {}, 0
+        if writer.padded_size * size <= SHARED_BYTES:
+            swizzle = derive_swizzle(writer, reader, size)
+            route = {"swizzle": swizzle.memory.images, "vector": swizzle.vector}
+            return route, writer.padded_size * size
+    sides = [_coordinates(writer), _coordinates(reader)]
+
+    def footprint(strides: Shape) -> int:
+        return size * (1 + sum((n - 1) * s for n, s in zip(writer.tile, strides, strict=True)))
+
+    def price(strides: Shape) -> tuple[bool, int, int]:
+        passes = sum(_wavefronts(side @ np.array(strides), size) for side in sides)
+        return footprint(strides) > SHARED_BYTES, passes, footprint(strides)
+
+    best = min((s for side in (writer, reader) for s in _padded_strides(side, size)), key=price)
+    return {"strides": best}, footprint(best)
+
+
+def _padded_strides(layout: TileLayout, size: int) -> Iterator[Shape]:
+    """The tile in the order in which a layout walks it, with a small gap after some dimension."""
+    walk = [*layout.thread.images, *layout.register.images]
+    axes = sorted(layout.axes, key=lambda axis: min(map(walk.index, layout.bits[axis])))
+    order = [dim for axis in axes for dim in reversed(axis)]
+    gaps = sorted({max(1, gap // size) for gap in (1, BANK_BYTES, 8, VECTOR_BYTES)})
+    for padded, gap in [(None, 0), *((dim, gap) for dim in order[:-1] for gap in gaps)]:
+        strides, stride = [0] * len(layout.tile), 1
+        for dim in order:
+            strides[dim] = stride
+            stride *= layout.tile[dim]
+            if dim == padded:
+                # An odd number of gaps keeps that width of vector aligned, and spreads the banks.
+                stride = (-(-stride // gap) | 1) * gap
+        yield tuple(strides)
+
+
+def _coordinates(layout: TileLayout) -> _Integers:
+    """Of the first warp's elements, by register, lane and dimension."""
+    thread = Dim(0, layout.thread.size)
+    lanes = np.arange(WARP_SIZE)
+    rows = [
+        [
+            np.broadcast_to(c.evaluate({thread: lanes}), lanes.shape)
+            for c in layout.coordinates(place)
+        ]
+        for place in layout.places(thread).values()
+    ]
+    return np.array(rows, dtype=np.int64).transpose(0, 2, 1)
+
+
+def _wavefronts(addresses: _Integers, size: int) -> int:
+    """The passes that a warp needs, given its elements' addresses by register and lane."""
+    addresses = addresses[np.argsort(addresses[:, 0])]
+    width = VECTOR_BYTES // size
+    while not _forms_vectors(addresses, width):
+        width //= 2
+    unit = max(width * size, BANK_BYTES)
+    banks = BANK_ROW_BYTES // unit
+    served = np.sort((addresses[::width] * size // unit).reshape(-1, banks))
+    distinct = np.diff(served, prepend=-1) != 0
+    in_bank = (served % banks)[:, :, None] == np.arange(banks)
+    return int((in_bank & distinct[:, :, None]).sum(axis=1).max(axis=1).sum())
+
+
+def _forms_vectors(addresses: _Integers, width: int) -> bool:
+    if len(addresses) % width:
+        return False
+    vectors = addresses.reshape(-1, width, WARP_SIZE)
+    return bool((vectors[:, 0] % width == 0).all() and (np.diff(vectors, axis=1) == 1).all())

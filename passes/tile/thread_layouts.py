@@ -1,0 +1,217 @@
+"""Choosing who holds what: one layout for each direction in which a stage touches memory.
+
+A layout deals out the bits of the tile in its direction's order: a vector's to registers, the
+next to lanes, then warps, then the rest to registers again. Those spare registers are what there
+is to choose. They go first to the other directions' vectors, so that each thread flips a small
+square and shared memory is accessed 16 bytes at a time from both sides; and to dimensions along
+which some load is a broadcast, so that it is loaded once.
+
+Broadcasts are never converted. They are small, and are loaded in whichever layout needs them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+from math import prod
+
+from ...dialects.index import Dim
+from ...dialects.linear_layout import LinearLayout, ceil_log2
+from ...dialects.targets import (
+    BANK_ROW_BYTES,
+    DRAM_UNIT_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP_SIZE,
+)
+from ...dialects.tile_layout import Axis, TileLayout, axis_bits
+from ..analysis.accesses import Access, Tile, accesses_of
+from ..analysis.cost import SHARED_BYTES
+from ..analysis.frame import Frame, find_vectors
+from ..analysis.stage import Stage, Store
+from ..analysis.terms import Load
+
+_LINE_BYTES = BANK_ROW_BYTES
+_FEW = 8
+"""An extent this small fits in one thread's registers."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    layouts: list[TileLayout]
+    """The first is where reductions are done."""
+    of_access: dict[Load | Store, int]
+    """Loads that are not here can be done in any layout."""
+
+
+@dataclass
+class _Direction:
+    order: list[Dim]
+    """Every dimension of the tile, fastest first."""
+    members: list[Access] = field(default_factory=list)
+    reduces: bool = False
+    vector: int = 1
+
+    @property
+    def element_bytes(self) -> int:
+        return max((access.element_bytes for access in self.members), default=VECTOR_BYTES)
+
+
+def assign_thread_layouts(stage: Stage, tile: Tile, threads: int, plain: bool) -> Assignment:
+    """A plain stage has one layout, with one element a lane, whatever its directions."""
+    return _Designer(stage, tile, threads).assign(plain)
+
+
+class _Designer:
+    def __init__(self, stage: Stage, tile: Tile, threads: int) -> None:
+        self.stage, self.tile, self.threads = stage, tile, threads
+        self.shape = tuple(tile[dim] for dim in stage.dims)
+        self.frame = Frame(tuple(dim.extent for dim in stage.dims), self.shape, threads)
+        self.dims = [dim for dim in stage.dims if tile[dim] > 1]
+        self.accesses = sorted(accesses_of(stage), key=self._rank)
+        self.broadcasts = [a for a in self.accesses if not a.varies_along.issuperset(self.dims)]
+        guards = [guard for access in self.accesses for guard in access.guards]
+        tested = {dim for guard in guards if len(guard.dims) == 1 for dim in guard.dims}
+        self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= _FEW]
+
+    def _rank(self, access: Access) -> tuple[bool, int]:
+        """Elementwise work follows its largest store, and a reduction its largest load."""
+        held = prod(self.tile[dim] for dim in access.dims) * access.element_bytes
+        return access.is_store == bool(self.stage.reduced), -held
+
+    def assign(self, plain: bool) -> Assignment:
+        widest = max(access.element_bytes for access in self.accesses)
+        directions = self._directions(plain or prod(self.shape) * widest > SHARED_BYTES)
+        if not plain:
+            for direction in directions:
+                direction.vector = self._widest_vector(direction)
+        layouts = [
+            self._layout(d, [] if plain else self._wishes(d, directions)) for d in directions
+        ]
+        of_access: dict[Load | Store, int] = dict.fromkeys(self.stage.stores, 0)
+        for number, direction in enumerate(directions):
+            of_access |= {a.origin: number for a in direction.members if a not in self.broadcasts}
+        return Assignment(layouts, of_access)
+
+    def _directions(self, only_one: bool) -> list[_Direction]:
+        first = self.accesses[0]
+        directions = [_Direction(self._order(first), [first], bool(self.stage.reduced))]
+        if not only_one and not self._can_reduce_in(directions[0]):
+            directions = [_Direction(directions[0].order, [], True)]
+            directions.append(_Direction(directions[0].order, [first]))
+        for access in self.accesses[1:]:
+            serving = (d for d in directions if d.members and self._serves(d.order, access))
+            if only_one:
+                directions[0].members.append(access)
+            elif direction := next(serving, None):
+                direction.members.append(access)
+            elif access not in self.broadcasts:
+                directions.append(_Direction(self._order(access), [access]))
+        return directions
+
+    def _order(self, leader: Access) -> list[Dim]:
+        """The leader's direction, but with a concat's pieces last if the runs stay long."""
+        every = chain(leader.direction, *(a.direction for a in self.accesses), self.dims[::-1])
+        order = [dim for dim in dict.fromkeys(every) if dim in self.dims]
+        apart = sorted(order, key=lambda dim: dim in self.pieces)
+        return apart if self._serves(apart, leader) else order
+
+    def _serves(self, order: Sequence[Dim], access: Access) -> bool:
+        """Whether lanes that walk the tile in this order keep an access coalesced."""
+        run = access.run(self.tile, order)
+        enough = DRAM_UNIT_BYTES if run.alignment % SECTOR_BYTES == 0 else _LINE_BYTES
+        return run.bytes >= min(enough, access.run(self.tile).bytes)
+
+    def _can_reduce_in(self, direction: _Direction) -> bool:
+        """Rows must have axes of their own. Short ones are loaded as a flat run, and converted."""
+        axes, flat = self._axes(direction), self._axes(_Direction(direction.order))
+        if axes[:1] == flat[:1] or direction.members[0] in self.broadcasts:
+            return True
+        run = prod(self.shape[dim] for dim in axes[0]) * direction.element_bytes
+        return run >= _LINE_BYTES or run % SECTOR_BYTES == 0
+
+    def _axes(self, direction: _Direction) -> list[Axis]:
+        """Fastest first. An extent that is no power of two runs on into the next dimension."""
+        axes: list[Axis] = []
+        for previous, dim in zip([None, *direction.order], direction.order, strict=False):
+            runs_on = (
+                previous is not None
+                and self.tile[previous] == previous.extent
+                and prod(self.shape[position] for position in axes[-1]).bit_count() > 1
+                and not (dim in self.pieces and dim not in direction.order[: -len(self.pieces)])
+                and not (
+                    direction.reduces
+                    and len({d in self.stage.reduced for d in (previous, dim)}) > 1
+                )
+            )
+            axes.append((dim.position, *axes.pop()) if runs_on else (dim.position,))
+        return axes
+
+    def _widest_vector(self, direction: _Direction) -> int:
+        """The most elements that every member provably moves in one access."""
+        leading = [a for a in direction.members if a.varies_along.intersection(direction.order[:1])]
+        if not leading or any(direction.order[0] in access.gathered for access in leading):
+            return 1
+        width = min(VECTOR_BYTES // direction.element_bytes, 1 << ceil_log2(prod(self.shape)))
+        while width > 1:
+            trial = self._layout(_Direction(direction.order, [], direction.reduces, width), [])
+            registers = [r for r in self.frame.places(trial) if r < width]
+            if all(self._is_one_vector(access, trial, registers) for access in leading):
+                return width
+            width //= 2
+        return 1
+
+    def _is_one_vector(self, access: Access, layout: TileLayout, registers: list[int]) -> bool:
+        places = {r: self.frame.access(layout, r, access.address, access.guards) for r in registers}
+        return len(find_vectors(places, access.element_bytes)) == 1
+
+    def _wishes(self, direction: _Direction, directions: list[_Direction]) -> list[int]:
+        """The bits that spare registers should hold, the most useful first."""
+        axes = self._axes(direction)
+        bits = axis_bits(self.shape, axes)
+        walk = [bit for axis in axes for bit in bits[axis]]
+        sector, line = (
+            walk[: ceil_log2(size // direction.element_bytes) if direction.members else 0]
+            for size in (SECTOR_BYTES, _LINE_BYTES)
+        )
+
+        def along(dims: Sequence[Dim]) -> list[int]:
+            positions = [dim.position for dim in dims]
+            chosen = sorted(
+                (a for a in axes if a[-1] in positions), key=lambda a: positions.index(a[-1])
+            )
+            return [bit for axis in chosen for bit in bits[axis]]
+
+        def rivals() -> Iterator[list[int]]:
+            for other in directions:
+                if other is not direction:
+                    yield along(other.order)[: ceil_log2(other.vector)]
+            for access in self.broadcasts:
+                if not access.is_store:
+                    ignored = [dim for dim in direction.order if dim not in access.varies_along]
+                    yield [bit for bit in along(ignored) if bit not in line][:3]
+
+        padding = []
+        for axis in axes:
+            size = prod(self.shape[dim] for dim in axis)
+            odd = size // (size & -size)
+            top = bits[axis][-ceil_log2(odd) if odd < _FEW else -2 :] if odd > 1 else []
+            if set(top).isdisjoint(sector if odd < _FEW else line):
+                padding += reversed(top)
+        pieces = [bit for bit in along(self.pieces) if bit not in sector]
+        turns = [bit for turn in zip_longest(*rivals()) for bit in turn if bit and bit not in line]
+        in_a_warp = walk[: ceil_log2(direction.vector * WARP_SIZE) if direction.members else 0]
+        rows = [b for b in along(self.stage.reduced) if direction.reduces and b not in in_a_warp]
+        return [*pieces, *padding, *turns, *reversed(rows)]
+
+    def _layout(self, direction: _Direction, wishes: list[int]) -> TileLayout:
+        axes = self._axes(direction)
+        bits = axis_bits(self.shape, axes)
+        walk = [bit for axis in axes for bit in bits[axis]]
+        thread_bits, lane_bits = ceil_log2(self.threads), ceil_log2(WARP_SIZE)
+        vector = walk[: ceil_log2(direction.vector)]
+        count = max(len(vector), len(walk) - thread_bits)
+        registers = list(dict.fromkeys([*vector, *wishes, *reversed(walk)]))[:count]
+        threads = [bit for bit in walk if bit not in registers]
+        threads += [0] * (thread_bits - len(threads))
+        parts = registers, threads[:lane_bits], threads[lane_bits:]
+        return TileLayout(self.shape, tuple(sorted(axes)), *(LinearLayout(tuple(p)) for p in parts))

@@ -1,0 +1,218 @@
+"""Writes one stage, with its tile and layouts chosen, as tile ops."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from math import prod
+from string import ascii_lowercase
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Index
+from ...dialects.index_map import IndexMap
+from ...dialects.mlir import ir
+from ...dialects.ops import add_block, create, types_of
+from ...dialects.targets import VECTOR_BYTES
+from ...dialects.tile import tile_layout_attribute
+from ..analysis.cost import SHARED_BYTES, reduction_levels
+from ..analysis.recursion import Memoized
+from ..analysis.stage import Stage, Store
+from ..analysis.terms import (
+    Apply,
+    Combiner,
+    Coordinate,
+    Load,
+    Parameter,
+    Reduce,
+    Term,
+    Test,
+    postorder,
+)
+from .conversions import choose_route, place_conversions
+from .thread_layouts import Assignment
+
+_Placed = tuple[Term, int]
+"""A term, in one of the stage's layouts."""
+
+_BYTES_IN_FLIGHT_PER_THREAD = 400
+
+
+class StageWriter:
+    def __init__(
+        self,
+        stage: Stage,
+        assignment: Assignment,
+        inputs: Sequence[ir.Value],
+        outputs: Sequence[ir.Value],
+    ) -> None:
+        self.stage, self.assignment, self.inputs, self.outputs = stage, assignment, inputs, outputs
+        self.space = tuple(dim.extent for dim in stage.dims)
+        self.tile = assignment.layouts[0].tile
+        self.sweeps = any(self.tile[dim.position] < dim.extent for dim in stage.reduced)
+        self.sources = place_conversions(stage, assignment)
+        self.values: dict[_Placed, ir.Value] = {}
+        self.shared_bytes = self._shared_end = 0
+
+    def write(self) -> None:
+        stage, layouts = self.stage, self.assignment.layouts
+        op = create(
+            "tile.stage",
+            regions=1,
+            extents=self.space,
+            tile=self.tile,
+            reduced=[dim.position for dim in stage.reduced],
+            layouts={_name(n): tile_layout_attribute(layout) for n, layout in enumerate(layouts)},
+        )
+        with ir.InsertionPoint(add_block(op)):
+            for level in reduction_levels(stage):
+                self._reduce(level)
+            along_rows = [s for s in stage.stores if not s.address.dims.isdisjoint(stage.reduced)]
+            self._store([store for store in stage.stores if store not in along_rows], sweep=False)
+            self._store(along_rows, sweep=self.sweeps and bool(along_rows))
+
+    def _store(self, stores: Sequence[Store], sweep: bool) -> None:
+        wanted = [(store.value, self.assignment.of_access[store]) for store in stores]
+        with self._pass(wanted, [], sweep):
+            for store, placed in zip(stores, wanted, strict=True):
+                operands = self.values[placed], self.outputs[store.buffer.position]
+                create("tile.store", operands, address=self._map(store.address))
+
+    def _reduce(self, level: Sequence[Reduce]) -> None:
+        folds = list({(term.operands, term.combiner): term for term in level}.values())
+        initial = [(term, 0) for fold in folds for term in fold.initial]
+        self._compute(self._schedule(initial))
+        carried = [self.values[placed] for placed in initial]
+        elements = [(term, 0) for fold in folds for term in fold.elements]
+        spans = [
+            slice(*ends)
+            for ends in pairwise(accumulate((len(f.initial) for f in folds), initial=0))
+        ]
+        with self._pass(elements, carried, self.sweeps):
+            for fold, span in zip(folds, spans, strict=True):
+                operands = [*carried[span], *(self.values[term, 0] for term in fold.elements)]
+                op = create("tile.accumulate", operands, types_of(carried[span]), regions=1)
+                _write_combiner(op, fold.combiner, operands)
+                carried[span] = op.results
+        for fold, span in zip(folds, spans, strict=True):
+            totals = self._across_threads(fold.combiner, carried[span])
+            for term in level:
+                if (term.operands, term.combiner) == (fold.operands, fold.combiner):
+                    self.values[term, 0] = totals[term.position]
+
+    def _across_threads(self, combiner: Combiner, partial: list[ir.Value]) -> list[ir.Value]:
+        layout, reduced = self.assignment.layouts[0], [dim.position for dim in self.stage.reduced]
+        if not any(image & layout.mask(reduced) for image in layout.thread.images):
+            return partial
+        sizes = (element_bytes(value.type.element_type) for value in partial)
+        offset = self._allocate(layout.partial_results(reduced) * sum(sizes))
+        op = create("tile.reduce", partial, types_of(partial), regions=1, offset=offset)
+        _write_combiner(op, combiner, partial * 2)
+        return list(op.results)
+
+    @contextmanager
+    def _pass(self, wanted: list[_Placed], carried: list[ir.Value], sweep: bool) -> Iterator[None]:
+        """Computes terms, in a sweep if asked. The caller's block updates `carried` in place."""
+        steps = self._schedule(wanted)
+        if not sweep:
+            self._compute(steps)
+            yield
+            return
+        inside = [step for step in steps if not step[0].dims.isdisjoint(self.stage.reduced)]
+        self._compute([step for step in steps if step[0].dims.isdisjoint(self.stage.reduced)])
+        op = create("tile.sweep", carried, types_of(carried), regions=1)
+        body = add_block(op, types_of(carried))
+        carried[:] = body.arguments
+        with ir.InsertionPoint(body):
+            self._compute(inside)
+            yield
+            create("tile.yield", carried)
+        carried[:] = op.results
+        for step in inside:
+            del self.values[step]
+
+    def _schedule(self, wanted: Sequence[_Placed]) -> list[_Placed]:
+        """What is still to be computed, in order. Loads go first, to be in flight together."""
+        steps: list[_Placed] = []
+
+        def visit(placed: _Placed) -> Generator[_Placed, None, None]:
+            if placed not in self.values:
+                term, layout = placed
+                source = self.sources[term][layout]
+                yield from (
+                    [(x, layout) for x in term.operands] if source == layout else [(term, source)]
+                )
+                steps.append(placed)
+
+        walk = Memoized(visit)
+        for placed in wanted:
+            walk(placed)
+        loads = [(t, layout) for t, layout in steps if isinstance(t, Load) and not t.operands]
+        loaded = sum(
+            element_bytes(term.type) * prod(self.tile[dim.position] for dim in term.address.dims)
+            for term in {term for term, _ in loads}
+        )
+        if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.assignment.layouts[0].thread.size:
+            return steps
+        loads.sort(key=lambda placed: self.sources[placed[0]][placed[1]] != placed[1])
+        return list(dict.fromkeys(loads + steps))
+
+    def _compute(self, steps: Sequence[_Placed]) -> None:
+        for term, layout in steps:
+            type = ir.RankedTensorType.get(self.tile, term.type, ir.StringAttr.get(_name(layout)))
+            if (source := self.sources[term][layout]) != layout:
+                op = self._convert(self.values[term, source], source, layout, type)
+            else:
+                op = self._op(term, [self.values[x, layout] for x in term.operands], type)
+            self.values[term, layout] = op.result
+
+    def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
+        match term:
+            case Apply(name="arith.constant"):
+                value = ir.DenseElementsAttr.get_splat(type, dict(term.attributes)["value"])
+                return create(term.name, (), [type], value=value)
+            case Apply():
+                return create(term.name, operands, [type], **dict(term.attributes))
+            case Load():
+                operands = [self.inputs[term.buffer.position], *operands]
+                maps = {"address": self._map(term.address), "guards": self._map(*term.guards)}
+                return create("tile.load", operands, [type], regions=0, **maps)
+        assert isinstance(term, Coordinate | Test)
+        return create("tile.index", (), [type], map=self._map(*term.indices))
+
+    def _convert(self, value: ir.Value, source: int, target: int, type: ir.Type) -> ir.OpView:
+        writer, reader = (self.assignment.layouts[number] for number in (source, target))
+        through, size = choose_route(writer, reader, element_bytes(type.element_type))
+        if size:
+            through["offset"] = self._allocate(size)
+        return create("tile.convert", [value], [type], through=through)
+
+    def _allocate(self, size: int) -> int:
+        """Fresh shared memory while it lasts, which saves barriers; then it is used again."""
+        offset = -(-self._shared_end // VECTOR_BYTES) * VECTOR_BYTES
+        if offset + size > SHARED_BYTES:
+            offset = 0
+        self._shared_end = offset + size
+        self.shared_bytes = max(self.shared_bytes, self._shared_end)
+        return offset
+
+    def _map(self, *indices: Index) -> IndexMap:
+        return IndexMap(self.space, indices)
+
+
+def _name(layout: int) -> str:
+    return ascii_lowercase[layout] if layout < len(ascii_lowercase) else f"layout{layout}"
+
+
+def _write_combiner(op: ir.OpView, combiner: Combiner, tiles: Sequence[ir.Value]) -> None:
+    block = add_block(op, [tile.type.element_type for tile in tiles])
+    values: dict[Term, ir.Value] = {}
+    with ir.InsertionPoint(block):
+        for term in postorder(combiner.results):
+            if isinstance(term, Parameter):
+                values[term] = block.arguments[term.position]
+            else:
+                assert isinstance(term, Apply)
+                operands = [values[operand] for operand in term.operands]
+                values[term] = create(
+                    term.name, operands, [term.type], **dict(term.attributes)
+                ).result
+        create("tile.yield", [values[term] for term in combiner.results])
