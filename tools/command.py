@@ -65,18 +65,20 @@ def atomic_output(path: Path) -> Iterator[BinaryIO]:
     """A file that appears under its name only once it is complete."""
     # A pipe or a device must not be replaced, nor the open file that /dev/stdout leads to.
     is_descriptor = path.is_symlink() and path.is_relative_to("/dev")
-    if is_descriptor or (path.exists() and not path.is_file()):
-        with path.open("wb") as device:
-            yield device
-        return
-    final = path.resolve()
-    draft = final.with_name(f".{final.name}.{os.getpid()}.part")
+    in_place = is_descriptor or (path.exists() and not path.is_file())
+    try:
+        with path.open("wb") if in_place else _replacement(path.resolve()) as file:
+            yield file
+    except OSError as failure:
+        raise UsageError(f"cannot write {path}: {failure.strerror}") from None
+
+
+@contextmanager
+def _replacement(path: Path) -> Iterator[BinaryIO]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with draft.open("wb") as file:
             yield file
-        draft.replace(final)
-    except OSError as failure:
-        raise UsageError(f"cannot write {path}: {failure.strerror}") from None
+        draft.replace(path)
     finally:
-        if draft.exists():
-            draft.unlink()
+        draft.unlink(missing_ok=True)
