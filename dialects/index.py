@@ -244,9 +244,15 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
             return whole + quotient, remainder * unit + exact[1]
 
     quotient, remainder = (Index([(kind(rest, divisor), 1)]) for kind in (Quotient, Remainder))
+    for atom, scale in rest.terms:
+        if isinstance(atom, Quotient) and scale == 1:  # (y + x // a) // b is (a*y + x) // (a*b).
+            others = Index((term for term in rest.terms if term[0] != atom), rest.constant)
+            merged = others * atom.divisor + atom.operand
+            # Unless digits join, merging divisions into one another only makes the numbers grow.
+            if _size(merged) <= _size(atom.operand):
+                quotient = merged // (atom.divisor * divisor)
+                break
     match rest.terms:
-        case [(Quotient(operand, first), 1)]:
-            quotient = (operand + rest.constant * first) // (first * divisor)
         case [(Remainder(operand, first), 1)] if first % divisor == 0 and not rest.constant:
             quotient, remainder = operand // divisor % (first // divisor), operand % divisor
     return whole + quotient, remainder
@@ -259,8 +265,16 @@ def _join_digits(index: Index) -> Index:
         return index
     scales = dict(index.terms)
     for digit, scale in remainders:
-        number, radix = digit.operand, digit.divisor
-        for limit in [None, *(other.divisor for other, _ in remainders if other != digit)]:
+        radix = digit.divisor
+        readings: list[tuple[Index, int | None]] = [(digit.operand, None)]
+        for other, other_scale in remainders:
+            if other != digit:
+                readings.append((digit.operand, other.divisor))
+            if other_scale == scale * radix:
+                # The upper digit may remember multiples of the radix that the lower one dropped.
+                dropped = other.operand - digit.operand // radix
+                readings.append((digit.operand + dropped * radix, other.divisor))
+        for number, limit in readings:
             upper = number // radix % limit if limit else number // radix
             if upper.terms and all(scales.get(a) == s * scale * radix for a, s in upper.terms):
                 joined = number % (radix * limit) if limit else number
