@@ -1,7 +1,6 @@
 """Runs the pipeline, and gathers what it leaves in the IR into an executable and a report."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -26,12 +25,12 @@ from ..dialects.ops import body_of, name_of
 from ..dialects.targets import Target
 from ..passes.analysis.graph import is_stored_constant
 from ..passes.analysis.layouts import signature_layouts
-from ..passes.tile.summary import summarize_concat
 from .backends.cpu import emit_object
 from .backends.ptx import emit_ptx
 from .executable import Buffer, Executable, Kernel, TensorSpec
 from .pipeline import pipeline
-from .report import ConcatReport, CopyReport, KernelReport, Report
+from .report import Report
+from .reporting import gather_report
 
 
 def build(module: ir.Module) -> tuple[Executable, Report]:
@@ -39,7 +38,7 @@ def build(module: ir.Module) -> tuple[Executable, Report]:
     for step in pipeline(target):
         step.run(module)
     function = entry_function(module)
-    return _executable(module, function, target), _report(function)
+    return _executable(module, function, target), gather_report(function)
 
 
 def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Executable:
@@ -95,22 +94,3 @@ def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:
             )
         dtype = dtype_of(type.element_type, UNSIGNED in entry)
         yield TensorSpec(entry[NAME].value, tuple(type.shape), dtype, layout.strides)
-
-
-def _report(function: ir.OpView) -> Report:
-    kernels, concats = [], []
-    for op in body_of(function):
-        if name_of(op) == "layout.join":
-            concats.append(ConcatReport(**_with_lists(summarize_concat(op, "strided writes"))))
-        elif name_of(op) == "tile.launch":
-            summary = _with_lists(from_attribute(op.attributes["report"]))
-            concats += [ConcatReport(**_with_lists(concat)) for concat in summary.pop("concats")]
-            kernels.append(KernelReport(name=op.kernel.value, **summary))
-    copies = [CopyReport(k.name, k.bytes, k.reason) for k in kernels if k.moves_only]
-    return Report(kernels, function.attributes[TEMP_BYTES].value, copies, concats)
-
-
-def _with_lists(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()
-    }
