@@ -53,7 +53,7 @@ def _tabulate(
         try:
             rows.append([workload.name, *row(workload)])
         except Error as failure:
-            rows.append([workload.name, "failed"])
+            rows.append([workload.name, "fail", *[""] * (len(headings) - 1)])
             failures.append(f"{workload.name}: {failure}")
     print_table(["<workload", *headings], rows, gap=1)
     for message in failures:

@@ -20,7 +20,7 @@ The first compile includes loading the compiler.
 HEADINGS = [
     "ker-\nnels",
     "temp\nMiB",
-    "compile\ns",
+    "comp.\nsec.",
     *(f"{kind}\neff." for kind in ("load", "store", "dram")),
     "bank\nconfl.",
     "dram\nbytes",

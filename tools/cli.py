@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..compiler.api import compile
-from ..dialects.entry import FUSION_MODES
 from ..compiler.program import Program
 from ..compiler.runtime.driver import visible_architecture
+from ..dialects.entry import FUSION_MODES
 from ..dialects.targets import find_target
 from . import tables
 from .arrays import (

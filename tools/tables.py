@@ -1,7 +1,7 @@
 """Reports and counters as tables that fit 80 columns, on a terminal or in a pipe."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import prod
 
 from rich import box
@@ -18,22 +18,27 @@ Cell = str | Text
 _NEAR = "near: 0.5 or more, which is on grain if rows do not start on 64-byte boundaries."
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], gap: int = 2) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], gap: int = 2) -> None:
     """A heading that starts with "<" makes a column of words; the others hold figures."""
-    columns = [
-        Column(heading[1:], overflow="fold")
-        if heading.startswith("<")
-        else Column(heading, justify="right", no_wrap=True)
-        for heading in headings
-    ]
+    columns = [_column(*cells) for cells in zip(headings, *rows, strict=True)]
     padding = (0, gap - 1, 0, 0)  # The box puts one more space between columns.
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=padding)
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False)
     with console.capture() as capture:
-        console.print(table)
+        console.print(table, crop=False)
     print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", end="\n\n")
+
+
+def _column(heading: Cell, *cells: Cell) -> Column:
+    """A table grows past the screen before it breaks a word or cuts a figure."""
+    title = str(heading).removeprefix("<")
+    text = "\n".join([title, *map(str, cells)])
+    if title == heading:
+        widest = max(map(len, text.splitlines()))
+        return Column(title, justify="right", no_wrap=True, min_width=widest)
+    return Column(title, min_width=max(map(len, text.split())))
 
 
 def format_bytes(count: float) -> str:
@@ -60,7 +65,7 @@ def print_kernels(report: Report) -> None:
 
 def print_counters(kernels: Sequence[Kernel], counters: Sequence[Counters]) -> None:
     headings = ["#", "blocks", "threads", "shared", "load\neff.", "store\neff.", "dram\neff."]
-    headings += ["dram\nbytes", "bank\nconflicts", "bytes\na lane", "<on\ngrain"]
+    headings += ["dram\nbytes", "bank\nconfl.", "bytes\na lane", "<on\ngrain"]
     verdicts = [grain_verdict(each) for each in counters]
     rows: list[list[Cell]] = [
         [

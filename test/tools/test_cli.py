@@ -48,7 +48,7 @@ def test_run_writes_an_npy_file_for_each_result(ongrain, where):
     assert (outcome.status, outcome.err) == (0, "")
     np.testing.assert_array_equal(np.load("d.npy"), X.T - Y, strict=True)
     np.testing.assert_array_equal(np.load("t.npy"), X.T, strict=True)
-    assert ("conflicts" in outcome.out) == (where == "--simulate")
+    assert ("grain" in outcome.out) == (where == "--simulate")
 
 
 @pytest.mark.parametrize(
@@ -204,3 +204,11 @@ def test_explain_counts_nothing_for_the_cpu(ongrain):
 def test_explain_prints_the_report_as_json(ongrain):
     printed = json.loads(ongrain("explain", "turn.mlir", "--json").out)
     assert printed == compile("turn.mlir", target="cuda").report.to_dict()
+
+
+def test_a_narrow_screen_cuts_nothing(ongrain, monkeypatch):
+    wide = ongrain("explain", "turn.mlir").out
+    monkeypatch.setenv("COLUMNS", "30")
+    narrow = ongrain("explain", "turn.mlir").out
+    assert narrow != wide
+    assert sorted(re.findall(r"[\w.]+", narrow)) == sorted(re.findall(r"[\w.]+", wide))
