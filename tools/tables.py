@@ -26,6 +26,8 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], gap: in
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False)
+    narrowest = sum((column.min_width or 0) + gap for column in columns) - gap
+    console.width = max(console.width, narrowest)
     with console.capture() as capture:
         console.print(table, crop=False)
     print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", end="\n\n")
