@@ -13,21 +13,27 @@ Any mix of linalg, tensor, arith and math ops on static shapes becomes five kind
 
 `tensor.concat`
     Two or more pieces, none empty, and none a concat on the same axis with no other use. Pads and
-    static inserts are concats. Shifted views of one tensor, as in a roll, are one view instead.
+    static inserts are concats. Shifted views of one tensor, as in a roll, are one view instead,
+    unless they jump irregularly many times; and a concat of constants is a constant.
 
 `linalg.generic`
     Parallel loops come first and every output map is the identity on them. Inputs are tensors,
     under any affine maps, and all are used, except for a `tensor.empty` that gives the extents of
     reduction loops. The body is flat and closed: scalar arith and math ops, `linalg.index`, and
     `tensor.extract` from a tensor outside. Splats are scalars in their consumers' bodies, and
-    generics without inputs where a tensor is needed.
+    generics without inputs where a tensor is needed. An extract that the loops alone index is an
+    input that reads a view, and a splat of one extracted element is a view.
     Without reduction loops, it has one result and never reads its `tensor.empty` out.
     With them, it has several results only if they depend on each other, as in an argmax. Each
     out is a `linalg.fill` of a scalar constant, or else, if the combiner is not one associative
-    op, any tensor. Sums and products of 16-bit floats accumulate in f32.
+    op, any tensor. Sums and products of 16-bit floats accumulate in f32. No reduction loop has
+    extent 1. With `ongrain.reorderable` and any other combiner, input i pairs with result i.
 
 `tensor.empty`
     An out, or a result of size zero. No other op has or reads a tensor of size zero.
+
+A `layout.call` or `layout.copy` of the source stays, and calls with effects keep their order. Only
+a call may take or return a tensor of size zero.
 
 Nothing is dead or duplicated. Canonicalize would hoist constants out of the bodies, so it does not
 preserve this form.
@@ -61,6 +67,6 @@ class Normalize(Pass):
         flattened = True
         while flattened:
             with new_graph():
-                writer = Writer(read_function(function))
+                writer = Writer(*read_function(function))
                 writer.replace_body(function)
             flattened = bool(writer.flattened)

@@ -279,6 +279,36 @@ class Reduced(Tensor):
         return (self.reduction,)
 
 
+@dataclass(eq=False)
+class Opaque(Node):
+    """A layout.call or a layout.copy, which is written as it was read."""
+
+    name: str
+    operands: tuple[Tensor, ...]
+    attributes: tuple[tuple[str, ir.Attribute], ...]
+    types: tuple[ir.Type, ...]
+    effect: int | None
+    """Its place among the calls that have effects, which also keeps equal ones apart."""
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.operands
+
+
+@dataclass(eq=False)
+class OpaqueResult(Tensor):
+    op: Opaque
+    position: int
+
+    def __post_init__(self) -> None:
+        tensor = self.op.types[self.position]
+        self.shape, self.element = tuple(tensor.shape), tensor.element_type
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.op,)
+
+
 def replaced(items: Iterable[Any], axis: int, *new: Any) -> tuple[Any, ...]:
     """A shape or a point, with any number of entries in the place of one."""
     old = tuple(items)

@@ -110,7 +110,7 @@ def _cut(patches: Sequence[_Patch], box: Sequence[range], axis: int) -> Tensor:
 
     spans = [patch.span(axis) for patch in patches]
     edges = {edge for span in spans for edge in (span.start, span.stop) if edge in box[axis]}
-    cuts = sorted({*edges, box[axis].stop})
+    cuts = sorted({box[axis].start, *edges, box[axis].stop})
     slabs: list[list[_Patch]] = [[] for _ in cuts[1:]]
     for patch, span in zip(patches, spans, strict=True):
         hides = patch.covers(replaced(box, axis, span))

@@ -16,7 +16,7 @@ from .generics import accumulate, accumulators_in, elementwise, read, reduce
 from .graph import Accumulator, Recurrence, Scalar, Tensor, refusal, replaced
 from .inserts import Canvas
 from .scalars import apply, arith, literal, loop
-from .views import splat, view, zeros
+from .views import splat, view
 
 REORDERABLE = "ongrain.reorderable"
 
@@ -37,13 +37,7 @@ class Structured:
         self._op, self._operands, self._body = op, operands, body
         self._maps = [list(each.value.results) for each in linalg.get_indexing_maps(op)]
         self._first_out = len(operands) - len(op.results)
-        extents = {
-            result.position: operand.shape[axis]
-            for operand, results in zip(operands, self._maps, strict=True)
-            for axis, result in enumerate(results)
-            if isinstance(result, ir.AffineDimExpr)
-        }
-        self._loops = dims_of(extents[position] for position in range(len(extents)))
+        self._loops = dims_of(self._extents())
         self._placements = [self._placement(number) for number in range(len(op.results))]
 
     def results(self) -> list[Tensor]:
@@ -61,6 +55,17 @@ class Structured:
                 canvas.place(tensors[number], [a.start for a in axes], [a.step for a in axes])
                 results[number] = canvas.finish()
         return results
+
+    def _extents(self) -> list[int]:
+        extents: dict[int, int] = {}
+        for operand, results in zip(self._operands, self._maps, strict=True):
+            for axis, result in enumerate(results):
+                if isinstance(result, ir.AffineDimExpr):
+                    size = operand.shape[axis]
+                    if (first := extents.setdefault(result.position, size)) != size:
+                        message = f"this op's operands give a loop the extents {first} and {size}"
+                        raise refusal(message, "check the arguments' shapes")
+        return [extents[position] for position in range(len(extents))]
 
     def _coordinates(self, operand: int, loops: Sequence[Dim]) -> tuple[Index, ...]:
         point = [Index.of(dim) for dim in loops]
@@ -181,7 +186,8 @@ def pack(op: ir.OpView, source: Tensor, packed: Tensor, *scalars: Scalar) -> Ten
         coordinates[axis] = coordinates[axis] * tile + index
         padded[axis] *= tile
     has_padding = op.attributes["operandSegmentSizes"][2]
-    canvas = Canvas(splat(padded, scalars[0]) if has_padding else zeros(padded, source.element))
+    padding = scalars[0] if has_padding else literal(0, source.element)
+    canvas = Canvas(elementwise(tuple(padded), padding))
     canvas.place(source, [0] * rank)
     return view(canvas.finish(), IndexMap(packed.shape, tuple(coordinates)))
 

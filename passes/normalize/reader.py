@@ -8,10 +8,10 @@ from ...dialects.constants import constant_array
 from ...dialects.diagnostics import error_at
 from ...dialects.elements import DTYPES
 from ...dialects.mlir import ir, linalg
-from ...dialects.ops import body_of, name_of, shape_of
+from ...dialects.ops import body_of, name_of, shape_of, types_of
 from . import linalg_ops, tensor_ops
 from .generics import elementwise, read, sinkable
-from .graph import Argument, Boxed, Literal, Scalar, Tensor, refusal
+from .graph import Argument, Boxed, Literal, Opaque, OpaqueResult, Scalar, Tensor, refusal
 from .scalars import apply, arith, expand_affine, known
 from .views import constant, zeros
 
@@ -20,7 +20,8 @@ _AFFINE_COMBINERS = {"affine.apply": "", "affine.min": "minsi", "affine.max": "m
 _SUPPORTED = "ongrain compiles linalg, tensor, arith and math ops on tensors, without loops"
 
 
-def read_function(function: ir.OpView) -> list[Tensor]:
+def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
+    """Its results, and the calls that it makes for their effects."""
     signature = function.attributes["function_type"].value
     for kind in (*signature.inputs, *signature.results):
         if not isinstance(kind, ir.RankedTensorType):
@@ -37,13 +38,14 @@ def read_function(function: ir.OpView) -> list[Tensor]:
                 raise refusal(message, "fix its sizes with example inputs")
             node = Argument(value)
             arguments.append(zeros(node.shape, node.element) if 0 in node.shape else node)
-    return reader.run(body_of(function), arguments, None)
+    return reader.run(body_of(function), arguments, None), reader.effects
 
 
 class _Reader:
     def __init__(self) -> None:
         self._values: dict[ir.Value, Any] = {}
         self._supported: set[ir.Type] = set()
+        self.effects: list[Opaque] = []
 
     def run(
         self, block: ir.Block, arguments: Sequence[Any], loops: Sequence[Scalar] | None
@@ -91,6 +93,8 @@ class _Reader:
             raise refusal(f"'{name}' makes a tensor inside another op's body", "move it outside")
         if name.startswith(("arith.", "math.")):
             return _arithmetic(op, operands)
+        if name in ("layout.call", "layout.copy") and op.parent.name == "func.func":
+            return self._opaque(op, operands)
         if name in _RULES:
             return [_RULES[name](op, *operands)]
         if name in tensor_ops.GENERATORS:
@@ -108,6 +112,16 @@ class _Reader:
             _check_assertion(op, operands[0])
             return []
         raise refusal(f"'{name}' is not supported", _SUPPORTED)
+
+    def _opaque(self, op: ir.OpView, operands: list[Tensor]) -> list[Tensor]:
+        has_effects = "has_effects" in op.attributes and op.attributes["has_effects"].value
+        effect = len(self.effects) if has_effects else None
+        attributes = tuple((name, op.attributes[name]) for name in op.attributes)
+        node = Opaque(name_of(op), tuple(operands), attributes, tuple(types_of(op.results)), effect)
+        if has_effects:
+            self.effects.append(node)
+        results = (OpaqueResult(node, position) for position in range(len(node.types)))
+        return [zeros(each.shape, each.element) if 0 in each.shape else each for each in results]
 
     def _branch(
         self, op: ir.OpView, condition: Scalar, loops: Sequence[Scalar] | None

@@ -124,9 +124,9 @@ def expand_affine(expression: Any, dims: Sequence[Scalar], symbols: Sequence[Sca
     """An affine expression as arithmetic."""
     match expression:
         case ir.AffineDimExpr():
-            return dims[expression.position]
+            return dims[int(expression.position)]
         case ir.AffineSymbolExpr():
-            return symbols[expression.position]
+            return symbols[int(expression.position)]
         case ir.AffineConstantExpr():
             return literal(expression.value)
     left, right = (expand_affine(side, dims, symbols) for side in (expression.lhs, expression.rhs))

@@ -17,7 +17,7 @@ from .generics import elementwise, extract, read
 from .graph import Scalar, Tensor, refusal, replaced
 from .inserts import Canvas
 from .scalars import arith, known, literal, loop, static_size
-from .views import reshape, splat, view, zeros
+from .views import reshape, view, zeros
 
 # From the indices of an element to the value that an op's region yields there.
 Generator = Callable[[Sequence[Scalar]], Scalar]
@@ -185,5 +185,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "tensor.insert_slice": _insert,
     "tensor.rank": lambda _, source: literal(len(source.shape)),
     "tensor.reshape": _reshape,
-    "tensor.splat": lambda op, value, *sizes: splat(_sizes(shape_of(op.result), sizes), value),
+    "tensor.splat": lambda op, value, *sizes: elementwise(
+        _sizes(shape_of(op.result), sizes), value
+    ),
 }

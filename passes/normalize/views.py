@@ -56,7 +56,7 @@ def view(source: Tensor, index_map: IndexMap) -> Tensor:
             node = View(source, index_map)
             node.locations = tuple(dict.fromkeys(locations + node.locations))[-_MAX_LOCATIONS:]
             return node
-        elif is_tractable((composed := index_map.then(source.map)).results):
+        elif composed := _compose(index_map, source.map):
             source, index_map, locations = source.source, composed, source.locations + locations
         else:
             copy = Read(source, IndexMap.identity(source.shape).results)
@@ -72,9 +72,17 @@ def window(source: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tenso
     return view(source, IndexMap.slice(shape, starts, [1] * len(shape)))
 
 
+def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
+    if not is_tractable([*outer.results, *inner.results]):
+        return None
+    composed = outer.then(inner)
+    return composed if is_tractable(composed.results) else None
+
+
 def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[Tensor, IndexMap] | None:
     coordinate = index_map.results[concat.axis]
-    first, last = (bisect_right(concat.starts, end) - 1 for end in coordinate.bounds)
+    count = len(concat.pieces)
+    first, last = (bisect_right(concat.starts, end, 1, count) - 1 for end in coordinate.bounds)
     if first != last:
         return None
     results = replaced(index_map.results, concat.axis, coordinate - concat.starts[first])

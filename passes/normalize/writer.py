@@ -21,6 +21,8 @@ from .graph import (
     Literal,
     Loop,
     Node,
+    Opaque,
+    OpaqueResult,
     Operation,
     Read,
     Reduced,
@@ -35,9 +37,9 @@ from .linalg_ops import REORDERABLE
 
 
 class Writer:
-    def __init__(self, results: Sequence[Tensor]) -> None:
+    def __init__(self, results: Sequence[Tensor], effects: Sequence[Opaque]) -> None:
         self._results = results
-        live = list(postorder(results))
+        live = list(postorder([*results, *effects]))
         uses = Counter([*results, *(used for node in live for used in node.inputs)])
         self.flattened = {
             piece
@@ -96,6 +98,11 @@ class Writer:
                 return out if 0 in node.shape else self._generic([out], [node.body]).result
             case Reduced():
                 return self._value(node.reduction).results[node.position]
+            case Opaque():
+                operands = [self._value(operand) for operand in node.operands]
+                return create(node.name, operands, node.types, **dict(node.attributes))
+            case OpaqueResult():
+                return self._value(node.op).results[node.position]
         assert isinstance(node, Reduction)
         outs = [self._init(each.init) for each in node.recurrences]
         op = self._generic(outs, [each.update for each in node.recurrences], node)
@@ -138,7 +145,7 @@ class Writer:
     ) -> ir.OpView:
         rank, reduced = outs[0].type.rank, reduction.reduced if reduction else ()
         loops = (*outs[0].type.shape, *reduced)
-        body = scalars_in([*(reduction and reduction.elements or ()), *yielded])
+        body = scalars_in([*((reduction and reduction.elements) or ()), *yielded])
         reads = [scalar for scalar in body if isinstance(scalar, Read)]
         inputs = [self._value(each.tensor) for each in reads]
         points = [each.coordinates for each in reads]
@@ -192,7 +199,7 @@ def _is_splat(node: Node) -> bool:
 
 
 def _is_work(node: Node) -> bool:
-    return isinstance(node, Concat | Elementwise | Reduction) and not _is_splat(node)
+    return isinstance(node, Concat | Elementwise | Reduction | Opaque) and not _is_splat(node)
 
 
 def _type_of(tensor: Tensor) -> ir.RankedTensorType:

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from ongrain.dialects.constants import constant_array, create_constant
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.elements import DTYPES
