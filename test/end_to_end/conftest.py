@@ -1,10 +1,6 @@
-from pathlib import Path
-
 import pytest
 
 import ongrain
-
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
 @pytest.fixture(params=["cpu", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
