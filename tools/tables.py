@@ -90,10 +90,12 @@ def efficiencies(counters: Counters) -> tuple[float, float, float]:
     return counters.load_efficiency, counters.store_efficiency, counters.dram_efficiency
 
 
-def grain_verdict(counters: Counters) -> Text:
-    if counters.on_grain():
-        return Text("yes", "green")
-    return Text("near", "yellow") if counters.on_grain(0.5) else Text("no", "red")
+def grain_verdict(*kernels: Counters) -> Text:
+    """Of the worst kernel."""
+    for threshold, word, colour in (0.8, "yes", "green"), (0.5, "near", "yellow"):
+        if all(counters.on_grain(threshold) for counters in kernels):
+            return Text(word, colour)
+    return Text("no", "red")
 
 
 def print_data_movement(report: Report) -> None:
