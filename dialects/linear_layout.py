@@ -9,6 +9,12 @@ XOR makes swizzles linear too. If the offsets 1, 2, 4 and 8 of shared memory hol
 1, 2, 5 and 10, then row r is stored with its columns XORed by r, and a column is spread over four
 banks as a row is. Composing a thread's layout with the inverse of that one gives its addresses.
 
+    a + b         inputs side by side, into the same outputs: lane + warp is the thread's layout
+    a * b         the product: inputs side by side and outputs side by side, so `b` counts whole `a`s
+    a / b         the layout `c` for which b * c is a, if there is one
+    a.then(b)     composition
+    a.inverse()
+
 Every extent is a power of two, and nothing carries, so global memory uses `Index` instead.
 """
 
@@ -16,6 +22,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 
 @dataclass(frozen=True)
@@ -27,14 +35,23 @@ class LinearLayout:
     def identity(bits: int) -> LinearLayout:
         return LinearLayout(tuple(1 << bit for bit in range(bits)))
 
+    @staticmethod
+    def zero(bits: int) -> LinearLayout:
+        return LinearLayout((0,) * bits)
+
     @property
     def size(self) -> int:
         """The number of inputs."""
         return 1 << len(self.images)
 
     @property
-    def rank(self) -> int:
-        return len(_echelon(self.images))
+    def reach(self) -> int:
+        """The bits that are set in some output."""
+        return reduce(or_, self.images, 0)
+
+    @property
+    def is_bijective(self) -> bool:
+        return self.reach == self.size - 1 and len(_echelon(self.images)) == len(self.images)
 
     def __call__(self, value: int) -> int:
         result = 0
@@ -44,8 +61,16 @@ class LinearLayout:
         return result
 
     def __add__(self, higher: LinearLayout) -> LinearLayout:
-        """One map from both inputs, with the bits of `higher` above these."""
         return LinearLayout(self.images + higher.images)
+
+    def __mul__(self, higher: LinearLayout) -> LinearLayout:
+        width = self.reach.bit_length()
+        return self + LinearLayout(tuple(image << width for image in higher.images))
+
+    def __truediv__(self, lower: LinearLayout) -> LinearLayout | None:
+        width, rest = lower.reach.bit_length(), self.images[len(lower.images) :]
+        quotient = LinearLayout(tuple(image >> width for image in rest))
+        return quotient if lower * quotient == self else None
 
     def then(self, outer: LinearLayout) -> LinearLayout:
         return LinearLayout(tuple(map(outer, self.images)))

@@ -22,6 +22,18 @@ class Swizzle:
     vector: int
     """How many elements each access moves."""
 
+    def slots(self, layout: TileLayout) -> LinearLayout | None:
+        """From the number of one of a thread's vectors, then the thread, to a vector in memory.
+
+        None if the layout does not hold whole vectors in its registers.
+        """
+        vector = LinearLayout.identity(ceil_log2(self.vector))
+        inside = vector.then(self.memory)
+        if not set(inside.images) <= set(layout.register.images):
+            return None
+        between = LinearLayout(tuple(independent(layout.register.images, of=inside.images)))
+        return (inside + between + layout.thread).then(self.memory.inverse()) / vector
+
 
 def derive_swizzle(writer: TileLayout, reader: TileLayout, element_bytes: int) -> Swizzle:
     """The layouts must have the same axes."""

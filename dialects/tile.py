@@ -14,14 +14,15 @@ from math import prod
 from typing import Any
 
 from .attributes import from_attribute, index_map_from, to_attribute
+from .elements import element_bytes
 from .index import Index
 from .index_map import Shape
 from .layout import Tensor, verify_result_layouts
 from .linear_layout import LinearLayout
 from .mlir import ext, ir
 from .ops import body_of, name_of, shape_of, terminator_of, types_of
-from .swizzle import Swizzle
-from .targets import WARP_SIZE
+from .routes import Route, route_from, shared_elements, verify_route
+from .targets import VECTOR_BYTES, WARP_SIZE
 from .tile_layout import TileLayout
 from .verification import require, verifier
 
@@ -101,13 +102,18 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         return tuple(from_attribute(self.reduced))
 
     @property
+    def swept_dims(self) -> tuple[int, ...]:
+        """In a stage marked `partial` there are none: each block reduces one tile of a row."""
+        return () if "partial" in self.attributes else self.reduced_dims
+
+    @property
     def tile_counts(self) -> Shape:
         return tuple(-(-e // size) for e, size in zip(self.space, self.tile_shape, strict=True))
 
     @property
     def blocks(self) -> int:
-        reduced = self.reduced_dims
-        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in reduced)
+        swept = self.swept_dims
+        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in swept)
 
     @property
     def tile_layouts(self) -> dict[str, TileLayout]:
@@ -165,6 +171,13 @@ def _verify_access(op: ir.OpView, buffer: ir.Value, tile: ir.Value) -> None:
     _verify_index(op, "address")
 
 
+def _verify_shared(op: ir.OpView, offset: object, size: int) -> None:
+    available = stage_of(op).operation.parent.attributes["shared_bytes"].value
+    starts = range(0, available - size + 1, VECTOR_BYTES)
+    message = f"needs an offset, aligned to {VECTOR_BYTES}, of {size} bytes of shared memory"
+    require(isinstance(offset, int) and offset in starts, message)
+
+
 class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
     """The elements at `address` plus any gathered offset; 0 where a guard is negative."""
 
@@ -188,6 +201,7 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
 
     value: ext.Operand[Tensor]
     buffer: ext.Operand[Tensor]
+    offsets: Sequence[ext.Operand[Tensor]]
     address: ir.AffineMapAttr
 
     @verifier
@@ -210,11 +224,9 @@ class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
 
 
 class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
-    """The same tile in another layout. `through` is one of:
+    """The same tile in another layout. `through` holds one of the routes of routes.py.
 
-    {}                          each thread only renames its registers
-    {offset, swizzle, vector}   shared memory from that byte on, in a linear layout
-    {offset, strides}           shared memory from that byte on, with a stride for each dimension
+    A route through shared memory also has an `offset`, the byte at which it starts.
     """
 
     source: ext.Operand[Tensor]
@@ -222,29 +234,19 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     output: ext.Result[Tensor]
 
     @property
-    def swizzle(self) -> Swizzle | None:
-        through = from_attribute(self.through)
-        if "swizzle" not in through:
-            return None
-        return Swizzle(LinearLayout(through["swizzle"]), through["vector"])
+    def route(self) -> Route:
+        return route_from(from_attribute(self.through))
 
     @verifier
     def verify_invariants(self) -> None:
         tiles = self.source, self.output
         _verify_tiles(self, tiles, one_layout=False)
-        require(len({tile.type.element_type for tile in tiles}) == 1, "cannot change the type")
-        layouts, through = stage_of(self).tile_layouts, from_attribute(self.through)
+        require(len({*_elements(tiles)}) == 1, "cannot change the element type")
+        layouts, size = stage_of(self).tile_layouts, element_bytes(self.output.type.element_type)
         writer, reader = (layouts[layout_name(tile)] for tile in tiles)
-        if "strides" in through:
-            require(len(through["strides"]) == len(writer.tile), "needs a stride per dimension")
-            return
-        require(writer.axes == reader.axes, "needs strides between layouts with different axes")
-        if swizzle := self.swizzle:
-            memory = swizzle.memory
-            whole = memory.size == 1 << memory.rank == writer.padded_size
-            require(whole, "needs a swizzle with one place for each element")
-        else:
-            require(writer.thread == reader.thread, "needs shared memory to cross threads")
+        verify_route(self.route, writer, reader, size)
+        if elements := shared_elements(self.route, writer.tile):
+            _verify_shared(self, from_attribute(self.through).get("offset"), elements * size)
 
 
 class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):

@@ -59,10 +59,15 @@ class TileLayout:
     def is_valid(self) -> bool:
         """Whether every element is held, and every bit selects one bit of the position or none."""
         listed = sorted(dim for axis in self.axes for dim in axis)
-        if listed != [dim for dim, size in enumerate(self.tile) if size > 1]:
+        if not all(self.axes) or listed != [dim for dim, size in enumerate(self.tile) if size > 1]:
             return False
         images = sorted(filter(None, (self.register + self.thread).images))
         return images == sorted(bit for bits in self.bits.values() for bit in bits)
+
+    @cached_property
+    def holder(self) -> LinearLayout:
+        """From a position to the first who holds it: the thread's bits, then the register's."""
+        return (self.thread + self.register).inverse()
 
     def extent(self, axis: Axis) -> int:
         return prod(self.tile[dim] for dim in axis)
@@ -79,23 +84,26 @@ class TileLayout:
         apart = [image for image in (self.register + self.lane).images if not image & mask]
         return self.warp.size << len(apart)
 
+    def distances(self, position: int) -> dict[Axis, int]:
+        """How far along each axis a position lies."""
+        return {axis: (position & sum(bits)) // bits[0] for axis, bits in self.bits.items()}
+
+    def is_padding(self, position: int) -> bool:
+        """If so, then so is every position that has these bits and more."""
+        return any(step >= self.extent(axis) for axis, step in self.distances(position).items())
+
     def places(self, thread: Dim) -> dict[int, dict[Axis, Index]]:
         """For each register that holds anything: how far along each axis its element lies."""
+        steps = [self.distances(image) for image in self.thread.images]
         start = {
-            axis: Index.sum(
-                (Index.of(thread) // (1 << bit) % 2, image // bits[0])
-                for bit, image in enumerate(self.thread.images)
-                if image in bits
-            )
-            for axis, bits in self.bits.items()
+            axis: Index.sum((bit_of(thread, n), step[axis]) for n, step in enumerate(steps))
+            for axis in self.bits
         }
-        places = {}
-        for register in range(self.register.size):
-            position = self.register(register)
-            steps = {axis: (position & sum(bits)) // bits[0] for axis, bits in self.bits.items()}
-            if all(step < self.extent(axis) for axis, step in steps.items()):
-                places[register] = {axis: start[axis] + step for axis, step in steps.items()}
-        return places
+        return {
+            register: {axis: start[axis] + step for axis, step in self.distances(position).items()}
+            for register, position in enumerate(map(self.register, range(self.register.size)))
+            if not self.is_padding(position)
+        }
 
     def coordinates(self, place: dict[Axis, Index]) -> list[Index]:
         """An element's coordinates in the tile. Padding overflows an axis's first dimension."""
@@ -108,5 +116,9 @@ class TileLayout:
 
     def replica(self, thread: Dim) -> Index:
         """0 in exactly one of the threads that hold the same elements."""
-        spare = (bit for bit, image in enumerate(self.thread.images) if not image)
-        return Index.sum((Index.of(thread) // (1 << bit) % 2, 1 << bit) for bit in spare)
+        spare = (n for n, image in enumerate(self.thread.images) if not image)
+        return Index.sum((bit_of(thread, n), 1 << n) for n in spare)
+
+
+def bit_of(thread: Dim, number: int) -> Index:
+    return Index.of(thread) // (1 << number) % 2

@@ -1,11 +1,8 @@
-"""Moving vectors between memory and registers.
-
-Memory is always accessed as integers, in words of up to 32 bits. So moves keep every bit, and
-narrow elements stay packed for as long as nothing looks at them.
-"""
+"""Moving vectors between memory and registers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Index
@@ -13,6 +10,9 @@ from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ..analysis.frame import Guards
 from .builder import Builder, integer
+from .packing import WORD_BYTES, join, pack, split, unpack, vector_of
+
+Registers = dict[int, ir.Value]
 
 _DYNAMIC = -(1 << 31)
 """Marks an index of llvm.getelementptr that is an operand."""
@@ -34,7 +34,6 @@ class Memory:
     def __init__(self, builder: Builder, element: ir.Type) -> None:
         self.builder, self.element = builder, element
         self.size = element_bytes(element)
-        self.bits = integer(8 * self.size)
 
     def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
         """An index's constant is added last, so that it becomes the instruction's own offset."""
@@ -49,113 +48,59 @@ class Memory:
                 "llvm.getelementptr",
                 [pointer, step],
                 pointer.type,
-                elem_type=ir.TypeAttr.get(self.bits),
+                elem_type=ir.TypeAttr.get(integer(8 * self.size)),
                 rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC]),
             )
         return pointer
 
-    def load(self, transfers: Iterable[Transfer]) -> dict[int, ir.Value]:
-        """The value of each register."""
-        values = {}
-        for guards, group in _by_guards(transfers).items():
-            if any(guard.bounds[1] < 0 for guard in guards):
-                zero = self.builder.zero(self.element)
-                values |= {r: zero for t in group for element in t.registers for r in element}
-                continue
-            types = [self._vector_type(len(transfer.registers)) for transfer in group]
-
-            def loads(
-                group: list[Transfer] = group, types: list[ir.Type] = types
-            ) -> list[ir.Value]:
-                return [
-                    create("llvm.load", [t.pointer], [type], alignment=self._bytes(t)).result
-                    for t, type in zip(group, types, strict=True)
-                ]
-
-            for transfer, vector in zip(
-                group, self.builder.guarded(guards, loads, types), strict=True
-            ):
-                elements = self._unpack(vector, len(transfer.registers))
-                for registers, element in zip(transfer.registers, elements, strict=True):
-                    values |= dict.fromkeys(registers, element)
+    def load(self, transfers: Iterable[Transfer]) -> Registers:
+        """The value of each register; 0 where a guard fails. Equal guards share one branch."""
+        groups: dict[Guards, list[Transfer]] = {}
+        for transfer in transfers:
+            groups.setdefault(transfer.guards, []).append(transfer)
+        builder, values = self.builder, Registers()
+        for guards, group in groups.items():
+            holders = [registers for transfer in group for registers in transfer.registers]
+            if _never(guards):
+                elements = [builder.zero(self.element)] * len(holders)
+            else:
+                types = [self._vector(transfer) for transfer in group]
+                vectors = builder.guarded(guards, partial(self._read, group), types)
+                words = (split(builder, vector) for vector in vectors)
+                elements = [x for each in words for x in unpack(builder, each, self.element)]
+            for registers, element in zip(holders, elements, strict=True):
+                values |= dict.fromkeys(registers, element)
         return values
 
     def store(self, transfers: Iterable[Transfer], value_of: Callable[[int], ir.Value]) -> None:
+        """Values are asked for outside the guards, since making one may take a barrier."""
+        builder = self.builder
         for transfer in transfers:
-            if all(guard.bounds[1] >= 0 for guard in transfer.guards):
-                vector = self._pack([value_of(registers[0]) for registers in transfer.registers])
+            if not _never(transfer.guards):
+                elements = [value_of(registers[0]) for registers in transfer.registers]
+                vector = join(builder, pack(builder, elements, self._word(transfer)))
+                builder.guarded(transfer.guards, partial(self._write, transfer, vector))
 
-                def write(
-                    transfer: Transfer = transfer, vector: ir.Value = vector
-                ) -> list[ir.Value]:
-                    create(
-                        "llvm.store", [vector, transfer.pointer], alignment=self._bytes(transfer)
-                    )
-                    return []
+    def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
+        return [
+            create("llvm.load", [t.pointer], [self._vector(t)], alignment=self._bytes(t)).result
+            for t in transfers
+        ]
 
-                self.builder.guarded(transfer.guards, write)
-
-    def to_bits(self, value: ir.Value) -> ir.Value:
-        if isinstance(self.element, ir.IntegerType):
-            return self.builder.resize(value, self.bits)
-        return self.builder.op(self._cast, [value], self.bits)
-
-    def from_bits(self, bits: ir.Value) -> ir.Value:
-        if isinstance(self.element, ir.IntegerType):
-            return self.builder.resize(bits, self.element)
-        return self.builder.op(self._cast, [bits], self.element)
-
-    @property
-    def _cast(self) -> str:
-        return "arith.index_cast" if isinstance(self.element, ir.IndexType) else "arith.bitcast"
+    def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:
+        create("llvm.store", [vector, transfer.pointer], alignment=self._bytes(transfer))
+        return []
 
     def _bytes(self, transfer: Transfer) -> int:
         return len(transfer.registers) * self.size
 
-    def _vector_type(self, count: int) -> ir.Type:
-        total = count * self.size
-        word = integer(8 * max(self.size, min(total, 4)))
-        return (
-            word if 8 * total == word.width else ir.VectorType.get([8 * total // word.width], word)
-        )
+    def _word(self, transfer: Transfer) -> ir.Type:
+        return integer(8 * max(self.size, min(self._bytes(transfer), WORD_BYTES)))
 
-    def _unpack(self, vector: ir.Value, count: int) -> list[ir.Value]:
-        words = self._split(vector) if isinstance(vector.type, ir.VectorType) else [vector]
-        if len(words) < count:
-            packed = ir.VectorType.get([count // len(words)], self.bits)
-            words = [
-                part
-                for word in words
-                for part in self._split(self.builder.op("llvm.bitcast", [word], packed))
-            ]
-        return [self.from_bits(word) for word in words]
-
-    def _split(self, vector: ir.Value) -> list[ir.Value]:
-        type = vector.type
-        places = (ir.DenseI64ArrayAttr.get([place]) for place in range(type.shape[0]))
-        return [
-            self.builder.op("vector.extract", [vector], type.element_type, static_position=place)
-            for place in places
-        ]
-
-    def _pack(self, elements: list[ir.Value]) -> ir.Value:
-        words, type = (
-            [self.to_bits(element) for element in elements],
-            self._vector_type(len(elements)),
-        )
-        word = type.element_type if isinstance(type, ir.VectorType) else type
-        if (each := word.width // self.bits.width) > 1:
-            groups = (self._join(words[at : at + each]) for at in range(0, len(words), each))
-            words = [self.builder.op("llvm.bitcast", [group], word) for group in groups]
-        return self._join(words) if len(words) > 1 else words[0]
-
-    def _join(self, parts: list[ir.Value]) -> ir.Value:
-        type = ir.VectorType.get([len(parts)], parts[0].type)
-        return self.builder.op("vector.from_elements", parts, type)
+    def _vector(self, transfer: Transfer) -> ir.Type:
+        word = self._word(transfer)
+        return vector_of(self._bytes(transfer) // element_bytes(word), word)
 
 
-def _by_guards(transfers: Iterable[Transfer]) -> dict[Guards, list[Transfer]]:
-    groups: dict[Guards, list[Transfer]] = {}
-    for transfer in transfers:
-        groups.setdefault(transfer.guards, []).append(transfer)
-    return groups
+def _never(guards: Guards) -> bool:
+    return any(guard.bounds[1] < 0 for guard in guards)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim
 from ...dialects.index_map import Shape
+from ...dialects.routes import Strides, route_fields, routes_within_warps, shared_elements
 from ...dialects.swizzle import derive_swizzle
 from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import TileLayout
@@ -53,24 +54,24 @@ def place_conversions(stage: Stage, assignment: Assignment) -> dict[Term, list[i
 
 def choose_route(writer: TileLayout, reader: TileLayout, size: int) -> tuple[dict[str, Any], int]:
     """The `through` of a tile.convert, less its offset, and the shared memory that it needs."""
-    if writer.axes == reader.axes:
-        if writer.thread == reader.thread:
-            return {}, 0
-        if writer.padded_size * size <= SHARED_BYTES:
-            swizzle = derive_swizzle(writer, reader, size)
-            route = {"swizzle": swizzle.memory.images, "vector": swizzle.vector}
-            return route, writer.padded_size * size
+    if within_warps := routes_within_warps(writer, reader):
+        route = within_warps[0]
+    elif writer.axes == reader.axes and writer.padded_size * size <= SHARED_BYTES:
+        route = derive_swizzle(writer, reader, size)
+    else:
+        route = _best_strides(writer, reader, size)
+    return route_fields(route), shared_elements(route, writer.tile) * size
+
+
+def _best_strides(writer: TileLayout, reader: TileLayout, size: int) -> Strides:
     sides = [_coordinates(writer), _coordinates(reader)]
 
-    def footprint(strides: Shape) -> int:
-        return size * (1 + sum((n - 1) * s for n, s in zip(writer.tile, strides, strict=True)))
+    def price(route: Strides) -> tuple[bool, int, int]:
+        footprint = shared_elements(route, writer.tile) * size
+        passes = sum(_wavefronts(side @ np.array(route.strides), size) for side in sides)
+        return footprint > SHARED_BYTES, passes, footprint
 
-    def price(strides: Shape) -> tuple[bool, int, int]:
-        passes = sum(_wavefronts(side @ np.array(strides), size) for side in sides)
-        return footprint(strides) > SHARED_BYTES, passes, footprint(strides)
-
-    best = min((s for side in (writer, reader) for s in _padded_strides(side, size)), key=price)
-    return {"strides": best}, footprint(best)
+    return min((Strides(s) for x in (writer, reader) for s in _padded_strides(x, size)), key=price)
 
 
 def _padded_strides(layout: TileLayout, size: int) -> Iterator[Shape]:

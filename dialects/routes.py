@@ -1,0 +1,121 @@
+"""The routes by which a tile goes from one layout, the writer's, to another, the reader's.
+
+From the cheapest:
+
+    Nothing     the layouts are equal
+    Renaming    each thread holds the same elements, in other registers
+    Shuffles    each warp holds the same elements
+    Swizzle     through shared memory, in a linear layout, with no bank conflict
+    Strides     through shared memory, for layouts that pad or merge the dimensions differently
+
+In the IR a route is a dictionary of its fields, and of its name under `route`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+from .index_map import Shape
+from .linear_layout import LinearLayout
+from .memory_layout import MemoryLayout
+from .swizzle import Swizzle
+from .targets import VECTOR_BYTES
+from .tile_layout import TileLayout
+from .verification import require
+
+
+@dataclass(frozen=True)
+class Nothing:
+    pass
+
+
+@dataclass(frozen=True)
+class Renaming:
+    pass
+
+
+@dataclass(frozen=True)
+class Shuffles:
+    """Lanes are permuted, and one bit of the position may move each way. 0 stands for none.
+
+    Each further swap would double the selects, and by then shared memory is cheaper.
+    """
+
+    to_lanes: int
+    """The bit that the writer has in registers and the reader in lanes."""
+    to_registers: int
+    """The bit that the writer has in lanes and the reader in registers."""
+
+
+@dataclass(frozen=True)
+class Strides:
+    strides: Shape
+    """In elements, for each dimension of the tile."""
+
+
+Route = Nothing | Renaming | Shuffles | Swizzle | Strides
+_KINDS: dict[str, type[Route]] = {kind.__name__.lower(): kind for kind in get_args(Route)}
+
+
+def routes_within_warps(writer: TileLayout, reader: TileLayout) -> list[Route]:
+    """Those that lead from one layout to the other with no shared memory, the cheapest first."""
+    if (writer.axes, writer.warp) != (reader.axes, reader.warp):
+        return []
+    gained, lost = reader.lane.reach & ~writer.lane.reach, writer.lane.reach & ~reader.lane.reach
+    possible: dict[Route, bool] = {
+        Nothing(): writer == reader,
+        Renaming(): writer.lane == reader.lane,
+        Shuffles(gained, lost): gained.bit_count() < 2 and lost.bit_count() < 2,
+    }
+    return [route for route, leads in possible.items() if leads]
+
+
+def shared_elements(route: Route, tile: Shape) -> int:
+    """How much shared memory a route takes."""
+    match route:
+        case Swizzle(memory):
+            return memory.size
+        case Strides(strides):
+            return MemoryLayout.strided(tile, strides).span
+    return 0
+
+
+def verify_route(route: Route, writer: TileLayout, reader: TileLayout, element_bytes: int) -> None:
+    """Raises ValueError unless the route brings every element to where the reader wants it."""
+    match route:
+        case Strides(strides):
+            require(len(strides) == len(writer.tile), "needs a stride for each dimension")
+            apart = MemoryLayout.strided(writer.tile, strides).is_injective
+            require(apart, "has strides by which elements overlap")
+        case _ if writer.axes != reader.axes:
+            raise ValueError("needs strides between layouts with different axes")
+        case Swizzle(memory, vector):
+            whole = memory.is_bijective and memory.size == writer.padded_size
+            require(whole, "needs a swizzle with one place for each element")
+            exists = vector.bit_count() == 1 and 0 < vector * element_bytes <= VECTOR_BYTES
+            held = exists and vector <= memory.size and route.slots(writer) and route.slots(reader)
+            require(held, f"cannot move vectors of {vector} on both sides of this swizzle")
+        case _:
+            leads = route in routes_within_warps(writer, reader)
+            require(leads, "has a route that does not lead from the one layout to the other")
+
+
+def route_fields(route: Route) -> dict[str, Any]:
+    values = {field.name: getattr(route, field.name) for field in fields(route)}
+    plain = {name: v.images if isinstance(v, LinearLayout) else v for name, v in values.items()}
+    return {"route": type(route).__name__.lower(), **plain}
+
+
+def route_from(given: Mapping[str, Any]) -> Route:
+    """The inverse of `route_fields`. Raises ValueError if they describe no route."""
+    require(given.get("route") in _KINDS, f"needs a route out of {', '.join(_KINDS)}")
+    kind, values = _KINDS[given["route"]], []
+    for field in fields(kind):
+        value, single = given.get(field.name), field.type is int
+        numbers = (value,) if single else value
+        valid = isinstance(numbers, tuple) and all(type(n) is int for n in numbers)
+        require(valid, f"needs {'an integer' if single else 'integers'} as its '{field.name}'")
+        values.append(LinearLayout(given[field.name]) if field.type is LinearLayout else value)
+    make: Any = kind
+    route: Route = make(*values)
+    return route
