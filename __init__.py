@@ -2,8 +2,18 @@
 
 from ongrain.compiler.api import compile
 from ongrain.compiler.program import Program
+from ongrain.compiler.runtime.custom_calls import register_custom_call
 from ongrain.compiler.simulator import simulate_ptx
 from ongrain.compiler.strides import Strides
 from ongrain.errors import CompileError, Error, RunError
 
-__all__ = ["CompileError", "Error", "Program", "RunError", "Strides", "compile", "simulate_ptx"]
+__all__ = [
+    "CompileError",
+    "Error",
+    "Program",
+    "RunError",
+    "Strides",
+    "compile",
+    "register_custom_call",
+    "simulate_ptx",
+]

@@ -20,17 +20,19 @@ from ..dialects.entry import (
     signature_attributes,
     target_of,
 )
+from ..dialects.layout import result_layouts
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, name_of
+from ..dialects.ops import body_of, name_of, types_of
 from ..dialects.targets import Target
-from ..passes.analysis.graph import is_stored_constant
+from ..passes.analysis.graph import is_call, is_stored_constant
 from ..passes.analysis.layouts import signature_layouts
 from .backends.cpu import emit_object
 from .backends.ptx import emit_ptx
-from .executable import Buffer, Executable, Kernel, TensorSpec
+from .executable import Buffer, CustomCall, Executable, Kernel, TensorSpec
 from .pipeline import pipeline
 from .report import Report
 from .reporting import gather_report
+from .runtime.custom_calls import how_to_register, is_registered
 
 
 def build(module: ir.Module) -> tuple[Executable, Report]:
@@ -42,6 +44,7 @@ def build(module: ir.Module) -> tuple[Executable, Report]:
 
 
 def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Executable:
+    calls = tuple(_custom_calls(function))
     code = {
         op.attributes["sym_name"].value: _machine_code(op, target)
         for op in module.body
@@ -54,7 +57,7 @@ def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Execu
             grid=(launch.blocks.value if target.is_gpu else 1, 1, 1),
             block=(launch.threads.value, 1, 1),
             shared_bytes=launch.shared_bytes.value,
-            buffers=tuple(Buffer(*place) for place in from_attribute(launch.attributes["buffers"])),
+            buffers=_buffers(launch),
             machine_code=code[launch.kernel.value][1],
         )
         for launch in _launches(function)
@@ -71,6 +74,7 @@ def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Execu
         ),
         arena_bytes=function.attributes[TEMP_BYTES].value,
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
+        calls=calls,
     )
 
 
@@ -80,6 +84,30 @@ def _machine_code(op: ir.OpView, target: Target) -> tuple[str, bytes]:
 
 def _launches(function: ir.OpView) -> list[ir.OpView]:
     return [op for op in body_of(function) if name_of(op) == "tile.launch"]
+
+
+def _buffers(op: ir.OpView) -> tuple[Buffer, ...]:
+    return tuple(Buffer(*place) for place in from_attribute(op.attributes["buffers"]))
+
+
+def _custom_calls(function: ir.OpView) -> Iterator[CustomCall]:
+    launches = 0
+    for op in body_of(function):
+        launches += name_of(op) == "tile.launch"
+        if is_call(op):
+            if not is_registered(name := op.callee.value):
+                raise error_at(op, f"custom call @{name} is not registered", how_to_register(name))
+            arrays = tuple(zip(_call_specs(op), _buffers(op), strict=True))
+            yield CustomCall(name, launches, arrays[: len(op.operands)], arrays[len(op.operands) :])
+
+
+def _call_specs(call: ir.OpView) -> Iterator[TensorSpec]:
+    names = [f"operand {n}" for n in range(len(call.operands))]
+    names += [f"result {n}" for n in range(len(call.results))]
+    layouts = call.required_layouts + result_layouts(call)
+    for position, type in enumerate(types_of([*call.operands, *call.results])):
+        dtype = dtype_of(type.element_type, position in from_attribute(call.unsigned))
+        yield TensorSpec(names[position], tuple(type.shape), dtype, layouts[position].strides)
 
 
 def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:

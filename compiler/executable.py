@@ -45,6 +45,16 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class CustomCall:
+    """A call of the function that is registered under `name` when the program runs."""
+
+    name: str
+    launches_before: int
+    operands: tuple[tuple[TensorSpec, Buffer], ...]
+    results: tuple[tuple[TensorSpec, Buffer], ...]
+
+
+@dataclass(frozen=True)
 class Executable:
     target: str
     """Such as "cuda:sm_90" or "cpu"."""
@@ -55,6 +65,17 @@ class Executable:
     arena_bytes: int
     donations: dict[int, int]
     """For an output that lives in a donated input's memory, that input. Their specs match."""
+    calls: tuple[CustomCall, ...] = ()
+
+    @property
+    def steps(self) -> list[range | CustomCall]:
+        """In order: the calls, and between them the runs of launches, by position in `kernels`."""
+        steps: list[range | CustomCall] = []
+        start = 0
+        for call in self.calls:
+            steps += [range(start, call.launches_before), call]
+            start = call.launches_before
+        return [step for step in (*steps, range(start, len(self.kernels))) if step]
 
 
 POINTER_ALIGNMENT = 16

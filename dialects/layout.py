@@ -1,4 +1,4 @@
-"""The layout dialect: views, copies and kernels on whole tensors.
+"""The layout dialect: views, copies, calls and kernels on whole tensors.
 
 Upstream's canonicalizer drops tensor encodings, so layouts are attributes of these ops and of the
 function's signature, and never part of a type.
@@ -16,6 +16,9 @@ from .ops import body_of, create, name_of, shape_of, tensor_type, terminator_of,
 from .verification import require, verifier
 
 Tensor = ir.RankedTensorType
+
+PINNED = "pinned"
+"""A unit attribute on a copy that the source asked for. Its layout is not the compiler's choice."""
 
 
 class LayoutDialect(ext.Dialect, name="layout"):
@@ -125,6 +128,42 @@ class CopyOp(ext.Operation, dialect=LayoutDialect, name="copy"):
 
 def copy(source: ir.Value, layout: MemoryLayout) -> ir.Value:
     return create("layout.copy", [source], [source.type], layouts=[layout_attribute(layout)]).result
+
+
+class CallOp(ext.Operation, dialect=LayoutDialect, name="call"):
+    """A function of the user's, which takes and returns whole buffers in layouts of its choosing.
+
+    `unsigned` lists the positions, among the operands and then the results, that it sees as
+    unsigned. Calls that have effects are all made, and in order.
+    """
+
+    inputs: Sequence[ext.Operand[Tensor]]
+    callee: ir.StringAttr
+    operand_layouts: ir.ArrayAttr
+    layouts: ir.ArrayAttr
+    unsigned: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+    outputs: Sequence[ext.Result[Tensor]]
+
+    @property
+    def required_layouts(self) -> list[MemoryLayout]:
+        """Of its operands."""
+        require(len(self.operand_layouts) == len(self.operands), "needs a layout for each operand")
+        return list(map(layout_from, self.operand_layouts, map(shape_of, self.operands)))
+
+    @verifier
+    def verify_invariants(self) -> None:
+        types = types_of([*self.operands, *self.results])
+        require(all(tensor.has_static_shape for tensor in types), "needs static shapes")
+        for layout in (*self.required_layouts, *result_layouts(self)):
+            is_array = layout.is_strided and layout.is_injective and not layout.offset
+            require(is_array, "needs layouts of one stride a dimension, with no offset or overlap")
+        integers = [n for n, tensor in enumerate(types) if _has_sign(tensor.element_type)]
+        require(set(from_attribute(self.unsigned)) <= set(integers), "has an unsigned non-integer")
+
+
+def _has_sign(element: ir.Type) -> bool:
+    return isinstance(element, ir.IntegerType) and element.width > 1
 
 
 class FusionOp(

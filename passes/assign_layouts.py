@@ -8,6 +8,7 @@ since `fuse` moves them into kernels that run anyway.
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 from ..dialects.diagnostics import error_at
 from ..dialects.elements import tensor_bytes
@@ -23,7 +24,7 @@ from ..dialects.layout import copy, layout_attribute
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, shape_of, terminator_of
-from .analysis.graph import is_work, require_normal_form, through_views
+from .analysis.graph import is_call, is_work, require_normal_form, through_views
 from .analysis.layouts import (
     Layouts,
     Order,
@@ -53,6 +54,8 @@ class AssignLayouts(Pass):
         for op in ops:
             if is_work(op):
                 _agree_on_order(op, layouts, wishes.get(op.results[0]))
+            elif is_call(op):
+                _deliver_operands(op, layouts)
         _deliver_results(function, layouts, pinned)
 
 
@@ -67,7 +70,8 @@ def _wishes(
         if (seen := _order_through(index_map.then(view), order)) is not None:
             wishes.setdefault(source, seen)
 
-    for value, layout in pinned.items():
+    required = (zip(op.operands, op.required_layouts, strict=True) for op in ops if is_call(op))
+    for value, layout in chain(*required, pinned.items()):
         identity = IndexMap.identity(shape_of(value))
         if layout and (order := order_of(layout.address(identity.results))) is not None:
             pass_back(value, identity, order)
@@ -80,7 +84,7 @@ def _wishes(
 
 def _order_through(index_map: IndexMap, order: Order) -> Order | None:
     """The order of a source that follows an order of its reader, if the map only permutes."""
-    places = {}
+    places: dict[int, int] = {}
     for axis, index in enumerate(index_map.results):
         if len(index.dims) > 1 or any(index.divisions()):
             return None
@@ -108,6 +112,16 @@ def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None
     layouts.infer(op)
 
 
+def _deliver_operands(call: ir.OpView, layouts: Layouts) -> None:
+    copies: dict[tuple[ir.Value, MemoryLayout], ir.Value] = {}
+    for position, wanted in enumerate(call.required_layouts):
+        if not layouts.fills(operand := call.operands[position], wanted):
+            if (operand, wanted) not in copies:
+                with ir.InsertionPoint(call), call.location:
+                    copies[operand, wanted] = copy(operand, wanted)
+            call.operands[position] = copies[operand, wanted]
+
+
 def _deliver_results(
     function: ir.OpView, layouts: Layouts, pinned: list[MemoryLayout | None]
 ) -> None:
@@ -121,7 +135,7 @@ def _deliver_results(
             order = order_of(layouts[source].address(index_map.results))
             wanted = dense_in(order or (), shape)
         attributes[position][LAYOUT] = layout_attribute(wanted)
-        written = op is not None and is_work(op) and value not in returned
+        written = op is not None and (is_work(op) or is_call(op)) and value not in returned
         returned.add(value)
         if 0 not in shape and not (written and same_addresses(layouts[value], wanted, shape)):
             with ir.InsertionPoint(end), (op or end).location:

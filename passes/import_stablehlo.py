@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..dialects.constants import constant_array, create_constant
-from ..dialects.diagnostics import error_at
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .signature import is_unsigned, signless
+from .stablehlo_calls import expand_custom_call
 from .stablehlo_ops import array, broadcast, build, convert, splat
 from .stablehlo_windows import expand_convolution, expand_reduce_window
 
@@ -50,26 +50,6 @@ class ImportStablehlo(Pass):
 
 def _refuse(op: ir.OpView) -> None:
     raise refuse(op)
-
-
-def _custom_call(op: ir.OpView) -> Sequence[ir.Value]:
-    """JAX uses these for remarks about a graph too."""
-    match op.attributes["call_target_name"].value:
-        case "Sharding" if [v.type for v in op.operands] == [v.type for v in op.results]:
-            return list(op.operands)
-        case "shape_assertion" if op.operands and (holds := _truth(op.operands[0])) is not None:
-            if not holds:
-                hint = "give the arguments shapes that meet the constraints they were exported with"
-                raise error_at(op, "the arguments' shapes fail this assertion", hint)
-            return []
-    raise refuse(op)
-
-
-def _truth(value: ir.Value) -> bool | None:
-    op = defining_op(value)
-    if op is None or name_of(op) != "stablehlo.constant":
-        return None
-    return bool(constant_array(op).all())
 
 
 def _tuple_element(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -138,7 +118,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
     "stablehlo.constant": _unsigned_resource,
     "stablehlo.convolution": expand_convolution,
-    "stablehlo.custom_call": _custom_call,
+    "stablehlo.custom_call": expand_custom_call,
     "stablehlo.get_dimension_size": _dimension_size,
     "stablehlo.get_tuple_element": _tuple_element,
     "stablehlo.optimization_barrier": lambda op: list(op.operands),

@@ -1,7 +1,7 @@
 """Gives every buffer its place: an argument, a result, a constant, or an offset in one arena.
 
-Each kernel gets the attribute `buffers`: a space, a position and a size in bytes for each operand
-and each result. Temporaries whose lives do not overlap share the arena's bytes.
+Each kernel and call gets the attribute `buffers`: a space, a position and a size in bytes for each
+operand and result. Temporaries whose lives do not overlap share the arena's bytes.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from ..dialects.entry import (
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, terminator_of
-from .analysis.graph import is_stored_constant, is_work
+from .analysis.graph import CALL, VIEW, is_call, is_stored_constant, is_work, through_views
 from .analysis.layouts import Layouts
 from .base import Pass
 
@@ -53,7 +53,7 @@ class PlanMemory(Pass):
         for op in block:
             if is_work(op) or name_of(op) == "layout.fusion":
                 raise error_at(op, "this op is in no tiled kernel", "run tile first")
-        kernels = [op for op in block if name_of(op) == "tile.kernel"]
+        kernels = [op for op in block if name_of(op) in ("tile.kernel", CALL)]
         storages = _storages(block, layouts)
         for step, kernel in enumerate(kernels):
             for storage in (storages[value] for value in (*kernel.operands, *kernel.results)):
@@ -87,11 +87,12 @@ def _storages(block: ir.Block, layouts: Layouts) -> dict[ir.Value, _Storage]:
         for position, value in enumerate(values)
     }
     for op in reversed(list(block)):
-        if name_of(op) in ("tile.kernel", "layout.join"):
+        if name_of(op) in ("tile.kernel", "layout.join", CALL, "tensor.empty"):
             storages |= {result: new(result) for result in op.results if result not in storages}
         if name_of(op) == "layout.join":
             storages |= dict.fromkeys(op.operands, storages[op.result])
-    return storages
+    views = (op.result for op in block if name_of(op) == VIEW)  # Only calls read these.
+    return storages | {view: storages[through_views(view)[0]] for view in views}
 
 
 def _pack(temporaries: list[_Storage]) -> int:
@@ -142,6 +143,8 @@ def _reuse_donations(
 
 def _updates_in_place(kernel: ir.OpView, donor: ir.Value, result: ir.Value) -> bool:
     """Whether each element is read only by the thread that then overwrites it."""
+    if is_call(kernel):
+        return False
     body = body_of(kernel)
     buffers = dict(zip((*kernel.operands, *kernel.results), body.arguments, strict=True))
     stage, *others = body

@@ -22,6 +22,7 @@ from ..dialects.ops import body_of, name_of, nested_ops
 from ..errors import CompileError
 from .base import Pass
 from .signature import adopt_layout_modes, is_unsigned, signature_types
+from .stablehlo_calls import keep_calls_without_results
 from .upstream import run_upstream
 
 _SUPPORTED = "use bool, integers of 8 to 64 bits, f16, bf16, f32 or f64"
@@ -47,6 +48,7 @@ class SelectEntry(Pass):
         if len(function.regions[0].blocks) > 1:
             raise error_at(function, "the entry function branches", "use a select instead")
         _check_types(function)
+        keep_calls_without_results(function)
         _describe(function, ARGUMENTS)
         _describe(function, RESULTS)
         adopt_layout_modes(function)

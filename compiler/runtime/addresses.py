@@ -1,5 +1,7 @@
 """Which base address each of a kernel's pointers is measured from."""
 
+from collections.abc import Sequence
+
 from ..executable import Buffer, Executable
 
 
@@ -14,3 +16,8 @@ def locate(executable: Executable, buffer: Buffer) -> tuple[int, int]:
     if buffer.space == "constant":
         return first + buffer.position, 0
     return first + len(executable.constants), buffer.position
+
+
+def address_of(executable: Executable, buffer: Buffer, bases: Sequence[int]) -> int:
+    slot, offset = locate(executable, buffer)
+    return bases[slot] + offset

@@ -2,16 +2,18 @@
 
 import ctypes
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import RunError
-from ..executable import Executable, Kernel
-from .addresses import locate
+from ..executable import Buffer, CustomCall, Executable, Kernel, TensorSpec
+from .addresses import address_of, locate
+from .custom_calls import call_on_host
 from .runner import Runner
-from .view import host_bytes
+from .view import View, host_bytes, steps_of
 
 _WIDEST_ELEMENT = 8
 _KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -27,6 +29,7 @@ class CpuRunner(Runner):
         self._constant_pointers = [constant.ctypes.data for constant in self._constants]
         self._idle_arenas: list[NDArray[np.uint8]] = []
         self._places: list[tuple[int, int]] = []
+        self._steps = executable.steps
         self._launches = []
         for kernel in executable.kernels:
             start = len(self._places) * ctypes.sizeof(ctypes.c_void_p)
@@ -34,16 +37,30 @@ class CpuRunner(Runner):
             self._places += [locate(executable, buffer) for buffer in kernel.buffers]
         self._table_type = ctypes.c_void_p * len(self._places)
 
-    def launch(self, pointers: Sequence[int], stream: int) -> None:
+    def launch(self, arrays: Sequence[View], stream: int) -> None:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
             arena = host_bytes(self.executable.arena_bytes)
-        bases = [*pointers, *self._constant_pointers, arena.ctypes.data]
+        bases = [*[view.pointer for view in arrays], *self._constant_pointers, arena.ctypes.data]
         table = self._table_type(*[bases[slot] + offset for slot, offset in self._places])
-        for function, start in self._launches:
-            function(ctypes.addressof(table) + start)
+        for step in self._steps:
+            if isinstance(step, CustomCall):
+                self._call(step, bases, owners=(arrays, self._constants, arena))
+                continue
+            for function, start in self._launches[step.start : step.stop]:
+                function(ctypes.addressof(table) + start)
         self._idle_arenas.append(arena)
+
+    def _call(self, call: CustomCall, bases: Sequence[int], owners: object) -> None:
+        """The views hold their owners, so an operand that the function keeps never dangles."""
+
+        def view(spec: TensorSpec, buffer: Buffer) -> View:
+            pointer = address_of(self.executable, buffer, bases)
+            steps = steps_of(spec.strides, spec.dtype)
+            return View(None, pointer, spec.shape, spec.dtype, steps, loan=owners)
+
+        call_on_host(call, list(starmap(view, call.operands)), list(starmap(view, call.results)))
 
 
 class _Library:

@@ -4,16 +4,22 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from ...errors import RunError
-from ..executable import POINTER_ALIGNMENT, Executable
+from ..executable import POINTER_ALIGNMENT, Buffer, CustomCall, Executable, TensorSpec
+from .addresses import address_of
 from .call import Call
+from .custom_calls import invoke
+from .device_array import Borrowed, DeviceArray
 from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, open_device
-from .launches import Launches
+from .launches import Launches, Parameters
 from .runner import Runner
+from .transfer import copy, on_host
+from .view import View
 
 
 class CudaRunner(Runner):
@@ -22,7 +28,8 @@ class CudaRunner(Runner):
     def __init__(self, executable: Executable, gpu: int) -> None:
         super().__init__(executable, gpu, POINTER_ALIGNMENT)
         self._device = device = _suitable_device(executable.target, gpu)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_in_call = False
         self._arena_stream = DEFAULT_STREAM
         self._cleanup = ExitStack()
         release = weakref.finalize(self, _release, device, self._cleanup)
@@ -43,29 +50,78 @@ class CudaRunner(Runner):
                 device.synchronize(call.stream)
             return results
 
-    def launch(self, pointers: Sequence[int], stream: int) -> None:
+    def launch(self, arrays: Sequence[View], stream: int) -> None:
         with self._lock:
-            self._launches.parameters.set(pointers)
+            if self._is_in_call:
+                raise RunError("a custom call cannot call its own program on a GPU")
+            self._parameters.set([view.pointer for view in arrays])
             if not self.executable.arena_bytes:
-                self._launches.enqueue(stream)
+                self._enqueue(arrays, stream)
                 return
             # There is one arena, so a call on another stream waits for the last to end.
             if stream != self._arena_stream:
                 self._device.wait(stream, self._arena_free)
-            self._launches.enqueue(stream)
-            self._device.record(self._arena_free, stream)
-            self._arena_stream = stream
+            try:
+                self._enqueue(arrays, stream)
+            finally:
+                self._device.record(self._arena_free, stream)
+                self._arena_stream = stream
+
+    def _enqueue(self, arrays: Sequence[View], stream: int) -> None:
+        for step in self._steps:
+            if isinstance(step, Launches):
+                step.enqueue(stream)
+                continue
+            # A custom call's arrays are DeviceArrays, and those work on the default stream.
+            self._device.order(stream, DEFAULT_STREAM)
+            try:
+                self._is_in_call = True
+                self._call(step, arrays)
+            finally:
+                self._is_in_call = False
+                self._device.order(DEFAULT_STREAM, stream)
+
+    def _call(self, call: CustomCall, arrays: Sequence[View]) -> None:
+        """The host waits only if another library took part, since its streams are unknown."""
+        device, bases = self._device, [*(view.pointer for view in arrays), *self._own_bases]
+        loans: list[Borrowed] = []
+
+        def borrow(spec: TensorSpec, buffer: Buffer) -> DeviceArray:
+            pointer = address_of(self.executable, buffer, bases)
+            loans.append(Borrowed(device, pointer, buffer.size, owner=(self, arrays)))
+            return DeviceArray(device, spec, loans[-1])
+
+        returned: list[View] = []
+        try:
+            returned = invoke(call, list(starmap(borrow, call.operands)))
+        finally:
+            foreign = any(v.gpu is not None and type(v.array) is not DeviceArray for v in returned)
+            if foreign or any(loan.on_any_stream for loan in loans):
+                device.synchronize_all()
+        for result, source in zip(call.results, returned, strict=True):
+            if source.gpu not in (None, device.ordinal):
+                source = on_host(source, DEFAULT_STREAM)
+            copy(borrow(*result).view(), source, DEFAULT_STREAM)
+        if foreign:  # Its owner may reuse the memory as soon as we let go.
+            device.synchronize(DEFAULT_STREAM)
 
     def _load(self) -> None:
         executable, device = self.executable, self._device
-        self._launches = Launches(device, executable, self._load_functions(), self._cleanup)
+        functions, self._parameters = self._load_functions(), Parameters(executable)
+        self._steps = [
+            Launches(device, executable.kernels, step, functions, self._parameters, self._cleanup)
+            if isinstance(step, range)
+            else step
+            for step in executable.steps
+        ]
         bases = []
         for constant in map(np.ascontiguousarray, executable.constants):
             bases.append(self._allocate(constant.size))
             if constant.size:
                 device.upload(bases[-1], constant.ctypes.data, constant.size, DEFAULT_STREAM)
         bases.append(self._allocate(executable.arena_bytes))
-        self._launches.parameters.set(bases, len(executable.inputs) + len(executable.outputs))
+        self._own_bases = bases
+        self._parameters.set(bases, len(executable.inputs) + len(executable.outputs))
         self._arena_free = device.create_event()
         self._cleanup.callback(device.destroy_event, self._arena_free)
         device.record(self._arena_free, DEFAULT_STREAM)

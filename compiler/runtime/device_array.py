@@ -7,6 +7,7 @@ whole device before it is freed.
 
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,17 @@ class Allocation:
             device.free(self.pointer, DEFAULT_STREAM)
 
 
+@dataclass(slots=True, eq=False)
+class Borrowed:
+    """Device memory that is `owner`'s to free."""
+
+    device: Device
+    pointer: int
+    size: int
+    owner: object
+    on_any_stream: bool = False
+
+
 class DeviceArray:
     """Has `shape`, `dtype`, `strides` in elements, and `pointer`."""
 
@@ -57,9 +69,9 @@ class DeviceArray:
         "strides",
     )
 
-    def __init__(self, device: Device, spec: TensorSpec) -> None:
-        """Not initialized. Make it inside `with device:`."""
-        self._memory = Allocation(device, span_bytes(spec))
+    def __init__(self, device: Device, spec: TensorSpec, memory: Borrowed | None = None) -> None:
+        """New memory is not initialized. Make it inside `with device:`."""
+        self._memory = memory or Allocation(device, span_bytes(spec))
         self._spec = spec
         self._steps = steps_of(spec.strides, spec.dtype)
         self.shape, self.dtype, self.strides = spec.shape, spec.dtype, spec.strides
@@ -108,14 +120,9 @@ class DeviceArray:
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only shared where it lies; numpy() makes a copy")
-        if stream not in (None, DEFAULT_STREAM, _NO_ORDERING):
+        if stream is not None and stream not in (DEFAULT_STREAM, _NO_ORDERING):
             with self._memory.device as device:
-                written = device.create_event()
-                try:
-                    device.record(written, DEFAULT_STREAM)
-                    device.wait(stream, written)
-                finally:
-                    device.destroy_event(written)
+                device.order(DEFAULT_STREAM, stream)
         self._memory.on_any_stream = True
         return dlpack.lend(self.view(), max_version)
 

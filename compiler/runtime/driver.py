@@ -171,6 +171,16 @@ class Device:
         """Makes the stream wait, and not the host."""
         self._call(self._api.cuStreamWaitEvent, stream, event, 0)
 
+    def order(self, first: int, second: int) -> None:
+        """Puts the second stream's later work after the first stream's earlier work."""
+        if first != second:
+            event = self.create_event()
+            try:
+                self.record(event, first)
+                self.wait(second, event)
+            finally:
+                self.destroy_event(event)
+
     def elapsed_seconds(self, start: Handle, end: Handle) -> float:
         """Between two timed events, once the second has happened."""
         self._call(self._api.cuEventSynchronize, end)

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from ..executable import Executable
+from ..executable import Executable, Kernel
 from .addresses import locate
 from .driver import Device, Handle
 
@@ -46,40 +46,46 @@ class Parameters:
 
 
 class Launches:
-    """One kernel is launched directly. Several are a chain in a graph, made on the first call.
+    """A run of launches with no custom call among them.
 
+    One kernel is launched directly. Several are a chain in a graph, made on the first call.
     The device's context must be current, and callers take turns.
     """
 
     def __init__(
         self,
         device: Device,
-        executable: Executable,
+        kernels: Sequence[Kernel],
+        run: range,
         functions: Mapping[str, Handle],
+        parameters: Parameters,
         cleanup: ExitStack,
     ) -> None:
         self._device = device
         self._cleanup = cleanup
-        self.parameters = Parameters(executable)
+        self._run = run
+        self._stale = parameters.stale
         self._launches = [
             (functions[kernel.name], kernel.grid, kernel.block, kernel.shared_bytes, table)
-            for kernel, table in zip(executable.kernels, self.parameters.tables, strict=True)
+            for kernel, table in ((kernels[n], parameters.tables[n]) for n in run)
         ]
         self._instance: Handle = None
         self._nodes: list[tuple[Handle, Handle]] = []
 
     def enqueue(self, stream: int) -> None:
-        device, stale = self._device, self.parameters.stale
+        device = self._device
         if len(self._launches) == 1:
             device.launch(*self._launches[0], stream)
-        elif self._launches:
-            if self._instance is None:
-                self._instantiate()
-            else:
-                for launch in stale:
-                    device.update_node(self._instance, *self._nodes[launch])
-            stale.clear()
-            device.launch_graph(self._instance, stream)
+            return
+        stale = [launch for launch in self._stale if launch in self._run]
+        if self._instance is None:
+            self._instantiate()
+        else:
+            for launch in stale:
+                device.update_node(self._instance, *self._nodes[launch - self._run.start])
+        for launch in stale:
+            del self._stale[launch]
+        device.launch_graph(self._instance, stream)
 
     def _instantiate(self) -> None:
         device = self._device

@@ -28,8 +28,8 @@ class Runner(ABC):
         self._donors = frozenset(executable.donations.values())
 
     @abstractmethod
-    def launch(self, pointers: Sequence[int], stream: int) -> None:
-        """Runs the kernels. The pointers are the inputs' and then the outputs'."""
+    def launch(self, arrays: Sequence[View], stream: int) -> None:
+        """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
 
     def run(self, call: Call) -> list[Any]:
         entangled = check_writes(self.executable, call)
@@ -48,7 +48,7 @@ class Runner(ABC):
             destinations.append(destination)
             outputs.append(output)
             are_new.append(is_new)
-        self.launch([view.pointer for view in inputs + outputs], call.stream)
+        self.launch(inputs + outputs, call.stream)
         for destination, output in zip(destinations, outputs, strict=True):
             if destination is not output:
                 copy(destination, output, call.stream)

@@ -1,5 +1,6 @@
 """Runs a CUDA program's PTX in the simulator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import RunError
-from ..executable import Executable, TensorSpec
+from ..executable import Buffer, CustomCall, Executable, TensorSpec
 from ..simulator import Counters, Extent, Memory, launch, parse_kernel
-from .addresses import locate
+from .addresses import address_of
 from .call import Call
+from .custom_calls import call_on_host
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
 
@@ -42,18 +44,29 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     bases += homes
     bases += [memory.map(_read_only(constant.ravel())) for constant in executable.constants]
     bases.append(memory.allocate(executable.arena_bytes))
+
+    def extent(buffer: Buffer) -> Extent:
+        return Extent(address_of(executable, buffer, bases), buffer.size)
+
     counters = []
-    for kernel in executable.kernels:
-        extents = []
-        for buffer in kernel.buffers:
-            slot, offset = locate(executable, buffer)
-            extents.append(Extent(bases[slot] + offset, buffer.size))
-        parsed = parse_kernel(kernel.code, kernel.name)
-        counters.append(
-            launch(parsed, kernel.grid, kernel.block, extents, memory, kernel.shared_bytes, blocks)
-        )
+    for step in executable.steps:
+        if isinstance(step, range):
+            for kernel in executable.kernels[step.start : step.stop]:
+                parsed = parse_kernel(kernel.code, kernel.name)
+                where = kernel.grid, kernel.block, list(map(extent, kernel.buffers))
+                counters.append(launch(parsed, *where, memory, kernel.shared_bytes, blocks))
+        elif blocks is None:  # Otherwise the operands are incomplete.
+            _call(step, memory, extent)
     finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()
     return Simulation(tuple(_result(memory, *output) for output in finished), tuple(counters))
+
+
+def _call(call: CustomCall, memory: Memory, extent: Callable[[Buffer], Extent]) -> None:
+    operands = [laid_over(memory.read(*extent(buffer)), spec) for spec, buffer in call.operands]
+    results = [(host_bytes(buffer.size), spec, buffer) for spec, buffer in call.results]
+    call_on_host(call, operands, [laid_over(data, spec) for data, spec, _ in results])
+    for data, _, buffer in results:
+        memory.write(extent(buffer).address, data)
 
 
 def _compiled_bytes(view: View, spec: TensorSpec, stream: int, writable: bool) -> NDArray[np.uint8]:

@@ -14,11 +14,16 @@ from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
-_BESIDE_WORK = VIEW, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
+CALL = "layout.call"
+_BESIDE_WORK = VIEW, CALL, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
 
 
 def is_work(op: ir.OpView) -> bool:
     return name_of(op) in (GENERIC, CONCAT, COPY)
+
+
+def is_call(op: ir.OpView) -> bool:
+    return name_of(op) == CALL
 
 
 def is_stored_constant(op: ir.OpView) -> bool:
@@ -76,7 +81,7 @@ class Read:
 
     source: ir.Value
     map: IndexMap | None
-    """From the reader's loops, or from a concat's piece. None where data picks the elements."""
+    """From the reader's loops, or from a concat's piece. None for a gather or a call."""
 
     @property
     def is_one_to_one(self) -> bool:
@@ -88,6 +93,10 @@ class Read:
 
 
 def reads_of(op: ir.OpView) -> Iterator[Read]:
+    if is_call(op):
+        sources = (through_views(operand)[0] for operand in op.operands)
+        yield from (Read(source, None) for source in sources if not is_placeholder(source))
+        return
     if name_of(op) != GENERIC:
         yield from (Read(*through_views(operand)) for operand in op.operands)
         return

@@ -41,6 +41,15 @@ class Layouts:
             order = next((order for _, order in self.operand_orders(op) if order), ())
             self._layouts |= {result: dense_in(order, shape_of(result)) for result in op.results}
 
+    def fills(self, value: ir.Value, layout: MemoryLayout) -> bool:
+        """Whether a value, perhaps a view, is a whole buffer with exactly this layout."""
+        (source, index_map), shape = through_views(value), shape_of(value)
+        if 0 in shape:
+            return True
+        wanted = layout.address(IndexMap.identity(shape).results)
+        actual = self[source].address(index_map.results)
+        return actual == wanted and self[source].span == layout.span
+
     def operand_orders(self, op: ir.OpView) -> Iterator[tuple[int, Order | None]]:
         """The direction of each operand that has one, which a broadcast does not.
 

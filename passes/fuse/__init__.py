@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...dialects.diagnostics import error_at
 from ...dialects.entry import FUSION, FUSION_MODES, entry_function, target_of
 from ...dialects.mlir import ir
 from ...errors import CompileError
@@ -38,6 +39,7 @@ class Fuse(Pass):
         require_normal_form(function)
         chunk_wide_concats(function, target)
         partition, layouts = Partition(function), Layouts(function)
+        _require_operands_in_place(partition, layouts)
         partition.replace([], first_groups(partition, mode))
         planner = Planner(partition, layouts, target, mode)
         if mode == "off":
@@ -49,3 +51,10 @@ class Fuse(Pass):
         if mode != "off":
             planner.fuse_siblings()
         outline(function, partition, layouts, plain=mode == "blind")
+
+
+def _require_operands_in_place(partition: Partition, layouts: Layouts) -> None:
+    for call in partition.calls.values():
+        if not all(map(layouts.fills, call.operands, call.required_layouts)):
+            message = "an operand is not in the layout that this call requires"
+            raise error_at(call, message, "run assign-layouts first")

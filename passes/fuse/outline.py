@@ -1,9 +1,9 @@
 """Rewrites a function so that each group is a layout.fusion."""
 
-from ...dialects.layout import set_result_layouts
+from ...dialects.layout import set_result_layouts, view
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, body_of, create, defining_op, nested_ops, types_of
-from ..analysis.graph import is_stored_constant, is_work
+from ..analysis.graph import is_call, is_stored_constant, is_work, through_views
 from ..analysis.layouts import Layouts
 from .partition import Group, Partition
 
@@ -13,9 +13,10 @@ def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: 
     order = {op: position for position, op in enumerate(old)}
     moved: dict[ir.Value, ir.Value] = {}
     with ir.InsertionPoint(end):
-        for group in partition.groups:
+        for group in sorted([*partition.groups, *partition.calls], key=lambda g: g.position):
             if group.is_join:
-                new = _clone(defining_op(group.results[0]), moved)
+                [op] = group.work
+                new = _without_kernel(op, moved)
             else:
                 new = _fusion(group, order, moved)
                 if plain:
@@ -26,6 +27,16 @@ def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: 
     for op in reversed(old):
         if not any(True for result in op.results for _ in result.uses):
             op.erase()
+
+
+def _without_kernel(op: ir.OpView, moved: dict[ir.Value, ir.Value]) -> ir.OpView:
+    """A call may read a buffer through a view that changes no address."""
+    for operand in op.operands:
+        source, index_map = through_views(operand)
+        if source != operand:
+            with operand.owner.location:
+                moved[operand] = view(moved.get(source, source), index_map)
+    return _clone(op, moved)
 
 
 def _fusion(
@@ -40,13 +51,18 @@ def _fusion(
             is_argument = producer is None and value.owner == body_of(op.parent.opview)
             if producer in ops or not (is_argument or producer in order):
                 continue
-            if is_argument or is_work(producer) or is_stored_constant(producer):
+            if (
+                is_argument
+                or is_work(producer)
+                or is_call(producer)
+                or is_stored_constant(producer)
+            ):
                 inputs[value] = None
             else:
                 ops.add(producer)
                 pending.append(producer)
 
-    with defining_op(group.results[-1]).location:
+    with group.results[-1].owner.location:
         operands = [moved.get(value, value) for value in inputs]
         results = types_of(group.results)
         fusion = create("layout.fusion", operands, results, regions=1, reason=group.reason)

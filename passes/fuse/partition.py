@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
-from ..analysis.graph import Read, is_work, reads_of
+from ..analysis.graph import Read, is_call, is_work, reads_of
 from ..analysis.kernel import Kernel
 
 
@@ -25,7 +25,7 @@ class Group:
     kernel: Kernel | None = None
     """Its description, once one has been needed."""
     is_join: bool = False
-    """A concat that takes no kernel, since other groups write its pieces in place."""
+    """It takes no kernel: a concat whose pieces other groups write in place, or a custom call."""
 
 
 class Partition:
@@ -36,13 +36,25 @@ class Partition:
             op: list(reads_of(op)) for op in block if is_work(op)
         }
         self.returned = set(terminator_of(block).operands)
+        """What is seen from outside, by the caller or a custom call. Each is a whole buffer."""
         self.producers: dict[ir.Value, Group] = {}
         self._inputs: dict[Group, list[ir.Value]] = {}
         self._readers: dict[ir.Value, dict[Group, None]] = {}
+        self.calls: dict[Group, ir.OpView] = {}
+        """They read and produce values, which keeps other groups in order, but never fuse."""
+        for op in filter(is_call, block):
+            self.reads[op] = list(reads_of(op))
+            call = Group({op}, list(op.results), self.positions[op], is_join=True)
+            self.replace([], [call])
+            self.calls[call] = op
+            self.returned.update(self.inputs(call), call.results)
+            del self.reads[op]
 
     @property
     def groups(self) -> list[Group]:
-        return sorted(self._inputs, key=lambda group: group.position)
+        """All but the calls, in order."""
+        groups = (group for group in self._inputs if group not in self.calls)
+        return sorted(groups, key=lambda group: group.position)
 
     def __contains__(self, group: Group) -> bool:
         return group in self._inputs

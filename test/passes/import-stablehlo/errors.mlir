@@ -34,9 +34,9 @@ func.func @main(%low: tensor<f32>, %high: tensor<f32>) -> tensor<3xf32> {
 // -----
 
 func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
-  // expected-error @below {{stablehlo.custom_call @mine is not supported}}
-  %0 = stablehlo.custom_call @mine(%x) : (tensor<3xf32>) -> tensor<3xf32>
-  return %0 : tensor<3xf32>
+  // expected-error @below {{a custom call cannot take or return a !stablehlo.token}}
+  %0:2 = stablehlo.custom_call @mine(%x) : (tensor<3xf32>) -> (tensor<3xf32>, !stablehlo.token)
+  return %0#0 : tensor<3xf32>
 }
 
 // -----

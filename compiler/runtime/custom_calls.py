@@ -1,0 +1,79 @@
+"""The user's functions, which programs call by name between their kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...errors import CompileError, RunError
+from ..executable import CustomCall, TensorSpec
+from .arrays import kind_of
+from .driver import DEFAULT_STREAM
+from .transfer import copy
+from .view import View
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def register_custom_call(name: str, function: Callable[..., Any]) -> None:
+    """Supplies `stablehlo.custom_call @name`. It replaces an earlier function, in every program.
+
+    `function(*arrays)` gets the operands by logical shape, with exactly the strides that the call
+    requires: NumPy arrays on the CPU and in `simulate`, and arrays with `__dlpack__` on a GPU. It
+    must not write to them, and must copy what it keeps. It returns an array, a tuple of them, or
+    None for no results, in any strides.
+    """
+    if not isinstance(name, str) or not callable(function):
+        raise CompileError(
+            f"cannot register a {type(function).__name__} as the custom call {name!r}",
+            hint="pass a name and a function, in that order",
+        )
+    _FUNCTIONS[name] = function
+
+
+def is_registered(name: str) -> bool:
+    return name in _FUNCTIONS
+
+
+def how_to_register(name: str) -> str:
+    return f"supply it with ongrain.register_custom_call({name!r}, function)"
+
+
+def invoke(call: CustomCall, operands: Sequence[Any]) -> list[View]:
+    """The function's results, checked, in whichever strides and memory it chose."""
+    label = f"custom call {call.name!r}"
+    if not is_registered(call.name):
+        raise RunError(f"{label} is not registered; {how_to_register(call.name)}")
+    try:
+        returned = _FUNCTIONS[call.name](*operands)
+    except Exception as error:
+        raise RunError(f"{label} raised {type(error).__name__}: {error}") from error
+    if not isinstance(returned, tuple | list):
+        returned = () if returned is None else (returned,)
+    if len(returned) != (count := len(call.results)):
+        raise RunError(
+            f"{label} must return {count} array{'s' * (count != 1)}, not {len(returned)}"
+        )
+    views = []
+    for array, (spec, _) in zip(returned, call.results, strict=True):
+        try:
+            views.append(_checked(array, spec))
+        except RunError as error:
+            raise RunError(f"{label}, {spec.name}: {error}") from error.__cause__
+    return views
+
+
+def call_on_host(call: CustomCall, operands: Sequence[View], results: Sequence[View]) -> None:
+    arrays = [view.as_numpy() for view in operands]
+    for array in arrays:
+        array.flags.writeable = False  # It may be an argument, or be read again.
+    for destination, source in zip(results, invoke(call, arrays), strict=True):
+        copy(destination, source, DEFAULT_STREAM)
+
+
+def _checked(array: Any, spec: TensorSpec) -> View:
+    view = kind_of(array).view(array, DEFAULT_STREAM)
+    if (view.shape, view.native_dtype) != (spec.shape, spec.dtype):
+        raise RunError(
+            f"it is {view.native_dtype}{list(view.shape)}, "
+            f"and the call declares {spec.dtype}{list(spec.shape)}"
+        )
+    return view

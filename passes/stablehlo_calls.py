@@ -1,0 +1,82 @@
+"""StableHLO's custom calls: JAX's remarks about a graph, and calls of the user's own functions."""
+
+from collections.abc import Sequence
+
+from ..dialects.constants import constant_array
+from ..dialects.diagnostics import error_at
+from ..dialects.layout import PINNED, copy, layout_attribute
+from ..dialects.memory_layout import MemoryLayout
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, create, defining_op, name_of, types_of
+from .importing import refuse
+from .signature import is_unsigned
+
+_HAS_EFFECTS = "has_side_effect"
+
+
+def keep_calls_without_results(function: ir.OpView) -> None:
+    """They can only be there for their effects. Unmarked, upstream's passes would drop them."""
+    for op in body_of(function):
+        if name_of(op) == "stablehlo.custom_call" and not _result_types(op):
+            op.attributes[_HAS_EFFECTS] = ir.BoolAttr.get(True)
+
+
+def expand_custom_call(op: ir.OpView) -> Sequence[ir.Value]:
+    keeps_types = types_of(op.operands) == types_of(op.results)
+    match op.attributes["call_target_name"].value:
+        case "Sharding" if keeps_types:
+            return list(op.operands)
+        case "LayoutConstraint" if keeps_types:
+            layouts = _layouts(op, "result_layouts", types_of(op.results))
+            pins = list(map(copy, op.operands, layouts))
+            for pin in pins:
+                pin.owner.attributes[PINNED] = ir.UnitAttr.get()
+            return pins
+        case "shape_assertion":
+            _check_assertion(op)
+            return []
+    return _call(op)
+
+
+def _call(op: ir.OpView) -> Sequence[ir.Value]:
+    operands, results = types_of(op.operands), _result_types(op)
+    call = create(
+        "layout.call",
+        op.operands,
+        results,
+        callee=op.attributes["call_target_name"],
+        operand_layouts=list(map(layout_attribute, _layouts(op, "operand_layouts", operands))),
+        layouts=list(map(layout_attribute, _layouts(op, "result_layouts", results))),
+        unsigned=[n for n, tensor in enumerate(operands + results) if is_unsigned(tensor)],
+        has_effects=op.attributes.get(_HAS_EFFECTS, False),
+    )
+    if results == types_of(op.results):
+        return list(call.results)
+    return [create("stablehlo.tuple", call.results, types_of(op.results)).result]
+
+
+def _result_types(op: ir.OpView) -> list[ir.Type]:
+    """HLO packs several results into one tuple."""
+    match types_of(op.results):
+        case [ir.TupleType() as packed]:
+            return [packed.get_type(position) for position in range(packed.num_types)]
+        case types:
+            return types
+
+
+def _layouts(op: ir.OpView, key: str, types: Sequence[ir.Type]) -> list[MemoryLayout]:
+    for kind in types:
+        if not (isinstance(kind, ir.RankedTensorType) and kind.has_static_shape):
+            hint = "pass and return tensors of static shape; has_side_effect keeps calls in order"
+            raise error_at(op, f"a custom call cannot take or return a {kind}", hint)
+    orders = map(list, op.attributes.get(key, []))
+    return [MemoryLayout.dense(tensor.shape, next(orders, None)) for tensor in types]
+
+
+def _check_assertion(op: ir.OpView) -> None:
+    condition = defining_op(op.operands[0]) if op.operands and not op.results else None
+    if condition is None or name_of(condition) != "stablehlo.constant":
+        raise refuse(op)
+    if not constant_array(condition).all():
+        hint = "give the arguments shapes that meet the constraints they were exported with"
+        raise error_at(op, "the arguments' shapes fail this assertion", hint)
