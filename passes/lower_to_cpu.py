@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from ..dialects.diagnostics import error_at
-from ..dialects.index import Index
 from ..dialects.mlir import ir
 from ..dialects.ops import add_block, body_of, create
 from .base import Pass
 from .codegen.builder import Builder
 from .codegen.kernels import lower_kernels
-from .codegen.memory import Memory
+from .codegen.parameters import Parameters
 from .codegen.stage import StageEmitter
 
 
@@ -31,11 +30,12 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
         signature = ir.TypeAttr.get(ir.FunctionType.get([pointer], []))
         function = create("func.func", regions=1, sym_name=name, function_type=signature)
     with ir.InsertionPoint(body := add_block(function, [pointer])):
-        builder, pointers = Builder(index_bits=64), {}
-        for position, buffer in enumerate(body_of(kernel).arguments):
-            entry = Memory(builder, builder.i64).advance(body.arguments[0], Index.of(position))
-            pointers[buffer] = create("llvm.load", [entry], [pointer]).result
+        builder = Builder(index_bits=64)
+        parameters = Parameters(builder, kernel, list(body.arguments), array_of=pointer)
         for stage in body_of(kernel):
-            emitter = StageEmitter(builder, stage, 1, pointers)
-            builder.loops(emitter.block_counters, [], lambda _, e=emitter: e.emit())  # type: ignore[misc]
+            _emit_loops(builder, StageEmitter(builder, stage, 1, parameters))
         create("func.return")
+
+
+def _emit_loops(builder: Builder, emitter: StageEmitter) -> None:
+    builder.loops(emitter.block_counters, [], lambda _: emitter.emit())

@@ -1,8 +1,9 @@
 """Lowers tile kernels to the gpu dialect. A kernel's stages share its grid, one after another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from ..dialects.diagnostics import error_at
 from ..dialects.index import Dim, Index
@@ -14,7 +15,10 @@ from .base import Pass
 from .codegen.builder import Builder
 from .codegen.exchange import SHARED_SYMBOL
 from .codegen.kernels import lower_kernels, overlapping
+from .codegen.parameters import Parameters, has_table
 from .codegen.stage import StageEmitter
+
+_Signature = list[tuple[ir.Type, dict[str, Any]]]
 
 _MOST_BLOCKS = (1 << 31) - 1
 
@@ -36,11 +40,15 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
     with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name))):
         if kernel.shared_bytes.value:
             _declare_shared_memory()
-        with ir.InsertionPoint(body := _declare_function(kernel, name)):
-            pointers = dict(zip(body_of(kernel).arguments, body.arguments, strict=True))
+        pointer, in_array = ir.Type.parse("!llvm.ptr<1>"), has_table(kernel)
+        signature = _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
+        with ir.InsertionPoint(body := _declare_function(name, signature, kernel.threads.value)):
             builder = Builder(index_bits=32)
+            parameters = Parameters(
+                builder, kernel, list(body.arguments), pointer if in_array else None
+            )
             ids = _hardware_id(builder, "gpu.block_id"), _hardware_id(builder, "gpu.thread_id")
-            _dispatch(builder, stages, *ids, kernel.threads.value, pointers)
+            _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
             create("gpu.return")
 
 
@@ -56,24 +64,34 @@ def _declare_shared_memory() -> None:
     )
 
 
-def _declare_function(kernel: ir.OpView, name: str) -> ir.Block:
-    unit, promises = ir.UnitAttr.get(), []
+def _pointers(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
+    signature: _Signature = []
     for position, overlaps in enumerate(overlapping(kernel)):
-        promise = {"llvm.align": VECTOR_BYTES}
+        promises = {"llvm.align": VECTOR_BYTES}
         if not overlaps:
-            promise["llvm.noalias"] = unit
+            promises["llvm.noalias"] = ir.UnitAttr.get()
             if position < len(kernel.operands):
-                promise["llvm.readonly"] = unit
-        promises.append(promise)
-    types = [ir.Type.parse("!llvm.ptr<1>")] * len(promises)
+                promises["llvm.readonly"] = ir.UnitAttr.get()
+        signature.append((pointer, promises))
+    return signature
+
+
+def _one_array(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
+    """The same bytes as the pointers one by one, but a kernel can index them."""
+    array = ir.Type.parse(f"!llvm.array<{len(body_of(kernel).arguments)} x {pointer}>")
+    return [(ir.Type.parse("!llvm.ptr"), {"llvm.byval": ir.TypeAttr.get(array), "llvm.align": 8})]
+
+
+def _declare_function(name: str, signature: _Signature, threads: int) -> ir.Block:
+    types, promises = zip(*signature, strict=True)
     function = create(
         "gpu.func",
         regions=1,
         sym_name=name,
-        function_type=ir.TypeAttr.get(ir.FunctionType.get(types, [])),
+        function_type=ir.TypeAttr.get(ir.FunctionType.get(list(types), [])),
         arg_attrs=promises,
-        known_block_size=ir.DenseI32ArrayAttr.get([kernel.threads.value, 1, 1]),
-        kernel=unit,
+        known_block_size=ir.DenseI32ArrayAttr.get([threads, 1, 1]),
+        kernel=ir.UnitAttr.get(),
     )
     return add_block(function, types)
 
@@ -89,7 +107,7 @@ def _dispatch(
     block: ir.Value,
     thread: ir.Value,
     threads: int,
-    pointers: Mapping[ir.Value, ir.Value],
+    parameters: Parameters,
 ) -> list[ir.Value]:
     """Finds a block's stage by binary search. `block` counts from the first of these stages."""
     if len(stages) > 1:
@@ -97,10 +115,10 @@ def _dispatch(
         beyond = builder.arith("subi", block, sum(stage.blocks for stage in first))
         return builder.branch(
             builder.at_least(beyond, 0),
-            lambda: _dispatch(builder, second, beyond, thread, threads, pointers),
-            lambda: _dispatch(builder, first, block, thread, threads, pointers),
+            lambda: _dispatch(builder, second, beyond, thread, threads, parameters),
+            lambda: _dispatch(builder, first, block, thread, threads, parameters),
         )
-    emitter = StageEmitter(builder, stages[0], threads, pointers)
+    emitter = StageEmitter(builder, stages[0], threads, parameters)
     counts = [counter.extent for counter in emitter.block_counters]
     number = Dim(-1, prod(counts))
     builder.variables |= {number: block, emitter.frame.thread: thread}

@@ -11,8 +11,9 @@ from math import gcd, prod
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
+from .dynamic import multiple_of
 from .stage import Stage, Store
-from .terms import Load, range_under
+from .terms import Load, Term, range_under
 
 Tile = Mapping[Dim, int]
 """How many elements a tile holds along each dimension."""
@@ -32,8 +33,17 @@ class Access:
     origin: Load | Store
     element_bytes: int
     guards: tuple[Index, ...]
-    gathered: frozenset[Dim]
-    """The dimensions along which data decides the address."""
+    offsets: tuple[Term, ...]
+
+    @cached_property
+    def gathered(self) -> frozenset[Dim]:
+        """The dimensions along which data decides the address."""
+        return frozenset().union(*(offset.dims for offset in self.offsets))
+
+    @property
+    def offset_multiple(self) -> int:
+        """In elements, what any offset that data decides is a multiple of. 0 if there is none."""
+        return gcd(*map(multiple_of, self.offsets))
 
     @property
     def address(self) -> Index:
@@ -73,39 +83,32 @@ class Access:
         return bool(self.steps) and min(self.steps.values()) > self.element_bytes
 
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
-        """Its runs within a tile; or those that are met when walking the tile in some order."""
-        length, alignment = float(self.element_bytes), self.address.constant * self.element_bytes
-        walked, growing = set(), True
-        for dim in self.steps if order is None else order:
-            if dim not in self.varies_along or (tile[dim] == 1 and order is not None):
-                continue
+        """Its runs within a tile; or those that are met when the tile is walked in some order."""
+        walk = [d for d in order or self.steps if d in self.varies_along and tile[d] > 1]
+        length, walked = float(self.element_bytes), set[Dim]()
+        for dim in walk:
             step = self.steps.get(dim, 0)
-            # A gap within a sector is fetched whether it is used or not.
-            growing = growing and 0 < step < length + SECTOR_BYTES
-            if growing and (order is None or step <= length or dim == self.direction[0]):
-                length += (dim.extent / -(-dim.extent // tile[dim]) - 1) * step
-                walked.add(dim)
-            else:
-                growing = False
-        for dim, step in self.steps.items():
-            if dim not in walked:
-                alignment = gcd(alignment, step)
-            elif tile[dim] < dim.extent:
-                alignment = gcd(alignment, step * tile[dim])
-        return Run(length, gcd(alignment, DRAM_UNIT_BYTES))
+            # A gap within a sector is fetched anyway. It is no waste unless the access needs it.
+            needed = any(
+                s < step and (d not in walked or tile[d] < d.extent) for d, s in self.steps.items()
+            )
+            if not 0 < step <= length + (0 if needed else SECTOR_BYTES):
+                break
+            length += (dim.extent / -(-dim.extent // tile[dim]) - 1) * step
+            walked.add(dim)
+        starts = (
+            step * tile[dim] if dim in walked else step
+            for dim, step in self.steps.items()
+            if dim not in walked or tile[dim] < dim.extent
+        )
+        first = gcd(self.address.constant, self.offset_multiple) * self.element_bytes
+        return Run(length, gcd(DRAM_UNIT_BYTES, first, *starts))
 
 
 def accesses_of(stage: Stage) -> list[Access]:
     """Stores first."""
-    stores = [Access(s, element_bytes(s.value.type), (), frozenset()) for s in stage.stores]
-    loads = [
-        Access(load, element_bytes(load.type), load.guards, _gathered(load)) for load in stage.loads
-    ]
-    return stores + loads
-
-
-def _gathered(load: Load) -> frozenset[Dim]:
-    return load.operands[0].dims if load.operands else frozenset()
+    stores = [Access(s, element_bytes(s.value.type), (), s.offsets) for s in stage.stores]
+    return stores + [Access(x, element_bytes(x.type), x.guards, x.operands) for x in stage.loads]
 
 
 def mixes_directions(accesses: Sequence[Access]) -> bool:

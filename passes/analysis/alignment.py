@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import delinearize, linearize
-from .stage import Stage, size_of
-from .terms import Load, Reduce
+from .stage import Stage, memory_order, size_of
+from .terms import Load
 from .trace import Refusal
 
 _Pair = tuple[Index, Index]
@@ -30,7 +30,7 @@ def share_rows(stage: Stage) -> Stage:
     if len({size_of(scope) for scope in scopes}) > 1:
         raise Refusal("it reduces rows of another length than its consumer")
     if stage.is_sequential:
-        if len(set(map(_fold_of, stage.reductions))) > 1:
+        if len({term.siblings[0] for term in stage.reductions}) > 1:
             raise Refusal("a reduction that must run in order cannot share its loop")
         return stage
 
@@ -67,10 +67,6 @@ def share_space(host: Stage, guest: Stage) -> Stage | None:
     return Stage(host.dims, host.stores + moved.stores)
 
 
-def _fold_of(term: Reduce) -> object:
-    return term.operands, term.over, term.combiner
-
-
 def _reading(loads: Iterable[Load], dims: Sequence[Dim]) -> list[Load]:
     return [load for load in loads if not load.address.dims.isdisjoint(dims)]
 
@@ -91,11 +87,6 @@ def _match(source: Sequence[Dim], target: Sequence[Dim], pair: _Pair | None) -> 
     position = linearize(point, [dim.extent for dim in target])
     digits = delinearize(position, [dim.extent for dim in source])
     return {d: _forwards(digit, d, source_address) for d, digit in zip(source, digits, strict=True)}
-
-
-def memory_order(dims: Iterable[Dim], address: Index) -> list[Dim]:
-    """Slowest first. Those that the address ignores are the slowest of all."""
-    return sorted(dims, key=lambda dim: (dim in address.dims, -abs(address.slope(dim))))
 
 
 def _forwards(index: Index, dim: Dim, address: Index) -> Index:

@@ -8,6 +8,8 @@ reorderable is run in order by one thread, which is right for any.
 from collections.abc import Sequence
 
 from ...dialects.index import Dim
+from ...dialects.mlir import ir
+from .stage import Stage, size_of
 from .terms import (
     Apply,
     Combiner,
@@ -24,6 +26,7 @@ from .terms import (
 _IDENTITIES = {"addf": 0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
 _IDEMPOTENT = {"andi", "ori", "maximumf", "minimumf", "maxnumf", "minnumf"}
 _IDEMPOTENT |= {"maxsi", "minsi", "maxui", "minui"}
+_LONG = 1024
 
 
 def is_associative(op_name: str) -> bool:
@@ -79,7 +82,31 @@ def _fold_one(over: tuple[Dim, ...], first: Term, step: Apply, element: Term) ->
     identity = _IDENTITIES.get(step.name.removeprefix("arith."))
     harmless = identity is None or constant_value(first) == identity
     start = first if harmless or identity is None else constant(first.type, identity)
-    parameters = (Parameter(first.type, (), 0), Parameter(first.type, (), 1))
-    combiner = Combiner((apply(step.name, *parameters),), reorderable=True)
-    total = Reduce(first.type, (start, element), over, combiner, 0)
+    total = Reduce(first.type, (start, element), over, _combiner(step.name, first.type), 0)
     return total if harmless else apply(step.name, first, total)
+
+
+def is_sum(term: Term) -> bool:
+    """Of floats. Such a reduction starts from 0."""
+    return isinstance(term, Reduce) and term.combiner == _combiner("arith.addf", term.type)
+
+
+def with_wide_sums(stage: Stage) -> Stage:
+    """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
+    wide = ir.F64Type.get()
+
+    def step(old: Term, operands: tuple[Term, ...]) -> Term:
+        if not (
+            is_sum(old) and isinstance(old.type, ir.F32Type) and size_of(stage.reduced) > _LONG
+        ):
+            return old.rebuilt(operands, {})
+        widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
+        total = Reduce(wide, widened, stage.reduced, _combiner("arith.addf", wide), 0)
+        return Apply(old.type, (total,), "arith.truncf", ())
+
+    return stage.rewritten(step)
+
+
+def _combiner(op_name: str, type: ir.Type) -> Combiner:
+    step = apply(op_name, Parameter(type, (), 0), Parameter(type, (), 1))
+    return Combiner((step,), reorderable=True)

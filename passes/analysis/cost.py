@@ -18,8 +18,8 @@ from ...dialects.index import Dim
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.targets import DRAM_UNIT_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 from .accesses import Access, Tile, accesses_of, mixes_directions
-from .stage import Stage, size_of
-from .terms import Apply, Load, Reduce, Term, postorder
+from .stage import Stage
+from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on a processor."""
@@ -33,8 +33,9 @@ _THREADS_PER_PROCESSOR = 2048
 _INSTRUCTIONS_PER_STEP = 40
 _CACHED = 0.3
 """What reading a byte again costs, beside reading it from DRAM."""
-_RUN_OVERHEAD = {False: 12, True: 20}
-"""The bytes that starting a run is worth, for loads and for stores."""
+_LONG_RUN_BYTES = 256
+_SHORT_RUN_LOSS = {False: 0.2, True: 0.4}
+"""What the shortest runs lose beyond the bytes that they waste, for loads and for stores."""
 _INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 8, "arith.remf": 60}
 _INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)
 _INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
@@ -54,7 +55,7 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
     """`share` is how much of the machine the stage has, beside the others in its kernel."""
     model = _Model(stage, target, share)
     paths = [model.growth(dict.fromkeys(stage.dims, 1))]
-    if max(model.sweeps.values(), default=0) > 1 and not stage.is_sequential:
+    if max(model.sweeps.values(), default=0) > 1 and not (stage.is_sequential or stage.partial):
         paths.append(model.growth({d: d.extent if d in stage.reduced else 1 for d in stage.dims}))
     tilings = [model.tiling(tile) for path in paths for tile in path]
     return min(reversed(tilings), key=lambda tiling: tiling.seconds)
@@ -63,6 +64,8 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
 def instructions_of(term: Term) -> int:
     if isinstance(term, Apply):
         return _INSTRUCTIONS.get(term.name, _OTHER_MATH if term.name.startswith("math.") else 1)
+    if isinstance(term, Parameter):
+        return 0
     return 1 + sum(3 for index in term.indices for _ in index.divisions())
 
 
@@ -118,20 +121,22 @@ class _Model:
         stage, target = self.stage, self.target
         threads = min(self._threads(tile), _MOST_THREADS)
         counts = {dim: ceil(dim.extent / tile[dim]) for dim in stage.dims}
-        blocks = prod(counts[dim] for dim in stage.parallel)
-        steps = prod(counts[dim] for dim in stage.reduced)
+        steps = 1 if stage.partial else prod(counts[dim] for dim in stage.reduced)
+        blocks = prod(counts.values()) // steps
         passes = self._passes(tile)
         rounds = steps * max(passes.values(), default=1)
 
+        rows = prod(tile[dim] for dim in stage.parallel)
         filled = stage.size / (blocks * steps * max(prod(tile.values()), threads))
         instructions = blocks * threads * _INSTRUCTIONS_PER_STEP * (rounds / 4 + 1)
         for term in stage.terms:
             if isinstance(term, Reduce):
-                instructions += stage.size / filled + blocks * threads * 2 * log2(threads)
+                step = sum(map(instructions_of, postorder([term.combiner.results[term.position]])))
+                instructions += step * (stage.size / filled + blocks * threads * 2 * log2(threads))
             elif term in self.sweeps or not stage.reduced:
                 instructions += instructions_of(term) * passes.get(term, 1) * stage.size / filled
             else:
-                instructions += instructions_of(term) * size_of(stage.parallel) * WARP_SIZE
+                instructions += instructions_of(term) * blocks * max(threads, rows)
 
         processors = target.processors * self.share
         held = self._held_bytes(tile) + threads * _THREAD_STATE_BYTES
@@ -143,13 +148,13 @@ class _Model:
         waiting = waves * rounds * target.latency_seconds * self.share
         times = memory, arithmetic, waiting
         seconds = 0.9 * max(times) + 0.1 * sum(times)
-        # A lone block cannot load while it computes, and the last wave leaves processors idle.
-        seconds *= (1.25 if resident < 2 else 1) * (1 + 0.1 / waves)
+        # Few resident blocks leave memory idle while they compute, and so does the last wave.
+        seconds *= (1 + 0.25 / min(resident, 6)) * (1 + 0.1 / waves)
         return Tiling(tile, threads, seconds)
 
     def _passes(self, tile: Tile) -> Counter[Term]:
         covered = all(tile[dim] == dim.extent for dim in self.stage.reduced)
-        return Counter() if covered else self.sweeps
+        return Counter() if covered or self.stage.partial else self.sweeps
 
     def _traffic(self, tile: Tile) -> float:
         """Bytes, weighted by what they cost. A buffer comes from DRAM once for each direction."""
@@ -163,6 +168,8 @@ class _Model:
                 key = load.buffer, *access.direction[:1]
                 first = min(first, load.buffer.elements * access.element_bytes - fetched[key])
                 fetched[key] += first
+            elif self.stage.partial and not self.stage.spans_rows(load):
+                moved = first = first * prod(ceil(d.extent / tile[d]) for d in self.stage.reduced)
             total += (first + (moved - first) * _CACHED) / _efficiency(access, tile)
         return total
 
@@ -190,4 +197,5 @@ def _efficiency(access: Access, tile: Tile) -> float:
     if run.bytes >= access.origin.buffer.elements * access.element_bytes:
         return 1.0
     touched = ceil(run.bytes / run.alignment) * run.alignment + DRAM_UNIT_BYTES - run.alignment
-    return run.bytes / (touched + _RUN_OVERHEAD[access.is_store])
+    shortness = max(0, 1 - run.bytes / _LONG_RUN_BYTES) ** 2
+    return run.bytes / (touched + 1) * (1 - _SHORT_RUN_LOSS[access.is_store] * shortness)

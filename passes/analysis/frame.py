@@ -8,7 +8,7 @@ move as one, if the coefficients prove that the first is aligned for every threa
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from math import prod
+from math import gcd, prod
 from typing import Generic, TypeVar
 
 from ...dialects.index import Dim, Index
@@ -73,6 +73,14 @@ class Frame:
         conditions += self.within_space(layout, register, dims)
         return address.substitute(point), simplest_guards(conditions)
 
+    def store(self, layout: TileLayout, register: int, address: Index) -> tuple[Index, Guards]:
+        """As `access`. Of the registers that hold the same element, only the first writes it."""
+        at, conditions = self.access(layout, register, address)
+        place = self.places(layout)[register]
+        copies = [place[axis] for axis in place if not address.slope(self.dims[axis[0]])]
+        firsts = (copy * -1 for copy in (*copies, layout.replica(self.thread)))
+        return at, simplest_guards([*conditions, *firsts])
+
 
 @dataclass(frozen=True)
 class Vector(Generic[Context]):
@@ -84,9 +92,12 @@ class Vector(Generic[Context]):
 
 
 def find_vectors(
-    accesses: Mapping[int, tuple[Index, Context]], element_bytes: int
+    accesses: Mapping[int, tuple[Index, Context]], element_bytes: int, multiple: int = 0
 ) -> list[Vector[Context]]:
-    """Covers the registers with the widest aligned vectors there are."""
+    """Covers the registers with the widest aligned vectors there are.
+
+    Something unknown, a multiple of `multiple`, may be added to the addresses.
+    """
     families: dict[tuple[Index, Context], dict[int, list[int]]] = {}
     for register, (address, context) in accesses.items():
         family = families.setdefault((address.variable_part, context), {})
@@ -96,7 +107,7 @@ def find_vectors(
         for start in sorted(family):
             if start not in family:
                 continue
-            width = VECTOR_BYTES // element_bytes
+            width = gcd(VECTOR_BYTES // element_bytes, multiple)
             while (base + start).alignment % width or any(
                 start + step not in family for step in range(width)
             ):

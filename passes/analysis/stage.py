@@ -6,8 +6,8 @@ merged where every address runs straight on, so that what is left are the factor
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from math import gcd, prod
@@ -34,6 +34,12 @@ class Store:
     buffer: Buffer
     address: Index
     value: Term
+    offsets: tuple[Term, ...] = ()
+    """At most one, which data decides and which is added to the address."""
+
+    @property
+    def operands(self) -> tuple[Term, ...]:
+        return self.value, *self.offsets
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,12 @@ class Stage:
     dims: tuple[Dim, ...]
     """Those that reductions run over are here too."""
     stores: tuple[Store, ...]
+    partial: bool = False
+    """If so, reductions cover one tile, and each tile of a row stores a result of its own."""
 
     @cached_property
     def terms(self) -> list[Term]:
-        return postorder(store.value for store in self.stores)
+        return postorder(term for store in self.stores for term in store.operands)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -99,15 +107,23 @@ class Stage:
                 if isinstance(dim, Dim) and 0 < place < dim.extent:
                     yield dim, place
 
+    def spans_rows(self, store: Store) -> bool:
+        return not store.address.dims.isdisjoint(self.reduced)
+
+    def rewritten(self, step: Callable[[Term, tuple[Term, ...]], Term]) -> Stage:
+        old = [term for store in self.stores for term in store.operands]
+        new = dict(zip(old, rewrite(old, step), strict=True))
+        stores = (
+            Store(s.buffer, s.address, new[s.value], tuple(new[offset] for offset in s.offsets))
+            for s in self.stores
+        )
+        return replace(self, stores=tuple(stores))
+
     def substitute(self, values: Substitution, dims: Sequence[Dim]) -> Stage:
         """The same work over `dims`, given the old variables in terms of them."""
-        roots = [store.value for store in self.stores]
-        terms = rewrite(roots, lambda term, operands: term.rebuilt(operands, values))
-        stores = [
-            Store(store.buffer, store.address.substitute(values), term)
-            for store, term in zip(self.stores, terms, strict=True)
-        ]
-        return Stage(tuple(dims), tuple(stores))
+        stage = self.rewritten(lambda term, operands: term.rebuilt(operands, values))
+        stores = (replace(s, address=s.address.substitute(values)) for s in stage.stores)
+        return replace(stage, dims=tuple(dims), stores=tuple(stores))
 
     def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
         """As `substitute`, but the new variables are numbered from 0, without those of extent 1."""
@@ -152,6 +168,16 @@ class Stage:
                 return self._split(dim, inner).split_at_boundaries()
         return self
 
+    def simplified(self) -> Stage:
+        """The fewest dimensions, parallel before reduced, each in its largest access's order."""
+        stage = self.split_at_divisions().merged().split_at_boundaries()
+        written = max(stage.stores, key=lambda store: store.buffer.elements)
+        read = max(stage.loads, key=lambda load: load.buffer.elements, default=None)
+        reduced = list(stage.reduced)
+        if read and not stage.is_sequential:
+            reduced = memory_order(reduced, read.address)
+        return stage.renumbered(memory_order(stage.parallel, written.address) + reduced)
+
     def merged(self) -> Stage:
         """Merges each pair of dimensions that every index treats as one."""
         for outer, inner in permutations(self.dims, 2):
@@ -186,3 +212,8 @@ class Stage:
 
 def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:
     return prod(dim.extent for dim in dims)
+
+
+def memory_order(dims: Iterable[Dim], address: Index) -> list[Dim]:
+    """Slowest first. Those that the address ignores are the slowest of all."""
+    return sorted(dims, key=lambda dim: (dim in address.dims, -abs(address.slope(dim))))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from ...dialects.index import Dim, Index
@@ -20,7 +20,7 @@ Substitution = Mapping[Dim, Index]
 
 
 class _Interned(type):
-    _terms: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+    _terms: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
 
     def __call__(cls, type: ir.Type, operands: tuple[Term, ...], *details: Any) -> Any:
         key = cls, type, tuple(map(id, operands)), details
@@ -92,10 +92,13 @@ class Test(Term):
 
 
 class Buffer(NamedTuple):
-    """One of a kernel's inputs, or one of its outputs."""
-
     position: int
+    """Among the kernel's buffers of the same role."""
     elements: int
+    role: Literal["input", "result", "scratch", "table"] = "input"
+    members: tuple[Buffer, ...] = ()
+    """A table stands for several inputs, as if they lay `pitch` elements apart in one."""
+    pitch: int = 0
 
 
 @dataclass(eq=False, repr=False)
@@ -167,6 +170,12 @@ class Reduce(Term):
     @property
     def elements(self) -> tuple[Term, ...]:
         return self.operands[len(self.combiner.results) :]
+
+    @property
+    def siblings(self) -> list[Reduce]:
+        """Every result of the same fold, this one included."""
+        fold = self.operands, self.over, self.combiner
+        return [Reduce(first.type, *fold, n) for n, first in enumerate(self.initial)]
 
     def rebuilt(self, operands: tuple[Term, ...], values: Substitution) -> Term:
         over = {new for old in self.over for new in Index.of(old).substitute(values).dims}

@@ -2,19 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Container, Generator, Sequence
-from functools import cache, reduce
+from functools import cache
 from itertools import count
 from math import prod
 from typing import NamedTuple
 
-from ...dialects.index import Dim, Index, Quotient
+from ...dialects.index import Dim, Index
 from ...dialects.layout import piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from .combiners import fold
+from .dynamic import dynamic_address
 from .graph import CONCAT, COPY, VIEW, loops_of, through_views
 from .recursion import Memoized
+from .stage import Store
 from .terms import (
     Apply,
     Buffer,
@@ -22,9 +24,7 @@ from .terms import (
     Load,
     Parameter,
     Term,
-    apply,
     choose,
-    constant,
     constant_value,
     simplest_guards,
 )
@@ -61,12 +61,24 @@ class Tracer:
         self._visits: dict[ir.OpView, int] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
         """The tensors that are read from memory."""
+        self.tables: dict[tuple[Buffer, ...], Buffer] = {}
 
-    def new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
+    @property
+    def pointers(self) -> int:
+        """At most how many the loads need."""
+        tabled = [member for members in self.tables for member in members]
+        return len(self.buffers) + len(tabled) - len(set(tabled))
+
+    def store(
+        self, value: ir.Value, layout: MemoryLayout, buffer: Buffer
+    ) -> tuple[tuple[Dim, ...], Store]:
+        """The store that writes a result, and the variables that it runs over."""
+        dims = self._new_dims(shape_of(value))
+        point = tuple(map(Index.of, dims))
+        return dims, Store(buffer, layout.address(point), self._element(_Element(value, point, ())))
+
+    def _new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
         return tuple(Dim(next(self._positions), extent) for extent in shape)
-
-    def element(self, value: ir.Value, point: Sequence[Index]) -> Term:
-        return self._element(_Element(value, tuple(point), ()))
 
     def _trace(self, element: _Element) -> _Tracing:
         value, point, guards = element
@@ -119,7 +131,7 @@ class Tracer:
     ) -> Generator[_Element, Term, list[Term]]:
         loops, body = self._loops_of(op), body_of(op)
         if (op, point) not in self._reduction_dims:
-            self._reduction_dims[op, point] = self.new_dims(loops.extents[loops.rank :])
+            self._reduction_dims[op, point] = self._new_dims(loops.extents[loops.rank :])
         over = self._reduction_dims[op, point]
         whole = (*point, *map(Index.of, over))
 
@@ -172,41 +184,13 @@ class Tracer:
         source, index_map = self._through_views(tensor)
         if defining_op(source) in self._work:
             raise Refusal("its consumer gathers from it by data")
-        point, by_data = [], {}
-        for index, dim in zip(indices, self.new_dims(index_map.shape), strict=True):
-            if isinstance(index, Coordinate) and _lies_within(index.index, dim.extent):
-                point.append(index.index)
-            else:
-                positive = apply("arith.maxsi", index, constant(index.type, 0))
-                by_data[dim] = apply("arith.minsi", positive, constant(index.type, dim.extent - 1))
-                point.append(Index.of(dim))
-        address = self._layout_of(source).address(index_map(point))
-        moving = Index(t for t in address.terms if not Index([t]).dims.isdisjoint(by_data))
-        offset = [_index_term(moving, by_data)] if moving.terms else []
-        return self._load(source, address - moving, guards, *offset)
+        layout, unknowns = self._layout_of(source), self._new_dims(index_map.shape)
+        address, offsets = dynamic_address(
+            indices, unknowns, lambda at: layout.address(index_map(at))
+        )
+        return self._load(source, address, guards, *offsets)
 
 
 def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:
     attributes = tuple((name, op.attributes[name]) for name in op.attributes)
     return Apply(op.result.type, operands, name_of(op), attributes)
-
-
-def _lies_within(index: Index, extent: int) -> bool:
-    return index.bounds[0] >= 0 and index.bounds[1] < extent
-
-
-def _index_term(index: Index, by_data: dict[Dim, Term]) -> Term:
-    """Computes an index some of whose variables are data."""
-    type = ir.IndexType.get()
-    known = Index((t for t in index.terms if Index([t]).dims.isdisjoint(by_data)), index.constant)
-    parts = [Coordinate(type, (), known)] if known.alignment else []
-    for atom, scale in (index - known).terms:
-        if isinstance(atom, Dim):
-            part = by_data[atom]
-        else:
-            operand, divisor = _index_term(atom.operand, by_data), constant(type, atom.divisor)
-            part = apply("arith.floordivsi", operand, divisor)
-            if not isinstance(atom, Quotient):
-                part = apply("arith.subi", operand, apply("arith.muli", part, divisor))
-        parts.append(apply("arith.muli", part, constant(type, scale)))
-    return reduce(lambda total, part: apply("arith.addi", total, part), parts)

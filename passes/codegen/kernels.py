@@ -1,4 +1,4 @@
-"""What lowering is on every target: each distinct kernel becomes a module, and each use a launch."""
+"""Lowering on any target: each distinct kernel becomes a module, and each use a launch."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ def lower_kernels(module: ir.Module, emit: Callable[[ir.OpView, str], None]) -> 
     """`emit` creates, at the insertion point, a module of the given name for a tile.kernel."""
     function, names = entry_function(module), dict[object, str]()
     for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
-        key = _code_key(kernel)
+        key = code_key(kernel)
         if key not in names:
             names[key] = f"kernel_{len(names)}"
             with ir.InsertionPoint(function), ir.Location.unknown():
@@ -37,7 +37,7 @@ def overlapping(kernel: ir.OpView) -> tuple[bool, ...]:
     return tuple(buffer in written and buffers.count(buffer) > 1 for buffer in buffers)
 
 
-def _code_key(kernel: ir.OpView) -> object:
+def code_key(kernel: ir.OpView) -> object:
     """Equal for kernels with the same code, such as those of repeated layers."""
     stages = (op.get_asm(use_local_scope=True, assume_verified=True) for op in body_of(kernel))
     return kernel.threads.value, len(kernel.operands), overlapping(kernel), *stages

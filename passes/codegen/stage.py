@@ -5,22 +5,23 @@ asks for an element, which keeps few values alive and skips the pieces of a conc
 is known not to be in.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from ...dialects.attributes import from_attribute
 from ...dialects.index import Index
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
-from ...dialects.targets import VECTOR_BYTES
 from ...dialects.tile import indices_of, layout_name
 from ...dialects.tile_layout import TileLayout
-from ..analysis.frame import Frame, find_vectors
+from ..analysis.frame import Frame, Guards, find_vectors
 from ..analysis.recursion import Memoized
 from ..analysis.terms import simplest_condition, simplest_guards
 from .builder import Builder
 from .exchange import Combine, Exchange, Registers
 from .memory import Memory, Transfer
+from .parameters import Parameters
 
 _Element = tuple[ir.Value, int]
 """A tile, and one of the thread's registers."""
@@ -32,9 +33,9 @@ class StageEmitter:
         builder: Builder,
         stage: ir.OpView,
         threads: int,
-        pointers: Mapping[ir.Value, ir.Value],
+        parameters: Parameters,
     ) -> None:
-        self.builder, self.stage, self.pointers = builder, stage, pointers
+        self.builder, self.stage, self.parameters = builder, stage, parameters
         self.space, self.layouts, self.reduced = stage.space, stage.tile_layouts, stage.reduced_dims
         self.frame = Frame(self.space, stage.tile_shape, threads)
         self.exchange = Exchange(builder, self.frame)
@@ -43,9 +44,9 @@ class StageEmitter:
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
         numbers = [number for number in self.frame.tile_numbers if number.extent > 1]
-        self.block_counters = [n for n in numbers if n.position not in self.reduced]
+        self.block_counters = [n for n in numbers if n.position not in stage.swept_dims]
         """They say which tile this is, slowest first. The caller gives them values."""
-        self._sweep_counters = [n for n in numbers if n.position in self.reduced]
+        self._sweep_counters = [n for n in numbers if n.position in stage.swept_dims]
 
     def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
         handlers = {
@@ -110,38 +111,51 @@ class StageEmitter:
     def _load(self, op: ir.OpView) -> None:
         (buffer, *offsets), layout = op.operands, self._layout(op.result)
         [address], guards = (indices_of(op, name, self.space) for name in ("address", "guards"))
-        memory, accesses = Memory(self.builder, op.result.type.element_type), {}
-        for register in self.frame.places(layout):
-            at, conditions = self.frame.access(layout, register, address, guards)
-            pointer = self.pointers[buffer]
-            for offset in offsets:
-                moved = self._element(offset, register)
-                pointer = memory.advance(
-                    pointer, self.builder.op("arith.index_cast", [moved], self.builder.i64)
-                )
-            accesses[register] = at, (pointer, conditions)
-        # Nothing is known of the alignment of an offset that data decides.
-        vectors = find_vectors(accesses, VECTOR_BYTES if offsets else memory.size)
+        memory = Memory(self.builder, op.result.type.element_type)
+        accesses = {
+            r: self.frame.access(layout, r, address, guards) for r in self.frame.places(layout)
+        }
         self._filled[op.result] = memory.load(
-            Transfer(memory.advance(v.context[0], v.address), v.context[1], v.registers)
-            for v in vectors
+            self._transfers(op, memory, buffer, offsets, accesses)
         )
 
     def _store(self, op: ir.OpView) -> None:
-        layout, [address] = self._layout(op.value), indices_of(op, "address", self.space)
-        memory, accesses = Memory(self.builder, op.value.type.element_type), {}
-        spanned = {dim.position for dim in address.dims}
-        for register, place in self.frame.places(layout).items():
-            at, conditions = self.frame.access(layout, register, address)
-            # Of those who hold the same element, the first writes it.
-            copies = [distance for axis, distance in place.items() if axis[0] not in spanned]
-            firsts = (copy * -1 for copy in (*copies, layout.replica(self.frame.thread)))
-            accesses[register] = at, simplest_guards([*conditions, *firsts])
-        transfers = (
-            Transfer(memory.advance(self.pointers[op.buffer], v.address), v.context, v.registers)
-            for v in find_vectors(accesses, memory.size)
-        )
-        memory.store(transfers, partial(self._element, op.value))
+        (value, buffer, *offsets), [address] = op.operands, indices_of(op, "address", self.space)
+        layout, memory = self._layout(value), Memory(self.builder, value.type.element_type)
+        accesses = {r: self.frame.store(layout, r, address) for r in self.frame.places(layout)}
+        transfers = self._transfers(op, memory, buffer, offsets, accesses)
+        memory.store(transfers, partial(self._element, value))
+
+    def _transfers(
+        self,
+        op: ir.OpView,
+        memory: Memory,
+        buffer: ir.Value,
+        offsets: Sequence[ir.Value],
+        accesses: Mapping[int, tuple[Index, Guards]],
+    ) -> Iterator[Transfer]:
+        builder, attributes = self.builder, op.attributes
+        placed = {
+            register: (address, (guards, *(self._element(offset, register) for offset in offsets)))
+            for register, (address, guards) in accesses.items()
+        }
+        multiple = attributes["multiple"].value if "multiple" in attributes else len(offsets)
+        for vector in find_vectors(placed, memory.size, multiple):
+            address, (guards, *moves) = vector.address, vector.context
+            if "table" in attributes:
+                count, pitch = from_attribute(attributes["table"])
+                # A masked lane may be past the table's end, and must not read there.
+                member = builder.arith(
+                    "minui", builder.index(address // pitch, builder.i64), count - 1
+                )
+                pointer, address = self.parameters.after(buffer, member), address % pitch
+            else:
+                pointer = self.parameters[buffer]
+            for move in moves:
+                pointer = memory.advance(
+                    pointer, builder.op("arith.index_cast", [move], builder.i64)
+                )
+            yield Transfer(memory.advance(pointer, address), guards, vector.registers)
 
     def _convert(self, op: ir.OpView) -> None:
         layouts = self._layout(op.source), self._layout(op.result)

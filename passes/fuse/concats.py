@@ -8,8 +8,8 @@ from ...dialects.layout import copy, piece_starts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, create, defining_op, name_of, shape_of, tensor_type
 from ...dialects.targets import Target
+from ..analysis.cuts import is_wide
 from ..analysis.graph import CONCAT
-from ..analysis.kernel import is_wide
 from ..analysis.layouts import Layouts
 from .partition import Group, Partition
 

@@ -162,7 +162,7 @@ class _Designer:
 
     def _is_one_vector(self, access: Access, layout: TileLayout, registers: list[int]) -> bool:
         places = {r: self.frame.access(layout, r, access.address, access.guards) for r in registers}
-        return len(find_vectors(places, access.element_bytes)) == 1
+        return len(find_vectors(places, access.element_bytes, access.offset_multiple)) == 1
 
     def _wishes(self, direction: _Direction, directions: list[_Direction]) -> list[int]:
         """The bits that spare registers should hold, the most useful first."""

@@ -1,23 +1,26 @@
 """Writes one stage, with its tile and layouts chosen, as tile ops."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from math import prod
 from string import ascii_lowercase
+from typing import Any
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Index
-from ...dialects.index_map import IndexMap
+from ...dialects.index_map import IndexMap, linearize
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, types_of
 from ...dialects.targets import VECTOR_BYTES
 from ...dialects.tile import tile_layout_attribute
 from ..analysis.cost import SHARED_BYTES, reduction_levels
+from ..analysis.dynamic import multiple_of
 from ..analysis.recursion import Memoized
-from ..analysis.stage import Stage, Store
+from ..analysis.stage import Stage, Store, size_of
 from ..analysis.terms import (
     Apply,
+    Buffer,
     Combiner,
     Coordinate,
     Load,
@@ -38,16 +41,13 @@ _BYTES_IN_FLIGHT_PER_THREAD = 400
 
 class StageWriter:
     def __init__(
-        self,
-        stage: Stage,
-        assignment: Assignment,
-        inputs: Sequence[ir.Value],
-        outputs: Sequence[ir.Value],
+        self, stage: Stage, assignment: Assignment, buffers: Mapping[Buffer, ir.Value]
     ) -> None:
-        self.stage, self.assignment, self.inputs, self.outputs = stage, assignment, inputs, outputs
+        self.stage, self.assignment, self.buffers = stage, assignment, buffers
         self.space = tuple(dim.extent for dim in stage.dims)
         self.tile = assignment.layouts[0].tile
-        self.sweeps = any(self.tile[dim.position] < dim.extent for dim in stage.reduced)
+        covered = all(self.tile[dim.position] == dim.extent for dim in stage.reduced)
+        self.sweeps = not (covered or stage.partial)
         self.sources = place_conversions(stage, assignment)
         self.values: dict[_Placed, ir.Value] = {}
         self.shared_bytes = self._shared_end = 0
@@ -62,22 +62,35 @@ class StageWriter:
             reduced=[dim.position for dim in stage.reduced],
             layouts={_name(n): tile_layout_attribute(layout) for n, layout in enumerate(layouts)},
         )
+        if stage.partial:
+            op.attributes["partial"] = ir.UnitAttr.get()
         with ir.InsertionPoint(add_block(op)):
             for level in reduction_levels(stage):
                 self._reduce(level)
-            along_rows = [s for s in stage.stores if not s.address.dims.isdisjoint(stage.reduced)]
+            along_rows = [store for store in stage.stores if stage.spans_rows(store)]
             self._store([store for store in stage.stores if store not in along_rows], sweep=False)
             self._store(along_rows, sweep=self.sweeps and bool(along_rows))
 
     def _store(self, stores: Sequence[Store], sweep: bool) -> None:
-        wanted = [(store.value, self.assignment.of_access[store]) for store in stores]
-        with self._pass(wanted, [], sweep):
-            for store, placed in zip(stores, wanted, strict=True):
-                operands = self.values[placed], self.outputs[store.buffer.position]
-                create("tile.store", operands, address=self._map(store.address))
+        layout_of = self.assignment.of_access
+        with self._pass([(term, layout_of[s]) for s in stores for term in s.operands], [], sweep):
+            for store in stores:
+                value, *offsets = (self.values[term, layout_of[store]] for term in store.operands)
+                address = self._map(store.address + self._partial_offset(store))
+                operands = value, self.buffers[store.buffer], *offsets
+                create("tile.store", operands, address=address, **_offset_attributes(store.offsets))
+
+    def _partial_offset(self, store: Store) -> Index:
+        """Each tile of the rows writes its partial results after those of the one before."""
+        stage = self.stage
+        if not stage.partial or stage.spans_rows(store):
+            return Index.of(0)
+        numbers = [Index.of(dim) // self.tile[dim.position] for dim in stage.reduced]
+        counts = [number.bounds[1] + 1 for number in numbers]
+        return linearize(numbers, counts) * size_of(stage.parallel)
 
     def _reduce(self, level: Sequence[Reduce]) -> None:
-        folds = list({(term.operands, term.combiner): term for term in level}.values())
+        folds = list(dict.fromkeys(term.siblings[0] for term in level))
         initial = [(term, 0) for fold in folds for term in fold.initial]
         self._compute(self._schedule(initial))
         carried = [self.values[placed] for placed in initial]
@@ -94,9 +107,7 @@ class StageWriter:
                 carried[span] = op.results
         for fold, span in zip(folds, spans, strict=True):
             totals = self._across_threads(fold.combiner, carried[span])
-            for term in level:
-                if (term.operands, term.combiner) == (fold.operands, fold.combiner):
-                    self.values[term, 0] = totals[term.position]
+            self.values |= {(term, 0): x for term, x in zip(fold.siblings, totals, strict=True)}
 
     def _across_threads(self, combiner: Combiner, partial: list[ir.Value]) -> list[ir.Value]:
         layout, reduced = self.assignment.layouts[0], [dim.position for dim in self.stage.reduced]
@@ -172,9 +183,14 @@ class StageWriter:
             case Apply():
                 return create(term.name, operands, [type], **dict(term.attributes))
             case Load():
-                operands = [self.inputs[term.buffer.position], *operands]
-                maps = {"address": self._map(term.address), "guards": self._map(*term.guards)}
-                return create("tile.load", operands, [type], regions=0, **maps)
+                buffer, attributes = term.buffer, _offset_attributes(term.operands)
+                attributes |= {
+                    "address": self._map(term.address),
+                    "guards": self._map(*term.guards),
+                }
+                if buffer.members:
+                    attributes["table"] = len(buffer.members), buffer.pitch
+                return create("tile.load", [self.buffers[buffer], *operands], [type], **attributes)
         assert isinstance(term, Coordinate | Test)
         return create("tile.index", (), [type], map=self._map(*term.indices))
 
@@ -196,6 +212,10 @@ class StageWriter:
 
     def _map(self, *indices: Index) -> IndexMap:
         return IndexMap(self.space, indices)
+
+
+def _offset_attributes(offsets: Sequence[Term]) -> dict[str, Any]:
+    return {"multiple": multiple_of(offsets[0])} if offsets else {}
 
 
 def _name(layout: int) -> str:

@@ -1,0 +1,54 @@
+"""Cutting a stage where the pieces of a concat meet, so that each part runs only its own piece.
+
+The parts are written by different blocks, so a cut is worth making only where both sides are left
+with long runs. Thin pieces stay together, and their block writes whole lines.
+"""
+
+from collections.abc import Iterator
+from math import gcd
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim
+from ...dialects.targets import DRAM_UNIT_BYTES
+from .stage import Stage, Store
+
+
+def is_wide(run_bytes: int, alignment: int) -> bool:
+    """Whether runs of this length are on grain when nothing near them is written with them."""
+    return run_bytes >= (2 if alignment % DRAM_UNIT_BYTES == 0 else 8) * DRAM_UNIT_BYTES
+
+
+def cut_at_pieces(whole: Stage, however_thin: bool = False) -> Iterator[Stage]:
+    """Halves a stage of one store, again and again."""
+    pending = [whole]
+    while pending:
+        stage = pending.pop()
+        [store] = stage.stores
+        cuts = [
+            (dim, place)
+            for dim, place in stage.boundaries()
+            if dim in stage.parallel and (however_thin or _keeps_long_runs(store, dim, place))
+        ]
+        if not cuts:
+            yield stage
+            continue
+        dim, place = min(cuts, key=lambda cut: _awkwardness(store, *cut))
+        halves = stage.restricted(dim, place, dim.extent), stage.restricted(dim, 0, place)
+        pending += [half.split_at_divisions() for half in halves]
+
+
+def _keeps_long_runs(store: Store, dim: Dim, place: int) -> bool:
+    step = abs(store.address.slope(dim)) * element_bytes(store.value.type)
+    return is_wide(min(place, dim.extent - place) * step, _alignment(store, dim, place))
+
+
+def _awkwardness(store: Store, dim: Dim, place: int) -> tuple[bool, float]:
+    misaligned = _alignment(store, dim, place) % DRAM_UNIT_BYTES != 0
+    return misaligned, abs(place / dim.extent - 0.5)
+
+
+def _alignment(store: Store, dim: Dim, place: int) -> int:
+    """In bytes, of the addresses at which the runs after a cut begin."""
+    step = store.address.slope(dim)
+    slower = (scale for _, scale in store.address.terms if abs(scale) > abs(step))
+    return gcd(store.address.constant + place * step, *slower) * element_bytes(store.value.type)

@@ -1,0 +1,106 @@
+"""Addresses that data decides in part: gathers, and slices and updates at a run-time position.
+
+Such an address is kept as an index plus an offset term. The more of it stays in the index, the more
+is known: a slice whose start is proved to be in range runs along memory like any other access.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import gcd, inf
+
+from ...dialects.index import Dim, Index, Quotient
+from ...dialects.mlir import ir
+from .terms import Apply, Coordinate, Term, apply, constant, constant_value
+
+_DEPTH = 8
+"""How far back a proof of bounds looks."""
+
+
+def dynamic_address(
+    indices: Sequence[Term], unknowns: Sequence[Dim], address_of: Callable[[list[Index]], Index]
+) -> tuple[Index, tuple[Term, ...]]:
+    """The index and the offset. `unknowns` are new variables with the tensor's extents.
+
+    An index that may be out of range is clamped, so that bad data never reaches foreign memory.
+    """
+    point, by_data = [], {}
+    for index, unknown in zip(indices, unknowns, strict=True):
+        low, high = bounds_of(index)
+        if low < 0 or high >= unknown.extent:
+            index = clamp(index, unknown.extent - 1)
+        known, rest = _known_part(index)
+        if rest is not None:
+            by_data[unknown], known = rest, known + Index.of(unknown)
+        point.append(known)
+    address = address_of(point)
+    moving = Index(term for term in address.terms if not Index([term]).dims.isdisjoint(by_data))
+    return address - moving, (_as_term(moving, by_data),) if moving.terms else ()
+
+
+def clamp(index: Term, last: int) -> Term:
+    positive = apply("arith.maxsi", index, constant(index.type, 0))
+    return apply("arith.minsi", positive, constant(index.type, last))
+
+
+def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[float, float]:
+    """Of a signed integer."""
+    if isinstance(term, Coordinate):
+        return term.index.bounds
+    if (value := constant_value(term)) is not None:
+        return value, value
+    if not (isinstance(term, Apply) and depth):
+        return -inf, inf
+    lows, highs = zip(*(bounds_of(operand, depth - 1) for operand in term.operands), strict=True)
+    if term.name in ("arith.minsi", "arith.maxsi"):
+        pick = min if term.name == "arith.minsi" else max
+        return pick(lows), pick(highs)
+    if isinstance(term.type, ir.IndexType) and term.name in ("arith.index_cast", "arith.addi"):
+        fits = max(map(abs, lows + highs)) < 1 << 62
+        if fits or (term.name == "arith.index_cast"):
+            return sum(lows), sum(highs)
+    return -inf, inf
+
+
+def multiple_of(offset: Term) -> int:
+    """A number that divides an offset, as `dynamic_address` builds them."""
+    match offset:
+        case Coordinate():
+            return offset.index.alignment
+        case Apply(name="arith.addi"):
+            return gcd(*map(multiple_of, offset.operands))
+        case Apply(name="arith.muli", operands=[_, scale]):
+            return int(constant_value(scale) or 1)
+    return 1
+
+
+def _known_part(index: Term) -> tuple[Index, Term | None]:
+    """An index that is in range, as a known part plus a term that is not negative."""
+    low, high = bounds_of(index)
+    if low == high:
+        return Index.of(int(low)), None
+    if isinstance(index, Coordinate):
+        return index.index, None
+    if isinstance(index, Apply) and index.name == "arith.addi":
+        for known, rest in (index.operands, index.operands[::-1]):
+            if (
+                isinstance(known, Coordinate)
+                and min(bounds_of(rest)[0], known.index.bounds[0]) >= 0
+            ):
+                return known.index, rest
+    return Index.of(0), index
+
+
+def _as_term(index: Index, by_data: dict[Dim, Term]) -> Term:
+    type = ir.IndexType.get()
+    known = Index((t for t in index.terms if Index([t]).dims.isdisjoint(by_data)), index.constant)
+    parts: list[Term] = [Coordinate(type, (), known)] if known.alignment else []
+    for atom, scale in (index - known).terms:
+        if isinstance(atom, Dim):
+            part = by_data[atom]
+        else:
+            operand, divisor = _as_term(atom.operand, by_data), constant(type, atom.divisor)
+            part = apply("arith.floordivsi", operand, divisor)
+            if not isinstance(atom, Quotient):
+                part = apply("arith.subi", operand, apply("arith.muli", part, divisor))
+        parts.append(apply("arith.muli", part, constant(type, scale)))
+    return reduce(lambda total, part: apply("arith.addi", total, part), parts)
