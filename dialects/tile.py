@@ -179,7 +179,11 @@ def _verify_shared(op: ir.OpView, offset: object, size: int) -> None:
 
 
 class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
-    """The elements at `address` plus any gathered offset; 0 where a guard is negative."""
+    """The elements at `address` plus any offset; 0 where a guard is negative.
+
+    `multiple` promises a divisor of the offset. With `table = [count, pitch]`, addresses run on
+    through that many of the kernel's buffers, from this one, as if they were `pitch` apart.
+    """
 
     buffer: ext.Operand[Tensor]
     offsets: Sequence[ext.Operand[Tensor]]
@@ -206,7 +210,7 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [self.value])
+        _verify_tiles(self, [self.value, *self.operands[2:]])
         _verify_access(self, self.buffer, self.value)
 
 

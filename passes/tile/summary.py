@@ -11,22 +11,25 @@ from ..analysis.accesses import accesses_of
 from ..analysis.graph import CONCAT, VIEW, is_work
 from ..analysis.stage import Stage
 
+_SPLIT = "a reduction is split among blocks to fill the GPU, and the next launch takes it up"
 
-def summarize(fusion: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
+
+def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
     body = body_of(fusion)
     written = list(terminator_of(body).operands)
     shown = [op for op in body if is_work(op) or name_of(op) == VIEW]
     sources = dict.fromkeys(source for op in shown for source in source_op_names(op.location))
+    is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     return {
         "ops": [name for name, _ in sources],
-        "reason": fusion.attributes["reason"],
+        "reason": _SPLIT if is_split else fusion.attributes["reason"],
         "moves_only": all(stage.moves_only for stage in stages),
         "exceptions": list(dict.fromkeys(text for stage in stages for text in _exceptions(stage))),
-        "bytes": sum(tensor_bytes(value.type) for value in (*fusion.operands, *fusion.results)),
+        "bytes": sum(tensor_bytes(value.type) for value in (*kernel.operands, *kernel.results)),
         "concats": [
             summarize_concat(op, "one kernel" if op.result in written else "read in place")
             for op in body
-            if name_of(op) == CONCAT
+            if name_of(op) == CONCAT and not is_split
         ],
     }
 
