@@ -6,7 +6,8 @@ from .mlir import ir
 
 def source_location(location: ir.Location) -> SourceLocation | None:
     """The first place in a file that a location names."""
-    pending = [location]
+    # A diagnostic's location comes without its class, and gets it by way of an attribute.
+    pending = [ir.Location.from_attr(location.attr, location.context)]
     while pending:
         match current := pending.pop():
             case ir.FileLineColLoc():
@@ -20,13 +21,13 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     return None
 
 
-def source_op_names(location: ir.Location) -> list[tuple[str, ir.Location]]:
-    """The source's ops that went into an op, each with its own location."""
-    found, pending = [], [location]
+def source_ops(location: ir.Location) -> dict[ir.Attribute, str]:
+    """The names of the source's ops that went into an op, by their own locations."""
+    found, pending = {}, [location]
     while pending:
         match current := pending.pop():
             case ir.NameLoc():
-                found.append((current.name_str, current.child_loc))
+                found[current.attr] = current.name_str
             case ir.FusedLoc():
                 pending += reversed(current.locations)
     return found

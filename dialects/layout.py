@@ -137,13 +137,13 @@ class CallOp(ext.Operation, dialect=LayoutDialect, name="call"):
     unsigned. Calls that have effects are all made, and in order.
     """
 
-    inputs: Sequence[ext.Operand[Tensor]]
+    inputs: Sequence[ext.Operand[Any]]
     callee: ir.StringAttr
     operand_layouts: ir.ArrayAttr
     layouts: ir.ArrayAttr
     unsigned: ir.ArrayAttr
     has_effects: ir.IntegerAttr
-    outputs: Sequence[ext.Result[Tensor]]
+    outputs: Sequence[ext.Result[Any]]
 
     @property
     def required_layouts(self) -> list[MemoryLayout]:
@@ -171,10 +171,10 @@ class FusionOp(
 ):
     """One kernel. Only its inputs and outputs are in memory; `reason` says why it ends here."""
 
-    inputs: Sequence[ext.Operand[Tensor]]
+    inputs: Sequence[ext.Operand[Any]]
     layouts: ir.ArrayAttr
     reason: ir.StringAttr
-    outputs: Sequence[ext.Result[Tensor]]
+    outputs: Sequence[ext.Result[Any]]
     body: ext.Region
 
     @verifier
@@ -192,13 +192,13 @@ class FusionOp(
 class YieldOp(ext.Operation, dialect=LayoutDialect, name="yield", traits=[ir.IsTerminatorTrait]):
     """Ends a layout.fusion."""
 
-    values: Sequence[ext.Operand[Tensor]]
+    values: Sequence[ext.Operand[Any]]
 
 
 class JoinOp(ext.Operation, dialect=LayoutDialect, name="join"):
     """A concat that is already done: each piece was written into its window of the result."""
 
-    pieces: Sequence[ext.Operand[Tensor]]
+    pieces: Sequence[ext.Operand[Any]]
     dim: ir.IntegerAttr
     layouts: ir.ArrayAttr
     output: ext.Result[Tensor]

@@ -14,7 +14,7 @@ from math import prod
 from typing import Any
 
 from .attributes import from_attribute, index_map_from, to_attribute
-from .elements import element_bytes
+from .elements import DTYPES, element_bytes
 from .index import Index
 from .index_map import Shape
 from .layout import Tensor, verify_result_layouts
@@ -22,9 +22,13 @@ from .linear_layout import LinearLayout
 from .mlir import ext, ir
 from .ops import body_of, name_of, shape_of, terminator_of, types_of
 from .routes import Route, route_from, shared_elements, verify_route
+from .swizzle import Swizzle
 from .targets import VECTOR_BYTES, WARP_SIZE
 from .tile_layout import TileLayout
 from .verification import require, verifier
+
+_MOST_THREADS = 1024
+_ARITHMETIC = "arith.", "math."
 
 
 class TileDialect(ext.Dialect, name="tile"):
@@ -53,31 +57,35 @@ class KernelOp(
 ):
     """Stages side by side. Its block has an argument for each input, then for each output."""
 
-    inputs: Sequence[ext.Operand[Tensor]]
+    inputs: Sequence[ext.Operand[Any]]
     layouts: ir.ArrayAttr
     threads: ir.IntegerAttr
     shared_bytes: ir.IntegerAttr
     report: ir.DictAttr
-    outputs: Sequence[ext.Result[Tensor]]
+    outputs: Sequence[ext.Result[Any]]
     body: ext.Region
 
     @verifier
     def verify_invariants(self) -> None:
         block, buffers = body_of(self), [*self.operands, *self.results]
         require(types_of(block.arguments) == types_of(buffers), "needs an argument per buffer")
-        require(all(name_of(op) == "tile.stage" for op in block), "may hold only stages")
+        plain = (b.type.has_static_shape and b.type.encoding is None for b in buffers)
+        require(all(plain), "needs buffers with static shapes and no encoding")
+        require({*map(name_of, block)} == {"tile.stage"}, "must hold stages, and nothing else")
+        require(0 < self.threads.value <= _MOST_THREADS, f"needs 1 to {_MOST_THREADS} threads")
+        require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
         verify_result_layouts(self)
 
 
 class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):
     """What is left of a kernel once its code is in the module named `kernel`."""
 
-    inputs: Sequence[ext.Operand[Tensor]]
+    inputs: Sequence[ext.Operand[Any]]
     kernel: ir.FlatSymbolRefAttr
     blocks: ir.IntegerAttr
     threads: ir.IntegerAttr
     shared_bytes: ir.IntegerAttr
-    outputs: Sequence[ext.Result[Tensor]]
+    outputs: Sequence[ext.Result[Any]]
 
 
 class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTerminatorTrait]):
@@ -119,21 +127,27 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
     def tile_layouts(self) -> dict[str, TileLayout]:
         layouts = {}
         for entry in self.layouts:
+            require(str(entry.attr).startswith("#tile.layout<"), "expected a #tile.layout")
             axes, *maps = map(from_attribute, ir.DynamicAttr(entry.attr).params)
             layouts[entry.name] = TileLayout(self.tile_shape, axes, *map(LinearLayout, maps))
         return layouts
 
     @verifier
     def verify_invariants(self) -> None:
-        space, tile = self.space, self.tile_shape
+        space, tile, kernel = self.space, self.tile_shape, self.operation.parent
+        require(kernel.name == "tile.kernel", "must be inside a tile.kernel")
+        require(all(type(n) is int for n in space + tile), "needs integer extents and tile")
         fits = len(tile) == len(space) and all(0 < t <= e for t, e in zip(tile, space, strict=True))
         require(fits, "needs a tile that fits in its extents")
         require(set(self.reduced_dims) <= set(range(len(space))), "reduces an unknown dimension")
-        threads = self.operation.parent.attributes["threads"].value
+        threads = kernel.attributes["threads"].value
         for name, layout in self.tile_layouts.items():
             require(layout.is_valid, f"has a layout '{name}' that does not cover the tile")
             sized = layout.thread.size == threads and layout.lane.size == min(threads, WARP_SIZE)
             require(sized, f"has a layout '{name}' that is not for {threads} threads")
+            whole = all(tile[dim] == space[dim] for axis in layout.axes for dim in axis[1:])
+            require(whole, f"has a layout '{name}' that merges a dimension which the tile cuts")
+        _verify_arithmetic(body_of(self), self)
 
 
 def stage_of(op: ir.OpView) -> Any:
@@ -155,10 +169,28 @@ def indices_of(op: ir.OpView, attribute: str, space: Shape) -> tuple[Index, ...]
 def _verify_tiles(op: ir.OpView, tiles: Sequence[ir.Value], one_layout: bool = True) -> None:
     stage = stage_of(op)
     for tile in tiles:
+        require(isinstance(tile.type, Tensor), "needs tensors")
+        require(str(tile.type.element_type) in DTYPES, f"cannot hold {tile.type.element_type}")
         require(shape_of(tile) == stage.tile_shape, "needs values of the tile's shape")
         named = isinstance(tile.type.encoding, ir.StringAttr) and layout_name(tile) in stage.layouts
         require(named, "needs values whose encoding names a layout of the stage")
     require(not one_layout or len({*map(layout_name, tiles)}) < 2, "cannot mix layouts")
+
+
+def _verify_arithmetic(block: ir.Block, stage: ir.OpView | None = None) -> None:
+    """Ops of other dialects work element by element: on a stage's tiles, or else on scalars."""
+    for op in block:
+        if (name := name_of(op)) == "tile.yield" or (stage and name.startswith("tile.")):
+            continue
+        try:
+            simple = len(op.results) == 1 and not op.regions
+            require(simple and name.startswith(_ARITHMETIC), "is not arithmetic")
+            if stage:
+                _verify_tiles(op, [*op.operands, op.result])
+            if stage and name == "arith.constant":
+                require(op.attributes["value"].is_splat, "needs one value for all its elements")
+        except ValueError as problem:
+            raise ValueError(f"holds '{name}', which {problem}") from None
 
 
 def _verify_index(op: ir.OpView, attribute: str) -> None:
@@ -166,9 +198,35 @@ def _verify_index(op: ir.OpView, attribute: str) -> None:
     require(len(indices) == 1, f"needs one result in its {attribute}")
 
 
-def _verify_access(op: ir.OpView, buffer: ir.Value, tile: ir.Value) -> None:
+def _verify_access(
+    op: ir.OpView, buffer: ir.Value, tile: ir.Value, offsets: Sequence[ir.Value]
+) -> None:
+    _verify_tiles(op, [tile, *offsets])
+    indexed = [str(element) for element in _elements(offsets)] in ([], ["index"])
+    require(indexed, "takes at most one offset, of index type")
+    buffers = list(body_of(stage_of(op).operation.parent).arguments)
+    require(buffer in buffers, "needs one of the kernel's buffers")
     require(buffer.type.element_type == tile.type.element_type, "cannot change the element type")
     _verify_index(op, "address")
+    given = {name: from_attribute(op.attributes[name]) for name in op.attributes}
+    require(type(given.get("multiple", 1)) is int, "needs an integer as its multiple")
+    count, pitch = given.get("table", (1, 1))
+    fits = count in range(1, len(buffers) - buffers.index(buffer) + 1) and pitch > 0
+    require(fits, "needs a table of the kernel's buffers, with a positive pitch")
+
+
+def _verify_fold(op: ir.OpView, arguments: list[ir.Type]) -> TileLayout:
+    """Checks what accumulating and reducing have in common. Returns their layout."""
+    carried = types_of(op.results)
+    require(carried and types_of(op.operands)[: len(carried)] == carried, "needs accumulators")
+    _verify_tiles(op, list(op.operands))
+    _verify_body(op, arguments, _elements(op.results))
+    _verify_arithmetic(body_of(op))
+    stage = stage_of(op)
+    layout: TileLayout = stage.tile_layouts[layout_name(op.results[0])]
+    mixed = any(len({dim in stage.reduced_dims for dim in axis}) > 1 for axis in layout.axes)
+    require(not mixed, "needs a layout that does not merge reduced and parallel dimensions")
+    return layout
 
 
 def _verify_shared(op: ir.OpView, offset: object, size: int) -> None:
@@ -194,9 +252,7 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
     @verifier
     def verify_invariants(self) -> None:
         buffer, *offsets = self.operands
-        require(len(offsets) < 2, "takes at most one offset")
-        _verify_tiles(self, [*offsets, self.result])
-        _verify_access(self, buffer, self.result)
+        _verify_access(self, buffer, self.result, offsets)
         indices_of(self, "guards", stage_of(self).space)
 
 
@@ -210,8 +266,8 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [self.value, *self.operands[2:]])
-        _verify_access(self, self.buffer, self.value)
+        value, buffer, *offsets = self.operands
+        _verify_access(self, buffer, value, offsets)
 
 
 class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
@@ -241,6 +297,10 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     def route(self) -> Route:
         return route_from(from_attribute(self.through))
 
+    @property
+    def swizzle(self) -> Swizzle | None:
+        return route if isinstance(route := self.route, Swizzle) else None
+
     @verifier
     def verify_invariants(self) -> None:
         tiles = self.source, self.output
@@ -256,8 +316,8 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
 class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
     """Runs its body on each tile of the reduced dimensions, in order, carrying accumulators."""
 
-    initial: Sequence[ext.Operand[Tensor]]
-    final: Sequence[ext.Result[Tensor]]
+    initial: Sequence[ext.Operand[Any]]
+    final: Sequence[ext.Result[Any]]
     body: ext.Region
 
     @verifier
@@ -265,36 +325,44 @@ class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
         _verify_tiles(self, list(self.results))
         _verify_body(self, types_of(self.operands), types_of(self.results))
         require(types_of(self.operands) == types_of(self.results), "must return what it carries")
+        require(self.operation.parent.name == "tile.stage", "cannot be inside another")
+        _verify_arithmetic(body_of(self), stage_of(self))
 
 
-class AccumulateOp(ext.Operation, dialect=TileDialect, name="accumulate"):
+class AccumulateOp(
+    ext.Operation, dialect=TileDialect, name="accumulate", traits=[ir.IsIsolatedFromAboveTrait]
+):
     """Each thread folds its own elements, in order, into accumulators, which come first."""
 
-    values: Sequence[ext.Operand[Tensor]]
-    accumulators: Sequence[ext.Result[Tensor]]
+    values: Sequence[ext.Operand[Any]]
+    accumulators: Sequence[ext.Result[Any]]
     combiner: ext.Region
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [*self.operands, *self.results])
-        _verify_body(self, _elements(self.operands), _elements(self.results))
+        _verify_fold(self, _elements(self.operands))
 
 
-class ReduceOp(ext.Operation, dialect=TileDialect, name="reduce"):
+class ReduceOp(
+    ext.Operation, dialect=TileDialect, name="reduce", traits=[ir.IsIsolatedFromAboveTrait]
+):
     """Combines the accumulators of the threads that share a row. Each gets the result.
 
     Warps exchange theirs through shared memory, from the byte `offset` on.
     """
 
-    accumulators: Sequence[ext.Operand[Tensor]]
+    accumulators: Sequence[ext.Operand[Any]]
     offset: ir.IntegerAttr
-    totals: Sequence[ext.Result[Tensor]]
+    totals: Sequence[ext.Result[Any]]
     combiner: ext.Region
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [*self.operands, *self.results])
-        _verify_body(self, _elements(self.operands) * 2, _elements(self.results))
+        elements = _elements(self.operands)
+        require(len(elements) == len(self.results), "needs a result for each accumulator")
+        partials = _verify_fold(self, elements * 2).partial_results(stage_of(self).reduced_dims)
+        if partials:
+            _verify_shared(self, self.offset.value, partials * sum(map(element_bytes, elements)))
 
 
 class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):

@@ -78,8 +78,7 @@ def first_error(failure: ir.MLIRError, hint: str | None = None) -> CompileError:
     if not failure.error_diagnostics:
         return CompileError(failure.message, hint=hint)
     first = failure.error_diagnostics[0]
-    location = ir.Location.from_attr(first.location.attr)  # This one is of its exact class.
-    return CompileError(first.message.strip(), source_location(location), hint)
+    return CompileError(first.message.strip(), source_location(first.location), hint)
 
 
 def lower(module: ir.Module, *passes: str) -> None:

@@ -16,6 +16,7 @@ from ..dialects.context import mlir_context
 from ..dialects.entry import TARGET, set_target, target_of
 from ..dialects.mlir import ir
 from ..dialects.targets import DEFAULT_TARGET, find_target
+from ..dialects.tuples import packed, unpack
 from ..errors import CompileError
 from .command import atomic_output, exit_status
 from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
@@ -98,6 +99,7 @@ class Driver:
     def _transform(self, source: Source) -> bytes:
         with self._timed("Parser"):
             module = source.parse()
+            unpack(module)
         if self.flags.target:
             set_target(module, find_target(self.flags.target))
         elif TARGET not in module.operation.attributes:
@@ -110,7 +112,8 @@ class Driver:
         with self._timed("Output"):
             if not self.flags.emit_bytecode:
                 return f"{self._text(module)}\n".encode()
-            module.operation.write_bytecode(buffer := io.BytesIO())
+            with packed(module):
+                module.operation.write_bytecode(buffer := io.BytesIO())
             return buffer.getvalue()
 
     def _run(self, step: Step, module: ir.Module) -> None:
@@ -122,7 +125,7 @@ class Driver:
             with self._timed(step.title):
                 step.run(module)
             if flags.verify_each:
-                with self._timed("Verifier"):
+                with self._timed("Verifier"), packed(module):
                     module.operation.verify()
         except (CompileError, ir.MLIRError):
             if flags.mlir_print_ir_after_failure:
@@ -134,13 +137,14 @@ class Driver:
 
     def _text(self, module: ir.Module) -> str:
         flags = self.flags
-        text = module.operation.get_asm(
-            large_elements_limit=flags.mlir_elide_elementsattrs_if_larger,
-            large_resource_limit=flags.mlir_elide_resource_strings_if_larger,
-            enable_debug_info=flags.mlir_print_debuginfo,
-            print_generic_op_form=flags.mlir_print_op_generic,
-            use_local_scope=flags.mlir_print_local_scope,
-        )
+        with packed(module):
+            text = module.operation.get_asm(
+                large_elements_limit=flags.mlir_elide_elementsattrs_if_larger,
+                large_resource_limit=flags.mlir_elide_resource_strings_if_larger,
+                enable_debug_info=flags.mlir_print_debuginfo,
+                print_generic_op_form=flags.mlir_print_op_generic,
+                use_local_scope=flags.mlir_print_local_scope,
+            )
         if not flags.mlir_print_debuginfo:
             return str(text)
         # What MLIR parses from memory is in the file "-", which would mislead the next reader.

@@ -35,15 +35,10 @@ class Diagnostic:
 def from_mlir(diagnostic: ir.Diagnostic | ir.DiagnosticInfo) -> list[Diagnostic]:
     """A diagnostic and its notes, less the one that prints the op, which may hold all weights."""
     return [
-        Diagnostic(each.severity.name.lower(), each.message, _place(each.location))
+        Diagnostic(each.severity.name.lower(), each.message, source_location(each.location))
         for each in (diagnostic, *diagnostic.notes)
         if not each.message.startswith("see current operation")
     ]
-
-
-def _place(location: ir.Location) -> SourceLocation | None:
-    # A diagnostic's location comes as the base class, which hides its kind.
-    return source_location(ir.Location.from_attr(location.attr, location.context))
 
 
 def from_failure(failure: CompileError | ir.MLIRError) -> list[Diagnostic]:

@@ -167,6 +167,10 @@ class Tracer:
         point: tuple[Index, ...],
         guards: tuple[Index, ...],
     ) -> list[Term]:
+        def term_of(value: ir.Value) -> Term:
+            # The canonicalizer moves constants out of bodies.
+            return terms.get(value) or _scalar_op(value.owner, ())
+
         *ops, end = body
         for op in ops:
             name = name_of(op)
@@ -174,10 +178,10 @@ class Tracer:
                 terms[op.result] = Coordinate(op.result.type, (), point[op.attributes["dim"].value])
             elif name == "tensor.extract":
                 tensor, *indices = op.operands
-                terms[op.result] = self._gather(tensor, [terms[i] for i in indices], guards)
+                terms[op.result] = self._gather(tensor, list(map(term_of, indices)), guards)
             else:
-                terms[op.result] = _scalar_op(op, tuple(terms[value] for value in op.operands))
-        return [terms[value] for value in end.operands]
+                terms[op.result] = _scalar_op(op, tuple(map(term_of, op.operands)))
+        return list(map(term_of, end.operands))
 
     def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> Term:
         """Indices are clamped, so that bad data never reaches foreign memory."""
