@@ -18,7 +18,7 @@ from .graph import tensor_type
 
 PROGRAMS = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "stablehlo"
 QUICK_STEP = 12
-CHECK = re.compile(r".*@check\.(\w+)\((%\S+), (%\S+)\).*\n")
+CHECK = re.compile(r"(?m)^ *stablehlo\.custom_call @check\.(\w+)\((%\S+), (%\S+)\).*\n")
 REFUSED = re.compile(r"stablehlo\.(while|case|if|sort|scatter|select_and_scatter)\b|chlo\.top_k")
 
 pytestmark = pytest.mark.skipif(not PROGRAMS.is_dir(), reason="shared/conformance is absent")

@@ -1,10 +1,14 @@
 """Random graphs against NumPy. To shrink one that fails: `python fuzz.py NUMBER --shrink`."""
 
+import numpy as np
 import pytest
 
+from . import operations as ops
+from .fuzz import Failure, shrink
 from .generator import random_graph
+from .graph import Graph
 
-QUICK, ALL = 100, 1000
+QUICK, ALL, LARGE = 100, 1000, 20
 
 
 @pytest.mark.parametrize(
@@ -14,3 +18,36 @@ QUICK, ALL = 100, 1000
 def test_random_graph(run, number):
     graph = random_graph(number)
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(LARGE))
+def test_large_random_graph(run, number):
+    graph = random_graph(number, large=True)
+    assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
+
+
+def test_an_exact_sum_has_no_tolerance():
+    total = ops.reduce("add", ops.argument(np.arange(1000, dtype=np.float32)), [0])
+    right = np.float32(499_500)
+    assert total.mismatch(right) is None
+    assert total.mismatch(np.nextafter(right, np.float32(0)))
+
+
+def test_a_rounded_result_may_be_off_by_a_few_ulps_only():
+    power = ops.elementwise("exponential", ops.argument(np.float32([1])))
+    ulp = np.spacing(np.float32([np.e]))
+    assert power.mismatch(np.e + 2 * ulp) is None
+    assert power.mismatch(np.e + 10 * ulp)
+    assert power.mismatch(np.float32([np.nan]))
+
+
+def test_a_graph_shrinks_to_the_op_at_fault():
+    x = ops.argument(np.arange(6, dtype=np.int8).reshape(2, 3))
+    y = ops.reshape(ops.reverse(ops.transpose(x, [1, 0]), [0]), [6])
+    failure = Failure("wrong", "")
+    graph = Graph((x,), (x, y), fusion="off", donate=(x,))
+    graph, _ = shrink(graph, failure, lambda each: "reverse" in each.text() and failure)
+    assert graph.text().count("stablehlo.") == 1
+    assert graph.options() == {"fusion": "tiled"}
+    assert [array.tolist() for array in graph.arrays()] == [[[0, 3], [1, 4], [2, 5]]]
