@@ -7,11 +7,14 @@ from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
 from ..passes.import_tosa import ImportTosa
 from ..passes.legalize_arithmetic import LegalizeArithmetic
+from ..passes.list_concats import ListConcats
 from ..passes.lower_concat import LowerConcat
 from ..passes.lower_to_cpu import LowerToCpu
 from ..passes.lower_to_gpu import LowerToGpu
 from ..passes.normalize import Normalize
 from ..passes.plan_memory import PlanMemory
+from ..passes.print_tile_layouts import PrintTileLayouts
+from ..passes.predict import Predict
 from ..passes.select_entry import SelectEntry
 from ..passes.specialize_shapes import SpecializeShapes
 from ..passes.tile import Tile
@@ -19,6 +22,7 @@ from ..passes.tile import Tile
 IMPORT: tuple[Pass, ...] = (
     SelectEntry(),
     SpecializeShapes(),
+    ListConcats(),
     ImportStablehlo(),
     ImportTosa(),
     Normalize(),
@@ -33,6 +37,7 @@ def pipeline(target: Target) -> list[Pass]:
         Fuse(),
         LowerConcat(),
         Tile(),
+        Predict(),
         PlanMemory(),
         LegalizeArithmetic(),
         LowerToGpu() if target.is_gpu else LowerToCpu(),
@@ -41,4 +46,4 @@ def pipeline(target: Target) -> list[Pass]:
 
 PASSES: dict[str, type[Pass]] = {
     step.name: type(step) for target in TARGETS.values() for step in pipeline(target)
-}
+} | {PrintTileLayouts.name: PrintTileLayouts}

@@ -1,7 +1,33 @@
-"""What the compiler decided, and why, as plain data."""
+"""What the compiler decided, and why, as plain data. docs/report.md explains each field."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The simulator's counters, as worked out from the index maps."""
+
+    global_bytes: int
+    global_requests: int
+    load_efficiency: float
+    store_efficiency: float
+    dram_bytes: int
+    dram_efficiency: float
+    shared_wavefronts: int
+    bank_conflicts: int
+    instructions: int
+    on_grain: bool
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    blocks: int
+    resident_blocks: int
+    """How many fit on one processor."""
+    bytes_in_flight: int
+    """What the blocks on one processor load before they wait."""
+    last_wave_fill: float
 
 
 @dataclass(frozen=True)
@@ -16,6 +42,10 @@ class KernelReport:
     """Accesses that the graph itself scatters, which need not be on grain."""
     bytes: int
     """The size of the tensors that it reads and writes."""
+    predicted: Prediction | None
+    """None on a CPU, and where data decides an address."""
+    modelled: Occupancy | None
+    """None on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +59,23 @@ class CopyReport:
 
 @dataclass(frozen=True)
 class ConcatReport:
+    """One of the source's concats. Savings are against a kernel of its own that copies it."""
+
+    location: str
     shape: list[int]
     axis: int
+    outermost: bool
+    """Whether the axis is the slowest in memory, so that each piece is one stretch of it."""
     operands: int
     bytes: int
     lowering: str
-    """One of "strided writes", "read in place" and "one kernel"."""
+    """One of `LOWERINGS`."""
+    launches_saved: int
+    bytes_saved: int
+
+
+LOWERINGS = "strided writes", "one kernel", "read in place", "flattened", "view", "folded"
+"""A concat that meets several of these fates is listed under the first."""
 
 
 @dataclass(frozen=True)

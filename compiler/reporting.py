@@ -1,29 +1,110 @@
 """Gathers what the passes noted in the IR into a report."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..dialects.attributes import from_attribute
-from ..dialects.entry import TEMP_BYTES
+from ..dialects.entry import CONCATS, TEMP_BYTES, tensor_labels
+from ..dialects.layout import result_layouts
+from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, name_of
-from ..passes.tile.summary import summarize_concat
-from .report import ConcatReport, CopyReport, KernelReport, Report
+from ..dialects.ops import body_of, defining_op, name_of
+from ..passes.predict.exceptions import label_of
+from ..passes.tile.summary import JOIN, concat_fates
+from .report import LOWERINGS, ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
+
+_Notes = dict[str, Any]
+_NAMED_TENSORS = 3
 
 
 def gather_report(function: ir.OpView) -> Report:
-    kernels, concats = [], []
-    for op in body_of(function):
-        if name_of(op) == "layout.join":
-            concats.append(ConcatReport(**_with_lists(summarize_concat(op, "strided writes"))))
-        elif name_of(op) == "tile.launch":
-            summary = _with_lists(from_attribute(op.attributes["report"]))
-            concats += [ConcatReport(**_with_lists(concat)) for concat in summary.pop("concats")]
-            kernels.append(KernelReport(name=op.kernel.value, **summary))
-    copies = [CopyReport(k.name, k.bytes, k.reason) for k in kernels if k.moves_only]
+    launches = {
+        op: from_attribute(op.attributes["report"])
+        for op in body_of(function)
+        if name_of(op) == "tile.launch"
+    }
+    labels = tensor_labels(function)
+    copies = [
+        CopyReport(op.kernel.value, notes["bytes"], _cause(op, launches, labels))
+        for op, notes in launches.items()
+        if "move" in notes
+    ]
+    kernels = [_kernel(op.kernel.value, notes) for op, notes in launches.items()]
+    concats = list(_concats(function, launches))
     return Report(kernels, function.attributes[TEMP_BYTES].value, copies, concats)
 
 
-def _with_lists(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()
-    }
+def _kernel(name: str, notes: _Notes) -> KernelReport:
+    return KernelReport(
+        name=name,
+        ops=list(notes["ops"]),
+        reason=notes["reason"],
+        moves_only="move" in notes,
+        exceptions=list(notes["exceptions"]),
+        bytes=notes["bytes"],
+        predicted=Prediction(**notes["predicted"]) if "predicted" in notes else None,
+        modelled=Occupancy(**notes["modelled"]) if "modelled" in notes else None,
+    )
+
+
+def _cause(
+    launch: ir.OpView, launches: Mapping[ir.OpView, _Notes], labels: Mapping[ir.Value, str]
+) -> str:
+    """What a copy moves, and why no kernel with arithmetic does that on the way."""
+
+    def listed(tensors: Iterable[ir.Value]) -> str:
+        names = [label_of(tensor, labels) for tensor in tensors]
+        if len(names) > _NAMED_TENSORS:
+            return f"{len(names)} tensors"
+        return " and ".join(names)
+
+    notes, targets = launches[launch], listed(launch.results)
+    if not launch.operands:
+        what = f"fills {targets}"
+    else:
+        what = f"{notes['move']} {listed(launch.operands)} into {targets}"
+    before = [launches[op] for op in map(defining_op, launch.operands) if op in launches]
+    if not all(result in labels for result in launch.results):
+        return f"{what} ({notes['reason']})"
+    if before:
+        return f"{what} (of the kernel before it: {before[0]['reason']})"
+    return f"{what} (there is no arithmetic to fuse it with)"
+
+
+def _concats(function: ir.OpView, launches: Mapping[ir.OpView, _Notes]) -> Iterator[ConcatReport]:
+    attributes = function.operation.parent.attributes
+    fates = defaultdict[int, list[_Notes]](list)
+    for op in body_of(function):
+        if op in launches:
+            notes = list(launches[op].get("concats", ()))
+            # A kernel that only moves data is charged to a concat that it copies.
+            copied = [note for note in notes if "copied" in note] if "move" in launches[op] else []
+            notes += [{"concat": note["concat"], "launches": 1} for note in copied[:1]]
+        else:
+            written = {op.result: result_layouts(op)[0]} if name_of(op) == JOIN else {}
+            notes = list(concat_fates(op, written))
+        for note in notes:
+            fates[note["concat"]].append(note)
+    listed = from_attribute(attributes[CONCATS]) if CONCATS in attributes else ()
+    for number, concat in enumerate(listed):
+        yield _concat(concat, fates[number])
+
+
+def _concat(concat: _Notes, notes: list[_Notes]) -> ConcatReport:
+    shape, axis = concat["shape"], concat["axis"]
+    fates = [note for note in notes if "lowering" in note] + [{"lowering": "folded"}]
+    fate = min(fates, key=lambda fate: LOWERINGS.index(fate["lowering"]))
+    strides = fate.get("strides") or MemoryLayout.dense(shape).strides
+    others = (strides[dim] for dim, extent in enumerate(shape) if extent > 1 and dim != axis)
+    return ConcatReport(
+        location=concat["location"],
+        shape=list(shape),
+        axis=axis,
+        outermost=all(stride <= strides[axis] for stride in others),
+        operands=concat["operands"],
+        bytes=concat["bytes"],
+        lowering=fate["lowering"],
+        launches_saved=1 - sum(note.get("launches", 0) for note in notes),
+        bytes_saved=2 * (concat["bytes"] - sum(note.get("copied", 0) for note in notes)),
+    )

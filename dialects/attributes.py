@@ -9,7 +9,7 @@ from .mlir import ir
 
 
 def to_attribute(value: Any) -> ir.Attribute:
-    """Converts integers, strings and index maps, and lists and dictionaries of them."""
+    """Converts numbers, strings and index maps, and lists and dictionaries of them."""
     match value:
         case ir.Attribute():
             return value
@@ -17,6 +17,8 @@ def to_attribute(value: Any) -> ir.Attribute:
             return ir.BoolAttr.get(value)
         case int():
             return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        case float():
+            return ir.FloatAttr.get_f64(value)
         case str():
             return ir.StringAttr.get(value)
         case IndexMap():
@@ -30,7 +32,7 @@ def to_attribute(value: Any) -> ir.Attribute:
 def from_attribute(attribute: ir.Attribute) -> Any:
     """The inverse of `to_attribute`, with tuples for lists. Other attributes stay as they are."""
     match attribute := attribute.maybe_downcast():
-        case ir.BoolAttr() | ir.IntegerAttr() | ir.StringAttr():
+        case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr():
             return attribute.value
         case ir.ArrayAttr():
             return tuple(from_attribute(item) for item in attribute)

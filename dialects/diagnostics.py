@@ -21,13 +21,13 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     return None
 
 
-def source_ops(location: ir.Location) -> dict[ir.Attribute, str]:
-    """The names of the source's ops that went into an op, by their own locations."""
-    found, pending = {}, [location]
+def source_ops(location: ir.Location) -> list[ir.NameLoc]:
+    """The source's ops that went into an op: each one's name, around its own location."""
+    found, pending = [], [location]
     while pending:
         match current := pending.pop():
             case ir.NameLoc():
-                found[current.attr] = current.name_str
+                found.append(current)
             case ir.FusedLoc():
                 pending += reversed(current.locations)
     return found

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from ..errors import CompileError
 from .attributes import to_attribute
 from .mlir import ir
-from .ops import name_of
+from .ops import body_of, name_of, terminator_of
 from .targets import DEFAULT_TARGET, Target, find_target
 
 NAME = "ongrain.name"
@@ -25,6 +25,7 @@ TARGET = "ongrain.target"
 REUSES = "ongrain.reuses"
 TEMP_BYTES = "ongrain.temp_bytes"
 FUSION = "ongrain.fusion"
+CONCATS = "ongrain.concats"
 
 AUTO = "auto"
 FUSION_MODES = ("tiled", "block", "blind", "off")
@@ -66,6 +67,18 @@ def set_signature_attributes(
     function: ir.OpView, side: Side, entries: list[dict[str, Any]]
 ) -> None:
     function.attributes[side] = to_attribute(entries)
+
+
+def tensor_labels(function: ir.OpView) -> dict[ir.Value, str]:
+    """What to call each argument and result in a message."""
+    block, labels = body_of(function), {}
+    for side, kind, values in (
+        (RESULTS, "result", terminator_of(block).operands),
+        (ARGUMENTS, "argument", block.arguments),
+    ):
+        for n, entry in enumerate(signature_attributes(function, side)):
+            labels[values[n]] = f"{kind} '{entry[NAME].value}'" if NAME in entry else f"{kind} {n}"
+    return labels
 
 
 def target_of(module: ir.Module) -> Target:

@@ -25,6 +25,8 @@ class Target:
     latency_seconds: float
     max_buffers: int
     """The most pointers that one kernel may take."""
+    shared_bytes: int = 0
+    """What the blocks on one processor divide among them."""
 
     @property
     def is_gpu(self) -> bool:
@@ -44,9 +46,15 @@ SM_90 = Target(
     launch_seconds=2e-6,
     latency_seconds=0.6e-6,
     max_buffers=512,
+    shared_bytes=228 * 1024,
 )
 SM_80 = replace(
-    SM_90, name="cuda:sm_80", processors=108, bytes_per_second=1.7e12, instructions_per_second=14e12
+    SM_90,
+    name="cuda:sm_80",
+    processors=108,
+    bytes_per_second=1.7e12,
+    instructions_per_second=14e12,
+    shared_bytes=164 * 1024,
 )
 CPU = Target(
     name="cpu",

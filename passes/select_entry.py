@@ -194,7 +194,11 @@ def _tensorflow_names(function: ir.OpView, key: str) -> list[str]:
 
 def _name_locations(function: ir.OpView) -> None:
     """Locations survive lowering, so they can tell which of the source's ops a kernel holds."""
+    seen: set[tuple[str, ir.Attribute]] = set()
     for op in body_of(function):
         old = op.location
         if not (isinstance(old, ir.NameLoc) and op.context.is_registered_operation(old.name_str)):
+            if (name_of(op), old.attr) in seen:  # As in an unrolled loop. A number tells them apart.
+                old = ir.Location.fused([old], ir.IntegerAttr.get(ir.IndexType.get(), len(seen)))
+            seen.add((name_of(op), old.attr))
             op.operation.location = ir.Location.name(name_of(op), old)

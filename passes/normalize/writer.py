@@ -48,6 +48,9 @@ class Writer:
             for piece in node.pieces
             if isinstance(piece, Concat) and piece.axis == node.axis and uses[piece] == 1
         }
+        for node in live:  # An outer concat stands for those that are flattened into it.
+            for piece in filter(self.flattened.__contains__, node.inputs):
+                node.locations += piece.locations
         # Work keeps the source's order, which bounds what is alive at once. Everything else
         # comes just before its first use.
         work = [node for node in live if _is_work(node)]

@@ -1,53 +1,82 @@
-"""What the report will say of a kernel. It is noted while the kernel still holds its source's ops."""
+"""What the report says of a kernel. It is noted while the kernel still holds its source's ops."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...dialects.diagnostics import source_op_names
+from ...dialects.diagnostics import source_ops
 from ...dialects.elements import tensor_bytes
+from ...dialects.layout import result_layouts
+from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, shape_of, terminator_of
-from ..analysis.accesses import accesses_of
-from ..analysis.graph import CONCAT, VIEW, is_work
+from ...dialects.ops import body_of, name_of, terminator_of
+from ..analysis.graph import CONCAT, COPY, GENERIC, VIEW
 from ..analysis.stage import Stage
+from ..list_concats import concat_numbers
 
 _SPLIT = "a reduction is split among blocks to fill the GPU, and the next launch takes it up"
+JOIN = "layout.join"
 
 
 def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
     body = body_of(fusion)
-    written = list(terminator_of(body).operands)
-    shown = [op for op in body if is_work(op) or name_of(op) == VIEW]
-    sources = dict.fromkeys(source for op in shown for source in source_op_names(op.location))
+    # A copy has the location of the op that wanted it, but does none of that op's work.
+    shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, VIEW))
+    sources = {source.attr: source.name_str for op in shown for source in source_ops(op.location)}
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
-    return {
-        "ops": [name for name, _ in sources],
+    summary = {
+        "ops": list(sources.values()) or [COPY],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
-        "moves_only": all(stage.moves_only for stage in stages),
-        "exceptions": list(dict.fromkeys(text for stage in stages for text in _exceptions(stage))),
         "bytes": sum(tensor_bytes(value.type) for value in (*kernel.operands, *kernel.results)),
-        "concats": [
-            summarize_concat(op, "one kernel" if op.result in written else "read in place")
-            for op in body
-            if name_of(op) == CONCAT and not is_split
-        ],
     }
+    if all(stage.moves_only for stage in stages):
+        summary["move"] = _verb(fusion)
+    if not is_split:
+        written = dict(zip(terminator_of(body).operands, result_layouts(fusion), strict=True))
+        fates = [fate for op in body for fate in concat_fates(op, written)]
+        summary["concats"] = fates + [*_copies(body)]
+    return summary
 
 
-def summarize_concat(op: ir.OpView, lowering: str) -> dict[str, Any]:
-    return {
-        "shape": shape_of(op.result),
-        "axis": op.attributes["dim"].value,
-        "operands": len(op.operands),
-        "bytes": tensor_bytes(op.result.type),
-        "lowering": lowering,
-    }
+def _verb(fusion: ir.OpView) -> str:
+    """What a kernel that only moves data does to its inputs."""
+    ops = list(body_of(fusion))
+    if any(number is not None for op in ops for number in concat_numbers(op)):
+        return "concatenates"
+    for name, verb in (CONCAT, "pads or updates"), (VIEW, "rearranges"):
+        if name in map(name_of, ops):
+            return verb
+    return "copies"
 
 
-def _exceptions(stage: Stage) -> Iterator[str]:
-    for access in accesses_of(stage):
-        buffer = access.origin.buffer
-        if access.gathered:
-            yield f"data decides where input {buffer.position} is read"
-        elif not access.is_store and access.skips_bytes:
-            yield f"a slice or window skips bytes of input {buffer.position}"
+def concat_fates(op: ir.OpView, written: dict[ir.Value, MemoryLayout]) -> Iterator[dict[str, Any]]:
+    """What became of the source's concats that went into an op. `written` is what is in memory."""
+    name = name_of(op)
+    if name not in (CONCAT, JOIN, VIEW):
+        return
+    layout = written.get(op.result)
+    lowering = {JOIN: "strided writes", CONCAT: "one kernel" if layout else "read in place"}
+    for position, number in enumerate(concat_numbers(op)):
+        if number is not None:
+            fate = "view" if name == VIEW else "flattened" if position else lowering[name]
+            yield {"concat": number, "lowering": fate, "strides": layout.strides if layout else ()}
+
+
+def _copies(body: ir.Block) -> Iterator[dict[str, Any]]:
+    """The bytes that go from memory to memory unchanged, by the last concat on their way."""
+    flows = defaultdict[ir.Value, Counter[int | None]](Counter)
+    *ops, end = body
+    for value in end.operands:
+        flows[value][None] += tensor_bytes(value.type)
+    for op in reversed(ops):
+        if name_of(op) in (CONCAT, COPY, VIEW):
+            own = next((number for number in concat_numbers(op) if number is not None), None)
+            whole = tensor_bytes(op.result.type)
+            for owner, count in flows[op.result].items():
+                for operand in op.operands:
+                    part = tensor_bytes(operand.type) if name_of(op) == CONCAT else whole
+                    flows[operand][own if owner is None else owner] += count * part // whole
+    copied = Counter[int | None]()
+    for argument in body.arguments:
+        copied.update(flows[argument])
+    return ({"concat": key, "copied": count} for key, count in copied.items() if key is not None)

@@ -1,0 +1,91 @@
+"""The predict pass: a kernel's counters, worked out from its tile ops.
+
+It shares nothing with the simulator, which counts the same things by running the PTX. Tests hold
+the two together. Nothing is predicted of a kernel in which data decides an address.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...dialects.attributes import from_attribute, to_attribute
+from ...dialects.elements import element_bytes
+from ...dialects.entry import entry_function, target_of, tensor_labels
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of, nested_ops, shape_of
+from ...dialects.targets import BANK_ROW_BYTES, DRAM_UNIT_BYTES, Target
+from ..analysis.layouts import Layouts
+from ..base import Pass
+from ..codegen.kernels import code_key
+from .exceptions import find_exceptions
+from .instructions import count_instructions
+from .occupancy import model_occupancy
+from .traffic import Totals, Traffic
+from .variation import offsets_of
+
+_EFFORT = 1 << 15
+"""About how many addresses are evaluated for each access. A kernel's stages share it."""
+_EFFICIENCIES = "load", "store", "dram"
+_ON_GRAIN, _ON_GRAIN_IF_MISALIGNED = 0.8, 0.5
+_SHARED_BYTES_PER_GLOBAL_BYTE = 4
+
+
+@dataclass(frozen=True)
+class Predict(Pass):
+    """Adds to each kernel's report its exceptions and, on a GPU, its counters and occupancy."""
+
+    name = "predict"
+
+    def run(self, module: ir.Module) -> None:
+        function, target = entry_function(module), target_of(module)
+        layouts, labels = Layouts(function), tensor_labels(function)
+        known: dict[object, dict[str, Any]] = {}
+        for kernel in (op for op in body_of(function) if name_of(op) == "tile.kernel"):
+            report = from_attribute(kernel.report)
+            report["exceptions"] = find_exceptions(kernel, layouts, labels)
+            if target.is_gpu:
+                aligned = all(_rows_align(v, layouts) for v in (*kernel.operands, *kernel.results))
+                if (key := (aligned, code_key(kernel))) not in known:
+                    known[key] = _figures(kernel, aligned, target)
+                report |= known[key]
+            kernel.attributes["report"] = to_attribute(report)
+
+
+def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
+    stages = list(body_of(kernel))
+    traffic = [Traffic(stage, kernel.threads.value, _EFFORT // len(stages)) for stage in stages]
+    figures = {"modelled": model_occupancy(kernel, traffic, target)}
+    if not any(map(offsets_of, nested_ops(kernel))):
+        figures["predicted"] = _counters(traffic, aligned)
+    return figures
+
+
+def _rows_align(tensor: ir.Value, layouts: Layouts) -> bool:
+    """Whether its rows, along the fastest dimension, all start on a unit of DRAM."""
+    layout, size = layouts[tensor], element_bytes(tensor.type.element_type)
+    steps = sorted(s for s, n in zip(layout.strides, shape_of(tensor), strict=True) if s and n > 1)
+    return all(start * size % DRAM_UNIT_BYTES == 0 for start in (layout.offset, *steps[1:]))
+
+
+def _counters(stages: list[Traffic], aligned: bool) -> dict[str, Any]:
+    totals = sum((stage.totals for stage in stages), Totals())
+    moved = totals["load_bytes"] + totals["store_bytes"]
+    counts = {
+        "global_bytes": moved,
+        "global_requests": totals["requests"],
+        "dram_bytes": totals["dram_touched"] * DRAM_UNIT_BYTES,
+        "shared_wavefronts": totals["wavefronts"],
+        "bank_conflicts": totals["conflicts"],
+        "instructions": sum(map(count_instructions, stages)),
+    }
+    efficiencies = {
+        f"{kind}_efficiency": float(totals[f"{kind}_fewest"] / touched) if touched else 1.0
+        for kind in _EFFICIENCIES
+        for touched in [totals[f"{kind}_touched"]]
+    }
+    shared_limits = BANK_ROW_BYTES * totals["wavefronts"] > _SHARED_BYTES_PER_GLOBAL_BYTE * moved
+    on_grain = min(efficiencies.values()) >= (_ON_GRAIN if aligned else _ON_GRAIN_IF_MISALIGNED)
+    return {
+        **{name: round(count) for name, count in counts.items()},
+        **{name: round(share, 3) for name, share in efficiencies.items()},
+        "on_grain": on_grain and not (totals["conflicts"] and shared_limits),
+    }

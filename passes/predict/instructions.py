@@ -1,0 +1,68 @@
+"""A rough count of a stage's instructions.
+
+Each op costs its usual number of PTX instructions for each distinct value that a thread holds of
+it. What LLVM then folds, shares or hoists is not known here, least of all in address arithmetic.
+"""
+
+from ...dialects.elements import element_bytes
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of
+from .traffic import Traffic
+from .variation import maps_of, variation
+
+_COSTS = {
+    name: cost
+    for cost, names in {
+        0: "arith.constant arith.bitcast arith.trunci arith.index_cast tile.yield",
+        0.75: "arith.addf arith.subf arith.mulf",  # Some pairs contract.
+        2: "math.rsqrt",
+        9: "math.exp",
+        12: "math.sqrt",
+        16: "arith.divsi arith.divui arith.remsi arith.remui",
+        60: "arith.remf math.sin math.cos math.tan math.powf",
+    }.items()
+    for name in names.split()
+} | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
+_OTHER_MATH = 18
+_PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 6, 6, 6
+_PER_TRANSFER = 2
+_PER_DIVISION = 4
+
+
+def count_instructions(traffic: Traffic) -> float:
+    stage, varies = traffic.stage, variation(traffic.stage)
+    total = (_PROLOGUE + _PER_DIVISION * len(traffic.parallel)) * stage.blocks
+    for op, dims in varies.items():
+        total += _per_thread(op, dims, traffic) * traffic.repeats(op)
+    return float(total * traffic.threads)
+
+
+def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
+    name = name_of(op)
+    if name in ("tile.sweep", "tile.yield"):
+        return _PER_SWEEP_STEP
+    tiles = op.operands if name == "tile.store" else op.results
+    layout = traffic.layout(tiles[0])
+    mask = layout.mask(list(dims))
+    values = len({layout.register(register) & mask for register in traffic.frame.places(layout)})
+    transfers = traffic.transfers[op]
+    match name:
+        case "tile.load" | "tile.store" | "tile.convert":
+            divisions = sum(
+                _PER_DIVISION for index in maps_of(op, traffic.space) for _ in index.divisions()
+            )
+            is_packed = element_bytes(tiles[0].type.element_type) < 4 and values > transfers
+            return _PER_BUFFER + transfers * (_PER_TRANSFER + divisions) + values * is_packed / 2
+        case "tile.accumulate":
+            return values * sum(map(_cost, body_of(op)))
+        case "tile.reduce":
+            across = layout.mask(traffic.reduced)
+            shuffles = sum(bool(image & across) for image in layout.lane.images)
+            steps = values * shuffles + transfers / len(op.results)
+            return float(steps * (len(op.results) + sum(map(_cost, body_of(op)))))
+    return values * _cost(op)
+
+
+def _cost(op: ir.OpView) -> float:
+    name = name_of(op)
+    return _COSTS.get(name, _OTHER_MATH if name.startswith("math.") else 1)

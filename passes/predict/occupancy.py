@@ -1,0 +1,40 @@
+"""How well a kernel fills the GPU. This is a model: only ptxas knows a kernel's registers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+from ...dialects.mlir import ir
+from ...dialects.targets import Target
+from .traffic import Traffic
+
+_MOST_BLOCKS, _MOST_THREADS, _REGISTERS = 32, 2048, 64 * 1024
+"""On one processor."""
+_RESERVED_SHARED_BYTES = 1024
+_STATE_REGISTERS, _MOST_DATA_REGISTERS, _REGISTER_BYTES = 24, 104, 4
+
+
+def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target) -> dict[str, Any]:
+    threads, blocks = kernel.threads.value, sum(each.stage.blocks for each in stages)
+    held = max(_at_once(each.held_bytes) for each in stages) / _REGISTER_BYTES
+    registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
+    resident = min(
+        _MOST_BLOCKS,
+        _MOST_THREADS // threads,
+        _REGISTERS // (threads * registers),
+        target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
+    )
+    loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
+    wave = resident * target.processors
+    return {
+        "blocks": blocks,
+        "resident_blocks": resident,
+        "bytes_in_flight": round(loading * min(resident, blocks / target.processors)),
+        "last_wave_fill": round(((blocks - 1) % wave + 1) / wave, 3),
+    }
+
+
+def _at_once(by_region: Counter[ir.Operation]) -> float:
+    """The loads of one step of a sweep are in flight together, as are those outside all sweeps."""
+    return max(by_region.values(), default=0)

@@ -1,0 +1,77 @@
+"""A few tiles that stand for all of a stage's.
+
+Tiles differ most in whether the edge of the space cuts them short, so each combination of edges is
+a stratum with its exact weight. Within one, they differ in alignment and in which guards hold.
+A Latin hypercube covers that: along every dimension, each equal share of the tiles gets one sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import ceil, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...dialects.index import Dim, Index
+from ..analysis.frame import Frame
+
+Array = NDArray[Any]
+
+_FEWEST, _MOST = 4, 128
+
+
+@dataclass(frozen=True)
+class Samples:
+    numbers: dict[Dim, Array]
+    """For each of the frame's tile numbers, its value in each sample."""
+    weights: Array
+    """How many tiles each sample stands for."""
+
+
+def sample_tiles(frame: Frame, varying: Sequence[int], wanted: int) -> Samples:
+    """About that many of the tiles along the `varying` dimensions. The other numbers are 0."""
+    wanted, random = min(max(wanted, _FEWEST), _MOST), np.random.default_rng(0)
+    spans = []
+    for dim, size, number in zip(frame.dims, frame.tile, frame.tile_numbers, strict=True):
+        whole = range(dim.extent // size if dim.position in varying else 1)
+        is_ragged = dim.position in varying and dim.extent % size
+        spans.append([whole, range(whole.stop, number.extent)] if is_ragged else [whole])
+    total = prod(frame.tile_numbers[position].extent for position in varying)
+    points: list[Sequence[int]] = []
+    weights: list[float] = []
+    for stratum in product(*spans):
+        size = prod(map(len, stratum))
+        count = ceil(wanted * size / total)
+        if size <= 2 * count:
+            count = size
+            points += product(*stratum)
+        else:
+            shares = (random.permutation(count) + random.random(count) for _ in stratum)
+            columns = [s.start + x * len(s) // count for s, x in zip(stratum, shares, strict=True)]
+            points += zip(*columns, strict=True)
+        weights += [size / count] * count
+    numbers = np.array(points, np.int64).reshape(len(points), len(spans)).T
+    return Samples(dict(zip(frame.tile_numbers, numbers, strict=True)), np.array(weights))
+
+
+class Points:
+    """Evaluates indices on arrays. Unrolled code repeats much, so each part is evaluated once."""
+
+    def __init__(self, values: dict[Dim, Array]) -> None:
+        self._values, self._parts = values, dict[Index, Array]()
+        self.shape = np.broadcast_shapes(*(array.shape for array in values.values()))
+
+    def __call__(self, index: Index) -> Array:
+        part = index.variable_part
+        if part not in self._parts:
+            self._parts[part] = np.asarray(part.evaluate(self._values))
+        return self._parts[part] + index.constant
+
+    def where(self, guards: Sequence[Index], index: Index, otherwise: int) -> Array:
+        """The index at each point at which no guard is negative."""
+        values = self(index)
+        for guard in guards:
+            values = np.where(self(guard) >= 0, values, otherwise)
+        return np.broadcast_to(values, self.shape)
