@@ -65,9 +65,10 @@ def _declare_shared_memory() -> None:
 
 
 def _pointers(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
+    """They promise no alignment: given it, LLVM widens a load of 12 bytes past its buffer's end."""
     signature: _Signature = []
     for position, overlaps in enumerate(overlapping(kernel)):
-        promises = {"llvm.align": VECTOR_BYTES}
+        promises = {}
         if not overlaps:
             promises["llvm.noalias"] = ir.UnitAttr.get()
             if position < len(kernel.operands):

@@ -31,12 +31,16 @@ _CODE_PER_THREAD = 2500
 _REGISTER_FILE_BYTES, _THREAD_STATE_BYTES = 256 * 1024, 100
 _THREADS_PER_PROCESSOR = 2048
 _INSTRUCTIONS_PER_STEP = 40
+_SMALL_BYTES, _LARGE_BYTES, FULL_GRID, _ON_GRAIN = 1 << 20, 4 << 20, 128, 0.8
+_UNSOUND = 1.5
+"""What it costs to break the guarantee: a kernel that is not small is on grain, and a large one
+has a full grid."""
 _CACHED = 0.3
 """What reading a byte again costs, beside reading it from DRAM."""
 _LONG_RUN_BYTES = 256
 _SHORT_RUN_LOSS = {False: 0.2, True: 0.4}
 """What the shortest runs lose beyond the bytes that they waste, for loads and for stores."""
-_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 8, "arith.remf": 60}
+_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 4, "arith.remf": 60}
 _INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)
 _INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
 _INSTRUCTIONS |= dict.fromkeys(("math.exp", "math.sqrt", "math.rsqrt"), 10)
@@ -48,7 +52,10 @@ _OTHER_MATH = 25
 class Tiling:
     tile: Tile
     threads: int
-    seconds: float
+    seconds: float = 0
+    blocks: int = 0
+    is_sound: bool = True
+    """Whether it fills the machine, with accesses that waste little of what they touch."""
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
@@ -88,6 +95,7 @@ class _Model:
         self.stage, self.target, self.share = stage, target, share
         self.accesses = accesses_of(stage)
         self.converts = mixes_directions(self.accesses)
+        self.bytes = sum(access.bytes for access in self.accesses)
         self.code = sum(map(instructions_of, stage.terms))
 
     @cached_property
@@ -131,8 +139,9 @@ class _Model:
         instructions = blocks * threads * _INSTRUCTIONS_PER_STEP * (rounds / 4 + 1)
         for term in stage.terms:
             if isinstance(term, Reduce):
-                step = sum(map(instructions_of, postorder([term.combiner.results[term.position]])))
-                instructions += step * (stage.size / filled + blocks * threads * 2 * log2(threads))
+                step = sum(map(instructions_of, postorder(term.combiner.results)))
+                folds = stage.size / filled + blocks * threads * log2(threads)
+                instructions += step * folds / len(term.combiner.results)
             elif term in self.sweeps or not stage.reduced:
                 instructions += instructions_of(term) * passes.get(term, 1) * stage.size / filled
             else:
@@ -150,7 +159,15 @@ class _Model:
         seconds = 0.9 * max(times) + 0.1 * sum(times)
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
         seconds *= (1 + 0.25 / min(resident, 6)) * (1 + 0.1 / waves)
-        return Tiling(tile, threads, seconds)
+        starved = blocks < FULL_GRID * self.share and self.bytes >= _LARGE_BYTES * self.share
+        is_sound = not (target.is_gpu and (starved or self._wastes(tile)))
+        return Tiling(tile, threads, seconds * (1 if is_sound else _UNSOUND), blocks, is_sound)
+
+    def _wastes(self, tile: Tile) -> bool:
+        """Beyond what the graph itself scatters, which no tile could help."""
+        whole = {dim: dim.extent for dim in self.stage.dims}
+        touched = sum(a.bytes * _use(a, whole) / _use(a, tile) for a in self.accesses)
+        return self.bytes >= _SMALL_BYTES * self.share and self.bytes < _ON_GRAIN * touched
 
     def _passes(self, tile: Tile) -> Counter[Term]:
         covered = all(tile[dim] == dim.extent for dim in self.stage.reduced)
@@ -192,10 +209,17 @@ class _Model:
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
 
 
-def _efficiency(access: Access, tile: Tile) -> float:
+def _use(access: Access, tile: Tile) -> float:
+    """The share of the units of DRAM that it touches which an access wants."""
     run = access.run(tile)
-    if run.bytes >= access.origin.buffer.elements * access.element_bytes:
+    if run.bytes >= access.bytes:
         return 1.0
-    touched = ceil(run.bytes / run.alignment) * run.alignment + DRAM_UNIT_BYTES - run.alignment
-    shortness = max(0, 1 - run.bytes / _LONG_RUN_BYTES) ** 2
-    return run.bytes / (touched + 1) * (1 - _SHORT_RUN_LOSS[access.is_store] * shortness)
+    whole = ceil(run.bytes / run.alignment) * run.alignment
+    return run.bytes / (whole + DRAM_UNIT_BYTES - run.alignment)
+
+
+def _efficiency(access: Access, tile: Tile) -> float:
+    """Short runs are slow even if they waste nothing. Longer is always a little better."""
+    run = access.run(tile).bytes
+    shortness = max(0, 1 - run / _LONG_RUN_BYTES) ** 2 if run < access.bytes else 0
+    return _use(access, tile) * (1 - _SHORT_RUN_LOSS[access.is_store] * shortness) * run / (run + 1)

@@ -16,7 +16,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
 from ...dialects.targets import Target
 from .alignment import share_rows, share_space
-from .cost import best_tiling
+from .cost import FULL_GRID, best_tiling
 from .cuts import cut_at_pieces
 from .one_pass import in_one_pass
 from .phases import Phase, split_rows
@@ -97,9 +97,15 @@ def _best_phases(
     if target.is_gpu and (merged := in_one_pass(stage)) != stage:
         forms.append(merged)
         plans.append([tiled(merged)])
-    if target.is_gpu and may_split:
+    if target.is_gpu and may_split and not _is_good_enough(min(plans, key=seconds), share):
         plans += [split_rows(form, tiled, scratch_numbers) for form in forms]
     return min(plans, key=seconds)
+
+
+def _is_good_enough(plan: list[Phase], share: float) -> bool:
+    """A launch that is sound and has a block for every processor is not worth splitting."""
+    [(_, tiling)] = plan
+    return tiling.is_sound and tiling.blocks >= FULL_GRID * share
 
 
 def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:

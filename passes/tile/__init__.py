@@ -91,7 +91,7 @@ def _plain(stage: Stage, target: Target) -> Phase:
     for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):
         room = threads // prod(tile.values())
         tile[dim] = min(dim.extent, 1 << room.bit_length() - 1)
-    return stage if target.is_gpu else with_wide_sums(stage), Tiling(tile, threads, seconds=0)
+    return stage if target.is_gpu else with_wide_sums(stage), Tiling(tile, threads)
 
 
 class _Launches:

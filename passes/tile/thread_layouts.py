@@ -10,8 +10,8 @@ Broadcasts are never converted. They are small, and are loaded in whichever layo
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, zip_longest
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, pairwise, zip_longest
 from math import prod
 
 from ...dialects.index import Dim
@@ -31,6 +31,7 @@ from ..analysis.stage import Stage, Store
 from ..analysis.terms import Load
 
 _LINE_BYTES = BANK_ROW_BYTES
+_LONG_ROW_BYTES = 512
 _FEW = 8
 """An extent this small fits in one thread's registers."""
 
@@ -123,28 +124,33 @@ class _Designer:
 
     def _can_reduce_in(self, direction: _Direction) -> bool:
         """Rows must have axes of their own. Short ones are loaded as a flat run, and converted."""
-        axes, flat = self._axes(direction), self._axes(_Direction(direction.order))
+        axes, flat = self._axes(direction), self._axes(replace(direction, reduces=False))
         if axes[:1] == flat[:1] or direction.members[0] in self.broadcasts:
             return True
         run = prod(self.shape[dim] for dim in axes[0]) * direction.element_bytes
         return run >= _LINE_BYTES or run % SECTOR_BYTES == 0
 
     def _axes(self, direction: _Direction) -> list[Axis]:
-        """Fastest first. An extent that is no power of two runs on into the next dimension."""
-        axes: list[Axis] = []
-        for previous, dim in zip([None, *direction.order], direction.order, strict=False):
-            runs_on = (
-                previous is not None
-                and self.tile[previous] == previous.extent
-                and prod(self.shape[position] for position in axes[-1]).bit_count() > 1
-                and not (dim in self.pieces and dim not in direction.order[: -len(self.pieces)])
-                and not (
-                    direction.reduces
-                    and len({d in self.stage.reduced for d in (previous, dim)}) > 1
-                )
-            )
-            axes.append((dim.position, *axes.pop()) if runs_on else (dim.position,))
+        """Fastest first."""
+        axes: list[Axis] = [(dim.position,) for dim in direction.order[:1]]
+        for previous, dim in pairwise(direction.order):
+            size = prod(self.shape[position] for position in axes[-1])
+            merges = size.bit_count() > 1 and self._runs_on(direction, size, previous, dim)
+            axes.append((dim.position, *axes.pop()) if merges else (dim.position,))
         return axes
+
+    def _runs_on(self, direction: _Direction, size: int, previous: Dim, dim: Dim) -> bool:
+        """Whether an axis whose size is no power of two should take in the next dimension."""
+        reduced = self.stage.reduced if direction.reduces else ()
+        if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
+            return False
+        if dim in self.pieces and dim in direction.order[-len(self.pieces) :]:
+            return False
+        return size * direction.element_bytes < _LONG_ROW_BYTES or all(
+            access.steps.get(dim, 0) == access.steps.get(previous, 0) * previous.extent
+            for access in direction.members
+            if access not in self.broadcasts
+        )
 
     def _widest_vector(self, direction: _Direction) -> int:
         """The most elements that every member provably moves in one access."""
@@ -153,16 +159,21 @@ class _Designer:
             return 1
         width = min(VECTOR_BYTES // direction.element_bytes, 1 << ceil_log2(prod(self.shape)))
         while width > 1:
-            trial = self._layout(_Direction(direction.order, [], direction.reduces, width), [])
-            registers = [r for r in self.frame.places(trial) if r < width]
-            if all(self._is_one_vector(access, trial, registers) for access in leading):
+            trial = self._layout(replace(direction, vector=width), [])
+            if all(self._moves_whole_vectors(access, trial, width) for access in leading):
                 return width
             width //= 2
         return 1
 
-    def _is_one_vector(self, access: Access, layout: TileLayout, registers: list[int]) -> bool:
-        places = {r: self.frame.access(layout, r, access.address, access.guards) for r in registers}
-        return len(find_vectors(places, access.element_bytes, access.offset_multiple)) == 1
+    def _moves_whole_vectors(self, access: Access, layout: TileLayout, width: int) -> bool:
+        places = self.frame.places(layout)
+        for _, registers in groupby(places, key=lambda register: register // width):
+            found = {
+                r: self.frame.access(layout, r, access.address, access.guards) for r in registers
+            }
+            if len(find_vectors(found, access.element_bytes, access.offset_multiple)) > 1:
+                return False
+        return True
 
     def _wishes(self, direction: _Direction, directions: list[_Direction]) -> list[int]:
         """The bits that spare registers should hold, the most useful first."""
