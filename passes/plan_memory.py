@@ -152,10 +152,10 @@ def _updates_in_place(kernel: ir.OpView, donor: ir.Value, result: ir.Value) -> b
         return False
     ops = list(nested_ops(stage))
     loads = [op for op in ops if name_of(op) == "tile.load" and op.operands[0] == buffers[donor]]
-    [store] = [op for op in ops if name_of(op) == "tile.store" and op.buffer == buffers[result]]
+    [store] = [op for op in ops if name_of(op) == "tile.store" and op.operands[1] == buffers[result]]
     return all(
         len(load.operands) == 1
         and load.attributes["address"] == store.address
-        and load.result.type == store.value.type
+        and load.result.type == store.operands[0].type
         for load in loads
     )

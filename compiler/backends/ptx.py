@@ -38,8 +38,6 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
 def _machine(architecture: str) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # Kernels come with their vectors chosen. LLVM's would also read past the end of a buffer.
-    binding.set_option("", "--disable-nvptx-load-store-vectorizer")
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
     return nvptx.create_target_machine(cpu=architecture, features="+ptx80", opt=3)
 
