@@ -38,7 +38,7 @@ has a full grid."""
 _CACHED = 0.3
 """What reading a byte again costs, beside reading it from DRAM."""
 _LONG_RUN_BYTES = 256
-_SHORT_RUN_LOSS = {False: 0.2, True: 0.4}
+_SHORT_RUN_LOSS = {False: 0.2, True: 0.7}
 """What the shortest runs lose beyond the bytes that they waste, for loads and for stores."""
 _INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 4, "arith.remf": 60}
 _INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)

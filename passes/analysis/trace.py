@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Container, Generator, Sequence
 from functools import cache
-from itertools import count
+from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from .dynamic import dynamic_address
 from .graph import CONCAT, COPY, VIEW, loops_of, through_views
 from .recursion import Memoized
 from .stage import Store
+from .tables import FEWEST_IN_A_TABLE, pattern_of, tabulate
 from .terms import (
     Apply,
     Buffer,
@@ -61,12 +62,12 @@ class Tracer:
         self._visits: dict[ir.OpView, int] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
         """The tensors that are read from memory."""
-        self.tables: dict[tuple[Buffer, ...], Buffer] = {}
+        self._tables: list[Buffer] = []
 
     @property
     def pointers(self) -> int:
         """At most how many the loads need."""
-        tabled = [member for members in self.tables for member in members]
+        tabled = [member for table in self._tables for member in table.members]
         return len(self.buffers) + len(tabled) - len(set(tabled))
 
     def store(
@@ -110,21 +111,32 @@ class Tracer:
         axis, starts, operands = op.attributes["dim"].value, piece_starts(op), list(op.operands)
         along = point[axis]
         first, last = (bisect_right(starts, end, 1, len(operands)) - 1 for end in along.bounds)
-        pieces = {}
-        for piece in range(first, last + 1):
+
+        def piece_at(piece: int, place: Index, guards: tuple[Index, ...]) -> _Element:
+            return _Element(operands[piece], (*point[:axis], place, *point[axis + 1 :]), guards)
+
+        def alone(piece: int) -> _Element:
             start, stop = starts[piece : piece + 2]
-            inner = along - start if stop - start > 1 else Index.of(0)
             inside = simplest_guards([*guards, along - start, stop - 1 - along])
-            shifted = (*point[:axis], inner, *point[axis + 1 :])
-            pieces[piece] = yield _Element(operands[piece], shifted, inside)
+            return piece_at(piece, along - start if stop - start > 1 else Index.of(0), inside)
 
-        def search(low: int, high: int) -> Term:
-            if low == high:
-                return pieces[low]
-            middle = (low + high + 1) // 2
-            return choose(along - starts[middle], search(middle, high), search(low, middle - 1))
-
-        return search(first, last)
+        spans: list[tuple[int, Term]] = []
+        for width, alike in groupby(range(first, last + 1), lambda n: starts[n + 1] - starts[n]):
+            pieces, terms = list(alike), {}
+            if len(pieces) >= FEWEST_IN_A_TABLE:
+                place = (along - starts[pieces[0]]) % width
+                for piece in pieces:
+                    terms[piece] = yield piece_at(piece, place, guards)
+            for _, same in groupby(pieces, lambda n, t=terms: pattern_of(t[n]) if t else n):
+                if len(run := list(same)) >= FEWEST_IN_A_TABLE:
+                    number = (along - starts[run[0]]) // width
+                    spans.append(
+                        (starts[run[0]], tabulate([terms[n] for n in run], number, self._tables))
+                    )
+                    continue
+                for piece in run:
+                    spans.append((starts[piece], (yield alone(piece))))
+        return _search(along, spans)
 
     def _generic(
         self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
@@ -193,6 +205,14 @@ class Tracer:
             indices, unknowns, lambda at: layout.address(index_map(at))
         )
         return self._load(source, address, guards, *offsets)
+
+
+def _search(along: Index, spans: list[tuple[int, Term]]) -> Term:
+    """The term of the span that a coordinate is in, given where each starts."""
+    if len(spans) == 1:
+        return spans[0][1]
+    lower, upper = spans[: len(spans) // 2], spans[len(spans) // 2 :]
+    return choose(along - upper[0][0], _search(along, upper), _search(along, lower))
 
 
 def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:
