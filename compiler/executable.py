@@ -39,7 +39,8 @@ class Kernel:
     shared_bytes: int
     """All of it is dynamic shared memory."""
     buffers: tuple[Buffer, ...] = field(repr=False)
-    """Its parameters, in order. A CPU kernel takes one pointer, to an array of these."""
+    """Its parameters, in order. A GPU kernel may declare them as one array; a CPU kernel takes
+    one pointer, to such an array."""
     machine_code: bytes = field(default=b"", repr=False)
     """For the CPU: an object file that defines `name`."""
 

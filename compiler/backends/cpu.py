@@ -7,7 +7,7 @@ import llvmlite.binding as binding
 from ...dialects.mlir import ir
 from ...passes.arithmetic.term import apply_rules
 from .elementary import library_calls
-from .llvm import optimize, parsed, private_copy, translate
+from .llvm import lower, optimize, parsed, private_copy, translate
 from .soft_halves import CONVERSIONS, carry_halves_as_integers
 
 
@@ -19,6 +19,7 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
     with private_copy(module_op) as kernel:
         apply_rules(kernel, library_calls(kernel) | CONVERSIONS)
         carry_halves_as_integers(kernel)
+        lower(kernel)
         text = translate(kernel)
     machine = _host_machine()
     with parsed(text, machine) as (module, _):

@@ -27,8 +27,8 @@ def private_copy(kernel: ir.OpView) -> Iterator[ir.Operation]:
         yield kernel.operation.clone(ir.InsertionPoint(holder.body)).operation
 
 
-def translate(kernel: ir.Operation, *target_passes: str) -> str:
-    """Lowers a private copy, with these passes for the ops of its target. Returns LLVM's IR."""
+def lower(kernel: ir.Operation, *target_passes: str) -> None:
+    """Takes a private copy to the llvm dialect, with these passes for the ops of its target."""
     kernel.verify()  # The passes may crash on invalid IR.
     run_upstream(
         kernel.parent,
@@ -41,6 +41,10 @@ def translate(kernel: ir.Operation, *target_passes: str) -> str:
         "reconcile-unrealized-casts",
         "cse",
     )
+
+
+def translate(kernel: ir.Operation) -> str:
+    """LLVM's IR for a lowered kernel."""
     ops = ops_in(kernel)
     for op in ops:
         if not op.name.startswith(("llvm.", "nvvm.")):

@@ -6,12 +6,12 @@ from functools import cache
 import llvmlite.binding as binding
 
 from ...dialects.mlir import ir, llvm
-from ...dialects.ops import name_of, users_of
+from ...dialects.ops import body_of, name_of, users_of
 from ...dialects.targets import Target
 from ...passes.arithmetic.term import Rule, Term, apply_rules
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
-from .llvm import optimize, parsed, private_copy, translate
+from .llvm import lower, optimize, parsed, private_copy, translate
 
 # LLVM has instructions for these, but the conversion to NVVM accepts them only as calls: otherwise
 # it sends them to libdevice, whose square root is approximate.
@@ -26,12 +26,25 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     """The arithmetic must have been through `legalize-arithmetic`. The op is left as it was."""
     with private_copy(gpu_module) as kernel:
         apply_rules(kernel, library_calls(kernel, PREFIX) | _INSTRUCTIONS)
-        text = translate(kernel, "gpu.module(convert-gpu-to-nvvm)")
+        _lower_to_nvvm(kernel)
+        text = translate(kernel)
     machine = _machine(target.architecture)
     with parsed(text, machine) as (module, context):
         link_libdevice(module, context, machine)
         optimize(module, machine, vectorize=False)
         return str(machine.emit_assembly(module))
+
+
+def _lower_to_nvvm(kernel: ir.Operation) -> None:
+    """Upstream's conversion drops `llvm.byval`, so the parameters' attributes are put back."""
+    promises = {
+        op.attributes["sym_name"].value: op.attributes["arg_attrs"]
+        for op in body_of(kernel)
+        if name_of(op) == "gpu.func" and "arg_attrs" in op.attributes
+    }
+    lower(kernel, "gpu.module(convert-gpu-to-nvvm)")
+    for name, attributes in promises.items():
+        ir.SymbolTable(kernel)[name].attributes["arg_attrs"] = attributes
 
 
 @cache

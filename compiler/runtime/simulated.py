@@ -53,7 +53,9 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
         if isinstance(step, range):
             for kernel in executable.kernels[step.start : step.stop]:
                 parsed = parse_kernel(kernel.code, kernel.name)
-                where = kernel.grid, kernel.block, list(map(extent, kernel.buffers))
+                extents = list(map(extent, kernel.buffers))
+                in_one_array = len(parsed.parameter_sizes) < len(extents)
+                where = kernel.grid, kernel.block, [extents] if in_one_array else extents
                 counters.append(launch(parsed, *where, memory, kernel.shared_bytes, blocks))
         elif blocks is None:  # Otherwise the operands are incomplete.
             _call(step, memory, extent)

@@ -46,16 +46,22 @@ def bind(
     if len(values) != len(parameters):
         raise LaunchError(f"expected {len(parameters)} arguments, but got {len(values)}")
     addresses: dict[Extent, int] = {}
+
+    def place(extent: Extent, name: str) -> int:
+        if extent not in addresses:
+            addresses[extent] = EXTENTS + len(addresses) * SPACING + extent.address % 256
+            buffers.add(Buffer(name, replace(memory.region(*extent), address=addresses[extent])))
+        return addresses[extent]
+
     contents = {}
     for index, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
         name = f"argument {index}"
         is_pointer = parameter.size == 8 and parameter.type != "f64"
         if isinstance(value, Extent) and is_pointer:
-            if value not in addresses:
-                region = memory.region(*value)
-                addresses[value] = EXTENTS + index * SPACING + value.address % 256
-                buffers.add(Buffer(name, replace(region, address=addresses[value])))
-            value = addresses[value]
+            value = place(value, name)
+        elif isinstance(value, list) and all(isinstance(item, Extent) for item in value):
+            pointers = [place(item, f"{name}[{n}]") for n, item in enumerate(value)]
+            value = np.array(pointers, "<u8").tobytes()
         elif isinstance(value, int) and is_pointer:
             buffers.name_allocation(value, name)
         encoded = _encode(value, parameter)

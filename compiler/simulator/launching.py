@@ -60,7 +60,8 @@ def launch(
     """Runs a kernel on `memory`.
 
     A parameter is a number, its raw bytes, or an `Extent`. A plain address reaches its whole
-    allocation; an extent is a buffer of its own, with exact bounds, even inside an arena.
+    allocation; an extent is a buffer of its own, with exact bounds, even inside an arena. A list
+    of extents is an array of pointers.
 
     With `blocks`, only that many run, spread evenly, and the counters are scaled to the grid.
     Results are then incomplete, so reads of unwritten global memory are allowed.
