@@ -48,7 +48,8 @@ def _as_view(whole: Concat) -> Tensor | None:
         guess = IndexMap(whole.shape, results)
         pieces = zip(maps, whole.starts, strict=False)
         if all(_narrow(guess, whole.axis, own, start) == own.results for own, start in pieces):
-            return view(sources[0], guess)
+            views = (piece for piece in whole.pieces if isinstance(piece, View))
+            return view(sources[0], guess, tuple(at for each in views for at in each.locations))
     return None
 
 

@@ -39,12 +39,11 @@ def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = No
     return node.hold(bits.reshape(array.shape), attribute)
 
 
-def view(source: Tensor, index_map: IndexMap) -> Tensor:
-    """The tensor whose element i is source[index_map(i)]."""
+def view(source: Tensor, index_map: IndexMap, locations: tuple[ir.Location, ...] = ()) -> Tensor:
+    """The tensor whose element i is source[index_map(i)]. `locations` are of views it replaces."""
     shape = index_map.shape
     if 0 in shape:
         return zeros(shape, source.element)
-    locations: tuple[ir.Location, ...] = ()
     while not index_map.is_identity_on(source.shape):
         if source.uniform:
             return splat(shape, source.uniform)
