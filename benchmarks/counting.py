@@ -7,7 +7,7 @@ from ongrain.compiler.api import compile
 from ongrain.compiler.program import Program
 from ongrain.tools.arrays import sample_inputs
 from ongrain.tools.cli import SAMPLED_BLOCKS
-from ongrain.tools.tables import efficiencies
+from ongrain.tools.tables import efficiencies, fill_verdict
 
 from .workloads import MIB, Workload
 
@@ -15,7 +15,7 @@ METHOD = f"""\
 The simulator counts {SAMPLED_BLOCKS} blocks of each launch, and scales that to the grid.
 Efficiencies are those of the worst kernel. Dram bytes, global bytes and
 instructions are for each byte of the arguments and results. "!" is over budget.
-The first compile includes loading the compiler.
+The first compile includes loading the compiler. The last column is modelled.
 """
 HEADINGS = [
     "ker-\nnels",
@@ -26,6 +26,7 @@ HEADINGS = [
     "dram\nbytes",
     "global\nbytes",
     "instr.",
+    "<fills\nGPU",
 ]
 
 
@@ -44,6 +45,7 @@ def row(workload: Workload) -> list[str]:
         _brief(sum(each.dram_bytes for each in kernels) / essential),
         _brief(sum(each.global_bytes for each in kernels) / essential),
         _brief(sum(each.instructions for each in kernels) / essential),
+        fill_verdict(*program.report.kernels),
     ]
 
 

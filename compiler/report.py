@@ -28,6 +28,8 @@ class Occupancy:
     bytes_in_flight: int
     """What the blocks on one processor load before they wait."""
     last_wave_fill: float
+    fills_gpu: bool
+    """Whether the first three are enough to keep memory busy."""
 
 
 @dataclass(frozen=True)

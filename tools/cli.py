@@ -16,6 +16,7 @@ from ..compiler.program import Program
 from ..compiler.runtime.driver import visible_architecture
 from ..dialects.entry import FUSION_MODES
 from ..dialects.targets import find_target
+from ..errors import Error
 from . import tables
 from .arrays import (
     Array,
@@ -26,7 +27,8 @@ from .arrays import (
     sample_inputs,
     write_arrays,
 )
-from .command import ArgumentParser, UsageError, exit_status
+from .command import ArgumentParser, UsageError, describe_failure, exit_status
+from .concats import print_concats, print_survey, survey_as_json
 from .signature import Argument, Signature, by_position, read_signature
 
 SAMPLED_BLOCKS = 64
@@ -36,7 +38,7 @@ _SHOWN_ELEMENTS = 6
 def main(arguments: Sequence[str] | None = None) -> int:
     def command() -> bool:
         flags = _parse(sys.argv[1:] if arguments is None else arguments)
-        return bool(flags.command(flags, read_signature(flags.file)))
+        return bool(flags.command(flags))
 
     return exit_status("ongrain", command)
 
@@ -68,7 +70,10 @@ def _parse(arguments: Sequence[str]) -> Namespace:
 
     explain = _add_command(commands, "explain", "show the kernels and their counters", "cuda")
     explain.set_defaults(command=_explain)
-    explain.add_argument("--json", action="store_true", help="print the report as JSON")
+    add = explain.add_argument
+    add("more", metavar="FILE", nargs="*", type=Path, help="more files, for --concats")
+    add("--concats", action="store_true", help="list what became of each concat, with totals")
+    add("--json", action="store_true", help="print the report, or that list, as JSON")
 
     # Only a command's own parser can take files and options in any order.
     if arguments and arguments[0] in commands.choices:
@@ -91,11 +96,12 @@ def _add_command(commands: Any, name: str, summary: str, target: str) -> Argumen
     return parser
 
 
-def _run(flags: Namespace, signature: Signature) -> bool:
+def _run(flags: Namespace) -> bool:
+    signature = read_signature(flags.file)
     check_output_paths(flags.output, len(signature.result_names))
     inputs, expected = _read_inputs(flags, signature)
     flags.target = _runnable_target(flags.target, flags.simulate)
-    program = _compile(flags, signature, inputs)
+    program = _compile(flags.file, flags, signature, inputs)
     if flags.simulate:
         simulation = program.simulate(*inputs)
         results = simulation.outputs
@@ -112,8 +118,13 @@ def _run(flags: Namespace, signature: Signature) -> bool:
     return _compare(outputs, expected, flags.tolerance) if expected else True
 
 
-def _explain(flags: Namespace, signature: Signature) -> bool:
-    program = _compile(flags, signature, _shaped_arguments(flags, signature))
+def _explain(flags: Namespace) -> bool:
+    if flags.concats:
+        return _survey(flags)
+    if flags.more:
+        raise UsageError("explain takes one file\nnote: only --concats can survey several")
+    signature = read_signature(flags.file)
+    program = _compile(flags.file, flags, signature, _shaped_arguments(flags, signature))
     if flags.json:
         print(json.dumps(program.report.to_dict(), indent=2))
         return True
@@ -124,8 +135,41 @@ def _explain(flags: Namespace, signature: Signature) -> bool:
         counters = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
         print(f"Counted in the simulator, on up to {SAMPLED_BLOCKS} blocks of each launch:\n")
         tables.print_counters(program.kernels, counters)
-    tables.print_data_movement(program.report)
+        print("Predicted from the index maps, with the occupancy as modelled:\n")
+        tables.print_predictions(program.report)
+    if program.report.copies:
+        tables.print_copies(program.report)
+    if program.report.concats:
+        print_concats(program.report.concats)
+    tables.print_totals(program.report)
     return True
+
+
+def _survey(flags: Namespace) -> bool:
+    """A file that fails is reported and left out, so that it does not hide the others."""
+    paths, survey = dict.fromkeys([flags.file, *flags.more]), {}
+    for path in paths:
+        try:
+            signature = read_signature(path)
+            shaped = zip(_shaped_arguments(flags, signature), signature.arguments, strict=True)
+            examples = [given or _at_size_one(path, argument) for given, argument in shaped]
+            survey[path] = _compile(path, flags, signature, examples).report.concats
+        except (Error, OSError) as failure:
+            print(describe_failure("ongrain", failure), file=sys.stderr)
+            print(f"note: {path} is left out", file=sys.stderr)
+    if survey and flags.json:
+        print(survey_as_json(survey))
+    elif survey:
+        print_survey(survey)
+    return len(survey) == len(paths)
+
+
+def _at_size_one(path: Path, argument: Argument) -> Argument | None:
+    if None not in argument.shape:
+        return None
+    sized = replace(argument, shape=tuple(1 if n is None else n for n in argument.shape))
+    print(f"note: {path} is taken with {sized}; --shape gives other sizes", file=sys.stderr)
+    return sized
 
 
 def _runnable_target(target: str, simulate: bool) -> str:
@@ -139,9 +183,11 @@ def _runnable_target(target: str, simulate: bool) -> str:
     return target
 
 
-def _compile(flags: Namespace, signature: Signature, examples: Sequence[Any]) -> Program:
+def _compile(
+    path: Path, flags: Namespace, signature: Signature, examples: Sequence[Any]
+) -> Program:
     return compile(
-        flags.file,
+        path,
         target=flags.target,
         example_inputs=examples,
         input_layouts=by_position("--input-layout", flags.input_layout, signature.argument_names),

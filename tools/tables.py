@@ -10,11 +10,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..compiler.executable import Kernel
-from ..compiler.report import Report
+from ..compiler.report import KernelReport, Prediction, Report
 from ..compiler.simulator import Counters
 
 Cell = str | Text
 
+_WORDS = {True: "yes", False: "no"}
+_FILLING_BYTES = 4 << 20
 _NEAR = "near: 0.5 or more, which is on grain if rows do not start on 64-byte boundaries."
 
 
@@ -45,7 +47,7 @@ def _column(heading: Cell, *cells: Cell) -> Column:
 
 def format_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB"):
-        if count < 1000:
+        if abs(count) < 1000:
             return f"{count:.3g} {unit}"
         count /= 1024
     return f"{count:.1f} GiB"
@@ -86,7 +88,7 @@ def print_counters(kernels: Sequence[Kernel], counters: Sequence[Counters]) -> N
         print(_NEAR, end="\n\n")
 
 
-def efficiencies(counters: Counters) -> tuple[float, float, float]:
+def efficiencies(counters: Counters | Prediction) -> tuple[float, float, float]:
     return counters.load_efficiency, counters.store_efficiency, counters.dram_efficiency
 
 
@@ -98,16 +100,35 @@ def grain_verdict(*kernels: Counters) -> Text:
     return Text("no", "red")
 
 
-def print_data_movement(report: Report) -> None:
-    if report.copies:
-        rows = [[each.kernel, format_bytes(each.bytes), each.cause] for each in report.copies]
-        print_table(["<copy", "bytes", "<cause"], rows)
-    if report.concats:
-        rows = [
-            [format_shape(c.shape), str(c.axis), str(c.operands), format_bytes(c.bytes), c.lowering]
-            for c in report.concats
-        ]
-        print_table(["<concat", "axis", "pieces", "bytes", "<lowering"], rows)
+def print_predictions(report: Report) -> None:
+    headings = ["#", "worst\neff.", "dram\nbytes", "<on\ngrain", "resident\nblocks"]
+    headings += ["in flight\non an SM", "last\nwave", "<fills\nthe GPU"]
+    rows = []
+    for number, kernel in enumerate(report.kernels):
+        counters, occupancy = kernel.predicted, kernel.modelled
+        assert occupancy is not None
+        predicted = ["?"] * 3
+        if counters:
+            worst = f"{min(efficiencies(counters)):.2f}"
+            predicted = [worst, format_bytes(counters.dram_bytes), _WORDS[counters.on_grain]]
+        modelled = [str(occupancy.resident_blocks), format_bytes(occupancy.bytes_in_flight)]
+        modelled += [f"{occupancy.last_wave_fill:.0%}", fill_verdict(kernel)]
+        rows.append([str(number), *predicted, *modelled])
+    print_table(headings, rows)
+
+
+def fill_verdict(*kernels: KernelReport) -> str:
+    """Of the worst kernel. Small ones cannot be expected to fill a GPU."""
+    large = [k.modelled for k in kernels if k.modelled and k.bytes >= _FILLING_BYTES]
+    return _WORDS[all(occupancy.fills_gpu for occupancy in large)] if large else "-"
+
+
+def print_copies(report: Report) -> None:
+    rows = [[each.kernel, format_bytes(each.bytes), each.cause] for each in report.copies]
+    print_table(["<copy", "bytes", "<cause"], rows)
+
+
+def print_totals(report: Report) -> None:
     print(
         f"launches: {len(report.kernels)}, temporary memory: {format_bytes(report.temp_bytes)}, "
         f"copies: {len(report.copies)}, concats: {len(report.concats)}"

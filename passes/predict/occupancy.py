@@ -11,6 +11,8 @@ from .traffic import Traffic
 
 _MOST_BLOCKS, _MOST_THREADS, _REGISTERS = 32, 2048, 64 * 1024
 """On one processor."""
+_ENOUGH_BLOCKS, _ENOUGH_RESIDENT, _ENOUGH_IN_FLIGHT = 128, 2, 16 * 1024
+"""The last is 3 TB/s for a latency of 600 ns, over 132 processors."""
 _RESERVED_SHARED_BYTES = 1024
 _STATE_REGISTERS, _MOST_DATA_REGISTERS, _REGISTER_BYTES = 24, 104, 4
 
@@ -26,12 +28,15 @@ def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target
         target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
     )
     loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
+    in_flight = round(loading * min(resident, blocks / target.processors))
     wave = resident * target.processors
+    has_blocks = blocks >= _ENOUGH_BLOCKS and resident >= _ENOUGH_RESIDENT
     return {
         "blocks": blocks,
         "resident_blocks": resident,
-        "bytes_in_flight": round(loading * min(resident, blocks / target.processors)),
+        "bytes_in_flight": in_flight,
         "last_wave_fill": round(((blocks - 1) % wave + 1) / wave, 3),
+        "fills_gpu": has_blocks and (in_flight >= _ENOUGH_IN_FLIGHT or not loading),
     }
 
 

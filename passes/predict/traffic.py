@@ -13,7 +13,6 @@ import numpy as np
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
-from ...dialects.linear_layout import LinearLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import name_of, nested_ops
 from ...dialects.routes import Strides
@@ -159,11 +158,11 @@ class Traffic:
                 case Swizzle(_, width):
                     # It has no conflicts, so any addresses that have none will do.
                     vector = Vector(Index.of(frame.thread) * width, guards, [[0]] * width)
-                    vectors = [vector] * _swizzled_vectors(op.route, layout, reader)
-                case Strides(strides):
+                    vectors = [vector] * len(op.route.accesses(layout, reader)[1])
+                case Strides() as route:
                     places = {
                         register: (
-                            Index.sum(zip(layout.coordinates(place), strides, strict=True)),
+                            route.offset(layout.coordinates(place), size),
                             simplest_guards([*guards, *frame.within_tile(layout, register)]),
                         )
                         for register, place in frame.places(layout).items()
@@ -208,15 +207,6 @@ def _by_width(
         groups.setdefault(len(vector.registers) * size, []).append(addresses)
     for width, group in groups.items():
         yield width, np.stack(group)
-
-
-def _swizzled_vectors(swizzle: Swizzle, layout: TileLayout, reader: TileLayout) -> int:
-    """How many a thread moves. Those that lie wholly in the reader's padding are left out."""
-    slots = swizzle.slots(layout)
-    assert slots is not None
-    vectors = LinearLayout(slots.images[: len(slots.images) - len(layout.thread.images)])
-    starts = (swizzle.memory(vectors(n) * swizzle.vector) for n in range(vectors.size))
-    return sum(not reader.is_padding(start & reader.register.reach) for start in starts)
 
 
 def _shrink(box: dict[Dim, int], swept: Sequence[Dim], access: _Access) -> float:

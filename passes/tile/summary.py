@@ -34,7 +34,7 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
     if not is_split:
         written = dict(zip(terminator_of(body).operands, result_layouts(fusion), strict=True))
         fates = [fate for op in body for fate in concat_fates(op, written)]
-        summary["concats"] = fates + [*_copies(body)]
+        summary["concats"] = [*fates, *_copies(body)]
     return summary
 
 

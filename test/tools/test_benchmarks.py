@@ -41,8 +41,10 @@ def test_each_workload_has_a_jax_function():
 
 def test_counters_of_a_chosen_workload(invoke):
     status, out, _ = invoke(main, "--counters", "mixed_layout_add")
-    name, kernels, temp, _seconds, *counted, _instructions = out.strip().splitlines()[-1].split()
-    assert (status, name, kernels, temp) == (0, "mixed_layout_add", "1", "0")
+    name, kernels, temp, _time, *counted, _instructions, fills = (
+        out.strip().splitlines()[-1].split()
+    )
+    assert (status, name, kernels, temp, fills) == (0, "mixed_layout_add", "1", "0", "yes")
     assert counted == ["1.00", "1.00", "1.00", "0", "1", "1"]
     assert max(map(len, out.splitlines())) <= 80
 
