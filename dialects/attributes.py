@@ -55,7 +55,7 @@ def index_map_from(attribute: ir.AffineMapAttr, shape: Sequence[int]) -> IndexMa
 def index_from(expression: ir.AffineExpr, inputs: Sequence[Index]) -> Index:
     """An affine expression, applied to the given values of its dimensions."""
     if isinstance(expression, ir.AffineDimExpr):
-        return inputs[expression.position]
+        return inputs[int(expression.position)]
     if isinstance(expression, ir.AffineConstantExpr):
         return Index.of(expression.value)
     if isinstance(expression, ir.AffineBinaryExpr):

@@ -10,7 +10,7 @@ XOR makes swizzles linear too. If the offsets 1, 2, 4 and 8 of shared memory hol
 banks as a row is. Composing a thread's layout with the inverse of that one gives its addresses.
 
     a + b         inputs side by side, into the same outputs: lane + warp is the thread's layout
-    a * b         the product: inputs side by side and outputs side by side, so `b` counts whole `a`s
+    a * b         the product: inputs and outputs side by side, so that `b` counts whole `a`s
     a / b         the layout `c` for which b * c is a, if there is one
     a.then(b)     composition
     a.inverse()
@@ -34,10 +34,6 @@ class LinearLayout:
     @staticmethod
     def identity(bits: int) -> LinearLayout:
         return LinearLayout(tuple(1 << bit for bit in range(bits)))
-
-    @staticmethod
-    def zero(bits: int) -> LinearLayout:
-        return LinearLayout((0,) * bits)
 
     @property
     def size(self) -> int:

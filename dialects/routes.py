@@ -11,15 +11,17 @@ From the cheapest:
 In the IR a route is a dictionary of its fields, and of its name under `route`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import reduce
+from operator import add, mul
 from typing import Any, get_args
 
 from .index_map import Shape
 from .linear_layout import LinearLayout
 from .memory_layout import MemoryLayout
 from .swizzle import Swizzle
-from .targets import VECTOR_BYTES
+from .targets import BANK_ROW_BYTES, VECTOR_BYTES
 from .tile_layout import TileLayout
 from .verification import require
 
@@ -49,8 +51,23 @@ class Shuffles:
 
 @dataclass(frozen=True)
 class Strides:
+    """Both fields count elements.
+
+    Lanes that are 16 bytes apart, or a multiple of that, reach only a quarter of the banks with
+    narrow accesses, and no padding of an odd extent helps. Rotating spreads them over the rest.
+    """
+
     strides: Shape
-    """In elements, for each dimension of the tile."""
+    rotation: int
+    """How much further each row of banks rotates its 16-byte pieces than the row before."""
+
+    def offset(self, coordinates: Iterable[Any], element_bytes: int) -> Any:
+        """In elements. The coordinates are indices, integers or arrays."""
+        plain = reduce(add, map(mul, coordinates, self.strides))
+        if not self.rotation:
+            return plain
+        piece, row = VECTOR_BYTES // element_bytes, BANK_ROW_BYTES // element_bytes
+        return plain // piece * piece + (plain + plain // row * self.rotation) % piece
 
 
 Route = Nothing | Renaming | Shuffles | Swizzle | Strides
@@ -70,13 +87,13 @@ def routes_within_warps(writer: TileLayout, reader: TileLayout) -> list[Route]:
     return [route for route, leads in possible.items() if leads]
 
 
-def shared_elements(route: Route, tile: Shape) -> int:
-    """How much shared memory a route takes."""
+def shared_bytes(route: Route, tile: Shape, element_bytes: int) -> int:
     match route:
         case Swizzle(memory):
-            return memory.size
+            return memory.size * element_bytes
         case Strides(strides):
-            return MemoryLayout.strided(tile, strides).span
+            span = MemoryLayout.strided(tile, strides).span * element_bytes
+            return -(-span // VECTOR_BYTES) * VECTOR_BYTES
     return 0
 
 
@@ -84,7 +101,7 @@ def verify_route(route: Route, writer: TileLayout, reader: TileLayout, element_b
     """Raises ValueError unless the route brings every element to where the reader wants it."""
     match route:
         case Strides(strides):
-            require(len(strides) == len(writer.tile), "needs a stride for each dimension")
+            require(len(strides) == len(writer.tile) > 0, "needs a stride for each dimension")
             apart = MemoryLayout.strided(writer.tile, strides).is_injective
             require(apart, "has strides by which elements overlap")
         case _ if writer.axes != reader.axes:

@@ -34,6 +34,19 @@ class Swizzle:
         between = LinearLayout(tuple(independent(layout.register.images, of=inside.images)))
         return (inside + between + layout.thread).then(self.memory.inverse()) / vector
 
+    def accesses(self, layout: TileLayout, reader: TileLayout) -> tuple[LinearLayout, list[int]]:
+        """The offset of each thread, and those that it XORs with it to find its vectors.
+
+        Padding is moved too, since that needs no guard, unless the reader has no register for it.
+        """
+        slots = self.slots(layout)
+        assert slots is not None
+        offsets = tuple(slot * self.vector for slot in slots.images)
+        count = len(offsets) - len(layout.thread.images)
+        of_vector, of_thread = LinearLayout(offsets[:count]), LinearLayout(offsets[count:])
+        starts, read = sorted(map(of_vector, range(of_vector.size))), reader.register.reach
+        return of_thread, [at for at in starts if not reader.is_padding(self.memory(at) & read)]
+
 
 def derive_swizzle(writer: TileLayout, reader: TileLayout, element_bytes: int) -> Swizzle:
     """The layouts must have the same axes."""

@@ -21,11 +21,10 @@ from .layout import Tensor, verify_result_layouts
 from .linear_layout import LinearLayout
 from .mlir import ext, ir
 from .ops import body_of, name_of, shape_of, terminator_of, types_of
-from .routes import Route, route_from, shared_elements, verify_route
-from .swizzle import Swizzle
+from .routes import Route, route_from, shared_bytes, verify_route
 from .targets import VECTOR_BYTES, WARP_SIZE
 from .tile_layout import TileLayout
-from .verification import require, verifier
+from .verification import has_tuples, require, verifier
 
 _MOST_THREADS = 1024
 _ARITHMETIC = "arith.", "math."
@@ -180,7 +179,8 @@ def _verify_tiles(op: ir.OpView, tiles: Sequence[ir.Value], one_layout: bool = T
 def _verify_arithmetic(block: ir.Block, stage: ir.OpView | None = None) -> None:
     """Ops of other dialects work element by element: on a stage's tiles, or else on scalars."""
     for op in block:
-        if (name := name_of(op)) == "tile.yield" or (stage and name.startswith("tile.")):
+        ours = (name := name_of(op)).startswith("tile." if stage else "tile.yield")
+        if ours or has_tuples(op):
             continue
         try:
             simple = len(op.results) == 1 and not op.regions
@@ -259,15 +259,18 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     """Writes a tile. Where the address ignores the reduced dimensions, it writes once."""
 
-    value: ext.Operand[Tensor]
-    buffer: ext.Operand[Tensor]
+    source: ext.Operand[Tensor]
+    destination: ext.Operand[Tensor]
     offsets: Sequence[ext.Operand[Tensor]]
     address: ir.AffineMapAttr
 
+    # Beside a variadic field, the bindings cannot read the fixed ones.
+    value = property(lambda self: self.operands[0])
+    buffer = property(lambda self: self.operands[1])
+
     @verifier
     def verify_invariants(self) -> None:
-        value, buffer, *offsets = self.operands
-        _verify_access(self, buffer, value, offsets)
+        _verify_access(self, self.buffer, self.value, list(self.operands)[2:])
 
 
 class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
@@ -297,10 +300,6 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     def route(self) -> Route:
         return route_from(from_attribute(self.through))
 
-    @property
-    def swizzle(self) -> Swizzle | None:
-        return route if isinstance(route := self.route, Swizzle) else None
-
     @verifier
     def verify_invariants(self) -> None:
         tiles = self.source, self.output
@@ -309,8 +308,8 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
         layouts, size = stage_of(self).tile_layouts, element_bytes(self.output.type.element_type)
         writer, reader = (layouts[layout_name(tile)] for tile in tiles)
         verify_route(self.route, writer, reader, size)
-        if elements := shared_elements(self.route, writer.tile):
-            _verify_shared(self, from_attribute(self.through).get("offset"), elements * size)
+        if needed := shared_bytes(self.route, writer.tile, size):
+            _verify_shared(self, from_attribute(self.through).get("offset"), needed)
 
 
 class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):

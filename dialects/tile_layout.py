@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 
 from .index import Dim, Index
@@ -83,6 +83,13 @@ class TileLayout:
             return 0
         apart = [image for image in (self.register + self.lane).images if not image & mask]
         return self.warp.size << len(apart)
+
+    def position(self, point: Sequence[int]) -> int:
+        """Of the element with these coordinates in the tile."""
+        return sum(
+            reduce(lambda distance, dim: distance * self.tile[dim] + point[dim], axis, 0) * bits[0]
+            for axis, bits in self.bits.items()
+        )
 
     def distances(self, position: int) -> dict[Axis, int]:
         """How far along each axis a position lies."""

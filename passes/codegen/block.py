@@ -56,7 +56,7 @@ class Block:
             self._waiting.pop(0)()
 
     def shuffle(self, word: ir.Value, mode: str, lane: ir.Value) -> ir.Value:
-        """Another lane's 32 bits. `lane` is its number ("idx") or how its number differs ("xor")."""
+        """Another lane's 32 bits. `lane` is its number ("idx"), or how that differs ("xor")."""
         builder, attribute = self.builder, ir.Attribute.parse(f"#gpu<shuffle_mode {mode}>")
         width = builder.constant(min(self.frame.thread.extent, WARP_SIZE), builder.i32)
         op = create("gpu.shuffle", [word, lane, width], [builder.i32, builder.i1], mode=attribute)

@@ -4,14 +4,14 @@ Layouts with the same axes are related through positions. Here a thread's elemen
 of the position that their register gives, so replicated registers need no care.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ...dialects.attributes import from_attribute
 from ...dialects.index import Index
 from ...dialects.linear_layout import LinearLayout
 from ...dialects.mlir import ir
-from ...dialects.routes import Shuffles, Strides, shared_elements
+from ...dialects.routes import Shuffles, Strides, shared_bytes
 from ...dialects.swizzle import Swizzle
 from ...dialects.tile_layout import TileLayout
 from ..analysis.frame import Guards, find_vectors
@@ -21,6 +21,7 @@ from .memory import Memory, Registers, Transfer
 from .packing import pack, unpack
 
 _ByPosition = dict[int, ir.Value]
+_Words = list[ir.Value]
 _Transfers = Callable[[ir.Value, TileLayout, Guards], Iterator[Transfer]]
 """One side's accesses to the shared memory that starts at a pointer."""
 
@@ -42,8 +43,8 @@ def convert(
         deliver({register: held[reader.register(register)] for register in places(reader)})
 
     match route := op.route:
-        case Strides(strides):
-            conversion.through_memory(partial(conversion.strided, strides), values, deliver)
+        case Strides():
+            conversion.through_memory(partial(conversion.strided, route), values, deliver)
         case Swizzle():
             conversion.through_memory(partial(conversion.swizzled, route), held, deliver_positions)
         case Shuffles():
@@ -66,34 +67,33 @@ class _Conversion:
         every lane sends one word and receives one. If the other lane bits stay where they are,
         each lane has its diagonal already.
         """
-        builder, writer, reader = self.builder, self.writer, self.reader
         gained, lost = route.to_lanes, route.to_registers
         common = list(dict.fromkeys(position & ~gained for position in held))
-        columns = [
-            pack(builder, [held.get(p | bit, self.padding) for p in common], builder.i32)
-            for bit in (0, gained)
-        ]
-        diagonal = LinearLayout(
-            tuple(i & ~gained | lost * bool(i & gained) for i in reader.lane.images)
-        )
-        rounds = self._swap_where(writer.lane, lost, columns)
-        for number, flip in enumerate((0, lost) if gained or lost else (0,)):
-            if flip or diagonal != writer.lane:
-                lane = self.block.apply(diagonal.then(writer.holder))
-                lane = builder.arith("xori", lane, writer.holder(flip))
-                rounds[number] = [self.block.shuffle(word, "idx", lane) for word in rounds[number]]
-        rows = self._swap_where(reader.lane, gained, rounds)
-        return {
-            position | bit: element
-            for bit, words in zip((0, lost) if lost else (0,), rows, strict=False)
-            for position, element in zip(
-                common, unpack(builder, words, self.memory.element), strict=False
-            )
-        }
+        columns = [[held.get(p | bit, self.padding) for p in common] for bit in (0, gained)]
+        words = [pack(self.builder, column, self.builder.i32) for column in columns]
+        first, second = self._swap_where(self.writer.lane, lost, words)
 
-    def _swap_where(
-        self, lanes: LinearLayout, bit: int, pair: list[list[ir.Value]]
-    ) -> list[list[ir.Value]]:
+        lanes = (lost if image and image == gained else image for image in self.reader.lane.images)
+        diagonal = LinearLayout(tuple(lanes))
+        first = self._fetch(first, diagonal, 0)
+        second = self._fetch(second, diagonal, lost) if gained or lost else first
+
+        rows = self._swap_where(self.reader.lane, gained, [first, second])
+        result: _ByPosition = {}
+        for bit, row in zip((0, lost), rows if lost else rows[:1], strict=False):
+            elements = unpack(self.builder, row, self.memory.element)
+            result |= zip((position | bit for position in common), elements, strict=False)
+        return result
+
+    def _fetch(self, words: _Words, source: LinearLayout, flip: int) -> _Words:
+        """The words of the writer's lane at the position `source(lane) ^ flip`."""
+        if source == self.writer.lane and not flip:
+            return words
+        holder = self.writer.holder
+        lane = self.builder.arith("xori", self.block.apply(source.then(holder)), holder(flip))
+        return [self.block.shuffle(word, "idx", lane) for word in words]
+
+    def _swap_where(self, lanes: LinearLayout, bit: int, pair: list[_Words]) -> list[_Words]:
         """Two lists of words, exchanged in the lanes whose positions have the bit."""
         builder, (first, second) = self.builder, pair
         if not bit or first == second:
@@ -112,7 +112,7 @@ class _Conversion:
         deliver: Callable[[dict[int, ir.Value]], None],
     ) -> None:
         memory, writer = self.memory, self.writer
-        size = shared_elements(self.op.route, writer.tile) * memory.size
+        size = shared_bytes(self.op.route, writer.tile, memory.size)
         base = self.block.claim(from_attribute(self.op.through)["offset"], size)
         first_replica = simplest_guards([writer.replica(self.frame.thread) * -1])
         memory.store(transfers(base, writer, first_replica), lambda k: values.get(k, self.padding))
@@ -121,16 +121,11 @@ class _Conversion:
     def swizzled(
         self, swizzle: Swizzle, base: ir.Value, layout: TileLayout, guards: Guards
     ) -> Iterator[Transfer]:
-        """By position. Padding is written too, which needs no guard, unless nobody reads it."""
-        builder, memory, slots = self.builder, self.memory, swizzle.slots(layout)
-        assert slots is not None
-        offsets = [slot * swizzle.vector for slot in slots.images]
-        count = len(offsets) - len(layout.thread.images)
-        of_vector, of_thread = (LinearLayout(tuple(p)) for p in (offsets[:count], offsets[count:]))
+        """By position."""
+        builder, memory = self.builder, self.memory
+        of_thread, offsets = swizzle.accesses(layout, self.reader)
         start = self.block.apply(of_thread)
-        for offset in sorted(map(of_vector, range(of_vector.size))):
-            if self.reader.is_padding(swizzle.memory(offset) & self.reader.register.reach):
-                continue
+        for offset in offsets:
             # Where no thread sets a bit, XOR is addition, and addition is free.
             mixed, added = offset & of_thread.reach, offset & ~of_thread.reach
             pointer = memory.advance(base, builder.arith("xori", start, mixed) if mixed else start)
@@ -138,12 +133,12 @@ class _Conversion:
             yield Transfer(memory.advance(pointer, Index.of(added)), guards, positions)
 
     def strided(
-        self, strides: Sequence[int], base: ir.Value, layout: TileLayout, guards: Guards
+        self, route: Strides, base: ir.Value, layout: TileLayout, guards: Guards
     ) -> Iterator[Transfer]:
         """By register. Padding has no address, so it is masked."""
         accesses = {
             register: (
-                Index.sum(zip(layout.coordinates(place), strides, strict=True)),
+                route.offset(layout.coordinates(place), self.memory.size),
                 simplest_guards([*guards, *self.frame.within_tile(layout, register)]),
             )
             for register, place in self.frame.places(layout).items()

@@ -82,10 +82,12 @@ class Memory:
                 builder.guarded(transfer.guards, partial(self._write, transfer, vector))
 
     def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
-        return [
+        """Frozen, or LLVM would split a vector into loads of its words, which conflict in banks."""
+        loads = [
             create("llvm.load", [t.pointer], [self._vector(t)], alignment=self._bytes(t)).result
             for t in transfers
         ]
+        return [self.builder.op("llvm.freeze", [vector], vector.type) for vector in loads]
 
     def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:
         create("llvm.store", [vector, transfer.pointer], alignment=self._bytes(transfer))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim
 from ...dialects.index_map import Shape
-from ...dialects.routes import Strides, route_fields, routes_within_warps, shared_elements
+from ...dialects.routes import Strides, route_fields, routes_within_warps, shared_bytes
 from ...dialects.swizzle import derive_swizzle
 from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import TileLayout
@@ -20,6 +20,9 @@ from ..analysis.terms import Load, Reduce, Term
 from .thread_layouts import Assignment
 
 _Integers = NDArray[np.int64]
+
+_TOLERABLE = 3
+"""Passes through the banks for each row's worth of data. At 4 they would limit a plain copy."""
 
 
 def place_conversions(stage: Stage, assignment: Assignment) -> dict[Term, list[int]]:
@@ -60,18 +63,25 @@ def choose_route(writer: TileLayout, reader: TileLayout, size: int) -> tuple[dic
         route = derive_swizzle(writer, reader, size)
     else:
         route = _best_strides(writer, reader, size)
-    return route_fields(route), shared_elements(route, writer.tile) * size
+    return route_fields(route), shared_bytes(route, writer.tile, size)
 
 
 def _best_strides(writer: TileLayout, reader: TileLayout, size: int) -> Strides:
+    """The fewest passes through the banks, as counted for the first warp of each side.
+
+    Rotating costs arithmetic for each element, so it is kept for when padding is not enough.
+    """
     sides = [_coordinates(writer), _coordinates(reader)]
+    tolerable = _TOLERABLE * sum(side[0].size for side in sides) * size // BANK_ROW_BYTES
 
-    def price(route: Strides) -> tuple[bool, int, int]:
-        footprint = shared_elements(route, writer.tile) * size
-        passes = sum(_wavefronts(side @ np.array(route.strides), size) for side in sides)
-        return footprint > SHARED_BYTES, passes, footprint
+    def price(route: Strides) -> tuple[int, ...]:
+        footprint = shared_bytes(route, writer.tile, size)
+        passes = sum(_wavefronts(route.offset(side, size), size) for side in sides)
+        return footprint > SHARED_BYTES, max(passes, tolerable), route.rotation, passes, footprint
 
-    return min((Strides(s) for x in (writer, reader) for s in _padded_strides(x, size)), key=price)
+    padded = dict.fromkeys(s for side in (writer, reader) for s in _padded_strides(side, size))
+    rotations = 0, max(1, BANK_BYTES // size)
+    return min((Strides(strides, turn) for strides in padded for turn in rotations), key=price)
 
 
 def _padded_strides(layout: TileLayout, size: int) -> Iterator[Shape]:
@@ -92,7 +102,7 @@ def _padded_strides(layout: TileLayout, size: int) -> Iterator[Shape]:
 
 
 def _coordinates(layout: TileLayout) -> _Integers:
-    """Of the first warp's elements, by register, lane and dimension."""
+    """Of the first warp's elements, by dimension, register and lane."""
     thread = Dim(0, layout.thread.size)
     lanes = np.arange(WARP_SIZE)
     rows = [
@@ -102,7 +112,7 @@ def _coordinates(layout: TileLayout) -> _Integers:
         ]
         for place in layout.places(thread).values()
     ]
-    return np.array(rows, dtype=np.int64).transpose(0, 2, 1)
+    return np.array(rows, dtype=np.int64).transpose(1, 0, 2)
 
 
 def _wavefronts(addresses: _Integers, size: int) -> int:
