@@ -83,6 +83,15 @@ def piece_starts(concat: ir.OpView) -> list[int]:
     return [0, *accumulate(shape_of(piece)[axis] for piece in concat.operands)]
 
 
+def piece_layouts(concat: ir.OpView, whole: MemoryLayout) -> list[MemoryLayout]:
+    """The window that each piece has in the result."""
+    axis, dims = concat.attributes["dim"].value, range(concat.result.type.rank)
+    return [
+        whole.window([start * (dim == axis) for dim in dims], shape_of(piece))
+        for piece, start in zip(concat.operands, piece_starts(concat), strict=False)
+    ]
+
+
 class ViewOp(ext.Operation, dialect=LayoutDialect, name="view", traits=[ext.Pure]):
     """result[i] = source[map(i)]. It moves nothing: its consumers read through the map."""
 

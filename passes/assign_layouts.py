@@ -1,29 +1,26 @@
 """Gives each tensor a layout, and marks each disagreement with a layout.copy.
 
-Arguments and results have theirs pinned. In between, each elementwise op and concat takes the order
-of dimensions that copies the fewest bytes, given its operands and what its consumers would like.
-Afterwards every op runs in one direction, and only copies change it. Most of them cost nothing,
-since `fuse` moves them into kernels that run anyway.
+Arguments, results and custom calls pin theirs. In between, each elementwise op and concat takes the
+order of dimensions that copies the fewest bytes, given its operands and what its consumers would
+like. Afterwards every op runs in one direction, and only copies change it.
+
+This is a first assignment. `fuse` moves most copies into kernels that run anyway, and then chooses
+again for the few tensors that are left in memory. So an "auto" result stays "auto" here.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
 from ..dialects.diagnostics import error_at
 from ..dialects.elements import tensor_bytes
-from ..dialects.entry import (
-    LAYOUT,
-    RESULTS,
-    entry_function,
-    set_signature_attributes,
-    signature_attributes,
-)
+from ..dialects.entry import RESULTS, entry_function
 from ..dialects.index_map import IndexMap
-from ..dialects.layout import copy, layout_attribute
+from ..dialects.layout import copy
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, shape_of, terminator_of
+from ..dialects.ops import body_of, defining_op, shape_of
 from .analysis.graph import is_call, is_work, require_normal_form, through_views
 from .analysis.layouts import (
     Layouts,
@@ -31,7 +28,6 @@ from .analysis.layouts import (
     dense_in,
     directed_operands,
     order_of,
-    same_addresses,
     signature_layouts,
 )
 from .base import Pass
@@ -50,19 +46,19 @@ class AssignLayouts(Pass):
         if not all(layout is None or layout.is_injective for layout in pinned):
             raise error_at(function, "a result's layout overlaps itself", "use strides that nest")
         *ops, end = body_of(function)
-        wishes = _wishes(ops, dict(zip(end.operands, pinned, strict=True)))
+        wishes = _wishes(ops, zip(end.operands, pinned, strict=True))
         for op in ops:
             if is_work(op):
                 _agree_on_order(op, layouts, wishes.get(op.results[0]))
             elif is_call(op):
                 _deliver_operands(op, layouts)
-        _deliver_results(function, layouts, pinned)
+        _deliver_results(end, layouts, pinned)
 
 
 def _wishes(
-    ops: list[ir.OpView], pinned: dict[ir.Value, MemoryLayout | None]
+    ops: list[ir.OpView], results: Iterable[tuple[ir.Value, MemoryLayout | None]]
 ) -> dict[ir.Value, Order]:
-    """The order in which each tensor would reach a pinned result with no copy."""
+    """The order in which each tensor would reach a call or a pinned result with no copy."""
     wishes: dict[ir.Value, Order] = {}
 
     def pass_back(value: ir.Value, index_map: IndexMap, order: Order) -> None:
@@ -71,7 +67,7 @@ def _wishes(
             wishes.setdefault(source, seen)
 
     required = (zip(op.operands, op.required_layouts, strict=True) for op in ops if is_call(op))
-    for value, layout in chain(*required, pinned.items()):
+    for value, layout in chain(*required, results):
         identity = IndexMap.identity(shape_of(value))
         if layout and (order := order_of(layout.address(identity.results))) is not None:
             pass_back(value, identity, order)
@@ -122,22 +118,18 @@ def _deliver_operands(call: ir.OpView, layouts: Layouts) -> None:
             call.operands[position] = copies[operand, wanted]
 
 
-def _deliver_results(
-    function: ir.OpView, layouts: Layouts, pinned: list[MemoryLayout | None]
-) -> None:
+def _deliver_results(end: ir.OpView, layouts: Layouts, pinned: list[MemoryLayout | None]) -> None:
     """Each result gets a buffer of its own, in its layout, that some op writes."""
-    end, attributes = terminator_of(body_of(function)), signature_attributes(function, RESULTS)
     returned: set[ir.Value] = set()
-    for position, (value, wanted) in enumerate(zip(list(end.operands), pinned, strict=True)):
-        shape, op = shape_of(value), defining_op(value)
-        if wanted is None:
-            source, index_map = through_views(value)
-            order = order_of(layouts[source].address(index_map.results))
-            wanted = dense_in(order or (), shape)
-        attributes[position][LAYOUT] = layout_attribute(wanted)
+    for position, (value, declared) in enumerate(zip(list(end.operands), pinned, strict=True)):
+        op, wanted = defining_op(value), declared or _nearest_dense(value, layouts)
         written = op is not None and (is_work(op) or is_call(op)) and value not in returned
         returned.add(value)
-        if 0 not in shape and not (written and same_addresses(layouts[value], wanted, shape)):
+        if 0 not in shape_of(value) and not (written and layouts.fills(value, wanted)):
             with ir.InsertionPoint(end), (op or end).location:
                 end.operands[position] = copy(value, wanted)
-    set_signature_attributes(function, RESULTS, attributes)
+
+
+def _nearest_dense(value: ir.Value, layouts: Layouts) -> MemoryLayout:
+    source, index_map = through_views(value)
+    return dense_in(order_of(layouts[source].address(index_map.results)) or (), shape_of(value))

@@ -4,7 +4,8 @@ Signatures, copies and kernels state theirs. Elementwise work and concats take t
 dimensions that their operands have, so that they read and write in one direction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from ...dialects.diagnostics import error_at
 from ...dialects.entry import ARGUMENTS, AUTO, LAYOUT, Side, signature_attributes
@@ -18,6 +19,7 @@ from .graph import CONCAT, GENERIC, is_reduction, is_work, loops_of, through_vie
 
 Order = tuple[int, ...]
 """The dimensions longer than 1, from fastest to slowest."""
+_Item = TypeVar("_Item")
 
 
 class Layouts:
@@ -31,6 +33,9 @@ class Layouts:
 
     def __getitem__(self, value: ir.Value) -> MemoryLayout:
         return self._layouts.get(value) or MemoryLayout.dense(shape_of(value))
+
+    def __setitem__(self, value: ir.Value, layout: MemoryLayout) -> None:
+        self._layouts[value] = layout
 
     def infer(self, op: ir.OpView) -> None:
         """Finds the layouts of a new or changed op's results."""
@@ -80,14 +85,19 @@ def order_of(address: Index) -> Order | None:
 
 def dense_in(order: Order, shape: Shape) -> MemoryLayout:
     """Dimensions that are not listed stay where a row-major layout has them."""
-    listed = iter(order)
-    slots = reversed(range(len(shape)))
-    return MemoryLayout.dense(shape, [next(listed) if axis in order else axis for axis in slots])
+    return MemoryLayout.dense(shape, rearranged(range(len(shape))[::-1], order))
 
 
-def same_addresses(first: MemoryLayout, second: MemoryLayout, shape: Shape) -> bool:
-    point = IndexMap.identity(shape).results
-    return first.address(point) == second.address(point)
+def layout_order(layout: MemoryLayout) -> Order:
+    long = (axis for axis, extent in enumerate(layout.padded_shape) if extent > 1)
+    return tuple(sorted(long, key=layout.strides.__getitem__))
+
+
+def rearranged(items: Sequence[_Item], model: Iterable[_Item]) -> tuple[_Item, ...]:
+    """The items that the model has take its order, in their places. The others do not move."""
+    common = dict.fromkeys(item for item in model if item in items)
+    listed = iter(common)
+    return tuple(next(listed) if item in common else item for item in items)
 
 
 def signature_layouts(function: ir.OpView, side: Side) -> list[MemoryLayout | None]:

@@ -1,14 +1,31 @@
-"""The fuse pass: divides a function into kernels, and settles how each concat is lowered."""
+"""The fuse pass: divides a function into kernels, and settles what lies between them.
+
+That is the layout of each buffer that is free, and the lowering of each concat. Layouts are chosen
+last, for the kernels as they will be. Only those around mere copies come earlier, because a copy
+that has joined a sibling can no longer go.
+"""
 
 from dataclasses import dataclass
 
 from ...dialects.diagnostics import error_at
-from ...dialects.entry import FUSION, FUSION_MODES, entry_function, target_of
+from ...dialects.entry import (
+    FUSION,
+    FUSION_MODES,
+    LAYOUT,
+    RESULTS,
+    entry_function,
+    set_signature_attributes,
+    signature_attributes,
+    target_of,
+)
+from ...dialects.layout import layout_attribute
 from ...dialects.mlir import ir
+from ...dialects.ops import body_of, terminator_of
 from ...errors import CompileError
 from ..analysis.graph import require_normal_form
-from ..analysis.layouts import Layouts
+from ..analysis.layouts import Layouts, signature_layouts
 from ..base import Pass
+from .buffer_layouts import BufferLayouts
 from .concats import chunk_wide_concats, join_in_place
 from .first_groups import first_groups
 from .outline import outline
@@ -48,9 +65,23 @@ class Fuse(Pass):
         else:
             planner.fuse_producers()
         join_in_place(partition, layouts)
-        if mode != "off":
+        if mode in ("tiled", "block"):
+            buffers = BufferLayouts(function, partition, layouts, target, mode)
+            buffers.settle(copies_only=True)
             planner.fuse_siblings()
+            buffers.settle()
+        elif mode == "blind":
+            planner.fuse_siblings()
+        _declare_chosen_layouts(function, layouts)
         outline(function, partition, layouts, plain=mode == "blind")
+
+
+def _declare_chosen_layouts(function: ir.OpView, layouts: Layouts) -> None:
+    entries, end = signature_attributes(function, RESULTS), terminator_of(body_of(function))
+    for position, declared in enumerate(signature_layouts(function, RESULTS)):
+        if declared is None:
+            entries[position][LAYOUT] = layout_attribute(layouts[end.operands[position]])
+    set_signature_attributes(function, RESULTS, entries)
 
 
 def _require_operands_in_place(partition: Partition, layouts: Layouts) -> None:

@@ -43,12 +43,10 @@ class Partition:
         self.calls: dict[Group, ir.OpView] = {}
         """They read and produce values, which keeps other groups in order, but never fuse."""
         for op in filter(is_call, block):
-            self.reads[op] = list(reads_of(op))
             call = Group({op}, list(op.results), self.positions[op], is_join=True)
             self.replace([], [call])
             self.calls[call] = op
             self.returned.update(self.inputs(call), call.results)
-            del self.reads[op]
 
     @property
     def groups(self) -> list[Group]:
@@ -73,6 +71,22 @@ class Partition:
         found = {group: None for value in values for group in self._readers.get(value, ())}
         return sorted(found, key=lambda group: group.position)
 
+    def bypass(self, group: Group) -> None:
+        """Drops a group that is one copy. Its source takes the place of its result."""
+        [copy], readers = group.work, self.readers(group.results)
+        self.replace([group, *readers], [])
+        if copy.result in self.returned:
+            self.returned.add(copy.source)
+        # An op's hash depends on its operands, so the readers' ops must be filed again.
+        filed = [(r, op, self.positions[op]) for r in readers for op in self.ordered(r.work)]
+        copy.result.replace_all_uses_with(copy.source)
+        for reader in readers:
+            reader.work, reader.kernel = set(), None
+        for reader, op, position in filed:
+            reader.work.add(op)
+            self.add_op(op, position)
+        self.replace([], readers)
+
     def replace(self, old: Iterable[Group], new: Iterable[Group]) -> None:
         for group in old:
             for value in self._inputs.pop(group):
@@ -80,7 +94,8 @@ class Partition:
             for value in group.results:
                 del self.producers[value]
         for group in new:
-            sources = (read.source for op in self.ordered(group.work) for read in self.reads[op])
+            ops = self.ordered(group.work)
+            sources = (read.source for op in ops for read in self.reads.get(op) or reads_of(op))
             inputs = [value for value in sources if defining_op(value) not in group.work]
             self._inputs[group] = list(dict.fromkeys(inputs))
             for value in inputs:
