@@ -24,9 +24,9 @@ _COSTS = {
     for name in names.split()
 } | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
 _OTHER_MATH = 18
-_PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 6, 6, 6
-_PER_TRANSFER = 2
-_PER_DIVISION = 4
+_PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 4, 4, 4
+_PER_TRANSFER = 1.5
+_PER_DIVISION = 3
 
 
 def count_instructions(traffic: Traffic) -> float:

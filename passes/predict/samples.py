@@ -19,7 +19,7 @@ from ..analysis.frame import Frame
 
 Array = NDArray[Any]
 
-_FEWEST, _MOST = 4, 128
+_FEWEST, _MOST = 16, 128
 
 
 @dataclass(frozen=True)

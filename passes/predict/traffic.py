@@ -17,16 +17,24 @@ from ...dialects.mlir import ir
 from ...dialects.ops import name_of, nested_ops
 from ...dialects.routes import Strides
 from ...dialects.swizzle import Swizzle
-from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, SECTOR_BYTES, WARP_SIZE
+from ...dialects.targets import (
+    BANK_BYTES,
+    BANK_ROW_BYTES,
+    DRAM_UNIT_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP_SIZE,
+)
 from ...dialects.tile import indices_of, layout_name
-from ...dialects.tile_layout import TileLayout
+from ...dialects.tile_layout import TileLayout, bit_of
 from ..analysis.frame import Frame, Guards, Vector, find_vectors
 from ..analysis.terms import simplest_guards
 from .samples import Array, Points, sample_tiles
+from .variation import only_for_totals
 
 _IDLE = -1
 """The address of a lane or an element that a guard switches off."""
-_LARGEST_BOX = 1 << 16
+_LARGEST_BOX = 1 << 15
 
 Totals = Counter[str]
 """Sums over a launch, by name. They are weighted, and so not whole numbers."""
@@ -56,6 +64,8 @@ class Traffic:
         self.loaded_bytes, self.held_bytes = Counter[ir.Operation](), Counter[ir.Operation]()
         """By stage or sweep: what a block loads in one step of it, and what a thread then holds."""
         self._boxes: dict[tuple[str, ir.Value], dict[_Access, None]] = {}
+        self._done: set[object] = set()
+        self._for_totals = only_for_totals(stage)
         handlers = {
             "tile.load": self._load,
             "tile.store": self._store,
@@ -83,11 +93,11 @@ class Traffic:
     def _load(self, op: ir.OpView) -> None:
         layout, size = self.layout(op.result), element_bytes(op.result.type.element_type)
         [address], guards = (indices_of(op, name, self.space) for name in ("address", "guards"))
-        places = {
-            register: self.frame.access(layout, register, address, guards)
-            for register in self.frame.places(layout)
-        }
         before, region = self.totals["load_bytes"], op.operation.parent
+        wanted, places = self._wanted_by(op, layout), {}
+        for register in self.frame.places(layout):
+            at, conditions = self.frame.access(layout, register, address, guards)
+            places[register] = at, conditions + wanted
         self._count_requests(op, _Access("load", op.operands[0], size, address, guards), places)
         self.loaded_bytes[region] += (self.totals["load_bytes"] - before) // self.repeats(op)
         self.held_bytes[region] += size * len(set(places.values()))
@@ -103,7 +113,13 @@ class Traffic:
         self, op: ir.OpView, access: _Access, places: dict[int, tuple[Index, Guards]]
     ) -> None:
         self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
-        vectors = find_vectors(places, access.size)
+        # LLVM does not load again what a thread has already.
+        found = {
+            (op.operation.parent, access.buffer, v.address, v.context, len(v.registers)): v
+            for v in find_vectors(places, access.size)
+        }
+        vectors = [vector for key, vector in found.items() if key not in self._done]
+        self._done.update(found)
         self.transfers[op] = sum(all(g.bounds[1] >= 0 for g in v.context) for v in vectors)
         wanted = self.effort // (self.threads * max(1, len(vectors)))
         samples = sample_tiles(self.frame, self._varying(op), wanted)
@@ -151,50 +167,65 @@ class Traffic:
     def _convert(self, op: ir.OpView) -> None:
         frame, size = self.frame, element_bytes(op.result.type.element_type)
         writer, reader = self.layout(op.source), self.layout(op.result)
-        points = Points({frame.thread: np.arange(self.threads)})
         first_replica = simplest_guards([writer.replica(frame.thread) * -1])
         for layout, guards in (writer, first_replica), (reader, ()):
             match op.route:
-                case Swizzle(_, width):
+                case Swizzle() as route:
                     # It has no conflicts, so any addresses that have none will do.
-                    vector = Vector(Index.of(frame.thread) * width, guards, [[0]] * width)
-                    vectors = [vector] * len(op.route.accesses(layout, reader)[1])
+                    count, width = _swizzled_vectors(route, layout, reader, size)
+                    vectors = [
+                        Vector(Index.of(frame.thread) * width, guards, [[0]] * width)
+                    ] * count
                 case Strides() as route:
-                    places = {
-                        register: (
-                            route.offset(layout.coordinates(place), size),
-                            simplest_guards([*guards, *frame.within_tile(layout, register)]),
-                        )
-                        for register, place in frame.places(layout).items()
-                    }
-                    vectors = find_vectors(places, size)
+                    vectors = frame.staged(layout, route, size, writing=layout is writer)
                 case _:
                     return
-            self.transfers[op] += len(vectors)
-            for width, addresses in _by_width(vectors, points, size):
-                self._count_wavefronts(op, addresses, width)
+            self._count_wavefronts(op, vectors, size)
 
     def _reduce(self, op: ir.OpView) -> None:
         """Each warp writes a partial result for each row, and reads those of its partners."""
-        layout = self.layout(op.results[0])
+        layout, thread = self.layout(op.results[0]), self.frame.thread
         mask = layout.mask(self.reduced)
-        partners = 1 << sum(bool(image & mask) for image in layout.warp.images)
-        if partners == 1:
+        if not layout.warp.reach & mask:
             return
+        kinds: dict[str, list[Index]] = {"lanes": [], "warps": [], "others": []}
+        for n, image in enumerate(layout.thread.images):
+            sharing = "lanes" if n < len(layout.lane.images) else "warps"
+            kinds[sharing if image & mask else "others"].append(bit_of(thread, n))
+        lane, warp, other = (
+            Index.sum((bit, 1 << n) for n, bit in enumerate(bits)) for bits in kinds.values()
+        )
+        partners, pitch = 1 << len(kinds["warps"]), 1 << len(kinds["others"])
         rows = len({layout.register(register) & ~mask for register in self.frame.places(layout)})
-        self.transfers[op] = rows * (1 + partners) * len(op.results)
-        self.totals["wavefronts"] += self.transfers[op] * layout.warp.size * self.repeats(op)
+        readers = self._wanted_by(op, layout)
+        writes = [(other + (warp + r * partners) * pitch, (lane * -1,)) for r in range(rows)]
+        reads = [(other + slot * pitch, readers) for slot in range(rows * partners)]
+        for total in op.results:
+            size = element_bytes(total.type.element_type)
+            for places in writes, reads:
+                self._count_wavefronts(op, find_vectors(dict(enumerate(places)), size), size)
 
-    def _count_wavefronts(self, op: ir.OpView, addresses: Array, width: int) -> None:
+    def _wanted_by(self, op: ir.OpView, layout: TileLayout) -> Guards:
+        """The threads that have a use for an op's result."""
+        if op not in self._for_totals:
+            return ()
+        mask, thread = layout.mask(self.reduced), self.frame.thread
+        idle = (n for n, image in enumerate(layout.thread.images) if not image & ~mask)
+        return (Index.sum((bit_of(thread, n), -1) for n in idle),)
+
+    def _count_wavefronts(self, op: ir.OpView, vectors: list[Vector[Guards]], size: int) -> None:
         """Lanes are served a row of banks at a time, until the busiest bank is done."""
-        word = max(width, BANK_BYTES)
-        banks = BANK_ROW_BYTES // word
-        served = np.sort(addresses.reshape(-1, banks) // word)
-        slots = served % banks + banks * np.arange(len(served))[:, None]
-        demands = np.bincount(slots[_firsts(served)], minlength=served.size)
-        passes = demands.reshape(served.shape).max(axis=1)
-        self.totals["wavefronts"] += passes.sum() * self.repeats(op)
-        self.totals["conflicts"] += (passes - (passes > 0)).sum() * self.repeats(op)
+        self.transfers[op] += len(vectors)
+        points = Points({self.frame.thread: np.arange(self.threads)})
+        for width, addresses in _by_width(vectors, points, size):
+            word = max(width, BANK_BYTES)
+            banks = BANK_ROW_BYTES // word
+            served = np.sort(addresses.reshape(-1, banks) // word)
+            slots = served % banks + banks * np.arange(len(served))[:, None]
+            demands = np.bincount(slots[_firsts(served)], minlength=served.size)
+            passes = demands.reshape(served.shape).max(axis=1)
+            self.totals["wavefronts"] += passes.sum() * self.repeats(op)
+            self.totals["conflicts"] += (passes - (passes > 0)).sum() * self.repeats(op)
 
 
 def _by_width(
@@ -207,6 +238,18 @@ def _by_width(
         groups.setdefault(len(vector.registers) * size, []).append(addresses)
     for width, group in groups.items():
         yield width, np.stack(group)
+
+
+def _swizzled_vectors(
+    swizzle: Swizzle, layout: TileLayout, reader: TileLayout, size: int
+) -> tuple[int, int]:
+    """How many a thread moves, and their elements. LLVM joins those that are neighbours."""
+    (of_thread, starts), width = swizzle.accesses(layout, reader), swizzle.vector
+    while width * size < VECTOR_BYTES and not width & of_thread.reach:
+        if {start ^ width for start in starts} != set(starts):
+            break
+        starts, width = [start for start in starts if not start & width], 2 * width
+    return len(starts), width
 
 
 def _shrink(box: dict[Dim, int], swept: Sequence[Dim], access: _Access) -> float:

@@ -3,7 +3,7 @@
 from ...dialects.index import Index
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, nested_ops
+from ...dialects.ops import body_of, name_of, nested_ops, users_of
 from ...dialects.tile import indices_of
 
 _FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce"
@@ -33,3 +33,24 @@ def offsets_of(op: ir.OpView) -> list[ir.Value]:
     """What data adds to the address of a load or a store."""
     first = _FIRST_OFFSET.get(name_of(op))
     return [] if first is None else list(op.operands)[first:]
+
+
+def only_for_totals(stage: ir.OpView) -> set[ir.OpView]:
+    """The ops that lead only to one store of a value for each row, with no barrier on the way.
+
+    One thread of a row does such a store, and LLVM moves what nobody else needs under its guard.
+    """
+    reduced, found = stage.reduced_dims, set[ir.OpView]()
+    leads_to: dict[ir.OpView, ir.OpView] = {}
+    for op in reversed(list(body_of(stage))) if reduced else ():
+        ends = {leads_to.get(user) for result in op.results for user in users_of(result)}
+        if name_of(op) == "tile.store":
+            [address] = maps_of(op, stage.space)
+            if not any(address.slope(dim) for dim in address.dims if dim.position in reduced):
+                leads_to[op] = op
+        elif len(ends) == 1 and (store := ends.pop()) is not None:
+            leads_to[op] = store
+            found.add(op)
+        if name_of(op) in (*_FOLDS, "tile.convert"):
+            leads_to.clear()
+    return found
