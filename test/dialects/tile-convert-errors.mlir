@@ -197,12 +197,12 @@ func.func @overlapping_strides(%x: tensor<64xf32>) {
   "tile.kernel"(%x) ({
   ^bb0(%in: tensor<64xf32>):
     "tile.stage"() ({
-      %0 = arith.constant dense<0.0> : tensor<64xf32, "a">
+      %0 = arith.constant dense<0.0> : tensor<8x3xf32, "a">
       // expected-error @+1 {{has strides by which elements overlap}}
-      %1 = "tile.convert"(%0) {through = {route = "strides", strides = [0], rotation = 0}}
-        : (tensor<64xf32, "a">) -> tensor<64xf32, "b">
-    }) {extents = [64], tile = [64], reduced = [],
-        layouts = {a = #tile.layout<[[0]], [32], [1, 2, 4, 8, 16], []>, b = #tile.layout<[[0]], [1], [2, 4, 8, 16, 32], []>}} : () -> ()
+      %1 = "tile.convert"(%0) {through = {route = "strides", strides = [2, 1], rotation = 0}}
+        : (tensor<8x3xf32, "a">) -> tensor<8x3xf32, "b">
+    }) {extents = [8, 3], tile = [8, 3], reduced = [],
+        layouts = {a = #tile.layout<[[0, 1]], [], [1, 2, 4, 8, 16], []>, b = #tile.layout<[[0], [1]], [], [1, 2, 4, 8, 16], []>}} : () -> ()
   }) {layouts = [], report = {}, shared_bytes = 256, threads = 32} : (tensor<64xf32>) -> ()
   return
 }
