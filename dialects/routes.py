@@ -51,7 +51,7 @@ class Shuffles:
 
 @dataclass(frozen=True)
 class Strides:
-    """Both fields count elements.
+    """Both fields count elements. A stride of 0 is for a tile that is a broadcast along it.
 
     Lanes that are 16 bytes apart, or a multiple of that, reach only a quarter of the banks with
     narrow accesses, and no padding of an odd extent helps. Rotating spreads them over the rest.
@@ -102,7 +102,10 @@ def verify_route(route: Route, writer: TileLayout, reader: TileLayout, element_b
     match route:
         case Strides(strides):
             require(len(strides) == len(writer.tile) > 0, "needs a stride for each dimension")
-            apart = MemoryLayout.strided(writer.tile, strides).is_injective
+            kept = [
+                size if stride else 1 for size, stride in zip(writer.tile, strides, strict=True)
+            ]
+            apart = MemoryLayout.strided(kept, strides).is_injective
             require(apart, "has strides by which elements overlap")
         case _ if writer.axes != reader.axes:
             raise ValueError("needs strides between layouts with different axes")

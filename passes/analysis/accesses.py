@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from math import gcd, prod
@@ -28,12 +28,13 @@ class Run:
     """Of their starts, in bytes, up to a unit of DRAM."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Access:
     origin: Load | Store
     element_bytes: int
     guards: tuple[Index, ...]
     offsets: tuple[Term, ...]
+    _runs: dict[tuple[int, ...], Run] = field(default_factory=dict, init=False)
 
     @cached_property
     def gathered(self) -> frozenset[Dim]:
@@ -84,7 +85,12 @@ class Access:
 
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
         """Its runs within a tile; or those that are met when the tile is walked in some order."""
-        walk = [d for d in order or self.steps if d in self.varies_along and tile[d] > 1]
+        if order is None:
+            key = tuple(tile[dim] for dim in self.steps)
+            if key not in self._runs:
+                self._runs[key] = self.run(tile, self.direction)
+            return self._runs[key]
+        walk = [d for d in order if d in self.varies_along and tile[d] > 1]
         length, walked = float(self.element_bytes), set[Dim]()
         for dim in walk:
             step = self.steps.get(dim, 0)

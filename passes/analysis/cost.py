@@ -8,21 +8,24 @@ tiles on that path, the fastest wins: the last ones starve the GPU of blocks.
 The figures rank plans. They come from data sheets and others' measurements, not from timings.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import ceil, log2, prod
 
 from ...dialects.index import Dim
 from ...dialects.linear_layout import ceil_log2
-from ...dialects.targets import DRAM_UNIT_BYTES, VECTOR_BYTES, WARP_SIZE, Target
-from .accesses import Access, Tile, accesses_of, mixes_directions
+from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
+from .accesses import Access, Run, Tile, accesses_of, mixes_directions
 from .stage import Stage
 from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on a processor."""
+RIVALS = 2
 
 _THREADS, _MOST_THREADS = 256, 512
 _ELEMENTS_PER_THREAD = 64
@@ -31,8 +34,8 @@ _CODE_PER_THREAD = 2500
 _REGISTER_FILE_BYTES, _THREAD_STATE_BYTES = 256 * 1024, 100
 _THREADS_PER_PROCESSOR = 2048
 _INSTRUCTIONS_PER_STEP = 40
-_SMALL_BYTES, _LARGE_BYTES, FULL_GRID, _ON_GRAIN = 1 << 20, 4 << 20, 128, 0.8
-_UNSOUND = 1.5
+SMALL_BYTES, _LARGE_BYTES, FULL_GRID, _ON_GRAIN = 1 << 20, 4 << 20, 128, 0.8
+_UNSOUND, _STARVED = 0.25, 0.125
 """What it costs to break the guarantee: a kernel that is not small is on grain, and a large one
 has a full grid."""
 _CACHED = 0.3
@@ -56,6 +59,8 @@ class Tiling:
     blocks: int = 0
     is_sound: bool = True
     """Whether it fills the machine, with accesses that waste little of what they touch."""
+    rivals: tuple[Tiling, ...] = ()
+    """The next best."""
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
@@ -65,7 +70,8 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
     if max(model.sweeps.values(), default=0) > 1 and not (stage.is_sequential or stage.partial):
         paths.append(model.growth({d: d.extent if d in stage.reduced else 1 for d in stage.dims}))
     tilings = [model.tiling(tile) for path in paths for tile in path]
-    return min(reversed(tilings), key=lambda tiling: tiling.seconds)
+    best, *others = sorted(tilings[::-1], key=lambda tiling: tiling.seconds)
+    return replace(best, rivals=tuple(others[:RIVALS]))
 
 
 def instructions_of(term: Term) -> int:
@@ -96,6 +102,7 @@ class _Model:
         self.accesses = accesses_of(stage)
         self.converts = mixes_directions(self.accesses)
         self.bytes = sum(access.bytes for access in self.accesses)
+        self.whole = {dim: dim.extent for dim in stage.dims}
         self.code = sum(map(instructions_of, stage.terms))
 
     @cached_property
@@ -119,11 +126,11 @@ class _Model:
             grown = [tile | {d: min(2 * tile[d], d.extent)} for d in growable if tile[d] < d.extent]
             if not grown:
                 return
-            traffic, size = self._traffic(tile), prod(tile.values())
-            tile = max(
-                reversed(grown),
-                key=lambda new: (traffic - self._traffic(new)) / log2(prod(new.values()) / size),
-            )
+            # A reduction's few results count for more than their bytes: they too must be on grain.
+            traffic = partial(self._traffic, least_store=self.bytes / 200)
+            before, size = traffic(tile), prod(tile.values())
+            gains = [(before - traffic(new)) / log2(prod(new.values()) / size) for new in grown]
+            tile = grown[max(reversed(range(len(grown))), key=gains.__getitem__)]
 
     def tiling(self, tile: Tile) -> Tiling:
         stage, target = self.stage, self.target
@@ -159,35 +166,63 @@ class _Model:
         seconds = 0.9 * max(times) + 0.1 * sum(times)
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
         seconds *= (1 + 0.25 / min(resident, 6)) * (1 + 0.1 / waves)
+        seconds *= 1 + prod(tile.values()) / threads / 2000  # Of equals, the shorter code.
         starved = blocks < FULL_GRID * self.share and self.bytes >= _LARGE_BYTES * self.share
-        is_sound = not (target.is_gpu and (starved or self._wastes(tile)))
-        return Tiling(tile, threads, seconds * (1 if is_sound else _UNSOUND), blocks, is_sound)
+        shortfall = max(_STARVED if starved else 0, self._shortfall(tile)) if target.is_gpu else 0
+        seconds *= 1 + (_UNSOUND + 2 * shortfall if shortfall else 0)
+        return Tiling(tile, threads, seconds, blocks, is_sound=not shortfall)
 
-    def _wastes(self, tile: Tile) -> bool:
-        """Beyond what the graph itself scatters, which no tile could help."""
-        whole = {dim: dim.extent for dim in self.stage.dims}
-        touched = sum(a.bytes * _use(a, whole) / _use(a, tile) for a in self.accesses)
-        return self.bytes >= _SMALL_BYTES * self.share and self.bytes < _ON_GRAIN * touched
+    def _shortfall(self, tile: Tile) -> float:
+        """How far the worst of the three efficiencies is below the guarantee's."""
+        if self.bytes < SMALL_BYTES * self.share:
+            return 0
+        loads, stores = ([a for a in self.accesses if a.is_store == kind] for kind in (False, True))
+        worst = 1.0
+        for accesses, unit in (
+            (loads, SECTOR_BYTES),
+            (stores, SECTOR_BYTES),
+            (self.accesses, DRAM_UNIT_BYTES),
+        ):
+            fewest = touched = 0.0
+            for access in accesses:
+                held = prod(tile[dim] for dim in access.dims) * access.element_bytes
+                units, times = ceil(held / unit), self._moved(access, tile) / held
+                run, best = access.run(tile), access.run(self.whole)
+                # What the graph itself scatters is beyond any tile's help.
+                use = _use(run, unit) / (_use(best, unit) if best.bytes < access.bytes else 1)
+                fewest += units * times
+                touched += max(units, held / unit / use) * times
+            worst = min(worst, fewest / touched if touched else 1)
+        return max(0, _ON_GRAIN - worst)
 
     def _passes(self, tile: Tile) -> Counter[Term]:
         covered = all(tile[dim] == dim.extent for dim in self.stage.reduced)
         return Counter() if covered or self.stage.partial else self.sweeps
 
-    def _traffic(self, tile: Tile) -> float:
+    def _moved(self, access: Access, tile: Tile) -> int:
+        """The bytes that all blocks together ask for."""
+        stage, origin = self.stage, access.origin
+        if isinstance(origin, Load):
+            repeats = [dim for dim in stage.dims if dim not in access.varies_along]
+            passes = self._passes(tile).get(origin, 1)
+        else:
+            repeats = list(stage.reduced if stage.partial and not stage.spans_rows(origin) else ())
+            passes = 1
+        return access.bytes * passes * prod(ceil(dim.extent / tile[dim]) for dim in repeats)
+
+    def _traffic(self, tile: Tile, least_store: float = 0) -> float:
         """Bytes, weighted by what they cost. A buffer comes from DRAM once for each direction."""
-        passes, total = self._passes(tile), 0.0
-        fetched: Counter[object] = Counter()
+        total, fetched = 0.0, Counter[object]()
         for access in self.accesses:
-            moved = first = access.bytes
-            if isinstance(load := access.origin, Load):
-                others = (dim for dim in self.stage.dims if dim not in access.varies_along)
-                moved *= prod(ceil(dim.extent / tile[dim]) for dim in others) * passes.get(load, 1)
-                key = load.buffer, *access.direction[:1]
-                first = min(first, load.buffer.elements * access.element_bytes - fetched[key])
+            moved, buffer = self._moved(access, tile), access.origin.buffer
+            if access.is_store:
+                weight = max(moved, least_store)
+            else:
+                key = buffer, *access.direction[:1]
+                first = min(access.bytes, buffer.elements * access.element_bytes - fetched[key])
                 fetched[key] += first
-            elif self.stage.partial and not self.stage.spans_rows(load):
-                moved = first = first * prod(ceil(d.extent / tile[d]) for d in self.stage.reduced)
-            total += (first + (moved - first) * _CACHED) / _efficiency(access, tile)
+                weight = first + (moved - first) * _CACHED
+            total += weight / _efficiency(access, tile)
         return total
 
     def _held_bytes(self, tile: Tile) -> int:
@@ -209,17 +244,16 @@ class _Model:
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
 
 
-def _use(access: Access, tile: Tile) -> float:
-    """The share of the units of DRAM that it touches which an access wants."""
-    run = access.run(tile)
-    if run.bytes >= access.bytes:
-        return 1.0
-    whole = ceil(run.bytes / run.alignment) * run.alignment
-    return run.bytes / (whole + DRAM_UNIT_BYTES - run.alignment)
+def _use(run: Run, unit: int) -> float:
+    """The share that runs want of the sectors, or the units of DRAM, that they touch."""
+    alignment = min(run.alignment, unit)
+    return run.bytes / (ceil(run.bytes / alignment) * alignment + unit - alignment)
 
 
 def _efficiency(access: Access, tile: Tile) -> float:
     """Short runs are slow even if they waste nothing. Longer is always a little better."""
-    run = access.run(tile).bytes
-    shortness = max(0, 1 - run / _LONG_RUN_BYTES) ** 2 if run < access.bytes else 0
-    return _use(access, tile) * (1 - _SHORT_RUN_LOSS[access.is_store] * shortness) * run / (run + 1)
+    run = access.run(tile)
+    if run.bytes >= access.bytes:
+        return 1
+    loss = _SHORT_RUN_LOSS[access.is_store] * max(0, 1 - run.bytes / _LONG_RUN_BYTES) ** 2
+    return _use(run, DRAM_UNIT_BYTES) * (1 - loss) * run.bytes / (run.bytes + 1)

@@ -5,20 +5,27 @@ of the thread. Registers whose addresses differ by consecutive constants, under 
 move as one, if the coefficients prove that the first is aligned for every thread of every block.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import gcd, prod
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import Shape, dims_of
-from ...dialects.targets import VECTOR_BYTES
+from ...dialects.routes import Strides
+from ...dialects.targets import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import Axis, TileLayout
 from .terms import simplest_guards
 
 Guards = tuple[Index, ...]
 Context = TypeVar("Context", bound=Hashable)
+
+_SAMPLES = 4
 
 
 class Frame:
@@ -28,6 +35,7 @@ class Frame:
         self.thread = Dim(len(space), threads)
         self.places = cache(self._places)
         self.points = cache(self._points)
+        self._ignored = cache(self._ignored_by)
 
     def _places(self, layout: TileLayout) -> dict[int, dict[Axis, Index]]:
         return layout.places(self.thread)
@@ -45,10 +53,6 @@ class Frame:
             }
             for register, place in self.places(layout).items()
         }
-
-    def within_tile(self, layout: TileLayout, register: int) -> list[Index]:
-        place = self.places(layout)[register]
-        return [layout.extent(axis) - 1 - distance for axis, distance in place.items()]
 
     def within_space(self, layout: TileLayout, register: int, dims: Collection[Dim]) -> list[Index]:
         """The conditions under which a register's coordinates along some dimensions are real."""
@@ -76,10 +80,62 @@ class Frame:
     def store(self, layout: TileLayout, register: int, address: Index) -> tuple[Index, Guards]:
         """As `access`. Of the registers that hold the same element, only the first writes it."""
         at, conditions = self.access(layout, register, address)
-        place = self.places(layout)[register]
-        copies = [place[axis] for axis in place if not address.slope(self.dims[axis[0]])]
-        firsts = (copy * -1 for copy in (*copies, layout.replica(self.thread)))
-        return at, simplest_guards([*conditions, *firsts])
+        return at, simplest_guards(
+            [*conditions, *self._first_copy(layout, register, self._ignored(address))]
+        )
+
+    def staged(
+        self, layout: TileLayout, route: Strides, element_bytes: int, writing: bool
+    ) -> list[Vector[Guards]]:
+        """One side's accesses to shared memory. Padding has no address, so it is masked."""
+        ignored = [dim for dim, stride in enumerate(route.strides) if not stride]
+        accesses = {}
+        for register, place in self.places(layout).items():
+            conditions = [layout.extent(axis) - 1 - distance for axis, distance in place.items()]
+            conditions += self._first_copy(layout, register, ignored) if writing else []
+            offset = route.offset(layout.coordinates(place), element_bytes)
+            accesses[register] = offset, simplest_guards(conditions)
+        return find_vectors(accesses, element_bytes)
+
+    def sectors(self, vectors: Sequence[Vector[Guards]], element_bytes: int) -> tuple[float, float]:
+        """The fewest sectors that a block's requests could touch, and those that they do.
+
+        It is the mean over a few tiles, which may be aligned differently.
+        """
+        samples = np.arange(_SAMPLES)[:, None]
+        values = {
+            n: (samples * (2 * n.position + 1) + n.extent // 3) % n.extent
+            for n in self.tile_numbers
+        }
+        values[self.thread] = np.arange(self.thread.extent)[None]
+        fewest = touched = 0
+        for vector in vectors:
+            active = np.ones((_SAMPLES, self.thread.extent), bool)
+            for guard in vector.context:
+                active &= guard.evaluate(values) >= 0
+            addresses = np.where(active, vector.address.evaluate(values) * element_bytes, -1)
+            warps = np.sort(addresses.reshape(-1, WARP_SIZE))
+            moved = np.count_nonzero(np.diff(warps, prepend=-1), axis=1) * len(vector.registers)
+            fewest += (-(-moved * element_bytes // SECTOR_BYTES)).sum()
+            touched += np.count_nonzero(np.diff(warps // SECTOR_BYTES, prepend=-1))
+        return fewest / _SAMPLES, touched / _SAMPLES
+
+    def _first_copy(self, layout: TileLayout, register: int, ignored: Sequence[int]) -> list[Index]:
+        """The conditions under which a register is at 0 along some dimensions, and no replica."""
+        coordinates = layout.coordinates(self.places(layout)[register])
+        return [
+            x * -1 for x in (*(coordinates[dim] for dim in ignored), layout.replica(self.thread))
+        ]
+
+    def _ignored_by(self, address: Index) -> list[int]:
+        """The dimensions along which an address does not change within a tile."""
+        steps = [Dim(-1 - position, size) for position, size in enumerate(self.tile)]
+        point = {
+            dim: Index.of(number) * step.extent + Index.of(step)
+            for dim, number, step in zip(self.dims, self.tile_numbers, steps, strict=True)
+        }
+        varying = address.substitute(point).dims
+        return [position for position, step in enumerate(steps) if step not in varying]
 
 
 @dataclass(frozen=True)

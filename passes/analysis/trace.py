@@ -103,6 +103,8 @@ class Tracer:
         self, value: ir.Value, address: Index, guards: tuple[Index, ...], *offset: Term
     ) -> Term:
         buffer = self.buffers.setdefault(value, Buffer(len(self.buffers), prod(shape_of(value))))
+        if buffer.elements == 1:  # Reading it is safe anywhere, so all its users share one load.
+            address, guards, offset = Index.of(self._layout_of(value).offset), (), ()
         return Load(value.type.element_type, offset, buffer, address, guards)
 
     def _concat(

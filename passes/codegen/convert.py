@@ -14,7 +14,6 @@ from ...dialects.mlir import ir
 from ...dialects.routes import Shuffles, Strides, shared_bytes
 from ...dialects.swizzle import Swizzle
 from ...dialects.tile_layout import TileLayout
-from ..analysis.frame import Guards, find_vectors
 from ..analysis.terms import simplest_guards
 from .block import Block
 from .memory import Memory, Registers, Transfer
@@ -22,8 +21,8 @@ from .packing import pack, unpack
 
 _ByPosition = dict[int, ir.Value]
 _Words = list[ir.Value]
-_Transfers = Callable[[ir.Value, TileLayout, Guards], Iterator[Transfer]]
-"""One side's accesses to the shared memory that starts at a pointer."""
+_Transfers = Callable[[ir.Value, TileLayout, bool], Iterator[Transfer]]
+"""One side's accesses to the shared memory that starts at a pointer. True is the writer's."""
 
 
 def convert(
@@ -114,14 +113,14 @@ class _Conversion:
         memory, writer = self.memory, self.writer
         size = shared_bytes(self.op.route, writer.tile, memory.size)
         base = self.block.claim(from_attribute(self.op.through)["offset"], size)
-        first_replica = simplest_guards([writer.replica(self.frame.thread) * -1])
-        memory.store(transfers(base, writer, first_replica), lambda k: values.get(k, self.padding))
-        self.block.after_barrier(lambda: deliver(memory.load(transfers(base, self.reader, ()))))
+        memory.store(transfers(base, writer, True), lambda k: values.get(k, self.padding))
+        self.block.after_barrier(lambda: deliver(memory.load(transfers(base, self.reader, False))))
 
     def swizzled(
-        self, swizzle: Swizzle, base: ir.Value, layout: TileLayout, guards: Guards
+        self, swizzle: Swizzle, base: ir.Value, layout: TileLayout, writing: bool
     ) -> Iterator[Transfer]:
         """By position."""
+        guards = simplest_guards([layout.replica(self.frame.thread) * -1] if writing else [])
         builder, memory = self.builder, self.memory
         of_thread, offsets = swizzle.accesses(layout, self.reader)
         start = self.block.apply(of_thread)
@@ -133,16 +132,9 @@ class _Conversion:
             yield Transfer(memory.advance(pointer, Index.of(added)), guards, positions)
 
     def strided(
-        self, route: Strides, base: ir.Value, layout: TileLayout, guards: Guards
+        self, route: Strides, base: ir.Value, layout: TileLayout, writing: bool
     ) -> Iterator[Transfer]:
-        """By register. Padding has no address, so it is masked."""
-        accesses = {
-            register: (
-                route.offset(layout.coordinates(place), self.memory.size),
-                simplest_guards([*guards, *self.frame.within_tile(layout, register)]),
-            )
-            for register, place in self.frame.places(layout).items()
-        }
-        for vector in find_vectors(accesses, self.memory.size):
+        """By register."""
+        for vector in self.frame.staged(layout, route, self.memory.size, writing):
             pointer = self.memory.advance(base, vector.address)
             yield Transfer(pointer, vector.context, vector.registers)

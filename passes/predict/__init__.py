@@ -43,16 +43,48 @@ class Predict(Pass):
             report = from_attribute(kernel.report)
             report["exceptions"] = find_exceptions(kernel, layouts, labels)
             if target.is_gpu:
-                aligned = all(_rows_align(v, layouts) for v in (*kernel.operands, *kernel.results))
+                aligned = _is_aligned(kernel, layouts)
                 if (key := (aligned, code_key(kernel))) not in known:
                     known[key] = _figures(kernel, aligned, target)
                 report |= known[key]
             kernel.attributes["report"] = to_attribute(report)
 
 
-def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
+def grain_margin(kernel: ir.OpView, layouts: Layouts) -> float:
+    """The factor by which a kernel clears the tightest bound of the guarantee. Below 1 it fails."""
+    totals = sum((stage.totals for stage in _traffic(kernel)), Totals())
+    return _margin(totals, _is_aligned(kernel, layouts))
+
+
+def _traffic(kernel: ir.OpView) -> list[Traffic]:
     stages = list(body_of(kernel))
-    traffic = [Traffic(stage, kernel.threads.value, _EFFORT // len(stages)) for stage in stages]
+    return [Traffic(stage, kernel.threads.value, _EFFORT // len(stages)) for stage in stages]
+
+
+def _is_aligned(kernel: ir.OpView, layouts: Layouts) -> bool:
+    return all(_rows_align(tensor, layouts) for tensor in (*kernel.operands, *kernel.results))
+
+
+def _efficiencies(totals: Totals) -> dict[str, float]:
+    return {
+        f"{kind}_efficiency": float(totals[f"{kind}_fewest"] / touched) if touched else 1.0
+        for kind in _EFFICIENCIES
+        for touched in [totals[f"{kind}_touched"]]
+    }
+
+
+def _margin(totals: Totals, aligned: bool) -> float:
+    margin = min(_efficiencies(totals).values()) / (
+        _ON_GRAIN if aligned else _ON_GRAIN_IF_MISALIGNED
+    )
+    if not totals["conflicts"]:
+        return margin
+    allowed = _SHARED_BYTES_PER_GLOBAL_BYTE * (totals["load_bytes"] + totals["store_bytes"])
+    return min(margin, allowed / (BANK_ROW_BYTES * totals["wavefronts"]))
+
+
+def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
+    traffic = _traffic(kernel)
     figures = {"modelled": model_occupancy(kernel, traffic, target)}
     if not any(map(offsets_of, nested_ops(kernel))):
         figures["predicted"] = _counters(traffic, aligned)
@@ -77,15 +109,8 @@ def _counters(stages: list[Traffic], aligned: bool) -> dict[str, Any]:
         "bank_conflicts": totals["conflicts"],
         "instructions": sum(map(count_instructions, stages)),
     }
-    efficiencies = {
-        f"{kind}_efficiency": float(totals[f"{kind}_fewest"] / touched) if touched else 1.0
-        for kind in _EFFICIENCIES
-        for touched in [totals[f"{kind}_touched"]]
-    }
-    shared_limits = BANK_ROW_BYTES * totals["wavefronts"] > _SHARED_BYTES_PER_GLOBAL_BYTE * moved
-    on_grain = min(efficiencies.values()) >= (_ON_GRAIN if aligned else _ON_GRAIN_IF_MISALIGNED)
     return {
         **{name: round(count) for name, count in counts.items()},
-        **{name: round(share, 3) for name, share in efficiencies.items()},
-        "on_grain": on_grain and not (totals["conflicts"] and shared_limits),
+        **{name: round(share, 3) for name, share in _efficiencies(totals).items()},
+        "on_grain": bool(_margin(totals, aligned) >= 1),
     }

@@ -1,13 +1,12 @@
-"""Where a stage converts between layouts, and by what route."""
+"""The route by which a tile goes from one layout to another."""
 
-from collections.abc import Iterator
-from math import inf, prod
+from collections.abc import Collection, Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dialects.elements import element_bytes
 from ...dialects.index import Dim
 from ...dialects.index_map import Shape
 from ...dialects.routes import Strides, route_fields, routes_within_warps, shared_bytes
@@ -15,58 +14,35 @@ from ...dialects.swizzle import derive_swizzle
 from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import TileLayout
 from ..analysis.cost import SHARED_BYTES
-from ..analysis.stage import Stage
-from ..analysis.terms import Load, Reduce, Term
-from .thread_layouts import Assignment
 
 _Integers = NDArray[np.int64]
 
 _TOLERABLE = 3
 """Passes through the banks for each row's worth of data. At 4 they would limit a plain copy."""
+_WORTH_SKIPPING = 4
+"""With this many copies of each element, staging only one saves more than a swizzle does."""
 
 
-def place_conversions(stage: Stage, assignment: Assignment) -> dict[Term, list[int]]:
-    """For each term, and each layout that may want it, the layout in which it is computed.
+def choose_route(
+    writer: TileLayout, reader: TileLayout, size: int, ignored: Collection[int] = ()
+) -> tuple[dict[str, Any], int]:
+    """The `through` of a tile.convert, less its offset, and the shared memory that it needs.
 
-    It minimizes the bytes converted, so conversions land where the data is narrowest. Ties go to
-    converting early, since consumers can share that.
+    Along the `ignored` dimensions the tile is a broadcast.
     """
-    layouts = range(len(assignment.layouts))
-    elements = prod(assignment.layouts[0].tile)
-    converted: dict[Term, list[float]] = {}
-    sources: dict[Term, list[int]] = {}
-    for term in stage.terms:
-        pinned = assignment.of_access.get(term) if isinstance(term, Load) else None
-        if isinstance(term, Reduce):
-            pinned = 0
-        in_place = [
-            inf
-            if pinned not in (None, layout)
-            else sum(converted[x][layout] for x in term.operands)
-            for layout in layouts
-        ]
-        size = element_bytes(term.type)
-        price = size if elements * size <= SHARED_BYTES else size * 1e9
-        best = min(layouts, key=lambda layout: in_place[layout])
-        sources[term] = [k if in_place[k] <= in_place[best] + price else best for k in layouts]
-        # What was converted for a reduction is not converted again for each of its users.
-        paid = in_place[best] if isinstance(term, Reduce) else 0
-        converted[term] = [min(in_place[k], in_place[best] + price) - paid for k in layouts]
-    return sources
-
-
-def choose_route(writer: TileLayout, reader: TileLayout, size: int) -> tuple[dict[str, Any], int]:
-    """The `through` of a tile.convert, less its offset, and the shared memory that it needs."""
+    is_linear = writer.axes == reader.axes and writer.padded_size * size <= SHARED_BYTES
     if within_warps := routes_within_warps(writer, reader):
         route = within_warps[0]
-    elif writer.axes == reader.axes and writer.padded_size * size <= SHARED_BYTES:
+    elif is_linear and prod(writer.tile[dim] for dim in ignored) < _WORTH_SKIPPING:
         route = derive_swizzle(writer, reader, size)
     else:
-        route = _best_strides(writer, reader, size)
+        route = _best_strides(writer, reader, size, ignored)
     return route_fields(route), shared_bytes(route, writer.tile, size)
 
 
-def _best_strides(writer: TileLayout, reader: TileLayout, size: int) -> Strides:
+def _best_strides(
+    writer: TileLayout, reader: TileLayout, size: int, ignored: Collection[int]
+) -> Strides:
     """The fewest passes through the banks, as counted for the first warp of each side.
 
     Rotating costs arithmetic for each element, so it is kept for when padding is not enough.
@@ -79,16 +55,18 @@ def _best_strides(writer: TileLayout, reader: TileLayout, size: int) -> Strides:
         passes = sum(_wavefronts(route.offset(side, size), size) for side in sides)
         return footprint > SHARED_BYTES, max(passes, tolerable), route.rotation, passes, footprint
 
-    padded = dict.fromkeys(s for side in (writer, reader) for s in _padded_strides(side, size))
+    padded = dict.fromkeys(
+        s for side in (writer, reader) for s in _padded_strides(side, size, ignored)
+    )
     rotations = 0, max(1, BANK_BYTES // size)
     return min((Strides(strides, turn) for strides in padded for turn in rotations), key=price)
 
 
-def _padded_strides(layout: TileLayout, size: int) -> Iterator[Shape]:
+def _padded_strides(layout: TileLayout, size: int, ignored: Collection[int]) -> Iterator[Shape]:
     """The tile in the order in which a layout walks it, with a small gap after some dimension."""
     walk = [*layout.thread.images, *layout.register.images]
     axes = sorted(layout.axes, key=lambda axis: min(map(walk.index, layout.bits[axis])))
-    order = [dim for axis in axes for dim in reversed(axis)]
+    order = [dim for axis in axes for dim in reversed(axis) if dim not in ignored]
     gaps = sorted({max(1, gap // size) for gap in (1, BANK_BYTES, 8, VECTOR_BYTES)})
     for padded, gap in [(None, 0), *((dim, gap) for dim in order[:-1] for gap in gaps)]:
         strides, stride = [0] * len(layout.tile), 1
@@ -117,7 +95,7 @@ def _coordinates(layout: TileLayout) -> _Integers:
 
 def _wavefronts(addresses: _Integers, size: int) -> int:
     """The passes that a warp needs, given its elements' addresses by register and lane."""
-    addresses = addresses[np.argsort(addresses[:, 0])]
+    addresses = addresses[np.unique(addresses[:, 0], return_index=True)[1]]
     width = VECTOR_BYTES // size
     while not _forms_vectors(addresses, width):
         width //= 2

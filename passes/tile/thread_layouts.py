@@ -6,17 +6,20 @@ is to choose. They go first to the other directions' vectors, so that each threa
 square and shared memory is accessed 16 bytes at a time from both sides; and to dimensions along
 which some load is a broadcast, so that it is loaded once.
 
-Broadcasts are never converted. They are small, and are loaded in whichever layout needs them.
+Broadcasts are small, and are loaded in whichever layout needs them, unless a count of sectors shows
+that they are off grain there.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from itertools import chain, groupby, pairwise, zip_longest
 from math import prod
 
 from ...dialects.index import Dim
 from ...dialects.linear_layout import LinearLayout, ceil_log2
 from ...dialects.targets import (
+    BANK_BYTES,
     BANK_ROW_BYTES,
     DRAM_UNIT_BYTES,
     SECTOR_BYTES,
@@ -32,12 +35,24 @@ from ..analysis.terms import Load
 
 _LINE_BYTES = BANK_ROW_BYTES
 _LONG_ROW_BYTES = 512
+_WORTH_COUNTING = 1 << 18
+_TOLERABLE_WASTE = 0.08
 _FEW = 8
 """An extent this small fits in one thread's registers."""
 
 
+class Style(Enum):
+    FLAT = auto()
+    """Odd extents run on into the next dimension, so that no lane idles."""
+    PADDED = auto()
+    """Odd extents are padded, so that every conversion is linear and has no bank conflict."""
+    PLAIN = auto()
+    """One layout, with one element a lane, whatever the directions."""
+
+
 @dataclass(frozen=True)
 class Assignment:
+    style: Style
     layouts: list[TileLayout]
     """The first is where reductions are done."""
     of_access: dict[Load | Store, int]
@@ -50,26 +65,30 @@ class _Direction:
     """Every dimension of the tile, fastest first."""
     members: list[Access] = field(default_factory=list)
     reduces: bool = False
-    vector: int = 1
+    vector: int = 0
+    """In elements. 0 until it has been worked out."""
 
     @property
     def element_bytes(self) -> int:
         return max((access.element_bytes for access in self.members), default=VECTOR_BYTES)
 
 
-def assign_thread_layouts(stage: Stage, tile: Tile, threads: int, plain: bool) -> Assignment:
-    """A plain stage has one layout, with one element a lane, whatever its directions."""
-    return _Designer(stage, tile, threads).assign(plain)
+def assign_thread_layouts(stage: Stage, tile: Tile, threads: int, style: Style) -> Assignment:
+    return _Designer(stage, tile, threads, style).assign()
 
 
 class _Designer:
-    def __init__(self, stage: Stage, tile: Tile, threads: int) -> None:
-        self.stage, self.tile, self.threads = stage, tile, threads
+    def __init__(self, stage: Stage, tile: Tile, threads: int, style: Style) -> None:
+        self.stage, self.tile, self.threads, self.style = stage, tile, threads, style
         self.shape = tuple(tile[dim] for dim in stage.dims)
         self.frame = Frame(tuple(dim.extent for dim in stage.dims), self.shape, threads)
         self.dims = [dim for dim in stage.dims if tile[dim] > 1]
         self.accesses = sorted(accesses_of(stage), key=self._rank)
         self.broadcasts = [a for a in self.accesses if not a.varies_along.issuperset(self.dims)]
+        self.free = set(self.broadcasts)
+        """Those that are done in whichever layout has or needs their values."""
+        widest = max(access.element_bytes for access in self.accesses)
+        self.may_convert = prod(self.shape) * widest <= SHARED_BYTES
         guards = [guard for access in self.accesses for guard in access.guards]
         tested = {dim for guard in guards if len(guard.dims) == 1 for dim in guard.dims}
         self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= _FEW]
@@ -79,19 +98,72 @@ class _Designer:
         held = prod(self.tile[dim] for dim in access.dims) * access.element_bytes
         return access.is_store == bool(self.stage.reduced), -held
 
-    def assign(self, plain: bool) -> Assignment:
-        widest = max(access.element_bytes for access in self.accesses)
-        directions = self._directions(plain or prod(self.shape) * widest > SHARED_BYTES)
-        if not plain:
-            for direction in directions:
-                direction.vector = self._widest_vector(direction)
-        layouts = [
-            self._layout(d, [] if plain else self._wishes(d, directions)) for d in directions
-        ]
+    def assign(self) -> Assignment:
+        plain = self.style is Style.PLAIN
+        directions = self._directions(only_one=plain or not self.may_convert)
+        if plain:
+            return self._assignment(directions, [self._layout(d, []) for d in directions])
+        layouts = self._layouts(directions)
+        if self.may_convert and sum(access.bytes for access in self.accesses) >= _WORTH_COUNTING:
+            layouts = self._repair(directions, layouts)
+        return self._assignment(directions, layouts)
+
+    def _assignment(self, directions: list[_Direction], layouts: list[TileLayout]) -> Assignment:
+        distinct = list(dict.fromkeys(layouts))
         of_access: dict[Load | Store, int] = dict.fromkeys(self.stage.stores, 0)
-        for number, direction in enumerate(directions):
-            of_access |= {a.origin: number for a in direction.members if a not in self.broadcasts}
-        return Assignment(layouts, of_access)
+        for direction, layout in zip(directions, layouts, strict=True):
+            pinned = (access.origin for access in direction.members if access not in self.free)
+            of_access |= dict.fromkeys(pinned, distinct.index(layout))
+        return Assignment(self.style, distinct, of_access)
+
+    def _layouts(self, directions: list[_Direction]) -> list[TileLayout]:
+        for direction in directions:
+            direction.vector = direction.vector or self._widest_vector(direction)
+        return [self._layout(d, self._wishes(d, directions)) for d in directions]
+
+    def _repair(self, directions: list[_Direction], layouts: list[TileLayout]) -> list[TileLayout]:
+        """Counts sectors, and gives a direction of its own to any access that wastes too many."""
+        counted = {}
+        for access in self.accesses:
+            homes = [n for n, direction in enumerate(directions) if access in direction.members]
+            if access in self.free:
+                homes = [0] if access.is_store else list(range(len(layouts)))
+            counted[access] = [self._sectors(access, layouts[home]) for home in homes]
+        for access, counts in counted.items():
+            peers = sum(counted[a][0][0] for a in self.accesses if a.is_store == access.is_store)
+            waste = max(touched - fewest for fewest, touched in counts)
+            if waste <= _TOLERABLE_WASTE * peers:
+                continue
+            own = _Direction(self._order(access), [access])
+            fewest, touched = self._sectors(access, self._layouts([own])[0])
+            if waste - (touched - fewest) > _TOLERABLE_WASTE * peers:
+                self._move(access, own, directions)
+        directions[1:] = [direction for direction in directions[1:] if direction.members]
+        return self._layouts(directions)
+
+    def _move(self, access: Access, own: _Direction, directions: list[_Direction]) -> None:
+        self.free.discard(access)
+        for direction in directions:
+            if access in direction.members:
+                direction.members.remove(access)
+                direction.vector = 0
+        same = (d for d in directions[1:] if (d.order, d.vector) == (own.order, own.vector))
+        if alike := next(same, None):
+            alike.members.append(access)
+        else:
+            directions.append(own)
+
+    def _sectors(self, access: Access, layout: TileLayout) -> tuple[float, float]:
+        """The fewest that an access's requests could touch, and those that they do, in a tile."""
+        frame = self.frame
+        places = {
+            r: frame.store(layout, r, access.address)
+            if access.is_store
+            else frame.access(layout, r, access.address, access.guards)
+            for r in frame.places(layout)
+        }
+        vectors = find_vectors(places, access.element_bytes, access.offset_multiple)
+        return frame.sectors(vectors, access.element_bytes)
 
     def _directions(self, only_one: bool) -> list[_Direction]:
         first = self.accesses[0]
@@ -142,6 +214,8 @@ class _Designer:
     def _runs_on(self, direction: _Direction, size: int, previous: Dim, dim: Dim) -> bool:
         """Whether an axis whose size is no power of two should take in the next dimension."""
         reduced = self.stage.reduced if direction.reduces else ()
+        if self.style is Style.PADDED:
+            return False
         if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
             return False
         if dim in self.pieces and dim in direction.order[-len(self.pieces) :]:
@@ -158,6 +232,11 @@ class _Designer:
         if not leading or any(direction.order[0] in access.gathered for access in leading):
             return 1
         width = min(VECTOR_BYTES // direction.element_bytes, 1 << ceil_log2(prod(self.shape)))
+        # Narrower vectors are worth it if they leave a thread room for a short odd axis.
+        sizes = [prod(self.shape[dim] for dim in axis) for axis in self._axes(direction)]
+        if len(sizes) > 1 and sizes[-1] < _FEW and sizes[-1].bit_count() > 1:
+            room = (1 << sum(map(ceil_log2, sizes[:-1]))) // self.threads
+            width = min(width, max(room, BANK_BYTES // direction.element_bytes, 1))
         while width > 1:
             trial = self._layout(replace(direction, vector=width), [])
             if all(self._moves_whole_vectors(access, trial, width) for access in leading):
@@ -208,7 +287,8 @@ class _Designer:
             top = bits[axis][-ceil_log2(odd) if odd < _FEW else -2 :] if odd > 1 else []
             if set(top).isdisjoint(sector if odd < _FEW else line):
                 padding += reversed(top)
-        pieces = [bit for bit in along(self.pieces) if bit not in sector]
+        apart = [dim for dim in self.pieces if (dim.position,) in axes]
+        pieces = [bit for bit in along(apart) if bit not in sector]
         turns = [bit for turn in zip_longest(*rivals()) for bit in turn if bit and bit not in line]
         in_a_warp = walk[: ceil_log2(direction.vector * WARP_SIZE) if direction.members else 0]
         rows = [b for b in along(self.stage.reduced) if direction.reduces and b not in in_a_warp]
@@ -219,7 +299,7 @@ class _Designer:
         bits = axis_bits(self.shape, axes)
         walk = [bit for axis in axes for bit in bits[axis]]
         thread_bits, lane_bits = ceil_log2(self.threads), ceil_log2(WARP_SIZE)
-        vector = walk[: ceil_log2(direction.vector)]
+        vector = walk[: ceil_log2(direction.vector or 1)]
         count = max(len(vector), len(walk) - thread_bits)
         registers = list(dict.fromkeys([*vector, *wishes, *reversed(walk)]))[:count]
         threads = [bit for bit in walk if bit not in registers]

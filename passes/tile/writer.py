@@ -30,8 +30,9 @@ from ..analysis.terms import (
     Test,
     postorder,
 )
-from .conversions import choose_route, place_conversions
-from .thread_layouts import Assignment
+from .conversions import choose_route
+from .placement import place_conversions
+from .thread_layouts import Assignment, Style
 
 _Placed = tuple[Term, int]
 """A term, in one of the stage's layouts."""
@@ -170,7 +171,7 @@ class StageWriter:
         for term, layout in steps:
             type = ir.RankedTensorType.get(self.tile, term.type, ir.StringAttr.get(_name(layout)))
             if (source := self.sources[term][layout]) != layout:
-                op = self._convert(self.values[term, source], source, layout, type)
+                op = self._convert(term, source, layout, type)
             else:
                 op = self._op(term, [self.values[x, layout] for x in term.operands], type)
             self.values[term, layout] = op.result
@@ -194,12 +195,15 @@ class StageWriter:
         assert isinstance(term, Coordinate | Test)
         return create("tile.index", (), [type], map=self._map(*term.indices))
 
-    def _convert(self, value: ir.Value, source: int, target: int, type: ir.Type) -> ir.OpView:
+    def _convert(self, term: Term, source: int, target: int, type: ir.Type) -> ir.OpView:
         writer, reader = (self.assignment.layouts[number] for number in (source, target))
-        through, size = choose_route(writer, reader, element_bytes(type.element_type))
+        ignored = [dim.position for dim in self.stage.dims if dim not in term.dims]
+        if self.assignment.style is Style.PADDED:
+            ignored = []
+        through, size = choose_route(writer, reader, element_bytes(term.type), ignored)
         if size:
             through["offset"] = self._allocate(size)
-        return create("tile.convert", [value], [type], through=through)
+        return create("tile.convert", [self.values[term, source]], [type], through=through)
 
     def _allocate(self, size: int) -> int:
         """Fresh shared memory while it lasts, which saves barriers; then it is used again."""

@@ -1,0 +1,101 @@
+"""The tile kernels that one fusion becomes, and the tensors between them.
+
+This is where the guarantee is kept. A large kernel's counters are predicted as soon as it is
+written, and if they fall short, other layouts and the next best tiles are tried.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+from ...dialects.attributes import to_attribute
+from ...dialects.elements import tensor_bytes
+from ...dialects.layout import layout_attribute
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...dialects.ops import add_block, create, tensor_type, types_of
+from ..analysis.cost import RIVALS, SHARED_BYTES, SMALL_BYTES
+from ..analysis.layouts import Layouts
+from ..analysis.phases import Phase
+from ..analysis.terms import Buffer
+from ..predict import grain_margin
+from .summary import summarize
+from .thread_layouts import Style, assign_thread_layouts
+from .writer import StageWriter
+
+_SAFE_MARGIN = 1.02
+"""The prediction samples tiles, so it may be a little off."""
+
+
+class Launches:
+    def __init__(self, fusion: ir.OpView, inputs: list[ir.Value], layouts: Layouts) -> None:
+        self._fusion, self._layouts = fusion, layouts
+        self._values = {("input", position): value for position, value in enumerate(inputs)}
+        self.ops: list[ir.OpView] = []
+
+    @property
+    def results(self) -> list[ir.Value]:
+        return [self._values["result", position] for position in range(len(self._fusion.results))]
+
+    def add(self, phases: Sequence[Phase], plain: bool) -> None:
+        stages = [stage for stage, _ in phases]
+        elements = {store.buffer: store.value.type for stage in stages for store in stage.stores}
+        written = dict(sorted(elements.items(), key=lambda item: (item[0].role, item[0].position)))
+        op = self._write(phases, written, Style.PLAIN) if plain else self._best(phases, written)
+        op.attributes["report"] = to_attribute(summarize(self._fusion, op, stages))
+        self._values |= {(b.role, b.position): x for b, x in zip(written, op.results, strict=True)}
+        self._layouts.infer(op)
+        self.ops.append(op)
+
+    def _best(self, phases: Sequence[Phase], written: dict[Buffer, ir.Type]) -> ir.OpView:
+        tried: list[tuple[float, ir.OpView]] = []
+        for rank, style in product(range(1 + RIVALS), (Style.FLAT, Style.PADDED)):
+            # The sizes of a split reduction's scratch buffers depend on its tile.
+            rivals = [(s, t if s.partial else (t, *t.rivals)[: rank + 1][-1]) for s, t in phases]
+            op = self._write(rivals, written, style)
+            tried.append((self._margin(op), op))
+            if tried[-1][0] >= _SAFE_MARGIN:
+                break
+        # A later attempt is modelled as slower, so it must be clearly better on grain.
+        best = max(tried, key=lambda attempt: round(attempt[0], 2))[1]
+        for _, op in tried:
+            if op is not best:
+                op.erase()
+        return best
+
+    def _margin(self, kernel: ir.OpView) -> float:
+        if kernel.shared_bytes.value > SHARED_BYTES:
+            return 0
+        if sum(tensor_bytes(x.type) for x in (*kernel.operands, *kernel.results)) < SMALL_BYTES / 2:
+            return _SAFE_MARGIN
+        self._layouts.infer(kernel)
+        return grain_margin(kernel, self._layouts)
+
+    def _write(
+        self, phases: Sequence[Phase], written: dict[Buffer, ir.Type], style: Style
+    ) -> ir.OpView:
+        places, operands = dict[Buffer, int](), list[ir.Value]()
+        for buffer in dict.fromkeys(load.buffer for stage, _ in phases for load in stage.loads):
+            places[buffer] = len(operands)
+            operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
+        places |= {buffer: len(operands) + n for n, buffer in enumerate(written)}
+        types, layouts = zip(*(self._result(*item) for item in written.items()), strict=True)
+
+        threads = max(tiling.threads for _, tiling in phases)
+        op = create("tile.kernel", operands, types, regions=1, layouts=layouts, threads=threads)
+        block, shared_bytes = add_block(op, [*types_of(operands), *types]), 0
+        buffers = {buffer: block.arguments[place] for buffer, place in places.items()}
+        with ir.InsertionPoint(block):
+            for stage, tiling in phases:
+                assignment = assign_thread_layouts(stage, tiling.tile, threads, style)
+                writer = StageWriter(stage, assignment, buffers)
+                writer.write()
+                shared_bytes = max(shared_bytes, writer.shared_bytes)
+        op.attributes["shared_bytes"] = to_attribute(shared_bytes)
+        return op
+
+    def _result(self, buffer: Buffer, element: ir.Type) -> tuple[ir.Type, ir.Attribute]:
+        if buffer.role == "result":
+            fusion, position = self._fusion, buffer.position
+            return fusion.results[position].type, fusion.attributes["layouts"][position]
+        shape = [buffer.elements]
+        return tensor_type(shape, element), layout_attribute(MemoryLayout.dense(shape))
