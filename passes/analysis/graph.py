@@ -40,7 +40,7 @@ def require_normal_form(function: ir.OpView) -> None:
 def is_reduction(op: ir.OpView) -> bool:
     if name_of(op) != GENERIC:
         return False
-    return len(op.attributes["iterator_types"]) > op.results[0].type.rank
+    return len(op.attributes["iterator_types"]) > len(shape_of(op.results[0]))
 
 
 def through_views(value: ir.Value) -> tuple[ir.Value, IndexMap]:
