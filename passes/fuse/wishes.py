@@ -18,7 +18,7 @@ from ..analysis.stage import Stage
 
 _NEGLIGIBLE = 16
 """An access does not turn to follow one that is this many times smaller."""
-_SLOW = 1.3
+_SLOW = 1.1
 """Times as long as moving the bytes takes."""
 
 
