@@ -21,6 +21,7 @@ from .codegen.stage import StageEmitter
 _Signature = list[tuple[ir.Type, dict[str, Any]]]
 
 _MOST_BLOCKS = (1 << 31) - 1
+_REGISTERS, _REGISTERS_PER_THREAD = 1 << 16, 128
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ def _declare_function(name: str, signature: _Signature, threads: int) -> ir.Bloc
         known_block_size=ir.DenseI32ArrayAttr.get([threads, 1, 1]),
         kernel=ir.UnitAttr.get(),
     )
+    # Left to guess, ptxas spills a few registers to squeeze in one more block.
+    resident = 2 if 2 * threads * _REGISTERS_PER_THREAD <= _REGISTERS else 1
+    function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return add_block(function, types)
 
 

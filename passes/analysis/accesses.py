@@ -23,7 +23,7 @@ Tile = Mapping[Dim, int]
 class Run:
     """The stretches of memory that an access covers within a tile."""
 
-    bytes: float
+    bytes: int
     alignment: int
     """Of their starts, in bytes, up to a unit of DRAM."""
 
@@ -91,7 +91,7 @@ class Access:
                 self._runs[key] = self.run(tile, self.direction)
             return self._runs[key]
         walk = [d for d in order if d in self.varies_along and tile[d] > 1]
-        length, walked = float(self.element_bytes), set[Dim]()
+        length, walked = self.element_bytes, set[Dim]()
         for dim in walk:
             step = self.steps.get(dim, 0)
             # A gap within a sector is fetched anyway. It is no waste unless the access needs it.
@@ -100,7 +100,7 @@ class Access:
             )
             if not 0 < step <= length + (0 if needed else SECTOR_BYTES):
                 break
-            length += (dim.extent / -(-dim.extent // tile[dim]) - 1) * step
+            length += (tile[dim] - 1) * step
             walked.add(dim)
         starts = (
             step * tile[dim] if dim in walked else step

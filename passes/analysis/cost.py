@@ -20,7 +20,7 @@ from ...dialects.index import Dim
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 from .accesses import Access, Run, Tile, accesses_of, mixes_directions
-from .stage import Stage
+from .stage import Stage, size_of
 from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
 SHARED_BYTES = 64 * 1024
@@ -29,7 +29,7 @@ RIVALS = 2
 
 _THREADS, _MOST_THREADS = 256, 512
 _ELEMENTS_PER_THREAD = 64
-_DATA_BYTES_PER_THREAD = 256
+_DATA_BYTES_PER_THREAD = 384
 _CODE_PER_THREAD = 2500
 _REGISTER_FILE_BYTES, _THREAD_STATE_BYTES = 256 * 1024, 100
 _THREADS_PER_PROCESSOR = 2048
@@ -66,11 +66,15 @@ class Tiling:
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
     """`share` is how much of the machine the stage has, beside the others in its kernel."""
     model = _Model(stage, target, share)
-    paths = [model.growth(dict.fromkeys(stage.dims, 1))]
-    if max(model.sweeps.values(), default=0) > 1 and not (stage.is_sequential or stage.partial):
-        paths.append(model.growth({d: d.extent if d in stage.reduced else 1 for d in stage.dims}))
-    tilings = [model.tiling(tile) for path in paths for tile in path]
-    best, *others = sorted(tilings[::-1], key=lambda tiling: tiling.seconds)
+    ones = dict.fromkeys(stage.dims, 1)
+    paths = [model.growth(ones)]
+    if stage.reduced and not (stage.is_sequential or stage.partial):
+        paths.append(model.growth(ones | {dim: dim.extent for dim in stage.reduced}))
+        paths.append(
+            model.growth(ones, fewest_blocks=min(FULL_GRID * share, size_of(stage.parallel) / 8))
+        )
+    tiles = {tuple(tile.values()): tile for path in paths for tile in path}
+    best, *others = sorted(map(model.tiling, tiles.values()), key=lambda tiling: tiling.seconds)
     return replace(best, rivals=tuple(others[:RIVALS]))
 
 
@@ -118,12 +122,13 @@ class _Model:
             if not term.dims.isdisjoint(stage.reduced)
         )
 
-    def growth(self, tile: dict[Dim, int]) -> Iterator[Tile]:
+    def growth(self, tile: dict[Dim, int], fewest_blocks: float = 0) -> Iterator[Tile]:
         stage = self.stage
         while prod(tile.values()) == 1 or self._threads(tile) <= _MOST_THREADS:
             yield tile
             growable = stage.parallel if stage.is_sequential else stage.dims
-            grown = [tile | {d: min(2 * tile[d], d.extent)} for d in growable if tile[d] < d.extent]
+            grown = [tile | {dim: size} for dim in growable for size in _next_sizes(dim, tile[dim])]
+            grown = [new for new in grown if self._blocks(new) >= fewest_blocks]
             if not grown:
                 return
             # A reduction's few results count for more than their bytes: they too must be on grain.
@@ -135,15 +140,14 @@ class _Model:
     def tiling(self, tile: Tile) -> Tiling:
         stage, target = self.stage, self.target
         threads = min(self._threads(tile), _MOST_THREADS)
-        counts = {dim: ceil(dim.extent / tile[dim]) for dim in stage.dims}
-        steps = 1 if stage.partial else prod(counts[dim] for dim in stage.reduced)
-        blocks = prod(counts.values()) // steps
+        blocks = self._blocks(tile)
+        steps = prod(ceil(dim.extent / tile[dim]) for dim in stage.dims) // blocks
         passes = self._passes(tile)
         rounds = steps * max(passes.values(), default=1)
 
         rows = prod(tile[dim] for dim in stage.parallel)
         filled = stage.size / (blocks * steps * max(prod(tile.values()), threads))
-        instructions = blocks * threads * _INSTRUCTIONS_PER_STEP * (rounds / 4 + 1)
+        instructions = blocks * max(threads, 128) * _INSTRUCTIONS_PER_STEP * (rounds / 4 + 1)
         for term in stage.terms:
             if isinstance(term, Reduce):
                 step = sum(map(instructions_of, postorder(term.combiner.results)))
@@ -156,7 +160,9 @@ class _Model:
 
         processors = target.processors * self.share
         held = self._held_bytes(tile) + threads * _THREAD_STATE_BYTES
-        resident = max(1, min(_THREADS_PER_PROCESSOR // threads, _REGISTER_FILE_BYTES // held))
+        resident = max(
+            1, min(_THREADS_PER_PROCESSOR // max(threads, 64), _REGISTER_FILE_BYTES // held)
+        )
         busy = min(1, blocks / processors)
         memory = self._traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy)
         arithmetic = instructions / target.instructions_per_second / busy
@@ -166,11 +172,16 @@ class _Model:
         seconds = 0.9 * max(times) + 0.1 * sum(times)
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
         seconds *= (1 + 0.25 / min(resident, 6)) * (1 + 0.1 / waves)
-        seconds *= 1 + prod(tile.values()) / threads / 2000  # Of equals, the shorter code.
+        # Of equals, take the one with the shorter code and the fewer idle lanes.
+        seconds *= 1 + prod(tile.values()) / threads / 2000 + (1 - filled) / 10
         starved = blocks < FULL_GRID * self.share and self.bytes >= _LARGE_BYTES * self.share
         shortfall = max(_STARVED if starved else 0, self._shortfall(tile)) if target.is_gpu else 0
         seconds *= 1 + (_UNSOUND + 2 * shortfall if shortfall else 0)
         return Tiling(tile, threads, seconds, blocks, is_sound=not shortfall)
+
+    def _blocks(self, tile: Tile) -> int:
+        dims = self.stage.dims if self.stage.partial else self.stage.parallel
+        return prod(ceil(dim.extent / tile[dim]) for dim in dims)
 
     def _shortfall(self, tile: Tile) -> float:
         """How far the worst of the three efficiencies is below the guarantee's."""
@@ -242,6 +253,12 @@ class _Model:
         needed = max(elements / most, self._held_bytes(tile) / _DATA_BYTES_PER_THREAD)
         wanted = min(_THREADS, elements / (vector * (4 if self.converts else 1)))
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
+
+
+def _next_sizes(dim: Dim, size: int) -> list[int]:
+    """Twice as many elements, or all of them if they are near."""
+    doubled = [2 * size] if 2 * size < dim.extent else []
+    return doubled + ([dim.extent] if size < dim.extent < 4 * size else [])
 
 
 def _use(run: Run, unit: int) -> float:

@@ -66,7 +66,7 @@ class Stage:
     def reduced(self) -> tuple[Dim, ...]:
         return tuple(d for d in self.dims if any(d in term.over for term in self.reductions))
 
-    @property
+    @cached_property
     def parallel(self) -> tuple[Dim, ...]:
         return tuple(dim for dim in self.dims if dim not in self.reduced)
 

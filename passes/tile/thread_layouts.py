@@ -214,7 +214,11 @@ class _Designer:
     def _runs_on(self, direction: _Direction, size: int, previous: Dim, dim: Dim) -> bool:
         """Whether an axis whose size is no power of two should take in the next dimension."""
         reduced = self.stage.reduced if direction.reduces else ()
-        if self.style is Style.PADDED:
+        # Whole lines, times a few, need no merging: the few go to registers.
+        even = size & -size
+        if self.style is Style.PADDED or (
+            even * direction.element_bytes >= _LINE_BYTES and size < even * _FEW
+        ):
             return False
         if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
             return False
