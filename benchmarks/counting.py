@@ -26,7 +26,7 @@ HEADINGS = [
     "dram\nbytes",
     "global\nbytes",
     "instr.",
-    "<fills\nGPU",
+    "<GPU\nfull",
 ]
 
 

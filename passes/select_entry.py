@@ -198,7 +198,7 @@ def _name_locations(function: ir.OpView) -> None:
     for op in body_of(function):
         old = op.location
         if not (isinstance(old, ir.NameLoc) and op.context.is_registered_operation(old.name_str)):
-            if (name_of(op), old.attr) in seen:  # As in an unrolled loop. A number tells them apart.
+            if (name_of(op), old.attr) in seen:  # As in an unrolled loop. Number them.
                 old = ir.Location.fused([old], ir.IntegerAttr.get(ir.IndexType.get(), len(seen)))
             seen.add((name_of(op), old.attr))
             op.operation.location = ir.Location.name(name_of(op), old)

@@ -104,7 +104,7 @@ def _gaps(reaches: Sequence[_Reach], size: int) -> float:
         bits &= (1 << _WINDOW) - 1
         units = -(-bits.bit_length() // unit)
         marks = np.frombuffer(bits.to_bytes(units * unit // 8, "little"), f"u{unit // 8}")
-        fetched = np.count_nonzero(marks) * unit
+        fetched = int(np.count_nonzero(marks)) * unit
         ends = ((bits & -bits).bit_length() - 1) % unit + -bits.bit_length() % unit
         worst = max(worst, (fetched - ends - bits.bit_count()) / max(fetched, 1))
     return worst

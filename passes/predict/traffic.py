@@ -6,7 +6,7 @@ on which elements a block touches, so they are counted over its box of the itera
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
-from ...dialects.ops import name_of, nested_ops
+from ...dialects.ops import name_of, nested_ops, users_of
 from ...dialects.routes import Strides
 from ...dialects.swizzle import Swizzle
 from ...dialects.targets import (
@@ -37,7 +37,7 @@ _IDLE = -1
 _LARGEST_BOX = 1 << 15
 
 Totals = Counter[str]
-"""Sums over a launch, by name. They are weighted, and so not whole numbers."""
+"""Sums over a launch, by name."""
 
 
 @dataclass(frozen=True)
@@ -113,13 +113,13 @@ class Traffic:
         self, op: ir.OpView, access: _Access, places: dict[int, tuple[Index, Guards]]
     ) -> None:
         self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
-        # LLVM does not load again what a thread has already.
+        # LLVM does not load again what a thread has loaded outside any branch.
         found = {
             (op.operation.parent, access.buffer, v.address, v.context, len(v.registers)): v
             for v in find_vectors(places, access.size)
         }
         vectors = [vector for key, vector in found.items() if key not in self._done]
-        self._done.update(found)
+        self._done.update(key for key, vector in found.items() if not vector.context)
         self.transfers[op] = sum(all(g.bounds[1] >= 0 for g in v.context) for v in vectors)
         wanted = self.effort // (self.threads * max(1, len(vectors)))
         samples = sample_tiles(self.frame, self._varying(op), wanted)
@@ -134,7 +134,7 @@ class Traffic:
                 (f"{access.kind}_fewest", -(-moved // SECTOR_BYTES)),
                 (f"{access.kind}_touched", _distinct(warps // SECTOR_BYTES)),
             ):
-                self.totals[name] += counts.sum(axis=(0, 2)) @ samples.weights
+                self.totals[name] += round(counts.sum(axis=(0, 2)) @ samples.weights)
 
     def _count_units(self, accesses: Sequence[_Access]) -> None:
         """Of one buffer, over all of a block's loads of it, or all of its stores."""
@@ -161,23 +161,23 @@ class Traffic:
         addresses = np.sort(np.concatenate(rows, axis=1))
         fewest = -(-_distinct(addresses) * size // DRAM_UNIT_BYTES)
         touched = _distinct(addresses // (DRAM_UNIT_BYTES // size))
-        self.totals["dram_fewest"] += scale * fewest @ samples.weights
-        self.totals["dram_touched"] += scale * touched @ samples.weights
+        self.totals["dram_fewest"] += round(scale * float(fewest @ samples.weights))
+        self.totals["dram_touched"] += round(scale * float(touched @ samples.weights))
 
     def _convert(self, op: ir.OpView) -> None:
         frame, size = self.frame, element_bytes(op.result.type.element_type)
         writer, reader = self.layout(op.source), self.layout(op.result)
         first_replica = simplest_guards([writer.replica(frame.thread) * -1])
-        for layout, guards in (writer, first_replica), (reader, ()):
+        for layout, guards in (writer, first_replica), (reader, self._wanted_by(op, reader)):
             match op.route:
                 case Swizzle() as route:
                     # It has no conflicts, so any addresses that have none will do.
                     count, width = _swizzled_vectors(route, layout, reader, size)
-                    vectors = [
-                        Vector(Index.of(frame.thread) * width, guards, [[0]] * width)
-                    ] * count
+                    vector = Vector(Index.of(frame.thread) * width, guards, [[0]] * width)
+                    vectors = [vector] * count
                 case Strides() as route:
-                    vectors = frame.staged(layout, route, size, writing=layout is writer)
+                    staged = frame.staged(layout, route, size, writing=layout is writer)
+                    vectors = [replace(each, context=each.context + guards) for each in staged]
                 case _:
                     return
             self._count_wavefronts(op, vectors, size)
@@ -196,7 +196,7 @@ class Traffic:
             Index.sum((bit, 1 << n) for n, bit in enumerate(bits)) for bits in kinds.values()
         )
         partners, pitch = 1 << len(kinds["warps"]), 1 << len(kinds["others"])
-        rows = len({layout.register(register) & ~mask for register in self.frame.places(layout)})
+        rows = self._rows(layout)
         readers = self._wanted_by(op, layout)
         writes = [(other + (warp + r * partners) * pitch, (lane * -1,)) for r in range(rows)]
         reads = [(other + slot * pitch, readers) for slot in range(rows * partners)]
@@ -205,13 +205,29 @@ class Traffic:
             for places in writes, reads:
                 self._count_wavefronts(op, find_vectors(dict(enumerate(places)), size), size)
 
+    def _rows(self, layout: TileLayout) -> int:
+        """Of how many rows a thread holds a part."""
+        mask = layout.mask(self.reduced)
+        return len({layout.register(register) & ~mask for register in self.frame.places(layout)})
+
     def _wanted_by(self, op: ir.OpView, layout: TileLayout) -> Guards:
-        """The threads that have a use for an op's result."""
-        if op not in self._for_totals:
+        """The threads that run an op's reads.
+
+        Of threads that hold the same values, only the first writes them, to either memory. If that
+        takes one branch, LLVM moves into it what nothing else needs.
+        """
+        stores, (user, *others) = self._for_totals.get(op, ()), users_of(op.results[0]) or [op]
+        if stores and (len(stores) == 1 or self._rows(layout) == 1):
+            alike = self.reduced
+        elif name_of(op) != "tile.convert" and name_of(user) == "tile.convert" and not others:
+            if not isinstance(user.route, Strides):
+                return ()
+            alike = [dim for dim, stride in enumerate(user.route.strides) if not stride]
+        else:
             return ()
-        mask, thread = layout.mask(self.reduced), self.frame.thread
+        mask, thread = layout.mask(alike), self.frame.thread
         idle = (n for n, image in enumerate(layout.thread.images) if not image & ~mask)
-        return (Index.sum((bit_of(thread, n), -1) for n in idle),)
+        return simplest_guards([Index.sum((bit_of(thread, n), -1) for n in idle)])
 
     def _count_wavefronts(self, op: ir.OpView, vectors: list[Vector[Guards]], size: int) -> None:
         """Lanes are served a row of banks at a time, until the busiest bank is done."""
@@ -224,8 +240,8 @@ class Traffic:
             slots = served % banks + banks * np.arange(len(served))[:, None]
             demands = np.bincount(slots[_firsts(served)], minlength=served.size)
             passes = demands.reshape(served.shape).max(axis=1)
-            self.totals["wavefronts"] += passes.sum() * self.repeats(op)
-            self.totals["conflicts"] += (passes - (passes > 0)).sum() * self.repeats(op)
+            self.totals["wavefronts"] += int(passes.sum()) * self.repeats(op)
+            self.totals["conflicts"] += int((passes - (passes > 0)).sum()) * self.repeats(op)
 
 
 def _by_width(
@@ -255,9 +271,9 @@ def _swizzled_vectors(
 def _shrink(box: dict[Dim, int], swept: Sequence[Dim], access: _Access) -> float:
     """Shortens long sweeps, across the grain first. Returns how many such boxes make the whole."""
     whole = prod(box.values())
-    for least in 32, 1:
+    for least, largest in (32, _LARGEST_BOX), (1, 8 * _LARGEST_BOX):
         for dim in sorted(swept, key=lambda dim: -abs(access.address.slope(dim))):
-            while prod(box.values()) > _LARGEST_BOX and box[dim] >= 2 * least:
+            while prod(box.values()) > largest and box[dim] >= 2 * least:
                 box[dim] //= 2
     return whole / prod(box.values())
 

@@ -35,22 +35,21 @@ def offsets_of(op: ir.OpView) -> list[ir.Value]:
     return [] if first is None else list(op.operands)[first:]
 
 
-def only_for_totals(stage: ir.OpView) -> set[ir.OpView]:
-    """The ops that lead only to one store of a value for each row, with no barrier on the way.
+def only_for_totals(stage: ir.OpView) -> dict[ir.OpView, frozenset[ir.OpView]]:
+    """The ops that lead only to stores of a value for each row, with no barrier on the way.
 
-    One thread of a row does such a store, and LLVM moves what nobody else needs under its guard.
+    Each comes with those stores.
     """
-    reduced, found = stage.reduced_dims, set[ir.OpView]()
-    leads_to: dict[ir.OpView, ir.OpView] = {}
+    reduced, found = stage.reduced_dims, {}
+    leads_to: dict[ir.OpView, frozenset[ir.OpView]] = {}
     for op in reversed(list(body_of(stage))) if reduced else ():
-        ends = {leads_to.get(user) for result in op.results for user in users_of(result)}
+        users = [user for result in op.results for user in users_of(result)]
         if name_of(op) == "tile.store":
             [address] = maps_of(op, stage.space)
             if not any(address.slope(dim) for dim in address.dims if dim.position in reduced):
-                leads_to[op] = op
-        elif len(ends) == 1 and (store := ends.pop()) is not None:
-            leads_to[op] = store
-            found.add(op)
+                leads_to[op] = frozenset([op])
+        elif all(user in leads_to for user in users):
+            found[op] = leads_to[op] = frozenset().union(*(leads_to[user] for user in users))
         if name_of(op) in (*_FOLDS, "tile.convert"):
             leads_to.clear()
     return found
