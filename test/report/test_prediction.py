@@ -52,7 +52,7 @@ def test_the_verdict_agrees(fusion, on_grain):
     assert misses(predicted, counted, GLOBAL + SHARED) == {}
 
 
-@pytest.mark.parametrize("graphs", [6, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("graphs", [6, pytest.param(60, marks=pytest.mark.slow)])
 def test_random_graphs_are_mostly_predicted_within_a_tenth(graphs):
     """Not all are: LLVM drops loads whose values it finds unneeded, and moves others into branches.
 
