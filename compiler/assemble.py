@@ -10,6 +10,7 @@ from ..dialects.diagnostics import error_at
 from ..dialects.elements import dtype_of
 from ..dialects.entry import (
     ARGUMENTS,
+    DONATED,
     NAME,
     RESULTS,
     REUSES,
@@ -63,7 +64,7 @@ def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Execu
         for launch in _launches(function)
     ]
     constants = (constant_array(op) for op in body_of(function) if is_stored_constant(op))
-    results = signature_attributes(function, RESULTS)
+    arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
     return Executable(
         target=target.name,
         inputs=tuple(_specs(function, ARGUMENTS)),
@@ -75,6 +76,7 @@ def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Execu
         arena_bytes=function.attributes[TEMP_BYTES].value,
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
         calls=calls,
+        donated=tuple(n for n, entry in enumerate(arguments) if DONATED in entry),
     )
 
 

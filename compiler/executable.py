@@ -67,6 +67,8 @@ class Executable:
     donations: dict[int, int]
     """For an output that lives in a donated input's memory, that input. Their specs match."""
     calls: tuple[CustomCall, ...] = ()
+    donated: tuple[int, ...] = ()
+    """The inputs that the caller gave up, whether or not an output lives in them."""
 
     @property
     def steps(self) -> list[range | CustomCall]:

@@ -13,11 +13,13 @@ from ..passes.lower_to_cpu import LowerToCpu
 from ..passes.lower_to_gpu import LowerToGpu
 from ..passes.normalize import Normalize
 from ..passes.plan_memory import PlanMemory
-from ..passes.print_tile_layouts import PrintTileLayouts
 from ..passes.predict import Predict
+from ..passes.print_tile_layouts import PrintTileLayouts
 from ..passes.select_entry import SelectEntry
 from ..passes.specialize_shapes import SpecializeShapes
 from ..passes.tile import Tile
+from ..passes.update_in_place import UpdateInPlace
+from ..passes.verify_memory import VerifyMemory
 
 IMPORT: tuple[Pass, ...] = (
     SelectEntry(),
@@ -25,6 +27,7 @@ IMPORT: tuple[Pass, ...] = (
     ListConcats(),
     ImportStablehlo(),
     ImportTosa(),
+    UpdateInPlace(),
     Normalize(),
 )
 """From any source to linalg on tensors, in normal form."""
@@ -39,6 +42,7 @@ def pipeline(target: Target) -> list[Pass]:
         Tile(),
         Predict(),
         PlanMemory(),
+        VerifyMemory(),
         LegalizeArithmetic(),
         LowerToGpu() if target.is_gpu else LowerToCpu(),
     ]

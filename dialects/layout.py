@@ -19,6 +19,8 @@ Tensor = ir.RankedTensorType
 
 PINNED = "pinned"
 """A unit attribute on a copy that the source asked for. Its layout is not the compiler's choice."""
+AT_RUN_TIME = "?"
+"""In an update's corner, a start that an operand gives."""
 
 
 class LayoutDialect(ext.Dialect, name="layout"):
@@ -137,6 +139,40 @@ class CopyOp(ext.Operation, dialect=LayoutDialect, name="copy"):
 
 def copy(source: ir.Value, layout: MemoryLayout) -> ir.Value:
     return create("layout.copy", [source], [source.type], layouts=[layout_attribute(layout)]).result
+
+
+class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
+    """A base with a piece written over it, in the base's own memory.
+
+    The operands are the base, the piece, and a tensor<index> for each "?" in `corner`, which says
+    where the piece starts. Every start is clamped so that the piece fits.
+    """
+
+    inputs: Sequence[ext.Operand[Any]]
+    corner: ir.ArrayAttr
+    layouts: ir.ArrayAttr
+    output: ext.Result[Tensor]
+
+    @property
+    def starts(self) -> list[int | ir.Value]:
+        given = iter(list(self.operands)[2:])
+        return [next(given) if n == AT_RUN_TIME else n for n in from_attribute(self.corner)]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(len(self.operands) >= 2, "needs a base and a piece")
+        (base, piece, *starts), corner = types_of(self.operands), from_attribute(self.corner)
+        require(base == self.result.type and base.has_static_shape, "cannot change the type")
+        fits = (piece.element_type, piece.rank) == (base.element_type, base.rank) and all(
+            0 < size <= extent for size, extent in zip(piece.shape, base.shape, strict=True)
+        )
+        require(fits, "needs a piece that fits in its base")
+        known = sum(type(start) is int for start in corner)
+        placed = len(corner) == base.rank == known + corner.count(AT_RUN_TIME)
+        require(placed, f'needs an integer or a "{AT_RUN_TIME}" for each dimension')
+        given = [str(start) for start in starts] == ["tensor<index>"] * (base.rank - known)
+        require(given, f'needs a tensor<index> for each "{AT_RUN_TIME}"')
+        verify_result_layouts(self)
 
 
 class CallOp(ext.Operation, dialect=LayoutDialect, name="call"):

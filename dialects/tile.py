@@ -54,7 +54,11 @@ class KernelOp(
     name="kernel",
     traits=[ir.IsIsolatedFromAboveTrait, ir.NoTerminatorTrait],
 ):
-    """Stages side by side. Its block has an argument for each input, then for each output."""
+    """Stages side by side. Its block has an argument for each input, then for each output.
+
+    `updates` may list pairs of an input's position and an output's. That output starts as that
+    input, in the same memory, and the kernel writes only a part of it.
+    """
 
     inputs: Sequence[ext.Operand[Any]]
     layouts: ir.ArrayAttr
@@ -73,7 +77,14 @@ class KernelOp(
         require({*map(name_of, block)} == {"tile.stage"}, "must hold stages, and nothing else")
         require(0 < self.threads.value <= _MOST_THREADS, f"needs 1 to {_MOST_THREADS} threads")
         require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
+        require(all(a.type == b.type for a, b in updates_of(self)), "cannot update to another type")
         verify_result_layouts(self)
+
+
+def updates_of(kernel: ir.OpView) -> list[tuple[ir.Value, ir.Value]]:
+    """Each operand that a kernel updates, with the result that it becomes."""
+    pairs = from_attribute(kernel.attributes["updates"]) if "updates" in kernel.attributes else ()
+    return [(kernel.operands[base], kernel.results[result]) for base, result in pairs]
 
 
 class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):

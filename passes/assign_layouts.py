@@ -20,16 +20,18 @@ from ..dialects.index_map import IndexMap
 from ..dialects.layout import copy
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, shape_of
-from .analysis.graph import is_call, is_work, require_normal_form, through_views
+from ..dialects.ops import body_of, defining_op, name_of, shape_of
+from .analysis.graph import VIEW, is_call, is_update, is_work, require_normal_form, through_views
 from .analysis.layouts import (
     Layouts,
     Order,
     dense_in,
     directed_operands,
+    layout_order,
     order_of,
     signature_layouts,
 )
+from .analysis.tangles import untangling_layout
 from .base import Pass
 
 
@@ -48,7 +50,9 @@ class AssignLayouts(Pass):
         *ops, end = body_of(function)
         wishes = _wishes(ops, zip(end.operands, pinned, strict=True))
         for op in ops:
-            if is_work(op):
+            if name_of(op) == VIEW:
+                _untangle(op, layouts)
+            elif is_work(op):
                 _agree_on_order(op, layouts, wishes.get(op.results[0]))
             elif is_call(op):
                 _deliver_operands(op, layouts)
@@ -88,6 +92,14 @@ def _order_through(index_map: IndexMap, order: Order) -> Order | None:
     return tuple(places[position] for position in order if position in places)
 
 
+def _untangle(view: ir.OpView, layouts: Layouts) -> None:
+    source = view.source
+    if wanted := untangling_layout(layouts[source], shape_of(source), view.index_map):
+        with ir.InsertionPoint(view), view.location:
+            view.operands[0] = copy(source, wanted)
+        layouts.infer(view.source.owner)
+
+
 def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None:
     orders, votes = list(layouts.operand_orders(op)), Counter[Order]()
     if wish is not None:
@@ -98,6 +110,8 @@ def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None
     shape = shape_of(op.results[0])
     row_major = tuple(axis for axis in reversed(range(len(shape))) if shape[axis] > 1)
     chosen = max(votes, key=votes.__getitem__, default=row_major)
+    if is_update(op):
+        chosen = layout_order(layouts[op.result])
     maps = dict(directed_operands(op))
     for position, order in orders:
         operand = op.operands[position]

@@ -1,12 +1,17 @@
 """Gives every buffer its place: an argument, a result, a constant, or an offset in one arena.
 
 Each kernel and call gets the attribute `buffers`: a space, a position and a size in bytes for each
-operand and result. Temporaries whose lives do not overlap share the arena's bytes.
+operand and result. The pieces of a join share its storage, and so do the versions of a tensor that
+is updated. A result takes a donated argument's memory where that is safe, and temporaries whose
+lives do not overlap share the arena's bytes. `verify-memory` checks all of it.
 """
 
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
-from ..dialects.attributes import to_attribute
+from ..dialects.attributes import from_attribute, to_attribute
 from ..dialects.diagnostics import error_at
 from ..dialects.elements import element_bytes
 from ..dialects.entry import (
@@ -16,29 +21,34 @@ from ..dialects.entry import (
     REUSES,
     TEMP_BYTES,
     UNSIGNED,
+    Side,
     entry_function,
     set_signature_attributes,
     signature_attributes,
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, terminator_of
+from ..dialects.tile import indices_of, layout_name, stage_of, updates_of
+from .analysis.arena import Life, pack
 from .analysis.graph import CALL, VIEW, is_call, is_stored_constant, is_work, through_views
-from .analysis.layouts import Layouts
+from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
-
-_ALIGNMENT = 256
+from .predict.variation import offsets_of
 
 
 @dataclass(eq=False)
 class _Storage:
-    """The memory of a tensor, or of all the pieces of a join."""
+    """The memory of a tensor, with that of its pieces and its earlier versions."""
 
     size: int
     space: str = "arena"
     position: int = 0
-    first: int | None = None
-    """The first kernel that touches it."""
+    first: int = -1
+    """The first kernel that touches it, if any does."""
     last: int = -1
+
+
+_Storages = dict[ir.Value, _Storage]
 
 
 @dataclass(frozen=True)
@@ -49,27 +59,32 @@ class PlanMemory(Pass):
 
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)
-        layouts, block = Layouts(function), body_of(function)
+        block = body_of(function)
         for op in block:
             if is_work(op) or name_of(op) == "layout.fusion":
                 raise error_at(op, "this op is in no tiled kernel", "run tile first")
         kernels = [op for op in block if name_of(op) in ("tile.kernel", CALL)]
-        storages = _storages(block, layouts)
-        for step, kernel in enumerate(kernels):
-            for storage in (storages[value] for value in (*kernel.operands, *kernel.results)):
-                storage.first = step if storage.first is None else storage.first
-                storage.last = step
-        _reuse_donations(function, layouts, storages, kernels)
+        storages = _storages(block, Layouts(function))
+        uses = [[storages[value] for value in (*op.operands, *op.results)] for op in kernels]
+        for step, used in enumerate(uses):
+            for storage in used:
+                storage.first, storage.last = step if storage.first < 0 else storage.first, step
+        _reuse_donations(function, storages, kernels)
+
         temporaries = [s for s in dict.fromkeys(storages.values()) if s.space == "arena"]
-        function.attributes[TEMP_BYTES] = to_attribute(_pack(temporaries))
-        for kernel in kernels:
-            used = (storages[value] for value in (*kernel.operands, *kernel.results))
+        temporaries = [storage for storage in temporaries if storage.first >= 0]
+        offsets = pack([Life(s.size, s.first, s.last) for s in temporaries])
+        for storage, offset in zip(temporaries, offsets, strict=True):
+            storage.position = offset
+        end = max((storage.position + storage.size for storage in temporaries), default=0)
+        function.attributes[TEMP_BYTES] = to_attribute(end)
+        for kernel, used in zip(kernels, uses, strict=True):
             kernel.attributes["buffers"] = to_attribute(
                 [[s.space, s.position, s.size] for s in used]
             )
 
 
-def _storages(block: ir.Block, layouts: Layouts) -> dict[ir.Value, _Storage]:
+def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
     def new(value: ir.Value, space: str = "arena", position: int = 0) -> _Storage:
         return _Storage(
             layouts[value].span * element_bytes(value.type.element_type), space, position
@@ -77,9 +92,9 @@ def _storages(block: ir.Block, layouts: Layouts) -> dict[ir.Value, _Storage]:
 
     constants = [op.result for op in block if is_stored_constant(op)]
     pinned = {
-        "input": block.arguments,
-        "constant": constants,
         "output": terminator_of(block).operands,
+        "constant": constants,
+        "input": block.arguments,
     }
     storages = {
         value: new(value, space, position)
@@ -91,71 +106,96 @@ def _storages(block: ir.Block, layouts: Layouts) -> dict[ir.Value, _Storage]:
             storages |= {result: new(result) for result in op.results if result not in storages}
         if name_of(op) == "layout.join":
             storages |= dict.fromkeys(op.operands, storages[op.result])
+        for base, result in updates_of(op):
+            if base in storages:
+                home = storages[base]
+                storages[result].space, storages[result].position = home.space, home.position
+            storages[base] = storages[result]
     views = (op.result for op in block if name_of(op) == VIEW)  # Only calls read these.
     return storages | {view: storages[through_views(view)[0]] for view in views}
 
 
-def _pack(temporaries: list[_Storage]) -> int:
-    """The largest first, each in the lowest gap among those alive with it. Returns the size."""
-    placed: list[_Storage] = []
-    for storage in sorted(temporaries, key=lambda storage: -storage.size):
-        rivals = [
-            other
-            for other in placed
-            if (other.first or 0) <= storage.last and (storage.first or 0) <= other.last
-        ]
-        for rival in sorted(rivals, key=lambda rival: rival.position):
-            if storage.position + storage.size <= rival.position:
-                break
-            end = rival.position + rival.size
-            storage.position = max(storage.position, -(-end // _ALIGNMENT) * _ALIGNMENT)
-        placed.append(storage)
-    return max((storage.position + storage.size for storage in placed), default=0)
+def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.OpView]) -> None:
+    """A result takes a donated argument like it, if no write can then overtake a read.
 
-
-def _reuse_donations(
-    function: ir.OpView,
-    layouts: Layouts,
-    storages: dict[ir.Value, _Storage],
-    kernels: list[ir.OpView],
-) -> None:
-    """A result takes a donated argument like it, if no write can then overtake a read."""
+    First come those that a kernel can overwrite as it reads them, which no earlier result could
+    take. Then each result, from the earliest, takes the donor that has been dead the longest.
+    """
     block = body_of(function)
-    arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
-    donors = [(n, value) for n, value in enumerate(block.arguments) if DONATED in arguments[n]]
-    for result, attributes in zip(terminator_of(block).operands, results, strict=True):
-        storage = storages[result]
-        for position, donor in donors:
-            alike = (donor.type, layouts[donor].strides) == (result.type, layouts[result].strides)
-            alike &= (UNSIGNED in arguments[position]) == (UNSIGNED in attributes)
-            if not alike or storage.first is None:
-                continue
-            last = storages[donor].last
-            if last < storage.first or (
-                last == storage.first and _updates_in_place(kernels[last], donor, result)
-            ):
-                storage.space, storage.position = "input", position
-                attributes[REUSES] = to_attribute(position)
-                donors.remove((position, donor))
-                break
+    returned = [storages[value] for value in terminator_of(block).operands]
+    entries = signature_attributes(function, ARGUMENTS)
+    donated = {storages[x] for x, e in zip(block.arguments, entries, strict=True) if DONATED in e}
+    donated.difference_update(returned)
+    given = zip((storages[x] for x in block.arguments), _kinds(function, ARGUMENTS), strict=True)
+    donors = {storage: kind for storage, kind in given if storage in donated}
+    takers = dict(zip(returned, _kinds(function, RESULTS), strict=True))
+    takers = {s: kind for s, kind in takers.items() if s.space == "output" and s.size}
+
+    def give(donor: _Storage, taker: _Storage) -> None:
+        taker.space, taker.position = "input", donor.position
+        del donors[donor], takers[taker]
+
+    for step in sorted({s.last for s in donors} & {s.first for s in takers}):
+        for donor, taker in _overwritable(kernels[step], storages):
+            are_free = donor in donors and taker in takers
+            if are_free and donors[donor] == takers[taker] and donor.last == taker.first:
+                give(donor, taker)
+    queues = defaultdict[object, deque[_Storage]](deque)
+    for donor in sorted(donors, key=lambda storage: storage.last):
+        queues[donors[donor]].append(donor)
+    for taker in sorted(takers, key=lambda storage: storage.first):
+        if (queue := queues[takers[taker]]) and queue[0].last < taker.first:
+            give(queue.popleft(), taker)
+
+    results = signature_attributes(function, RESULTS)
+    for storage, entry in zip(returned, results, strict=True):
+        if storage.space == "input" and storage.size:
+            entry[REUSES] = to_attribute(storage.position)
     set_signature_attributes(function, RESULTS, results)
 
 
-def _updates_in_place(kernel: ir.OpView, donor: ir.Value, result: ir.Value) -> bool:
-    """Whether each element is read only by the thread that then overwrites it."""
+def _kinds(function: ir.OpView, side: Side) -> list[object]:
+    """Equal for an argument and a result that the caller would see as the same kind of array."""
+    signature = function.attributes["function_type"].value
+    types = signature.inputs if side == ARGUMENTS else signature.results
+    signs = [UNSIGNED in entry for entry in signature_attributes(function, side)]
+    return list(zip(types, signature_layouts(function, side), signs, strict=True))
+
+
+def _overwritable(kernel: ir.OpView, storages: _Storages) -> Iterator[tuple[_Storage, _Storage]]:
+    """What a kernel reads and what it writes, wherever the two could be the same memory.
+
+    That takes a single store, and loads that all come before it and mirror it.
+    """
     if is_call(kernel):
-        return False
-    body = body_of(kernel)
-    buffers = dict(zip((*kernel.operands, *kernel.results), body.arguments, strict=True))
-    stage, *others = body
-    if others or stage.reduced_dims or result not in buffers:
-        return False
-    ops = list(nested_ops(stage))
-    loads = [op for op in ops if name_of(op) == "tile.load" and op.operands[0] == buffers[donor]]
-    [store] = [op for op in ops if name_of(op) == "tile.store" and op.operands[1] == buffers[result]]
-    return all(
-        len(load.operands) == 1
-        and load.attributes["address"] == store.address
-        and load.result.type == store.operands[0].type
-        for load in loads
-    )
+        return
+    buffers = [storages[value] for value in (*kernel.operands, *kernel.results)]
+    patterns = defaultdict[_Storage, set[object]](set)
+    readers = defaultdict[object, list[_Storage]](list)
+    last_read, stores = dict[_Storage, int](), defaultdict[_Storage, list[tuple[int, object]]](list)
+    for time, op in enumerate(nested_ops(kernel)):
+        if name_of(op) == "tile.load":
+            first, pattern = op.operands[0].arg_number, _pattern(op, op.result)
+            count = from_attribute(op.attributes["table"])[0] if "table" in op.attributes else 1
+            for source in buffers[first : first + count]:
+                patterns[source].add(pattern)
+                readers[pattern].append(source)
+                last_read[source] = time
+        elif name_of(op) == "tile.store":
+            stores[buffers[op.buffer.arg_number]].append((time, _pattern(op, op.value)))
+    for target, [(time, pattern), *others] in stores.items():
+        for source in readers[pattern] if pattern and not others else ():
+            if patterns[source] == {pattern} and last_read[source] < time:
+                yield source, target
+
+
+def _pattern(access: ir.OpView, tile: ir.Value) -> object:
+    """Equal for accesses in which each address is one thread's, and the same one's. Else None."""
+    stage = stage_of(access)
+    [address] = indices_of(access, "address", stage.space)
+    is_indirect = bool(offsets_of(access)) or "table" in access.attributes
+    is_broadcast = prod(dim.extent for dim in address.dims) < prod(stage.space)
+    is_replicated = not all(stage.tile_layouts[layout_name(tile)].thread.images)
+    if is_indirect or is_broadcast or is_replicated or any(address.divisions()):
+        return None
+    return body_of(stage), address, layout_name(tile)

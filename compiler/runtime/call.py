@@ -55,7 +55,7 @@ def bind(
 
 def check_writes(executable: Executable, call: Call) -> set[int]:
     """Refuses memory that must not be written. Returns the `out`s that kernels must not write."""
-    if not call.outs and not executable.donations:
+    if not call.outs and not executable.donated:
         return set()
     for view, spec in zip(call.outs, executable.outputs, strict=False):
         if not view.writable:
@@ -63,8 +63,8 @@ def check_writes(executable: Executable, call: Call) -> set[int]:
         if view.may_repeat:
             raise RunError(f"`out` for {spec.name!r} has elements that overlap one another")
     inputs, count = executable.inputs, len(call.inputs)
-    donors = set(executable.donations.values())
-    for donor in executable.donations.values():
+    donors = set(executable.donated)
+    for donor in executable.donated:
         if not call.inputs[donor].writable:
             raise RunError(f"argument {inputs[donor].name!r} is donated but read-only; pass a copy")
     views = call.inputs + call.outs

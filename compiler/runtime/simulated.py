@@ -11,7 +11,7 @@ from ...errors import RunError
 from ..executable import Buffer, CustomCall, Executable, TensorSpec
 from ..simulator import Counters, Extent, Memory, launch, parse_kernel
 from .addresses import address_of
-from .call import Call
+from .call import Call, check_writes
 from .custom_calls import call_on_host
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
@@ -29,6 +29,7 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     """It works on copies, so donation changes none of the caller's arrays."""
     if blocks is not None and not (isinstance(blocks, int | np.integer) and blocks > 0):
         raise RunError(f"blocks must be a positive integer or None, not {blocks!r}")
+    check_writes(executable, call)
     memory = Memory()
     donors = executable.donations.values()
     bases = [

@@ -6,14 +6,16 @@ is known: a slice whose start is proved to be in range runs along memory like an
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import gcd, inf
+from math import gcd, inf, prod
 
 from ...dialects.index import Dim, Index, Quotient
 from ...dialects.mlir import ir
 from .terms import Apply, Coordinate, Term, apply, constant, constant_value
 
 _DEPTH = 8
-"""How far back a proof of bounds looks."""
+"""How far back a proof of bounds or of alignment looks."""
+_MOST_ALIGNED = 64
+_KEEP_LOW_ZEROS = {"addi", "subi", "minsi", "maxsi", "select", "index_cast", "index_castui"}
 
 
 def dynamic_address(
@@ -68,9 +70,22 @@ def multiple_of(offset: Term) -> int:
             return offset.index.alignment
         case Apply(name="arith.addi"):
             return gcd(*map(multiple_of, offset.operands))
-        case Apply(name="arith.muli", operands=[_, scale]):
-            return int(constant_value(scale) or 1)
+        case Apply(name="arith.muli", operands=[part, scale]):
+            return int(constant_value(scale) or 1) * _power_of_two_in(part)
     return 1
+
+
+def _power_of_two_in(term: Term, depth: int = _DEPTH) -> int:
+    """One that divides an integer. Unlike other factors, it survives wrapping around."""
+    if (value := constant_value(term)) is not None:
+        return gcd(int(value), _MOST_ALIGNED)
+    if not (isinstance(term, Apply) and depth):
+        return 1
+    operands = term.operands[term.name == "arith.select" :]
+    powers = (_power_of_two_in(operand, depth - 1) for operand in operands)
+    if term.name == "arith.muli":
+        return min(prod(powers), _MOST_ALIGNED)
+    return min(powers) if term.name.removeprefix("arith.") in _KEEP_LOW_ZEROS else 1
 
 
 def _known_part(index: Term) -> tuple[Index, Term | None]:
@@ -82,11 +97,9 @@ def _known_part(index: Term) -> tuple[Index, Term | None]:
         return index.index, None
     if isinstance(index, Apply) and index.name == "arith.addi":
         for known, rest in (index.operands, index.operands[::-1]):
-            if (
-                isinstance(known, Coordinate)
-                and min(bounds_of(rest)[0], known.index.bounds[0]) >= 0
-            ):
-                return known.index, rest
+            low, high = bounds_of(rest)
+            if isinstance(known, Coordinate) and min(low, known.index.bounds[0]) >= 0:
+                return (known.index + int(low), None) if low == high else (known.index, rest)
     return Index.of(0), index
 
 

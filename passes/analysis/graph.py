@@ -1,4 +1,4 @@
-"""Reading a function in normal form as a graph of work: generics, concats and copies.
+"""Reading a function in normal form as a graph of work: generics, concats, copies and updates.
 
 Views are not work. They are the edges, and every consumer reads through its own.
 """
@@ -14,12 +14,16 @@ from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
-CALL = "layout.call"
+CALL, UPDATE = "layout.call", "layout.update"
 _BESIDE_WORK = VIEW, CALL, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
 
 
 def is_work(op: ir.OpView) -> bool:
-    return name_of(op) in (GENERIC, CONCAT, COPY)
+    return name_of(op) in (GENERIC, CONCAT, COPY, UPDATE)
+
+
+def is_update(op: ir.OpView) -> bool:
+    return name_of(op) == UPDATE
 
 
 def is_call(op: ir.OpView) -> bool:
@@ -81,7 +85,7 @@ class Read:
 
     source: ir.Value
     map: IndexMap | None
-    """From the reader's loops, or from a concat's piece. None for a gather or a call."""
+    """From the reader's loops, or from a piece. None for a gather, a call, a base or a start."""
 
     @property
     def is_one_to_one(self) -> bool:
@@ -96,6 +100,11 @@ def reads_of(op: ir.OpView) -> Iterator[Read]:
     if is_call(op):
         sources = (through_views(operand)[0] for operand in op.operands)
         yield from (Read(source, None) for source in sources if not is_placeholder(source))
+        return
+    if is_update(op):
+        base, piece, *starts = op.operands
+        yield Read(*through_views(piece))
+        yield from (Read(through_views(value)[0], None) for value in (base, *starts))
         return
     if name_of(op) != GENERIC:
         yield from (Read(*through_views(operand)) for operand in op.operands)

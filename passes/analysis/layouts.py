@@ -15,7 +15,7 @@ from ...dialects.layout import layout_from, result_layouts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, shape_of
-from .graph import CONCAT, GENERIC, is_reduction, is_work, loops_of, through_views
+from .graph import CONCAT, GENERIC, is_reduction, is_update, is_work, loops_of, through_views
 
 Order = tuple[int, ...]
 """The dimensions longer than 1, from fastest to slowest."""
@@ -68,9 +68,11 @@ class Layouts:
 
 
 def directed_operands(op: ir.OpView) -> list[tuple[int, IndexMap]]:
-    """The operands whose layout an op's own follows, each with the map by which it is read."""
+    """The operands that run in an op's own direction, each with the map by which it is read."""
     if name_of(op) == CONCAT:
         return [(n, IndexMap.identity(shape_of(piece))) for n, piece in enumerate(op.operands)]
+    if is_update(op):
+        return [(1, IndexMap.identity(shape_of(op.operands[1])))]
     if name_of(op) == GENERIC and not is_reduction(op):
         return [(n, index_map) for n, (_, index_map) in enumerate(loops_of(op).inputs)]
     return []

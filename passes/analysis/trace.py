@@ -13,8 +13,8 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from .combiners import fold
-from .dynamic import dynamic_address
-from .graph import CONCAT, COPY, VIEW, loops_of, through_views
+from .dynamic import clamp, dynamic_address
+from .graph import CONCAT, COPY, UPDATE, VIEW, is_update, loops_of, through_views
 from .recursion import Memoized
 from .stage import Store
 from .tables import FEWEST_IN_A_TABLE, pattern_of, tabulate
@@ -24,9 +24,13 @@ from .terms import (
     Coordinate,
     Load,
     Parameter,
+    Reduce,
     Term,
+    apply,
     choose,
+    constant,
     constant_value,
+    postorder,
     simplest_guards,
 )
 
@@ -61,7 +65,7 @@ class Tracer:
         self._reduction_dims: dict[tuple[ir.OpView, tuple[Index, ...]], tuple[Dim, ...]] = {}
         self._visits: dict[ir.OpView, int] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
-        """The tensors that are read from memory."""
+        """The tensors that are read from memory, or updated there."""
         self._tables: list[Buffer] = []
 
     @property
@@ -74,9 +78,34 @@ class Tracer:
         self, value: ir.Value, layout: MemoryLayout, buffer: Buffer
     ) -> tuple[tuple[Dim, ...], Store]:
         """The store that writes a result, and the variables that it runs over."""
+        if (op := defining_op(value)) is not None and op in self._work and is_update(op):
+            return self._update(op, layout, buffer)
         dims = self._new_dims(shape_of(value))
         point = tuple(map(Index.of, dims))
         return dims, Store(buffer, layout.address(point), self._element(_Element(value, point, ())))
+
+    def _update(
+        self, op: ir.OpView, layout: MemoryLayout, buffer: Buffer
+    ) -> tuple[tuple[Dim, ...], Store]:
+        """It runs over the piece alone. The rest of the result is in memory already."""
+        (base, piece, *_), type = op.operands, ir.IndexType.get()
+        if defining_op(base) in self._work:
+            raise Refusal("it must be in memory before it is updated in place")
+        self._buffer(base)
+        dims, indices = self._new_dims(shape_of(piece)), []
+        for dim, start, extent in zip(dims, op.starts, shape_of(base), strict=True):
+            is_known = isinstance(start, int)
+            first = constant(type, start) if is_known else self._element(_Element(start, (), ()))
+            within = Coordinate(type, (), Index.of(dim))
+            indices.append(apply("arith.addi", within, clamp(first, extent - dim.extent)))
+        address, offsets = dynamic_address(indices, self._new_dims(shape_of(base)), layout.address)
+        if any(isinstance(term, Reduce) for term in postorder(offsets)):
+            raise Refusal("it is a reduction that says where an update goes")
+        value = self._element(_Element(piece, tuple(map(Index.of, dims)), ()))
+        return dims, Store(buffer, address, value, offsets)
+
+    def _buffer(self, value: ir.Value) -> Buffer:
+        return self.buffers.setdefault(value, Buffer(len(self.buffers), prod(shape_of(value))))
 
     def _new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
         return tuple(Dim(next(self._positions), extent) for extent in shape)
@@ -93,6 +122,8 @@ class Tracer:
         self._visits[op] = self._visits.get(op, 0) + 1
         if self._visits[op] > _VISITS_PER_OP * len(op.results):
             raise Refusal("it would be recomputed at too many different points")
+        if name == UPDATE:
+            raise Refusal("it updates a tensor in place, which must be read from memory")
         if name == COPY:
             return (yield _Element(op.source, point, guards))
         if name == CONCAT:
@@ -102,7 +133,7 @@ class Tracer:
     def _load(
         self, value: ir.Value, address: Index, guards: tuple[Index, ...], *offset: Term
     ) -> Term:
-        buffer = self.buffers.setdefault(value, Buffer(len(self.buffers), prod(shape_of(value))))
+        buffer = self._buffer(value)
         if buffer.elements == 1:  # Reading it is safe anywhere, so all its users share one load.
             address, guards, offset = Index.of(self._layout_of(value).offset), (), ()
         return Load(value.type.element_type, offset, buffer, address, guards)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
-from ..analysis.graph import Read, is_call, is_work, reads_of
+from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel
 
 
@@ -37,6 +37,7 @@ class Partition:
         }
         self.returned = set(terminator_of(block).operands)
         """What is seen from outside, by the caller or a custom call. Each is a whole buffer."""
+        self.returned.update(op.result for op in self.reads if is_update(op))
         self.producers: dict[ir.Value, Group] = {}
         self._inputs: dict[Group, list[ir.Value]] = {}
         self._readers: dict[ir.Value, dict[Group, None]] = {}

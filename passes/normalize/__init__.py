@@ -32,8 +32,8 @@ Any mix of linalg, tensor, arith and math ops on static shapes becomes five kind
 `tensor.empty`
     An out, or a result of size zero. No other op has or reads a tensor of size zero.
 
-A `layout.call` or `layout.copy` of the source stays, and calls with effects keep their order. Only
-a call may take or return a tensor of size zero.
+A `layout.call`, `layout.copy` or `layout.update` stays, and calls with effects keep their order.
+Only a call may take or return a tensor of size zero.
 
 Nothing is dead or duplicated. Canonicalize would hoist constants out of the bodies, so it does not
 preserve this form.

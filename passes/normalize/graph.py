@@ -281,7 +281,7 @@ class Reduced(Tensor):
 
 @dataclass(eq=False)
 class Opaque(Node):
-    """A layout.call or a layout.copy, which is written as it was read."""
+    """A layout.call, layout.copy or layout.update, which is written as it was read."""
 
     name: str
     operands: tuple[Tensor, ...]

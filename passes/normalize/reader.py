@@ -17,6 +17,7 @@ from .views import constant, zeros
 
 _RULES = tensor_ops.RULES | linalg_ops.RULES
 _AFFINE_COMBINERS = {"affine.apply": "", "affine.min": "minsi", "affine.max": "maxsi"}
+_OPAQUE = "layout.call", "layout.copy", "layout.update"
 _SUPPORTED = "ongrain compiles linalg, tensor, arith and math ops on tensors, without loops"
 
 
@@ -93,7 +94,7 @@ class _Reader:
             raise refusal(f"'{name}' makes a tensor inside another op's body", "move it outside")
         if name.startswith(("arith.", "math.")):
             return _arithmetic(op, operands)
-        if name in ("layout.call", "layout.copy") and op.parent.name == "func.func":
+        if name in _OPAQUE and op.parent.name == "func.func":
             return self._opaque(op, operands)
         if name in _RULES:
             return [_RULES[name](op, *operands)]

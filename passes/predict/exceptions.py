@@ -17,7 +17,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, nested_ops, shape_of
 from ...dialects.targets import DRAM_UNIT_BYTES
-from ...dialects.tile import indices_of
+from ...dialects.tile import indices_of, updates_of
 from ..analysis.graph import is_stored_constant
 from ..analysis.layouts import Layouts
 from ..analysis.terms import range_under
@@ -31,10 +31,11 @@ _HARMLESS_GAPS = 0.1
 
 
 class _Reach:
-    """The addresses of a load. Where they are hard to know, it errs towards more."""
+    """The addresses of an access. Where they are hard to know, it errs towards more."""
 
     def __init__(self, op: ir.OpView, space: tuple[int, ...]) -> None:
-        [address], guards = (indices_of(op, name, space) for name in ("address", "guards"))
+        [address] = indices_of(op, "address", space)
+        guards = indices_of(op, "guards", space) if "guards" in op.attributes else ()
         if "table" in op.attributes:
             address %= from_attribute(op.attributes["table"])[1]
         spans = {dim: range_under(guards, dim) for dim in address.dims}
@@ -82,7 +83,21 @@ def find_exceptions(
             label = label_of(tensor, labels)
             cause = f"the strides of {label} leave gaps"
             found.append(cause if whole else f"a slice or window skips bytes of {label}")
+    for result, reaches in _updated_parts(kernel).items():
+        if _gaps(reaches, element_bytes(result.type.element_type)) > _HARMLESS_GAPS:
+            found.append(f"an update skips bytes of {label_of(result, labels)}")
     return list(dict.fromkeys(found))
+
+
+def _updated_parts(kernel: ir.OpView) -> dict[ir.Value, list[_Reach]]:
+    parts: dict[ir.Value, list[_Reach]] = {result: [] for _, result in updates_of(kernel)}
+    buffers = list(body_of(kernel).arguments)[len(kernel.operands) :]
+    results = dict(zip(buffers, kernel.results, strict=True))
+    for stage in body_of(kernel) if parts else ():
+        for op in nested_ops(stage):
+            if name_of(op) == "tile.store" and results[op.buffer] in parts:
+                parts[results[op.buffer]].append(_Reach(op, stage.space))
+    return parts
 
 
 def label_of(tensor: ir.Value, labels: Mapping[ir.Value, str]) -> str:

@@ -12,8 +12,17 @@ from ...dialects.elements import tensor_bytes
 from ...dialects.layout import layout_attribute
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import add_block, create, tensor_type, types_of
+from ...dialects.ops import (
+    add_block,
+    body_of,
+    create,
+    defining_op,
+    tensor_type,
+    terminator_of,
+    types_of,
+)
 from ..analysis.cost import RIVALS, SHARED_BYTES, SMALL_BYTES
+from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.terms import Buffer
@@ -30,6 +39,10 @@ class Launches:
     def __init__(self, fusion: ir.OpView, inputs: list[ir.Value], layouts: Layouts) -> None:
         self._fusion, self._layouts = fusion, layouts
         self._values = {("input", position): value for position, value in enumerate(inputs)}
+        body = body_of(fusion)
+        for position, result in enumerate(terminator_of(body).operands):
+            if (op := defining_op(result)) is not None and is_update(op):
+                self._values["result", position] = fusion.operands[op.operands[0].arg_number]
         self.ops: list[ir.OpView] = []
 
     @property
@@ -77,11 +90,19 @@ class Launches:
         for buffer in dict.fromkeys(load.buffer for stage, _ in phases for load in stage.loads):
             places[buffer] = len(operands)
             operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
+        updates = []
+        for number, buffer in enumerate(written):
+            # The rest of a result may be an update's base, or the work of an earlier launch.
+            if (base := self._values.get((buffer.role, buffer.position))) is not None:
+                updates.append((len(operands), number))
+                operands.append(base)
         places |= {buffer: len(operands) + n for n, buffer in enumerate(written)}
         types, layouts = zip(*(self._result(*item) for item in written.items()), strict=True)
 
         threads = max(tiling.threads for _, tiling in phases)
         op = create("tile.kernel", operands, types, regions=1, layouts=layouts, threads=threads)
+        if updates:
+            op.attributes["updates"] = to_attribute(updates)
         block, shared_bytes = add_block(op, [*types_of(operands), *types]), 0
         buffers = {buffer: block.arguments[place] for buffer, place in places.items()}
         with ir.InsertionPoint(block):

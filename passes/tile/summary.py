@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...dialects.diagnostics import source_ops
-from ...dialects.elements import tensor_bytes
+from ...dialects.elements import element_bytes, tensor_bytes
 from ...dialects.layout import result_layouts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
-from ..analysis.graph import CONCAT, COPY, GENERIC, VIEW
-from ..analysis.stage import Stage
+from ...dialects.tile import updates_of
+from ..analysis.graph import CONCAT, COPY, GENERIC, UPDATE, VIEW
+from ..analysis.stage import Stage, size_of
 from ..list_concats import concat_numbers
 
 _SPLIT = "a reduction is split among blocks to fill the GPU, and the next launch takes it up"
@@ -21,13 +22,13 @@ JOIN = "layout.join"
 def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
     body = body_of(fusion)
     # A copy has the location of the op that wanted it, but does none of that op's work.
-    shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, VIEW))
+    shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, UPDATE, VIEW))
     sources = {source.attr: source.name_str for op in shown for source in source_ops(op.location)}
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     summary = {
         "ops": list(sources.values()) or [COPY],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
-        "bytes": sum(tensor_bytes(value.type) for value in (*kernel.operands, *kernel.results)),
+        "bytes": _moved_bytes(kernel, stages),
     }
     if all(stage.moves_only for stage in stages):
         summary["move"] = _verb(fusion)
@@ -38,12 +39,24 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
     return summary
 
 
+def _moved_bytes(kernel: ir.OpView, stages: Sequence[Stage]) -> int:
+    """Of a tensor that is updated, only the part that is written counts."""
+    bases = {base for base, _ in updates_of(kernel)}
+    written = (
+        (size_of(store.address.dims) if store.buffer.role == "result" else store.buffer.elements)
+        * element_bytes(store.value.type)
+        for stage in stages
+        for store in stage.stores
+    )
+    return sum(written) + sum(tensor_bytes(x.type) for x in kernel.operands if x not in bases)
+
+
 def _verb(fusion: ir.OpView) -> str:
     """What a kernel that only moves data does to its inputs."""
     ops = list(body_of(fusion))
     if any(number is not None for op in ops for number in concat_numbers(op)):
         return "concatenates"
-    for name, verb in (CONCAT, "pads or updates"), (VIEW, "rearranges"):
+    for name, verb in (UPDATE, "inserts"), (CONCAT, "pads or updates"), (VIEW, "rearranges"):
         if name in map(name_of, ops):
             return verb
     return "copies"

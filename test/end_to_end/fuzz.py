@@ -32,7 +32,7 @@ def check_values(graph, target):
     program = ongrain.compile(graph.text(), target=target, **graph.options())
     arrays = graph.arrays()
     outputs = program(*arrays) if target == "cpu" else program.simulate(*arrays).outputs
-    mismatch = graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs])
+    mismatch = graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs], arrays)
     return mismatch and Failure("wrong", mismatch)
 
 
@@ -130,6 +130,7 @@ def parse_arguments():
     parser.add_argument("start", type=int, nargs="?", default=0)
     parser.add_argument("stop", type=int, nargs="?", help="by default, START + 1")
     parser.add_argument("--large", action="store_true", help="on CUDA, check sampled counters")
+    parser.add_argument("--memory", action="store_true", help="cut, join, update and donate")
     parser.add_argument("--show", type=int, metavar="N", help="only print graph N and its options")
     parser.add_argument("--shrink", action="store_true", help="print failing graphs, made small")
     parser.add_argument("--target", action="append", help="by default, cpu and cuda")
@@ -139,13 +140,13 @@ def parse_arguments():
 def main():
     options = parse_arguments()
     if options.show is not None:
-        return show(random_graph(options.show, options.large))
+        return show(random_graph(options.show, options.large, options.memory))
     targets = options.target or (["cuda"] if options.large else ["cpu", "cuda"])
     _load_compiler(targets)
     numbers = range(options.start, options.start + 1 if options.stop is None else options.stop)
     failures = 0
     for number in numbers:
-        graph = random_graph(number, options.large)
+        graph = random_graph(number, options.large, options.memory)
         for target in targets:
             check = check_grain if options.large and target != "cpu" else check_values
 

@@ -6,6 +6,7 @@ pattern of them. A move that does not suit the value is dropped, and another is 
 
 import random
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -44,12 +45,19 @@ STREAMING_MOVES = {
     "normalize": 3,
 }
 OTHER_MOVES = {"dot": 4, "convolve": 4, "pool_windows": 2, "gather": 3, "window": 2, "update": 2}
+MEMORY_MOVES = {
+    **{"concat": 8, "pad": 5, "slice": 5, "window": 3, "update": 3, "append": 9, "overwrite": 5},
+    **{"transpose": 2, "reshape": 2, "reverse": 2, "roll": 2, "binary": 3, "reduce": 1},
+}
 
 
-def random_graph(number, large=False):
-    """A large one has tensors of 1 to 16 MiB, and is for looking at counters."""
+def random_graph(number, large=False, memory=False):
+    """A large one has tensors of 1 to 16 MiB, and is for looking at counters.
+
+    With `memory` it mostly cuts, joins and updates tensors, and donates its arguments.
+    """
     with np.errstate(all="ignore"):
-        return Generator(number, large).graph()
+        return (MemoryGenerator if memory else Generator)(number, large).graph()
 
 
 class Generator:
@@ -59,8 +67,7 @@ class Generator:
         self.arguments, self.pool = [], []
 
     def graph(self):
-        moves = STREAMING_MOVES if self.large else STREAMING_MOVES | OTHER_MOVES
-        dtype = self.pick(DTYPES)
+        moves, dtype = self.moves(), self.pick(DTYPES)
         self.pool.append(self.argument(self.first_shape(dtype), dtype))
         length = 1 + self.pick([1, 2, 3, 4, 6] if self.large else [1, 2, 3, 4, 5, 6, 8, 10, 14])
         while len(self.pool) < length:
@@ -73,6 +80,9 @@ class Generator:
                 require(all(self.fits(each.shape, each.dtype) for each in made))
                 self.pool += made
         return self.with_options(self.results())
+
+    def moves(self):
+        return STREAMING_MOVES if self.large else STREAMING_MOVES | OTHER_MOVES
 
     def results(self):
         used = Graph(tuple(self.arguments), (self.pool[-1],)).values()
@@ -417,6 +427,97 @@ class Generator:
     def update(self, x):
         sizes = self.part_of(x)
         return ops.dynamic_update_slice(x, self.like(sizes, x.dtype), self.corner(x, sizes))
+
+
+class MemoryGenerator(Generator):
+    """Every element is its own index as far as its type allows, and every result is exact."""
+
+    def __init__(self, number, large):
+        super().__init__(number, large)
+        self.indices_given = 0
+        self.homes = {}
+        """For each value that is meant to take an argument's memory, that argument."""
+
+    def moves(self):
+        return MEMORY_MOVES
+
+    def fits(self, shape, dtype):
+        return super().fits(shape, dtype) and (self.large or prod(shape) <= 200_000)
+
+    def array(self, shape, dtype):
+        if dtype == BOOL:
+            return self.data.random(shape) < 0.5
+        prime = {1: 127, 2: 251 if dtype == BF16 else 2039}.get(dtype.itemsize, 1_000_003)
+        first, self.indices_given = self.indices_given, self.indices_given + prod(shape)
+        return np.asarray(np.arange(first, self.indices_given).reshape(shape) % prime).astype(dtype)
+
+    def binary(self, x):
+        return _exact(super().binary(x))
+
+    def reduce(self, x):
+        return _exact(super().reduce(x))
+
+    def like(self, shape, dtype, avoid=None):
+        return _exact(super().like(shape, dtype, avoid))
+
+    def results(self):
+        results = super().results()
+        kept = [each for each in self.homes if each not in results and self.chance(0.9)]
+        return tuple(self.shuffled([*results, *kept]))
+
+    def with_options(self, results):
+        graph = super().with_options(results)
+        inputs, outputs = graph.input_layouts, dict(graph.output_layouts)
+        for result, home in self.homes.items():
+            if self.chance(0.85):
+                outputs[result] = "auto" if self.chance(0.3) else inputs.get(home)
+        passed = (each for each in graph.arguments if each not in graph.constants)
+        donate = tuple(each for each in passed if self.chance(0.9))
+        return replace(graph, output_layouts=outputs, donate=donate)
+
+    def append(self, x):
+        """Writes `x` into one or two new caches, and perhaps more after it."""
+        axes, caches = self.axes(x)[: self.pick([1, 1, 1, 2])], []
+        room = [self.pick([1, 3, 8, 15, 64]) * (axis in axes) for axis in range(x.rank)]
+        shape = [extent + more for extent, more in zip(x.shape, room, strict=True)]
+        corner = self.position(shape, x.shape)
+        for piece in [x, self.partner(x)][: self.pick([1, 1, 2])]:
+            home = self.argument(shape, x.dtype)
+            cache = ops.dynamic_update_slice(home, piece, corner)
+            while self.chance(0.3):
+                self.pool += [cache] * self.chance(0.15)  # Someone may look at this version.
+                sizes = self.part_of(cache)
+                part = self.like(sizes, x.dtype)
+                cache = ops.dynamic_update_slice(cache, part, self.position(shape, sizes))
+            self.homes[cache] = home
+            caches.append(cache)
+        return caches
+
+    def position(self, shape, sizes):
+        """Starts that are all known, or all given, or some of each."""
+        dtype, known = self.pick(INTEGERS), self.pick([0, 0.5, 1])
+        starts = [self.indices((), n - size, dtype) for n, size in zip(shape, sizes, strict=True)]
+        return [ops.constant(each.array()) if self.chance(known) else each for each in starts]
+
+    def overwrite(self, x):
+        """A result of an argument's own type, which reads it in place or out of place."""
+        home = y = self.argument(x.shape, x.dtype)
+        for _ in range(self.pick([0, 0, 1, 1, 2])):
+            y = self.pick([self.reverse, self.roll, self.transpose, self.shift, self.center])(y)
+        y = y if y.shape == x.shape else ops.reshape(y, x.shape)
+        y = _exact(ops.elementwise("maximum" if x.is_float else "xor", y, x))
+        self.homes[y] = home
+        return y
+
+    def shift(self, x):
+        low, axis = [0] * x.rank, self.axis(x)
+        low[axis] = self.pick([-4, -1, 1, 4])
+        return ops.pad(x, self.like((), x.dtype), low, [-n for n in low], [0] * x.rank)
+
+
+def _exact(value):
+    require(value.error is None)
+    return value
 
 
 def _prime_factors(number):

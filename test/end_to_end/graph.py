@@ -142,7 +142,12 @@ class Graph:
         """For a call."""
         return [each.array() for each in self.arguments if each not in self.constants]
 
-    def mismatch(self, outputs):
+    def mismatch(self, outputs, arrays=()):
+        """What is wrong with the outputs, or with the call's `arrays` that were not donated."""
+        passed = (each for each in self.arguments if each not in self.constants)
+        for number, (argument, array) in enumerate(zip(passed, arrays, strict=False)):
+            if argument not in self.donate and array.tobytes() != argument.array().tobytes():
+                return f"array {number} was changed"
         for number, (result, output) in enumerate(zip(self.results, outputs, strict=True)):
             if mismatch := result.mismatch(output):
                 return f"result {number} {mismatch}"

@@ -20,6 +20,16 @@ def test_random_graph(run, number):
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
 
 
+@pytest.mark.parametrize(
+    "number", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 300))]
+)
+def test_random_cuts_joins_and_updates(run, number):
+    graph = random_graph(number, memory=True)
+    assert all(result.error is None for result in graph.results)
+    arrays = graph.arrays()
+    assert graph.mismatch(run(graph.text(), *arrays, **graph.options()), arrays) is None
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", range(LARGE))
 def test_large_random_graph(run, number):

@@ -58,6 +58,7 @@ def program(target, inputs, outputs, kernels, constants=(), arena_bytes=0, donat
         tuple(constants),
         arena_bytes,
         donations or {},
+        donated=tuple((donations or {}).values()),
     )
     return Program(executable, Report([], arena_bytes, [], []))
 

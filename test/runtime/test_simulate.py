@@ -36,7 +36,7 @@ def test_wrong_blocks(blocks):
 
 def test_donation_changes_nothing_of_the_callers():
     a = A.copy()
-    (result,) = programs.mix(CUDA, donate=True).simulate(a, a).outputs
+    (result,) = programs.mix(CUDA, donate=True).simulate(a, A).outputs
     assert_array_equal(result, 3 * A)
     assert_array_equal(a, A)
 
