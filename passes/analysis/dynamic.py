@@ -4,24 +4,27 @@ Such an address is kept as an index plus an offset term. The more of it stays in
 is known: a slice whose start is proved to be in range runs along memory like any other access.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from math import gcd, inf, prod
 
 from ...dialects.index import Dim, Index, Quotient
 from ...dialects.mlir import ir
-from .terms import Apply, Coordinate, Term, apply, constant, constant_value
+from .terms import Apply, Coordinate, Load, Term, apply, constant, constant_value, rewrite
 
 _DEPTH = 8
 """How far back a proof of bounds or of alignment looks."""
 _MOST_ALIGNED = 64
 _KEEP_LOW_ZEROS = {"addi", "subi", "minsi", "maxsi", "select", "index_cast", "index_castui"}
 
+ByData = dict[Dim, Term]
+"""Variables that stand in for what data decides, until addresses have been worked out."""
 
-def dynamic_address(
-    indices: Sequence[Term], unknowns: Sequence[Dim], address_of: Callable[[list[Index]], Index]
-) -> tuple[Index, tuple[Term, ...]]:
-    """The index and the offset. `unknowns` are new variables with the tensor's extents.
+
+def dynamic_point(
+    indices: Sequence[Term], unknowns: Sequence[Dim]
+) -> tuple[tuple[Index, ...], ByData]:
+    """`unknowns` are new variables with the tensor's extents.
 
     An index that may be out of range is clamped, so that bad data never reaches foreign memory.
     """
@@ -34,9 +37,31 @@ def dynamic_address(
         if rest is not None:
             by_data[unknown], known = rest, known + Index.of(unknown)
         point.append(known)
-    address = address_of(point)
+    return tuple(point), by_data
+
+
+def dynamic_address(address: Index, by_data: ByData) -> tuple[Index, tuple[Term, ...]]:
+    """The part that is known, and the offset if there is one."""
     moving = Index(term for term in address.terms if not Index([term]).dims.isdisjoint(by_data))
     return address - moving, (_as_term(moving, by_data),) if moving.terms else ()
+
+
+def with_data(element: Term, by_data: ByData) -> Term | None:
+    """An element at a dynamic point, rid of the stand-ins. None if one picks a concat's piece."""
+
+    def step(term: Term, operands: tuple[Term, ...]) -> Term:
+        if term.dims.isdisjoint(by_data):
+            return term
+        if isinstance(term, Coordinate):
+            return _as_term(term.index, by_data)
+        if not isinstance(term, Load) or term.buffer.members:
+            return term.rebuilt(operands, {})
+        address, offsets = dynamic_address(term.address, by_data)
+        offsets += operands
+        return Load(term.type, offsets and (_sum(offsets),), term.buffer, address, term.guards)
+
+    [result] = rewrite([element], step)
+    return result if result.dims.isdisjoint(by_data) else None
 
 
 def clamp(index: Term, last: int) -> Term:
@@ -103,7 +128,7 @@ def _known_part(index: Term) -> tuple[Index, Term | None]:
     return Index.of(0), index
 
 
-def _as_term(index: Index, by_data: dict[Dim, Term]) -> Term:
+def _as_term(index: Index, by_data: ByData) -> Term:
     type = ir.IndexType.get()
     known = Index((t for t in index.terms if Index([t]).dims.isdisjoint(by_data)), index.constant)
     parts: list[Term] = [Coordinate(type, (), known)] if known.alignment else []
@@ -116,4 +141,8 @@ def _as_term(index: Index, by_data: dict[Dim, Term]) -> Term:
             if not isinstance(atom, Quotient):
                 part = apply("arith.subi", operand, apply("arith.muli", part, divisor))
         parts.append(apply("arith.muli", part, constant(type, scale)))
+    return _sum(parts)
+
+
+def _sum(parts: Sequence[Term]) -> Term:
     return reduce(lambda total, part: apply("arith.addi", total, part), parts)

@@ -13,7 +13,7 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from .combiners import fold
-from .dynamic import clamp, dynamic_address
+from .dynamic import clamp, dynamic_address, dynamic_point, with_data
 from .graph import CONCAT, COPY, UPDATE, VIEW, is_update, loops_of, through_views
 from .recursion import Memoized
 from .stage import Store
@@ -98,8 +98,9 @@ class Tracer:
             first = constant(type, start) if is_known else self._element(_Element(start, (), ()))
             within = Coordinate(type, (), Index.of(dim))
             indices.append(apply("arith.addi", within, clamp(first, extent - dim.extent)))
-        address, offsets = dynamic_address(indices, self._new_dims(shape_of(base)), layout.address)
-        if any(isinstance(term, Reduce) for term in postorder(offsets)):
+        point, by_data = dynamic_point(indices, self._new_dims(shape_of(base)))
+        address, offsets = dynamic_address(layout.address(point), by_data)
+        if _holds_reduction(offsets):
             raise Refusal("it is a reduction that says where an update goes")
         value = self._element(_Element(piece, tuple(map(Index.of, dims)), ()))
         return dims, Store(buffer, address, value, offsets)
@@ -130,13 +131,11 @@ class Tracer:
             return (yield from self._concat(op, point, guards))
         return (yield from self._generic(op, point, guards))[value.result_number]
 
-    def _load(
-        self, value: ir.Value, address: Index, guards: tuple[Index, ...], *offset: Term
-    ) -> Term:
+    def _load(self, value: ir.Value, address: Index, guards: tuple[Index, ...]) -> Term:
         buffer = self._buffer(value)
         if buffer.elements == 1:  # Reading it is safe anywhere, so all its users share one load.
-            address, guards, offset = Index.of(self._layout_of(value).offset), (), ()
-        return Load(value.type.element_type, offset, buffer, address, guards)
+            address, guards = Index.of(self._layout_of(value).offset), ()
+        return Load(value.type.element_type, (), buffer, address, guards)
 
     def _concat(
         self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
@@ -187,7 +186,7 @@ class Tracer:
         inputs = list(terms.values())
         for position, argument in enumerate(arguments[len(loops.inputs) :]):
             terms[argument] = Parameter(argument.type, (), position)
-        results = self._scalar_ops(body, terms, whole, guards)
+        results = yield from self._scalar_ops(body, terms, whole, guards)
         if not over:
             return results
 
@@ -211,7 +210,7 @@ class Tracer:
         terms: dict[ir.Value, Term],
         point: tuple[Index, ...],
         guards: tuple[Index, ...],
-    ) -> list[Term]:
+    ) -> Generator[_Element, Term, list[Term]]:
         def term_of(value: ir.Value) -> Term:
             # The canonicalizer moves constants out of bodies.
             return terms.get(value) or _scalar_op(value.owner, ())
@@ -223,21 +222,21 @@ class Tracer:
                 terms[op.result] = Coordinate(op.result.type, (), point[op.attributes["dim"].value])
             elif name == "tensor.extract":
                 tensor, *indices = op.operands
-                terms[op.result] = self._gather(tensor, list(map(term_of, indices)), guards)
+                terms[op.result] = yield from self._gather(tensor, [*map(term_of, indices)], guards)
             else:
                 terms[op.result] = _scalar_op(op, tuple(map(term_of, op.operands)))
         return list(map(term_of, end.operands))
 
-    def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> Term:
-        """Indices are clamped, so that bad data never reaches foreign memory."""
-        source, index_map = self._through_views(tensor)
-        if defining_op(source) in self._work:
+    def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> _Tracing:
+        point, by_data = dynamic_point(indices, self._new_dims(shape_of(tensor)))
+        element = yield _Element(tensor, point, guards)
+        if _holds_reduction([element]) or (gathered := with_data(element, by_data)) is None:
             raise Refusal("its consumer gathers from it by data")
-        layout, unknowns = self._layout_of(source), self._new_dims(index_map.shape)
-        address, offsets = dynamic_address(
-            indices, unknowns, lambda at: layout.address(index_map(at))
-        )
-        return self._load(source, address, guards, *offsets)
+        return gathered
+
+
+def _holds_reduction(terms: Sequence[Term]) -> bool:
+    return any(isinstance(term, Reduce) for term in postorder(terms))
 
 
 def _search(along: Index, spans: list[tuple[int, Term]]) -> Term:
