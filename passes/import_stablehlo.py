@@ -113,6 +113,15 @@ def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
+def _limit_starts(op: ir.OpView, first: int) -> None:
+    """Upstream clamps starts as signed 64-bit numbers, so the largest ui64s would become 0."""
+    for position, start in list(enumerate(op.operands))[first:]:
+        shape, element = shape_of(start), start.type.element_type
+        if is_unsigned(element) and element.width == 64:
+            limit = splat((1 << 63) - 1, shape, element)
+            op.operands[position] = build("minimum", [start, limit], shape)
+
+
 _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.batch_norm_inference": _batch_norm,
     "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
@@ -131,5 +140,8 @@ _EXPANSIONS: dict[str, Rule] = {
 }
 _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,
+    "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
+    "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
+    "stablehlo.gather": lambda op: _limit_starts(op, first=1),
     "stablehlo.reduce": _prepare_reduce,
 }

@@ -35,6 +35,8 @@ from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
 from .predict.variation import offsets_of
 
+_EXCHANGES = "tile.convert", "tile.reduce"
+
 
 @dataclass(eq=False)
 class _Storage:
@@ -195,7 +197,9 @@ def _pattern(access: ir.OpView, tile: ir.Value) -> object:
     [address] = indices_of(access, "address", stage.space)
     is_indirect = bool(offsets_of(access)) or "table" in access.attributes
     is_broadcast = prod(dim.extent for dim in address.dims) < prod(stage.space)
+    # A thread that holds a second copy may read it late. It never stores, but it could pass it on.
     is_replicated = not all(stage.tile_layouts[layout_name(tile)].thread.images)
-    if is_indirect or is_broadcast or is_replicated or any(address.divisions()):
+    leaks = is_replicated and any(name_of(op) in _EXCHANGES for op in nested_ops(stage))
+    if is_indirect or is_broadcast or leaks or any(address.divisions()):
         return None
     return body_of(stage), address, layout_name(tile)

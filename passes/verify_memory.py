@@ -277,6 +277,23 @@ def _hazard(load: _Access, store: _Access) -> str | None:
     if any(read.divisions()) or not MemoryLayout.strided(stage.space, steps).is_injective:
         return "because several points may have one address"
     reader, writer = (stage.tile_layouts[layout_name(access.tile)] for access in (load, store))
-    if (reader.axes, reader.thread) != (writer.axes, writer.thread) or 0 in reader.thread.images:
+    if (reader.axes, reader.thread) != (writer.axes, writer.thread):
         return "which another thread does"
+    if 0 in reader.thread.images and _leaves_its_thread(load.tile, stage):
+        return "which a second thread repeats and passes on"
     return "which comes after it" if store.time < load.time else None
+
+
+def _leaves_its_thread(tile: ir.Value, stage: ir.OpView) -> bool:
+    """If not, a late copy is harmless: of threads that hold the same elements, only one stores."""
+    reached = {tile}
+    for op in nested_ops(stage):
+        if not reached.isdisjoint(op.operands):
+            if name_of(op) in ("tile.convert", "tile.reduce"):
+                return True
+            reached.update(op.results)
+            if name_of(op) == "tile.yield":
+                reached.update(op.parent.results)
+            elif name_of(op) == "tile.sweep":
+                reached.update(body_of(op).arguments)
+    return False

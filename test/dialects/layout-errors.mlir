@@ -177,3 +177,30 @@ func.func @unsigned_float(%x: tensor<2x3xf32>) {
     operand_layouts = [#layout.memory<[2, 3], [3, 1], 0>]} : (tensor<2x3xf32>) -> ()
   return
 }
+
+// -----
+
+func.func @update_too_large(%x: tensor<2xf32>, %piece: tensor<3xf32>) {
+  // expected-error @+1 {{needs a piece that fits in its base}}
+  %0 = "layout.update"(%x, %piece) {corner = [0], layouts = [#layout.memory<[2], [1], 0>]}
+    : (tensor<2xf32>, tensor<3xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @update_with_a_short_corner(%x: tensor<2xf32>) {
+  // expected-error @+1 {{needs an integer or a "?" for each dimension}}
+  %0 = "layout.update"(%x, %x) {corner = [], layouts = [#layout.memory<[2], [1], 0>]}
+    : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @update_without_its_start(%x: tensor<2xf32>) {
+  // expected-error @+1 {{needs a tensor<index> for each "?"}}
+  %0 = "layout.update"(%x, %x) {corner = ["?"], layouts = [#layout.memory<[2], [1], 0>]}
+    : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+  return
+}
