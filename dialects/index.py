@@ -59,7 +59,9 @@ class Index:
     """Immutable. Build one with `Index.of`, `Index.sum` and the arithmetic operators."""
 
     def __init__(self, terms: Iterable[Term] = (), constant: int = 0) -> None:
-        self.terms = tuple(sorted(terms, key=lambda term: _rank(term[0])))
+        self.terms = tuple(terms)
+        if len(self.terms) > 1:
+            self.terms = _in_order(self.terms)
         self.constant = constant
         self._hash = hash((self.terms, constant))
 
@@ -79,7 +81,7 @@ class Index:
             constant += part.constant * scale
             for atom, coefficient in part.terms:
                 terms[atom] = terms.get(atom, 0) + coefficient * scale
-        return _join_digits(Index((term for term in terms.items() if term[1]), constant))
+        return _join_digits(tuple(term for term in terms.items() if term[1])) + constant
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -163,7 +165,7 @@ class Index:
         return Index.sum([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else Index.sum([(self, 1), (other, -1)])
 
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
@@ -196,6 +198,11 @@ class Index:
     def sort_key(self) -> tuple[Any, ...]:
         """Orders indices the same way in every process."""
         return tuple((_rank(atom), scale) for atom, scale in self.terms), self.constant
+
+
+@lru_cache(maxsize=1 << 14)
+def _in_order(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    return tuple(sorted(terms, key=lambda term: _rank(term[0])))
 
 
 def _rank(atom: Atom) -> tuple[Any, ...]:
@@ -258,8 +265,10 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     return whole + quotient, remainder
 
 
-def _join_digits(index: Index) -> Index:
+@lru_cache(maxsize=1 << 14)
+def _join_digits(terms: tuple[Term, ...]) -> Index:
     """Puts neighbouring digits of one number together again: x % m + m * (x // m) is x."""
+    index = Index(terms)
     remainders = [(atom, scale) for atom, scale in index.terms if isinstance(atom, Remainder)]
     if not remainders or len(index.terms) < 2:
         return index

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from math import gcd, prod
+from typing import NamedTuple
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
@@ -18,9 +19,10 @@ from .terms import Load, Term, range_under
 Tile = Mapping[Dim, int]
 """How many elements a tile holds along each dimension."""
 
+_DENSE = 1.25
 
-@dataclass(frozen=True)
-class Run:
+
+class Run(NamedTuple):
     """The stretches of memory that an access covers within a tile."""
 
     bytes: int
@@ -50,7 +52,7 @@ class Access:
     def address(self) -> Index:
         return self.origin.address
 
-    @property
+    @cached_property
     def is_store(self) -> bool:
         return isinstance(self.origin, Store)
 
@@ -62,8 +64,18 @@ class Access:
     def steps(self) -> dict[Dim, int]:
         """The bytes between neighbours along each dimension of its direction, fastest first."""
         dims = sorted(self.address.dims - self.gathered, reverse=True)
-        steps = {dim: abs(self.address.slope(dim)) * self.element_bytes for dim in dims}
+        steps = {dim: self._step(dim) for dim in dims}
         return dict(sorted(((d, s) for d, s in steps.items() if s), key=lambda item: item[1]))
+
+    def _step(self, dim: Dim) -> int:
+        """Where an address stands still for some steps, as in interior padding, it is the mean."""
+        if slope := self.address.slope(dim):
+            return abs(slope) * self.element_bytes
+        origin = dict.fromkeys(self.address.dims, 0)
+        travelled = self.address.evaluate(origin | {dim: dim.extent - 1}) - self.address.evaluate(
+            origin
+        )
+        return int(-(-abs(travelled) * self.element_bytes // dim.extent))
 
     @property
     def direction(self) -> list[Dim]:
@@ -79,14 +91,16 @@ class Access:
         """Along any other dimension it is a broadcast."""
         return self.dims.union(*(guard.dims for guard in self.guards))
 
-    @property
-    def skips_bytes(self) -> bool:
-        return bool(self.steps) and min(self.steps.values()) > self.element_bytes
+    @cached_property
+    def skips(self) -> bool:
+        """Whether it leaves out bytes that lie between those it wants."""
+        low, high = self.address.bounds
+        return bool(self.offsets) or (high - low + 1) * self.element_bytes > self.bytes * _DENSE
 
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
         """Its runs within a tile; or those that are met when the tile is walked in some order."""
         if order is None:
-            key = tuple(tile[dim] for dim in self.steps)
+            key = tuple(map(tile.__getitem__, self.steps))
             if key not in self._runs:
                 self._runs[key] = self.run(tile, self.direction)
             return self._runs[key]
@@ -98,7 +112,7 @@ class Access:
             needed = any(
                 s < step and (d not in walked or tile[d] < d.extent) for d, s in self.steps.items()
             )
-            if not 0 < step <= length + (0 if needed else SECTOR_BYTES):
+            if not 0 < step <= length + (SECTOR_BYTES if self.skips and not needed else 0):
                 break
             length += (tile[dim] - 1) * step
             walked.add(dim)
@@ -115,6 +129,16 @@ def accesses_of(stage: Stage) -> list[Access]:
     """Stores first."""
     stores = [Access(s, element_bytes(s.value.type), (), s.offsets) for s in stage.stores]
     return stores + [Access(x, element_bytes(x.type), x.guards, x.operands) for x in stage.loads]
+
+
+def widest_element(accesses: Sequence[Access]) -> int:
+    """In bytes. A scalar, such as the start of a slice, has no say in the width of vectors."""
+    return max(accesses, key=lambda a: (bool(a.dims), a.element_bytes)).element_bytes
+
+
+def is_contraction(accesses: Sequence[Access], stage: Stage) -> bool:
+    """Whether a stage reduces, and every load is a broadcast, as in a product or a convolution."""
+    return bool(stage.reduced) and not any(a.varies_along.issuperset(stage.dims) for a in accesses)
 
 
 def mixes_directions(accesses: Sequence[Access]) -> bool:

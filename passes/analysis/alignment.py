@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import delinearize, linearize
+from .interleaved import LONGEST_PERIOD
 from .stage import Stage, memory_order, size_of
 from .terms import Load
 from .trace import Refusal
@@ -46,7 +47,7 @@ def share_rows(stage: Stage) -> Stage:
 
 
 def share_space(host: Stage, guest: Stage) -> Stage | None:
-    """One stage that does the work of both, if they then share a load."""
+    """One stage that does the work of both, if they then read the same memory."""
     if guest.reduced and not host.reduced:
         host, guest = guest, host
     if host.size != guest.size or host.is_sequential or guest.is_sequential:
@@ -62,9 +63,15 @@ def share_space(host: Stage, guest: Stage) -> Stage | None:
     else:
         values = _match(guest.dims, host.dims, pair)
     moved = guest.substitute(values, host.dims)
-    if set(moved.loads).isdisjoint(host.loads):
+    if not any(_are_neighbours(mine, theirs) for mine in moved.loads for theirs in host.loads):
         return None
     return Stage(host.dims, host.stores + moved.stores)
+
+
+def _are_neighbours(first: Load, second: Load) -> bool:
+    """The same elements, or those beside them."""
+    gap = first.address - second.address if first.buffer == second.buffer else None
+    return gap is not None and gap.is_constant and abs(gap.constant) < LONGEST_PERIOD
 
 
 def _reading(loads: Iterable[Load], dims: Sequence[Dim]) -> list[Load]:

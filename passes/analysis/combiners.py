@@ -82,13 +82,13 @@ def _fold_one(over: tuple[Dim, ...], first: Term, step: Apply, element: Term) ->
     identity = _IDENTITIES.get(step.name.removeprefix("arith."))
     harmless = identity is None or constant_value(first) == identity
     start = first if harmless or identity is None else constant(first.type, identity)
-    total = Reduce(first.type, (start, element), over, _combiner(step.name, first.type), 0)
+    total = Reduce(first.type, (start, element), over, combiner_of(step.name, first.type), 0)
     return total if harmless else apply(step.name, first, total)
 
 
 def is_sum(term: Term) -> bool:
     """Of floats. Such a reduction starts from 0."""
-    return isinstance(term, Reduce) and term.combiner == _combiner("arith.addf", term.type)
+    return isinstance(term, Reduce) and term.combiner == combiner_of("arith.addf", term.type)
 
 
 def with_wide_sums(stage: Stage) -> Stage:
@@ -101,12 +101,12 @@ def with_wide_sums(stage: Stage) -> Stage:
         ):
             return old.rebuilt(operands, {})
         widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
-        total = Reduce(wide, widened, stage.reduced, _combiner("arith.addf", wide), 0)
+        total = Reduce(wide, widened, stage.reduced, combiner_of("arith.addf", wide), 0)
         return Apply(old.type, (total,), "arith.truncf", ())
 
     return stage.rewritten(step)
 
 
-def _combiner(op_name: str, type: ir.Type) -> Combiner:
+def combiner_of(op_name: str, type: ir.Type) -> Combiner:
     step = apply(op_name, Parameter(type, (), 0), Parameter(type, (), 1))
     return Combiner((step,), reorderable=True)

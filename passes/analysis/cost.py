@@ -13,13 +13,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from math import ceil, log2, prod
 
 from ...dialects.index import Dim
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
-from .accesses import Access, Run, Tile, accesses_of, mixes_directions
+from .accesses import (
+    Access,
+    Run,
+    Tile,
+    accesses_of,
+    is_contraction,
+    mixes_directions,
+    widest_element,
+)
 from .stage import Stage, size_of
 from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
@@ -39,7 +47,8 @@ _UNSOUND, _STARVED = 0.25, 0.125
 """What it costs to break the guarantee: a kernel that is not small is on grain, and a large one
 has a full grid."""
 _CACHED = 0.3
-"""What reading a byte again costs, beside reading it from DRAM."""
+"""What it costs another block to read a byte again, beside reading it from DRAM."""
+_FROM_L1 = 0.12
 _LONG_RUN_BYTES = 256
 _SHORT_RUN_LOSS = {False: 0.2, True: 0.7}
 """What the shortest runs lose beyond the bytes that they waste, for loads and for stores."""
@@ -107,6 +116,9 @@ class _Model:
         self.converts = mixes_directions(self.accesses)
         self.bytes = sum(access.bytes for access in self.accesses)
         self.whole = {dim: dim.extent for dim in stage.dims}
+        self.widest = widest_element(self.accesses)
+        self.lead = set(max(self.accesses, key=lambda access: access.bytes).direction[:1])
+        self.repeats = {access: self._repeats(access) for access in self.accesses}
         self.code = sum(map(instructions_of, stage.terms))
 
     @cached_property
@@ -151,7 +163,10 @@ class _Model:
         for term in stage.terms:
             if isinstance(term, Reduce):
                 step = sum(map(instructions_of, postorder(term.combiner.results)))
-                folds = stage.size / filled + blocks * threads * log2(threads)
+                sharing = self._threads_per_row(tile, threads)
+                folds = stage.size / filled + 2 * blocks * max(threads, rows * sharing) * log2(
+                    2 * sharing
+                )
                 instructions += step * folds / len(term.combiner.results)
             elif term in self.sweeps or not stage.reduced:
                 instructions += instructions_of(term) * passes.get(term, 1) * stage.size / filled
@@ -163,21 +178,47 @@ class _Model:
         resident = max(
             1, min(_THREADS_PER_PROCESSOR // max(threads, 64), _REGISTER_FILE_BYTES // held)
         )
+        if threads > _THREADS:  # ptxas gives each as many registers as a block of 256 would have.
+            resident = 1
         busy = min(1, blocks / processors)
         memory = self._traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy)
         arithmetic = instructions / target.instructions_per_second / busy
         waves = max(1, blocks / (processors * resident))
         waiting = waves * rounds * target.latency_seconds * self.share
         times = memory, arithmetic, waiting
-        seconds = 0.9 * max(times) + 0.1 * sum(times)
+        seconds = max(times) + 0.1 * (sum(times) - max(times))
+        seconds += _FROM_L1 * self._rereads(tile, threads) / target.bytes_per_second
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
-        seconds *= (1 + 0.25 / min(resident, 6)) * (1 + 0.1 / waves)
-        # Of equals, take the one with the shorter code and the fewer idle lanes.
-        seconds *= 1 + prod(tile.values()) / threads / 2000 + (1 - filled) / 10
-        starved = blocks < FULL_GRID * self.share and self.bytes >= _LARGE_BYTES * self.share
+        seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
+        # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
+        seconds *= 1 + prod(tile.values()) / threads / 2000 + (1 - filled) / 10 + 2 / threads
+        is_large = self.bytes >= _LARGE_BYTES * self.share
+        starved = is_large and blocks < FULL_GRID * self.share
         shortfall = max(_STARVED if starved else 0, self._shortfall(tile)) if target.is_gpu else 0
         seconds *= 1 + (_UNSOUND + 2 * shortfall if shortfall else 0)
         return Tiling(tile, threads, seconds, blocks, is_sound=not shortfall)
+
+    def _threads_per_row(self, tile: Tile, threads: int) -> float:
+        """About how many must combine their results for each."""
+        stage, vector = self.stage, VECTOR_BYTES // self.widest
+        row, rows = (prod(tile[dim] for dim in dims) for dims in (stage.reduced, stage.parallel))
+        along_lanes = not self.lead.isdisjoint(stage.reduced)
+        most = min(threads, row / vector if along_lanes else row)
+        if is_contraction(self.accesses, stage):  # Its registers go to reuse.
+            return max(1, most)
+        return max(
+            1, min(most, max(WARP_SIZE, threads / rows) if along_lanes else threads * vector / rows)
+        )
+
+    def _rereads(self, tile: Tile, threads: int) -> float:
+        """The bytes of broadcasts that a block's threads load again for lack of registers."""
+        spare = prod(tile.values()) / threads / (VECTOR_BYTES // self.widest)
+        total = 0.0
+        for access in self.accesses:
+            copies = prod(size for dim, size in tile.items() if dim not in access.varies_along)
+            if not access.is_store and access.dims & self.lead:
+                total += self._moved(access, tile) * (copies / min(copies, max(1, spare)) - 1)
+        return total
 
     def _blocks(self, tile: Tile) -> int:
         dims = self.stage.dims if self.stage.partial else self.stage.parallel
@@ -200,40 +241,54 @@ class _Model:
                 units, times = ceil(held / unit), self._moved(access, tile) / held
                 run, best = access.run(tile), access.run(self.whole)
                 # What the graph itself scatters is beyond any tile's help.
-                use = _use(run, unit) / (_use(best, unit) if best.bytes < access.bytes else 1)
+                use = _use(run, unit) / (
+                    _use(best, unit) if access.skips and best.bytes < access.bytes else 1
+                )
                 fewest += units * times
                 touched += max(units, held / unit / use) * times
             worst = min(worst, fewest / touched if touched else 1)
         return max(0, _ON_GRAIN - worst)
 
     def _passes(self, tile: Tile) -> Counter[Term]:
-        covered = all(tile[dim] == dim.extent for dim in self.stage.reduced)
-        return Counter() if covered or self.stage.partial else self.sweeps
+        if self.stage.partial or all(tile[dim] == dim.extent for dim in self.stage.reduced):
+            return Counter()
+        return self.sweeps
 
     def _moved(self, access: Access, tile: Tile) -> int:
         """The bytes that all blocks together ask for."""
+        moved = access.bytes
+        for dim in self.repeats[access]:
+            moved *= -(-dim.extent // tile[dim])
+        several = self.sweeps.get(access.origin, 1) > 1
+        return moved * self._passes(tile).get(access.origin, 1) if several else moved
+
+    def _repeats(self, access: Access) -> list[Dim]:
+        """The dimensions along which each tile does an access over again."""
         stage, origin = self.stage, access.origin
         if isinstance(origin, Load):
-            repeats = [dim for dim in stage.dims if dim not in access.varies_along]
-            passes = self._passes(tile).get(origin, 1)
-        else:
-            repeats = list(stage.reduced if stage.partial and not stage.spans_rows(origin) else ())
-            passes = 1
-        return access.bytes * passes * prod(ceil(dim.extent / tile[dim]) for dim in repeats)
+            return [dim for dim in stage.dims if dim not in access.varies_along]
+        return list(stage.reduced) if stage.partial and not stage.spans_rows(origin) else []
+
+    @cached_property
+    def from_dram(self) -> dict[Access, int]:
+        """The bytes that no cache can supply. A buffer is fetched once for each direction."""
+        fetched, first = Counter[object](), {}
+        for access in self.accesses:
+            buffer = access.origin.buffer
+            key = buffer, *access.direction[:1]
+            first[access] = min(access.bytes, buffer.elements * access.element_bytes - fetched[key])
+            fetched[key] += first[access]
+        return first
 
     def _traffic(self, tile: Tile, least_store: float = 0) -> float:
-        """Bytes, weighted by what they cost. A buffer comes from DRAM once for each direction."""
-        total, fetched = 0.0, Counter[object]()
-        for access in self.accesses:
-            moved, buffer = self._moved(access, tile), access.origin.buffer
-            if access.is_store:
-                weight = max(moved, least_store)
-            else:
-                key = buffer, *access.direction[:1]
-                first = min(access.bytes, buffer.elements * access.element_bytes - fetched[key])
-                fetched[key] += first
-                weight = first + (moved - first) * _CACHED
-            total += weight / _efficiency(access, tile)
+        """Bytes, weighted by what they cost."""
+        total = 0.0
+        for access, first in self.from_dram.items():
+            moved = self._moved(access, tile)
+            weight = (
+                max(moved, least_store) if access.is_store else first + (moved - first) * _CACHED
+            )
+            total += weight / _efficiency(access.run(tile), access.bytes, access.is_store)
         return total
 
     def _held_bytes(self, tile: Tile) -> int:
@@ -245,10 +300,9 @@ class _Model:
     def _threads(self, tile: Tile) -> int:
         """How many threads a tile should have. It may be more than a block can."""
         elements = prod(tile.values())
-        widest = max(access.element_bytes for access in self.accesses)
-        if self.converts and elements * widest > SHARED_BYTES:
+        if self.converts and elements * self.widest > SHARED_BYTES:
             return 2 * _MOST_THREADS
-        vector = VECTOR_BYTES // widest
+        vector = VECTOR_BYTES // self.widest
         most = max(vector, min(_ELEMENTS_PER_THREAD, _CODE_PER_THREAD // max(self.code, 1)))
         needed = max(elements / most, self._held_bytes(tile) / _DATA_BYTES_PER_THREAD)
         wanted = min(_THREADS, elements / (vector * (4 if self.converts else 1)))
@@ -267,10 +321,10 @@ def _use(run: Run, unit: int) -> float:
     return run.bytes / (ceil(run.bytes / alignment) * alignment + unit - alignment)
 
 
-def _efficiency(access: Access, tile: Tile) -> float:
+@lru_cache(maxsize=1 << 12)
+def _efficiency(run: Run, total_bytes: int, is_store: bool) -> float:
     """Short runs are slow even if they waste nothing. Longer is always a little better."""
-    run = access.run(tile)
-    if run.bytes >= access.bytes:
+    if run.bytes >= total_bytes:
         return 1
-    loss = _SHORT_RUN_LOSS[access.is_store] * max(0, 1 - run.bytes / _LONG_RUN_BYTES) ** 2
+    loss = _SHORT_RUN_LOSS[is_store] * max(0, 1 - run.bytes / _LONG_RUN_BYTES) ** 2
     return _use(run, DRAM_UNIT_BYTES) * (1 - loss) * run.bytes / (run.bytes + 1)

@@ -12,6 +12,8 @@ from ...dialects.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES
 from .stage import Stage, Store
 
+_CROWD = 16
+
 
 def is_wide(run_bytes: int, alignment: int) -> bool:
     """Whether runs of this length are on grain when nothing near them is written with them."""
@@ -24,10 +26,11 @@ def cut_at_pieces(whole: Stage, however_thin: bool = False) -> Iterator[Stage]:
     while pending:
         stage = pending.pop()
         [store] = stage.stores
+        boundaries = [cut for cut in dict.fromkeys(stage.boundaries()) if cut[0] in stage.parallel]
         cuts = [
-            (dim, place)
-            for dim, place in stage.boundaries()
-            if dim in stage.parallel and (however_thin or _keeps_long_runs(store, dim, place))
+            cut
+            for cut in boundaries
+            if however_thin or _is_worth_cutting(store, *cut, len(boundaries))
         ]
         if not cuts:
             yield stage
@@ -37,14 +40,20 @@ def cut_at_pieces(whole: Stage, however_thin: bool = False) -> Iterator[Stage]:
         pending += [half.split_at_divisions() for half in halves]
 
 
-def _keeps_long_runs(store: Store, dim: Dim, place: int) -> bool:
+def _is_worth_cutting(store: Store, dim: Dim, place: int, boundaries: int) -> bool:
     step = abs(store.address.slope(dim)) * element_bytes(store.value.type)
-    return is_wide(min(place, dim.extent - place) * step, _alignment(store, dim, place))
+    shorter = min(place, dim.extent - place)
+    if is_wide(shorter * step, _alignment(store, dim, place)):
+        return True
+    # Each element is tested against every piece in its stage, so many pieces must accept less.
+    is_crowded = boundaries >= (_CROWD if shorter * step >= 2 * DRAM_UNIT_BYTES else 3 * _CROWD)
+    return is_crowded and 3 * shorter >= dim.extent
 
 
-def _awkwardness(store: Store, dim: Dim, place: int) -> tuple[bool, float]:
-    misaligned = _alignment(store, dim, place) % DRAM_UNIT_BYTES != 0
-    return misaligned, abs(place / dim.extent - 0.5)
+def _awkwardness(store: Store, dim: Dim, place: int) -> tuple[int, float]:
+    """The best cut is on a line, and near the middle."""
+    units = gcd(_alignment(store, dim, place), 2 * DRAM_UNIT_BYTES) // DRAM_UNIT_BYTES
+    return -units, abs(place / dim.extent - 0.5)
 
 
 def _alignment(store: Store, dim: Dim, place: int) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from math import gcd, prod
 from typing import Generic, TypeVar
 
@@ -28,6 +28,12 @@ Context = TypeVar("Context", bound=Hashable)
 _SAMPLES = 4
 
 
+@lru_cache(maxsize=32)
+def frame_of(space: Shape, tile: Shape, threads: int) -> Frame:
+    """Tiling, prediction and code generation ask the same questions, so they share the answers."""
+    return Frame(space, tile, threads)
+
+
 class Frame:
     def __init__(self, space: Shape, tile: Shape, threads: int) -> None:
         self.dims, self.tile = dims_of(space), tile
@@ -36,6 +42,9 @@ class Frame:
         self.places = cache(self._places)
         self.points = cache(self._points)
         self._ignored = cache(self._ignored_by)
+        self.access = cache(self._access)
+        self.store = cache(self._store)
+        self._edges = cache(self._edges_of)
 
     def _places(self, layout: TileLayout) -> dict[int, dict[Axis, Index]]:
         return layout.places(self.thread)
@@ -56,19 +65,25 @@ class Frame:
 
     def within_space(self, layout: TileLayout, register: int, dims: Collection[Dim]) -> list[Index]:
         """The conditions under which a register's coordinates along some dimensions are real."""
-        conditions = []
-        for axis, distance in self.places(layout)[register].items():
-            # Only an axis's first dimension can be cut short. Counting in elements of the whole
-            # axis gives all of a vector the same condition.
-            first, size = self.dims[axis[0]], layout.extent(axis)
-            if first in dims:
-                total = prod(self.dims[dim].extent for dim in axis)
-                passed = Index.of(self.tile_numbers[first.position]) * size
-                conditions += [size - 1 - distance, total - 1 - passed - distance]
-        return conditions
+        edges = self._edges(layout, register).items()
+        return [condition for first, both in edges if first in dims for condition in both]
 
-    def access(
-        self, layout: TileLayout, register: int, address: Index, guards: Guards = ()
+    def _edges_of(self, layout: TileLayout, register: int) -> dict[Dim, Guards]:
+        """By each axis's first dimension, the only one that can be cut short.
+
+        Counting in elements of the whole axis gives all of a vector the same condition.
+        """
+        edges = {}
+        for axis, distance in self.places(layout)[register].items():
+            size, total = layout.extent(axis), prod(self.dims[dim].extent for dim in axis)
+            passed = Index.of(self.tile_numbers[axis[0]]) * size
+            edges[self.dims[axis[0]]] = simplest_guards(
+                [size - 1 - distance, total - 1 - passed - distance]
+            )
+        return edges
+
+    def _access(
+        self, layout: TileLayout, register: int, address: Index, guards: Guards
     ) -> tuple[Index, Guards]:
         """One register's address, and when it may be touched."""
         point = self.points(layout)[register]
@@ -77,9 +92,9 @@ class Frame:
         conditions += self.within_space(layout, register, dims)
         return address.substitute(point), simplest_guards(conditions)
 
-    def store(self, layout: TileLayout, register: int, address: Index) -> tuple[Index, Guards]:
+    def _store(self, layout: TileLayout, register: int, address: Index) -> tuple[Index, Guards]:
         """As `access`. Of the registers that hold the same element, only the first writes it."""
-        at, conditions = self.access(layout, register, address)
+        at, conditions = self.access(layout, register, address, ())
         return at, simplest_guards(
             [*conditions, *self._first_copy(layout, register, self._ignored(address))]
         )

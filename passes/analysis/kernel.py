@@ -15,9 +15,11 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
 from ...dialects.targets import Target
+from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
 from .cost import FULL_GRID, best_tiling
 from .cuts import cut_at_pieces
+from .interleaved import read_whole_rows
 from .one_pass import in_one_pass
 from .phases import Phase, split_rows
 from .stage import Stage
@@ -41,6 +43,13 @@ class Kernel:
     def stages(self) -> list[Phase]:
         return [phase for launch in self.launches for phase in launch]
 
+    @property
+    def converts_and_computes(self) -> bool:
+        """Whether it both changes direction and does arithmetic, which `block` mode forbids."""
+        stages = [stage for stage, _ in self.stages]
+        mixes = any(mixes_directions(accesses_of(stage)) for stage in stages)
+        return mixes and not all(stage.moves_only for stage in stages)
+
 
 def describe_kernel(
     work: Container[ir.OpView],
@@ -57,6 +66,8 @@ def describe_kernel(
 
     def priced(stages: Sequence[Stage]) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
+        if target.is_gpu:
+            joined = [_with_whole_rows(stage) for stage in joined]
         total, numbers = sum(stage.size for stage in joined), count()
         plans = [
             _best_phases(stage, target, stage.size / total, may_split, numbers) for stage in joined
@@ -77,6 +88,11 @@ def describe_kernel(
             [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
         )
     return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _with_whole_rows(stage: Stage) -> Stage:
+    picking = read_whole_rows(stage)
+    return stage if picking is stage else share_rows(picking)
 
 
 def _best_phases(

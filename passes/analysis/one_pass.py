@@ -71,12 +71,13 @@ def _sum_of_exponentials(total: Reduce, x: Term, m: Term) -> Term:
 def _sum_of_squares(total: Reduce, x: Term, m: Term) -> Term:
     count, mean, squares, other_count, other_mean, other_squares = _parameters(total.type, 6)
     zero, one = constant(total.type, 0), constant(total.type, 1)
+    nothing = constant(total.type, -0.0)  # Unlike +0.0, LLVM knows that adding it changes nothing.
     both = _add(count, other_count)
     gap = apply("arith.subf", other_mean, mean)
     shift = _multiply(gap, apply("arith.divf", other_count, apply("arith.maximumf", both, one)))
     between = _multiply(_multiply(shift, count), gap)
     merged = both, _add(mean, shift), _add(_add(squares, other_squares), between)
-    count, mean, squares = _fold(total, (zero, zero, zero, one, x, zero), merged)
+    count, mean, squares = _fold(total, (zero, zero, zero, one, x, nothing), merged)
     offset = apply("arith.subf", mean, m)
     return _add(squares, _multiply(_multiply(offset, offset), count))
 

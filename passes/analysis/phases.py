@@ -1,6 +1,6 @@
 """Splitting a reduction that has too few rows to fill the GPU.
 
-It becomes launches in turn. In the first, each block reduces one tile of a row and writes a partial
+It becomes launches in turn. In the first, each block reduces one part of a row and writes a partial
 result. The second combines the partial results in a fixed order, so there are no atomics and every
 run gives the same bits. Whatever needed the totals along the rows comes after that.
 """
@@ -16,6 +16,9 @@ from .stage import Stage, Store, size_of
 from .terms import Buffer, Load, Reduce, Term, postorder
 
 Phase = tuple[Stage, Tiling]
+
+_BLOCKS = 512
+"""Enough to keep a few on every processor."""
 
 
 def split_rows(
@@ -43,14 +46,17 @@ def _reduce_tiles(
 ) -> tuple[Phase, dict[Term, Term]]:
     """The phase that writes partial results, and each reduction as a fold of those."""
     rows, row = size_of(stage.parallel), _row_number(stage)
-    parts = {part: None for term in level for part in term.siblings}
+    parts = list(dict.fromkeys(part for term in level for part in term.siblings))
     unplaced = [Store(Buffer(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
-    partial, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
+    first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
+    count = prod(ceil(dim.extent / tiling.tile[dim]) for dim in first.reduced)
+    if not early and (divided := _divided(first, tiling)):
+        first, tiling = tiled(divided)
+        count = size_of(first.parallel) // rows
 
-    count = prod(ceil(dim.extent / tiling.tile[dim]) for dim in partial.reduced)
     buffers = {part: Buffer(next(numbers), count * rows, "scratch") for part in parts}
-    placed = zip(partial.stores[len(early) :], buffers.values(), strict=True)
-    stores = *partial.stores[: len(early)], *(replace(s, buffer=buffer) for s, buffer in placed)
+    placed = zip(first.stores[len(early) :], buffers.values(), strict=True)
+    stores = *first.stores[: len(early)], *(replace(s, buffer=buffer) for s, buffer in placed)
 
     tile = Dim(len(stage.dims), count)
     address = Index.of(tile) * rows + row
@@ -59,7 +65,36 @@ def _reduce_tiles(
         loads = tuple(Load(part.type, (), buffers[part], address, ()) for part in term.siblings)
         fold = Reduce(term.type, term.initial + loads, (tile,), term.combiner, term.position)
         totals[term] = fold if count > 1 else loads[term.position]
-    return (replace(partial, stores=stores), tiling), totals
+    return (replace(first, stores=stores), tiling), totals
+
+
+def _divided(stage: Stage, tiling: Tiling) -> Stage | None:
+    """Rows cut into equal parts of several tiles each, if an extent divides so.
+
+    Blocks that sweep a part combine their threads less often, and leave fewer partial results.
+    """
+    dim = max(stage.reduced, key=lambda dim: dim.extent / tiling.tile[dim])
+    tiles = ceil(dim.extent / tiling.tile[dim])
+    wanted = ceil(tiles * _BLOCKS / tiling.blocks)
+    divisors = (
+        n for n in range(max(2, wanted), min(4 * wanted, tiles // 2) + 1) if dim.extent % n == 0
+    )
+    whole_tiles_first = sorted(divisors, key=lambda n: dim.extent // n % tiling.tile[dim] != 0)
+    if not whole_tiles_first:
+        return None
+    stage = stage.split(dim, dim.extent // whole_tiles_first[0])
+    part, rows = stage.dims[dim.position], size_of(stage.parallel)
+
+    def step(term: Term, operands: tuple[Term, ...]) -> Term:
+        if not isinstance(term, Reduce):
+            return term.rebuilt(operands, {})
+        over = tuple(other for other in term.over if other != part)
+        return Reduce(term.type, operands, over, term.combiner, term.position)
+
+    stores = (
+        replace(s, address=s.address + Index.of(part) * rows) for s in stage.rewritten(step).stores
+    )
+    return Stage(stage.dims, tuple(stores))
 
 
 def _finish(stage: Stage, totals: dict[Term, Term], numbers: Iterator[int]) -> tuple[Stage, Stage]:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import permutations
 from math import gcd, prod
 
-from ...dialects.index import Dim, Index
+from ...dialects.index import Dim, Index, Quotient
 from .terms import (
     Apply,
     Buffer,
@@ -77,14 +77,8 @@ class Stage:
 
     @property
     def moves_only(self) -> bool:
-        """Whether it does no arithmetic. Picking among the pieces of a concat is none."""
-        return not any(
-            isinstance(term, Reduce | Coordinate)
-            or (
-                isinstance(term, Apply) and term.operands and not isinstance(term.operands[0], Test)
-            )
-            for term in self.terms
-        )
+        """Whether it does no arithmetic. Picking among pieces or channels is none."""
+        return all(map(_only_moves, self.terms))
 
     @property
     def size(self) -> int:
@@ -148,24 +142,27 @@ class Stage:
     def split_at_divisions(self) -> Stage:
         """Splits dimensions wherever that lets a quotient or a remainder go."""
         stage = self
-        while splits := [
-            (dim, inner)
-            for index in stage.indices
-            for division in index.divisions()
-            for dim, scale in division.operand.terms
-            if isinstance(dim, Dim)
-            and (inner := gcd(division.divisor // gcd(scale, division.divisor), dim.extent)) > 1
-            and inner < dim.extent
-        ]:
-            stage = stage._split(*splits[0])
+        while split := next(stage._useful_splits(), None):
+            stage = stage.split(*split)
         return stage
+
+    def _useful_splits(self) -> Iterator[tuple[Dim, int]]:
+        for division in (division for index in self.indices for division in index.divisions()):
+            operand, period = division.operand, division.divisor
+            if isinstance(division, Quotient) and operand.bounds[1] < 2 * period:
+                period = gcd(period, operand.constant)  # It steps once, at a multiple of this.
+            for dim, scale in operand.terms:
+                if isinstance(dim, Dim):
+                    inner = gcd(period // gcd(scale, period), dim.extent)
+                    if 1 < inner < dim.extent:
+                        yield dim, inner
 
     def split_at_boundaries(self) -> Stage:
         """Makes a few equal pieces a dimension of their own, which one thread can hold whole."""
         for dim in self.dims:
             inner = gcd(dim.extent, *(place for at, place in self.boundaries() if at == dim))
             if 1 < inner < dim.extent <= inner * _MOST_PIECES_IN_REGISTERS:
-                return self._split(dim, inner).split_at_boundaries()
+                return self.split(dim, inner).split_at_boundaries()
         return self
 
     def simplified(self) -> Stage:
@@ -198,7 +195,7 @@ class Stage:
             for scales in (dict(index.terms) for index in self.indices)
         )
 
-    def _split(self, dim: Dim, inner_extent: int) -> Stage:
+    def split(self, dim: Dim, inner_extent: int) -> Stage:
         outer, inner = self._new_dim(dim.extent // inner_extent), self._new_dim(inner_extent, 2)
         whole = Index.of(outer) * inner_extent + Index.of(inner)
         return self.renumbered(self._replacing({dim: [outer, inner]}), {dim: whole})
@@ -208,6 +205,16 @@ class Stage:
 
     def _replacing(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:
         return [new for old in self.dims for new in changes.get(old, [old])]
+
+
+def _only_moves(term: Term) -> bool:
+    if isinstance(term, Apply):
+        return (
+            not term.operands or term.name == "arith.bitcast" or isinstance(term.operands[0], Test)
+        )
+    if isinstance(term, Reduce):
+        return term.combiner.picks
+    return not isinstance(term, Coordinate)
 
 
 def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:

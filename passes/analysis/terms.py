@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import gcd
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -138,6 +139,8 @@ class Combiner:
     results: tuple[Term, ...]
     reorderable: bool
     """If so, partial results may be combined as if they were elements, in any order."""
+    picks: bool = False
+    """Whether all elements but one are zero, so that the fold only moves that one."""
 
     def __call__(self, arguments: Sequence[Term]) -> list[Term]:
         def step(term: Term, operands: tuple[Term, ...]) -> Term:
@@ -246,6 +249,7 @@ def _only_difference(first: Term, second: Term) -> int | None:
     return places[0] if alike and len(places) == 1 and first.name != "arith.select" else None
 
 
+@lru_cache(maxsize=1 << 14)
 def simplest_condition(condition: Index) -> Index:
     """An index that is at least 0 at the same points, without digits that cannot matter.
 

@@ -6,7 +6,7 @@ is known not to be in.
 """
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 from ...dialects.attributes import from_attribute
@@ -15,7 +15,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.tile import indices_of, layout_name
 from ...dialects.tile_layout import TileLayout
-from ..analysis.frame import Frame, Guards, find_vectors
+from ..analysis.frame import Guards, find_vectors, frame_of
 from ..analysis.recursion import Memoized
 from ..analysis.terms import simplest_condition, simplest_guards
 from .builder import Builder
@@ -37,7 +37,7 @@ class StageEmitter:
     ) -> None:
         self.builder, self.stage, self.parameters = builder, stage, parameters
         self.space, self.layouts, self.reduced = stage.space, stage.tile_layouts, stage.reduced_dims
-        self.frame = Frame(self.space, stage.tile_shape, threads)
+        self.frame = frame_of(self.space, stage.tile_shape, threads)
         self.exchange = Exchange(builder, self.frame)
         self._filled: dict[ir.Value, Registers] = {}
         self._elements = Memoized(self._compute)
@@ -209,16 +209,21 @@ class StageEmitter:
         layout, reduced = self._layout(tiles[0]), [self.frame.dims[dim] for dim in self.reduced]
         combine, rows = self._combiner(op), self._accumulators(tiles[:count])
         for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
-            for register in registers:
-                updated = combine(row + [self._element(tile, register) for tile in tiles[count:]])
-                if real := simplest_guards(self.frame.within_space(layout, register, reduced)):
-                    holds = self.builder.holds(real)
-                    pairs = zip(updated, row, strict=True)
-                    updated = [
-                        self.builder.op("arith.select", [holds, *p], p[0].type) for p in pairs
-                    ]
-                row[:] = updated
+            elements = [[self._element(tile, r) for tile in tiles[count:]] for r in registers]
+            masks = [
+                simplest_guards(self.frame.within_space(layout, r, reduced)) for r in registers
+            ]
+            if count > 1 and len(elements) > 1 and not any(masks):
+                # Among themselves, elements have known weights, and LLVM folds their arithmetic.
+                elements, masks = [reduce(lambda a, b: combine(a + b), elements)], [()]
+            for element, mask in zip(elements, masks, strict=True):
+                updated = combine(row + element)
+                row[:] = self._select(mask, updated, row) if mask else updated
         self._spread(list(op.results), rows)
+
+    def _select(self, guards: Guards, new: list[ir.Value], old: list[ir.Value]) -> list[ir.Value]:
+        holds, pairs = self.builder.holds(guards), zip(new, old, strict=True)
+        return [self.builder.op("arith.select", [holds, *pair], pair[0].type) for pair in pairs]
 
     def _reduce(self, op: ir.OpView) -> None:
         layout, rows = self._layout(op.results[0]), self._accumulators(list(op.operands))

@@ -72,6 +72,8 @@ class Fuse(Pass):
             buffers.settle()
         elif mode == "blind":
             planner.fuse_siblings()
+        if mode != "off":
+            planner.fuse_neighbours()
         _declare_chosen_layouts(function, layouts)
         outline(function, partition, layouts, plain=mode == "blind")
 

@@ -21,8 +21,7 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, shape_of, terminator_of
 from ...dialects.targets import Target
-from ..analysis.accesses import accesses_of, mixes_directions
-from ..analysis.graph import COPY, through_views
+from ..analysis.graph import COPY, is_update, through_views
 from ..analysis.kernel import Kernel, describe_kernel
 from ..analysis.layouts import Layouts, dense_in, layout_order, signature_layouts
 from ..analysis.trace import Refusal
@@ -109,6 +108,7 @@ class BufferLayouts:
         declared = zip(returned, signature_layouts(self.function, RESULTS), strict=True)
         pinned = {value for value, layout in declared if layout}
         pinned.update(v for call in partition.calls for v in partition.inputs(call))
+        pinned.update(op.result for op in partition.reads if is_update(op))
         # However small its buffers are, a copy that goes saves a launch.
         copied = {v for g in partition.groups if self._removable_copy(g) for v in self._buffers(g)}
         for value in (value for group in partition.groups for value in group.results):
@@ -150,7 +150,7 @@ class BufferLayouts:
         kernel = self._describe(group)
         if not any(setting):
             return kernel.seconds if kernel else inf
-        is_allowed = kernel and not (self.mode == "block" and _converts_and_computes(kernel))
+        is_allowed = kernel and not (self.mode == "block" and kernel.converts_and_computes)
         return kernel.seconds * _INERTIA if kernel and is_allowed else inf
 
     def _slack(self, group: Group) -> float:
@@ -211,9 +211,3 @@ class BufferLayouts:
 
 def _effort(kernel: Kernel | None) -> int:
     return sum(len(stage.terms) + len(stage.stores) for stage, _ in kernel.stages) if kernel else 1
-
-
-def _converts_and_computes(kernel: Kernel) -> bool:
-    stages = [stage for stage, _ in kernel.stages]
-    mixes = any(mixes_directions(accesses_of(stage)) for stage in stages)
-    return mixes and not all(stage.moves_only for stage in stages)

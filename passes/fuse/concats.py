@@ -16,7 +16,7 @@ from .partition import Group, Partition
 
 def chunk_wide_concats(function: ir.OpView, target: Target) -> None:
     """Makes a concat of more pieces than a kernel can take into a concat of concats."""
-    most = target.max_buffers // 2
+    most = target.max_buffers * 5 // 16  # So that each piece may read three buffers.
     for op in [op for op in body_of(function) if name_of(op) == CONCAT]:
         axis = op.attributes["dim"].value
         while len(op.operands) > most:

@@ -10,10 +10,11 @@ from ...dialects.index_map import IndexMap
 from ...dialects.mlir import ir
 from ...dialects.ops import defining_op, name_of
 from ..analysis.graph import CONCAT, COPY, Read, is_reduction
+from ..analysis.tangles import is_tangled
 from .partition import Group, Partition
 
-_MOST_READS = 256
-"""Well within the limit on a kernel's parameters."""
+_MOST_READS = 500
+"""Within the limit on a kernel's parameters."""
 
 
 def epilogues(partition: Partition) -> set[ir.OpView]:
@@ -45,9 +46,11 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         several = len(uses[op]) > 1 and any(name_of(user) == CONCAT for user, _ in uses[op])
         if len(points) > 1 or several or not read.is_one_to_one or kind == CONCAT:
             return None
+        if read.map and any(map(is_tangled, read.map.results)):
+            return None
         if COPY in (kind, into) and (mode == "block" or (kind == COPY and into != CONCAT)):
             return None
-        full = read_count[group] + len(partition.reads[op]) > _MOST_READS
+        full = read_count[group] + len(partition.reads[op]) - 1 > _MOST_READS
         return None if full or (op in wants_reduction and group in closed) else group
 
     for op in reversed(partition.reads):

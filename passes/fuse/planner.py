@@ -5,13 +5,13 @@ say that they are faster? A no comes with its reason, which stays on the group f
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 
 from ...dialects.elements import tensor_bytes
-from ...dialects.ops import defining_op, name_of
+from ...dialects.mlir import ir
+from ...dialects.ops import defining_op, name_of, users_of
 from ...dialects.targets import Target
-from ..analysis.accesses import accesses_of, mixes_directions
 from ..analysis.graph import CONCAT, is_reduction
 from ..analysis.kernel import Kernel, describe_kernel
 from ..analysis.layouts import Layouts
@@ -21,8 +21,11 @@ from .first_groups import epilogues
 from .partition import Group, Partition
 
 _MOST_COPIES = 8
+_CROWD = 8
+"""This many producers of one kernel, such as a concat's, are first tried all at once."""
 _MOST_OPS = 400
 """Pricing a fusion takes time in proportion to its ops."""
+_SIBLING = "; not fused with a sibling: "
 
 
 class Planner:
@@ -33,32 +36,71 @@ class Planner:
     def fuse_producers(self) -> None:
         """From the results upwards, moves each group into all of its consumers or into none."""
         partition = self.partition
+        crowds: set[ir.Value] = set()
         for first in reversed(partition.groups):
-            producer = partition.producers[first.results[0]]
-            if not partition.returned.isdisjoint(producer.results):
+            producer = partition.producers.get(first.results[0])
+            if producer is None or not partition.returned.isdisjoint(producer.results):
                 continue
             readers = partition.readers(producer.results)
-            fused = [replace(r, work=r.work | producer.work, kernel=None) for r in readers]
+            if len(readers) == 1 and producer.results[0] not in crowds:
+                crowd = self._suppliers_of(readers[0])
+                if len(crowd) >= _CROWD:
+                    crowds.update(group.results[0] for group in crowd)
+                    with suppress(Refusal):
+                        self._inline(crowd, readers)
+                        continue
             try:
-                self._check_producer(producer, readers)
-                self._adopt([producer, *readers], fused)
+                self._inline([producer], readers)
             except Refusal as refusal:
                 producer.reason = f"not fused into its consumers: {refusal}"
+
+    def _suppliers_of(self, reader: Group) -> list[Group]:
+        """The groups whose results only this one wants."""
+        partition = self.partition
+        writers = dict.fromkeys(partition.producers.get(x) for x in partition.inputs(reader))
+        return [
+            writer
+            for writer in writers
+            if writer
+            and partition.returned.isdisjoint(writer.results)
+            and partition.readers(writer.results) == [reader]
+        ]
+
+    def _inline(self, producers: Sequence[Group], readers: Sequence[Group]) -> None:
+        for producer in producers:
+            self._check_producer(producer, readers)
+        work = set[ir.OpView]().union(*(producer.work for producer in producers))
+        fused = [replace(reader, work=reader.work | work, kernel=None) for reader in readers]
+        self._adopt([*producers, *readers], fused)
 
     def fuse_siblings(self) -> None:
         """Joins groups that read the same tensor, or one that another must write anyway."""
         partition = self.partition
         read = {value: None for group in partition.groups for value in partition.inputs(group)}
         for value in sorted(read, key=lambda value: -tensor_bytes(value.type)):
-            writer = [partition.producers[value]] if value in partition.producers else []
-            groups = [
-                group for group in (*writer, *partition.readers([value])) if not group.is_join
-            ]
-            if not any(partition.returned.intersection(g.results) for g in writer):
-                groups = groups if len(groups) > 2 else groups[len(writer) :]
-            for previous, second in pairwise(range(len(groups))):
-                if both := self._fuse_pair(groups[previous], groups[second]):
-                    groups[second] = both
+            groups = partition.readers([value])
+            # A writer whose only user is its one reader has had its chance.
+            if value in partition.producers and (len(groups) > 1 or value in partition.returned):
+                groups.insert(0, partition.producers[value])
+            self._fuse_in_turn(groups)
+
+    def fuse_neighbours(self) -> None:
+        """Runs groups that have nothing in common side by side, which saves their launches."""
+        partition, depths, levels = self.partition, dict[Group, int](), dict[int, list[Group]]()
+        for group in sorted(
+            [*partition.groups, *partition.calls], key=lambda group: group.position
+        ):
+            writers = (partition.producers.get(value) for value in partition.inputs(group))
+            depths[group] = max((depths[writer] + 1 for writer in writers if writer), default=0)
+            levels.setdefault(depths[group], []).append(group)
+        for level in levels.values():
+            self._fuse_in_turn(level)
+
+    def _fuse_in_turn(self, groups: Sequence[Group]) -> None:
+        """Each with the one before, or with what that has become."""
+        previous = None
+        for group in (group for group in groups if not group.is_join):
+            previous = (previous and self._fuse_pair(previous, group)) or group
 
     def _fuse_pair(self, first: Group, second: Group) -> Group | None:
         partition = self.partition
@@ -79,27 +121,37 @@ class Planner:
         both = Group(first.work | second.work, needed + second.results, position, second.reason)
         try:
             self._adopt([first, second], [both])
-        except Refusal:
+        except Refusal as refusal:
+            if _SIBLING not in first.reason:
+                first.reason += f"{_SIBLING}{refusal}"
             return None
         return both
 
     def _check_producer(self, producer: Group, readers: Sequence[Group]) -> None:
         if len(readers) > _MOST_COPIES:
             raise Refusal(f"it has {len(readers)} of them")
-        root = defining_op(producer.results[0])
-        if name_of(root) == CONCAT and any(is_reduction(op) for r in readers for op in r.work):
-            pieces = [defining_op(read.source) for read in self.partition.reads[root]]
-            if self._epilogues.issuperset(pieces) and has_wide_pieces(root, self.layouts):
-                raise Refusal("the kernels that compute its pieces can join them for free")
+        if any(
+            is_reduction(op) for reader in readers for op in reader.work
+        ) and self._joins_for_free(producer):
+            raise Refusal("the kernels that compute its pieces can join them for free")
+
+    def _joins_for_free(self, group: Group) -> bool:
+        """Whether it is a concat whose pieces are going to be written out in any case."""
+        concat = defining_op(group.results[0])
+        if not _is_concat(concat) or not has_wide_pieces(concat, self.layouts):
+            return False
+        if any(map(_is_concat, users_of(concat.result))):
+            return True  # It grows, so its pieces are written into the larger one.
+        pieces = [defining_op(read.source) for read in self.partition.reads[concat]]
+        written = [op in self._epilogues for op in pieces if not _is_concat(op)]
+        return any(written) and all(written)
 
     def _adopt(self, old: Sequence[Group], new: Sequence[Group]) -> None:
         """Replaces groups by faster ones, or raises Refusal."""
         for group in new:
             if len(group.work) > _MOST_OPS:
                 raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
-            stages = [stage for stage, _ in self._kernel(group).stages]
-            mixes = any(mixes_directions(accesses_of(stage)) for stage in stages)
-            if self.mode == "block" and mixes and not all(stage.moves_only for stage in stages):
+            if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
         before, after = (sum(self._kernel(g).seconds for g in groups) for groups in (old, new))
         if after > before:
@@ -112,3 +164,7 @@ class Planner:
             layout_of = self.layouts.__getitem__
             group.kernel = describe_kernel(group.work, results, layout_of, self.target)
         return group.kernel
+
+
+def _is_concat(op: ir.OpView | None) -> bool:
+    return op is not None and name_of(op) == CONCAT

@@ -11,6 +11,7 @@ from typing import Any
 from ...dialects.constants import fold
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
+from ..analysis.tangles import is_tangled
 from .graph import Literal, Loop, Operation, Scalar, refusal
 
 # Reshapes and transposes in turn can double the size of an index with every pair.
@@ -37,8 +38,13 @@ def loop(dim: Dim) -> Scalar:
 
 
 def is_tractable(indices: Sequence[Index]) -> bool:
+    """Whether they are small, with no division of several variables inside another.
+
+    No layout lets two reshapes that both cut across dimensions be read along the grain.
+    """
     divisions = (division for index in indices for division in index.divisions())
-    return next(islice(divisions, MAX_DIVISIONS, None), None) is None
+    first = list(islice(divisions, MAX_DIVISIONS + 1))
+    return len(first) <= MAX_DIVISIONS and not any(is_tangled(each.operand) for each in first)
 
 
 def arith(name: str, *operands: Scalar, to: ir.Type | None = None) -> Scalar:

@@ -27,7 +27,7 @@ from ...dialects.targets import (
 )
 from ...dialects.tile import indices_of, layout_name
 from ...dialects.tile_layout import TileLayout, bit_of
-from ..analysis.frame import Frame, Guards, Vector, find_vectors
+from ..analysis.frame import Guards, Vector, find_vectors, frame_of
 from ..analysis.terms import simplest_guards
 from .samples import Array, Points, sample_tiles
 from .variation import only_for_totals
@@ -57,7 +57,7 @@ class Traffic:
         self.space, self.layouts, self.reduced = stage.space, stage.tile_layouts, stage.reduced_dims
         self.swept = stage.swept_dims
         self.parallel = [dim for dim in range(len(self.space)) if dim not in self.swept]
-        self.frame = Frame(self.space, stage.tile_shape, threads)
+        self.frame = frame_of(self.space, stage.tile_shape, threads)
         self.totals = Totals()
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""

@@ -27,9 +27,9 @@ from ...dialects.targets import (
     WARP_SIZE,
 )
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
-from ..analysis.accesses import Access, Tile, accesses_of
+from ..analysis.accesses import Access, Tile, accesses_of, widest_element
 from ..analysis.cost import SHARED_BYTES
-from ..analysis.frame import Frame, find_vectors
+from ..analysis.frame import find_vectors, frame_of
 from ..analysis.stage import Stage, Store
 from ..analysis.terms import Load
 
@@ -70,7 +70,7 @@ class _Direction:
 
     @property
     def element_bytes(self) -> int:
-        return max((access.element_bytes for access in self.members), default=VECTOR_BYTES)
+        return widest_element(self.members) if self.members else VECTOR_BYTES
 
 
 def assign_thread_layouts(stage: Stage, tile: Tile, threads: int, style: Style) -> Assignment:
@@ -81,7 +81,7 @@ class _Designer:
     def __init__(self, stage: Stage, tile: Tile, threads: int, style: Style) -> None:
         self.stage, self.tile, self.threads, self.style = stage, tile, threads, style
         self.shape = tuple(tile[dim] for dim in stage.dims)
-        self.frame = Frame(tuple(dim.extent for dim in stage.dims), self.shape, threads)
+        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), self.shape, threads)
         self.dims = [dim for dim in stage.dims if tile[dim] > 1]
         self.accesses = sorted(accesses_of(stage), key=self._rank)
         self.broadcasts = [a for a in self.accesses if not a.varies_along.issuperset(self.dims)]
@@ -191,7 +191,9 @@ class _Designer:
     def _serves(self, order: Sequence[Dim], access: Access) -> bool:
         """Whether lanes that walk the tile in this order keep an access coalesced."""
         run = access.run(self.tile, order)
-        enough = DRAM_UNIT_BYTES if run.alignment % SECTOR_BYTES == 0 else _LINE_BYTES
+        # A piece of a concat has its neighbours in the same tile, so whole sectors will do.
+        aligned = SECTOR_BYTES if access.varies_along.intersection(self.pieces) else DRAM_UNIT_BYTES
+        enough = _LINE_BYTES if run.alignment % SECTOR_BYTES else aligned
         return run.bytes >= min(enough, access.run(self.tile).bytes)
 
     def _can_reduce_in(self, direction: _Direction) -> bool:

@@ -1,0 +1,60 @@
+"""Reading interleaved data, such as the three channels of x[..., 0], x[..., 1] and x[..., 2].
+
+Each of those loads uses a third of every sector, though together they use all. So they become one
+load with a short dimension of its own, and each old load picks its element from that row. A pick is
+a reduction, which is what gives a thread the whole row. It folds away once the row is unrolled.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
+from .combiners import combiner_of
+from .stage import Stage
+from .terms import Apply, Buffer, Load, Reduce, Term, choose, constant
+
+LONGEST_PERIOD = 8
+_WORTHWHILE_ELEMENTS = 1 << 14
+
+
+def read_whole_rows(stage: Stage) -> Stage:
+    """The result's reductions may have yet to share their rows."""
+    families: dict[tuple[Buffer, Index, tuple[Index, ...]], list[Load]] = defaultdict(list)
+    for load in stage.loads:
+        if not load.operands and load.buffer.elements >= _WORTHWHILE_ELEMENTS:
+            # A guard that shares no variable with the address has no bearing on its bounds.
+            guards = tuple(g for g in load.guards if not g.dims.isdisjoint(load.address.dims))
+            if all(guard.dims <= load.address.dims for guard in guards):
+                families[load.buffer, load.address.variable_part, guards].append(load)
+
+    picks: dict[Term, Term] = {}
+    row = None
+    for (buffer, base, guards), loads in families.items():
+        period = min((abs(scale) for _, scale in base.terms), default=0)
+        places = sorted({load.address.constant for load in loads})
+        fills = places == list(range(places[0], places[0] + period))
+        if fills and 1 < period <= LONGEST_PERIOD and (row is None or row.extent == period):
+            row = Dim(len(stage.dims), period)
+            whole = Load(loads[0].type, (), buffer, base + Index.of(row) + places[0], guards)
+            picks |= {x: _pick(whole, row, x.address.constant - places[0]) for x in loads}
+    if row is None or stage.reduced:
+        return stage
+    picked = stage.rewritten(lambda term, operands: picks.get(term) or term.rebuilt(operands, {}))
+    return Stage((*stage.dims, row), picked.stores)
+
+
+def _pick(whole: Term, row: Dim, place: int) -> Term:
+    """The OR of the one element's bits with zeros, which keeps every bit of a float too."""
+    is_float = isinstance(whole.type, ir.FloatType)
+    type = ir.IntegerType.get_signless(8 * element_bytes(whole.type)) if is_float else whole.type
+    bits, zero = (
+        Apply(type, (whole,), "arith.bitcast", ()) if is_float else whole,
+        constant(type, 0),
+    )
+    here = choose(Index.of(row) - place, choose(place - Index.of(row), bits, zero), zero)
+    picked = Reduce(
+        type, (zero, here), (row,), replace(combiner_of("arith.ori", type), picks=True), 0
+    )
+    return Apply(whole.type, (picked,), "arith.bitcast", ()) if is_float else picked
