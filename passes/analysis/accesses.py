@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from math import gcd, prod
+from math import ceil, gcd, prod
+from statistics import mode
 from typing import NamedTuple
+
+import numpy as np
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
@@ -20,6 +23,7 @@ Tile = Mapping[Dim, int]
 """How many elements a tile holds along each dimension."""
 
 _DENSE = 1.25
+_SAMPLES = np.array([0, 7, 19, 31, 53, 101, 211, 409, 1021, 4093, 16381])
 
 
 class Run(NamedTuple):
@@ -68,14 +72,14 @@ class Access:
         return dict(sorted(((d, s) for d, s in steps.items() if s), key=lambda item: item[1]))
 
     def _step(self, dim: Dim) -> int:
-        """Where an address stands still for some steps, as in interior padding, it is the mean."""
-        if slope := self.address.slope(dim):
-            return abs(slope) * self.element_bytes
-        origin = dict.fromkeys(self.address.dims, 0)
-        travelled = self.address.evaluate(origin | {dim: dim.extent - 1}) - self.address.evaluate(
-            origin
-        )
-        return int(-(-abs(travelled) * self.element_bytes // dim.extent))
+        """With divisions it is the commonest of a few steps or, if that is none, their mean."""
+        address = self.address
+        if not any(dim in division.operand.dims for division in address.divisions()):
+            return abs(address.slope(dim)) * self.element_bytes
+        point = {d: _SAMPLES * (d.position + 2) % (d.extent - (d == dim)) for d in address.dims}
+        steps = abs(address.evaluate(point | {dim: point[dim] + 1}) - address.evaluate(point))
+        usual = mode(sorted(steps.tolist())) or steps.mean()
+        return int(ceil(usual * self.element_bytes))
 
     @property
     def direction(self) -> list[Dim]:

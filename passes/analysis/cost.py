@@ -36,7 +36,7 @@ SHARED_BYTES = 64 * 1024
 RIVALS = 2
 
 _THREADS, _MOST_THREADS = 256, 512
-_ELEMENTS_PER_THREAD = 64
+_ELEMENTS_PER_THREAD, _ACCUMULATORS = 64, 32
 _DATA_BYTES_PER_THREAD = 384
 _CODE_PER_THREAD = 2500
 _REGISTER_FILE_BYTES, _THREAD_STATE_BYTES = 256 * 1024, 100
@@ -119,6 +119,7 @@ class _Model:
         self.widest = widest_element(self.accesses)
         self.lead = set(max(self.accesses, key=lambda access: access.bytes).direction[:1])
         self.repeats = {access: self._repeats(access) for access in self.accesses}
+        self.contracts = is_contraction(self.accesses, stage)
         self.code = sum(map(instructions_of, stage.terms))
 
     @cached_property
@@ -204,7 +205,7 @@ class _Model:
         row, rows = (prod(tile[dim] for dim in dims) for dims in (stage.reduced, stage.parallel))
         along_lanes = not self.lead.isdisjoint(stage.reduced)
         most = min(threads, row / vector if along_lanes else row)
-        if is_contraction(self.accesses, stage):  # Its registers go to reuse.
+        if self.contracts:  # Its registers go to reuse.
             return max(1, most)
         return max(
             1, min(most, max(WARP_SIZE, threads / rows) if along_lanes else threads * vector / rows)
@@ -304,6 +305,9 @@ class _Model:
             return 2 * _MOST_THREADS
         vector = VECTOR_BYTES // self.widest
         most = max(vector, min(_ELEMENTS_PER_THREAD, _CODE_PER_THREAD // max(self.code, 1)))
+        if self.contracts:
+            folded = 1 if self.lead.isdisjoint(self.stage.reduced) else vector
+            most = min(most, max(1, _ACCUMULATORS * folded // len(self.stage.reductions)))
         needed = max(elements / most, self._held_bytes(tile) / _DATA_BYTES_PER_THREAD)
         wanted = min(_THREADS, elements / (vector * (4 if self.converts else 1)))
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))

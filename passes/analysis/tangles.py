@@ -33,7 +33,8 @@ def untangling_layout(layout: MemoryLayout, shape: Shape, view: IndexMap) -> Mem
 
 
 def is_tangled(index: Index) -> bool:
-    return any(len(division.operand.dims) > 1 for division in index.divisions())
+    """Whether it divides a sum of several variables or digits."""
+    return any(len(division.operand.terms) > 1 for division in index.divisions())
 
 
 def _jumps(address: Index) -> tuple[int, int]:

@@ -21,6 +21,8 @@ from .first_groups import epilogues
 from .partition import Group, Partition
 
 _MOST_COPIES = 8
+_WORTH_OF_A_TEMPORARY = 1.03
+"""The model is not exact, and at equal times a fusion needs less memory."""
 _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
 _MOST_OPS = 400
@@ -154,7 +156,7 @@ class Planner:
             if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
         before, after = (sum(self._kernel(g).seconds for g in groups) for groups in (old, new))
-        if after > before:
+        if after > before * _WORTH_OF_A_TEMPORARY:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
         self.partition.replace(old, new)
 

@@ -38,7 +38,7 @@ def loop(dim: Dim) -> Scalar:
 
 
 def is_tractable(indices: Sequence[Index]) -> bool:
-    """Whether they are small, with no division of several variables inside another.
+    """Whether they are small, with no division of a sum inside another.
 
     No layout lets two reshapes that both cut across dimensions be read along the grain.
     """

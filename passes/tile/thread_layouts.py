@@ -27,7 +27,7 @@ from ...dialects.targets import (
     WARP_SIZE,
 )
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
-from ..analysis.accesses import Access, Tile, accesses_of, widest_element
+from ..analysis.accesses import Access, Tile, accesses_of, is_contraction, widest_element
 from ..analysis.cost import SHARED_BYTES
 from ..analysis.frame import find_vectors, frame_of
 from ..analysis.stage import Stage, Store
@@ -123,7 +123,7 @@ class _Designer:
 
     def _repair(self, directions: list[_Direction], layouts: list[TileLayout]) -> list[TileLayout]:
         """Counts sectors, and gives a direction of its own to any access that wastes too many."""
-        counted = {}
+        counted, contracts = {}, is_contraction(self.accesses, self.stage)
         for access in self.accesses:
             homes = [n for n, direction in enumerate(directions) if access in direction.members]
             if access in self.free:
@@ -132,7 +132,8 @@ class _Designer:
         for access, counts in counted.items():
             peers = sum(counted[a][0][0] for a in self.accesses if a.is_store == access.is_store)
             waste = max(touched - fewest for fewest, touched in counts)
-            if waste <= _TOLERABLE_WASTE * peers:
+            # A product reads its operands many times over, and mostly from the cache.
+            if waste <= _TOLERABLE_WASTE * peers or (contracts and not access.is_store):
                 continue
             own = _Direction(self._order(access), [access])
             fewest, touched = self._sectors(access, self._layouts([own])[0])
