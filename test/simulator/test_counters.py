@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+
 from ongrain.compiler.simulator import Counters, counters, simulate_ptx
 
 

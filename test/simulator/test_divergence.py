@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+
 from ongrain.compiler.simulator import launching, simulate_ptx
 
 BLOCKS, THREADS, NODES, FUEL = 3, 40, 8, 12

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+
 from ongrain.compiler.simulator import batch, simulate_ptx
 from ongrain.errors import RunError
 

@@ -6,6 +6,7 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
+
 from ongrain.compiler.simulator import simulate_ptx
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from ongrain.compiler.simulator import Extent, Memory, launch, parse_kernel
 from ongrain.errors import RunError
 
