@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from ..dialects.diagnostics import error_at
 from ..dialects.entry import entry_function
-from ..dialects.layout import piece_starts, result_layouts, set_result_layouts
+from ..dialects.layout import piece_layouts, result_layouts, set_result_layouts
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create, defining_op, name_of, shape_of, terminator_of
+from ..dialects.ops import body_of, create, defining_op, name_of, terminator_of
 from .analysis.graph import CONCAT
 from .base import Pass
 
@@ -42,11 +42,10 @@ def _has_layouts(op: ir.OpView | None) -> bool:
 
 
 def _join(concat: ir.OpView) -> None:
-    [whole], axis = result_layouts(concat), concat.attributes["dim"].value
-    for piece, start in zip(concat.operands, piece_starts(concat), strict=False):
-        shape, layouts = shape_of(piece), result_layouts(piece.owner)
-        corner = [start * (dim == axis) for dim in range(len(shape))]
-        layouts[piece.result_number] = whole.window(corner, shape)
+    [whole] = result_layouts(concat)
+    for piece, window in zip(concat.operands, piece_layouts(concat, whole), strict=True):
+        layouts = result_layouts(piece.owner)
+        layouts[piece.result_number] = window
         set_result_layouts(piece.owner, layouts)
     attributes = {name: concat.attributes[name] for name in ("dim", "layouts")}
     with ir.InsertionPoint(concat), concat.location:

@@ -79,7 +79,7 @@ class Access:
         point = {d: _SAMPLES * (d.position + 2) % (d.extent - (d == dim)) for d in address.dims}
         steps = abs(address.evaluate(point | {dim: point[dim] + 1}) - address.evaluate(point))
         usual = mode(sorted(steps.tolist())) or steps.mean()
-        return int(ceil(usual * self.element_bytes))
+        return ceil(float(usual) * self.element_bytes)
 
     @property
     def direction(self) -> list[Dim]:

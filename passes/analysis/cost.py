@@ -43,7 +43,7 @@ _REGISTER_FILE_BYTES, _THREAD_STATE_BYTES = 256 * 1024, 100
 _THREADS_PER_PROCESSOR = 2048
 _INSTRUCTIONS_PER_STEP = 40
 SMALL_BYTES, _LARGE_BYTES, FULL_GRID, _ON_GRAIN = 1 << 20, 4 << 20, 128, 0.8
-_UNSOUND, _STARVED = 0.25, 0.125
+_UNSOUND, _STEEP, _STARVED = 0.25, 3, 0.125
 """What it costs to break the guarantee: a kernel that is not small is on grain, and a large one
 has a full grid."""
 _CACHED = 0.3
@@ -196,7 +196,7 @@ class _Model:
         is_large = self.bytes >= _LARGE_BYTES * self.share
         starved = is_large and blocks < FULL_GRID * self.share
         shortfall = max(_STARVED if starved else 0, self._shortfall(tile)) if target.is_gpu else 0
-        seconds *= 1 + (_UNSOUND + 2 * shortfall if shortfall else 0)
+        seconds *= 1 + (_UNSOUND + 2 * shortfall + (_STEEP * shortfall) ** 4 if shortfall else 0)
         return Tiling(tile, threads, seconds, blocks, is_sound=not shortfall)
 
     def _threads_per_row(self, tile: Tile, threads: int) -> float:
@@ -260,8 +260,9 @@ class _Model:
         moved = access.bytes
         for dim in self.repeats[access]:
             moved *= -(-dim.extent // tile[dim])
-        several = self.sweeps.get(access.origin, 1) > 1
-        return moved * self._passes(tile).get(access.origin, 1) if several else moved
+        if isinstance(load := access.origin, Load) and self.sweeps[load] > 1:
+            moved *= self._passes(tile).get(load, 1)
+        return moved
 
     def _repeats(self, access: Access) -> list[Dim]:
         """The dimensions along which each tile does an access over again."""

@@ -9,7 +9,7 @@ from math import gcd
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim
-from ...dialects.targets import DRAM_UNIT_BYTES
+from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES
 from .stage import Stage, Store
 
 _CROWD = 16
@@ -46,13 +46,13 @@ def _is_worth_cutting(store: Store, dim: Dim, place: int, boundaries: int) -> bo
     if is_wide(shorter * step, _alignment(store, dim, place)):
         return True
     # Each element is tested against every piece in its stage, so many pieces must accept less.
-    is_crowded = boundaries >= (_CROWD if shorter * step >= 2 * DRAM_UNIT_BYTES else 3 * _CROWD)
+    is_crowded = boundaries >= (_CROWD if shorter * step >= LINE_BYTES else 3 * _CROWD)
     return is_crowded and 3 * shorter >= dim.extent
 
 
 def _awkwardness(store: Store, dim: Dim, place: int) -> tuple[int, float]:
     """The best cut is on a line, and near the middle."""
-    units = gcd(_alignment(store, dim, place), 2 * DRAM_UNIT_BYTES) // DRAM_UNIT_BYTES
+    units = gcd(_alignment(store, dim, place), LINE_BYTES) // DRAM_UNIT_BYTES
     return -units, abs(place / dim.extent - 0.5)
 
 

@@ -13,7 +13,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from .combiners import combiner_of
 from .stage import Stage
-from .terms import Apply, Buffer, Load, Reduce, Term, choose, constant
+from .terms import Apply, Buffer, Load, Reduce, Term, choose, constant, range_under
 
 LONGEST_PERIOD = 8
 _WORTHWHILE_ELEMENTS = 1 << 14
@@ -23,11 +23,13 @@ def read_whole_rows(stage: Stage) -> Stage:
     """The result's reductions may have yet to share their rows."""
     families: dict[tuple[Buffer, Index, tuple[Index, ...]], list[Load]] = defaultdict(list)
     for load in stage.loads:
-        if not load.operands and load.buffer.elements >= _WORTHWHILE_ELEMENTS:
-            # A guard that shares no variable with the address has no bearing on its bounds.
-            guards = tuple(g for g in load.guards if not g.dims.isdisjoint(load.address.dims))
-            if all(guard.dims <= load.address.dims for guard in guards):
-                families[load.buffer, load.address.variable_part, guards].append(load)
+        guards = _binding_guards(load)
+        if (
+            guards is not None
+            and not load.operands
+            and load.buffer.elements >= _WORTHWHILE_ELEMENTS
+        ):
+            families[load.buffer, load.address.variable_part, guards].append(load)
 
     picks: dict[Term, Term] = {}
     row = None
@@ -43,6 +45,20 @@ def read_whole_rows(stage: Stage) -> Stage:
         return stage
     picked = stage.rewritten(lambda term, operands: picks.get(term) or term.rebuilt(operands, {}))
     return Stage((*stage.dims, row), picked.stores)
+
+
+def _binding_guards(load: Load) -> tuple[Index, ...] | None:
+    """Those that keep its address in bounds, or None if they cannot be told from the rest."""
+    binding = tuple(
+        guard for guard in load.guards if guard.dims and guard.dims <= load.address.dims
+    )
+    for guard in load.guards:
+        if guard not in binding:
+            # If it can hold, and is about another variable, the address is good wherever it fails.
+            dim = guard.terms[0][0] if len(guard.terms) == 1 else None
+            if not (isinstance(dim, Dim) and range_under(load.guards, dim)):
+                return None
+    return binding
 
 
 def _pick(whole: Term, row: Dim, place: int) -> Term:

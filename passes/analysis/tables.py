@@ -5,7 +5,8 @@ Its addresses are ordinary indices, so a thousand thin pieces are tiled as any t
 their code is generated once. Only the last step looks the pointer up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from ...dialects.index import Index
 from ...dialects.linear_layout import ceil_log2
@@ -14,8 +15,14 @@ from .terms import Buffer, Load, Term, postorder, rewrite, simplest_guards
 FEWEST_IN_A_TABLE = 8
 
 
-def pattern_of(piece: Term) -> object:
-    """Equal for pieces that can share a table."""
+def runs_of_one_pattern(pieces: Mapping[int, Term]) -> Iterator[range]:
+    """The numbers of neighbouring pieces that can share a table, where there are enough."""
+    for _, alike in groupby(pieces, lambda number: _pattern_of(pieces[number])):
+        if len(run := list(alike)) >= FEWEST_IN_A_TABLE:
+            yield range(run[0], run[-1] + 1)
+
+
+def _pattern_of(piece: Term) -> Term:
     slots = _buffers_of(piece)
     if any(buffer.members for buffer in slots):
         return piece

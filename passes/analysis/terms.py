@@ -38,7 +38,8 @@ class Term(metaclass=_Interned):
     """The variables on which its value depends."""
 
     def __post_init__(self) -> None:
-        self.dims = frozenset().union(*(part.dims for part in (*self.operands, *self.indices)))
+        parts: tuple[Term | Index, ...] = *self.operands, *self.indices
+        self.dims = frozenset().union(*(part.dims for part in parts))
 
     @property
     def indices(self) -> tuple[Index, ...]:

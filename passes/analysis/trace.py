@@ -17,7 +17,7 @@ from .dynamic import clamp, dynamic_address, dynamic_point, with_data
 from .graph import CONCAT, COPY, UPDATE, VIEW, is_update, loops_of, through_views
 from .recursion import Memoized
 from .stage import Store
-from .tables import FEWEST_IN_A_TABLE, pattern_of, tabulate
+from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
 from .terms import (
     Apply,
     Buffer,
@@ -129,7 +129,8 @@ class Tracer:
             return (yield _Element(op.source, point, guards))
         if name == CONCAT:
             return (yield from self._concat(op, point, guards))
-        return (yield from self._generic(op, point, guards))[value.result_number]
+        results = yield from self._generic(op, point, guards)
+        return results[int(value.result_number)]
 
     def _load(self, value: ir.Value, address: Index, guards: tuple[Index, ...]) -> Term:
         buffer = self._buffer(value)
@@ -147,28 +148,24 @@ class Tracer:
         def piece_at(piece: int, place: Index, guards: tuple[Index, ...]) -> _Element:
             return _Element(operands[piece], (*point[:axis], place, *point[axis + 1 :]), guards)
 
-        def alone(piece: int) -> _Element:
-            start, stop = starts[piece : piece + 2]
-            inside = simplest_guards([*guards, along - start, stop - 1 - along])
-            return piece_at(piece, along - start if stop - start > 1 else Index.of(0), inside)
-
-        spans: list[tuple[int, Term]] = []
+        spans: dict[int, Term] = {}
         for width, alike in groupby(range(first, last + 1), lambda n: starts[n + 1] - starts[n]):
-            pieces, terms = list(alike), {}
+            pieces = list(alike)
             if len(pieces) >= FEWEST_IN_A_TABLE:
-                place = (along - starts[pieces[0]]) % width
+                place, terms = (along - starts[pieces[0]]) % width, {}
                 for piece in pieces:
                     terms[piece] = yield piece_at(piece, place, guards)
-            for _, same in groupby(pieces, lambda n, t=terms: pattern_of(t[n]) if t else n):
-                if len(run := list(same)) >= FEWEST_IN_A_TABLE:
+                for run in runs_of_one_pattern(terms):
                     number = (along - starts[run[0]]) // width
-                    spans.append(
-                        (starts[run[0]], tabulate([terms[n] for n in run], number, self._tables))
-                    )
-                    continue
-                for piece in run:
-                    spans.append((starts[piece], (yield alone(piece))))
-        return _search(along, spans)
+                    spans[starts[run[0]]] = tabulate([terms[n] for n in run], number, self._tables)
+                    pieces = [piece for piece in pieces if piece not in run]
+            for piece in pieces:
+                place = along - starts[piece]
+                inside = simplest_guards([*guards, place, width - 1 - place])
+                spans[starts[piece]] = yield piece_at(
+                    piece, place if width > 1 else Index.of(0), inside
+                )
+        return _search(along, sorted(spans.items()))
 
     def _generic(
         self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]

@@ -49,7 +49,9 @@ class BufferLayouts:
         self.target, self.mode = target, mode
         self._described: dict[tuple[Group, _Placement], Kernel | None] = {}
         self._budget = _BUDGET + _BUDGET_PER_OP * len(partition.reads)
-        self._joins = {g.results[0]: g.results[0].owner for g in partition.groups if g.is_join}
+        self._joins = {
+            g.results[0]: g.results[0].owner for g in partition.groups if g.takes_no_kernel
+        }
         self._wholes: dict[ir.Value, ir.Value] = {}
         """For each piece of a join, the outermost one."""
         for joined, concat in reversed(self._joins.items()):
@@ -57,7 +59,7 @@ class BufferLayouts:
 
     def settle(self, copies_only: bool = False) -> None:
         """Improves the layouts of the free buffers, or of those on either side of a mere copy."""
-        groups = [group for group in self.partition.groups if not group.is_join]
+        groups = [group for group in self.partition.groups if not group.takes_no_kernel]
         self._described |= {(g, self._placement(g)): g.kernel for g in groups if g.kernel}
         for joined in self._joins.keys() - self._wholes.keys():
             self._place(joined, self.layouts[joined])

@@ -5,8 +5,9 @@ from math import gcd
 
 from ...dialects.elements import element_bytes
 from ...dialects.layout import copy, piece_starts
+from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, create, defining_op, name_of, shape_of, tensor_type
+from ...dialects.ops import body_of, create, name_of, shape_of, tensor_type
 from ...dialects.targets import Target
 from ..analysis.cuts import is_wide
 from ..analysis.graph import CONCAT
@@ -34,23 +35,20 @@ def _concat(pieces: list[ir.Value], axis: int) -> ir.Value:
         return pieces[0]
     shape = list(shape_of(pieces[0]))
     shape[axis] = sum(shape_of(piece)[axis] for piece in pieces)
-    return create(
-        CONCAT, pieces, [tensor_type(shape, pieces[0].type.element_type)], dim=axis
-    ).result
+    whole = tensor_type(shape, pieces[0].type.element_type)
+    return create(CONCAT, pieces, [whole], dim=axis).result
 
 
 def has_wide_pieces(concat: ir.OpView, layouts: Layouts) -> bool:
     """Whether each piece would be on grain if it were written alone."""
-    layout, shape = layouts[concat.result], shape_of(concat.result)
+    layout, size = layouts[concat.result], element_bytes(concat.result.type.element_type)
     if not layout.is_strided:
         return False
-    step, size = (
-        layout.strides[concat.attributes["dim"].value],
-        element_bytes(concat.result.type.element_type),
+    step = layout.strides[concat.attributes["dim"].value]
+    long = (
+        s for s, extent in zip(layout.strides, shape_of(concat.result), strict=True) if extent > 1
     )
-    slower = [
-        stride for stride, n in zip(layout.strides, shape, strict=True) if n > 1 and stride > step
-    ]
+    slower = [stride for stride in long if stride > step]
     return not slower or all(
         is_wide((stop - start) * step * size, gcd(start * step, stop * step, *slower) * size)
         for start, stop in pairwise(piece_starts(concat))
@@ -58,38 +56,40 @@ def has_wide_pieces(concat: ir.OpView, layouts: Layouts) -> bool:
 
 
 def join_in_place(partition: Partition, layouts: Layouts) -> None:
-    """Takes a concat out of its kernel if that kernel would copy a piece that another writes.
-
-    The pieces that no other kernel writes stay together in the kernel, as its results.
-    """
+    """Takes a concat out of its kernel if that kernel would copy a piece that another writes."""
     placed = set(partition.returned)
     for group in reversed(partition.groups):
-        concat = defining_op(group.results[0])
+        concat = group.results[0].owner
         if name_of(concat) != CONCAT or not has_wide_pieces(concat, layouts):
             continue
-        written = {}
+        written = set()
         for position, piece in enumerate(concat.operands):
             if (
                 piece in partition.producers
                 and piece not in placed
                 and piece.owner not in group.work
             ):
-                written[position] = piece
+                written.add(position)
                 placed.add(piece)
-        if not written:
-            continue
-        rest = Group(group.work - {concat}, [], group.position - 0.5, "it writes a concat's pieces")
-        for position, piece in enumerate(list(concat.operands)):
-            if position not in written:
-                with ir.InsertionPoint(concat), concat.location:
-                    own = copy(
-                        piece, layouts[concat.result].window([0] * piece.type.rank, shape_of(piece))
-                    )
-                concat.operands[position] = own
-                layouts.infer(own.owner)
-                partition.add_op(own.owner, rest.position + position / len(concat.operands) / 4)
-                rest.work.add(own.owner)
-                rest.results.append(own)
-        partition.add_op(concat, group.position)
-        join = Group({concat}, group.results, group.position, is_join=True)
-        partition.replace([group], [join, rest] if rest.results else [join])
+        if written:
+            _take_out(concat, group, written, partition, layouts)
+
+
+def _take_out(
+    concat: ir.OpView, group: Group, written: set[int], partition: Partition, layouts: Layouts
+) -> None:
+    """The pieces that no other kernel writes stay together in the kernel, as its results."""
+    rest = Group(group.work - {concat}, [], group.position - 0.5, "it writes a concat's pieces")
+    pieces, strides = list(concat.operands), layouts[concat.result].strides
+    for position, piece in enumerate(pieces):
+        if position not in written:
+            with ir.InsertionPoint(concat), concat.location:
+                own = copy(piece, MemoryLayout.strided(shape_of(piece), strides))
+            concat.operands[position] = own
+            layouts.infer(own.owner)
+            partition.add_op(own.owner, rest.position + position / len(pieces) / 4)
+            rest.work.add(own.owner)
+            rest.results.append(own)
+    partition.add_op(concat, group.position)
+    join = Group({concat}, group.results, group.position, takes_no_kernel=True)
+    partition.replace([group], [join, rest] if rest.results else [join])

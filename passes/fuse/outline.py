@@ -14,7 +14,7 @@ def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: 
     moved: dict[ir.Value, ir.Value] = {}
     with ir.InsertionPoint(end):
         for group in sorted([*partition.groups, *partition.calls], key=lambda g: g.position):
-            if group.is_join:
+            if group.takes_no_kernel:
                 [op] = group.work
                 new = _without_kernel(op, moved)
             else:

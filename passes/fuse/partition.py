@@ -24,8 +24,8 @@ class Group:
     reason: str = "it computes a result"
     kernel: Kernel | None = None
     """Its description, once one has been needed."""
-    is_join: bool = False
-    """It takes no kernel: a concat whose pieces other groups write in place, or a custom call."""
+    takes_no_kernel: bool = False
+    """A concat whose pieces other groups write in place, or a custom call."""
 
 
 class Partition:
@@ -44,7 +44,7 @@ class Partition:
         self.calls: dict[Group, ir.OpView] = {}
         """They read and produce values, which keeps other groups in order, but never fuse."""
         for op in filter(is_call, block):
-            call = Group({op}, list(op.results), self.positions[op], is_join=True)
+            call = Group({op}, list(op.results), self.positions[op], takes_no_kernel=True)
             self.replace([], [call])
             self.calls[call] = op
             self.returned.update(self.inputs(call), call.results)

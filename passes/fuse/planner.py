@@ -101,7 +101,7 @@ class Planner:
     def _fuse_in_turn(self, groups: Sequence[Group]) -> None:
         """Each with the one before, or with what that has become."""
         previous = None
-        for group in (group for group in groups if not group.is_join):
+        for group in (group for group in groups if not group.takes_no_kernel):
             previous = (previous and self._fuse_pair(previous, group)) or group
 
     def _fuse_pair(self, first: Group, second: Group) -> Group | None:
@@ -139,7 +139,7 @@ class Planner:
 
     def _joins_for_free(self, group: Group) -> bool:
         """Whether it is a concat whose pieces are going to be written out in any case."""
-        concat = defining_op(group.results[0])
+        concat = group.results[0].owner
         if not _is_concat(concat) or not has_wide_pieces(concat, self.layouts):
             return False
         if any(map(_is_concat, users_of(concat.result))):

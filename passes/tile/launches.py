@@ -27,8 +27,9 @@ from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.terms import Buffer
 from ..predict import grain_margin
+from .dealing import Style
 from .summary import summarize
-from .thread_layouts import Style, assign_thread_layouts
+from .thread_layouts import assign_thread_layouts
 from .writer import StageWriter
 
 _SAFE_MARGIN = 1.02

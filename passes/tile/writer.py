@@ -31,8 +31,9 @@ from ..analysis.terms import (
     postorder,
 )
 from .conversions import choose_route
+from .dealing import Style
 from .placement import place_conversions
-from .thread_layouts import Assignment, Style
+from .thread_layouts import Assignment
 
 _Placed = tuple[Term, int]
 """A term, in one of the stage's layouts."""
