@@ -14,6 +14,12 @@ DRAM_UNIT_BYTES = 64
 LINE_BYTES = 128
 BANK_BYTES = 4
 BANK_ROW_BYTES = 128
+SHARED_BYTES = 64 * 1024
+"""The most that a block uses, so that several fit on a processor."""
+
+# The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
+SMALL_KERNEL_BYTES, ON_GRAIN = 1 << 20, 0.8
+LARGE_KERNEL_BYTES, FULL_GRID = 4 << 20, 128
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,9 @@ class Access:
         """What it moves if each point of its own dimensions is visited once."""
         return prod(len(range_under(self.guards, dim)) for dim in self.dims) * self.element_bytes
 
+    def bytes_in(self, tile: Tile) -> int:
+        return prod(tile[dim] for dim in self.dims) * self.element_bytes
+
     @cached_property
     def varies_along(self) -> frozenset[Dim]:
         """Along any other dimension it is a broadcast."""

@@ -14,16 +14,16 @@ from math import prod
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
-from ...dialects.targets import Target
+from ...dialects.targets import FULL_GRID, Target
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
-from .cost import FULL_GRID, best_tiling
 from .cuts import cut_at_pieces
 from .interleaved import read_whole_rows
 from .one_pass import in_one_pass
 from .phases import Phase, split_rows
 from .stage import Stage
 from .terms import Buffer, Reduce, postorder
+from .tile_search import best_tiling
 from .trace import Refusal, Tracer
 
 _FEW_PIECES = 8
@@ -106,8 +106,9 @@ def _best_phases(
         return sum(tiling.seconds + target.launch_seconds for _, tiling in plan)
 
     plans = [[tiled(stage)]]
-    # Nothing but another launch could help, and that takes longer than this does already.
-    if not stage.reduced or stage.is_sequential or seconds(plans[0]) < 2 * target.launch_seconds:
+    # Another launch cannot speed up what takes less time than a launch.
+    is_brief = seconds(plans[0]) < 2 * target.launch_seconds and not plans[0][0][1].shortfall
+    if not stage.reduced or stage.is_sequential or is_brief:
         return plans[0]
     forms = [stage]
     if target.is_gpu and (merged := in_one_pass(stage)) != stage:
@@ -119,9 +120,9 @@ def _best_phases(
 
 
 def _is_good_enough(plan: list[Phase], share: float) -> bool:
-    """A launch that is sound and has a block for every processor is not worth splitting."""
+    """A launch that is on grain and has a block for every processor is not worth splitting."""
     [(_, tiling)] = plan
-    return tiling.is_sound and tiling.blocks >= FULL_GRID * share
+    return not tiling.shortfall and tiling.blocks >= FULL_GRID * share
 
 
 def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:

@@ -11,7 +11,7 @@ from math import ceil, prod
 
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import linearize
-from .cost import Tiling, reduction_levels
+from .cost import Tiling
 from .stage import Stage, Store, size_of
 from .terms import Buffer, Load, Reduce, Term, postorder
 
@@ -27,7 +27,7 @@ def split_rows(
     """`tiled` picks a stage's tile, and scratch buffers take their positions from `numbers`."""
     phases = []
     while stage.reductions:
-        level = reduction_levels(stage)[0]
+        level = stage.reduction_levels[0]
         early = [store for store in stage.stores if store.value not in _after(stage, level)]
         early = [store for store in early if stage.spans_rows(store)]
         stage = replace(stage, stores=tuple(s for s in stage.stores if s not in early))

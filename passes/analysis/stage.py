@@ -63,6 +63,18 @@ class Stage:
         return [term for term in self.terms if isinstance(term, Reduce)]
 
     @cached_property
+    def reduction_levels(self) -> list[list[Reduce]]:
+        """Those that each pass over a row can do. Later ones need the results of earlier ones."""
+        depth: dict[Term, int] = {}
+        levels: dict[int, list[Reduce]] = {}
+        for term in self.terms:
+            depth[term] = max((depth[operand] for operand in term.operands), default=0)
+            if isinstance(term, Reduce):
+                levels.setdefault(depth[term], []).append(term)
+                depth[term] += 1
+        return list(levels.values())
+
+    @cached_property
     def reduced(self) -> tuple[Dim, ...]:
         return tuple(d for d in self.dims if any(d in term.over for term in self.reductions))
 

@@ -8,9 +8,9 @@ from ...dialects.entry import entry_function, target_of
 from ...dialects.layout import result_layouts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
-from ...dialects.targets import Target
+from ...dialects.targets import SHARED_BYTES, Target
 from ..analysis.combiners import with_wide_sums
-from ..analysis.cost import SHARED_BYTES, Tiling
+from ..analysis.cost import Tiling
 from ..analysis.graph import is_work
 from ..analysis.kernel import describe_kernel
 from ..analysis.layouts import Layouts

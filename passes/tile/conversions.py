@@ -11,9 +11,8 @@ from ...dialects.index import Dim
 from ...dialects.index_map import Shape
 from ...dialects.routes import Strides, route_fields, routes_within_warps, shared_bytes
 from ...dialects.swizzle import derive_swizzle
-from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES, WARP_SIZE
+from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, SHARED_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import TileLayout
-from ..analysis.cost import SHARED_BYTES
 
 _Integers = NDArray[np.int64]
 

@@ -21,11 +21,12 @@ from ...dialects.ops import (
     terminator_of,
     types_of,
 )
-from ..analysis.cost import RIVALS, SHARED_BYTES, SMALL_BYTES
+from ...dialects.targets import SHARED_BYTES, SMALL_KERNEL_BYTES
 from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.terms import Buffer
+from ..analysis.tile_search import RIVALS
 from ..predict import grain_margin
 from .dealing import Style
 from .summary import summarize
@@ -79,7 +80,10 @@ class Launches:
     def _margin(self, kernel: ir.OpView) -> float:
         if kernel.shared_bytes.value > SHARED_BYTES:
             return 0
-        if sum(tensor_bytes(x.type) for x in (*kernel.operands, *kernel.results)) < SMALL_BYTES / 2:
+        if (
+            sum(tensor_bytes(x.type) for x in (*kernel.operands, *kernel.results))
+            < SMALL_KERNEL_BYTES / 2
+        ):
             return _SAFE_MARGIN
         self._layouts.infer(kernel)
         return grain_margin(kernel, self._layouts)

@@ -8,7 +8,7 @@ competes with the plans that do all the arithmetic in one layout.
 from math import inf, prod
 
 from ...dialects.elements import element_bytes
-from ..analysis.cost import SHARED_BYTES
+from ...dialects.targets import SHARED_BYTES
 from ..analysis.stage import Stage
 from ..analysis.terms import Load, Reduce, Term
 from .thread_layouts import Assignment

@@ -11,10 +11,9 @@ from itertools import chain
 from math import prod
 
 from ...dialects.index import Dim
-from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES
+from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES, SHARED_BYTES
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, Tile, accesses_of, is_contraction
-from ..analysis.cost import SHARED_BYTES
 from ..analysis.stage import Stage, Store
 from ..analysis.terms import Load
 from .dealing import Dealer, Direction, Style
@@ -46,8 +45,7 @@ class _Designer:
 
     def _rank(self, access: Access) -> tuple[bool, int]:
         """Elementwise work follows its largest store, and a reduction its largest load."""
-        held = prod(self.tile[dim] for dim in access.dims) * access.element_bytes
-        return access.is_store == bool(self.stage.reduced), -held
+        return access.is_store == bool(self.stage.reduced), -access.bytes_in(self.tile)
 
     def assign(self) -> Assignment:
         widest = max(access.element_bytes for access in self.accesses)

@@ -12,9 +12,8 @@ from ...dialects.index import Index
 from ...dialects.index_map import IndexMap, linearize
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, types_of
-from ...dialects.targets import VECTOR_BYTES
+from ...dialects.targets import SHARED_BYTES, VECTOR_BYTES
 from ...dialects.tile import tile_layout_attribute
-from ..analysis.cost import SHARED_BYTES, reduction_levels
 from ..analysis.dynamic import multiple_of
 from ..analysis.recursion import Memoized
 from ..analysis.stage import Stage, Store, size_of
@@ -67,7 +66,7 @@ class StageWriter:
         if stage.partial:
             op.attributes["partial"] = ir.UnitAttr.get()
         with ir.InsertionPoint(add_block(op)):
-            for level in reduction_levels(stage):
+            for level in stage.reduction_levels:
                 self._reduce(level)
             along_rows = [store for store in stage.stores if stage.spans_rows(store)]
             self._store([store for store in stage.stores if store not in along_rows], sweep=False)
