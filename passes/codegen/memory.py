@@ -8,6 +8,7 @@ from ...dialects.elements import element_bytes
 from ...dialects.index import Index
 from ...dialects.mlir import ir
 from ...dialects.ops import create
+from ...dialects.targets import VECTOR_BYTES
 from ..analysis.frame import Guards
 from .builder import Builder, integer
 from .packing import WORD_BYTES, join, pack, split, unpack, vector_of
@@ -83,10 +84,15 @@ class Memory:
 
     def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
         """Frozen, or LLVM would split a vector into loads of its words, which conflict in banks."""
-        loads = [
-            create("llvm.load", [t.pointer], [self._vector(t)], alignment=self._bytes(t)).result
-            for t in transfers
-        ]
+        loads, previous = [], 0
+        for transfer in transfers:
+            size = self._bytes(transfer)
+            load = create("llvm.load", [transfer.pointer], [self._vector(transfer)], alignment=size)
+            # LLVM would join loads of 8 and 4 bytes into one of 16, past the buffer's end.
+            if 2 * size == previous < VECTOR_BYTES:
+                load.attributes["volatile_"] = ir.UnitAttr.get()
+            loads.append(load.result)
+            previous = size
         return [self.builder.op("llvm.freeze", [vector], vector.type) for vector in loads]
 
     def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:

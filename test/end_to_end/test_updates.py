@@ -125,6 +125,15 @@ def test_a_dynamic_slice_is_as_wide_as_its_alignment_allows(axis, scale, width):
     assert kernel.on_grain() and kernel.bytes_per_lane >= width
 
 
+def test_seven_elements_that_one_thread_reads_are_not_read_as_eight(run):
+    x, first, row = counting(131, 7, 32), counting(128, 7, 32, first=9), counting(7, first=5)
+    at, ignored = position(4), position(1, np.uint64)
+    corner = [*(ops.constant(np.array(n, np.uint64)) for n in (3, 0)), ignored]
+    once = ops.dynamic_update_slice(x, first, corner)
+    twice = ops.dynamic_update_slice(once, ops.broadcast(row, [131, 7, 9], [1]), [ZERO, ZERO, at])
+    check(run, Graph((x, first, row, at, ignored), (twice,)))
+
+
 def test_an_update_of_a_column_is_named_as_an_exception():
     x, column, at = counting(500, 64), counting(500, 1), position(3)
     graph = Graph((x, column, at), (ops.dynamic_update_slice(x, column, [ZERO, at]),), donate=(x,))
