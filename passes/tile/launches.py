@@ -54,7 +54,7 @@ class Launches:
     def add(self, phases: Sequence[Phase], plain: bool) -> None:
         stages = [stage for stage, _ in phases]
         elements = {store.buffer: store.value.type for stage in stages for store in stage.stores}
-        written = dict(sorted(elements.items(), key=lambda item: (item[0].role, item[0].position)))
+        written = dict(sorted(elements.items(), key=lambda item: _order(item[0])))
         op = self._write(phases, written, Style.PLAIN) if plain else self._best(phases, written)
         op.attributes["report"] = to_attribute(summarize(self._fusion, op, stages))
         self._values |= {(b.role, b.position): x for b, x in zip(written, op.results, strict=True)}
@@ -92,7 +92,9 @@ class Launches:
         self, phases: Sequence[Phase], written: dict[Buffer, ir.Type], style: Style
     ) -> ir.OpView:
         places, operands = dict[Buffer, int](), list[ir.Value]()
-        for buffer in dict.fromkeys(load.buffer for stage, _ in phases for load in stage.loads):
+        for buffer in sorted(
+            {load.buffer for stage, _ in phases for load in stage.loads}, key=_order
+        ):
             places[buffer] = len(operands)
             operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
         updates = []
@@ -125,3 +127,7 @@ class Launches:
             return fusion.results[position].type, fusion.attributes["layouts"][position]
         shape = [buffer.elements]
         return tensor_type(shape, element), layout_attribute(MemoryLayout.dense(shape))
+
+
+def _order(buffer: Buffer) -> tuple[str, int]:
+    return buffer.role, buffer.position
