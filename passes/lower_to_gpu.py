@@ -12,8 +12,8 @@ from ..dialects.mlir import ir
 from ..dialects.ops import add_block, body_of, create
 from ..dialects.targets import VECTOR_BYTES
 from .base import Pass
+from .codegen.block import SHARED_SYMBOL
 from .codegen.builder import Builder
-from .codegen.exchange import SHARED_SYMBOL
 from .codegen.kernels import lower_kernels, overlapping
 from .codegen.parameters import Parameters, has_table
 from .codegen.stage import StageEmitter

@@ -32,7 +32,8 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     with parsed(text, machine) as (module, context):
         link_libdevice(module, context, machine)
         optimize(module, machine, vectorize=False)
-        return str(machine.emit_assembly(module))
+        # Accesses are volatile only so that LLVM leaves them alone. ptxas may still schedule them.
+        return str(machine.emit_assembly(module)).replace(".volatile.", ".")
 
 
 def _lower_to_nvvm(kernel: ir.Operation) -> None:

@@ -1,29 +1,19 @@
-"""What one thread sees of a stage: where its registers lie, and which of them form vectors.
-
-Vectors are found, not assumed. Each register's address is an index in the numbers of the tile and
-of the thread. Registers whose addresses differ by consecutive constants, under the same guards,
-move as one, if the coefficients prove that the first is aligned for every thread of every block.
-"""
+"""What one thread sees of a stage: where its registers lie, and when it may touch them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
-from math import gcd, prod
-from typing import Generic, TypeVar
+from math import prod
 
 import numpy as np
 
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import Shape, dims_of
 from ...dialects.routes import Strides
-from ...dialects.targets import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import Axis, TileLayout
 from .terms import simplest_guards
-
-Guards = tuple[Index, ...]
-Context = TypeVar("Context", bound=Hashable)
+from .vectors import Guards, Points, Vector, count_requests, find_vectors
 
 _SAMPLES = 4
 
@@ -123,17 +113,9 @@ class Frame:
             for n in self.tile_numbers
         }
         values[self.thread] = np.arange(self.thread.extent)[None]
-        fewest = touched = 0
-        for vector in vectors:
-            active = np.ones((_SAMPLES, self.thread.extent), bool)
-            for guard in vector.context:
-                active &= guard.evaluate(values) >= 0
-            addresses = np.where(active, vector.address.evaluate(values) * element_bytes, -1)
-            warps = np.sort(addresses.reshape(-1, WARP_SIZE))
-            moved = np.count_nonzero(np.diff(warps, prepend=-1), axis=1) * len(vector.registers)
-            fewest += (-(-moved * element_bytes // SECTOR_BYTES)).sum()
-            touched += np.count_nonzero(np.diff(warps // SECTOR_BYTES, prepend=-1))
-        return fewest / _SAMPLES, touched / _SAMPLES
+        weights = np.full(_SAMPLES, 1 / _SAMPLES)
+        requests = count_requests(vectors, element_bytes, Points(values), weights)
+        return requests.fewest, requests.touched
 
     def _first_copy(self, layout: TileLayout, register: int, ignored: Sequence[int]) -> list[Index]:
         """The conditions under which a register is at 0 along some dimensions, and no replica."""
@@ -151,38 +133,3 @@ class Frame:
         }
         varying = address.substitute(point).dims
         return [position for position, step in enumerate(steps) if step not in varying]
-
-
-@dataclass(frozen=True)
-class Vector(Generic[Context]):
-    address: Index
-    context: Context
-    """What its elements have in common, such as their guards."""
-    registers: list[list[int]]
-    """For each element, the registers that have its address."""
-
-
-def find_vectors(
-    accesses: Mapping[int, tuple[Index, Context]], element_bytes: int, multiple: int = 0
-) -> list[Vector[Context]]:
-    """Covers the registers with the widest aligned vectors there are.
-
-    Something unknown, a multiple of `multiple`, may be added to the addresses.
-    """
-    families: dict[tuple[Index, Context], dict[int, list[int]]] = {}
-    for register, (address, context) in accesses.items():
-        family = families.setdefault((address.variable_part, context), {})
-        family.setdefault(address.constant, []).append(register)
-    vectors = []
-    for (base, context), family in families.items():
-        for start in sorted(family):
-            if start not in family:
-                continue
-            width = gcd(VECTOR_BYTES // element_bytes, multiple)
-            while (base + start).alignment % width or any(
-                start + step not in family for step in range(width)
-            ):
-                width //= 2
-            registers = [family.pop(start + step) for step in range(width)]
-            vectors.append(Vector(base + start, context, registers))
-    return vectors

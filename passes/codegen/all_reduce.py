@@ -1,6 +1,6 @@
 """Reductions across threads: butterflies of shuffles within a warp, then shared memory.
 
-Every thread that shares a row combines the warps' results in the same order.
+The warps' results are combined by butterflies too, in the same order in every warp that needs them.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,12 +9,13 @@ from functools import reduce
 from ...dialects.elements import element_bytes
 from ...dialects.index import Index
 from ...dialects.mlir import ir
-from ...dialects.tile_layout import TileLayout, bit_of
-from ..analysis.terms import simplest_guards
+from ...dialects.tile_layout import TileLayout
+from ..analysis.vectors import Guards
 from .block import Block
 from .builder import integer
 from .memory import Memory, Transfer
 from .packing import pack, unpack
+from .staging import Partials
 
 Row = list[ir.Value]
 """The accumulators of one result: one, or a value and an index for an argmax."""
@@ -23,16 +24,32 @@ Combine = Callable[[list[ir.Value]], Row]
 
 
 def all_reduce(
-    block: Block, rows: list[Row], layout: TileLayout, mask: int, offset: int, combine: Combine
+    block: Block,
+    rows: list[Row],
+    layout: TileLayout,
+    mask: int,
+    offset: int,
+    combine: Combine,
+    needed: Guards,
 ) -> list[Row]:
-    """Combines each row over the threads whose positions differ only under `mask`."""
-    for bit, image in enumerate(layout.lane.images):
-        if image & mask:
-            rows = [combine(row + [_across(block, x, 1 << bit) for x in row]) for row in rows]
+    """Combines each row over the threads whose positions differ only under `mask`.
+
+    Only the warps in which `needed` holds get the totals.
+    """
+    lanes = [bit for bit, image in enumerate(layout.lane.images) if image & mask]
+    rows = _butterflies(block, rows, lanes, combine)
     if not layout.warp.reach & mask:
         return rows
-    gathered = _gather_from_warps(block, rows, layout, mask, offset)
-    return [reduce(lambda left, right: combine(left + right), parts) for parts in gathered]
+    partials = Partials(block.frame.thread, layout, mask)
+    gathered = _gather_from_warps(block, rows, partials, offset, needed)
+    rows = [reduce(lambda left, right: combine(left + right), parts) for parts in gathered]
+    return _butterflies(block, rows, partials.lanes, combine)
+
+
+def _butterflies(block: Block, rows: list[Row], bits: Sequence[int], combine: Combine) -> list[Row]:
+    for bit in bits:
+        rows = [combine(row + [_across(block, x, 1 << bit) for x in row]) for row in rows]
+    return rows
 
 
 def _across(block: Block, value: ir.Value, lanes: int) -> ir.Value:
@@ -42,29 +59,23 @@ def _across(block: Block, value: ir.Value, lanes: int) -> ir.Value:
 
 
 def _gather_from_warps(
-    block: Block, rows: list[Row], layout: TileLayout, mask: int, offset: int
+    block: Block, rows: list[Row], partials: Partials, offset: int, needed: Guards
 ) -> list[list[Row]]:
-    """For each row, what each of the warps that share it has."""
-    lanes, warps, others = list[Index](), list[Index](), list[Index]()
-    for n, image in enumerate(layout.thread.images):
-        sharing = lanes if n < len(layout.lane.images) else warps
-        (sharing if image & mask else others).append(bit_of(block.frame.thread, n))
-    count, first_lane = 1 << len(warps), simplest_guards([_number(lanes) * -1])
-    arrays = _claim_arrays(block, offset, rows[0], len(rows) * count << len(others))
-
-    def slot(row: int, warp: Index) -> Index:
-        """Neighbouring lanes get neighbouring slots, so they do not conflict."""
-        return _number(others) + (warp + row * count) * (1 << len(others))
-
-    def read(at: Index) -> Row:
-        return [m.load([Transfer(m.advance(base, at), (), [[0]])])[0] for m, base in arrays]
-
+    """For each row, this lane's share of the warps' results."""
+    arrays = _claim_arrays(block, offset, rows[0], len(rows) * partials.per_row)
     for column, (memory, base) in zip(zip(*rows, strict=True), arrays, strict=True):
-        pointers = (memory.advance(base, slot(row, _number(warps))) for row in range(len(rows)))
-        writes = (Transfer(pointer, first_lane, [[row]]) for row, pointer in enumerate(pointers))
+        pointers = (memory.advance(base, partials.written(row)) for row in range(len(rows)))
+        writes = (Transfer(at, partials.writers, [[row]]) for row, at in enumerate(pointers))
         memory.store(writes, column.__getitem__)
     block.settle()
-    return [[read(slot(row, Index.of(w))) for w in range(count)] for row in range(len(rows))]
+    slots = [slot for row in range(len(rows)) for slot in partials.read(row)]
+    columns = [
+        memory.load(Transfer(memory.advance(base, at), needed, [[n]]) for n, at in enumerate(slots))
+        for memory, base in arrays
+    ]
+    parts = [[column[n] for column in columns] for n in range(len(slots))]
+    each = len(parts) // len(rows)
+    return [parts[at : at + each] for at in range(0, len(parts), each)]
 
 
 def _claim_arrays(
@@ -79,7 +90,3 @@ def _claim_arrays(
         (Memory(block.builder, value.type), of_bytes.advance(base, Index.of(start)))
         for value, start in zip(like, starts, strict=True)
     ]
-
-
-def _number(bits: Sequence[Index]) -> Index:
-    return Index.sum((bit, 1 << place) for place, bit in enumerate(bits))

@@ -1,55 +1,45 @@
 """The code of a tile.convert, by each of its routes.
 
-Layouts with the same axes are related through positions. Here a thread's elements go by the part
-of the position that their register gives, so replicated registers need no care.
+Within a warp, layouts are related through positions. There a thread's elements go by the part of
+the position that their register gives, so replicated registers need no care.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from ...dialects.attributes import from_attribute
-from ...dialects.index import Index
 from ...dialects.linear_layout import LinearLayout
 from ...dialects.mlir import ir
 from ...dialects.routes import Shuffles, Strides, shared_bytes
 from ...dialects.swizzle import Swizzle
 from ...dialects.tile_layout import TileLayout
-from ..analysis.terms import simplest_guards
+from .accesses import Accesses
 from .block import Block
 from .memory import Memory, Registers, Transfer
 from .packing import pack, unpack
+from .staging import Staged
 
 _ByPosition = dict[int, ir.Value]
 _Words = list[ir.Value]
-_Transfers = Callable[[ir.Value, TileLayout, bool], Iterator[Transfer]]
-"""One side's accesses to the shared memory that starts at a pointer. True is the writer's."""
 
 
 def convert(
     block: Block,
+    accesses: Accesses,
     op: ir.OpView,
-    layouts: tuple[TileLayout, TileLayout],
     value_of: Callable[[int], ir.Value],
     deliver: Callable[[Registers], None],
 ) -> None:
     """Takes the writer's values now, and delivers the reader's by the time the block settles."""
-    (writer, reader), places = layouts, block.frame.places
-    conversion = _Conversion(block, op, writer, reader)
+    writer, reader = accesses.layout(op.source), accesses.layout(op.result)
+    conversion, places = _Conversion(block, op, writer, reader), block.frame.places
     values = {register: value_of(register) for register in places(writer)}
+    if isinstance(route := op.route, Strides | Swizzle):
+        conversion.through_memory(*accesses.convert(op), values, deliver)
+        return
     held = {writer.register(register): value for register, value in values.items()}
-
-    def deliver_positions(held: _ByPosition) -> None:
-        deliver({register: held[reader.register(register)] for register in places(reader)})
-
-    match route := op.route:
-        case Strides():
-            conversion.through_memory(partial(conversion.strided, route), values, deliver)
-        case Swizzle():
-            conversion.through_memory(partial(conversion.swizzled, route), held, deliver_positions)
-        case Shuffles():
-            deliver_positions(conversion.shuffled(route, held))
-        case _:
-            deliver_positions(held)
+    if isinstance(route, Shuffles):
+        held = conversion.shuffled(route, held)
+    deliver({register: held[reader.register(register)] for register in places(reader)})
 
 
 class _Conversion:
@@ -105,36 +95,21 @@ class _Conversion:
         ]
 
     def through_memory(
-        self,
-        transfers: _Transfers,
-        values: dict[int, ir.Value],
-        deliver: Callable[[dict[int, ir.Value]], None],
+        self, writes: Staged, reads: Staged, values: Registers, deliver: Callable[[Registers], None]
     ) -> None:
-        memory, writer = self.memory, self.writer
-        size = shared_bytes(self.op.route, writer.tile, memory.size)
+        memory = self.memory
+        size = shared_bytes(self.op.route, self.writer.tile, memory.size)
         base = self.block.claim(from_attribute(self.op.through)["offset"], size)
-        memory.store(transfers(base, writer, True), lambda k: values.get(k, self.padding))
-        self.block.after_barrier(lambda: deliver(memory.load(transfers(base, self.reader, False))))
+        memory.store(self._transfers(base, writes), values.__getitem__)
+        self.block.after_barrier(lambda: deliver(memory.load(self._transfers(base, reads))))
 
-    def swizzled(
-        self, swizzle: Swizzle, base: ir.Value, layout: TileLayout, writing: bool
-    ) -> Iterator[Transfer]:
-        """By position."""
-        guards = simplest_guards([layout.replica(self.frame.thread) * -1] if writing else [])
+    def _transfers(self, base: ir.Value, side: Staged) -> Iterator[Transfer]:
         builder, memory = self.builder, self.memory
-        of_thread, offsets = swizzle.accesses(layout, self.reader)
-        start = self.block.apply(of_thread)
-        for offset in offsets:
-            # Where no thread sets a bit, XOR is addition, and addition is free.
-            mixed, added = offset & of_thread.reach, offset & ~of_thread.reach
-            pointer = memory.advance(base, builder.arith("xori", start, mixed) if mixed else start)
-            positions = [[swizzle.memory(offset + step)] for step in range(swizzle.vector)]
-            yield Transfer(memory.advance(pointer, Index.of(added)), guards, positions)
-
-    def strided(
-        self, route: Strides, base: ir.Value, layout: TileLayout, writing: bool
-    ) -> Iterator[Transfer]:
-        """By register."""
-        for vector in self.frame.staged(layout, route, self.memory.size, writing):
-            pointer = self.memory.advance(base, vector.address)
-            yield Transfer(pointer, vector.context, vector.registers)
+        for vector in side.vectors:
+            pointer, address = base, vector.address
+            if swizzle := side.swizzle:
+                # Where no thread sets a bit, XOR is addition, and addition is free.
+                start, mixed = self.block.apply(swizzle), address.constant & swizzle.reach
+                step = builder.arith("xori", start, mixed) if mixed else start
+                pointer, address = memory.advance(base, step), address - mixed
+            yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)

@@ -1,15 +1,19 @@
-"""Moving vectors between memory and registers."""
+"""Moving vectors between memory and registers.
+
+On a GPU every access is volatile. Otherwise LLVM would split, join, drop and move them, with no
+idea of sectors or banks. A volatile load from a buffer that is only read is still `ld.global.nc`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Index
 from ...dialects.mlir import ir
 from ...dialects.ops import create
-from ...dialects.targets import VECTOR_BYTES
-from ..analysis.frame import Guards
+from ..analysis.vectors import Guards, never
 from .builder import Builder, integer
 from .packing import WORD_BYTES, join, pack, split, unpack, vector_of
 
@@ -26,7 +30,7 @@ class Transfer:
     pointer: ir.Value
     guards: Guards
     registers: Sequence[Sequence[int]]
-    """For each element, the registers that hold it."""
+    """For each element, the registers that hold it. Padding has none."""
 
 
 class Memory:
@@ -34,7 +38,7 @@ class Memory:
 
     def __init__(self, builder: Builder, element: ir.Type) -> None:
         self.builder, self.element = builder, element
-        self.size = element_bytes(element)
+        self.size, self._host_pointer = element_bytes(element), ir.Type.parse("!llvm.ptr")
 
     def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
         """An index's constant is added last, so that it becomes the instruction's own offset."""
@@ -62,7 +66,7 @@ class Memory:
         builder, values = self.builder, Registers()
         for guards, group in groups.items():
             holders = [registers for transfer in group for registers in transfer.registers]
-            if _never(guards):
+            if never(guards):
                 elements = [builder.zero(self.element)] * len(holders)
             else:
                 types = [self._vector(transfer) for transfer in group]
@@ -77,27 +81,28 @@ class Memory:
         """Values are asked for outside the guards, since making one may take a barrier."""
         builder = self.builder
         for transfer in transfers:
-            if not _never(transfer.guards):
-                elements = [value_of(registers[0]) for registers in transfer.registers]
+            if not never(transfer.guards):
+                elements = [
+                    value_of(registers[0]) if registers else builder.zero(self.element)
+                    for registers in transfer.registers
+                ]
                 vector = join(builder, pack(builder, elements, self._word(transfer)))
                 builder.guarded(transfer.guards, partial(self._write, transfer, vector))
 
     def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
-        """Frozen, or LLVM would split a vector into loads of its words, which conflict in banks."""
-        loads, previous = [], 0
-        for transfer in transfers:
-            size = self._bytes(transfer)
-            load = create("llvm.load", [transfer.pointer], [self._vector(transfer)], alignment=size)
-            # LLVM would join loads of 8 and 4 bytes into one of 16, past the buffer's end.
-            if 2 * size == previous < VECTOR_BYTES:
-                load.attributes["volatile_"] = ir.UnitAttr.get()
-            loads.append(load.result)
-            previous = size
-        return [self.builder.op("llvm.freeze", [vector], vector.type) for vector in loads]
+        return [
+            create("llvm.load", [t.pointer], [self._vector(t)], **self._attributes(t)).result
+            for t in transfers
+        ]
 
     def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:
-        create("llvm.store", [vector, transfer.pointer], alignment=self._bytes(transfer))
+        create("llvm.store", [vector, transfer.pointer], **self._attributes(transfer))
         return []
+
+    def _attributes(self, transfer: Transfer) -> dict[str, Any]:
+        on_host = transfer.pointer.type == self._host_pointer
+        volatile = {} if on_host else {"volatile_": ir.UnitAttr.get()}
+        return {"alignment": self._bytes(transfer), **volatile}
 
     def _bytes(self, transfer: Transfer) -> int:
         return len(transfer.registers) * self.size
@@ -108,7 +113,3 @@ class Memory:
     def _vector(self, transfer: Transfer) -> ir.Type:
         word = self._word(transfer)
         return vector_of(self._bytes(transfer) // element_bytes(word), word)
-
-
-def _never(guards: Guards) -> bool:
-    return any(guard.bounds[1] < 0 for guard in guards)

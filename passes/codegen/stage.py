@@ -5,26 +5,24 @@ asks for an element, which keeps few values alive and skips the pieces of a conc
 is known not to be in.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
 from ...dialects.attributes import from_attribute
-from ...dialects.index import Index
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
-from ...dialects.tile import indices_of, layout_name
-from ...dialects.tile_layout import TileLayout
-from ..analysis.frame import Guards, find_vectors, frame_of
+from ...dialects.tile import indices_of
 from ..analysis.recursion import Memoized
 from ..analysis.terms import simplest_condition, simplest_guards
+from ..analysis.vectors import Guards, Vector
+from .accesses import Accesses, Element
+from .all_reduce import Combine, all_reduce
+from .block import Block
 from .builder import Builder
-from .exchange import Combine, Exchange, Registers
-from .memory import Memory, Transfer
+from .convert import convert
+from .memory import Memory, Registers, Transfer
 from .parameters import Parameters
-
-_Element = tuple[ir.Value, int]
-"""A tile, and one of the thread's registers."""
 
 
 class StageEmitter:
@@ -36,9 +34,10 @@ class StageEmitter:
         parameters: Parameters,
     ) -> None:
         self.builder, self.stage, self.parameters = builder, stage, parameters
-        self.space, self.layouts, self.reduced = stage.space, stage.tile_layouts, stage.reduced_dims
-        self.frame = frame_of(self.space, stage.tile_shape, threads)
-        self.exchange = Exchange(builder, self.frame)
+        self.space, self.reduced = stage.space, stage.reduced_dims
+        self.accesses = Accesses(stage, threads)
+        self.frame, self._layout = self.accesses.frame, self.accesses.layout
+        self.block = Block(builder, self.frame)
         self._filled: dict[ir.Value, Registers] = {}
         self._elements = Memoized(self._compute)
         self._decode = cache(self._decoded)
@@ -62,10 +61,6 @@ class StageEmitter:
                 handler(op)
         return []
 
-    def _layout(self, tile: ir.Value) -> TileLayout:
-        layout: TileLayout = self.layouts[layout_name(tile)]
-        return layout
-
     def _element(self, tile: ir.Value, register: int) -> ir.Value:
         return self._elements((tile, register))
 
@@ -78,53 +73,42 @@ class StageEmitter:
             attributes["map"] = indices_of(op, "map", self.space)[0]
         return name_of(op), list(op.operands), tile.type.element_type, attributes
 
-    def _compute(self, element: _Element) -> Generator[_Element, ir.Value, ir.Value]:
+    def _compute(self, element: Element) -> Generator[Element, ir.Value, ir.Value]:
         tile, register = element
         if tile not in self._filled and self._decode(tile)[0] == "tile.convert":
-            self.exchange.settle()
+            self.block.settle()
         if tile in self._filled:
             return self._filled[tile][register]
         builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
         if name == "tile.index":
-            index = self._index_at(tile, register)
+            index = attributes["map"].substitute(self.frame.points(self._layout(tile))[register])
             if type == builder.i1:
                 return builder.holds([simplest_condition(index)])
             return builder.op("arith.index_cast", [builder.index(index)], type)
-        if name == "arith.select" and (known := self._known(operands[0], register)) is not None:
+        needs = self.accesses.needs
+        if name == "arith.select" and (known := needs.known(operands[0], register)) is not None:
             return (yield operands[1 if known else 2], register)
         values = []
         for operand in operands:
             values.append((yield operand, register))
         return builder.op(name, values, type, **attributes)
 
-    def _index_at(self, tile: ir.Value, register: int) -> Index:
-        index: Index = self._decode(tile)[3]["map"]
-        return index.substitute(self.frame.points(self._layout(tile))[register])
-
-    def _known(self, condition: ir.Value, register: int) -> bool | None:
-        """A test's outcome, if it is the same for this register in every thread."""
-        if condition in self._filled or self._decode(condition)[0] != "tile.index":
-            return None
-        low, high = self._index_at(condition, register).bounds
-        return low >= 0 if low >= 0 or high < 0 else None
-
     def _load(self, op: ir.OpView) -> None:
-        (buffer, *offsets), layout = op.operands, self._layout(op.result)
-        [address], guards = (indices_of(op, name, self.space) for name in ("address", "guards"))
-        memory = Memory(self.builder, op.result.type.element_type)
-        accesses = {
-            r: self.frame.access(layout, r, address, guards) for r in self.frame.places(layout)
-        }
-        self._filled[op.result] = memory.load(
-            self._transfers(op, memory, buffer, offsets, accesses)
-        )
+        (buffer, *offsets), memory = op.operands, Memory(self.builder, op.result.type.element_type)
+        loads = self.accesses.load(op, partial(self._moves, offsets))
+        filled = memory.load(self._transfers(op, memory, buffer, offsets, loads.vectors))
+        self._filled[op.result] = filled
+        filled |= {register: self._element(*same) for register, same in loads.repeats.items()}
 
     def _store(self, op: ir.OpView) -> None:
-        (value, buffer, *offsets), [address] = op.operands, indices_of(op, "address", self.space)
-        layout, memory = self._layout(value), Memory(self.builder, value.type.element_type)
-        accesses = {r: self.frame.store(layout, r, address) for r in self.frame.places(layout)}
-        transfers = self._transfers(op, memory, buffer, offsets, accesses)
+        value, buffer, *offsets = op.operands
+        memory = Memory(self.builder, value.type.element_type)
+        vectors = self.accesses.store(op, partial(self._moves, offsets))
+        transfers = self._transfers(op, memory, buffer, offsets, vectors)
         memory.store(transfers, partial(self._element, value))
+
+    def _moves(self, offsets: Sequence[ir.Value], register: int) -> tuple[ir.Value, ...]:
+        return tuple(self._element(offset, register) for offset in offsets)
 
     def _transfers(
         self,
@@ -132,16 +116,11 @@ class StageEmitter:
         memory: Memory,
         buffer: ir.Value,
         offsets: Sequence[ir.Value],
-        accesses: Mapping[int, tuple[Index, Guards]],
+        vectors: Sequence[Vector[Guards]],
     ) -> Iterator[Transfer]:
         builder, attributes = self.builder, op.attributes
-        placed = {
-            register: (address, (guards, *(self._element(offset, register) for offset in offsets)))
-            for register, (address, guards) in accesses.items()
-        }
-        multiple = attributes["multiple"].value if "multiple" in attributes else len(offsets)
-        for vector in find_vectors(placed, memory.size, multiple):
-            address, (guards, *moves) = vector.address, vector.context
+        for vector in vectors:
+            address = vector.address
             if "table" in attributes:
                 count, pitch = from_attribute(attributes["table"])
                 # A masked lane may be past the table's end, and must not read there.
@@ -151,16 +130,15 @@ class StageEmitter:
                 pointer, address = self.parameters.after(buffer, member), address % pitch
             else:
                 pointer = self.parameters[buffer]
-            for move in moves:
+            for move in self._moves(offsets, vector.registers[0][0]):
                 pointer = memory.advance(
                     pointer, builder.op("arith.index_cast", [move], builder.i64)
                 )
-            yield Transfer(memory.advance(pointer, address), guards, vector.registers)
+            yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)
 
     def _convert(self, op: ir.OpView) -> None:
-        layouts = self._layout(op.source), self._layout(op.result)
         deliver = partial(self._filled.__setitem__, op.result)
-        self.exchange.convert(op, layouts, partial(self._element, op.source), deliver)
+        convert(self.block, self.accesses, op, partial(self._element, op.source), deliver)
 
     def _rows(self, tile: ir.Value) -> dict[int, list[int]]:
         """The registers that differ only along reduced dimensions, in order, by the first."""
@@ -197,11 +175,11 @@ class StageEmitter:
             spread(body.arguments, carried)
             self.emit(body)
             updated = flatten(terminator_of(body).operands)
-            self.exchange.release()
+            self.block.release()
             return updated
 
         initial = flatten(op.operands)
-        self.exchange.release()
+        self.block.release()
         spread(op.results, self.builder.loops(self._sweep_counters, initial, step))
 
     def _accumulate(self, op: ir.OpView) -> None:
@@ -228,7 +206,8 @@ class StageEmitter:
     def _reduce(self, op: ir.OpView) -> None:
         layout, rows = self._layout(op.results[0]), self._accumulators(list(op.operands))
         mask, combine = layout.mask(self.reduced), self._combiner(op)
-        totals = self.exchange.all_reduce(rows, layout, mask, op.offset.value, combine)
+        needed = self.accesses.needs.warps(*op.results)
+        totals = all_reduce(self.block, rows, layout, mask, op.offset.value, combine, needed)
         self._spread(list(op.results), totals)
 
     def _combiner(self, op: ir.OpView) -> Combine:

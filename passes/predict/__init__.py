@@ -1,7 +1,8 @@
 """The predict pass: a kernel's counters, worked out from its tile ops.
 
-It shares nothing with the simulator, which counts the same things by running the PTX. Tests hold
-the two together. Nothing is predicted of a kernel in which data decides an address.
+It counts the accesses that code generation emits. It shares nothing with the simulator, which
+counts the same things by running the PTX, and tests hold the two together. Nothing is predicted of
+a kernel in which data decides an address.
 """
 
 from dataclasses import dataclass

@@ -9,15 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil, prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...dialects.index import Dim, Index
+from ...dialects.index import Dim
 from ..analysis.frame import Frame
-
-Array = NDArray[Any]
+from ..analysis.vectors import Array
 
 _FEWEST, _MOST = 16, 128
 
@@ -54,24 +51,3 @@ def sample_tiles(frame: Frame, varying: Sequence[int], wanted: int) -> Samples:
         weights += [size / count] * count
     numbers = np.array(points, np.int64).reshape(len(points), len(spans)).T
     return Samples(dict(zip(frame.tile_numbers, numbers, strict=True)), np.array(weights))
-
-
-class Points:
-    """Evaluates indices on arrays. Unrolled code repeats much, so each part is evaluated once."""
-
-    def __init__(self, values: dict[Dim, Array]) -> None:
-        self._values, self._parts = values, dict[Index, Array]()
-        self.shape = np.broadcast_shapes(*(array.shape for array in values.values()))
-
-    def __call__(self, index: Index) -> Array:
-        part = index.variable_part
-        if part not in self._parts:
-            self._parts[part] = np.asarray(part.evaluate(self._values))
-        return self._parts[part] + index.constant
-
-    def where(self, guards: Sequence[Index], index: Index, otherwise: int) -> Array:
-        """The index at each point at which no guard is negative."""
-        values = self(index)
-        for guard in guards:
-            values = np.where(self(guard) >= 0, values, otherwise)
-        return np.broadcast_to(values, self.shape)

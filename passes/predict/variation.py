@@ -3,7 +3,7 @@
 from ...dialects.index import Index
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, nested_ops, users_of
+from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.tile import indices_of
 
 _FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce"
@@ -33,23 +33,3 @@ def offsets_of(op: ir.OpView) -> list[ir.Value]:
     """What data adds to the address of a load or a store."""
     first = _FIRST_OFFSET.get(name_of(op))
     return [] if first is None else list(op.operands)[first:]
-
-
-def only_for_totals(stage: ir.OpView) -> dict[ir.OpView, frozenset[ir.OpView]]:
-    """The ops that lead only to stores of a value for each row, with no barrier on the way.
-
-    Each comes with those stores.
-    """
-    reduced, found = stage.reduced_dims, {}
-    leads_to: dict[ir.OpView, frozenset[ir.OpView]] = {}
-    for op in reversed(list(body_of(stage))) if reduced else ():
-        users = [user for result in op.results for user in users_of(result)]
-        if name_of(op) == "tile.store":
-            [address] = maps_of(op, stage.space)
-            if not any(address.slope(dim) for dim in address.dims if dim.position in reduced):
-                leads_to[op] = frozenset([op])
-        elif all(user in leads_to for user in users):
-            found[op] = leads_to[op] = frozenset().union(*(leads_to[user] for user in users))
-        if name_of(op) in (*_FOLDS, "tile.convert"):
-            leads_to.clear()
-    return found

@@ -18,8 +18,9 @@ from ...dialects.linear_layout import LinearLayout, ceil_log2
 from ...dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
 from ..analysis.accesses import Access, Tile, widest_element
-from ..analysis.frame import find_vectors, frame_of
+from ..analysis.frame import frame_of
 from ..analysis.stage import Stage
+from ..analysis.vectors import find_vectors
 
 _LONG_ROW_BYTES = 512
 _FEW = 8
