@@ -1,0 +1,138 @@
+"""The memory-bound workloads in NumPy, each beside the error that it is allowed."""
+
+import numpy as np
+
+f16, f32, f64 = np.float16, np.float32, np.float64
+
+REFERENCES = {}
+"""By name: the function, and for each result None if its bits are fixed, or else (rtol, atol)."""
+
+F32, F16 = (1e-6, 0), (2**-10, 1e-5)
+BF16_SUM = 2**-7, 2**-5
+"""Either product may be rounded to bf16 or not, and they reach 16."""
+
+
+def within(*tolerances):
+    def register(function):
+        REFERENCES[function.__name__] = function, tolerances
+        return function
+
+    return register
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def standardized(x, axes):
+    x = x.astype(f64)
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+@within(None)
+def mixed_layout_add(a, b):
+    return [a + np.einsum("hwnc->nchw", b)]
+
+
+@within(None)
+def three_directions(a, b, c):
+    return [a + b.swapaxes(1, 2) + c.T]
+
+
+@within(F32, None)
+def two_consumers(x):
+    return np.exp(x.astype(f64)), 2 * x.T
+
+
+@within(F16)
+def image_preprocess(x):
+    mean, deviation = f32([0.485, 0.456, 0.406]), f32([0.229, 0.224, 0.225])
+    return [np.moveaxis((x / f32(255) - mean) / deviation, 3, 1)]
+
+
+@within(None)
+def planar_to_packed(x):
+    return [np.moveaxis(x, 1, 3)]
+
+
+@within(None)
+def pixel_shuffle(x):
+    y = np.empty((8, 64, 256, 256), x.dtype)
+    for row, column in np.ndindex(2, 2):
+        y[:, :, row::2, column::2] = x[:, 2 * row + column :: 4]
+    return [y]
+
+
+@within(None)
+def odd_transpose(x):
+    return [x.T]
+
+
+@within(None)
+def byte_transpose(x):
+    return [x.T]
+
+
+@within(None)
+def concat_producers(*pieces):
+    return [2 * np.hstack(pieces)]
+
+
+@within(F32)
+def concat_64(*pieces):
+    return [np.tanh(np.hstack(pieces).astype(f64))]
+
+
+@within(None)
+def concat_transposed(a, b, c):
+    return [np.hstack([a.T, b.T, c])]
+
+
+@within(None)
+def interleave(r, g, b):
+    return [np.dstack([2 * r, g + 1, -b])]
+
+
+@within(F32)
+def detector_heads(*maps):
+    return [sigmoid(np.hstack([np.moveaxis(m, 1, 3).reshape(32, -1, 91) for m in maps], dtype=f64))]
+
+
+@within(None, None)
+def channel_shuffle(a, b):
+    mixed = np.empty((128, 232, 28, 28), a.dtype)
+    mixed[:, 0::2], mixed[:, 1::2] = a, b
+    return np.split(mixed, 2, axis=1)
+
+
+@within(BF16_SUM)
+def rope_heads(x, cos, sin):
+    heads = x.astype(f32).swapaxes(1, 2)
+    turned = np.roll(heads, 64, axis=3) * np.repeat(f32([-1, 1]), 64)
+    return [heads * cos.astype(f32) + turned * sin.astype(f32)]
+
+
+@within(F16)
+def groupnorm_silu(x, scale, bias):
+    y = standardized(x.reshape(16, 4096, 32, 10), (1, 3)).reshape(x.shape) * scale + bias
+    return [np.moveaxis(y * sigmoid(y), 3, 1)]
+
+
+@within((1e-5, 0))
+def transpose_softmax(x):
+    powers = np.exp(x.astype(f64))
+    return [(powers / powers.sum(0)).T]
+
+
+@within(F16)
+def swin_windows(x, scale, bias):
+    y = np.roll(standardized(x, 3) * scale + bias, (-3, -3), (1, 2))
+    corners = [(7 * row, 7 * column) for row, column in np.ndindex(8, 8)]
+    windows = np.stack([y[:, top : top + 7, left : left + 7] for top, left in corners], 1)
+    return [windows.reshape(4096, 49, 96)]
+
+
+@within(None, None, None)
+def cast_transpose_amax(x):
+    narrow = x.astype("bfloat16")
+    return narrow, narrow.T, np.asarray(np.abs(x).max())
