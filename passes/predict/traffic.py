@@ -108,16 +108,18 @@ class Traffic:
         self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
         self.transfers[op] = len(vectors)
         wanted = self.effort // (self.threads * len(vectors))
-        points, weights = self._sample(self._varying(op), wanted)
+        points, weights = self._sample(self._varying(op), wanted, access.guards)
         requests = count_requests(vectors, access.size, points, weights)
         self.totals["requests"] += round(requests.made)
         self.totals[f"{access.kind}_bytes"] += round(requests.bytes)
         self.totals[f"{access.kind}_fewest"] += round(requests.fewest)
         self.totals[f"{access.kind}_touched"] += round(requests.touched)
 
-    def _sample(self, varying: Sequence[int], wanted: int) -> tuple[Points, Array]:
+    def _sample(
+        self, varying: Sequence[int], wanted: int, guards: Guards = ()
+    ) -> tuple[Points, Array]:
         """A row of threads for each of some tiles, and how many tiles each stands for."""
-        samples = sample_tiles(self.frame, varying, wanted)
+        samples = sample_tiles(self.frame, varying, wanted, guards)
         values = {number: column[:, None] for number, column in samples.numbers.items()}
         return Points(values | {self.frame.thread: np.arange(self.threads)[None]}), samples.weights
 
@@ -129,7 +131,8 @@ class Traffic:
         box = {d: d.extent if d.position in self.swept else frame.tile[d.position] for d in used}
         scale = _shrink(box, [dim for dim in used if dim.position in self.swept], accesses[0])
         elements = sum(prod(box[dim] for dim in dims) for dims in spans)
-        samples = sample_tiles(frame, self.parallel, self.effort // elements)
+        every_guard = tuple(guard for access in accesses for guard in access.guards)
+        samples = sample_tiles(frame, self.parallel, self.effort // elements, every_guard)
 
         rows = []
         for access, dims in zip(accesses, spans, strict=True):
