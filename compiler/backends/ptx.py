@@ -1,6 +1,7 @@
 """From a kernel's `gpu.module` to PTX."""
 
 import math
+import re
 from functools import cache
 
 import llvmlite.binding as binding
@@ -27,7 +28,7 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     with private_copy(gpu_module) as kernel:
         apply_rules(kernel, library_calls(kernel, PREFIX) | _INSTRUCTIONS)
         _lower_to_nvvm(kernel)
-        text = translate(kernel)
+        text = _forbid_copies(translate(kernel))
     machine = _machine(target.architecture)
     with parsed(text, machine) as (module, context):
         link_libdevice(module, context, machine)
@@ -46,6 +47,17 @@ def _lower_to_nvvm(kernel: ir.Operation) -> None:
     lower(kernel, "gpu.module(convert-gpu-to-nvvm)")
     for name, attributes in promises.items():
         ir.SymbolTable(kernel)[name].attributes["arg_attrs"] = attributes
+
+
+def _forbid_copies(text: str) -> str:
+    """Marks the blocks of LLVM's IR that access memory as convergent, which costs no instruction.
+
+    LLVM would copy a short one into both ways of a branch, and a warp that took both would then
+    make each request twice.
+    """
+    access = re.compile(r"^(?=  (?:%\S+ = load|store) volatile )", re.MULTILINE)
+    marked = access.sub("  call void @llvm.sideeffect() convergent\n", text)
+    return marked + "declare void @llvm.sideeffect()\n"
 
 
 @cache

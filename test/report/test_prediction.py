@@ -52,9 +52,25 @@ def test_the_verdict_agrees(fusion, on_grain):
     assert misses(predicted, counted) == {}
 
 
-@pytest.mark.parametrize("number", slow_but(range(60), range(6)))
+@pytest.mark.parametrize("number", slow_but(range(120), range(6)))
 def test_random_graphs_are_predicted_within_a_tenth(number):
     graph = random_graph(number, large=True)
     program = ongrain.compile(graph.text(), target="cuda", **graph.options())
     for predicted, counted in compare(program, blocks=2048):
         assert misses(predicted, counted) == {}
+
+
+def test_only_the_warp_that_stores_a_total_reads_the_partial_results():
+    text = """func.func @main(%x: tensor<300x2048xf32>) -> tensor<300xf32> {
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1]
+            : (tensor<300x2048xf32>, tensor<f32>) -> tensor<300xf32>
+        return %0 : tensor<300xf32>
+    }"""
+    program = ongrain.compile(text, target="cuda")
+    [kernel], [(predicted, counted)] = program.kernels, compare(program, blocks=300)
+    warps_in_a_row = kernel.block[0] // 32 * kernel.grid[0] // 300
+    assert warps_in_a_row > 1
+    # Each of a row's warps writes once, and one of them reads once.
+    assert predicted.shared_wavefronts == counted.shared_wavefronts == 300 * (warps_in_a_row + 1)
+    assert "ld.global.nc" in kernel.code and "volatile" not in kernel.code
