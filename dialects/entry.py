@@ -27,6 +27,9 @@ TEMP_BYTES = "ongrain.temp_bytes"
 FUSION = "ongrain.fusion"
 CONCATS = "ongrain.concats"
 
+REORDERABLE = "ongrain.reorderable"
+"""On a generic that reduces: its body may combine elements and partial results in any order."""
+
 AUTO = "auto"
 FUSION_MODES = ("tiled", "block", "blind", "off")
 

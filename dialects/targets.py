@@ -19,7 +19,7 @@ SHARED_BYTES = 64 * 1024
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
 SMALL_KERNEL_BYTES, ON_GRAIN = 1 << 20, 0.8
-LARGE_KERNEL_BYTES, FULL_GRID = 4 << 20, 128
+LARGE_KERNEL_BYTES, FULL_GRID, BYTES_IN_FLIGHT = 4 << 20, 128, 16 << 10
 
 
 @dataclass(frozen=True)

@@ -252,6 +252,7 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
 
     `multiple` promises a divisor of the offset. With `table = [count, pitch]`, addresses run on
     through that many of the kernel's buffers, from this one, as if they were `pitch` apart.
+    With `overreach`, it may read whole aligned vectors of which it wants only a part.
     """
 
     buffer: ext.Operand[Tensor]

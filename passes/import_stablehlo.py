@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..dialects.constants import constant_array, create_constant
+from ..dialects.entry import REORDERABLE
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of
 from .base import Pass
@@ -17,9 +18,6 @@ from .signature import is_unsigned, signless
 from .stablehlo_calls import expand_custom_call
 from .stablehlo_ops import array, broadcast, build, convert, splat
 from .stablehlo_windows import expand_convolution, expand_reduce_window
-
-REORDERABLE = "ongrain.reorderable"
-"""On a generic whose combiner may be applied in any tree order."""
 
 
 @dataclass(frozen=True)

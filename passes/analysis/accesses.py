@@ -14,7 +14,7 @@ import numpy as np
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
-from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
+from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from .dynamic import multiple_of
 from .stage import Stage, Store
 from .terms import Load, Term, range_under
@@ -103,6 +103,23 @@ class Access:
         """Whether it leaves out bytes that lie between those it wants."""
         low, high = self.address.bounds
         return bool(self.offsets) or (high - low + 1) * self.element_bytes > self.bytes * _DENSE
+
+    @cached_property
+    def may_overreach(self) -> bool:
+        """Whether it is a load that is only shifted off alignment, as in a roll or a slice.
+
+        A thread can then load the two vectors that its elements straddle. The cache has the second.
+        """
+        if self.is_store or self.offsets or self.guards or not self.origin.buffer.is_whole:
+            return False
+        width, lead = VECTOR_BYTES // self.element_bytes, self.direction[:1]
+        if not lead or self.steps[lead[0]] != self.element_bytes:
+            return False
+        vectors = Index.of(Dim(-1, lead[0].extent)) * width
+        first = self.address.substitute({lead[0]: vectors})
+        last = self.address.substitute({lead[0]: vectors + width - 1})
+        is_shifted = first.constant % width != 0 and last.constant % width != 0
+        return first.variable_part.alignment % width == 0 and is_shifted
 
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
         """Its runs within a tile; or those that are met when the tile is walked in some order."""

@@ -35,37 +35,46 @@ def is_associative(op_name: str) -> bool:
 
 
 def fold(
-    over: tuple[Dim, ...], initial: Sequence[Term], updates: Sequence[Term], inputs: Sequence[Term]
-) -> list[Term]:
+    over: tuple[Dim, ...],
+    initial: Sequence[Term],
+    updates: Sequence[Term],
+    promised: tuple[Combiner, Sequence[Term]] | None,
+) -> list[Term] | None:
     """The results of a reduction whose `updates` read the accumulators as parameters.
 
-    `inputs` are the elements, if the source promises that the body may be applied in any order.
+    The source may have `promised` that a combiner can take some elements in any order. None
+    stands for a reduction that reads memory where its accumulators say, which is a loop.
     """
-    count = len(initial)
     carried: set[Term] = set()
     for term in postorder(updates):
         if isinstance(term, Parameter) or not carried.isdisjoint(term.operands):
             carried.add(term)
-
     steps = [_associative_step(update, place, carried) for place, update in enumerate(updates)]
     if over and all(steps):
-        return [
-            _fold_one(over, first, *step)
-            for first, step in zip(initial, steps, strict=True)
-            if step
-        ]
+        pairs = zip(initial, steps, strict=True)
+        return [_fold_one(over, first, *step) for first, step in pairs if step]
 
-    reached = postorder(updates, stop=lambda term: term not in carried)
-    elements = list(inputs) or [
-        t for t in reached if t not in carried and constant_value(t) is None
-    ]
-    parameters = {term: Parameter(term.type, (), count + i) for i, term in enumerate(elements)}
-    results = rewrite(updates, lambda t, operands: parameters.get(t) or t.rebuilt(operands, {}))
-    combiner = Combiner(tuple(results), reorderable=bool(inputs))
+    combiner, elements = promised or _in_order(updates, carried)
+    if not is_closed(combiner):
+        return None
     operands = (*initial, *elements)
     if not over:
         return combiner(operands)
     return [Reduce(first.type, operands, over, combiner, i) for i, first in enumerate(initial)]
+
+
+def is_closed(combiner: Combiner) -> bool:
+    """Whether it is arithmetic on its parameters alone."""
+    return all(isinstance(term, Apply | Parameter) for term in postorder(combiner.results))
+
+
+def _in_order(updates: Sequence[Term], carried: set[Term]) -> tuple[Combiner, list[Term]]:
+    """The elements are all that the updates use and that no accumulator affects."""
+    reached = postorder(updates, stop=lambda term: term not in carried)
+    elements = [term for term in reached if term not in carried and constant_value(term) is None]
+    parameters = {x: Parameter(x.type, (), n) for n, x in enumerate(elements, len(updates))}
+    results = rewrite(updates, lambda x, operands: parameters.get(x) or x.rebuilt(operands, {}))
+    return Combiner(tuple(results), reorderable=False), elements
 
 
 def _associative_step(update: Term, place: int, carried: set[Term]) -> tuple[Apply, Term] | None:
@@ -80,10 +89,11 @@ def _associative_step(update: Term, place: int, carried: set[Term]) -> tuple[App
 def _fold_one(over: tuple[Dim, ...], first: Term, step: Apply, element: Term) -> Term:
     """Every thread starts from the first value, so one that would count twice is applied last."""
     identity = _IDENTITIES.get(step.name.removeprefix("arith."))
-    harmless = identity is None or constant_value(first) == identity
-    start = first if harmless or identity is None else constant(first.type, identity)
-    total = Reduce(first.type, (start, element), over, combiner_of(step.name, first.type), 0)
-    return total if harmless else apply(step.name, first, total)
+    combiner = combiner_of(step.name, first.type)
+    if identity is None or constant_value(first) == identity:
+        return Reduce(first.type, (first, element), over, combiner, 0)
+    total = Reduce(first.type, (constant(first.type, identity), element), over, combiner, 0)
+    return apply(step.name, first, total)
 
 
 def is_sum(term: Term) -> bool:

@@ -13,6 +13,7 @@ from math import ceil, log2, prod
 
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.targets import (
+    BYTES_IN_FLIGHT,
     FULL_GRID,
     LARGE_KERNEL_BYTES,
     ON_GRAIN,
@@ -78,6 +79,7 @@ class CostModel:
         self._vector = VECTOR_BYTES // widest_element(accesses)
         self._lead = set(max(accesses, key=lambda access: access.bytes).direction[:1])
         self._lanes_follow_rows = not self._lead.isdisjoint(stage.reduced)
+        self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
         self._code = max(1, sum(map(instructions_of, stage.terms)))
 
     def blocks(self, tile: Tile) -> int:
@@ -122,7 +124,7 @@ class CostModel:
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
-        if shortfall := self._shortfall(tile):
+        if shortfall := self._shortfall(tile, min(resident, max(1, blocks / processors))):
             seconds *= 1.25 + 2 * shortfall
         return Tiling(tile, threads, seconds, blocks, shortfall)
 
@@ -163,11 +165,16 @@ class CostModel:
                 total += self.demand.moved(access, tile) * (copies / min(copies, spare) - 1)
         return total
 
-    def _shortfall(self, tile: Tile) -> float:
+    def _shortfall(self, tile: Tile, running: float) -> float:
+        """`running` is how many blocks a processor has at a time."""
         whole_kernel = self.demand.bytes / self.share
         # The phases of a split reduction are small, but belong to something large.
         is_phase = any(load.buffer.role == "scratch" for load in self.stage.loads)
         if not self.target.is_gpu or (whole_kernel < SMALL_KERNEL_BYTES and not is_phase):
             return 0
-        starved = whole_kernel >= LARGE_KERNEL_BYTES and self.blocks(tile) < FULL_GRID * self.share
+        held = self.demand.held_bytes(tile)
+        is_idle = self._streams and running * held < BYTES_IN_FLIGHT
+        starved = whole_kernel >= LARGE_KERNEL_BYTES and (
+            is_idle or self.blocks(tile) < FULL_GRID * self.share
+        )
         return max(0.125 if starved else 0, ON_GRAIN - self.demand.worst_efficiency(tile))

@@ -21,6 +21,8 @@ _WORTHWHILE_ELEMENTS = 1 << 14
 
 def read_whole_rows(stage: Stage) -> Stage:
     """The result's reductions may have yet to share their rows."""
+    if stage.reduced:
+        return stage
     families: dict[tuple[Buffer, Index, tuple[Index, ...]], list[Load]] = defaultdict(list)
     for load in stage.loads:
         guards = _binding_guards(load)
@@ -41,7 +43,7 @@ def read_whole_rows(stage: Stage) -> Stage:
             row = Dim(len(stage.dims), period)
             whole = Load(loads[0].type, (), buffer, base + Index.of(row) + places[0], guards)
             picks |= {x: _pick(whole, row, x.address.constant - places[0]) for x in loads}
-    if row is None or stage.reduced:
+    if row is None:
         return stage
     picked = stage.rewritten(lambda term, operands: picks.get(term) or term.rebuilt(operands, {}))
     return Stage((*stage.dims, row), picked.stores)

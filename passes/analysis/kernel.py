@@ -26,6 +26,7 @@ from .terms import Buffer, Reduce, postorder
 from .tile_search import best_tiling
 from .trace import Refusal, Tracer
 
+_TOO_MANY = "the kernel would have too many parameters"
 _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
 
@@ -62,7 +63,7 @@ def describe_kernel(
     tracer = Tracer(work, layout_of)
     traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
     if tracer.pointers + len(results) > target.max_buffers:
-        raise Refusal("the kernel would have too many parameters")
+        raise Refusal(_TOO_MANY)
 
     def priced(stages: Sequence[Stage]) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
@@ -73,6 +74,8 @@ def describe_kernel(
             _best_phases(stage, target, stage.size / total, may_split, numbers) for stage in joined
         ]
         launches = [[phase for phase in turn if phase] for turn in zip_longest(*plans)]
+        if any(_pointers(launch) > target.max_buffers for launch in launches):
+            raise Refusal(_TOO_MANY)
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
         return Kernel(
             list(tracer.buffers), launches, seconds + len(launches) * target.launch_seconds
@@ -88,6 +91,11 @@ def describe_kernel(
             [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
         )
     return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _pointers(launch: Sequence[Phase]) -> int:
+    buffers = {access.buffer for stage, _ in launch for access in (*stage.loads, *stage.stores)}
+    return sum(len(buffer.members) or 1 for buffer in buffers)
 
 
 def _with_whole_rows(stage: Stage) -> Stage:

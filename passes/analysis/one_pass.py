@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from ...dialects.attributes import to_attribute
 from ...dialects.mlir import ir
-from .combiners import is_sum
+from .combiners import combiner_of, is_sum
 from .stage import Stage
 from .terms import Apply, Combiner, Parameter, Reduce, Term, apply, constant, postorder
 
@@ -27,24 +27,28 @@ def in_one_pass(stage: Stage) -> Stage:
         if isinstance(term, Reduce) and is_sum(term):
             match _unwidened(term.elements[0]):
                 case Apply(name="math.exp", operands=[difference]):
-                    return _restate(term, difference, _sum_of_exponentials)
+                    return _restate(term, difference, "arith.maximumf", _sum_of_exponentials)
                 case Apply(name="arith.mulf", operands=[difference, again]) if difference is again:
-                    return _restate(term, difference, _sum_of_squares)
+                    return _restate(term, difference, "arith.addf", _sum_of_squares)
         return term
 
     return stage.rewritten(step)
 
 
-def _restate(total: Reduce, difference: Term, rule: Callable[[Reduce, Term, Term], Term]) -> Term:
-    """Only where m comes from the same x, so that infinities and NaNs come out as they would."""
+def _restate(
+    total: Reduce, difference: Term, statistic: str, rule: Callable[[Reduce, Term, Term], Term]
+) -> Term:
+    """Only where m comes from that statistic of x, so that NaNs come out where they would."""
     if not (isinstance(difference, Apply) and difference.name == "arith.subf"):
         return total
     x, m = difference.operands
-    earlier = (term for term in postorder([m]) if isinstance(term, Reduce))
-    if m.dims.isdisjoint(total.over) and any(
-        _unwidened(x) is _unwidened(t.elements[0]) for t in earlier if t.elements
-    ):
-        return rule(total, *(_widened(term, total.type) for term in (x, m)))
+    sources = (
+        _unwidened(term.elements[0])
+        for term in postorder([m])
+        if isinstance(term, Reduce) and term.combiner == combiner_of(statistic, term.type)
+    )
+    if m.dims.isdisjoint(total.over) and _unwidened(x) in sources:
+        return rule(total, _widened(x, total.type), _widened(m, total.type))
     return total
 
 

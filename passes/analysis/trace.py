@@ -7,12 +7,15 @@ from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
+from ...dialects.elements import tensor_bytes
+from ...dialects.entry import REORDERABLE
 from ...dialects.index import Dim, Index
 from ...dialects.layout import piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
-from .combiners import fold
+from ...dialects.targets import VECTOR_BYTES
+from .combiners import fold, is_closed
 from .dynamic import clamp, dynamic_address, dynamic_point, with_data
 from .graph import CONCAT, COPY, UPDATE, VIEW, is_update, loops_of, through_views
 from .recursion import Memoized
@@ -21,6 +24,7 @@ from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
 from .terms import (
     Apply,
     Buffer,
+    Combiner,
     Coordinate,
     Load,
     Parameter,
@@ -70,7 +74,7 @@ class Tracer:
 
     @property
     def pointers(self) -> int:
-        """At most how many the loads need."""
+        """At least how many the loads need."""
         tabled = [member for table in self._tables for member in table.members]
         return len(self.buffers) + len(tabled) - len(set(tabled))
 
@@ -78,6 +82,7 @@ class Tracer:
         self, value: ir.Value, layout: MemoryLayout, buffer: Buffer
     ) -> tuple[tuple[Dim, ...], Store]:
         """The store that writes a result, and the variables that it runs over."""
+        self._visits.clear()
         if (op := defining_op(value)) is not None and op in self._work and is_update(op):
             return self._update(op, layout, buffer)
         dims = self._new_dims(shape_of(value))
@@ -106,7 +111,12 @@ class Tracer:
         return dims, Store(buffer, address, value, offsets)
 
     def _buffer(self, value: ir.Value) -> Buffer:
-        return self.buffers.setdefault(value, Buffer(len(self.buffers), prod(shape_of(value))))
+        if value not in self.buffers:
+            elements, layout = prod(shape_of(value)), self._layout_of(value)
+            is_dense = layout.span == elements and layout.is_injective
+            is_whole = is_dense and tensor_bytes(value.type) % VECTOR_BYTES == 0
+            self.buffers[value] = Buffer(len(self.buffers), elements, is_whole=is_whole)
+        return self.buffers[value]
 
     def _new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
         return tuple(Dim(next(self._positions), extent) for extent in shape)
@@ -193,13 +203,23 @@ class Tracer:
                 initial.append(_scalar_op(fill.operands[0].owner, ()))
             else:
                 initial.append((yield _Element(value, point, guards)))
-        reorderable = (
-            "ongrain.reorderable" in op.attributes
-            and [term.type for term in dict.fromkeys(inputs)] == [term.type for term in initial]
+        promised = None
+        if (
+            REORDERABLE in op.attributes
+            and len(inputs) == len(loops.inputs)
+            and [term.type for term in inputs] == [term.type for term in initial]
             and all(constant_value(term) is not None for term in initial)
-        )
+        ):
+            # Partial results will stand in for the elements, so the body must not look past them.
+            in_order = enumerate([*arguments[len(inputs) :], *arguments[: len(inputs)]])
+            terms = {argument: Parameter(argument.type, (), n) for n, argument in in_order}
+            general = yield from self._scalar_ops(body, terms, whole, guards)
+            combiner = Combiner(tuple(general), reorderable=True)
+            promised = (combiner, inputs) if is_closed(combiner) else None
         varying = tuple(dim for dim in over if dim.extent > 1)
-        return fold(varying, initial, results, inputs if reorderable else ())
+        if (totals := fold(varying, initial, results, promised)) is None:
+            raise Refusal("a reduction that gathers by its own accumulator is a loop")
+        return totals
 
     def _scalar_ops(
         self,

@@ -39,11 +39,15 @@ class Vector(Generic[Context]):
 
 
 def find_vectors(
-    accesses: Mapping[int, tuple[Index, Context]], element_bytes: int, multiple: int = 0
+    accesses: Mapping[int, tuple[Index, Context]],
+    element_bytes: int,
+    multiple: int = 0,
+    overreach: bool = False,
 ) -> list[Vector[Context]]:
     """Covers the registers with the widest aligned vectors there are.
 
-    Something unknown, a multiple of `multiple`, may be added to the addresses.
+    Something unknown, a multiple of `multiple`, may be added to the addresses. With `overreach`,
+    vectors are filled up with elements that no register wants.
     """
     families: dict[tuple[Index, Context], dict[int, list[int]]] = {}
     for register, (address, context) in accesses.items():
@@ -51,10 +55,14 @@ def find_vectors(
         family.setdefault(address.constant, []).append(register)
     vectors = []
     for (base, context), family in families.items():
+        full = gcd(VECTOR_BYTES // element_bytes, multiple)
+        if overreach and base.alignment % full == 0:
+            starts = {place - place % full for place in family}
+            family = {place + n: family.get(place + n, []) for place in starts for n in range(full)}
         for start in sorted(family):
             if start not in family:
                 continue
-            width = gcd(VECTOR_BYTES // element_bytes, multiple)
+            width = full
             while (base + start).alignment % width or any(
                 start + step not in family for step in range(width)
             ):

@@ -47,6 +47,7 @@ class Accesses:
             elements = {
                 (vector.address + step, vector.context, offsets(registers[0])): registers
                 for step, registers in enumerate(vector.registers)
+                if registers
             }
             if all(key in loaded for key in elements):
                 loads.repeats.update((r, loaded[k]) for k, rs in elements.items() for r in rs)
@@ -73,5 +74,7 @@ def _vectors(
     has_offset = len(op.operands) + len(op.results) > 2
     multiple = op.attributes["multiple"].value if "multiple" in op.attributes else int(has_offset)
     moved = {r: (address, (guards, offsets(r))) for r, (address, guards) in places.items()}
-    vectors = find_vectors(moved, element_bytes(tile.type.element_type), multiple)
+    vectors = find_vectors(
+        moved, element_bytes(tile.type.element_type), multiple, "overreach" in op.attributes
+    )
     return [Vector(each.address, each.context[0], each.registers) for each in vectors]

@@ -130,7 +130,7 @@ class StageEmitter:
                 pointer, address = self.parameters.after(buffer, member), address % pitch
             else:
                 pointer = self.parameters[buffer]
-            for move in self._moves(offsets, vector.registers[0][0]):
+            for move in self._moves(offsets, max(vector.registers)[0]):
                 pointer = memory.advance(
                     pointer, builder.op("arith.index_cast", [move], builder.i64)
                 )

@@ -64,7 +64,7 @@ class Fuse(Pass):
                 group.reason = "fusion is off"
         else:
             planner.fuse_producers()
-        join_in_place(partition, layouts)
+        join_in_place(partition, layouts, target)
         if mode in ("tiled", "block"):
             buffers = BufferLayouts(function, partition, layouts, target, mode)
             buffers.settle(copies_only=True)

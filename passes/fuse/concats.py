@@ -55,12 +55,15 @@ def has_wide_pieces(concat: ir.OpView, layouts: Layouts) -> bool:
     )
 
 
-def join_in_place(partition: Partition, layouts: Layouts) -> None:
+def join_in_place(partition: Partition, layouts: Layouts, target: Target) -> None:
     """Takes a concat out of its kernel if that kernel would copy a piece that another writes."""
     placed = set(partition.returned)
     for group in reversed(partition.groups):
         concat = group.results[0].owner
         if name_of(concat) != CONCAT or not has_wide_pieces(concat, layouts):
+            continue
+        # Each piece that stays becomes a result, with a pointer of its own.
+        if len(partition.inputs(group)) + len(concat.operands) > target.max_buffers:
             continue
         written = set()
         for position, piece in enumerate(concat.operands):

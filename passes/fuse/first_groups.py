@@ -1,4 +1,4 @@
-"""The first groups: those fusions that cannot be wrong, and need no pricing.
+"""The first groups: those fusions that are always a gain, and need no pricing.
 
 An op joins its consumers if they are in one group and want each of its elements once, at the same
 point. That recomputes nothing and adds no direction, and it settles most of a graph in linear time.

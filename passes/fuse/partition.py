@@ -55,9 +55,6 @@ class Partition:
         groups = (group for group in self._inputs if group not in self.calls)
         return sorted(groups, key=lambda group: group.position)
 
-    def __contains__(self, group: Group) -> bool:
-        return group in self._inputs
-
     def add_op(self, op: ir.OpView, position: float) -> None:
         """Takes note of an op that is new, or has new operands."""
         self.positions[op], self.reads[op] = position, list(reads_of(op))

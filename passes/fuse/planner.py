@@ -105,29 +105,33 @@ class Planner:
             previous = (previous and self._fuse_pair(previous, group)) or group
 
     def _fuse_pair(self, first: Group, second: Group) -> Group | None:
-        partition = self.partition
         first, second = sorted((first, second), key=lambda group: group.position)
-        waiting = [g for g in partition.readers(first.results) if g is not second]
-        awaited = {partition.producers.get(value) for value in partition.inputs(second)}
-        if all(group.position > second.position for group in waiting):
-            position = second.position
-        elif all(g in (None, first) or g.position < first.position for g in awaited):
-            position = first.position
-        else:
-            return None
-        needed = [
-            v
-            for v in first.results
-            if v in partition.returned or partition.readers([v]) != [second]
-        ]
-        both = Group(first.work | second.work, needed + second.results, position, second.reason)
         try:
+            both = self._merged(first, second)
             self._adopt([first, second], [both])
         except Refusal as refusal:
             if _SIBLING not in first.reason:
                 first.reason += f"{_SIBLING}{refusal}"
             return None
         return both
+
+    def _merged(self, first: Group, second: Group) -> Group:
+        """It runs where one of the two did, so the other must be free to move there."""
+        partition = self.partition
+        waiting = [g for g in partition.readers(first.results) if g is not second]
+        awaited = {partition.producers.get(value) for value in partition.inputs(second)}
+        if all(group.position > second.position for group in waiting):
+            position = second.position
+        elif all(g is None or g is first or g.position < first.position for g in awaited):
+            position = first.position
+        else:
+            raise Refusal("other kernels must run between them")
+        needed = [
+            v
+            for v in first.results
+            if v in partition.returned or partition.readers([v]) != [second]
+        ]
+        return Group(first.work | second.work, needed + second.results, position, second.reason)
 
     def _check_producer(self, producer: Group, readers: Sequence[Group]) -> None:
         if len(readers) > _MOST_COPIES:

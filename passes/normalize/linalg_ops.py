@@ -9,6 +9,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from ...dialects.attributes import from_attribute, index_from
+from ...dialects.entry import REORDERABLE
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import IndexMap, Shape, dims_of
 from ...dialects.mlir import ir, linalg
@@ -17,8 +18,6 @@ from .graph import Accumulator, Recurrence, Scalar, Tensor, refusal, replaced
 from .inserts import Canvas
 from .scalars import apply, arith, literal, loop
 from .views import splat, view
-
-REORDERABLE = "ongrain.reorderable"
 
 # From a body's arguments and the value of each linalg.index, to what it yields.
 Body = Callable[[Sequence[Scalar], Sequence[Scalar]], list[Scalar]]

@@ -7,20 +7,20 @@ at a time from both sides; and to dimensions along which a load is a broadcast, 
 loaded once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import groupby, pairwise, zip_longest
 from math import prod
 
-from ...dialects.index import Dim
+from ...dialects.index import Dim, Index
 from ...dialects.linear_layout import LinearLayout, ceil_log2
 from ...dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
 from ..analysis.accesses import Access, Tile, widest_element
 from ..analysis.frame import frame_of
 from ..analysis.stage import Stage
-from ..analysis.vectors import find_vectors
+from ..analysis.vectors import Guards, Vector, find_vectors
 
 _LONG_ROW_BYTES = 512
 _FEW = 8
@@ -81,7 +81,7 @@ class Dealer:
             else frame.access(layout, r, access.address, access.guards)
             for r in frame.places(layout)
         }
-        vectors = find_vectors(places, access.element_bytes, access.offset_multiple)
+        vectors = _vectors(access, places)
         return frame.sectors(vectors, access.element_bytes)
 
     def axes(self, direction: Direction) -> list[Axis]:
@@ -136,7 +136,9 @@ class Dealer:
             found = {
                 r: self.frame.access(layout, r, access.address, access.guards) for r in registers
             }
-            if len(find_vectors(found, access.element_bytes, access.offset_multiple)) > 1:
+            vectors = _vectors(access, found)
+            straddles = access.may_overreach and width * access.element_bytes == VECTOR_BYTES
+            if len(vectors) > 1 + straddles:
                 return False
         return True
 
@@ -204,3 +206,7 @@ class Dealer:
         """Those that must stay with vectors and lanes for accesses to have runs this long."""
         count = ceil_log2(run_bytes // direction.element_bytes) if direction.members else 0
         return self._bits_along(direction, direction.order)[:count]
+
+
+def _vectors(access: Access, places: Mapping[int, tuple[Index, Guards]]) -> list[Vector[Guards]]:
+    return find_vectors(places, access.element_bytes, access.offset_multiple, access.may_overreach)

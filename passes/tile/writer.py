@@ -14,6 +14,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, types_of
 from ...dialects.targets import SHARED_BYTES, VECTOR_BYTES
 from ...dialects.tile import tile_layout_attribute
+from ..analysis.accesses import accesses_of
 from ..analysis.dynamic import multiple_of
 from ..analysis.recursion import Memoized
 from ..analysis.stage import Stage, Store, size_of
@@ -45,6 +46,7 @@ class StageWriter:
         self, stage: Stage, assignment: Assignment, buffers: Mapping[Buffer, ir.Value]
     ) -> None:
         self.stage, self.assignment, self.buffers = stage, assignment, buffers
+        self.accesses = {access.origin: access for access in accesses_of(stage)}
         self.space = tuple(dim.extent for dim in stage.dims)
         self.tile = assignment.layouts[0].tile
         covered = all(self.tile[dim.position] == dim.extent for dim in stage.reduced)
@@ -184,16 +186,24 @@ class StageWriter:
             case Apply():
                 return create(term.name, operands, [type], **dict(term.attributes))
             case Load():
-                buffer, attributes = term.buffer, _offset_attributes(term.operands)
-                attributes |= {
-                    "address": self._map(term.address),
-                    "guards": self._map(*term.guards),
-                }
-                if buffer.members:
-                    attributes["table"] = len(buffer.members), buffer.pitch
-                return create("tile.load", [self.buffers[buffer], *operands], [type], **attributes)
+                return self._load(term, operands, type)
         assert isinstance(term, Coordinate | Test)
         return create("tile.index", (), [type], map=self._map(*term.indices))
+
+    def _load(self, load: Load, offsets: list[ir.Value], type: ir.Type) -> ir.OpView:
+        access, buffer = self.accesses[load], load.buffer
+        # Lanes past the edge are masked only along the dimensions that the maps mention.
+        edges = [dim.extent - 1 - Index.of(dim) for dim in sorted(access.gathered)]
+        attributes = _offset_attributes(load.operands)
+        attributes |= {
+            "address": self._map(load.address),
+            "guards": self._map(*load.guards, *edges),
+        }
+        if buffer.members:
+            attributes["table"] = len(buffer.members), buffer.pitch
+        if access.may_overreach:
+            attributes["overreach"] = ir.UnitAttr.get()
+        return create("tile.load", [self.buffers[buffer], *offsets], [type], **attributes)
 
     def _convert(self, term: Term, source: int, target: int, type: ir.Type) -> ir.OpView:
         writer, reader = (self.assignment.layouts[number] for number in (source, target))
