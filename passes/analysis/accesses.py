@@ -115,11 +115,9 @@ class Access:
         width, lead = VECTOR_BYTES // self.element_bytes, self.direction[:1]
         if not lead or self.steps[lead[0]] != self.element_bytes:
             return False
-        vectors = Index.of(Dim(-1, lead[0].extent)) * width
-        first = self.address.substitute({lead[0]: vectors})
-        last = self.address.substitute({lead[0]: vectors + width - 1})
-        is_shifted = first.constant % width != 0 and last.constant % width != 0
-        return first.variable_part.alignment % width == 0 and is_shifted
+        lowest = 0 if self.address.slope(lead[0]) > 0 else width - 1
+        start = self.address.substitute({lead[0]: Index.of(lead[0]) * width + lowest})
+        return start.variable_part.alignment % width == 0 and start.constant % width != 0
 
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
         """Its runs within a tile; or those that are met when the tile is walked in some order."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...dialects.attributes import to_attribute
 from ...dialects.constants import create_constant
+from ...dialects.entry import REORDERABLE
 from ...dialects.index import Index
 from ...dialects.index_map import IndexMap, dims_of
 from ...dialects.layout import view
@@ -33,7 +34,6 @@ from .graph import (
     postorder,
     scalars_in,
 )
-from .linalg_ops import REORDERABLE
 
 
 class Writer:

@@ -18,7 +18,7 @@ if not __package__:  # Run as a script.
 
 from .generator import MIB, random_graph
 
-SAMPLED_BLOCKS = 64
+SAMPLED_BLOCKS = 127
 PATIENCE_SECONDS = 60
 
 
@@ -37,22 +37,39 @@ def check_values(graph, target):
 
 
 def check_grain(graph, target):
+    """The simulator must find each large kernel on grain, and the compiler must predict it."""
     program = ongrain.compile(graph.text(), target=target, **graph.options())
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
     misses = [
-        (kernel, counters)
-        for kernel, counters in zip(program.report.kernels, counted, strict=True)
-        if kernel.bytes >= MIB and not kernel.exceptions and not counters.on_grain(0.8)
+        _grain(counters, threshold)
+        for kernel, entry, counters in zip(
+            program.kernels, program.report.kernels, counted, strict=True
+        )
+        if entry.bytes >= MIB and not entry.exceptions
+        for threshold in [0.8 if _rows_align(program, kernel) else 0.5]
+        if not (counters.on_grain(threshold) and entry.predicted.on_grain)
     ]
-    if not misses:
-        return None
-    threshold = 0.8 if all(counters.on_grain(0.5) for _, counters in misses) else 0.5
-    return Failure(f"off grain at {threshold}", "; ".join(_grain(*miss) for miss in misses))
+    return Failure("off grain", "; ".join(misses)) if misses else None
 
 
-def _grain(kernel, counters):
+def _rows_align(program, kernel):
+    """Only the compiler knows the rows of a temporary. Its prediction holds those to 0.8."""
+    specs = {"input": program.inputs, "output": program.outputs}
+    for buffer in kernel.buffers:
+        if buffer.space not in specs:
+            return False
+        spec = specs[buffer.space][buffer.position]
+        strides = sorted(
+            s for s, extent in zip(spec.strides, spec.shape, strict=True) if extent > 1
+        )
+        if any(stride * spec.dtype.itemsize % 64 for stride in strides[1:]):
+            return False
+    return True
+
+
+def _grain(counters, threshold):
     return (
-        f"{kernel.name} misses {0.8 if counters.on_grain(0.5) else 0.5} "
+        f"{counters.name} misses {threshold} "
         f"(load {counters.load_efficiency:.2f}, store {counters.store_efficiency:.2f}, "
         f"dram {counters.dram_efficiency:.2f}, {counters.bank_conflicts} conflicts)"
     )

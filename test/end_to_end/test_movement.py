@@ -199,3 +199,46 @@ def test_a_concat_takes_the_layout_of_its_pieces(target):
     )
     assert program.outputs[0].strides == (5898240, 1, 61440, 640)
     assert (len(program.kernels), program.report.copies) == (1, [])
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("i8", np.int8), ("i16", np.int16), ("f32", "f4")])
+@pytest.mark.parametrize("shift", [1, 7, 139])
+def test_a_roll_by_any_amount_loads_whole_vectors(run, element, dtype, shift):
+    rest = (37, 320 - shift), (37, shift)
+    source = function(
+        "%x: <37x320>",
+        f"""%a = stablehlo.slice %x [0:37, {shift}:320] : (<37x320>) -> {sized(*rest[0])}
+        %b = stablehlo.slice %x [0:37, 0:{shift}] : (<37x320>) -> {sized(*rest[1])}
+        %y = {concatenate(["%a", "%b"], rest, 1)}
+        return %y : <37x320>""",
+        element,
+    )
+    x = (np.arange(37 * 320) % 251).reshape(37, 320).astype(dtype)
+    assert_same_bits(run(source, x)[0], np.roll(x, -shift, 1))
+    [counters] = count(for_gpu(source))
+    assert counters.bytes_per_lane == 16
+
+
+def test_many_pieces_of_one_producer_beside_a_piece_that_is_written_in_place(run):
+    scales = [f"%s{n}" for n in range(20)]
+    lines = [f"%p{n} = stablehlo.multiply %minus, {s} : <4x64>" for n, s in enumerate(scales)]
+    source = function(
+        ", ".join(["%x: <4x64>", "%rows: <4x64x16>", *(f"{s}: <4x64>" for s in scales)]),
+        "\n".join(
+            [
+                "%minus = stablehlo.negate %x : <4x64>",
+                *lines,
+                "%z = stablehlo.constant dense<0.0> : <>",
+                "%sums = stablehlo.reduce(%rows init: %z) applies stablehlo.add",
+                "  across dimensions = [2] : (<4x64x16>, <>) -> <4x64>",
+                "%tops = stablehlo.reduce(%sums init: %z) applies stablehlo.maximum",
+                "  across dimensions = [1] : (<4x64>, <>) -> <4>",
+                f"%y = {concatenate([*(f'%p{n}' for n in range(20)), '%sums'], [(4, 64)] * 21, 0)}",
+                "return %y, %tops : <84x64>, <4>",
+            ]
+        ),
+    )
+    x, rows, *factors = counted((4, 64), (4, 64, 16), *[(4, 64)] * 20)
+    joined, tops = run(source, x, rows, *factors)
+    assert_same_bits(joined, np.concatenate([*(-x * factor for factor in factors), rows.sum(2)]))
+    assert_same_bits(tops, rows.sum(2).max(1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from . import operations as ops
-from .fuzz import Failure, shrink
+from .fuzz import Failure, check_grain, shrink
 from .generator import random_graph
 from .graph import Graph
 
@@ -35,6 +35,13 @@ def test_random_cuts_joins_and_updates(run, number):
 def test_large_random_graph(run, number):
     graph = random_graph(number, large=True)
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
+
+
+@pytest.mark.parametrize(
+    "number", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 500))]
+)
+def test_large_random_graph_is_on_grain(number):
+    assert check_grain(random_graph(number, large=True), "cuda") is None
 
 
 def test_an_exact_sum_has_no_tolerance():
