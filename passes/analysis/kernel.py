@@ -94,7 +94,7 @@ def describe_kernel(
 
 
 def _pointers(launch: Sequence[Phase]) -> int:
-    buffers = {access.buffer for stage, _ in launch for access in (*stage.loads, *stage.stores)}
+    buffers = {access.origin.buffer for stage, _ in launch for access in accesses_of(stage)}
     return sum(len(buffer.members) or 1 for buffer in buffers)
 
 
