@@ -26,7 +26,7 @@ from .terms import Buffer, Reduce, postorder
 from .tile_search import best_tiling
 from .trace import Refusal, Tracer
 
-_TOO_MANY = "the kernel would have too many parameters"
+TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
 
@@ -63,7 +63,7 @@ def describe_kernel(
     tracer = Tracer(work, layout_of)
     traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
     if tracer.pointers + len(results) > target.max_buffers:
-        raise Refusal(_TOO_MANY)
+        raise Refusal(TOO_MANY_PARAMETERS)
 
     def priced(stages: Sequence[Stage]) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
@@ -75,7 +75,7 @@ def describe_kernel(
         ]
         launches = [[phase for phase in turn if phase] for turn in zip_longest(*plans)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
-            raise Refusal(_TOO_MANY)
+            raise Refusal(TOO_MANY_PARAMETERS)
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
         return Kernel(
             list(tracer.buffers), launches, seconds + len(launches) * target.launch_seconds

@@ -212,4 +212,8 @@ class BufferLayouts:
 
 
 def _effort(kernel: Kernel | None) -> int:
-    return sum(len(stage.terms) + len(stage.stores) for stage, _ in kernel.stages) if kernel else 1
+    """Pieces that share a table are one term, but each of them has to be traced."""
+    if kernel is None:
+        return 1
+    terms = sum(len(stage.terms) + len(stage.stores) for stage, _ in kernel.stages)
+    return max(terms, len(kernel.inputs))

@@ -13,7 +13,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import defining_op, name_of, users_of
 from ...dialects.targets import Target
 from ..analysis.graph import CONCAT, is_reduction
-from ..analysis.kernel import Kernel, describe_kernel
+from ..analysis.kernel import TOO_MANY_PARAMETERS, Kernel, describe_kernel
 from ..analysis.layouts import Layouts
 from ..analysis.trace import Refusal
 from .concats import has_wide_pieces
@@ -154,6 +154,11 @@ class Planner:
 
     def _adopt(self, old: Sequence[Group], new: Sequence[Group]) -> None:
         """Replaces groups by faster ones, or raises Refusal."""
+        # Finding this out by tracing the merged group would take a while.
+        read = {value for group in old for value in self._kernel(group).inputs}
+        read.difference_update(*(group.results for group in old))
+        if len(read) > len(new) * self.target.max_buffers:
+            raise Refusal(TOO_MANY_PARAMETERS)
         for group in new:
             if len(group.work) > _MOST_OPS:
                 raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
