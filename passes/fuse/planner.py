@@ -4,21 +4,23 @@ Every fusion asks one question: can the merged groups be described as kernels, a
 say that they are faster? A no comes with its reason, which stays on the group for the report.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from ...dialects.elements import tensor_bytes
+from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of, users_of
+from ...dialects.ops import defining_op, name_of, shape_of, users_of
 from ...dialects.targets import Target
 from ..analysis.graph import CONCAT, is_reduction
 from ..analysis.kernel import TOO_MANY_PARAMETERS, Kernel, describe_kernel
-from ..analysis.layouts import Layouts
+from ..analysis.layouts import Layouts, dense_in, layout_order
 from ..analysis.trace import Refusal
 from .concats import has_wide_pieces
 from .first_groups import epilogues
 from .partition import Group, Partition
+from .wishes import wishes_of
 
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03
@@ -73,7 +75,26 @@ class Planner:
             self._check_producer(producer, readers)
         work = set[ir.OpView]().union(*(producer.work for producer in producers))
         fused = [replace(reader, work=reader.work | work, kernel=None) for reader in readers]
+        if self.mode == "tiled" and len(producers) == 1:
+            self._check_tables(producers[0], readers, fused)
         self._adopt([*producers, *readers], fused)
+
+    def _check_tables(
+        self, producer: Group, readers: Sequence[Group], fused: Sequence[Group]
+    ) -> None:
+        """A gather cannot turn its table in a tile, as other readers can. Its producer can."""
+        reads = (
+            read for group in readers for op in group.work for read in self.partition.reads[op]
+        )
+        tables = {read.source for read in reads if read.map is None}.intersection(producer.results)
+        for reader in readers if tables else ():
+            wishes = wishes_of(self._kernel(reader), reader.results, self.layouts, self.target)
+            for table, order in dict.fromkeys(wishes):
+                if table in tables and order != layout_order(self.layouts[table]):
+                    turned = {table: dense_in(order, shape_of(table))}
+                    apart = sum(self._describe(g, turned).seconds for g in (producer, *readers))
+                    if self._seconds(fused) > apart * _WORTH_OF_A_TEMPORARY:
+                        raise Refusal("a gather is faster from a copy in another layout")
 
     def fuse_siblings(self) -> None:
         """Joins groups that read the same tensor, or one that another must write anyway."""
@@ -164,17 +185,25 @@ class Planner:
                 raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
             if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
-        before, after = (sum(self._kernel(g).seconds for g in groups) for groups in (old, new))
+        before, after = self._seconds(old), self._seconds(new)
         if after > before * _WORTH_OF_A_TEMPORARY:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
         self.partition.replace(old, new)
 
+    def _seconds(self, groups: Sequence[Group]) -> float:
+        return sum(self._kernel(group).seconds for group in groups)
+
     def _kernel(self, group: Group) -> Kernel:
         if group.kernel is None:
-            results = [(value, self.layouts[value]) for value in group.results]
-            layout_of = self.layouts.__getitem__
-            group.kernel = describe_kernel(group.work, results, layout_of, self.target)
+            group.kernel = self._describe(group, {})
         return group.kernel
+
+    def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> Kernel:
+        def layout_of(value: ir.Value) -> MemoryLayout:
+            return changed.get(value) or self.layouts[value]
+
+        results = [(value, layout_of(value)) for value in group.results]
+        return describe_kernel(group.work, results, layout_of, self.target)
 
 
 def _is_concat(op: ir.OpView | None) -> bool:
