@@ -20,6 +20,8 @@ from .stage import Stage, size_of
 RIVALS = 2
 _FAR_OFF_GRAIN = 0.2
 """No speed makes up for a shortfall like this, if any tile has less."""
+_HOPELESS = 16
+"""Times as slow as the fastest. A tile of one element is on grain only because it moves nothing."""
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
@@ -29,8 +31,11 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
         paths.append(_growth(model, ones | {dim: dim.extent for dim in stage.reduced}))
         paths.append(_growth(model, ones, min(FULL_GRID * share, size_of(stage.parallel) / 8)))
     tiles = {tuple(tile.values()): tile for path in paths for tile in path}
-    tilings = map(model.price, tiles.values())
-    best, *others = sorted(tilings, key=lambda t: (t.shortfall > _FAR_OFF_GRAIN, t.seconds))
+    tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
+    slowest = _HOPELESS * tilings[0].seconds
+    best, *others = sorted(
+        tilings, key=lambda tiling: tiling.seconds > slowest or tiling.shortfall > _FAR_OFF_GRAIN
+    )
     return replace(best, rivals=tuple(others[:RIVALS]))
 
 
