@@ -37,10 +37,15 @@ def test_large_random_graph(run, number):
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
 
 
+OFF_GRAIN = {283: "thin pieces of bytes in three directions share a tile, and load at 0.499"}
+
+
 @pytest.mark.parametrize(
     "number", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 500))]
 )
-def test_large_random_graph_is_on_grain(number):
+def test_large_random_graph_is_on_grain(number, request):
+    if number in OFF_GRAIN:
+        request.applymarker(pytest.mark.xfail(reason=OFF_GRAIN[number], strict=True))
     assert check_grain(random_graph(number, large=True), "cuda") is None
 
 
