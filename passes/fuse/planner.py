@@ -175,14 +175,14 @@ class Planner:
 
     def _adopt(self, old: Sequence[Group], new: Sequence[Group]) -> None:
         """Replaces groups by faster ones, or raises Refusal."""
-        # Finding this out by tracing the merged group would take a while.
+        if any(len(group.work) > _MOST_OPS for group in new):
+            raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
+        # Tracing the merged groups would find this out too, but slowly.
         read = {value for group in old for value in self._kernel(group).inputs}
         read.difference_update(*(group.results for group in old))
         if len(read) > len(new) * self.target.max_buffers:
             raise Refusal(TOO_MANY_PARAMETERS)
         for group in new:
-            if len(group.work) > _MOST_OPS:
-                raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
             if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
         before, after = self._seconds(old), self._seconds(new)
