@@ -37,7 +37,10 @@ def test_large_random_graph(run, number):
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
 
 
-OFF_GRAIN = {283: "thin pieces of bytes in three directions share a tile, and load at 0.499"}
+OFF_GRAIN = {
+    283: "thin pieces of bytes in three directions share a tile, and load at 0.499",
+    334: "a reduction's few transposed results are stored at 0.22",
+}
 
 
 @pytest.mark.parametrize(
