@@ -19,7 +19,7 @@ from .stage import Stage, size_of
 
 RIVALS = 2
 _FAR_OFF_GRAIN = 0.2
-"""No speed makes up for a shortfall like this, if any tile has less."""
+"""A tile with a larger shortfall comes after every other that is not hopeless."""
 _HOPELESS = 16
 """Times as slow as the fastest. A tile of one element is on grain only because it moves nothing."""
 

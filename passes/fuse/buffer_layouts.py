@@ -22,7 +22,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, shape_of, terminator_of
 from ...dialects.targets import Target
 from ..analysis.graph import COPY, is_update, through_views
-from ..analysis.kernel import Kernel, describe_kernel
+from ..analysis.kernel import Kernel
 from ..analysis.layouts import Layouts, dense_in, layout_order, signature_layouts
 from ..analysis.trace import Refusal
 from .concats import has_wide_pieces
@@ -165,9 +165,8 @@ class BufferLayouts:
         """With the layouts as they are. None if it is refused."""
         key = group, self._placement(group)
         if key not in self._described:
-            results = [(value, self.layouts[value]) for value in group.results]
             try:
-                kernel = describe_kernel(group.work, results, self.layouts.__getitem__, self.target)
+                kernel = group.describe(self.layouts.__getitem__, self.target)
             except Refusal:
                 kernel = None
             self._described[key] = kernel

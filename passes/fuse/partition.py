@@ -6,13 +6,15 @@ memory is the result of exactly one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
+from ...dialects.targets import Target
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
-from ..analysis.kernel import Kernel
+from ..analysis.kernel import Kernel, describe_kernel
 
 
 @dataclass(eq=False)
@@ -26,6 +28,11 @@ class Group:
     """Its description, once one has been needed."""
     takes_no_kernel: bool = False
     """A concat whose pieces other groups write in place, or a custom call."""
+
+    def describe(self, layout_of: Callable[[ir.Value], MemoryLayout], target: Target) -> Kernel:
+        """What it would be as a kernel with these layouts. Raises Refusal."""
+        results = [(value, layout_of(value)) for value in self.results]
+        return describe_kernel(self.work, results, layout_of, target)
 
 
 class Partition:

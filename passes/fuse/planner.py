@@ -14,7 +14,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import defining_op, name_of, shape_of, users_of
 from ...dialects.targets import Target
 from ..analysis.graph import CONCAT, is_reduction
-from ..analysis.kernel import TOO_MANY_PARAMETERS, Kernel, describe_kernel
+from ..analysis.kernel import TOO_MANY_PARAMETERS, Kernel
 from ..analysis.layouts import Layouts, dense_in, layout_order
 from ..analysis.trace import Refusal
 from .concats import has_wide_pieces
@@ -199,11 +199,7 @@ class Planner:
         return group.kernel
 
     def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> Kernel:
-        def layout_of(value: ir.Value) -> MemoryLayout:
-            return changed.get(value) or self.layouts[value]
-
-        results = [(value, layout_of(value)) for value in group.results]
-        return describe_kernel(group.work, results, layout_of, self.target)
+        return group.describe(lambda value: changed.get(value) or self.layouts[value], self.target)
 
 
 def _is_concat(op: ir.OpView | None) -> bool:
