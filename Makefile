@@ -7,8 +7,8 @@ JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 SOURCES := __init__.py errors.py dialects passes compiler tools benchmarks
 
-# XLA, which the benchmark runs beside ongrain, is gigabytes large and of no use without a GPU.
-BENCH_SETUP := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),bench,base)
+# XLA's CUDA libraries are gigabytes large, and of no use without a GPU.
+BENCH_SETUP := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),bench-gpu,bench)
 
 .PHONY: demo test test-slow lint format bench lock
 
@@ -43,14 +43,15 @@ bench: $(VENV)/.$(BENCH_SETUP)
 # Takes the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
 lock:
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && $(PYTHON) -m venv "$$scratch" && \
-	  "$$scratch/bin/pip" install --quiet --editable '.[test,lint]' jax && \
+	  "$$scratch/bin/pip" install --quiet --editable '.[test,lint,bench]' && \
 	  { echo '# The versions that the Makefile installs. `make lock` rewrites this file.' && \
 	    "$$scratch/bin/pip" list --format freeze --exclude-editable \
-	      --exclude pip --exclude setuptools; } > "$$scratch/lock" && \
+	      --exclude pip --exclude setuptools | sed 's/+.*//'; } > "$$scratch/lock" && \
 	  mv "$$scratch/lock" requirements.lock
 
 # A file in the environment records that an extra is installed.
-$(VENV)/.base $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml requirements.lock
+EXTRAS := base test lint bench bench-gpu
+$(addprefix $(VENV)/.,$(EXTRAS)): $(VENV)/.%: pyproject.toml requirements.lock
 	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/python" -m pip install --quiet --constraint requirements.lock \
 	  --editable '.$(if $(filter-out base,$*),[$*])'

@@ -1,15 +1,10 @@
 """ongrain.compile()."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from .program import Program
 from .strides import Strides
-
-if TYPE_CHECKING:
-    from .frontends import SourceLike
 
 Layout = Sequence[int] | str | Strides
 _Item = TypeVar("_Item")
@@ -18,7 +13,7 @@ PerTensor = Sequence[_Item | None] | Mapping[Any, _Item | None] | None
 
 
 def compile(
-    source: SourceLike,
+    source: object,
     target: str = "auto",
     example_inputs: PerTensor[Any] = None,
     input_layouts: PerTensor[Layout] = None,
@@ -26,11 +21,13 @@ def compile(
     constants: Mapping[Any, Any] | None = None,
     donate: Iterable[int | str] = (),
     fusion: str = "tiled",
+    precision: str = "exact",
 ) -> Program:
-    """Compiles StableHLO, TOSA or linalg on tensors into a program that can be called.
+    """Compiles a graph into a program that can be called.
 
     Args:
-        source: A path, MLIR text, or the bytes of text or bytecode.
+        source: A path, IR text or bytes; an ONNX model; a JAX Lowered or Exported; a torch module
+            or ExportedProgram.
         target: "cuda", "cuda:sm_80", "cuda:sm_90" or "cpu". "auto" is the examples' device if they
             are a framework's tensors, else a visible GPU, else the CPU.
         example_inputs: Arrays, or objects with a shape and a dtype. They fix dynamic shapes, and
@@ -41,6 +38,7 @@ def compile(
         constants: {argument index or name: array}. These are folded, and left out of calls.
         donate: The indices or names of the arguments whose memory results may reuse.
         fusion: "tiled", "block", "blind" or "off".
+        precision: "exact", or "tf32" to let a GPU round the operands of f32 products.
 
     Indices count the source's arguments, constants included.
 
@@ -50,14 +48,16 @@ def compile(
     # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
     from ..dialects.context import mlir_context
     from .assemble import build
-    from .frontends import Source
+    from .frontends.registry import open_model
     from .options import Options
 
-    text = Source.read(source)
+    model = open_model(source, example_inputs, constants)
+    examples = example_inputs if model.examples is None else list(model.examples)
     options = Options(
-        target, example_inputs, input_layouts, output_layouts, constants, donate, fusion
+        target, examples, input_layouts, output_layouts, constants, donate, fusion, precision
     )
-    with mlir_context(), text.diagnostics():
-        module = text.parse()
-        options.apply(module)
+    imported = model.lower()
+    with mlir_context(), imported.source.diagnostics():
+        module = imported.source.parse()
+        options.apply(module, imported)
         return Program(*build(module))

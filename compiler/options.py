@@ -18,6 +18,8 @@ from ..dialects.entry import (
     FUSION_MODES,
     LAYOUT,
     NAME,
+    PRECISION,
+    PRECISIONS,
     RESULTS,
     UNSIGNED,
     Side,
@@ -42,6 +44,7 @@ from ..passes.signature import (
 )
 from ..passes.specialize_shapes import SpecializeShapes, set_argument_shapes
 from .examples import Example, choose_target, read_example
+from .frontends.model import Imported
 from .runtime.arrays import kind_of
 from .runtime.driver import DEFAULT_STREAM
 from .strides import Strides
@@ -61,14 +64,16 @@ class Options:
     constants: Any = None
     donate: Any = ()
     fusion: Any = "tiled"
+    precision: Any = "exact"
 
-    def apply(self, module: ir.Module) -> None:
+    def apply(self, module: ir.Module, imported: Imported | None = None) -> None:
         """Leaves one function, with static shapes and the signature that the program will have."""
-        if not isinstance(self.fusion, str) or self.fusion not in FUSION_MODES:
-            hint = f"use one of {', '.join(FUSION_MODES)}"
-            raise CompileError(f"unknown fusion mode {self.fusion!r}", hint=hint)
+        _check_choice("fusion mode", self.fusion, FUSION_MODES)
+        _check_choice("precision", self.precision, PRECISIONS)
         SelectEntry().run(module)
         function = entry_function(module)
+        if imported:
+            adopt_model(function, imported)
         arguments, results = _Side(function, ARGUMENTS), _Side(function, RESULTS)
 
         constants = self._constants(arguments)
@@ -85,14 +90,16 @@ class Options:
         _bind_constants(function, constants)  # First, as sizes may depend on them.
         SpecializeShapes().run(module)
 
-        arguments.set_layouts(layouts, examples)
+        arguments.set_layouts({**(imported.input_layouts if imported else {}), **layouts}, examples)
         _donate(function, donated)
         _remove_arguments(function, constants)
         every_auto = isinstance(self.output_layouts, str) and self.output_layouts == AUTO
         wanted = [AUTO] * len(results.names) if every_auto else self.output_layouts
-        results.set_layouts(results.each("output_layouts", wanted), {})
+        layouts = results.each("output_layouts", wanted)
+        results.set_layouts({**(imported.output_layouts if imported else {}), **layouts}, {})
         set_target(module, choose_target(self.target, examples.values()))
         module.operation.attributes[FUSION] = to_attribute(self.fusion)
+        module.operation.attributes[PRECISION] = to_attribute(self.precision)
 
     def _constants(self, arguments: "_Side") -> dict[int, Array]:
         if self.constants is not None and not isinstance(self.constants, Mapping):
@@ -117,6 +124,27 @@ class Options:
                 examples[position] = read_example(array, label)
                 arguments.check_dtype(position, examples[position].dtype, label)
         return examples
+
+
+def adopt_model(function: ir.OpView, imported: Imported) -> None:
+    """Leaves the signature that the user knows the model by."""
+    arguments = _Side(function, ARGUMENTS)
+    weights = Options(constants=imported.weights)._constants(arguments)
+    for position, array in weights.items():
+        arguments.check_shape(position, array.shape)
+    _bind_constants(function, weights)
+    _remove_arguments(function, weights)
+    _donate(function, imported.donate)
+    for side, names in (ARGUMENTS, imported.input_names), (RESULTS, imported.output_names):
+        if names and len(set(names)) == len(names):
+            entries = signature_attributes(function, side)
+            renamed = [entry | {NAME: name} for entry, name in zip(entries, names, strict=True)]
+            set_signature_attributes(function, side, renamed)
+
+
+def _check_choice(option: str, given: object, choices: Sequence[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise CompileError(f"unknown {option} {given!r}", hint=f"use one of {', '.join(choices)}")
 
 
 class _Side:
@@ -166,6 +194,10 @@ class _Side:
         if dtype != wanted:
             message = f"{label} is of {dtype}, but the function takes {wanted}"
             raise CompileError(message, hint=f"convert it to {wanted}")
+
+    def check_shape(self, position: int, shape: tuple[int, ...]) -> None:
+        if list(shape) != (tensor := self._types[position]).shape:
+            raise CompileError(f"the weights for {self.label(position)}, a {tensor}, are {shape}")
 
     def set_layouts(self, layouts: Mapping[int, Any], examples: Mapping[int, Example]) -> None:
         """An option prevails over what the source declares, and that over an example."""

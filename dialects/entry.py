@@ -25,6 +25,7 @@ TARGET = "ongrain.target"
 REUSES = "ongrain.reuses"
 TEMP_BYTES = "ongrain.temp_bytes"
 FUSION = "ongrain.fusion"
+PRECISION = "ongrain.precision"
 CONCATS = "ongrain.concats"
 
 REORDERABLE = "ongrain.reorderable"
@@ -32,6 +33,7 @@ REORDERABLE = "ongrain.reorderable"
 
 AUTO = "auto"
 FUSION_MODES = ("tiled", "block", "blind", "off")
+PRECISIONS = ("exact", "tf32")
 
 Side = Literal["arg_attrs", "res_attrs"]
 ARGUMENTS: Side = "arg_attrs"
@@ -87,6 +89,18 @@ def tensor_labels(function: ir.OpView) -> dict[ir.Value, str]:
 def target_of(module: ir.Module) -> Target:
     attributes = module.operation.attributes
     return find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
+
+
+def precision_of(module: ir.Module) -> str:
+    """With "tf32", an f32 product may round its operands to 10 bits of mantissa."""
+    attributes = module.operation.attributes
+    if PRECISION not in attributes:
+        return "exact"
+    precision = getattr(attributes[PRECISION], "value", None)
+    if precision not in PRECISIONS:
+        message = f"unknown precision {attributes[PRECISION]}"
+        raise CompileError(message, hint=f"use one of {', '.join(PRECISIONS)}")
+    return str(precision)
 
 
 def set_target(module: ir.Module, target: Target) -> None:

@@ -1,8 +1,16 @@
 """What all the tests share."""
 
+import os
+
 import pytest
 
 from ongrain.compiler.runtime.driver import visible_architecture
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    """Keeps the tests, and the processes that they start, out of the user's cache."""
+    os.environ["ONGRAIN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 def pytest_collection_modifyitems(items):

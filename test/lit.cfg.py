@@ -28,6 +28,7 @@ for command, module in [
     config.substitutions.append((rf"(?<![^\s|]){command}(?!\S)", f"{python} -P -m {module}"))
 config.substitutions.append(("%python", python))
 
+config.environment["ONGRAIN_CACHE_DIR"] = str(root / "build" / "lit" / "cache")
 for variable in ("PYTHONPATH", "CUDA_VISIBLE_DEVICES", "HOME"):
     if variable in os.environ:
         config.environment[variable] = os.environ[variable]

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..compiler.api import compile
+from ..compiler.frontends.model import Argument, Signature
 from ..compiler.program import Program
 from ..compiler.runtime.driver import visible_architecture
-from ..dialects.entry import FUSION_MODES
+from ..dialects.entry import FUSION_MODES, PRECISIONS
 from ..dialects.targets import find_target
 from ..errors import Error
 from . import tables
@@ -29,7 +30,7 @@ from .arrays import (
 )
 from .command import ArgumentParser, UsageError, describe_failure, exit_status
 from .concats import print_concats, print_survey, survey_as_json
-from .signature import Argument, Signature, by_position, read_signature
+from .signature import by_position, read_signature
 
 SAMPLED_BLOCKS = 64
 _SHOWN_ELEMENTS = 6
@@ -87,6 +88,7 @@ def _add_command(commands: Any, name: str, summary: str, target: str) -> Argumen
     add = parser.add_argument_group("compiling").add_argument
     add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90 or cpu")
     add("--fusion", default="tiled", choices=FUSION_MODES)
+    add("--precision", default="exact", choices=PRECISIONS, help="of f32 products on a GPU")
     for flag, value, text in (
         ("--shape", "1x32", "an argument's dynamic sizes; NAME may be a position"),
         ("--input-layout", "1,0,2", "an argument's dimensions, from minor to major"),
@@ -193,6 +195,7 @@ def _compile(
         input_layouts=by_position("--input-layout", flags.input_layout, signature.argument_names),
         output_layouts=by_position("--output-layout", flags.output_layout, signature.result_names),
         fusion=flags.fusion,
+        precision=flags.precision,
     )
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
 from ..dialects.context import mlir_context
-from ..dialects.entry import TARGET, set_target, target_of
+from ..dialects.entry import PRECISION, TARGET, set_target, target_of
 from ..dialects.mlir import ir
 from ..dialects.targets import DEFAULT_TARGET, find_target
 from ..dialects.tuples import packed, unpack
@@ -104,6 +104,8 @@ class Driver:
             set_target(module, find_target(self.flags.target))
         elif TARGET not in module.operation.attributes:
             set_target(module, DEFAULT_TARGET)
+        if self.flags.precision:
+            module.operation.attributes[PRECISION] = ir.StringAttr.get(self.flags.precision)
         steps = schedule(self.flags.passes, target_of(module))
         if self.flags.dump_pass_pipeline:
             print(format_pipeline(steps), file=sys.stderr)

@@ -6,6 +6,7 @@ A flag takes one dash or two. Any flag that the tool does not own names a pass.
 import argparse
 from collections.abc import Sequence
 
+from ..dialects.entry import PRECISIONS
 from .command import ArgumentParser, UsageError
 from .pass_options import BOOLEANS
 from .pass_pipeline import PassCall, parse_pipeline
@@ -86,6 +87,7 @@ def _parser() -> tuple[ArgumentParser, set[str]]:
     add("-o", dest="output", metavar="FILE", default="-", help="default: stdout")
     add("-p", "--pass-pipeline", metavar="TEXT", help="such as 'builtin.module(func.func(cse))'")
     add("--target", help="by default the module's own, or else cuda:sm_90")
+    add("--precision", choices=PRECISIONS, help="by default the module's own, or else exact")
     add("--split-input-file", metavar="MARKER", help=f"split the input at '{SPLIT_MARKER}'")
     add(
         "--verify-diagnostics",

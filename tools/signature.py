@@ -1,48 +1,27 @@
 """A source's arguments and results, which a command needs before it can compile."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from ..compiler.frontends import Source
+from ..compiler.frontends.model import Argument, Signature
+from ..compiler.frontends.registry import open_model
+from ..compiler.options import adopt_model
 from ..dialects.context import mlir_context
 from ..dialects.elements import dtype_of
 from ..dialects.entry import ARGUMENTS, NAME, RESULTS, entry_function, signature_attributes
 from ..passes.select_entry import SelectEntry
 from ..passes.signature import signature_types
 from .command import UsageError
-from .tables import format_shape
-
-
-@dataclass(frozen=True)
-class Argument:
-    name: str
-    shape: tuple[int | None, ...]
-    """None stands for a dynamic size."""
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return f"{self.name}: {format_shape(self.shape)} {self.dtype}"
-
-
-@dataclass(frozen=True)
-class Signature:
-    arguments: list[Argument]
-    result_names: list[str]
-
-    @property
-    def argument_names(self) -> list[str]:
-        return [argument.name for argument in self.arguments]
 
 
 def read_signature(path: Path) -> Signature:
-    source = Source.read(path)
-    with mlir_context(), source.diagnostics():
-        SelectEntry().run(module := source.parse())
-        function = entry_function(module)
+    model = open_model(path)
+    if model.signature:
+        return model.signature
+    imported = model.lower()
+    with mlir_context(), imported.source.diagnostics():
+        SelectEntry().run(module := imported.source.parse())
+        adopt_model(function := entry_function(module), imported)
         names, results = (
             [entry[NAME].value for entry in signature_attributes(function, side)]
             for side in (ARGUMENTS, RESULTS)

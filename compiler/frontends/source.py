@@ -38,9 +38,11 @@ class Source:
 
     name: str
     data: bytes = field(repr=False)
+    path: Path | None = None
+    """The file that it was read from, if any."""
 
     @staticmethod
-    def read(source: SourceLike) -> Source:
+    def read(source: object) -> Source:
         """A string is a path, unless it looks like IR and names no file."""
         if isinstance(source, bytes | bytearray | memoryview):
             return Source("<bytes>", bytes(source))
@@ -49,11 +51,11 @@ class Source:
         if not isinstance(source, str | os.PathLike):
             raise CompileError(
                 f"cannot compile an object of type {type(source).__name__}",
-                hint="pass a path, or MLIR as text or bytes; from JAX, pass lowered.as_text()",
+                hint="pass a path, IR as text or bytes, or a model of PyTorch, JAX or ONNX",
             )
         name = os.fsdecode(source)
         try:
-            return Source(name, Path(name).read_bytes())
+            return Source(name, Path(name).read_bytes(), Path(name))
         except (OSError, ValueError) as failure:
             reason = getattr(failure, "strerror", None) or failure
             hint = "pass the path of an MLIR file, or its text"

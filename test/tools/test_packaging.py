@@ -13,10 +13,9 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SOURCE_FOLDERS = ("benchmarks", "compiler", "dialects", "passes", "tools")
 
 
-def test_every_folder_of_source_is_a_listed_package():
+def test_every_folder_of_source_is_a_package():
     folders = {file.parent for top in SOURCE_FOLDERS for file in (ROOT / top).rglob("*.py")}
-    found = {".".join(("ongrain", *folder.relative_to(ROOT).parts)) for folder in folders}
-    assert set(PROJECT["tool"]["setuptools"]["packages"]) == {"ongrain", *found}
+    assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []
 
 
 def test_the_lock_pins_every_requirement_and_names_no_host():
@@ -28,7 +27,7 @@ def test_the_lock_pins_every_requirement_and_names_no_host():
     assert all(re.fullmatch(r"[\w-]+==[\w.]+", pin) for pin in pins)
     extras = PROJECT["project"]["optional-dependencies"].values()
     required = [*PROJECT["project"]["dependencies"], *(each for extra in extras for each in extra)]
-    assert set(map(canonical, required)) <= set(map(canonical, pins))
+    assert set(map(canonical, required)) <= {"ongrain", *map(canonical, pins)}
     assert {each for each in required if re.fullmatch(r"[\w-]+==[\w.]+", each)} <= set(pins)
 
 

@@ -1,0 +1,84 @@
+"""What a front end hands to compile().
+
+A front end is a module with one function, `open_model(source, example_inputs, constants)`. It
+takes a framework's object or a `Source`, and the two options as the user gave them, and returns a
+`Model`. Opening is cheap. The costly work is in `Model.lower`, which is not called if the cache
+knows the model's identity.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...errors import CompileError
+from ..strides import Strides
+
+if TYPE_CHECKING:
+    from .source import Source
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A model as MLIR. Past `weights`, positions count only the arguments that the user sees."""
+
+    source: Source
+    weights: Mapping[int, Any] = field(default_factory=dict)
+    """Arrays for some of the function's arguments, which become constants and are then gone."""
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    input_layouts: Mapping[int, Sequence[int] | Strides] = field(default_factory=dict)
+    output_layouts: Mapping[int, Sequence[int] | Strides] = field(default_factory=dict)
+    """The user's options prevail over these layouts, and these over the examples'."""
+    donate: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    shape: tuple[int | None, ...]
+    """None stands for a dynamic size."""
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        sizes = "x".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {sizes or 'scalar'} {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: list[Argument]
+    result_names: list[str]
+
+    @property
+    def argument_names(self) -> list[str]:
+        return [argument.name for argument in self.arguments]
+
+
+@dataclass(frozen=True)
+class Model:
+    lower: Callable[[], Imported]
+    identity: object = None
+    """All that `lower` depends on besides ongrain's code and compile()'s options, such as a file's
+    bytes and a framework's version: strings, numbers, bytes and arrays, in tuples, lists and
+    dictionaries. With None, the model is lowered first and the cache is keyed by the result."""
+    examples: Sequence[Any] | None = None
+    """Stands in for the user's example inputs: one for each argument, or None."""
+    signature: Signature | None = None
+    """Spares the commands a lowering, where the names and shapes can be read without one."""
+
+
+def import_framework(module: str, extra: str) -> ModuleType:
+    """Imports a module of an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as failure:
+        raise CompileError(
+            f"this model needs {module.partition('.')[0]}, which cannot be imported: {failure}",
+            hint=f"install it with: pip install 'ongrain[{extra}]'",
+        ) from None

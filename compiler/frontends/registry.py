@@ -1,0 +1,41 @@
+"""Which front end reads a source. None is imported until a source needs it."""
+
+import importlib
+import os
+import re
+from typing import Any
+
+from .model import Imported, Model
+from .source import Source
+
+_BY_PACKAGE = {"torch": "pytorch", "jax": "jax", "onnx": "onnx", "onnx_ml_pb2": "onnx"}
+_BY_FIRST_BYTES = {
+    rb"PK\x03\x04": "pytorch",  # A .pt2 file is a zip archive.
+    rb"\x08[\x01-\x1f]": "onnx",  # Protobuf's field 1, the IR version.
+}
+_HLO = re.compile(r"^\s*(HloModule|ENTRY)\s", re.MULTILINE)
+
+
+def open_model(given: object, example_inputs: Any = None, constants: Any = None) -> Model:
+    source = given
+    if not (name := _object_front_end(given)):
+        source = read = Source.read(given)
+        if not (name := _file_front_end(read)):
+            return Model(lambda: Imported(read))
+    front_end = importlib.import_module(f".{name}", __package__)
+    model: Model = front_end.open_model(source, example_inputs, constants)
+    return model
+
+
+def _object_front_end(given: object) -> str | None:
+    if isinstance(given, str | os.PathLike):
+        return None
+    packages = (kind.__module__.partition(".")[0] for kind in type(given).__mro__)
+    return next((_BY_PACKAGE[package] for package in packages if package in _BY_PACKAGE), None)
+
+
+def _file_front_end(source: Source) -> str | None:
+    for pattern, name in _BY_FIRST_BYTES.items():
+        if re.match(pattern, source.data):
+            return name
+    return "hlo" if _HLO.search(source.text) else None

@@ -1,0 +1,6 @@
+"""Lists the packages, which pyproject.toml cannot find when the root is itself one."""
+
+from setuptools import find_packages, setup
+
+if __name__ == "__main__":  # As a file of the root, this is also the module ongrain.setup.
+    setup(packages=["ongrain", *(f"ongrain.{name}" for name in find_packages())])
