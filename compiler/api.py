@@ -48,10 +48,11 @@ def compile(
     # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
     from ..dialects.context import mlir_context
     from .assemble import build
+    from .frontends.model import Model
     from .frontends.registry import open_model
     from .options import Options
 
-    model = open_model(source, example_inputs, constants)
+    model = source if isinstance(source, Model) else open_model(source, example_inputs, constants)
     examples = example_inputs if model.examples is None else list(model.examples)
     options = Options(
         target, examples, input_layouts, output_layouts, constants, donate, fusion, precision

@@ -1,0 +1,1 @@
+"""One module for each command of `ongrain`, with its `add_flags` and its `main`."""

@@ -1,0 +1,128 @@
+"""ongrain run: runs a graph on arrays in files."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...compiler.frontends.model import Argument, Signature
+from ...compiler.runtime.driver import visible_architecture
+from ...dialects.targets import find_target
+from .. import tables
+from ..arrays import (
+    Array,
+    check_output_paths,
+    read_arrays,
+    relative_error,
+    restore_bf16,
+    write_arrays,
+)
+from ..command import UsageError
+from ..compiling import add_compiling_flags, compile_file, shaped_arguments
+from ..signature import read_signature
+
+_SHOWN_ELEMENTS = 6
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_compiling_flags(parser, target="auto")
+    add = parser.add_argument
+    add("inputs", metavar="INPUT", nargs="*", type=Path, help=".npy files in order, or one .npz")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="one .npz, or an .npy for each result; without it, the results are summed up",
+    )
+    add("--simulate", action="store_true", help="run the PTX without a GPU, and print counters")
+    add(
+        "--tolerance",
+        type=float,
+        default=1e-3,
+        help="the relative error allowed from the .npz file's 'expected' arrays (default: 0.001)",
+    )
+
+
+def main(flags: Namespace) -> bool:
+    signature = read_signature(flags.file)
+    check_output_paths(flags.output, len(signature.result_names))
+    inputs, expected = _read_inputs(flags, signature)
+    flags.target = _runnable_target(flags.target, flags.simulate)
+    program = compile_file(flags.file, flags, signature, inputs)
+    if flags.simulate:
+        simulation = program.simulate(*inputs)
+        results = simulation.outputs
+        tables.print_counters(program.kernels, simulation.kernels)
+    else:
+        returned = program(*inputs)
+        results = returned if isinstance(returned, tuple) else (returned,)
+    outputs = dict(zip(signature.result_names, results, strict=True))
+    if flags.output:
+        write_arrays(flags.output, outputs)
+    else:
+        for name, array in outputs.items():
+            print(f"{Argument(name, array.shape, array.dtype)} {_summary(array)}")
+    return _compare(outputs, expected, flags.tolerance) if expected else True
+
+
+def _runnable_target(target: str, simulate: bool) -> str:
+    if target == "auto":
+        return "cuda" if simulate else target
+    is_gpu = find_target(target).is_gpu
+    if simulate and not is_gpu:
+        raise UsageError(f"--simulate needs a CUDA target, and not {target}")
+    if is_gpu and not simulate and visible_architecture() is None:
+        raise UsageError("no GPU is visible\nnote: add --simulate, or use --target cpu")
+    return target
+
+
+def _read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], list[Array]]:
+    arguments, results = signature.arguments, signature.result_names
+    inputs, expected = read_arrays(flags.inputs, signature.argument_names)
+    if len(inputs) != len(arguments):
+        raise UsageError(
+            f"inputs: {flags.file} takes {len(arguments)}, and got {len(inputs)}\n"
+            f"note: its arguments are {'; '.join(map(str, arguments)) or 'none'}"
+        )
+    if expected and len(expected) != len(results):
+        raise UsageError(
+            f"results: {flags.file} has {len(results)}, "
+            f"and {flags.inputs[0]} expects {len(expected)}"
+        )
+    for array, shaped in zip(inputs, shaped_arguments(flags, signature), strict=True):
+        if shaped and shaped.shape != array.shape:
+            found = tables.format_shape(array.shape)
+            raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
+    return [restore_bf16(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected
+
+
+def _summary(array: Array) -> str:
+    def show(value: Any) -> str:
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    shown = ", ".join(map(show, array.flat[:_SHOWN_ELEMENTS].tolist()))
+    if array.size <= _SHOWN_ELEMENTS:
+        return f"[{shown}]"
+    with np.errstate(invalid="ignore"):
+        return f"[{shown}, ...], from {show(array.min().item())} to {show(array.max().item())}"
+
+
+def _compare(outputs: dict[str, Array], expected: Sequence[Array], tolerance: float) -> bool:
+    passed = True
+    for (name, array), wanted in zip(outputs.items(), expected, strict=True):
+        error = relative_error(array, restore_bf16(wanted, array.dtype))
+        if error <= tolerance:
+            print(f"{name} is as expected (relative error {error:.2g})")
+            continue
+        passed = False
+        problem = f"relative error {error:.2g}, tolerance {tolerance:g}"
+        if array.shape != wanted.shape:
+            problem = f"its shape is {array.shape}, and not {wanted.shape}"
+        print(f"ongrain: error: {name} is not as expected ({problem})", file=sys.stderr)
+    return passed
