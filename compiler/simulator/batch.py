@@ -6,7 +6,7 @@ them can still read it. Most writes thus replace the whole value, which keeps it
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeAlias
@@ -67,6 +67,8 @@ class Batch:
         self.threads = -(-math.prod(launch.block) // WARP) * WARP
         self.thread_ids = np.arange(self.threads)[None]
         self.registers: dict[Register, Array] = {}
+        self.matrices: dict[Hashable, tuple[list[Array], Array]] = {}
+        """The latest operands of `mma`, unpacked, each with the values that it came from."""
         self.mask = EVERY_LANE
         """The lanes that execute the present instruction."""
         self.preserved: frozenset[Register] = frozenset()
@@ -110,18 +112,27 @@ class Batch:
         masks = [mask for at, mask in self._waiting.items() if not routine[at].only_exits]
         return reduce(np.logical_or, masks, self._running & ~self.mask)
 
-    def locate(self, access: Access, address: Array) -> list[Place]:
+    def active_warps(self) -> int:
+        warps = len(self.block_ids) * self.threads // WARP
+        if self.mask is EVERY_LANE:
+            return warps
+        lanes = ballot(self.mask, self.threads)
+        return int(np.count_nonzero(lanes)) * (warps // lanes.size)
+
+    def locate(self, access: Access, address: Array, lanes: Array | None = None) -> list[Place]:
+        """Where the active lanes, or only the given ones, find their words."""
+        lanes = self.mask if lanes is None else lanes
         if access.space != "generic":
-            return list(self._space(access.space).locate(access, address, self.mask))
+            return list(self._space(access.space).locate(access, address, lanes))
         places: list[Place] = []
         is_global = EVERY_LANE
         for space, window in WINDOWS.items():
             inside = address >> WINDOW_BITS == window >> WINDOW_BITS
             is_global = is_global & ~inside
-            if (mask := restrict(self.mask, inside)) is not None:
+            if (mask := restrict(lanes, inside)) is not None:
                 specific = access._replace(space=space)
                 places += self._space(space).locate(specific, address - window, mask)
-        if (mask := restrict(self.mask, is_global)) is not None:
+        if (mask := restrict(lanes, is_global)) is not None:
             places += self.global_space.locate(access._replace(space="global"), address, mask)
         return places
 
@@ -145,11 +156,7 @@ class Batch:
             raise self._error(fault, line) from None
 
     def _count(self, cost: int) -> None:
-        warps = len(self.block_ids) * self.threads // WARP
-        if self.mask is not EVERY_LANE:
-            lanes = ballot(self.mask, self.threads)
-            warps = int(np.count_nonzero(lanes)) * (warps // lanes.size)
-        self.launch.tally.warp_instructions += warps * cost
+        self.launch.tally.warp_instructions += self.active_warps() * cost
         self._executed += cost
         if self._executed > INSTRUCTION_LIMIT:
             message = f"still running after {INSTRUCTION_LIMIT} instructions; is the loop endless?"

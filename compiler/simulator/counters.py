@@ -35,6 +35,8 @@ class Counters:
     instructions: int
     bytes_per_lane: float
     """The mean width of an active lane's global access; 0 if there was none."""
+    mma_instructions: int = 0
+    """The part of `instructions` that runs on tensor cores."""
 
     def on_grain(self, threshold: float = 0.8) -> bool:
         """Whether the three efficiencies reach the threshold and shared memory is not the limit."""
@@ -68,6 +70,7 @@ class Tally:
     lanes: int = 0
     lane_bytes: int = 0
     warp_instructions: int = 0
+    warp_mmas: int = 0
     sectors: dict[str, Usage] = field(default_factory=lambda: {"load": Usage(), "store": Usage()})
     dram_units: Usage = field(default_factory=Usage)
     wavefronts: Usage = field(default_factory=Usage)
@@ -100,6 +103,7 @@ class Tally:
             bank_conflicts=round(scale * (self.wavefronts.used - self.wavefronts.fewest)),
             instructions=round(scale * WARP * self.warp_instructions),
             bytes_per_lane=self.lane_bytes / self.lanes if self.lanes else 0.0,
+            mma_instructions=round(scale * WARP * self.warp_mmas),
         )
 
 

@@ -6,6 +6,9 @@ thread leaves it empty. A warp barrier widens both ends to the warp's, which reo
 exactly when all the threads were of one warp, and a block barrier resets it. An access races if
 its thread lies outside the interval of a kind that it conflicts with.
 
+An asynchronous copy may land at any time between its issue and its wait. So it counts as a store
+at both, and in between its words are in flight and nobody may touch them.
+
 A word is as wide as the kernel's narrowest access, so the answer is exact to the byte.
 """
 
@@ -29,19 +32,24 @@ class AccessHistory:
 
     def __init__(self, words: int) -> None:
         self.written: Array = np.zeros((1, words), np.bool_)
+        self.in_flight: Array = np.zeros((1, words), np.bool_)
         self._intervals: dict[str, tuple[Array, Array]] = {}
 
     def separate(self, blocks: int) -> None:
         """Gives each block a row of its own."""
         if len(self.written) < blocks:
             self.written = self.written.repeat(blocks, axis=0)
+            self.in_flight = self.in_flight.repeat(blocks, axis=0)
             self._intervals = {
                 kind: (low.repeat(blocks, axis=0), high.repeat(blocks, axis=0))
                 for kind, (low, high) in self._intervals.items()
             }
 
-    def record(self, kind: str, words: Array, threads: Array) -> tuple[int, str, int] | None:
+    def record(
+        self, kind: str, words: Array, threads: Array, by_warp: bool
+    ) -> tuple[int, str, int] | None:
         """Notes accesses. On a race: which access, and the other's kind and thread."""
+        least, most = (threads & -WARP, threads | WARP - 1) if by_warp else (threads, threads)
         if kind not in self._intervals:
             shape = self.written.shape
             self._intervals[kind] = (
@@ -49,15 +57,15 @@ class AccessHistory:
                 np.full(shape, _LAST_THREAD, np.int16),
             )
         low, high = self._intervals[kind]
-        np.maximum.at(low.reshape(-1), words, threads)
-        np.minimum.at(high.reshape(-1), words, threads)
+        np.maximum.at(low.reshape(-1), words, most)
+        np.minimum.at(high.reshape(-1), words, least)
         for other in _CONFLICTS[kind]:
             if other in self._intervals:
                 low, high = (end.take(words) for end in self._intervals[other])
-                racing = (threads < low) | (threads > high)
+                racing = (least < low) | (most > high)
                 if racing.any():
                     at = int(racing.argmax())
-                    return at, other, int(low[at] if threads[at] < low[at] else high[at])
+                    return at, other, int(low[at] if least[at] < low[at] else high[at])
         return None
 
     def block_barrier(self, arrived: Array) -> None:

@@ -8,6 +8,8 @@ from .instructions import Decoder, Needs, decode
 from .ordering import schedule
 from .syntax import TYPES, BranchTargets, Function, Label, Operand, Register
 
+_COLLECTIVE = ("bar", "barrier", "shfl", "vote", "mma", "wmma", "ldmatrix", "stmatrix")
+
 
 def build_routine(function: Function, needs: Needs) -> list[BasicBlock]:
     ops = [Decoder(instruction, function, needs) for instruction in function.body or ()]
@@ -62,7 +64,7 @@ class _Draft:
     def __init__(self, ops: list[Decoder], targets: list[int] | None, end: int) -> None:
         self.ops = ops
         self.steps: list[Step] = [decode(op) for op in (ops if targets is None else ops[:-1])]
-        self.has_barrier = any(op.name in ("bar", "barrier", "shfl", "vote") for op in ops)
+        self.has_barrier = any(op.name in _COLLECTIVE for op in ops)
         self.live: frozenset[Register] = frozenset()
         self.block = block = BasicBlock(
             cost=sum(op.cost for op in ops),

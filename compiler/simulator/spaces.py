@@ -24,6 +24,7 @@ from .lanes import (
     first,
     restrict,
     spread,
+    uniform,
     value_at,
     within,
 )
@@ -45,6 +46,8 @@ class Access(NamedTuple):
     """One of "load", "store" and "atomic"."""
     space: str
     width: int
+    by_warp: bool = False
+    """Whether a lane loads on behalf of its whole warp, as in `ldmatrix`."""
 
     def fault(self, lane: Lane, problem: str, where: str) -> Fault:
         return Fault(lane, f"{problem}: {self.width}-byte {self.space} {self.kind} {where}")
@@ -56,6 +59,22 @@ class Place(NamedTuple):
     words: Array
     indices: Array
     mask: Array
+
+    def load(self) -> Array:
+        return self.words.take(self.indices, mode="clip")
+
+    def store(self, values: Array) -> None:
+        indices, values = active(self.mask, self.indices, values)
+        self.words[indices] = values
+
+
+class _Copy(NamedTuple):
+    """The shared side of one `cp.async`, for the lanes that have not yet waited for it."""
+
+    access: Access
+    address: Array
+    mask: Array
+    group: Array
 
 
 @dataclass(eq=False)
@@ -116,27 +135,46 @@ class GlobalSpace:
         self._footprints: dict[tuple[Buffer, str], Footprint] = defaultdict(Footprint)
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
-        parts = []
-        for buffer, offset, lanes in self._by_buffer(access, address, mask):
+        parts = list(self._by_buffer(access, address, mask))
+        self._count(access, address, parts)
+        return (self._place(access, *part) for part in parts)
+
+    def load_prefixes(self, access: Access, address: Array, mask: Array, sizes: Array) -> Array:
+        """The first `sizes` bytes of each word, then zeros. It counts as a load of whole words."""
+        byte = access._replace(width=1)
+        self._count(access, address, list(self._by_buffer(byte, address, mask)))
+        data = np.zeros((*np.broadcast(address, mask, sizes).shape, access.width), np.uint8)
+        for position in range(access.width):
+            if (lanes := restrict(mask, sizes > position)) is None:
+                break
+            for part in self._by_buffer(byte, address + position, lanes):
+                place = self._place(byte, *part)
+                np.copyto(data[..., position], place.load(), where=place.mask)
+        return data.view(WORDS[access.width])[..., 0]
+
+    def count_dram(self) -> None:
+        for footprint in self._footprints.values():
+            footprint.count(self._tally.dram_units, self._blocks)
+
+    def _count(
+        self, access: Access, address: Array, parts: list[tuple[Buffer, Array, Array]]
+    ) -> None:
+        counted = []
+        for buffer, offset, lanes in parts:
             # From a 256-byte boundary, and in 32 bits if they fit, for sorting them is the cost.
             fits = buffer.region.data.size < 1 << 30
             rebased: Array = offset.astype(np.int32 if fits else np.int64)
             rebased += buffer.region.address % 256
             _refuse(access, buffer, offset, lanes, rebased & (access.width - 1) != 0, _MISALIGNED)
-            yield self._place(access, buffer, offset, lanes)
             if buffer.is_counted:
                 offsets = _idle_outside(lanes, rebased, self._threads)
-                parts.append(lanes)
+                counted.append(lanes)
                 for kind in _COUNTED_AS[access.kind]:
                     self._footprints[buffer, kind].add(offsets, access.width)
-        if len(parts) > 1:  # Offsets into different buffers cannot be compared.
-            offsets = _idle_outside(reduce(np.logical_or, parts), address, self._threads)
-        for kind in _COUNTED_AS[access.kind] if parts else ():
+        if len(counted) > 1:  # Offsets into different buffers cannot be compared.
+            offsets = _idle_outside(reduce(np.logical_or, counted), address, self._threads)
+        for kind in _COUNTED_AS[access.kind] if counted else ():
             self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
-
-    def count_dram(self) -> None:
-        for footprint in self._footprints.values():
-            footprint.count(self._tally.dram_units, self._blocks)
 
     def _by_buffer(
         self, access: Access, address: Array, mask: Array
@@ -207,6 +245,9 @@ class SharedSpace:
         self._rows = np.arange(self._blocks)[:, None] * segment.size
         self._thread_ids = np.arange(self._threads, dtype=np.int16)[None]
         self.history = AccessHistory(segment.size // word)
+        self._copies: list[_Copy] = []
+        self._groups = uniform(0, np.int64)
+        """How many groups of copies each thread has committed."""
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
         address, mask = _one_row_if_alike(address), _one_row_if_alike(mask)
@@ -219,21 +260,51 @@ class SharedSpace:
             _words(self._data, access.width), (self._rows >> shift) + (address >> shift), mask
         )
 
-    def _record(self, access: Access, address: Array, mask: Array) -> None:
-        history = self.history
-        history.separate(max(len(address), len(mask)))
-        start = (self._rows[: len(history.written)] + address) // self._word
+    def start_copy(self, access: Access, address: Array, mask: Array, values: Array) -> None:
+        """The values are stored at once, but any access to them before the wait is a fault."""
+        address, mask = _one_row_if_alike(address), _one_row_if_alike(mask)
+        for place in self.locate(access, address, mask):
+            place.store(values)
+        words, _ = self._touched(access, address, mask)
+        self.history.in_flight.put(words, True)
+        self._copies.append(_Copy(access, address, mask, self._groups))
+
+    def commit_copies(self, mask: Array) -> None:
+        self._groups = _one_row_if_alike(self._groups + mask)
+
+    def wait_for_copies(self, mask: Array, pending_groups: int) -> None:
+        copies, self._copies = self._copies, []
+        for copy in copies:
+            is_due = _one_row_if_alike(within(mask, copy.group < self._groups - pending_groups))
+            if (landed := restrict(copy.mask, is_due)) is not None:
+                words, threads = self._touched(copy.access, copy.address, landed)
+                self.history.in_flight.put(words, False)
+                self.history.record("store", words, threads, by_warp=False)
+            if (flying := restrict(copy.mask, ~is_due)) is not None:
+                self._copies.append(copy._replace(mask=flying))
+
+    def _touched(self, access: Access, address: Array, mask: Array) -> tuple[Array, Array]:
+        """The history's words that an access touches, and the thread that touches each."""
+        self.history.separate(max(len(address), len(mask)))
+        start = (self._rows[: len(self.history.written)] + address) // self._word
         words, threads = active(mask, start, self._thread_ids)
         if (count := access.width // self._word) > 1:
-            words = (words + np.arange(count)[:, None]).ravel()
-            threads = np.tile(threads, count)
+            return (words + np.arange(count)[:, None]).ravel(), np.tile(threads, count)
+        return words, threads
+
+    def _record(self, access: Access, address: Array, mask: Array) -> None:
+        history = self.history
+        words, threads = self._touched(access, address, mask)
 
         def fault(at: int, problem: str, detail: str = "") -> Fault:
             lane = int(words[at]) // history.written.shape[1], int(threads[at])
             where = self._segment.describe(value_at(address, lane))
             return access.fault(lane, problem, where + detail)
 
-        if race := history.record(access.kind, words, threads):
+        if self._copies and (flying := history.in_flight.take(words)).any():
+            detail = ", which a cp.async that has not been waited for may still be writing"
+            raise fault(int(flying.argmax()), "shared-memory race", detail)
+        if race := history.record(access.kind, words, threads, access.by_warp):
             at, kind, thread = race
             detail = f", with no barrier between it and the {kind} by thread {thread}"
             raise fault(at, "shared-memory race", detail)

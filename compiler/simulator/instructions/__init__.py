@@ -2,12 +2,23 @@
 
 from ..batch import Batch, Step
 from ..lanes import restrict
-from . import access, bitwise, comparison, control, conversion, floating, integer, warp  # noqa: F401
+from . import (  # noqa: F401
+    access,
+    bitwise,
+    comparison,
+    control,
+    conversion,
+    copies,
+    floating,
+    integer,
+    matrix,
+    warp,
+)
 from .decoder import PRED, RULES, Decoder, Needs, UnknownError, failure
 
 __all__ = ["Decoder", "Needs", "decode"]
 
-_MANY_TYPES = ("cvt", "set", "slct", "dp2a", "dp4a")
+_MANY_TYPES = ("cvt", "set", "slct", "dp2a", "dp4a", "mma")
 
 
 def decode(op: Decoder) -> Step:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..batch import Batch, Step
+from ..batch import Batch, Read, Step
 from ..lanes import Array, active, select, spread
 from ..layout import WINDOW_BITS, WINDOWS
 from ..spaces import WORDS, Access, Place
-from ..syntax import TYPES, Address, Operand, Register, Variable, as_list
+from ..syntax import TYPES, Address, Operand, Register, Symbol, Variable, as_list
 from .decoder import (
     BITS,
     FLOAT_PAIRS,
@@ -44,7 +44,7 @@ def _take_space(op: Decoder) -> str:
     return op.take(*_SPACES).partition("::")[0] or "generic"
 
 
-def _operands_without_hints(op: Decoder, count: int) -> list[Operand]:
+def operands_without_hints(op: Decoder, count: int) -> list[Operand]:
     """Drops what only concerns caches and ordering: here every access is seen at once."""
     has_policy = "L2::cache_hint" in op.modifiers
     op.modifiers = [
@@ -56,30 +56,46 @@ def _operands_without_hints(op: Decoder, count: int) -> list[Operand]:
     return op.operands(count + has_policy)[:count]
 
 
-def _locator(
-    op: Decoder, kind: str, operand: Operand, width: int
-) -> Callable[[Batch], list[Place]]:
+def address_reader(op: Decoder, operand: Operand) -> Read:
     if not isinstance(operand, Address):
         raise op.malformed(f"expected an address in brackets, found {operand!r}")
+    base = _base(op, operand)
+    dtype = U32 if isinstance(base, Register) and base.dtype.itemsize < 8 else U64
+    read, displacement = op.source(operand.base, dtype), op.source(operand.offset, dtype)
+    is_displaced = operand.offset != 0
+
+    def address(batch: Batch) -> Array:
+        value = read(batch) + displacement(batch) if is_displaced else read(batch)
+        return value.astype(U64, copy=False).view(np.int64)
+
+    return address
+
+
+def _base(op: Decoder, operand: Operand) -> "Symbol | None":
+    if isinstance(operand, Address) and isinstance(operand.base, str):
+        return op.instruction.scope.find(operand.base)
+    return None
+
+
+def take_access(op: Decoder, kind: str, operand: Operand, width: int) -> Access:
+    """An access to the state space that the next such modifier names."""
     if width not in WORDS:
         raise UnknownError
-    space = _take_space(op)
-    base = op.instruction.scope.find(operand.base) if isinstance(operand.base, str) else None
+    space, base = _take_space(op), _base(op, operand)
     if isinstance(base, Variable) and space in ("generic", "param"):
         space = base.space
     elif space == "param" and not op.function.is_kernel:
         space = "local"
     if space in ("shared", "generic"):
         op.needs.narrowest_shared_access = min(op.needs.narrowest_shared_access, width)
-    dtype = U32 if isinstance(base, Register) and base.dtype.itemsize < 8 else U64
-    read, displacement = op.source(operand.base, dtype), op.source(operand.offset, dtype)
-    access, is_displaced = Access(kind, space, width), operand.offset != 0
+    return Access(kind, space, width)
 
-    def locate(batch: Batch) -> list[Place]:
-        address = read(batch) + displacement(batch) if is_displaced else read(batch)
-        return batch.locate(access, address.astype(U64, copy=False).view(np.int64))
 
-    return locate
+def _locator(
+    op: Decoder, kind: str, operand: Operand, width: int
+) -> Callable[[Batch], list[Place]]:
+    address, access = address_reader(op, operand), take_access(op, kind, operand, width)
+    return lambda batch: batch.locate(access, address(batch))
 
 
 def _elements(op: Decoder, operand: Operand) -> list[Operand]:
@@ -90,24 +106,22 @@ def _elements(op: Decoder, operand: Operand) -> list[Operand]:
     return elements
 
 
-def _gather(places: list[Place], values: list[Array]) -> Array:
-    result = values[0]
-    for place, value in zip(places[1:], values[1:], strict=True):
-        result = select(place.mask, value, result)
-    return result
+def load_from(places: list[Place]) -> Array:
+    words = places[0].load()
+    for place in places[1:]:
+        words = select(place.mask, place.load(), words)
+    return words
 
 
 @rule("ld", "ldu", types=_STORABLE)
 def _load(op: Decoder) -> Step:
-    target, address = _operands_without_hints(op, 2)
+    target, address = operands_without_hints(op, 2)
     dtype = TYPES[op.type]
     writes = [op.target(element, dtype) for element in _elements(op, target)]
     locate = _locator(op, "load", address, dtype.itemsize * len(writes))
 
     def step(batch: Batch) -> None:
-        places = locate(batch)
-        words = _gather(places, [place.words.take(place.indices, mode="clip") for place in places])
-        elements = words[..., None].view(dtype)
+        elements = load_from(locate(batch))[..., None].view(dtype)
         for position, write in enumerate(writes):
             write(batch, np.ascontiguousarray(elements[..., position]))
 
@@ -123,7 +137,7 @@ def _interleave(elements: list[Array]) -> Array:
 
 @rule("st", types=_STORABLE)
 def _store(op: Decoder) -> Step:
-    address, source = _operands_without_hints(op, 2)
+    address, source = operands_without_hints(op, 2)
     dtype = TYPES[op.type]
     reads = [op.source(element, dtype) for element in _elements(op, source)]
     width = dtype.itemsize * len(reads)
@@ -132,8 +146,7 @@ def _store(op: Decoder) -> Step:
     def step(batch: Batch) -> None:
         words = _interleave([read(batch) for read in reads]).view(WORDS[width])[..., 0]
         for place in locate(batch):
-            index, values = active(place.mask, place.indices, words)
-            place.words[index] = values
+            place.store(words)
 
     return step
 
@@ -173,7 +186,7 @@ def _atomic(op: Decoder) -> Step:
     if op.take("v2", "v4", "v8"):
         raise UnknownError
     op.needs.compares_and_swaps |= name == "cas"
-    operands = _operands_without_hints(op, 2 + returns + (name == "cas"))
+    operands = operands_without_hints(op, 2 + returns + (name == "cas"))
     target, address, *sources = operands if returns else ["_", *operands]
     reads, write = [op.source(source, dtype) for source in sources], op.target(target, dtype)
     locate = _locator(op, "atomic", address, dtype.itemsize)

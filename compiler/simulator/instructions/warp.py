@@ -18,7 +18,15 @@ def _per_thread(batch: Batch, mask: Array) -> Array:
     return ballot(mask, batch.threads).repeat(WARP, axis=1)
 
 
-def _by_warp(batch: Batch, value: Array) -> Array:
+def check_whole_warps(batch: Batch, opcode: str) -> None:
+    """What `.sync.aligned` demands of the matrix instructions."""
+    if batch.mask is not EVERY_LANE:
+        is_partial = _per_thread(batch, batch.mask) != 0xFFFFFFFF
+        if (lanes := restrict(batch.mask, is_partial)) is not None:
+            raise Fault(first(lanes), f"divergent barrier: {opcode} needs all 32 lanes of a warp")
+
+
+def by_warp(batch: Batch, value: Array) -> Array:
     """A value as (blocks, warps, lanes)."""
     return spread(value, (len(value), batch.threads)).reshape(len(value), -1, WARP)
 
@@ -180,8 +188,8 @@ def _across_warp(op: Decoder, combine: Callable[[Array, Array, Array], Array]) -
     participants = _participants(op, member_mask)
 
     def step(batch: Batch) -> None:
-        values = _by_warp(batch, read(batch))
-        takes_part = _by_warp(batch, participants(batch))[..., None] >> _LANES & 1 != 0
+        values = by_warp(batch, read(batch))
+        takes_part = by_warp(batch, participants(batch))[..., None] >> _LANES & 1 != 0
         result = combine(*np.broadcast_arrays(values[..., None], values[..., None, :], takes_part))
         write(batch, result.reshape(len(result), -1))
 
