@@ -1,9 +1,14 @@
-"""Constant tensors as NumPy arrays, and back, without ever printing one."""
+"""Constant tensors as NumPy arrays, and back, without ever printing one.
+
+A small constant is copied into a dense attribute, where upstream's folders can read it. A large
+one is a resource that borrows the array's memory, and reading it gives that memory back.
+"""
 
 from collections.abc import Mapping, Sequence
 from math import prod
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,6 +20,10 @@ from .ops import create, name_of, tensor_type
 Array = np.ndarray[Any, np.dtype[Any]]
 
 _USE_DENSE = "write the constant as dense<...>"
+_SMALL_BYTES = 1 << 14
+
+_BORROWED: WeakValueDictionary[tuple[int, str], Array] = WeakValueDictionary()
+"""The memory behind our resources, which the bindings can lend to MLIR but not read back."""
 
 
 def constant_array(op: ir.OpView) -> Array:
@@ -24,6 +33,8 @@ def constant_array(op: ir.OpView) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
     if not isinstance(value, ir.DenseElementsAttr):
+        if (bits := _BORROWED.get(_resource_key(value))) is not None:
+            return bits.view(dtype).reshape(shape)
         blob = _resource_bytes(op)
         if len(blob) != prod(shape) * dtype.itemsize:
             raise error_at(
@@ -40,9 +51,13 @@ def constant_array(op: ir.OpView) -> Array:
 
 
 def create_constant(array: Array, element_type: ir.Type) -> ir.Value:
-    """An arith.constant at the current insertion point. The array holds that type's bits."""
-    tensor = tensor_type(array.shape, element_type)
-    return create("arith.constant", [], [tensor], value=dense_attribute(array, element_type)).result
+    """An arith.constant at the current insertion point. The array holds that type's bits.
+
+    It may be borrowed, so it must not change while the module is in use.
+    """
+    attribute = dense_attribute if array.nbytes <= _SMALL_BYTES else _resource_attribute
+    value = attribute(array, element_type)
+    return create("arith.constant", [], [value.type], value=value).result
 
 
 def dense_attribute(array: Array, element_type: ir.Type) -> ir.DenseElementsAttr:
@@ -64,6 +79,20 @@ def fold(
     rewrite.apply_patterns_and_fold_greedily(scratch, rewrite.RewritePatternSet().freeze())
     folded = [value.owner for value in user.operands]
     return [op.attributes["value"] if name_of(op) == "arith.constant" else None for op in folded]
+
+
+def _resource_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
+    bits = np.require(array, requirements="CA").reshape(-1).view(f"u{array.itemsize}")
+    bits.flags.writeable = False
+    tensor = tensor_type(array.shape, element_type)
+    value = ir.DenseResourceElementsAttr.get_from_buffer(bits, "weights", tensor, array.itemsize)
+    _BORROWED[_resource_key(value)] = bits
+    return value
+
+
+def _resource_key(value: ir.Attribute) -> tuple[int, str]:
+    """A resource prints as its name and type, and a context never gives out a name twice."""
+    return id(value.context), str(value)
 
 
 def _resource_bytes(op: ir.OpView) -> bytes:

@@ -66,3 +66,19 @@ def test_round_trip_through_text(element, shape):
         create_constant(array, ir.Type.parse(element))
         text = str(module.body.operations[0]).split("arith.constant")[1]
     np.testing.assert_array_equal(parse_constant(text), array, strict=True)
+
+
+@pytest.mark.parametrize("element", ["i1", "i8", "bf16", "f32"])
+def test_a_large_constant_borrows_its_array(element):
+    array = (np.arange(300 * 70) % 3).reshape(300, 70).astype(DTYPES[element])
+    with mlir_context(), ir.InsertionPoint((module := ir.Module.create()).body):
+        for given in (array, array.T):
+            create_constant(given, ir.Type.parse(element))
+        plain, transposed = map(constant_array, module.body)
+        text = str(module)
+    assert np.shares_memory(plain, array)
+    assert array.flags.writeable and not plain.flags.writeable
+    np.testing.assert_array_equal(transposed, array.T, strict=True)
+    with mlir_context():
+        module = ir.Module.parse(text)
+        np.testing.assert_array_equal(constant_array(module.body.operations[1]), array.T)
