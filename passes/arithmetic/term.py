@@ -3,8 +3,8 @@
     def average(op: ir.Operation, x: Term, y: Term) -> Term:
         return (x & y) + ((x ^ y) >> 1)
 
-A rule reads the same for scalars and for tensors: all that a term creates, constants included, has
-that term's shape and encoding.
+A rule reads the same for scalars, vectors and tensors: all that a term creates, constants included,
+has that term's shape and encoding.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,6 +14,7 @@ from typing import Any
 from ...dialects.mlir import ir
 from ...dialects.ops import create, defining_op, name_of
 
+_SHAPED = ir.RankedTensorType, ir.VectorType
 # In the order of arith's enumerations.
 _PREDICATES = {
     "i": "eq ne slt sle sgt sge ult ule ugt uge",
@@ -26,7 +27,7 @@ def integer(width: int) -> ir.Type:
 
 
 def element_of(type_: ir.Type) -> ir.Type:
-    return type_.element_type if isinstance(type_, ir.RankedTensorType) else type_
+    return type_.element_type if isinstance(type_, _SHAPED) else type_
 
 
 def is_half(type_: ir.Type) -> bool:
@@ -62,7 +63,7 @@ class Term:
         own = self.value.type
         if isinstance(own, ir.RankedTensorType):
             return ir.RankedTensorType.get(own.shape, element, own.encoding)
-        return element
+        return ir.VectorType.get(own.shape, element) if isinstance(own, ir.VectorType) else element
 
     def constant(self, number: float) -> "Term":
         """A constant of this term's type. An integer wraps around."""
@@ -72,7 +73,7 @@ class Term:
             half_range = 1 << (self.width - 1)
             wrapped = (int(number) + half_range) % (2 * half_range) - half_range
             attribute = ir.IntegerAttr.get(self.element, wrapped)
-        if isinstance(self.value.type, ir.RankedTensorType):
+        if isinstance(self.value.type, _SHAPED):
             attribute = ir.DenseElementsAttr.get_splat(self.value.type, attribute)
         return Term(create("arith.constant", [], [self.value.type], value=attribute).result)
 
