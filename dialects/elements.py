@@ -1,16 +1,30 @@
 """The element types that ongrain supports.
 
-Inside the compiler, integers are signless, as arith wants them. A bool takes a byte in memory.
+Inside the compiler, integers are signless, as arith wants them. A bool takes a byte in memory, and
+so does each narrow type, as in ml_dtypes: one of fewer than 8 bits fills the low end of its byte.
 """
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from .entry import UNSIGNED
 from .mlir import ir
 
+CARRIED = "ongrain.carried"
+"""On an argument or a result of i8: the narrow type that the caller sees in those bytes."""
+
+_NARROW_FLOATS = (
+    *("f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ", "f8E4M3B11FNUZ", "f8E4M3", "f8E3M4"),
+    *("f8E8M0FNU", "f6E2M3FN", "f6E3M2FN", "f4E2M1FN"),
+)
+NARROW_DTYPES: dict[str, np.dtype[Any]] = {
+    **{name: np.dtype(f"float{name[1]}_{name[2:].lower()}") for name in _NARROW_FLOATS},
+    **{f"{sign}i{bits}": np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (2, 4)},
+}
 DTYPES: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(np.bool_),
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -18,11 +32,22 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "index": np.dtype(np.int64),
+    **NARROW_DTYPES,
 }
 
 
 def dtype_of(element: ir.Type, unsigned: bool = False) -> np.dtype[Any]:
     return DTYPES[f"u{element}" if unsigned else str(element)]
+
+
+def signature_dtype(tensor: ir.Type, entry: Mapping[str, ir.Attribute]) -> np.dtype[Any]:
+    """What the caller sees in an argument or a result that has these attributes."""
+    element = entry[CARRIED].value if CARRIED in entry else tensor.element_type
+    return dtype_of(element, UNSIGNED in entry)
+
+
+def is_narrow(element: ir.Type) -> bool:
+    return str(element) in NARROW_DTYPES
 
 
 def element_bytes(element: ir.Type) -> int:

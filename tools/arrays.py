@@ -1,7 +1,7 @@
 """Arrays for the commands: read from files, written to them, made up and compared.
 
-NumPy's formats have no name for bf16. It is written as float32, which holds it exactly, and read
-from float32 or from the nameless two-byte type that `np.save` gives it.
+NumPy's formats have no name for bf16 and the narrow types. Each is written as float32, which holds
+it exactly, and read from float32 or from the nameless bytes that `np.save` gives it.
 """
 
 import zipfile
@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,8 +20,6 @@ Array = NDArray[Any]
 
 EXPECTED = "expected"
 """In an .npz file, the arrays whose names start so are results to compare with."""
-
-_BF16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 
 
 def read_arrays(paths: Sequence[Path], names: Sequence[str]) -> tuple[list[Array], list[Array]]:
@@ -65,10 +62,14 @@ def _load(path: Path) -> Array | dict[str, Array]:
 
 
 def restore_bf16(array: Array, dtype: np.dtype[Any]) -> Array:
-    """The array as bf16, if that is wanted and the array is how a file holds it."""
-    if dtype == _BF16 and array.dtype == np.dtype("V2"):
-        return array.view(_BF16)
-    return array.astype(_BF16) if dtype == _BF16 and array.dtype.name == "float32" else array
+    """The array as `dtype`, if that is nameless and the array is how a file holds it."""
+    if _is_nameless(dtype) and array.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return array.view(dtype)
+    return array.astype(dtype) if _is_nameless(dtype) and array.dtype.name == "float32" else array
+
+
+def _is_nameless(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def check_output_paths(paths: Sequence[Path], results: int) -> None:
@@ -84,7 +85,7 @@ def check_output_paths(paths: Sequence[Path], results: int) -> None:
 
 def write_arrays(paths: Sequence[Path], arrays: Mapping[str, Array]) -> None:
     """To one .npz file, or to an .npy file each. No file appears until all are complete."""
-    plain = {name: a.astype(np.float32) if a.dtype == _BF16 else a for name, a in arrays.items()}
+    plain = {name: a.astype("f4") if _is_nameless(a.dtype) else a for name, a in arrays.items()}
     with ExitStack() as stack:
         files = [stack.enter_context(atomic_output(path)) for path in paths]
         if paths[0].suffix == ".npy":
@@ -114,7 +115,7 @@ def sample_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
 
 
 def is_exact(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu"
+    return dtype.name.startswith(("bool", "int", "uint"))
 
 
 def relative_error(actual: Array, expected: Array) -> float:

@@ -59,11 +59,15 @@ def _round_to_odd(x: Term) -> Term:
     return bits.where(back.compare("one", x), bits | 1).bitcast(nearest.element)
 
 
+def to_single(x: Term) -> Term:
+    """Any float as an f32 that rounds to a narrower type as the float itself would."""
+    return _round_to_odd(x) if x.width == 64 else x.to_float(ir.F32Type.get())
+
+
 def _from_float(op: ir.Operation, x: Term) -> Term | None:
     if not is_half(op.result.type) or x.width == 32:
         return None
-    single = _round_to_odd(x) if x.width == 64 else x.to_float(ir.F32Type.get())
-    return single.to_float(element_of(op.result.type))
+    return to_single(x).to_float(element_of(op.result.type))
 
 
 def _from_integer(op: ir.Operation, n: Term) -> Term | None:

@@ -127,7 +127,8 @@ def accumulate(
 ) -> Tensor:
     """A reduction by one associative op. It starts from a constant, whatever the init is."""
     narrow = term.type
-    widens = combiner in ("addf", "mulf") and narrow.width == 16
+    is_sum_or_product = combiner in ("addf", "mulf")
+    widens = isinstance(narrow, ir.FloatType) and narrow.width <= (16 if is_sum_or_product else 8)
     wide = ir.F32Type.get() if widens else narrow
 
     def widen(scalar: Scalar) -> Scalar:

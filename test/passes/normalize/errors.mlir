@@ -27,9 +27,9 @@ func.func @dynamic_argument(%x: tensor<?xf32>) -> tensor<?xf32> {
 
 // -----
 
-// expected-error @+1 {{the type tensor<3xi4> is not supported}}
-func.func @narrow(%x: tensor<3xi4>) -> tensor<3xi4> {
-  return %x : tensor<3xi4>
+// expected-error @+1 {{the type tensor<3xi5> is not supported}}
+func.func @narrow(%x: tensor<3xi5>) -> tensor<3xi5> {
+  return %x : tensor<3xi5>
 }
 
 // -----

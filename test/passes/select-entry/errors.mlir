@@ -58,13 +58,13 @@ func.func @main(%x: tensor<3x!quant.uniform<i8:f32, 0.5>>) { return }
 
 // -----
 
-// expected-error @below {{elements of type f8E4M3FN are not supported}}
-func.func @main(%x: tensor<3xf8E4M3FN>) { return }
+// expected-error @below {{elements of type f80 are not supported}}
+func.func @main(%x: tensor<3xf80>) { return }
 
 // -----
 
-// expected-error @below {{elements of type i4 are not supported}}
-func.func @main(%x: tensor<3xi4>) { return }
+// expected-error @below {{elements of type i5 are not supported}}
+func.func @main(%x: tensor<3xi5>) { return }
 
 // -----
 
