@@ -16,6 +16,8 @@ BANK_BYTES = 4
 BANK_ROW_BYTES = 128
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on a processor."""
+PRODUCT_SHARED_BYTES = 96 * 1024
+"""The same for a matrix product, whose registers leave room for few blocks anyway."""
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
 SMALL_KERNEL_BYTES, ON_GRAIN = 1 << 20, 0.8
@@ -34,6 +36,10 @@ class Target:
     """The most pointers that one kernel may take."""
     shared_bytes: int = 0
     """What the blocks on one processor divide among them."""
+    tensor_products_per_second: float = 0
+    """Multiply-adds of 16-bit floats, by `mma.sync`."""
+    allows_tf32: bool = False
+    """Whether the user lets f32 products round their factors for the tensor cores."""
 
     @property
     def is_gpu(self) -> bool:
@@ -54,6 +60,7 @@ SM_90 = Target(
     latency_seconds=0.6e-6,
     max_buffers=512,
     shared_bytes=228 * 1024,
+    tensor_products_per_second=300e12,
 )
 SM_80 = replace(
     SM_90,
@@ -62,6 +69,7 @@ SM_80 = replace(
     bytes_per_second=1.7e12,
     instructions_per_second=14e12,
     shared_bytes=164 * 1024,
+    tensor_products_per_second=150e12,
 )
 CPU = Target(
     name="cpu",

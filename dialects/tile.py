@@ -74,7 +74,8 @@ class KernelOp(
         require(types_of(block.arguments) == types_of(buffers), "needs an argument per buffer")
         plain = (b.type.has_static_shape and b.type.encoding is None for b in buffers)
         require(all(plain), "needs buffers with static shapes and no encoding")
-        require({*map(name_of, block)} == {"tile.stage"}, "must hold stages, and nothing else")
+        kinds = {name_of(op).startswith(("tile.stage", "panel.")) for op in block}
+        require(kinds == {True}, "must hold stages, and nothing else")
         require(0 < self.threads.value <= _MOST_THREADS, f"needs 1 to {_MOST_THREADS} threads")
         require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
         require(all(a.type == b.type for a, b in updates_of(self)), "cannot update to another type")

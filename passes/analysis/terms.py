@@ -103,6 +103,7 @@ class Buffer(NamedTuple):
     pitch: int = 0
     is_whole: bool = False
     """Whether it is aligned vectors, all written, with nothing else between or around them."""
+    is_constant: bool = False
 
 
 @dataclass(eq=False, repr=False)

@@ -51,6 +51,11 @@ class Launches:
     def results(self) -> list[ir.Value]:
         return [self._values["result", position] for position in range(len(self._fusion.results))]
 
+    @property
+    def fit(self) -> bool:
+        """Whether each has no more shared memory than a block may."""
+        return all(map(_fits, self.ops))
+
     def add(self, phases: Sequence[Phase], plain: bool) -> None:
         stages = [stage for stage, _ in phases]
         elements = {store.buffer: store.value.type for stage in stages for store in stage.stores}
@@ -78,7 +83,7 @@ class Launches:
         return best
 
     def _margin(self, kernel: ir.OpView) -> float:
-        if kernel.shared_bytes.value > SHARED_BYTES:
+        if not _fits(kernel):
             return 0
         if (
             sum(tensor_bytes(x.type) for x in (*kernel.operands, *kernel.results))
@@ -127,6 +132,10 @@ class Launches:
             return fusion.results[position].type, fusion.attributes["layouts"][position]
         shape = [buffer.elements]
         return tensor_type(shape, element), layout_attribute(MemoryLayout.dense(shape))
+
+
+def _fits(kernel: ir.OpView) -> bool:
+    return bool(kernel.shared_bytes.value <= SHARED_BYTES)
 
 
 def _order(buffer: Buffer) -> tuple[str, int]:

@@ -1,0 +1,95 @@
+"""Recognizing a stage as matrix products, whatever ops it came from.
+
+A product is a sum of `left * right`. What makes it worth a schedule of its own is reuse: each
+factor ignores some of the dimensions, so an element that is fetched once serves a whole row or
+column of results. That sorts a stage's dimensions into four kinds:
+
+    rows      only the left factors vary along them      a convolution's pixels
+    columns   only the right factors do                  its filters
+    batch     both do, or neither                        its groups
+    depth     the sums run over them                     its window and channels
+
+A factor is any graph of terms, so views, padding and prologues are all in it, and the rest of the
+stage is the epilogue. A stage may hold several products, as a gated layer does.
+"""
+
+from dataclasses import dataclass
+
+from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
+from .combiners import combiner_of
+from .stage import Stage, memory_order
+from .terms import Apply, Load, Reduce, Term, Test, constant_value, simplest_guards
+
+_MULTIPLICATIONS = {"arith.mulf": "arith.addf", "arith.muli": "arith.addi"}
+
+
+@dataclass(frozen=True)
+class Product:
+    total: Reduce
+    """It starts from 0."""
+    left: Term
+    right: Term
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """Dimensions are in the stage's order. A depthwise convolution has no rows or no columns."""
+
+    products: tuple[Product, ...]
+    batch: tuple[Dim, ...]
+    rows: tuple[Dim, ...]
+    columns: tuple[Dim, ...]
+    """The largest store runs along these sooner than along the rows."""
+    depth: tuple[Dim, ...]
+
+
+def contraction_of(stage: Stage) -> Contraction | None:
+    """None unless all of the stage's reductions are products, and none needs another."""
+    if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
+        return None
+    if stage.partial or not all(map(_is_product, stage.reductions)):
+        return None
+    parallel, products = frozenset(stage.parallel), list[Product]()
+    lefts = rights = frozenset[Dim]()
+    for total in stage.reductions:
+        left, right = total.elements[0].operands
+        crossed = left.dims & rights | right.dims & lefts
+        if len(crossed) > len(left.dims & lefts | right.dims & rights):
+            left, right = right, left
+        products.append(Product(total, left, right))
+        lefts, rights = lefts | left.dims & parallel, rights | right.dims & parallel
+
+    rows, columns = lefts - rights, rights - lefts
+    written = max(stage.stores, key=lambda store: store.buffer.elements).address
+    if not rows.isdisjoint(memory_order(sorted(rows | columns), written)[-1:]):
+        products = [Product(each.total, each.right, each.left) for each in products]
+        rows, columns = columns, rows
+    kinds = parallel - rows - columns, rows, columns
+    batch, *sides = (tuple(dim for dim in stage.dims if dim in kind) for kind in kinds)
+    return Contraction(tuple(products), batch, sides[0], sides[1], stage.reduced)
+
+
+def _is_product(total: Reduce) -> bool:
+    element = total.elements[0] if len(total.elements) == 1 else None
+    return (
+        isinstance(element, Apply)
+        and element.name in _MULTIPLICATIONS
+        and total.combiner == combiner_of(_MULTIPLICATIONS[element.name], total.type)
+        and constant_value(total.initial[0]) == 0
+        and not isinstance(total.type, ir.IndexType)
+    )
+
+
+def without_zero_padding(factor: Term) -> Term:
+    """A load gives 0 where its guards fail, so padding it with zeros needs no test."""
+    tests, inner = [], factor
+    while isinstance(inner, Apply) and inner.name == "arith.select":
+        test, first, second = inner.operands
+        if not isinstance(test, Test) or 0 not in map(constant_value, (first, second)):
+            return factor
+        holds = constant_value(second) == 0
+        tests.append(test.condition if holds else Index.of(-1) - test.condition)
+        inner = first if holds else second
+    is_masked = isinstance(inner, Load) and simplest_guards([*inner.guards, *tests]) == inner.guards
+    return inner if is_masked else factor
