@@ -18,8 +18,10 @@ from ...errors import RunError
 from .view import View, row_major_strides, steps_of
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_VERSION = (1, 0)
+_VERSION = (1, 1)
+"""The first to have 8-bit floats."""
 _READ_ONLY, _COPIED = 1, 2
+_BYTE_FLOATS = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
 _DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
     **{(0, bits): np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -27,6 +29,7 @@ _DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
     **{(2, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     (4, 16): np.dtype(ml_dtypes.bfloat16),
     (6, 8): np.dtype(np.bool_),
+    **{(code, 8): np.dtype(f"float8_{name}") for code, name in enumerate(_BYTE_FLOATS, 7)},
 }
 """By DLPack's type code and bits."""
 _CODES = {dtype: code for (code, _), dtype in _DTYPES.items()}

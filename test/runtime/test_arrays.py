@@ -198,3 +198,11 @@ def test_jax_on_a_gpu(real_driver, jax):
     results = programs.chain(CUDA)(jax.numpy.array(A), jax.numpy.array(B))
     assert all(result.device.platform == "gpu" for result in results)
     assert_array_equal([result + 0 for result in results], chain_results(A, B))
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_byte_floats_cross_dlpack_both_ways(torch, name):
+    tensor = torch.tensor([0.5, 2, 8]).to(getattr(torch, f"float8_{name}"))
+    view = dlpack.borrow(tensor, 1)
+    assert (view.dtype.name, view.as_numpy().tolist()) == (f"float8_{name}", [0.5, 2, 8])
+    assert torch.from_dlpack(dlpack.lend(view, (1, 1))).dtype == tensor.dtype
