@@ -13,12 +13,13 @@ from . import (  # noqa: F401
     integer,
     matrix,
     warp,
+    wmma,
 )
 from .decoder import PRED, RULES, Decoder, Needs, UnknownError, failure
 
 __all__ = ["Decoder", "Needs", "decode"]
 
-_MANY_TYPES = ("cvt", "set", "slct", "dp2a", "dp4a", "mma")
+_MANY_TYPES = ("cvt", "set", "slct", "dp2a", "dp4a", "mma", "wmma")
 
 
 def decode(op: Decoder) -> Step:
