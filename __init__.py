@@ -1,7 +1,7 @@
 """ongrain: an MLIR tensor compiler that makes layout changes free."""
 
 from ongrain.compiler.api import compile
-from ongrain.compiler.program import Program
+from ongrain.compiler.program import Program, load
 from ongrain.compiler.runtime.custom_calls import register_custom_call
 from ongrain.compiler.simulator import simulate_ptx
 from ongrain.compiler.strides import Strides
@@ -14,6 +14,7 @@ __all__ = [
     "RunError",
     "Strides",
     "compile",
+    "load",
     "register_custom_call",
     "simulate_ptx",
 ]

@@ -1,5 +1,6 @@
 """ongrain.compile()."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -22,6 +23,8 @@ def compile(
     donate: Iterable[int | str] = (),
     fusion: str = "tiled",
     precision: str = "exact",
+    *,
+    cache: bool | str | os.PathLike[str] = True,
 ) -> Program:
     """Compiles a graph into a program that can be called.
 
@@ -39,6 +42,7 @@ def compile(
         donate: The indices or names of the arguments whose memory results may reuse.
         fusion: "tiled", "block", "blind" or "off".
         precision: "exact", or "tf32" to let a GPU round the operands of f32 products.
+        cache: Whether to use the cache in the user's cache folder; or another folder.
 
     Indices count the source's arguments, constants included.
 
@@ -46,19 +50,20 @@ def compile(
         CompileError: The source or an option is wrong or unsupported.
     """
     # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
-    from ..dialects.context import mlir_context
-    from .assemble import build
+    from .compilation import compile_model
     from .frontends.model import Model
     from .frontends.registry import open_model
     from .options import Options
+    from .progress import Progress
+    from .storage.cache import open_cache
 
-    model = source if isinstance(source, Model) else open_model(source, example_inputs, constants)
-    examples = example_inputs if model.examples is None else list(model.examples)
-    options = Options(
-        target, examples, input_layouts, output_layouts, constants, donate, fusion, precision
-    )
-    imported = model.lower()
-    with mlir_context(), imported.source.diagnostics():
-        module = imported.source.parse()
-        options.apply(module, imported)
-        return Program(*build(module))
+    with Progress() as progress:
+        model = (
+            source if isinstance(source, Model) else open_model(source, example_inputs, constants)
+        )
+        examples = example_inputs if model.examples is None else list(model.examples)
+        options = Options(
+            target, examples, input_layouts, output_layouts, constants, donate, fusion, precision
+        )
+        saved = compile_model(model, options, open_cache(cache), progress)
+    return Program(saved.executable, saved.report)

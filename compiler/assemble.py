@@ -1,13 +1,11 @@
 """Runs the pipeline, and gathers what it leaves in the IR into an executable and a report."""
 
-from collections.abc import Iterator
-
-import numpy as np
+from collections.abc import Iterator, Mapping
 
 from ..dialects.attributes import from_attribute
 from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
-from ..dialects.elements import dtype_of
+from ..dialects.elements import dtype_of, signature_dtype
 from ..dialects.entry import (
     ARGUMENTS,
     DONATED,
@@ -15,7 +13,6 @@ from ..dialects.entry import (
     RESULTS,
     REUSES,
     TEMP_BYTES,
-    UNSIGNED,
     Side,
     entry_function,
     signature_attributes,
@@ -31,31 +28,42 @@ from .backends.cpu import emit_object
 from .backends.ptx import emit_ptx
 from .executable import Buffer, CustomCall, Executable, Kernel, TensorSpec
 from .pipeline import pipeline
+from .progress import Progress
 from .report import Report
 from .reporting import gather_report
 from .runtime.custom_calls import how_to_register, is_registered
+from .weights import shared_bytes
 
 
-def build(module: ir.Module) -> tuple[Executable, Report]:
-    target = target_of(module)
-    for step in pipeline(target):
+def build(module: ir.Module, progress: Progress | None = None) -> tuple[Executable, Report]:
+    progress = progress or Progress()
+    steps = pipeline(target := target_of(module))
+    for done, step in enumerate(steps):
+        progress.step(step.name, done, len(steps))
         step.run(module)
     function = entry_function(module)
-    return _executable(module, function, target), gather_report(function)
+    return _executable(function, target, emit_code(module, progress)), gather_report(function)
 
 
-def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Executable:
+def emit_code(module: ir.Module, progress: Progress) -> dict[str, tuple[str, bytes]]:
+    """For each distinct kernel, its text, and for a CPU its object file."""
+    target, code = target_of(module), {}
+    kernels = [op for op in module.body if name_of(op) in ("gpu.module", "builtin.module")]
+    for done, op in enumerate(kernels):
+        progress.step(f"generating kernel {done + 1} of {len(kernels)}", done, len(kernels))
+        code[op.attributes["sym_name"].value] = _machine_code(op, target)
+    return code
+
+
+def _executable(
+    function: ir.OpView, target: Target, code: Mapping[str, tuple[str, bytes]]
+) -> Executable:
     calls = tuple(_custom_calls(function))
-    code = {
-        op.attributes["sym_name"].value: _machine_code(op, target)
-        for op in module.body
-        if name_of(op) in ("gpu.module", "builtin.module")
-    }
     kernels = [
         Kernel(
             name=launch.kernel.value,
             code=code[launch.kernel.value][0],
-            grid=(launch.blocks.value if target.is_gpu else 1, 1, 1),
+            grid=(launch.blocks.value, 1, 1),
             block=(launch.threads.value, 1, 1),
             shared_bytes=launch.shared_bytes.value,
             buffers=_buffers(launch),
@@ -70,9 +78,7 @@ def _executable(module: ir.Module, function: ir.OpView, target: Target) -> Execu
         inputs=tuple(_specs(function, ARGUMENTS)),
         outputs=tuple(_specs(function, RESULTS)),
         kernels=tuple(kernels),
-        constants=tuple(
-            np.array(array, order="C").reshape(-1).view(np.uint8) for array in constants
-        ),
+        constants=tuple(map(shared_bytes, constants)),
         arena_bytes=function.attributes[TEMP_BYTES].value,
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
         calls=calls,
@@ -122,5 +128,5 @@ def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:
             raise error_at(
                 function, message, "give it one stride for each dimension, and no offset"
             )
-        dtype = dtype_of(type.element_type, UNSIGNED in entry)
+        dtype = signature_dtype(type, entry)
         yield TensorSpec(entry[NAME].value, tuple(type.shape), dtype, layout.strides)

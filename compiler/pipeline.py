@@ -3,6 +3,7 @@
 from ..dialects.targets import TARGETS, Target
 from ..passes.assign_layouts import AssignLayouts
 from ..passes.base import Pass
+from ..passes.carry_narrow_types import CarryNarrowTypes
 from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
 from ..passes.import_tosa import ImportTosa
@@ -29,6 +30,7 @@ IMPORT: tuple[Pass, ...] = (
     ImportTosa(),
     UpdateInPlace(),
     Normalize(),
+    CarryNarrowTypes(),
 )
 """From any source to linalg on tensors, in normal form."""
 

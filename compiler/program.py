@@ -1,6 +1,8 @@
 """A compiled program, as its user sees it."""
 
+import os
 import threading
+from pathlib import Path
 from typing import Any
 
 from ..errors import RunError
@@ -11,6 +13,8 @@ from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
 from .runtime.runner import Runner
 from .runtime.simulated import Simulation, simulate
+from .storage.archive import ArchiveError, Saved, read_archive, write_archive
+from .storage.files import atomic_output
 
 
 class Program:
@@ -67,6 +71,15 @@ class Program:
         except MemoryError as error:
             raise RunError(f"the host is out of memory: {error}") from None
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, with the code and the constants, for `ongrain.load`."""
+        with atomic_output(_as_path(path)) as file:
+            write_archive(file, Saved(self._executable, self.report))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or another process, loads the program on its own devices."""
+        return Program, (self._executable, self.report)
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
@@ -90,3 +103,27 @@ class Program:
                     else CudaRunner(self._executable, gpu)
                 )
             return self._runners[gpu]
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Reads what `Program.save` wrote, without MLIR. It holds code: load only what you trust.
+
+    Raises:
+        RunError: The file cannot be read, is damaged, or is no program of a known format.
+    """
+    try:
+        with _as_path(path).open("rb") as file:
+            saved = read_archive(file)
+    except OSError as failure:
+        raise RunError(f"cannot read {path}: {failure.strerror or failure}") from None
+    except MemoryError as error:
+        raise RunError(f"the host is out of memory: {error}") from None
+    except ArchiveError as problem:
+        raise RunError(f"{path} {problem}; compile the model again, and save it") from None
+    return Program(saved.executable, saved.report)
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise RunError(f"{path!r:.80} is not a path")
+    return Path(os.fsdecode(path))

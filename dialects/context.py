@@ -22,7 +22,11 @@ def mlir_context() -> Iterator[ir.Context]:
         _load_chlo()
         LayoutDialect.load()
         TileDialect.load()
-        yield context
+        try:
+            yield context
+        finally:
+            # The bindings keep each dialect's definition, and with it the context and its weights.
+            LayoutDialect._mlir_module = TileDialect._mlir_module = None
 
 
 def _load_chlo() -> None:

@@ -9,6 +9,7 @@ Once imported, a module holds one function, `@main`. Its arguments and results m
     ongrain.reuses    on a result: the position of the argument whose memory it does reuse
 """
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from ..errors import CompileError
@@ -88,7 +89,8 @@ def tensor_labels(function: ir.OpView) -> dict[ir.Value, str]:
 
 def target_of(module: ir.Module) -> Target:
     attributes = module.operation.attributes
-    return find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
+    target = find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
+    return replace(target, allows_tf32=True) if precision_of(module) == "tf32" else target
 
 
 def precision_of(module: ir.Module) -> str:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..compiler.executable import TensorSpec
-from .command import UsageError, atomic_output
+from ..compiler.storage.files import atomic_output
+from .command import UsageError, check_folder_of, tidy_termination
 
 Array = NDArray[Any]
 
@@ -61,7 +62,7 @@ def _load(path: Path) -> Array | dict[str, Array]:
     )
 
 
-def restore_bf16(array: Array, dtype: np.dtype[Any]) -> Array:
+def restore_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
     """The array as `dtype`, if that is nameless and the array is how a file holds it."""
     if _is_nameless(dtype) and array.dtype == np.dtype(f"V{dtype.itemsize}"):
         return array.view(dtype)
@@ -79,14 +80,13 @@ def check_output_paths(paths: Sequence[Path], results: int) -> None:
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("-o names one file twice")
     for path in paths:
-        if not path.parent.is_dir():
-            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        check_folder_of(path)
 
 
 def write_arrays(paths: Sequence[Path], arrays: Mapping[str, Array]) -> None:
     """To one .npz file, or to an .npy file each. No file appears until all are complete."""
     plain = {name: a.astype("f4") if _is_nameless(a.dtype) else a for name, a in arrays.items()}
-    with ExitStack() as stack:
+    with tidy_termination(), ExitStack() as stack:
         files = [stack.enter_context(atomic_output(path)) for path in paths]
         if paths[0].suffix == ".npy":
             for file, array in zip(files, plain.values(), strict=True):

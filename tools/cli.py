@@ -5,10 +5,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from .command import ArgumentParser, exit_status
-from .commands import explain, run
+from .commands import compile, explain, run
 from .commands.explain import SAMPLED_BLOCKS as SAMPLED_BLOCKS
 
 _COMMANDS = {
+    "compile": (compile, "compile a graph, and save the program"),
     "run": (run, "run a graph on arrays in files"),
     "explain": (explain, "show the kernels and their counters"),
 }

@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 from ..errors import CompileError, Error
 
@@ -60,25 +62,20 @@ def describe_failure(program: str, failure: Exception) -> str:
     )
 
 
-@contextmanager
-def atomic_output(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears under its name only once it is complete."""
-    # A pipe or a device must not be replaced, nor the open file that /dev/stdout leads to.
-    is_descriptor = path.is_symlink() and path.is_relative_to("/dev")
-    in_place = is_descriptor or (path.exists() and not path.is_file())
-    try:
-        with path.open("wb") if in_place else _replacement(path.resolve()) as file:
-            yield file
-    except OSError as failure:
-        raise UsageError(f"cannot write {path}: {failure.strerror}") from None
+def check_folder_of(output: Path) -> None:
+    """Fails before the work does, and not after it."""
+    if not output.parent.is_dir():
+        raise UsageError(f"cannot write {output}: there is no folder {output.parent}")
 
 
 @contextmanager
-def _replacement(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+def tidy_termination() -> Iterator[None]:
+    """Makes SIGTERM unwind the stack, so that a file that is being written is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, before)

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
+from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
 from ..dialects.entry import PRECISION, TARGET, set_target, target_of
 from ..dialects.mlir import ir
 from ..dialects.targets import DEFAULT_TARGET, find_target
 from ..dialects.tuples import packed, unpack
 from ..errors import CompileError
-from .command import atomic_output, exit_status
+from .command import exit_status, tidy_termination
 from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
 from .opt_flags import parse_flags
 from .pass_options import describe_options
@@ -49,7 +50,7 @@ def _optimize(flags: Namespace) -> bool:
     if flags.output == "-":
         sys.stdout.buffer.write(output)
     elif succeeded:
-        with atomic_output(Path(flags.output)) as file:
+        with tidy_termination(), atomic_output(Path(flags.output)) as file:
             file.write(output)
     if flags.mlir_timing:
         print(_timing_report(driver.seconds), file=sys.stderr)

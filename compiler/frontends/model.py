@@ -66,7 +66,8 @@ class Model:
     identity: object = None
     """All that `lower` depends on besides ongrain's code and compile()'s options, such as a file's
     bytes and a framework's version: strings, numbers, bytes and arrays, in tuples, lists and
-    dictionaries. With None, the model is lowered first and the cache is keyed by the result."""
+    dictionaries. With None, the model is lowered first and the cache is keyed by the result.
+    Of the example inputs, only shapes, types, strides and devices are in the key."""
     examples: Sequence[Any] | None = None
     """Stands in for the user's example inputs: one for each argument, or None."""
     signature: Signature | None = None

@@ -17,7 +17,7 @@ from ..arrays import (
     check_output_paths,
     read_arrays,
     relative_error,
-    restore_bf16,
+    restore_dtype,
     write_arrays,
 )
 from ..command import UsageError
@@ -99,7 +99,7 @@ def _read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], l
         if shaped and shaped.shape != array.shape:
             found = tables.format_shape(array.shape)
             raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
-    return [restore_bf16(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected
+    return [restore_dtype(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected
 
 
 def _summary(array: Array) -> str:
@@ -116,7 +116,7 @@ def _summary(array: Array) -> str:
 def _compare(outputs: dict[str, Array], expected: Sequence[Array], tolerance: float) -> bool:
     passed = True
     for (name, array), wanted in zip(outputs.items(), expected, strict=True):
-        error = relative_error(array, restore_bf16(wanted, array.dtype))
+        error = relative_error(array, restore_dtype(wanted, array.dtype))
         if error <= tolerance:
             print(f"{name} is as expected (relative error {error:.2g})")
             continue

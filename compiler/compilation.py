@@ -1,0 +1,65 @@
+"""One compile, from a model to a program: out of the cache, or through the pipeline and into it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..dialects.context import mlir_context
+from ..errors import CompileError
+from .examples import Example, choose_target, read_example
+from .frontends.model import Imported, Model
+from .options import Options
+from .progress import Progress
+from .runtime.custom_calls import is_registered
+from .storage.archive import Saved
+from .storage.cache import Cache
+from .storage.keys import key_of
+
+
+def compile_model(model: Model, options: Options, cache: Cache | None, progress: Progress) -> Saved:
+    imported = None
+    if (identity := model.identity) is None:
+        identity = imported = model.lower()
+    key = _key(identity, options) if cache else None
+    if cache and key and (saved := cache.find(key)) and _can_be_called(saved):
+        return saved
+    saved = _build(imported or model.lower(), options, progress)
+    if cache and key:
+        progress.step("writing to the cache")
+        cache.keep(key, saved)
+    return saved
+
+
+def _build(imported: Imported, options: Options, progress: Progress) -> Saved:
+    from .assemble import build  # The passes take longer to import than the cache to answer.
+
+    with mlir_context(), imported.source.diagnostics():
+        module = imported.source.parse()
+        options.apply(module, imported)
+        return Saved(*build(module, progress))
+
+
+def _key(identity: object, options: Options) -> str | None:
+    """None if an option is wrong: the compile then says how. No example's values are read."""
+    given = options.example_inputs
+    try:
+        if isinstance(given, Mapping):
+            examples = {key: _described(item) for key, item in given.items()}
+        else:
+            items = given if isinstance(given, list | tuple) else [given]
+            examples = dict(enumerate(map(_described, items)))
+        target = choose_target(options.target, filter(None, examples.values()))
+    except CompileError:
+        return None
+    return key_of(
+        identity, target, replace(options, example_inputs=(type(given).__name__, examples))
+    )
+
+
+def _described(given: Any) -> Example | None:
+    return None if given is None else read_example(given, "an example")
+
+
+def _can_be_called(saved: Saved) -> bool:
+    """A custom call that is not registered is a compile's error, with or without a cache."""
+    return all(is_registered(call.name) for call in saved.executable.calls)

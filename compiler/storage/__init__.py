@@ -1,0 +1,1 @@
+"""Programs on disk: their format, and the cache."""
