@@ -5,6 +5,7 @@ are set aside as blobs, and {"blob": 3} stands in their place. Reading builds on
 the hints name, and checks every value against its hint. A field that has a default may be absent.
 """
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -39,6 +40,8 @@ class Writer:
                 return value.item()
             case np.dtype():
                 return value.name
+            case range():
+                return [value.start, value.stop, value.step]
             case list() | tuple():
                 return [self.write(item) for item in value]
             case dict():
@@ -74,6 +77,8 @@ class Reader:
             case {"blob": int(position)} if 0 <= position < len(self._blobs):
                 if kind in (str, bytes, np.ndarray):
                     return self._read_blob(kind, position)
+            case [int(), int(), int()] if kind is range:
+                return range(*data)
             case list() if kind is dict:
                 return dict(self._read_items(parts, pair) for pair in _lists(data))
             case list() if kind is tuple and ... not in parts:
@@ -82,7 +87,7 @@ class Reader:
                 return kind([self.read(parts[0], item) for item in data])
             case {"type": name, **members} if is_dataclass(kind) and name == hint.__name__:
                 return self._read_record(hint, members)
-        raise ValueError(f"{data!r:.40} is not a {getattr(hint, '__name__', hint)}")
+        raise ValueError(f"{reprlib.repr(data)} is not a {getattr(hint, '__name__', hint)}")
 
     def _read_one_of(self, hints: Sequence[Any], data: Any) -> Any:
         for hint in hints[:-1]:
