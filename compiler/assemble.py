@@ -2,36 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..dialects.attributes import from_attribute
 from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
-from ..dialects.elements import dtype_of, signature_dtype
+from ..dialects.elements import signature_dtype
 from ..dialects.entry import (
     ARGUMENTS,
     DONATED,
     NAME,
     RESULTS,
     REUSES,
-    TEMP_BYTES,
     Side,
     entry_function,
     signature_attributes,
     target_of,
 )
-from ..dialects.layout import result_layouts
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, name_of, types_of
+from ..dialects.ops import name_of
 from ..dialects.targets import Target
-from ..passes.analysis.graph import is_call, is_stored_constant
 from ..passes.analysis.layouts import signature_layouts
 from .backends.cpu import emit_object
 from .backends.ptx import emit_ptx
-from .executable import Buffer, CustomCall, Executable, Kernel, TensorSpec
+from .executable import Executable, Kernel, TensorSpec
+from .linking import Linked
 from .pipeline import pipeline
 from .progress import Progress
 from .report import Report
 from .reporting import gather_report
-from .runtime.custom_calls import how_to_register, is_registered
 from .weights import shared_bytes
 
 
@@ -40,9 +36,10 @@ def build(module: ir.Module, progress: Progress | None = None) -> tuple[Executab
     steps = pipeline(target := target_of(module))
     for done, step in enumerate(steps):
         progress.step(step.name, done, len(steps))
-        step.run(module)
-    function = entry_function(module)
-    return _executable(function, target, emit_code(module, progress)), gather_report(function)
+        step.apply(module)
+    function, linked = entry_function(module), Linked(module)
+    executable = _executable(function, linked, target, emit_code(module, progress))
+    return executable, gather_report(function)
 
 
 def emit_code(module: ir.Module, progress: Progress) -> dict[str, tuple[str, bytes]]:
@@ -56,9 +53,8 @@ def emit_code(module: ir.Module, progress: Progress) -> dict[str, tuple[str, byt
 
 
 def _executable(
-    function: ir.OpView, target: Target, code: Mapping[str, tuple[str, bytes]]
+    function: ir.OpView, linked: Linked, target: Target, code: Mapping[str, tuple[str, bytes]]
 ) -> Executable:
-    calls = tuple(_custom_calls(function))
     kernels = [
         Kernel(
             name=launch.kernel.value,
@@ -66,12 +62,12 @@ def _executable(
             grid=(launch.blocks.value, 1, 1),
             block=(launch.threads.value, 1, 1),
             shared_bytes=launch.shared_bytes.value,
-            buffers=_buffers(launch),
+            buffers=buffers,
             machine_code=code[launch.kernel.value][1],
         )
-        for launch in _launches(function)
+        for launch, buffers in linked.launches
     ]
-    constants = (constant_array(op) for op in body_of(function) if is_stored_constant(op))
+    constants = map(constant_array, linked.constants)
     arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
     return Executable(
         target=target.name,
@@ -79,43 +75,15 @@ def _executable(
         outputs=tuple(_specs(function, RESULTS)),
         kernels=tuple(kernels),
         constants=tuple(map(shared_bytes, constants)),
-        arena_bytes=function.attributes[TEMP_BYTES].value,
+        arena_bytes=linked.arena_bytes,
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
-        calls=calls,
+        schedule=linked.steps,
         donated=tuple(n for n, entry in enumerate(arguments) if DONATED in entry),
     )
 
 
 def _machine_code(op: ir.OpView, target: Target) -> tuple[str, bytes]:
     return (emit_ptx(op, target), b"") if target.is_gpu else emit_object(op)
-
-
-def _launches(function: ir.OpView) -> list[ir.OpView]:
-    return [op for op in body_of(function) if name_of(op) == "tile.launch"]
-
-
-def _buffers(op: ir.OpView) -> tuple[Buffer, ...]:
-    return tuple(Buffer(*place) for place in from_attribute(op.attributes["buffers"]))
-
-
-def _custom_calls(function: ir.OpView) -> Iterator[CustomCall]:
-    launches = 0
-    for op in body_of(function):
-        launches += name_of(op) == "tile.launch"
-        if is_call(op):
-            if not is_registered(name := op.callee.value):
-                raise error_at(op, f"custom call @{name} is not registered", how_to_register(name))
-            arrays = tuple(zip(_call_specs(op), _buffers(op), strict=True))
-            yield CustomCall(name, launches, arrays[: len(op.operands)], arrays[len(op.operands) :])
-
-
-def _call_specs(call: ir.OpView) -> Iterator[TensorSpec]:
-    names = [f"operand {n}" for n in range(len(call.operands))]
-    names += [f"result {n}" for n in range(len(call.results))]
-    layouts = call.required_layouts + result_layouts(call)
-    for position, type in enumerate(types_of([*call.operands, *call.results])):
-        dtype = dtype_of(type.element_type, position in from_attribute(call.unsigned))
-        yield TensorSpec(names[position], tuple(type.shape), dtype, layouts[position].strides)
 
 
 def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:

@@ -1,5 +1,8 @@
 """A compiled program as plain data: all that the runtimes need, and nothing of MLIR."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -50,9 +53,57 @@ class CustomCall:
     """A call of the function that is registered under `name` when the program runs."""
 
     name: str
-    launches_before: int
     operands: tuple[tuple[TensorSpec, Buffer], ...]
     results: tuple[tuple[TensorSpec, Buffer], ...]
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Buffer
+    target: Buffer
+
+
+@dataclass(frozen=True)
+class Check:
+    """Fails with message n - 1 if the integer in `status` is n, and passes if it is 0."""
+
+    status: Buffer
+    messages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Takes the case that the integer in `selector` names, or the last if there is none such."""
+
+    selector: Buffer
+    cases: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs its bodies in turn: `trips` times, or while the next body's flag is set.
+
+    One body does if it updates all its state in place. Otherwise a second is the same code with the
+    buffers exchanged, and after an odd number of trips `settle` brings the state home.
+    """
+
+    bodies: tuple[tuple[Step, ...], ...]
+    trips: int | None
+    flags: tuple[Buffer, ...]
+    settle: tuple[Copy, ...]
+
+
+Step = range | CustomCall | Copy | Check | Branch | Loop
+"""A range is a run of launches, by position in `kernels`."""
+
+
+def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+    """These steps and those inside them, each once."""
+    for step in steps:
+        yield step
+        if isinstance(step, Branch | Loop):
+            for inner in step.cases if isinstance(step, Branch) else step.bodies:
+                yield from every_step(inner)
 
 
 @dataclass(frozen=True)
@@ -66,19 +117,18 @@ class Executable:
     arena_bytes: int
     donations: dict[int, int]
     """For an output that lives in a donated input's memory, that input. Their specs match."""
-    calls: tuple[CustomCall, ...] = ()
+    schedule: tuple[Step, ...] = ()
+    """By default, all the kernels in order."""
     donated: tuple[int, ...] = ()
     """The inputs that the caller gave up, whether or not an output lives in them."""
 
     @property
-    def steps(self) -> list[range | CustomCall]:
-        """In order: the calls, and between them the runs of launches, by position in `kernels`."""
-        steps: list[range | CustomCall] = []
-        start = 0
-        for call in self.calls:
-            steps += [range(start, call.launches_before), call]
-            start = call.launches_before
-        return [step for step in (*steps, range(start, len(self.kernels))) if step]
+    def steps(self) -> tuple[Step, ...]:
+        return self.schedule or ((range(len(self.kernels)),) if self.kernels else ())
+
+    @property
+    def calls(self) -> tuple[CustomCall, ...]:
+        return tuple(step for step in every_step(self.steps) if isinstance(step, CustomCall))
 
 
 POINTER_ALIGNMENT = 16

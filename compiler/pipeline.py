@@ -13,9 +13,11 @@ from ..passes.lower_concat import LowerConcat
 from ..passes.lower_to_cpu import LowerToCpu
 from ..passes.lower_to_gpu import LowerToGpu
 from ..passes.normalize import Normalize
+from ..passes.outline_control_flow import OutlineControlFlow
 from ..passes.plan_memory import PlanMemory
 from ..passes.predict import Predict
 from ..passes.print_tile_layouts import PrintTileLayouts
+from ..passes.protect_operands import ProtectOperands
 from ..passes.select_entry import SelectEntry
 from ..passes.specialize_shapes import SpecializeShapes
 from ..passes.tile import Tile
@@ -28,6 +30,7 @@ IMPORT: tuple[Pass, ...] = (
     ListConcats(),
     ImportStablehlo(),
     ImportTosa(),
+    OutlineControlFlow(),
     UpdateInPlace(),
     Normalize(),
     CarryNarrowTypes(),
@@ -38,6 +41,7 @@ IMPORT: tuple[Pass, ...] = (
 def pipeline(target: Target) -> list[Pass]:
     return [
         *IMPORT,
+        ProtectOperands(),
         AssignLayouts(),
         Fuse(),
         LowerConcat(),

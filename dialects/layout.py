@@ -21,6 +21,8 @@ PINNED = "pinned"
 """A unit attribute on a copy that the source asked for. Its layout is not the compiler's choice."""
 AT_RUN_TIME = "?"
 """In an update's corner, a start that an operand gives."""
+FOR_EACH = "*"
+"""In an update's corner, an axis along which an operand gives each element a place of its own."""
 
 
 class LayoutDialect(ext.Dialect, name="layout"):
@@ -146,6 +148,9 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
 
     The operands are the base, the piece, and a tensor<index> for each "?" in `corner`, which says
     where the piece starts. Every start is clamped so that the piece fits.
+
+    A "*" makes it a scatter. That axis's operand has the piece's shape, and says where along the
+    axis each element goes. Those that it sends outside are dropped; no two others may meet.
     """
 
     inputs: Sequence[ext.Operand[Any]]
@@ -156,22 +161,24 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
     @property
     def starts(self) -> list[int | ir.Value]:
         given = iter(list(self.operands)[2:])
-        return [next(given) if n == AT_RUN_TIME else n for n in from_attribute(self.corner)]
+        return [n if isinstance(n, int) else next(given) for n in from_attribute(self.corner)]
 
     @verifier
     def verify_invariants(self) -> None:
         require(len(self.operands) >= 2, "needs a base and a piece")
         (base, piece, *starts), corner = types_of(self.operands), from_attribute(self.corner)
         require(base == self.result.type and base.has_static_shape, "cannot change the type")
+        given = [start for start in corner if type(start) is not int]
+        placed = len(corner) == base.rank and set(given) <= {AT_RUN_TIME, FOR_EACH}
+        require(placed, f'needs an integer or a "{AT_RUN_TIME}" for each dimension')
         fits = (piece.element_type, piece.rank) == (base.element_type, base.rank) and all(
-            0 < size <= extent for size, extent in zip(piece.shape, base.shape, strict=True)
+            size > 0 and (size <= extent or start == FOR_EACH)
+            for size, extent, start in zip(piece.shape, base.shape, corner, strict=True)
         )
         require(fits, "needs a piece that fits in its base")
-        known = sum(type(start) is int for start in corner)
-        placed = len(corner) == base.rank == known + corner.count(AT_RUN_TIME)
-        require(placed, f'needs an integer or a "{AT_RUN_TIME}" for each dimension')
-        given = [str(start) for start in starts] == ["tensor<index>"] * (base.rank - known)
-        require(given, f'needs a tensor<index> for each "{AT_RUN_TIME}"')
+        shapes = (piece.shape if start == FOR_EACH else () for start in given)
+        wanted = [tensor_type(shape, ir.IndexType.get()) for shape in shapes]
+        require(starts == wanted, f'needs a tensor<index> for each "{AT_RUN_TIME}"')
         verify_result_layouts(self)
 
 
@@ -209,6 +216,65 @@ class CallOp(ext.Operation, dialect=LayoutDialect, name="call"):
 
 def _has_sign(element: ir.Type) -> bool:
     return isinstance(element, ir.IntegerType) and element.width > 1
+
+
+def _row_major_operands(op: ir.OpView) -> list[MemoryLayout]:
+    return [MemoryLayout.dense(shape_of(operand)) for operand in op.operands]
+
+
+class LoopOp(ext.Operation, dialect=LayoutDialect, name="loop"):
+    """Runs a unit again and again, on its first operands, the state, and the others.
+
+    The unit returns the next state, and the last is this op's results. It runs `trips` times, or if
+    that is absent, while the state's first tensor is true. As with a kernel, `updates` pairs the
+    operands that it overwrites with the results that they become.
+    """
+
+    inputs: Sequence[ext.Operand[Any]]
+    unit: ir.FlatSymbolRefAttr
+    layouts: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+    outputs: Sequence[ext.Result[Any]]
+
+    required_layouts = property(_row_major_operands)
+
+    @verifier
+    def verify_invariants(self) -> None:
+        state = types_of(self.results)
+        require(types_of(self.operands)[: len(state)] == state, "must return its state")
+        is_ended = "trips" in self.attributes or [*map(str, state[:1])] == ["tensor<i1>"]
+        require(is_ended, "needs `trips`, or a state that starts with a tensor<i1>")
+        verify_result_layouts(self)
+
+
+class BranchOp(ext.Operation, dialect=LayoutDialect, name="branch"):
+    """Runs one unit on all its operands but the first, which says which. By default, the last."""
+
+    inputs: Sequence[ext.Operand[Any]]
+    units: ir.ArrayAttr
+    layouts: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+    outputs: Sequence[ext.Result[Any]]
+
+    required_layouts = property(_row_major_operands)
+
+    @verifier
+    def verify_invariants(self) -> None:
+        selector = [str(kind) for kind in types_of(self.operands)[:1]]
+        require(selector in (["tensor<i1>"], ["tensor<i32>"]), "needs a tensor<i1> or <i32> first")
+        require(len(self.units) > 0, "needs a unit")
+        verify_result_layouts(self)
+
+
+class CheckOp(ext.Operation, dialect=LayoutDialect, name="check"):
+    """Ends the run with message n - 1 if its operand, a tensor<i32>, is n and not 0."""
+
+    status: ext.Operand[Tensor]
+    messages: ir.ArrayAttr
+    layouts: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+
+    required_layouts = property(_row_major_operands)
 
 
 class FusionOp(

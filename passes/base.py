@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ..dialects.mlir import ir
+from ..dialects.units import alone, units_of
 
 
 class Pass(ABC):
@@ -17,4 +18,12 @@ class Pass(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def run(self, module: ir.Module) -> None: ...
+    def run(self, module: ir.Module) -> None:
+        """Works on the module's entry function."""
+
+    def apply(self, module: ir.Module) -> None:
+        """Runs on the entry, and on each body of a loop or a branch as if it were one."""
+        for unit in units_of(module):
+            with alone(unit) as own:
+                self.run(own)
+        self.run(module)

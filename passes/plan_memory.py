@@ -13,7 +13,7 @@ from math import prod
 
 from ..dialects.attributes import from_attribute, to_attribute
 from ..dialects.diagnostics import error_at
-from ..dialects.elements import element_bytes
+from ..dialects.elements import CARRIED, element_bytes
 from ..dialects.entry import (
     ARGUMENTS,
     DONATED,
@@ -29,8 +29,9 @@ from ..dialects.entry import (
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, terminator_of
 from ..dialects.tile import indices_of, layout_name, stage_of, updates_of
+from ..dialects.units import UNIT
 from .analysis.arena import Life, pack
-from .analysis.graph import CALL, VIEW, is_call, is_stored_constant, is_work, through_views
+from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant, is_work, through_views
 from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
 from .predict.variation import offsets_of
@@ -65,7 +66,7 @@ class PlanMemory(Pass):
         for op in block:
             if is_work(op) or name_of(op) == "layout.fusion":
                 raise error_at(op, "this op is in no tiled kernel", "run tile first")
-        kernels = [op for op in block if name_of(op) in ("tile.kernel", CALL)]
+        kernels = [op for op in block if name_of(op) in ("tile.kernel", *HOST_OPS)]
         storages = _storages(block, Layouts(function))
         uses = [[storages[value] for value in (*op.operands, *op.results)] for op in kernels]
         for step, used in enumerate(uses):
@@ -104,7 +105,7 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
         for position, value in enumerate(values)
     }
     for op in reversed(list(block)):
-        if name_of(op) in ("tile.kernel", "layout.join", CALL, "tensor.empty"):
+        if name_of(op) in ("tile.kernel", "layout.join", *HOST_OPS, "tensor.empty"):
             storages |= {result: new(result) for result in op.results if result not in storages}
         if name_of(op) == "layout.join":
             storages |= dict.fromkeys(op.operands, storages[op.result])
@@ -160,8 +161,10 @@ def _kinds(function: ir.OpView, side: Side) -> list[object]:
     """Equal for an argument and a result that the caller would see as the same kind of array."""
     signature = function.attributes["function_type"].value
     types = signature.inputs if side == ARGUMENTS else signature.results
-    signs = [UNSIGNED in entry for entry in signature_attributes(function, side)]
-    return list(zip(types, signature_layouts(function, side), signs, strict=True))
+    signs = [(UNSIGNED in e, e.get(CARRIED)) for e in signature_attributes(function, side)]
+    # A loop's next trip must find each part of its state where this one did.
+    places = [n if UNIT in function.attributes else None for n in range(len(signs))]
+    return list(zip(types, signature_layouts(function, side), signs, places, strict=True))
 
 
 def _overwritable(kernel: ir.OpView, storages: _Storages) -> Iterator[tuple[_Storage, _Storage]]:

@@ -25,12 +25,10 @@ from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo_calls import keep_calls_without_results
 from .upstream import run_upstream
 
-_SUPPORTED = "use bool, integers of 8 to 64 bits, f16, bf16, f32 or f64"
+_SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
 _WAYS_OUT = {
     "complex": "pass the real and imaginary parts as two tensors of floats",
     "!quant": "export the model in floats, or with its scales as explicit arithmetic",
-    "f8": "convert it to f16 or bf16",
-    "u?i[24]$": "pack the values into bytes, and unpack them with shifts",
     "si": "use the signless type, such as i32 for si32",
 }
 

@@ -36,7 +36,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, nested_ops, shape_of, terminator_of
 from ..dialects.tile import indices_of, layout_name, stage_of, updates_of
 from .analysis.arena import ALIGNMENT
-from .analysis.graph import CALL, VIEW, is_call, is_stored_constant
+from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant
 from .analysis.layouts import Layouts
 from .base import Pass
 
@@ -118,7 +118,7 @@ class _Access(NamedTuple):
 class _Plan:
     def __init__(self, function: ir.OpView) -> None:
         self.function, self.block, self.layouts = function, body_of(function), Layouts(function)
-        self.steps = [op for op in self.block if name_of(op) in ("tile.kernel", CALL)]
+        self.steps = [op for op in self.block if name_of(op) in ("tile.kernel", *HOST_OPS)]
         self.arena_bytes = from_attribute(function.attributes[TEMP_BYTES])
         self._accesses = cache(self._find_accesses)
         self.tenants: dict[ir.Value, _Tenant] = {}

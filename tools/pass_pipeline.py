@@ -113,7 +113,7 @@ def _steps(call: PassCall, target: Target) -> Iterator[Step]:
     else:
         passes = PIPELINES[call.name][1](target)
     for each in passes:
-        yield Step(PassCall(each.name, format_options(each)), type(each).__name__, each.run)
+        yield Step(PassCall(each.name, format_options(each)), type(each).__name__, each.apply)
 
 
 def _checked_upstream(call: PassCall) -> PassCall:

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import starmap
 from typing import Any
@@ -10,9 +10,18 @@ from typing import Any
 import numpy as np
 
 from ...errors import RunError
-from ..executable import POINTER_ALIGNMENT, Buffer, CustomCall, Executable, TensorSpec
+from ..executable import (
+    POINTER_ALIGNMENT,
+    Buffer,
+    Copy,
+    CustomCall,
+    Executable,
+    TensorSpec,
+    every_step,
+)
 from .addresses import address_of
 from .call import Call
+from .control import follow
 from .custom_calls import invoke
 from .device_array import Borrowed, DeviceArray
 from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, open_device
@@ -68,27 +77,40 @@ class CudaRunner(Runner):
                 self._arena_stream = stream
 
     def _enqueue(self, arrays: Sequence[View], stream: int) -> None:
-        for step in self._steps:
-            if isinstance(step, Launches):
-                step.enqueue(stream)
-                continue
-            # A custom call's arrays are DeviceArrays, and those work on the default stream.
-            self._device.order(stream, DEFAULT_STREAM)
-            try:
-                self._is_in_call = True
-                self._call(step, arrays)
-            finally:
-                self._is_in_call = False
-                self._device.order(DEFAULT_STREAM, stream)
+        def address(buffer: Buffer) -> int:
+            bases = [*(view.pointer for view in arrays), *self._own_bases]
+            return address_of(self.executable, buffer, bases)
 
-    def _call(self, call: CustomCall, arrays: Sequence[View]) -> None:
+        def read(buffer: Buffer) -> bytes:
+            data = np.empty(buffer.size, np.uint8)
+            self._device.download(data.ctypes.data, address(buffer), buffer.size, stream)
+            return data.tobytes()
+
+        for step in follow(self._steps, read):
+            if isinstance(step, range):
+                self._launches[step].enqueue(stream)
+            elif isinstance(step, Copy):
+                target, source = address(step.target), address(step.source)
+                self._device.copy(target, source, step.source.size, stream)
+            else:
+                # A custom call's arrays are DeviceArrays, and those work on the default stream.
+                self._device.order(stream, DEFAULT_STREAM)
+                try:
+                    self._is_in_call = True
+                    self._call(step, arrays, address)
+                finally:
+                    self._is_in_call = False
+                    self._device.order(DEFAULT_STREAM, stream)
+
+    def _call(
+        self, call: CustomCall, arrays: Sequence[View], address: Callable[[Buffer], int]
+    ) -> None:
         """The host waits only if another library took part, since its streams are unknown."""
-        device, bases = self._device, [*(view.pointer for view in arrays), *self._own_bases]
+        device = self._device
         loans: list[Borrowed] = []
 
         def borrow(spec: TensorSpec, buffer: Buffer) -> DeviceArray:
-            pointer = address_of(self.executable, buffer, bases)
-            loans.append(Borrowed(device, pointer, buffer.size, owner=(self, arrays)))
+            loans.append(Borrowed(device, address(buffer), buffer.size, owner=(self, arrays)))
             return DeviceArray(device, spec, loans[-1])
 
         returned: list[View] = []
@@ -108,12 +130,12 @@ class CudaRunner(Runner):
     def _load(self) -> None:
         executable, device = self.executable, self._device
         functions, self._parameters = self._load_functions(), Parameters(executable)
-        self._steps = [
-            Launches(device, executable.kernels, step, functions, self._parameters, self._cleanup)
-            if isinstance(step, range)
-            else step
-            for step in executable.steps
-        ]
+        self._steps, kernels = executable.steps, executable.kernels
+        self._launches = {
+            run: Launches(device, kernels, run, functions, self._parameters, self._cleanup)
+            for run in every_step(self._steps)
+            if isinstance(run, range)
+        }
         bases = []
         for constant in map(np.ascontiguousarray, executable.constants):
             bases.append(self._allocate(constant.size))

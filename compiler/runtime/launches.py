@@ -46,7 +46,7 @@ class Parameters:
 
 
 class Launches:
-    """A run of launches with no custom call among them.
+    """A run of launches with no work of the host's among them.
 
     One kernel is launched directly. Several are a chain in a graph, made on the first call.
     The device's context must be current, and callers take turns.

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import RunError
-from ..executable import Buffer, CustomCall, Executable, TensorSpec
+from ..executable import Buffer, Copy, CustomCall, Executable, TensorSpec
 from ..simulator import Counters, Extent, Memory, launch, parse_kernel
 from .addresses import address_of
 from .call import Call, check_writes
+from .control import follow
 from .custom_calls import call_on_host
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
@@ -22,7 +23,7 @@ class Simulation:
     outputs: tuple[NDArray[Any], ...]
     """Empty if only some of the blocks ran."""
     kernels: tuple[Counters, ...]
-    """One for each launch."""
+    """One for each launch that ran, so a loop's come again on every trip."""
 
 
 def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulation:
@@ -49,8 +50,11 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     def extent(buffer: Buffer) -> Extent:
         return Extent(address_of(executable, buffer, bases), buffer.size)
 
+    def read(buffer: Buffer) -> bytes:
+        return memory.read(*extent(buffer)).tobytes()
+
     counters = []
-    for step in executable.steps:
+    for step in follow(executable.steps, read if blocks is None else None):
         if isinstance(step, range):
             for kernel in executable.kernels[step.start : step.stop]:
                 parsed = parse_kernel(kernel.code, kernel.name)
@@ -58,6 +62,8 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
                 in_one_array = len(parsed.parameter_sizes) < len(extents)
                 where = kernel.grid, kernel.block, [extents] if in_one_array else extents
                 counters.append(launch(parsed, *where, memory, kernel.shared_bytes, blocks))
+        elif isinstance(step, Copy):
+            memory.write(extent(step.target).address, read(step.source))
         elif blocks is None:  # Otherwise the operands are incomplete.
             _call(step, memory, extent)
     finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()

@@ -15,7 +15,9 @@ from ...dialects.ops import body_of, defining_op, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE = "layout.call", "layout.update"
-_BESIDE_WORK = VIEW, CALL, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
+LOOP, BRANCH, CHECK = "layout.loop", "layout.branch", "layout.check"
+HOST_OPS = CALL, LOOP, BRANCH, CHECK
+_BESIDE_WORK = VIEW, *HOST_OPS, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
 
 
 def is_work(op: ir.OpView) -> bool:
@@ -27,7 +29,8 @@ def is_update(op: ir.OpView) -> bool:
 
 
 def is_call(op: ir.OpView) -> bool:
-    return name_of(op) == CALL
+    """Whether the host carries it out, between kernels and on whole buffers."""
+    return name_of(op) in HOST_OPS
 
 
 def is_stored_constant(op: ir.OpView) -> bool:

@@ -9,6 +9,7 @@ from ...dialects.diagnostics import error_at
 from ...dialects.elements import DTYPES
 from ...dialects.mlir import ir, linalg
 from ...dialects.ops import body_of, name_of, shape_of, types_of
+from ..analysis.graph import COPY, HOST_OPS, UPDATE
 from . import linalg_ops, tensor_ops
 from .generics import elementwise, read, sinkable
 from .graph import Argument, Boxed, Literal, Opaque, OpaqueResult, Scalar, Tensor, refusal
@@ -17,7 +18,7 @@ from .views import constant, zeros
 
 _RULES = tensor_ops.RULES | linalg_ops.RULES
 _AFFINE_COMBINERS = {"affine.apply": "", "affine.min": "minsi", "affine.max": "maxsi"}
-_OPAQUE = "layout.call", "layout.copy", "layout.update"
+_OPAQUE = COPY, UPDATE, *HOST_OPS
 _SUPPORTED = "ongrain compiles linalg, tensor, arith and math ops on tensors, without loops"
 
 

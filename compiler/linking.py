@@ -1,0 +1,112 @@
+"""Lays out the entry and its units as one list of launches, and the steps that run them.
+
+A unit's plan of memory speaks of its own inputs, outputs and arena. Here its inputs and outputs
+become the buffers that its caller passes, and its arena comes after the caller's.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..dialects.attributes import from_attribute
+from ..dialects.diagnostics import error_at
+from ..dialects.elements import dtype_of
+from ..dialects.entry import RESULTS, REUSES, TEMP_BYTES, entry_function, signature_attributes
+from ..dialects.layout import result_layouts
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, name_of, types_of
+from ..dialects.units import units_of
+from ..passes.analysis.arena import ALIGNMENT
+from ..passes.analysis.graph import BRANCH, CHECK, LOOP, is_call, is_stored_constant
+from .executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step, TensorSpec
+from .runtime.custom_calls import how_to_register, is_registered
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where a function's buffers are. The entry's inputs and outputs are the program's own."""
+
+    inputs: Sequence[Buffer] = ()
+    outputs: Sequence[Buffer] = ()
+    arena: int = 0
+
+
+class Linked:
+    def __init__(self, module: ir.Module) -> None:
+        self.launches: list[tuple[ir.OpView, tuple[Buffer, ...]]] = []
+        """Each tile.launch with its buffers. That of a unit may come several times."""
+        self.constants: list[ir.OpView] = []
+        self.arena_bytes = 0
+        self._units = {unit.attributes["sym_name"].value: unit for unit in units_of(module)}
+        self._first_constant: dict[ir.OpView, int] = {}
+        self.steps = self._steps(entry_function(module), _Frame())
+
+    def _steps(self, function: ir.OpView, frame: _Frame) -> tuple[Step, ...]:
+        if function not in self._first_constant:
+            self._first_constant[function] = len(self.constants)
+            self.constants += filter(is_stored_constant, body_of(function))
+        end = frame.arena + function.attributes[TEMP_BYTES].value
+        self.arena_bytes = max(self.arena_bytes, end)
+        steps: list[Step] = []
+        for op in body_of(function):
+            if name_of(op) == "tile.launch":
+                run = steps.pop() if steps and isinstance(steps[-1], range) else None
+                start = run.start if isinstance(run, range) else len(self.launches)
+                self.launches.append((op, self._buffers(op, function, frame)))
+                steps.append(range(start, len(self.launches)))
+            elif is_call(op):
+                steps.append(self._host_step(op, self._buffers(op, function, frame), _aligned(end)))
+        return tuple(steps)
+
+    def _buffers(self, op: ir.OpView, function: ir.OpView, frame: _Frame) -> tuple[Buffer, ...]:
+        passed = {"input": frame.inputs, "output": frame.outputs}
+        shifts = {"arena": frame.arena, "constant": self._first_constant[function]}
+        return tuple(
+            passed[space][position]
+            if passed.get(space)
+            else Buffer(space, position + shifts.get(space, 0), size)
+            for space, position, size in from_attribute(op.attributes["buffers"])
+        )
+
+    def _host_step(self, op: ir.OpView, buffers: Sequence[Buffer], arena: int) -> Step:
+        operands, results = buffers[: len(op.operands)], buffers[len(op.operands) :]
+        if name_of(op) == CHECK:
+            return Check(operands[0], from_attribute(op.messages))
+        if name_of(op) == BRANCH:
+            frame = _Frame(operands[1:], results, arena)
+            cases = (self._steps(self._units[name.value], frame) for name in op.units)
+            return Branch(operands[0], tuple(cases))
+        if name_of(op) == LOOP:
+            return self._loop(op, results, operands[len(results) :], arena)
+        if not is_registered(name := op.callee.value):
+            raise error_at(op, f"custom call @{name} is not registered", how_to_register(name))
+        arrays = tuple(zip(_call_specs(op), buffers, strict=True))
+        return CustomCall(name, arrays[: len(operands)], arrays[len(operands) :])
+
+    def _loop(
+        self, op: ir.OpView, state: Sequence[Buffer], others: Sequence[Buffer], arena: int
+    ) -> Loop:
+        """What the unit cannot update in place goes back and forth to a second buffer."""
+        unit, spare = self._units[op.unit.value], list(state)
+        for position, entry in enumerate(signature_attributes(unit, RESULTS)):
+            if REUSES not in entry and state[position].size:
+                spare[position] = replace(state[position], space="arena", position=arena)
+                arena = _aligned(arena + state[position].size)
+        settle = tuple(Copy(a, b) for a, b in zip(spare, state, strict=True) if a != b)
+        turns = [(state, spare), (spare, state)] if settle else [(state, state)]
+        bodies = (self._steps(unit, _Frame([*old, *others], new, arena)) for old, new in turns)
+        if "trips" in op.attributes:
+            return Loop(tuple(bodies), op.attributes["trips"].value, (), settle)
+        return Loop(tuple(bodies), None, tuple(old[0] for old, _ in turns), settle)
+
+
+def _aligned(offset: int) -> int:
+    return -(-offset // ALIGNMENT) * ALIGNMENT
+
+
+def _call_specs(call: ir.OpView) -> Iterator[TensorSpec]:
+    names = [f"operand {n}" for n in range(len(call.operands))]
+    names += [f"result {n}" for n in range(len(call.results))]
+    layouts = call.required_layouts + result_layouts(call)
+    for position, type in enumerate(types_of([*call.operands, *call.results])):
+        dtype = dtype_of(type.element_type, position in from_attribute(call.unsigned))
+        yield TensorSpec(names[position], tuple(type.shape), dtype, layouts[position].strides)

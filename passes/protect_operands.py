@@ -1,0 +1,130 @@
+"""Makes it safe for updates and loops to overwrite their operands, with a copy where it is not.
+
+An operand may be overwritten if it lies in a buffer that is ours to spend, and whatever else reads
+it has finished first. That is certain when those readers lead nowhere but into the overwriting op,
+as in `x[i] += 1`. The copy of a tensor that is computed anyway fuses with that work, and is free.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..dialects.attributes import to_attribute
+from ..dialects.elements import CARRIED
+from ..dialects.entry import (
+    ARGUMENTS,
+    DONATED,
+    LAYOUT,
+    RESULTS,
+    UNSIGNED,
+    entry_function,
+    set_signature_attributes,
+    signature_attributes,
+)
+from ..dialects.layout import PINNED, copy, layout_attribute, result_layouts, set_result_layouts
+from ..dialects.memory_layout import MemoryLayout
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
+from ..dialects.units import UNIT
+from .analysis.graph import LOOP, is_call, is_update
+from .analysis.layouts import signature_layouts
+from .base import Pass
+
+_Successors = dict[ir.Value, ir.Value]
+"""For each tensor that nothing needs once it is overwritten, the result that it then becomes."""
+
+
+@dataclass(frozen=True)
+class ProtectOperands(Pass):
+    """Copies each tensor that an update or a loop would overwrite while it is still needed."""
+
+    name = "protect-operands"
+
+    def run(self, module: ir.Module) -> None:
+        function = entry_function(module)
+        overwrites = list(_overwrites(body_of(function)))
+        if not overwrites:
+            return
+        successors: _Successors = {}
+        order = {op: position for position, op in enumerate(body_of(function))}
+        for op, position in overwrites:
+            if _is_last_use(op, position, order):
+                successors[op.operands[position]] = op.results[position]
+        spent = _spend_arguments(function, successors)
+        for op, position in overwrites:
+            base = op.operands[position]
+            with ir.InsertionPoint(op), op.location:
+                if not (base in spent or (base in successors and _is_own_buffer(base))):
+                    op.operands[position] = _pinned_copy(base)
+                elif is_update(op) and len(users_of(base)) > 1:
+                    # It keeps the readers out of the update's kernel.
+                    op.operands[1] = copy(
+                        op.operands[1], MemoryLayout.dense(shape_of(op.operands[1]))
+                    )
+            if is_update(op) and (source := defining_op(op.operands[0])):
+                set_result_layouts(op, [result_layouts(source)[op.operands[0].result_number]])
+            elif name_of(op) == LOOP:
+                pairs = [*op.attributes.get("updates", []), (position, position)]
+                op.attributes["updates"] = to_attribute(pairs)
+
+
+def _overwrites(block: ir.Block) -> Iterator[tuple[ir.OpView, int]]:
+    """Each op with the position of an operand that becomes its result of the same position."""
+    for op in block:
+        if is_update(op) or (name_of(op) == LOOP and "updates" not in op.attributes):
+            yield from ((op, n) for n, result in enumerate(op.results) if 0 not in shape_of(result))
+
+
+def _is_last_use(op: ir.OpView, position: int, order: dict[ir.OpView, int]) -> bool:
+    base = op.operands[position]
+    if name_of(op) == LOOP:
+        return len(users_of(base)) == 1
+    pending, seen = [base], {op}
+    for value in pending:
+        for user in users_of(value):
+            while user not in order:  # A gather reads from inside a body.
+                user = user.operation.parent.opview
+            if order[user] > order[op] or is_call(user):
+                return False
+            if user not in seen:
+                seen.add(user)
+                pending += user.results
+    return True
+
+
+def _is_own_buffer(value: ir.Value) -> bool:
+    op = defining_op(value)
+    is_lone_copy = op is not None and PINNED in op.attributes and len(users_of(value)) == 1
+    return op is not None and (is_update(op) or is_call(op) or is_lone_copy)
+
+
+def _pinned_copy(value: ir.Value) -> ir.Value:
+    own = copy(value, MemoryLayout.dense(shape_of(value)))
+    own.owner.attributes[PINNED] = ir.UnitAttr.get()
+    return own
+
+
+def _spend_arguments(function: ir.OpView, successors: _Successors) -> set[ir.Value]:
+    """The donated arguments that can be overwritten, because a result like each then holds it."""
+    block, spent = body_of(function), set()
+    arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
+    given, wanted = (signature_layouts(function, side) for side in (ARGUMENTS, RESULTS))
+    # A value that is returned again is copied for the later places.
+    places = {value: n for n, value in reversed(list(enumerate(terminator_of(block).operands)))}
+    for donor, (entry, layout) in enumerate(zip(arguments, given, strict=True)):
+        versions = [block.arguments[donor]]
+        while versions[-1] in successors:
+            versions.append(successors[versions[-1]])
+        if DONATED not in entry or len(versions) == 1 or versions[-1] not in places:
+            continue
+        place, first = places[versions[-1]], versions[1].owner
+        alike = all(entry.get(key) == results[place].get(key) for key in (UNSIGNED, CARRIED))
+        is_dense = layout == MemoryLayout.dense(shape_of(versions[0]))
+        keeps_layout = is_dense or all(is_update(value.owner) for value in versions[1:])
+        fits = layout and layout.is_injective and wanted[place] in (None, layout) and keeps_layout
+        if layout and alike and fits and (place == donor or UNIT not in function.attributes):
+            spent.add(versions[0])
+            results[place][LAYOUT] = layout_attribute(layout)
+            if is_update(first):
+                set_result_layouts(first, [layout])
+    set_signature_attributes(function, RESULTS, results)
+    return spent

@@ -1,0 +1,40 @@
+"""Repeating a region's ops elsewhere, and passing scalars where tensors are expected."""
+
+from collections.abc import Sequence
+
+from ..dialects.mlir import ir
+from ..dialects.ops import create, nested_ops, tensor_type
+
+
+def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    """Copies a block to the insertion point, and gives what it yields."""
+    values = dict(zip(block.arguments, arguments, strict=True))
+    *ops, end = block
+    for op in ops:
+        copy = op.operation.clone()
+        for user in (copy, *nested_ops(copy)):
+            for position, operand in enumerate(list(user.operands)):
+                if operand in values:
+                    user.operands[position] = values[operand]
+        values.update(zip(op.results, copy.results, strict=True))
+    return [values.get(operand, operand) for operand in end.operands]
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def boxed_type(kind: ir.Type) -> ir.RankedTensorType:
+    return kind if isinstance(kind, ir.RankedTensorType) else tensor_type((), kind)
+
+
+def boxed(value: ir.Value) -> ir.Value:
+    """A scalar as a tensor of rank 0. A tensor stays as it is."""
+    if is_tensor(value):
+        return value
+    return create("tensor.from_elements", [value], [boxed_type(value.type)]).result
+
+
+def unboxed(value: ir.Value, kind: ir.Type) -> ir.Value:
+    """The inverse of `boxed`, given the type that went in."""
+    return value if value.type == kind else create("tensor.extract", [value], [kind]).result
