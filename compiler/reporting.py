@@ -1,7 +1,7 @@
 """Gathers what the passes noted in the IR into a report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..dialects.attributes import from_attribute
@@ -18,21 +18,24 @@ _Notes = dict[str, Any]
 _NAMED_TENSORS = 3
 
 
-def gather_report(function: ir.OpView) -> Report:
-    launches = {
-        op: from_attribute(op.attributes["report"])
-        for op in body_of(function)
-        if name_of(op) == "tile.launch"
-    }
+def gather_report(
+    function: ir.OpView, launched: Sequence[ir.OpView] | None = None, temp_bytes: int | None = None
+) -> Report:
+    """Where the function calls others, the program's launches and arena are not only its own."""
+    if launched is None:
+        launched = [op for op in body_of(function) if name_of(op) == "tile.launch"]
+    if temp_bytes is None:
+        temp_bytes = function.attributes[TEMP_BYTES].value
+    launches = {op: from_attribute(op.attributes["report"]) for op in launched}
     labels = tensor_labels(function)
     copies = [
-        CopyReport(op.kernel.value, notes["bytes"], _cause(op, launches, labels))
-        for op, notes in launches.items()
-        if "move" in notes
+        CopyReport(op.kernel.value, launches[op]["bytes"], _cause(op, launches, labels))
+        for op in launched
+        if "move" in launches[op]
     ]
-    kernels = [_kernel(op.kernel.value, notes) for op, notes in launches.items()]
+    kernels = [_kernel(op.kernel.value, launches[op]) for op in launched]
     concats = list(_concats(function, launches))
-    return Report(kernels, function.attributes[TEMP_BYTES].value, copies, concats)
+    return Report(kernels, temp_bytes, copies, concats)
 
 
 def _kernel(name: str, notes: _Notes) -> KernelReport:

@@ -17,7 +17,7 @@ from ...errors import RunError
 from ..executable import TensorSpec
 from . import dlpack
 from .driver import DEFAULT_STREAM, Device, open_device
-from .view import View, host_empty, span_bytes, steps_of
+from .view import View, host_empty, numpy_view, span_bytes, steps_of
 
 _NO_ORDERING = -1
 """The stream by which a DLPack consumer says that it orders the work itself."""
@@ -118,13 +118,25 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("a DeviceArray is only shared where it lies; numpy() makes a copy")
+        here = self.__dlpack_device__()
+        wanted = tuple(dl_device or here)
+        if wanted == (dlpack.CPU, 0) and copy is not False:
+            return dlpack.lend(numpy_view(self.numpy()), max_version, is_copy=True)
+        if wanted != here:
+            raise BufferError("a DeviceArray is shared where it lies, or copied to the host")
+        lent = self._duplicate() if copy else self
         if stream is not None and stream not in (DEFAULT_STREAM, _NO_ORDERING):
             with self._memory.device as device:
                 device.order(DEFAULT_STREAM, stream)
-        self._memory.on_any_stream = True
-        return dlpack.lend(self.view(), max_version)
+        lent._memory.on_any_stream = True
+        return dlpack.lend(lent.view(), max_version, is_copy=lent is not self)
+
+    def _duplicate(self) -> "DeviceArray":
+        with self._memory.device as device:
+            twin = DeviceArray(device, self._spec)
+            if size := twin._memory.size:
+                device.copy(twin.pointer, self.pointer, size, DEFAULT_STREAM)
+        return twin
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -102,15 +102,18 @@ def borrow(array: Any, stream: int) -> View:
     )
 
 
-def lend(view: View, max_version: tuple[int, int] | None) -> object:
+def lend(view: View, max_version: tuple[int, int] | None, is_copy: bool = False) -> object:
     """A capsule whose consumer keeps `view` alive until it calls the deleter."""
     carrier = view.as_numpy().view(f"u{view.dtype.itemsize}")
     capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
     tensor, _ = _open(capsule)
     tensor.code = _CODES[view.dtype]
-    tensor.data = view.pointer
+    tensor.data = None if 0 in view.shape else view.pointer
     if view.gpu is not None:
         tensor.device_type, tensor.device_id = CUDA, view.gpu
+    if managed := _versioned(capsule):
+        managed.minor = max(managed.minor, _VERSION[1])
+        managed.flags |= _COPIED * is_copy
     return capsule
 
 
@@ -133,9 +136,14 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
     """The tensor inside a capsule, and its flags."""
     if _is_capsule(capsule, b"dltensor"):
         return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
-    if not _is_capsule(capsule, b"dltensor_versioned"):
+    if (managed := _versioned(capsule)) is None:
         raise RunError("its __dlpack__ did not return an unused DLPack capsule")
-    managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if managed.major != _VERSION[0]:
         raise RunError(f"it speaks DLPack {managed.major}, and ongrain speaks {_VERSION[0]}")
     return managed.tensor, managed.flags
+
+
+def _versioned(capsule: object) -> _Versioned | None:
+    if not _is_capsule(capsule, b"dltensor_versioned"):
+        return None
+    return _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))

@@ -37,14 +37,19 @@ class Driver:
         try:
             self.api = load_bindings()
             self.call(self.api.cuInit, 0)
-        except (ImportError, OSError, RuntimeError, RunError) as error:
+        except (ImportError, OSError, RunError) as error:
             raise NoDeviceError(str(error)) from error
         self._devices: dict[int, Device] = {}
         self._lock = threading.Lock()
 
     def call(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
         """The function's result, if it has one."""
-        answer = function(*arguments)
+        try:
+            answer = function(*arguments)
+        except RuntimeError as error:  # The bindings found no such function in the driver.
+            raise RunError(
+                f"{error}; the NVIDIA driver is absent, or older than the cuda-bindings package"
+            ) from None
         if answer[0]:
             raise self._failure(function.__name__, answer[0])
         return answer[-1]
@@ -56,17 +61,14 @@ class Driver:
         meaning = "" if unknown else f": {text.decode()}"
         return RunError(f"{function} gave {status.name}{meaning}")
 
+    def attribute(self, ordinal: int, name: str) -> int:
+        api = self.api
+        kind = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.call(api.cuDeviceGetAttribute, kind, self.call(api.cuDeviceGet, ordinal)))
+
     def architecture(self, ordinal: int) -> str:
-        api, kinds = self.api, self.api.CUdevice_attribute
-        handle = self.call(api.cuDeviceGet, ordinal)
-        major, minor = (
-            self.call(api.cuDeviceGetAttribute, kind, handle)
-            for kind in (
-                kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
-        )
-        return f"sm_{major}{minor}"
+        parts = (self.attribute(ordinal, f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
+        return "sm_" + "".join(map(str, parts))
 
     def device(self, ordinal: int) -> "Device":
         with self._lock:
@@ -103,8 +105,10 @@ class Device:
         handle = call(api.cuDeviceGet, ordinal)
         self.name: str = call(api.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
         self._context = call(api.cuDevicePrimaryCtxRetain, handle)
+        self._most_shared_bytes = driver.attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         with self:
-            self._pool = self._create_pool()
+            has_pools = driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED")
+            self._pool = self._create_pool() if has_pools else None
 
     def __enter__(self) -> "Device":
         self._call(self._api.cuCtxPushCurrent, self._context)
@@ -128,10 +132,16 @@ class Device:
         return pool
 
     def allocate(self, size: int, stream: int) -> int:
+        if self._pool is None:
+            return int(self._call(self._api.cuMemAlloc, size))
         return int(self._call(self._api.cuMemAllocFromPoolAsync, size, self._pool, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        self._call(self._api.cuMemFreeAsync, pointer, stream)
+        if self._pool is None:
+            self.synchronize(stream)  # cuMemFree may wait for it, but need not.
+            self._call(self._api.cuMemFree, pointer)
+        else:
+            self._call(self._api.cuMemFreeAsync, pointer, stream)
 
     def upload(self, destination: int, source: int, size: int, stream: int) -> None:
         """Waits, since a source in pinned memory would be read after the call has returned."""
@@ -203,6 +213,11 @@ class Device:
         self._call(self._api.cuModuleUnload, module)
 
     def find_function(self, module: Handle, name: str, shared_bytes: int = 0) -> Handle:
+        if shared_bytes > self._most_shared_bytes:
+            raise RunError(
+                f"kernel {name} needs {shared_bytes} bytes of shared memory, "
+                f"and {self.name} gives a block at most {self._most_shared_bytes}"
+            )
         function = self._call(self._api.cuModuleGetFunction, module, name.encode())
         if shared_bytes > STATIC_SHARED_BYTES:
             limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

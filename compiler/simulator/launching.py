@@ -26,6 +26,8 @@ _KIB = 1024
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _BLOCK_LIMITS = (1024, 1024, 64)
 _THREAD_LIMIT = 1024
+_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_120": 99}
+"""The most that a block may have, where that is less than on sm_90."""
 
 
 def simulate_ptx(
@@ -167,7 +169,7 @@ def _check_resources(kernel: ParsedKernel, dynamic_shared: int) -> None:
     def size(space: str) -> int:
         return sum(variable.size for variable in kernel.needs.variables if variable.space == space)
 
-    most_shared = (163 if kernel.module.target == "sm_80" else 227) * _KIB
+    most_shared = _SHARED_KIB.get(kernel.module.target.rstrip("af"), 227) * _KIB
     for what, used, limit in (
         ("static shared memory", size("shared"), 48 * _KIB),
         ("shared memory", size("shared") + dynamic_shared, most_shared),

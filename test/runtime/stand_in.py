@@ -72,6 +72,10 @@ def entry(method=None, *, needs_context=True):
 class StandIn:
     def __init__(self):
         self.capabilities = [(9, 0), (9, 0)]
+        self.attributes = {
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 * 1024,
+            "MEMORY_POOLS_SUPPORTED": 1,
+        }
         self.memory = Memory()
         self.capacity = 1 << 30
         self.calls = Counter()
@@ -205,8 +209,9 @@ class StandIn:
 
     @entry(needs_context=False)
     def cuDeviceGetAttribute(self, attribute, device):
-        part = attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_")
-        return self.capabilities[int(device)][["MAJOR", "MINOR"].index(part)]
+        major, minor = self.capabilities[int(device)]
+        known = {"COMPUTE_CAPABILITY_MAJOR": major, "COMPUTE_CAPABILITY_MINOR": minor}
+        return (known | self.attributes)[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
     @entry(needs_context=False)
     def cuDeviceGetName(self, length, device):
@@ -228,6 +233,8 @@ class StandIn:
 
     @entry
     def cuMemPoolCreate(self, properties):
+        if not self.attributes["MEMORY_POOLS_SUPPORTED"]:
+            raise Status("NOT_SUPPORTED")
         assert properties.allocType == real.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         assert properties.location.type == real.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         assert properties.location.id == self.contexts[-1]
@@ -237,15 +244,28 @@ class StandIn:
     def cuMemPoolSetAttribute(self, pool, attribute, value):
         self._get(real.CUmemoryPool, pool)
 
-    @entry
-    def cuMemAllocFromPoolAsync(self, size, pool, stream):
-        self._get(real.CUmemoryPool, pool)
+    def _allocate(self, size):
         if size == 0:
             raise Status("INVALID_VALUE")
         if size + sum(self.allocations.values()) > self.capacity:
             raise Status("OUT_OF_MEMORY")
         pointer = self.memory.allocate(size)
         self.allocations[pointer] = size
+        return pointer
+
+    @entry
+    def cuMemAlloc(self, size):
+        return real.CUdeviceptr(self._allocate(size))
+
+    @entry
+    def cuMemFree(self, pointer):
+        assert self.allocations.pop(pointer)
+        self.memory.free(pointer)
+
+    @entry
+    def cuMemAllocFromPoolAsync(self, size, pool, stream):
+        self._get(real.CUmemoryPool, pool)
+        pointer = self._allocate(size)
         # What another stream writes before this one gets here is lost.
         self._queue(stream).append(partial(self.memory.mark_unwritten, pointer, size))
         return real.CUdeviceptr(pointer)
@@ -308,6 +328,8 @@ class StandIn:
     @entry
     def cuFuncSetAttribute(self, function, attribute, value):
         assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        if value > self.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]:
+            raise Status("INVALID_VALUE")
         self._get(real.CUfunction, function)["most_shared"] = value
 
     def _prepare(self, handle, grid, block, shared_bytes, table):

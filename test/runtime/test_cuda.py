@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ongrain import RunError
-from ongrain.compiler.runtime import dlpack, driver
+from ongrain.compiler.runtime import dlpack, driver, transfer
 from ongrain.compiler.runtime.arrays import describe
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM
@@ -232,11 +232,45 @@ def test_a_device_arrays_other_protocols(device):
     assert array.__dlpack_device__() == (2, 0)
     assert_array_equal(np.asarray(array), A, strict=True)
     assert repr(array) == "DeviceArray(shape=(3, 4, 5), dtype=int32, strides=(1, 15, 3))"
-    with pytest.raises(BufferError):
-        array.__dlpack__(dl_device=(1, 0))
     # NumPy reads the capsule, finds that it is not the host's, and leaves it.
     with pytest.raises((BufferError, RuntimeError), match="device"):
         np.from_dlpack(array)
+
+
+def test_dlpack_copies_when_it_is_asked_to(device):
+    array = upload(strided(A, ROTATED))
+    assert_array_equal(np.from_dlpack(array, device="cpu"), A, strict=True)
+    for refused in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 1)}):
+        with pytest.raises(BufferError):
+            array.__dlpack__(**refused)
+    capsule = array.__dlpack__(max_version=(1, 1), copy=True)
+    producer = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (2, 0))
+    twin = dlpack.borrow(producer, DEFAULT_STREAM)
+    assert twin.pointer != array.pointer and not twin.writable
+    assert_array_equal(transfer.on_host(twin, DEFAULT_STREAM).as_numpy(), A)
+
+
+def test_a_gpu_without_memory_pools(stand_in):
+    stand_in.attributes["MEMORY_POOLS_SUPPORTED"] = 0
+    results = programs.chain(CUDA)(upload(A), upload(B))
+    assert_array_equal(on_host(results), chain_results(A, B))
+    del results
+    assert_nothing_is_held(stand_in)
+
+
+def test_a_gpu_with_too_little_shared_memory(stand_in):
+    stand_in.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"] = 49152
+    with pytest.raises(RunError, match=r"shared memory, and Stand-in gives a block at most 49152"):
+        programs.reverse_rows()(counting(shape=(32, 4)))
+
+
+def test_a_driver_older_than_the_bindings(stand_in):
+    def absent(*arguments):
+        raise RuntimeError('Function "cuGraphAddKernelNode_v2" not found')
+
+    stand_in.cuGraphAddKernelNode = absent
+    with pytest.raises(RunError, match=r"not found; .* older than the cuda-bindings package"):
+        programs.chain(CUDA)(A, B)
 
 
 def test_each_gpu_gets_its_own_copy_of_the_program(stand_in):

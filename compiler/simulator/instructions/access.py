@@ -237,7 +237,7 @@ def _is_in_space(op: Decoder) -> Step:
     return op.apply(test, [U64], PRED)
 
 
-@rule("membar", "fence", "prefetch", "prefetchu")
+@rule("membar", "fence", "prefetch", "prefetchu", "griddepcontrol")
 def _hint(op: Decoder) -> Step:
     op.modifiers.clear()
     return lambda batch: None

@@ -212,7 +212,10 @@ class Decoder:
         return lambda batch: write(batch, operation(*[read(batch) for read in reads]))
 
 
-_UNMODELLED_REGISTERS = ("%clock", "%globaltimer", "%smid", "%nsmid", "%cluster", "%envreg")
+_UNMODELLED_REGISTERS = (
+    *("%clock", "%globaltimer", "%pm", "%smid", "%nsmid", "%nwarpid", "%gridid", "%envreg"),
+    *("%cluster", "%ncluster", "%is_explicit_cluster", "%total_smem_size", "%aggr_smem_size"),
+)
 
 
 @lru_cache(maxsize=1024)
