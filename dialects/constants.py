@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .diagnostics import error_at
-from .elements import dtype_of
+from .elements import dtype_of, is_narrow
 from .mlir import ir, rewrite
 from .ops import create, name_of, tensor_type
 
@@ -43,10 +43,13 @@ def constant_array(op: ir.OpView) -> Array:
                 f"save the module with its resources, not elided; or {_USE_DENSE}",
             )
         return np.frombuffer(blob, dtype).reshape(shape)
-    if isinstance(tensor.element_type, ir.BF16Type):
-        # Python has no buffer format for bf16.
-        bits = tensor_type(shape, ir.IntegerType.get_signless(16))
-        [value] = fold("arith.bitcast", [value], [bits], {})
+    if isinstance(tensor.element_type, ir.BF16Type) or is_narrow(tensor.element_type):
+        # Python has no buffer format for these.
+        width = tensor.element_type.width
+        for name, size in ("arith.bitcast", width), ("arith.extui", 8 * dtype.itemsize):
+            integers = tensor_type(shape, ir.IntegerType.get_signless(size))
+            if value.type != integers:
+                [value] = fold(name, [value], [integers], {})
     return np.asarray(value).view(dtype)
 
 

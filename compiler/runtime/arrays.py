@@ -89,9 +89,10 @@ class Torch(Kind):
         self._torch = torch
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         plain = [np.dtype(name) for name in ("bool", "float16", "float32", "float64", *integers)]
-        self._to_torch = {
-            dtype: getattr(torch, dtype.name) for dtype in (*plain, np.dtype(ml_dtypes.bfloat16))
-        }
+        bytes_wide = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
+        names = ("bfloat16", *(f"float8_{name}" for name in bytes_wide))
+        narrow = [np.dtype(getattr(ml_dtypes, name)) for name in names]
+        self._to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*plain, *narrow)}
         self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
 
     def stream(self, array: Any) -> int | None:
