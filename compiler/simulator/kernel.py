@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import RunError
 from .batch import BasicBlock
 from .instructions import Needs
+from .ordering import DEEPEST_LOOP, NestingError
 from .parser import parse
 from .routine import build_routine
 from .syntax import Function, MalformedError, Module
@@ -44,6 +45,8 @@ def parse_kernel(ptx: str, name: str) -> ParsedKernel:
             return _decode(module, module.kernels[name])
     except MalformedError as error:
         raise RunError(f"kernel '{name}', {error}") from None
+    except NestingError:
+        raise RunError(f"kernel '{name}': its loops are over {DEEPEST_LOOP} deep") from None
 
 
 def _decode(module: Module, kernel: Function) -> ParsedKernel:

@@ -16,20 +16,32 @@ from collections.abc import Collection, Iterator
 
 Graph = dict[int, list[int]]
 
+DEEPEST_LOOP = 64
+"""Each level of nesting costs a pass over its blocks."""
+
+
+class NestingError(Exception):
+    """Loops are nested deeper than `DEEPEST_LOOP`."""
+
 
 def schedule(successors: Graph, barriers: Collection[int]) -> list[int]:
     """The blocks that can be reached from block 0, in order."""
     order: list[int] = []
     reachable = _postorder(successors, 0, set())
-    work = _components({node: successors[node] for node in reachable}, 0, barriers)[::-1]
+    outermost = _components({node: successors[node] for node in reachable}, 0, barriers)
+    work = [(members, 0) for members in reversed(outermost)]
     while work:
-        header, *others = members = work.pop()
+        members, depth = work.pop()
+        header, *others = members
         if not others:
             order.append(header)
             continue
+        if depth == DEEPEST_LOOP:
+            raise NestingError
         body = set(others)
         acyclic = {node: [s for s in successors[node] if s in body] for node in members}
-        work += [[header], *_components(acyclic, header, barriers)[::-1]]
+        inner = [*_components(acyclic, header, barriers), [header]]
+        work += [(part, depth + 1) for part in reversed(inner)]
     return order
 
 

@@ -1,6 +1,5 @@
 """From PTX text to a `Module`. It knows the grammar, and no instruction in particular."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -35,6 +34,7 @@ _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _SPACES = (".global", ".const", ".shared", ".local", ".param")
 _END = "the end of the text"
 _LARGEST_VARIABLE = 1 << 31
+_DEEPEST_SCOPE = 100
 
 
 def parse(text: str) -> Module:
@@ -209,12 +209,12 @@ class _Parser:
 
     def variable(self, scope: Scope, space: str, type_: str, alignment: int) -> Variable:
         line, name = self.lines[self.position], self.name()
-        extents = []
-        while self.accept("["):
-            extents.append(0 if self.peek() == "]" else self.integer())
+        size = TYPES[type_].itemsize
+        while 0 <= size <= _LARGEST_VARIABLE and self.accept("["):
+            size *= 0 if self.peek() == "]" else self.integer()
             self.expect("]")
         initial = self.initializer(type_) if self.accept("=") else b""
-        size = math.prod(extents) * TYPES[type_].itemsize or len(initial)
+        size = size or len(initial)
         if not len(initial) <= size <= _LARGEST_VARIABLE:
             raise MalformedError(line, f"'{name}' cannot have {size} bytes")
         variable = scope.symbols[name] = Variable(name, space, type_, size, alignment, initial)
@@ -252,6 +252,8 @@ class _Parser:
         while scopes:
             scope, token = scopes[-1], self.peek()
             if token == "{":
+                if len(scopes) == _DEEPEST_SCOPE:
+                    raise self.expected(f"at most {_DEEPEST_SCOPE} nested scopes")
                 scopes.append(Scope(scope))
                 self.next()
             elif token == "}":

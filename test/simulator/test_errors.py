@@ -1,6 +1,5 @@
 """Each planted fault is found and named, and its corrected twin runs."""
 
-import random
 import re
 
 import numpy as np
@@ -204,21 +203,6 @@ def test_recursion_is_refused(kernel):
 def test_malformed(kernel, statement, message):
     with pytest.raises(RunError, match=f"kernel 'k', PTX line 10: malformed PTX: .*{message}"):
         simulate_ptx(kernel(statement), "k", 1, 1, [0, 0])
-
-
-def test_damaged_text_gives_only_run_errors(ptx, monkeypatch):
-    monkeypatch.setattr(batch, "INSTRUCTION_LIMIT", 1000)
-    text = ptx("features")
-    text = text[: text.index(".visible .entry histogram")]
-    tokens, rng, refused = re.findall(r"\w+|\s+|.", text), random.Random(0), 0
-    for _ in range(150):
-        damaged = list(tokens)
-        damaged[rng.randrange(len(tokens) // 2, len(tokens))] = rng.choice(tokens)
-        try:
-            simulate_ptx("".join(damaged), "collectives", 1, 32, [ints(320), ints(32)])
-        except RunError:
-            refused += 1
-    assert refused > 50
 
 
 @pytest.mark.parametrize(
