@@ -7,8 +7,8 @@ from typing import Any
 from ..dialects.context import mlir_context
 from ..errors import CompileError
 from .examples import Example, choose_target, read_example
-from .frontends.model import Imported, Model
-from .options import Options
+from .frontends.model import Imported, Model, Signature
+from .options import Options, adopt_model, declared_signature
 from .progress import Progress
 from .runtime.custom_calls import is_registered
 from .storage.archive import Saved
@@ -28,6 +28,15 @@ def compile_model(model: Model, options: Options, cache: Cache | None, progress:
         progress.step("writing to the cache")
         cache.keep(key, saved)
     return saved
+
+
+def signature_of(model: Model) -> Signature:
+    if model.signature:
+        return model.signature
+    imported = model.lower()
+    with mlir_context(), imported.source.diagnostics():
+        module = imported.source.parse()  # Its ops die with it.
+        return declared_signature(adopt_model(module, imported))
 
 
 def _build(imported: Imported, options: Options, progress: Progress) -> Saved:

@@ -33,9 +33,11 @@ from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, create
 from ..errors import CompileError, RunError
+from ..passes.check_limits import CheckLimits
 from ..passes.select_entry import SelectEntry
 from ..passes.signature import (
     example_order,
+    is_dynamic,
     is_unsigned,
     ordered_layout,
     signature_types,
@@ -44,7 +46,7 @@ from ..passes.signature import (
 )
 from ..passes.specialize_shapes import SpecializeShapes, set_argument_shapes
 from .examples import Example, choose_target, read_example
-from .frontends.model import Imported
+from .frontends.model import Argument, Imported, Signature
 from .runtime.arrays import kind_of
 from .runtime.driver import DEFAULT_STREAM
 from .strides import Strides
@@ -70,10 +72,7 @@ class Options:
         """Leaves one function, with static shapes and the signature that the program will have."""
         _check_choice("fusion mode", self.fusion, FUSION_MODES)
         _check_choice("precision", self.precision, PRECISIONS)
-        SelectEntry().run(module)
-        function = entry_function(module)
-        if imported:
-            adopt_model(function, imported)
+        function = adopt_model(module, imported)
         arguments, results = _Side(function, ARGUMENTS), _Side(function, RESULTS)
 
         constants = self._constants(arguments)
@@ -85,10 +84,13 @@ class Options:
                 message = f"{arguments.label(both[0])} is in both constants and {option}"
                 raise CompileError(message, hint="a constant is no longer passed: remove one")
 
+        was_dynamic = any(map(is_dynamic, signature_types(function, ARGUMENTS)))
         shapes = {position: each.shape for position, each in (examples | constants).items()}
         set_argument_shapes(function, [shapes.get(at) for at in range(len(arguments.names))])
         _bind_constants(function, constants)  # First, as sizes may depend on them.
         SpecializeShapes().run(module)
+        if was_dynamic:
+            CheckLimits().run(module)
 
         arguments.set_layouts({**(imported.input_layouts if imported else {}), **layouts}, examples)
         _donate(function, donated)
@@ -126,8 +128,12 @@ class Options:
         return examples
 
 
-def adopt_model(function: ir.OpView, imported: Imported) -> None:
-    """Leaves the signature that the user knows the model by."""
+def adopt_model(module: ir.Module, imported: Imported | None) -> ir.OpView:
+    """The entry function, with the signature that the user knows the model by."""
+    SelectEntry().run(module)
+    function = entry_function(module)
+    if not imported:
+        return function
     arguments = _Side(function, ARGUMENTS)
     weights = Options(constants=imported.weights)._constants(arguments)
     for position, array in weights.items():
@@ -140,6 +146,16 @@ def adopt_model(function: ir.OpView, imported: Imported) -> None:
             entries = signature_attributes(function, side)
             renamed = [entry | {NAME: name} for entry, name in zip(entries, names, strict=True)]
             set_signature_attributes(function, side, renamed)
+    return function
+
+
+def declared_signature(function: ir.OpView) -> Signature:
+    names, types = _Side(function, ARGUMENTS).names, signature_types(function, ARGUMENTS)
+    arguments = [
+        Argument(name, tuple(n if n >= 0 else None for n in t.shape), dtype_of(t.element_type))
+        for name, t in zip(names, types, strict=True)
+    ]
+    return Signature(arguments, _Side(function, RESULTS).names)
 
 
 def _check_choice(option: str, given: object, choices: Sequence[str]) -> None:

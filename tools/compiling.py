@@ -10,17 +10,21 @@ from typing import Any
 from ..compiler.api import compile
 from ..compiler.frontends.model import Argument, Signature
 from ..compiler.program import Program
-from ..dialects.entry import FUSION_MODES, PRECISIONS
 from .command import UsageError
-from .signature import by_position
+from .signature import OpenFile, by_position
+
+_FUSION, _PRECISION = "tiled", "exact"
 
 
 def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
-    parser.add_argument("file", metavar="FILE", type=Path, help="MLIR, HLO text, ONNX or .pt2")
+    kinds = "MLIR, HLO text, ONNX, .pt2 or a saved program"
+    parser.add_argument("file", metavar="FILE", type=Path, help=kinds)
+    parser.set_defaults(usual_target=target)
     add = parser.add_argument_group("compiling").add_argument
-    add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90 or cpu")
-    add("--fusion", default="tiled", choices=FUSION_MODES)
-    add("--precision", default="exact", choices=PRECISIONS, help="of f32 products on a GPU")
+    add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90, cpu or cpu:ARCH")
+    add("--fusion", default=_FUSION, metavar="MODE", help="tiled, block, blind or off")
+    add("--precision", default=_PRECISION, help="exact, or tf32 for f32 products on a GPU")
+    add("--no-cache", action="store_true", help="neither read nor write the cache")
     for flag, value, text in (
         ("--shape", "1x32", "an argument's dynamic sizes; NAME may be a position"),
         ("--input-layout", "1,0,2", "an argument's dimensions, from minor to major"),
@@ -29,18 +33,37 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
         add(flag, metavar=f"NAME={value}", action="append", default=[], help=text)
 
 
-def compile_file(
-    path: Path, flags: Namespace, signature: Signature, examples: Sequence[Any]
-) -> Program:
+def compile_file(path: Path, flags: Namespace, file: OpenFile, examples: Sequence[Any]) -> Program:
+    if isinstance(file.content, Program):
+        _refuse_compiling_flags(path, flags, file.content)
+        return file.content
     return compile(
-        path,
+        file.content,
         target=flags.target,
         example_inputs=examples,
-        input_layouts=by_position("--input-layout", flags.input_layout, signature.argument_names),
-        output_layouts=by_position("--output-layout", flags.output_layout, signature.result_names),
+        input_layouts=by_position("--input-layout", flags.input_layout, file.argument_names),
+        output_layouts=by_position("--output-layout", flags.output_layout, file.result_names),
         fusion=flags.fusion,
         precision=flags.precision,
+        cache=not flags.no_cache,
     )
+
+
+def _refuse_compiling_flags(path: Path, flags: Namespace, program: Program) -> None:
+    targets = (flags.usual_target, "auto", program.target, program.target.partition(":")[0])
+    given = {
+        "--target": flags.target not in targets,
+        "--fusion": flags.fusion != _FUSION,
+        "--precision": flags.precision != _PRECISION,
+        "--shape": flags.shape,
+        "--input-layout": flags.input_layout,
+        "--output-layout": flags.output_layout,
+    }
+    for flag in filter(given.get, given):
+        raise UsageError(
+            f"{flag} cannot change {path}, which is already compiled for {program.target}\n"
+            "note: give the source instead"
+        )
 
 
 def shaped_arguments(flags: Namespace, signature: Signature) -> list[Argument | None]:

@@ -1,36 +1,38 @@
-"""A source's arguments and results, which a command needs before it can compile."""
+"""A command's file, read once, with the arguments and results that its flags refer to."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..compiler.frontends.model import Argument, Signature
 from ..compiler.frontends.registry import open_model
-from ..compiler.options import adopt_model
-from ..dialects.context import mlir_context
-from ..dialects.elements import dtype_of
-from ..dialects.entry import ARGUMENTS, NAME, RESULTS, entry_function, signature_attributes
-from ..passes.select_entry import SelectEntry
-from ..passes.signature import signature_types
+from ..compiler.frontends.source import Source
+from ..compiler.program import Program, load
+from ..compiler.storage.archive import MAGIC
 from .command import UsageError
 
 
-def read_signature(path: Path) -> Signature:
-    model = open_model(path)
-    if model.signature:
-        return model.signature
-    imported = model.lower()
-    with mlir_context(), imported.source.diagnostics():
-        SelectEntry().run(module := imported.source.parse())
-        adopt_model(function := entry_function(module), imported)
-        names, results = (
-            [entry[NAME].value for entry in signature_attributes(function, side)]
-            for side in (ARGUMENTS, RESULTS)
-        )
-        arguments = [
-            Argument(name, tuple(n if n >= 0 else None for n in t.shape), dtype_of(t.element_type))
-            for name, t in zip(names, signature_types(function, ARGUMENTS), strict=True)
-        ]
-    return Signature(arguments, results)
+@dataclass(frozen=True)
+class OpenFile(Signature):
+    content: Source | Program
+
+
+def read_signature(path: Path) -> OpenFile:
+    if _is_saved_program(path):
+        program = load(path)
+        arguments = [Argument(spec.name, spec.shape, spec.dtype) for spec in program.inputs]
+        return OpenFile(arguments, [spec.name for spec in program.outputs], program)
+    from ..compiler.compilation import signature_of  # It loads MLIR.
+
+    found = signature_of(open_model(source := Source.read(path)))
+    return OpenFile(found.arguments, found.result_names, source)
+
+
+def _is_saved_program(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
 
 
 def by_position(flag: str, settings: Sequence[str], names: Sequence[str]) -> list[str | None]:

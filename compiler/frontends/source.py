@@ -1,4 +1,4 @@
-"""A user's source, and errors that point into it."""
+"""A user's source, and errors that point into it. Only parsing it loads MLIR."""
 
 from __future__ import annotations
 
@@ -9,32 +9,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ...dialects.mlir import ir, stablehlo
-from ...dialects.ops import body_of, name_of
+from ...dialects.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
-from ...passes.importing import first_error
-from .text import check_nesting, decode
+from ..storage.archive import MAGIC
+from .text import decode
+
+if TYPE_CHECKING:
+    from ...dialects.mlir import ir
 
 SourceLike = str | bytes | bytearray | memoryview | os.PathLike[str]
 
-_BYTECODE_MAGIC = b"ML\xefR"
-_PARSED_TEXT = "-"
+PARSED_TEXT = "-"
 """The file that MLIR's locations name when it parses from memory."""
 
 _IR_SYNTAX = re.compile(r"\n|\{|func\.func\b.*\(|^\s*$")
-_CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
-_HINTS = {
-    r"Dialect `mhlo'|\"mhlo\.|'mhlo\.": "convert MHLO to StableHLO first",
-    r"Dialect `\w+' not found|unregistered dialect": "ongrain reads StableHLO, TOSA and linalg",
-    r"'tosa\.": "ongrain reads TOSA 1.0: correct this op, or export with a current converter",
-    r"bytecode": "the file is damaged, or from a newer MLIR: export it again, or as text",
-}
 
 
 @dataclass(frozen=True)
 class Source:
-    """IR text or bytecode, under the name that errors give it."""
+    """The bytes of a model, under the name that errors give it."""
 
     name: str
     data: bytes = field(repr=False)
@@ -44,6 +39,8 @@ class Source:
     @staticmethod
     def read(source: object) -> Source:
         """A string is a path, unless it looks like IR and names no file."""
+        if isinstance(source, Source):
+            return source
         if isinstance(source, bytes | bytearray | memoryview):
             return Source("<bytes>", bytes(source))
         if isinstance(source, str) and _IR_SYNTAX.search(source) and not os.path.isfile(source):
@@ -55,77 +52,68 @@ class Source:
             )
         name = os.fsdecode(source)
         try:
-            return Source(name, Path(name).read_bytes(), Path(name))
+            return Source(name, _read_whole(name), Path(name))
         except (OSError, ValueError) as failure:
             reason = getattr(failure, "strerror", None) or failure
-            hint = "pass the path of an MLIR file, or its text"
-            raise CompileError(f"cannot read {name}: {reason}", hint=hint) from None
+            hint = "pass the path of a model's file, or IR as text"
+            raise CompileError(f"cannot read {name:.300}: {reason}", hint=hint) from None
+
+    @property
+    def is_bytecode(self) -> bool:
+        return self.data.startswith(b"ML\xefR")
 
     @cached_property
     def text(self) -> str:
         """Empty for bytecode."""
-        return "" if self.data.startswith(_BYTECODE_MAGIC) else decode(self.data, self.name)
+        if self.data.startswith(MAGIC):
+            hint = "open it with ongrain.load(), or give it to `ongrain run`"
+            raise CompileError(f"{self.name} is a program that is already compiled", hint=hint)
+        return "" if self.is_bytecode else decode(self.data, self.name)
 
     def parse(self) -> ir.Module:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
-        if self.data.startswith(_BYTECODE_MAGIC):
-            return self._parse_bytecode()
-        check_nesting(self.text, self.name)
-        module = ir.Module.parse(self.text)
-        self._keep_argument_names(module)
-        return module
+        from .parsing import parse
+
+        return parse(self)
 
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
         """Turns MLIR's errors into CompileErrors, and adds this source's name and line."""
+        from ...dialects.mlir import ir
+        from .parsing import from_mlir
+
         try:
             yield
         except ir.MLIRError as failure:
-            raise self._point_at(_from_mlir(failure)) from None
+            raise self._point_at(from_mlir(failure)) from None
         except CompileError as error:
             self._point_at(error)
             raise
 
-    def _point_at(self, error: CompileError) -> CompileError:
-        if (place := error.location) and place.file in (_PARSED_TEXT, self.name):
-            error.location = replace(place, file=self.name) if place.line else None
-            if self.text and error.source_line is None:
-                error.source_line = self._line(place.line).decode()
-        return error
+    def line(self, number: int) -> bytes:
+        """In UTF-8, since MLIR's columns count bytes."""
+        return self._lines[number - 1] if 1 <= number <= len(self._lines) else b""
 
     @cached_property
     def _lines(self) -> list[bytes]:
         return self.text.encode().split(b"\n")
 
-    def _line(self, number: int) -> bytes:
-        return self._lines[number - 1] if 1 <= number <= len(self._lines) else b""
-
-    def _parse_bytecode(self) -> ir.Module:
-        if b"StableHLO_v" not in self.data[:32]:
-            return ir.Module.parse(self.data)
-        try:
-            return stablehlo.deserialize_portable_artifact(ir.Context.current, self.data)
-        except ValueError:
-            raise CompileError(
-                f"{self.name} is a damaged StableHLO artifact, or one of too new a version",
-                hint=f"export it as text, or for StableHLO {stablehlo.get_current_version()}",
-            ) from None
-
-    def _keep_argument_names(self, module: ir.Module) -> None:
-        """The parser forgets that an argument was called %image, but not where that stood."""
-        for op in module.body:
-            if name_of(op) != "func.func" or not op.regions[0].blocks:
-                continue
-            for argument in body_of(op).arguments:
-                place = argument.location
-                if not isinstance(place, ir.FileLineColLoc) or place.filename != _PARSED_TEXT:
-                    continue
-                if found := _CHOSEN_NAME.match(self._line(place.start_line), place.start_col - 1):
-                    argument.set_location(ir.Location.name(found[1].decode(), place))
+    def _point_at(self, error: CompileError) -> CompileError:
+        if (place := error.location) and place.file in (PARSED_TEXT, self.name):
+            error.location = replace(place, file=self.name) if place.line else None
+            if error.source_line is None and self.__dict__.get("text"):  # Decoding may have failed.
+                error.source_line = self.line(place.line).decode()
+        return error
 
 
-def _from_mlir(failure: ir.MLIRError) -> CompileError:
-    error = first_error(failure)
-    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
-    error.hint = next(hints, "this is not valid MLIR: correct it, or export the model again")
-    return error
+def _read_whole(name: str) -> bytes:
+    try:
+        with open(name, "rb") as file:
+            if os.path.isfile(name):
+                return file.read()
+            data = file.read(MAX_STREAM_BYTES + 1)
+    except MemoryError:
+        raise ValueError("it does not fit in memory") from None
+    if len(data) > MAX_STREAM_BYTES:
+        raise ValueError(f"it is no file, and goes on for more than {MAX_STREAM_BYTES >> 30} GiB")
+    return data

@@ -2,31 +2,54 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
+from ...dialects.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
 from ...errors import CompileError, SourceLocation
 
-MAX_NESTING = 200
-"""MLIR's parser recurses on brackets, and overflows its stack at a few thousand."""
-
-_STRING = rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_NOT_BRACKETS = re.compile(_STRING + rb"|//[^\n]*|->|>=|<=")
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
+_STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_NOT_CODE = re.compile(_STRING + rb"|//[^\n]*|->|>=|<=")
 _DEPTH_CHANGE = np.array([(c in b"([{<") - (c in b")]}>") for c in range(256)], np.int8)
+_CHUNK = 1 << 22
+_WORD = re.compile(rb"[\w?]{0,%d}" % (MAX_TOKEN + 1))
+_LONG_MAP = re.compile(rb"affine_(?:map|set)\s*<[^<>]{%d}" % (MAX_TOKEN + 1))
+_ALIAS = re.compile(rb"[#!][\w$.-]+")
+_DEFINITION = re.compile(rb"^[ \t]*(%s)[ \t]*=(.*)" % _ALIAS.pattern, re.MULTILINE)
+
+_Problem = tuple[int, str, str]
+"""An offset, what is wrong there, and the way out."""
 
 
 def decode(data: bytes, name: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark and carriage returns."""
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, carriage returns or a fence."""
+    encoding = _encoding_of(data)
+    if encoding == "utf-8-sig" and b"\0" in data:
+        raise _not_text(name)
     try:
-        text = data.decode(_encoding_of(data))
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as failure:
+        if encoding != "utf-8-sig" or re.search(rb"[\1-\10\16-\37]", data[:4096]):
+            raise _not_text(name) from None
         raise CompileError(
-            f"{name} is neither MLIR text nor MLIR bytecode",
-            hint="export the model as StableHLO, TOSA or linalg on tensors; save text as UTF-8",
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+            f"the byte {failure.object[failure.start]:#x} is not UTF-8",
+            _place(failure.object, failure.start, name),
+            "save the file as UTF-8",
+        ) from None
+    if "\0" in text:
+        raise _not_text(name)
+    if "\r" in text:
+        text = re.sub("\r+\n|\r", "\n", text)
+    return _without_fence(text, name)
+
+
+def _not_text(name: str) -> CompileError:
+    return CompileError(
+        f"{name} is neither MLIR text nor MLIR bytecode, nor a model in another known format",
+        hint="export the model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
+    )
 
 
 def _encoding_of(data: bytes) -> str:
@@ -41,16 +64,64 @@ def _encoding_of(data: bytes) -> str:
     return "utf-8-sig"
 
 
-def check_nesting(text: str, name: str) -> None:
-    code = _NOT_BRACKETS.sub(lambda match: b" " * len(match[0]), text.encode())
-    changes = _DEPTH_CHANGE[np.frombuffer(code, np.uint8)]
-    brackets = np.flatnonzero(changes)
-    too_deep = brackets[np.cumsum(changes[brackets]) > MAX_NESTING]
-    if too_deep.size:
-        offset = int(too_deep[0])
-        line, column = code.count(b"\n", 0, offset) + 1, offset - code.rfind(b"\n", 0, offset)
+def _without_fence(text: str, name: str) -> str:
+    """What is inside a Markdown code block, on the lines where it was."""
+    fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
+    if not fences:
+        return text
+    start, end = fences[0].end(), fences[1].start() if fences[1:] else len(text)
+    if fences[2:]:
         raise CompileError(
-            f"brackets are nested more than {MAX_NESTING} deep",
-            SourceLocation(name, line, column),
-            "look for brackets that are never closed, or flatten the nested regions",
+            "there is more than one Markdown code block",
+            SourceLocation(name, text.count("\n", 0, fences[2].start()) + 1, 1),
+            "keep only the block that has the IR",
         )
+    if not fences[1:] and not text[start:].strip():  # Only the closing fence was copied.
+        return text[: fences[0].start()]
+    return "\n" * text.count("\n", 0, start) + text[start:end]
+
+
+def check_limits(text: str, name: str) -> None:
+    """Refuses what would overflow the parser's stack, or keep it busy for minutes."""
+    code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), text.encode())
+    for check in _deep_brackets, _long_tokens, _deep_aliases:
+        for offset, message, hint in check(code):
+            raise CompileError(message, _place(code, offset, name), hint)
+
+
+def _place(data: bytes, offset: int, name: str) -> SourceLocation:
+    line, column = data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset)
+    return SourceLocation(name, line, column)
+
+
+def _deep_brackets(code: bytes) -> Iterator[_Problem]:
+    depth = 0
+    for start in range(0, len(code), _CHUNK):
+        changes = _DEPTH_CHANGE[np.frombuffer(code[start : start + _CHUNK], np.uint8)]
+        brackets = np.flatnonzero(changes)
+        for offset in brackets[depth + np.cumsum(changes[brackets]) > MAX_NESTING]:
+            hint = "look for brackets that are never closed, or flatten the nested regions"
+            yield start + int(offset), f"brackets are nested more than {MAX_NESTING} deep", hint
+        depth += int(changes.sum())
+
+
+def _long_tokens(code: bytes) -> Iterator[_Problem]:
+    limit = f"is longer than {MAX_TOKEN} characters"
+    for at in range(MAX_TOKEN, len(code), MAX_TOKEN):  # A longer word covers one of these.
+        before, after = _WORD.match(code[at - MAX_TOKEN : at][::-1]), _WORD.match(code, at)
+        if before and after and len(before[0]) + len(after[0]) > MAX_TOKEN:
+            yield at - len(before[0]), f"this number, shape or name {limit}", "shorten it"
+    for found in _LONG_MAP.finditer(code):
+        yield found.start(), f"this affine map {limit}", "simplify it"
+
+
+def _deep_aliases(code: bytes) -> Iterator[_Problem]:
+    depths: dict[bytes, int] = {}
+    sizes: dict[bytes, int] = {}
+    for definition in _DEFINITION.finditer(code):
+        alias, used = definition[1], [n for n in _ALIAS.findall(definition[2]) if n in depths]
+        depths[alias] = 1 + max((depths[each] for each in used), default=0)
+        sizes[alias] = 1 + sum(sizes[each] for each in used)
+        if depths[alias] > MAX_ALIAS_DEPTH or sizes[alias] > MAX_OPS:
+            message = f"aliases nest over {MAX_ALIAS_DEPTH} deep, or grow past {MAX_OPS:,} parts"
+            yield definition.start(1), message, "flatten them, or print the IR without locations"

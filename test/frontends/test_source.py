@@ -6,8 +6,8 @@ import pytest
 
 from ongrain import CompileError
 from ongrain.compiler.frontends import Source
-from ongrain.compiler.frontends.text import MAX_NESTING
 from ongrain.dialects.entry import ARGUMENTS, NAME, entry_function, signature_attributes
+from ongrain.dialects.limits import MAX_NESTING
 from ongrain.dialects.mlir import ir, stablehlo
 
 pytestmark = pytest.mark.usefixtures("context")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.frontends.model import Argument, Signature
+from ...compiler.program import Program
 from ...compiler.runtime.driver import visible_architecture
 from ...dialects.targets import find_target
 from .. import tables
@@ -53,7 +54,10 @@ def main(flags: Namespace) -> bool:
     signature = read_signature(flags.file)
     check_output_paths(flags.output, len(signature.result_names))
     inputs, expected = _read_inputs(flags, signature)
-    flags.target = _runnable_target(flags.target, flags.simulate)
+    if isinstance(signature.content, Program):
+        _runnable_target(signature.content.target, flags.simulate)
+    else:
+        flags.target = _runnable_target(flags.target, flags.simulate)
     program = compile_file(flags.file, flags, signature, inputs)
     if flags.simulate:
         simulation = program.simulate(*inputs)

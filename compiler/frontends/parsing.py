@@ -1,0 +1,64 @@
+"""From a source to a verified MLIR module."""
+
+import re
+
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import body_of, name_of
+from ...errors import CompileError
+from ...passes.check_limits import CheckLimits
+from ...passes.importing import first_error
+from .source import PARSED_TEXT, Source
+from .text import check_limits
+
+_CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
+_HINTS = {
+    r"Dialect `mhlo'|\"mhlo\.|'mhlo\.": "convert MHLO to StableHLO first",
+    r"Dialect `\w+' not found|unregistered dialect": "ongrain reads StableHLO, TOSA and linalg",
+    r"'tosa\.": "ongrain reads TOSA 1.0: correct this op, or export with a current converter",
+    r"bytecode": "the file is damaged, or from a newer MLIR: export it again, or as text",
+}
+
+
+def parse(source: Source) -> ir.Module:
+    module = _parse_bytecode(source) if source.is_bytecode else _parse_text(source)
+    CheckLimits().run(module)
+    return module
+
+
+def from_mlir(failure: ir.MLIRError) -> CompileError:
+    error = first_error(failure)
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
+    error.hint = next(hints, "this is not valid MLIR: correct it, or export the model again")
+    return error
+
+
+def _parse_text(source: Source) -> ir.Module:
+    check_limits(source.text, source.name)
+    module = ir.Module.parse(source.text)
+    _keep_argument_names(source, module)
+    return module
+
+
+def _parse_bytecode(source: Source) -> ir.Module:
+    if b"StableHLO_v" not in source.data[:32]:
+        return ir.Module.parse(source.data)
+    try:
+        return stablehlo.deserialize_portable_artifact(ir.Context.current, source.data)
+    except ValueError:
+        raise CompileError(
+            f"{source.name} is a damaged StableHLO artifact, or one of too new a version",
+            hint=f"export it as text, or for StableHLO {stablehlo.get_current_version()}",
+        ) from None
+
+
+def _keep_argument_names(source: Source, module: ir.Module) -> None:
+    """The parser forgets that an argument was called %image, but not where that stood."""
+    for op in module.body:
+        if name_of(op) != "func.func" or not op.regions[0].blocks:
+            continue
+        for argument in body_of(op).arguments:
+            place = argument.location
+            if not isinstance(place, ir.FileLineColLoc) or place.filename != PARSED_TEXT:
+                continue
+            if found := _CHOSEN_NAME.match(source.line(place.start_line), place.start_col - 1):
+                argument.set_location(ir.Location.name(found[1].decode(), place))
