@@ -4,6 +4,7 @@ from ..dialects.targets import TARGETS, Target
 from ..passes.assign_layouts import AssignLayouts
 from ..passes.base import Pass
 from ..passes.carry_narrow_types import CarryNarrowTypes
+from ..passes.check_limits import CheckLimits
 from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
 from ..passes.import_tosa import ImportTosa
@@ -56,4 +57,4 @@ def pipeline(target: Target) -> list[Pass]:
 
 PASSES: dict[str, type[Pass]] = {
     step.name: type(step) for target in TARGETS.values() for step in pipeline(target)
-} | {PrintTileLayouts.name: PrintTileLayouts}
+} | {kind.name: kind for kind in (CheckLimits, PrintTileLayouts)}

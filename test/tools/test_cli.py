@@ -149,7 +149,7 @@ def test_a_model_runs_on_the_file_that_comes_with_it(ongrain):
         ("explain add.mlir --shape a=-1x8", "'-1x8' is not a shape"),
         ("explain turn.mlir --input-layout x=0,0", "does not list each of 2 dimensions once"),
         ("explain turn.mlir --target tpu", "unknown target 'tpu'"),
-        ("explain turn.mlir --fusion most", "invalid choice"),
+        ("explain turn.mlir --fusion most", "unknown fusion mode 'most'"),
     ],
 )
 def test_a_mistake_is_refused_and_writes_nothing(ongrain, command, message):

@@ -1,0 +1,171 @@
+"""The arguments or the results of a function, as options name them and lay them out."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..dialects.attributes import to_attribute
+from ..dialects.elements import dtype_of
+from ..dialects.entry import (
+    ARGUMENTS,
+    AUTO,
+    LAYOUT,
+    NAME,
+    RESULTS,
+    UNSIGNED,
+    Side,
+    set_signature_attributes,
+    signature_attributes,
+)
+from ..dialects.layout import layout_attribute
+from ..dialects.memory_layout import MemoryLayout
+from ..dialects.mlir import ir
+from ..errors import CompileError
+from ..passes.signature import (
+    example_order,
+    ordered_layout,
+    signature_types,
+    signless,
+)
+from .examples import Example
+from .strides import Strides
+
+_MAX_SPAN = 2**56
+"""In elements. Past it, an offset in bytes could overflow 64 bits."""
+
+
+class Names:
+    """The arguments or the results, by their names and positions in the source."""
+
+    def __init__(self, noun: str, names: list[str], dtypes: list[np.dtype[Any]]) -> None:
+        self._noun, self.names, self._dtypes = noun, names, dtypes
+        self._positions = {name: position for position, name in enumerate(names)}
+
+    def label(self, position: int) -> str:
+        return f"{self._noun} {self.names[position]!r}"
+
+    def find(self, option: str, key: Any) -> int:
+        if isinstance(key, str) and key in self._positions:
+            return self._positions[key]
+        if _is_integer(key) and key in range(len(self.names)):
+            return int(key)
+        raise CompileError(f"{option} names {key!r}, which is no {self._noun}", hint=self._choices)
+
+    def each(self, option: str, given: Any) -> dict[int, Any]:
+        """The items of a list or a dictionary, by position. None stands for no item."""
+        if given is None:
+            return {}
+        if isinstance(given, Mapping):
+            items = {self.find(option, key): item for key, item in given.items()}
+            if len(items) < len(given):
+                hint = "give either its index or its name"
+                raise CompileError(f"{option} names one {self._noun} twice", hint=hint)
+        else:
+            items = dict(enumerate([given] if _is_one_item(given) else given))
+            if len(items) != len(self.names):
+                raise CompileError(
+                    f"{option} is for {_count(len(items), self._noun)}, "
+                    f"but the function has {len(self.names)}",
+                    hint=f"pass a list with an item or None for each {self._noun}; {self._choices}",
+                )
+        return {position: item for position, item in items.items() if item is not None}
+
+    def check_dtype(self, position: int, dtype: np.dtype[Any], label: str) -> None:
+        if dtype != (wanted := self._dtypes[position]):
+            message = f"{label} is of {dtype}, but the function takes {wanted}"
+            raise CompileError(message, hint=f"convert it to {wanted}")
+
+    @property
+    def _choices(self) -> str:
+        shown = [f"{position} ({name})" for position, name in enumerate(self.names[:12])]
+        listed = ", ".join(shown + ["..."] * (len(self.names) > len(shown))) or "none"
+        return f"its {self._noun}s are {listed}"
+
+
+class FunctionSide(Names):
+    """Those of a function, whose layouts can be set."""
+
+    def __init__(self, function: ir.OpView, side: Side) -> None:
+        self._function, self._side = function, side
+        self._types, entries = signature_types(function, side), signature_attributes(function, side)
+        pairs = zip(self._types, entries, strict=True)
+        dtypes = [dtype_of(signless(t).element_type, UNSIGNED in entry) for t, entry in pairs]
+        noun = "argument" if side == ARGUMENTS else "result"
+        super().__init__(noun, [entry[NAME].value for entry in entries], dtypes)
+
+    def check_shape(self, position: int, shape: tuple[int, ...]) -> None:
+        if list(shape) != (tensor := self._types[position]).shape:
+            raise CompileError(f"the weights for {self.label(position)}, a {tensor}, are {shape}")
+
+    def set_layouts(self, layouts: Mapping[int, Any], examples: Mapping[int, Example]) -> None:
+        """An option prevails over what the source declares, and that over an example."""
+        entries = signature_attributes(self._function, self._side)
+        types = signature_types(self._function, self._side)
+        for position, (entry, tensor) in enumerate(zip(entries, types, strict=True)):
+            if position in layouts:
+                entry[LAYOUT] = self._layout(layouts[position], tensor.shape, position)
+            elif position in examples and (layout := _layout_of(examples[position])):
+                entry.setdefault(LAYOUT, layout_attribute(layout))
+        set_signature_attributes(self._function, self._side, entries)
+
+    def _layout(self, given: Any, shape: Sequence[int], position: int) -> ir.Attribute:
+        if isinstance(given, str) and given == AUTO and self._side == RESULTS:
+            return to_attribute(AUTO)
+        hint = example_order(len(shape))
+        try:
+            if isinstance(given, Strides):
+                hint = f"row-major is {Strides(MemoryLayout.dense(shape).strides)}"
+                layout = _strided_layout(shape, given.elements)
+            elif isinstance(given, str) or _is_order(given):
+                layout = ordered_layout(shape, given)
+            else:
+                raise ValueError("is neither an order of dimensions nor an ongrain.Strides")
+            if self._side == RESULTS and not layout.is_injective:
+                raise ValueError("makes elements overlap or interleave")
+        except ValueError as problem:
+            message = f"the layout {given!r} for {self.label(position)} {problem}"
+            raise CompileError(message, hint=hint) from None
+        return layout_attribute(layout)
+
+
+def _strided_layout(shape: Sequence[int], strides: Sequence[int]) -> MemoryLayout:
+    if len(strides) != len(shape):
+        raise ValueError(f"does not have {len(shape)} strides")
+    if min(strides, default=0) < 0:
+        raise ValueError("has a negative stride")
+    layout = MemoryLayout.strided(shape, strides)
+    if max([layout.span, *strides]) > _MAX_SPAN:
+        raise ValueError("spans more memory than a machine can address")
+    return layout
+
+
+def _layout_of(example: Example) -> MemoryLayout | None:
+    """None where row-major will do, or must: the array is then converted at each call."""
+    if example.strides is None or 0 in example.shape:
+        return None
+    row_major = MemoryLayout.dense(example.shape).strides
+    # The stride of an extent of 1 is never taken, so frameworks leave anything in it.
+    choices = zip(example.shape, example.strides, row_major, strict=True)
+    strides = tuple(stride if extent > 1 else default for extent, stride, default in choices)
+    if strides == row_major or min(strides) < 0:
+        return None
+    return MemoryLayout.strided(example.shape, strides)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_order(value: object) -> bool:
+    return isinstance(value, list | tuple | range) and all(map(_is_integer, value))
+
+
+def _is_one_item(value: Any) -> bool:
+    """An array or a layout by itself, which will do for a function that has only one place."""
+    return not isinstance(value, list | tuple) or (bool(value) and _is_order(value))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
