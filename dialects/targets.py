@@ -6,6 +6,7 @@ Rates come from the vendors' data sheets. They rank plans, and are never reporte
 from dataclasses import dataclass, replace
 
 from ..errors import CompileError
+from .processors import PROCESSORS, Processor, host_processor
 
 WARP_SIZE = 32
 VECTOR_BYTES = 16
@@ -50,6 +51,11 @@ class Target:
         """What follows the colon, such as "sm_90"; empty for the host's CPU."""
         return self.name.partition(":")[2]
 
+    @property
+    def cpu(self) -> Processor:
+        """The processor that a CPU target names, and otherwise the host's."""
+        return PROCESSORS.get(self.architecture) or host_processor()
+
 
 SM_90 = Target(
     name="cuda:sm_90",
@@ -73,16 +79,18 @@ SM_80 = replace(
 )
 CPU = Target(
     name="cpu",
-    processors=1,
-    bytes_per_second=10e9,
-    instructions_per_second=10e9,
+    # Code must not depend on the number of threads, so every CPU is planned for as if it had these.
+    processors=8,
+    bytes_per_second=60e9,
+    instructions_per_second=60e9,
     launch_seconds=1e-6,
     latency_seconds=0,
     max_buffers=512,
 )
 
 DEFAULT_TARGET = SM_90
-TARGETS = {target.name: target for target in (SM_80, SM_90, CPU)}
+_NAMED_CPUS = (replace(CPU, name=f"cpu:{architecture}") for architecture in PROCESSORS)
+TARGETS = {target.name: target for target in (SM_80, SM_90, CPU, *_NAMED_CPUS)}
 
 
 def find_target(name: str) -> Target:

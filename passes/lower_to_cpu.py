@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from ..dialects.diagnostics import error_at
 from ..dialects.mlir import ir
-from ..dialects.ops import add_block, body_of, create
+from ..dialects.ops import body_of
 from .base import Pass
-from .codegen.builder import Builder
 from .codegen.kernels import lower_kernels
 from .codegen.parameters import Parameters
 from .codegen.stage import StageEmitter
+from .cpu.function import KernelFunction, kernel_function
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,17 @@ class LowerToCpu(Pass):
         lower_kernels(module, _emit_module)
 
 
-def _emit_module(kernel: ir.OpView, name: str) -> None:
+def _emit_module(kernel: ir.OpView, name: str) -> dict[str, int]:
     if kernel.threads.value != 1:
         raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
-    pointer = ir.Type.parse("!llvm.ptr")
-    with ir.InsertionPoint(add_block(create("builtin.module", regions=1, sym_name=name))):
-        signature = ir.TypeAttr.get(ir.FunctionType.get([pointer], []))
-        function = create("func.func", regions=1, sym_name=name, function_type=signature)
-    with ir.InsertionPoint(body := add_block(function, [pointer])):
-        builder = Builder(index_bits=64)
-        parameters = Parameters(builder, kernel, list(body.arguments), array_of=pointer)
+    with kernel_function(kernel, name) as function:
         for stage in body_of(kernel):
-            _emit_loops(builder, StageEmitter(builder, stage, 1, parameters))
-        create("func.return")
+            _emit_stage(function, kernel, stage)
+    return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
 
 
-def _emit_loops(builder: Builder, emitter: StageEmitter) -> None:
-    builder.loops(emitter.block_counters, [], lambda _: emitter.emit())
+def _emit_stage(function: KernelFunction, kernel: ir.OpView, stage: ir.OpView) -> None:
+    builder, buffers = function.builder, function._buffers
+    parameters = Parameters(builder, kernel, [buffers], array_of=buffers.type)
+    emitter = StageEmitter(builder, stage, 1, parameters)
+    function.tasks(1, lambda _: builder.loops(emitter.block_counters, [], lambda _: emitter.emit()))

@@ -1,14 +1,17 @@
-"""From a kernel's `builtin.module` to machine code for this machine's processor."""
+"""From a kernel's `builtin.module` to machine code for its module's processor."""
 
 from functools import cache
 
 import llvmlite.binding as binding
 
 from ...dialects.mlir import ir
+from ...dialects.processors import Processor, host_processor
 from ...passes.arithmetic.term import apply_rules
+from ...passes.cpu.function import processor_of
 from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
-from .soft_halves import CONVERSIONS, carry_halves_as_integers
+from .soft_halves import carry_halves_as_integers, conversions
+from .vector_math import INLINE_FUNCTIONS
 
 
 def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
@@ -16,27 +19,42 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
 
     The arithmetic must have been through `legalize-arithmetic`. The op is left as it was.
     """
+    cpu = processor_of(module_op)
     with private_copy(module_op) as kernel:
-        apply_rules(kernel, library_calls(kernel) | CONVERSIONS)
+        if cpu.has_fma:
+            apply_rules(kernel, INLINE_FUNCTIONS)
+        apply_rules(kernel, library_calls(kernel) | conversions(cpu.converts_f16))
         carry_halves_as_integers(kernel)
         lower(kernel)
         text = translate(kernel)
-    machine = _host_machine()
+    machine = _machine(cpu)
     with parsed(text, machine) as (module, _):
-        optimize(module, machine, vectorize=True)
-        # Generating code changes the module, and the assembly must be that of the object.
-        with module.clone() as twin:
-            return machine.emit_assembly(twin), machine.emit_object(module)
+        optimize(module, machine, unroll=False)
+        if cpu.family != host_processor().family:
+            # Generating code changes the module, and the assembly must be that of the object.
+            with module.clone() as twin:
+                return machine.emit_assembly(twin), machine.emit_object(module)
+        assembly = machine.emit_assembly(module)
+    return assembly, _assemble(assembly, machine)
+
+
+def _assemble(assembly: str, machine: binding.TargetMachine) -> bytes:
+    """It is much faster than generating code again, but llvmlite has only the host's assembler."""
+    escaped = assembly.replace("\\", "\\5C").replace('"', "\\22")
+    with parsed(f'module asm "{escaped}"', machine) as (module, _):
+        return bytes(machine.emit_object(module))
 
 
 @cache
-def _host_machine() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        cpu=binding.get_host_cpu_name(),
-        features=binding.get_host_cpu_features().flatten(),
+def _machine(cpu: Processor) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+    return binding.Target.from_triple(cpu.triple).create_target_machine(
+        cpu=cpu.name,
+        features=cpu.features,
         opt=3,
         reloc="pic",
         codemodel="small",
+        abiname="lp64d" if cpu.family == "riscv64" else "",
     )

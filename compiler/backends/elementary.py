@@ -43,9 +43,13 @@ def library_calls(kernel: ir.Operation, prefix: str = "") -> dict[str, Rule]:
         if name not in declared:
             declared.add(name)
             _declare(kernel, name, x.element, len(op.operands))
-        operands = [term.value for term in (x, *others)]
-        callee = ir.FlatSymbolRefAttr.get(name)
-        return Term(llvm.call(x.element, operands, [], [], callee=callee))
+        operands, callee = [term.value for term in (x, *others)], ir.FlatSymbolRefAttr.get(name)
+        if not isinstance(x.value.type, ir.VectorType):
+            return Term(llvm.call(x.element, operands, [], [], callee=callee))
+        lanes = (create("vector.to_elements", [v], [x.element] * v.type.shape[0]) for v in operands)
+        rows = zip(*(op.results for op in lanes), strict=True)
+        results = [llvm.call(x.element, list(row), [], [], callee=callee) for row in rows]
+        return Term(create("vector.from_elements", results, [x.value.type]).result)
 
     return dict.fromkeys(C_NAMES, call)
 

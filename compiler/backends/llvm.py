@@ -13,7 +13,7 @@ from ...dialects.diagnostics import error_at
 from ...dialects.elements import dtype_of
 from ...dialects.mlir import ir, llvm
 from ...dialects.ops import create
-from ...passes.arithmetic.term import Term, apply_rule, integer, ops_in
+from ...passes.arithmetic.term import Term, apply_rule, element_of, integer, ops_in
 from ...passes.upstream import run_upstream
 
 _CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
@@ -58,8 +58,14 @@ def translate(kernel: ir.Operation) -> str:
     return str(llvm.translate_module_to_llvmir(kernel))
 
 
-def float_bits(attribute: ir.FloatAttr) -> ir.IntegerAttr:
-    """A float's bits, as an integer of its width."""
+def float_bits(attribute: ir.Attribute) -> ir.Attribute:
+    """The bits of a float, or of a vector of floats, as integers of the same width."""
+    if isinstance(attribute, ir.DenseElementsAttr):
+        width = attribute.type.element_type.width
+        type = ir.VectorType.get(attribute.type.shape, integer(width))
+        if attribute.is_splat:
+            return ir.DenseElementsAttr.get_splat(type, float_bits(attribute.get_splat_value()))
+        return ir.DenseElementsAttr.get(np.array(attribute).view(f"i{width // 8}"), type=type)
     dtype = dtype_of(attribute.type)
     # MLIR prints a NaN as its bits. A Python float would not keep them all.
     text = str(attribute).partition(" ")[0]
@@ -79,7 +85,7 @@ def _hide_float_constants(ops: list[ir.Operation]) -> None:
     constants: set[ir.Value] = set()
     for op in ops:
         operands = op.operands
-        if op.name == "llvm.mlir.constant" and isinstance(op.result.type, ir.FloatType):
+        if op.name == "llvm.mlir.constant" and _is_float(op.result.type):
             apply_rule(op, _from_frozen_bits)
         elif op.name in _CONSTANTS:
             constants.add(op.result)
@@ -88,10 +94,14 @@ def _hide_float_constants(ops: list[ir.Operation]) -> None:
                 operands[0] = Term(operands[0]).apply("llvm.freeze").value
 
 
+def _is_float(type: ir.Type) -> bool:
+    return isinstance(element_of(type), ir.FloatType)
+
+
 def _from_frozen_bits(op: ir.Operation) -> Term:
     bits = float_bits(op.attributes["value"])
     constant = Term(create(op.name, [], [bits.type], value=bits).result)
-    return constant.apply("llvm.freeze").apply("llvm.bitcast", to=op.result.type)
+    return constant.apply("llvm.freeze").apply("llvm.bitcast", to=element_of(op.result.type))
 
 
 @contextmanager
@@ -105,9 +115,15 @@ def parsed(
         yield module, context
 
 
-def optimize(module: binding.ModuleRef, machine: binding.TargetMachine, vectorize: bool) -> None:
+def optimize(
+    module: binding.ModuleRef,
+    machine: binding.TargetMachine,
+    vectorize: bool = False,
+    unroll: bool = True,
+) -> None:
     options = binding.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = vectorize
+    options.loop_unrolling = unroll
     builder = binding.create_pass_builder(machine, options)
     run_once(builder.getModulePassManager(), module, builder)
 

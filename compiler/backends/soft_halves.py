@@ -1,14 +1,19 @@
 """On the CPU, an f16 or a bf16 is an i16, and its conversions are integer arithmetic.
 
 Otherwise LLVM calls helpers such as `__truncsfbf2` that a Python process lacks, even to select a
-bf16, and which ones depends on the processor. These forms have no branch, so they vectorize.
+bf16, and which ones depends on the processor. The one exception is a processor's own conversion
+between f16 and f32.
 """
+
+from functools import partial
 
 from ...dialects.mlir import ir
 from ...dialects.ops import create
-from ...passes.arithmetic.term import Rule, Term, integer, is_half, ops_in
+from ...passes.arithmetic.small_floats import shift_to_nearest_even
+from ...passes.arithmetic.term import Rule, Term, element_of, integer, is_half, ops_in
 from .llvm import float_bits
 
+_NATIVE = "llvm.bitcast", "llvm.fptrunc"
 _F32_INFINITY = 0x7F80_0000
 _F16_INFINITY = 0x7C00
 _F16_SMALLEST_NORMAL = 0x0400
@@ -27,13 +32,9 @@ def _from_f16(bits: Term) -> Term:
     return result | ((bits ^ size) << 16)
 
 
-def _shift_to_nearest_even(bits: Term, amount: int) -> Term:
-    return (bits + ((1 << (amount - 1)) - 1) + ((bits >> amount) & 1)) >> amount
-
-
 def _to_f16(x: Term) -> Term:
     i32 = integer(32)
-    normal = _shift_to_nearest_even(abs(x).bitcast(i32) - _EXTRA_BIAS, _EXTRA_BITS)
+    normal = shift_to_nearest_even(abs(x).bitcast(i32) - _EXTRA_BIAS, _EXTRA_BITS)
     # Just above 0.5, f32 has the spacing of f16's subnormals, so the addition does the rounding.
     subnormal = (abs(x) + 0.5).bitcast(i32) & 0xFFFF
     size = normal.apply("arith.minui", _F16_INFINITY)
@@ -43,21 +44,27 @@ def _to_f16(x: Term) -> Term:
 
 def _to_bf16(x: Term) -> Term:
     bits = x.bitcast(integer(32))
-    return _shift_to_nearest_even(bits, 16).where(x.compare("uno", x), (bits >> 16) | 0x40)
+    return shift_to_nearest_even(bits, 16).where(x.compare("uno", x), (bits >> 16) | 0x40)
 
 
-def _extend(op: ir.Operation, x: Term) -> Term | None:
+def _extend(natively: bool, op: ir.Operation, x: Term) -> Term | None:
     if not is_half(x.element):
         return None
-    bits = x.bitcast(integer(16)).apply("arith.extui", to=integer(32))
-    bits = _from_f16(bits) if isinstance(x.element, ir.F16Type) else bits << 16
-    return bits.bitcast(ir.F32Type.get()).to_float(op.result.type)
+    f32, words = ir.F32Type.get(), x.bitcast(integer(16))
+    if natively and isinstance(x.element, ir.F16Type):
+        single = words.apply("llvm.bitcast", to=x.element).apply("llvm.fpext", to=f32)
+    else:
+        bits = words.apply("arith.extui", to=integer(32))
+        single = (_from_f16(bits) if isinstance(x.element, ir.F16Type) else bits << 16).bitcast(f32)
+    return single.to_float(element_of(op.result.type))
 
 
-def _truncate(op: ir.Operation, x: Term) -> Term | None:
-    half = op.result.type
+def _truncate(natively: bool, op: ir.Operation, x: Term) -> Term | None:
+    half = element_of(op.result.type)
     if not is_half(half):
         return None
+    if natively and isinstance(half, ir.F16Type):
+        return x.apply("llvm.fptrunc", to=half).apply("llvm.bitcast", to=integer(16)).bitcast(half)
     bits = _to_f16(x) if isinstance(half, ir.F16Type) else _to_bf16(x)
     return bits.apply("arith.trunci", to=integer(16)).bitcast(half)
 
@@ -66,20 +73,23 @@ def _constant(op: ir.Operation) -> Term | None:
     if not is_half(op.result.type):
         return None
     bits = float_bits(op.attributes["value"])
-    return Term(create(op.name, [], [bits.type], value=bits).result).bitcast(op.result.type)
+    words = Term(create(op.name, [], [bits.type], value=bits).result)
+    return words.bitcast(element_of(op.result.type))
 
 
-CONVERSIONS: dict[str, Rule] = {
-    "arith.constant": _constant,
-    "arith.extf": _extend,
-    "arith.truncf": _truncate,
-}
+def conversions(has_f16: bool) -> dict[str, Rule]:
+    """`has_f16` is whether the processor has instructions that convert it."""
+    return {
+        "arith.constant": _constant,
+        "arith.extf": partial(_extend, has_f16),
+        "arith.truncf": partial(_truncate, has_f16),
+    }
 
 
 def carry_halves_as_integers(kernel: ir.Operation) -> None:
-    """After `CONVERSIONS`, no op looks inside a half, so only the types need to change."""
+    """After `conversions`, only their own ops look inside a half, so only types need to change."""
     for op in ops_in(kernel):
         arguments = [x for region in op.regions for block in region for x in block.arguments]
-        for value in (*op.results, *arguments):
+        for value in () if op.name in _NATIVE else (*op.results, *arguments):
             if is_half(value.type):
-                value.set_type(integer(16))
+                value.set_type(Term(value).type_with(integer(16)))

@@ -15,8 +15,12 @@ from ..executable import TensorSpec
 from . import dlpack
 from .device_array import DeviceArray
 from .driver import DEFAULT_STREAM, open_device
+from .recycling import Recycler
 from .transfer import copy
 from .view import View, host_empty, numpy_view, row_major_strides, steps_of
+
+_WORTH_RECYCLING = 1 << 20
+"""In bytes. A smaller tensor is torch's own, so that it can be resized."""
 
 
 class Description(NamedTuple):
@@ -75,6 +79,10 @@ class Kind:
         """Memory for a result or a converted argument. On a GPU its context is current."""
         return host_empty(spec) if gpu is None else DeviceArray(open_device(gpu), spec).view()
 
+    def recycled(self, recycler: Recycler) -> View:
+        """As `empty`, for a result on the host."""
+        return recycler.empty()
+
     def result(self, view: View) -> Any:
         """What the caller gets for memory that came from `empty`."""
         return view.array
@@ -127,6 +135,16 @@ class Torch(Kind):
             raise RunError(f"torch could not allocate {spec.name!r}: {error}") from error
         steps = steps_of(spec.strides, spec.dtype)
         return View(array, array.data_ptr(), spec.shape, spec.dtype, steps, gpu)
+
+    def recycled(self, recycler: Recycler) -> View:
+        spec, torch = recycler.spec, self._torch
+        if recycler.size < _WORTH_RECYCLING:
+            return self.empty(spec, None)
+        view = recycler.empty()
+        storage = torch.frombuffer(view.loan, dtype=torch.uint8).untyped_storage()
+        view.array = torch.empty(0, dtype=self._to_torch[spec.dtype], device="cpu")
+        view.array.set_(storage, 0, spec.shape, spec.strides)
+        return view
 
 
 class Jax(Kind):

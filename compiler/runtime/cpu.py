@@ -1,94 +1,130 @@
-"""Runs a program's object files in this process."""
+"""Runs a program's object files in this process. A run of launches is one call into the pool."""
 
 import ctypes
 from collections.abc import Sequence
 from itertools import starmap
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...dialects.processors import host_processor
+from ...dialects.targets import find_target
 from ...errors import RunError
-from ..executable import Buffer, CustomCall, Executable, Kernel, TensorSpec
+from ..executable import Buffer, Copy, CustomCall, Executable, TensorSpec
 from .addresses import address_of, locate
+from .call import Call
+from .control import follow
 from .custom_calls import call_on_host
+from .library import Library
+from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
+from .recycling import Recycler
 from .runner import Runner
-from .view import View, host_bytes, steps_of
+from .view import HOST_ALIGNMENT, View, host_bytes, steps_of
 
-_WIDEST_ELEMENT = 8
-_KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_PAGE_BYTES = 4096
+_LAUNCH_BYTES = ctypes.sizeof(Launch)
 
 
 class CpuRunner(Runner):
-    """Kernels run without the interpreter's lock, and calls that overlap get an arena each."""
+    """Kernels run without the interpreter's lock, and calls that overlap get a workspace each."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable, threads: int | None = None) -> None:
         super().__init__(executable, gpu=None, alignment=1)
-        self._library = _Library(executable.kernels)
+        _check_processor(executable.target)
+        kernels = executable.kernels
+        most_tasks = max((kernel.grid[0] for kernel in kernels), default=1)
+        self._threads = max(1, min(threads or available_threads(), most_tasks, MOST_THREADS))
+        objects = {kernel.name: kernel.machine_code for kernel in kernels}
+        self._library = Library((code, [name]) for name, code in objects.items())
+        self._places = [
+            np.array([locate(executable, buffer) for buffer in kernel.buffers], np.int64)
+            for kernel in kernels
+        ]
+        self._launches = (Launch * len(kernels))()
+        for n, (kernel, places) in enumerate(zip(kernels, self._places, strict=True)):
+            function = self._library[kernel.name]
+            self._launches[n] = Launch(function, kernel.grid[0], places.ctypes.data, len(places))
         self._constants = [_aligned(constant) for constant in executable.constants]
-        self._constant_pointers = [constant.ctypes.data for constant in self._constants]
-        self._idle_arenas: list[NDArray[np.uint8]] = []
-        self._places: list[tuple[int, int]] = []
+        self._recyclers = [Recycler(spec) for spec in executable.outputs]
+        self._idle: list[_Workspace] = []
         self._steps = executable.steps
-        self._launches = []
-        for kernel in executable.kernels:
-            start = len(self._places) * ctypes.sizeof(ctypes.c_void_p)
-            self._launches.append((self._library.function(kernel.name), start))
-            self._places += [locate(executable, buffer) for buffer in kernel.buffers]
-        self._table_type = ctypes.c_void_p * len(self._places)
 
     def launch(self, arrays: Sequence[View], stream: int) -> None:
         try:
-            arena = self._idle_arenas.pop()
+            space = self._idle.pop()
         except IndexError:
-            arena = host_bytes(self.executable.arena_bytes)
-        bases = [*[view.pointer for view in arrays], *self._constant_pointers, arena.ctypes.data]
-        table = self._table_type(*[bases[slot] + offset for slot, offset in self._places])
-        for step in self._steps:
-            if isinstance(step, CustomCall):
-                self._call(step, bases, owners=(arrays, self._constants, arena))
-                continue
-            for function, start in self._launches[step.start : step.stop]:
-                function(ctypes.addressof(table) + start)
-        self._idle_arenas.append(arena)
+            space = _Workspace(self.executable, self._constants, self._threads)
+        space.bases[: len(arrays)] = [view.pointer for view in arrays]
+        run, launches = pool_of(self._threads).run, ctypes.addressof(self._launches)
+        for step in follow(self._steps, space.read):
+            if isinstance(step, range):
+                if step:
+                    run(space.frame_address, launches + step.start * _LAUNCH_BYTES, len(step))
+            elif isinstance(step, Copy):
+                target, source = space.address(step.target), space.address(step.source)
+                ctypes.memmove(target, source, step.source.size)
+            else:
+                _call(step, space, owners=(arrays, space))
+        self._idle.append(space)
 
-    def _call(self, call: CustomCall, bases: Sequence[int], owners: object) -> None:
-        """The views hold their owners, so an operand that the function keeps never dangles."""
-
-        def view(spec: TensorSpec, buffer: Buffer) -> View:
-            pointer = address_of(self.executable, buffer, bases)
-            steps = steps_of(spec.strides, spec.dtype)
-            return View(None, pointer, spec.shape, spec.dtype, steps, loan=owners)
-
-        call_on_host(call, list(starmap(view, call.operands)), list(starmap(view, call.results)))
+    def _new_result(self, call: Call, position: int) -> View:
+        return call.kind.recycled(self._recyclers[position])
 
 
-class _Library:
-    """The machine code of a program's distinct kernels, mapped while this object lives."""
+class _Workspace:
+    """What a call needs beside its arrays: the arena, each thread's scratch, and the pointers."""
 
-    def __init__(self, kernels: Sequence[Kernel]) -> None:
-        from llvmlite import binding
+    def __init__(
+        self, executable: Executable, constants: Sequence[NDArray[np.uint8]], threads: int
+    ) -> None:
+        kernels, arrays = executable.kernels, len(executable.inputs) + len(executable.outputs)
+        scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
+        # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
+        stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
+        self._executable, self._memory = (
+            executable,
+            [*constants, host_bytes(executable.arena_bytes)],
+        )
+        self._scratch = host_bytes(threads * stride)
+        self._table = (ctypes.c_void_p * max((len(k.buffers) for k in kernels), default=0))()
+        self.bases = (ctypes.c_uint64 * (arrays + len(self._memory)))()
+        self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]
+        bases, table = map(ctypes.addressof, (self.bases, self._table))
+        self._frame = Frame(bases, table, self._scratch.ctypes.data, stride, threads)
+        self.frame_address = ctypes.addressof(self._frame)
 
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        self._jit = binding.create_lljit_compiler(suppress_errors=True)
-        self._linked: dict[str, Any] = {}
-        for kernel in kernels:
-            if kernel.name in self._linked:
-                continue
-            builder = binding.JITLibraryBuilder().add_object_img(kernel.machine_code)
-            builder.add_current_process().export_symbol(kernel.name)
-            try:
-                self._linked[kernel.name] = builder.link(self._jit, f"kernel {kernel.name}")
-            except RuntimeError as error:
-                raise RunError(f"kernel {kernel.name!r} cannot be loaded: {error}") from None
+    def address(self, buffer: Buffer) -> int:
+        return address_of(self._executable, buffer, self.bases)  # type: ignore[arg-type]
 
-    def function(self, name: str) -> Any:
-        return _KernelFunction(self._linked[name][name])
+    def read(self, buffer: Buffer) -> bytes:
+        return ctypes.string_at(self.address(buffer), buffer.size)
+
+
+def _call(call: CustomCall, space: _Workspace, owners: object) -> None:
+    """The views hold their owners, so an operand that the function keeps never dangles."""
+
+    def view(spec: TensorSpec, buffer: Buffer) -> View:
+        steps = steps_of(spec.strides, spec.dtype)
+        return View(None, space.address(buffer), spec.shape, spec.dtype, steps, loan=owners)
+
+    call_on_host(call, list(starmap(view, call.operands)), list(starmap(view, call.results)))
+
+
+def _check_processor(target: str) -> None:
+    wanted, host = find_target(target).cpu, host_processor()
+    missing = sorted(wanted.enabled - host.enabled) if host.features else []
+    if wanted.family != host.family or missing:
+        lack = (
+            f"lacks {', '.join(missing)}" if wanted.family == host.family else f"is {host.family}"
+        )
+        raise RunError(
+            f"this program was compiled for {target}, and this processor {lack}; "
+            'save it and run it on such a machine, or compile with target="cpu"'
+        )
 
 
 def _aligned(constant: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if constant.flags.c_contiguous and constant.ctypes.data % _WIDEST_ELEMENT == 0:
+    if constant.flags.c_contiguous and constant.ctypes.data % HOST_ALIGNMENT == 0:
         return constant
     aligned = host_bytes(constant.size)
     aligned[:] = constant.ravel()

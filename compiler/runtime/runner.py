@@ -77,7 +77,10 @@ class Runner(ABC):
             view = call.inputs[donor]
             if view.gpu == call.gpu and self._is_laid_out(view, spec, self._output_steps[position]):
                 return view, False
-        return call.kind.empty(spec, call.gpu), True
+        return self._new_result(call, position), True
+
+    def _new_result(self, call: Call, position: int) -> View:
+        return call.kind.empty(self.executable.outputs[position], call.gpu)
 
     def _temporary(self, call: Call, spec: TensorSpec) -> View:
         return (call.kind if call.gpu == self._gpu else PLAIN).empty(spec, self._gpu)

@@ -1,25 +1,32 @@
 """Lowering on any target: each distinct kernel becomes a module, and each use a launch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ...dialects.attributes import from_attribute
 from ...dialects.entry import entry_function
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, create, name_of, types_of
+from ...dialects.units import kernel_prefix
 
 
-def lower_kernels(module: ir.Module, emit: Callable[[ir.OpView, str], None]) -> None:
-    """`emit` creates, at the insertion point, a module of the given name for a tile.kernel."""
-    function, names = entry_function(module), dict[object, str]()
+def lower_kernels(
+    module: ir.Module, emit: Callable[[ir.OpView, str], Mapping[str, int] | None]
+) -> None:
+    """`emit` creates, at the insertion point, a module of the given name for a tile.kernel.
+
+    It may return attributes for the launches, in place of the kernel's.
+    """
+    function, launches = entry_function(module), dict[object, dict[str, Any]]()
     for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
         key = code_key(kernel)
-        if key not in names:
-            names[key] = f"kernel_{len(names)}"
+        if key not in launches:
+            symbol = f"{kernel_prefix(function)}kernel_{len(launches)}"
+            blocks = sum(stage.blocks for stage in body_of(kernel))
+            launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
             with ir.InsertionPoint(function), ir.Location.unknown():
-                emit(kernel, names[key])
-        attributes = {name: kernel.attributes[name] for name in kernel.attributes}
-        attributes["kernel"] = ir.FlatSymbolRefAttr.get(names[key])
-        attributes["blocks"] = sum(stage.blocks for stage in body_of(kernel))
+                launches[key] |= emit(kernel, symbol) or {}
+        attributes = {name: kernel.attributes[name] for name in kernel.attributes} | launches[key]
         with ir.InsertionPoint(kernel), kernel.location:
             launch = create("tile.launch", kernel.operands, types_of(kernel.results), **attributes)
         for old, new in zip(kernel.results, launch.results, strict=True):

@@ -8,7 +8,7 @@ from ...dialects.entry import entry_function, target_of
 from ...dialects.layout import result_layouts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
-from ...dialects.targets import SHARED_BYTES, Target
+from ...dialects.targets import Target
 from ..analysis.combiners import with_wide_sums
 from ..analysis.cost import Tiling
 from ..analysis.graph import is_work
@@ -63,7 +63,7 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
         return launches
 
     launches = write(plain="plain" in fusion.attributes or not target.is_gpu)
-    if any(op.shared_bytes.value > SHARED_BYTES for op in launches.ops):
+    if not launches.fit:
         for op in reversed(launches.ops):
             op.erase()
         launches = write(plain=True)

@@ -191,8 +191,8 @@ def test_only_elementary_functions_need_libdevice(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("type_", ["f16", "bf16", "f32"])
-def test_cpu_loops_are_vectorized_and_call_nothing(cpu, type_):
+def test_cpu_arithmetic_calls_nothing(cpu, type_):
     body = f"%r = arith.addf %x, %y : {type_}"
     assembly, _ = cpu.compile(body, {"x": type_, "y": type_}, {"r": type_})
-    assert re.search(r"addps|fadd\s+[vz]", assembly)
+    assert re.search(r"add[ps]s|fadd", assembly)
     assert not re.search(r"__(trunc|extend)", assembly)

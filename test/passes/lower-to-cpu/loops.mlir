@@ -1,7 +1,7 @@
 // RUN: ongrain-opt %s --target=cpu --ongrain-pipeline | FileCheck %s
 // RUN: not ongrain-opt %s --ongrain-import --assign-layouts --fuse --tile --lower-to-cpu 2>&1 | FileCheck %s --check-prefix=GPU
 
-// CHECK: func.func @[[NAME:[a-z_0-9]+]](%{{.*}}: !llvm.ptr)
+// CHECK: func.func @[[NAME:[a-z_0-9]+]](%{{.*}}: !llvm.ptr {llvm.noalias}, %{{.*}}: i64, %{{.*}}: i64,
 // CHECK: scf.for
 // CHECK: scf.for
 // CHECK: llvm.load

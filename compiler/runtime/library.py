@@ -1,0 +1,50 @@
+"""Object files, linked into this process. That takes LLVM, but nothing of MLIR."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ...errors import RunError
+
+
+class Library:
+    """The addresses of functions, whose code is mapped while this object lives."""
+
+    def __init__(self, objects: Iterable[tuple[bytes, Sequence[str]]]) -> None:
+        """Each object comes with the names that it defines."""
+        binding = _llvm()
+        self._jit = binding.create_lljit_compiler(suppress_errors=True)
+        self._linked: dict[str, Any] = {}
+        for code, names in objects:
+            builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+            for name in names:
+                builder.export_symbol(name)
+            try:
+                linked = builder.link(self._jit, f"library of {names[0]}")
+            except RuntimeError as error:
+                raise RunError(f"kernel {names[0]!r} cannot be loaded: {error}") from None
+            self._linked |= dict.fromkeys(names, linked)
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._linked[name][name])
+
+    def keep_forever(self) -> None:
+        """Not even the interpreter's shutdown will unmap the code."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+def host_object(text: str) -> bytes:
+    """Compiles LLVM's IR for any processor of this machine's family."""
+    binding = _llvm()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        return bytes(machine.emit_object(module))
+
+
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding

@@ -1,0 +1,266 @@
+; The pool of threads. pool.py explains it, and has the same two structures and the same limit.
+
+%Launch = type { ptr, i64, ptr, i64 }
+%Frame = type { ptr, ptr, ptr, i64, i64 }
+%Share = type { i64, i64, [112 x i8] }  ; The next task and the end, on cache lines of their own.
+
+@taken = internal global i64 0, align 128     ; 1 while a caller has the pool.
+@epoch = internal global i64 0, align 128     ; Odd while workers may join the launch.
+@launch = internal global ptr null
+@frame = internal global ptr null
+@inside = internal global i64 0, align 128    ; The workers that have joined and not left.
+@asleep = internal global i64 0, align 128
+@mutex = internal global [128 x i8] zeroinitializer, align 128
+@alarm = internal global [128 x i8] zeroinitializer, align 128
+@shares = internal global [1024 x %Share] zeroinitializer, align 128
+
+define void @reset() {
+  store i64 0, ptr @taken
+  store i64 0, ptr @epoch
+  store i64 0, ptr @inside
+  store i64 0, ptr @asleep
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @alarm, ptr null)
+  ret void
+}
+
+define i32 @spawn(ptr %number) {
+  %thread = alloca ptr
+  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %number)
+  ret i32 %error
+}
+
+; Runs at least one launch, in order.
+define void @run(ptr %frame, ptr %launches, i64 %count) {
+entry:
+  br label %next
+next:
+  %n = phi i64 [0, %entry], [%n.next, %next]
+  %launch = getelementptr %Launch, ptr %launches, i64 %n
+  call void @fill_table(ptr %frame, ptr %launch)
+  call void @run_one(ptr %frame, ptr %launch)
+  fence seq_cst  ; Streaming stores are in no order without it.
+  %n.next = add i64 %n, 1
+  %more = icmp slt i64 %n.next, %count
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
+
+define internal void @fill_table(ptr %frame, ptr %launch) {
+entry:
+  %f = load %Frame, ptr %frame
+  %l = load %Launch, ptr %launch
+  %bases = extractvalue %Frame %f, 0
+  %table = extractvalue %Frame %f, 1
+  %places = extractvalue %Launch %l, 2
+  %count = extractvalue %Launch %l, 3
+  br label %test
+test:
+  %n = phi i64 [0, %entry], [%n.next, %fill]
+  %more = icmp slt i64 %n, %count
+  br i1 %more, label %fill, label %done
+fill:
+  %place.at = getelementptr { i64, i64 }, ptr %places, i64 %n
+  %place = load { i64, i64 }, ptr %place.at
+  %slot = extractvalue { i64, i64 } %place, 0
+  %offset = extractvalue { i64, i64 } %place, 1
+  %base.at = getelementptr ptr, ptr %bases, i64 %slot
+  %base = load ptr, ptr %base.at
+  %pointer = getelementptr i8, ptr %base, i64 %offset
+  %pointer.at = getelementptr ptr, ptr %table, i64 %n
+  store ptr %pointer, ptr %pointer.at
+  %n.next = add i64 %n, 1
+  br label %test
+done:
+  ret void
+}
+
+define internal void @run_one(ptr %frame, ptr %launch) {
+entry:
+  %f = load %Frame, ptr %frame
+  %l = load %Launch, ptr %launch
+  %threads = extractvalue %Frame %f, 4
+  %tasks = extractvalue %Launch %l, 1
+  %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
+  %divides = icmp sgt i64 %useful, 1
+  br i1 %divides, label %ask, label %alone
+ask:
+  %was.taken = atomicrmw xchg ptr @taken, i64 1 acquire
+  %is.mine = icmp eq i64 %was.taken, 0
+  br i1 %is.mine, label %deal, label %alone
+alone:
+  %kernel = extractvalue %Launch %l, 0
+  %table = extractvalue %Frame %f, 1
+  %scratch = extractvalue %Frame %f, 2
+  call void %kernel(ptr %table, i64 0, i64 %tasks, ptr %scratch)
+  ret void
+deal:
+  %t = phi i64 [0, %ask], [%t.next, %deal]
+  %start = phi i64 [0, %ask], [%end, %deal]
+  %t.next = add i64 %t, 1
+  %scaled = mul i64 %tasks, %t.next
+  %end = udiv i64 %scaled, %useful
+  %start.at = getelementptr %Share, ptr @shares, i64 %t, i32 0
+  %end.at = getelementptr %Share, ptr @shares, i64 %t, i32 1
+  store i64 %start, ptr %start.at
+  store i64 %end, ptr %end.at
+  %more = icmp slt i64 %t.next, %useful
+  br i1 %more, label %deal, label %open
+open:
+  store ptr %frame, ptr @frame
+  store ptr %launch, ptr @launch
+  atomicrmw add ptr @epoch, i64 1 seq_cst
+  call void @wake()
+  call i1 @work(i64 0)
+  atomicrmw add ptr @epoch, i64 1 seq_cst
+  call void @await_workers()
+  store atomic i64 0, ptr @taken release, align 8
+  ret void
+}
+
+; Claims a quarter of what is left of a share at a time. False if the launch has no use for it.
+define internal i1 @work(i64 %me) {
+entry:
+  %frame = load ptr, ptr @frame
+  %launch = load ptr, ptr @launch
+  %f = load %Frame, ptr %frame
+  %l = load %Launch, ptr %launch
+  %table = extractvalue %Frame %f, 1
+  %scratches = extractvalue %Frame %f, 2
+  %stride = extractvalue %Frame %f, 3
+  %threads = extractvalue %Frame %f, 4
+  %kernel = extractvalue %Launch %l, 0
+  %tasks = extractvalue %Launch %l, 1
+  %offset = mul i64 %me, %stride
+  %scratch = getelementptr i8, ptr %scratches, i64 %offset
+  %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
+  %is.wanted = icmp slt i64 %me, %useful
+  br i1 %is.wanted, label %visit, label %done
+visit:
+  %share = phi i64 [%me, %entry], [%share.next, %exhausted]
+  %next.at = getelementptr %Share, ptr @shares, i64 %share, i32 0
+  %end.at = getelementptr %Share, ptr @shares, i64 %share, i32 1
+  %end = load i64, ptr %end.at
+  br label %look
+look:
+  %first = load atomic i64, ptr %next.at monotonic, align 8
+  %left = sub i64 %end, %first
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %exhausted
+claim:
+  %rounded = add i64 %left, 3
+  %count = lshr i64 %rounded, 2
+  %last = add i64 %first, %count
+  %race = cmpxchg ptr %next.at, i64 %first, i64 %last monotonic monotonic
+  %won = extractvalue { i64, i1 } %race, 1
+  br i1 %won, label %run, label %look
+run:
+  call void %kernel(ptr %table, i64 %first, i64 %last, ptr %scratch)
+  br label %look
+exhausted:
+  %after = add i64 %share, 1
+  %share.next = urem i64 %after, %useful
+  %is.round = icmp eq i64 %share.next, %me
+  br i1 %is.round, label %done, label %visit
+done:
+  ret i1 %is.wanted
+}
+
+; Spins for some microseconds, and then lets others have the processor between looks.
+define internal void @await_workers() {
+entry:
+  br label %look
+look:
+  %looks = phi i64 [0, %entry], [%looks.next, %busy], [%looks, %yield]
+  %inside = load atomic i64, ptr @inside seq_cst, align 8
+  %is.empty = icmp eq i64 %inside, 0
+  br i1 %is.empty, label %done, label %busy
+busy:
+  %looks.next = add i64 %looks, 1
+  %is.early = icmp slt i64 %looks, 50000
+  br i1 %is.early, label %look, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %look
+done:
+  ret void
+}
+
+; Looks for a launch, giving way between looks, and sleeps once it has long had nothing to do.
+define internal ptr @worker(ptr %number) {
+entry:
+  %me = ptrtoint ptr %number to i64
+  br label %look
+look:
+  %seen = phi i64 [0, %entry], [%epoch, %leave], [%epoch, %yield], [%epoch, %sleep]
+  %idle = phi i64 [0, %entry], [%idle.after, %leave], [%idle.next, %yield], [%idle, %sleep]
+  %epoch = load atomic i64, ptr @epoch acquire, align 8
+  %is.open = trunc i64 %epoch to i1
+  %is.new = icmp ne i64 %epoch, %seen
+  %may.join = and i1 %is.open, %is.new
+  br i1 %may.join, label %join, label %rest
+join:
+  ; The caller closes and then counts; a worker counts itself and then looks again.
+  atomicrmw add ptr @inside, i64 1 seq_cst
+  %again = load atomic i64, ptr @epoch seq_cst, align 8
+  %is.in.time = icmp eq i64 %again, %epoch
+  br i1 %is.in.time, label %help, label %leave
+help:
+  %was.wanted = call i1 @work(i64 %me)
+  %idle.helped = select i1 %was.wanted, i64 0, i64 %idle
+  br label %leave
+leave:
+  %idle.after = phi i64 [%idle.helped, %help], [0, %join]
+  atomicrmw sub ptr @inside, i64 1 seq_cst
+  br label %look
+rest:
+  %is.awake = icmp slt i64 %idle, 1000
+  br i1 %is.awake, label %yield, label %sleep
+yield:
+  call i32 @sched_yield()
+  %idle.next = add i64 %idle, 1
+  br label %look
+sleep:
+  call void @sleep_during(i64 %epoch)
+  br label %look
+}
+
+define internal void @sleep_during(i64 %epoch) {
+entry:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @asleep, i64 1 seq_cst
+  %now = load atomic i64, ptr @epoch seq_cst, align 8
+  %is.quiet = icmp eq i64 %now, %epoch
+  br i1 %is.quiet, label %wait, label %done
+wait:
+  call i32 @pthread_cond_wait(ptr @alarm, ptr @mutex)
+  br label %done
+done:
+  atomicrmw sub ptr @asleep, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  ret void
+}
+
+define internal void @wake() {
+entry:
+  %asleep = load atomic i64, ptr @asleep seq_cst, align 8
+  %any = icmp ne i64 %asleep, 0
+  br i1 %any, label %ring, label %done
+ring:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @alarm)
+  br label %done
+done:
+  ret void
+}
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()

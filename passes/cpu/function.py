@@ -1,0 +1,121 @@
+"""The function that a CPU kernel becomes.
+
+    void kernel(void **buffers, int64_t first, int64_t last, void *scratch)
+
+It runs the tasks from `first` up to `last`. Tasks are independent, so any thread may run any of
+them. `scratch` is that thread's own memory, aligned to a cache line.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+
+from ...dialects.elements import element_bytes
+from ...dialects.entry import TARGET
+from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
+from ...dialects.ops import add_block, create
+from ...dialects.processors import Processor, host_processor
+from ...dialects.targets import find_target
+from ..analysis.terms import Buffer
+from ..codegen.builder import Builder, integer
+from ..codegen.kernels import overlapping
+from ..codegen.memory import Memory
+
+Values = list[ir.Value]
+
+_FIRST_VARIABLE = 1000
+"""Above the position of any stage's dimension."""
+
+
+class KernelFunction:
+    """Builds a kernel's body, and counts the tasks and the scratch memory that it asks for."""
+
+    def __init__(self, kernel: ir.OpView, arguments: Sequence[ir.Value]) -> None:
+        self.builder, self.cpu = Builder(index_bits=64), processor_of(kernel)
+        self.task_count = self.scratch_bytes = 0
+        self._buffers, self._first, self._last, self._scratch = arguments
+        shared = overlapping(kernel)[: len(kernel.operands)]
+        self._read_only = {position for position, is_shared in enumerate(shared) if not is_shared}
+        self._positions = count(_FIRST_VARIABLE)
+        self.slot = cache(self._slot)
+
+    def lane(self, extent: int) -> Dim:
+        """A variable that nothing else uses."""
+        return Dim(next(self._positions), extent)
+
+    def variable(self, value: ir.Value, extent: int) -> Index:
+        """An i64 that is known to lie from 0 up to `extent`."""
+        self.builder.variables[dim := self.lane(extent)] = value
+        return Index.of(dim)
+
+    def scratch(self, elements: int, element: ir.Type) -> Buffer:
+        buffer, line = Buffer(self.scratch_bytes, elements, "scratch"), self.cpu.line_bytes
+        self.scratch_bytes += -(-elements * element_bytes(element) // line) * line
+        return buffer
+
+    def _slot(self, purpose: str, elements: int) -> Buffer:
+        """Scratch memory for any type, which its user is done with before the next one asks."""
+        return self.scratch(elements, self.builder.i64)
+
+    def is_read_only(self, buffer: Buffer) -> bool:
+        return buffer.role != "scratch" and buffer.position in self._read_only
+
+    def pointer(self, buffer: Buffer, member: ir.Value | None = None) -> ir.Value:
+        """A buffer's position is its block argument's. A table's members come after it."""
+        builder, position = self.builder, Index.of(buffer.position)
+        if buffer.role == "scratch":
+            return Memory(builder, integer(8)).advance(self._scratch, position)
+        words = Memory(builder, builder.i64)
+        entry = words.advance(self._buffers, position)
+        entry = entry if member is None else words.advance(entry, member)
+        return builder.op("llvm.load", [entry], entry.type, invariant=ir.UnitAttr.get())
+
+    def loop(
+        self, count: int, body: Callable[[Index, Values], Values], initial: Sequence[ir.Value] = ()
+    ) -> Values:
+        """The body gets the counter and the carried values, and returns the next of those."""
+        if count < 2:
+            return body(Index.of(0), list(initial)) if count else list(initial)
+        counter = self.lane(count)
+        return self.builder.loops([counter], initial, lambda now: body(Index.of(counter), now))
+
+    def tasks(self, count: int, body: Callable[[Index], object]) -> None:
+        """Adds so many tasks. The body gets a task's number among them."""
+        builder, start = self.builder, self.task_count
+        self.task_count += count
+        first = builder.arith("maxsi", builder.arith("subi", self._first, start), 0)
+        last = builder.arith("minsi", builder.arith("subi", self._last, start), count)
+        loop = create("scf.for", [first, last, builder.constant(1, builder.i64)], regions=1)
+        with builder.inside(block := add_block(loop, [builder.i64])):
+            body(self.variable(block.arguments[0], count))
+            create("scf.yield")
+
+
+@contextmanager
+def kernel_function(kernel: ir.OpView, name: str) -> Iterator[KernelFunction]:
+    """Creates a module with one function, both of this name, and goes on inside the function."""
+    pointer, word = ir.Type.parse("!llvm.ptr"), integer(64)
+    types, private = [pointer, word, word, pointer], {"llvm.noalias": ir.UnitAttr.get()}
+    module = create("builtin.module", regions=1, sym_name=name)
+    with ir.InsertionPoint(add_block(module)):
+        op = create(
+            "func.func",
+            regions=1,
+            sym_name=name,
+            function_type=ir.TypeAttr.get(ir.FunctionType.get(types, [])),
+            arg_attrs=[private, {}, {}, private],
+        )
+    with ir.InsertionPoint(body := add_block(op, types)):
+        function = KernelFunction(kernel, list(body.arguments))
+        yield function
+        create("func.return")
+
+
+def processor_of(op: ir.OpView) -> Processor:
+    """That of the nearest module around an op that has a target, or else the host's."""
+    parent = op.operation
+    while parent is not None and TARGET not in parent.attributes:
+        parent = parent.parent
+    return host_processor() if parent is None else find_target(parent.attributes[TARGET].value).cpu

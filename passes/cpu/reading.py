@@ -1,0 +1,100 @@
+"""From the ops of a tile.stage back to terms, as later passes have left its arithmetic."""
+
+from collections.abc import Sequence
+
+from ...dialects.attributes import from_attribute
+from ...dialects.index import Index
+from ...dialects.index_map import dims_of
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.tile import indices_of
+from ..analysis.stage import Stage, Store
+from ..analysis.terms import (
+    Apply,
+    Buffer,
+    Combiner,
+    Coordinate,
+    Load,
+    Parameter,
+    Reduce,
+    Term,
+    Test,
+    simplest_guards,
+)
+
+IN_ORDER = "in_order"
+"""Marks a stage whose reductions must take their elements in order."""
+SPAN = "span"
+"""On a guarded load: how many elements of its buffer may be read, wanted or not."""
+
+
+def read_stage(op: ir.OpView) -> Stage:
+    """A buffer's position is that of the kernel's block argument."""
+    return StageReader(op).stage
+
+
+class StageReader:
+    """Any op with one result that it does not know is arithmetic, and any with none is skipped."""
+
+    def __init__(self, stage: ir.OpView) -> None:
+        self._space, self.dims = stage.space, tuple(dims_of(stage.space))
+        self._reduced = tuple(self.dims[position] for position in stage.reduced_dims)
+        self._reorderable = IN_ORDER not in stage.attributes
+        self.terms: dict[ir.Value, Term] = {}
+        self.stores: dict[ir.OpView, Store] = {}
+        self._read(body_of(stage))
+        self.stage = Stage(self.dims, tuple(self.stores.values()), "partial" in stage.attributes)
+
+    def _read(self, block: ir.Block) -> None:
+        for op in block:
+            if name_of(op) == "tile.store":
+                value, buffer, *offsets = op.operands
+                [address], terms = self._indices(op, "address"), self._of([value, *offsets])
+                self.stores[op] = Store(Buffer(buffer.arg_number, 0), address, terms[0], terms[1:])
+            elif op.results or op.regions:
+                self.terms.update(zip(op.results, self._results(op), strict=True))
+
+    def _results(self, op: ir.OpView) -> Sequence[Term]:
+        match name_of(op):
+            case "tile.sweep":
+                return self._region(op, self._of(op.operands))
+            case "tile.accumulate":
+                operands = self._of(op.operands)
+                parameters = [Parameter(x.type, (), n) for n, x in enumerate(operands)]
+                combiner = Combiner(self._region(op, parameters), self._reorderable)
+                first = operands[0].type, operands, self._reduced, combiner, 0
+                return Reduce(*first).siblings
+            case "tile.load":
+                return [self._load(op)]
+            case "tile.index":
+                kind = Coordinate if isinstance(_element(op), ir.IndexType) else Test
+                return [kind(_element(op), (), *self._indices(op, "map"))]
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        if isinstance(attributes.get("value"), ir.DenseElementsAttr):
+            attributes["value"] = attributes["value"].get_splat_value()
+        return [Apply(_element(op), self._of(op.operands), name_of(op), tuple(attributes.items()))]
+
+    def _region(self, op: ir.OpView, arguments: Sequence[Term]) -> tuple[Term, ...]:
+        self.terms.update(zip(body_of(op).arguments, arguments, strict=True))
+        self._read(body_of(op))
+        return self._of(terminator_of(body_of(op)).operands)
+
+    def _load(self, op: ir.OpView) -> Load:
+        (source, *offsets), attributes = op.operands, op.attributes
+        buffer = Buffer(source.arg_number, 0)
+        if "table" in attributes:
+            buffer = buffer._replace(role="table", pitch=from_attribute(attributes["table"])[1])
+        elif SPAN in attributes:
+            buffer = buffer._replace(elements=attributes[SPAN].value, is_whole=True)
+        guards = simplest_guards(self._indices(op, "guards"))
+        return Load(_element(op), self._of(offsets), buffer, *self._indices(op, "address"), guards)
+
+    def _of(self, values: Sequence[ir.Value]) -> tuple[Term, ...]:
+        return tuple(self.terms[value] for value in values)
+
+    def _indices(self, op: ir.OpView, attribute: str) -> tuple[Index, ...]:
+        return indices_of(op, attribute, self._space)
+
+
+def _element(op: ir.OpView) -> ir.Type:
+    return getattr(op.result.type, "element_type", op.result.type)
