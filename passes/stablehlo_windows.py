@@ -36,7 +36,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     inputs, initial = list(op.operands)[:count], list(op.operands)[count:]
     padding = _padding(op, "base_dilations", rank)
     windows = [
-        _view(_pad(tensor, fill, padding), box, coordinates)
+        indexed_view(_pad(tensor, fill, padding), box, coordinates)
         for tensor, fill in zip(inputs, initial, strict=True)
     ]
     reduce = create(
@@ -102,7 +102,7 @@ def _input_windows(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
     padding = dict(zip(spatial, _padding(op, "lhs_dilation", rank), strict=True))
     zero, axes = splat(0, (), tensor.type.element_type), range(rank + 2)
     padded = _pad(tensor, zero, [padding.get(axis, (0, 0, 0)) for axis in axes])
-    return _view(padded, box, [coordinates[axis] for axis in axes])
+    return indexed_view(padded, box, [coordinates[axis] for axis in axes])
 
 
 def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
@@ -117,10 +117,10 @@ def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
     group, *places, output = _coordinates(box)
     coordinates = dict(zip(inner, places, strict=True))
     coordinates[numbers.kernel_output_feature_dimension] = group * width + output
-    return _view(kernel, box, [coordinates[axis] for axis in range(len(shape))])
+    return indexed_view(kernel, box, [coordinates[axis] for axis in range(len(shape))])
 
 
-def _view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
+def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
     """A generic that only copies. linalg wants its integers signless."""
     original, element = source.type.element_type, signless(source.type).element_type
     if 0 in shape:
