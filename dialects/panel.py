@@ -1,0 +1,126 @@
+"""The panel dialect: how a CPU takes the factors of a matrix product through its caches.
+
+A product is a `tile.stage` over (batch, row, column, depth) with a `blocking` attribute. Vectors
+run along the columns, so the right factor is read in vectors and the left one is broadcast. Each
+is read where it lies unless one of these ops stages it in panels, in the thread's own memory.
+
+A panel's layout is a memory layout of one block of the stage's space, and repeats from block to
+block. For a block of 64 columns and a depth of 256, in panels of 16 columns, it is
+
+    #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4096, 1], 16], 0>
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from enum import IntEnum
+
+from .attributes import from_attribute, to_attribute
+from .index import Index
+from .layout import Tensor, layout_from
+from .memory_layout import Factor, MemoryLayout
+from .mlir import ext, ir
+from .tile import stage_of
+from .verification import require, verifier
+
+PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
+BLOCKING = "blocking"
+
+
+class Axis(IntEnum):
+    BATCH = 0
+    ROW = 1
+    COLUMN = 2
+    DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """Each size is a whole number of the next smaller one, unless it covers its dimension."""
+
+    task: tuple[int, int, int]
+    """The matrices, rows and columns that a thread takes at a time."""
+    block: tuple[int, int]
+    """The columns and the depth of the right factor that stay in cache while the rows pass."""
+    tile: tuple[int, int]
+    """The rows and columns whose sums are in registers."""
+    run: int
+    """For so many steps in depth, addresses advance evenly."""
+    turns: bool
+    """Whether results are stored along the rows, and so must be transposed."""
+
+
+def is_product(stage: ir.OpView) -> bool:
+    return BLOCKING in stage.attributes
+
+
+def blocking_of(stage: ir.OpView) -> Blocking:
+    return Blocking(**from_attribute(stage.attributes[BLOCKING]))
+
+
+def set_blocking(stage: ir.OpView, blocking: Blocking) -> None:
+    stage.attributes[BLOCKING] = to_attribute(asdict(blocking))
+
+
+def panels(across: Axis, extent: int, width: int, depth: int) -> MemoryLayout:
+    """Panels that are `width` rows or columns wide, each with its steps in depth one by one."""
+    dimensions = [(Factor(1, 0),)] * 3 + [(Factor(depth, width),)]
+    split = Factor(-(-extent // width), width * depth), Factor(width, 1)
+    return MemoryLayout((*dimensions[:across], split, *dimensions[across + 1 :]))
+
+
+def panel_address(layout: MemoryLayout, point: Sequence[Index]) -> Index:
+    return layout.address([x % size for x, size in zip(point, layout.padded_shape, strict=True)])
+
+
+def panel_layout(attribute: ir.Attribute) -> MemoryLayout:
+    return layout_from(attribute, [1] * len(Axis))
+
+
+class PanelDialect(ext.Dialect, name="panel"):
+    pass
+
+
+def _verify_panel(op: ir.OpView) -> None:
+    stage = stage_of(op)
+    require(is_product(stage) and len(stage.space) == len(Axis), "must be in a product's stage")
+    require(panel_layout(op.layout).is_injective, "has a layout in which elements overlap")
+
+
+class PackOp(ext.Operation, dialect=PanelDialect, name="pack"):
+    """The same factor, computed once for each block, in boxes of `lanes`, and kept in panels."""
+
+    source: ext.Operand[Tensor]
+    layout: ir.Attribute
+    lanes: ir.ArrayAttr
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_panel(self)
+        require(self.source.type == self.output.type, "cannot change the type")
+        lanes = from_attribute(self.lanes)
+        require(len(lanes) == len(Axis) and min(lanes) > 0, "needs lanes for each dimension")
+
+
+class HandOverOp(ext.Operation, dialect=PanelDialect, name="hand_over"):
+    """Leaves a task's results in panels for the next stage, which the same task then runs."""
+
+    source: ext.Operand[Tensor]
+    layout: ir.Attribute
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_panel(self)
+
+
+class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
+    """A factor that the stage before has handed over."""
+
+    layout: ir.Attribute
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_panel(self)
