@@ -180,4 +180,4 @@ def _close_integer(name: str, value: Term, width: int) -> Term:
             value -= 8 - width
         case "math.cttz":
             value = value.apply("arith.minui", width)
-    return value & ((1 << width) - 1)
+    return value.apply("arith.andi", (1 << width) - 1)

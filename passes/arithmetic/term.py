@@ -16,7 +16,7 @@ from ...dialects.ops import create, defining_op, name_of
 
 _SHAPED = ir.RankedTensorType, ir.VectorType
 # In the order of arith's enumerations.
-_PREDICATES = {
+PREDICATES = {
     "i": "eq ne slt sle sgt sge ult ule ugt uge",
     "f": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
 }
@@ -86,7 +86,7 @@ class Term:
         return Term(create(name, operands, [result], **attributes).result)
 
     def compare(self, predicate: str, other: "Term | float") -> "Term":
-        number = _PREDICATES[self._kind].split().index(predicate)
+        number = PREDICATES[self._kind].split().index(predicate)
         return self.apply(f"arith.cmp{self._kind}", other, to=integer(1), predicate=number)
 
     def where(self, condition: "Term", other: "Term | float") -> "Term":

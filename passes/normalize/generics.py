@@ -70,13 +70,19 @@ def extract(tensor: Tensor, indices: Sequence[Scalar]) -> Scalar:
     coordinates = _static_coordinates(tensor, indices)
     if tensor.uniform or coordinates is None:
         return tensor.uniform or Extract(tensor, tuple(indices))
-    loops = sorted({dim for index in coordinates for dim in index.dims})
-    shape = tuple(dim.extent for dim in loops)
-    renamed = dict(zip(loops, map(Index.of, dims_of(shape)), strict=True))
-    seen = view(tensor, IndexMap(shape, tuple(index.substitute(renamed) for index in coordinates)))
+    loops, index_map = over_own_loops(coordinates)
+    seen = view(tensor, index_map)
     if loops or seen.uniform:
         return read(seen, [Index.of(dim) for dim in loops])
     return Extract(tensor, tuple(indices))
+
+
+def over_own_loops(coordinates: Sequence[Index]) -> tuple[tuple[Dim, ...], IndexMap]:
+    """The loops that the coordinates depend on, and the map from a box of just those loops."""
+    loops = tuple(sorted({dim for index in coordinates for dim in index.dims}))
+    shape = tuple(dim.extent for dim in loops)
+    renamed = dict(zip(loops, map(Index.of, dims_of(shape)), strict=True))
+    return loops, IndexMap(shape, tuple(index.substitute(renamed) for index in coordinates))
 
 
 def _static_coordinates(tensor: Tensor, indices: Sequence[Scalar]) -> tuple[Index, ...] | None:
@@ -105,17 +111,25 @@ def reduce(
     reduced: Shape, recurrences: Sequence[Recurrence], elements: tuple[Scalar, ...] | None
 ) -> list[Tensor]:
     """The last values of recurrences that depend on each other."""
-    match recurrences:
-        case [Recurrence(accumulator, init, Operation() as update)]:
-            combiner = update.name.removeprefix("arith.")
-            terms = [operand for operand in update.operands if operand is not accumulator]
-            if combiner in _IDENTITIES and len(terms) == 1 and not accumulators_in(terms[0]):
-                return [accumulate(reduced, combiner, init, terms[0], elements is not None)]
+    if step := associative_step(recurrences):
+        combiner, init = step[0].name.removeprefix("arith."), recurrences[0].init
+        return [accumulate(reduced, combiner, init, step[1], elements is not None)]
     # Reordering feeds accumulators back in as elements, so the two must still pair up.
     reads = {s for s in scalars_in(each.update for each in recurrences) if isinstance(s, Read)}
     pairs = len(reads) == len(recurrences) and reads == set(elements or ())
     reduction = Reduction(reduced, tuple(recurrences), elements if pairs else None)
     return [Reduced(reduction, position) for position in range(len(recurrences))]
+
+
+def associative_step(recurrences: Sequence[Recurrence]) -> tuple[Operation, Scalar] | None:
+    """The op and its term, if all that happens is that one associative op takes in a term."""
+    match recurrences:
+        case [Recurrence(accumulator, _, Operation() as update)]:
+            combiner = update.name.removeprefix("arith.")
+            terms = [operand for operand in update.operands if operand is not accumulator]
+            if combiner in _IDENTITIES and len(terms) == 1 and not accumulators_in(terms[0]):
+                return update, terms[0]
+    return None
 
 
 def accumulators_in(scalar: Scalar) -> list[int]:

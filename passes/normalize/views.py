@@ -48,7 +48,7 @@ def view(source: Tensor, index_map: IndexMap, locations: tuple[ir.Location, ...]
         if source.uniform:
             return splat(shape, source.uniform)
         if isinstance(source, Constant) and prod(shape) <= prod(source.shape):
-            return constant(_gather(source.array, index_map), source.element)
+            return constant(gather(source.array, index_map), source.element)
         if isinstance(source, Concat) and (piece := _only_piece(source, index_map)):
             source, index_map = piece
         elif not isinstance(source, View):
@@ -88,12 +88,12 @@ def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[Tensor, IndexMap] 
     return concat.pieces[first], IndexMap(index_map.shape, results)
 
 
-def _gather(array: Array, index_map: IndexMap) -> Array:
-    flat, position = array.reshape(-1), linearize(index_map.results, array.shape)
+def gather(array: Array, index_map: IndexMap) -> Array:
+    flat, position = np.ravel(array), linearize(index_map.results, array.shape)
     if not any(position.divisions()):
         strides = [position.slope(dim) * array.itemsize for dim in index_map.dims]
         offset = position.constant * array.itemsize
-        return np.ndarray(index_map.shape, array.dtype, flat.data, offset, strides)
+        return np.ndarray(index_map.shape, array.dtype, flat.view("u1").data, offset, strides)
     grid = dict(zip(index_map.dims, np.indices(index_map.shape, sparse=True), strict=True))
     return np.broadcast_to(flat.take(position.evaluate(grid), mode="clip"), index_map.shape)
 

@@ -1,0 +1,52 @@
+"""fold-constants: does at compile time what does not depend on the arguments.
+
+It works on the symbolic graph of `normalize`, where a body's scalars are nodes like any tensor.
+So the `rsqrt(variance + epsilon)` inside a batch norm's one generic is folded like a whole op.
+
+`choice` decides what is worth storing, `evaluation` computes it with NumPy, and `scales` then
+moves what follows a product into its weights.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...dialects.entry import entry_function
+from ...dialects.mlir import ir
+from ...dialects.ops import name_of, nested_ops
+from ..analysis.graph import GENERIC, is_stored_constant
+from ..base import Pass
+from ..normalize import Normalize
+from ..normalize.graph import new_graph
+from ..normalize.reader import read_function
+from ..normalize.writer import Writer
+from .choice import fold_known_values
+from .replacing import replace_nodes
+from .scales import fold_scales
+
+
+@dataclass(frozen=True)
+class FoldConstants(Pass):
+    """Computes work on constants, and folds scales after a product into its weights."""
+
+    name: ClassVar[str] = "fold-constants"
+
+    def run(self, module: ir.Module) -> None:
+        function = entry_function(module)
+        if not any(map(_has_no_input, nested_ops(function))):
+            return
+        with new_graph(), function.location, np.errstate(all="ignore"):
+            results, effects = read_function(function)
+            original: list[Any] = [*results, *effects]
+            roots = original
+            for step in fold_known_values, fold_scales:
+                roots = replace_nodes(roots, step(roots))
+            if roots == original:
+                return
+            Writer(roots[: len(results)], roots[len(results) :]).replace_body(function)
+        Normalize().run(module)
+
+
+def _has_no_input(op: ir.OpView) -> bool:
+    return is_stored_constant(op) or (name_of(op) == GENERIC and len(op.operands) == 1)
