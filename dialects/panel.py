@@ -10,8 +10,6 @@ block. For a block of 64 columns and a depth of 256, in panels of 16 columns, it
     #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4096, 1], 16], 0>
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
