@@ -4,13 +4,13 @@ A product is a `tile.stage` over (batch, row, column, depth) with a `blocking` a
 run along the columns, so the right factor is read in vectors and the left one is broadcast. Each
 is read where it lies unless one of these ops stages it in panels, in the thread's own memory.
 
-A panel's layout is a memory layout of one block of the stage's space, and repeats from block to
+Each op's `layout` is a memory layout of one block of the stage's space, and repeats from block to
 block. For a block of 64 columns and a depth of 256, in panels of 16 columns, it is
 
     #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4096, 1], 16], 0>
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 
@@ -72,8 +72,9 @@ def panel_address(layout: MemoryLayout, point: Sequence[Index]) -> Index:
     return layout.address([x % size for x, size in zip(point, layout.padded_shape, strict=True)])
 
 
-def panel_layout(attribute: ir.Attribute) -> MemoryLayout:
-    return layout_from(attribute, [1] * len(Axis))
+def panel_layout(attributes: Mapping[str, ir.Attribute]) -> MemoryLayout:
+    """It is no field of the ops, since IRDL cannot declare one of another dialect's kind."""
+    return layout_from(attributes["layout"], [1] * len(Axis))
 
 
 class PanelDialect(ext.Dialect, name="panel"):
@@ -83,14 +84,13 @@ class PanelDialect(ext.Dialect, name="panel"):
 def _verify_panel(op: ir.OpView) -> None:
     stage = stage_of(op)
     require(is_product(stage) and len(stage.space) == len(Axis), "must be in a product's stage")
-    require(panel_layout(op.layout).is_injective, "has a layout in which elements overlap")
+    require(panel_layout(op.attributes).is_injective, "has a layout in which elements overlap")
 
 
 class PackOp(ext.Operation, dialect=PanelDialect, name="pack"):
     """The same factor, computed once for each block, in boxes of `lanes`, and kept in panels."""
 
     source: ext.Operand[Tensor]
-    layout: ir.Attribute
     lanes: ir.ArrayAttr
     output: ext.Result[Tensor]
 
@@ -106,7 +106,6 @@ class HandOverOp(ext.Operation, dialect=PanelDialect, name="hand_over"):
     """Leaves a task's results in panels for the next stage, which the same task then runs."""
 
     source: ext.Operand[Tensor]
-    layout: ir.Attribute
 
     @verifier
     def verify_invariants(self) -> None:
@@ -116,7 +115,6 @@ class HandOverOp(ext.Operation, dialect=PanelDialect, name="hand_over"):
 class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
     """A factor that the stage before has handed over."""
 
-    layout: ir.Attribute
     output: ext.Result[Tensor]
 
     @verifier

@@ -1,0 +1,119 @@
+"""What it costs a CPU to evaluate the terms around a product: in place, or once into panels.
+
+Costs are in cycles of one core. They rank plans, and are never reported as timings.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.panel import Axis
+from ...dialects.processors import Processor
+from .cost import instructions_of
+from .matrices import Matrices, is_packed_ahead
+from .terms import Load, Reduce, Term, postorder
+
+_ACCESS, _OP = 0.5, 0.4
+"""For a vector, or a scalar, that is in cache."""
+_PER_LANE = 1.5
+"""For each element of a vector that is put together or taken apart."""
+_TURN = 2.5
+"""For each vector of a square that is transposed in registers."""
+_DIVISION = 2.0
+_WIDEST_GAP = 4
+"""Elements that are no further apart are moved in whole vectors, and shuffled."""
+_CROWDING_STRIDE = 512
+"""Lines that are a multiple of this apart fall into few of a cache's sets."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    across: int
+    depth: int
+    """The lanes of the box that is packed at a time."""
+    cycles: float
+    """For each element."""
+
+
+class FactorCosts:
+    def __init__(self, matrices: Matrices, cpu: Processor) -> None:
+        self._matrices, self._cpu, self._dims = matrices, cpu, matrices.stage.dims
+        self.lanes = cpu.vector_bytes // matrices.element_bytes
+
+    def in_place(self, factor: Term, across: Axis, is_reread: bool) -> float:
+        """For each use of an element, beyond one load of it from a panel."""
+        width = self.lanes if across is Axis.COLUMN else 1
+        depth, cycles = self._dims[Axis.DEPTH], -_ACCESS
+        for term in postorder([factor]):
+            if depth in term.dims:
+                cycles += self._term(term, {across: width})
+                cycles += self._striding(term, across, is_reread) if isinstance(term, Load) else 0
+        return max(0, cycles) / width
+
+    def packing(self, factor: Term, across: Axis, width: int) -> Packing:
+        """The best way into panels of this width."""
+
+        def priced(across_lanes: int, depth_lanes: int) -> Packing:
+            box = {across: across_lanes, Axis.DEPTH: depth_lanes}
+            cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([factor]))
+            cycles += _TURN if min(box.values()) > 1 else 0
+            return Packing(across_lanes, depth_lanes, cycles / min(self.lanes, max(box.values())))
+
+        run = self._matrices.run
+        along = self.lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self.lanes)
+        boxes = (width, 1), (self.lanes if across is Axis.COLUMN else 1, along)
+        return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
+
+    def epilogue(self, turns: bool) -> float:
+        """For each result."""
+        stage = self._matrices.stage
+        box = {Axis.COLUMN: self.lanes, Axis.ROW: self.lanes if turns else 1}
+        roots = [term for store in stage.stores for term in store.operands]
+        terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
+        cycles = sum(self._term(term, box) for term in terms) + _TURN * turns
+        cycles += sum(2 * self._access([store.address], box) for store in stage.stores)
+        return cycles / self.lanes
+
+    def _term(self, term: Term, box: dict[Axis, int]) -> float:
+        """For one vector of the box."""
+        if isinstance(term, Reduce) or is_packed_ahead(term, self._dims):
+            return _ACCESS
+        if not isinstance(term, Load):
+            return _OP * instructions_of(term)
+        lanes = [count for axis, count in box.items() if self._dims[axis] in term.dims]
+        if any(self._dims[axis] in offset.dims for offset in term.operands for axis in box):
+            return _PER_LANE * max(lanes)
+        return self._access([term.address, *term.guards], box) + 2 * _OP * len(term.guards)
+
+    def _access(self, indices: Sequence[Index], box: dict[Axis, int]) -> float:
+        """The first index is an address, and the others are its guards."""
+        axes = [axis for axis in box if box[axis] > 1 and self._dims[axis] in indices[0].dims]
+        if not axes:
+            return _ACCESS
+        return min(self._along(indices, self._dims[axis], box[axis]) for axis in axes)
+
+    def _along(self, indices: Sequence[Index], dim: Dim, width: int) -> float:
+        width = min(width, self.lanes, dim.extent)
+        lane, vector = Dim(len(Axis), width), Dim(len(Axis) + 1, -(-dim.extent // width))
+        place = {dim: Index.of(vector) * width + Index.of(lane)}
+        address, *guards = (index.substitute(place) for index in indices)
+        gap = abs(address.slope(lane))
+        cycles = width * _PER_LANE if gap > _WIDEST_GAP else _ACCESS + max(0, gap - 1)
+        for division in {x for index in (address, *guards) for x in index.divisions()}:
+            if {lane} < division.operand.dims:  # It may wrap, and then each lane goes alone.
+                wraps = min(1, width / division.divisor)
+                cycles += _DIVISION + wraps * width * (_PER_LANE + _DIVISION)
+        return cycles + sum(lane in guard.dims for guard in guards)
+
+    def _striding(self, load: Load, across: Axis, is_reread: bool) -> float:
+        """Each step in depth may take a line of its own, and evict one that is still needed."""
+        depth = self._dims[Axis.DEPTH]
+        step = abs(load.address.slope(depth)) * element_bytes(load.type)
+        if is_packed_ahead(load, self._dims) or step <= self._cpu.line_bytes:
+            return 0
+        if not is_reread or step * depth.extent <= self._cpu.l1_bytes:
+            return _ACCESS / 8
+        is_crowded = step % _CROWDING_STRIDE == 0
+        return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)

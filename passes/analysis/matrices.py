@@ -1,0 +1,84 @@
+"""A stage of products as a batch of plain matrices: (batch, row, column, depth).
+
+Each kind of dimension is flattened into one, so a convolution's pixels are rows like any others,
+and its addresses divide by the width of the image. Those divisions leave the inner loops again
+when a coordinate is written as a block, a step and a lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.index_map import delinearize, dims_of
+from ...dialects.panel import Axis
+from .products import Contraction, Product
+from .stage import Stage, memory_order, size_of
+from .terms import Load, Term, postorder
+
+
+@dataclass(frozen=True)
+class Matrices:
+    stage: Stage
+    """Its dimensions are the four, even where they have one element."""
+    run: int = 1
+    """The extent of the fastest of the dimensions that make up the depth."""
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(dim.extent for dim in self.stage.dims)
+
+    @cached_property
+    def products(self) -> list[Product]:
+        row, column = self.stage.dims[Axis.ROW], self.stage.dims[Axis.COLUMN]
+        found = []
+        for total in self.stage.reductions:
+            left, right = total.elements[0].operands
+            if column in left.dims or row in right.dims:
+                left, right = right, left
+            found.append(Product(total, left, right))
+        return found
+
+    @property
+    def element_bytes(self) -> int:
+        """Of the sums, and so of the factors."""
+        return element_bytes(self.stage.reductions[0].type)
+
+
+def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:
+    """With the rows and the columns exchanged, if `transposed`."""
+    sides = (contraction.rows, contraction.columns)[:: -1 if transposed else 1]
+    depth = _in_reading_order(contraction)
+    kinds = contraction.batch, *sides, depth
+    dims, digits = dims_of(map(size_of, kinds)), dict[Dim, Index]()
+    for flat, kind in zip(dims, kinds, strict=True):
+        digits |= zip(kind, delinearize(Index.of(flat), [d.extent for d in kind]), strict=True)
+    return Matrices(stage.substitute(digits, dims), depth[-1].extent)
+
+
+def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
+    """Constants can be laid out in any order, so the largest other load decides."""
+    factors = [factor for each in contraction.products for factor in (each.left, each.right)]
+    loads = [term for term in postorder(factors) if isinstance(term, Load)]
+    read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
+    return memory_order(contraction.depth, read.address) if read else contraction.depth
+
+
+def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
+    """Whether a constant that is read so is a matrix, with no element in it many times over."""
+    is_matrix = dims[Axis.DEPTH] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
+    return is_matrix and prod(dim.extent for dim in address.dims) <= 2 * elements
+
+
+def is_packed_ahead(term: Term, dims: Sequence[Dim]) -> bool:
+    """Whether it is a load that `pack-constants` is going to turn into one from panels."""
+    return (
+        isinstance(term, Load)
+        and term.buffer.is_constant
+        and not (term.guards or term.operands)
+        and is_weight(term.address, dims, term.buffer.elements)
+    )

@@ -1,0 +1,47 @@
+"""Writes a product's packings into its stage, as the terms that become `panel.pack` ops."""
+
+from ...dialects.attributes import to_attribute
+from ...dialects.layout import layout_attribute
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.panel import PACK, Axis, Blocking, panels
+from ..analysis.blocking import ProductTiling
+from ..analysis.stage import Stage
+from ..analysis.terms import Apply, Reduce, Term
+
+_SKEW = 16
+"""Elements between rows, so that a power of two does not put them all in one set of a cache."""
+
+
+def with_packs(tiling: ProductTiling) -> Stage:
+    matrices, products = tiling.matrices, {p.total: p for p in tiling.matrices.products}
+
+    def packed(factor: Term, across: Axis) -> Term:
+        if (packing := tiling.packings.get(factor)) is None:
+            return factor
+        lanes = [{across: packing.across, Axis.DEPTH: packing.depth}.get(axis, 1) for axis in Axis]
+        layout = block_layout(tiling.blocking, across, along_depth=packing.depth > 1)
+        attributes = ("lanes", to_attribute(lanes)), ("layout", layout_attribute(layout))
+        return Apply(factor.type, (factor,), PACK, attributes)
+
+    def step(old: Term, operands: tuple[Term, ...]) -> Term:
+        if isinstance(old, Reduce):
+            factors = packed(products[old].left, Axis.ROW), packed(products[old].right, Axis.COLUMN)
+            operands = old.initial[0], old.elements[0].rebuilt(factors, {})
+        return old.rebuilt(operands, {})
+
+    return matrices.stage.rewritten(step)
+
+
+def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryLayout:
+    """Of a factor's block. Rows that come along the depth stay so: they are only broadcast."""
+    depth = blocking.block[1]
+    if across is Axis.COLUMN:
+        return panels(across, blocking.block[0], blocking.tile[1], depth)
+    if along_depth:
+        return MemoryLayout.strided((1, blocking.task[1], 1, depth), (0, skewed(depth), 0, 1))
+    return panels(across, blocking.task[1], blocking.tile[0], depth)
+
+
+def skewed(length: int) -> int:
+    """The pitch for rows of this length: an odd number of cache lines."""
+    return (-(-length // _SKEW) | 1) * _SKEW

@@ -1,0 +1,78 @@
+"""The micro-kernel: a tile of sums that stays in registers while the depth goes by.
+
+Each step loads the right factor in vectors, broadcasts one element of the left for each row, and
+multiplies and adds. It is the same on every processor, but for the sizes of tile and vector.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
+from ..analysis.terms import Term
+from ..codegen.builder import Builder
+from ..cpu.function import Values
+from ..cpu.lanes import Lanes
+from ..cpu.shuffles import element_of, length_of, pick, splat
+from .spans import Span
+
+_UNROLL, _SHORT_RUN = 4, 8
+
+Place = Sequence[Span]
+"""A span of each dimension: batch, row, column and depth."""
+
+
+def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
+    """Evaluates terms at every point of a small box."""
+    function = place[0].function
+    box = [function.lane(span.length) for span in place]
+    point = {d: s.start + Index.of(x) for d, s, x in zip(dims, place, box, strict=True)}
+    return Lanes(function, point, box, given)
+
+
+def multiply(
+    dims: Sequence[Dim], left: Term, right: Term, place: Place, run: int
+) -> list[tuple[Place, ir.Value]]:
+    """The sums of a tile, register by register. Only the depth may stop short."""
+    (batch, rows, columns, depth), function = place, place[0].function
+    builder = function.builder
+    vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
+    # LLVM keeps only powers of two in one register.
+    widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
+    unroll = run if run < _SHORT_RUN else gcd(run, depth.end or run, _UNROLL)
+
+    def steps(span: Span, sums: Values) -> Values:
+        for step in span.unrolled(1):
+            rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
+            rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]
+            before, sums = iter(sums), []
+            for row in rows.unrolled(1):
+                element = lanes_at(dims, (batch, row, columns.first, step)).value(left)
+                for vector, width in zip(rights, widths, strict=True):
+                    repeated = _resized(builder, element, width)
+                    sums.append(_multiply_add(builder, repeated, vector, next(before)))
+        return sums
+
+    zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
+    if run == depth.length:
+        sums = depth.fold(unroll, steps, zeros)
+    else:
+        sums = depth.fold(run, lambda span, sums: span.fold(unroll, steps, sums), zeros)
+    places = ((batch, row, x, depth.first) for row in rows.unrolled(1) for x in vectors)
+    return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
+
+
+def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
+    """Its first lanes. Any more repeat the last, so they can meet no value that others do not."""
+    if (own := length_of(value)) == length:
+        return value
+    if own == 1:
+        return splat(builder, value, length)
+    return pick(builder, value, [min(lane, own - 1) for lane in range(length)])
+
+
+def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+    if isinstance(element_of(total), ir.IntegerType):
+        return builder.arith("addi", total, builder.arith("muli", a, b))
+    return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)

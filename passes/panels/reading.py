@@ -1,0 +1,26 @@
+"""From a product's stage back to terms, with what it hands over as one more store."""
+
+from dataclasses import replace
+
+from ...dialects.index import Index
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of
+from ...dialects.panel import HAND_OVER, panel_address, panel_layout
+from ..analysis.matrices import Matrices
+from ..analysis.stage import Store
+from ..analysis.terms import Buffer
+from ..cpu.reading import StageReader
+
+HANDED = -1
+"""The position of the buffer that is handed over. It is none of the kernel's."""
+
+
+def read_matrices(stage: ir.OpView) -> Matrices:
+    reader = StageReader(stage)
+    stores, point = list(reader.stage.stores), [*map(Index.of, reader.dims)]
+    for op in body_of(stage):
+        if name_of(op) == HAND_OVER:
+            layout = panel_layout(op.attributes)
+            buffer = Buffer(HANDED, layout.span)
+            stores.append(Store(buffer, panel_address(layout, point), reader.terms[op.source]))
+    return Matrices(replace(reader.stage, stores=tuple(stores)))
