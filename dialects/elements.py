@@ -34,6 +34,14 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "index": np.dtype(np.int64),
     **NARROW_DTYPES,
 }
+_TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
+
+
+def element_type(dtype: np.dtype[Any]) -> ir.Type:
+    """The inverse of `dtype_of`, with unsigned integers as such. Raises ValueError."""
+    if dtype not in _TYPE_NAMES:
+        raise ValueError(f"elements of type {dtype} are not supported")
+    return ir.Type.parse(_TYPE_NAMES[dtype])
 
 
 def dtype_of(element: ir.Type, unsigned: bool = False) -> np.dtype[Any]:

@@ -164,7 +164,7 @@ def _is_signed(op: ir.Operation) -> bool:
 def _open(byte: Term, kind: ir.Type, signed: bool) -> Term:
     if isinstance(kind, ir.FloatType):
         return format_of(dtype_of(kind)).decode(byte)
-    spare = 8 - kind.width
+    spare: int = 8 - kind.width
     return (byte << spare).apply("arith.shrsi" if signed else "arith.shrui", spare)
 
 
@@ -180,4 +180,4 @@ def _close_integer(name: str, value: Term, width: int) -> Term:
             value -= 8 - width
         case "math.cttz":
             value = value.apply("arith.minui", width)
-    return value.apply("arith.andi", (1 << width) - 1)
+    return value & ((1 << width) - 1)
