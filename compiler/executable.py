@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..dialects.processors import Processor
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -121,6 +123,8 @@ class Executable:
     """By default, all the kernels in order."""
     donated: tuple[int, ...] = ()
     """The inputs that the caller gave up, whether or not an output lives in them."""
+    processor: Processor | None = None
+    """The CPU that the machine code is for, which a saved program takes with it."""
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -19,6 +19,8 @@ Tensor = ir.RankedTensorType
 
 PINNED = "pinned"
 """A unit attribute on a copy that the source asked for. Its layout is not the compiler's choice."""
+BARRIER = "barrier"
+"""A unit attribute on a copy. No kernel does work both before it and after it."""
 AT_RUN_TIME = "?"
 """In an update's corner, a start that an operand gives."""
 FOR_EACH = "*"

@@ -11,13 +11,20 @@ from typing import ClassVar
 from ..dialects.constants import constant_array, create_constant
 from ..dialects.entry import REORDERABLE
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, name_of, shape_of
+from ..dialects.ops import body_of, defining_op, name_of, nested_ops, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .signature import is_unsigned, signless
-from .stablehlo_calls import expand_custom_call
+from .stablehlo_calls import expand_barrier, expand_custom_call
+from .stablehlo_control import CONTROL_FLOW
+from .stablehlo_indexed import expand_scatter, expand_sort
 from .stablehlo_ops import array, broadcast, build, convert, splat
-from .stablehlo_windows import expand_convolution, expand_reduce_window
+from .stablehlo_windows import expand_convolution, expand_reduce_window, expand_select_and_scatter
+
+_LOGICAL = {
+    **dict.fromkeys(("stablehlo.add", "stablehlo.maximum"), "or"),
+    **dict.fromkeys(("stablehlo.multiply", "stablehlo.minimum"), "and"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class ImportStablehlo(Pass):
             "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
             "trivial-dce",
         )
+        _make_booleans_logical(module)
+        apply_rules(module, CONTROL_FLOW)
         apply_rules(module, _EXPANSIONS)
         apply_rules(module, _CORRECTIONS)
         lower(module, "trivial-dce", "stablehlo-legalize-to-linalg")
@@ -48,6 +57,20 @@ class ImportStablehlo(Pass):
 
 def _refuse(op: ir.OpView) -> None:
     raise refuse(op)
+
+
+def _make_booleans_logical(module: ir.Module) -> None:
+    """Upstream would add booleans modulo 2, in the bodies of other ops too."""
+    for op in [op for op in nested_ops(module.operation) if name_of(op) in _LOGICAL]:
+        if _is_boolean(op.result):
+            with ir.InsertionPoint(op), op.location:
+                logical = build(_LOGICAL[name_of(op)], list(op.operands), shape_of(op.result))
+            op.result.replace_all_uses_with(logical)
+            op.erase()
+
+
+def _is_boolean(tensor: ir.Value) -> bool:
+    return str(tensor.type.element_type) == "i1"
 
 
 def _tuple_element(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -83,17 +106,25 @@ def _batch_norm(op: ir.OpView) -> Sequence[ir.Value]:
     return [value]
 
 
-def _prepare_product(op: ir.OpView) -> None:
+def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream casts the factors to the result's type as if they were all signed."""
     if "algorithm" in op.attributes:
         del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
+    if _is_boolean(op.result):  # It is true wherever any of the products is.
+        counted = [
+            convert(convert(x, result), ir.IntegerType.get_signless(32)) for x in op.operands
+        ]
+        numbers = op.attributes["dot_dimension_numbers"]
+        counts = build("dot_general", counted, shape_of(op.result), dot_dimension_numbers=numbers)
+        return [convert(counts, result)]
     for position, factor in enumerate(list(op.operands)):
         element = factor.type.element_type
         signed = not is_unsigned(element) and element.width > 1
         same_kind = isinstance(element, ir.FloatType) == isinstance(result, ir.FloatType)
         if not (signed and same_kind and element.width < result.width):
             op.operands[position] = convert(factor, result)
+    return None
 
 
 def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -111,9 +142,14 @@ def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
-def _limit_starts(op: ir.OpView, first: int) -> None:
+def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    _limit_starts(op, len(op.results), len(op.results) + 1)
+    return expand_scatter(op)
+
+
+def _limit_starts(op: ir.OpView, first: int, stop: int | None = None) -> None:
     """Upstream clamps starts as signed 64-bit numbers, so the largest ui64s would become 0."""
-    for position, start in list(enumerate(op.operands))[first:]:
+    for position, start in list(enumerate(op.operands))[first:stop]:
         shape, element = shape_of(start), start.type.element_type
         if is_unsigned(element) and element.width == 64:
             limit = splat((1 << 63) - 1, shape, element)
@@ -128,13 +164,13 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.custom_call": expand_custom_call,
     "stablehlo.get_dimension_size": _dimension_size,
     "stablehlo.get_tuple_element": _tuple_element,
-    "stablehlo.optimization_barrier": lambda op: list(op.operands),
+    "stablehlo.optimization_barrier": expand_barrier,
     "stablehlo.reduce_window": expand_reduce_window,
-    # Upstream lowers some forms of these: to loops, or to numbers that are not random.
-    **dict.fromkeys(
-        (f"stablehlo.{name}" for name in ("rng", "rng_bit_generator", "select_and_scatter")),
-        _refuse,
-    ),
+    "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.
+    "stablehlo.rng_bit_generator": _refuse,
+    "stablehlo.scatter": _scatter,
+    "stablehlo.select_and_scatter": expand_select_and_scatter,
+    "stablehlo.sort": expand_sort,
 }
 _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,

@@ -1,6 +1,6 @@
 """What the import passes share: rewriting a source's ops, and refusing those that are left."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..dialects.diagnostics import error_at, source_location
 from ..dialects.entry import entry_function
@@ -14,19 +14,12 @@ Rule = Callable[[ir.OpView], Sequence[ir.Value] | None]
 """Builds the values that replace an op's results, or returns None to keep the op."""
 
 _SOURCE_DIALECTS = ("stablehlo", "chlo", "shape", "tosa")
-_LOOP = "unroll the loop, or compile its body and loop in Python"
-_BRANCH = "compute both sides and select, or branch in Python"
-_RANDOM = "pass the random numbers as an argument"
+_CONTROL_FLOW = (
+    *("scf.for", "scf.if", "scf.index_switch", "scf.while"),
+    *("stablehlo.case", "stablehlo.if", "stablehlo.while", "tosa.cond_if", "tosa.while_loop"),
+)
 _WAYS_OUT = {
-    "while": _LOOP,
-    "while_loop": _LOOP,
-    "if": _BRANCH,
-    "case": _BRANCH,
-    "cond_if": _BRANCH,
-    "rng": _RANDOM,
-    "rng_bit_generator": _RANDOM,
-    "sort": "sort outside the compiled function; a maximum or its index is a reduce",
-    "scatter": "use dynamic_update_slice or a select, or scatter outside the compiled function",
+    "rng": "use rng_bit_generator, or pass the random numbers as an argument",
     "custom_call": "export with plain ops in its place, or split the graph at this call",
 }
 
@@ -48,9 +41,17 @@ def source_name(op: ir.OpView | ir.Operation) -> str:
     return str(location.name_str) if named else name_of(op)
 
 
+def graph_ops(op: ir.OpView) -> Iterator[ir.OpView]:
+    """The ops on whole tensors, in order. A loop or a conditional comes after those in it."""
+    for inner in (each for region in op.regions for block in region for each in block):
+        if name_of(inner) in _CONTROL_FLOW:
+            yield from graph_ops(inner)
+        yield inner
+
+
 def apply_rules(module: ir.Module, rules: Mapping[str, Rule]) -> None:
-    """Gives each op of the entry's block, in order, to the rule under its name."""
-    for op in list(body_of(entry_function(module))):
+    """Gives each op of the entry's graph, in order, to the rule under its name."""
+    for op in list(graph_ops(entry_function(module))):
         if rule := rules.get(name_of(op)):
             with ir.InsertionPoint(op), op.location:
                 values = rule(op)

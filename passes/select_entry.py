@@ -21,6 +21,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops
 from ..errors import CompileError
 from .base import Pass
+from .importing import graph_ops
 from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo_calls import keep_calls_without_results
 from .upstream import run_upstream
@@ -193,7 +194,7 @@ def _tensorflow_names(function: ir.OpView, key: str) -> list[str]:
 def _name_locations(function: ir.OpView) -> None:
     """Locations survive lowering, so they can tell which of the source's ops a kernel holds."""
     seen: set[tuple[str, ir.Attribute]] = set()
-    for op in body_of(function):
+    for op in graph_ops(function):
         old = op.location
         if not (isinstance(old, ir.NameLoc) and op.context.is_registered_operation(old.name_str)):
             if (name_of(op), old.attr) in seen:  # As in an unrolled loop. Number them.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
-from ..dialects.layout import PINNED, copy, layout_attribute
+from ..dialects.layout import BARRIER, PINNED, copy, layout_attribute
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create, defining_op, name_of, types_of
-from .importing import refuse
+from ..dialects.ops import create, defining_op, name_of, types_of
+from .importing import graph_ops, refuse
 from .signature import is_unsigned
 
 _HAS_EFFECTS = "has_side_effect"
@@ -16,7 +16,7 @@ _HAS_EFFECTS = "has_side_effect"
 
 def keep_calls_without_results(function: ir.OpView) -> None:
     """They can only be there for their effects. Unmarked, upstream's passes would drop them."""
-    for op in body_of(function):
+    for op in graph_ops(function):
         if name_of(op) == "stablehlo.custom_call" and not _result_types(op):
             op.attributes[_HAS_EFFECTS] = ir.BoolAttr.get(True)
 
@@ -36,6 +36,16 @@ def expand_custom_call(op: ir.OpView) -> Sequence[ir.Value]:
             _check_assertion(op)
             return []
     return _call(op)
+
+
+def expand_barrier(op: ir.OpView) -> Sequence[ir.Value]:
+    """Each tensor gets a copy, which its producer writes, or which goes if it is in memory."""
+    results = list(op.operands)
+    for position, kind in enumerate(types_of(op.operands)):
+        if isinstance(kind, ir.RankedTensorType) and kind.has_static_shape and 0 not in kind.shape:
+            results[position] = copy(results[position], MemoryLayout.dense(kind.shape))
+            results[position].owner.attributes[BARRIER] = ir.UnitAttr.get()
+    return results
 
 
 def _call(op: ir.OpView) -> Sequence[ir.Value]:

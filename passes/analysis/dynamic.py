@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from math import gcd, inf, prod
 
+from ...dialects.attributes import to_attribute
 from ...dialects.index import Dim, Index, Quotient
 from ...dialects.mlir import ir
 from .terms import Apply, Coordinate, Load, Term, apply, constant, constant_value, rewrite
@@ -15,6 +16,8 @@ from .terms import Apply, Coordinate, Load, Term, apply, constant, constant_valu
 _DEPTH = 8
 """How far back a proof of bounds or of alignment looks."""
 _MOST_ALIGNED = 64
+_UNSIGNED_LESS = 6
+_BOUNDED = "arith.minsi", "arith.maxsi", "arith.index_cast", "arith.addi"
 _KEEP_LOW_ZEROS = {"addi", "subi", "minsi", "maxsi", "select", "index_cast", "index_castui"}
 
 ByData = dict[Dim, Term]
@@ -69,13 +72,35 @@ def clamp(index: Term, last: int) -> Term:
     return apply("arith.minsi", positive, constant(index.type, last))
 
 
+def is_below(index: Term, limit: int) -> Term:
+    """Whether an index is in range(limit)."""
+    predicate = ("predicate", to_attribute(_UNSIGNED_LESS))
+    operands = index, constant(index.type, limit)
+    return Apply(ir.IntegerType.get_signless(1), operands, "arith.cmpi", (predicate,))
+
+
+def scattered(
+    address: Index, offsets: tuple[Term, ...], rows: Index, tests: Sequence[Term]
+) -> tuple[Index, tuple[Term, ...]]:
+    """A scatter's address and offset. Where a test fails that is negative, and nothing is written.
+
+    A store runs over the variables of its address. So `rows`, where the rows would lie if they were
+    not scattered, goes into the address, and the offset takes it out again.
+    """
+    type, back = ir.IndexType.get(), rows * -1 + rows.bounds[1]
+    offset = _sum([*offsets, Coordinate(type, (), back)])
+    for test in tests:
+        offset = apply("arith.select", test, offset, constant(type, -1))
+    return address - back, (offset,)
+
+
 def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[float, float]:
     """Of a signed integer."""
     if isinstance(term, Coordinate):
         return term.index.bounds
     if (value := constant_value(term)) is not None:
         return value, value
-    if not (isinstance(term, Apply) and depth):
+    if not (isinstance(term, Apply) and term.name in _BOUNDED and depth):
         return -inf, inf
     lows, highs = zip(*(bounds_of(operand, depth - 1) for operand in term.operands), strict=True)
     if term.name in ("arith.minsi", "arith.maxsi"):
@@ -89,12 +114,14 @@ def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[float, float]:
 
 
 def multiple_of(offset: Term) -> int:
-    """A number that divides an offset, as `dynamic_address` builds them."""
+    """A number that divides an offset, as they are built here, unless it is negative."""
     match offset:
         case Coordinate():
             return offset.index.alignment
         case Apply(name="arith.addi"):
             return gcd(*map(multiple_of, offset.operands))
+        case Apply(name="arith.select", operands=[_, taken, _]):
+            return multiple_of(taken)
         case Apply(name="arith.muli", operands=[part, scale]):
             return int(constant_value(scale) or 1) * _power_of_two_in(part)
     return 1

@@ -7,17 +7,27 @@ from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
+from ...dialects.attributes import from_attribute
 from ...dialects.elements import tensor_bytes
 from ...dialects.entry import REORDERABLE
 from ...dialects.index import Dim, Index
-from ...dialects.layout import piece_starts
+from ...dialects.layout import FOR_EACH, piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from ...dialects.targets import VECTOR_BYTES
 from .combiners import fold, is_closed
-from .dynamic import clamp, dynamic_address, dynamic_point, with_data
-from .graph import CONCAT, COPY, UPDATE, VIEW, is_update, loops_of, through_views
+from .dynamic import clamp, dynamic_address, dynamic_point, is_below, scattered, with_data
+from .graph import (
+    CONCAT,
+    COPY,
+    UPDATE,
+    VIEW,
+    is_stored_constant,
+    is_update,
+    loops_of,
+    through_views,
+)
 from .recursion import Memoized
 from .stage import Store
 from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
@@ -40,6 +50,7 @@ from .terms import (
 
 _VISITS_PER_OP = 16
 """A chain of stencils asks for exponentially many elements. This is where tracing gives up."""
+_READS_ITS_BASE = "it reads a tensor that the kernel would be overwriting"
 
 
 class Refusal(Exception):
@@ -71,6 +82,7 @@ class Tracer:
         self.buffers: dict[ir.Value, Buffer] = {}
         """The tensors that are read from memory, or updated there."""
         self._tables: list[Buffer] = []
+        self._updated: set[ir.Value] = set()
 
     @property
     def pointers(self) -> int:
@@ -96,26 +108,40 @@ class Tracer:
         (base, piece, *_), type = op.operands, ir.IndexType.get()
         if defining_op(base) in self._work:
             raise Refusal("it must be in memory before it is updated in place")
+        if base in self.buffers and base not in self._updated:
+            raise Refusal(_READS_ITS_BASE)
+        self._updated.add(base)
         self._buffer(base)
-        dims, indices = self._new_dims(shape_of(piece)), []
-        for dim, start, extent in zip(dims, op.starts, shape_of(base), strict=True):
+        dims, indices, tests = self._new_dims(shape_of(piece)), [], []
+        here, corner = tuple(map(Index.of, dims)), from_attribute(op.corner)
+        for dim, start, extent, kind in zip(dims, op.starts, shape_of(base), corner, strict=True):
+            if kind == FOR_EACH:
+                indices.append(self._element(_Element(start, here, ())))
+                tests.append(is_below(indices[-1], extent))
+                continue
             is_known = isinstance(start, int)
             first = constant(type, start) if is_known else self._element(_Element(start, (), ()))
             within = Coordinate(type, (), Index.of(dim))
             indices.append(apply("arith.addi", within, clamp(first, extent - dim.extent)))
         point, by_data = dynamic_point(indices, self._new_dims(shape_of(base)))
         address, offsets = dynamic_address(layout.address(point), by_data)
+        if tests:
+            rows = (
+                x if kind == FOR_EACH else Index.of(0) for x, kind in zip(here, corner, strict=True)
+            )
+            address, offsets = scattered(address, offsets, layout.address(tuple(rows)), tests)
         if _holds_reduction(offsets):
             raise Refusal("it is a reduction that says where an update goes")
-        value = self._element(_Element(piece, tuple(map(Index.of, dims)), ()))
-        return dims, Store(buffer, address, value, offsets)
+        return dims, Store(buffer, address, self._element(_Element(piece, here, ())), offsets)
 
     def _buffer(self, value: ir.Value) -> Buffer:
         if value not in self.buffers:
             elements, layout = prod(shape_of(value)), self._layout_of(value)
             is_dense = layout.span == elements and layout.is_injective
             is_whole = is_dense and tensor_bytes(value.type) % VECTOR_BYTES == 0
-            self.buffers[value] = Buffer(len(self.buffers), elements, is_whole=is_whole)
+            self.buffers[value] = Buffer(
+                len(self.buffers), elements, is_whole=is_whole, is_constant=_is_constant(value)
+            )
         return self.buffers[value]
 
     def _new_dims(self, shape: Sequence[int]) -> tuple[Dim, ...]:
@@ -143,6 +169,8 @@ class Tracer:
         return results[int(value.result_number)]
 
     def _load(self, value: ir.Value, address: Index, guards: tuple[Index, ...]) -> Term:
+        if value in self._updated:
+            raise Refusal(_READS_ITS_BASE)
         buffer = self._buffer(value)
         if buffer.elements == 1:  # Reading it is safe anywhere, so all its users share one load.
             address, guards = Index.of(self._layout_of(value).offset), ()
@@ -250,6 +278,13 @@ class Tracer:
         if _holds_reduction([element]) or (gathered := with_data(element, by_data)) is None:
             raise Refusal("its consumer gathers from it by data")
         return gathered
+
+
+def _is_constant(value: ir.Value) -> bool:
+    """Whether it is a stored constant, or a fusion's argument that stands for one."""
+    if isinstance(value.owner, ir.Block) and name_of(value.owner.owner) == "layout.fusion":
+        value = value.owner.owner.operands[ir.BlockArgument(value).arg_number]
+    return (op := defining_op(value)) is not None and is_stored_constant(op)
 
 
 def _holds_reduction(terms: Sequence[Term]) -> bool:

@@ -9,17 +9,20 @@ from ...dialects.diagnostics import error_at
 from ...dialects.elements import DTYPES
 from ...dialects.mlir import ir, linalg
 from ...dialects.ops import body_of, name_of, shape_of, types_of
-from ..analysis.graph import COPY, HOST_OPS, UPDATE
+from ...dialects.units import UNIT
+from ..analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops
+from .assertions import Assertions
 from .generics import elementwise, read, sinkable
 from .graph import Argument, Boxed, Literal, Opaque, OpaqueResult, Scalar, Tensor, refusal
-from .scalars import apply, arith, expand_affine, known
+from .scalars import apply, arith, expand_affine, known, literal
 from .views import constant, zeros
 
 _RULES = tensor_ops.RULES | linalg_ops.RULES
 _AFFINE_COMBINERS = {"affine.apply": "", "affine.min": "minsi", "affine.max": "maxsi"}
 _OPAQUE = COPY, UPDATE, *HOST_OPS
-_SUPPORTED = "ongrain compiles linalg, tensor, arith and math ops on tensors, without loops"
+_SUPPORTED = "ongrain compiles linalg, tensor, arith, math and scf ops on tensors"
+_MOST_TRIPS = 1024
 
 
 def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
@@ -31,7 +34,7 @@ def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
             raise error_at(function, message, "pass a scalar as a tensor of rank 0")
     if len(function.regions[0].blocks) > 1:
         raise error_at(function, "branches between blocks are not supported", _SUPPORTED)
-    reader, arguments = _Reader(), []
+    reader, arguments = _Reader(Assertions(always_runs=UNIT not in function.attributes)), []
     with function.location:
         for value in body_of(function).arguments:
             reader.check_type(value.type)
@@ -40,13 +43,18 @@ def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
                 raise refusal(message, "fix its sizes with example inputs")
             node = Argument(value)
             arguments.append(zeros(node.shape, node.element) if 0 in node.shape else node)
-    return reader.run(body_of(function), arguments, None), reader.effects
+    results = reader.run(body_of(function), arguments, None)
+    reader.check_assertions()
+    return results, reader.effects
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, assertions: Assertions) -> None:
         self._values: dict[ir.Value, Any] = {}
         self._supported: set[ir.Type] = set()
+        self._assertions = assertions
+        self._not_taken: list[Scalar] = []
+        """For each branch that is being read, the condition under which it is not taken."""
         self.effects: list[Opaque] = []
 
     def run(
@@ -83,6 +91,9 @@ class _Reader:
             )
         self._supported.add(kind)
 
+    def check_assertions(self) -> None:
+        self.effects += self._assertions.check(len(self.effects))
+
     def _evaluate(
         self, op: ir.OpView, name: str, operands: list[Any], loops: Sequence[Scalar] | None
     ) -> Sequence[Any]:
@@ -110,13 +121,17 @@ class _Reader:
             return [_affine(op, operands)]
         if name == "scf.if":
             return self._branch(op, operands[0], loops)
+        if name == "scf.for":
+            return self._unrolled(op, operands, loops)
         if name == "cf.assert":
-            _check_assertion(op, operands[0])
+            self._assertions.add(operands[0], op.attributes["msg"].value, self._not_taken)
             return []
         raise refusal(f"'{name}' is not supported", _SUPPORTED)
 
     def _opaque(self, op: ir.OpView, operands: list[Tensor]) -> list[Tensor]:
         has_effects = "has_effects" in op.attributes and op.attributes["has_effects"].value
+        if has_effects or name_of(op) == LOOP:  # A loop on bad data might never end.
+            self.check_assertions()
         effect = len(self.effects) if has_effects else None
         attributes = tuple((name, op.attributes[name]) for name in op.attributes)
         node = Opaque(name_of(op), tuple(operands), attributes, tuple(types_of(op.results)), effect)
@@ -130,14 +145,32 @@ class _Reader:
     ) -> Sequence[Any]:
         """Both sides run. That is safe, as later passes clamp indices and make division total."""
         taken = known(condition)
-        regions = list(op.regions) if taken is None else [op.regions[0 if taken else 1]]
-        sides = [self.run(block, (), loops) for region in regions for block in region]
-        if len(sides) < 2:
-            return sides[0] if sides else []
+        if taken is not None:
+            blocks = op.regions[0 if taken else 1].blocks
+            return self.run(blocks[0], (), loops) if blocks else []
+        sides, negation = [], arith("xori", condition, literal(1, condition.type))
+        for region, not_taken in zip(op.regions, (negation, condition), strict=True):
+            self._not_taken.append(not_taken)
+            sides += [self.run(block, (), loops) for block in region]
+            self._not_taken.pop()
         return [
             _lifted(lambda scalars: arith("select", *scalars), [condition, *pair])
             for pair in zip(*sides, strict=True)
         ]
+
+    def _unrolled(
+        self, op: ir.OpView, operands: list[Any], loops: Sequence[Scalar] | None
+    ) -> Sequence[Any]:
+        match [known(bound) for bound in operands[:3]]:
+            case [int(start), int(stop), int(step)] if stop - start <= _MOST_TRIPS * step > 0:
+                state = operands[3:]
+                for trip in range(start, stop, step):
+                    state = self.run(body_of(op), [literal(trip, operands[0].type), *state], loops)
+                return state
+        message = (
+            f"a loop inside another op's body must have at most {_MOST_TRIPS} trips, known now"
+        )
+        raise refusal(message, "make it a loop on whole tensors, or a reduction")
 
 
 def _is_scalar(kind: ir.Type) -> bool:
@@ -151,14 +184,6 @@ def _check_shape(kind: ir.RankedTensorType, tensor: Tensor) -> None:
     if any(stated != found and not kind.is_dynamic_dim(axis) for axis, (stated, found) in sizes):
         message = f"a tensor of shape {list(tensor.shape)} is not a {kind}"
         raise refusal(message, "check the arguments' shapes")
-
-
-def _check_assertion(op: ir.OpView, condition: Scalar) -> None:
-    message = op.attributes["msg"].value
-    if known(condition) is None:
-        raise refusal(f"kernels cannot check the assertion '{message}'", "remove it")
-    if not known(condition):
-        raise refusal(f"the assertion '{message}' always fails", "check the arguments' shapes")
 
 
 def _constant(op: ir.OpView) -> Tensor:

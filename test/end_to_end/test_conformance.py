@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import ongrain
 from ongrain.dialects.constants import constant_array
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.mlir import ir
@@ -19,7 +18,6 @@ from .graph import tensor_type
 PROGRAMS = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "stablehlo"
 QUICK_STEP = 12
 CHECK = re.compile(r"(?m)^ *stablehlo\.custom_call @check\.(\w+)\((%\S+), (%\S+)\).*\n")
-REFUSED = re.compile(r"stablehlo\.(while|case|if|sort|scatter|select_and_scatter)\b|chlo\.top_k")
 
 pytestmark = pytest.mark.skipif(not PROGRAMS.is_dir(), reason="shared/conformance is absent")
 
@@ -112,23 +110,14 @@ def assert_conforms(run, path):
 BEYOND_3_ULP = {
     "cpu-cumsum_bfloat16_8_9": "the file rounds each partial sum to bf16",
     "simulator-cumsum_bfloat16_8_9": "the file rounds each partial sum to bf16",
-    "simulator-cumsum_float32_8_9": "the file sums in order",
     "simulator-reduce_window_add_float32_12_12": "a sum differs, probably by its order",
     "simulator-reduce_window_add_float64_4_6": "a sum differs, probably by its order",
     "simulator-tanh_float32_20_20": "the two tanh err on opposite sides of the true value",
 }
 
 
-@pytest.mark.parametrize("path", programs("core", "windows"))
+@pytest.mark.parametrize("path", programs("core", "windows", "control"))
 def test_program(run, path, request):
     if reason := BEYOND_3_ULP.get(request.node.callspec.id):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert_conforms(run, path)
-
-
-@pytest.mark.parametrize("path", programs("control"))
-def test_loops_sorts_and_scatters_are_refused(path):
-    source, _, _ = with_arguments(path.read_text())
-    with pytest.raises(ongrain.CompileError, match=REFUSED) as refusal:
-        ongrain.compile(source, target="cuda")
-    assert refusal.value.location and refusal.value.hint

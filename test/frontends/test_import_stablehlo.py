@@ -99,11 +99,6 @@ CASES = {
         "%r = stablehlo.concatenate %a, %b, %c, dim = 1 : SIGNATURE",
     ),
     "unsigned division": ("9xui8 9xui8", "9xui8", "%r = stablehlo.divide %a, %b : SIGNATURE"),
-    "barrier": (
-        "3xf32 2xui8",
-        "3xf32 2xui8",
-        '%r:2 = "stablehlo.optimization_barrier"(%a, %b) : SIGNATURE',
-    ),
     "reduce of nothing": (
         "3x0xf32 f32",
         "3xf32",

@@ -1,28 +1,5 @@
 // RUN: ongrain-opt %s --split-input-file --select-entry --import-stablehlo --verify-diagnostics
 
-func.func @main(%x: tensor<i1>) -> tensor<i1> {
-  // expected-error @below {{stablehlo.while is not supported}}
-  %0 = stablehlo.while(%going = %x) : tensor<i1>
-  cond {
-    stablehlo.return %going : tensor<i1>
-  } do {
-    %1 = stablehlo.not %going : tensor<i1>
-    stablehlo.return %1 : tensor<i1>
-  }
-  return %0 : tensor<i1>
-}
-
-// -----
-
-// The error names the op that the user wrote, not the sort that it expands to.
-func.func @main(%x: tensor<5xf32>) -> tensor<2xf32> {
-  // expected-error @below {{chlo.top_k is not supported}}
-  %0:2 = chlo.top_k(%x, k = 2) : tensor<5xf32> -> (tensor<2xf32>, tensor<2xi32>)
-  return %0#0 : tensor<2xf32>
-}
-
-// -----
-
 func.func @main(%low: tensor<f32>, %high: tensor<f32>) -> tensor<3xf32> {
   %shape = stablehlo.constant dense<3> : tensor<1xi64>
   // expected-error @below {{stablehlo.rng is not supported}}

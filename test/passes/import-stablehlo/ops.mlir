@@ -70,8 +70,7 @@ func.func @only_remarks(%x: tensor<3xf32>) -> tensor<3xf32> {
   %true = stablehlo.constant dense<true> : tensor<i1>
   stablehlo.custom_call @shape_assertion(%true) {has_side_effect = true} : (tensor<i1>) -> ()
   %0 = stablehlo.custom_call @Sharding(%x) : (tensor<3xf32>) -> tensor<3xf32>
-  %1 = stablehlo.optimization_barrier %0 : tensor<3xf32>
-  %2 = stablehlo.tuple %1 : tuple<tensor<3xf32>>
+  %2 = stablehlo.tuple %0 : tuple<tensor<3xf32>>
   %3 = stablehlo.get_tuple_element %2[0] : (tuple<tensor<3xf32>>) -> tensor<3xf32>
   return %3 : tensor<3xf32>
 }

@@ -1,10 +1,11 @@
 // RUN: ongrain-opt %s --split-input-file --normalize --verify-diagnostics
 
-func.func @loop(%x: tensor<3xf32>) -> tensor<3xf32> {
+func.func @loop(%x: tensor<3xf32>, %n: tensor<index>) -> tensor<3xf32> {
+  %stop = tensor.extract %n[] : tensor<index>
   %zero = arith.constant 0 : index
   %two = arith.constant 2 : index
-  // expected-error @+1 {{'scf.for' is not supported}}
-  %r = scf.for %i = %zero to %two step %two iter_args(%y = %x) -> tensor<3xf32> {
+  // expected-error @+1 {{must have at most 1024 trips}}
+  %r = scf.for %i = %zero to %stop step %two iter_args(%y = %x) -> tensor<3xf32> {
     %n = arith.negf %y : tensor<3xf32>
     scf.yield %n : tensor<3xf32>
   }
@@ -85,15 +86,6 @@ func.func @operands_disagree(%x: tensor<9xf32>, %y: tensor<8xf32>) -> tensor<9xf
   %r = linalg.add ins(%x, %0 : tensor<9xf32>, tensor<?xf32>) outs(%x : tensor<9xf32>)
       -> tensor<9xf32>
   return %r : tensor<9xf32>
-}
-
-// -----
-
-func.func @assertion_on_data(%flag: tensor<i1>) -> tensor<i1> {
-  %ok = tensor.extract %flag[] : tensor<i1>
-  // expected-error @+1 {{kernels cannot check the assertion 'in range'}}
-  cf.assert %ok, "in range"
-  return %flag : tensor<i1>
 }
 
 // -----

@@ -1,0 +1,216 @@
+"""Scatters, with the same result on every run however often a place is named.
+
+The store itself is a layout.update, in which no two rows may meet. So of the rows that go to one
+place only the last is written, and it carries what all of them come to, in their order:
+
+    few rows                   each row looks at all the others
+    many, to replace           the rows' places are sorted, which shows the last of each
+    many, to add or the like   the rows are sorted by place, and each run is scanned
+    many, any other combiner   a loop, whose trip n applies the nth row of every place
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from ...dialects.index_map import Shape
+from ...dialects.layout import FOR_EACH, layout_attribute
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...dialects.ops import create, shape_of
+from ..analysis.graph import UPDATE
+from ..arithmetic.term import Term, integer
+from .building import (
+    Point,
+    Tensors,
+    Terms,
+    along,
+    at,
+    choose,
+    digits,
+    each_at,
+    fold,
+    number,
+    pointwise,
+    repeat,
+)
+from .combiner import Combiner, converted
+from .scan import scan
+from .sort import position_at, positions, sort
+
+_MOST_COMBINED_DIRECTLY = 16
+_MOST_COMPARED_DIRECTLY = 1024
+_NOWHERE = -1
+
+
+def scatter(
+    bases: Tensors,
+    pieces: Tensors,
+    places: Mapping[int, ir.Value],
+    combiner: Combiner | None,
+    unique: bool = False,
+) -> Tensors:
+    """Writes each piece into its base, or with a combiner, combines it with what is there.
+
+    A piece has its base's rank. On the axes in `places`, those tensors say where each element goes,
+    and on the others it keeps its own coordinate. It lists its rows along the first of those axes,
+    and has extent 1 on the rest. The places are indices of one shape, which is broadcast to the
+    pieces'. What they send outside is dropped.
+    """
+    if 0 in shape_of(bases[0]) + shape_of(pieces[0]):
+        return bases
+    rows = _Rows(shape_of(bases[0]), dict(sorted(places.items())))
+    if unique or rows.count == 1:
+        return rows.apply(bases, pieces, combiner)
+    if combiner is None:
+        return rows.only(_are_last(rows)).apply(bases, pieces, None)
+    if rows.count <= _MOST_COMBINED_DIRECTLY:
+        totals = _combined_directly(rows, bases, pieces, combiner)
+        return rows.only(_are_last(rows)).apply(bases, totals, None)
+    keys, order = rows.sorted_keys()
+    ordered = replace(
+        rows, places=dict(zip(rows.places, rows.taken([*rows.places.values()], order), strict=True))
+    )
+    pieces = rows.taken(pieces, order)
+    if not combiner.op:
+        return _in_rounds(ordered, keys, bases, pieces, combiner)
+    totals = scan(combiner.accumulating_in(pieces), rows.axis, combiner, keys)
+    return ordered.only(_end_runs(keys, rows.axis)).apply(bases, totals, combiner)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    into: Shape
+    places: dict[int, ir.Value]
+
+    @property
+    def axis(self) -> int:
+        return next(iter(self.places))
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.places[self.axis])
+
+    @property
+    def count(self) -> int:
+        return self.shape[self.axis]
+
+    def target(self, point: Point) -> Point:
+        return [at(self.places[n], point) if n in self.places else x for n, x in enumerate(point)]
+
+    def keys(self) -> ir.Value:
+        """Equal for the rows that go to one place, and for all that are dropped."""
+
+        def key(point: Point) -> Terms:
+            place, is_outside = number(0), number(0, integer(1))
+            for axis, places in self.places.items():
+                place = place * self.into[axis] + at(places, point)
+                is_outside |= at(places, point).compare("uge", self.into[axis])
+            return [place.where(is_outside, _NOWHERE)]
+
+        return pointwise(self.shape, key)[0]
+
+    def sorted_keys(self) -> Tensors:
+        """With the row that each came from."""
+        unsorted = self.keys(), positions(self.shape, self.axis)
+        return sort(unsorted, self.axis, lambda a, b: a[0].compare("slt", b[0]))
+
+    def taken(self, tensors: Sequence[ir.Value], order: ir.Value) -> Tensors:
+        return pointwise(
+            shape_of(tensors[0]),
+            lambda point: each_at(tensors, along(point, self.axis, position_at(order, point))),
+        )
+
+    def only(self, kept: ir.Value) -> "_Rows":
+        def place(point: Point) -> Terms:
+            return [number(_NOWHERE).where(at(kept, point), at(self.places[self.axis], point))]
+
+        return replace(self, places=self.places | {self.axis: pointwise(self.shape, place)[0]})
+
+    def apply(self, bases: Tensors, pieces: Tensors, combiner: Combiner | None) -> Tensors:
+        """No two rows may meet. The pieces may be wider floats than their bases."""
+        shape = shape_of(pieces[0])
+
+        def combined(point: Point) -> Terms:
+            new = each_at(pieces, point)
+            return (
+                combiner.combine(_like(new, each_at(bases, self.target(point))), new)
+                if combiner
+                else new
+            )
+
+        places = pointwise(shape, lambda point: each_at(list(self.places.values()), point))
+        return [
+            create(
+                UPDATE,
+                [base, converted(piece, base.type.element_type), *places],
+                [base.type],
+                corner=[FOR_EACH if axis in self.places else 0 for axis in range(len(shape))],
+                layouts=[layout_attribute(MemoryLayout.dense(self.into))],
+            ).result
+            for base, piece in zip(bases, pointwise(shape, combined), strict=True)
+        ]
+
+
+def _like(models: Terms, terms: Terms) -> Terms:
+    return [term.to_float(model.element) for model, term in zip(models, terms, strict=True)]
+
+
+def _are_last(rows: _Rows) -> ir.Value:
+    """For each row, whether no later one goes to its place."""
+    if rows.count > _MOST_COMPARED_DIRECTLY:
+        keys, order = rows.sorted_keys()
+        ends = _end_runs(keys, rows.axis)
+        [back] = pointwise(rows.shape, lambda point: [position_at(order, point)])
+        [blank] = pointwise(rows.shape, lambda _: [number(0, integer(1))])
+        return _Rows(rows.shape, {rows.axis: back}).apply([blank], [ends], None)[0]
+    keys = rows.keys()
+
+    def step(point: Point, row: Term, so_far: Terms) -> Terms:
+        differs = at(keys, along(point, rows.axis, row)).compare("ne", at(keys, point))
+        return [so_far[0] & (differs | row.compare("sle", point[rows.axis]))]
+
+    return fold(rows.shape, rows.count, lambda _: [number(1, integer(1))], step)[0]
+
+
+def _end_runs(keys: ir.Value, axis: int) -> ir.Value:
+    count = shape_of(keys)[axis]
+
+    def ends(point: Point) -> Terms:
+        following = at(keys, along(point, axis, (point[axis] + 1).apply("arith.remui", count)))
+        return [following.compare("ne", at(keys, point)) | point[axis].compare("eq", count - 1)]
+
+    return pointwise(shape_of(keys), ends)[0]
+
+
+def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
+    keys, pieces = rows.keys(), combiner.accumulating_in(pieces)
+
+    def first(point: Point) -> Terms:
+        return _like(each_at(pieces, point), each_at(bases, rows.target(point)))
+
+    def step(point: Point, row: Term, so_far: Terms) -> Terms:
+        other = along(point, rows.axis, row)
+        meets = at(keys, other).compare("eq", at(keys, point))
+        return choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
+
+    return fold(shape_of(pieces[0]), rows.count, first, step)
+
+
+def _in_rounds(
+    rows: _Rows, keys: ir.Value, bases: Tensors, pieces: Tensors, combiner: Combiner
+) -> Tensors:
+    ones = pointwise(rows.shape, lambda _: [number(1)])
+    [turns] = scan(ones, rows.axis, Combiner.of("addi"), keys)
+
+    def longest(_: Point, place: Term, so_far: Terms) -> Terms:
+        point = digits(place, rows.shape)
+        turn = at(turns, point).where(at(keys, point).compare("eq", _NOWHERE), 0)
+        return [so_far[0].apply("arith.maxsi", turn)]
+
+    def round(trip: Term, state: Tensors) -> Tensors:
+        [due] = pointwise(rows.shape, lambda point: [at(turns, point).compare("eq", trip + 1)])
+        return rows.only(due).apply(state, pieces, combiner)
+
+    [rounds] = fold((), prod(rows.shape), lambda _: [number(0)], longest)
+    return repeat(at(rounds, ()), bases, round)

@@ -1,0 +1,190 @@
+"""Stable sorting along an axis: a merge sort in which every element is found by a gather.
+
+Short runs are sorted by counting, for each element, those that go before it. Then a loop doubles
+the runs. Each trip has two steps. The first takes a chunk of 16 places at a time: a binary search
+finds how far into both runs the merge is when it gets there, and the next 16 choices are noted as
+bits. In the second, each place counts the bits below its own, which tells where its element is.
+
+    left 1 4 6   right 2 3 9     choices L R R L L R     place 3 follows 2 Rs: it is left[3 - 2]
+
+That is n log n comparisons, and a body that is compiled once. Where only the first few elements
+are wanted, only the groups whose best elements come first are sorted.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import isqrt
+
+from ...dialects.mlir import ir
+from ...dialects.ops import shape_of
+from ..arithmetic.term import Term, integer
+from .building import (
+    Point,
+    Tensors,
+    Terms,
+    along,
+    at,
+    choose,
+    divided,
+    each_at,
+    fold,
+    negated,
+    number,
+    padded,
+    padded_to_multiple,
+    pointwise,
+    repeat,
+)
+
+Precedes = Callable[[Terms, Terms], Term]
+"""Whether the first elements, one of each tensor, must go before the second."""
+
+_CHUNK = 16
+_LONGEST_COUNTED = 64
+"""A row up to this long is one run. That is more comparisons, but fewer launches."""
+_GROUPS = range(8, 65)
+
+
+def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Tensors:
+    """If only the `first` few along the axis will be read, the others may be anything."""
+    shape = shape_of(tensors[0])
+    if shape[axis] == 1 or 0 in shape:
+        return tensors
+    if shape[axis] <= _LONGEST_COUNTED:
+        return _sorted_runs(tensors, axis, precedes, shape[axis])
+    if first and (group := min(isqrt(shape[axis] // first), _GROUPS[-1])) in _GROUPS:
+        return [padded(x, shape) for x in _best_groups(tensors, axis, precedes, first, group)]
+    trips = ((shape[axis] - 1) // _CHUNK).bit_length()
+    runs = _sorted_runs(tensors, axis, precedes, _CHUNK)
+    return repeat(number(trips), runs, partial(_merged, axis=axis, precedes=precedes))
+
+
+def with_nans_largest(precedes: Precedes) -> Precedes:
+    """A bare < or > on the first tensor's floats is no order, and could lose elements."""
+
+    def ordered(left: Terms, right: Terms) -> Term:
+        nans = [side[0].compare("uno", side[0]) for side in (left, right)]
+        sides = (
+            [key.where(nans[0] | nans[1], key.constant(0).where(nan, 1)), *rest]
+            for (key, *rest), nan in zip((left, right), nans, strict=True)
+        )
+        return precedes(*sides)
+
+    return ordered
+
+
+def positions(shape: tuple[int, ...], axis: int) -> ir.Value:
+    """Each element's place along the axis, in a form that `position_at` reads."""
+    kind = integer(32 if shape[axis] < 1 << 31 else 64)
+    return pointwise(shape, lambda point: [point[axis].apply("arith.index_cast", to=kind)])[0]
+
+
+def position_at(tensor: ir.Value, point: Point) -> Term:
+    return _index(at(tensor, point))
+
+
+def _index(value: Term) -> Term:
+    return value.apply("arith.index_cast", to=ir.IndexType.get())
+
+
+def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> Tensors:
+    shape, whole = shape_of(tensors[0]), padded_to_multiple(tensors, axis, run)
+
+    def in_run(point: Point, place: Term) -> Point:
+        return along(point, axis, divided(point[axis], run)[0] * run + place)
+
+    def zero(_: Point) -> Terms:
+        return [number(0, integer(32))]
+
+    def count(point: Point, step: Term, so_far: Terms) -> Terms:
+        there, here = in_run(point, step), point[axis]
+        own, other = each_at(whole, point), each_at(whole, there)
+        is_real = here.compare("slt", shape[axis]) & there[axis].compare("slt", shape[axis])
+        stays = there[axis].compare("slt", here) & negated(precedes(own, other) & is_real)
+        overtakes = there[axis].compare("sgt", here) & precedes(other, own) & is_real
+        return [so_far[0] + (stays | overtakes).apply("arith.extui", to=integer(32))]
+
+    [ranks] = fold(shape_of(whole[0]), run, zero, count)
+
+    def find(point: Point, step: Term, so_far: Terms) -> Terms:
+        misses = position_at(ranks, in_run(point, step)).compare("ne", divided(point[axis], run)[1])
+        return [so_far[0] + step.apply("arith.index_cast", to=integer(32)).where(misses, 0)]
+
+    [sources] = fold(shape, run, zero, find)
+    return pointwise(shape, lambda p: each_at(tensors, in_run(p, position_at(sources, p))))
+
+
+def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
+    shape = shape_of(tensors[0])
+    run, extent = number(_CHUNK).apply("arith.shli", trip), shape[axis]
+
+    def pair(place: Term) -> tuple[Term, Term, Term]:
+        """Where the two runs start that are merged there, and where they end."""
+        left = place & (number(0) - run * 2)
+        right = (left + run).apply("arith.minsi", extent)
+        return left, right, (right + run).apply("arith.minsi", extent)
+
+    def plan(point: Point) -> Terms:
+        def right_goes_first(i: Term, j: Term) -> Term:
+            return precedes(*(each_at(tensors, along(point, axis, index)) for index in (j, i)))
+
+        start = point[axis] * _CHUNK
+        left, right, end = pair(start)
+        # With the left run at i, the right one is at both - i.
+        both = start - left + right
+        i, most = (both - end).apply("arith.maxsi", left), start.apply("arith.minsi", right)
+        for power in reversed(range((extent // 2).bit_length())):
+            further = i + (1 << power)
+            too_far = further.compare("sgt", most) | right_goes_first(further - 1, both - further)
+            i = further.where(too_far, i)
+        j, noted = both - i, i << _CHUNK
+        for bit in range(_CHUNK):
+            from_right = j.compare("slt", end) & (i.compare("sge", right) | right_goes_first(i, j))
+            i, j = choose(from_right, [i, j + 1], [i + 1, j])
+            noted = noted.where(from_right, noted | 1 << bit)
+        return [noted]
+
+    [plans] = pointwise(along(shape, axis, -(-extent // _CHUNK)), plan)
+
+    def element(point: Point) -> Terms:
+        chunk, place = divided(point[axis], _CHUNK)
+        noted, bit = at(plans, along(point, axis, chunk)), number(1).apply("arith.shli", place)
+        left, right, _ = pair(chunk * _CHUNK)
+        i = (noted >> _CHUNK) + place - (noted & (bit - 1)).apply("math.ctpop")
+        source = i.where((noted & bit).compare("ne", 0), point[axis] - left + right - i)
+        return each_at(tensors, along(point, axis, source))
+
+    return pointwise(shape, element)
+
+
+def _best_groups(
+    tensors: Tensors, axis: int, precedes: Precedes, first: int, group: int
+) -> Tensors:
+    """The first k elements lie in the k groups whose best elements come first."""
+    shape, whole = shape_of(tensors[0]), padded_to_multiple(tensors, axis, group)
+
+    def leader(point: Point) -> Terms:
+        return each_at(whole, along(point, axis, point[axis] * group))
+
+    def better(point: Point, step: Term, best: Terms) -> Terms:
+        place = point[axis] * group + step
+        rival = each_at(whole, along(point, axis, place))
+        return choose(place.compare("slt", shape[axis]) & precedes(rival, best), rival, best)
+
+    groups = along(shape, axis, -(-shape[axis] // group))
+    bests = [*fold(groups, group, leader, better), positions(groups, axis)]
+    chosen = sort(bests, axis, lambda a, b: precedes(a[:-1], b[:-1]), first)[-1]
+
+    def candidate(point: Point) -> Terms:
+        rank, within = divided(point[axis], group)
+        place = position_at(chosen, along(point, axis, rank)) * group + within
+        return [*each_at(tensors, along(point, axis, place)), place]
+
+    def precedes_in_place(left: Terms, right: Terms) -> Term:
+        (*a, i), (*b, j) = left, right
+        wins = precedes(a, b) | (negated(precedes(b, a)) & i.compare("slt", j))
+        return i.compare("slt", shape[axis]) & (wins | j.compare("sge", shape[axis]))
+
+    return sort(pointwise(along(shape, axis, first * group), candidate), axis, precedes_in_place)[
+        :-1
+    ]

@@ -1,0 +1,164 @@
+"""StableHLO's sorts, scatters and running totals, in the terms of `indexed`."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from ..dialects.attributes import from_attribute
+from ..dialects.mlir import ir, stablehlo
+from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
+from .arithmetic.term import Term
+from .indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
+from .indexed.combiner import Combiner
+from .indexed.scatter import scatter
+from .indexed.sort import sort, with_nans_largest
+from .regions import boxed, inline
+from .signature import is_unsigned, signless
+from .stablehlo_ops import build, convert
+
+# For floats, signed integers, unsigned ones and booleans.
+_ASSOCIATIVE = {
+    "stablehlo.add": ("addf", "addi", "addi", "ori"),
+    "stablehlo.multiply": ("mulf", "muli", "muli", "andi"),
+    "stablehlo.maximum": ("maximumf", "maxsi", "maxui", "ori"),
+    "stablehlo.minimum": ("minimumf", "minsi", "minui", "andi"),
+    **{f"stablehlo.{name}": (f"{name}i",) * 4 for name in ("and", "or", "xor")},
+}
+
+
+def without_signs(tensors: Tensors) -> list[ir.Value]:
+    return [convert(tensor, signless(tensor.type).element_type) for tensor in tensors]
+
+
+def as_results(tensors: Tensors, op: ir.OpView) -> list[ir.Value]:
+    """The inverse of `without_signs`, for what replaces an op."""
+    return [convert(x, like.type.element_type) for x, like in zip(tensors, op.results, strict=True)]
+
+
+def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
+    """A region on tensors of rank 0, as a function of signless scalars."""
+
+    def call(terms: Terms) -> Terms:
+        pairs = zip(terms, block.arguments, strict=True)
+        arguments = [convert(boxed(x.value), like.type.element_type) for x, like in pairs]
+        return each_at(without_signs(inline(block, arguments)), ())
+
+    return call
+
+
+def combiner_of(block: ir.Block) -> Combiner:
+    op, kind = _only_op(block), block.arguments[0].type.element_type
+    if op is None or name_of(op) not in _ASSOCIATIVE or len(block.arguments) > 2:
+        return Combiner(lambda left, right: as_function(block)([*left, *right]))
+    column = (
+        0 if isinstance(kind, ir.FloatType) else 3 if kind.width == 1 else 1 + is_unsigned(kind)
+    )
+    return Combiner.of(_ASSOCIATIVE[name_of(op)][column])
+
+
+def _only_op(block: ir.Block) -> ir.OpView | None:
+    """The op that a block returns, if it takes the first two arguments."""
+    op = defining_op(terminator_of(block).operands[0])
+    return op if op is not None and set(op.operands) == set(block.arguments[:2]) else None
+
+
+def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
+    block, shape = body_of(op), shape_of(op.operands[0])
+    axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % len(shape)
+
+    def precedes(left: Terms, right: Terms) -> Term:
+        return as_function(block)(
+            [term for pair in zip(left, right, strict=True) for term in pair]
+        )[0]
+
+    test = _only_op(block)
+    is_bare = test is not None and name_of(test) == "stablehlo.compare"
+    is_partial = is_bare and isinstance(op.operands[0].type.element_type, ir.FloatType)
+    is_partial = is_partial and "TOTALORDER" not in str(
+        test and test.attributes.get("compare_type")
+    )
+    wanted = (
+        user.attributes["limit_indices"][axis]
+        if name_of(user) == "stablehlo.slice"
+        else shape[axis]
+        for result in op.results
+        for user in users_of(result)
+    )
+    order = with_nans_largest(precedes) if is_partial else precedes
+    return as_results(sort(without_signs(op.operands), axis, order, max(wanted, default=0)), op)
+
+
+def expand_scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    count, block = len(op.results), body_of(op)
+    bases, indices, updates = op.operands[:count], op.operands[count], op.operands[count + 1 :]
+    bases, updates = (without_signs(as_results(side, op)) for side in (bases, updates))
+    if 0 in shape_of(bases[0]) + shape_of(updates[0]):
+        return as_results(bases, op)
+    plan = _ScatterPlan(op, indices, shape_of(updates[0]))
+    pieces = pointwise(plan.piece_shape, lambda point: each_at(updates, plan.update_point(point)))
+    places = dict(zip(plan.indexed, pointwise(plan.places_shape, plan.places), strict=True))
+    replaces = list(terminator_of(block).operands) == list(block.arguments)[count:]
+    unique = plan.is_one_window or bool(
+        from_attribute(op.attributes.get("unique_indices", ir.BoolAttr.get(False)))
+    )
+    bases = (
+        [build("reshape", [base], plan.base_shape) for base in bases] if plan.is_lifted else bases
+    )
+    results = scatter(bases, pieces, places, None if replaces else combiner_of(block), unique)
+    if plan.is_lifted:
+        results = [build("reshape", [result], plan.base_shape[1:]) for result in results]
+    return as_results(results, op)
+
+
+class _ScatterPlan:
+    """The rows are the points of the scatter dimensions, and of the windows on indexed axes.
+
+    If no axis is indexed, the base gets a new one in front, to which every row goes.
+    """
+
+    def __init__(self, op: ir.OpView, indices: ir.Value, updates: tuple[int, ...]) -> None:
+        numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
+        self._indices, self._is_unsigned = without_signs([indices])[0], is_unsigned(indices.type)
+        self._updates, self._vector = updates, numbers.index_vector_dim
+        self.is_lifted = not numbers.scattered_dims_to_operand_dims
+        self.indexed = numbers.scattered_dims_to_operand_dims or [0]
+        self.base_shape = (1,) * self.is_lifted + shape_of(op.operands[0])
+
+        windows, batching = numbers.update_window_dims, numbers.input_batching_dims
+        dropped = {*numbers.inserted_window_dims, *batching}
+        kept = (axis for axis in range(op.operands[0].type.rank) if axis not in dropped)
+        self._scattered = [dim for dim in range(len(updates)) if dim not in windows]
+        batches = (n - (n > self._vector) for n in numbers.scatter_indices_batching_dims)
+        self._batches = {
+            a + self.is_lifted: self._scattered[n] for a, n in zip(batching, batches, strict=True)
+        }
+        self._windows = {a + self.is_lifted: dim for a, dim in zip(kept, windows, strict=True)}
+        self._rows = [dim for dim in self._scattered if dim not in self._batches.values()]
+        self.is_one_window = prod(updates[dim] for dim in self._rows) == 1
+        self._rows += [self._windows[axis] for axis in self.indexed if axis in self._windows]
+
+        self._direct = {a: dim for a, dim in self._windows.items() if a not in self.indexed}
+        self._direct |= self._batches
+        self.piece_shape, self.places_shape = map(self._shape, (self._direct, self._batches))
+
+    def _shape(self, dims: dict[int, int]) -> tuple[int, ...]:
+        shape = [self._updates[dims[a]] if a in dims else 1 for a in range(len(self.base_shape))]
+        return along(shape, min(self.indexed), prod(self._updates[dim] for dim in self._rows))
+
+    def update_point(self, point: Point) -> Point:
+        row = digits(point[min(self.indexed)], [self._updates[dim] for dim in self._rows])
+        found = dict(zip(self._rows, row, strict=True))
+        found |= {dim: point[axis] for axis, dim in self._direct.items()}
+        return [found[dim] for dim in range(len(self._updates))]
+
+    def places(self, point: Point) -> Terms:
+        if self.is_lifted:
+            return [number(0)]
+        update, places = self.update_point(point), []
+        for component, axis in enumerate(self.indexed):
+            where = [update[dim] for dim in self._scattered]
+            if self._vector < self._indices.type.rank:
+                where.insert(self._vector, number(component))
+            cast = "arith.index_castui" if self._is_unsigned else "arith.index_cast"
+            start = at(self._indices, where).apply(cast, to=ir.IndexType.get())
+            places.append(start + update[self._windows[axis]] if axis in self._windows else start)
+        return places
