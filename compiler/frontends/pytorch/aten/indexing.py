@@ -1,0 +1,226 @@
+"""Reads and writes at positions that data decides. An index out of range fails the call."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .....dialects.mlir import ir, stablehlo
+from .....dialects.ops import create, shape_of
+from .....passes.signature import signless
+from .....passes.stablehlo_ops import broadcast, build, convert
+from ..specs import Unsupported
+from .elementwise import cast
+from .emit import (
+    apply,
+    checked,
+    compare,
+    element_of,
+    element_type,
+    expand,
+    extreme,
+    full,
+    iota,
+    like,
+    map_scalars,
+    narrow,
+    reshape,
+    with_body,
+)
+from .table import Op, aten, decomposition, rule
+
+Indices = Sequence[ir.Value | None]
+
+_COMBINERS = {"sum": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
+
+
+def _position(index: ir.Value, extent: int, wraps: bool = False, checks: bool = True) -> ir.Value:
+    """An index as an i64 from 0. If it wraps, a negative one counts from the end."""
+    if element_of(index).width <= 8:
+        raise Unsupported("it selects by a mask")
+    index = convert(index, element_type(torch.int64))
+    if wraps:
+        from_end = apply("add", index, like(extent, index))
+        index = apply("select", compare("LT", index, 0), from_end, index)
+    if not checks:
+        return index
+    is_inside = apply("and", compare("GE", index, 0), compare("LT", index, extent))
+    return checked(index, is_inside, f"an index is out of range for a dimension of size {extent}")
+
+
+class _Selection:
+    """The elements that advanced indexing picks, as NumPy and PyTorch define it.
+
+    The indices are broadcast together. Their dimensions stand in for the indexed ones if those
+    are neighbours, and otherwise come first.
+    """
+
+    def __init__(self, value: ir.Value, indices: Indices, **options: bool) -> None:
+        whole = shape_of(value)
+        self.positions = {
+            axis: _position(index, whole[axis], **options)
+            for axis, index in enumerate(indices)
+            if index is not None
+        }
+        axes = list(self.positions)
+        self.batch = tuple(torch.broadcast_shapes(*map(shape_of, self.positions.values())))
+        self.first = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+        sliced = [axis for axis in range(len(whole)) if axis not in axes]
+        self.dims = {a: n + len(self.batch) * (n >= self.first) for n, a in enumerate(sliced)}
+        """For each axis without an index, its dimension in the selection."""
+        sizes = [whole[axis] for axis in sliced]
+        self.shape = (*sizes[: self.first], *self.batch, *sizes[self.first :])
+
+    def read(self, value: ir.Value) -> ir.Value:
+        stop = self.first + len(self.batch)
+        spread = {
+            axis: broadcast(index, self.shape, range(stop - len(shape_of(index)), stop))
+            for axis, index in self.positions.items()
+        }
+        return _take(value, spread, self.dims)
+
+    def write(self, value: ir.Value, updates: ir.Value, combiner: str | None) -> ir.Value:
+        if 0 in self.shape:
+            return value
+        updates = expand(updates, self.shape)
+        if combiner is None and all(extent == 1 for extent in self.batch):
+            box = [1 if axis in self.positions else n for axis, n in enumerate(shape_of(value))]
+            return update_slice(value, reshape(updates, box), self.positions)
+        positions = {axis: expand(index, self.batch) for axis, index in self.positions.items()}
+        return _scatter(value, positions, updates, list(self.dims.values()), combiner)
+
+
+def _take(value: ir.Value, positions: Mapping[int, ir.Value], dims: Mapping[int, int]) -> ir.Value:
+    """Along each axis, reads at a position, or else at the result's own coordinate in a dim."""
+    source, index = convert(value, signless(value.type).element_type), ir.IndexType.get()
+
+    def read(*scalars: ir.Value) -> list[ir.Value]:
+        point = {axis: create("linalg.index", [], [index], dim=dim) for axis, dim in dims.items()}
+        for axis, scalar in zip(positions, scalars, strict=True):
+            point[axis] = create("arith.index_cast", [scalar], [index])
+        coordinates = [point[axis].result for axis in sorted(point)]
+        return [create("tensor.extract", [source, *coordinates], [element_of(source)]).result]
+
+    return map_scalars(list(positions.values()), element_of(value), read)
+
+
+def _scatter(
+    value: ir.Value,
+    positions: Mapping[int, ir.Value],
+    updates: ir.Value,
+    window_dims: Sequence[int],
+    combiner: str | None,
+) -> ir.Value:
+    axes = list(positions)
+    batch = shape_of(positions[axes[0]])
+    columns = [reshape(index, (*batch, 1)) for index in positions.values()]
+    if len(columns) > 1:
+        columns = [build("concatenate", columns, (*batch, len(axes)), dimension=len(batch))]
+    numbers = stablehlo.ScatterDimensionNumbers.get(window_dims, axes, [], [], axes, len(batch))
+    operands = [value, columns[0], updates]
+    op = create("stablehlo.scatter", operands, [value.type], 1, scatter_dimension_numbers=numbers)
+    elements = [element_of(value)] * 2
+    [result] = with_body(
+        op, elements, lambda old, new: [apply(combiner, old, new) if combiner else new]
+    )
+    return result
+
+
+def update_slice(value: ir.Value, piece: ir.Value, starts: Mapping[int, Any]) -> ir.Value:
+    """A start is a number or a tensor of one element, and 0 along the axes that have none."""
+    given = [starts.get(axis, 0) for axis in range(len(shape_of(value)))]
+    i64 = element_type(torch.int64)
+    corner = [full(at, (), i64) if isinstance(at, int) else reshape(at, ()) for at in given]
+    return build("dynamic_update_slice", [value, piece, *corner], shape_of(value))
+
+
+@rule(aten.index.Tensor)
+def _index(op: Op, value: ir.Value, indices: Indices) -> ir.Value:
+    return _Selection(value, indices, wraps=True).read(value)
+
+
+@rule(aten._unsafe_index.Tensor)
+def _unsafe_index(op: Op, value: ir.Value, indices: Indices) -> ir.Value:
+    return _Selection(value, indices, wraps=True, checks=False).read(value)
+
+
+@rule(aten.embedding)
+def _embedding(op: Op, table: ir.Value, index: ir.Value, *_: Any) -> ir.Value:
+    return _Selection(table, [index]).read(table)
+
+
+@rule(aten.index_select)
+def _index_select(op: Op, value: ir.Value, dim: int, index: ir.Value) -> ir.Value:
+    value = _at_least_a_row(value)
+    indices = [None] * (dim % len(shape_of(value))) + [index]
+    return reshape(_Selection(value, indices).read(value), op.shape)
+
+
+@rule(aten.gather)
+def _gather(op: Op, value: ir.Value, dim: int, index: ir.Value, **_: bool) -> ir.Value:
+    value, index = _at_least_a_row(value), _at_least_a_row(index)
+    shape = shape_of(value)
+    dim %= len(shape)
+    dims = {axis: axis for axis in range(len(shape)) if axis != dim}
+    return reshape(_take(value, {dim: _position(index, shape[dim])}, dims), op.shape)
+
+
+@rule(aten.index_put, aten._unsafe_index_put)
+def _index_put(op: Op, value: ir.Value, indices: Indices, updates: ir.Value, adds: bool) -> Any:
+    if any(index is not None and element_of(index).width == 1 for index in indices):
+        return NotImplemented
+    selection = _Selection(value, indices, wraps=True)
+    updates = reshape(cast(updates, op.element), shape_of(updates)[-len(selection.shape) or None :])
+    return selection.write(value, updates, "add" if adds else None)
+
+
+@decomposition(aten.index_put)
+def _put_by_mask(
+    tensor: torch.Tensor, indices: Sequence[Any], update: torch.Tensor, adds: bool = False
+) -> torch.Tensor:
+    """x[mask] = number."""
+    *skipped, mask = indices
+    if update.numel() != 1 or any(index is not None for index in skipped):
+        raise Unsupported("it selects by a mask")
+    mask = mask.reshape(*mask.shape, *[1] * (tensor.ndim - len(skipped) - mask.ndim))
+    update = update.reshape(()).to(tensor.dtype)
+    return torch.where(mask, tensor + update if adds else update, tensor)
+
+
+@rule(aten.scatter.src, aten.scatter.value)
+def _scatter_elements(
+    op: Op, value: ir.Value, dim: int, index: ir.Value, source: Any, combiner: str | None = None
+) -> ir.Value:
+    if 0 in shape_of(index):
+        return value
+    value, index = _at_least_a_row(value), _at_least_a_row(index)
+    shape = shape_of(index)
+    if isinstance(source, ir.Value):
+        source = _at_least_a_row(source)
+        for axis, extent in enumerate(shape):
+            source = narrow(source, axis, range(extent))
+    positions = {axis: iota(shape, axis) for axis in range(len(shape))}
+    positions[dim % len(shape)] = _position(index, shape_of(value)[dim])
+    updates = expand(source, shape, op.element)
+    return reshape(_scatter(value, positions, updates, [], combiner), op.shape)
+
+
+@rule(aten.scatter_add)
+def _scatter_add(op: Op, value: ir.Value, dim: int, index: ir.Value, source: ir.Value) -> ir.Value:
+    return _scatter_elements(op, value, dim, index, source, "add")
+
+
+@rule(aten.scatter_reduce.two)
+def _scatter_reduce(
+    op: Op, value: ir.Value, dim: int, index: ir.Value, source: ir.Value, how: str, **options: bool
+) -> ir.Value:
+    if how not in _COMBINERS:
+        raise Unsupported(f"it reduces by {how}")
+    if not options.get("include_self", True):
+        neutral = {"sum": 0, "prod": 1}.get(how, extreme(op.element, largest=how == "amin"))
+        value = _scatter_elements(op, value, dim, index, neutral)
+    return _scatter_elements(op, value, dim, index, source, _COMBINERS[how])
+
+
+def _at_least_a_row(value: ir.Value) -> ir.Value:
+    return reshape(value, shape_of(value) or (1,))

@@ -1,0 +1,113 @@
+"""Layers whose decomposition in PyTorch is missing, or hides a form that compiles better."""
+
+from typing import Any
+
+import torch
+
+from .table import aten, decomposition
+
+Tensor = torch.Tensor
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """In f32 at least, though a factor in 16 bits is still multiplied as such."""
+    return _widened(left) @ _widened(right)
+
+
+@decomposition(aten.relu)
+def _relu(tensor: Tensor) -> Tensor:
+    return torch.maximum(tensor, tensor.new_zeros(()))
+
+
+def _softmax_parts(scores: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The softmax, or zeros in a row that is all masked; and the logarithm of its divisor."""
+    peak = scores.amax(dim, keepdim=True)
+    powers = (scores - peak).exp()
+    total = powers.sum(dim, keepdim=True)
+    is_masked = peak == -torch.inf
+    return torch.where(is_masked, 0, powers / total), torch.where(is_masked, 0, peak + total.log())
+
+
+@decomposition(aten._safe_softmax)
+def _safe_softmax(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    if not tensor.numel():
+        return NotImplemented
+    tensor = tensor.to(dtype or tensor.dtype)
+    return _softmax_parts(_widened(tensor), dim)[0].to(tensor.dtype)
+
+
+class _Attention:
+    """Heads that share keys are stacked along the rows, so that the keys are read once."""
+
+    def __init__(
+        self, query: Tensor, key: Tensor, is_causal: bool, mask: Tensor | None, scale: float | None
+    ) -> None:
+        self._heads, self._groups = query.shape[1], key.shape[1]
+        self.scale = query.shape[-1] ** -0.5 if scale is None else scale
+        scores = self.by_head(_product(self.by_group(query), key.mT)) * self.scale
+        if is_causal:
+            is_past = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
+            scores = torch.where(is_past, scores, -torch.inf)
+        self.weights, self.log_sum = _softmax_parts(scores if mask is None else scores + mask, -1)
+
+    def by_group(self, tensor: Tensor) -> Tensor:
+        return tensor.reshape(len(tensor), self._groups, -1, tensor.shape[-1])
+
+    def by_head(self, tensor: Tensor) -> Tensor:
+        return tensor.reshape(len(tensor), self._heads, -1, tensor.shape[-1])
+
+    def of(self, value: Tensor) -> Tensor:
+        weights = self.by_group(self.weights).to(value.dtype)
+        return self.by_head(_product(weights, value)).to(value.dtype)
+
+
+@decomposition(aten._scaled_dot_product_flash_attention_for_cpu)
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _: float = 0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    attention = _Attention(query, key, is_causal, attn_mask, scale)
+    return attention.of(value), attention.log_sum.squeeze(-1)
+
+
+@decomposition(aten._scaled_dot_product_flash_attention_for_cpu_backward)
+def _attention_backward(
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *saved: Any, **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    output, _, _, is_causal = saved
+    attention = _Attention(query, key, is_causal, options.get("attn_mask"), options.get("scale"))
+    grad, output, weights = map(attention.by_group, (grad, output, attention.weights))
+    through_sum = (_widened(grad) * _widened(output)).sum(-1, keepdim=True)
+    of_scores = weights * (_product(grad, value.mT) - through_sum) * attention.scale
+    return (
+        attention.by_head(_product(of_scores, key)),
+        _product(of_scores.mT, attention.by_group(query)),
+        _product(weights.mT, grad),
+    )
+
+
+def _gpu_attention(op: Any) -> None:
+    """The fused kernels return more than their output, but only for their own backward pass."""
+    names = [argument.name for argument in op._schema.arguments]
+
+    @decomposition(op)
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        if given.get("dropout_p"):
+            return NotImplemented
+        settings = given.get("is_causal", False), given.get("attn_bias"), given.get("scale")
+        output = _Attention(given["query"], given["key"], *settings).of(given["value"])
+        return output, *[None] * (len(op._schema.returns) - 1)
+
+
+for _kind in "flash", "efficient", "cudnn":
+    _gpu_attention(getattr(aten, f"_scaled_dot_product_{_kind}_attention").default)

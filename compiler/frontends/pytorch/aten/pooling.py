@@ -1,0 +1,168 @@
+"""Pooling, as a reduction over a view of sliding windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from .table import aten, decomposition
+
+Numbers = Sequence[int]
+
+
+@dataclass(frozen=True)
+class _Slide:
+    """How windows move along one axis."""
+
+    extent: int
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+    rounds_up: bool
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def count(self) -> int:
+        """A last window that rounding adds must not start in the padding."""
+        room = self.extent + 2 * self.padding - self.reach + (self.stride - 1) * self.rounds_up
+        return min(room, self.extent + self.padding - 1) // self.stride + 1
+
+    @property
+    def after(self) -> int:
+        """How far the last window ends past the image."""
+        return (self.count - 1) * self.stride + self.reach - self.padding - self.extent
+
+    def starts(self, device: torch.device) -> torch.Tensor:
+        return torch.arange(self.count, device=device) * self.stride - self.padding
+
+
+def _slides(
+    rank: int, image: torch.Tensor, sizes: Numbers, strides: Numbers, *rest: Any
+) -> list[_Slide]:
+    *numbers, rounds_up = sizes, strides or sizes, *rest
+    columns = [[each] * rank if isinstance(each, int) else each for each in numbers]
+    rows = zip(image.shape[-rank:], *(list(c) * (rank // len(c)) for c in columns), strict=True)
+    return [_Slide(*row, rounds_up=rounds_up) for row in rows]
+
+
+def _windows(image: torch.Tensor, slides: Sequence[_Slide], fill: float) -> torch.Tensor:
+    """[..., window..., place in the window...]."""
+    edges = [edge for slide in reversed(slides) for edge in (slide.padding, slide.after)]
+    windows = pad(image, edges, value=fill)
+    for axis, slide in enumerate(slides, image.ndim - len(slides)):
+        windows = windows.unfold(axis, slide.reach, slide.stride)[..., :: slide.dilation]
+    return windows
+
+
+def _along(row: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
+    return row.reshape(-1, *[1] * (rank - 1 - axis))
+
+
+def _max_pool(
+    rank: int,
+    image: torch.Tensor,
+    sizes: Numbers,
+    strides: Numbers = (),
+    padding: Numbers = (0,),
+    dilation: Numbers = (1,),
+    rounds_up: bool = False,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    slides = _slides(rank, image, sizes, strides, padding, dilation, rounds_up)
+    least = -torch.inf if image.is_floating_point() else torch.iinfo(image.dtype).min
+    windows = _windows(image, slides, least)
+    best, position = windows.flatten(-rank).argmax(-1), 0
+    for axis, slide in enumerate(slides):
+        place = best // prod(later.size for later in slides[axis + 1 :]) % slide.size
+        coordinate = _along(slide.starts(image.device), axis, rank) + place * slide.dilation
+        # Padding wins only among the least values, and then the first element inside does.
+        inside = torch.where(coordinate < 0, coordinate % slide.dilation, coordinate)
+        position = position * slide.extent + inside
+    return windows.amax(list(range(-rank, 0))), position
+
+
+def _max_pool_backward(
+    rank: int, grad: torch.Tensor, image: torch.Tensor, *rest: Any
+) -> torch.Tensor:
+    zeros, positions = torch.zeros_like(image).flatten(-rank), rest[-1].flatten(-rank)
+    return zeros.scatter_add(-1, positions, grad.flatten(-rank)).reshape(image.shape)
+
+
+def _divisor(
+    slides: Sequence[_Slide], device: torch.device, counts_padding: bool, fixed: int | None
+) -> Any:
+    counts: Any = 1
+    for axis, slide in enumerate(slides):
+        margin = slide.padding * counts_padding
+        if margin == slide.padding and slide.after <= margin:
+            counts = counts * slide.size
+        else:
+            starts = slide.starts(device)
+            row = (starts + slide.size).clamp(max=slide.extent + margin) - starts.clamp(min=-margin)
+            counts = counts * _along(row, axis, len(slides))
+    return fixed or counts
+
+
+def _average_pool(
+    rank: int,
+    image: torch.Tensor,
+    sizes: Numbers,
+    strides: Numbers = (),
+    padding: Numbers = (0,),
+    rounds_up: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> Any:
+    if not image.is_floating_point():
+        return NotImplemented
+    slides = _slides(rank, image, sizes, strides, padding, 1, rounds_up)
+    wide = torch.promote_types(image.dtype, torch.float32)
+    sums = _windows(image, slides, 0).sum(list(range(-rank, 0)), dtype=wide)
+    return (sums / _divisor(slides, image.device, counts_padding, divisor)).to(image.dtype)
+
+
+def _average_pool_backward(
+    rank: int, grad: torch.Tensor, image: torch.Tensor, *settings: Any
+) -> torch.Tensor:
+    """Spreads each window's share over it, by a transposed convolution with ones."""
+    sizes, strides, padding, rounds_up, *counting = settings
+    slides = _slides(rank, image, sizes, strides, padding, 1, rounds_up)
+    shares = (grad / _divisor(slides, grad.device, *counting)).reshape(-1, 1, *grad.shape[-rank:])
+    ones = grad.new_ones(1, 1, *(slide.size for slide in slides))
+    steps = [slide.stride for slide in slides]
+    spread = aten.convolution(shares, ones, None, steps, [0], [1], True, [0], 1)
+    edges = [-edge for slide in reversed(slides) for edge in (slide.padding, slide.after)]
+    return pad(spread, edges).reshape(image.shape)
+
+
+for _rank in 2, 3:
+    for _name, _function in {
+        "max_pool{}d_with_indices": _max_pool,
+        "max_pool{}d_with_indices_backward": _max_pool_backward,
+        "avg_pool{}d": _average_pool,
+        "avg_pool{}d_backward": _average_pool_backward,
+    }.items():
+        decomposition(getattr(aten, _name.format(_rank)))(partial(_function, _rank))
+
+
+def _bins(extent: int, count: int, like: torch.Tensor) -> torch.Tensor:
+    """[count, extent]: each element's weight in the mean of each of an adaptive pool's bins."""
+    bins = torch.arange(count, device=like.device).unsqueeze(1)
+    starts, stops = bins * extent // count, ((bins + 1) * extent + count - 1) // count
+    places = torch.arange(extent, device=like.device)
+    return (((places >= starts) & (places < stops)) / (stops - starts).to(like.dtype)).to(
+        like.dtype
+    )
+
+
+@decomposition(aten._adaptive_avg_pool2d_backward)
+def _adaptive_pool_backward(grad: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+    rows, columns = (_bins(image.shape[axis], grad.shape[axis], grad) for axis in (-2, -1))
+    return rows.t() @ grad @ columns

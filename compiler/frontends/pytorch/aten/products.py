@@ -1,0 +1,127 @@
+"""Matrix products and convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .....dialects.constants import dense_attribute
+from .....dialects.mlir import ir, stablehlo
+from .....dialects.ops import defining_op, name_of, shape_of
+from .....passes.stablehlo_ops import array, broadcast, build, convert
+from .emit import apply, element_of, expand, full, is_float, reshape, transpose
+from .table import Op, aten, decomposition, rule
+
+Numbers = Sequence[int]
+
+
+def _before_widening(value: ir.Value) -> ir.Value:
+    op = defining_op(value)
+    source = op.operands[0] if op and name_of(op) == "stablehlo.convert" else value
+    is_exact = is_float(source) and element_of(source).width < element_of(value).width
+    return source if is_exact else value
+
+
+@rule(aten.mm, aten.bmm, aten.matmul, aten._int_mm)
+def _product(op: Op, *factors: ir.Value) -> Any:
+    """Decompositions widen 16-bit factors to get a sum in f32, which the product does itself."""
+    if min(len(shape_of(factor)) for factor in factors) < 2:
+        return NotImplemented
+    if 0 in shape_of(factors[0]):
+        return full(0, op.shape, op.element)
+    narrow = tuple(map(_before_widening, factors))
+    if element_of(narrow[0]) == element_of(narrow[1]):
+        factors = narrow
+    *batch, _, _ = op.shape
+    operands = [expand(factor, (*batch, *shape_of(factor)[-2:])) for factor in factors]
+    shared = list(range(len(batch)))
+    numbers = stablehlo.DotDimensionNumbers.get(shared, shared, [len(batch) + 1], [len(batch)])
+    return build("dot_general", operands, op.shape, op.element, dot_dimension_numbers=numbers)
+
+
+@decomposition(aten.linear)
+def _linear(tensor: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    if weight.ndim != 2 or (bias is not None and bias.ndim > 1):
+        return NotImplemented
+    rows = tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
+    product = rows @ weight.t() if bias is None else torch.addmm(bias, rows, weight.t())
+    return product.reshape(*tensor.shape[:-1], len(weight))
+
+
+def _each(numbers: Numbers, rank: int) -> list[int]:
+    """One number may stand for every spatial dimension."""
+    return list(numbers) * (rank // len(numbers))
+
+
+@rule(aten.convolution)
+def _convolution(op: Op, image: ir.Value, weight: ir.Value, bias: Any, *settings: Any) -> ir.Value:
+    rank = len(op.shape) - 2
+    *window, transposed, _, groups = settings
+    strides, padding, dilation = (_each(numbers, rank) for numbers in window)
+    spatial, gaps = list(range(2, 2 + rank)), [1] * rank
+    edges = np.array([padding, padding], np.int64).T
+    if transposed:  # The same as a plain one over an image with gaps, by the mirrored filters.
+        weight, gaps, strides = _mirrored(weight, groups), strides, gaps
+        reach = np.multiply(dilation, np.subtract(shape_of(weight)[2:], 1))
+        spread = np.multiply(gaps, np.subtract(shape_of(image)[2:], 1)) + 1
+        edges[:, 0] = reach - padding
+        edges[:, 1] = np.add(op.shape[2:], reach) - spread - edges[:, 0]
+    sums = ir.F32Type.get() if is_float(image) and op.element.width < 32 else op.element
+    numbers = stablehlo.ConvDimensionNumbers.get(0, 1, spatial, 1, 0, spatial, 0, 1, spatial)
+    result = build(
+        "convolution",
+        [image, weight],
+        op.shape,
+        sums,
+        window_strides=array(strides),
+        padding=dense_attribute(edges, ir.IntegerType.get_signless(64)),
+        lhs_dilation=array(gaps),
+        rhs_dilation=array(dilation),
+        dimension_numbers=numbers,
+        feature_group_count=groups,
+        batch_group_count=1,
+    )
+    if bias is not None:
+        result = apply("add", result, broadcast(convert(bias, sums), op.shape, [1]))
+    return convert(result, op.element)
+
+
+def _mirrored(weight: ir.Value, groups: int) -> ir.Value:
+    """From [inputs, outputs of a group, ...] to [outputs, inputs of a group, ...], reversed."""
+    inputs, outputs, *sizes = shape_of(weight)
+    grouped = reshape(weight, (groups, inputs // groups, outputs, *sizes))
+    swapped = transpose(grouped, [0, 2, 1, *range(3, 3 + len(sizes))])
+    shape = (groups * outputs, inputs // groups, *sizes)
+    return build(
+        "reverse", [reshape(swapped, shape)], shape, dimensions=array(range(2, len(shape)))
+    )
+
+
+@decomposition(aten.convolution_backward)
+def _convolution_backward(
+    grad: torch.Tensor, image: torch.Tensor, weight: torch.Tensor, _: Any, *settings: Any
+) -> tuple[torch.Tensor | None, ...]:
+    *window, transposed, _, groups, wanted = settings
+    rank = image.ndim - 2
+    strides, padding, dilation = (_each(numbers, rank) for numbers in window)
+    # The plain convolution, which a transposed one runs backwards, is from large to small.
+    large, small = (grad, image) if transposed else (image, grad)
+    reach = np.multiply(dilation, np.subtract(weight.shape[2:], 1)) + 1
+    covered = np.multiply(strides, np.subtract(small.shape[2:], 1)) + reach
+    unseen = (
+        [0] * rank if transposed else (2 * np.array(padding) + large.shape[2:] - covered).tolist()
+    )
+
+    def of_image() -> torch.Tensor:
+        return aten.convolution(grad, weight, None, *window, not transposed, unseen, groups)
+
+    def of_weight() -> torch.Tensor:
+        """Sums over the batch as if it were the features, with `small` as the filters."""
+        samples = large.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+        steps = dilation, padding, strides
+        found = aten.convolution(samples, small.transpose(0, 1), None, *steps, False, [0], groups)
+        return found.transpose(0, 1)[tuple(map(slice, weight.shape))]
+
+    gradients = of_image, of_weight, lambda: grad.sum([0, *range(2, grad.ndim)])
+    return tuple(find() if wants else None for find, wants in zip(gradients, wanted, strict=True))

@@ -1,0 +1,160 @@
+"""Reductions, scans and sorts. NaN is the largest value and the smallest, but sorts last."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from .....dialects.constants import dense_attribute
+from .....dialects.mlir import ir
+from .....dialects.ops import create, shape_of, tensor_type
+from .....passes.stablehlo_ops import array, convert
+from .emit import (
+    Body,
+    apply,
+    compare,
+    element_of,
+    extreme,
+    full,
+    iota,
+    is_nan,
+    narrow,
+    reshape,
+    with_body,
+)
+from .table import Op, aten, decomposition, prims, rule
+
+
+def _reduce(
+    values: Sequence[ir.Value], starts: Sequence[float], dims: Sequence[int], body: Body
+) -> list[ir.Value]:
+    shape = [extent for axis, extent in enumerate(shape_of(values[0])) if axis not in dims]
+    elements = [element_of(value) for value in values]
+    initial = [full(start, (), element) for start, element in zip(starts, elements, strict=True)]
+    types = [tensor_type(shape, element) for element in elements]
+    op = create("stablehlo.reduce", [*values, *initial], types, 1, dimensions=array(sorted(dims)))
+    return with_body(op, elements * 2, body)
+
+
+def _neutral(combiner: str, element: ir.Type) -> float:
+    return {"add": 0, "multiply": 1}.get(combiner, extreme(element, combiner == "minimum"))
+
+
+def _fold(combiner: str, op: Op, value: ir.Value, dims: Sequence[int], **_: Any) -> ir.Value:
+    start, value = _neutral(combiner, op.element), convert(value, op.element)
+    return (
+        _reduce([value], [start], dims, lambda a, b: [apply(combiner, a, b)])[0] if dims else value
+    )
+
+
+rule(prims.sum)(partial(_fold, "add"))
+rule(prims.prod)(partial(_fold, "multiply"))
+rule(prims.amax)(partial(_fold, "maximum"))
+rule(prims.amin)(partial(_fold, "minimum"))
+
+
+@decomposition(prims.var)
+def _variance(
+    tensor: torch.Tensor, dims: Sequence[int], correction: float = 1, **_: Any
+) -> torch.Tensor:
+    count = prod(tensor.shape[axis] for axis in dims)
+    centred = tensor - tensor.mean(dims, keepdim=True)
+    return (centred * centred).sum(dims) / max(count - correction, 0)
+
+
+@decomposition(aten.any, aten.any.dim, aten.any.dims)
+def _any(tensor: torch.Tensor, dims: Any = None, keepdim: bool = False) -> Any:
+    """PyTorch's counts in 64 bits."""
+    if not tensor.numel() or dims == [] or tensor.dtype == torch.uint8:
+        return NotImplemented
+    return tensor.bool().amax([] if dims is None else dims, keepdim)
+
+
+decomposition(aten.max)(lambda tensor: tensor.amax())
+decomposition(aten.min)(lambda tensor: tensor.amin())
+
+
+def _beats(direction: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Whether left is strictly ahead, where NaN is ahead of every number."""
+    is_only_nan = apply("and", is_nan(left), compare("EQ", right, right))
+    return apply("or", compare(direction, left, right), is_only_nan)
+
+
+def _find(direction: str, op: Op, value: ir.Value, dim: int | None, _: bool) -> list[ir.Value]:
+    """The extreme value and the first position of it, or as many of the two as the op returns."""
+    if dim is None or not shape_of(value):
+        value, dim = reshape(value, [prod(shape_of(value))]), 0
+    shape = shape_of(value)
+
+    def choose(left: ir.Value, left_at: ir.Value, right: ir.Value, right_at: ir.Value) -> Any:
+        is_level = apply("not", _beats(direction, right, left))
+        wins_tie = apply("and", is_level, compare("LT", left_at, right_at))
+        wins = apply("or", _beats(direction, left, right), wins_tie)
+        return [apply("select", wins, left, right), apply("select", wins, left_at, right_at)]
+
+    starts = extreme(element_of(value), largest=direction == "LT"), shape[dim]
+    found = _reduce([value, iota(shape, dim % len(shape))], starts, [dim % len(shape)], choose)
+    return [reshape(each, op.shape) for each in found[-len(op.results) :]]
+
+
+rule(aten.argmax, aten.max.dim)(partial(_find, "GT"))
+rule(aten.argmin, aten.min.dim)(partial(_find, "LT"))
+
+
+def _scan(combiner: str, op: Op, value: ir.Value, dim: int, **_: Any) -> ir.Value:
+    value = convert(value, op.element)
+    if not op.shape:
+        return value
+    element = (
+        ir.F32Type.get() if op.results[0].dtype in (torch.half, torch.bfloat16) else op.element
+    )
+    window, padding = [1] * len(op.shape), np.zeros((len(op.shape), 2), np.int64)
+    window[dim], padding[dim, 0] = op.shape[dim], op.shape[dim] - 1
+    scan = create(
+        "stablehlo.reduce_window",
+        [convert(value, element), full(_neutral(combiner, element), (), element)],
+        [tensor_type(op.shape, element)],
+        regions=1,
+        window_dimensions=array(window),
+        padding=dense_attribute(padding, ir.IntegerType.get_signless(64)),
+    )
+    [totals] = with_body(scan, [element] * 2, lambda a, b: [apply(combiner, a, b)])
+    return convert(totals, op.element)
+
+
+rule(aten.cumsum)(partial(_scan, "add"))
+rule(aten.cumprod)(partial(_scan, "multiply"))
+
+
+def _sorted(value: ir.Value, dim: int, descending: bool) -> list[ir.Value]:
+    """Stable, with each element's old position."""
+    shape = shape_of(value)
+    if not shape:
+        return [reshape(each, ()) for each in _sorted(reshape(value, [1]), 0, descending)]
+
+    def precedes(left: ir.Value, right: ir.Value, *_: ir.Value) -> list[ir.Value]:
+        return [_beats("GT", left, right) if descending else _beats("GT", right, left)]
+
+    operands = [value, iota(shape, dim % len(shape))]
+    types = [operand.type for operand in operands]
+    op = create("stablehlo.sort", operands, types, 1, dimension=dim % len(shape), is_stable=True)
+    return with_body(op, [element_of(each) for each in operands for _ in "lr"], precedes)
+
+
+@rule(aten.sort)
+def _sort(op: Op, value: ir.Value, dim: int, descending: bool) -> list[ir.Value]:
+    return _sorted(value, dim, descending)
+
+
+@decomposition(aten.sort.stable)
+def _stable_sort(tensor: torch.Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
+    return aten.sort.default(tensor, dim, descending)
+
+
+@rule(aten.topk)
+def _top(op: Op, value: ir.Value, count: int, dim: int, largest: bool, _: bool) -> list[ir.Value]:
+    axis = dim % max(len(op.shape), 1)
+    return [narrow(each, axis, range(count)) for each in _sorted(value, dim, largest)]

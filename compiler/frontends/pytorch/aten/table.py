@@ -1,0 +1,61 @@
+"""Which rule or decomposition each op has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from .....dialects.mlir import ir
+from ..specs import Spec
+from .emit import element_type
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+RULES: dict[Any, Callable[..., Any]] = {}
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+"""Ours, which prevail over PyTorch's."""
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+
+@dataclass(frozen=True)
+class Op:
+    """What a rule knows besides its arguments."""
+
+    operands: Sequence[Spec]
+    results: Sequence[Spec]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.results[0].shape
+
+    @property
+    def element(self) -> ir.Type:
+        return element_type(self.results[0].dtype)
+
+
+def rule(*ops: Any) -> Callable[[_Function], _Function]:
+    """A rule takes an `Op`, then the op's arguments, with a value for each tensor.
+
+    It returns the results' values, or NotImplemented to leave this call to a decomposition.
+    """
+    return _registrar(RULES, ops)
+
+
+def decomposition(*ops: Any) -> Callable[[_Function], _Function]:
+    """A decomposition takes and returns tensors. It may give None for a result that it lacks."""
+    return _registrar(DECOMPOSITIONS, ops)
+
+
+def _registrar(table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        table.update(dict.fromkeys(_overloads(ops), function))
+        return function
+
+    return register
+
+
+def _overloads(ops: Sequence[Any]) -> Iterator[Any]:
+    """An op that is given without its overload stands for its default one."""
+    return (op.default if isinstance(op, torch._ops.OpOverloadPacket) else op for op in ops)

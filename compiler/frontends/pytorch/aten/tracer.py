@@ -1,0 +1,159 @@
+"""Runs one op on fake tensors, and emits MLIR for the ops that it comes down to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .....dialects.constants import dense_attribute
+from .....dialects.mlir import ir
+from .....dialects.ops import add_block, create, shape_of
+from .....passes.signature import update_signature
+from .....passes.stablehlo_ops import build
+from ....runtime.arrays import kind_of
+from ....runtime.driver import DEFAULT_STREAM
+from ..specs import Call, Spec, Unsupported, infer
+from .emit import element_type, expand, full
+from .table import DECOMPOSITIONS, RULES, Op, aten
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A private function, from the call's tensors to those that it returns, in their order."""
+
+    name: str
+    text: str
+    missing: frozenset[int]
+    """The positions of the op's results that the function leaves out."""
+
+
+@lru_cache(maxsize=4096)
+def lower(call: Call) -> Lowered | Unsupported:
+    """Needs an MLIR context. A refusal is returned, so that it is cached too."""
+    try:
+        return _lower(call)
+    except Unsupported as refusal:
+        return refusal.with_traceback(None)
+    except (RuntimeError, AssertionError) as failure:  # How PyTorch's decompositions refuse.
+        return Unsupported(f"PyTorch cannot decompose it: {str(failure).partition(chr(10))[0]}")
+
+
+def _lower(call: Call) -> Lowered:
+    name = f"{call.op}.{sha256(call.key.encode()).hexdigest()[:16]}"
+    expected = tree_leaves(infer(call))
+    module = ir.Module.create()
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
+        args, kwargs = call.fake_arguments()
+        tensors = _tensors_in((args, kwargs))
+        types = [ir.Type.parse(Spec.of(tensor).type) for tensor in tensors]
+        function = _declare(module, name, types)
+        block = add_block(function, types)
+        with ir.InsertionPoint(block), _Tracer(tensors, list(block.arguments)) as tracer:
+            results = tree_leaves(call.op(*args, **kwargs))
+            found = {
+                position: _as_expected(tracer.value_of(result), spec)
+                for position, (result, spec) in enumerate(zip(results, expected, strict=True))
+                if result is not None and spec is not None
+            }
+            create("func.return", list(found.values()))
+    update_signature(function)
+    try:
+        function.verify()
+    except ir.MLIRError as failure:
+        raise Unsupported(failure.error_diagnostics[0].message) from None
+    text = function.get_asm(enable_debug_info=True, use_local_scope=True, assume_verified=True)
+    return Lowered(name, text, frozenset(range(len(expected))).difference(found))
+
+
+def _declare(module: ir.Module, name: str, types: Sequence[ir.Type]) -> ir.OpView:
+    signature = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+    with ir.InsertionPoint(module.body):
+        return create(
+            "func.func", regions=1, sym_name=name, function_type=signature, sym_visibility="private"
+        )
+
+
+def _as_expected(value: ir.Value, spec: Spec) -> ir.Value:
+    if 0 in spec.shape:
+        return full(0, spec.shape, element_type(spec.dtype))
+    if shape_of(value) != spec.shape:
+        raise Unsupported(f"its decomposition gives shape {shape_of(value)}, not {spec.shape}")
+    return expand(value, spec.shape, element_type(spec.dtype))
+
+
+def _tensors_in(values: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+class _Tracer(TorchDispatchMode):
+    def __init__(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:
+        super().__init__()
+        self._known: dict[int, tuple[torch.Tensor, ir.Value]] = {}
+        self._bind(tensors, values)
+
+    def value_of(self, tensor: torch.Tensor) -> ir.Value:
+        if id(tensor) in self._known:
+            return self._known[id(tensor)][1]
+        if isinstance(tensor, FakeTensor):
+            raise Unsupported("its decomposition makes a tensor out of sight")
+        element = element_type(tensor.dtype)  # A decomposition's own torch.tensor([...]).
+        with unset_fake_temporarily():
+            data = kind_of(tensor).view(tensor.cpu(), DEFAULT_STREAM).as_numpy()
+        return build("constant", [], tensor.shape, element, value=dense_attribute(data, element))
+
+    def __torch_dispatch__(
+        self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim":  # A question, such as which device a tensor is on.
+            return op(*args, **kwargs)
+        if op == aten.copy_.default:
+            return self._overwrite(*args[:2])
+        if op in RULES and (results := self._emit(op, args, kwargs)) is not NotImplemented:
+            return results
+        for decompose in DECOMPOSITIONS.get(op), decomposition_table.get(op), op.decompose:
+            with self:
+                if decompose and (results := decompose(*args, **kwargs)) is not NotImplemented:
+                    return results
+        raise Unsupported(f"{op} has no lowering")
+
+    def _emit(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        results = op(*args, **kwargs)
+        operands, tensors = _tensors_in((args, kwargs)), _tensors_in(results)
+        facts = Op(list(map(Spec.of, operands)), list(map(Spec.of, tensors)))
+        if facts.results and all(0 in spec.shape for spec in facts.results):
+            values = [full(0, spec.shape, element_type(spec.dtype)) for spec in facts.results]
+        else:
+            args, kwargs = tree_map_only(torch.Tensor, self.value_of, _filled(op, args, kwargs))
+            values = RULES[op](facts, *args, **kwargs)
+        if values is NotImplemented:
+            return NotImplemented
+        self._bind(tensors, [values] if isinstance(values, ir.Value) else values)
+        return results
+
+    def _overwrite(self, target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+        """Some decompositions update their own temporaries in place."""
+        memory = target.untyped_storage()
+        if sum(tensor.untyped_storage() is memory for tensor, _ in self._known.values()) > 1:
+            raise Unsupported("its decomposition writes through a view")
+        value = expand(self.value_of(source), target.shape, element_type(target.dtype))
+        self._bind([target], [value])
+        return target
+
+    def _bind(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:
+        self._known |= {id(t): (t, value) for t, value in zip(tensors, values, strict=True)}
+
+
+def _filled(
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], Mapping[str, Any]]:
+    """The dispatcher leaves out trailing arguments that have their default values."""
+    rest = [each for each in op._schema.arguments[len(args) :] if not each.kwarg_only]
+    return [*args, *(each.default_value for each in rest)], kwargs

@@ -1,0 +1,146 @@
+"""Ops that only move elements."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from .....dialects.index import Index
+from .....dialects.index_map import IndexMap
+from .....dialects.mlir import ir
+from .....dialects.ops import shape_of
+from .....passes.stablehlo_ops import array, broadcast, build
+from .....passes.stablehlo_windows import indexed_view
+from ..specs import Unsupported
+from .elementwise import cast
+from .emit import apply, element_of, expand, full, narrow, reshape, transpose
+from .indexing import update_slice
+from .table import Op, aten, prims, rule
+
+
+@rule(aten.view, aten._unsafe_view, aten.reshape, aten._reshape_alias, aten.alias, aten.detach)
+@rule(aten.squeeze, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze, aten.contiguous)
+@rule(prims.view_of, prims.reshape, prims.squeeze, prims.split_dim, prims.collapse_view)
+def _reshape(op: Op, value: ir.Value, *_: Any, **__: Any) -> ir.Value:
+    return reshape(value, op.shape)
+
+
+@rule(aten.permute, prims.transpose)
+def _permute(op: Op, value: ir.Value, order: Sequence[int]) -> ir.Value:
+    return transpose(value, [axis % len(order) for axis in order])
+
+
+@rule(aten.expand)
+def _expand(op: Op, value: ir.Value, *_: Any, **__: Any) -> ir.Value:
+    return expand(value, op.shape)
+
+
+@rule(prims.broadcast_in_dim)
+def _broadcast(op: Op, value: ir.Value, _: Any, kept: Sequence[int]) -> ir.Value:
+    return broadcast(value, op.shape, kept)
+
+
+@rule(aten.repeat)
+def _repeat(op: Op, value: ir.Value, times: Sequence[int]) -> ir.Value:
+    shape = (1,) * (len(times) - len(shape_of(value))) + shape_of(value)
+    pairs = [extent for pair in zip(times, shape, strict=True) for extent in pair]
+    return reshape(broadcast(reshape(value, shape), pairs, range(1, len(pairs), 2)), op.shape)
+
+
+@rule(aten.slice.Tensor)
+def _slice(op: Op, value: ir.Value, dim: int, *bounds: int | None) -> ir.Value:
+    return narrow(value, dim % len(op.shape), range(shape_of(value)[dim])[slice(*bounds)])
+
+
+@rule(aten.select.int)
+def _select(op: Op, value: ir.Value, dim: int, index: int) -> ir.Value:
+    shape = shape_of(value)
+    index %= shape[dim]
+    return reshape(narrow(value, dim % len(shape), range(index, index + 1)), op.shape)
+
+
+@rule(aten.split_with_sizes)
+def _split(op: Op, value: ir.Value, sizes: Sequence[int], dim: int) -> list[ir.Value]:
+    starts = [sum(sizes[:count]) for count in range(len(sizes))]
+    spans = (range(start, start + size) for start, size in zip(starts, sizes, strict=True))
+    return [narrow(value, dim % len(op.shape), span) for span in spans]
+
+
+@rule(prims.rev)
+def _reverse(op: Op, value: ir.Value, dims: Sequence[int]) -> ir.Value:
+    return build("reverse", [value], op.shape, dimensions=array(dims)) if op.shape else value
+
+
+@rule(aten.cat, prims.cat)
+def _concat(op: Op, values: Sequence[ir.Value], dim: int) -> ir.Value:
+    pieces = [cast(value, op.element) for value in values if 0 not in shape_of(value)]
+    if len(pieces) == 1:
+        return pieces[0]
+    return build("concatenate", pieces, op.shape, dimension=dim % len(op.shape))
+
+
+@rule(aten.constant_pad_nd)
+def _constant_pad(op: Op, value: ir.Value, pairs: Sequence[int], fill: float) -> ir.Value:
+    """The pairs run from the last dimension."""
+    lows, highs = ([*pairs[side::2], *[0] * len(op.shape)][: len(op.shape)] for side in (0, 1))
+    return _pad(value, fill, op.shape, lows[::-1], highs[::-1], [0] * len(op.shape))
+
+
+def _pad(value: ir.Value, fill: float, shape: Sequence[int], *amounts: Sequence[int]) -> ir.Value:
+    if 0 in shape_of(value):
+        return full(fill, shape, element_of(value))
+    names = "edge_padding_low", "edge_padding_high", "interior_padding"
+    columns = dict(zip(names, map(array, amounts), strict=True))
+    return build("pad", [value, full(fill, (), element_of(value))], shape, **columns)
+
+
+@rule(aten.slice_scatter)
+def _slice_scatter(op: Op, base: ir.Value, piece: ir.Value, dim: int, *bounds: Any) -> ir.Value:
+    taken, piece = range(op.shape[dim])[slice(*bounds)], cast(piece, op.element)
+    if len(taken) in (0, op.shape[dim]):
+        return piece if taken else base
+    if taken.step == 1:
+        return update_slice(base, piece, {dim % len(op.shape): taken.start})
+    amounts = [[0] * len(op.shape) for _ in range(3)]
+    along = taken.start, op.shape[dim] - 1 - taken[-1], taken.step - 1
+    for column, amount in zip(amounts, along, strict=True):
+        column[dim] = amount
+    everywhere = full(True, shape_of(piece), ir.IntegerType.get_signless(1))
+    mask, spread = (_pad(value, 0, op.shape, *amounts) for value in (everywhere, piece))
+    return apply("select", mask, spread, base)
+
+
+@rule(aten.select_scatter)
+def _select_scatter(op: Op, base: ir.Value, piece: ir.Value, dim: int, index: int) -> ir.Value:
+    dim %= len(op.shape)
+    piece = reshape(cast(piece, op.element), (*op.shape[:dim], 1, *op.shape[dim + 1 :]))
+    return update_slice(base, piece, {dim: index % op.shape[dim]})
+
+
+@rule(aten.unfold)
+def _unfold(op: Op, value: ir.Value, dim: int, _: int, step: int) -> ir.Value:
+    *point, within = IndexMap.identity(op.shape).results
+    if not point:
+        return reshape(value, op.shape)
+    point[dim] = point[dim] * step + within
+    return indexed_view(value, op.shape, point)
+
+
+@rule(aten.diagonal)
+def _diagonal(op: Op, value: ir.Value, offset: int, rows: int, columns: int) -> ir.Value:
+    *point, along = IndexMap.identity(op.shape).results
+    rank, rest = len(point) + 2, iter(point)
+    moved = {rows % rank: along + max(-offset, 0), columns % rank: along + max(offset, 0)}
+    return indexed_view(value, op.shape, [moved.get(axis) or next(rest) for axis in range(rank)])
+
+
+@rule(aten.as_strided, prims.as_strided)
+def _as_strided(op: Op, value: ir.Value, *_: Any) -> ir.Value:
+    """It shows memory as eager mode lays it out, whatever layout the tensor gets here."""
+    [source], [seen] = op.operands, op.results
+    start = seen.offset - source.offset
+    if not source.is_dense or start < 0 or start + seen.span > source.span:
+        raise Unsupported("it sees memory outside its operand")
+    order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
+    memory = reshape(transpose(value, order), [prod(source.shape)])
+    steps = zip(IndexMap.identity(seen.shape).results, seen.strides, strict=True)
+    return indexed_view(memory, seen.shape, [Index.sum(steps, start)])

@@ -1,0 +1,97 @@
+"""What torch.compile has sent through ongrain in this process, and the warnings about it."""
+
+import warnings
+from collections import deque
+from dataclasses import dataclass, field
+
+from ....errors import CompileError, SourceLocation
+from ...report import Report
+
+_MANY_COMPILES = 6
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An op that runs in eager mode because it cannot be compiled."""
+
+    op: str
+    reason: str
+    location: SourceLocation | None
+
+    def as_error(self) -> CompileError:
+        hint = 'express it with other ops, or let torch.compile run it with {"fallback": True}'
+        return CompileError(f"{self.op} cannot be compiled: {self.reason}", self.location, hint)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """One graph, compiled for one set of shapes."""
+
+    function: str
+    kind: str
+    """One of "inference", "forward" and "backward"."""
+    inputs: dict[str, str]
+    """What it is specialized for: each input's type and strides, or its value."""
+    reports: list[Report] = field(default_factory=list)
+    """One for each program. Eager ops may stand between two."""
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+
+_HISTORY: deque[Compilation] = deque(maxlen=1024)
+
+
+def history() -> list[Compilation]:
+    """The latest 1,024 compilations, oldest first."""
+    return list(_HISTORY)
+
+
+def clear_history() -> None:
+    _HISTORY.clear()
+
+
+class Watch:
+    """Follows one Python function through its compilations, so that each warning comes once."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function
+        self._reported: set[str] = set()
+        self._count = 0
+        self._last_inputs: dict[str, str] = {}
+
+    def note(self, record: Compilation) -> None:
+        _HISTORY.append(record)
+        for fallback in record.fallbacks:
+            place = f" ({fallback.location})" if fallback.location else ""
+            self.warn(
+                fallback.op,
+                f"{fallback.op}{place} runs in eager mode: {fallback.reason}. "
+                'With options={"fallback": False} this is an error.',
+            )
+        if record.kind == "backward":
+            return
+        self._count += 1
+        if self._count == _MANY_COMPILES:
+            self.warn(
+                "recompiles",
+                f"{self.function} has been compiled {self._count} times, last because "
+                f"{_difference(self._last_inputs, record.inputs)}. A program has static shapes: "
+                "pad inputs to a few sizes, use a static KV cache, and pass numbers that change "
+                "as tensors.",
+            )
+        self._last_inputs = record.inputs
+
+    def warn(self, subject: str, message: str) -> None:
+        if subject not in self._reported:
+            self._reported.add(subject)
+            warnings.warn(f"ongrain: {message}", stacklevel=2)
+
+
+def _difference(old: dict[str, str], new: dict[str, str]) -> str:
+    changes = [
+        f"{name} changed from {old[name]} to {now}"
+        for name, now in new.items()
+        if old.get(name, now) != now
+    ]
+    # A size that varies is an input too, but the tensor that has it says more.
+    telling = sorted(changes, key=lambda change: "strides" not in change)
+    return " and ".join(telling[:2]) or "a guard failed, which TORCH_LOGS=recompiles shows"

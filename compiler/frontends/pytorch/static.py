@@ -1,0 +1,109 @@
+"""A graph for one set of input shapes: sizes are numbers, and each node knows what it makes."""
+
+import re
+from collections.abc import Sequence
+from operator import attrgetter, getitem
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.utils._pytree import tree_leaves
+
+from ....errors import SourceLocation
+from .specs import Call, Unsupported, infer, specs_of
+
+aten = torch.ops.aten
+
+UNKNOWN = object()
+"""Stands for what only the data can tell, such as the result of `nonzero`."""
+
+_SPEC = "ongrain_spec"
+_STATIC_CHECKS = {
+    aten._assert_scalar.default,
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+}
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+def static_graph(module: GraphModule, inputs: Sequence[Any]) -> Graph:
+    """An input is a Spec, a number or UNKNOWN. Each keeps its placeholder."""
+    graph, given = Graph(module), iter(inputs)
+    values: dict[Node, Any] = {}
+    for old in module.graph.nodes:
+        node = values[old] = graph.node_copy(old, values.__getitem__)
+        if node.op == "placeholder":
+            made = next(given)
+        elif node.op == "get_attr":
+            made = specs_of(attrgetter(node.target)(module))
+        else:
+            made = _evaluate(node) if node.op == "call_function" else None
+        node.meta[_SPEC] = made
+        is_number = isinstance(made, int | float)
+        if is_number:
+            values[old] = made
+        if node.op == "call_function" and (is_number or _is_passed_check(node)):
+            graph.erase_node(node)
+    return graph
+
+
+def spec_of(node: Node) -> Any:
+    """A Spec, a nest of them, None or UNKNOWN."""
+    return node.meta[_SPEC]
+
+
+def call_of(node: Node) -> Call:
+    return Call(node.target, map_arg(node.args, spec_of), map_arg(node.kwargs, spec_of))
+
+
+def tensor_operands(node: Node) -> list[Node]:
+    return [leaf for leaf in tree_leaves((node.args, node.kwargs)) if isinstance(leaf, Node)]
+
+
+def has_known_operands(node: Node) -> bool:
+    return all(spec_of(operand) is not UNKNOWN for operand in node.all_input_nodes)
+
+
+def location_of(node: Node) -> SourceLocation | None:
+    """The innermost line of Python that is not PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
+    file, line = (own or frames or [("", 0)])[-1]
+    return SourceLocation(file, int(line), 1) if file else None
+
+
+def _is_passed_check(node: Node) -> bool:
+    return node.target in _STATIC_CHECKS and has_known_operands(node)
+
+
+def _evaluate(node: Node) -> Any:
+    if not has_known_operands(node):
+        return _as_traced(node)
+    if node.target is getitem:
+        return spec_of(node.args[0])[node.args[1]]
+    if node.target in _STATIC_CHECKS and node.target is not aten._assert_scalar.default:
+        return None
+    # The arguments of other callables, such as a branch's subgraphs, make no key.
+    evaluate = infer if isinstance(node.target, torch._ops.OpOverload) else infer.__wrapped__
+    try:
+        return evaluate(call_of(node))
+    except (RuntimeError, ValueError, AssertionError, Unsupported):
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default  # It was traced with other strides.
+            return _evaluate(node)
+        if node.target is aten._assert_scalar.default:
+            raise
+        return _as_traced(node)
+
+
+def _as_traced(node: Node) -> Any:
+    traced = node.meta.get("val")
+    leaves = [leaf for leaf in tree_leaves(traced) if leaf is not None]
+    if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
+        return UNKNOWN
+    try:
+        return UNKNOWN if has_free_symbols(leaves) else specs_of(traced)
+    except Unsupported:
+        return UNKNOWN
