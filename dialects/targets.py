@@ -41,6 +41,8 @@ class Target:
     """Multiply-adds of 16-bit floats, by `mma.sync`."""
     allows_tf32: bool = False
     """Whether the user lets f32 products round their factors for the tensor cores."""
+    rival: int = 0
+    """Which of the model's best plans each kernel takes, when they are being timed."""
 
     @property
     def is_gpu(self) -> bool:

@@ -14,6 +14,7 @@ from math import log2, prod
 from ...dialects.index import Dim
 from ...dialects.targets import FULL_GRID, Target
 from .accesses import Tile
+from .blocking import best_blocking
 from .cost import MOST_THREADS, CostModel, Tiling
 from .stage import Stage, size_of
 
@@ -25,6 +26,8 @@ _HOPELESS = 16
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
+    if not target.is_gpu and (product := best_blocking(stage, target)):
+        return product
     model, ones = CostModel(stage, target, share), dict.fromkeys(stage.dims, 1)
     paths = [_growth(model, ones)]
     if stage.reduced and not (stage.is_sequential or stage.partial):

@@ -9,7 +9,6 @@ from ...dialects.layout import result_layouts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.targets import Target
-from ..analysis.combiners import with_wide_sums
 from ..analysis.cost import Tiling
 from ..analysis.graph import is_work
 from ..analysis.kernel import describe_kernel
@@ -18,6 +17,7 @@ from ..analysis.phases import Phase
 from ..analysis.stage import Stage
 from ..analysis.trace import Refusal
 from ..base import Pass
+from ..cpu.writing import annotate, as_written
 from .launches import Launches
 
 _PLAIN_THREADS = 256
@@ -59,10 +59,15 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
         launches = Launches(fusion, [outside[value] for value in kernel.inputs], layouts)
         for phases in kernel.launches:
-            launches.add([_plain(stage, target) for stage, _ in phases] if plain else phases, plain)
+            if target.is_gpu:
+                launches.add([_plain(stage) for stage, _ in phases] if plain else phases, plain)
+                continue
+            launches.add([as_written(*phase) for phase in phases], plain=True)
+            for op, (_, tiling) in zip(body_of(launches.ops[-1]), phases, strict=True):
+                annotate(op, tiling)
         return launches
 
-    launches = write(plain="plain" in fusion.attributes or not target.is_gpu)
+    launches = write(plain="plain" in fusion.attributes)
     if not launches.fit:
         for op in reversed(launches.ops):
             op.erase()
@@ -70,10 +75,10 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
     return launches.results
 
 
-def _plain(stage: Stage, target: Target) -> Phase:
+def _plain(stage: Stage) -> Phase:
     """An element a thread, along what is written. It can run any stage."""
-    threads, tile = _PLAIN_THREADS if target.is_gpu else 1, dict.fromkeys(stage.dims, 1)
+    threads, tile = _PLAIN_THREADS, dict.fromkeys(stage.dims, 1)
     for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):
         room = threads // prod(tile.values())
         tile[dim] = min(dim.extent, 1 << room.bit_length() - 1)
-    return stage if target.is_gpu else with_wide_sums(stage), Tiling(tile, threads)
+    return stage, Tiling(tile, threads)
