@@ -1,7 +1,7 @@
 // RUN: ongrain-opt %s --split-input-file --normalize --verify-diagnostics
 
-func.func @loop(%x: tensor<3xf32>, %n: tensor<index>) -> tensor<3xf32> {
-  %stop = tensor.extract %n[] : tensor<index>
+func.func @loop(%x: tensor<3xf32>, %trips: tensor<index>) -> tensor<3xf32> {
+  %stop = tensor.extract %trips[] : tensor<index>
   %zero = arith.constant 0 : index
   %two = arith.constant 2 : index
   // expected-error @+1 {{must have at most 1024 trips}}
