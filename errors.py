@@ -1,5 +1,7 @@
-"""The only exceptions that a user's mistake raises."""
+"""The only exceptions that a user's mistake raises, and one for ongrain's own."""
 
+import os
+import traceback
 from dataclasses import dataclass
 
 
@@ -50,6 +52,24 @@ class CompileError(Error):
 
 class RunError(Error):
     """A program was called wrongly, or failed while it ran."""
+
+
+class InternalError(Error):
+    """A fault of ongrain's own. `replay` is a command that repeats it, if there is one."""
+
+    def __init__(self, failure: BaseException, replay: str | None = None) -> None:
+        super().__init__(failure, replay)
+        self.replay = replay
+        self._failure = f"{type(failure).__name__}: {failure}"
+        frames = reversed(traceback.extract_tb(failure.__traceback__)[-4:])
+        self._places = [f"{os.path.basename(f.filename)}:{f.lineno} in {f.name}" for f in frames]
+
+    def __str__(self) -> str:
+        lines = [f"internal error: {self._failure}", f"raised at {', from '.join(self._places)}"]
+        if self.replay:
+            lines.append(f"this repeats it, from a file that holds the model: {self.replay}")
+        lines.append("this is a bug in ongrain; please report it with the command and its input")
+        return "\nnote: ".join(lines)
 
 
 def _excerpt(line: str, column: int, width: int = 200) -> list[str]:

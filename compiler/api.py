@@ -23,8 +23,11 @@ def compile(
     donate: Iterable[int | str] = (),
     fusion: str = "tiled",
     precision: str = "exact",
-    *,
+    threads: int | None = None,
+    tune: bool = False,
     cache: bool | str | os.PathLike[str] = True,
+    *,
+    propagate_panels: bool = True,
 ) -> Program:
     """Compiles a graph into a program that can be called.
 
@@ -42,7 +45,11 @@ def compile(
         donate: The indices or names of the arguments whose memory results may reuse.
         fusion: "tiled", "block", "blind" or "off".
         precision: "exact", or "tf32" to let a GPU round the operands of f32 products.
+        threads: The most CPU threads that a call uses; by default one for each usable core.
+        tune: Whether to time the cost model's best few plans here, and keep the fastest.
         cache: Whether to use the cache in the user's cache folder; or another folder.
+        propagate_panels: False keeps the result of each of a CPU's products in a plain layout, to
+            measure what packed panels and chains save.
 
     Indices count the source's arguments, constants included.
 
@@ -50,20 +57,15 @@ def compile(
         CompileError: The source or an option is wrong or unsupported.
     """
     # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
-    from .compilation import compile_model
-    from .frontends.model import Model
-    from .frontends.registry import open_model
+    from .compilation import compile_source
     from .options import Options
     from .progress import Progress
     from .storage.cache import open_cache
 
+    options = Options(
+        target, example_inputs, input_layouts, output_layouts, constants, donate,
+        fusion, precision, threads, tune, propagate_panels,
+    )  # fmt: skip
     with Progress() as progress:
-        model = (
-            source if isinstance(source, Model) else open_model(source, example_inputs, constants)
-        )
-        examples = example_inputs if model.examples is None else list(model.examples)
-        options = Options(
-            target, examples, input_layouts, output_layouts, constants, donate, fusion, precision
-        )
-        saved = compile_model(model, options, open_cache(cache), progress)
-    return Program(saved.executable, saved.report)
+        saved = compile_source(source, options, open_cache(cache), progress)
+    return Program(saved.executable, saved.report, threads)

@@ -39,7 +39,8 @@ def build(module: ir.Module, progress: Progress | None = None) -> tuple[Executab
         step.apply(module)
     function, linked = entry_function(module), Linked(module)
     executable = _executable(function, linked, target, emit_code(module, progress))
-    return executable, gather_report(function)
+    launched = [launch for launch, _ in linked.launches]
+    return executable, gather_report(function, launched, linked.arena_bytes)
 
 
 def emit_code(module: ir.Module, progress: Progress) -> dict[str, tuple[str, bytes]]:

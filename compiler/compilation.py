@@ -2,28 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ..dialects.attributes import to_attribute
 from ..dialects.context import mlir_context
-from ..errors import CompileError
+from ..dialects.entry import RIVAL
+from ..errors import CompileError, Error
 from .examples import Example, choose_target, read_example
 from .frontends.model import Imported, Model, Signature
+from .frontends.registry import open_model
 from .options import Options, adopt_model, declared_signature
 from .progress import Progress
+from .reproducer import internal_error
 from .runtime.custom_calls import is_registered
 from .storage.archive import Saved
 from .storage.cache import Cache
 from .storage.keys import key_of
+from .tuning import tune
 
 
-def compile_model(model: Model, options: Options, cache: Cache | None, progress: Progress) -> Saved:
+def compile_source(source: Any, options: Options, cache: Cache | None, progress: Progress) -> Saved:
+    try:
+        if not isinstance(source, Model):
+            source = open_model(source, options.example_inputs, options.constants)
+        if source.examples is not None:
+            options = replace(options, example_inputs=list(source.examples))
+        return _compile_model(source, options, cache, progress)
+    except MemoryError:
+        hint = "free some, or compile the graph in parts"
+        raise CompileError("the host is out of memory", hint=hint) from None
+
+
+def _compile_model(
+    model: Model, options: Options, cache: Cache | None, progress: Progress
+) -> Saved:
     imported = None
     if (identity := model.identity) is None:
         identity = imported = model.lower()
     key = _key(identity, options) if cache else None
     if cache and key and (saved := cache.find(key)) and _can_be_called(saved):
         return saved
-    saved = _build(imported or model.lower(), options, progress)
+    build = partial(_build, imported or model.lower(), options, progress)
+    saved = tune(build, options.threads, progress) if options.tune else build(0)
     if cache and key:
         progress.step("writing to the cache")
         cache.keep(key, saved)
@@ -39,13 +60,19 @@ def signature_of(model: Model) -> Signature:
         return declared_signature(adopt_model(module, imported))
 
 
-def _build(imported: Imported, options: Options, progress: Progress) -> Saved:
+def _build(imported: Imported, options: Options, progress: Progress, rival: int) -> Saved:
     from .assemble import build  # The passes take longer to import than the cache to answer.
 
-    with mlir_context(), imported.source.diagnostics():
-        module = imported.source.parse()
-        options.apply(module, imported)
-        return Saved(*build(module, progress))
+    try:
+        with mlir_context(), imported.source.diagnostics():
+            module = imported.source.parse()
+            options.apply(module, imported)
+            module.operation.attributes[RIVAL] = to_attribute(rival)
+            return Saved(*build(module, progress))
+    except (Error, MemoryError, Warning):
+        raise
+    except Exception as failure:
+        raise internal_error(failure, imported, options) from failure
 
 
 def _key(identity: object, options: Options) -> str | None:

@@ -16,6 +16,7 @@ from ..dialects.entry import (
     NAME,
     PRECISION,
     PRECISIONS,
+    PROPAGATE_PANELS,
     RESULTS,
     entry_function,
     set_signature_attributes,
@@ -24,6 +25,7 @@ from ..dialects.entry import (
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, create
+from ..dialects.targets import Target
 from ..errors import CompileError, RunError
 from ..passes.check_limits import CheckLimits
 from ..passes.select_entry import SelectEntry
@@ -37,6 +39,7 @@ from ..passes.signature import (
 from ..passes.specialize_shapes import SpecializeShapes, set_argument_shapes
 from .examples import Example, choose_target, read_example
 from .frontends.model import Argument, Imported, Signature
+from .program import check_threads
 from .runtime.arrays import kind_of
 from .runtime.driver import DEFAULT_STREAM
 from .sides import FunctionSide, Names
@@ -54,11 +57,20 @@ class Options:
     donate: Any = ()
     fusion: Any = "tiled"
     precision: Any = "exact"
+    threads: Any = None
+    tune: Any = False
+    propagate_panels: Any = True
+
+    def __post_init__(self) -> None:
+        _check_choice("fusion mode", self.fusion, FUSION_MODES)
+        _check_choice("precision", self.precision, PRECISIONS)
+        check_threads(self.threads, CompileError)
+        for switch in "tune", "propagate_panels":
+            if not isinstance(given := getattr(self, switch), bool):
+                raise CompileError(f"{switch} cannot be {given!r}", hint="pass True or False")
 
     def apply(self, module: ir.Module, imported: Imported | None = None) -> None:
         """Leaves one function, with static shapes and the signature that the program will have."""
-        _check_choice("fusion mode", self.fusion, FUSION_MODES)
-        _check_choice("precision", self.precision, PRECISIONS)
         function = adopt_model(module, imported)
         arguments, results = FunctionSide(function, ARGUMENTS), FunctionSide(function, RESULTS)
 
@@ -86,9 +98,16 @@ class Options:
         wanted = [AUTO] * len(results.names) if every_auto else self.output_layouts
         layouts = results.each("output_layouts", wanted)
         results.set_layouts({**(imported.output_layouts if imported else {}), **layouts}, {})
-        set_target(module, choose_target(self.target, examples.values()))
+        self._annotate(module, choose_target(self.target, examples.values()))
+
+    def _annotate(self, module: ir.Module, target: Target) -> None:
+        set_target(module, target)
         module.operation.attributes[FUSION] = to_attribute(self.fusion)
         module.operation.attributes[PRECISION] = to_attribute(self.precision)
+        if not self.propagate_panels:
+            if target.is_gpu:
+                raise CompileError(f"{target.name} has no panels", hint="remove propagate_panels")
+            module.operation.attributes[PROPAGATE_PANELS] = ir.BoolAttr.get(False)
 
 
 def read_arguments(

@@ -5,6 +5,7 @@ from ..passes.assign_layouts import AssignLayouts
 from ..passes.base import Pass
 from ..passes.carry_narrow_types import CarryNarrowTypes
 from ..passes.check_limits import CheckLimits
+from ..passes.fold_constants import FoldConstants
 from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
 from ..passes.import_tosa import ImportTosa
@@ -42,6 +43,7 @@ IMPORT: tuple[Pass, ...] = (
 def pipeline(target: Target) -> list[Pass]:
     return [
         *IMPORT,
+        FoldConstants(),
         ProtectOperands(),
         AssignLayouts(),
         Fuse(),

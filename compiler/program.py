@@ -2,10 +2,11 @@
 
 import os
 import threading
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from ..errors import RunError
+from ..errors import Error, RunError
 from .executable import Executable, Kernel, TensorSpec
 from .report import Report
 from .runtime.call import bind
@@ -20,8 +21,9 @@ from .storage.files import atomic_output
 class Program:
     """Call it with arrays. It is loaded on a device by its first call there."""
 
-    def __init__(self, executable: Executable, report: Report) -> None:
+    def __init__(self, executable: Executable, report: Report, threads: int | None = None) -> None:
         self.report = report
+        self._threads = threads
         self._executable = executable
         self._is_cuda = executable.target.startswith("cuda")
         self._runners: dict[int | None, Runner] = {}
@@ -78,7 +80,7 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, or another process, loads the program on its own devices."""
-        return Program, (self._executable, self.report)
+        return Program, (self._executable, self.report, self._threads)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -98,19 +100,20 @@ class Program:
         with self._loading:
             if gpu not in self._runners:
                 self._runners[gpu] = (
-                    CpuRunner(self._executable)
+                    CpuRunner(self._executable, self._threads)
                     if gpu is None
                     else CudaRunner(self._executable, gpu)
                 )
             return self._runners[gpu]
 
 
-def load(path: str | os.PathLike[str]) -> Program:
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """Reads what `Program.save` wrote, without MLIR. It holds code: load only what you trust.
 
     Raises:
         RunError: The file cannot be read, is damaged, or is no program of a known format.
     """
+    check_threads(threads, RunError)
     try:
         with _as_path(path).open("rb") as file:
             saved = read_archive(file)
@@ -120,7 +123,13 @@ def load(path: str | os.PathLike[str]) -> Program:
         raise RunError(f"the host is out of memory: {error}") from None
     except ArchiveError as problem:
         raise RunError(f"{path} {problem}; compile the model again, and save it") from None
-    return Program(saved.executable, saved.report)
+    return Program(saved.executable, saved.report, threads)
+
+
+def check_threads(threads: object, error: type[Error]) -> None:
+    is_count = isinstance(threads, Integral) and not isinstance(threads, bool) and int(threads) > 0
+    if threads is not None and not is_count:
+        raise error(f"threads cannot be {threads!r}; pass a count, or None for one on each core")
 
 
 def _as_path(path: object) -> Path:

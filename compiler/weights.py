@@ -23,6 +23,10 @@ def shared_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     if (own := _IN_USE.get(digest)) is None:
         own = host_bytes(given.size)
         own[:] = given
-        own.flags.writeable = False
-        _IN_USE[digest] = own
-    return own
+    return share(own, digest)
+
+
+def share(own: NDArray[np.uint8], digest: bytes) -> NDArray[np.uint8]:
+    """The same for aligned bytes that no one else holds, and whose SHA-256 is known."""
+    own.flags.writeable = False
+    return _IN_USE.setdefault(digest, own)

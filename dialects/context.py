@@ -6,10 +6,8 @@ from contextlib import contextmanager
 
 from .layout import LayoutDialect
 from .mlir import ir, passmanager, stablehlo
-from .panel import PanelDialect
 from .tile import TileDialect
 
-_DIALECTS = (LayoutDialect, TileDialect, PanelDialect)
 # Loading a dialect that is defined in Python changes tables that all contexts share.
 _LOCK = threading.RLock()
 
@@ -22,14 +20,13 @@ def mlir_context() -> Iterator[ir.Context]:
         context.enable_multithreading(False)
         stablehlo.register_dialect(context)
         _load_chlo()
-        for dialect in _DIALECTS:
-            dialect.load()
+        LayoutDialect.load()
+        TileDialect.load()
         try:
             yield context
         finally:
             # The bindings keep each dialect's definition, and with it the context and its weights.
-            for dialect in _DIALECTS:
-                dialect._mlir_module = None
+            LayoutDialect._mlir_module = TileDialect._mlir_module = None
 
 
 def _load_chlo() -> None:

@@ -27,6 +27,9 @@ REUSES = "ongrain.reuses"
 TEMP_BYTES = "ongrain.temp_bytes"
 FUSION = "ongrain.fusion"
 PRECISION = "ongrain.precision"
+PROPAGATE_PANELS = "ongrain.propagate_panels"
+RIVAL = "ongrain.rival"
+"""On the module: which of the cost model's plans each kernel takes. Its best is 0."""
 CONCATS = "ongrain.concats"
 
 REORDERABLE = "ongrain.reorderable"
@@ -103,6 +106,11 @@ def precision_of(module: ir.Module) -> str:
         message = f"unknown precision {attributes[PRECISION]}"
         raise CompileError(message, hint=f"use one of {', '.join(PRECISIONS)}")
     return str(precision)
+
+
+def propagates_panels(module: ir.Module) -> bool:
+    """Whether a CPU's products may leave their results in packed panels."""
+    return bool(getattr(module.operation.attributes.get(PROPAGATE_PANELS), "value", True))
 
 
 def set_target(module: ir.Module, target: Target) -> None:

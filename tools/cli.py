@@ -12,6 +12,7 @@ _COMMANDS = {
     "compile": "compile a graph, and save the program",
     "run": "run a graph on arrays in files",
     "explain": "show the kernels and their counters",
+    "bench": "time each kernel and the whole on the present device",
 }
 
 

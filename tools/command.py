@@ -5,13 +5,12 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from ..errors import CompileError, Error
+from ..errors import CompileError, Error, InternalError
 
 
 class UsageError(Error):
@@ -45,6 +44,8 @@ def describe_failure(program: str, failure: Exception) -> str:
     match failure:
         case CompileError():
             return str(failure) if failure.location else f"{program}: {failure}"
+        case InternalError():
+            return f"{program}: {failure}"
         case Error():
             return f"{program}: error: {failure}"
         case OSError(filename=str() as name):
@@ -53,13 +54,7 @@ def describe_failure(program: str, failure: Exception) -> str:
             return f"{program}: error: {failure}"
         case MemoryError():
             return f"{program}: error: out of memory"
-    frames = reversed(traceback.extract_tb(failure.__traceback__)[-4:])
-    places = ", from ".join(f"{Path(f.filename).name}:{f.lineno} in {f.name}" for f in frames)
-    return (
-        f"{program}: internal error: {type(failure).__name__}: {failure}\n"
-        f"note: raised at {places}\n"
-        "note: this is a bug in ongrain; please report it with the command and its input"
-    )
+    return f"{program}: {InternalError(failure)}"
 
 
 def check_folder_of(output: Path) -> None:

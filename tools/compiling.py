@@ -1,4 +1,4 @@
-"""The flags with which every command compiles its file."""
+"""The flags with which every command compiles its file, and the inputs that give its shapes."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -9,9 +9,11 @@ from typing import Any
 
 from ..compiler.api import compile
 from ..compiler.frontends.model import Argument, Signature
-from ..compiler.program import Program
+from ..compiler.program import Program, check_threads
+from .arrays import Array, read_arrays, restore_dtype
 from .command import UsageError
 from .signature import OpenFile, by_position
+from .tables import format_shape
 
 _FUSION, _PRECISION = "tiled", "exact"
 
@@ -24,6 +26,9 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
     add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90, cpu or cpu:ARCH")
     add("--fusion", default=_FUSION, metavar="MODE", help="tiled, block, blind or off")
     add("--precision", default=_PRECISION, help="exact, or tf32 for f32 products on a GPU")
+    add("--threads", type=int, metavar="N", help="on a CPU; by default one for each core")
+    add("--tune", action="store_true", help="time the best few plans here, and keep the fastest")
+    add("--no-propagate-panels", action="store_true", help="keep a CPU's products apart")
     add("--no-cache", action="store_true", help="neither read nor write the cache")
     for flag, value, text in (
         ("--shape", "1x32", "an argument's dynamic sizes; NAME may be a position"),
@@ -36,7 +41,8 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
 def compile_file(path: Path, flags: Namespace, file: OpenFile, examples: Sequence[Any]) -> Program:
     if isinstance(file.content, Program):
         _refuse_compiling_flags(path, flags, file.content)
-        return file.content
+        check_threads(flags.threads, UsageError)
+        return Program(file.content._executable, file.content.report, flags.threads)
     return compile(
         file.content,
         target=flags.target,
@@ -45,6 +51,9 @@ def compile_file(path: Path, flags: Namespace, file: OpenFile, examples: Sequenc
         output_layouts=by_position("--output-layout", flags.output_layout, file.result_names),
         fusion=flags.fusion,
         precision=flags.precision,
+        threads=flags.threads,
+        tune=flags.tune,
+        propagate_panels=not flags.no_propagate_panels,
         cache=not flags.no_cache,
     )
 
@@ -55,6 +64,8 @@ def _refuse_compiling_flags(path: Path, flags: Namespace, program: Program) -> N
         "--target": flags.target not in targets,
         "--fusion": flags.fusion != _FUSION,
         "--precision": flags.precision != _PRECISION,
+        "--tune": flags.tune,
+        "--no-propagate-panels": flags.no_propagate_panels,
         "--shape": flags.shape,
         "--input-layout": flags.input_layout,
         "--output-layout": flags.output_layout,
@@ -76,3 +87,24 @@ def shaped_arguments(flags: Namespace, signature: Signature) -> list[Argument | 
         sizes = tuple(map(int, re.split("[x,]", text))) if text else None
         shaped.append(replace(argument, shape=sizes) if sizes else None)
     return shaped
+
+
+def read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], list[Array]]:
+    """The arrays in the INPUT files, and any results that they expect."""
+    arguments, results = signature.arguments, signature.result_names
+    inputs, expected = read_arrays(flags.inputs, signature.argument_names)
+    if len(inputs) != len(arguments):
+        raise UsageError(
+            f"inputs: {flags.file} takes {len(arguments)}, and got {len(inputs)}\n"
+            f"note: its arguments are {'; '.join(map(str, arguments)) or 'none'}"
+        )
+    if expected and len(expected) != len(results):
+        raise UsageError(
+            f"results: {flags.file} has {len(results)}, "
+            f"and {flags.inputs[0]} expects {len(expected)}"
+        )
+    for array, shaped in zip(inputs, shaped_arguments(flags, signature), strict=True):
+        if shaped and shaped.shape != array.shape:
+            found = format_shape(array.shape)
+            raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
+    return [restore_dtype(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected

@@ -10,8 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..compiler.assemble import emit_code
 from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
+from ..compiler.progress import Progress
 from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
 from ..dialects.entry import PRECISION, TARGET, set_target, target_of
@@ -113,6 +115,8 @@ class Driver:
         for step in steps:
             self._run(step, module)
         with self._timed("Output"):
+            if self.flags.emit_code:
+                return "".join(text for text, _ in emit_code(module, Progress()).values()).encode()
             if not self.flags.emit_bytecode:
                 return f"{self._text(module)}\n".encode()
             with packed(module):

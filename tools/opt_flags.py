@@ -17,6 +17,7 @@ _SWITCHES = {
     "verify-each": "verify the IR after each pass (the default; =0 turns it off)",
     "allow-unregistered-dialect": "accept ops of unknown dialects",
     "emit-bytecode": "write bytecode instead of text",
+    "emit-code": "write the kernels' PTX or assembly instead of the IR",
     "mlir-print-op-generic": "print every op in generic form",
     "mlir-print-debuginfo": "print locations",
     "mlir-print-local-scope": "print attributes in place, without aliases",
@@ -57,6 +58,8 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
         raise UsageError(f"--pass-pipeline cannot be mixed with flags such as --{passes[0].name}")
     if flags.emit_bytecode and flags.split_input_file:
         raise UsageError("bytecode cannot be split: drop --emit-bytecode or --split-input-file")
+    if flags.emit_bytecode and flags.emit_code:
+        raise UsageError("--emit-bytecode and --emit-code cannot be mixed")
     flags.passes = passes if flags.pass_pipeline is None else parse_pipeline(flags.pass_pipeline)
     return flags
 

@@ -15,6 +15,7 @@ from ...dialects.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
 from ..storage.archive import MAGIC
 from .text import decode
+from .trial import survives_reading
 
 if TYPE_CHECKING:
     from ...dialects.mlir import ir
@@ -35,6 +36,8 @@ class Source:
     data: bytes = field(repr=False)
     path: Path | None = None
     """The file that it was read from, if any."""
+    is_foreign: bool = False
+    """Whether it came from the user, and not from a front end, and so may be damaged."""
 
     @staticmethod
     def read(source: object) -> Source:
@@ -42,7 +45,7 @@ class Source:
         if isinstance(source, Source):
             return source
         if isinstance(source, bytes | bytearray | memoryview):
-            return Source("<bytes>", bytes(source))
+            return Source("<bytes>", bytes(source), is_foreign=True)
         if isinstance(source, str) and _IR_SYNTAX.search(source) and not os.path.isfile(source):
             return Source("<string>", source.encode(errors="replace"))
         if not isinstance(source, str | os.PathLike):
@@ -52,7 +55,7 @@ class Source:
             )
         name = os.fsdecode(source)
         try:
-            return Source(name, _read_whole(name), Path(name))
+            return Source(name, _read_whole(name), Path(name), is_foreign=True)
         except (OSError, ValueError) as failure:
             reason = getattr(failure, "strerror", None) or failure
             hint = "pass the path of a model's file, or IR as text"
@@ -74,6 +77,10 @@ class Source:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
         from .parsing import parse
 
+        if self.is_bytecode and self.is_foreign and not self._survives_reading:
+            raise CompileError(
+                f"{self.name} is damaged bytecode", hint="export it again, or as text"
+            )
         return parse(self)
 
     @contextmanager
@@ -84,6 +91,11 @@ class Source:
 
         try:
             yield
+        except (RuntimeError, UnicodeDecodeError) as failure:
+            if not re.search("str_from_cstr|'utf-8' codec", str(failure)):
+                raise
+            message = f"{self.name} has a name that is not UTF-8"
+            raise CompileError(message, hint="rename it, or export the model again") from None
         except ir.MLIRError as failure:
             raise self._point_at(from_mlir(failure)) from None
         except CompileError as error:
@@ -93,6 +105,10 @@ class Source:
     def line(self, number: int) -> bytes:
         """In UTF-8, since MLIR's columns count bytes."""
         return self._lines[number - 1] if 1 <= number <= len(self._lines) else b""
+
+    @cached_property
+    def _survives_reading(self) -> bool:
+        return survives_reading(self.data)
 
     @cached_property
     def _lines(self) -> list[bytes]:

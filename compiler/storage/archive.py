@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from ..executable import Executable
 from ..report import Report
 from ..runtime.view import host_bytes
-from ..weights import shared_bytes
+from ..weights import share
 from .records import Blob, Reader, Writer
 
 MAGIC = b"\x89ONGRAIN"
@@ -87,7 +87,7 @@ def _read_blobs(file: Any, listed: Sequence[tuple[int, str]], remaining: int) ->
     found = checksums(blobs)
     expected = [checksum for _, checksum in listed]
     _require([checksum.hex() for checksum in found] == expected, "a checksum is wrong")
-    return list(map(shared_bytes, blobs))
+    return list(map(share, blobs, found))
 
 
 def checksums(blobs: Sequence[Blob]) -> list[bytes]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.frontends.model import Argument, Signature
+from ...compiler.frontends.model import Argument
 from ...compiler.program import Program
 from ...compiler.runtime.driver import visible_architecture
 from ...dialects.targets import find_target
@@ -16,13 +16,12 @@ from .. import tables
 from ..arrays import (
     Array,
     check_output_paths,
-    read_arrays,
     relative_error,
     restore_dtype,
     write_arrays,
 )
 from ..command import UsageError
-from ..compiling import add_compiling_flags, compile_file, shaped_arguments
+from ..compiling import add_compiling_flags, compile_file, read_inputs
 from ..signature import read_signature
 
 _SHOWN_ELEMENTS = 6
@@ -53,7 +52,7 @@ def add_flags(parser: ArgumentParser) -> None:
 def main(flags: Namespace) -> bool:
     signature = read_signature(flags.file)
     check_output_paths(flags.output, len(signature.result_names))
-    inputs, expected = _read_inputs(flags, signature)
+    inputs, expected = read_inputs(flags, signature)
     if isinstance(signature.content, Program):
         _runnable_target(signature.content.target, flags.simulate)
     else:
@@ -84,26 +83,6 @@ def _runnable_target(target: str, simulate: bool) -> str:
     if is_gpu and not simulate and visible_architecture() is None:
         raise UsageError("no GPU is visible\nnote: add --simulate, or use --target cpu")
     return target
-
-
-def _read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], list[Array]]:
-    arguments, results = signature.arguments, signature.result_names
-    inputs, expected = read_arrays(flags.inputs, signature.argument_names)
-    if len(inputs) != len(arguments):
-        raise UsageError(
-            f"inputs: {flags.file} takes {len(arguments)}, and got {len(inputs)}\n"
-            f"note: its arguments are {'; '.join(map(str, arguments)) or 'none'}"
-        )
-    if expected and len(expected) != len(results):
-        raise UsageError(
-            f"results: {flags.file} has {len(results)}, "
-            f"and {flags.inputs[0]} expects {len(expected)}"
-        )
-    for array, shaped in zip(inputs, shaped_arguments(flags, signature), strict=True):
-        if shaped and shaped.shape != array.shape:
-            found = tables.format_shape(array.shape)
-            raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
-    return [restore_dtype(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected
 
 
 def _summary(array: Array) -> str:

@@ -1,0 +1,85 @@
+"""ongrain bench: times each kernel, and the whole program, on the present device."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from ...compiler.executable import TensorSpec
+from ...compiler.program import Program
+from ...compiler.runtime.device_array import DeviceArray
+from ...compiler.runtime.driver import open_device, visible_architecture
+from ...compiler.runtime.pool import available_threads
+from ...compiler.runtime.view import host_empty
+from ...compiler.timing import ROUNDS, time_calls, time_launches
+from ...dialects.processors import host_processor
+from ..arrays import Array, sample_inputs
+from ..command import UsageError
+from ..compiling import add_compiling_flags, compile_file, read_inputs, shaped_arguments
+from ..signature import read_signature
+from ..tables import format_bytes, print_table
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_compiling_flags(parser, target="auto")
+    help = ".npy files in order, or one .npz; random by default"
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", type=Path, help=help)
+
+
+def main(flags: Namespace) -> bool:
+    signature = read_signature(flags.file)
+    given = read_inputs(flags, signature)[0] if flags.inputs else None
+    examples = given or shaped_arguments(flags, signature)
+    program = compile_file(flags.file, flags, signature, examples)
+    on_gpu = program.target.startswith("cuda")
+    if on_gpu and visible_architecture() is None:
+        raise UsageError(
+            "no GPU is visible\nnote: use --target cpu, or count with `ongrain explain`"
+        )
+    inputs = given or list(map(_laid_out, sample_inputs(program.inputs), program.inputs))
+    call = partial(program, *(map(DeviceArray.from_numpy, inputs) if on_gpu else inputs))
+    [whole] = time_calls([call], program.target)
+
+    print(f"{flags.file}, compiled for {program.target}, on {_device(on_gpu, flags.threads)}\n")
+    if program.kernels:
+        print(f"Each kernel alone, on zeros and with warm caches; medians of {ROUNDS} rounds:\n")
+        _print_kernels(program, flags.threads)
+    print(f"The whole call: {whole * 1e6:,.1f} us")
+    return True
+
+
+def _laid_out(array: Array, spec: TensorSpec) -> Array:
+    """With the strides that the program expects, so that no conversion is timed."""
+    result: Array = host_empty(spec).array
+    result[...] = array
+    return result
+
+
+def _device(on_gpu: bool, threads: int | None) -> str:
+    if on_gpu:
+        return open_device(0).name
+    count = threads or available_threads()
+    return f"{host_processor().name} with {count} thread{'s' * (count != 1)}"
+
+
+def _print_kernels(program: Program, threads: int | None) -> None:
+    launches = Counter(kernel.name for kernel in program.kernels)
+    kernels = {kernel.name: kernel for kernel in program.kernels}
+    sizes = {report.name: report.bytes for report in program.report.kernels}
+    seconds = {
+        name: time_launches([(program._executable, kernel)], threads)[0]
+        for name, kernel in kernels.items()
+    }
+    total = sum(seconds[name] * count for name, count in launches.items())
+    rows = [
+        [
+            name,
+            str(count),
+            format_bytes(sizes[name]),
+            f"{seconds[name] * 1e6:,.1f}",
+            f"{sizes[name] / seconds[name] / 1e9:,.1f}",
+            f"{count * seconds[name] / total:.0%}",
+        ]
+        for name, count in launches.items()
+    ]
+    print_table(["<kernel", "launches", "bytes", "us each", "GB/s", "share"], rows)
