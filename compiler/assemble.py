@@ -80,6 +80,7 @@ def _executable(
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
         schedule=linked.steps,
         donated=tuple(n for n, entry in enumerate(arguments) if DONATED in entry),
+        processor=None if target.is_gpu else target.cpu,
     )
 
 

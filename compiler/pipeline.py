@@ -16,6 +16,8 @@ from ..passes.lower_to_cpu import LowerToCpu
 from ..passes.lower_to_gpu import LowerToGpu
 from ..passes.normalize import Normalize
 from ..passes.outline_control_flow import OutlineControlFlow
+from ..passes.panels.chains import ChainProducts
+from ..passes.panels.constants import PackConstants
 from ..passes.plan_memory import PlanMemory
 from ..passes.predict import Predict
 from ..passes.print_tile_layouts import PrintTileLayouts
@@ -50,6 +52,7 @@ def pipeline(target: Target) -> list[Pass]:
         LowerConcat(),
         Tile(),
         Predict(),
+        *([] if target.is_gpu else [ChainProducts(), PackConstants()]),
         PlanMemory(),
         VerifyMemory(),
         LegalizeArithmetic(),

@@ -72,5 +72,7 @@ def _closed(
         return b if b.space in kept else Buffer("constant", positions[b.space, b.position], b.size)
 
     launches = tuple(replace(each, buffers=tuple(map(moved, each.buffers))) for each in kernels)
-    executable = Executable(owner.target, (), (), launches, tuple(memory), arena_bytes, {})
+    executable = Executable(
+        owner.target, (), (), launches, tuple(memory), arena_bytes, {}, processor=owner.processor
+    )
     return Program(executable, Report([], arena_bytes, [], []), threads)

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 from .layout import LayoutDialect
 from .mlir import ir, passmanager, stablehlo
+from .panel import PanelDialect
 from .tile import TileDialect
 
+_DIALECTS = (LayoutDialect, TileDialect, PanelDialect)
 # Loading a dialect that is defined in Python changes tables that all contexts share.
 _LOCK = threading.RLock()
 
@@ -19,17 +21,20 @@ def mlir_context() -> Iterator[ir.Context]:
         # MLIR's worker threads would deadlock on verifiers that are written in Python.
         context.enable_multithreading(False)
         stablehlo.register_dialect(context)
-        _load_chlo()
-        LayoutDialect.load()
-        TileDialect.load()
+        _load_chlo_and_tm_tensor()
+        for dialect in _DIALECTS:
+            dialect.load()
         try:
             yield context
         finally:
             # The bindings keep each dialect's definition, and with it the context and its weights.
-            LayoutDialect._mlir_module = TileDialect._mlir_module = None
+            for dialect in _DIALECTS:
+                dialect._mlir_module = None
 
 
-def _load_chlo() -> None:
-    """The bindings cannot register CHLO, but a pass loads the dialects that it depends on."""
-    manager = passmanager.PassManager.parse("any(func.func(convert-torch-to-stablehlo))")
+def _load_chlo_and_tm_tensor() -> None:
+    """The bindings cannot register these two, but a pass loads the dialects that it depends on."""
+    manager = passmanager.PassManager.parse(
+        "any(func.func(convert-torch-to-stablehlo,convert-torch-to-tmtensor))"
+    )
     manager.run(ir.Module.create().operation)

@@ -93,7 +93,10 @@ def tensor_labels(function: ir.OpView) -> dict[ir.Value, str]:
 def target_of(module: ir.Module) -> Target:
     attributes = module.operation.attributes
     target = find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
-    return replace(target, allows_tf32=True) if precision_of(module) == "tf32" else target
+    rival = getattr(attributes.get(RIVAL), "value", 0)
+    if type(rival) is not int or rival < 0:
+        raise CompileError(f"{RIVAL} cannot be {attributes[RIVAL]}", hint="the best plan is 0")
+    return replace(target, allows_tf32=precision_of(module) == "tf32", rival=rival)
 
 
 def precision_of(module: ir.Module) -> str:
