@@ -1,0 +1,134 @@
+"""Times the CPU's products beside OpenBLAS, and its chains beside NumPy and ONNX Runtime.
+
+OpenBLAS reads its kernel and its threads from the environment as it loads. So each of the kernels
+that this processor can run is tried in a process of its own, and the tables come from one more.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import ongrain
+from ongrain.dialects.processors import host_processor
+from ongrain.tools.tables import print_table
+
+from .chains import CHAINS, Chain
+from .peak import peak_flops
+
+SIZES = 256, 384, 512, 768, 1024, 1536, 2048
+_OPENBLAS_KERNELS = {"Haswell": "avx2", "Zen": "avx2", "SkylakeX": "avx512f"}
+"""Each with the feature that it needs. Beside these there is the one that OpenBLAS would pick."""
+_ROUNDS, _BURST_SECONDS = 5, 0.04
+_REST_SECONDS = 0.06
+"""Long enough for the threads of the one before to stop spinning."""
+
+METHOD = f"""\
+Each time is the fastest call in {_ROUNDS} rounds, in which the contenders take turns. Single
+products write into a given result, and chains allocate theirs. "peak" is ongrain's share of what a
+loop of nothing but multiply-adds reaches on the same threads. "propagation" is how much longer it
+takes with propagate_panels=False."""
+
+
+def compare_products(threads: int) -> bool:
+    """Prints both tables. False if a result was wrong."""
+
+    def child(kernel: str, *arguments: str, **options: Any) -> subprocess.CompletedProcess[str]:
+        settings = {"OPENBLAS_NUM_THREADS": str(threads)}
+        settings |= {"OPENBLAS_CORETYPE": kernel} if kernel else {}
+        command = [sys.executable, "-m", f"{__package__}.products", *arguments]
+        return subprocess.run(command, env=os.environ | settings, text=True, **options)
+
+    enabled = host_processor().enabled
+    kernels = ["", *(name for name, feature in _OPENBLAS_KERNELS.items() if feature in enabled)]
+    best = min(kernels, key=lambda x: float(child(x, "probe", capture_output=True).stdout or "inf"))
+    print(f"Products, on {threads} threads. OpenBLAS's fastest kernel: {best or 'its own choice'}.")
+    print(METHOD, flush=True)
+    return child(best, "tables", str(threads)).returncode == 0
+
+
+def _fastest(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    seconds = dict.fromkeys(calls, float("inf"))
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            time.sleep(_REST_SECONDS)
+            call()
+            end = time.perf_counter() + _BURST_SECONDS
+            while (start := time.perf_counter()) < end:
+                call()
+                seconds[name] = min(seconds[name], time.perf_counter() - start)
+    return seconds
+
+
+def _operands(shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    """Scaled, so that results stay near 1."""
+    random = np.random.default_rng(0)
+    first, *others = (random.standard_normal(shape, np.float32) for shape in shapes)
+    return [first, *(x / np.float32(len(x) ** 0.5) if x.ndim > 1 else x for x in others)]
+
+
+def _single_row(size: int, threads: int, peak: float) -> list[str]:
+    matrix = f"tensor<{size}x{size}xf32>"
+    source = f"""func.func @main(%a: {matrix}, %b: {matrix}) -> {matrix} {{
+      %0 = stablehlo.dot %a, %b : ({matrix}, {matrix}) -> {matrix}
+      return %0 : {matrix} }}"""
+    a, b, out = _operands([(size, size)] * 3)
+    program = ongrain.compile(source, target="cpu", threads=threads)
+    np.testing.assert_allclose(program(a, b), a @ b, atol=1e-3)
+    calls = {"ours": program, "theirs": np.matmul}
+    seconds = _fastest({name: partial(call, a, b, out=out) for name, call in calls.items()})
+    ours, theirs = (2 * size**3 / seconds[name] for name in calls)
+    rates = f"{ours / 1e9:.0f}", f"{theirs / 1e9:.0f}"
+    return [f"{size}³", *rates, f"{ours / theirs:.2f}", f"{ours / peak:.0%}"]
+
+
+def _chain_row(name: str, chain: Chain, threads: int, peak: float) -> list[str]:
+    arrays = _operands(chain.shapes)
+    weights = {position: arrays[position] for position in chain.weights}
+    varying = [array for position, array in enumerate(arrays) if position not in weights]
+    compiled = partial(ongrain.compile, chain.source, target="cpu", threads=threads)
+    calls: dict[str, Callable[[], Any]] = {
+        "numpy": partial(chain.in_numpy, *arrays),
+        "ours": partial(compiled(), *arrays),
+        "frozen": partial(compiled(constants=weights), *varying),
+        "apart": partial(compiled(constants=weights, propagate_panels=False), *varying),
+    }
+    if find_spec("onnxruntime") and find_spec("onnx"):
+        calls["onnx"] = chain.in_onnx_runtime(arrays, threads)
+    for call in calls.values():
+        np.testing.assert_allclose(call(), calls["numpy"](), atol=1e-3)
+    t = _fastest(calls)
+    peer = (f"{t['onnx'] * 1e3:.2f}", f"{t['onnx'] / t['frozen']:.2f}") if "onnx" in t else "--"
+    return [
+        *(name, f"{t['ours'] * 1e3:.2f}", f"{t['numpy'] * 1e3:.2f}"),
+        *(f"{t['numpy'] / t['ours']:.2f}", f"{t['frozen'] * 1e3:.2f}", *peer),
+        *(f"{t['apart'] / t['frozen'] - 1:.0%}", f"{chain.flops / t['frozen'] / peak:.0%}"),
+    ]
+
+
+def _print_tables(threads: int) -> None:
+    peak = peak_flops(threads)
+    print(f"The peak is {peak / 1e9:.0f} GFLOP/s.\n")
+    rows = [_single_row(size, threads, peak) for size in SIZES]
+    print_table(["<f32 product", "GFLOP/s", "OpenBLAS", "speedup", "peak"], rows)
+    rows = [_chain_row(name, chain, threads, peak) for name, chain in CHAINS.items()]
+    frozen = "constant\nweights ms", "ONNX\nRuntime ms", "speedup", "propagation", "peak"
+    print_table(["<chain", "ms", "NumPy ms", "speedup", *frozen], rows, gap=1)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["probe"]:
+            print(_fastest({"": partial(np.matmul, *_operands([(768, 768)] * 2))})[""])
+        case ["tables", count]:
+            _print_tables(int(count))
+        case _:
+            from ongrain.compiler.runtime.pool import available_threads
+
+            sys.exit(not compare_products(available_threads()))
