@@ -8,6 +8,7 @@ neither side's lanes use, or the XOR of one that only the writer's use and one t
 reader's do. There are always enough of these, so there is never a conflict.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .linear_layout import LinearLayout, ceil_log2, independent
@@ -58,14 +59,22 @@ def derive_swizzle(writer: TileLayout, reader: TileLayout, element_bytes: int) -
     unit_bytes = max(element_bytes << len(vector), BANK_BYTES)
     unit = independent([*vector, *writer.lane.images, *every])
     unit = unit[: ceil_log2(unit_bytes // element_bytes)]
-    bank_bits = ceil_log2(BANK_ROW_BYTES // unit_bytes)
+    served = ceil_log2(BANK_ROW_BYTES // unit_bytes)
+    writing, reading = (LinearLayout(side.lane.images[:served]) for side in (writer, reader))
+    memory = swizzle_around(unit, writing, reading, writer.padded_size, element_bytes)
+    return Swizzle(memory, 1 << len(vector))
 
-    writing, reading = (
-        independent(side.lane.images[:bank_bits], of=unit) for side in (writer, reader)
-    )
+
+def swizzle_around(
+    unit: Sequence[int], writer: LinearLayout, reader: LinearLayout, size: int, element_bytes: int
+) -> LinearLayout:
+    """A memory of `size` elements whose lowest bits are `unit`, for the lanes of both sides."""
+    every = LinearLayout.identity(ceil_log2(size)).images
+    bank_bits = ceil_log2(BANK_ROW_BYTES // (element_bytes << len(unit)))
+    writing, reading = (independent(side.images, of=unit)[:bank_bits] for side in (writer, reader))
     unused = independent(every, of=[*unit, *writing, *reading])
     pairs = zip(independent(writing, of=reading), independent(reading, of=writing), strict=False)
     row_bits = max(0, len(every) - len(unit) - bank_bits)
     rows = [*unused, *(first ^ second for first, second in pairs)][:row_bits]
     banks = independent([*writing, *every], of=[*unit, *rows])
-    return Swizzle(LinearLayout((*unit, *banks, *rows)), 1 << len(vector))
+    return LinearLayout((*unit, *banks, *rows))

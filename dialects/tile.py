@@ -6,15 +6,16 @@ which says who holds which element; only `tile.convert` changes it. Maps take th
 the whole iteration space, and ops mask whatever lies outside it.
 
 Each block takes one tile of the parallel dimensions. If a tile does not cover the reduced
-dimensions, a `tile.sweep` steps through them.
+dimensions, a `tile.sweep` steps through them. A `tile.product` has a loop of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
 from .attributes import from_attribute, index_map_from, to_attribute
 from .elements import DTYPES, element_bytes
+from .fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
 from .index import Index
 from .index_map import Shape
 from .layout import Tensor, verify_result_layouts
@@ -22,6 +23,7 @@ from .linear_layout import LinearLayout
 from .mlir import ext, ir
 from .ops import body_of, name_of, shape_of, terminator_of, types_of
 from .routes import Route, route_from, shared_bytes, verify_route
+from .swizzle import Swizzle
 from .targets import VECTOR_BYTES, WARP_SIZE
 from .tile_layout import TileLayout
 from .verification import has_tuples, require, verifier
@@ -74,8 +76,7 @@ class KernelOp(
         require(types_of(block.arguments) == types_of(buffers), "needs an argument per buffer")
         plain = (b.type.has_static_shape and b.type.encoding is None for b in buffers)
         require(all(plain), "needs buffers with static shapes and no encoding")
-        kinds = {name_of(op).startswith(("tile.stage", "panel.")) for op in block}
-        require(kinds == {True}, "must hold stages, and nothing else")
+        require({*map(name_of, block)} == {"tile.stage"}, "must hold stages, and nothing else")
         require(0 < self.threads.value <= _MOST_THREADS, f"needs 1 to {_MOST_THREADS} threads")
         require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
         require(all(a.type == b.type for a, b in updates_of(self)), "cannot update to another type")
@@ -145,10 +146,12 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
 
     @verifier
     def verify_invariants(self) -> None:
-        space, tile, kernel = self.space, self.tile_shape, self.operation.parent
-        require(kernel.name == "tile.kernel", "must be inside a tile.kernel")
+        space, tile, kernel = self.space, self.tile_shape, _kernel_of(self)
         require(all(type(n) is int for n in space + tile), "needs integer extents and tile")
-        fits = len(tile) == len(space) and all(0 < t <= e for t, e in zip(tile, space, strict=True))
+        # An instruction's rows and columns may be more than a matrix has.
+        multiplies = is_factor(self) or "tile.product" in map(name_of, body_of(self))
+        sizes = zip(tile, space, strict=False)
+        fits = len(tile) == len(space) and all(t > 0 and (t <= e or multiplies) for t, e in sizes)
         require(fits, "needs a tile that fits in its extents")
         require(set(self.reduced_dims) <= set(range(len(space))), "reduces an unknown dimension")
         threads = kernel.attributes["threads"].value
@@ -167,6 +170,29 @@ def stage_of(op: ir.OpView) -> Any:
         parent = parent.parent
     require(parent is not None, "must be inside a tile.stage")
     return parent.opview
+
+
+def _kernel_of(stage: ir.OpView) -> ir.OpView:
+    parent = (stage_of(stage) if is_factor(stage) else stage).operation.parent
+    require(parent.name == "tile.kernel", "must be inside a tile.kernel")
+    return parent.opview
+
+
+def is_factor(stage: ir.OpView) -> bool:
+    return name_of(stage.operation.parent) == "tile.product"
+
+
+def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
+    """Its ops in order, with those of its sweeps, but not those of combiners or factors."""
+    for op in body_of(stage):
+        yield op
+        if name_of(op) == "tile.sweep":
+            yield from body_of(op)
+
+
+def factors_of(stage: ir.OpView) -> list[ir.OpView]:
+    """The stages of its products' factors: left, right, left, and so on."""
+    return [each for op in body_of(stage) if name_of(op) == "tile.product" for each in body_of(op)]
 
 
 def layout_name(value: ir.Value) -> str:
@@ -191,7 +217,7 @@ def _verify_tiles(op: ir.OpView, tiles: Sequence[ir.Value], one_layout: bool = T
 def _verify_arithmetic(block: ir.Block, stage: ir.OpView | None = None) -> None:
     """Ops of other dialects work element by element: on a stage's tiles, or else on scalars."""
     for op in block:
-        ours = (name := name_of(op)).startswith("tile." if stage else "tile.yield")
+        ours = (name := name_of(op)).startswith(("tile.", "panel.") if stage else "tile.yield")
         if ours or has_tuples(op):
             continue
         try:
@@ -216,7 +242,7 @@ def _verify_access(
     _verify_tiles(op, [tile, *offsets])
     indexed = [str(element) for element in _elements(offsets)] in ([], ["index"])
     require(indexed, "takes at most one offset, of index type")
-    buffers = list(body_of(stage_of(op).operation.parent).arguments)
+    buffers = list(body_of(_kernel_of(stage_of(op))).arguments)
     require(buffer in buffers, "needs one of the kernel's buffers")
     require(buffer.type.element_type == tile.type.element_type, "cannot change the element type")
     _verify_index(op, "address")
@@ -242,7 +268,7 @@ def _verify_fold(op: ir.OpView, arguments: list[ir.Type]) -> TileLayout:
 
 
 def _verify_shared(op: ir.OpView, offset: object, size: int) -> None:
-    available = stage_of(op).operation.parent.attributes["shared_bytes"].value
+    available = _kernel_of(stage_of(op)).attributes["shared_bytes"].value
     starts = range(0, available - size + 1, VECTOR_BYTES)
     message = f"needs an offset, aligned to {VECTOR_BYTES}, of {size} bytes of shared memory"
     require(isinstance(offset, int) and offset in starts, message)
@@ -302,7 +328,9 @@ class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
 class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     """The same tile in another layout. `through` holds one of the routes of routes.py.
 
-    A route through shared memory also has an `offset`, the byte at which it starts.
+    A route through shared memory also has an `offset`, the byte at which it starts. At the end of a
+    factor it has `slots`, each for one step's tile; and with `async`, it takes the place of the
+    load that it converts, whose elements never stop in registers.
     """
 
     source: ext.Operand[Tensor]
@@ -321,8 +349,50 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
         layouts, size = stage_of(self).tile_layouts, element_bytes(self.output.type.element_type)
         writer, reader = (layouts[layout_name(tile)] for tile in tiles)
         verify_route(self.route, writer, reader, size)
+        through = from_attribute(self.through)
         if needed := shared_bytes(self.route, writer.tile, size):
-            _verify_shared(self, from_attribute(self.through).get("offset"), needed)
+            _verify_shared(self, through.get("offset"), needed * through.get("slots", 1))
+        if is_factor(stage := stage_of(self)):
+            is_last = list(terminator_of(body_of(stage)).operands) == [self.output]
+            require(
+                is_last and isinstance(self.route, Swizzle), "must end its factor, by a swizzle"
+            )
+            fewest = min(2, stage.tile_counts[-1])
+            require(through.get("slots", 0) >= fewest, f"needs at least {fewest} slots")
+            is_load = name_of(self.source.owner) == "tile.load"
+            require(is_load or "async" not in through, "can be async only after a load")
+
+
+class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.NoTerminatorTrait]):
+    """A tile of a matrix product, in a stage over a batch, rows and columns.
+
+    It holds a stage for each factor, over the batch, the rows or the columns, and the depth. Each
+    yields fragments. `mma` has their types for `mma.sync`, and is empty for plain multiply-adds.
+    """
+
+    mma: ir.ArrayAttr
+    output: ext.Result[Tensor]
+    factors: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        _verify_tiles(self, [self.result])
+        stage, factors, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
+        require([*map(name_of, factors)] == ["tile.stage"] * 2, "needs a stage for each factor")
+        (batch, *sides), depth = stage.space, factors[0].space[-1]
+        layouts, types = [], []
+        for factor, side in zip(factors, sides, strict=True):
+            fits = factor.space == (batch, side, depth) and factor.reduced_dims == (2,)
+            require(fits, "needs factors over its batch, its rows or columns, and one depth")
+            [value] = terminator_of(body_of(factor)).operands
+            layouts.append(factor.tile_layouts[layout_name(value)])
+            types.append(value.type.element_type)
+        size, sums = element_bytes(types[0]), self.result.type.element_type
+        takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums
+        require(takes and types[0] == types[1], "has factors that its instruction does not take")
+        instruction, result = Instruction(mma, size), stage.tile_layouts[layout_name(self.result)]
+        require(are_fragments(instruction, *layouts), "needs its instruction's fragments")
+        require(sum_layout(instruction, *layouts) == result, "leaves its sums in another layout")
 
 
 class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
@@ -378,7 +448,7 @@ class ReduceOp(
 
 
 class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):
-    """Ends a sweep or a combiner."""
+    """Ends a sweep, a combiner or a factor."""
 
     values: Sequence[ext.Operand[Any]]
 

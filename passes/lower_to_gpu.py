@@ -11,12 +11,13 @@ from ..dialects.index_map import delinearize
 from ..dialects.mlir import ir
 from ..dialects.ops import add_block, body_of, create
 from ..dialects.targets import VECTOR_BYTES
+from ..dialects.tile import factors_of
 from .base import Pass
 from .codegen.block import SHARED_SYMBOL
 from .codegen.builder import Builder
 from .codegen.kernels import lower_kernels, overlapping
 from .codegen.parameters import Parameters, has_table
-from .codegen.stage import StageEmitter
+from .codegen.product import ProductStageEmitter
 
 _Signature = list[tuple[ir.Type, dict[str, Any]]]
 
@@ -43,7 +44,7 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
             _declare_shared_memory()
         pointer, in_array = ir.Type.parse("!llvm.ptr<1>"), has_table(kernel)
         signature = _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
-        with ir.InsertionPoint(body := _declare_function(name, signature, kernel.threads.value)):
+        with ir.InsertionPoint(body := _declare_function(name, signature, kernel)):
             builder = Builder(index_bits=32)
             parameters = Parameters(
                 builder, kernel, list(body.arguments), pointer if in_array else None
@@ -84,8 +85,8 @@ def _one_array(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
     return [(ir.Type.parse("!llvm.ptr"), {"llvm.byval": ir.TypeAttr.get(array), "llvm.align": 8})]
 
 
-def _declare_function(name: str, signature: _Signature, threads: int) -> ir.Block:
-    types, promises = zip(*signature, strict=True)
+def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir.Block:
+    (types, promises), threads = zip(*signature, strict=True), kernel.threads.value
     function = create(
         "gpu.func",
         regions=1,
@@ -96,7 +97,8 @@ def _declare_function(name: str, signature: _Signature, threads: int) -> ir.Bloc
         kernel=ir.UnitAttr.get(),
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.
-    resident = 2 if 2 * threads * _REGISTERS_PER_THREAD <= _REGISTERS else 1
+    registers = _REGISTERS_PER_THREAD * (2 if any(map(factors_of, body_of(kernel))) else 1)
+    resident = 2 if 2 * threads * registers <= _REGISTERS else 1
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return add_block(function, types)
 
@@ -123,7 +125,7 @@ def _dispatch(
             lambda: _dispatch(builder, second, beyond, thread, threads, parameters),
             lambda: _dispatch(builder, first, block, thread, threads, parameters),
         )
-    emitter = StageEmitter(builder, stages[0], threads, parameters)
+    emitter = ProductStageEmitter(builder, stages[0], threads, parameters)
     counts = [counter.extent for counter in emitter.block_counters]
     number = Dim(-1, prod(counts))
     builder.variables |= {number: block, emitter.frame.thread: thread}

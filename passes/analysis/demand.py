@@ -57,13 +57,16 @@ class Demand:
         """What a block has in registers once its loads have arrived. Of many, few are alive."""
         return sum(sorted(a.bytes_in(tile) for a in self.accesses if not a.is_store)[-4:])
 
-    def worst_efficiency(self, tile: Tile) -> float:
-        """Of the guarantee's three, if the lanes make the most of the tile."""
+    def worst_efficiency(self, tile: Tile, swept: Tile | None = None) -> float:
+        """Of the guarantee's three, if the lanes make the most of the tile.
+
+        `swept` is all that a block covers, if that is known to be more.
+        """
         loads, stores = ([a for a in self.accesses if a.is_store == kind] for kind in (False, True))
         return min(
             self._efficiency(loads, tile, SECTOR_BYTES),
             self._efficiency(stores, tile, SECTOR_BYTES),
-            self._efficiency(self.accesses, tile, DRAM_UNIT_BYTES),
+            self._efficiency(self.accesses, swept or tile, DRAM_UNIT_BYTES),
         )
 
     def _efficiency(self, accesses: Sequence[Access], tile: Tile, unit: int) -> float:

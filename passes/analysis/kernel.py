@@ -5,7 +5,7 @@ among them, or are cut into stages that run side by side. Stages that read the s
 A reduction is done whole or in phases. Wherever there is a choice, the cost model makes it.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, zip_longest
@@ -21,7 +21,10 @@ from .cuts import cut_at_pieces
 from .interleaved import read_whole_rows
 from .one_pass import in_one_pass
 from .phases import Phase, split_rows
-from .stage import Stage
+from .product_cost import ProductTiling
+from .product_search import product_phases
+from .products import contraction_of
+from .stage import Stage, size_of
 from .terms import Buffer, Reduce, postorder
 from .tile_search import best_tiling
 from .trace import Refusal, Tracer
@@ -73,7 +76,7 @@ def describe_kernel(
         plans = [
             _best_phases(stage, target, stage.size / total, may_split, numbers) for stage in joined
         ]
-        launches = [[phase for phase in turn if phase] for turn in zip_longest(*plans)]
+        launches = [_longest_first(filter(None, turn)) for turn in zip_longest(*plans)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
         if len(joined) > 1 and any(tiling.runs_alone for plan in plans for _, tiling in plan):
@@ -93,6 +96,13 @@ def describe_kernel(
             [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
         )
     return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _longest_first(phases: Iterable[Phase]) -> list[Phase]:
+    """Blocks start in order, so those of the deepest product should not be left until last."""
+    return sorted(
+        phases, key=lambda phase: -size_of(phase[0].reduced) * isinstance(phase[1], ProductTiling)
+    )
 
 
 def _pointers(launch: Sequence[Phase]) -> int:
@@ -115,6 +125,10 @@ def _best_phases(
     def seconds(plan: list[Phase]) -> float:
         return sum(tiling.seconds + target.launch_seconds for _, tiling in plan)
 
+    if target.is_gpu:
+        numbers = scratch_numbers if may_split else None
+        if phases := product_phases(stage, target, share, tiled, numbers):
+            return phases
     plans = [[tiled(stage)]]
     # Another launch cannot speed up what takes less time than a launch.
     is_brief = seconds(plans[0]) < 2 * target.launch_seconds and not plans[0][0][1].shortfall
@@ -152,7 +166,9 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
         for place in sorted(
             {place for buffer in buffers for place in readers.get(buffer, [])[-4:]}
         ):
-            if both := share_space(joined[place], stage):
+            if (both := share_space(joined[place], stage)) and _keeps_products(
+                both, joined[place], stage
+            ):
                 joined[place] = both.split_at_divisions()
                 break
         else:
@@ -161,3 +177,10 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
         for buffer in buffers:
             readers.setdefault(buffer, []).append(place)
     return joined
+
+
+def _keeps_products(both: Stage, *apart: Stage) -> bool:
+    """Products that only have a factor in common run side by side, each with tiles of full size."""
+    if not any(map(contraction_of, apart)):
+        return True
+    return len(both.reductions) <= max(len(stage.reductions) for stage in apart)

@@ -111,13 +111,9 @@ def _finish(stage: Stage, totals: dict[Term, Term], numbers: Iterator[int]) -> t
     ]
     loads: dict[Term, Term] = {s.value: Load(s.value.type, (), s.buffer, row, ()) for s in kept}
 
-    finish = _replacing(Stage(stage.parallel, (*done, *kept)), totals)
+    finish = Stage(stage.parallel, (*done, *kept)).replacing(totals)
     tiles = {dim: None for term in finish.reductions for dim in term.over}
-    return replace(finish, dims=(*stage.parallel, *tiles)), _replacing(left, loads)
-
-
-def _replacing(stage: Stage, terms: dict[Term, Term]) -> Stage:
-    return stage.rewritten(lambda term, operands: terms.get(term) or term.rebuilt(operands, {}))
+    return replace(finish, dims=(*stage.parallel, *tiles)), left.replacing(loads)
 
 
 def _after(stage: Stage, sources: Sequence[Term]) -> set[Term]:

@@ -125,6 +125,9 @@ class Stage:
         )
         return replace(self, stores=tuple(stores))
 
+    def replacing(self, terms: Mapping[Term, Term]) -> Stage:
+        return self.rewritten(lambda term, operands: terms.get(term) or term.rebuilt(operands, {}))
+
     def substitute(self, values: Substitution, dims: Sequence[Dim]) -> Stage:
         """The same work over `dims`, given the old variables in terms of them."""
         stage = self.rewritten(lambda term, operands: term.rebuilt(operands, values))
@@ -142,7 +145,7 @@ class Stage:
     def restricted(self, dim: Dim, start: int, stop: int) -> Stage:
         """The part of the work between two places along a dimension."""
         part = self._new_dim(stop - start)
-        stage = self.renumbered(self._replacing({dim: [part]}), {dim: Index.of(part) + start})
+        stage = self.renumbered(self._dims_with({dim: [part]}), {dim: Index.of(part) + start})
         return stage.without_unused_dims()
 
     def without_unused_dims(self) -> Stage:
@@ -194,7 +197,7 @@ class Stage:
                 both = self._new_dim(outer.extent * inner.extent)
                 whole = Index.of(both)
                 digits = {outer: whole // inner.extent, inner: whole % inner.extent}
-                return self.renumbered(self._replacing({outer: [], inner: [both]}), digits).merged()
+                return self.renumbered(self._dims_with({outer: [], inner: [both]}), digits).merged()
         return self
 
     def _runs_on(self, outer: Dim, inner: Dim) -> bool:
@@ -210,12 +213,12 @@ class Stage:
     def split(self, dim: Dim, inner_extent: int) -> Stage:
         outer, inner = self._new_dim(dim.extent // inner_extent), self._new_dim(inner_extent, 2)
         whole = Index.of(outer) * inner_extent + Index.of(inner)
-        return self.renumbered(self._replacing({dim: [outer, inner]}), {dim: whole})
+        return self.renumbered(self._dims_with({dim: [outer, inner]}), {dim: whole})
 
     def _new_dim(self, extent: int, nth: int = 1) -> Dim:
         return Dim(max(self.dims).position + nth, extent)
 
-    def _replacing(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:
+    def _dims_with(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:
         return [new for old in self.dims for new in changes.get(old, [old])]
 
 

@@ -38,12 +38,10 @@ class Accesses:
 
     def load(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> Loads:
         """Must be asked of each load once, in order."""
-        frame, tile, layout = self.frame, op.result, self.layout(op.result)
-        [address], guards = (indices_of(op, name, self._space) for name in ("address", "guards"))
-        places = {r: frame.access(layout, r, address, guards) for r in frame.places(layout)}
+        tile = op.result
         source = op.operation.parent, "table" in op.attributes, *op.operands
         loaded, loads = self._loaded.setdefault(source, {}), Loads([], {})
-        for vector in self.needs.restrict(tile, _vectors(op, tile, places, offsets)):
+        for vector in self.needs.restrict(tile, self.vectors(op, offsets)):
             elements = {
                 (vector.address + step, vector.context, offsets(registers[0])): registers
                 for step, registers in enumerate(vector.registers)
@@ -55,6 +53,13 @@ class Accesses:
                 loads.vectors.append(vector)
                 loaded |= {key: (tile, registers[0]) for key, registers in elements.items()}
         return loads
+
+    def vectors(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> list[Vector[Guards]]:
+        """All of a load's, with nothing saved."""
+        frame, layout = self.frame, self.layout(op.result)
+        [address], guards = (indices_of(op, name, self._space) for name in ("address", "guards"))
+        places = {r: frame.access(layout, r, address, guards) for r in frame.places(layout)}
+        return _vectors(op, op.result, places, offsets)
 
     def store(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> list[Vector[Guards]]:
         layout, [address] = self.layout(op.value), indices_of(op, "address", self._space)

@@ -30,7 +30,7 @@ class Block:
     def claim(self, offset: int, size: int) -> ir.Value:
         """A pointer to bytes that may now be written, since no thread can still want them."""
         while any(offset < r.stop and r.start < offset + size for r in self._written + self._read):
-            self._barrier()
+            self.barrier()
         self._written.append(range(offset, offset + size))
         symbol, type = ir.FlatSymbolRefAttr.get(SHARED_SYMBOL), ir.Type.parse("!llvm.ptr<3>")
         start = self.builder.op("llvm.mlir.addressof", (), type, global_name=symbol)
@@ -42,14 +42,14 @@ class Block:
     def settle(self) -> None:
         """Makes all that was written readable, and does the reads that wait for it."""
         if self._written:
-            self._barrier()
+            self.barrier()
 
     def release(self) -> None:
         """Waits until every thread has done its reads, so that anything may be overwritten."""
         while self._written or self._read:
-            self._barrier()
+            self.barrier()
 
-    def _barrier(self) -> None:
+    def barrier(self) -> None:
         create("gpu.barrier")
         self._read, self._written = self._written, []
         while self._waiting:

@@ -42,6 +42,12 @@ class Builder:
             right = self.constant(right, left.type)
         return self.op(f"arith.{name}", (left, right), left.type)
 
+    def intrinsic(self, name: str, operands: Sequence[ir.Value], type: ir.Type) -> ir.Value:
+        """One of LLVM's that has no effects."""
+        sizes = [ir.DenseI32ArrayAttr.get(each) for each in ([len(operands), 0], [])]
+        layout = {"operandSegmentSizes": sizes[0], "op_bundle_sizes": sizes[1]}
+        return self.op("llvm.call_intrinsic", operands, type, intrin=name, **layout)
+
     def constant(self, value: int, type: ir.Type) -> ir.Value:
         half = 1 << type.width - 1
         wrapped = (value + half) % (2 * half) - half

@@ -100,16 +100,20 @@ class _Conversion:
         memory = self.memory
         size = shared_bytes(self.op.route, self.writer.tile, memory.size)
         base = self.block.claim(from_attribute(self.op.through)["offset"], size)
-        memory.store(self._transfers(base, writes), values.__getitem__)
-        self.block.after_barrier(lambda: deliver(memory.load(self._transfers(base, reads))))
+        memory.store(shared_transfers(self.block, memory, base, writes), values.__getitem__)
+        self.block.after_barrier(
+            lambda: deliver(memory.load(shared_transfers(self.block, memory, base, reads)))
+        )
 
-    def _transfers(self, base: ir.Value, side: Staged) -> Iterator[Transfer]:
-        builder, memory = self.builder, self.memory
-        for vector in side.vectors:
-            pointer, address = base, vector.address
-            if swizzle := side.swizzle:
-                # Where no thread sets a bit, XOR is addition, and addition is free.
-                start, mixed = self.block.apply(swizzle), address.constant & swizzle.reach
-                step = builder.arith("xori", start, mixed) if mixed else start
-                pointer, address = memory.advance(base, step), address - mixed
-            yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)
+
+def shared_transfers(
+    block: Block, memory: Memory, base: ir.Value, side: Staged
+) -> Iterator[Transfer]:
+    for vector in side.vectors:
+        pointer, address = base, vector.address
+        if swizzle := side.swizzle:
+            # Where no thread sets a bit, XOR is addition, and addition is free.
+            start, mixed = block.apply(swizzle), address.constant & swizzle.reach
+            step = block.builder.arith("xori", start, mixed) if mixed else start
+            pointer, address = memory.advance(base, step), address - mixed
+        yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)

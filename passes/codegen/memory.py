@@ -15,7 +15,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ..analysis.vectors import Guards, never
 from .builder import Builder, integer
-from .packing import WORD_BYTES, join, pack, split, unpack, vector_of
+from .packing import WORD_BYTES, fields_of, join, pack, split, struct_of, unpack, vector_of
 
 Registers = dict[int, ir.Value]
 
@@ -31,6 +31,8 @@ class Transfer:
     guards: Guards
     registers: Sequence[Sequence[int]]
     """For each element, the registers that hold it. Padding has none."""
+    offset: ir.Value | None = None
+    """What data added to the address. A store is skipped where it is negative."""
 
 
 class Memory:
@@ -77,6 +79,22 @@ class Memory:
                 values |= dict.fromkeys(registers, element)
         return values
 
+    def load_matrices(self, transfer: Transfer, is_transposed: bool) -> Registers:
+        """By `ldmatrix`: the pointer is to one row, and the registers are filled from all."""
+        builder, count = self.builder, self._bytes(transfer) // WORD_BYTES
+        texts = {
+            "num": f"{count} : i32",
+            "layout": f"#nvvm.mma_layout<{'col' if is_transposed else 'row'}>",
+            "shape": "#nvvm.ld_st_matrix_shape<m = 8, n = 8>",
+            "eltType": "#nvvm.ld_st_matrix_elt_type<b16>",
+        }
+        attributes = {name: ir.Attribute.parse(text) for name, text in texts.items()}
+        type = struct_of([builder.i32] * count) if count > 1 else builder.i32
+        result = create("nvvm.ldmatrix", [transfer.pointer], [type], **attributes).result
+        words = fields_of(builder, result, builder.i32, count) if count > 1 else [result]
+        pairs = zip(transfer.registers, unpack(builder, words, self.element), strict=True)
+        return {register: element for registers, element in pairs for register in registers}
+
     def store(self, transfers: Iterable[Transfer], value_of: Callable[[int], ir.Value]) -> None:
         """Values are asked for outside the guards, since making one may take a barrier."""
         builder = self.builder
@@ -87,7 +105,12 @@ class Memory:
                     for registers in transfer.registers
                 ]
                 vector = join(builder, pack(builder, elements, self._word(transfer)))
-                builder.guarded(transfer.guards, partial(self._write, transfer, vector))
+                write = partial(self._write, transfer, vector)
+                if transfer.offset is not None:
+                    write = partial(
+                        builder.branch, builder.at_least(transfer.offset, 0), write, list
+                    )
+                builder.guarded(transfer.guards, write)
 
     def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
         return [

@@ -18,11 +18,11 @@ import numpy as np
 from ...dialects.index import Index
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of, nested_ops
+from ...dialects.ops import defining_op, name_of
 from ...dialects.routes import Strides
 from ...dialects.swizzle import Swizzle
 from ...dialects.targets import WARP_SIZE
-from ...dialects.tile import indices_of, layout_name
+from ...dialects.tile import indices_of, layout_name, ops_of
 from ...dialects.tile_layout import TileLayout, bit_of
 from ..analysis.frame import Frame
 from ..analysis.terms import simplest_guards
@@ -54,9 +54,8 @@ class Needs:
         self._of = defaultdict[ir.Value, _Need](_Need)
         self._test = cache(self._test_of)
         self._counters = {frame.tile_numbers[dim] for dim in stage.swept_dims}
-        for op in reversed(list(nested_ops(stage))):
-            if name_of(op.operation.parent) in ("tile.stage", "tile.sweep"):
-                self._visit(op)
+        for op in reversed(list(ops_of(stage))):
+            self._visit(op)
 
     def layout(self, tile: ir.Value) -> TileLayout:
         layout: TileLayout = self._layouts[layout_name(tile)]

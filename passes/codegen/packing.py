@@ -49,6 +49,15 @@ def vector_of(count: int, element: ir.Type) -> ir.Type:
     return element if count == 1 else ir.VectorType.get([count], element)
 
 
+def struct_of(fields: Sequence[ir.Type]) -> ir.Type:
+    return ir.Type.parse(f"!llvm.struct<({', '.join(map(str, fields))})>")
+
+
+def fields_of(builder: Builder, struct: ir.Value, type: ir.Type, count: int) -> list[ir.Value]:
+    places = (ir.DenseI64ArrayAttr.get([place]) for place in range(count))
+    return [builder.op("llvm.extractvalue", [struct], type, position=place) for place in places]
+
+
 def _reinterpret(builder: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     """From an element to the integer of its size, or back."""
     kinds = value.type, type

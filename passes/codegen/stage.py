@@ -5,7 +5,7 @@ asks for an element, which keeps few values alive and skips the pieces of a conc
 is known not to be in.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -48,7 +48,14 @@ class StageEmitter:
         self._sweep_counters = [n for n in numbers if n.position in stage.swept_dims]
 
     def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
-        handlers = {
+        handlers = self._handlers()
+        for op in block or body_of(self.stage):
+            if handler := handlers.get(name_of(op)):
+                handler(op)
+        return []
+
+    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
+        return {
             "tile.load": self._load,
             "tile.store": self._store,
             "tile.convert": self._convert,
@@ -56,12 +63,8 @@ class StageEmitter:
             "tile.accumulate": self._accumulate,
             "tile.reduce": self._reduce,
         }
-        for op in block or body_of(self.stage):
-            if handler := handlers.get(name_of(op)):
-                handler(op)
-        return []
 
-    def _element(self, tile: ir.Value, register: int) -> ir.Value:
+    def element(self, tile: ir.Value, register: int) -> ir.Value:
         return self._elements((tile, register))
 
     def _decoded(self, tile: ir.Value) -> tuple[str, list[ir.Value], ir.Type, dict[str, Any]]:
@@ -98,17 +101,17 @@ class StageEmitter:
         loads = self.accesses.load(op, partial(self._moves, offsets))
         filled = memory.load(self._transfers(op, memory, buffer, offsets, loads.vectors))
         self._filled[op.result] = filled
-        filled |= {register: self._element(*same) for register, same in loads.repeats.items()}
+        filled |= {register: self.element(*same) for register, same in loads.repeats.items()}
 
     def _store(self, op: ir.OpView) -> None:
         value, buffer, *offsets = op.operands
         memory = Memory(self.builder, value.type.element_type)
         vectors = self.accesses.store(op, partial(self._moves, offsets))
         transfers = self._transfers(op, memory, buffer, offsets, vectors)
-        memory.store(transfers, partial(self._element, value))
+        memory.store(transfers, partial(self.element, value))
 
     def _moves(self, offsets: Sequence[ir.Value], register: int) -> tuple[ir.Value, ...]:
-        return tuple(self._element(offset, register) for offset in offsets)
+        return tuple(self.element(offset, register) for offset in offsets)
 
     def _transfers(
         self,
@@ -130,15 +133,17 @@ class StageEmitter:
                 pointer, address = self.parameters.after(buffer, member), address % pitch
             else:
                 pointer = self.parameters[buffer]
+            offset = None
             for move in self._moves(offsets, max(vector.registers)[0]):
-                pointer = memory.advance(
-                    pointer, builder.op("arith.index_cast", [move], builder.i64)
-                )
-            yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)
+                offset = builder.op("arith.index_cast", [move], builder.i64)
+                pointer = memory.advance(pointer, offset)
+            yield Transfer(
+                memory.advance(pointer, address), vector.context, vector.registers, offset
+            )
 
     def _convert(self, op: ir.OpView) -> None:
         deliver = partial(self._filled.__setitem__, op.result)
-        convert(self.block, self.accesses, op, partial(self._element, op.source), deliver)
+        convert(self.block, self.accesses, op, partial(self.element, op.source), deliver)
 
     def _rows(self, tile: ir.Value) -> dict[int, list[int]]:
         """The registers that differ only along reduced dimensions, in order, by the first."""
@@ -152,7 +157,7 @@ class StageEmitter:
     def _accumulators(self, tiles: Sequence[ir.Value]) -> list[list[ir.Value]]:
         """For each row, a value from each tile."""
         rows = self._rows(tiles[0]) if tiles else {}
-        return [[self._element(tile, first) for tile in tiles] for first in rows]
+        return [[self.element(tile, first) for tile in tiles] for first in rows]
 
     def _spread(self, tiles: Sequence[ir.Value], rows: Sequence[Sequence[ir.Value]]) -> None:
         """The inverse of `_accumulators`."""
@@ -187,7 +192,7 @@ class StageEmitter:
         layout, reduced = self._layout(tiles[0]), [self.frame.dims[dim] for dim in self.reduced]
         combine, rows = self._combiner(op), self._accumulators(tiles[:count])
         for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
-            elements = [[self._element(tile, r) for tile in tiles[count:]] for r in registers]
+            elements = [[self.element(tile, r) for tile in tiles[count:]] for r in registers]
             masks = [
                 simplest_guards(self.frame.within_space(layout, r, reduced)) for r in registers
             ]

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...dialects.elements import element_bytes
+from ...dialects.fragments import MatrixLoad, matrix_load
 from ...dialects.index import Dim, Index
-from ...dialects.linear_layout import LinearLayout
+from ...dialects.linear_layout import LinearLayout, ceil_log2
 from ...dialects.mlir import ir
 from ...dialects.routes import Strides
+from ...dialects.swizzle import Swizzle
 from ...dialects.targets import VECTOR_BYTES
 from ...dialects.tile_layout import TileLayout, bit_of
 from ..analysis.frame import Frame
@@ -22,6 +24,8 @@ class Staged:
     vectors: list[Vector[Guards]]
     swizzle: LinearLayout | None = None
     """From a thread's number to what it XORs with the addresses, which are then constants."""
+    matrices: MatrixLoad | None = None
+    """If so, each vector is an `ldmatrix`, with the address of one of its rows."""
 
 
 def staged(
@@ -33,6 +37,13 @@ def staged(
     if isinstance(route, Strides):
         return Staged(frame.staged(layout, route, size, writing))
 
+    holders: dict[int, list[int]] = {}
+    for register in frame.places(layout):
+        holders.setdefault(layout.register(register), []).append(register)
+    unit = route.memory.images[: ceil_log2(VECTOR_BYTES // size)]
+    if not writing and "slots" in op.through and (matrices := matrix_load(layout, unit)):
+        return _by_matrices(route, layout, matrices, holders)
+
     # One side may have more neighbours in its registers than the two have in common.
     (of_thread, starts), width = route.accesses(layout, reader), route.vector
     while width * size < VECTOR_BYTES and not width & of_thread.reach:
@@ -40,15 +51,23 @@ def staged(
             break
         starts, width = [start for start in starts if not start & width], 2 * width
 
-    holders: dict[int, list[int]] = {}
-    for register in frame.places(layout):
-        holders.setdefault(layout.register(register), []).append(register)
     guards = simplest_guards([layout.replica(frame.thread) * -1] if writing else [])
     vectors = [
         Vector(Index.of(at), guards, [holders.get(route.memory(at + n), []) for n in range(width)])
         for at in starts
     ]
     return Staged(vectors, of_thread)
+
+
+def _by_matrices(
+    route: Swizzle, layout: TileLayout, matrices: MatrixLoad, holders: dict[int, list[int]]
+) -> Staged:
+    offset_of, elements = route.memory.inverse(), range(matrices.received.size)
+    vectors: list[Vector[Guards]] = [
+        Vector(Index.of(offset_of(at)), (), [holders[at ^ matrices.received(n)] for n in elements])
+        for at in map(matrices.instructions, range(matrices.instructions.size))
+    ]
+    return Staged(vectors, (matrices.addressing + layout.warp).then(offset_of), matrices)
 
 
 class Partials:

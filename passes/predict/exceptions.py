@@ -15,9 +15,9 @@ from ...dialects.attributes import from_attribute
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, nested_ops, shape_of
+from ...dialects.ops import body_of, name_of, shape_of
 from ...dialects.targets import DRAM_UNIT_BYTES
-from ...dialects.tile import indices_of, updates_of
+from ...dialects.tile import factors_of, indices_of, ops_of, updates_of
 from ..analysis.graph import is_stored_constant
 from ..analysis.layouts import Layouts
 from ..analysis.terms import range_under
@@ -62,8 +62,8 @@ def find_exceptions(
 ) -> list[str]:
     tensors = dict(zip(body_of(kernel).arguments, kernel.operands, strict=False))
     gathered, reads = dict[ir.Value, None](), dict[ir.Value, list[_Reach]]()
-    for stage in body_of(kernel):
-        loads = [op for op in nested_ops(stage) if name_of(op) == "tile.load"]
+    for stage in (each for outer in body_of(kernel) for each in (outer, *factors_of(outer))):
+        loads = [op for op in ops_of(stage) if name_of(op) == "tile.load"]
         varies = variation(stage) if any(map(offsets_of, loads)) else {}
         for load in loads:
             tensor = tensors[load.operands[0]]
@@ -94,7 +94,7 @@ def _updated_parts(kernel: ir.OpView) -> dict[ir.Value, list[_Reach]]:
     buffers = list(body_of(kernel).arguments)[len(kernel.operands) :]
     results = dict(zip(buffers, kernel.results, strict=True))
     for stage in body_of(kernel) if parts else ():
-        for op in nested_ops(stage):
+        for op in ops_of(stage):
             if name_of(op) == "tile.store" and results[op.buffer] in parts:
                 parts[results[op.buffer]].append(_Reach(op, stage.space))
     return parts

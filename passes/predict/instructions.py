@@ -4,7 +4,9 @@ Each op costs its usual number of PTX instructions for each distinct value that 
 it. What LLVM then folds, shares or hoists is not known here, least of all in address arithmetic.
 """
 
+from ...dialects.attributes import from_attribute
 from ...dialects.elements import element_bytes
+from ...dialects.fragments import MMA_BYTES, MMA_DEPTH_BYTES
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of
 from .traffic import Traffic
@@ -34,7 +36,9 @@ def count_instructions(traffic: Traffic) -> float:
     total = (_PROLOGUE + _PER_DIVISION * len(traffic.parallel)) * stage.blocks
     for op, dims in varies.items():
         total += _per_thread(op, dims, traffic) * traffic.repeats(op)
-    return float(total * traffic.threads)
+    return float(total * traffic.threads * traffic.copies) + sum(
+        map(count_instructions, traffic.factors)
+    )
 
 
 def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
@@ -47,6 +51,12 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
     values = len({layout.register(register) & mask for register in traffic.frame.places(layout)})
     transfers = traffic.transfers[op]
     match name:
+        case "tile.product":
+            factor = body_of(op).operations[0]
+            per_step = layout.register.size * factor.tile_shape[-1]
+            if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
+                per_step //= 4 * MMA_DEPTH_BYTES // MMA_BYTES[mma[0]]
+            return float(per_step * factor.tile_counts[-1])
         case "tile.load" | "tile.store" | "tile.convert":
             divisions = sum(
                 _PER_DIVISION for index in maps_of(op, traffic.space) for _ in index.divisions()

@@ -15,11 +15,11 @@ from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.linear_layout import LinearLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import name_of, nested_ops
+from ...dialects.ops import name_of
 from ...dialects.routes import Strides
 from ...dialects.swizzle import Swizzle
-from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES
-from ...dialects.tile import indices_of
+from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, WARP_SIZE
+from ...dialects.tile import factors_of, indices_of, is_factor, ops_of
 from ..analysis.vectors import (
     IDLE,
     Array,
@@ -53,8 +53,12 @@ class _Access:
 
 
 class Traffic:
-    def __init__(self, stage: ir.OpView, threads: int, effort: int) -> None:
-        """`effort` is about how many addresses to evaluate for each access."""
+    def __init__(self, stage: ir.OpView, threads: int, effort: int, copies: int = 1) -> None:
+        """`effort` is about how many addresses to evaluate for each access.
+
+        The stage of a factor is run in `copies`, one for each tile along the other factor.
+        """
+        self.copies = copies
         self.stage, self.threads, self.effort = stage, threads, effort
         self.space, self.reduced = stage.space, stage.reduced_dims
         self.swept = stage.swept_dims
@@ -73,18 +77,25 @@ class Traffic:
             "tile.convert": self._convert,
             "tile.reduce": self._reduce,
         }
-        for op in nested_ops(stage):
+        for op in ops_of(stage):
             if handler := handlers.get(name_of(op)):
                 handler(op)
         for accesses in self._boxes.values():
             self._count_units(list(accesses))
+        self.totals = Totals({name: count * copies for name, count in self.totals.items()})
+        self.factors = [
+            Traffic(factor, threads, effort, stage.tile_counts[2 - number % 2])
+            for number, factor in enumerate(factors_of(stage))
+        ]
+        for factor in self.factors:
+            self.totals.update(factor.totals)
 
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""
         return prod(self.frame.tile_numbers[dim].extent for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:
-        in_sweep = name_of(op.operation.parent) == "tile.sweep"
+        in_sweep = name_of(op.operation.parent) == "tile.sweep" or is_factor(self.stage)
         return range(len(self.space)) if in_sweep else self.parallel
 
     def _load(self, op: ir.OpView) -> None:
@@ -156,7 +167,16 @@ class Traffic:
         if isinstance(op.route, Strides | Swizzle):
             size = element_bytes(op.result.type.element_type)
             for side in self._accesses.convert(op):
-                self._count_wavefronts(op, _made(side.vectors), size, side.swizzle)
+                if side.matrices:
+                    self._count_matrices(op, side.vectors, size)
+                else:
+                    self._count_wavefronts(op, _made(side.vectors), size, side.swizzle)
+
+    def _count_matrices(self, op: ir.OpView, vectors: list[Vector[Guards]], size: int) -> None:
+        """Each matrix is one row of banks, since the swizzle was derived for its lanes."""
+        self.transfers[op] += len(vectors)
+        matrices = sum(len(vector.registers) for vector in vectors) * size // BANK_BYTES
+        self.totals["wavefronts"] += matrices * self.repeats(op) * self.threads // WARP_SIZE
 
     def _reduce(self, op: ir.OpView) -> None:
         layout = self.layout(op.results[0])

@@ -3,10 +3,10 @@
 from ...dialects.index import Index
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, nested_ops
-from ...dialects.tile import indices_of
+from ...dialects.ops import body_of, name_of
+from ...dialects.tile import indices_of, ops_of
 
-_FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce"
+_FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce", "tile.product"
 _FIRST_OFFSET = {"tile.load": 1, "tile.store": 2}
 
 
@@ -14,13 +14,12 @@ def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
     """For each op on tiles, in order. A fold varies as its operands do, and its results less."""
     space, ops, values = stage.space, {}, dict[ir.Value, frozenset[int]]()
     kept = frozenset(range(len(space))).difference(stage.reduced_dims)
-    for op in nested_ops(stage):
-        if name_of(op.operation.parent) in ("tile.stage", "tile.sweep"):
-            own = frozenset(dim.position for index in maps_of(op, space) for dim in index.dims)
-            ops[op] = own.union(*(values.get(operand, ()) for operand in op.operands))
-            values |= dict.fromkeys(op.results, kept if name_of(op) in _FOLDS else ops[op])
-            if name_of(op) == "tile.sweep":
-                values |= dict.fromkeys(body_of(op).arguments, kept)
+    for op in ops_of(stage):
+        own = frozenset(dim.position for index in maps_of(op, space) for dim in index.dims)
+        ops[op] = own.union(*(values.get(operand, ()) for operand in op.operands))
+        values |= dict.fromkeys(op.results, kept if name_of(op) in _FOLDS else ops[op])
+        if name_of(op) == "tile.sweep":
+            values |= dict.fromkeys(body_of(op).arguments, kept)
     return ops
 
 

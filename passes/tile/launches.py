@@ -21,14 +21,17 @@ from ...dialects.ops import (
     terminator_of,
     types_of,
 )
-from ...dialects.targets import SHARED_BYTES, SMALL_KERNEL_BYTES
+from ...dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
+from ...dialects.tile import factors_of
 from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
+from ..analysis.product_cost import ProductTiling
 from ..analysis.terms import Buffer
 from ..analysis.tile_search import RIVALS
 from ..predict import grain_margin
 from .dealing import Style
+from .product_writer import ProductWriter
 from .summary import summarize
 from .thread_layouts import assign_thread_layouts
 from .writer import StageWriter
@@ -68,7 +71,9 @@ class Launches:
 
     def _best(self, phases: Sequence[Phase], written: dict[Buffer, ir.Type]) -> ir.OpView:
         tried: list[tuple[float, ir.OpView]] = []
-        for rank, style in product(range(1 + RIVALS), (Style.FLAT, Style.PADDED)):
+        all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
+        styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
+        for rank, style in product(range(1 + RIVALS), styles):
             # The sizes of a split reduction's scratch buffers depend on its tile.
             rivals = [(s, t if s.partial else (t, *t.rivals)[: rank + 1][-1]) for s, t in phases]
             op = self._write(rivals, written, style)
@@ -119,8 +124,11 @@ class Launches:
         buffers = {buffer: block.arguments[place] for buffer, place in places.items()}
         with ir.InsertionPoint(block):
             for stage, tiling in phases:
-                assignment = assign_thread_layouts(stage, tiling.tile, threads, style)
-                writer = StageWriter(stage, assignment, buffers)
+                if isinstance(tiling, ProductTiling):
+                    writer: StageWriter = ProductWriter(stage, tiling, threads, buffers)
+                else:
+                    assignment = assign_thread_layouts(stage, tiling.tile, threads, style)
+                    writer = StageWriter(stage, assignment, buffers)
                 writer.write()
                 shared_bytes = max(shared_bytes, writer.shared_bytes)
         op.attributes["shared_bytes"] = to_attribute(shared_bytes)
@@ -135,7 +143,8 @@ class Launches:
 
 
 def _fits(kernel: ir.OpView) -> bool:
-    return bool(kernel.shared_bytes.value <= SHARED_BYTES)
+    multiplies = any(map(factors_of, body_of(kernel)))
+    return bool(kernel.shared_bytes.value <= (PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES))
 
 
 def _order(buffer: Buffer) -> tuple[str, int]:

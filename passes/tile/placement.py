@@ -10,7 +10,7 @@ from math import inf, prod
 from ...dialects.elements import element_bytes
 from ...dialects.targets import SHARED_BYTES
 from ..analysis.stage import Stage
-from ..analysis.terms import Load, Reduce, Term
+from ..analysis.terms import Reduce, Term
 from .thread_layouts import Assignment
 
 Placement = dict[Term, list[int]]
@@ -69,9 +69,7 @@ class _Placer:
         return total
 
     def _pin(self, term: Term) -> int | None:
-        if isinstance(term, Load):
-            return self.assignment.of_access.get(term)
-        return 0 if isinstance(term, Reduce) else None
+        return 0 if isinstance(term, Reduce) else self.assignment.of_access.get(term)
 
     def _price(self, term: Term) -> float:
         """A broadcast is written once, but every thread still reads its part."""

@@ -15,7 +15,7 @@ from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES, SHARE
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, Tile, accesses_of, is_contraction
 from ..analysis.stage import Stage, Store
-from ..analysis.terms import Load
+from ..analysis.terms import Term
 from .dealing import Dealer, Direction, Style
 
 _WORTH_COUNTING = 1 << 18
@@ -27,7 +27,7 @@ class Assignment:
     style: Style
     layouts: list[TileLayout]
     """The first is where reductions are done."""
-    of_access: dict[Load | Store, int]
+    of_access: dict[Term | Store, int]
     """Loads that are not here can be done in any layout."""
 
 
@@ -60,7 +60,7 @@ class _Designer:
 
     def _assignment(self, directions: list[Direction], layouts: list[TileLayout]) -> Assignment:
         distinct = list(dict.fromkeys(layouts))
-        of_access: dict[Load | Store, int] = dict.fromkeys(self.stage.stores, 0)
+        of_access: dict[Term | Store, int] = dict.fromkeys(self.stage.stores, 0)
         for direction, layout in zip(directions, layouts, strict=True):
             pinned = (access.origin for access in direction.members if access not in self.free)
             of_access |= dict.fromkeys(pinned, distinct.index(layout))

@@ -55,6 +55,10 @@ class StageWriter:
         self.values: dict[_Placed, ir.Value] = {}
         self.shared_bytes = self._shared_end = 0
 
+    @property
+    def reduced_dims(self) -> list[int]:
+        return [dim.position for dim in self.stage.reduced]
+
     def write(self) -> None:
         stage, layouts = self.stage, self.assignment.layouts
         op = create(
@@ -62,17 +66,21 @@ class StageWriter:
             regions=1,
             extents=self.space,
             tile=self.tile,
-            reduced=[dim.position for dim in stage.reduced],
+            reduced=self.reduced_dims,
             layouts={_name(n): tile_layout_attribute(layout) for n, layout in enumerate(layouts)},
         )
         if stage.partial:
             op.attributes["partial"] = ir.UnitAttr.get()
         with ir.InsertionPoint(add_block(op)):
-            for level in stage.reduction_levels:
-                self._reduce(level)
-            along_rows = [store for store in stage.stores if stage.spans_rows(store)]
-            self._store([store for store in stage.stores if store not in along_rows], sweep=False)
-            self._store(along_rows, sweep=self.sweeps and bool(along_rows))
+            self._fill()
+
+    def _fill(self) -> None:
+        stage = self.stage
+        for level in stage.reduction_levels:
+            self._reduce(level)
+        along_rows = [store for store in stage.stores if stage.spans_rows(store)]
+        self._store([store for store in stage.stores if store not in along_rows], sweep=False)
+        self._store(along_rows, sweep=self.sweeps and bool(along_rows))
 
     def _store(self, stores: Sequence[Store], sweep: bool) -> None:
         layout_of = self.assignment.of_access
@@ -113,7 +121,7 @@ class StageWriter:
             self.values |= {(term, 0): x for term, x in zip(fold.siblings, totals, strict=True)}
 
     def _across_threads(self, combiner: Combiner, partial: list[ir.Value]) -> list[ir.Value]:
-        layout, reduced = self.assignment.layouts[0], [dim.position for dim in self.stage.reduced]
+        layout, reduced = self.assignment.layouts[0], self.reduced_dims
         if not any(image & layout.mask(reduced) for image in layout.thread.images):
             return partial
         sizes = (element_bytes(value.type.element_type) for value in partial)
@@ -171,12 +179,15 @@ class StageWriter:
 
     def _compute(self, steps: Sequence[_Placed]) -> None:
         for term, layout in steps:
-            type = ir.RankedTensorType.get(self.tile, term.type, ir.StringAttr.get(_name(layout)))
+            type = self._type(term, layout)
             if (source := self.sources[term][layout]) != layout:
                 op = self._convert(term, source, layout, type)
             else:
                 op = self._op(term, [self.values[x, layout] for x in term.operands], type)
             self.values[term, layout] = op.result
+
+    def _type(self, term: Term, layout: int) -> ir.Type:
+        return ir.RankedTensorType.get(self.tile, term.type, ir.StringAttr.get(_name(layout)))
 
     def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
         match term:

@@ -1,0 +1,239 @@
+"""The cost model for matrix products on a GPU: how long one takes with a given tile.
+
+A block steps through the depth. Each step takes as long as its busiest unit does: the tensor cores,
+the issue of instructions, or shared memory. Against that stand the traffic to DRAM and L2, and the
+latency that the pipeline fails to hide. Like the other model, it ranks plans and times nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, prod, sqrt
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim
+from ...dialects.targets import (
+    BANK_BYTES,
+    ON_GRAIN,
+    PRODUCT_SHARED_BYTES,
+    SHARED_BYTES,
+    SMALL_KERNEL_BYTES,
+    VECTOR_BYTES,
+    WARP_SIZE,
+    Target,
+)
+from .accesses import Access, Tile
+from .cost import Tiling, instructions_of
+from .demand import Demand
+from .flattening import Multiplication, multiplication_of
+from .products import Contraction
+from .stage import Stage, size_of
+from .terms import Load, Reduce, Term, postorder
+
+Shape3 = tuple[int, int, int]
+"""Rows, columns and depth."""
+
+_USUAL_THREADS, _MOST_SLOTS = 128, 4
+_SCHEDULERS, _PROCESSOR_REGISTERS, _STATE_REGISTERS = 4, 64 * 1024, 48
+_SUM_REGISTERS = {True: 128, False: 64}
+"""What a thread may give to sums, with tensor cores and without."""
+_DATA_REGISTERS = 168
+"""The same for sums and what is loaded beside them."""
+_STEP_CODE, _EPILOGUE_CODE = 1400, 4000
+_STEP_OVERHEAD, _ADDRESSING = 12, 80
+"""A thread's instructions for each step, and once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductTiling(Tiling):
+    form: Contraction
+    """With each kind of dimension in the order in which it is flattened, slowest first."""
+    multiplications: tuple[Multiplication, ...]
+    shape: Shape3
+    slots: int
+    """How many steps' tiles of a factor shared memory holds, if they are copied as they are."""
+
+
+@dataclass(frozen=True)
+class _Factor:
+    side: int
+    size: int
+    loads: list[Access]
+    arithmetic: int
+    """Instructions for each element. With none, it need not pass through registers."""
+
+
+class ProductModel:
+    def __init__(self, stage: Stage, form: Contraction, target: Target, share: float) -> None:
+        self.form, self.target, self.share, self.demand = form, target, share, Demand(stage)
+        self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
+        self.extents = size_of(form.rows), size_of(form.columns), size_of(form.depth)
+        self._accesses = {access.origin: access for access in self.demand.accesses}
+        self._factors = [
+            [self._factor(side, term) for side, term in enumerate(each.factors)]
+            for each in self.multiplications
+        ]
+        values = (term for store in stage.stores for term in store.operands)
+        epilogue = postorder(values, stop=lambda term: isinstance(term, Reduce))
+        self._epilogue = sum(map(instructions_of, epilogue))
+        beside = [self._accesses[term] for term in epilogue if isinstance(term, Load)]
+        whole = [a for a in beside if all(a.dims & {*kind} for kind in (form.rows, form.columns))]
+        self._beside_bytes = sum(access.element_bytes for access in whole)
+        stores = [access for access in self.demand.accesses if access.is_store]
+        self._widest = max(access.element_bytes for access in whole + stores)
+        self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
+
+    def _factor(self, side: int, term: Term) -> _Factor:
+        terms = postorder([term])
+        loads = [self._accesses[each] for each in terms if isinstance(each, Load)]
+        arithmetic = sum(instructions_of(each) for each in terms if not isinstance(each, Load))
+        return _Factor(side, element_bytes(term.type), loads, arithmetic)
+
+    def spread(self, shape: Shape3) -> dict[Dim, int]:
+        """About the part of each of the stage's dimensions that a tile covers."""
+        form, tile = self.form, dict.fromkeys(self.form.batch, 1)
+        for size, kind in zip(shape, (form.rows, form.columns, form.depth), strict=True):
+            for dim in reversed(kind):
+                tile[dim] = min(size, dim.extent)
+                size = max(1, round(size / dim.extent))
+        return tile
+
+    def price(self, shape: Shape3, parts: Sequence[int]) -> list[ProductTiling]:
+        """With the depth split into each of those numbers of parts. Empty if it does not fit."""
+        rows, columns, depth = shape
+        tile, threads = self.spread(shape), self._threads(rows * columns)
+        steps = ceil(self.extents[2] / depth)
+        slots, shared = self._pipeline(shape, steps)
+        registers = self._registers(shape, tile, threads)
+        if not slots or not registers or rows * columns * self._widest > SHARED_BYTES:
+            return []
+        target, processors = self.target, self.target.processors * self.share
+        shared = max(shared, rows * columns * self._widest)
+        resident = min(target.shared_bytes // shared, _PROCESSOR_REGISTERS // (threads * registers))
+        step = sum(
+            self._step_seconds(each, factors, shape, tile, threads)
+            for each, factors in zip(self.multiplications, self._factors, strict=True)
+        )
+        last = self._seconds_of(rows * columns * (self._epilogue + 2) + threads * _ADDRESSING)
+        tiles = size_of(self.form.batch) * ceil(self.extents[0] / rows)
+        tiles *= ceil(self.extents[1] / columns)
+        swept = tile | {dim: dim.extent for dim in self.form.depth}
+        traffic = (self.demand.traffic(swept) * 3 + self.demand.traffic(tile)) / 4
+        shortfall = self._shortfall(tile, swept)
+        is_direct = all(not factor.arithmetic for pair in self._factors for factor in pair)
+        waits = len(self._factors) * 0.6 / (max(1, slots - 1) if is_direct else 1)
+
+        tilings = []
+        for count in parts:
+            blocks, own_steps = tiles * count, ceil(steps / count)
+            turns = ceil(blocks / processors)
+            warps = min(resident, turns) * threads // WARP_SIZE
+            # Each scheduler needs a warp, and more than one unless each has many sums to work on.
+            stalls = max(1, _SCHEDULERS / warps)
+            stalls *= 1 + 8 / max(warps, _SCHEDULERS) / sqrt(rows * columns / threads)
+            latency = ceil(turns / resident) * (1 + own_steps * waits) * target.latency_seconds
+            slowest, *others = sorted(
+                (
+                    turns * (own_steps * step + last) * stalls * self.share,
+                    traffic / target.bytes_per_second / min(1, 1.5 * blocks / processors),
+                    latency * self.share,
+                ),
+                reverse=True,
+            )
+            seconds = (slowest + 0.15 * sum(others)) * (1.25 + 2 * shortfall if shortfall else 1)
+            plan = {"form": self.form, "multiplications": self.multiplications}
+            tilings.append(
+                ProductTiling(
+                    tile, threads, seconds, blocks, shortfall, shape=shape, slots=slots, **plan
+                )
+            )
+        return tilings
+
+    def _threads(self, sums: int) -> int:
+        rows, columns, _ = (instruction := self.multiplications[0].instruction).shape
+        if sums * self._sum_bytes > 4 * _SUM_REGISTERS[bool(instruction.mma)] * _USUAL_THREADS:
+            return 2 * _USUAL_THREADS
+        return min(_USUAL_THREADS, WARP_SIZE * sums // (rows * columns))
+
+    def _pipeline(self, shape: Shape3, steps: int) -> tuple[int, int]:
+        """The slots, or 0 if three do not fit, and their bytes. A fourth must leave much room."""
+        step = max(sum(shape[f.side] * shape[2] * f.size for f in pair) for pair in self._factors)
+        room = max(min(3, PRODUCT_SHARED_BYTES // step), PRODUCT_SHARED_BYTES // 2 // step)
+        slots = min(_MOST_SLOTS, steps, room)
+        return slots if slots >= min(3, steps) else 0, slots * step
+
+    def _registers(self, shape: Shape3, tile: Tile, threads: int) -> int:
+        """About how many a thread needs. 0 if it would have too many, or too much code."""
+        sums = shape[0] * shape[1] / threads
+        held = sums * self._sum_bytes / 4
+        has_tensor_cores = all(each.instruction.mma for each in self.multiplications)
+        loaded = code = 0.0
+        for factor in (factor for pair in self._factors for factor in pair):
+            elements = shape[factor.side] * shape[2] / threads
+            # Each load in flight has an address too, and a narrow one a whole register.
+            vectors = self._transfers(factor, shape, tile) / threads
+            data = sum(load.bytes_in(tile) for load in factor.loads) / threads / 4
+            loaded += vectors + (max(vectors, data) if factor.arithmetic else 0)
+            code += elements * factor.arithmetic + 4 * vectors
+        code += 0 if has_tensor_cores else sums * shape[2]
+        most = held + max(loaded, sums * self._beside_bytes / 4)
+        too_long = code > _STEP_CODE * len(self._factors) or sums * self._epilogue > _EPILOGUE_CODE
+        if held > _SUM_REGISTERS[has_tensor_cores] or most > _DATA_REGISTERS or too_long:
+            return 0
+        return min(255, round(_STATE_REGISTERS + most + held / 2))
+
+    def _transfers(self, factor: _Factor, shape: Shape3, tile: Tile) -> float:
+        """A step's loads, in all threads. Each loads a broadcast once for each of its vectors."""
+        elements, total = shape[factor.side] * shape[2], 0.0
+        own = (self.form.rows, self.form.columns)[factor.side] + self.form.depth
+        for load in factor.loads:
+            repeats = prod(tile[dim] for dim in own if dim not in load.varies_along)
+            total += elements / min(2 * VECTOR_BYTES, repeats * self._vector(load, tile))
+        return total
+
+    def _vector(self, load: Access, tile: Tile) -> int:
+        """About how many elements one instruction loads."""
+        if not load.steps or any(load.direction[0] in guard.dims for guard in load.guards):
+            return 1
+        run = load.run(tile)
+        width = min(VECTOR_BYTES, run.bytes & -run.bytes, run.alignment) // load.element_bytes
+        return max(1, width) if load.steps[load.direction[0]] == load.element_bytes else 1
+
+    def _step_seconds(
+        self, each: Multiplication, factors: list[_Factor], shape: Shape3, tile: Tile, threads: int
+    ) -> float:
+        instruction, products = each.instruction, prod(shape)
+        own = instruction.warp_tile(shape[:2], threads)
+        if instruction.mma:
+            issued = products * WARP_SIZE / prod(instruction.shape)
+            read = sum(own) * threads // WARP_SIZE
+            rate = self.target.tensor_products_per_second * 2 / instruction.factor_bytes
+            tensor_seconds = products * self.target.processors / rate
+        else:
+            issued, tensor_seconds = products * max(1, instruction.factor_bytes / 4), 0
+            # Lanes that read the same words are served together.
+            read = (own[0] // 4 + own[1] // 8) * threads // 2
+        shared = read * shape[2] * instruction.factor_bytes
+        issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
+        for factor in factors:
+            elements = shape[factor.side] * shape[2]
+            copies = self._transfers(factor, shape, tile)
+            guards = sum(len(load.guards) for load in factor.loads) / max(1, len(factor.loads))
+            issued += elements * factor.arithmetic + copies * (2 + guards)
+            shared += max(elements * factor.size, copies * BANK_BYTES)
+        # A processor moves as many bytes of shared memory in a cycle as it has lanes.
+        slowest, *others = sorted(
+            (tensor_seconds, self._seconds_of(issued), self._seconds_of(shared)), reverse=True
+        )
+        return slowest + 0.2 * sum(others)
+
+    def _seconds_of(self, instructions: float) -> float:
+        """On one processor."""
+        return instructions * self.target.processors / self.target.instructions_per_second
+
+    def _shortfall(self, tile: Tile, swept: Tile) -> float:
+        moved = sum(self.demand.moved(access, tile) for access in self.demand.accesses)
+        if moved / self.share < SMALL_KERNEL_BYTES:
+            return 0
+        return max(0, ON_GRAIN - self.demand.worst_efficiency(tile, swept))
