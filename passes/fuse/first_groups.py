@@ -46,6 +46,8 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         several = len(uses[op]) > 1 and any(name_of(user) == CONCAT for user, _ in uses[op])
         if len(points) > 1 or several or not read.is_one_to_one or kind == CONCAT:
             return None
+        if read.source in partition.barriers:
+            return None
         if read.map and any(map(is_tangled, read.map.results)):
             return None
         if COPY in (kind, into) and (mode == "block" or (kind == COPY and into != CONCAT)):

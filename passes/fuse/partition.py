@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ...dialects.layout import BARRIER
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
@@ -45,6 +46,13 @@ class Partition:
         self.returned = set(terminator_of(block).operands)
         """What is seen from outside, by the caller or a custom call. Each is a whole buffer."""
         self.returned.update(op.result for op in self.reads if is_update(op))
+        self.barriers = {op.result for op in self.reads if BARRIER in op.attributes}
+        self._held_back = {
+            self.positions[op]: max(self.positions[value.owner] for value in awaited)
+            for op, reads in self.reads.items()
+            if (awaited := self.barriers.intersection(read.source for read in reads))
+        }
+        """The last barrier that each op reads. Both go by position, which outlasts a bypass."""
         self.producers: dict[ir.Value, Group] = {}
         self._inputs: dict[Group, list[ir.Value]] = {}
         self._readers: dict[ir.Value, dict[Group, None]] = {}
@@ -75,6 +83,10 @@ class Partition:
     def readers(self, values: Iterable[ir.Value]) -> list[Group]:
         found = {group: None for value in values for group in self._readers.get(value, ())}
         return sorted(found, key=lambda group: group.position)
+
+    def has_barrier_between(self, first: Group, second: Group) -> bool:
+        awaited = (self._held_back.get(self.positions[op], -1) for op in second.work)
+        return max(awaited) >= first.position
 
     def bypass(self, group: Group) -> None:
         """Drops a group that is one copy. Its source takes the place of its result."""

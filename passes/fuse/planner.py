@@ -29,6 +29,7 @@ _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
 _MOST_OPS = 400
 """Pricing a fusion takes time in proportion to its ops."""
+_BARRIER = "an optimization barrier lies between them"
 _SIBLING = "; not fused with a sibling: "
 
 
@@ -139,6 +140,8 @@ class Planner:
     def _merged(self, first: Group, second: Group) -> Group:
         """It runs where one of the two did, so the other must be free to move there."""
         partition = self.partition
+        if partition.has_barrier_between(first, second):
+            raise Refusal(_BARRIER)
         waiting = [g for g in partition.readers(first.results) if g is not second]
         awaited = {partition.producers.get(value) for value in partition.inputs(second)}
         if all(group.position > second.position for group in waiting):
@@ -155,6 +158,8 @@ class Planner:
         return Group(first.work | second.work, needed + second.results, position, second.reason)
 
     def _check_producer(self, producer: Group, readers: Sequence[Group]) -> None:
+        if not self.partition.barriers.isdisjoint(producer.results):
+            raise Refusal(_BARRIER)
         if len(readers) > _MOST_COPIES:
             raise Refusal(f"it has {len(readers)} of them")
         if any(
