@@ -1,0 +1,191 @@
+"""A node as its rule sees it, and the values that are known at compile time.
+
+ONNX passes shapes, axes and pads as tensors, which exporters compute from other shapes. Every value
+remembers the node that made it. When a rule needs its contents, those nodes are run by the onnx
+package's reference evaluator. Nothing else is evaluated here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import onnx
+
+from ....dialects.constants import Array
+from ....errors import CompileError
+from .tensor import DType, Tensor
+
+CONTROL_FLOW = ""
+"""Stands among a value's sources for a loop or a branch, which no option can make constant."""
+
+
+@dataclass(eq=False)
+class Value:
+    content: Tensor | list[Tensor]
+    """A tensor, or a sequence of them."""
+    known: Any = None
+    sources: frozenset[str] = frozenset()
+    """The model's inputs on whose data it depends."""
+    node: Node | None = None
+
+    @property
+    def tensor(self) -> Tensor:
+        if not isinstance(self.content, Tensor):
+            raise ValueError("a sequence stands where only a tensor is supported")
+        return self.content
+
+    def evaluate(self) -> Array:
+        if self.sources:
+            raise DependsOnData(sorted(self.sources))
+        pending = [self]
+        while pending:
+            node = pending[-1].node
+            if pending[-1].known is not None or node is None:
+                pending.pop()
+            elif unknown := [each for each in node.values if each and each.known is None]:
+                pending += unknown
+            else:
+                for result, known in zip(node.results, node.run_reference(), strict=False):
+                    result.known = known
+                pending.pop()
+        return np.asarray(self.known, self.tensor.dtype).reshape(self.tensor.shape)
+
+
+class DependsOnData(CompileError):
+    """A shape depends on the data of these inputs."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        if CONTROL_FLOW in names:
+            super().__init__("its shape depends on what a loop or a branch computes")
+        else:
+            listed = ", ".join(map(repr, names))
+            hint = f"shapes are fixed at compile time: give {listed} in constants={{name: array}}"
+            super().__init__(f"its shape depends on the data of {listed}", hint=hint)
+
+
+class Subgraphs(Protocol):
+    def __call__(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        """Converts a graph that sees the names around the node."""
+
+
+@dataclass(eq=False)
+class Node:
+    proto: onnx.NodeProto
+    opsets: Mapping[str, int]
+    schema: onnx.defs.OpSchema
+    values: list[Value | None]
+    call: Subgraphs
+    results: list[Value] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
+    """The attributes that its rule has asked for. Any other would be ignored, so is refused."""
+
+    @property
+    def version(self) -> int:
+        """The opset in which this op last changed."""
+        return int(self.schema.since_version)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [value.tensor for value in self.values if value]
+
+    def __getitem__(self, position: int) -> Tensor:
+        return self.value(position).tensor
+
+    def value(self, position: int) -> Value:
+        if not self.has(position) or not (value := self.values[position]):
+            raise ValueError(f"its input {position} is missing")
+        return value
+
+    def has(self, position: int) -> bool:
+        return position < len(self.values) and self.values[position] is not None
+
+    def optional(self, position: int) -> Tensor | None:
+        return self[position] if self.has(position) else None
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.proto.output) and bool(self.proto.output[output])
+
+    def producer(self, position: int, op_type: str) -> Node | None:
+        """The node that made an input, if it is of this op."""
+        node = self.value(position).node
+        return node if node and node.proto.op_type == op_type else None
+
+    def is_known(self, position: int) -> bool:
+        return not self.value(position).sources
+
+    def known(self, position: int) -> Array:
+        return self.value(position).evaluate()
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """Falls back on the op's own default, and only then on `default`."""
+        self.read.add(name)
+        found = next((each for each in self.proto.attribute if each.name == name), None)
+        if found is None and name in self.schema.attributes:
+            found = self.schema.attributes[name].default_value
+        if found is None or not found.type:
+            return default
+        value = onnx.helper.get_attribute_value(found)
+        if found.type == found.STRINGS:
+            return [each.decode() for each in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    def ignore(self, *names: str) -> None:
+        """These attributes make no difference to the result."""
+        self.read.update(names)
+
+    def numbers(self, name: str, position: int, default: Any = None) -> Any:
+        """A list that is an attribute in older opsets, and an input in newer ones."""
+        if self.has(position):
+            return self.known(position).reshape(-1).tolist()
+        return self.attribute(name, default)
+
+    def choice(self, name: str, choices: Mapping[Any, Any], default: Any = None) -> Any:
+        if (chosen := self.attribute(name, default)) not in choices:
+            raise ValueError(f"{name}={chosen!r} is not supported")
+        return choices[chosen]
+
+    def dtype(self, name: str, default: Any = None) -> DType:
+        code = self.attribute(name)
+        return dtype_for(code) if code else np.dtype(default)
+
+    def run_reference(self) -> list[Any]:
+        """Its results, once all its inputs are known."""
+        from onnx.reference import ReferenceEvaluator  # It takes longer to load than onnx itself.
+
+        pairs = zip(self.proto.input, self.values, strict=True)
+        feeds = {name: value.known for name, value in pairs if value}
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.proto.output if name]
+        graph = onnx.GraphProto(node=[self.proto], output=outputs)  # A lone node has no opset.
+        try:
+            with np.errstate(all="ignore"):
+                results = ReferenceEvaluator(graph, dict(self.opsets)).run(None, feeds)
+        except RuntimeError as failure:
+            raise ValueError(f"cannot evaluate {self.proto.op_type}: {failure}") from None
+        return [each if isinstance(each, list) else np.asarray(each) for each in results]
+
+
+Result = Tensor | Value | Array | list[Tensor]
+"""An array is a result known at compile time, and a list is a sequence."""
+Rule = Callable[[Node], Result | tuple[Result, ...]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def dtype_for(code: int | str) -> DType:
+    """The first opset names types, and the later ones number them."""
+    number = onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code
+    if number not in onnx.helper.get_all_tensor_dtypes():
+        raise ValueError(f"{code} is not an element type")
+    dtype: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number))
+    return dtype

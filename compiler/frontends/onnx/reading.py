@@ -1,0 +1,121 @@
+"""Opening an ONNX model: its file, its signature, and the sizes of its symbolic dimensions."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ....dialects.context import mlir_context
+from ....dialects.index_map import Shape
+from ....dialects.mlir import ir
+from ....errors import CompileError
+from ...options import read_arguments
+from ..model import Argument, Imported, Model, Signature
+from ..parsing import as_source
+from ..source import Source
+from .graph import Converter
+from .node import dtype_for
+
+_AGREE = "give the inputs shapes that agree with the model and with each other"
+
+
+def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants: Any) -> Model:
+    model = _parse(source) if isinstance(source, Source) else source
+    if not isinstance(model, onnx.ModelProto):
+        hint = "pass a ModelProto, as made by onnx.helper.make_model"
+        raise CompileError(f"cannot compile an ONNX {type(model).__name__}", hint=hint)
+    if not model.graph.output:
+        raise CompileError("this ONNX model has no outputs", hint="export the model again")
+    name, path = (source.name, source.path) if isinstance(source, Source) else ("<onnx>", None)
+    inputs = inputs_of(model)
+    signature = Signature(list(map(_argument, inputs)), [each.name for each in model.graph.output])
+
+    def lower() -> Imported:
+        shapes, known = read_arguments(signature, example_inputs, constants)
+        with mlir_context():
+            module = ir.Module.create()
+            weights = _convert(module, model, path, signature, _shapes(inputs, shapes), known)
+            names = signature.argument_names, signature.result_names
+            return Imported(as_source(module, name), weights, *names)
+
+    # External weights are not among the file's bytes, so only the lowered model tells them apart.
+    is_whole = isinstance(source, Source) and b"\x08location" not in source.data
+    identity = (source.data, onnx.__version__) if is_whole else None
+    return Model(lower, identity, signature=signature)
+
+
+def inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Older models list their weights among their inputs."""
+    weights = {each.name for each in model.graph.initializer}
+    weights |= {each.values.name for each in model.graph.sparse_initializer}
+    return [each for each in model.graph.input if each.name not in weights]
+
+
+def _parse(source: Source) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(source.data)
+    except DecodeError:
+        hint = "if it was downloaded, check its size; or export the model again"
+        raise CompileError(f"{source.name} is a damaged ONNX model", hint=hint) from None
+
+
+def _argument(declared: onnx.ValueInfoProto) -> Argument:
+    tensor = declared.type.tensor_type
+    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        hint = "sequences, maps and optionals cannot be passed: pass each tensor by itself"
+        raise CompileError(f"input {declared.name!r} is not a tensor", hint=hint)
+    sizes = (size.dim_value if size.HasField("dim_value") else -1 for size in tensor.shape.dim)
+    shape = tuple(size if size >= 0 else None for size in sizes)
+    return Argument(declared.name, shape, dtype_for(tensor.elem_type))
+
+
+def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[int, Shape]) -> list[Shape]:
+    """A dimension that has a name takes its size from any input that was given a shape."""
+    symbols: dict[str, int] = {}
+    for position, shape in given.items():
+        declared = inputs[position]
+        if not declared.type.tensor_type.HasField("shape"):
+            continue
+        fixed = _argument(declared).shape
+        if len(fixed) != len(shape) or any(a not in (None, b) for a, b in zip(fixed, shape)):  # noqa: B905
+            message = f"input {_argument(declared)} cannot have shape {shape}"
+            raise CompileError(message, hint=_AGREE)
+        for dimension, size in zip(declared.type.tensor_type.shape.dim, shape, strict=True):
+            symbols.setdefault(dimension.dim_param, size)
+    symbols.pop("", None)
+    return [given[at] if at in given else _shape(each, symbols) for at, each in enumerate(inputs)]
+
+
+def _shape(declared: onnx.ValueInfoProto, symbols: Mapping[str, int]) -> Shape:
+    tensor = declared.type.tensor_type
+    pairs = zip(_argument(declared).shape, tensor.shape.dim, strict=True)
+    shape = tuple(symbols.get(each.dim_param, -1) if size is None else size for size, each in pairs)
+    if -1 in shape or not tensor.HasField("shape"):
+        raise CompileError(
+            f"input {_argument(declared)} has a dynamic shape",
+            hint="pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command",
+        )
+    return shape
+
+
+def _convert(
+    module: ir.Module,
+    model: onnx.ModelProto,
+    path: Path | None,
+    signature: Signature,
+    shapes: Sequence[Shape],
+    known: Mapping[int, Any],
+) -> Mapping[int, Any]:
+    with ir.InsertionPoint(module.body):
+        converter = Converter(model, path.parent if path else None)
+    try:
+        for position, argument in enumerate(signature.arguments):
+            converter.add_input(
+                argument.name, shapes[position], argument.dtype, known.get(position)
+            )
+        converter.convert()
+    except ValueError as problem:
+        raise CompileError(str(problem), hint="see docs/onnx.md for what is supported") from None
+    return converter.weights

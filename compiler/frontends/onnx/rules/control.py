@@ -1,0 +1,160 @@
+"""If, Loop and Scan. What is known at compile time is decided here, so shapes may depend on it."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from .....dialects.mlir import ir
+from .....dialects.ops import add_block, create
+from ..node import CONTROL_FLOW, Node, Result, Value, rule
+from ..tensor import INDEX, Body, Tensor, constant, emit, emit_with_bodies, stack, values_of
+from .indexing import take
+
+_MAX_UNROLLED = 16
+"""In a loop that is unrolled, shapes may depend on the number of the iteration."""
+Step = Callable[[Value, list[Value]], list[Value]]
+"""From an iteration's number and the states to the next states, then that iteration's outputs."""
+
+
+def _literal(data: object, dtype: object) -> Value:
+    return Value(constant(data, dtype), np.array(data, dtype))  # type: ignore[call-overload]
+
+
+def _varying(tensor: Tensor) -> Value:
+    return Value(tensor, sources=frozenset([CONTROL_FLOW]))
+
+
+@rule("If")
+def _if(node: Node) -> tuple[Result, ...]:
+    branches = node.attribute("then_branch"), node.attribute("else_branch")
+    if node.is_known(0):
+        return tuple(node.call(branches[not node.known(0).item()], []))
+    condition = node[0].reshape().value
+    draft = create("stablehlo.if", [condition], regions=2)
+    for region, branch in enumerate(branches):
+        with ir.InsertionPoint(add_block(draft, region=region)):
+            results = node.call(branch, [])
+            create("stablehlo.return", values_of(result.tensor for result in results))
+    # The results' types are known only now.
+    op = create("stablehlo.if", [condition], [each.tensor.value.type for each in results], 2)
+    for old, new in zip(draft.regions, op.regions, strict=True):
+        old.blocks[0].append_to(new)
+    draft.erase()
+    op.verify()
+    return tuple(_varying(Tensor(result)) for result in op.results)
+
+
+def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
+    collected = []
+    for number in range(count):
+        results = step(_literal(number, INDEX), states)
+        states = results[: len(states)]
+        collected.append([result.tensor for result in results[len(states) :]])
+    return [*states, *(_varying(stack(column)) for column in zip(*collected, strict=True))]
+
+
+def _loop(
+    step: Step, count: int | None, states: list[Value], goes_on: Callable[..., Tensor]
+) -> list[Value]:
+    """Each iteration's outputs are written into a buffer of `count` rows, which is a state too."""
+    start, kept = constant(0, INDEX), len(states)
+    outputs = step(_varying(start), [_varying(state.tensor) for state in states])[kept:]
+    if outputs and count is None:
+        raise ValueError("the size of its stacked outputs depends on when it stops")
+    buffers = [
+        constant(0, each.tensor.dtype).broadcast_to((count or 0, *each.tensor.shape))
+        for each in outputs
+    ]
+
+    def body(number: Tensor, *carried: Tensor) -> Sequence[Tensor]:
+        results = [v.tensor for v in step(_varying(number), list(map(_varying, carried[:kept])))]
+        written = [
+            emit(
+                "dynamic_update_slice",
+                [buffer, row.unsqueeze(0), number, *[start] * row.rank],
+                buffer.shape,
+                buffer.dtype,
+            )
+            for buffer, row in zip(carried[kept:], results[kept:], strict=True)
+        ]
+        return [number + 1, *results[:kept], *written]
+
+    carried = [start, *(state.tensor for state in states), *buffers]
+    types = [(tensor.shape, tensor.dtype) for tensor in carried]
+    results = emit_with_bodies("while", carried, types, types, lambda *c: [goes_on(*c)], body)
+    return list(map(_varying, results[1:]))
+
+
+def _counted_loop(step: Step, count: int, states: list[Value]) -> list[Value]:
+    return _loop(step, count, states, lambda number, *_: number < count)
+
+
+def scan(body: Body, states: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`body` takes the states and a row of each input, and gives new states and rows of outputs."""
+
+    def step(number: Value, carried: list[Value]) -> list[Value]:
+        rows = [take(x, 0, number.tensor) if number.sources else x.at(0, 0) for x in inputs]
+        return list(map(_varying, body(*(each.tensor for each in carried), *rows)))
+
+    count = inputs[0].shape[0]
+    results = (_unroll if count == 1 else _counted_loop)(step, count, list(map(_varying, states)))
+    return [result.tensor for result in results]
+
+
+def _never_stops_early(node: Node) -> bool:
+    """Whether the condition starts true, and the body only passes it on."""
+    body = node.attribute("body")
+    copies = {body.input[1].name}
+    for inner in body.node:
+        if inner.op_type == "Identity" and inner.input[0] in copies:
+            copies.add(inner.output[0])
+    return not node.has(1) or (body.output[0].name in copies and bool(node.known(1).item()))
+
+
+@rule("Loop")
+def _loop_rule(node: Node) -> tuple[Result, ...]:
+    body, true = node.attribute("body"), _literal(True, bool)
+    states = [node.value(position) for position in range(2, len(node.values))]
+    has_outputs = len(body.output) > 1 + len(states)
+    is_fixed = all(node.is_known(position) for position in (0, 1) if node.has(position))
+    if node.has(0) and (is_fixed or has_outputs) and _never_stops_early(node):
+        count = max(node.known(0).item(), 0)
+        has_sequence = any(isinstance(state.content, list) for state in states)
+        repeat = _unroll if 0 < count <= _MAX_UNROLLED or has_sequence else _counted_loop
+        return tuple(repeat(lambda n, s: node.call(body, [n, true, *s])[1:], count, states))
+
+    def goes_on(number: Tensor, condition: Tensor, *_: Tensor) -> Tensor:
+        wanted = condition.reshape() if node.has(1) else true.tensor
+        return wanted & (number < node[0].reshape()) if node.has(0) else wanted
+
+    states.insert(0, node.value(1) if node.has(1) else true)
+    return tuple(_loop(lambda n, s: node.call(body, [n, *s]), None, states, goes_on)[1:])
+
+
+@rule("Scan")
+def _scan(node: Node) -> tuple[Result, ...]:
+    if node.version < 9:
+        raise ValueError("its batched form of opset 8 is not supported")
+    body, kept = node.attribute("body"), len(node.values) - node.attribute("num_scan_inputs")
+
+    scanned = [
+        x.move_axis(axis, 0).flip(0) if backward else x.move_axis(axis, 0)
+        for x, axis, backward in _ways(node, "input", node.inputs[kept:])
+    ]
+
+    def step(*tensors: Tensor) -> list[Tensor]:
+        return [result.tensor for result in node.call(body, list(map(_varying, tensors)))]
+
+    results = scan(step, node.inputs[:kept], scanned)
+    stacked = [
+        (y.flip(0) if backward else y).move_axis(0, axis)
+        for y, axis, backward in _ways(node, "output", results[kept:])
+    ]
+    return tuple(map(_varying, [*results[:kept], *stacked]))
+
+
+def _ways(node: Node, side: str, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, int, int]]:
+    """Each tensor with the axis along which it is scanned, and whether that is backward."""
+    axes = node.attribute(f"scan_{side}_axes", [0] * len(tensors))
+    directions = node.attribute(f"scan_{side}_directions", [0] * len(tensors))
+    return zip(tensors, axes, directions, strict=True)

@@ -1,0 +1,200 @@
+"""Gathers and scatters. Indices that are known at compile time become views where they can."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .....dialects.constants import Array
+from .....dialects.mlir import stablehlo
+from .....passes.stablehlo_ops import array
+from ..node import Node, rule
+from ..tensor import (
+    INDEX,
+    Tensor,
+    apply,
+    concatenate,
+    constant,
+    emit,
+    emit_with_bodies,
+    iota,
+    stack,
+    where,
+)
+
+_MAX_RUNS = 4
+"""Past this many pieces, a concat of slices costs more than a gather."""
+_COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def gather(x: Tensor, axes: Sequence[int], indices: Tensor, batches: int = 0) -> Tensor:
+    """The last dimension of `indices` holds a position along each of the adjacent `axes`.
+
+    Its other dimensions take their place. The first `batches` of both tensors run together.
+    """
+    first, last, picked = axes[0], axes[-1], indices.shape[batches:-1]
+    shape = (*x.shape[:first], *picked, *x.shape[last + 1 :])
+    if 0 in shape:
+        return constant(0, x.dtype).broadcast_to(shape)
+    numbers = stablehlo.GatherDimensionNumbers.get(
+        offset_dims=[*range(batches, first), *range(first + len(picked), len(shape))],
+        collapsed_slice_dims=list(axes),
+        operand_batching_dims=list(range(batches)),
+        start_indices_batching_dims=list(range(batches)),
+        start_index_map=list(axes),
+        index_vector_dim=indices.rank - 1,
+    )
+    sizes = array(1 if at in axes or at < batches else n for at, n in enumerate(x.shape))
+    return emit(
+        "gather", [x, indices], shape, x.dtype, dimension_numbers=numbers, slice_sizes=sizes
+    )
+
+
+def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    return gather(x, [axis], indices.unsqueeze(-1))
+
+
+def select(x: Tensor, axis: int, positions: Array) -> Tensor:
+    """`take` for a list of positions that is known."""
+    extent, count = x.shape[axis], len(positions)
+    repeats = count // max(extent, 1)
+    if repeats > 1 and np.array_equal(positions, np.arange(extent).repeat(repeats)):
+        return _repeat(x, axis, repeats)
+    runs = _runs(positions.tolist())
+    if not 0 < len(runs) <= _MAX_RUNS:
+        return take(x, axis, constant(positions, INDEX))
+    pieces = [
+        x.slice(axis, range(start, start + step * length, step))
+        if step
+        else _repeat(x.slice(axis, range(start, start + 1)), axis, length)
+        for start, step, length in runs
+    ]
+    return concatenate(pieces, axis)
+
+
+def _runs(positions: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The start, step and length of each stretch that is evenly spaced."""
+    runs: list[tuple[int, int, int]] = []
+    for position in positions:
+        start, step, length = runs[-1] if runs else (0, 0, 0)
+        if length == 1 or (length and position == start + step * length):
+            runs[-1] = start, (position - start) // length, length + 1
+        else:
+            runs.append((position, 1, 1))
+    return runs
+
+
+def _repeat(x: Tensor, axis: int, count: int) -> Tensor:
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = x.unsqueeze(axis + 1).broadcast_to((*before, extent, count, *after))
+    return spread.reshape(*before, extent * count, *after)
+
+
+def _wrapped(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
+    """Negative indices count from the end."""
+    return where(indices < 0, indices + np.asarray(extents), indices)
+
+
+def _coordinates(indices: Tensor, x: Tensor, axis: int) -> Tensor:
+    """For each index along one axis, the whole position in `x` that it stands for."""
+    chosen = _wrapped(indices, x.shape[axis])
+    own = [chosen if at == axis else iota(indices.shape, at, indices.dtype) for at in range(x.rank)]
+    return stack(own, -1)
+
+
+def take_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    return gather(x, range(x.rank), _coordinates(indices, x, axis))
+
+
+@rule("Gather")
+def _gather(node: Node) -> Tensor:
+    x, indices = node.inputs
+    axis = x.axis(node.attribute("axis"))
+    if not node.is_known(1):
+        return take(x, axis, _wrapped(indices, x.shape[axis]))
+    positions = np.arange(x.shape[axis])[node.known(1).reshape(-1)]
+    return select(x, axis, positions).with_axis(axis, *indices.shape)
+
+
+@rule("GatherElements")
+def _gather_elements(node: Node) -> Tensor:
+    return take_along(node[0], node[0].axis(node.attribute("axis")), node[1])
+
+
+@rule("GatherND")
+def _gather_nd(node: Node) -> Tensor:
+    (x, indices), batches = node.inputs, node.attribute("batch_dims", 0)
+    axes = range(batches, batches + indices.shape[-1])
+    return gather(x, axes, _wrapped(indices, [x.shape[axis] for axis in axes]), batches)
+
+
+@rule("Compress")
+def _compress(node: Node) -> Tensor:
+    axis = node.attribute("axis")
+    x = node[0].reshape(-1) if axis is None else node[0]
+    return select(x, x.axis(axis or 0), np.flatnonzero(node.known(1)))
+
+
+@rule("OneHot")
+def _one_hot(node: Node) -> Tensor:
+    indices, depth = node[0].astype(INDEX), int(node.known(1).item())
+    axis = indices.axis(node.attribute("axis"), added=1)
+    classes = iota([depth], 0).along(axis, indices.rank + 1)
+    is_hot = _wrapped(indices, depth).unsqueeze(axis).equals(classes)
+    return where(is_hot, node[2].at(0, 1), node[2].at(0, 0))
+
+
+@rule("ReverseSequence")
+def _reverse_sequence(node: Node) -> Tensor:
+    x, time = node[0], node.attribute("time_axis")
+    lengths, steps = node[1].along(node.attribute("batch_axis"), x.rank), iota(x.shape, time)
+    return take_along(x, time, where(steps < lengths, lengths - 1 - steps, steps))
+
+
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None = None) -> Tensor:
+    """The last dimension of `indices` holds a position in the first dimensions of `x`."""
+    if not updates.size:
+        return x
+    axes = list(range(indices.shape[-1]))
+    numbers = stablehlo.ScatterDimensionNumbers.get(
+        update_window_dims=list(range(indices.rank - 1, updates.rank)),
+        inserted_window_dims=axes,
+        input_batching_dims=[],
+        scatter_indices_batching_dims=[],
+        scattered_dims_to_operand_dims=axes,
+        index_vector_dim=indices.rank - 1,
+    )
+    [result] = emit_with_bodies(
+        "scatter",
+        [x, indices, updates],
+        [(x.shape, x.dtype)],
+        [((), x.dtype)] * 2,
+        lambda old, new: [apply(combiner, old, new) if combiner else new],
+        scatter_dimension_numbers=numbers,
+    )
+    return result
+
+
+@rule("Scatter", "ScatterElements")
+def _scatter_elements(node: Node) -> Tensor:
+    x, indices, updates = node.inputs
+    positions = _coordinates(indices, x, x.axis(node.attribute("axis")))
+    return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
+
+
+@rule("ScatterND")
+def _scatter_nd(node: Node) -> Tensor:
+    x, indices, updates = node.inputs
+    positions = _wrapped(indices, x.shape[: indices.shape[-1]])
+    return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
+
+
+@rule("TensorScatter")
+def _tensor_scatter(node: Node) -> Tensor:
+    cache, update = node[0], node[1]
+    axis = cache.axis(node.attribute("axis"))
+    *outer, rows = (iota(update.shape[: axis + 1], at) for at in range(axis + 1))
+    if node.has(2):
+        rows += node[2].along(0, axis + 1)
+    if node.choice("mode", {"linear": False, "circular": True}):
+        rows = apply("remainder", rows, cache.shape[axis])
+    return scatter(cache, stack([*outer, rows], -1), update)

@@ -1,0 +1,107 @@
+"""Matrix products and Einsum."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+
+from .....dialects.mlir import stablehlo
+from ..node import RULES, Node, rule
+from ..tensor import DType, Tensor, emit, iota, where
+
+Label = str | int
+"""A letter, or the place from the back of a dimension under an ellipsis."""
+Labelled = tuple[Tensor, list[Label]]
+
+
+def _dot(left: Labelled, right: Labelled, kept: set[Label], dtype: DType) -> Labelled:
+    """Sums over the labels that the two share, except those that are kept."""
+    (a, on_a), (b, on_b) = left, right
+    shared = [label for label in on_a if label in on_b]
+    batched, summed = [n for n in shared if n in kept], [n for n in shared if n not in kept]
+    places = [list(map(on.index, group)) for group in (batched, summed) for on in (on_a, on_b)]
+    numbers = stablehlo.DotDimensionNumbers.get(*places)
+    labels = batched + [label for label in on_a + on_b if label not in shared]
+    extents = dict(zip(on_a + on_b, a.shape + b.shape, strict=True))
+    shape = [extents[label] for label in labels]
+    return emit("dot_general", [a, b], shape, dtype, dot_dimension_numbers=numbers), labels
+
+
+def _sum_out(x: Tensor, labels: list[Label], kept: set[Label]) -> Labelled:
+    """Also takes the diagonal where a label is repeated."""
+    firsts = [labels.index(label) for label in labels]
+    for axis, first in enumerate(firsts):
+        if first != axis:
+            x = where(iota(x.shape, axis).equals(iota(x.shape, first)), x, 0)
+    axes = [at for at, label in enumerate(labels) if firsts[at] == at and label in kept]
+    total = x.sum(set(range(x.rank)) - set(axes))
+    return total.reshape(*(x.shape[at] for at in axes)), [labels[at] for at in axes]
+
+
+def contract(terms: Sequence[Labelled], result: Sequence[Label], dtype: DType) -> Tensor:
+    """A dimension of extent 1 broadcasts: it is dropped, and stays out of the products."""
+    extents: dict[Label, int] = {}
+    pending = []
+    for x, labels in terms:
+        wide = [(label, n) for label, n in zip(labels, x.shape, strict=True) if n != 1]
+        if any(extents.setdefault(label, n) != n for label, n in wide):
+            raise ValueError(f"the shapes {[x.shape for x, _ in terms]} do not agree")
+        pending.append((x.reshape(*(n for _, n in wide)), [label for label, _ in wide]))
+    total = pending.pop(0)
+    while pending:
+        term = pending.pop(0)
+        later = set(chain(result, *(labels for _, labels in pending)))
+        total = _sum_out(*total, later | set(term[1]))
+        total = _dot(total, _sum_out(*term, later | set(total[1])), later, dtype)
+    y, labels = _sum_out(*total, set(result))
+    y = y.transpose(*(labels.index(label) for label in result if label in labels))
+    return y.reshape(*(extents.get(label, 1) for label in result))
+
+
+def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
+    rows: list[Label] = ["m"] if a.rank > 1 else []
+    columns: list[Label] = ["n"] if b.rank > 1 else []
+    if a.shape[-1] != b.shape[-1 - len(columns)]:
+        raise ValueError(f"cannot multiply shapes {a.shape} and {b.shape}")
+    terms: list[Labelled] = [
+        (a, [*range(2 - a.rank, 0), *rows, "k"]),
+        (b, [*range(2 - b.rank, 0), "k", *columns]),
+    ]
+    result = [*range(2 - max(a.rank, b.rank), 0), *rows, *columns]
+    return contract(terms, result, a.dtype if dtype is None else dtype)
+
+
+RULES["MatMul"] = lambda node: matmul(node[0], node[1])
+
+
+@rule("Gemm")
+def _gemm(node: Node) -> Tensor:
+    node.ignore("broadcast")
+    a = node[0].move_axis(-1, -2) if node.attribute("transA") and node[0].rank > 1 else node[0]
+    b = node[1].transpose(1, 0) if node.attribute("transB") else node[1]
+    alpha, beta = node.attribute("alpha"), node.attribute("beta")
+    y = matmul(a, b)
+    if not a.is_float and (alpha, beta) != (1, 1):
+        y = y.astype(np.float64)
+    if alpha != 1:
+        y *= alpha
+    if node.has(2) and beta:
+        bias = node[2].astype(y.dtype)
+        y += bias if beta == 1 else bias * beta
+    return y.astype(a.dtype)
+
+
+def _labels(term: str, hidden: int) -> list[Label]:
+    before, ellipsis, after = term.partition("...")
+    return [*before, *(range(-hidden, 0) if ellipsis else ()), *after]
+
+
+@rule("Einsum")
+def _einsum(node: Node) -> Tensor:
+    inputs, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
+    pairs = list(zip(node.inputs, inputs.split(","), strict=True))
+    hidden = [x.rank - len(term.replace("...", "")) for x, term in pairs]
+    terms = [(x, _labels(term, n)) for (x, term), n in zip(pairs, hidden, strict=True)]
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    return contract(terms, _labels(result, max(hidden)), node[0].dtype)

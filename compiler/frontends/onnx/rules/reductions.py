@@ -1,0 +1,198 @@
+"""Reductions, and what is built on them: softmax, normalizations, running sums and top-k."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import numpy as np
+
+from ..node import Node, rule
+from ..tensor import (
+    INDEX,
+    Tensor,
+    apply,
+    emit_with_bodies,
+    fold,
+    identity,
+    iota,
+    limits,
+    where,
+)
+from .windows import Window, first_maximum
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    peak = x.max(axes)
+    shift = where(abs(peak) < np.inf, peak, 0)
+    return apply("log", apply("exponential", x - shift).sum(axes)) + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {
+    "ReduceL1": lambda x, axes: abs(x).sum(axes),
+    "ReduceL2": lambda x, axes: apply("sqrt", (x * x).sum(axes)),
+    "ReduceLogSum": lambda x, axes: apply("log", x.sum(axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": Tensor.max,
+    "ReduceMean": Tensor.mean,
+    "ReduceMin": lambda x, axes: x.reduce("minimum", axes),
+    "ReduceProd": lambda x, axes: x.reduce("multiply", axes),
+    "ReduceSum": Tensor.sum,
+    "ReduceSumSquare": lambda x, axes: (x * x).sum(axes),
+}
+_IN_FLOATS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+
+
+def _finish(node: Node, result: Tensor, axes: Sequence[int]) -> Tensor:
+    if node.attribute("keepdims"):
+        return result
+    return result.reshape(*(extent for at, extent in enumerate(result.shape) if at not in axes))
+
+
+def _axes(node: Node) -> list[int]:
+    default = () if node.attribute("noop_with_empty_axes") else range(node[0].rank)
+    return [node[0].axis(axis) for axis in node.numbers("axes", 1) or default]
+
+
+@rule(*_REDUCTIONS)
+def _reduce(node: Node) -> Tensor:
+    x, name, axes = node[0], node.proto.op_type, _axes(node)
+    wide = x.astype(np.float64) if name in _IN_FLOATS and not x.is_float else x.widened()
+    return _finish(node, _REDUCTIONS[name](wide, axes).astype(x.dtype), axes)
+
+
+def _arg_max(x: Tensor, axis: int, least: bool = False, last: bool = False) -> Tensor:
+    if least:
+        x = -x if x.is_float else ~x
+    places = iota(x.shape, axis)
+    starts = [limits(x.dtype)[0], limits(INDEX)[1]]
+    _, place = fold([x, -places if last else places], starts, [axis], first_maximum)
+    return -place if last else place
+
+
+@rule("ArgMax", "ArgMin")
+def _arg_extreme(node: Node) -> Tensor:
+    axis, least = node[0].axis(node.attribute("axis")), node.proto.op_type == "ArgMin"
+    places = _arg_max(node[0], axis, least, node.attribute("select_last_index"))
+    return _finish(node, places, [axis])
+
+
+def _log_of_sum(terms: Tensor, axes: Sequence[int]) -> Tensor:
+    """A softmax's largest term is 1. Adding tiny terms to that would lose all of the logarithm."""
+    is_one = terms.equals(1)
+    ones, rest = is_one.astype(terms.dtype).sum(axes), where(is_one, 0, terms).sum(axes)
+    return where(ones > 0, apply("log_plus_one", rest + (ones - 1)), apply("log", rest))
+
+
+@rule("Log")
+def _log(node: Node) -> Tensor:
+    total = node.producer(0, "ReduceSum")
+    if total and total.producer(0, "Exp"):  # A log-softmax, spelled out.
+        logarithm = _log_of_sum(total[0].widened(), _axes(total))
+        return logarithm.astype(node[0].dtype).reshape(*node[0].shape)
+    return apply("log", node[0])
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(node: Node) -> Tensor:
+    x, axis = node[0].widened(), node[0].axis(node.attribute("axis"))
+    if node.version < 13:  # It took all the dimensions from the axis on together.
+        x = x.reshape(*x.shape[:axis], prod(x.shape[axis:]))
+    if node.proto.op_type == "Hardmax":
+        result = iota(x.shape, axis).equals(_arg_max(x, axis))
+    else:
+        shifted = x - x.max([axis])
+        powers = apply("exponential", shifted)
+        is_log = node.proto.op_type == "LogSoftmax"
+        result = shifted - _log_of_sum(powers, [axis]) if is_log else powers / powers.sum([axis])
+    return result.astype(node[0].dtype).reshape(*node[0].shape)
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The standard's bodies take the variance as E[x²] - E[x]², which cancels."""
+    mean = x.mean(axes)
+    centred = x - mean
+    return mean, (centred * centred).mean(axes)
+
+
+def _standardize(node: Node, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    node.ignore("stash_type")
+    mean, variance = _moments(x.widened(), axes)
+    scale = apply("rsqrt", variance + node.attribute("epsilon"))
+    return ((x.widened() - mean) * scale).astype(x.dtype), mean, scale
+
+
+@rule("LayerNormalization")
+def _layer_normalization(node: Node) -> tuple[Tensor, ...]:
+    x, stash = node[0], node.dtype("stash_type")
+    y, mean, scale = _standardize(node, x, range(x.axis(node.attribute("axis")), x.rank))
+    y *= node[1]
+    return y + node[2] if node.has(2) else y, mean.astype(stash), scale.astype(stash)
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def _group_normalization(node: Node) -> Tensor:
+    x, scale, bias = node.inputs
+    groups = x.reshape(x.shape[0], node.attribute("num_groups", x.shape[1]), -1)
+    # A scale is for each channel, or in opset 18 for each group.
+    y = _standardize(node, groups, [2])[0].reshape(x.shape[0], scale.size, -1)
+    return (y * scale.along(1, 3) + bias.along(1, 3)).reshape(*x.shape)
+
+
+@rule("BatchNormalization")
+def _batch_normalization(node: Node) -> tuple[Tensor, ...]:
+    node.ignore("is_test", "spatial")
+    x, momentum = node[0].widened(), node.attribute("momentum")
+    scale, bias, mean, variance = (p.astype(x.dtype).along(1, x.rank) for p in node.inputs[1:])
+    running = []
+    if node.attribute("training_mode"):
+        old = mean, variance
+        mean, variance = _moments(x, [0, *range(2, x.rank)])
+        for before, now in zip(old, (mean, variance), strict=True):
+            updated = before * momentum + now * (1 - momentum)
+            running.append(updated.reshape(-1).astype(node[3].dtype))
+    factor = scale / apply("sqrt", variance + node.attribute("epsilon"))
+    return ((x - mean) * factor + bias).astype(node[0].dtype), *running
+
+
+@rule("LpNormalization")
+def _lp_normalization(node: Node) -> Tensor:
+    x, name = node[0].widened(), node.choice("p", {1: "ReduceL1", 2: "ReduceL2"})
+    norm = _REDUCTIONS[name](x, [node.attribute("axis")])
+    return where(norm.equals(0), 0, x / norm).astype(node[0].dtype)
+
+
+@rule("CumSum", "CumProd")
+def _running(node: Node) -> Tensor:
+    x, name = node[0], "add" if node.proto.op_type == "CumSum" else "multiply"
+    axis, backward = x.axis(node.known(1).item()), node.attribute("reverse")
+    extent, exclusive = x.shape[axis], node.attribute("exclusive")
+    if not x.size:
+        return x
+    if exclusive:
+        shift, none = [int(at == axis) for at in range(x.rank)], [0] * x.rank
+        x = x.pad(identity(name, x.dtype), *((none, shift) if backward else (shift, none)))
+        x = x.slice(axis, range(1, extent + 1) if backward else range(extent))
+    before = 0 if backward else extent - 1
+    return Window.along(x.rank, axis, extent, before).reduce(x, name)
+
+
+@rule("TopK")
+def _top_k(node: Node) -> tuple[Tensor, ...]:
+    node.ignore("sorted")
+    x, largest = node[0], node.attribute("largest", True)
+    axis = x.axis(node.attribute("axis"))
+    k = node.known(1).item() if node.has(1) else node.attribute("k")
+
+    def precedes(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
+        high, low = (a, b) if largest else (b, a)
+        return [(high > low) | (high.differs(high) & low.equals(low))]  # NaN is the largest.
+
+    ordered = emit_with_bodies(
+        "sort",
+        [x, iota(x.shape, axis)],
+        [(x.shape, x.dtype), (x.shape, INDEX)],
+        [((), dtype) for dtype in (x.dtype, x.dtype, INDEX, INDEX)],
+        precedes,
+        dimension=axis,
+        is_stable=True,
+    )
+    return tuple(each.slice(axis, range(k)) for each in ordered)

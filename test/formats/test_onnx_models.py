@@ -1,0 +1,44 @@
+"""Whole ONNX models, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import ongrain
+from ongrain.benchmarks.onnx_models import NETWORKS, minilm_inputs, minilm_path, with_random_weights
+
+from ..end_to_end.text import normal
+from .test_onnx import on_onnx_runtime, onnx
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, 1e-3, 1e-4 * abs(expected).max(), strict=True)
+
+
+def assert_few_launches_only_move_data(program):
+    moving = [kernel.name for kernel in program.report.kernels if kernel.moves_only]
+    assert len(moving) <= 0.02 * len(program.kernels), moving
+
+
+def test_squeezenet_on_the_cpu():
+    proto, image = with_random_weights("squeezenet"), normal(1, 3, 224, 224)
+    assert_close(ongrain.compile(proto, target="cpu")(image), *on_onnx_runtime(proto, [image]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_in_the_simulator(name):
+    proto, image = with_random_weights(name), normal(1, 3, 224, 224)
+    [expected], [other] = (on_onnx_runtime(proto, [x]) for x in (image, image[:, ::-1].copy()))
+    assert abs(expected - other).max() > 1e-3 * abs(expected).max(), "the weights hide the input"
+    program = ongrain.compile(proto, target="cuda")
+    assert_few_launches_only_move_data(program)
+    assert_close(*program.simulate(image).outputs, expected)
+
+
+@pytest.mark.slow
+def test_minilm():
+    pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    path, arrays = minilm_path(), minilm_inputs(batch=2, length=23)
+    result = ongrain.compile(path, target="cpu", example_inputs=arrays)(*arrays)
+    assert_close(result, *on_onnx_runtime(onnx.load(path), arrays))
+    assert_few_launches_only_move_data(ongrain.compile(path, "cuda", example_inputs=arrays))
