@@ -1,5 +1,6 @@
 """From a source to a verified MLIR module."""
 
+import io
 import re
 
 from ...dialects.mlir import ir, stablehlo
@@ -7,12 +8,14 @@ from ...dialects.ops import body_of, name_of
 from ...errors import CompileError
 from ...passes.check_limits import CheckLimits
 from ...passes.importing import first_error
+from ...passes.xla_ops import rewrite_xla_ops
+from .older import respell
 from .source import PARSED_TEXT, Source
 from .text import check_limits
 
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
 _HINTS = {
-    r"Dialect `mhlo'|\"mhlo\.|'mhlo\.": "convert MHLO to StableHLO first",
+    r"Dialect `mhlo'": "print this op in generic form, or convert the module to StableHLO",
     r"Dialect `\w+' not found|unregistered dialect": "ongrain reads StableHLO, TOSA and linalg",
     r"'tosa\.": "ongrain reads TOSA 1.0: correct this op, or export with a current converter",
     r"bytecode": "the file is damaged, or from a newer MLIR: export it again, or as text",
@@ -22,7 +25,16 @@ _HINTS = {
 def parse(source: Source) -> ir.Module:
     module = _parse_bytecode(source) if source.is_bytecode else _parse_text(source)
     CheckLimits().run(module)
+    if b"mhlo." in source.data or "mhlo." in source.text:
+        rewrite_xla_ops(module)
+        module.operation.verify()
     return module
+
+
+def as_source(module: ir.Module, name: str) -> Source:
+    """A module that a front end has built, in a form that outlives its context."""
+    module.operation.write_bytecode(code := io.BytesIO())
+    return Source(name, code.getvalue())
 
 
 def from_mlir(failure: ir.MLIRError) -> CompileError:
@@ -34,9 +46,25 @@ def from_mlir(failure: ir.MLIRError) -> CompileError:
 
 def _parse_text(source: Source) -> ir.Module:
     check_limits(source.text, source.name)
-    module = ir.Module.parse(source.text)
+    try:
+        module = ir.Module.parse(source.text)
+    except ir.MLIRError:
+        if (text := respell(source.text)) == source.text and '"mhlo.' not in text:
+            raise
+        source = Source(source.name, text.encode())
+        with source.diagnostics():
+            module = _parse_with_xla_ops(text)
     _keep_argument_names(source, module)
     return module
+
+
+def _parse_with_xla_ops(text: str) -> ir.Module:
+    context = ir.Context.current
+    allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
+    try:
+        return ir.Module.parse(text)
+    finally:
+        context.allow_unregistered_dialects = allowed
 
 
 def _parse_bytecode(source: Source) -> ir.Module:

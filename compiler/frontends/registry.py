@@ -8,12 +8,20 @@ from typing import Any
 from .model import Imported, Model
 from .source import Source
 
-_BY_PACKAGE = {"torch": "pytorch", "jax": "jax", "onnx": "onnx", "onnx_ml_pb2": "onnx"}
+_BY_PACKAGE = {
+    "torch": "pytorch",
+    **dict.fromkeys(("jax", "jaxlib"), "jax"),
+    **dict.fromkeys(("onnx", "onnx_ml_pb2"), "onnx"),
+}
 _BY_FIRST_BYTES = {
     rb"PK\x03\x04": "pytorch",  # A .pt2 file is a zip archive.
     rb"\x08[\x01-\x1f]": "onnx",  # Protobuf's field 1, the IR version.
+    rb"(?s).\0\0\0.*?ML\xefR.StableHLO_v": "jax",  # A flatbuffer around a portable artifact.
 }
-_HLO = re.compile(r"^\s*(HloModule|ENTRY)\s", re.MULTILINE)
+_HLO = re.compile(
+    r"^[ \t]*(HloModule\s|(ROOT\s+)?%?[\w.-]+ *= *\(*(pred|[a-z]+\d+\w*)\[)", re.MULTILINE
+)
+"""A module's header, or an instruction up to its shape: a fusion may be pasted by itself."""
 
 
 def open_model(given: object, example_inputs: Any = None, constants: Any = None) -> Model:

@@ -1,0 +1,66 @@
+"""Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO and TOSA.
+
+MHLO is StableHLO under another name, with a few more ops that `passes/xla_ops.py` rewrites. The
+edits are made in the text, since the parser would refuse it, and each stays on its line.
+"""
+
+import re
+
+from ...dialects.mlir import ir
+
+_MHLO_OP = re.compile(r'(?<![\w@#!."])mhlo\.([a-z_0-9-]+)\b(?! ?=)|"mhlo\.([a-z_0-9-]+)"(?= ?\()')
+_XLA_UNARY = re.compile(
+    r"= mhlo\.(\w+) (%[\w#.$-]+)( \{.*\})? : (?:\((tensor<\w*>)\) -> )?(tensor<\w*>)"
+)
+_DENSE_LIST = re.compile(
+    r"\b(\w+) = dense<\[?([\w, -]*)\]?> : (?:tensor|vector)<(\d+)x(i64|i1)>",
+)
+_NOW_ARRAYS = re.compile(
+    r"(broadcast_|window_|known_\w+_)?(dimensions|sizes|strides)|permutation|slice_sizes|fft_length"
+    r"|(start|limit)_indices|edge_padding_(low|high)|interior_padding|window_reversal|\w+_dilations?"
+)
+_RESPELLINGS = {
+    r'#mhlo<"(\w+ \w+)">': r"#stablehlo<\1>",
+    r"([#!])mhlo(?=[.<])(?!<fusion_kind)": r"\1stablehlo",
+    r'\bcomparison_direction = "(\w+)"': (
+        r"comparison_direction = #stablehlo<comparison_direction \1>"
+    ),
+    r'\bcompare_type = "(\w+)"': r"compare_type = #stablehlo<comparison_type \1>",
+    r'\bprecision_config = \["(\w+)", "(\w+)"\]': (
+        r"precision_config = [#stablehlo<precision \1>, #stablehlo<precision \2>]"
+    ),
+    r"= mhlo\.topk\((.*?)(, largest = true)?\)": r"= chlo.top_k(\1)",
+    r"(\btosa\.\w+.*\baxis = -?\d+)( : i64|(?= *[,}]))": r"\1 : i32",
+    r'("tosa\.const"\(\) *<?\{ *value) =': r"\1s =",
+}
+
+
+def respell(text: str) -> str:
+    """The same text, if nothing in it is known to be old."""
+    for pattern, replacement in _RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
+    text = _MHLO_OP.sub(_renamed, text)
+    text = _XLA_UNARY.sub(_in_generic_form, text)
+    return _DENSE_LIST.sub(_as_array, text)
+
+
+def _renamed(found: re.Match[str]) -> str:
+    name = "stablehlo." + (found[1] or found[2]).replace("-", "_")
+    if not ir.Context.current.is_registered_operation(name):
+        return found[0]
+    return name if found[1] else f'"{name}"'
+
+
+def _in_generic_form(found: re.Match[str]) -> str:
+    """Only that form can be parsed without the dialect."""
+    name, operand, attributes, source, result = found.groups("")
+    return f'= "mhlo.{name}"({operand}){attributes} : ({source or result}) -> {result}'
+
+
+def _as_array(found: re.Match[str]) -> str:
+    name, listed, count, element = found.groups()
+    if not _NOW_ARRAYS.fullmatch(name) or len(count) > 3:
+        return found[0]
+    items = listed.split(",") if listed else []
+    items *= int(count) if len(items) == 1 else 1
+    return f"{name} = array<{element}{':' * bool(items)} {','.join(items)}>"
