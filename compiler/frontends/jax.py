@@ -1,0 +1,112 @@
+"""JAX's Lowered and Exported objects. A program takes the leaves of their arguments, in order."""
+
+import io
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects.context import mlir_context
+from ...dialects.elements import element_type
+from ...dialects.entry import (
+    ARGUMENTS,
+    entry_function,
+    set_signature_attributes,
+    signature_attributes,
+)
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import body_of, tensor_type
+from ...errors import CompileError
+from ...passes.signature import update_signature
+from .model import Imported, Model, import_framework
+from .parsing import as_source
+from .source import Source
+
+jax = import_framework("jax", "jax")
+
+
+def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
+    if isinstance(source, Source):
+        source = _deserialize(source)
+    elif isinstance(source, jax.stages.Traced):
+        source = source.lower()
+    if not isinstance(source, jax.stages.Lowered | jax.export.Exported):
+        raise CompileError(
+            f"cannot compile a {type(source).__name__} of JAX",
+            hint="pass jax.jit(function).lower(*arrays), or call ongrain.jit(function)",
+        )
+    lower = _from_lowered if isinstance(source, jax.stages.Lowered) else _from_exported
+    return Model(lambda: lower(source), examples=_leaves(example_inputs, source.in_tree))
+
+
+def _deserialize(source: Source) -> Any:
+    import_framework("flatbuffers", "jax")
+    try:
+        return jax.export.deserialize(bytearray(source.data))
+    except Exception as failure:
+        hint = "export it again, with a JAX of about the same age as this one"
+        raise CompileError(f"JAX cannot read {source.name}: {failure}", hint=hint) from None
+
+
+def _leaves(examples: Any, in_tree: Any) -> list[Any] | None:
+    """Examples may be given as the function takes its arguments."""
+    if not isinstance(examples, list | tuple):
+        return None
+    leaves, tree = jax.tree.flatten((tuple(examples), {}))
+    return list(leaves) if tree == in_tree else None
+
+
+def _from_lowered(lowered: Any) -> Imported:
+    versions = stablehlo.get_current_version(), _their_stablehlo().get_current_version()
+    lowered.compiler_ir("stablehlo").operation.write_bytecode(theirs := io.BytesIO())
+    # The two builds of MLIR are sure to agree only on a portable artifact.
+    serialize = import_framework("jax.extend.mlir", "jax").serialize_portable_artifact
+    artifact = serialize(theirs.getvalue(), stablehlo.get_smaller_version(*versions))
+    arguments = jax.tree.leaves(lowered.in_avals)
+    kept = getattr(lowered._lowering, "compile_args", {}).get("kept_var_idx", range(len(arguments)))
+    return Imported(_with_all_arguments(Source("<jax>", artifact), arguments, kept))
+
+
+def _their_stablehlo() -> Any:
+    return import_framework("jax.extend.mlir.dialects.stablehlo", "jax")
+
+
+def _from_exported(exported: Any) -> Imported:
+    source = Source("<jax>", bytes(exported.mlir_module_serialized))
+    source = _with_all_arguments(source, exported.in_avals, exported.module_kept_var_idx)
+    # An export for several platforms first takes the index of one. Any gives the same results.
+    return Imported(source, {0: np.zeros((), np.int32)} if len(exported.platforms) > 1 else {})
+
+
+def _with_all_arguments(source: Source, arguments: Sequence[Any], kept: Collection[int]) -> Source:
+    """JAX drops the arguments that a function does not use, but its caller passes them."""
+    if len(kept) == len(arguments):
+        return source
+    with mlir_context(), source.diagnostics():
+        module = source.parse()
+        function = entry_function(module)
+        block, entries = body_of(function), signature_attributes(function, ARGUMENTS)
+        first = len(entries) - len(kept)
+        for position, argument in enumerate(arguments):
+            if position not in kept:
+                block.add_argument(_type_of(argument), ir.Location.unknown())
+                entries.append({})
+                continue
+            old = block.arguments[first]
+            old.replace_all_uses_with(block.add_argument(old.type, old.location))
+            block.erase_argument(first)
+            entries.append(entries.pop(first))
+        update_signature(function)
+        set_signature_attributes(function, ARGUMENTS, entries)
+        return as_source(module, source.name)
+
+
+def _type_of(argument: Any) -> ir.Type:
+    if jax.dtypes.issubdtype(argument.dtype, jax.dtypes.prng_key):
+        argument = jax.eval_shape(jax.random.key_data, argument)
+    dynamic = ir.ShapedType.get_dynamic_size()
+    shape = [size if isinstance(size, int) else dynamic for size in argument.shape]
+    try:
+        return tensor_type(shape, element_type(np.dtype(argument.dtype)))
+    except ValueError as problem:
+        raise CompileError(str(problem), hint="leave out the unused argument") from None
