@@ -7,7 +7,7 @@
             for each tile of columns:   the micro-kernel, and after the last depth the epilogue
 
 Either side of a product may take the vectors, and each factor is read in place or packed, whichever
-the model prices lower. Blocks of the depth depend on nothing but the depth, and nor do the results.
+the model prices lower. A sum is never shared among tasks, so no result depends on the threads.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from ...dialects.panel import Axis, Blocking
 from ...dialects.processors import Processor
 from ...dialects.targets import Target
 from .cost import Tiling
-from .factors import FactorCosts, Packing
+from .factors import FactorCosts, Packing, far_loads, is_wide
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .products import contraction_of
 from .stage import Stage, size_of
@@ -31,12 +31,15 @@ FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 FAR_BYTES_PER_CYCLE = 32
 """What it costs to fetch a factor again from the last-level cache, part of it being hidden."""
-_TILE_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 300, 6000
+_TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 5, 40, 300, 6000
+"""To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
 _LEAST_TASK_CYCLES, MOST_TASKS = 12_000, 256
 
 _LEAST_REUSE = 4
 _DEPTH_BYTES = 4096
 """Of one row in a block. Deep blocks spare the sums their trips through memory."""
+_STREAMS = 8
+"""How many rows of a wide matrix are read side by side, where each element is used only once."""
 _MOST_ROWS = 8
 """In a tile. Each may need a register for its address."""
 
@@ -99,14 +102,13 @@ def _register_tile(rows: int, columns: int, lanes: int, cpu: Processor) -> tuple
     return min(rows, most, _MOST_ROWS), vectors * lanes
 
 
-def _depth_block(matrices: Matrices) -> tuple[int, int]:
+def _depth_block(matrices: Matrices, most: int) -> tuple[int, int]:
     """Its size, and the run within it. Blocks are about equal, and do not straddle runs."""
-    depth, run, most = matrices.extents[Axis.DEPTH], matrices.run, _DEPTH_BYTES
-    most //= matrices.element_bytes
+    depth, run = matrices.extents[Axis.DEPTH], matrices.run
     if depth <= most:
         return depth, run
     if run == depth:
-        size = round_up(ceil(depth / ceil(depth / most)), 64)
+        size = round_up(ceil(depth / ceil(depth / most)), min(most, 16))
         return size, size
     run = max(part for part in range(1, min(run, most) + 1) if run % part == 0)
     runs = depth // run
@@ -135,7 +137,10 @@ class _Model:
         costs = FactorCosts(matrices, target.cpu)
         self._lanes = costs.lanes
         self._tile = _register_tile(self._rows, self._columns, costs.lanes, target.cpu)
-        self._block_depth, self._run = _depth_block(matrices)
+        dims = matrices.stage.dims
+        far = (x for each in matrices.products for x in far_loads(each.right, dims, target.cpu))
+        self._wide_loads = sum(is_wide(load, dims) for load in far)
+        self._block_depth, self._run = _depth_block(matrices, self._most_depth())
         self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, target.cpu)
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
         results = self._batch * self._rows * self._columns
@@ -148,7 +153,7 @@ class _Model:
             sides = (product.left, Axis.ROW), (product.right, Axis.COLUMN)
             for (factor, axis), width, count in zip(sides, self._tile, uses, strict=True):
                 self._in_place[factor, axis] = count * costs.in_place(factor, axis, count > 1)
-                self._packings[factor] = costs.packing(factor, axis, width)
+                self._packings[factor] = costs.packing(factor, axis, width, self._run)
 
     def best(self, stage: Stage) -> ProductTiling:
         plans = ((self._plan(task), task) for task in dict.fromkeys(self._tasks()))
@@ -163,10 +168,19 @@ class _Model:
             packings={factor: self._packings[factor] for factor in packed},
         )
 
+    def _most_depth(self) -> int:
+        """Wide matrices are best read in long runs, so in shallow blocks, unless rows are many."""
+        if not self._wide_loads:
+            return _DEPTH_BYTES // self._matrices.element_bytes
+        if self._rows <= self._tile[0]:
+            return _STREAMS
+        return max(32, min(256, _STREAMS << (self._rows.bit_length() - 1) // 2))
+
     def _micro_kernel_cycles(self) -> float:
-        blocks = ceil(self._depth / self._block_depth)
+        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._run))
+        starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
         cycles = sum(
-            count * across * (self._depth * step + blocks * _TILE_CYCLES)
+            count * across * (self._depth * step + starts)
             for rows, count in _cut(self._rows, self._tile[0])
             for columns, across in _cut(self._columns, self._tile[1])
             for step in [_step_cycles(rows, ceil(columns / self._lanes))]
@@ -196,6 +210,9 @@ class _Model:
         extents, size = self._matrices.extents, self._matrices.element_bytes
         counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
         cycles, packed = self._fixed_cycles + prod(counts) * _TASK_CYCLES, []
+        blocks = ceil(self._columns / min(task[2], self._block_columns))
+        streams = self._wide_loads * self._batch * self._depth * blocks * counts[Axis.ROW]
+        cycles += streams * _STREAM_CYCLES
         for (factor, axis), in_place in self._in_place.items():
             repeats = counts[Axis.COLUMN if axis is Axis.ROW else Axis.ROW]
             packing, fetches = repeats * self._packings[factor].cycles, repeats
@@ -203,7 +220,7 @@ class _Model:
             if is_packed := fits and packing < in_place:
                 packed.append(factor)
             elif axis is Axis.ROW:
-                fetches = ceil(self._columns / min(task[2], self._block_columns))
+                fetches = blocks
             elements = self._batch * extents[axis] * self._depth
             cycles += elements * (packing if is_packed else in_place)
             cycles += elements * (fetches - 1) * size / FAR_BYTES_PER_CYCLE

@@ -13,6 +13,7 @@ from ...dialects.panel import Axis
 from ...dialects.processors import Processor
 from .cost import instructions_of
 from .matrices import Matrices, is_packed_ahead
+from .stage import size_of
 from .terms import Load, Reduce, Term, postorder
 
 _ACCESS, _OP = 0.5, 0.4
@@ -24,6 +25,8 @@ _TURN = 2.5
 _DIVISION = 2.0
 _WIDEST_GAP = 4
 """Elements that are no further apart are moved in whole vectors, and shuffled."""
+_CROWDED_MISS = 2.0
+"""For each element, if a tile's few rows are all that is used of a line from far away."""
 _CROWDING_STRIDE = 512
 """Lines that are a multiple of this apart fall into few of a cache's sets."""
 
@@ -52,7 +55,7 @@ class FactorCosts:
                 cycles += self._striding(term, across, is_reread) if isinstance(term, Load) else 0
         return max(0, cycles) / width
 
-    def packing(self, factor: Term, across: Axis, width: int) -> Packing:
+    def packing(self, factor: Term, across: Axis, width: int, run: int) -> Packing:
         """The best way into panels of this width."""
 
         def priced(across_lanes: int, depth_lanes: int) -> Packing:
@@ -61,7 +64,6 @@ class FactorCosts:
             cycles += _TURN if min(box.values()) > 1 else 0
             return Packing(across_lanes, depth_lanes, cycles / min(self.lanes, max(box.values())))
 
-        run = self._matrices.run
         along = self.lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self.lanes)
         boxes = (width, 1), (self.lanes if across is Axis.COLUMN else 1, along)
         return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
@@ -113,7 +115,26 @@ class FactorCosts:
         step = abs(load.address.slope(depth)) * element_bytes(load.type)
         if is_packed_ahead(load, self._dims) or step <= self._cpu.line_bytes:
             return 0
+        if across is Axis.ROW and step * depth.extent > self._cpu.l2_bytes:
+            return _CROWDED_MISS
         if not is_reread or step * depth.extent <= self._cpu.l1_bytes:
             return _ACCESS / 8
         is_crowded = step % _CROWDING_STRIDE == 0
         return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
+
+
+def far_loads(factor: Term, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
+    """Those of a right factor that run along the columns, and are too large to stay in cache."""
+    loads = (term for term in postorder([factor]) if isinstance(term, Load))
+    return [
+        load
+        for load in loads
+        if not (load.operands or load.buffer.pitch) and load.address.slope(dims[Axis.COLUMN]) == 1
+        if size_of(load.dims - {dims[Axis.BATCH]}) * element_bytes(load.type) > cpu.l2_bytes
+    ]
+
+
+def is_wide(load: Load, dims: Sequence[Dim]) -> bool:
+    """Whether each step in depth goes to another part of memory, which nothing foresees."""
+    step = abs(load.address.slope(dims[Axis.DEPTH])) * element_bytes(load.type)
+    return step >= _CROWDING_STRIDE and not is_packed_ahead(load, dims)

@@ -16,14 +16,16 @@ from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import PACK, TAKE, Axis, blocking_of, is_product, panel_address, panel_layout
+from ..analysis.factors import far_loads
 from ..analysis.products import Product
 from ..analysis.stage import Store
 from ..analysis.terms import Apply, Buffer, Load, Term, apply
 from ..cpu.function import KernelFunction
 from .marks import skewed
-from .micro_kernel import Place, lanes_at, multiply
+from .micro_kernel import lanes_at, multiply
+from .prefetch import prefetch
 from .reading import HANDED, read_matrices
-from .spans import Span, where
+from .spans import Place, Span, where
 
 _EPILOGUE_VECTORS = 2
 
@@ -71,6 +73,7 @@ class _Emitter:
             -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
         ]
         self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.ROW: {}, Axis.COLUMN: {}}
+        self._far: dict[Term, list[Load]] = {}
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
@@ -84,6 +87,7 @@ class _Emitter:
         return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
 
     def _in_panels(self, product: Product) -> Product:
+        self._far[product.total] = far_loads(product.right, self._dims, self._function.cpu)
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
         left, right = self._factor(product.left, Axis.ROW), self._factor(product.right, Axis.COLUMN)
         return Product(product.total, left, right)
@@ -146,7 +150,13 @@ class _Emitter:
 
     def _accumulate(self, product: Product, place: Place) -> None:
         depth, total, held = place[Axis.DEPTH], product.total, self._sums[product.total]
-        sums = multiply(self._dims, product.left, product.right, place, self._blocking.run)
+
+        def look_ahead(turn: Place) -> None:
+            for load in self._far[total]:
+                prefetch(load, self._dims, self._blocking, turn)
+
+        run = self._blocking.run
+        sums = multiply(self._dims, product.left, product.right, place, run, look_ahead)
 
         def store(value: Term) -> None:
             for at, vector in sums:

@@ -4,7 +4,7 @@ Each step loads the right factor in vectors, broadcasts one element of the left 
 multiplies and adds. It is the same on every processor, but for the sizes of tile and vector.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 
 from ...dialects.elements import element_bytes
@@ -15,12 +15,9 @@ from ..codegen.builder import Builder
 from ..cpu.function import Values
 from ..cpu.lanes import Lanes
 from ..cpu.shuffles import element_of, length_of, pick, splat
-from .spans import Span
+from .spans import Place, Span
 
 _UNROLL, _SHORT_RUN = 4, 8
-
-Place = Sequence[Span]
-"""A span of each dimension: batch, row, column and depth."""
 
 
 def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
@@ -32,7 +29,12 @@ def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | No
 
 
 def multiply(
-    dims: Sequence[Dim], left: Term, right: Term, place: Place, run: int
+    dims: Sequence[Dim],
+    left: Term,
+    right: Term,
+    place: Place,
+    run: int,
+    each_turn: Callable[[Place], None],
 ) -> list[tuple[Place, ir.Value]]:
     """The sums of a tile, register by register. Only the depth may stop short."""
     (batch, rows, columns, depth), function = place, place[0].function
@@ -43,6 +45,7 @@ def multiply(
     unroll = run if run < _SHORT_RUN else gcd(run, depth.end or run, _UNROLL)
 
     def steps(span: Span, sums: Values) -> Values:
+        each_turn((batch, rows, columns, span))
         for step in span.unrolled(1):
             rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
             rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]

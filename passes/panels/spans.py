@@ -95,6 +95,10 @@ class Span:
             yield self.start + self.function.variable(block.arguments[0], most) * size, op
 
 
+Place = Sequence[Span]
+"""A span of each dimension: batch, row, column and depth."""
+
+
 @contextmanager
 def where(function: KernelFunction, condition: Index) -> Iterator[None]:
     """What is built inside runs only if the index is at least 0."""

@@ -1,0 +1,49 @@
+"""Fetches the next block of a large right factor while the micro-kernel works on this one.
+
+Otherwise a thread would first wait for memory and then leave it idle. Each turn of the
+micro-kernel's loop asks for one step of the next block, so a few tiles of rows cover all of it.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+
+from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
+from ...dialects.ops import create
+from ...dialects.panel import Axis, Blocking
+from ..analysis.terms import Load
+from ..codegen.memory import Memory
+from .spans import Place
+
+_READ_INTO_L2 = {"rw": 0, "hint": 2, "cache": 1}
+
+
+def prefetch(load: Load, dims: Sequence[Dim], blocking: Blocking, place: Place) -> None:
+    """The depth of `place` is one turn of the loop."""
+    (batch, rows, columns, steps), function = place, place[0].function
+    tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
+    if tiles < 2:  # It only streams, which the processor foresees.
+        return
+    column, depth = _next_block(columns.start, steps.start, dims, blocking)
+    turns, count = blocking.block[1] // steps.length, ceil(steps.length / tiles)
+    turn = rows.start // blocking.tile[0] % ceil(steps.length / count) * turns
+    turn += steps.start % blocking.block[1] // steps.length
+    memory, i32 = Memory(function.builder, load.type), function.builder.i32
+    attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
+    for step in range(count):
+        for lane in range(0, columns.length, function.cpu.line_bytes // memory.size):
+            point = batch.start, rows.start, column + lane, depth + turn * count + step
+            address = load.address.substitute(dict(zip(dims, point, strict=True)))
+            pointer = memory.advance(function.pointer(load.buffer), address)
+            create("llvm.intr.prefetch", [pointer], **attributes)
+
+
+def _next_block(
+    column: Index, step: Index, dims: Sequence[Dim], blocking: Blocking
+) -> tuple[Index, Index]:
+    """The same column of it, and its first step. A task's last is followed by the next task's."""
+    (width, depth), task = blocking.block, blocking.task[Axis.COLUMN]
+    across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
+    number = step // depth * across + column % task // width + 1
+    start = (column // task + number // (across * down)) * task + number % across * width
+    return start + column % task % width, number // across % down * depth
