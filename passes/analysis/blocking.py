@@ -10,6 +10,7 @@ Either side of a product may take the vectors, and each factor is read in place 
 the model prices lower. A sum is never shared among tasks, so no result depends on the threads.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import ceil, lcm, prod
@@ -137,9 +138,15 @@ class _Model:
         costs = FactorCosts(matrices, target.cpu)
         self._lanes = costs.lanes
         self._tile = _register_tile(self._rows, self._columns, costs.lanes, target.cpu)
-        dims = matrices.stage.dims
-        far = (x for each in matrices.products for x in far_loads(each.right, dims, target.cpu))
-        self._wide_loads = sum(is_wide(load, dims) for load in far)
+        self._factors = dict.fromkeys(
+            side for x in matrices.products for side in ((x.left, Axis.ROW), (x.right, Axis.COLUMN))
+        )
+        self._wide_loads = Counter(
+            axis
+            for factor, axis in self._factors
+            for load in far_loads(factor, axis, matrices.stage.dims, target.cpu)
+            if is_wide(load, matrices.stage.dims)
+        )
         self._block_depth, self._run = _depth_block(matrices, self._most_depth())
         self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, target.cpu)
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
@@ -148,12 +155,12 @@ class _Model:
 
         self._in_place: dict[tuple[Term, Axis], float] = {}
         self._packings: dict[Term, Packing] = {}
-        uses = ceil(self._columns / self._tile[1]), ceil(self._rows / self._tile[0])
-        for product in matrices.products:
-            sides = (product.left, Axis.ROW), (product.right, Axis.COLUMN)
-            for (factor, axis), width, count in zip(sides, self._tile, uses, strict=True):
-                self._in_place[factor, axis] = count * costs.in_place(factor, axis, count > 1)
-                self._packings[factor] = costs.packing(factor, axis, width, self._run)
+        for factor, axis in self._factors:
+            other = (
+                self._columns / self._tile[1] if axis is Axis.ROW else self._rows / self._tile[0]
+            )
+            self._in_place[factor, axis] = ceil(other) * costs.in_place(factor, axis, other > 1)
+            self._packings[factor] = costs.packing(factor, axis, self._tile[axis - 1], self._run)
 
     def best(self, stage: Stage) -> ProductTiling:
         plans = ((self._plan(task), task) for task in dict.fromkeys(self._tasks()))
@@ -170,7 +177,7 @@ class _Model:
 
     def _most_depth(self) -> int:
         """Wide matrices are best read in long runs, so in shallow blocks, unless rows are many."""
-        if not self._wide_loads:
+        if not self._wide_loads[Axis.COLUMN]:
             return _DEPTH_BYTES // self._matrices.element_bytes
         if self._rows <= self._tile[0]:
             return _STREAMS
@@ -211,8 +218,11 @@ class _Model:
         counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
         cycles, packed = self._fixed_cycles + prod(counts) * _TASK_CYCLES, []
         blocks = ceil(self._columns / min(task[2], self._block_columns))
-        streams = self._wide_loads * self._batch * self._depth * blocks * counts[Axis.ROW]
-        cycles += streams * _STREAM_CYCLES
+        # The left factor's streams are not prefetched, and cost more.
+        streams = (
+            self._wide_loads[Axis.COLUMN] * blocks + 4 * self._wide_loads[Axis.ROW] * counts[2]
+        )
+        cycles += streams * counts[Axis.ROW] * self._batch * self._depth * _STREAM_CYCLES
         for (factor, axis), in_place in self._in_place.items():
             repeats = counts[Axis.COLUMN if axis is Axis.ROW else Axis.ROW]
             packing, fetches = repeats * self._packings[factor].cycles, repeats

@@ -62,7 +62,8 @@ class FactorCosts:
             box = {across: across_lanes, Axis.DEPTH: depth_lanes}
             cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([factor]))
             cycles += _TURN if min(box.values()) > 1 else 0
-            return Packing(across_lanes, depth_lanes, cycles / min(self.lanes, max(box.values())))
+            longest = min(self.lanes, max(box.values()))
+            return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
 
         along = self.lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self.lanes)
         boxes = (width, 1), (self.lanes if across is Axis.COLUMN else 1, along)
@@ -123,13 +124,13 @@ class FactorCosts:
         return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
 
 
-def far_loads(factor: Term, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
-    """Those of a right factor that run along the columns, and are too large to stay in cache."""
+def far_loads(factor: Term, across: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
+    """Those of a factor that run along its rows or columns, and are too large to stay in cache."""
     loads = (term for term in postorder([factor]) if isinstance(term, Load))
     return [
         load
         for load in loads
-        if not (load.operands or load.buffer.pitch) and load.address.slope(dims[Axis.COLUMN]) == 1
+        if not (load.operands or load.buffer.pitch) and load.address.slope(dims[across]) == 1
         if size_of(load.dims - {dims[Axis.BATCH]}) * element_bytes(load.type) > cpu.l2_bytes
     ]
 

@@ -87,7 +87,9 @@ class _Emitter:
         return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
 
     def _in_panels(self, product: Product) -> Product:
-        self._far[product.total] = far_loads(product.right, self._dims, self._function.cpu)
+        self._far[product.total] = far_loads(
+            product.right, Axis.COLUMN, self._dims, self._function.cpu
+        )
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
         left, right = self._factor(product.left, Axis.ROW), self._factor(product.right, Axis.COLUMN)
         return Product(product.total, left, right)
