@@ -1,6 +1,7 @@
 """ongrain: an MLIR tensor compiler that makes layout changes free."""
 
 from ongrain.compiler.api import compile
+from ongrain.compiler.jit import jit
 from ongrain.compiler.program import Program, load
 from ongrain.compiler.runtime.custom_calls import register_custom_call
 from ongrain.compiler.simulator import simulate_ptx
@@ -14,6 +15,7 @@ __all__ = [
     "RunError",
     "Strides",
     "compile",
+    "jit",
     "load",
     "register_custom_call",
     "simulate_ptx",

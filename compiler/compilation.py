@@ -8,6 +8,8 @@ from typing import Any
 from ..dialects.attributes import to_attribute
 from ..dialects.context import mlir_context
 from ..dialects.entry import RIVAL
+from ..dialects.processors import host_processor
+from ..dialects.targets import Target
 from ..errors import CompileError, Error
 from .examples import Example, choose_target, read_example
 from .frontends.model import Imported, Model, Signature
@@ -16,6 +18,8 @@ from .options import Options, adopt_model, declared_signature
 from .progress import Progress
 from .reproducer import internal_error
 from .runtime.custom_calls import is_registered
+from .runtime.driver import open_device, visible_architecture
+from .runtime.pool import available_threads
 from .storage.archive import Saved
 from .storage.cache import Cache
 from .storage.keys import key_of
@@ -87,9 +91,16 @@ def _key(identity: object, options: Options) -> str | None:
         target = choose_target(options.target, filter(None, examples.values()))
     except CompileError:
         return None
-    return key_of(
-        identity, target, replace(options, example_inputs=(type(given).__name__, examples))
-    )
+    described = replace(options, example_inputs=(type(given).__name__, examples), threads=None)
+    device = _timed_device(target, options.threads) if options.tune else None
+    return key_of(identity, target, None if target.is_gpu else target.cpu, device, described)
+
+
+def _timed_device(target: Target, threads: int | None) -> object:
+    """Code is the same for any device of a target, unless it was chosen by timing."""
+    if not target.is_gpu:
+        return host_processor(), threads or available_threads()
+    return visible_architecture() and open_device(0).name
 
 
 def _described(given: Any) -> Example | None:

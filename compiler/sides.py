@@ -20,6 +20,7 @@ from ..dialects.entry import (
     signature_attributes,
 )
 from ..dialects.layout import layout_attribute
+from ..dialects.limits import MAX_SPAN
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..errors import CompileError
@@ -31,9 +32,6 @@ from ..passes.signature import (
 )
 from .examples import Example
 from .strides import Strides
-
-_MAX_SPAN = 2**56
-"""In elements. Past it, an offset in bytes could overflow 64 bits."""
 
 
 class Names:
@@ -136,7 +134,7 @@ def _strided_layout(shape: Sequence[int], strides: Sequence[int]) -> MemoryLayou
     if min(strides, default=0) < 0:
         raise ValueError("has a negative stride")
     layout = MemoryLayout.strided(shape, strides)
-    if max([layout.span, *strides]) > _MAX_SPAN:
+    if max([layout.span, *strides]) > MAX_SPAN:
         raise ValueError("spans more memory than a machine can address")
     return layout
 

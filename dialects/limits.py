@@ -10,5 +10,7 @@ MAX_OPS = 500_000
 """Once calls are inlined."""
 MAX_RANK = 32
 MAX_TENSOR_BYTES = 1 << 40
+MAX_SPAN = 1 << 56
+"""Of a layout, in elements. Past it, an offset in bytes could overflow 64 bits."""
 MAX_STREAM_BYTES = 1 << 30
 """From a pipe or a device, which may never end."""

@@ -118,7 +118,7 @@ def _steps(call: PassCall, target: Target) -> Iterator[Step]:
 
 def _checked_upstream(call: PassCall) -> PassCall:
     try:
-        passmanager.PassManager.parse(f"{ROOT}({call})")
+        passmanager.PassManager.parse(f"{ROOT}({call})".encode(errors="replace").decode())
     except ValueError as failure:
         reason = " ".join(str(failure).split())
         # The bindings tell which op a pass runs on only by refusing another.

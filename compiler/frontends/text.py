@@ -18,6 +18,8 @@ _WORD = re.compile(rb"[\w?]{0,%d}" % (MAX_TOKEN + 1))
 _LONG_MAP = re.compile(rb"affine_(?:map|set)\s*<[^<>]{%d}" % (MAX_TOKEN + 1))
 _ALIAS = re.compile(rb"[#!][\w$.-]+")
 _DEFINITION = re.compile(rb"^[ \t]*(%s)[ \t]*=(.*)" % _ALIAS.pattern, re.MULTILINE)
+_ESCAPE = re.compile(rb"\\(?:([0-9a-fA-F]{2})|.)")
+_HIGH_ESCAPE = re.compile(rb"\\[89a-fA-F]")
 
 _Problem = tuple[int, str, str]
 """An offset, what is wrong there, and the way out."""
@@ -83,10 +85,24 @@ def _without_fence(text: str, name: str) -> str:
 
 def check_limits(text: str, name: str) -> None:
     """Refuses what would overflow the parser's stack, or keep it busy for minutes."""
-    code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), text.encode())
+    data = text.encode()
+    code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), data)
     for check in _deep_brackets, _long_tokens, _deep_aliases:
         for offset, message, hint in check(code):
             raise CompileError(message, _place(code, offset, name), hint)
+    _check_locations(data, name)
+
+
+def _check_locations(data: bytes, name: str) -> None:
+    """The bindings abort the process when they are asked for a name that is not UTF-8."""
+    for location in re.finditer(rb"\bloc\(.*", data) if _HIGH_ESCAPE.search(data) else ():
+        try:
+            _ESCAPE.sub(
+                lambda found: bytes.fromhex((found[1] or b"20").decode()), location[0]
+            ).decode()
+        except UnicodeDecodeError:
+            place, hint = _place(data, location.start(), name), "print the IR without locations"
+            raise CompileError("a name in this location is not UTF-8", place, hint) from None
 
 
 def _place(data: bytes, offset: int, name: str) -> SourceLocation:

@@ -9,8 +9,14 @@ import sys
 sys.path[:] = sys.argv[1:]
 from ongrain.compiler.frontends.source import Source
 from ongrain.dialects.context import mlir_context
+from ongrain.dialects.diagnostics import source_location
+from ongrain.dialects.ops import nested_ops
+from ongrain.passes.select_entry import SelectEntry
 with mlir_context():
-    Source("", sys.stdin.buffer.read()).parse()
+    module = Source("", sys.stdin.buffer.read()).parse()
+    SelectEntry().run(module)
+    for op in nested_ops(module.operation):
+        source_location(op.location)
 """
 
 

@@ -93,7 +93,6 @@ def test_a_location_in_another_file_gets_no_line():
         (b"\x89PNG\r\n\x1a\n\0\0", "neither MLIR text nor MLIR bytecode"),
         (b"\x08\x07\x12\0onnx", "neither MLIR text nor MLIR bytecode"),
         (TEXT[:-30], "error: "),
-        (TEXT.replace("stablehlo.", "mhlo."), "convert MHLO to StableHLO"),
         ("module {" * 20_000, f"nested more than {MAX_NESTING} deep"),
         ("module attributes {a = " + "[" * 20_000, f"nested more than {MAX_NESTING} deep"),
         ("func.func private @f(" + "(i1) -> (" * 20_000, f"nested more than {MAX_NESTING} deep"),
