@@ -119,6 +119,14 @@ class Access:
         start = self.address.substitute({lead[0]: Index.of(lead[0]) * width + lowest})
         return start.variable_part.alignment % width == 0 and start.constant % width != 0
 
+    def vector(self, tile: Tile) -> int:
+        """About how many elements one instruction moves."""
+        if not self.steps or any(self.direction[0] in guard.dims for guard in self.guards):
+            return 1
+        run = self.run(tile)
+        width = min(VECTOR_BYTES, run.bytes & -run.bytes, run.alignment) // self.element_bytes
+        return max(1, width) if self.steps[self.direction[0]] == self.element_bytes else 1
+
     def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
         """Its runs within a tile; or those that are met when the tile is walked in some order."""
         if order is None:

@@ -43,6 +43,8 @@ _DATA_REGISTERS = 168
 _STEP_CODE, _EPILOGUE_CODE = 1400, 4000
 _STEP_OVERHEAD, _ADDRESSING = 12, 80
 """A thread's instructions for each step, and once."""
+_PER_TRANSFER = 8
+"""Of the epilogue, with its address and its way through shared memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +83,8 @@ class ProductModel:
         whole = [a for a in beside if all(a.dims & {*kind} for kind in (form.rows, form.columns))]
         self._beside_bytes = sum(access.element_bytes for access in whole)
         stores = [access for access in self.demand.accesses if access.is_store]
-        self._widest = max(access.element_bytes for access in whole + stores)
+        self._around = whole + stores
+        self._widest = max(access.element_bytes for access in self._around)
         self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
 
     def _factor(self, side: int, term: Term) -> _Factor:
@@ -115,7 +118,8 @@ class ProductModel:
             self._step_seconds(each, factors, shape, tile, threads)
             for each, factors in zip(self.multiplications, self._factors, strict=True)
         )
-        last = self._seconds_of(rows * columns * (self._epilogue + 2) + threads * _ADDRESSING)
+        each_sum = self._epilogue + sum(_PER_TRANSFER / x.vector(tile) for x in self._around)
+        last = self._seconds_of(rows * columns * each_sum + threads * _ADDRESSING)
         tiles = size_of(self.form.batch) * ceil(self.extents[0] / rows)
         tiles *= ceil(self.extents[1] / columns)
         swept = tile | {dim: dim.extent for dim in self.form.depth}
@@ -189,16 +193,8 @@ class ProductModel:
         own = (self.form.rows, self.form.columns)[factor.side] + self.form.depth
         for load in factor.loads:
             repeats = prod(tile[dim] for dim in own if dim not in load.varies_along)
-            total += elements / min(2 * VECTOR_BYTES, repeats * self._vector(load, tile))
+            total += elements / min(2 * VECTOR_BYTES, repeats * load.vector(tile))
         return total
-
-    def _vector(self, load: Access, tile: Tile) -> int:
-        """About how many elements one instruction loads."""
-        if not load.steps or any(load.direction[0] in guard.dims for guard in load.guards):
-            return 1
-        run = load.run(tile)
-        width = min(VECTOR_BYTES, run.bytes & -run.bytes, run.alignment) // load.element_bytes
-        return max(1, width) if load.steps[load.direction[0]] == load.element_bytes else 1
 
     def _step_seconds(
         self, each: Multiplication, factors: list[_Factor], shape: Shape3, tile: Tile, threads: int

@@ -17,7 +17,7 @@ from .accesses import accesses_of
 from .flattening import split_depth
 from .phases import Phase
 from .product_cost import ProductModel, ProductTiling, Shape3
-from .products import Contraction, contraction_of
+from .products import Contraction, contraction_of, without_idle_guards
 from .stage import Stage, memory_order, size_of
 from .tile_search import RIVALS
 
@@ -40,7 +40,9 @@ def product_phases(
     scratch_numbers: Iterator[int] | None,
 ) -> list[Phase]:
     """Empty unless the stage is a matrix product. It is split only if there are scratch numbers."""
-    stage = stage.split_at_divisions().merged()
+    if not stage.reduced:
+        return []
+    stage = without_idle_guards(stage).split_at_divisions().merged()
     if not (model := _model(stage, target, share)):
         return []
     tilings: dict[int, list[ProductTiling]] = {1: []}

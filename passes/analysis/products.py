@@ -19,7 +19,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from .combiners import combiner_of
 from .stage import Stage, memory_order
-from .terms import Apply, Load, Reduce, Term, Test, constant_value, simplest_guards
+from .terms import Apply, Load, Reduce, Term, Test, constant_value, range_under, simplest_guards
 
 _MULTIPLICATIONS = {"arith.mulf": "arith.addf", "arith.muli": "arith.addi"}
 
@@ -79,6 +79,32 @@ def _is_product(total: Reduce) -> bool:
         and constant_value(total.initial[0]) == 0
         and not isinstance(total.type, ir.IndexType)
     )
+
+
+def without_idle_guards(stage: Stage) -> Stage:
+    """Drops the guards that only spare a load, and keep no address in bounds.
+
+    A product that is padded or concatenated has those on both factors, which would then seem to
+    vary along both its rows and its columns.
+    """
+
+    def step(term: Term, operands: tuple[Term, ...]) -> Term:
+        if not isinstance(term, Load) or term.operands or term.dims.isdisjoint(stage.reduced):
+            return term.rebuilt(operands, {})
+        kept = tuple(guard for guard in term.guards if not _is_idle(guard, term))
+        return Load(term.type, (), term.buffer, term.address, kept)
+
+    return stage.rewritten(step) if any(load.guards for load in stage.loads) else stage
+
+
+def _is_idle(guard: Index, load: Load) -> bool:
+    """Whether it limits one variable that matters nowhere else, and leaves it some value."""
+    if len(guard.dims) != 1 or not guard.dims.isdisjoint(load.address.dims):
+        return False
+    [dim] = guard.dims
+    alike = (other for other in load.guards if dim in other.dims)
+    is_simple = all(other.terms in (((dim, 1),), ((dim, -1),)) for other in alike)
+    return is_simple and bool(range_under(load.guards, dim))
 
 
 def without_zero_padding(factor: Term) -> Term:

@@ -8,8 +8,8 @@ from collections import Counter
 
 from ...dialects.index_map import IndexMap
 from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of
-from ..analysis.graph import CONCAT, COPY, Read, is_reduction
+from ...dialects.ops import body_of, defining_op, name_of
+from ..analysis.graph import CONCAT, COPY, GENERIC, Read, is_reduction
 from ..analysis.tangles import is_tangled
 from .partition import Group, Partition
 
@@ -60,6 +60,11 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         if op not in uses and not is_returned:
             continue
         anchor[op] = op
+        if mode != "off" and not is_returned and _is_padding(op, partition, uses[op]):
+            for user, _ in uses[op]:
+                group_of[user].work.add(op)
+                read_count[group_of[user]] -= 1
+            continue
         if mode != "off" and not is_returned and (group := home(op)):
             consumer, read = uses[op][0]
             same_point = read.map == IndexMap.identity(read.source.type.shape)
@@ -76,3 +81,10 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         if is_reduction(op) or name_of(op) == CONCAT:
             closed.add(group)
     return list(dict.fromkeys(group_of.values()))
+
+
+def _is_padding(op: ir.OpView, partition: Partition, uses: list[tuple[ir.OpView, Read]]) -> bool:
+    """Whether it is one constant, and only ever a piece. Each concat then has it for nothing."""
+    is_splat = name_of(op) == GENERIC and not partition.reads[op] and not is_reduction(op)
+    is_splat = is_splat and {*map(name_of, body_of(op))} <= {"arith.constant", "linalg.yield"}
+    return is_splat and all(name_of(user) == CONCAT for user, _ in uses)

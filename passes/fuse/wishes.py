@@ -2,7 +2,8 @@
 
 It would like each access to run in the direction of each other large one, and so a kernel that has
 one direction wishes only for what it has. A slow reduction would also try its rows as the fastest
-dimensions, and as the slowest.
+dimensions, and as the slowest. A matrix product can turn its factors, and asks only for whole
+vectors.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,12 @@ from collections.abc import Iterator, Sequence
 from ...dialects.elements import tensor_bytes
 from ...dialects.index import Dim
 from ...dialects.mlir import ir
-from ...dialects.targets import Target
+from ...dialects.targets import VECTOR_BYTES, Target
 from ..analysis.accesses import Access, accesses_of
 from ..analysis.kernel import Kernel
 from ..analysis.layouts import Layouts, Order, layout_order, rearranged
+from ..analysis.product_cost import ProductTiling
+from ..analysis.products import Contraction
 from ..analysis.stage import Stage
 
 _NEGLIGIBLE = 16
@@ -28,7 +31,7 @@ def wishes_of(
     """`layouts` are those with which the kernel was described."""
     tensors = {"input": kernel.inputs, "result": results}
     is_slow = kernel.seconds > _SLOW * least_seconds([*kernel.inputs, *results], target)
-    for stage, _ in kernel.stages:
+    for stage, tiling in kernel.stages:
         accesses = sorted(accesses_of(stage), key=lambda access: -access.bytes)
         leaders = {tuple(access.direction): access.bytes for access in reversed(accesses)}
         for access in accesses:
@@ -38,7 +41,10 @@ def wishes_of(
             large = [d for d in leaders if leaders[d] * _NEGLIGIBLE > access.bytes]
             large.sort(key=lambda direction: -leaders[direction])
             walks = [rearranged(access.direction, direction) for direction in large]
-            if is_slow and stage.reduced:
+            if isinstance(tiling, ProductTiling):
+                is_narrow = access.vector(tiling.tile) * access.element_bytes < VECTOR_BYTES
+                walks = _longest_first(access, tiling.form) if is_narrow else []
+            elif is_slow and stage.reduced:
                 walks += _rows_first_and_last(access, stage)
             tensor = tensors[buffer.role][buffer.position]
             for walk in walks:
@@ -55,6 +61,16 @@ def _rows_first_and_last(access: Access, stage: Stage) -> list[tuple[Dim, ...]]:
     along = [dim for dim in access.direction if dim in stage.reduced]
     across = [dim for dim in access.direction if dim not in stage.reduced]
     return [(*along, *across), (*across, *along)]
+
+
+def _longest_first(access: Access, form: Contraction) -> list[tuple[Dim, ...]]:
+    """Its own order, but led by the longest dimension of a kind, as by a convolution's channels."""
+    walks = []
+    for kind in form.depth, form.columns, form.rows:
+        if along := [dim for dim in access.direction if dim in kind]:
+            longest = max(along, key=lambda dim: dim.extent)
+            walks.append((longest, *(dim for dim in access.direction if dim != longest)))
+    return walks
 
 
 def _order_for(walk: Sequence[Dim], access: Access, tensor: ir.Value, layouts: Layouts) -> Order:

@@ -41,8 +41,11 @@ _SAFE_MARGIN = 1.02
 
 
 class Launches:
-    def __init__(self, fusion: ir.OpView, inputs: list[ir.Value], layouts: Layouts) -> None:
-        self._fusion, self._layouts = fusion, layouts
+    def __init__(
+        self, fusion: ir.OpView, inputs: list[ir.Value], layouts: Layouts, rival: int = 0
+    ) -> None:
+        """`rival` is which of the model's best tiles to try first."""
+        self._fusion, self._layouts, self._rival = fusion, layouts, rival
         self._values = {("input", position): value for position, value in enumerate(inputs)}
         body = body_of(fusion)
         for position, result in enumerate(terminator_of(body).operands):
@@ -73,7 +76,8 @@ class Launches:
         tried: list[tuple[float, ir.OpView]] = []
         all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
         styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
-        for rank, style in product(range(1 + RIVALS), styles):
+        ranks = sorted(range(1 + RIVALS), key=lambda rank: rank != self._rival)
+        for rank, style in product(ranks, styles):
             # The sizes of a split reduction's scratch buffers depend on its tile.
             rivals = [(s, t if s.partial else (t, *t.rivals)[: rank + 1][-1]) for s, t in phases]
             op = self._write(rivals, written, style)
