@@ -138,7 +138,7 @@ def _best_phases(
     if target.is_gpu and (merged := in_one_pass(stage)) != stage:
         forms.append(merged)
         plans.append([tiled(merged)])
-    if target.is_gpu and may_split and not _is_good_enough(min(plans, key=seconds), share):
+    if may_split and not _is_good_enough(min(plans, key=seconds), share if target.is_gpu else 0):
         plans += [split_rows(form, tiled, scratch_numbers) for form in forms]
     return min(plans, key=seconds)
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...dialects.diagnostics import source_ops
+from ...dialects.diagnostics import source_location, source_ops
 from ...dialects.elements import element_bytes, tensor_bytes
 from ...dialects.layout import result_layouts
 from ...dialects.memory_layout import MemoryLayout
@@ -23,10 +23,11 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
     body = body_of(fusion)
     # A copy has the location of the op that wanted it, but does none of that op's work.
     shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, UPDATE, VIEW))
-    sources = {source.attr: source.name_str for op in shown for source in source_ops(op.location)}
+    sources = {source.attr: source for op in shown for source in source_ops(op.location)}
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     summary = {
-        "ops": list(sources.values()) or [COPY],
+        "ops": [source.name_str for source in sources.values()] or [COPY],
+        "locations": [str(source_location(source) or "") for source in sources.values()] or [""],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
         "bytes": _moved_bytes(kernel, stages),
     }

@@ -22,15 +22,18 @@ def whole(*shape, dtype=F32, limit=2):
     return random.integers(0 if dtype == U8 else -limit, limit + 1, shape).astype(dtype)
 
 
+def precision_for(arrays):
+    return jax.enable_x64(any(array.dtype == np.float64 for array in arrays))
+
+
 def lowered(function, *arrays):
-    with jax.enable_x64(any(array.dtype == np.float64 for array in arrays)):
+    with precision_for(arrays):
         return jax.jit(function).lower(*arrays).as_text()
 
 
 def check(run, function, *arrays, **options):
-    with jax.enable_x64(any(array.dtype == np.float64 for array in arrays)):
-        with jax.default_device(jax.devices("cpu")[0]):
-            expected = jax.tree.leaves(jax.jit(function)(*arrays))
+    with precision_for(arrays), jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.tree.leaves(jax.jit(function)(*arrays))
     constants = options.get("constants", ())
     passed = [array for n, array in enumerate(arrays) if n not in constants]
     results = run(lowered(function, *arrays), *passed, **options)
