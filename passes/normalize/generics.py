@@ -26,7 +26,7 @@ from .scalars import arith, literal
 from .views import is_inside, splat, view, window
 
 # The associative ops, and the identity of each for a width in bits.
-_IDENTITIES: dict[str, Callable[[int], float]] = {
+IDENTITIES: dict[str, Callable[[int], float]] = {
     "addf": lambda _: -0.0,
     "mulf": lambda _: 1.0,
     "maximumf": lambda _: -inf,
@@ -127,7 +127,7 @@ def associative_step(recurrences: Sequence[Recurrence]) -> tuple[Operation, Scal
         case [Recurrence(accumulator, _, Operation() as update)]:
             combiner = update.name.removeprefix("arith.")
             terms = [operand for operand in update.operands if operand is not accumulator]
-            if combiner in _IDENTITIES and len(terms) == 1 and not accumulators_in(terms[0]):
+            if combiner in IDENTITIES and len(terms) == 1 and not accumulators_in(terms[0]):
                 return update, terms[0]
     return None
 
@@ -155,7 +155,7 @@ def accumulate(
 
     first = widen(read(init))
     bits = 64 if isinstance(wide, ir.IndexType) else wide.width
-    start = first if isinstance(first, Literal) else literal(_IDENTITIES[combiner](bits), wide)
+    start = first if isinstance(first, Literal) else literal(IDENTITIES[combiner](bits), wide)
     accumulator = Accumulator(0, wide)
     update = arith(combiner, accumulator, term)
     recurrence = Recurrence(accumulator, splat(init.shape, start), update)
