@@ -22,6 +22,7 @@ from ..passes.plan_memory import PlanMemory
 from ..passes.predict import Predict
 from ..passes.print_tile_layouts import PrintTileLayouts
 from ..passes.protect_operands import ProtectOperands
+from ..passes.relay_constants import RelayConstants
 from ..passes.select_entry import SelectEntry
 from ..passes.specialize_shapes import SpecializeShapes
 from ..passes.tile import Tile
@@ -47,6 +48,7 @@ def pipeline(target: Target) -> list[Pass]:
         *IMPORT,
         FoldConstants(),
         ProtectOperands(),
+        *([RelayConstants()] if target.is_gpu else []),
         AssignLayouts(),
         Fuse(),
         LowerConcat(),

@@ -52,7 +52,10 @@ def entry_function(module: ir.Module) -> ir.OpView:
     for candidates in (named, public, functions):
         if len(candidates) == 1:
             return candidates[0]
-    found = ", ".join(f"@{op.attributes['sym_name'].value}" for op in functions) or "no function"
+    if not functions:
+        hint = "see whether the file is empty, or has only a part of a module"
+        raise CompileError("the source has no function to compile", hint=hint)
+    found = ", ".join(f"@{op.attributes['sym_name'].value}" for op in functions)
     raise CompileError(
         f"cannot tell which function to compile: the module has {found}",
         hint="name the entry function @main, or make it the only public one",

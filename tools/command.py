@@ -1,6 +1,7 @@
 """What both commands share: how they fail, and how they write files."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -26,6 +27,8 @@ class ArgumentParser(argparse.ArgumentParser):
 
 def exit_status(program: str, command: Callable[[], bool]) -> int:
     """Runs a command that returns whether it succeeded. No exception leaves as a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, and a console not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         succeeded = command()
         sys.stdout.flush()

@@ -53,9 +53,10 @@ class Source:
                 f"cannot compile an object of type {type(source).__name__}",
                 hint="pass a path, IR as text or bytes, or a model of PyTorch, JAX or ONNX",
             )
-        name = os.fsdecode(source)
+        path = os.fsdecode(source)
+        name = path.encode(errors="replace").decode()
         try:
-            return Source(name, _read_whole(name), Path(name), is_foreign=True)
+            return Source(name, _read_whole(path), Path(path), is_foreign=True)
         except (OSError, ValueError) as failure:
             reason = getattr(failure, "strerror", None) or failure
             hint = "pass the path of a model's file, or IR as text"
@@ -122,10 +123,10 @@ class Source:
         return error
 
 
-def _read_whole(name: str) -> bytes:
+def _read_whole(path: str) -> bytes:
     try:
-        with open(name, "rb") as file:
-            if os.path.isfile(name):
+        with open(path, "rb") as file:
+            if os.path.isfile(path):
                 return file.read()
             data = file.read(MAX_STREAM_BYTES + 1)
     except MemoryError:

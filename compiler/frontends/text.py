@@ -44,7 +44,8 @@ def decode(data: bytes, name: str) -> str:
         raise _not_text(name)
     if "\r" in text:
         text = re.sub("\r+\n|\r", "\n", text)
-    return _without_fence(text, name)
+    # A web page indents with no-break spaces.
+    return _without_fence(text.replace("\xa0", " "), name)
 
 
 def _not_text(name: str) -> CompileError:

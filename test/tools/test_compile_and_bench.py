@@ -1,0 +1,84 @@
+import os
+import re
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ongrain.compiler import program
+from ongrain.tools.cli import main
+
+T = "tensor<?x64xf32>"
+TWO_STEPS = f"""\
+func.func @main(%a: {T}) -> {T} {{
+  %n = stablehlo.negate %a : {T}
+  %m = stablehlo.multiply %n, %a : {T}
+  return %m : {T}
+}}
+"""
+X = np.arange(192, dtype=np.float32).reshape(3, 64)
+COMPILE = "compile m.mlir --shape a=3x64 -o m.ongrain"
+
+
+@pytest.fixture
+def ongrain(invoke):
+    Path("m.mlir").write_text(TWO_STEPS)
+    np.savez("x.npz", a=X, expected=-X * X)
+    return lambda line: invoke(main, *line.split())
+
+
+@pytest.mark.parametrize(("target", "how"), [("cpu", "--threads 1"), ("cuda:sm_80", "--simulate")])
+def test_the_other_commands_take_what_compile_saves(ongrain, target, how):
+    assert ongrain(f"{COMPILE} --target {target}") == (0, "", "")
+    os.remove("m.mlir")
+    assert "result0 is as expected" in ongrain(f"run m.ongrain x.npz {how}").out
+    assert f"compiled for {target}" in ongrain("explain m.ongrain").out
+
+
+def test_compile_without_an_output_only_checks(ongrain, cache_folder):
+    status, out, _ = ongrain("compile m.mlir --shape 3x64 --target cpu --no-cache")
+    assert (status, sorted(os.listdir())) == (0, ["m.mlir", "x.npz"])
+    assert "(a: float32[3, 64])" in out and not cache_folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile m.mlir --shape 3x64 -o m.mlir", "would overwrite the source"),
+        ("compile m.mlir --shape 3x64 -o none/m", "there is no folder none"),
+        ("compile m.mlir -o m.ongrain", "has a dynamic shape"),
+        ("run m.ongrain x.npz --fusion off", "--fusion cannot change m.ongrain"),
+        ("run m.ongrain x.npz --target cuda", "--target cannot change m.ongrain"),
+        ("run m.ongrain x.npz --simulate", "--simulate needs a CUDA target"),
+        ("run m.ongrain x.npz --threads 0", "threads cannot be 0"),
+        ("bench m.ongrain --tune", "--tune cannot change m.ongrain"),
+    ],
+)
+def test_a_mistake_changes_no_file(ongrain, line, message):
+    ongrain(f"{COMPILE} --target cpu")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, _, err = ongrain(line)
+    assert status == 1 and message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_termination_leaves_no_partial_file(ongrain, monkeypatch):
+    def terminate(file, _):
+        file.write(b"half")
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(program, "write_archive", terminate)
+    with pytest.raises(SystemExit, match="143"):
+        ongrain(COMPILE)
+    assert sorted(os.listdir()) == ["m.mlir", "x.npz"]
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("shapes", ["x.npz", "--shape 3x64"])
+def test_bench_times_each_kernel_and_the_whole(ongrain, target, shapes):
+    status, out, _ = ongrain(f"bench m.mlir {shapes} --fusion off --target {target}")
+    rows = re.findall(r"^\w+ +(\d+) +[\d.]+ KiB +[\d,.]+ +[\d,.]+ +(\d+)%$", out, re.MULTILINE)
+    assert (status, [launches for launches, _ in rows]) == (0, ["1", "1"])
+    assert 99 <= sum(int(share) for _, share in rows) <= 101
+    assert float(re.search(r"The whole call: ([\d,.]+) us", out)[1].replace(",", "")) > 0
