@@ -15,6 +15,7 @@ from ..dialects.entry import (
     signature_attributes,
 )
 from ..dialects.layout import layout_attribute, layout_from
+from ..dialects.limits import MAX_SPAN
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, tensor_type, terminator_of
@@ -93,6 +94,8 @@ def adopt_layout_modes(function: ir.OpView) -> None:
 def _adopt(declared: ir.Attribute, shape: Sequence[int], side: Side) -> ir.Attribute | None:
     if not isinstance(declared, ir.StringAttr):
         layout = layout_from(declared, shape)
+        fits = layout.offset + layout.span <= MAX_SPAN
+        require(fits, "it spans more memory than a machine can address")
         require(side == ARGUMENTS or layout.is_injective, "its elements overlap")
         return declared
     if declared.value == AUTO and side == RESULTS:
