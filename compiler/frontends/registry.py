@@ -22,6 +22,7 @@ _HLO = re.compile(
     r"^[ \t]*(HloModule\s|(ROOT\s+)?%?[\w.-]+ *= *\(*(pred|[a-z]+\d+\w*)\[)", re.MULTILINE
 )
 """A module's header, or an instruction up to its shape: a fusion may be pasted by itself."""
+_HEAD = 1 << 20
 
 
 def open_model(given: object, example_inputs: Any = None, constants: Any = None) -> Model:
@@ -46,4 +47,4 @@ def _file_front_end(source: Source) -> str | None:
     for pattern, name in _BY_FIRST_BYTES.items():
         if re.match(pattern, source.data):
             return name
-    return "hlo" if _HLO.search(source.text) else None
+    return "hlo" if _HLO.search(source.text, endpos=_HEAD) else None
