@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 _KIB = 1 << 10
+_LARGEST_L3_BYTES = 32 << 20
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -32,6 +33,11 @@ class Processor:
     @property
     def family(self) -> str:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def shared_cache(self) -> int:
+        """The bytes of the last level that a kernel can count on, with other work beside it."""
+        return min(self.l3_bytes, _LARGEST_L3_BYTES) * 3 // 4
 
     @property
     def enabled(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Lowers tile kernels to plain loops: a nest for each stage, with one tile in its body."""
+"""Lowers tile kernels to functions of vector code, which run a range of tasks."""
 
 from dataclasses import dataclass
 from itertools import filterfalse
@@ -8,16 +8,16 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of
 from ..dialects.panel import is_product
 from .base import Pass
-from .codegen.kernels import lower_kernels
-from .codegen.parameters import Parameters
-from .codegen.stage import StageEmitter
+from .codegen.kernels import lower_kernels, overlapping
 from .cpu.function import KernelFunction, kernel_function
+from .cpu.reading import THREADED
+from .cpu.stage import Tasks, emit_stage
 from .panels.emit import emit_products
 
 
 @dataclass(frozen=True)
 class LowerToCpu(Pass):
-    """Lowers each tile kernel to a module with a function of plain loops."""
+    """Lowers each tile kernel to a module with a function of vector loops."""
 
     name = "lower-to-cpu"
 
@@ -30,13 +30,14 @@ def _emit_module(kernel: ir.OpView, name: str) -> dict[str, int]:
         raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
     with kernel_function(kernel, name) as function:
         emit_products(function, kernel)
-        for stage in filterfalse(is_product, body_of(kernel)):
-            _emit_stage(function, kernel, stage)
+        if THREADED in kernel.attributes:
+            _emit_stages(function, kernel, function.tasks)
+        elif not all(map(is_product, body_of(kernel))):
+            function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
     return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
 
 
-def _emit_stage(function: KernelFunction, kernel: ir.OpView, stage: ir.OpView) -> None:
-    builder, buffers = function.builder, function._buffers
-    parameters = Parameters(builder, kernel, [buffers], array_of=buffers.type)
-    emitter = StageEmitter(builder, stage, 1, parameters)
-    function.tasks(1, lambda _: builder.loops(emitter.block_counters, [], lambda _: emitter.emit()))
+def _emit_stages(function: KernelFunction, kernel: ir.OpView, tasks: Tasks) -> None:
+    is_in_place = any(overlapping(kernel))
+    for stage in filterfalse(is_product, body_of(kernel)):
+        emit_stage(function, stage, is_in_place, tasks)

@@ -30,7 +30,7 @@ class CpuRunner(Runner):
 
     def __init__(self, executable: Executable, threads: int | None = None) -> None:
         super().__init__(executable, gpu=None, alignment=1)
-        _check_processor(executable.target)
+        _check_processor(executable)
         kernels = executable.kernels
         most_tasks = max((kernel.grid[0] for kernel in kernels), default=1)
         self._threads = max(1, min(threads or available_threads(), most_tasks, MOST_THREADS))
@@ -110,16 +110,16 @@ def _call(call: CustomCall, space: _Workspace, owners: object) -> None:
     call_on_host(call, list(starmap(view, call.operands)), list(starmap(view, call.results)))
 
 
-def _check_processor(target: str) -> None:
-    wanted, host = find_target(target).cpu, host_processor()
+def _check_processor(executable: Executable) -> None:
+    wanted, host = executable.processor or find_target(executable.target).cpu, host_processor()
     missing = sorted(wanted.enabled - host.enabled) if host.features else []
     if wanted.family != host.family or missing:
         lack = (
             f"lacks {', '.join(missing)}" if wanted.family == host.family else f"is {host.family}"
         )
         raise RunError(
-            f"this program was compiled for {target}, and this processor {lack}; "
-            'save it and run it on such a machine, or compile with target="cpu"'
+            f"this program is for {wanted.family} ({wanted.name}), and this processor {lack}; "
+            'compile it here with target="cpu", or for an architecture such as "cpu:x86-64-v3"'
         )
 
 

@@ -16,6 +16,7 @@ from ...dialects.targets import FULL_GRID, Target
 from .accesses import Tile
 from .blocking import best_blocking
 from .cost import MOST_THREADS, CostModel, Tiling
+from .cpu_tiles import best_cpu_tiling
 from .stage import Stage, size_of
 
 RIVALS = 2
@@ -26,8 +27,18 @@ _HOPELESS = 16
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
-    if not target.is_gpu and (product := best_blocking(stage, target)):
+    return (_best_on_gpu if target.is_gpu else _best_on_cpu)(stage, target, share)
+
+
+def _best_on_cpu(stage: Stage, target: Target, share: float) -> Tiling:
+    product = None if stage.partial else best_blocking(stage, target)
+    if product and product.is_unrivalled:
         return product
+    plain = best_cpu_tiling(stage, target, share)
+    return product if product and product.seconds < plain.seconds else plain
+
+
+def _best_on_gpu(stage: Stage, target: Target, share: float) -> Tiling:
     model, ones = CostModel(stage, target, share), dict.fromkeys(stage.dims, 1)
     paths = [_growth(model, ones)]
     if stage.reduced and not (stage.is_sequential or stage.partial):

@@ -47,4 +47,5 @@ def overlapping(kernel: ir.OpView) -> tuple[bool, ...]:
 def code_key(kernel: ir.OpView) -> object:
     """Equal for kernels with the same code, such as those of repeated layers."""
     stages = (op.get_asm(use_local_scope=True, assume_verified=True) for op in body_of(kernel))
-    return kernel.threads.value, len(kernel.operands), overlapping(kernel), *stages
+    flags = tuple(kernel.attributes)  # By name. Some are marks that change the code.
+    return flags, kernel.threads.value, len(kernel.operands), overlapping(kernel), *stages

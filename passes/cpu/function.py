@@ -34,7 +34,7 @@ class KernelFunction:
 
     def __init__(self, kernel: ir.OpView, arguments: Sequence[ir.Value]) -> None:
         self.builder, self.cpu = Builder(index_bits=64), processor_of(kernel)
-        self.task_count = self.scratch_bytes = 0
+        self.task_count = self.scratch_bytes = self._scratch_end = 0
         self._buffers, self._first, self._last, self._scratch = arguments
         shared = overlapping(kernel)[: len(kernel.operands)]
         self._read_only = {position for position, is_shared in enumerate(shared) if not is_shared}
@@ -51,9 +51,15 @@ class KernelFunction:
         return Index.of(dim)
 
     def scratch(self, elements: int, element: ir.Type) -> Buffer:
-        buffer, line = Buffer(self.scratch_bytes, elements, "scratch"), self.cpu.line_bytes
-        self.scratch_bytes += -(-elements * element_bytes(element) // line) * line
+        buffer, line = Buffer(self._scratch_end, elements, "scratch"), self.cpu.line_bytes
+        self._scratch_end += -(-elements * element_bytes(element) // line) * line
+        self.scratch_bytes = max(self.scratch_bytes, self._scratch_end)
         return buffer
+
+    def release_scratch(self) -> None:
+        """Lets later code use the same memory."""
+        self._scratch_end = 0
+        self.slot.cache_clear()
 
     def _slot(self, purpose: str, elements: int) -> Buffer:
         """Scratch memory for any type, which its user is done with before the next one asks."""
@@ -80,6 +86,15 @@ class KernelFunction:
             return body(Index.of(0), list(initial)) if count else list(initial)
         counter = self.lane(count)
         return self.builder.loops([counter], initial, lambda now: body(Index.of(counter), now))
+
+    def repeat(self, count: int, body: Callable[[Index], object]) -> None:
+        """A loop that carries nothing."""
+
+        def step(counter: Index, _: Values) -> Values:
+            body(counter)
+            return []
+
+        self.loop(count, step)
 
     def tasks(self, count: int, body: Callable[[Index], object]) -> None:
         """Adds so many tasks. The body gets a task's number among them."""

@@ -16,10 +16,8 @@ from ..analysis.recursion import Memoized
 from ..analysis.stage import Store, size_of
 from ..analysis.terms import (
     Apply,
-    Combiner,
     Coordinate,
     Load,
-    Parameter,
     Substitution,
     Term,
     Test,
@@ -63,11 +61,6 @@ class Lanes:
         address, value = store.address.substitute(self.point), self.bundle(store.value)
         box = self._box(address.dims, *(offset.box for offset in offsets))
         Transfer(self.function, store.buffer, store.value.type, address, box, *offsets).store(value)
-
-    def combine(self, combiner: Combiner, arguments: Sequence[Bundle]) -> list[Bundle]:
-        given = {Parameter(x.element, (), n): x for n, x in enumerate(arguments)}
-        lanes = Lanes(self.function, {}, self.box, dict[Term, Bundle](given))
-        return [lanes.bundle(result) for result in combiner.results]
 
     def _box(self, *dims: Iterable[Dim]) -> Box:
         used = set[Dim]().union(*dims)

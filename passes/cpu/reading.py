@@ -22,10 +22,8 @@ from ..analysis.terms import (
     simplest_guards,
 )
 
-IN_ORDER = "in_order"
-"""Marks a stage whose reductions must take their elements in order."""
-SPAN = "span"
-"""On a guarded load: how many elements of its buffer may be read, wanted or not."""
+THREADED, STREAMS, IN_ORDER, SPAN = "threaded", "streams", "in_order", "span"
+"""The attributes that writing.py sets."""
 
 
 def read_stage(op: ir.OpView) -> Stage:
@@ -83,7 +81,8 @@ class StageReader:
         (source, *offsets), attributes = op.operands, op.attributes
         buffer = Buffer(source.arg_number, 0)
         if "table" in attributes:
-            buffer = buffer._replace(role="table", pitch=from_attribute(attributes["table"])[1])
+            count, pitch = from_attribute(attributes["table"])
+            buffer = buffer._replace(elements=count * pitch, role="table", pitch=pitch)
         elif SPAN in attributes:
             buffer = buffer._replace(elements=attributes[SPAN].value, is_whole=True)
         guards = simplest_guards(self._indices(op, "guards"))

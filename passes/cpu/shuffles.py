@@ -75,6 +75,7 @@ def rearrange(
     vector_bytes: int,
 ) -> list[ir.Value]:
     """Vectors of these lengths. End to end, they hold the sources' elements at these indices."""
+    sources = [x if isinstance(x.type, ir.VectorType) else splat(builder, x, 1) for x in sources]
     given = [length_of(source) for source in sources]
     if given == list(lengths) and list(indices) == list(range(sum(given))):
         return list(sources)
@@ -113,8 +114,6 @@ class _Registers:
 
     def _cut(self, number: int, register: int) -> ir.Value:
         source, start = self._sources[number], register * self._width
-        if not isinstance(source.type, ir.VectorType):
-            return splat(self._builder, source, 1)
         stop = min(start + self._width, length_of(source))
         return pick(self._builder, source, range(start, stop))
 

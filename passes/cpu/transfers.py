@@ -62,6 +62,14 @@ def split(index: Index, box: Box) -> Split:
     return Split(scalar, steps, tuple(conditions))
 
 
+def pointer_to(
+    function: KernelFunction, buffer: Buffer, element: ir.Type, address: Index
+) -> ir.Value:
+    builder, pitch = function.builder, buffer.pitch
+    start = function.pointer(buffer, builder.index(address // pitch) if pitch else None)
+    return Memory(builder, element).advance(start, address % pitch if pitch else address)
+
+
 @dataclass(frozen=True)
 class Transfer:
     """One access to a buffer, for each point of a box."""
@@ -231,12 +239,9 @@ class Transfer:
         return self._write(word, self._pointer(self.address))
 
     def _pointer(self, address: Index, offset: ir.Value | None = None) -> ir.Value:
-        builder, pitch = self.function.builder, self.buffer.pitch
-        member = builder.index(address // pitch) if pitch else None
-        memory, pointer = Memory(builder, self.element), self.function.pointer(self.buffer, member)
-        if offset is not None:
-            pointer = memory.advance(pointer, offset)
-        return memory.advance(pointer, address % pitch if pitch else address)
+        pointer = pointer_to(self.function, self.buffer, self.element, address)
+        memory = Memory(self.function.builder, self.element)
+        return pointer if offset is None else memory.advance(pointer, offset)
 
     def _read(self, pointer: ir.Value, length: int) -> ir.Value:
         type = ir.VectorType.get([length], self._word) if length > 1 else self._word

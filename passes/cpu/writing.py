@@ -1,20 +1,70 @@
-"""What `tile` writes for a CPU, beside the tile ops that any target gets."""
+"""What `tile` decides for a CPU, beside the tile ops that any target gets.
 
+threaded    on a kernel that has enough work for more than one thread
+streams     on a stage whose results would not stay in the cache, and so go past it
+in_order    on a stage whose reduction must take its elements in order
+span        on a guarded load: how many elements of its buffer may be read, wanted or not
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from ...dialects.attributes import to_attribute
 from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import set_blocking
+from ...dialects.targets import Target
+from ..analysis.accesses import accesses_of
 from ..analysis.blocking import ProductTiling
 from ..analysis.combiners import with_wide_sums
 from ..analysis.cost import Tiling
+from ..analysis.cpu_cost import SECONDS_A_THREAD, lead_of, leading_access
+from ..analysis.cpu_tiles import CpuTiling
+from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
-from ..analysis.stage import Stage
+from ..analysis.stage import Stage, size_of
 from ..panels.marks import with_packs
+from .reading import IN_ORDER, SPAN, STREAMS, THREADED
+
+_LONGEST_SUM = 1024
+"""The most terms that an f32 accumulator takes. It would lose much of any further ones."""
 
 
-def as_written(stage: Stage, tiling: Tiling) -> Phase:
-    stage = with_packs(tiling) if isinstance(tiling, ProductTiling) else with_wide_sums(stage)
-    return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
-
-
-def annotate(op: ir.OpView, tiling: Tiling) -> None:
+def as_written(stage: Stage, tiling: Tiling, target: Target) -> Phase:
     if isinstance(tiling, ProductTiling):
-        set_blocking(op, tiling.blocking)
+        stage = with_packs(tiling)
+        return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
+    # The sizes of a split reduction's scratch buffers depend on its tile.
+    tiling = tiling if stage.partial else (tiling, *tiling.rivals)[: target.rival + 1][-1]
+    return with_wide_sums(stage) if _has_long_sums(stage, tiling, target) else stage, tiling
+
+
+def _has_long_sums(stage: Stage, tiling: Tiling, target: Target) -> bool:
+    """Lanes along a row share its terms, and each tile's sum is one term of the row's."""
+    in_tile = prod(tiling.tile[dim] for dim in stage.reduced)
+    lead = lead_of(leading_access(stage, accesses_of(stage)), stage.dims, target.cpu)
+    has_lanes = lead in stage.reduced and not any(load.operands for load in stage.loads)
+    lanes = target.cpu.vector_bytes // 4 if has_lanes else 1
+    tiles = 1 if stage.partial else size_of(stage.reduced) / in_tile
+    return max(in_tile / lanes, tiles) > _LONGEST_SUM
+
+
+def annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
+    flag, cpu = ir.UnitAttr.get(), target.cpu
+    work = sum(tiling.work for _, tiling in phases if isinstance(tiling, CpuTiling))
+    if work > 2 * SECONDS_A_THREAD:
+        kernel.attributes[THREADED] = flag
+    accesses = [access for stage, _ in phases for access in accesses_of(stage)]
+    written = sum(access.bytes for access in accesses if access.is_store)
+    overflows = kernel.report["bytes"].value > cpu.shared_cache and written > cpu.shared_cache / 4
+    for op, (stage, tiling) in zip(body_of(kernel), phases, strict=True):
+        if isinstance(tiling, ProductTiling):
+            set_blocking(op, tiling.blocking)
+        elif overflows and cpu.streams:
+            op.attributes[STREAMS] = flag
+        if stage.is_sequential:
+            op.attributes[IN_ORDER] = flag
+    for op in nested_ops(kernel):
+        if name_of(op) == "tile.load" and op.guards.value.results:
+            buffer = kernel.operands[op.operands[0].arg_number]
+            op.attributes[SPAN] = to_attribute(layouts[buffer].span)

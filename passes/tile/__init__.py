@@ -57,14 +57,14 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
             )
         except Refusal as refusal:
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
-        launches = Launches(fusion, [outside[value] for value in kernel.inputs], layouts)
+        inputs = [outside[value] for value in kernel.inputs]
+        launches = Launches(fusion, inputs, layouts, target.rival if target.is_gpu else 0)
         for phases in kernel.launches:
             if target.is_gpu:
                 launches.add([_plain(stage) for stage, _ in phases] if plain else phases, plain)
                 continue
-            launches.add([as_written(*phase) for phase in phases], plain=True)
-            for op, (_, tiling) in zip(body_of(launches.ops[-1]), phases, strict=True):
-                annotate(op, tiling)
+            launches.add([as_written(*phase, target) for phase in phases], plain=True)
+            annotate(launches.ops[-1], phases, layouts, target)
         return launches
 
     launches = write(plain="plain" in fusion.attributes)

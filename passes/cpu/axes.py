@@ -1,0 +1,155 @@
+"""The loops of a step, and the lanes along each.
+
+Dimensions that every index treats as one are an axis, so rows of 10 in 32 groups are one run of
+320. Each access then asks for enough lanes along its direction to fill a register, taking short
+axes whole. The box is the least that grants them all. That is 8 lanes for a plain loop, 8 by 8 for
+a transpose, and 8 by 3 for pixels. If it is small, it is widened to keep several vectors in flight.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from math import gcd, prod
+from typing import NamedTuple
+
+from ...dialects.index import Dim
+from ...dialects.processors import Processor
+from ..analysis.accesses import Access, Tile, accesses_of
+from ..analysis.cpu_cost import instructions_of, leading_access
+from ..analysis.stage import Stage
+from ..analysis.terms import Test
+from .transfers import WIDEST_GAP
+
+_FEW_PIECES = 4
+_HEAVY = 24
+"""With more instructions a vector than this, arithmetic needs the registers and hides latency."""
+
+
+class Axis(NamedTuple):
+    dim: Dim
+    """Its fastest dimension, whose coordinate runs on through the others."""
+    extent: int
+    is_reduced: bool
+
+
+Counts = dict[Axis, int]
+
+
+def axes_of(step: Stage, tile: Tile) -> list[Axis]:
+    """In the order of the loops, outermost first. They follow the largest access to memory."""
+    axes = [Axis(dim, tile[dim], dim in step.reduced) for dim in step.dims if tile[dim] > 1]
+    scales = [dict(index.terms) for index in step.indices]
+
+    def runs_on(outer: Axis, inner: Axis) -> bool:
+        if outer.is_reduced != inner.is_reduced or (inner.is_reduced and step.is_sequential):
+            return False
+        return all(s.get(outer.dim, 0) == s.get(inner.dim, 0) * inner.extent for s in scales)
+
+    while pair := next((pair for pair in permutations(axes, 2) if runs_on(*pair)), None):
+        outer, inner = pair
+        axes[axes.index(inner)] = inner._replace(extent=outer.extent * inner.extent)
+        axes.remove(outer)
+    accesses = accesses_of(step)
+    leader = leading_access(step, accesses)
+    if leader.origin.buffer.role == "scratch" and step.moves_only:
+        leader = max(accesses, key=lambda access: access.origin.buffer.role != "scratch")
+    ordered = in_order(axes, leader)
+    reduced = [axis for axis in (axes if step.is_sequential else ordered) if axis.is_reduced]
+    return [axis for axis in ordered if not axis.is_reduced] + reduced
+
+
+def in_order(axes: Sequence[Axis], access: Access) -> list[Axis]:
+    """Slowest first. Those along which the access stands still are the slowest of all."""
+    return sorted(axes, key=lambda axis: (axis.dim in access.steps, -access.steps.get(axis.dim, 0)))
+
+
+def choose_lanes(step: Stage, axes: Sequence[Axis], cpu: Processor) -> Counts:
+    """The axes of the box, slowest first."""
+    chooser = _Chooser(step, axes, cpu)
+    lanes = chooser.widened(chooser.with_pieces(chooser.for_accesses()))
+    return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
+
+
+class _Chooser:
+    def __init__(self, step: Stage, axes: Sequence[Axis], cpu: Processor) -> None:
+        self.step, self.cpu, self.accesses = step, cpu, accesses_of(step)
+        self.leader = leading_access(step, self.accesses)
+        cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
+        is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
+        gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
+        if is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_PIECES:
+            gathered = frozenset()
+        self.axes = [
+            axis
+            for axis in in_order(axes, self.leader)
+            if axis.dim not in gathered and not (axis.is_reduced and step.is_sequential)
+        ]
+        self.is_gathered = not gathered.isdisjoint(axis.dim for axis in axes[-1:])
+        widest = max(access.element_bytes for access in self.accesses)
+        self.size = widest if step.moves_only else max(4, widest)
+        """The bytes of a lane, as they bear on registers."""
+        vector = cpu.vector_bytes // self.size
+        self.most = vector * (cpu.registers if step.moves_only else cpu.registers // 2)
+        self.usual = vector * (2 if is_heavy else 4)
+
+    def for_accesses(self) -> Counts:
+        """If not all can have whole registers, they get less, and in the end only the leader."""
+        if self.is_gathered:
+            return {}
+        whole = self.cpu.vector_bytes
+        widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
+        for own, theirs in widths:
+            lanes = self._wish(self.leader, own)
+            last = list(lanes)[-1].dim if lanes else None
+            wishes = [self._wish(a, theirs) for a in self.accesses if last in a.dims and theirs]
+            for wish in wishes:
+                lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in wish.items()}
+            if _size(lanes) <= self.most:
+                break
+        if _size(lanes) > self.most:
+            lanes = dict(list(lanes.items())[:1])
+        if not lanes and self.axes and not self.step.moves_only:
+            lanes = {self.axes[-1]: min(self.axes[-1].extent, whole // self.size)}
+        return lanes
+
+    def _wish(self, access: Access, vector_bytes: int) -> Counts:
+        """The lanes with which an access fills vectors of this size, fastest first."""
+        width = max(1, min(vector_bytes // access.element_bytes, 2 * vector_bytes // self.size))
+        lanes, length = Counts(), access.element_bytes
+        for axis in in_order(self.axes, access)[::-1]:
+            step = access.steps.get(axis.dim, 0)
+            if not 0 < step <= length * (1 if lanes or access.is_store else WIDEST_GAP):
+                break
+            needed = width // gcd(width, _size(lanes))
+            is_ragged = not lanes and axis.extent % width and axis.extent < 2 * width
+            if axis.extent >= needed and not (is_ragged and self._all_run_along(axis)):
+                return lanes | {axis: needed}
+            lanes[axis], length = axis.extent, step * axis.extent
+        return lanes
+
+    def _all_run_along(self, axis: Axis) -> bool:
+        return all(a.steps.get(axis.dim, 0) <= a.element_bytes for a in self.accesses)
+
+    def with_pieces(self, lanes: Counts) -> Counts:
+        """An axis that picks among a few pieces is taken whole, so that no test is left."""
+        tested = [term.dims for term in self.step.terms if isinstance(term, Test)]
+        for axis in self.axes:
+            whole = lanes | {axis: axis.extent}
+            is_few = axis.extent == axis.dim.extent <= _FEW_PIECES and {axis.dim} in tested
+            if is_few and _size(whole) <= self.most:
+                lanes = whole
+        return lanes
+
+    def widened(self, lanes: Counts) -> Counts:
+        """A fold waits for its accumulators, so it takes lanes along any axis to have more."""
+        others = [axis for axis in self.axes[::-1] if self.step.reduced and not axis.is_reduced]
+        for axis in [*lanes, *others] if lanes else []:
+            count = lanes.get(axis, 1)
+            while 2 * _size(lanes) <= self.usual and (
+                axis.extent % (2 * count) == 0 or axis.extent >= 16 * count
+            ):
+                lanes = lanes | {axis: (count := 2 * count)}
+        return lanes
+
+
+def _size(counts: Mapping[Axis, int]) -> int:
+    return prod(counts.values())

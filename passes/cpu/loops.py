@@ -1,0 +1,218 @@
+"""The loop nest of one step over one tile.
+
+The outer loops cut the tile into chunks of about a kilobyte, and the inner ones cut a chunk into
+boxes of lanes. With each chunk, a part of the next tile is prefetched and streaming stores are sent
+on their way, so that memory is kept busy in both directions while the vector units work.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from ...dialects.elements import element_bytes
+from ...dialects.index import Dim, Index
+from ...dialects.index_map import delinearize, linearize
+from ..analysis.accesses import Access, Tile, accesses_of
+from ..analysis.cpu_cost import leading_access
+from ..analysis.cpu_tiles import even_size
+from ..analysis.stage import Stage, Store
+from ..analysis.terms import Buffer, Term
+from .axes import Axis, axes_of, choose_lanes, in_order
+from .bundle import Bundle
+from .cover import Cover, Part, nest
+from .folds import Accumulators
+from .function import KernelFunction, Values
+from .lanes import Lanes
+from .streams import SHORTEST_RUN_BYTES, stream
+from .transfers import pointer_to
+
+Parts = Mapping[Axis, Part]
+Hook = Callable[[Index, int], None]
+"""Takes a chunk's number, and how many there are."""
+
+_CHUNK_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How a step goes through a tile."""
+
+    corner: Mapping[Dim, Index]
+    """Of the tile, under each dimension and under the variable for its origin."""
+    sizes: Tile
+    is_in_place: bool
+    streams: bool
+    on_chunk: Hook | None = None
+
+
+@dataclass(frozen=True)
+class _Outlet:
+    """A streaming store, which leaves through a buffer that holds one chunk."""
+
+    buffer: Buffer
+    axes: list[Axis]
+    """Slowest first."""
+    run: list[Axis]
+    """The last of them, along which memory is contiguous."""
+
+
+class StepLoops:
+    def __init__(self, function: KernelFunction, step: Stage, walk: Walk) -> None:
+        self.function, self.step, self.walk = function, step, walk
+        self.axes = axes_of(step, walk.sizes)
+        self.lanes = choose_lanes(step, self.axes, function.cpu)
+        self.variables = {axis: function.lane(count) for axis, count in self.lanes.items()}
+        written = {store.buffer for store in step.stores}
+        self.is_exact = walk.is_in_place or any(load.buffer in written for load in step.loads)
+        accesses = accesses_of(step)
+        self.chunk = self._chunk(leading_access(step, accesses))
+        outlets = {a.origin: self._outlet(a) for a in accesses if a.is_store and walk.streams}
+        self.outlets = {store: outlet for store, outlet in outlets.items() if outlet}
+        if not (self.outlets or walk.on_chunk):
+            self.chunk |= {a: a.extent for a in self.axes if a.is_reduced or not step.reduced}
+
+    def emit(self) -> None:
+        parallel = [axis for axis in self.axes if not axis.is_reduced]
+        body = self._fold if self.step.reduced else self._map
+        self._chunks(parallel, {}, lambda chunk, _: body(chunk))
+
+    def _chunk(self, leader: Access) -> dict[Axis, int]:
+        """Whole boxes. A fold has one box of rows at a time, since registers hold their totals."""
+        chunk = {axis: self.lanes.get(axis, 1) for axis in self.axes}
+        room = _CHUNK_BYTES // leader.element_bytes
+        for axis in reversed(self.axes):
+            if axis.is_reduced == bool(self.step.reduced):
+                size = max(1, room // chunk[axis]) * chunk[axis]
+                is_whole = axis.extent <= 2 * size
+                chunk[axis] = axis.extent if is_whole else even_size(axis.extent, size, chunk[axis])
+                room //= chunk[axis]
+        return chunk
+
+    def _outlet(self, access: Access) -> _Outlet | None:
+        axes = [axis for axis in in_order(self.axes, access) if axis.dim in access.dims]
+        tangled = {dim for division in access.address.divisions() for dim in division.operand.dims}
+        run, length = list[Axis](), 1
+        for axis in reversed(axes):
+            if axis.dim in tangled or access.address.slope(axis.dim) != length:
+                break
+            run, length = [axis, *run], length * self.chunk[axis]
+        is_plain = not (access.offsets or self.is_exact or access.origin.buffer.role == "scratch")
+        if not is_plain or length * access.element_bytes < SHORTEST_RUN_BYTES:
+            return None
+        elements = prod(self.chunk[axis] for axis in axes)
+        return _Outlet(self.function.scratch(elements, access.origin.value.type), axes, run)  # type: ignore[union-attr]
+
+    def _chunks(
+        self,
+        axes: Sequence[Axis],
+        outer: Parts,
+        body: Callable[[Parts, Values], Values],
+        carried: Sequence[object] = (),
+    ) -> Values:
+        def visit(parts: list[Part], now: Values) -> Values:
+            chunk = {**outer, **dict(zip(axes, parts, strict=True))}
+            return body(chunk, now)
+
+        return nest(
+            self.function, [self._cover(a, a.extent, self.chunk) for a in axes], visit, carried
+        )
+
+    def _boxes(
+        self, chunk: Parts, body: Callable[[Parts, Values], Values], carried: Sequence[object] = ()
+    ) -> Values:
+        """The body's parts count from the start of the chunk."""
+        if self.walk.on_chunk:
+            counts = [-(-axis.extent // self.chunk[axis]) for axis in self.axes]
+            self.walk.on_chunk(
+                linearize([chunk[a].number for a in self.axes], counts), prod(counts)
+            )
+        covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
+
+        def visit(parts: list[Part], now: Values) -> Values:
+            return body(dict(zip(self.axes, parts, strict=True)), now)
+
+        return nest(self.function, covers, visit, carried)
+
+    def _cover(self, axis: Axis, extent: int, sizes: Mapping[Axis, int]) -> Cover:
+        return Cover(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
+
+    def _map(self, chunk: Parts) -> Values:
+        def store(box: Parts, _: Values) -> Values:
+            inside = self._inside(box)
+            stores = [self._redirected(store, inside) for store in self.step.stores]
+            return _store_all(self._lanes(chunk, box), stores)
+
+        self._boxes(chunk, store)
+        for origin, outlet in self.outlets.items():
+            self._drain(origin, outlet, chunk)  # type: ignore[arg-type]
+        return []
+
+    def _fold(self, rows: Parts) -> Values:
+        reduced = [axis for axis in self.axes if axis.is_reduced]
+        row_box = {axis: part._replace(start=Index.of(0)) for axis, part in rows.items()}
+        sizes = {**self.lanes, **{axis: part.size for axis, part in rows.items()}}
+        box = tuple(lane._replace(extent=sizes[axis]) for axis, lane in self.variables.items())
+        accumulators = Accumulators(self.function, self.step.reductions, box)
+        kept = [store for store in self.step.stores if self.step.spans_rows(store)]
+
+        def fold_chunk(chunk: Parts, carried: Values) -> Values:
+            def fold_box(box: Parts, now: Values) -> Values:
+                lanes = self._lanes(chunk, box)
+                updated = accumulators.update(now, lanes)
+                _store_all(lanes, kept)
+                return updated
+
+            return self._boxes(chunk, fold_box, carried)
+
+        first = accumulators.start(self._lanes(rows, row_box))
+        last = self._chunks(reduced, rows, fold_chunk, first)
+        totals = accumulators.totals(last, [self.variables[a] for a in self.lanes if a.is_reduced])
+        stores = [store for store in self.step.stores if store not in kept]
+        return _store_all(self._lanes(rows, row_box, totals), stores)
+
+    def _inside(self, box: Parts) -> dict[Axis, Index]:
+        """The coordinates of a box's points in their chunk."""
+        lanes = {axis: Index.of(lane) for axis, lane in self._box(box).items()}
+        return {axis: part.start + lanes.get(axis, 0) for axis, part in box.items()}
+
+    def _box(self, box: Parts) -> dict[Axis, Dim]:
+        return {a: x._replace(extent=box[a].size) for a, x in self.variables.items() if a in box}
+
+    def _point(self, chunk: Parts, inside: Mapping[Axis, Index]) -> dict[Dim, Index]:
+        steps = {axis.dim: part.start + inside.get(axis, 0) for axis, part in chunk.items()}
+        return {dim: start + steps.get(dim, 0) for dim, start in self.walk.corner.items()}
+
+    def _lanes(self, chunk: Parts, box: Parts, given: Mapping[Term, Bundle] | None = None) -> Lanes:
+        point = self._point(chunk, self._inside(box))
+        return Lanes(self.function, point, list(self._box(box).values()), given)
+
+    def _redirected(self, store: Store, inside: Mapping[Axis, Index]) -> Store:
+        if (outlet := self.outlets.get(store)) is None:
+            return store
+        place = linearize([inside[a] for a in outlet.axes], [self.chunk[a] for a in outlet.axes])
+        return replace(store, buffer=outlet.buffer, address=place)
+
+    def _drain(self, store: Store, outlet: _Outlet, chunk: Parts) -> None:
+        across, element = outlet.axes[: -len(outlet.run)], store.value.type
+        shape, length = [self.chunk[a] for a in across], prod(self.chunk[a] for a in outlet.run)
+
+        def send(number: Index, _: Values) -> Values:
+            inside = dict(zip(across, delinearize(number, shape), strict=True))
+            address = store.address.substitute(self._point(chunk, inside))
+            target = pointer_to(self.function, store.buffer, element, address)
+            source = pointer_to(self.function, outlet.buffer, element, number * length)
+            size = element_bytes(element)
+            stream(self.function, target, source, length * size, size)
+            return []
+
+        self.function.loop(prod(shape), send)
+
+
+def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:
+    """Everything is read before anything is written, for a store may be to the same place."""
+    for store in stores:
+        for term in store.operands:
+            lanes.bundle(term)
+    for store in stores:
+        lanes.store(store)
+    return []
