@@ -11,7 +11,7 @@ the model prices lower. A sum is never shared among tasks, so no result depends 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import ceil, lcm, prod
 
@@ -21,11 +21,11 @@ from ...dialects.panel import Axis, Blocking
 from ...dialects.processors import Processor
 from ...dialects.targets import Target
 from .cost import Tiling
-from .factors import FactorCosts, Packing, far_loads, is_wide
+from .factors import FactorCosts, Packing, far_loads, far_results, is_wide
 from .matrices import Matrices, as_matrices, is_packed_ahead
-from .products import contraction_of
+from .products import contraction_of, without_idle_guards
 from .stage import Stage, size_of
-from .terms import Term
+from .terms import Load, Term, postorder
 
 CYCLES_PER_SECOND = 3e9
 FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
@@ -62,6 +62,7 @@ class ProductTiling(Tiling):
 
 def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
     """None if the stage is not matrices' products, such as a depthwise convolution's."""
+    stage = without_idle_guards(stage)
     contraction = contraction_of(stage)
     if contraction is None or not (contraction.rows or contraction.columns):
         return None
@@ -147,6 +148,7 @@ class _Model:
             for load in far_loads(factor, axis, matrices.stage.dims, target.cpu)
             if is_wide(load, matrices.stage.dims)
         )
+        self._far_results = len(far_results(matrices.stage, target.cpu))
         self._block_depth, self._run = _depth_block(matrices, self._most_depth())
         self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, target.cpu)
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
@@ -155,6 +157,7 @@ class _Model:
 
         self._in_place: dict[tuple[Term, Axis], float] = {}
         self._packings: dict[Term, Packing] = {}
+        self._footprints = {factor: _bytes_read([factor]) for factor, _ in self._factors}
         for factor, axis in self._factors:
             other = (
                 self._columns / self._tile[1] if axis is Axis.ROW else self._rows / self._tile[0]
@@ -169,7 +172,8 @@ class _Model:
         return ProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
-            seconds=cycles / CYCLES_PER_SECOND + self._bytes() / self._target.bytes_per_second,
+            seconds=cycles / CYCLES_PER_SECOND
+            + _bytes_moved(stage) / self._target.bytes_per_second,
             matrices=self._matrices,
             blocking=Blocking(task, block, self._tile, self._run, self._turns),
             packings={factor: self._packings[factor] for factor in packed},
@@ -222,7 +226,9 @@ class _Model:
         streams = (
             self._wide_loads[Axis.COLUMN] * blocks + 4 * self._wide_loads[Axis.ROW] * counts[2]
         )
-        cycles += streams * counts[Axis.ROW] * self._batch * self._depth * _STREAM_CYCLES
+        streams *= counts[Axis.ROW] * self._depth
+        streams += self._far_results * self._rows * (blocks - 1)
+        cycles += self._batch * streams * _STREAM_CYCLES
         for (factor, axis), in_place in self._in_place.items():
             repeats = counts[Axis.COLUMN if axis is Axis.ROW else Axis.ROW]
             packing, fetches = repeats * self._packings[factor].cycles, repeats
@@ -233,16 +239,24 @@ class _Model:
                 fetches = blocks
             elements = self._batch * extents[axis] * self._depth
             cycles += elements * (packing if is_packed else in_place)
-            cycles += elements * (fetches - 1) * size / FAR_BYTES_PER_CYCLE
+            footprint = self._footprints[factor]
+            is_near = footprint / counts[Axis.BATCH] / counts[axis] <= self._cpu.l2_bytes / 2
+            cycles += footprint * (fetches - 1) / FAR_BYTES_PER_CYCLE / (4 if is_near else 1)
         share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
         return parallel_cycles(cycles * share, prod(counts), self._target), packed
 
-    def _bytes(self) -> int:
-        stage = self._matrices.stage
-        read = {x.buffer: min(x.buffer.elements, size_of(x.dims)) for x in stage.loads}
-        sizes = {load.buffer: element_bytes(load.type) for load in stage.loads}
-        written = (size_of(s.address.dims) * element_bytes(s.value.type) for s in stage.stores)
-        return sum(written) + sum(read[buffer] * sizes[buffer] for buffer in read)
+
+def _bytes_read(terms: Iterable[Term]) -> int:
+    loads = (term for term in postorder(terms) if isinstance(term, Load))
+    sizes = {
+        x.buffer: min(x.buffer.elements, size_of(x.dims)) * element_bytes(x.type) for x in loads
+    }
+    return sum(sizes.values())
+
+
+def _bytes_moved(stage: Stage) -> int:
+    written = (size_of(s.address.dims) * element_bytes(s.value.type) for s in stage.stores)
+    return sum(written) + _bytes_read(stage.loads)
 
 
 def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:

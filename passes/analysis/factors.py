@@ -9,11 +9,12 @@ from math import gcd
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
+from ...dialects.mlir import ir
 from ...dialects.panel import Axis
 from ...dialects.processors import Processor
 from .cost import instructions_of
 from .matrices import Matrices, is_packed_ahead
-from .stage import size_of
+from .stage import Stage, Store, size_of
 from .terms import Load, Reduce, Term, postorder
 
 _ACCESS, _OP = 0.5, 0.4
@@ -127,12 +128,25 @@ class FactorCosts:
 def far_loads(factor: Term, across: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
     """Those of a factor that run along its rows or columns, and are too large to stay in cache."""
     loads = (term for term in postorder([factor]) if isinstance(term, Load))
-    return [
-        load
-        for load in loads
-        if not (load.operands or load.buffer.pitch) and load.address.slope(dims[across]) == 1
-        if size_of(load.dims - {dims[Axis.BATCH]}) * element_bytes(load.type) > cpu.l2_bytes
-    ]
+    return [load for load in loads if _is_far(load, dims[across], dims, cpu)]
+
+
+def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:
+    """The same of the epilogue's loads and stores that run along the columns."""
+    accesses = [*(x for x in stage.loads if stage.dims[Axis.DEPTH] not in x.dims), *stage.stores]
+    return [x for x in accesses if _is_far(x, stage.dims[Axis.COLUMN], stage.dims, cpu)]
+
+
+def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processor) -> bool:
+    offsets = access.operands if isinstance(access, Load) else access.offsets
+    if offsets or access.buffer.pitch or access.buffer.role == "scratch":
+        return False
+    size = size_of(access.address.dims - {dims[Axis.BATCH]}) * element_bytes(element_of(access))
+    return access.address.slope(along) == 1 and size > cpu.l2_bytes
+
+
+def element_of(access: Load | Store) -> ir.Type:
+    return access.type if isinstance(access, Load) else access.value.type
 
 
 def is_wide(load: Load, dims: Sequence[Dim]) -> bool:

@@ -16,14 +16,14 @@ from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import PACK, TAKE, Axis, blocking_of, is_product, panel_address, panel_layout
-from ..analysis.factors import far_loads
+from ..analysis.factors import far_loads, far_results
 from ..analysis.products import Product
 from ..analysis.stage import Store
 from ..analysis.terms import Apply, Buffer, Load, Term, apply
 from ..cpu.function import KernelFunction
 from .marks import skewed
 from .micro_kernel import lanes_at, multiply
-from .prefetch import prefetch
+from .prefetch import prefetch, prefetch_row
 from .reading import HANDED, read_matrices
 from .spans import Place, Span, where
 
@@ -77,6 +77,9 @@ class _Emitter:
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
+        self._far_results = (
+            [] if self._blocking.turns else far_results(matrices.stage, function.cpu)
+        )
         self._stores, self.handed = list(epilogue.stores), None
         if (last := self._stores[-1]).buffer.position == HANDED:
             self.handed = function.scratch(last.buffer.elements, last.value.type)
@@ -141,12 +144,18 @@ class _Emitter:
 
     def _tile(self, place: Place) -> None:
         (batch, rows, columns, depth), (height, width) = place, self._blocking.tile
+        is_last = depth.start + depth.length - self._dims[-1].extent
+        if self._far_results:
+            with where(self._function, is_last):
+                for row in rows.parts(1):
+                    for access in self._far_results:
+                        prefetch_row(access, self._dims, (batch, row, columns, depth.first))
         for some_rows in rows.parts(height):
             for some_columns in columns.parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, depth))
         if not self._blocking.turns:
-            with where(self._function, depth.start + depth.length - self._dims[-1].extent):
+            with where(self._function, is_last):
                 lanes = {Axis.ROW: 1, Axis.COLUMN: min(width, _EPILOGUE_VECTORS * self._lanes)}
                 self._move(self._stores, (batch, rows, columns, depth.first), lanes)
 

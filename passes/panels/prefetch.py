@@ -11,9 +11,11 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ...dialects.panel import Axis, Blocking
+from ..analysis.factors import element_of
+from ..analysis.stage import Store
 from ..analysis.terms import Load
 from ..codegen.memory import Memory
-from .spans import Place
+from .spans import Place, Span
 
 _READ_INTO_L2 = {"rw": 0, "hint": 2, "cache": 1}
 
@@ -28,14 +30,24 @@ def prefetch(load: Load, dims: Sequence[Dim], blocking: Blocking, place: Place) 
     turns, count = blocking.block[1] // steps.length, ceil(steps.length / tiles)
     turn = rows.start // blocking.tile[0] % ceil(steps.length / count) * turns
     turn += steps.start % blocking.block[1] // steps.length
-    memory, i32 = Memory(function.builder, load.type), function.builder.i32
-    attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
     for step in range(count):
-        for lane in range(0, columns.length, function.cpu.line_bytes // memory.size):
-            point = batch.start, rows.start, column + lane, depth + turn * count + step
-            address = load.address.substitute(dict(zip(dims, point, strict=True)))
-            pointer = memory.advance(function.pointer(load.buffer), address)
-            create("llvm.intr.prefetch", [pointer], **attributes)
+        later = (
+            Span(function, column, columns.length),
+            Span(function, depth + turn * count + step, 1),
+        )
+        prefetch_row(load, dims, (batch, rows, *later))
+
+
+def prefetch_row(access: Load | Store, dims: Sequence[Dim], place: Place) -> None:
+    """The lines of a place's first row. No address can fault."""
+    (batch, rows, columns, depth), function = place, place[0].function
+    memory, i32 = Memory(function.builder, element_of(access)), function.builder.i32
+    attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
+    for part in columns.unrolled(function.cpu.line_bytes // memory.size):
+        point = batch.start, rows.start, part.start + (part.length - 1), depth.start
+        address = access.address.substitute(dict(zip(dims, point, strict=True)))
+        pointer = memory.advance(function.pointer(access.buffer), address)
+        create("llvm.intr.prefetch", [pointer], **attributes)
 
 
 def _next_block(

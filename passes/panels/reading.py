@@ -21,6 +21,6 @@ def read_matrices(stage: ir.OpView) -> Matrices:
     for op in body_of(stage):
         if name_of(op) == HAND_OVER:
             layout = panel_layout(op.attributes)
-            buffer = Buffer(HANDED, layout.span)
+            buffer = Buffer(HANDED, layout.span, "scratch")
             stores.append(Store(buffer, panel_address(layout, point), reader.terms[op.source]))
     return Matrices(replace(reader.stage, stores=tuple(stores)))
