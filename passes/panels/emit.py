@@ -47,10 +47,13 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     for stage in stages:
         emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
     counts = emitters[0].task_counts
+    # A thread's tasks are neighbours. They share their rows, unless the right factor is large.
+    order = (0, 2, 1) if emitters[0].has_far_weights else (0, 1, 2)
 
     def run(task: Index) -> None:
+        numbers = delinearize(task, [counts[axis] for axis in order])
         for emitter in emitters:
-            emitter.emit(delinearize(task, counts))
+            emitter.emit([numbers[axis] for axis in order])
 
     function.tasks(prod(counts), run)
 
@@ -76,6 +79,7 @@ class _Emitter:
         self._far: dict[Term, list[Load]] = {}
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
+        self.has_far_weights = any(self._far.values())
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
         self._far_results = (
             [] if self._blocking.turns else far_results(matrices.stage, function.cpu)

@@ -26,7 +26,7 @@ def prefetch(load: Load, dims: Sequence[Dim], blocking: Blocking, place: Place) 
     tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
     if tiles < 2:  # It only streams, which the processor foresees.
         return
-    column, depth = _next_block(columns.start, steps.start, dims, blocking)
+    column, depth = _next_block(place, dims, blocking)
     turns, count = blocking.block[1] // steps.length, ceil(steps.length / tiles)
     turn = rows.start // blocking.tile[0] % ceil(steps.length / count) * turns
     turn += steps.start % blocking.block[1] // steps.length
@@ -50,12 +50,12 @@ def prefetch_row(access: Load | Store, dims: Sequence[Dim], place: Place) -> Non
         create("llvm.intr.prefetch", [pointer], **attributes)
 
 
-def _next_block(
-    column: Index, step: Index, dims: Sequence[Dim], blocking: Blocking
-) -> tuple[Index, Index]:
-    """The same column of it, and its first step. A task's last is followed by the next task's."""
-    (width, depth), task = blocking.block, blocking.task[Axis.COLUMN]
+def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
+    """The same column of it, and its first step. Tasks follow one another down the rows."""
+    _, row, column, step = (span.start for span in place)
+    (width, depth), (_, height, task) = blocking.block, blocking.task
     across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
     number = step // depth * across + column % task // width + 1
-    start = (column // task + number // (across * down)) * task + number % across * width
+    onwards = (row // height + number // (across * down)) // ceil(dims[Axis.ROW].extent / height)
+    start = (column // task + onwards) * task + number % across * width
     return start + column % task % width, number // across % down * depth
