@@ -16,6 +16,7 @@ from ..passes.lower_to_cpu import LowerToCpu
 from ..passes.lower_to_gpu import LowerToGpu
 from ..passes.normalize import Normalize
 from ..passes.outline_control_flow import OutlineControlFlow
+from ..passes.panels.assign import AssignPanels
 from ..passes.panels.chains import ChainProducts
 from ..passes.panels.constants import PackConstants
 from ..passes.plan_memory import PlanMemory
@@ -51,6 +52,7 @@ def pipeline(target: Target) -> list[Pass]:
         *([RelayConstants()] if target.is_gpu else []),
         AssignLayouts(),
         Fuse(),
+        *([] if target.is_gpu else [AssignPanels()]),
         LowerConcat(),
         Tile(),
         Predict(),

@@ -155,6 +155,8 @@ class _Model:
         results = self._batch * self._rows * self._columns
         self._fixed_cycles = self._micro_kernel_cycles() + epilogue * results
 
+        rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
+        self._fetching_cycles = _bytes_moved(matrices.stage) / rate
         self._in_place: dict[tuple[Term, Axis], float] = {}
         self._packings: dict[Term, Packing] = {}
         self._footprints = {factor: _bytes_read([factor]) for factor, _ in self._factors}
@@ -172,8 +174,7 @@ class _Model:
         return ProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
-            seconds=cycles / CYCLES_PER_SECOND
-            + _bytes_moved(stage) / self._target.bytes_per_second,
+            seconds=cycles / CYCLES_PER_SECOND,
             matrices=self._matrices,
             blocking=Blocking(task, block, self._tile, self._run, self._turns),
             packings={factor: self._packings[factor] for factor in packed},
@@ -199,7 +200,8 @@ class _Model:
         return self._batch * len(self._matrices.products) * cycles
 
     def _tasks(self) -> Iterator[tuple[int, int, int]]:
-        most = min(MOST_TASKS, max(1, int(self._fixed_cycles / _LEAST_TASK_CYCLES)))
+        work = max(self._fixed_cycles, self._fetching_cycles)
+        most = min(MOST_TASKS, max(1, int(work / _LEAST_TASK_CYCLES)))
         for power in range(most.bit_length()):
             matrices = ceil(self._batch / (1 << power))
             rest = (((1 << power) - 1) // self._batch).bit_length()
@@ -240,8 +242,11 @@ class _Model:
             elements = self._batch * extents[axis] * self._depth
             cycles += elements * (packing if is_packed else in_place)
             footprint = self._footprints[factor]
-            is_near = footprint / counts[Axis.BATCH] / counts[axis] <= self._cpu.l2_bytes / 2
+            # A thread's next task has the same columns, or else all the columns fit in its cache.
+            part = counts[axis] if axis is Axis.COLUMN or blocks > counts[Axis.COLUMN] else 1
+            is_near = footprint / counts[Axis.BATCH] / part <= self._cpu.l2_bytes / 2
             cycles += footprint * (fetches - 1) / FAR_BYTES_PER_CYCLE / (4 if is_near else 1)
+        cycles = max(cycles, self._fetching_cycles) + min(cycles, self._fetching_cycles) / 2
         share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
         return parallel_cycles(cycles * share, prod(counts), self._target), packed
 
