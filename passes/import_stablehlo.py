@@ -167,7 +167,6 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.optimization_barrier": expand_barrier,
     "stablehlo.reduce_window": expand_reduce_window,
     "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.
-    "stablehlo.rng_bit_generator": _refuse,
     "stablehlo.scatter": _scatter,
     "stablehlo.select_and_scatter": expand_select_and_scatter,
     "stablehlo.sort": expand_sort,

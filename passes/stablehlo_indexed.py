@@ -6,11 +6,11 @@ from math import prod
 from ..dialects.attributes import from_attribute
 from ..dialects.mlir import ir, stablehlo
 from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
-from .arithmetic.term import Term
-from .indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
+from .arithmetic.term import Term, integer
+from .indexed.building import Point, Tensors, Terms, along, digits, each_at, number, pointwise
 from .indexed.combiner import Combiner
 from .indexed.scatter import scatter
-from .indexed.sort import sort, with_nans_largest
+from .indexed.sort import position_at, sort, with_nans_largest
 from .regions import boxed, inline
 from .signature import is_unsigned, signless
 from .stablehlo_ops import build, convert
@@ -117,7 +117,7 @@ class _ScatterPlan:
 
     def __init__(self, op: ir.OpView, indices: ir.Value, updates: tuple[int, ...]) -> None:
         numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
-        self._indices, self._is_unsigned = without_signs([indices])[0], is_unsigned(indices.type)
+        self._indices = convert(indices, integer(64))
         self._updates, self._vector = updates, numbers.index_vector_dim
         self.is_lifted = not numbers.scattered_dims_to_operand_dims
         self.indexed = numbers.scattered_dims_to_operand_dims or [0]
@@ -158,7 +158,6 @@ class _ScatterPlan:
             where = [update[dim] for dim in self._scattered]
             if self._vector < self._indices.type.rank:
                 where.insert(self._vector, number(component))
-            cast = "arith.index_castui" if self._is_unsigned else "arith.index_cast"
-            start = at(self._indices, where).apply(cast, to=ir.IndexType.get())
+            start = position_at(self._indices, where)
             places.append(start + update[self._windows[axis]] if axis in self._windows else start)
         return places

@@ -6,6 +6,7 @@ dimension numbers. Like any view, this one becomes an index map of its consumer.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -77,7 +78,7 @@ def _running_totals(op: ir.OpView) -> Sequence[ir.Value] | None:
 
     operands = (op.operands[:count], op.operands[count:])
     inputs, initial = (without_signs(as_results(side, op)) for side in operands)
-    totals = turned(scan(turned(inputs), axis, combiner))
+    totals = turned(scan(turned(inputs), axis, replace(combiner, identity=initial)))
     results = pointwise(shape, lambda p: combiner.combine(each_at(initial, ()), each_at(totals, p)))
     return as_results(results, op)
 

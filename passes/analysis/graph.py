@@ -37,6 +37,13 @@ def is_stored_constant(op: ir.OpView) -> bool:
     return name_of(op) == "arith.constant" and isinstance(op.result.type, ir.RankedTensorType)
 
 
+def is_constant(value: ir.Value) -> bool:
+    """Whether it is a stored constant, or a fusion's argument that stands for one."""
+    if isinstance(value.owner, ir.Block) and name_of(value.owner.owner) == "layout.fusion":
+        value = value.owner.owner.operands[ir.BlockArgument(value).arg_number]
+    return (op := defining_op(value)) is not None and is_stored_constant(op)
+
+
 def require_normal_form(function: ir.OpView) -> None:
     """Catches a pass that is run too early. It does not check all that `normalize` ensures."""
     for op in body_of(function):

@@ -23,7 +23,7 @@ from .graph import (
     COPY,
     UPDATE,
     VIEW,
-    is_stored_constant,
+    is_constant,
     is_update,
     loops_of,
     through_views,
@@ -140,7 +140,7 @@ class Tracer:
             is_dense = layout.span == elements and layout.is_injective
             is_whole = is_dense and tensor_bytes(value.type) % VECTOR_BYTES == 0
             self.buffers[value] = Buffer(
-                len(self.buffers), elements, is_whole=is_whole, is_constant=_is_constant(value)
+                len(self.buffers), elements, is_whole=is_whole, is_constant=is_constant(value)
             )
         return self.buffers[value]
 
@@ -278,13 +278,6 @@ class Tracer:
         if _holds_reduction([element]) or (gathered := with_data(element, by_data)) is None:
             raise Refusal("its consumer gathers from it by data")
         return gathered
-
-
-def _is_constant(value: ir.Value) -> bool:
-    """Whether it is a stored constant, or a fusion's argument that stands for one."""
-    if isinstance(value.owner, ir.Block) and name_of(value.owner.owner) == "layout.fusion":
-        value = value.owner.owner.operands[ir.BlockArgument(value).arg_number]
-    return (op := defining_op(value)) is not None and is_stored_constant(op)
 
 
 def _holds_reduction(terms: Sequence[Term]) -> bool:

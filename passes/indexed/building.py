@@ -9,6 +9,7 @@ later passes clamp the others, so a read out of range is harmless where its valu
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ...dialects.entry import REORDERABLE
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, shape_of, tensor_type
@@ -70,7 +71,7 @@ def pointwise(shape: Shape, body: Callable[[Point], Terms]) -> list[ir.Value]:
     with ir.InsertionPoint(block := add_block(scratch)):
         results = body(_loops(len(shape)))
         create("linalg.yield", [term.value for term in results])
-    generic = _generic([_empty(shape, term.element) for term in results], ())
+    generic = _generic([_empty(shape, term.element) for term in results])
     for term in results:
         block.add_argument(term.element, generic.location)
     block.append_to(generic.regions[0])
@@ -85,11 +86,30 @@ def fold(
     body: Callable[[Point, Term, Terms], Terms],
 ) -> list[ir.Value]:
     """At each point, what `body(point, step, so_far)` makes of the `first` values, step by step."""
-    generic = _generic(pointwise(shape, first), (steps,))
+    generic = _generic(pointwise(shape, first), [_empty((steps,), ir.IndexType.get())])
     block = add_block(generic, [operand.type.element_type for operand in generic.operands])
     with ir.InsertionPoint(block):
         *point, step = _loops(len(shape) + 1)
         results = body(point, step, list(map(Term, block.arguments[1:])))
+        create("linalg.yield", [term.value for term in results])
+    return list(generic.results)
+
+
+def reduction(
+    shape: Shape,
+    count: int,
+    element: Callable[[Point, Term], Terms],
+    identity: Callable[[], Terms],
+    combine: Callable[[Terms, Terms], Terms],
+) -> list[ir.Value]:
+    """Unlike a fold, it takes its `count` elements in any order, so threads can share them."""
+    elements = pointwise((*shape, count), lambda point: element(point[:-1], point[-1]))
+    generic = _generic(pointwise(shape, lambda _: identity()), elements)
+    generic.attributes[REORDERABLE] = ir.UnitAttr.get()
+    block = add_block(generic, [operand.type.element_type for operand in generic.operands])
+    with ir.InsertionPoint(block):
+        terms = list(map(Term, block.arguments))
+        results = combine(terms[len(elements) :], terms[: len(elements)])
         create("linalg.yield", [term.value for term in results])
     return list(generic.results)
 
@@ -106,6 +126,12 @@ def padded(tensor: ir.Value, shape: Shape, corner: Sequence[int] = ()) -> ir.Val
     }
     attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, 1, 0, 0, 0])
     return create("tensor.insert_slice", [tensor, whole], [whole.type], **attributes).result
+
+
+def concatenated(pieces: Tensors, axis: int) -> ir.Value:
+    shape = along(shape_of(pieces[0]), axis, sum(shape_of(piece)[axis] for piece in pieces))
+    whole = tensor_type(shape, pieces[0].type.element_type)
+    return create("tensor.concat", pieces, [whole], dim=axis).result
 
 
 def padded_to_multiple(tensors: Tensors, axis: int, unit: int) -> list[ir.Value]:
@@ -131,13 +157,12 @@ def _empty(shape: Shape, element: ir.Type) -> ir.Value:
     return create("tensor.empty", [], [tensor_type(shape, element)]).result
 
 
-def _generic(outs: Tensors, reduced: Shape) -> ir.OpView:
-    """Its only input, if it reduces, is there to give the extent."""
+def _generic(outs: Tensors, inputs: Tensors = ()) -> ir.OpView:
+    """With inputs, it has one more loop, which reduces. They are indexed by the last loops."""
     rank = outs[0].type.rank
-    dims = [ir.AffineDimExpr.get(loop) for loop in range(rank + len(reduced))]
-    inputs = [_empty(reduced, ir.IndexType.get())] if reduced else []
-    results = [dims[rank:]] * len(inputs) + [dims[:rank]] * len(outs)
-    kinds = ["parallel"] * rank + ["reduction"] * len(reduced)
+    kinds = ["parallel"] * rank + ["reduction"] * bool(inputs)
+    dims = [ir.AffineDimExpr.get(loop) for loop in range(len(kinds))]
+    results = [dims[-tensor.type.rank :] for tensor in inputs] + [dims[:rank]] * len(outs)
     return create(
         "linalg.generic",
         [*inputs, *outs],

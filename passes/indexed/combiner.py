@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
-from .building import Tensors, Terms, at, pointwise
+from ..normalize.generics import IDENTITIES
+from .building import Tensors, Terms, at, each_at, number, pointwise
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,23 @@ class Combiner:
     """From the earlier elements and the later ones, one of each tensor."""
     op: str = ""
     """If it is one associative op of arith, such as "addf", that op."""
+    identity: Tensors = ()
+    """Of rank 0. With one, or with an op, the combiner must commute."""
 
     @classmethod
     def of(cls, op: str) -> "Combiner":
         return cls(lambda left, right: [left[0].apply(f"arith.{op}", right[0])], op)
+
+    @property
+    def can_reorder(self) -> bool:
+        return bool(self.op or self.identity)
+
+    def neutral(self, tensors: Tensors) -> Terms:
+        """The elements that change nothing, if it `can_reorder`."""
+        if not self.op:
+            return each_at(self.identity, ())
+        kind = tensors[0].type.element_type
+        return [number(IDENTITIES[self.op](getattr(kind, "width", 64)), kind)]
 
     def accumulating_in(self, tensors: Tensors) -> list[ir.Value]:
         """Sums and products of narrow floats accumulate in f32."""

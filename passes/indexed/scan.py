@@ -6,11 +6,14 @@ folds the part of its own block that leads up to it, and adds what the earlier b
     1 2 3 4 | 5 6 7 8 | 9        totals 10 26, scanned 10 36
     1 3 6 10 | 10+5 10+11 10+18 10+26 | 36+9
 
-The combiner must be associative, but need not commute or have an identity.
+The combiner must be associative. If it also commutes and has an identity, these are all reductions
+of masked elements, which threads can share; otherwise each is a fold in order.
 """
 
-from collections.abc import Callable
+from functools import partial
+from math import prod
 
+from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
 from ..arithmetic.term import Term
@@ -28,16 +31,21 @@ from .building import (
     padded,
     padded_to_multiple,
     pointwise,
+    reduction,
 )
 from .combiner import Combiner, converted
 
-BLOCK = 16
+_BLOCK = 16
+_MOST_IN_ORDER = 1024
+"""So few elements are summed as a plain loop would. Threads could gain nothing by sharing them."""
 
 
 def scan(
     tensors: Tensors, axis: int, combiner: Combiner, keys: ir.Value | None = None
 ) -> list[ir.Value]:
-    """With `keys`, each run of equal ones is scanned by itself. They may be broadcast."""
+    """With `keys`, each run of equal ones is scanned by itself. They may be broadcast, and
+    need a combiner that `can_reorder`.
+    """
     if 0 in shape_of(tensors[0]):
         return list(tensors)
     totals = _scan(combiner.accumulating_in(tensors), axis, combiner, [keys] if keys else [])
@@ -48,28 +56,57 @@ def _scan(tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1:
         return tensors
-    size = min(BLOCK, shape[axis])
-    blocks = _Blocks(tensors, axis, size, combiner, keys)
-    within = blocks.fold(shape[axis], lambda index: divided(index, size))
-    if not (earlier := (shape[axis] - 1) // size):
-        return within
+    size = min(_BLOCK, shape[axis])
+    tensors, keys = (_in_blocks(group, axis, size) for group in (tensors, keys))
+    blocked = shape_of(tensors[0])
+    totals = _prefixes(tensors, axis + 1, combiner, keys, blocked)
+    if blocked[axis] > 1:
+        totals = _with_earlier_blocks(totals, tensors, axis, combiner, keys)
+    return pointwise(shape, lambda p: each_at(totals, _spliced(p, axis, *divided(p[axis], size))))
 
-    def ends(point: Point) -> Terms:
-        return each_at(keys, along(point, axis, point[axis] * size + (size - 1)))
 
-    totals = blocks.fold(earlier, lambda index: (index, number(size - 1)))
-    last_keys = pointwise(along(shape_of(keys[0]), axis, earlier), ends) if keys else []
+def _in_blocks(tensors: Tensors, axis: int, size: int) -> Tensors:
+    """The axis becomes two: the block, and the place in it."""
+    if not tensors:
+        return []
+    whole = padded_to_multiple(tensors, axis, size)
+    shape = shape_of(whole[0])
+
+    def element(point: Point) -> Terms:
+        place = point[axis] * size + point[axis + 1]
+        return each_at(whole, (*point[:axis], place, *point[axis + 2 :]))
+
+    return pointwise((*shape[:axis], shape[axis] // size, size, *shape[axis + 1 :]), element)
+
+
+def _spliced(point: Point, axis: int, block: Term, place: Term) -> Point:
+    return *point[:axis], block, place, *point[axis + 1 :]
+
+
+def _with_earlier_blocks(
+    within: Tensors, tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors
+) -> Tensors:
+    """Combines each total within a block with what the blocks before it come to."""
+    blocked = shape_of(tensors[0])
+
+    def of_whole_blocks(tensor: ir.Value) -> Shape:
+        return along(along(shape_of(tensor), axis, blocked[axis] - 1), axis + 1, 1)
+
+    def last(point: Point) -> Terms:
+        return each_at(keys, along(point, axis + 1, number(blocked[axis + 1] - 1)))
+
+    totals = _prefixes(tensors, axis + 1, combiner, keys, of_whole_blocks(tensors[0]))
+    last_keys = pointwise(of_whole_blocks(keys[0]), last) if keys else []
     carried = [_delayed(x, axis) for x in _scan(totals, axis, combiner, last_keys)]
     carried_keys = [_delayed(x, axis) for x in last_keys]
 
     def total(point: Point) -> Terms:
-        block, own = along(point, axis, divided(point[axis], size)[0]), each_at(within, point)
-        continues = block[axis].compare("ne", 0)
+        continues, own = point[axis].compare("ne", 0), each_at(within, point)
         for key, before in zip(keys, carried_keys, strict=True):
-            continues &= at(key, point).compare("eq", at(before, block))
-        return choose(continues, combiner.combine(each_at(carried, block), own), own)
+            continues &= at(key, point).compare("eq", at(before, point))
+        return choose(continues, combiner.combine(each_at(carried, point), own), own)
 
-    return pointwise(shape, total)
+    return pointwise(blocked, total)
 
 
 def _delayed(tensor: ir.Value, axis: int) -> ir.Value:
@@ -77,30 +114,27 @@ def _delayed(tensor: ir.Value, axis: int) -> ir.Value:
     return padded(tensor, along(shape, axis, shape[axis] + 1), along([0] * len(shape), axis, 1))
 
 
-class _Blocks:
-    def __init__(
-        self, tensors: Tensors, axis: int, size: int, combiner: Combiner, keys: Tensors
-    ) -> None:
-        self._axis, self._size, self._combiner = axis, size, combiner
-        self._tensors = padded_to_multiple(tensors, axis, size)
-        self._keys = keys and padded_to_multiple(keys, axis, size)
+def _prefixes(
+    tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors, shape: Shape
+) -> Tensors:
+    """The total up to each place along the axis; or up to the last, if the shape has only one."""
+    size = shape_of(tensors[0])[axis]
 
-    def fold(self, extent: int, prefix: Callable[[Term], tuple[Term, Term]]) -> Tensors:
-        """For each of `extent` indices, the total of a block up to a place, as `prefix` says."""
-        axis = self._axis
+    def end(point: Point) -> Point:
+        return along(point, axis, point[axis] + (size - shape[axis]))
 
-        def first(point: Point) -> Terms:
-            return each_at(self._tensors, along(point, axis, prefix(point[axis])[0] * self._size))
+    def masked(point: Point, step: Term) -> Terms:
+        there, counts = along(point, axis, step), step.compare("sle", end(point)[axis])
+        for key in keys:
+            counts &= at(key, there).compare("eq", at(key, end(point)))
+        elements = each_at(tensors, there)
+        return choose(counts, elements, neutral()) if keys or shape[axis] > 1 else elements
 
-        def step(point: Point, step: Term, so_far: Terms) -> Terms:
-            block, last = prefix(point[axis])
-            before = block * self._size + step
-            elements = each_at(self._tensors, along(point, axis, before + 1))
-            total = self._combiner.combine(so_far, elements)
-            for key in self._keys:
-                old, new = (at(key, along(point, axis, index)) for index in (before, before + 1))
-                total = choose(old.compare("eq", new), total, elements)
-            return choose(step.compare("slt", last), total, so_far)
+    def in_order(point: Point, step: Term, so_far: Terms) -> Terms:
+        total = combiner.combine(so_far, each_at(tensors, along(point, axis, step + 1)))
+        return choose(step.compare("slt", end(point)[axis]), total, so_far)
 
-        shape = along(shape_of(self._tensors[0]), axis, extent)
-        return fold(shape, self._size - 1, first, step)
+    neutral = partial(combiner.neutral, tensors)
+    if keys or (combiner.can_reorder and prod(shape_of(tensors[0])) > _MOST_IN_ORDER):
+        return reduction(shape, size, masked, neutral, combiner.combine)
+    return fold(shape, size - 1, lambda p: each_at(tensors, along(p, axis, number(0))), in_order)

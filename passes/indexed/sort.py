@@ -8,7 +8,8 @@ bits. In the second, each place counts the bits below its own, which tells where
     left 1 4 6   right 2 3 9     choices L R R L L R     place 3 follows 2 Rs: it is left[3 - 2]
 
 That is n log n comparisons, and a body that is compiled once. Where only the first few elements
-are wanted, only the groups whose best elements come first are sorted.
+are wanted, only the groups whose best elements come first are sorted; and a very few are found
+by a reduction each.
 """
 
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from .building import (
     along,
     at,
     choose,
+    concatenated,
     divided,
     each_at,
     fold,
@@ -33,6 +35,7 @@ from .building import (
     padded,
     padded_to_multiple,
     pointwise,
+    reduction,
     repeat,
 )
 
@@ -42,6 +45,7 @@ Precedes = Callable[[Terms, Terms], Term]
 _CHUNK = 16
 _LONGEST_COUNTED = 64
 """A row up to this long is one run. That is more comparisons, but fewer launches."""
+_MOST_ONE_BY_ONE = 8
 _GROUPS = range(8, 65)
 
 
@@ -50,10 +54,12 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1 or 0 in shape:
         return tensors
+    if 0 < first <= min(_MOST_ONE_BY_ONE, shape[axis] // 4):
+        return [padded(x, shape) for x in _one_by_one(tensors, axis, precedes, first)]
     if shape[axis] <= _LONGEST_COUNTED:
         return _sorted_runs(tensors, axis, precedes, shape[axis])
     if first and (group := min(isqrt(shape[axis] // first), _GROUPS[-1])) in _GROUPS:
-        return [padded(x, shape) for x in _best_groups(tensors, axis, precedes, first, group)]
+        return [padded(x, shape) for x in _from_best_groups(tensors, axis, precedes, first, group)]
     trips = ((shape[axis] - 1) // _CHUNK).bit_length()
     runs = _sorted_runs(tensors, axis, precedes, _CHUNK)
     return repeat(number(trips), runs, partial(_merged, axis=axis, precedes=precedes))
@@ -75,16 +81,15 @@ def with_nans_largest(precedes: Precedes) -> Precedes:
 
 def positions(shape: tuple[int, ...], axis: int) -> ir.Value:
     """Each element's place along the axis, in a form that `position_at` reads."""
-    kind = integer(32 if shape[axis] < 1 << 31 else 64)
-    return pointwise(shape, lambda point: [point[axis].apply("arith.index_cast", to=kind)])[0]
+    return pointwise(shape, lambda point: [_position(point[axis], shape[axis])])[0]
 
 
 def position_at(tensor: ir.Value, point: Point) -> Term:
-    return _index(at(tensor, point))
+    return at(tensor, point).apply("arith.index_cast", to=ir.IndexType.get())
 
 
-def _index(value: Term) -> Term:
-    return value.apply("arith.index_cast", to=ir.IndexType.get())
+def _position(place: Term, extent: int) -> Term:
+    return place.apply("arith.index_cast", to=integer(32 if extent < 1 << 30 else 64))
 
 
 def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> Tensors:
@@ -131,7 +136,7 @@ def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tens
         start = point[axis] * _CHUNK
         left, right, end = pair(start)
         # With the left run at i, the right one is at both - i.
-        both = start - left + right
+        both = start + right
         i, most = (both - end).apply("arith.maxsi", left), start.apply("arith.minsi", right)
         for power in reversed(range((extent // 2).bit_length())):
             further = i + (1 << power)
@@ -149,42 +154,72 @@ def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tens
     def element(point: Point) -> Terms:
         chunk, place = divided(point[axis], _CHUNK)
         noted, bit = at(plans, along(point, axis, chunk)), number(1).apply("arith.shli", place)
-        left, right, _ = pair(chunk * _CHUNK)
+        _, right, _ = pair(chunk * _CHUNK)
         i = (noted >> _CHUNK) + place - (noted & (bit - 1)).apply("math.ctpop")
-        source = i.where((noted & bit).compare("ne", 0), point[axis] - left + right - i)
+        source = i.where((noted & bit).compare("ne", 0), point[axis] + right - i)
         return each_at(tensors, along(point, axis, source))
 
     return pointwise(shape, element)
 
 
-def _best_groups(
+def _one_by_one(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
+    """Each is the best of those that come after the one before."""
+    extent, found = shape_of(tensors[0])[axis], list[Tensors]()
+    for _ in range(first):
+        found.append(_best_of_groups(tensors, axis, precedes, extent, found[-1] if found else ()))
+    return [concatenated(pieces, axis) for pieces in zip(*found, strict=True)][:-1]
+
+
+def _from_best_groups(
     tensors: Tensors, axis: int, precedes: Precedes, first: int, group: int
 ) -> Tensors:
     """The first k elements lie in the k groups whose best elements come first."""
-    shape, whole = shape_of(tensors[0]), padded_to_multiple(tensors, axis, group)
-
-    def leader(point: Point) -> Terms:
-        return each_at(whole, along(point, axis, point[axis] * group))
-
-    def better(point: Point, step: Term, best: Terms) -> Terms:
-        place = point[axis] * group + step
-        rival = each_at(whole, along(point, axis, place))
-        return choose(place.compare("slt", shape[axis]) & precedes(rival, best), rival, best)
-
-    groups = along(shape, axis, -(-shape[axis] // group))
-    bests = [*fold(groups, group, leader, better), positions(groups, axis)]
+    shape = shape_of(tensors[0])
+    bests = _best_of_groups(tensors, axis, precedes, group)
     chosen = sort(bests, axis, lambda a, b: precedes(a[:-1], b[:-1]), first)[-1]
 
     def candidate(point: Point) -> Terms:
         rank, within = divided(point[axis], group)
-        place = position_at(chosen, along(point, axis, rank)) * group + within
-        return [*each_at(tensors, along(point, axis, place)), place]
+        leader = position_at(chosen, along(point, axis, rank))
+        place = divided(leader, group)[0] * group + within
+        return [*each_at(tensors, along(point, axis, place)), _position(place, shape[axis])]
 
-    def precedes_in_place(left: Terms, right: Terms) -> Term:
+    candidates = pointwise(along(shape, axis, first * group), candidate)
+    return sort(candidates, axis, _by_position_too(precedes, shape[axis]))[:-1]
+
+
+def _best_of_groups(
+    tensors: Tensors, axis: int, precedes: Precedes, group: int, after: Tensors = ()
+) -> Tensors:
+    """Each group's first element, or its first `after` another, and then its position."""
+    extent, whole = shape_of(tensors[0])[axis], padded_to_multiple(tensors, axis, group)
+    is_before = _by_position_too(precedes, extent)
+
+    def element(point: Point, step: Term) -> Terms:
+        place = point[axis] * group + step
+        values, position = each_at(whole, along(point, axis, place)), _position(place, extent)
+        if after:
+            is_left = is_before(each_at(after, point), [*values, position])
+            position = position.where(negated(is_left), extent)
+        return [*values, position]
+
+    def nothing() -> Terms:
+        return [
+            *(number(0, x.type.element_type) for x in tensors),
+            _position(number(extent), extent),
+        ]
+
+    shape = along(shape_of(tensors[0]), axis, -(-extent // group))
+    return reduction(shape, group, element, nothing, lambda a, b: choose(is_before(b, a), b, a))
+
+
+def _by_position_too(precedes: Precedes, extent: int) -> Precedes:
+    """For elements that end with their position. It breaks ties, and past the end there is none."""
+
+    def is_before(left: Terms, right: Terms) -> Term:
         (*a, i), (*b, j) = left, right
-        wins = precedes(a, b) | (negated(precedes(b, a)) & i.compare("slt", j))
-        return i.compare("slt", shape[axis]) & (wins | j.compare("sge", shape[axis]))
+        ahead, behind = precedes(a, b), precedes(b, a)
+        wins = ahead.where(ahead.compare("eq", behind), i.compare("slt", j))
+        return i.compare("slt", extent) & (wins | j.compare("sge", extent))
 
-    return sort(pointwise(along(shape, axis, first * group), candidate), axis, precedes_in_place)[
-        :-1
-    ]
+    return is_before
