@@ -145,6 +145,7 @@ def test_movement():
         "scatters": lambda x: [
             x.slice_scatter(-x[:, :, :2], 2, 1, 5, 3),
             x.slice_scatter(-x[..., :2], -1, 3, 5),
+            x.diagonal_scatter(-x[..., 0], 1, 2, 3),
             x.select_scatter(-x[:, 0], 1, -1),
         ],
         "bits": lambda x: x.view(torch.int32) + 1,
@@ -155,6 +156,16 @@ def test_movement():
         ],
     }
     check(table, numbered(2, 4, 5, 6))
+
+
+def test_strides_that_tracing_gets_wrong():
+    table = {
+        "roll": lambda x: [x.roll(1, 2), x.roll(1, 2).contiguous(), x.roll(1)],
+        "shuffle": lambda x: F.channel_shuffle(x, 2),
+        "row-major": lambda x: [F.logsigmoid(x), 2**x],
+        "batch norm": lambda x: F.batch_norm(x[0].mT, x[0, 0, 0].exp(), x[0, 0, 1].exp()),
+    }
+    check(table, torch.randn(2, 4, 3, 5).contiguous(memory_format=torch.channels_last))
 
 
 def test_gathers():

@@ -1,8 +1,8 @@
 """The back end of torch.compile.
 
 AOTAutograd makes Dynamo's graph functional, derives the backward one, and restores aliasing around
-both. It is given no decompositions, so that strides are eager's, and a fallback is the user's op.
-Each graph compiles when it is called, once for each set of shapes.
+both. It is given next to no decompositions, so that strides are eager's, and a fallback is the
+user's own op. Each graph compiles when it is called, once for each set of shapes.
 """
 
 import threading
@@ -18,6 +18,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ....errors import CompileError
+from .eager_strides import CORRECTIONS
 from .freezing import Frozen
 from .plan import make_plan
 from .records import Compilation, Watch
@@ -45,6 +46,7 @@ def backend(
         inference_compiler=partial(compiler, "inference"),
         fw_compiler=partial(compiler, "forward"),
         bw_compiler=partial(compiler, "backward"),
+        decompositions=CORRECTIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
 
@@ -69,8 +71,6 @@ def _watch() -> Watch:
 
 
 class _Graph:
-    _boxed_call = True
-
     def __init__(
         self,
         settings: Settings,
@@ -91,6 +91,7 @@ class _Graph:
         self._constant = self._constant_positions() if settings.freeze else []
         self._instances: dict[tuple[int, ...], Frozen] = {}
         self._compiling = threading.Lock()
+        self._boxed_call = True  # Tells AOTAutograd to pass a list.
 
     def __call__(self, inputs: list[Any]) -> Any:
         frozen = self._frozen(inputs)

@@ -18,6 +18,7 @@ from ....errors import CompileError
 from ...examples import read_example
 from ..model import Argument, Imported, Model, Signature
 from ..source import Source
+from .eager_strides import CORRECTIONS
 from .records import Fallback
 from .source import import_nodes, lowering_of, op_name
 from .specs import Spec, Unsupported, element_name
@@ -64,6 +65,14 @@ def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, An
     return program, [leaf for leaf in tree_leaves(examples) if hasattr(leaf, "shape")]
 
 
+def _composites() -> dict[Any, Any]:
+    """Eager mode runs these as other ops, some in place, which export must make functional."""
+    whole = torch.ops.aten.linear.default, torch.ops.aten.matmul.default
+    table = torch.export.default_decompositions()
+    found = {op: each for op, each in table.items() if op._can_decompose() and op not in whole}
+    return found | CORRECTIONS
+
+
 def _as_tensor(given: Any) -> torch.Tensor:
     """Only its type matters."""
     return _example_spec(given, "an example").empty()
@@ -91,7 +100,7 @@ class _Program:
 
     def __init__(self, program: ExportedProgram) -> None:
         try:
-            self._program = program = program.run_decompositions({})
+            self._program = program = program.run_decompositions(_composites())
         except Exception as failure:
             message = f"PyTorch cannot make this program functional: {_gist(failure)}"
             raise CompileError(message, hint="export it with strict=True") from failure

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ....dialects.context import mlir_context
 from ....dialects.memory_layout import MemoryLayout
-from ....errors import CompileError
+from ....errors import CompileError, Error
 from ...api import compile
 from ...program import Program
 from ..model import Model
@@ -53,12 +53,14 @@ def make_plan(
             continue
         try:
             program = compile(models[id(step)], **options)
-        except CompileError as error:
+        except Error as error:
             settings.check(partition.device)
             if not settings.fallback:
                 raise
             record.reports.clear()
-            record.fallbacks.append(Fallback("the whole graph", error.message, error.location))
+            is_refusal = isinstance(error, CompileError)
+            why = (error.message, error.location) if is_refusal else (str(error), None)
+            record.fallbacks.append(Fallback("the whole graph", *why))
             return module.forward  # type: ignore[no-any-return]
         record.reports.append(program.report)
         builder.launch(program, step, _arguments(step, weights))

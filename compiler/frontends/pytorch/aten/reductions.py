@@ -45,9 +45,9 @@ def _neutral(combiner: str, element: ir.Type) -> float:
 
 def _fold(combiner: str, op: Op, value: ir.Value, dims: Sequence[int], **_: Any) -> ir.Value:
     start, value = _neutral(combiner, op.element), convert(value, op.element)
-    return (
-        _reduce([value], [start], dims, lambda a, b: [apply(combiner, a, b)])[0] if dims else value
-    )
+    if not (dims and shape_of(value)):
+        return value
+    return _reduce([value], [start], dims, lambda a, b: [apply(combiner, a, b)])[0]
 
 
 rule(prims.sum)(partial(_fold, "add"))

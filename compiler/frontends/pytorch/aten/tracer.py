@@ -41,7 +41,7 @@ def lower(call: Call) -> Lowered | Unsupported:
         return _lower(call)
     except Unsupported as refusal:
         return refusal.with_traceback(None)
-    except (RuntimeError, AssertionError) as failure:  # How PyTorch's decompositions refuse.
+    except (RuntimeError, ValueError, AssertionError) as failure:
         return Unsupported(f"PyTorch cannot decompose it: {str(failure).partition(chr(10))[0]}")
 
 
@@ -141,10 +141,11 @@ class _Tracer(TorchDispatchMode):
     def _overwrite(self, target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         """Some decompositions update their own temporaries in place."""
         memory = target.untyped_storage()
-        if sum(tensor.untyped_storage() is memory for tensor, _ in self._known.values()) > 1:
+        aliases = [each for each, _ in self._known.values() if each.untyped_storage() is memory]
+        if any(Spec.of(alias) != Spec.of(target) for alias in aliases):
             raise Unsupported("its decomposition writes through a view")
         value = expand(self.value_of(source), target.shape, element_type(target.dtype))
-        self._bind([target], [value])
+        self._bind(aliases, [value] * len(aliases))
         return target
 
     def _bind(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:

@@ -1,8 +1,11 @@
 """Ops that only move elements."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
+
+import torch
 
 from .....dialects.index import Index
 from .....dialects.index_map import IndexMap
@@ -10,16 +13,23 @@ from .....dialects.mlir import ir
 from .....dialects.ops import shape_of
 from .....passes.stablehlo_ops import array, broadcast, build
 from .....passes.stablehlo_windows import indexed_view
-from ..specs import Unsupported
+from ..specs import Spec, Unsupported
 from .elementwise import cast
 from .emit import apply, element_of, expand, full, narrow, reshape, transpose
 from .indexing import update_slice
-from .table import Op, aten, prims, rule
+from .table import Op, aten, decomposition, prims, rule
 
 
 @rule(aten.view, aten._unsafe_view, aten.reshape, aten._reshape_alias, aten.alias, aten.detach)
 @rule(aten.squeeze, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze, aten.contiguous)
-@rule(prims.view_of, prims.reshape, prims.squeeze, prims.split_dim, prims.collapse_view)
+@rule(
+    prims.copy_strided,
+    prims.view_of,
+    prims.reshape,
+    prims.squeeze,
+    prims.split_dim,
+    prims.collapse_view,
+)
 def _reshape(op: Op, value: ir.Value, *_: Any, **__: Any) -> ir.Value:
     return reshape(value, op.shape)
 
@@ -144,3 +154,16 @@ def _as_strided(op: Op, value: ir.Value, *_: Any) -> ir.Value:
     memory = reshape(transpose(value, order), [prod(source.shape)])
     steps = zip(IndexMap.identity(seen.shape).results, seen.strides, strict=True)
     return indexed_view(memory, seen.shape, [Index.sum(steps, start)])
+
+
+def _write_through(view: Any, base: torch.Tensor, piece: torch.Tensor, *args: Any) -> torch.Tensor:
+    """The same view of the base's positions tells where the piece goes."""
+    positions = torch.arange(base.numel(), device=base.device).view(base.shape)
+    if base.storage_offset() or not Spec.of(base).is_dense:
+        raise Unsupported("it sees memory outside its operand")
+    laid_out = torch.empty_like(base, dtype=positions.dtype).copy_(positions)
+    return base.flatten().index_put([view(laid_out, *args)], piece).reshape(base.shape)
+
+
+decomposition(aten.as_strided_scatter)(partial(_write_through, torch.as_strided))
+decomposition(aten.diagonal_scatter)(partial(_write_through, torch.diagonal))
