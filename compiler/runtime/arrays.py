@@ -5,6 +5,7 @@ No framework is imported here: whoever passes one of its arrays has imported it 
 
 import sys
 from functools import lru_cache
+from operator import attrgetter, methodcaller
 from typing import Any, Literal, NamedTuple
 
 import ml_dtypes
@@ -17,7 +18,7 @@ from .device_array import DeviceArray
 from .driver import DEFAULT_STREAM, open_device
 from .recycling import Recycler
 from .transfer import copy
-from .view import View, host_empty, numpy_view, row_major_strides, steps_of
+from .view import View, data_address, host_empty, numpy_view, row_major_strides, steps_of
 
 _WORTH_RECYCLING = 1 << 20
 """In bytes. A smaller tensor is torch's own, so that it can be resized."""
@@ -79,6 +80,13 @@ class Kind:
         """Memory for a result or a converted argument. On a GPU its context is current."""
         return host_empty(spec) if gpu is None else DeviceArray(open_device(gpu), spec).view()
 
+    def is_direct(self, array: Any) -> bool:
+        """Whether `form` and `address` tell all that a call needs to know of an array."""
+        return isinstance(array, np.ndarray)
+
+    form: Any = attrgetter("__class__", "shape", "dtype", "strides", "flags.writeable")
+    address: Any = staticmethod(data_address)
+
     def recycled(self, recycler: Recycler) -> View:
         """As `empty`, for a result on the host."""
         return recycler.empty()
@@ -136,6 +144,15 @@ class Torch(Kind):
         steps = steps_of(spec.strides, spec.dtype)
         return View(array, array.data_ptr(), spec.shape, spec.dtype, steps, gpu)
 
+    def is_direct(self, array: Any) -> bool:
+        return isinstance(array, self._torch.Tensor) and not array.is_neg()
+
+    def form(self, array: Any) -> tuple[Any, ...]:
+        flags = array.is_cpu, array.is_neg(), array.requires_grad and self._torch.is_grad_enabled()
+        return array.__class__, array.shape, array.dtype, array.stride(), flags
+
+    address = methodcaller("data_ptr")
+
     def recycled(self, recycler: Recycler) -> View:
         spec, torch = recycler.spec, self._torch
         if recycler.size < _WORTH_RECYCLING:
@@ -152,6 +169,9 @@ class Jax(Kind):
 
     def __init__(self, jax: Any) -> None:
         self._jax = jax
+
+    def is_direct(self, array: Any) -> bool:
+        return False
 
     def view(self, array: Any, stream: int) -> View:
         view = dlpack.borrow(array, stream)

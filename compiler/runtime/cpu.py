@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from .library import Library
 from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
 from .recycling import Recycler
 from .runner import Runner
+from .shortcut import Shortcut
 from .view import HOST_ALIGNMENT, View, host_bytes, steps_of
 
 _PAGE_BYTES = 4096
@@ -26,14 +28,48 @@ _LAUNCH_BYTES = ctypes.sizeof(Launch)
 
 
 class CpuRunner(Runner):
-    """Kernels run without the interpreter's lock, and calls that overlap get a workspace each."""
-
     def __init__(self, executable: Executable, threads: int | None = None) -> None:
         super().__init__(executable, gpu=None, alignment=1)
         _check_processor(executable)
-        kernels = executable.kernels
+        self._machine = _Machine(executable, threads or available_threads())
+        self._recyclers = [Recycler(spec) for spec in executable.outputs]
+        self._shortcuts: dict[bool, Shortcut] = {}
+        """For calls that make their results, and for those that are given `out`."""
+
+    def repeat(self, arrays: tuple[Any, ...], out: Any) -> list[Any] | None:
+        outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
+        shortcut = self._shortcuts.get(out is None)
+        return shortcut(arrays, outs) if shortcut else None
+
+    def run(self, call: Call) -> list[Any]:
+        results, executable = super().run(call), self.executable
+        specs, steps = (
+            executable.inputs + executable.outputs,
+            self._input_steps + self._output_steps,
+        )
+        is_direct = all(
+            call.kind.is_direct(view.array) and self._fits(view, *layout)
+            for view, *layout in zip(call.inputs + call.outs, specs, steps, strict=False)
+        )
+        if is_direct and not (call.outs and executable.donated):
+            shortcut = Shortcut(executable, call, self._recyclers, self._machine.start)
+            self._shortcuts[not call.outs] = shortcut
+        return results
+
+    def launch(self, arrays: Sequence[View], stream: int) -> None:
+        self._machine.start([view.pointer for view in arrays], owners=arrays)
+
+    def _new_result(self, call: Call, position: int) -> View:
+        return call.kind.recycled(self._recyclers[position])
+
+
+class _Machine:
+    """The loaded code. It runs without the interpreter's lock, and for several callers at once."""
+
+    def __init__(self, executable: Executable, threads: int) -> None:
+        self._executable, kernels = executable, executable.kernels
         most_tasks = max((kernel.grid[0] for kernel in kernels), default=1)
-        self._threads = max(1, min(threads or available_threads(), most_tasks, MOST_THREADS))
+        self._threads = max(1, min(threads, most_tasks, MOST_THREADS))
         objects = {kernel.name: kernel.machine_code for kernel in kernels}
         self._library = Library((code, [name]) for name, code in objects.items())
         self._places = [
@@ -45,30 +81,28 @@ class CpuRunner(Runner):
             function = self._library[kernel.name]
             self._launches[n] = Launch(function, kernel.grid[0], places.ctypes.data, len(places))
         self._constants = [_aligned(constant) for constant in executable.constants]
-        self._recyclers = [Recycler(spec) for spec in executable.outputs]
         self._idle: list[_Workspace] = []
-        self._steps = executable.steps
+        self._steps, self._first_launch = executable.steps, ctypes.addressof(self._launches)
+        self._is_straight = self._steps == (range(len(kernels)),)
 
-    def launch(self, arrays: Sequence[View], stream: int) -> None:
+    def start(self, pointers: list[int], owners: object) -> None:
         try:
             space = self._idle.pop()
         except IndexError:
-            space = _Workspace(self.executable, self._constants, self._threads)
-        space.bases[: len(arrays)] = [view.pointer for view in arrays]
-        run, launches = pool_of(self._threads).run, ctypes.addressof(self._launches)
-        for step in follow(self._steps, space.read):
+            space = _Workspace(self._executable, self._constants, self._threads)
+        space.bases[: len(pointers)] = pointers
+        run = pool_of(self._threads).run
+        for step in self._steps if self._is_straight else follow(self._steps, space.read):
             if isinstance(step, range):
                 if step:
-                    run(space.frame_address, launches + step.start * _LAUNCH_BYTES, len(step))
+                    first = self._first_launch + step.start * _LAUNCH_BYTES
+                    run(space.frame_address, first, len(step))
             elif isinstance(step, Copy):
                 target, source = space.address(step.target), space.address(step.source)
                 ctypes.memmove(target, source, step.source.size)
-            else:
-                _call(step, space, owners=(arrays, space))
+            elif isinstance(step, CustomCall):
+                _call(step, space, owners=(owners, space))
         self._idle.append(space)
-
-    def _new_result(self, call: Call, position: int) -> View:
-        return call.kind.recycled(self._recyclers[position])
 
 
 class _Workspace:

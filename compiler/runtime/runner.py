@@ -31,6 +31,10 @@ class Runner(ABC):
     def launch(self, arrays: Sequence[View], stream: int) -> None:
         """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
 
+    def repeat(self, arrays: tuple[Any, ...], out: Any) -> list[Any] | None:
+        """The results, if this call is so like an earlier one that it needs no binding."""
+        return None
+
     def run(self, call: Call) -> list[Any]:
         entangled = check_writes(self.executable, call)
         inputs = self._stage_inputs(call)
