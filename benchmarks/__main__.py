@@ -12,7 +12,9 @@ from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import print_table
 
 from . import counting, timing
-from .workloads import WORKLOADS, Workload
+from .cases import GROUPS, PLAIN, Case, choose
+from .comparison import runners_on_gpu
+from .workloads import WORKLOADS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,31 +22,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _benchmark(arguments: Sequence[str] | None) -> bool:
-    groups = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))
     parser = ArgumentParser(prog="python -m ongrain.benchmarks", description=__doc__)
     parser.add_argument(
-        "names", metavar="NAME", nargs="*", help=f"workloads, or groups: {', '.join(groups)}"
+        "names", metavar="NAME", nargs="*", help=f"cases, or groups: {', '.join(GROUPS)}"
     )
     parser.add_argument("--counters", action="store_true", help="count, even with a GPU")
     flags = parser.parse_args(arguments)
-    if unknown := [name for name in flags.names if name not in (*WORKLOADS, *groups)]:
-        parser.error(f"{unknown[0]!r} is none of {', '.join((*groups, *WORKLOADS))}")
-    chosen = [
-        w for w in WORKLOADS.values() if not flags.names or {w.name, w.group} & {*flags.names}
-    ]
+    chosen = choose(flags.names or list(WORKLOADS))
 
     if visible_architecture() is None:
         print("No GPU is visible, so nothing runs on one and no kernel is timed.")
     elif not flags.counters:
-        stopwatch = timing.Stopwatch(open_device(), timing.find_xla())
+        stopwatch = timing.Stopwatch(open_device(), runners_on_gpu())
         print(stopwatch.method())
-        return _tabulate(timing.HEADINGS, stopwatch.row, chosen)
+        chosen += choose([] if flags.names else PLAIN)
+        return _tabulate(stopwatch.headings, stopwatch.row, chosen)
     print(counting.METHOD)
     return _tabulate(counting.HEADINGS, counting.row, chosen)
 
 
 def _tabulate(
-    headings: Sequence[str], row: Callable[[Workload], list[str]], workloads: Sequence[Workload]
+    headings: Sequence[str], row: Callable[[Case], list[str]], workloads: Sequence[Case]
 ) -> bool:
     rows, failures, console = [], [], Console(stderr=True)
     for workload in track(

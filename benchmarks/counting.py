@@ -3,13 +3,13 @@
 import time
 from math import prod
 
-from ongrain.compiler.api import compile
 from ongrain.compiler.program import Program
 from ongrain.tools.arrays import sample_inputs
-from ongrain.tools.cli import SAMPLED_BLOCKS
+from ongrain.tools.commands.explain import SAMPLED_BLOCKS
 from ongrain.tools.tables import efficiencies, fill_verdict
 
-from .workloads import MIB, Workload
+from .cases import Case
+from .workloads import MIB, WORKLOADS
 
 METHOD = f"""\
 The simulator counts {SAMPLED_BLOCKS} blocks of each launch, and scales that to the grid.
@@ -30,15 +30,16 @@ HEADINGS = [
 ]
 
 
-def row(workload: Workload) -> list[str]:
+def row(case: Case) -> list[str]:
     start = time.perf_counter()
-    program = compile(workload.path, target="cuda")
+    program = case.compile("cuda")
     compile_seconds = time.perf_counter() - start
     kernels = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
     temp_bytes, essential = program.report.temp_bytes, essential_bytes(program)
+    budget = WORKLOADS.get(case.name)
     return [
-        f"{len(kernels)}{'!' * (len(kernels) > workload.kernels)}",
-        f"{temp_bytes / MIB:.3g}{'!' * (temp_bytes > workload.temp_bytes)}",
+        f"{len(kernels)}{'!' * bool(budget and len(kernels) > budget.kernels)}",
+        f"{temp_bytes / MIB:.3g}{'!' * bool(budget and temp_bytes > budget.temp_bytes)}",
         f"{compile_seconds:.2f}",
         *(f"{min(shares):.2f}" for shares in zip(*map(efficiencies, kernels), strict=True)),
         _brief(sum(each.bank_conflicts for each in kernels)),

@@ -1,119 +1,96 @@
-"""A workload on a GPU, timed beside a device copy of the same bytes and beside XLA.
+"""A case on a GPU, timed beside its peers and beside a device copy of the same bytes.
 
-One method times all three. A round is a run of calls with no wait between them, between two device
+One method times them all. A round is a run of calls with no wait between them, between two device
 events. The calls take turns over several sets of arguments, and their results stay alive for a
 whole turn, so that neither is in the L2 cache when its turn comes. XLA works on a stream of its
 own, so the second event waits for the last result through DLPack.
 """
 
-import importlib.util
-import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from ongrain.compiler.api import compile
 from ongrain.compiler.runtime.device_array import Allocation, DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, Device
 from ongrain.errors import RunError
-from ongrain.tools.arrays import Array, relative_error, sample_inputs
+from ongrain.tools.arrays import relative_error, sample_inputs
 
+from .cases import Case
 from .counting import essential_bytes
-from .workloads import MIB, Workload
+from .peers import OURS, Call, Runner, as_tuple
+from .workloads import MIB
 
-HEADINGS = ["ongrain\nus", "copy\nus", "XLA\nus", "share\nof copy", "speed\nvs XLA"]
-HEADINGS += ["host us\nongrain", "host us\nXLA"]
+COPY = "copy"
 TOLERANCES = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-3}
+_TF32_TOLERANCE = 1e-2
 _UNQUEUED_CALLS = 16
 """The host is timed on a round's first calls, before a full queue can make it wait."""
-
-Call = Callable[[], Any]
 
 
 @dataclass(frozen=True)
 class Timing:
     """Medians, in microseconds a call."""
 
-    device: float
-    host: float
+    microseconds: float
+    host_microseconds: float
 
     def __str__(self) -> str:
-        return f"{self.device:.1f}{'*' * (self.host > 0.8 * self.device)}"
-
-
-class Xla:
-    """JAX, on the GPU if it can use one. On the CPU it still gives results to check against."""
-
-    def __init__(self) -> None:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        import jax
-
-        from .workloads.suite import LOWERINGS
-
-        # By default XLA multiplies f32 as tf32, which ongrain does not.
-        jax.config.update("jax_default_matmul_precision", "highest")
-        self.version: str = jax.__version__
-        self.on_gpu: bool = jax.default_backend() == "gpu"
-        self.upload: Callable[[Array], Any] = partial(jax.device_put, may_alias=False)
-        self._lowerings = LOWERINGS
-
-    def compile(self, workload: Workload) -> Any:
-        return self._lowerings[workload.name]().compile()
-
-
-def find_xla() -> Xla | None:
-    return Xla() if importlib.util.find_spec("jax") else None
+        return f"{self.microseconds:.1f}{'*' * (self.host_microseconds > 0.8 * self.microseconds)}"
 
 
 @dataclass(frozen=True)
 class Stopwatch:
     device: Device
-    xla: Xla | None
+    peers: Sequence[Runner]
     rounds: int = 9
     calls: int = 100
     turn_bytes: int = 256 * MIB
     """The arguments of a turn are at least this large: five times the L2 cache of an H100."""
 
+    @property
+    def headings(self) -> list[str]:
+        timed = (f"{name}\nus" for name in (OURS, COPY, *(peer.name for peer in self.peers)))
+        return [*timed, "share\nof copy", "speed\nvs best", "host us\nongrain"]
+
     def method(self) -> str:
-        reference = f"XLA (jax {self.xla.version})" if self.xla else "ongrain's CPU target"
-        lines = [
-            f"{self.device.name} ({self.device.architecture}). "
-            f"Results are checked first, against {reference}.",
+        peers = "".join(f"  {peer.name}: {peer.description}\n" for peer in self.peers)
+        return (
+            f"{self.device.name} ({self.device.architecture}). Results are checked first, against "
+            f"{'each peer' if peers else 'the CPU target'}.\n"
             f"Microseconds a call, between device events: the median of {self.rounds} rounds of "
             f"{self.calls} calls or\nmore, after a warm-up. Arguments rotate through "
-            f"{self.turn_bytes // MIB} MiB or more, to miss the cache.",
-            "ongrain and XLA allocate their results. * marks a time that the host may limit.",
-        ]
-        if not (self.xla and self.xla.on_gpu):
-            lines.append("XLA is not timed: that takes JAX with CUDA, from the bench extra.")
-        return "\n".join(lines) + "\n"
+            f"{self.turn_bytes // MIB} MiB or more, to miss the cache.\n"
+            "f32 products are exact for all, or tf32 for all. * marks a time the host may limit.\n"
+        ) + (peers or "No peer is timed: that takes JAX or PyTorch with CUDA.\n")
 
-    def row(self, workload: Workload) -> list[str]:
-        program = compile(workload.path)
+    def row(self, case: Case) -> list[str]:
+        timings = self.measure(case)
+        ours, copy, *peers = (timing.microseconds for timing in timings.values())
+        ratios = [f"{copy / ours:.0%}", f"{min(peers) / ours:.2f}" if peers else "-"]
+        return [*map(str, timings.values()), *ratios, f"{timings[OURS].host_microseconds:.1f}"]
+
+    def measure(self, case: Case) -> dict[str, Timing]:
+        """For ongrain, the copy, and then each peer."""
+        program = case.compile("auto")
         inputs = sample_inputs(program.inputs)
-        peer = self.xla.compile(workload) if self.xla else compile(workload.path, target="cpu")
-        _check(program(*map(DeviceArray.from_numpy, inputs)), peer(*inputs))
+        results = program(*map(DeviceArray.from_numpy, inputs))
+        prepared = {peer.name: peer.prepare(case, inputs) for peer in self.peers}
+        references = {name: each.results for name, each in prepared.items()}
+        for name, reference in (references or {"the CPU": case.compile("cpu")(*inputs)}).items():
+            _check(results, reference, name, case)
 
-        sets = max(2, -(-self.turn_bytes // sum(array.nbytes for array in inputs)))
-        ours = self._time_function(program, DeviceArray.from_numpy, inputs, sets)
-        copy = self._time_copy(essential_bytes(program) // 2, sets)
-        share = f"{copy.device / ours.device:.0%}"
-        if not (self.xla and self.xla.on_gpu):
-            return [str(ours), str(copy), "-", share, "-", f"{ours.host:.1f}", "-"]
-        theirs = self._time_function(peer, self.xla.upload, inputs, sets)
-        times = [str(ours), str(copy), str(theirs), share, f"{theirs.device / ours.device:.2f}"]
-        return [*times, f"{ours.host:.1f}", f"{theirs.host:.1f}"]
-
-    def _time_function(
-        self, function: Any, upload: Callable[[Array], Any], inputs: Sequence[Array], sets: int
-    ) -> Timing:
-        return self._time([partial(function, *map(upload, inputs)) for _ in range(sets)])
+        sets = range(max(2, -(-self.turn_bytes // sum(array.nbytes for array in inputs))))
+        ours = self._time([partial(program, *map(DeviceArray.from_numpy, inputs)) for _ in sets])
+        timings = {OURS: ours, COPY: self._time_copy(essential_bytes(program) // 2, len(sets))}
+        for name, each in prepared.items():
+            timings[name] = self._time([each.new_call() for _ in sets])
+        return timings
 
     def _time_copy(self, size: int, sets: int) -> Timing:
         """It reads `size` bytes and writes as many."""
@@ -137,7 +114,7 @@ class Stopwatch:
             finally:
                 device.destroy_event(start)
                 device.destroy_event(end)
-        return Timing(median(each.device for each in rounds), median(each.host for each in rounds))
+        return Timing(*map(median, zip(*map(astuple, rounds), strict=True)))
 
     def _round(self, calls: Sequence[Call], results: deque[Any], start: Any, end: Any) -> Timing:
         host_seconds = []
@@ -147,7 +124,7 @@ class Stopwatch:
             before = time.perf_counter()
             results.append(call())
             host_seconds.append(time.perf_counter() - before)
-        for array in _as_tuple(results[-1]):
+        for array in as_tuple(results[-1]):
             # Ours are on the events' stream already, and lending one would make its release wait.
             if array is not None and not isinstance(array, DeviceArray):
                 array.__dlpack__(stream=DEFAULT_STREAM)
@@ -156,13 +133,9 @@ class Stopwatch:
         return Timing(seconds * 1e6, median(host_seconds[:_UNQUEUED_CALLS]) * 1e6)
 
 
-def _check(results: Any, references: Any) -> None:
-    for position, pair in enumerate(zip(_as_tuple(results), _as_tuple(references), strict=True)):
+def _check(results: Any, references: Any, peer: str, case: Case) -> None:
+    for position, pair in enumerate(zip(as_tuple(results), as_tuple(references), strict=True)):
         actual, expected = map(np.asarray, pair)
-        error = relative_error(actual, expected)
-        if error > TOLERANCES.get(actual.dtype.name, 0):
-            raise RunError(f"result {position} is wrong, by a relative error of {error:.2g}")
-
-
-def _as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
+        error, is_tf32 = relative_error(actual, expected), case.precision == "tf32"
+        if error > (_TF32_TOLERANCE if is_tf32 else TOLERANCES.get(actual.dtype.name, 0)):
+            raise RunError(f"result {position} is not {peer}'s, by a relative error of {error:.2g}")

@@ -1,6 +1,6 @@
 """What the compiler decided, and why, as plain data. docs/report.md explains each field."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 
@@ -48,6 +48,30 @@ class KernelReport:
     """None on a CPU, and where data decides an address."""
     modelled: Occupancy | None
     """None on a CPU."""
+    locations: list[str] = field(default_factory=list)
+    """Of each op in the source; empty where that is not known."""
+    reads: list[int] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)
+    """Positions in the report's tensors. Together they are the kernel's pointers."""
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """A tensor that is in memory."""
+
+    name: str
+    role: str
+    """One of "argument", "result", "constant" and "temporary"."""
+    element: str
+    shape: list[int]
+    layout: str
+    strides: list[int]
+    offset: int
+    bytes: int
+    origin: str
+    """What makes it, if no kernel does: a concat of pieces in place, a call, a loop or a branch."""
+    sources: list[int]
+    """The tensors that it is then made from."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +110,14 @@ class Report:
     temp_bytes: int
     copies: list[CopyReport]
     concats: list[ConcatReport]
+    tensors: list[TensorReport] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the page, less the code and what the simulator counts."""
+        from .explaining.figures import Explained
+        from .explaining.page import in_notebook
+
+        return in_notebook(Explained(self))

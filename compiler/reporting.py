@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from ..dialects.attributes import from_attribute
@@ -13,6 +14,7 @@ from ..dialects.ops import body_of, defining_op, name_of
 from ..passes.predict.exceptions import label_of
 from ..passes.tile.summary import JOIN, concat_fates
 from .report import LOWERINGS, ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
+from .reporting_tensors import Tensors
 
 _Notes = dict[str, Any]
 _NAMED_TENSORS = 3
@@ -27,20 +29,25 @@ def gather_report(
     if temp_bytes is None:
         temp_bytes = function.attributes[TEMP_BYTES].value
     launches = {op: from_attribute(op.attributes["report"]) for op in launched}
-    labels = tensor_labels(function)
+    labels_of = cache(tensor_labels)
     copies = [
-        CopyReport(op.kernel.value, launches[op]["bytes"], _cause(op, launches, labels))
+        CopyReport(
+            op.kernel.value,
+            launches[op]["bytes"],
+            _cause(op, launches, labels_of(op.parent.opview)),
+        )
         for op in launched
         if "move" in launches[op]
     ]
-    kernels = [_kernel(op.kernel.value, launches[op]) for op in launched]
+    tensors = Tensors(function, launches)
+    kernels = [_kernel(op, launches[op], tensors) for op in launched]
     concats = list(_concats(function, launches))
-    return Report(kernels, temp_bytes, copies, concats)
+    return Report(kernels, temp_bytes, copies, concats, tensors.reports)
 
 
-def _kernel(name: str, notes: _Notes) -> KernelReport:
+def _kernel(launch: ir.OpView, notes: _Notes, tensors: Tensors) -> KernelReport:
     return KernelReport(
-        name=name,
+        name=launch.kernel.value,
         ops=list(notes["ops"]),
         reason=notes["reason"],
         moves_only="move" in notes,
@@ -48,6 +55,9 @@ def _kernel(name: str, notes: _Notes) -> KernelReport:
         bytes=notes["bytes"],
         predicted=Prediction(**notes["predicted"]) if "predicted" in notes else None,
         modelled=Occupancy(**notes["modelled"]) if "modelled" in notes else None,
+        locations=list(notes.get("locations", [""] * len(notes["ops"]))),
+        reads=tensors.numbers(launch.operands),
+        writes=tensors.numbers(launch.results),
     )
 
 

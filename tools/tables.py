@@ -1,6 +1,5 @@
 """Reports and counters as tables that fit 80 columns, on a terminal or in a pipe."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
@@ -10,7 +9,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..compiler.executable import Kernel
-from ..compiler.report import KernelReport, Prediction, Report
+from ..compiler.explaining.figures import count_ops
+from ..compiler.explaining.figures import efficiencies as efficiencies
+from ..compiler.explaining.figures import format_bytes as format_bytes
+from ..compiler.report import KernelReport, Report
 from ..compiler.simulator import Counters
 
 Cell = str | Text
@@ -45,14 +47,6 @@ def _column(heading: Cell, *cells: Cell) -> Column:
     return Column(title, min_width=max(map(len, text.split())))
 
 
-def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if abs(count) < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"
-
-
 def format_shape(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 
@@ -60,8 +54,7 @@ def format_shape(shape: Sequence[int | None]) -> str:
 def print_kernels(report: Report) -> None:
     rows = []
     for number, kernel in enumerate(report.kernels):
-        counts = Counter(op.rpartition(".")[2] for op in kernel.ops)
-        ops = [op if count == 1 else f"{op} x{count}" for op, count in counts.items()]
+        ops = count_ops(kernel.ops)
         reason = "\n".join([kernel.reason, *(f"scatters: {each}" for each in kernel.exceptions)])
         rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ", ".join(ops), reason])
     print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
@@ -86,10 +79,6 @@ def print_counters(kernels: Sequence[Kernel], counters: Sequence[Counters]) -> N
     print_table(headings, rows)
     if any(verdict.plain == "near" for verdict in verdicts):
         print(_NEAR, end="\n\n")
-
-
-def efficiencies(counters: Counters | Prediction) -> tuple[float, float, float]:
-    return counters.load_efficiency, counters.store_efficiency, counters.dram_efficiency
 
 
 def grain_verdict(*kernels: Counters) -> Text:

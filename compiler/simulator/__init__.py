@@ -3,7 +3,7 @@
 It shares no code with the compiler, so it is an independent witness of what the compiler emits.
 """
 
-from .counters import Counters
+from .counters import Counters, Request
 from .kernel import ParsedKernel, parse_kernel
 from .launching import launch, simulate_ptx
 from .memory import Extent, Memory
@@ -13,6 +13,7 @@ __all__ = [
     "Extent",
     "Memory",
     "ParsedKernel",
+    "Request",
     "launch",
     "parse_kernel",
     "simulate_ptx",

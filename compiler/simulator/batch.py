@@ -85,7 +85,8 @@ class Batch:
         """Those in its present block, or in a function called from there."""
         self._executed = 0
 
-    def run(self) -> None:
+    def run(self, limit: int | None) -> None:
+        self._limit = limit or INSTRUCTION_LIMIT
         exists = self.thread_ids < math.prod(self.launch.block)
         self.mask = EVERY_LANE if exists.all() else exists
         self.call(self.launch.kernel)
@@ -158,8 +159,8 @@ class Batch:
     def _count(self, cost: int) -> None:
         self.launch.tally.warp_instructions += self.active_warps() * cost
         self._executed += cost
-        if self._executed > INSTRUCTION_LIMIT:
-            message = f"still running after {INSTRUCTION_LIMIT} instructions; is the loop endless?"
+        if self._executed > self._limit:
+            message = f"still running after {self._limit} instructions; is the loop endless?"
             raise Fault(first(self.mask), message)
 
     def _branch(self, block: BasicBlock) -> Iterator[tuple[int, Array]]:

@@ -7,6 +7,7 @@ takes no part, and sorts first.
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,19 @@ SECTOR = 32
 DRAM_UNIT = 64
 BANKS = 32
 BANK_WIDTH = 4
+_MOST_EXAMPLES = 4
+"""For each space and kind of access."""
+
+
+class Request(NamedTuple):
+    """One access by one warp, kept to show who touches what."""
+
+    space: str
+    kind: str
+    buffer: str
+    width: int
+    offsets: tuple[int, ...] = ()
+    """For each lane, from a 256-byte boundary; `IDLE` for one that takes no part."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,8 @@ class Counters:
     """The mean width of an active lane's global access; 0 if there was none."""
     mma_instructions: int = 0
     """The part of `instructions` that runs on tensor cores."""
+    examples: tuple[Request, ...] = field(default=(), compare=False, repr=False)
+    """The first request of each kind and width to each buffer, and the first to conflict."""
 
     def on_grain(self, threshold: float = 0.8) -> bool:
         """Whether the three efficiencies reach the threshold and shared memory is not the limit."""
@@ -74,6 +90,14 @@ class Tally:
     sectors: dict[str, Usage] = field(default_factory=lambda: {"load": Usage(), "store": Usage()})
     dram_units: Usage = field(default_factory=Usage)
     wavefronts: Usage = field(default_factory=Usage)
+    examples: dict[tuple[str, str], dict[object, Request]] = field(default_factory=dict)
+
+    def keep_example(self, request: Request, offsets: Array, conflicts: bool = False) -> None:
+        kept, key = self.examples.setdefault(request[:2], {}), (request, conflicts)
+        if key not in kept and len(kept) < _MOST_EXAMPLES:
+            warps = offsets.reshape(-1, WARP)
+            fullest = warps[np.count_nonzero(warps != IDLE, axis=1).argmax()]
+            kept[key] = request._replace(offsets=tuple(fullest.tolist()))
 
     def count_global(self, kind: str, offsets: Array, width: int, times: int) -> None:
         warps = np.sort(offsets.reshape(-1, WARP), axis=1)
@@ -86,9 +110,11 @@ class Tally:
         self.lanes += lanes
         self.lane_bytes += lanes * width
 
-    def count_shared(self, addresses: Array, width: int, times: int) -> None:
+    def count_shared(self, kind: str, addresses: Array, width: int, times: int) -> None:
         for_one_block = _cached_wavefronts if len(addresses) == 1 else _wavefronts
-        self.wavefronts.add(*for_one_block(addresses.astype(np.int32).tobytes(), width), times)
+        fewest, used = for_one_block(addresses.astype(np.int32).tobytes(), width)
+        self.wavefronts.add(fewest, used, times)
+        self.keep_example(Request("shared", kind, "", width), addresses, conflicts=used > fewest)
 
     def counters(self, name: str, scale: float) -> Counters:
         return Counters(
@@ -104,6 +130,7 @@ class Tally:
             instructions=round(scale * WARP * self.warp_instructions),
             bytes_per_lane=self.lane_bytes / self.lanes if self.lanes else 0.0,
             mma_instructions=round(scale * WARP * self.warp_mmas),
+            examples=tuple(each for kept in self.examples.values() for each in kept.values()),
         )
 
 

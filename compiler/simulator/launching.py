@@ -58,6 +58,7 @@ def launch(
     memory: Memory,
     shared_bytes: int = 0,
     blocks: int | None = None,
+    most_instructions: int | None = None,
 ) -> Counters:
     """Runs a kernel on `memory`.
 
@@ -76,7 +77,9 @@ def launch(
             size = -(-count // -(-count // _blocks_per_batch(kernel, state)))
             for start in range(0, count, size):
                 chosen = range(start, min(start + size, count))
-                Batch(state, np.array([_spread(i, count, total) for i in chosen])).run()
+                Batch(state, np.array([_spread(i, count, total) for i in chosen])).run(
+                    most_instructions
+                )
     except LaunchError as error:
         raise RunError(f"kernel '{kernel.name}': {error}") from None
     except (MemoryError, RecursionError):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .counters import IDLE, Footprint, Tally
+from .counters import IDLE, Footprint, Request, Tally
 from .lanes import (
     EVERY_LANE,
     UNSIGNED,
@@ -169,6 +169,8 @@ class GlobalSpace:
             if buffer.is_counted:
                 offsets = _idle_outside(lanes, rebased, self._threads)
                 counted.append(lanes)
+                request = Request("global", access.kind, buffer.name, access.width)
+                self._tally.keep_example(request, offsets)
                 for kind in _COUNTED_AS[access.kind]:
                     self._footprints[buffer, kind].add(offsets, access.width)
         if len(counted) > 1:  # Offsets into different buffers cannot be compared.
@@ -253,7 +255,8 @@ class SharedSpace:
         address, mask = _one_row_if_alike(address), _one_row_if_alike(mask)
         _check_address(access, self._segment, address, mask)
         addresses = _idle_outside(mask, address, self._threads)
-        self._tally.count_shared(addresses, access.width, self._blocks // len(addresses))
+        times = self._blocks // len(addresses)
+        self._tally.count_shared(access.kind, addresses, access.width, times)
         self._record(access, address, mask)
         shift = access.width.bit_length() - 1
         yield Place(

@@ -3,19 +3,27 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...compiler.explaining.figures import Explained, count_ops, side_by_side
+from ...compiler.explaining.page import render_page
 from ...compiler.frontends.model import Argument
+from ...compiler.program import Program
+from ...compiler.simulator import Counters
+from ...compiler.storage.files import atomic_output
 from ...errors import Error
 from .. import tables
 from ..arrays import sample_inputs
-from ..command import UsageError, describe_failure
+from ..command import UsageError, check_folder_of, describe_failure, tidy_termination
 from ..compiling import add_compiling_flags, compile_file, shaped_arguments
 from ..concats import print_concats, print_survey, survey_as_json
-from ..signature import read_signature
+from ..signature import OpenFile, read_signature
 
 SAMPLED_BLOCKS = 64
+_COUNTED = f"Counted in the simulator, on up to {SAMPLED_BLOCKS} blocks of each launch:\n"
+_MOST_NOTES = 20
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -24,33 +32,106 @@ def add_flags(parser: ArgumentParser) -> None:
     add("more", metavar="FILE", nargs="*", type=Path, help="more files, for --concats")
     add("--concats", action="store_true", help="list what became of each concat, with totals")
     add("--json", action="store_true", help="print the report, or that list, as JSON")
+    add("--html", metavar="PATH", type=Path, help="write the report as one self-contained page")
+    add("--compare", metavar="MODE", help="set another fusion mode beside this one, such as blind")
+    add = parser.add_argument_group("checks, which exit with 1 and the reason").add_argument
+    add("--require-on-grain", action="store_true", help="of each kernel that moves 1 MiB or more")
+    add("--max-kernels", metavar="N", type=int, help="allow at most this many launches")
 
 
 def main(flags: Namespace) -> bool:
+    _check_flags(flags)
     if flags.concats:
         return _survey(flags)
-    if flags.more:
-        raise UsageError("explain takes one file\nnote: only --concats can survey several")
-    signature = read_signature(flags.file)
-    program = compile_file(flags.file, flags, signature, shaped_arguments(flags, signature))
+    file = read_signature(flags.file)
+    if flags.compare and isinstance(file.content, Program):
+        raise UsageError(f"--compare compiles again, and {flags.file} is a saved program")
+    modes = {mode: _explain(flags, file, mode) for mode in (flags.fusion, flags.compare) if mode}
+    own = modes[flags.fusion]
+    if flags.html:
+        page = render_page(flags.file.name, own, modes)
+        with tidy_termination(), atomic_output(flags.html) as output:
+            output.write(page.encode(errors="replace"))
     if flags.json:
-        print(json.dumps(program.report.to_dict(), indent=2))
-        return True
-    print(f"{flags.file}, compiled for {program.target}\n")
-    if program.kernels:
-        tables.print_kernels(program.report)
-    if program.kernels and program.target.startswith("cuda"):
-        counters = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
-        print(f"Counted in the simulator, on up to {SAMPLED_BLOCKS} blocks of each launch:\n")
-        tables.print_counters(program.kernels, counters)
+        reports = {mode: each.report.to_dict() for mode, each in modes.items()}
+        print(json.dumps(reports if flags.compare else reports[flags.fusion], indent=2))
+    elif not flags.html:
+        print(f"{flags.file}, compiled for {own.target}\n")
+        if flags.compare:
+            _print_comparison(modes)
+        else:
+            _print_report(own)
+    failures = list(_failures(flags, own))
+    for failure in failures:
+        print(f"ongrain: error: {failure}", file=sys.stderr)
+    return not failures
+
+
+def _check_flags(flags: Namespace) -> None:
+    has_checks = flags.require_on_grain or flags.max_kernels is not None
+    if flags.concats and (flags.html or flags.compare or has_checks):
+        raise UsageError("--concats only lists concats\nnote: of the other outputs it takes --json")
+    if flags.more and not flags.concats:
+        raise UsageError("explain takes one file\nnote: only --concats can survey several")
+    if flags.compare == flags.fusion:
+        raise UsageError(f"--compare needs a mode other than --fusion's, which is {flags.fusion}")
+    if flags.max_kernels is not None and flags.max_kernels < 0:
+        raise UsageError(f"--max-kernels cannot be {flags.max_kernels}")
+    if flags.html:
+        check_folder_of(flags.html)
+        if flags.html.resolve() == flags.file.resolve():
+            raise UsageError(f"--html would overwrite the source, {flags.file}")
+
+
+def _explain(flags: Namespace, file: OpenFile, mode: str) -> Explained:
+    in_mode = Namespace(**vars(flags) | {"fusion": mode})
+    program = compile_file(flags.file, in_mode, file, shaped_arguments(flags, file))
+    is_cuda = program.target.startswith("cuda")
+    if flags.require_on_grain and not is_cuda:
+        raise UsageError("--require-on-grain simulates a GPU's kernels\nnote: use --target cuda")
+    counted: Sequence[Counters] = ()
+    if is_cuda and (flags.html or flags.require_on_grain or not flags.json):
+        counted = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
+    return Explained(program.report, program.target, program.kernels, counted, SAMPLED_BLOCKS)
+
+
+def _print_report(explained: Explained) -> None:
+    report = explained.report
+    if report.kernels:
+        tables.print_kernels(report)
+    if explained.counted:
+        print(_COUNTED)
+        tables.print_counters(explained.launches, explained.counted)
         print("Predicted from the index maps, with the occupancy as modelled:\n")
-        tables.print_predictions(program.report)
-    if program.report.copies:
-        tables.print_copies(program.report)
-    if program.report.concats:
-        print_concats(program.report.concats)
-    tables.print_totals(program.report)
-    return True
+        tables.print_predictions(report)
+    if report.copies:
+        tables.print_copies(report)
+    if report.concats:
+        print_concats(report.concats)
+    tables.print_totals(report)
+
+
+def _print_comparison(modes: Mapping[str, Explained]) -> None:
+    for mode, each in modes.items():
+        if each.launches:
+            print(f"With --fusion {mode}:\n")
+            tables.print_kernels(each.report)
+    if any(each.counted for each in modes.values()):
+        print(_COUNTED)
+    tables.print_table(["<fusion", *modes], side_by_side(modes.values()))
+
+
+def _failures(flags: Namespace, explained: Explained) -> Iterator[str]:
+    report, most = explained.report, flags.max_kernels
+    if most is not None and len(report.kernels) > most:
+        notes = [f"note: {kernel.name} ends here: {kernel.reason}" for kernel in report.kernels]
+        problem = f"--max-kernels allows {most}, and the graph takes {len(report.kernels)}"
+        yield "\n".join([problem, *notes[:_MOST_NOTES]])
+    for number, verdict in enumerate(explained.verdicts if flags.require_on_grain else ()):
+        if verdict.word == "off grain":
+            kernel = report.kernels[number]
+            ops = ", ".join(count_ops(kernel.ops))
+            yield f"launch {number}, {kernel.name} ({ops}), is off grain: {verdict.detail}"
 
 
 def _survey(flags: Namespace) -> bool:

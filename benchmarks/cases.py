@@ -1,0 +1,146 @@
+"""All that is measured, each case as ongrain, JAX and PyTorch take it.
+
+Beside the layout suite, there are plain products and convolutions, which a vendor's library does in
+one call, and the transposes of the TTC benchmark. Every argument and result is row-major.
+"""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ongrain.compiler.api import compile
+from ongrain.compiler.program import Program
+from ongrain.tools.command import UsageError
+
+from .workloads import WORKLOADS, Workload
+
+Function = Callable[..., Any]
+
+PLAIN = "product", "convolution"
+WITH_PRODUCTS = "contraction", *PLAIN
+"""The groups whose cases arithmetic limits, and not memory."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    group: str
+    source: Path | str
+    """StableHLO."""
+    in_jax: Callable[[], Function]
+    in_torch: Callable[[], Function]
+    """Each imports its framework, and gives the function."""
+    precision: str = "exact"
+
+    def compile(self, target: str) -> Program:
+        return compile(self.source, target=target, precision=self.precision, cache=False)
+
+
+def _workload(workload: Workload) -> Case:
+    def find(module: str) -> Callable[[], Function]:
+        return lambda: getattr(import_module(f".workloads.{module}", __package__), workload.name)
+
+    return Case(workload.name, workload.group, workload.path, find("suite"), find("torch_suite"))
+
+
+def _one_op(op: str, element: str, *shapes: Sequence[int]) -> str:
+    """A function of %0, %1 and so on. The last shape is the result's."""
+    *arguments, result = (f"tensor<{'x'.join(map(str, shape))}x{element}>" for shape in shapes)
+    return f"""\
+func.func @main({", ".join(f"%{n}: {kind}" for n, kind in enumerate(arguments))}) -> {result} {{
+  %y = stablehlo.{op} : ({", ".join(arguments)}) -> {result}
+  return %y : {result}
+}}
+"""
+
+
+def _element_and_precision(kind: str) -> tuple[str, str]:
+    return ("f32", "tf32") if kind == "tf32" else (kind, "exact")
+
+
+def product(kind: str, m: int, n: int, k: int) -> Case:
+    """As in a linear layer, both factors run along K."""
+
+    def function() -> Function:
+        return lambda a, b: a @ b.T
+
+    element, precision = _element_and_precision(kind)
+    op = "dot_general %0, %1, contracting_dims = [1] x [1]"
+    source = _one_op(op, element, (m, k), (n, k), (m, n))
+    return Case(f"{kind}_{m}x{n}x{k}", "product", source, function, function, precision)
+
+
+def convolution(kind: str, image: Sequence[int], filters: int, window: int, stride: int) -> Case:
+    """NHWC and OHWI, which cuDNN takes with no copy."""
+    (batch, side, channels), padding = image, window // 2
+
+    def in_jax() -> Function:
+        from jax.lax import conv_general_dilated as convolve
+
+        geometry, numbers = ([stride] * 2, [(padding, padding)] * 2), ("NHWC", "OHWI", "NHWC")
+        return lambda x, w: convolve(x, w, *geometry, dimension_numbers=numbers)
+
+    def in_torch() -> Function:
+        from torch import conv2d
+
+        return lambda x, w: conv2d(
+            x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, stride, padding
+        ).permute(0, 2, 3, 1)
+
+    op = f"""convolution(%0, %1) dim_numbers = [b, 0, 1, f]x[o, 0, 1, i]->[b, 0, 1, f],
+    window = {{stride = {[stride] * 2}, pad = {[[padding] * 2] * 2}}}
+    {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}}"""
+    element, precision = _element_and_precision(kind)
+    result = (batch, *[-(-side // stride)] * 2, filters)
+    shapes = (batch, side, side, channels), (filters, window, window, channels), result
+    name = f"{kind}_conv{window}_{side}x{channels}x{filters}"
+    return Case(name, "convolution", _one_op(op, element, *shapes), in_jax, in_torch, precision)
+
+
+def transpose(name: str, shape: Sequence[int], order: list[int]) -> Case:
+    source = _one_op(f"transpose %0, dims = {order}", "f32", shape, [shape[d] for d in order])
+    return Case(
+        name,
+        "ttc",
+        source,
+        lambda: lambda x: x.transpose(order),
+        lambda: lambda x: x.permute(order),
+    )
+
+
+def _ttc() -> Iterator[Case]:
+    table = Path(__file__).with_name("workloads") / "ttc57.csv"
+    for row in csv.DictReader(table.read_text().splitlines()):
+        shape, order = (list(map(int, row[f"rowmajor_{key}"].split())) for key in ("shape", "perm"))
+        yield transpose(f"ttc_{row['case']}", shape, order)
+
+
+CASES = {
+    case.name: case
+    for case in (
+        *map(_workload, WORKLOADS.values()),
+        *(product(kind, 4096, 4096, 4096) for kind in ("f16", "bf16", "tf32", "f32")),
+        product("f16", 1024, 1024, 1024),
+        product("f16", 2048, 11008, 4096),
+        product("f16", 1000, 1000, 1001),
+        product("f16", 16, 4096, 4096),  # int4_product, if its weights were not packed.
+        # Layers of ResNet-50.
+        *(convolution(kind, (32, 56, 64), 64, 3, 1) for kind in ("f16", "tf32", "f32")),
+        convolution("f16", (32, 224, 3), 64, 7, 2),
+        convolution("f16", (32, 14, 256), 256, 3, 1),
+        convolution("f16", (32, 14, 1024), 256, 1, 1),
+        *_ttc(),
+    )
+}
+GROUPS = list(dict.fromkeys(case.group for case in CASES.values()))
+
+
+def choose(names: Sequence[str]) -> list[Case]:
+    """Each name is a case's or a group's."""
+    if unknown := [name for name in names if name not in (*CASES, *GROUPS)]:
+        known = [*GROUPS, *(case.name for case in CASES.values() if case.group != "ttc")]
+        raise UsageError(f"{unknown[0]!r} is none of {', '.join(known)}, ttc_1 to ttc_57")
+    return [case for case in CASES.values() if {case.name, case.group} & {*names}]

@@ -1,0 +1,89 @@
+"""PyTorch: its eager ops, which call cuBLAS and cuDNN, and its compiler, Inductor.
+
+Each set of arguments gets a CUDA graph of its own. So no host work is timed, and no argument is
+copied, as it would be into the one graph that `mode="max-autotune"` records.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from ongrain.tools.arrays import Array
+
+from ..cases import Case, Function
+from . import Call, Prepared, as_tuple
+
+_BEST = {
+    "max_autotune": True,
+    "coordinate_descent_tuning": True,
+    "combo_kernels": True,
+    "benchmark_combo_kernel": True,
+}
+
+
+class Eager:
+    name = "library"
+
+    def __init__(self) -> None:
+        self._torch = torch = import_module("torch")
+        self.description = f"cuBLAS and cuDNN, through torch {torch.__version__}, in CUDA graphs"
+        self.on_gpu: bool = torch.cuda.is_available()
+
+    def prepare(self, case: Case, inputs: Sequence[Array]) -> Prepared:
+        self._set_precision(case.precision)
+        function = self._optimize(_with_dense_results(case.in_torch()))
+
+        def bound() -> Call:
+            return partial(function, *map(self._upload, inputs))
+
+        floats = (r.float() if r.is_floating_point() else r for r in bound()())
+        results = tuple(result.cpu().numpy() for result in floats)
+        return Prepared(results, lambda: self._replay(bound()) if self.on_gpu else bound())
+
+    def _optimize(self, function: Function) -> Function:
+        return function
+
+    def _set_precision(self, precision: str) -> None:
+        """By default cuDNN may use tf32, and cuBLAS may add 16-bit products in 16 bits."""
+        matmul, cudnn = self._torch.backends.cuda.matmul, self._torch.backends.cudnn
+        matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
+        matmul.allow_fp16_reduced_precision_reduction = False
+        matmul.allow_bf16_reduced_precision_reduction = False
+        cudnn.benchmark = True
+
+    def _upload(self, array: Array) -> Any:
+        """As bytes, since torch does not know NumPy's bfloat16."""
+        data = self._torch.tensor(array.view("u1"), device="cuda" if self.on_gpu else "cpu")
+        return data.view(getattr(self._torch, array.dtype.name))
+
+    def _replay(self, call: Call) -> Call:
+        cuda = self._torch.cuda
+        with cuda.graph(graph := cuda.CUDAGraph()):
+            results = call()
+
+        def replay(addressed_by_the_graph: object = (call, results)) -> None:
+            graph.replay()
+
+        return replay
+
+
+class Inductor(Eager):
+    name = "Inductor"
+
+    def __init__(self) -> None:
+        super().__init__()
+        version = self._torch.__version__
+        self.description = f"torch {version}, max-autotune and combo kernels, in CUDA graphs"
+
+    def _optimize(self, function: Function) -> Function:
+        self._torch.compiler.reset()  # Or it would count every case as a recompilation of one.
+        options = _BEST if self.on_gpu else {}
+        compiled: Function = self._torch.compile(
+            function, fullgraph=True, dynamic=False, options=options
+        )
+        return compiled
+
+
+def _with_dense_results(function: Function) -> Function:
+    return lambda *tensors: tuple(result.contiguous() for result in as_tuple(function(*tensors)))

@@ -1,0 +1,92 @@
+"""The tensors in memory, which are the edges of the report's graph."""
+
+from collections.abc import Iterable, Iterator
+
+from ..dialects.elements import tensor_bytes
+from ..dialects.entry import ARGUMENTS, NAME, RESULTS, signature_attributes
+from ..dialects.memory_layout import MemoryLayout
+from ..dialects.mlir import ir
+from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of
+from ..passes.analysis.graph import CALL, is_call, is_stored_constant, through_views
+from ..passes.analysis.layouts import Layouts
+from ..passes.tile.summary import JOIN
+from .report import TensorReport
+
+_SIDES = {RESULTS: "result", ARGUMENTS: "argument"}
+
+
+class Tensors:
+    """Numbers them in the order in which they come to be, the entry's before those of units."""
+
+    def __init__(self, entry: ir.OpView, launches: Iterable[ir.OpView]) -> None:
+        self.reports: list[TensorReport] = []
+        self._numbers: dict[ir.Value, int] = {}
+        self._names = _signature(entry)
+        for function in dict.fromkeys([entry, *(launch.parent.opview for launch in launches)]):
+            layouts = Layouts(function)
+            for value in _in_memory(function):
+                self._numbers[value] = len(self.reports)
+                self.reports.append(self._report(value, layouts[value]))
+
+    def numbers(self, values: Iterable[ir.Value]) -> list[int]:
+        sources = (through_views(value)[0] for value in values)
+        return [self._numbers[source] for source in sources if source in self._numbers]
+
+    def _report(self, value: ir.Value, layout: MemoryLayout) -> TensorReport:
+        op = defining_op(value)
+        role = "constant" if op is not None and is_stored_constant(op) else "temporary"
+        name, role = self._names.get(value, (f"{role[0]}{len(self.reports)}", role))
+        origin = "" if value in self._names and op is None else _origin(op)
+        return TensorReport(
+            name=name,
+            role=role,
+            element=str(value.type.element_type),
+            shape=list(shape_of(value)),
+            layout=_describe(layout),
+            strides=list(layout.strides),
+            offset=layout.offset,
+            bytes=tensor_bytes(value.type),
+            origin=origin,
+            sources=self.numbers(op.operands) if origin and op is not None else [],
+        )
+
+
+def _signature(function: ir.OpView) -> dict[ir.Value, tuple[str, str]]:
+    block = body_of(function)
+    values = {RESULTS: terminator_of(block).operands, ARGUMENTS: block.arguments}
+    return {
+        values[side][n]: (entry[NAME].value if NAME in entry else f"{role}{n}", role)
+        for side, role in _SIDES.items()
+        for n, entry in enumerate(signature_attributes(function, side))
+    }
+
+
+def _in_memory(function: ir.OpView) -> Iterator[ir.Value]:
+    yield from body_of(function).arguments
+    for op in body_of(function):
+        if name_of(op) in ("tile.launch", JOIN) or is_call(op) or is_stored_constant(op):
+            yield from op.results
+
+
+def _origin(op: ir.OpView | None) -> str:
+    if op is None:
+        return "passed to a loop or a branch"
+    if name_of(op) == CALL:
+        return f"custom call @{op.callee.value}"
+    if name_of(op) == JOIN:
+        return "concat in place"
+    return name_of(op).partition(".")[2] if is_call(op) else ""
+
+
+def _describe(layout: MemoryLayout) -> str:
+    """Dimensions are listed as XLA lists them, from minor to major."""
+    if not layout.is_strided:
+        factors = ("x".join(f"{n}:{stride}" for n, stride in dim) for dim in layout.dimensions)
+        return f"split ({', '.join(factors)})"
+    shape, strides = layout.padded_shape, layout.strides
+    order = sorted(range(len(shape)), key=lambda dim: (strides[dim], shape[dim] > 1, -dim))
+    for dims in list(reversed(range(len(shape)))), order:
+        dense = MemoryLayout.dense(shape, dims).strides
+        if all(n <= 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
+            return "{" + ",".join(map(str, dims)) + "}"
+    return "{" + ",".join(map(str, order)) + "} strided"
