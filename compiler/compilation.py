@@ -1,5 +1,8 @@
 """One compile, from a model to a program: out of the cache, or through the pipeline and into it."""
 
+import ctypes
+import gc
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,6 +28,8 @@ from .storage.cache import Cache
 from .storage.keys import key_of
 from .tuning import tune
 
+_MANY_WEIGHT_BYTES = 32 << 20
+
 
 def compile_source(source: Any, options: Options, cache: Cache | None, progress: Progress) -> Saved:
     try:
@@ -49,6 +54,8 @@ def _compile_model(
         return saved
     build = partial(_build, imported or model.lower(), options, progress)
     saved = tune(build, options.threads, progress) if options.tune else build(0)
+    if sum(constant.size for constant in saved.executable.constants) > _MANY_WEIGHT_BYTES:
+        _release_memory()
     if cache and key:
         progress.step("writing to the cache")
         cache.keep(key, saved)
@@ -77,6 +84,13 @@ def _build(imported: Imported, options: Options, progress: Progress, rival: int)
         raise
     except Exception as failure:
         raise internal_error(failure, imported, options) from failure
+
+
+def _release_memory() -> None:
+    """Cycles hold the module, with each form that its weights took; and glibc, what they free."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _key(identity: object, options: Options) -> str | None:

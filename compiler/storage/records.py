@@ -109,7 +109,7 @@ class Reader:
             self._contents[kind, position] = content
         return self._contents[kind, position]
 
-    def _read_record(self, record: type, members: dict[str, Any]) -> Any:
+    def _read_record(self, record: type, members: dict[Any, Any]) -> Any:
         hints = _hints(record)
         if unknown := sorted(members.keys() - hints.keys()):
             raise ValueError(f"{record.__name__} has no field {unknown[0]!r:.40}")
