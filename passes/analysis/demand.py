@@ -9,10 +9,12 @@ from ...dialects.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
 from .accesses import Access, Run, Tile, accesses_of
 from .stage import Stage
-from .terms import Load, Reduce, Term, postorder
+from .terms import Buffer, Load, Reduce, Term, postorder
 
 _CACHED = 0.3
 """What it costs another block to read a byte again, beside reading it from DRAM."""
+_NEARBY = 0.1
+"""The same for a load that is only shifted from another, as a window's taps are."""
 _LONG_RUN_BYTES = 256
 _SHORT_LOAD_LOSS, _SHORT_STORE_LOSS = 0.2, 0.7
 """What the shortest runs lose beyond the bytes that they waste."""
@@ -26,6 +28,13 @@ class Demand:
         """Of the terms that vary along a row: how many sweeps compute each, if it takes sweeps."""
         self._repeats = {access: _repeated_along(stage, access) for access in self.accesses}
         self._from_dram = _from_dram(self.accesses)
+        firsts = {(a.origin.buffer, a.address.variable_part): a for a in reversed(self.accesses)}
+        self._shifted = set(self.accesses).difference(firsts.values())
+        taps = Counter[Buffer]()
+        for access in self._shifted:
+            taps[access.origin.buffer] += access.bytes // access.element_bytes
+        self._overlapped = {buffer for buffer, count in taps.items() if count > buffer.elements}
+        """The buffers of which one tap skips only what others use."""
 
     def passes(self, tile: Tile) -> Counter[Term]:
         """As `sweeps`, but empty if a block has its rows in one tile."""
@@ -47,9 +56,8 @@ class Demand:
         total = 0.0
         for access, first in self._from_dram.items():
             moved = self.moved(access, tile)
-            weight = (
-                max(moved, least_store) if access.is_store else first + (moved - first) * _CACHED
-            )
+            again = _NEARBY if access in self._shifted else _CACHED
+            weight = max(moved, least_store) if access.is_store else first + (moved - first) * again
             total += weight / _speed(access.run(tile), access.bytes, access.is_store)
         return total
 
@@ -73,7 +81,10 @@ class Demand:
         fewest = touched = 0.0
         for access in accesses:
             held, use = access.bytes_in(tile), _use(access.run(tile), unit)
-            if access.skips:  # What the graph itself scatters is beyond any tile's help.
+            if access.origin.buffer in self._overlapped and not access.offsets:
+                step = min(access.steps.values(), default=access.element_bytes)
+                use *= access.element_bytes / min(step, unit) if unit == SECTOR_BYTES else 1
+            elif access.skips:  # What the graph itself scatters is beyond any tile's help.
                 best = access.run({dim: dim.extent for dim in self.stage.dims})
                 use /= _use(best, unit) if best.bytes < access.bytes else 1
             units, times = ceil(held / unit), self.moved(access, tile) / held

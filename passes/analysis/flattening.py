@@ -27,6 +27,7 @@ from .terms import (
     constant,
     rewrite,
     simplest_guards,
+    substituted,
 )
 
 _EXTENSIONS = "arith.extf", "arith.extsi", "arith.extui"
@@ -88,7 +89,7 @@ def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stag
     """
     kinds = form.batch, (form.rows, form.columns)[side], form.depth
     dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
-    value = _substituted(factor, _flattening(kinds, dims))
+    [value] = substituted([factor], _flattening(kinds, dims))
     value = without_zero_padding(_masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
     return Stage(dims, (Store(Buffer(0, 0, "scratch"), Index.of(0), value),))
 
@@ -116,7 +117,7 @@ def split_depth(
     stores, totals = [], dict[Term, Term]()
     for total in (product.total for product in form.products):
         [element], inside = total.elements, size_of(form.depth) - 1 - place
-        factors = tuple(_masked(_substituted(x, digits), inside) for x in element.operands)
+        factors = tuple(_masked(x, inside) for x in substituted(element.operands, digits))
         operands = *total.initial, element.rebuilt(factors, {})
         partial = Reduce(total.type, operands, (within,), total.combiner, 0)
         stores.append(Store(Buffer(next(numbers), size_of(kept), "scratch"), address, partial))
@@ -137,10 +138,6 @@ def _flattening(kinds: Sequence[Sequence[Dim]], dims: Sequence[Dim]) -> Substitu
 
 def _digits(place: Index, dims: Sequence[Dim]) -> tuple[Index, ...]:
     return delinearize(place, [dim.extent for dim in dims])
-
-
-def _substituted(term: Term, values: Substitution) -> Term:
-    return rewrite([term], lambda old, operands: old.rebuilt(operands, values))[0]
 
 
 def _masked(factor: Term, condition: Index) -> Term:

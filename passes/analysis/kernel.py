@@ -28,6 +28,7 @@ from .stage import Stage, size_of
 from .terms import Buffer, Reduce, postorder
 from .tile_search import best_tiling
 from .trace import Refusal, Tracer
+from .windows import written_out
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
@@ -125,10 +126,15 @@ def _best_phases(
     def seconds(plan: list[Phase]) -> float:
         return sum(tiling.seconds + target.launch_seconds for _, tiling in plan)
 
-    if target.is_gpu:
+    if target.is_gpu and stage.reduced:
         numbers = scratch_numbers if may_split else None
-        if phases := product_phases(stage, target, share, tiled, numbers):
+        phases = product_phases(stage, target, share, tiled, numbers)
+        if phases and not phases[0][1].shortfall:
             return phases
+        window = written_out(stage)
+        if plans := [plan for plan in (phases, window and [tiled(window)]) if plan]:
+            plans.append([tiled(stage)])
+            return min(plans, key=lambda plan: seconds(plan) * (1 + 10 * plan[0][1].shortfall))
     plans = [[tiled(stage)]]
     # Another launch cannot speed up what takes less time than a launch.
     is_brief = seconds(plans[0]) < 2 * target.launch_seconds and not plans[0][0][1].shortfall

@@ -43,6 +43,7 @@ _DATA_REGISTERS = 168
 _STEP_CODE, _EPILOGUE_CODE = 1400, 4000
 _STEP_OVERHEAD, _ADDRESSING = 12, 80
 """A thread's instructions for each step, and once."""
+_CROSSED = 0.3
 _PER_TRANSFER = 8
 """Of the epilogue, with its address and its way through shared memory."""
 
@@ -232,4 +233,12 @@ class ProductModel:
         moved = sum(self.demand.moved(access, tile) for access in self.demand.accesses)
         if moved / self.share < SMALL_KERNEL_BYTES:
             return 0
-        return max(0, ON_GRAIN - self.demand.worst_efficiency(tile, swept))
+        crossed = any(self._is_crossed(factor) for pair in self._factors for factor in pair)
+        efficiency = self.demand.worst_efficiency(tile, swept)
+        return max(0, ON_GRAIN - efficiency * (_CROSSED if crossed else 1))
+
+    def _is_crossed(self, factor: _Factor) -> bool:
+        """Whether it has large loads in both directions. All are done in the layout of one."""
+        most = max((load.bytes for load in factor.loads), default=0)
+        large = (load for load in factor.loads if load.steps and 8 * load.bytes > most)
+        return len({load.direction[0] in self.form.depth for load in large}) > 1

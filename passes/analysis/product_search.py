@@ -40,8 +40,6 @@ def product_phases(
     scratch_numbers: Iterator[int] | None,
 ) -> list[Phase]:
     """Empty unless the stage is a matrix product. It is split only if there are scratch numbers."""
-    if not stage.reduced:
-        return []
     stage = without_idle_guards(stage).split_at_divisions().merged()
     if not (model := _model(stage, target, share)):
         return []

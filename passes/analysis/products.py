@@ -14,6 +14,7 @@ stage is the epilogue. A stage may hold several products, as a gated layer does.
 """
 
 from dataclasses import dataclass
+from math import copysign
 
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
@@ -112,10 +113,15 @@ def without_zero_padding(factor: Term) -> Term:
     tests, inner = [], factor
     while isinstance(inner, Apply) and inner.name == "arith.select":
         test, first, second = inner.operands
-        if not isinstance(test, Test) or 0 not in map(constant_value, (first, second)):
+        if not isinstance(test, Test) or not any(map(_is_zero, (first, second))):
             return factor
-        holds = constant_value(second) == 0
+        holds = _is_zero(second)
         tests.append(test.condition if holds else Index.of(-1) - test.condition)
         inner = first if holds else second
     is_masked = isinstance(inner, Load) and simplest_guards([*inner.guards, *tests]) == inner.guards
     return inner if is_masked else factor
+
+
+def _is_zero(term: Term) -> bool:
+    value = constant_value(term)
+    return value == 0 and copysign(1, value) > 0

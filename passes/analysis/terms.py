@@ -210,6 +210,10 @@ def rewrite(roots: Sequence[Term], step: Callable[[Term, tuple[Term, ...]], Term
     return [new[root] for root in roots]
 
 
+def substituted(roots: Sequence[Term], values: Substitution) -> list[Term]:
+    return rewrite(roots, lambda term, operands: term.rebuilt(operands, values))
+
+
 def apply(name: str, *operands: Term) -> Term:
     """An op with no attributes, whose result has the type of its last operand."""
     return Apply(operands[-1].type, operands, name, ())

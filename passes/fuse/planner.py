@@ -27,6 +27,8 @@ _WORTH_OF_A_TEMPORARY = 1.03
 """The model is not exact, and at equal times a fusion needs less memory."""
 _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
+_LARGE = 32
+"""A kernel of this many ops tries to double at once, as growing step by step is quadratic."""
 _MOST_OPS = 400
 """Pricing a fusion takes time in proportion to its ops."""
 _BARRIER = "an optimization barrier lies between them"
@@ -49,6 +51,8 @@ class Planner:
             readers = partition.readers(producer.results)
             if len(readers) == 1 and producer.results[0] not in crowds:
                 crowd = self._suppliers_of(readers[0])
+                if len(crowd) < _CROWD and len(readers[0].work) >= _LARGE:
+                    crowd = self._ancestors_of(readers[0])
                 if len(crowd) >= _CROWD:
                     crowds.update(group.results[0] for group in crowd)
                     with suppress(Refusal):
@@ -70,6 +74,21 @@ class Planner:
             and partition.returned.isdisjoint(writer.results)
             and partition.readers(writer.results) == [reader]
         ]
+
+    def _ancestors_of(self, reader: Group) -> list[Group]:
+        """The nearest groups that only lead to this one, without reductions, up to its own size."""
+        partition, found = self.partition, {reader: None}
+        room, pending = min(len(reader.work), _MOST_OPS - len(reader.work)), [reader]
+        for group in pending:
+            for writer in map(partition.producers.get, partition.inputs(group)):
+                if not writer or writer in found or len(writer.work) > room:
+                    continue
+                is_private = found.keys() >= set(partition.readers(writer.results))
+                is_private &= partition.returned.isdisjoint(writer.results)
+                if is_private and not any(map(is_reduction, writer.work)):
+                    found[writer], room = None, room - len(writer.work)
+                    pending.append(writer)
+        return pending[1:]
 
     def _inline(self, producers: Sequence[Group], readers: Sequence[Group]) -> None:
         for producer in producers:
@@ -121,10 +140,27 @@ class Planner:
             self._fuse_in_turn(level)
 
     def _fuse_in_turn(self, groups: Sequence[Group]) -> None:
-        """Each with the one before, or with what that has become."""
-        previous = None
+        """Each with the one before, or with what that has become.
+
+        In a crowd, a group waits until it is about as large as the one before. Otherwise that one
+        would be priced again for each that joins it, in quadratic time.
+        """
+        waiting: list[Group] = []
         for group in (group for group in groups if not group.takes_no_kernel):
-            previous = (previous and self._fuse_pair(previous, group)) or group
+            waiting = self._fuse_backwards([*waiting, group], patient=len(groups) > _CROWD)
+        self._fuse_backwards(waiting, patient=False)
+
+    def _fuse_backwards(self, groups: list[Group], patient: bool) -> list[Group]:
+        """Those that may still be joined."""
+        while len(groups) > 1:
+            *earlier, first, second = groups
+            if patient and len(first.work) > max(_CROWD, 2 * len(second.work)):
+                break
+            if not (both := self._fuse_pair(first, second)):
+                self._fuse_backwards(groups[:-1], patient=False)
+                return [second]
+            groups = [*earlier, both]
+        return groups
 
     def _fuse_pair(self, first: Group, second: Group) -> Group | None:
         first, second = sorted((first, second), key=lambda group: group.position)
@@ -172,7 +208,8 @@ class Planner:
         concat = group.results[0].owner
         if not _is_concat(concat) or not has_wide_pieces(concat, self.layouts):
             return False
-        if any(map(_is_concat, users_of(concat.result))):
+        larger = filter(_is_concat, users_of(concat.result))
+        if any(user.result in self.partition.producers for user in larger):
             return True  # It grows, so its pieces are written into the larger one.
         pieces = [defining_op(read.source) for read in self.partition.reads[concat]]
         written = [op in self._epilogues for op in pieces if not _is_concat(op)]
