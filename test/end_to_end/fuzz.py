@@ -1,10 +1,14 @@
 """Compiles and runs random graphs, and prints a line for each that fails."""
 
 import argparse
+import json
 import multiprocessing
+import subprocess
 import sys
 import traceback
 from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +20,15 @@ if not __package__:  # Run as a script.
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     __package__ = "end_to_end"
 
+from .full_generator import full_graph
 from .generator import MIB, random_graph
+from .graph_interpreter import can_interpret, interpret_graph
 
 SAMPLED_BLOCKS = 127
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 120
+RUNS_A_CHILD = 600
+INTERPRETER = "interpreter"
+TARGETS = INTERPRETER, "cpu", "cuda"
 
 
 class Failure(NamedTuple):
@@ -29,7 +38,7 @@ class Failure(NamedTuple):
 
 
 def check_values(graph, target):
-    program = ongrain.compile(graph.text(), target=target, **graph.options())
+    program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     arrays = graph.arrays()
     outputs = program(*arrays) if target == "cpu" else program.simulate(*arrays).outputs
     mismatch = graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs], arrays)
@@ -38,7 +47,7 @@ def check_values(graph, target):
 
 def check_grain(graph, target):
     """The simulator must find each large kernel on grain, and the compiler must predict it."""
-    program = ongrain.compile(graph.text(), target=target, **graph.options())
+    program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
     misses = [
         _grain(counters, threshold)
@@ -75,23 +84,34 @@ def _grain(counters, threshold):
     )
 
 
-def isolated(check, graph, target):
-    """Checks in a child process, so that a crash or an endless loop is just one more failure."""
+def check_interpreter(graph, _):
+    """What the compiler is held to must be what StableHLO's interpreter gives."""
+    mismatch = can_interpret(graph) and graph.mismatch(interpret_graph(graph))
+    return Failure("the references differ", mismatch) if mismatch else None
+
+
+def in_child(outcomes):
+    """Iterates in a child process, so that a crash or an endless loop is just one last failure."""
     processes = multiprocessing.get_context("fork")
     receiver, sender = processes.Pipe(duplex=False)
-    child = processes.Process(target=lambda: sender.send(_caught(check, graph, target)))
+    child = processes.Process(target=lambda: list(map(sender.send, outcomes)))
     child.start()
     sender.close()
     try:
-        if receiver.poll(PATIENCE_SECONDS):
-            return receiver.recv()
-        return Failure("unfinished", f"after {PATIENCE_SECONDS} s")
+        while receiver.poll(PATIENCE_SECONDS):
+            yield receiver.recv()
+        yield Failure("unfinished", f"after {PATIENCE_SECONDS} s")
     except EOFError:
         child.join()
-        return Failure("crashed", f"with exit code {child.exitcode}")
+        if child.exitcode:
+            yield Failure("crashed", f"with exit code {child.exitcode}")
     finally:
         child.kill()
         child.join()
+
+
+def isolated(check, graph, target):
+    return next(in_child(map(_caught, [check], [graph], [target])))
 
 
 def _caught(check, graph, target):
@@ -142,43 +162,89 @@ def show(graph):
     print(f"// {options}\n{graph.text()}", flush=True)
 
 
+KINDS = {
+    "full": full_graph,
+    "plain": random_graph,
+    "memory": partial(random_graph, memory=True),
+    "large": partial(random_graph, large=True),
+}
+
+
+def check_of(kind, target):
+    if target == INTERPRETER:
+        return check_interpreter
+    return check_grain if kind == "large" and target != "cpu" else check_values
+
+
+def sweep(kind, runs):
+    """The failure, or None, for each (number, target). One child does them all, until it dies."""
+
+    def attempts(runs):
+        graph_of = lru_cache(1)(KINDS[kind])
+        for number, target in runs:
+            yield _caught(check_of(kind, target), graph_of(number), target)
+
+    done = 0
+    while done < len(runs):
+        for failure in in_child(attempts(runs[done : done + RUNS_A_CHILD])):
+            yield runs[done], failure
+            done += 1
+
+
+def report(kind, number, target, failure, shrinks):
+    print(f"{number} {target}: {': '.join(failure)}", flush=True)
+    if shrinks:
+        attempt = partial(isolated, check_of(kind, target), target=target)
+        graph, failure = shrink(KINDS[kind](number), failure, attempt)
+        print(f"// {': '.join(failure)}")
+        show(graph)
+
+
+def passed_in(log, kind):
+    """The runs whose latest line says so."""
+    lines = map(json.loads, log.read_text().splitlines()) if log and log.exists() else []
+    latest = {(e["number"], e["target"]): e["failure"] for e in lines if e["kind"] == kind}
+    return {run for run, failure in latest.items() if not failure}
+
+
+def commit():
+    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("start", type=int, nargs="?", default=0)
     parser.add_argument("stop", type=int, nargs="?", help="by default, START + 1")
-    parser.add_argument("--large", action="store_true", help="on CUDA, check sampled counters")
-    parser.add_argument("--memory", action="store_true", help="cut, join, update and donate")
-    parser.add_argument("--show", type=int, metavar="N", help="only print graph N and its options")
+    parser.add_argument("--kind", choices=KINDS, default="full", help="large ones check counters")
+    parser.add_argument("--show", action="store_true", help="only print the graphs and options")
     parser.add_argument("--shrink", action="store_true", help="print failing graphs, made small")
-    parser.add_argument("--target", action="append", help="by default, cpu and cuda")
+    parser.add_argument("--target", action="append", help=f"by default, {', '.join(TARGETS)}")
+    parser.add_argument("--log", type=Path, help="note each run here, and skip those that passed")
     return parser.parse_args()
 
 
 def main():
     options = parse_arguments()
-    if options.show is not None:
-        return show(random_graph(options.show, options.large, options.memory))
-    targets = options.target or (["cuda"] if options.large else ["cpu", "cuda"])
-    _load_compiler(targets)
+    kind, log = options.kind, options.log
     numbers = range(options.start, options.start + 1 if options.stop is None else options.stop)
-    failures = 0
-    for number in numbers:
-        graph = random_graph(number, options.large, options.memory)
-        for target in targets:
-            check = check_grain if options.large and target != "cpu" else check_values
-
-            def attempt(graph, check=check, target=target):
-                return isolated(check, graph, target)
-
-            if failure := attempt(graph):
-                failures += 1
-                shown, failure = (
-                    shrink(graph, failure, attempt) if options.shrink else (graph, failure)
-                )
-                print(f"{number} {target} {shown.fusion}: {': '.join(failure)}", flush=True)
-                if options.shrink:
-                    show(shown)
-    print(f"{failures} of {len(numbers) * len(targets)} runs failed")
+    if options.show:
+        for number in numbers:
+            show(KINDS[kind](number))
+        return 0
+    targets = options.target or (["cuda"] if kind == "large" else TARGETS)
+    passed, version, failures = passed_in(log, kind), commit(), 0
+    runs = [run for run in product(numbers, targets) if run not in passed]
+    _load_compiler(targets)
+    for (number, target), failure in sweep(kind, runs):
+        if failure:
+            failures += 1
+            report(kind, number, target, failure, options.shrink)
+        if log:
+            entry = {"kind": kind, "number": number, "target": target, "commit": version}
+            with log.open("a") as file:
+                print(json.dumps(entry | {"failure": failure}), file=file)
+    print(f"{failures} of {len(runs)} runs failed")
     return 1 if failures else 0
 
 
@@ -188,8 +254,8 @@ def _load_compiler(targets):
       %0 = stablehlo.exponential %x : tensor<3xf32>
       return %0 : tensor<3xf32>
     }"""
-    for target in targets:
-        program = ongrain.compile(source, target=target)
+    for target in set(targets) - {INTERPRETER}:
+        program = ongrain.compile(source, target=target, cache=False)
         (program if target == "cpu" else program.simulate)(np.zeros(3, np.float32))
 
 

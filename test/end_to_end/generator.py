@@ -56,20 +56,26 @@ def random_graph(number, large=False, memory=False):
 
     With `memory` it mostly cuts, joins and updates tensors, and donates its arguments.
     """
-    with np.errstate(all="ignore"):
-        return (MemoryGenerator if memory else Generator)(number, large).graph()
+    return (MemoryGenerator if memory else Generator)(number, large).graph()
 
 
 class Generator:
+    dtypes = DTYPES
+
     def __init__(self, number, large):
         self.random, self.data = random.Random(number), np.random.default_rng(number)
         self.large = large
         self.arguments, self.pool = [], []
 
+    @np.errstate(all="ignore")
     def graph(self):
-        moves, dtype = self.moves(), self.pick(DTYPES)
+        dtype = self.pick(self.dtypes)
         self.pool.append(self.argument(self.first_shape(dtype), dtype))
         length = 1 + self.pick([1, 2, 3, 4, 6] if self.large else [1, 2, 3, 4, 5, 6, 8, 10, 14])
+        self.grow(self.moves(), length)
+        return self.with_options(self.results())
+
+    def grow(self, moves, length):
         while len(self.pool) < length:
             (move,) = self.random.choices(list(moves), list(moves.values()))
             x = self.pool[-1] if self.chance(0.7) else self.pick(self.pool)
@@ -79,7 +85,6 @@ class Generator:
                 made = made if isinstance(made, list) else [made]
                 require(all(self.fits(each.shape, each.dtype) for each in made))
                 self.pool += made
-        return self.with_options(self.results())
 
     def moves(self):
         return STREAMING_MOVES if self.large else STREAMING_MOVES | OTHER_MOVES
@@ -261,13 +266,13 @@ class Generator:
 
     def select(self, x):
         if x.dtype == BOOL:
-            dtype = self.pick(DTYPES)
+            dtype = self.pick(self.dtypes)
             return ops.select(x, self.like(x.shape, dtype), self.like(x.shape, dtype))
         condition = ops.compare(self.pick(list(ops.COMPARISONS)), x, self.partner(x))
         return condition if self.chance(0.25) else ops.select(condition, x, self.partner(x))
 
     def convert(self, x):
-        return ops.convert(x, self.pick(DTYPES))
+        return ops.convert(x, self.pick(self.dtypes))
 
     def transpose(self, x):
         order = self.shuffled(range(x.rank))
@@ -278,7 +283,7 @@ class Generator:
         """Deals the prime factors of some neighbouring extents out again, in order or not."""
         first = self.pick(range(x.rank or 1))
         stop = first + self.pick([1, 1, 2, 2, 3, MAX_RANK])
-        factors = [each for extent in x.shape[first:stop] for each in _prime_factors(extent)]
+        factors = [each for extent in x.shape[first:stop] for each in prime_factors(extent)]
         factors = self.shuffled(factors) if self.chance(0.4) else factors
         cuts = sorted(self.pick(range(len(factors) + 1)) for _ in range(self.pick([0, 1, 1, 2])))
         dealt = [prod(factors[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
@@ -391,7 +396,7 @@ class Generator:
         spatial = "012"[: x.rank - 2]
         labels = ["".join(self.shuffled(each + spatial)) for each in ("bf", "io", "bf")]
         extents = dict(zip(labels[0], x.shape, strict=True))
-        groups = self.pick([1, 1, extents["f"], *_prime_factors(extents["f"])[:1]])
+        groups = self.pick([1, 1, extents["f"], *prime_factors(extents["f"])[:1]])
         slides = [self.sliding(extents[each]) for each in spatial]
         sizes, *geometry = map(list, zip(*slides, strict=True))
         filters = dict(zip(spatial, sizes, strict=True))
@@ -520,7 +525,7 @@ def _exact(value):
     return value
 
 
-def _prime_factors(number):
+def prime_factors(number):
     factors, divisor = [], 2
     while divisor * divisor <= number:
         if number % divisor:

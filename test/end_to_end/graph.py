@@ -14,6 +14,15 @@ BOOL, BF16 = np.dtype(bool), np.dtype(ml_dtypes.bfloat16)
 F32, F64 = np.dtype("f4"), np.dtype("f8")
 FLOATS = [np.dtype("f2"), BF16, F32, F64]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+FP8S = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
+INT4S = [np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)]
+NAMES = {BOOL: "i1", BF16: "bf16"} | dict(
+    zip([*FP8S, *INT4S], ["f8E4M3FN", "f8E5M2", "i4", "ui4"], strict=True)
+)
+
+
+def is_float(dtype):
+    return "float" in dtype.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +31,8 @@ class Op:
     """With `$0`, `$1`... for the operands."""
     operands: tuple = ()
     results: int = 1
+    functions: str = ""
+    """The text of those that it calls."""
     age: int = field(default_factory=count().__next__)
 
 
@@ -50,7 +61,7 @@ class Value:
 
     @property
     def is_float(self):
-        return self.dtype in FLOATS
+        return is_float(self.dtype)
 
     @property
     def bound(self):
@@ -69,8 +80,12 @@ class Value:
             return f"is {tensor_type(actual.shape, actual.dtype)}, not {self.type}"
         actual = actual.astype(self.ideal.dtype)
         right = actual == self.ideal
+        if self.is_float:
+            right &= np.signbit(actual) == np.signbit(self.ideal)
+            right |= np.isnan(actual) & np.isnan(self.ideal)
         if self.error is not None:
-            right |= abs(actual - self.ideal) <= self.error
+            with np.errstate(invalid="ignore"):
+                right |= (self.error > 0) & (abs(actual - self.ideal) <= self.error)
         if right.all():
             return None
         first = tuple(np.argwhere(~right)[0].tolist())
@@ -105,7 +120,7 @@ class Graph:
         used = self.values()
         return replace(self, arguments=tuple(each for each in self.arguments if each in used))
 
-    def text(self):
+    def text(self, symbol="main"):
         made = [value.op for value in self.values() if value not in self.arguments]
         ops = {op: f"%{number}" for number, op in enumerate(dict.fromkeys(reversed(made)))}
 
@@ -120,7 +135,8 @@ class Graph:
 
         arguments = ", ".join(f"{name(each)}: {each.type}" for each in self.arguments)
         return (
-            f"func.func @main({arguments}) -> ({types_of(self.results)}) {{\n"
+            f"{''.join(op.functions for op in ops)}"
+            f"func.func @{symbol}({arguments}) -> ({types_of(self.results)}) {{\n"
             f"{''.join(map(line, ops))}"
             f"  return {', '.join(map(name, self.results))} : {types_of(self.results)}\n}}\n"
         )
@@ -155,10 +171,7 @@ class Graph:
 
 
 def tensor_type(shape, dtype):
-    if dtype in (BOOL, BF16):
-        element = "i1" if dtype == BOOL else "bf16"
-    else:
-        element = f"{dtype.kind.replace('u', 'ui')}{8 * dtype.itemsize}"
+    element = NAMES.get(dtype) or f"{dtype.kind.replace('u', 'ui')}{8 * dtype.itemsize}"
     return f"tensor<{'x'.join([*map(str, shape), element])}>"
 
 

@@ -3,7 +3,8 @@
 Floats carry a bound on their error, by running error analysis. It is zero while operands are exact
 and results fit their type, whatever is fused or reordered. Otherwise each op passes on its
 operands' errors and adds its own rounding, as docs/numerics.md allows. An op whose outcome this
-cannot predict, such as a comparison of inexact values, raises `Unsuitable`.
+cannot predict, such as a comparison of inexact values, raises `Unsuitable`. So does arithmetic on
+inexact values beside NaN or infinities. Where there is no error, the sign of a zero counts.
 """
 
 from math import prod
@@ -12,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .graph import BOOL, F32, F64, FLOATS, Op, Value, tensor_type, types_of
+from .graph import BOOL, F32, F64, Op, Value, is_float, tensor_type, types_of
 
 ELEMENTARY_ULPS = 4
 """2 for the function, and as many again for NumPy's own."""
@@ -28,7 +29,12 @@ EXACT = {
     "xor": np.bitwise_xor,
 }
 ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
-STEPS = {"floor": np.floor, "ceil": np.ceil, "round_nearest_even": np.rint, "sign": np.sign}
+STEPS = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_nearest_even": np.rint,
+    "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+}
 MONOTONIC = {
     "exponential": np.exp,
     "log": np.log,
@@ -57,14 +63,13 @@ def require(condition):
 
 def argument(array):
     array = np.asarray(array)
-    return Value(array.dtype, array.astype(F64) if array.dtype in FLOATS else array)
+    return Value(array.dtype, array.astype(F64) if is_float(array.dtype) else array)
 
 
 def constant(array):
     value = argument(array)
-    if value.dtype == BOOL or (value.size <= 8 and np.isfinite(value.ideal).all()):
-        literal = str(value.ideal.tolist()).lower() if value.size else ""
-    else:
+    literal = str(value.ideal.tolist()).lower() if value.size else ""
+    if value.dtype != BOOL and (value.size > 8 or any(map(str.isalpha, literal))):
         literal = f'"0x{array.tobytes().hex()}"'
     op = Op(f"stablehlo.constant dense<{literal}> : {value.type}")
     return Value(value.dtype, value.ideal, op=op)
@@ -78,27 +83,47 @@ def iota(shape, dtype, axis):
     return Value(dtype, np.broadcast_to(column, shape), op=op)
 
 
-def _result(text, operands, dtype, ideal, error=None):
+def _result(text, operands, dtype, ideal, error=None, moves=False):
     ideal = np.asarray(ideal)
+    if is_float(dtype) and not (is_finite := np.isfinite(ideal)).all():
+        require(not _are_finite(*operands) and (moves or are_exact(*operands)))
+        require((np.isinf(ideal.astype(F32).astype(dtype).astype(F32)) >= np.isinf(ideal)).all())
+        error = None if error is None else np.where(is_finite, error, 0)
     error = np.asarray(error) if error is not None and np.any(error) else None
-    if dtype in FLOATS and ideal.size:
-        largest = abs(ideal).max()
+    if is_float(dtype) and ideal.size:
+        largest = abs(ideal).max(initial=0, where=is_finite)
         require(largest < float(ml_dtypes.finfo(dtype).max) / 2)
         require(error is None or error.max() <= largest / 16)  # Or anything would pass.
     signature = f"({types_of(operands)}) -> {tensor_type(ideal.shape, dtype)}"
     return Value(dtype, ideal, error, Op(f"{text} : {signature}", tuple(operands)))
 
 
-def _slots(first, stop):
+def slots(first, stop):
     return ", ".join(f"${number}" for number in range(first, stop))
 
 
 def _plain(name, operands):
-    return f"stablehlo.{name} {_slots(0, len(operands))}"
+    return f"stablehlo.{name} {slots(0, len(operands))}"
 
 
-def _are_exact(*values):
+def are_exact(*values):
     return all(value.error is None for value in values)
+
+
+def _are_finite(*values):
+    return all(np.isfinite(value.ideal).all() for value in values if value.is_float)
+
+
+def _with_signed_zeros(name, ideal, negative, positive):
+    """NumPy's maximum takes either zero. The masks say where there was one of each sign."""
+    if name not in ("maximum", "minimum"):
+        return ideal
+    is_negative = negative if name == "minimum" else ~positive
+    return np.where(ideal == 0, np.where(is_negative, -0.0, 0.0), ideal)
+
+
+def _zeros_in(array):
+    return (array == 0) & np.signbit(array), (array == 0) & ~np.signbit(array)
 
 
 def _epsilon(dtype):
@@ -126,17 +151,19 @@ def elementwise(name, *operands):
     dtype, ideals = operands[0].dtype, [each.ideal for each in operands]
     error = None
     if name in STEPS:
-        require(_are_exact(*operands))
+        require(are_exact(*operands))
         ideal = STEPS[name](*ideals)
     elif name in EXACT:
         ideal = EXACT[name](*ideals)
-        error = None if _are_exact(*operands) else sum(each.bound for each in operands)
+        if is_float(dtype):
+            ideal = _with_signed_zeros(name, ideal, *np.any([*map(_zeros_in, ideals)], 0))
+        error = None if are_exact(*operands) else sum(each.bound for each in operands)
     elif name in MONOTONIC:
         (x,), function = operands, MONOTONIC[name]
         ideal = function(x.ideal)
         spread = np.maximum(*(abs(function(x.ideal + e) - ideal) for e in (x.bound, -x.bound)))
         error = _rounded(ideal, dtype, spread, ELEMENTARY_ULPS)
-    elif dtype in FLOATS:
+    elif is_float(dtype):
         ideal, error = _float_arithmetic(name, *operands)
     else:
         ideal = ARITHMETIC[name](*ideals) if name in ARITHMETIC else _divided(*ideals)[name]
@@ -145,12 +172,13 @@ def elementwise(name, *operands):
 
 def _float_arithmetic(name, x, y):
     if name == "divide":
-        require((abs(y.ideal) > 2 * y.bound).all())
+        require(not _are_finite(y) or (abs(y.ideal) > 2 * y.bound).all())
+        require(_are_finite(y) or are_exact(y))
         ideal = x.ideal / y.ideal
         spread = (x.bound + abs(ideal) * y.bound) / (abs(y.ideal) - y.bound)
         return ideal, _rounded(ideal, x.dtype, spread, ELEMENTARY_ULPS)
     ideal = ARITHMETIC[name](x.ideal, y.ideal)
-    if _are_exact(x, y):
+    if are_exact(x, y):
         spread = 0.0
     elif name == "multiply":
         spread = x.bound * (abs(y.ideal) + y.bound) + abs(x.ideal) * y.bound
@@ -166,20 +194,20 @@ def _divided(x, y):
 
 
 def compare(direction, x, y):
-    require(_are_exact(x, y))
+    require(are_exact(x, y))
     ideal = COMPARISONS[direction](x.ideal, y.ideal)
     return _result(f"stablehlo.compare {direction}, $0, $1", (x, y), BOOL, ideal)
 
 
 def convert(x, dtype):
     error = None
-    if dtype not in FLOATS:
-        require(_are_exact(x))
+    if not is_float(dtype):
+        require(are_exact(x))
         ideal = x.ideal.astype(dtype)
         require(dtype == BOOL or not x.is_float or (ideal == np.trunc(x.ideal)).all())
     else:
         ideal = x.ideal.astype(F64)
-        if _are_exact(x) and (_fits(ideal, F32) & (abs(ideal) < 2**53)).all():
+        if are_exact(x) and (_fits(ideal, F32) & (abs(ideal) < 2**53)).all():
             ideal = ideal.astype(dtype).astype(F64)  # A cast in the graph must round.
         else:
             error = _rounded(ideal, dtype, x.bound, ulps=1)
@@ -191,8 +219,8 @@ def convert(x, dtype):
 
 def _moved(text, function, *moved, before=(), after=()):
     ideal = function(*(each.ideal for each in moved))
-    error = None if _are_exact(*moved) else function(*(each.bound for each in moved))
-    return _result(text, (*before, *moved, *after), moved[0].dtype, ideal, error)
+    error = None if are_exact(*moved) else function(*(each.bound for each in moved))
+    return _result(text, (*before, *moved, *after), moved[0].dtype, ideal, error, moves=True)
 
 
 def select(condition, x, y):
@@ -259,7 +287,7 @@ def gather(x, indices, axis):
     text = (
         f'"stablehlo.gather"($0, $1) <{{dimension_numbers = #stablehlo.gather<'
         f"offset_dims = {offsets}, collapsed_slice_dims = [{axis}], start_index_map = [{axis}], "
-        f"index_vector_dim = {indices.rank}>, slice_sizes = {_array(sizes)}}}>"
+        f"index_vector_dim = {indices.rank}>, slice_sizes = {array_attribute(sizes)}}}>"
     )
     return _moved(text, lambda a: a.take(clamped, axis), x, after=[indices])
 
@@ -273,7 +301,7 @@ def _window_at(starts, sizes, shape):
 
 
 def dynamic_slice(x, starts, sizes):
-    text = f"stablehlo.dynamic_slice {_slots(0, 1 + x.rank)}, sizes = {sizes}"
+    text = f"stablehlo.dynamic_slice {slots(0, 1 + x.rank)}, sizes = {sizes}"
     return _moved(text, lambda a: a[_window_at(starts, sizes, x.shape)], x, after=starts)
 
 
@@ -283,7 +311,7 @@ def dynamic_update_slice(x, update, starts):
         array[_window_at(starts, update.shape, x.shape)] = part
         return array
 
-    text = f"stablehlo.dynamic_update_slice {_slots(0, 2 + x.rank)}"
+    text = f"stablehlo.dynamic_update_slice {slots(0, 2 + x.rank)}"
     return _moved(text, updated, x, update, after=starts)
 
 
@@ -292,15 +320,16 @@ def dynamic_update_slice(x, update, starts):
 
 def _sum_error(ideal, dtype, spread, magnitude, terms, operands):
     """Whole numbers add exactly in any order, while the sum of their magnitudes fits f32."""
-    are_whole = all((each.ideal == np.rint(each.ideal)).all() for each in operands)
+    are_whole = all(not (abs(each.ideal - np.rint(each.ideal)) > 0).any() for each in operands)
     is_exact = are_whole & (spread == 0) & (magnitude < 2**24)
     reordered = (terms + 1) * _epsilon(dtype) * (magnitude + spread)
     return _rounded(ideal, dtype, spread + np.where(is_exact, 0.0, reordered))
 
 
 def _identity(name, dtype):
-    if dtype in FLOATS:
-        lowest, highest = -np.inf, np.inf
+    if is_float(dtype):
+        highest = np.inf if np.isinf(dtype.type(np.inf)) else float(ml_dtypes.finfo(dtype).max)
+        lowest = -highest
     else:
         lowest, highest = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if name == "and":
@@ -313,11 +342,13 @@ def _reduced(text, name, x, gathered, axes):
     start = _identity(name, x.dtype)
     terms, axes = gathered(x.ideal, start.ideal), tuple(axes)
     ideal = (EXACT | ARITHMETIC)[name].reduce(terms, axes, terms.dtype, initial=start.ideal)
+    if x.is_float:
+        ideal = _with_signed_zeros(name, ideal, *(each.any(axes) for each in _zeros_in(terms)))
     error = None
     if x.is_float and name == "add":
         spread, count = gathered(x.bound, 0).sum(axes), prod(terms.shape[axis] for axis in axes)
         error = _sum_error(ideal, x.dtype, spread, abs(terms).sum(axes), count, [x])
-    elif not _are_exact(x):
+    elif not are_exact(x):
         error = gathered(x.bound, 0).max(axes, initial=0)
     return _result(text, (x, start), x.dtype, ideal, error)
 
@@ -329,11 +360,15 @@ def reduce(name, x, axes):
 
 def argmax(x, axis):
     """The maxima, and the first index of each."""
-    require(_are_exact(x) and x.dtype != BOOL and x.shape[axis])
+    require(are_exact(x) and x.dtype != BOOL and x.shape[axis] and (x.ideal == x.ideal).all())
     index = np.dtype("i4")
     places = iota(x.shape, index, axis)
     operands = (x, places, _identity("maximum", x.dtype), _identity("minimum", index))
-    ideals = np.asarray(x.ideal.max(axis)), np.asarray(x.ideal.argmax(axis), index)
+    first = x.ideal.argmax(axis, keepdims=True)
+    ideals = (
+        np.take_along_axis(x.ideal, first, axis).squeeze(axis),
+        first.squeeze(axis).astype(index),
+    )
     results = [Value(x.dtype, ideals[0]), Value(index, ideals[1])]
     t, i, b = (tensor_type((), dtype) for dtype in (x.dtype, index, BOOL))
     text = f"""\
@@ -353,7 +388,7 @@ stablehlo.reduce($0 init: $2), ($1 init: $3) across dimensions = [{axis}] \
     return [Value(each.dtype, each.ideal, op=op, position=n) for n, each in enumerate(results)]
 
 
-def _array(numbers):
+def array_attribute(numbers):
     return f"array<i64: {', '.join(map(str, numbers))}>"
 
 
@@ -369,8 +404,9 @@ def _windows(array, filler, sizes, strides, dilations, padding):
 def reduce_window(name, x, sizes, strides, dilations, padding):
     t = tensor_type((), x.dtype)
     text = (
-        f'"stablehlo.reduce_window"($0, $1) <{{window_dimensions = {_array(sizes)}, '
-        f"window_strides = {_array(strides)}, window_dilations = {_array(dilations)}, "
+        f'"stablehlo.reduce_window"($0, $1) <{{window_dimensions = {array_attribute(sizes)}, '
+        f"window_strides = {array_attribute(strides)}, "
+        f"window_dilations = {array_attribute(dilations)}, "
         f"padding = dense<{padding}> : tensor<{x.rank}x2xi64>}}> ({{\n"
         f"    ^bb0(%a: {t}, %b: {t}):\n      %c = stablehlo.{name} %a, %b : {t}\n"
         f"      stablehlo.return %c : {t}\n    }})"
@@ -382,17 +418,19 @@ def reduce_window(name, x, sizes, strides, dilations, padding):
     return _reduced(text, name, x, gathered, range(x.rank, 2 * x.rank))
 
 
-def _bilinear(text, function, x, y, terms):
+def _bilinear(text, function, x, y, terms, dtype):
+    dtype = dtype or x.dtype
     require(x.dtype != BOOL)
-    ideal, error = function(x.ideal, y.ideal), None
+    ideal, error = function(*(e.ideal.astype(F64 if e.is_float else dtype) for e in (x, y))), None
     if x.is_float:
+        ideal = ideal + 0.0  # A sum starts from +0.
         spread = function(x.bound, abs(y.ideal) + y.bound) + function(abs(x.ideal), y.bound)
         magnitude = function(abs(x.ideal), abs(y.ideal))
-        error = _sum_error(ideal, x.dtype, spread, magnitude, terms, [x, y])
-    return _result(text, (x, y), x.dtype, ideal, error)
+        error = _sum_error(ideal, dtype, spread, magnitude, terms, [x, y])
+    return _result(text, (x, y), dtype, ideal, error)
 
 
-def dot_general(x, y, left, right, batch, contracted):
+def dot_general(x, y, left, right, batch, contracted, dtype=None):
     """`left` and `right` label the operands' axes with integers, as in `einsum`."""
 
     def axes(labels):
@@ -404,32 +442,47 @@ def dot_general(x, y, left, right, batch, contracted):
         f"contracting_dims = {axes(contracted)}"
     )
     terms = prod(x.shape[left.index(each)] for each in contracted)
-    return _bilinear(text, lambda a, b: np.einsum(a, left, b, right, batch + free), x, y, terms)
+
+    def multiplied(a, b):
+        return np.einsum(a, left, b, right, batch + free)
+
+    return _bilinear(text, multiplied, x, y, terms, dtype)
 
 
-def convolution(x, weights, labels, groups, strides, dilations, padding):
-    """`labels` has a string for each operand and the result, such as "b01f", "01io" and "b01f"."""
+def convolution(x, weights, labels, groups, strides, dilations, padding, **rare):
+    """`labels` has a string for each operand and the result, such as "b01f", "01io" and "b01f".
+
+    `rare` may have the image's `spacing`, the `reversal` of windows, `groups_batch` and a `dtype`.
+    """
     spatial = "012"[: x.rank - 2]
+    spacing, reversal = (
+        rare.get(k, [n] * len(spatial)) for k, n in (("spacing", 1), ("reversal", 0))
+    )
+    grouped_axis = 0 if rare.get("groups_batch") else 1
 
     def convolved(image, filters):
         image = np.einsum(f"{labels[0]}->bf{spatial}".translate(_LETTERS), image)
         filters = np.einsum(f"{labels[1]}->oi{spatial}".translate(_LETTERS), filters)
+        image = _padded(image, 0, [0] * x.rank, [0] * x.rank, [0, 0, *(n - 1 for n in spacing)])
+        filters = np.flip(filters, [2 + axis for axis, flag in enumerate(reversal) if flag])
         sizes, edges = [1, 1, *filters.shape[2:]], [[0, 0], [0, 0], *padding]
         windows = _windows(image, 0, sizes, [1, 1, *strides], [1, 1, *dilations], edges)
         windows = windows.squeeze((x.rank, x.rank + 1))
         within = "uvw"[: len(spatial)]
         formula = f"bi{spatial}{within},fi{within}->{labels[2]}".translate(_LETTERS)
-        pairs = zip(np.split(windows, groups, 1), np.split(filters, groups), strict=True)
+        pairs = zip(np.split(windows, groups, grouped_axis), np.split(filters, groups), strict=True)
         return np.concatenate([np.einsum(formula, *pair) for pair in pairs], labels[2].index("f"))
 
     image, filters, result = (f"[{', '.join(each)}]" for each in labels)
     text = (
         f"stablehlo.convolution($0, $1) dim_numbers = {image}x{filters}->{result}, "
-        f"window = {{stride = {strides}, pad = {padding}, rhs_dilate = {dilations}}} "
-        f"{{batch_group_count = 1 : i64, feature_group_count = {groups} : i64}}"
+        f"window = {{stride = {strides}, pad = {padding}, lhs_dilate = {spacing}, "
+        f"rhs_dilate = {dilations}, reverse = {str([*map(bool, reversal)]).lower()}}} "
+        f"{{batch_group_count = {1 if grouped_axis else groups} : i64, "
+        f"feature_group_count = {groups if grouped_axis else 1} : i64}}"
     )
     terms = weights.size // weights.shape[labels[1].index("o")]
-    return _bilinear(text, convolved, x, weights, terms)
+    return _bilinear(text, convolved, x, weights, terms, rare.get("dtype"))
 
 
 _LETTERS = str.maketrans("012", "xyz")
