@@ -51,9 +51,11 @@ class Program:
 
         `out` is an array for each result to be written to.
         """
-        call = bind(self._executable, arrays, named, out)
         try:
-            results = self._runner(call.gpu).run(call)
+            on_cpu = None if named else self._runners.get(None)
+            if (results := on_cpu.repeat(arrays, out) if on_cpu else None) is None:
+                call = bind(self._executable, arrays, named, out)
+                results = self._runner(call.gpu).run(call)
         except MemoryError as error:
             raise RunError(f"the host is out of memory: {error}") from None
         return results[0] if len(results) == 1 else tuple(results)
@@ -88,6 +90,12 @@ class Program:
             for specs in (self.inputs, self.outputs)
         )
         return f"<Program ({inputs}) -> ({outputs}) for {self.target}>"
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the page that `ongrain explain --html` writes."""
+        from .explaining.page import explain_on_zeros, in_notebook
+
+        return in_notebook(explain_on_zeros(self))
 
     def _runner(self, gpu: int | None) -> Runner:
         if self._is_cuda:

@@ -49,6 +49,8 @@ def _parse_text(source: Source) -> ir.Module:
     try:
         module = ir.Module.parse(source.text)
     except ir.MLIRError:
+        if "hlo" not in source.text and "tosa" not in source.text:
+            raise  # Respelling a large file of something else would take long.
         if (text := respell(source.text)) == source.text and '"mhlo.' not in text:
             raise
         source = Source(source.name, text.encode())

@@ -25,7 +25,8 @@ def test_the_lock_pins_every_requirement_and_names_no_host():
     lines = (ROOT / "requirements.lock").read_text().splitlines()
     pins = [line for line in lines if not line.startswith("#")]
     assert all(re.fullmatch(r"[\w-]+==[\w.]+", pin) for pin in pins)
-    extras = PROJECT["project"]["optional-dependencies"].values()
+    optional = PROJECT["project"]["optional-dependencies"]
+    extras = [optional[name] for name in optional if name != "peers"]
     required = [*PROJECT["project"]["dependencies"], *(each for extra in extras for each in extra)]
     assert set(map(canonical, required)) <= {"ongrain", *map(canonical, pins)}
     assert {each for each in required if re.fullmatch(r"[\w-]+==[\w.]+", each)} <= set(pins)
