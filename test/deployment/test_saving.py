@@ -7,6 +7,7 @@ import os
 import random
 import struct
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 
@@ -143,6 +144,15 @@ def test_a_fuzzed_manifest_gives_a_program_or_an_error(tmp_path):
         except ongrain.RunError:
             refused += 1
     assert refused > 200
+
+
+def test_a_program_for_a_better_processor_is_not_run(tmp_path):
+    executable = layer()._executable
+    features = f"{executable.processor.features},+tomorrow"
+    newer = replace(executable, processor=replace(executable.processor, features=features))
+    ongrain.Program(newer, layer().report).save(tmp_path / "newer")
+    with pytest.raises(ongrain.RunError, match="lacks tomorrow"):
+        ongrain.load(tmp_path / "newer")(X)
 
 
 @pytest.mark.parametrize("wrong", ["missing/file", ".", None, "a\0b"])

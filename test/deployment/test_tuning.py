@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -59,6 +60,25 @@ def test_plans_with_other_buffers_are_not_spliced(monkeypatch):
         return replace(executable, arena_bytes=1024 + int(executable.kernels[0].code))
 
     assert tuned(monkeypatch, [(5, 3, 6), (5, 9, 2)], change=grow) == [2, 2]
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_rival_plans_are_timed_and_right_and_the_winner_is_cached(target, builds, monkeypatch):
+    timed = []
+
+    def last_wins(executables, threads):
+        timed[:] = executables
+        assert min(timing.time_in_order(executables, threads)) > 0
+        return list(range(len(executables), 0, -1))
+
+    monkeypatch.setattr(tuning, "time_in_order", last_wins)
+    first, again = (ongrain.compile(LARGE, target, tune=True) for _ in range(2))
+    assert len(builds) == tuning.PLANS
+    assert again.kernels == first.kernels != ongrain.compile(LARGE, target).kernels
+    x = np.arange(640_000, dtype=np.float32).reshape(640, 1000)
+    for executable in timed:
+        program = ongrain.Program(executable, first.report)
+        assert_array_equal(program(x, x.reshape(1000, 640)), x.T * x.reshape(1000, 640))
 
 
 def test_tuning_makes_no_custom_call():

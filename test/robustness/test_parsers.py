@@ -13,6 +13,8 @@ from ongrain.compiler.options import Options
 from ongrain.compiler.pipeline import PASSES
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.targets import DEFAULT_TARGET
+from ongrain.dialects.tuples import packed
+from ongrain.tools import opt
 from ongrain.tools.pass_pipeline import format_pipeline, parse_pipeline, schedule
 
 T = "tensor<2x3x4x5xf32>"
@@ -63,6 +65,23 @@ def test_layouts(where):
                 assert not re.search(r"-\d", text)
                 accepted += 1
     assert accepted > 10
+
+
+def test_layout_attributes_in_ir(tmp_path, capsys):
+    with mlir_context():
+        Options("cuda", None, [(1, 0, 2, 3)]).apply(module := Source.read(NEGATE).parse())
+        with packed(module):
+            text = module.operation.get_asm(use_local_scope=True)
+    layout = re.search(r"#layout\.memory<.*?>(?=[,}])", text)[0]
+    numbers = ["0", "-1", "7", str(2**62), "1.5", "[]", "[1]", '"a"', "true"]
+    chance, parts, texts = random.Random(0), re.split(r"(\d+)", layout), []
+    for _ in range(40):
+        changed = list(parts)
+        changed[chance.randrange(1, len(parts), 2)] = chance.choice(numbers)
+        texts.append(text.replace(layout, "".join(changed)))
+    (path := tmp_path / "layouts.mlir").write_text("\n// -----\n".join(texts))
+    assert opt.main([str(path), "--split-input-file", "--ongrain-pipeline"]) == 1
+    assert "internal error" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("typed", ["{1,0,2,3}", "1, 0, 2, 3", " [1 0 2 3]\n", "(1, 0, 2, 3)"])
