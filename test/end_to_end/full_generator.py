@@ -14,6 +14,7 @@ from . import interpreted
 from . import operations as ops
 from .generator import DTYPES, MEMORY_MOVES, OTHER_MOVES, STREAMING_MOVES, Generator, prime_factors
 from .graph import BF16, BOOL, F32, F64, FLOATS, FP8S, INT4S, INTEGERS, Graph, is_float
+from .graph_interpreter import can_interpret
 from .interpreted import I32
 from .operations import require
 
@@ -56,6 +57,7 @@ def full_graph(number):
 
 class FullGenerator(Generator):
     dtypes = (*DTYPES, *FLOATS, F32, *FP8S)
+    lengths = 1, 1, 1, 2, 2, 2, 3, 3, 4, 6
 
     def __init__(self, number, large):
         super().__init__(number, large)
@@ -210,9 +212,10 @@ class FullGenerator(Generator):
             chosen = self.data.permutation(prod(slots))[: prod(points)].reshape(points)
             starts = (np.stack(np.unravel_index(chosen, slots), -1) - 1) * [s for _, s in spans]
         else:
-            starts = self.data.integers(-2, [n + 2 for n, _ in spans], [*points, len(spans)])
-        dtype = self.pick([I32, I32, *(d for d in INTEGERS if np.iinfo(d).max > starts.max() + 3)])
-        return starts.astype(dtype if dtype != np.uint64 else np.int64)
+            limits = [extent + 2 for extent, _ in spans]
+            starts = self.data.integers(self.pick([-2, 0]), limits, [*points, len(spans)])
+        sizes = [size for size in (1, 2, 4, 4, 4, 8) if starts.max() + 3 < 2 ** (8 * size - 1)]
+        return starts.astype(f"{self.pick('iu' if starts.min() >= 0 else 'i')}{self.pick(sizes)}")
 
     def any_gather(self, x):
         return interpreted.gather(x, *self.windows(x))
@@ -255,7 +258,8 @@ class FullGenerator(Generator):
         values = Graph((*own, *self.arguments), (result,)).values()
         require(not any(map(_may_round_or_trap, values)))
         captured = [each for each in self.arguments if each in values]
-        return Graph((*own, *captured), (result,)), captured
+        require(can_interpret(graph := Graph((*own, *captured), (result,))))
+        return graph, captured
 
     def loop(self, x):
         graph, captured = self.body(x, [ops.argument(np.int32(0))])

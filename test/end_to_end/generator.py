@@ -61,6 +61,7 @@ def random_graph(number, large=False, memory=False):
 
 class Generator:
     dtypes = DTYPES
+    lengths = 1, 2, 3, 4, 5, 6, 8, 10, 14
 
     def __init__(self, number, large):
         self.random, self.data = random.Random(number), np.random.default_rng(number)
@@ -71,7 +72,7 @@ class Generator:
     def graph(self):
         dtype = self.pick(self.dtypes)
         self.pool.append(self.argument(self.first_shape(dtype), dtype))
-        length = 1 + self.pick([1, 2, 3, 4, 6] if self.large else [1, 2, 3, 4, 5, 6, 8, 10, 14])
+        length = 1 + self.pick([1, 2, 3, 4, 6] if self.large else self.lengths)
         self.grow(self.moves(), length)
         return self.with_options(self.results())
 

@@ -51,11 +51,17 @@ def can_interpret(graph):
 
 
 def _is_comparable(value):
-    """It traps on a division by zero, and does not accumulate narrow floats in f32 as we do."""
+    """It traps on a division by zero, reads every index as signed, and sums halves in 16 bits."""
     text = value.op.text
+    if re.search("gather|dynamic_", text) and any(map(_has_top_bit, value.op.operands[1:])):
+        return False
     if "convolution" in text and not USUAL_CONVOLUTION.search(text):
         return False
     if not value.is_float:
         divides = re.match(r"stablehlo.(divide|remainder)", text)
         return not divides or value.op.operands[1].ideal.all()
     return value.dtype.itemsize >= 4 or not re.search(r"(?s)dot_general|convol|reduce.*add", text)
+
+
+def _has_top_bit(value):
+    return value.dtype.kind == "u" and (value.ideal > np.iinfo(value.dtype).max // 2).any()
