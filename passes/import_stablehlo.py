@@ -11,14 +11,21 @@ from typing import ClassVar
 from ..dialects.constants import constant_array, create_constant
 from ..dialects.entry import REORDERABLE
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, name_of, nested_ops, shape_of
+from ..dialects.ops import body_of, name_of, nested_ops, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .signature import is_unsigned, signless
 from .stablehlo_calls import expand_barrier, expand_custom_call
 from .stablehlo_control import CONTROL_FLOW
-from .stablehlo_indexed import expand_scatter, expand_sort
-from .stablehlo_ops import array, broadcast, build, convert, splat
+from .stablehlo_indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
+from .stablehlo_matrices import expand_cholesky, expand_triangular_solve
+from .stablehlo_norms import (
+    expand_batch_norm_grad,
+    expand_batch_norm_inference,
+    expand_batch_norm_training,
+)
+from .stablehlo_ops import array, broadcast, build, convert, saturated, splat
+from .stablehlo_tuples import expand_tuple_element
 from .stablehlo_windows import expand_convolution, expand_reduce_window, expand_select_and_scatter
 
 _LOGICAL = {
@@ -73,13 +80,6 @@ def _is_boolean(tensor: ir.Value) -> bool:
     return str(tensor.type.element_type) == "i1"
 
 
-def _tuple_element(op: ir.OpView) -> Sequence[ir.Value] | None:
-    packed = defining_op(op.operands[0])
-    if packed is None or name_of(packed) != "stablehlo.tuple":
-        return None
-    return [packed.operands[op.attributes["index"].value]]
-
-
 def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream can drop the sign of a constant only if its data is inline."""
     tensor = op.result.type
@@ -94,16 +94,13 @@ def _dimension_size(op: ir.OpView) -> Sequence[ir.Value]:
     return [splat(size, (), op.result.type.element_type)]
 
 
-def _batch_norm(op: ir.OpView) -> Sequence[ir.Value]:
-    value, scale, offset, mean, variance = op.operands
-    shape, features = shape_of(value), shape_of(variance)
-    epsilon = splat(op.attributes["epsilon"].value, features, variance.type.element_type)
-    deviation = build("sqrt", [build("add", [variance, epsilon], features)], features)
-    steps = {"subtract": mean, "divide": deviation, "multiply": scale, "add": offset}
-    for name, operand in steps.items():
-        spread = broadcast(operand, shape, [op.attributes["feature_index"].value])
-        value = build(name, [value, spread], shape)
-    return [value]
+def _reshape(op: ir.OpView) -> Sequence[ir.Value]:
+    """The sizes that data gives must be those of the result's type."""
+    return [build("reshape", op.operands[:1], shape_of(op.result))]
+
+
+def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
+    return [splat(0, (), op.result.type.element_type)]
 
 
 def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -142,39 +139,38 @@ def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
-def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
-    _limit_starts(op, len(op.results), len(op.results) + 1)
-    return expand_scatter(op)
-
-
-def _limit_starts(op: ir.OpView, first: int, stop: int | None = None) -> None:
-    """Upstream clamps starts as signed 64-bit numbers, so the largest ui64s would become 0."""
-    for position, start in list(enumerate(op.operands))[first:stop]:
-        shape, element = shape_of(start), start.type.element_type
-        if is_unsigned(element) and element.width == 64:
-            limit = splat((1 << 63) - 1, shape, element)
-            op.operands[position] = build("minimum", [start, limit], shape)
+def _limit_starts(op: ir.OpView, first: int) -> None:
+    for position, start in list(enumerate(op.operands))[first:]:
+        op.operands[position] = saturated(start)
 
 
 _EXPANSIONS: dict[str, Rule] = {
-    "stablehlo.batch_norm_inference": _batch_norm,
+    "stablehlo.batch_norm_grad": expand_batch_norm_grad,
+    "stablehlo.batch_norm_inference": expand_batch_norm_inference,
+    "stablehlo.batch_norm_training": expand_batch_norm_training,
+    "stablehlo.cholesky": expand_cholesky,
     "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
     "stablehlo.constant": _unsigned_resource,
     "stablehlo.convolution": expand_convolution,
     "stablehlo.custom_call": expand_custom_call,
+    "stablehlo.dynamic_pad": expand_dynamic_pad,
+    "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.gather": expand_gather,
     "stablehlo.get_dimension_size": _dimension_size,
-    "stablehlo.get_tuple_element": _tuple_element,
+    "stablehlo.get_tuple_element": expand_tuple_element,
     "stablehlo.optimization_barrier": expand_barrier,
+    "stablehlo.partition_id": _only_device,
     "stablehlo.reduce_window": expand_reduce_window,
+    "stablehlo.replica_id": _only_device,
     "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.
-    "stablehlo.scatter": _scatter,
+    "stablehlo.scatter": expand_scatter,
     "stablehlo.select_and_scatter": expand_select_and_scatter,
     "stablehlo.sort": expand_sort,
+    "stablehlo.triangular_solve": expand_triangular_solve,
 }
 _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,
     "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
     "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
-    "stablehlo.gather": lambda op: _limit_starts(op, first=1),
     "stablehlo.reduce": _prepare_reduce,
 }

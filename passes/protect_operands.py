@@ -26,6 +26,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
 from ..dialects.units import UNIT
 from .analysis.graph import LOOP, is_call, is_update
+from .analysis.last_uses import LastUses
 from .analysis.layouts import signature_layouts
 from .base import Pass
 
@@ -45,10 +46,11 @@ class ProtectOperands(Pass):
         if not overwrites:
             return
         successors: _Successors = {}
-        order = {op: position for position, op in enumerate(body_of(function))}
+        last_uses = LastUses(body_of(function))
         for op, position in overwrites:
-            if _is_last_use(op, position, order):
-                successors[op.operands[position]] = op.results[position]
+            base = op.operands[position]
+            if len(users_of(base)) == 1 or (is_update(op) and last_uses.all_lead_to(op, base)):
+                successors[base] = op.results[position]
         spent = _spend_arguments(function, successors)
         for op, position in overwrites:
             base = op.operands[position]
@@ -72,23 +74,6 @@ def _overwrites(block: ir.Block) -> Iterator[tuple[ir.OpView, int]]:
     for op in block:
         if is_update(op) or (name_of(op) == LOOP and "updates" not in op.attributes):
             yield from ((op, n) for n, result in enumerate(op.results) if 0 not in shape_of(result))
-
-
-def _is_last_use(op: ir.OpView, position: int, order: dict[ir.OpView, int]) -> bool:
-    base = op.operands[position]
-    if name_of(op) == LOOP:
-        return len(users_of(base)) == 1
-    pending, seen = [base], {op}
-    for value in pending:
-        for user in users_of(value):
-            while user not in order:  # A gather reads from inside a body.
-                user = user.operation.parent.opview
-            if order[user] > order[op] or is_call(user):
-                return False
-            if user not in seen:
-                seen.add(user)
-                pending += user.results
-    return True
 
 
 def _is_own_buffer(value: ir.Value) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..dialects.mlir import ir
-from ..dialects.ops import create, nested_ops, tensor_type
+from ..dialects.ops import create, defining_op, nested_ops, tensor_type, terminator_of
 
 
 def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
@@ -18,6 +18,12 @@ def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
                     user.operands[position] = values[operand]
         values.update(zip(op.results, copy.results, strict=True))
     return [values.get(operand, operand) for operand in end.operands]
+
+
+def only_op(block: ir.Block) -> ir.OpView | None:
+    """The op whose result a block yields, if it takes just the first two arguments."""
+    op = defining_op(terminator_of(block).operands[0])
+    return op if op is not None and set(op.operands) == set(block.arguments[:2]) else None
 
 
 def is_tensor(value: ir.Value) -> bool:

@@ -24,6 +24,7 @@ from .base import Pass
 from .importing import graph_ops
 from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo_calls import keep_calls_without_results
+from .stablehlo_tuples import flatten_signature
 from .upstream import run_upstream
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
@@ -46,6 +47,7 @@ class SelectEntry(Pass):
         function.attributes["sym_name"] = ir.StringAttr.get("main")
         if len(function.regions[0].blocks) > 1:
             raise error_at(function, "the entry function branches", "use a select instead")
+        flatten_signature(function)
         _check_types(function)
         keep_calls_without_results(function)
         _describe(function, ARGUMENTS)

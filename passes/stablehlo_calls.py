@@ -10,6 +10,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import create, defining_op, name_of, types_of
 from .importing import graph_ops, refuse
 from .signature import is_unsigned
+from .stablehlo_tuples import members
 
 _HAS_EFFECTS = "has_side_effect"
 
@@ -69,7 +70,7 @@ def _result_types(op: ir.OpView) -> list[ir.Type]:
     """HLO packs several results into one tuple."""
     match types_of(op.results):
         case [ir.TupleType() as packed]:
-            return [packed.get_type(position) for position in range(packed.num_types)]
+            return members(packed)
         case types:
             return types
 

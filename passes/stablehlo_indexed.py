@@ -1,19 +1,19 @@
-"""StableHLO's sorts, scatters and running totals, in the terms of `indexed`."""
+"""StableHLO's sorts, gathers and scatters, in the terms of `indexed`."""
 
 from collections.abc import Callable, Sequence
 from math import prod
 
 from ..dialects.attributes import from_attribute
 from ..dialects.mlir import ir, stablehlo
-from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
+from ..dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
 from .arithmetic.term import Term, integer
-from .indexed.building import Point, Tensors, Terms, along, digits, each_at, number, pointwise
+from .indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
 from .indexed.combiner import Combiner
 from .indexed.scatter import scatter
 from .indexed.sort import position_at, sort, with_nans_largest
-from .regions import boxed, inline
+from .regions import boxed, inline, only_op
 from .signature import is_unsigned, signless
-from .stablehlo_ops import build, convert
+from .stablehlo_ops import build, convert, saturated
 
 # For floats, signed integers, unsigned ones and booleans.
 _ASSOCIATIVE = {
@@ -46,19 +46,13 @@ def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
 
 
 def combiner_of(block: ir.Block) -> Combiner:
-    op, kind = _only_op(block), block.arguments[0].type.element_type
+    op, kind = only_op(block), block.arguments[0].type.element_type
     if op is None or name_of(op) not in _ASSOCIATIVE or len(block.arguments) > 2:
         return Combiner(lambda left, right: as_function(block)([*left, *right]))
     column = (
         0 if isinstance(kind, ir.FloatType) else 3 if kind.width == 1 else 1 + is_unsigned(kind)
     )
     return Combiner.of(_ASSOCIATIVE[name_of(op)][column])
-
-
-def _only_op(block: ir.Block) -> ir.OpView | None:
-    """The op that a block returns, if it takes the first two arguments."""
-    op = defining_op(terminator_of(block).operands[0])
-    return op if op is not None and set(op.operands) == set(block.arguments[:2]) else None
 
 
 def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
@@ -70,7 +64,7 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
             [term for pair in zip(left, right, strict=True) for term in pair]
         )[0]
 
-    test = _only_op(block)
+    test = only_op(block)
     is_bare = test is not None and name_of(test) == "stablehlo.compare"
     is_partial = is_bare and isinstance(op.operands[0].type.element_type, ir.FloatType)
     is_partial = is_partial and "TOTALORDER" not in str(
@@ -85,6 +79,54 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
     )
     order = with_nans_largest(precedes) if is_partial else precedes
     return as_results(sort(without_signs(op.operands), axis, order, max(wanted, default=0)), op)
+
+
+def expand_dynamic_pad(op: ir.OpView) -> Sequence[ir.Value]:
+    """Data says where the operand lies in the result, whose shape is known."""
+    source, filling = without_signs(op.operands[:2])
+    lows, _, gaps = (convert(amounts, integer(64)) for amounts in op.operands[2:])
+
+    def element(point: Point) -> Terms:
+        places, is_padding = [], number(0, integer(1))
+        for axis, (index, extent) in enumerate(zip(point, shape_of(source), strict=True)):
+            low, gap = (position_at(amounts, [number(axis)]) for amounts in (lows, gaps))
+            places.append((index - low).apply("arith.divsi", gap + 1))
+            is_between = (places[-1] * (gap + 1)).compare("ne", index - low)
+            is_padding |= is_between | places[-1].compare("uge", extent)
+        return [at(source, places).where(is_padding, at(filling, ()))]
+
+    return as_results(pointwise(shape_of(op.result), element), op)
+
+
+def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
+    numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
+    [source], indices = without_signs(op.operands[:1]), _as_starts(op.operands[1])
+    vector, sizes = numbers.index_vector_dim, op.attributes["slice_sizes"]
+    dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
+    kept = [axis for axis in range(source.type.rank) if axis not in dropped]
+    batches = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+
+    def element(point: Point) -> Terms:
+        row = [index for dim, index in enumerate(point) if dim not in numbers.offset_dims]
+        places = {axis: point[dim] for axis, dim in zip(kept, numbers.offset_dims, strict=True)}
+        places |= {axis: row[dim - (dim > vector)] for axis, dim in batches}
+        for component, axis in enumerate(numbers.start_index_map):
+            start = _start(indices, row, vector, component).apply("arith.maxsi", 0)
+            start = start.apply("arith.minsi", shape_of(source)[axis] - sizes[axis])
+            places[axis] = start + places[axis] if axis in places else start
+        return [at(source, [places.get(axis) or number(0) for axis in range(source.type.rank)])]
+
+    return as_results(pointwise(shape_of(op.result), element), op)
+
+
+def _as_starts(indices: ir.Value) -> ir.Value:
+    return convert(saturated(indices), integer(64)) if is_unsigned(indices.type) else indices
+
+
+def _start(indices: ir.Value, row: Point, vector: int, component: int) -> Term:
+    """One component of a row's index vector, whose dimension may be left out if it is the last."""
+    place = (*row[:vector], number(component), *row[vector:])
+    return position_at(indices, place[: indices.type.rank])
 
 
 def expand_scatter(op: ir.OpView) -> Sequence[ir.Value]:
@@ -117,7 +159,7 @@ class _ScatterPlan:
 
     def __init__(self, op: ir.OpView, indices: ir.Value, updates: tuple[int, ...]) -> None:
         numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
-        self._indices = convert(indices, integer(64))
+        self._indices = _as_starts(indices)
         self._updates, self._vector = updates, numbers.index_vector_dim
         self.is_lifted = not numbers.scattered_dims_to_operand_dims
         self.indexed = numbers.scattered_dims_to_operand_dims or [0]
@@ -154,10 +196,8 @@ class _ScatterPlan:
         if self.is_lifted:
             return [number(0)]
         update, places = self.update_point(point), []
+        row = [update[dim] for dim in self._scattered]
         for component, axis in enumerate(self.indexed):
-            where = [update[dim] for dim in self._scattered]
-            if self._vector < self._indices.type.rank:
-                where.insert(self._vector, number(component))
-            start = position_at(self._indices, where)
+            start = _start(self._indices, row, self._vector, component)
             places.append(start + update[self._windows[axis]] if axis in self._windows else start)
         return places

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..dialects.mlir import ir
 from ..dialects.ops import create, shape_of, tensor_type
+from .signature import is_unsigned
 
 
 def build(
@@ -37,3 +38,11 @@ def convert(value: ir.Value, element: ir.Type) -> ir.Value:
     if value.type.element_type == element:
         return value
     return build("convert", [value], shape_of(value), element)
+
+
+def saturated(starts: ir.Value) -> ir.Value:
+    """Starts are read as signed 64-bit numbers, and the largest ui64s must not become negative."""
+    shape, element = shape_of(starts), starts.type.element_type
+    if not (is_unsigned(element) and element.width == 64):
+        return starts
+    return build("minimum", [starts, splat((1 << 63) - 1, shape, element)], shape)

@@ -7,7 +7,7 @@ dimension numbers. Like any view, this one becomes an index map of its consumer.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from ..dialects.attributes import from_attribute
@@ -86,16 +86,21 @@ def _running_totals(op: ir.OpView) -> Sequence[ir.Value] | None:
 def _counts_once(initial: ir.Value, combiner: str, extent: int) -> bool:
     """Whether it is all the same how often the first value, which is also the padding, is taken.
 
-    StableHLO lets us assume so, but that is done only for a long axis and an unknown combiner.
+    StableHLO lets us assume so, but we do so only of an unknown combiner, as in a logsumexp, and
+    then only of an infinity or on a long axis.
     """
     if combiner not in _IDENTITIES:
-        return bool(combiner) or extent > _LONG_AXIS
-    source = defining_op(initial)
+        return bool(combiner) or extent > _LONG_AXIS or _constant_of(initial) in (-inf, inf)
+    return _constant_of(initial) == _IDENTITIES[combiner]
+
+
+def _constant_of(scalar: ir.Value) -> float | None:
+    source = defining_op(scalar)
     while source is not None and name_of(source) in _KEEP_IDENTITIES:
         source = defining_op(source.operands[0])
     if source is None or name_of(source) != "stablehlo.constant":
-        return False
-    return bool(constant_array(source) == _IDENTITIES[combiner])
+        return None
+    return float(constant_array(source).item())
 
 
 def _reduced_windows(op: ir.OpView) -> Sequence[ir.Value]:

@@ -1,7 +1,8 @@
 """Finds the inserts that can be done in a donated argument's own memory, as in a KV cache.
 
-A chain of inserts qualifies if it starts at a donated argument, nothing else looks at any version
-but the last, and the last is returned as the argument came. Each link becomes a layout.update,
+A chain of inserts qualifies if it starts at a donated argument, each version but the last is read
+only for the sake of the next, and the last is returned as the argument came.
+Each link becomes a layout.update,
 which writes its piece and nothing else. Other inserts are left to `normalize`, which makes them a
 pass over the whole tensor.
 """
@@ -27,6 +28,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, create, name_of, shape_of, tensor_type, terminator_of
 from ..dialects.targets import Target
 from .analysis.graph import UPDATE
+from .analysis.last_uses import LastUses
 from .analysis.layouts import signature_layouts
 from .base import Pass
 
@@ -45,7 +47,8 @@ class UpdateInPlace(Pass):
         block = body_of(function)
         arguments, results = (signature_attributes(function, s) for s in (ARGUMENTS, RESULTS))
         donors = [n for n, entry in enumerate(arguments) if DONATED in entry]
-        chains = {n: chain for n in donors if (chain := _chain_from(block.arguments[n]))}
+        last_uses = LastUses(block)
+        chains = {n: c for n in donors if (c := _chain_from(block.arguments[n], last_uses))}
         if not chains:
             return
         given, wanted = (signature_layouts(function, side) for side in (ARGUMENTS, RESULTS))
@@ -63,15 +66,17 @@ class UpdateInPlace(Pass):
         set_signature_attributes(function, RESULTS, results)
 
 
-def _chain_from(value: ir.Value) -> list[ir.OpView]:
-    """The inserts that are each the only user of the version before."""
+def _chain_from(value: ir.Value, last_uses: LastUses) -> list[ir.OpView]:
+    """The inserts that are each the last to need the version before."""
     chain = []
-    while len(uses := list(value.uses)) == 1 and uses[0].operand_number == 1:
-        if not _inserts_a_box(op := uses[0].owner.opview):
-            break
-        chain.append(op)
-        value = op.result
-    return chain
+    while True:
+        users = (use.owner.opview for use in value.uses if use.operand_number == 1)
+        match [op for op in users if _inserts_a_box(op)]:
+            case [op] if last_uses.all_lead_to(op, value):
+                chain.append(op)
+                value = op.result
+            case _:
+                return chain
 
 
 def _inserts_a_box(op: ir.OpView) -> bool:

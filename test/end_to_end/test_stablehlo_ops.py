@@ -1,0 +1,149 @@
+"""The ops of StableHLO that its test programs in shared/conformance do not reach."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import ongrain
+
+from .interpreter import assert_agrees
+from .text import counted, function, normal, sized
+
+
+def test_tuples_are_passed_as_their_tensors(run):
+    pair = "tuple<<2>, tuple<<3>, <>>>"
+    source = f"""func.func @main(%t: {pair}, %y: <2>) -> (tuple<<2>, tuple<<3>, <>>>, <2>) {{
+      %x = stablehlo.get_tuple_element %t[0] : ({pair}) -> <2>
+      %rest = stablehlo.get_tuple_element %t[1] : ({pair}) -> tuple<<3>, <>>
+      %s = stablehlo.subtract %x, %y : <2>
+      %r = stablehlo.tuple %s, %rest : {pair}
+      return %r, %x : {pair}, <2>
+    }}"""
+    for short, whole in ("<2>", "tensor<2xf32>"), ("<3>", "tensor<3xf32>"), ("<>", "tensor<f32>"):
+        source = source.replace(short, whole)
+    x, middle, scalar, y = counted((2,), (3,), (), (2,))
+    expected = x - y, middle, scalar, x
+    assert [*map(np.ndarray.tolist, run(source, x, middle, scalar, y))] == [
+        array.tolist() for array in expected
+    ]
+
+
+def test_booleans_add_and_multiply_as_logic(run):
+    body = """%s = stablehlo.add %a, %a : <2x2>
+      %p = stablehlo.dot_general %a, %a, contracting_dims = [1] x [1] : (<2x2>, <2x2>) -> <2x2>
+      return %s, %p : <2x2>, <2x2>"""
+    a = np.array([[True, True], [False, False]])
+    total, products = run(function("%a: <2x2>", body, "i1"), a)
+    assert (total.tolist(), products.tolist()) == (a.tolist(), (a @ a.T).tolist())
+
+
+def test_sizes_and_padding_that_data_gives(run):
+    body = """%p = stablehlo.dynamic_pad %x, %fill, %low, %high, %gap
+        : (<3x2>, <>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> <6x4>
+      %r = stablehlo.dynamic_reshape %p, %shape : (<6x4>, tensor<2xi32>) -> <2x12>
+      %id = stablehlo.replica_id : tensor<ui32>
+      return %r, %id : <2x12>, tensor<ui32>"""
+    given = ", ".join(f"%{name}: tensor<2xi32>" for name in ("low", "high", "gap", "shape"))
+    amounts = np.array([[-1, 2], [0, 0], [2, 0], [2, 12]], np.int32)
+    (x, fill), expected = counted((3, 2), ()), np.full((6, 4), 6, np.float32)
+    expected[2::3, 2:] = x[1:]
+    actual, replica = run(function(f"%x: <3x2>, %fill: <>, {given}", body), x, fill, *amounts)
+    assert (actual.tolist(), replica) == (expected.reshape(2, 12).tolist(), 0)
+
+
+def test_batch_norms(run):
+    attributes = "{epsilon = 0.125 : f32, feature_index = 1}"
+    body = f"""%y:3 = "stablehlo.batch_norm_training"(%x, %scale, %offset) {attributes}
+        : (<4x3x5>, <3>, <3>) -> (<4x3x5>, <3>, <3>)
+      %g:3 = "stablehlo.batch_norm_grad"(%x, %scale, %y#1, %y#2, %dy) {attributes}
+        : (<4x3x5>, <3>, <3>, <3>, <4x3x5>) -> (<4x3x5>, <3>, <3>)
+      return %y#0, %y#1, %y#2, %g#0, %g#1, %g#2 : <4x3x5>, <3>, <3>, <4x3x5>, <3>, <3>"""
+    source = function("%x: <4x3x5>, %scale: <3>, %offset: <3>, %dy: <4x3x5>", body)
+    shapes = (4, 3, 5), (3,), (3,), (4, 3, 5)
+    x, scale, offset, dy = (normal(*shape, seed=n) for n, shape in enumerate(shapes))
+
+    def forward(x, scale, offset):
+        mean, variance = x.mean((0, 2), keepdims=True), x.var((0, 2), keepdims=True)
+        return (x - mean) / np.sqrt(variance + 0.125) * scale[:, None] + offset[:, None]
+
+    def slope(position):
+        given = [array.astype(float) for array in (x, scale, offset)]
+        slopes, before = np.empty(given[position].shape), (forward(*given) * dy).sum()
+        for place in np.ndindex(slopes.shape):
+            given[position][place] += 1e-7
+            slopes[place] = ((forward(*given) * dy).sum() - before) / 1e-7
+            given[position][place] -= 1e-7
+        return slopes
+
+    expected = forward(x, scale, offset), x.mean((0, 2)), x.var((0, 2)), *map(slope, range(3))
+    for actual, wanted in zip(run(source, x, scale, offset, dy), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_cholesky_reads_one_triangle(run, lower):
+    root = normal(2, 7, 7)
+    matrix = root @ root.mT + np.eye(7, dtype=np.float32)
+    given = np.where(np.tri(7, dtype=bool), matrix, np.nan)
+    body = f"""%r = stablehlo.cholesky %a, lower = {str(lower).lower()} : <2x7x7>
+      return %r : <2x7x7>"""
+    [actual] = run(function("%a: <2x7x7>", body), given if lower else given.mT)
+    np.testing.assert_allclose(actual, np.linalg.cholesky(matrix, upper=not lower), atol=1e-5)
+
+
+@pytest.mark.parametrize(("left", "lower", "turned"), product([True, False], repeat=3))
+def test_triangular_solve(run, left, lower, turned):
+    unit, shape = left and turned, (2, 5, 3) if left else (2, 3, 5)
+    a, b = normal(2, 5, 5) + 4 * np.eye(5, dtype=np.float32), normal(*shape, seed=1)
+    flags = f"left_side = {left}, lower = {lower}, unit_diagonal = {unit}".lower()
+    body = f"""%r = "stablehlo.triangular_solve"(%a, %b) {{{flags},
+        transpose_a = #stablehlo<transpose {"TRANSPOSE" if turned else "NO_TRANSPOSE"}>}}
+        : (<2x5x5>, {sized(*shape)}) -> {sized(*shape)}
+      return %r : {sized(*shape)}"""
+    [x] = run(function(f"%a: <2x5x5>, %b: {sized(*shape)}", body), a, b)
+    a = np.where(np.eye(5) * unit, 1, np.tril(a) if lower else np.triu(a))
+    a = a.mT if turned else a
+    np.testing.assert_allclose(a @ x if left else x @ a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["THREE_FRY", "PHILOX"])
+def test_random_bits_are_those_of_xla(run, algorithm):
+    jax = pytest.importorskip("jax")
+    kind = getattr(jax.lax.RandomAlgorithm, f"RNG_{algorithm}")
+    draw = jax.jit(lambda state: jax.lax.rng_bit_generator(state, (3, 5), "uint32", kind))
+    state = np.array([5, 7, 2**32 - 2, 9], np.uint32)
+    for ours, theirs in zip(run(draw.lower(state).as_text(), state), draw(state), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_map_and_reduce_precision(run):
+    body = """%m = "stablehlo.map"(%a, %b) ({
+        ^bb0(%x: <>, %y: <>):
+        %s = stablehlo.subtract %x, %y : <>
+        stablehlo.return %s : <>
+      }) {dimensions = array<i64: 0>} : (<9>, <9>) -> <9>
+      %r = stablehlo.reduce_precision %m, format = e3m2 : <9>
+      return %r : <9>"""
+    assert_agrees(run, function("%a: <9>, %b: <9>", body), normal(9) * 9, normal(9, seed=1))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "stablehlo.fft %x, type = RFFT, length = [4] : (<4>) -> tensor<3xcomplex<f32>>",
+            "complex",
+        ),
+        ("stablehlo.complex %x, %x : tensor<4xcomplex<f32>>", "complex"),
+        (
+            "stablehlo.uniform_quantize %x : (<4>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>",
+            "quant",
+        ),
+    ],
+)
+def test_complex_and_quantized_programs_are_refused(line, message):
+    source = function("%x: <4>", f"%r = {line}\n return %x : <4>")
+    with pytest.raises(ongrain.CompileError, match=f"{message}.* not supported") as refusal:
+        ongrain.compile(source, "cpu")
+    assert refusal.value.location.line == 2 and refusal.value.hint
