@@ -8,6 +8,7 @@ from ..passes.check_limits import CheckLimits
 from ..passes.fold_constants import FoldConstants
 from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
+from ..passes.import_tm_tensor import ImportTmTensor
 from ..passes.import_tosa import ImportTosa
 from ..passes.legalize_arithmetic import LegalizeArithmetic
 from ..passes.list_concats import ListConcats
@@ -34,6 +35,7 @@ IMPORT: tuple[Pass, ...] = (
     SelectEntry(),
     SpecializeShapes(),
     ListConcats(),
+    ImportTmTensor(),
     ImportStablehlo(),
     ImportTosa(),
     OutlineControlFlow(),
@@ -45,18 +47,24 @@ IMPORT: tuple[Pass, ...] = (
 
 
 def pipeline(target: Target) -> list[Pass]:
+    def on_gpu(*passes: Pass) -> tuple[Pass, ...]:
+        return passes if target.is_gpu else ()
+
+    def on_cpu(*passes: Pass) -> tuple[Pass, ...]:
+        return () if target.is_gpu else passes
+
     return [
         *IMPORT,
         FoldConstants(),
         ProtectOperands(),
-        *([RelayConstants()] if target.is_gpu else []),
+        *on_gpu(RelayConstants()),
         AssignLayouts(),
         Fuse(),
-        *([] if target.is_gpu else [AssignPanels()]),
+        *on_cpu(AssignPanels()),
         LowerConcat(),
         Tile(),
         Predict(),
-        *([] if target.is_gpu else [ChainProducts(), PackConstants()]),
+        *on_cpu(ChainProducts(), PackConstants()),
         PlanMemory(),
         VerifyMemory(),
         LegalizeArithmetic(),
