@@ -1,14 +1,31 @@
-"""Random graphs against NumPy. To shrink one that fails: `python fuzz.py NUMBER --shrink`."""
+"""Random graphs against their references. To shrink one: `fuzz.py NUMBER --kind KIND --shrink`."""
+
+import json
+import os
 
 import numpy as np
 import pytest
 
+from . import fuzz
 from . import operations as ops
-from .fuzz import Failure, check_grain, shrink
+from .full_generator import full_graph
+from .fuzz import Failure, check_grain, check_interpreter, shrink
 from .generator import random_graph
 from .graph import Graph
 
-QUICK, ALL, LARGE = 100, 1000, 20
+QUICK, ALL, LARGE = 40, 1000, 20
+
+
+@pytest.mark.parametrize("number", range(QUICK))
+def test_random_graph_of_any_ops(run, number):
+    graph = full_graph(number)
+    arrays = graph.arrays()
+    assert graph.mismatch(run(graph.text(), *arrays, **graph.options()), arrays) is None
+
+
+@pytest.mark.parametrize("kind", [full_graph, random_graph])
+def test_the_expected_values_are_the_interpreter_s(kind):
+    assert not any(check_interpreter(kind(number), None) for number in range(QUICK))
 
 
 @pytest.mark.parametrize(
@@ -76,3 +93,26 @@ def test_a_graph_shrinks_to_the_op_at_fault():
     assert graph.text().count("stablehlo.") == 1
     assert graph.options() == {"fusion": "tiled"}
     assert [array.tolist() for array in graph.arrays()] == [[[0, 3], [1, 4], [2, 5]]]
+
+
+def test_the_sign_of_an_exact_zero_counts_and_any_nan_will_do():
+    negated = ops.elementwise("negate", ops.argument(np.float32([0, np.nan, np.inf])))
+    assert negated.mismatch(np.float32([-0.0, np.nan, -np.inf])) is None
+    for wrong in [0, np.nan, -np.inf], [-0.0, 1, -np.inf], [-0.0, np.nan, np.inf]:
+        assert negated.mismatch(np.float32(wrong))
+
+
+def test_a_sweep_goes_on_after_a_crash(monkeypatch):
+    def check(graph, target):
+        return os._exit(3) if target == "crash" else None
+
+    monkeypatch.setattr(fuzz, "check_values", check)
+    outcomes = fuzz.sweep("plain", [(0, "cpu"), (1, "crash"), (2, "cpu")])
+    assert [failure and failure.kind for _, failure in outcomes] == [None, "crashed", None]
+
+
+def test_a_sweep_resumes_with_what_has_not_passed(tmp_path):
+    runs = [("full", 0, None), ("full", 1, ["wrong", ""]), ("plain", 2, None)]
+    entries = [{"kind": k, "number": n, "target": "cpu", "failure": f} for k, n, f in runs]
+    (log := tmp_path / "log").write_text("\n".join(map(json.dumps, entries)))
+    assert fuzz.passed_in(log, "full") == {(0, "cpu")}
