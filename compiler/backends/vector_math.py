@@ -21,6 +21,8 @@ _TWO_THIRDS = 0x3F2A_AAAB
 
 _EXP = 1, 1, 0.49999994, 0.16666521, 0.041668277, 0.008368687, 0.0013819826
 """exp(r), for |r| up to log(2) / 2."""
+_EXP2 = 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390812, 0.00015326493
+"""2^r, for |r| up to 1/2."""
 _LOG = (
     *(-0.5, 0.33333215, -0.24999805, 0.2001043, -0.16680248),
     *(0.14005668, -0.121868856, 0.13984945, -0.12882249),
@@ -51,25 +53,28 @@ def _at_most(x: Term, limit: float) -> Term:
     return x.where(x.compare("ogt", limit), limit)
 
 
-def _exp_parts(x: Term) -> tuple[Term, Term]:
-    """A factor near 1, and a whole number that has the power of two in its low bits."""
-    rounded = _fma(x, math.log2(math.e), _ROUNDER)
-    power = rounded - _ROUNDER
-    rest = _fma(power, -_LN2_LOW, _fma(power, -_LN2_HIGH, x))
-    return _polynomial(rest, _EXP), rounded.bitcast(integer(32))
+def _brief_exp(x: Term, scale: float = 1) -> Term:
+    """exp(scale * x), for callers that need little of its accuracy at large x, and no NaN.
 
-
-def _moderate_exp(x: Term) -> Term:
-    """Where the result is a normal number. It may not pass NaN on."""
-    factor, power = _exp_parts(x)
-    return (factor.bitcast(power.element) + (power << _FRACTION_BITS)).bitcast(x.element)
+    Its latency bounds theirs, so the polynomial is taken in pairs of terms.
+    """
+    rounded = _fma(x, scale * math.log2(math.e), _ROUNDER)
+    rest = _fma(x, scale * math.log2(math.e), x.constant(_ROUNDER) - rounded)
+    square, factor = rest * rest, x.constant(_EXP2[-1])
+    for start in (4, 2, 0):
+        factor = _fma(factor, square, _polynomial(rest, _EXP2[start : start + 2]))
+    power = rounded.bitcast(integer(32)) << _FRACTION_BITS
+    return (factor.bitcast(power.element) + power).bitcast(x.element)
 
 
 def _exp(x: Term) -> Term:
     """The power of two is applied in halves, so that overflow and subnormals round rightly."""
     vanishes = x.compare("olt", -104)
     # Some processors are very slow to underflow, and masked attention scores are all -inf.
-    factor, power = _exp_parts(_at_most(x.where(vanishes, 0), 89))
+    x = _at_most(x.where(vanishes, 0), 89)
+    rounded = _fma(x, math.log2(math.e), _ROUNDER)
+    whole, power = rounded - _ROUNDER, rounded.bitcast(integer(32))
+    factor = _polynomial(_fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x)), _EXP)
     half = power >> 1
     first, second = (
         ((n + _BIAS) << _FRACTION_BITS).bitcast(x.element) for n in (half, power - half)
@@ -92,7 +97,7 @@ def _tanh(x: Term) -> Term:
     size = _at_most(abs(x), 10)
     square = size * size
     small = _fma(_polynomial(square, _TANH) * square, size, size)
-    large = x.constant(1) - x.constant(2).apply("arith.divf", _moderate_exp(size + size) + 1)
+    large = x.constant(1) - x.constant(2).apply("arith.divf", _brief_exp(size, 2) + 1)
     return small.where(size.compare("oge", _TANH_SPLIT), large).apply("math.copysign", x)
 
 
@@ -100,7 +105,7 @@ def _erf(x: Term) -> Term:
     size = _at_most(abs(x), 4)
     small = _fma(_polynomial(size * size, _ERF), size, size)
     exponent = _fma(_polynomial(size, _LOG_ERFC), size, size.apply("arith.negf"))
-    large = x.constant(1) - _moderate_exp(exponent)
+    large = x.constant(1) - _brief_exp(exponent)
     return small.where(size.compare("oge", _ERF_SPLIT), large).apply("math.copysign", x)
 
 

@@ -167,34 +167,44 @@ done:
   ret i1 %is.wanted
 }
 
-; Spins for some microseconds, and then lets others have the processor between looks.
+; Between two looks. The first take some tens of microseconds in all. After those, any other thread
+; that wants the processor may have it.
+define internal void @linger(i64 %looks) {
+entry:
+  %is.early = icmp slt i64 %looks, 2000
+  br i1 %is.early, label %spin, label %yield
+spin:
+  call void asm sideeffect "PAUSE", ""()
+  ret void
+yield:
+  call i32 @sched_yield()
+  ret void
+}
+
 define internal void @await_workers() {
 entry:
   br label %look
 look:
-  %looks = phi i64 [0, %entry], [%looks.next, %busy], [%looks, %yield]
+  %looks = phi i64 [0, %entry], [%looks.next, %busy]
   %inside = load atomic i64, ptr @inside seq_cst, align 8
   %is.empty = icmp eq i64 %inside, 0
   br i1 %is.empty, label %done, label %busy
 busy:
   %looks.next = add i64 %looks, 1
-  %is.early = icmp slt i64 %looks, 50000
-  br i1 %is.early, label %look, label %yield
-yield:
-  call i32 @sched_yield()
+  call void @linger(i64 %looks)
   br label %look
 done:
   ret void
 }
 
-; Looks for a launch, giving way between looks, and sleeps once it has long had nothing to do.
+; Looks for a launch, and sleeps once it has long had nothing to do.
 define internal ptr @worker(ptr %number) {
 entry:
   %me = ptrtoint ptr %number to i64
   br label %look
 look:
-  %seen = phi i64 [0, %entry], [%epoch, %leave], [%epoch, %yield], [%epoch, %sleep]
-  %idle = phi i64 [0, %entry], [%idle.after, %leave], [%idle.next, %yield], [%idle, %sleep]
+  %seen = phi i64 [0, %entry], [%epoch, %leave], [%epoch, %linger], [%epoch, %sleep]
+  %idle = phi i64 [0, %entry], [%idle.after, %leave], [%idle.next, %linger], [%idle, %sleep]
   %epoch = load atomic i64, ptr @epoch acquire, align 8
   %is.open = trunc i64 %epoch to i1
   %is.new = icmp ne i64 %epoch, %seen
@@ -215,10 +225,10 @@ leave:
   atomicrmw sub ptr @inside, i64 1 seq_cst
   br label %look
 rest:
-  %is.awake = icmp slt i64 %idle, 1000
-  br i1 %is.awake, label %yield, label %sleep
-yield:
-  call i32 @sched_yield()
+  %is.awake = icmp slt i64 %idle, 2500
+  br i1 %is.awake, label %linger, label %sleep
+linger:
+  call void @linger(i64 %idle)
   %idle.next = add i64 %idle, 1
   br label %look
 sleep:

@@ -14,9 +14,12 @@ import os
 import threading
 from pathlib import Path
 
+from ...dialects.processors import host_processor
 from .library import Library, host_object
 
 MOST_THREADS = 1024
+_PAUSES = {"x86_64": "pause", "aarch64": "isb"}
+"""The instruction for a loop that waits."""
 
 
 class Launch(ctypes.Structure):
@@ -42,7 +45,8 @@ class Frame(ctypes.Structure):
 
 class _Pool:
     def __init__(self) -> None:
-        code = host_object(Path(__file__).with_suffix(".ll").read_text())
+        text = Path(__file__).with_suffix(".ll").read_text()
+        code = host_object(text.replace("PAUSE", _PAUSES.get(host_processor().family, "")))
         library = Library([(code, ("run", "spawn", "reset"))])
         library.keep_forever()  # Workers run this code until the process is gone.
         pointer = ctypes.c_void_p

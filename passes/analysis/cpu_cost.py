@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, log2, prod
+from math import log2, prod, sqrt
 from typing import NamedTuple
 
 from ...dialects.elements import element_bytes
@@ -23,19 +23,18 @@ from ...dialects.targets import Target
 from .accesses import Access
 from .demand import Demand
 from .stage import Stage, size_of
-from .terms import Apply, Load, Parameter, Reduce, Term, postorder
+from .terms import Apply, Coordinate, Load, Reduce, Term, postorder
 
 Sizes = tuple[int, ...]
 """One for each of a stage's dimensions."""
 
-SECONDS_A_THREAD = 6e-6
-"""Less work than this is not worth handing to another thread."""
+WORTH_THREADS = 12e-6
+"""The seconds of work that merit two threads. Twice as many threads take four times as much."""
 _LOAD_TOLL, _STORE_TOLL = 96, 320
 """In bytes."""
 _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
 _IN_L2, _IN_L3 = 0.2, 0.45
-"""What a byte costs there, beside one from DRAM."""
 
 _INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 10, "math.sqrt": 16}
 _INSTRUCTIONS |= {"math.rsqrt": 26, "arith.maximumf": 4, "arith.minimumf": 4}
@@ -55,7 +54,7 @@ def instructions_of(term: Term, cpu: Processor) -> float:
     share = max(size, 4 * isinstance(term.type, ir.FloatType)) / cpu.vector_bytes
     if not isinstance(term, Apply):
         divisions = sum(1 for index in term.indices for _ in index.divisions())
-        return 0 if isinstance(term, Parameter) else (1 + divisions + len(term.indices) / 2) * share
+        return (isinstance(term, Load | Coordinate) + divisions + len(term.indices) / 4) * share
     if term.name in _INLINED and size <= 4:
         return _INLINED[term.name] * share
     if term.name in _LANE_BY_LANE and term.operands[1].operands:
@@ -63,6 +62,11 @@ def instructions_of(term: Term, cpu: Processor) -> float:
     if term.name not in _INSTRUCTIONS and term.name.startswith(("math.", "arith.remf")):
         return _LIBRARY_CALL
     return _INSTRUCTIONS.get(term.name, 1) * share
+
+
+def byte_weight(size: int, cpu: Processor) -> float:
+    """What a byte of a buffer of this size costs, beside one from DRAM."""
+    return _IN_L2 if size <= cpu.l2_bytes / 2 else _IN_L3 if size <= cpu.shared_cache / 4 else 1
 
 
 def lead_of(access: Access, dims: Sequence[Dim], cpu: Processor) -> Dim | None:
@@ -122,6 +126,8 @@ class CpuModel:
     instructions: tuple[float, float]
     """For one point, if a tile holds whole rows, and if not."""
     folds: int
+    walks_down: bool
+    """Whether it folds across the runs of its loads, as the sum of a matrix's columns does."""
     is_partial: bool
     is_sequential: bool
     share: float
@@ -133,6 +139,7 @@ class CpuModel:
         demand, cpu = Demand(stage), target.cpu
         accesses, sweeps = demand.accesses, demand.sweeps
         lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
+        walks_down = bool(stage.reduced) and lead in stage.parallel
         moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
         again = sum(
@@ -149,6 +156,7 @@ class CpuModel:
             flows=tuple(flows.values()),
             instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
             folds=len(stage.reductions),
+            walks_down=walks_down,
             is_partial=stage.partial,
             is_sequential=stage.is_sequential,
             share=share,
@@ -170,17 +178,20 @@ class CpuModel:
         total, sweeps = 0.0, self._sweeps(tile)
         for flow in self.flows:
             count, length = flow.runs(tile)
-            total += count * (length + flow.toll) * flow.weight * (flow.sweeps if sweeps else 1)
+            toll = _STORE_TOLL if self.walks_down else flow.toll
+            total += count * (length + toll) * flow.weight * (flow.sweeps if sweeps else 1)
         return total * tiles
 
-    def work(self, tile: Sizes) -> float:
+    def work(self, tile: Sizes, spills: bool = True) -> float:
         """The seconds that one thread would take."""
         target, tiles = self.target, prod(self.counts(tile))
         rows = prod(size for dim, size in enumerate(tile) if dim not in self.reduced)
         instructions = prod(tile) * self.instructions[self._sweeps(tile)] + _TILE_INSTRUCTIONS
-        instructions += self.folds * min(rows * _ROW_INSTRUCTIONS, prod(tile))
-        # A tile that spills from the second level of cache is fetched again from the third.
-        spill = max(1, 3 * self.footprint(tile) / target.cpu.l2_bytes)
+        finish = rows if self.walks_down else min(rows * _ROW_INSTRUCTIONS, prod(tile))
+        instructions += self.folds * finish
+        # A tile that spills from its cache is fetched again from the next.
+        room = target.cpu.l1_bytes if self.walks_down else target.cpu.l2_bytes / 3
+        spill = max(1, spills * self.footprint(tile) / room)
         times = (
             self.traffic(tile, tiles) * (1 + 0.1 * log2(spill)) / target.bytes_per_second,
             instructions * tiles / target.instructions_per_second,
@@ -189,10 +200,10 @@ class CpuModel:
 
     def threads(self, tile: Sizes, work: float) -> tuple[float, float]:
         """How many its kernel would keep busy on average, and how many its work would merit."""
-        merited = max(1, min(self.target.processors, work / self.share / SECONDS_A_THREAD))
+        merited = max(1, min(self.target.processors, 2 * sqrt(work / self.share / WORTH_THREADS)))
         tasks = self.tasks(tile) / self.share
         # Real machines have any number of threads, so several tasks for each even them out.
-        return min(merited, tasks / ceil(tasks / merited) * (1 + tasks / 64)), merited
+        return min(max(1, tasks), merited / (1 + (merited - 1) / tasks / 4)), merited
 
     def _sweeps(self, tile: Sizes) -> bool:
         return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
@@ -225,8 +236,7 @@ def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> f
 
 
 def _flow(access: Access, sweeps: int, cpu: Processor) -> Flow:
-    size = access.origin.buffer.elements * access.element_bytes
-    weight = _IN_L2 if size <= cpu.l2_bytes / 2 else _IN_L3 if size <= cpu.shared_cache / 4 else 1
+    weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
     weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
     return Flow(
         steps=tuple((dim.position, step) for dim, step in access.steps.items()),

@@ -1,8 +1,8 @@
 """Finding a stage's tile on a CPU.
 
 As on a GPU, a tile grows along whichever dimension saves the most traffic, and the fastest on that
-path wins. It stops where it outgrows the cache, or leaves too few tasks for the threads. A
-reduction has a second path, from whole rows.
+path wins. It stops where it outgrows the cache, and as long as it can it leaves a few tasks for
+each thread. A reduction has a second path, from whole rows.
 """
 
 from collections.abc import Iterator
@@ -56,8 +56,10 @@ def _search(model: CpuModel) -> list[tuple[Sizes, CpuTiling]]:
 def _price(model: CpuModel, tile: Sizes) -> CpuTiling:
     work = model.work(tile)
     busy, merited = model.threads(tile, work)
-    idle = 1 - busy / merited
-    return CpuTiling({}, 1, work / busy, model.tasks(tile), idle if idle > 0.4 else 0, work=work)
+    # A reduction that leaves threads idle, or has only short runs to give them, is worth splitting.
+    ideal = min(work, model.work(model.extents, spills=False)) if model.reduced else work
+    loss = 1 - busy / merited * ideal / work
+    return CpuTiling({}, 1, work / busy, model.tasks(tile), loss if loss > 0.25 else 0, work=work)
 
 
 def _first_tile(model: CpuModel) -> Sizes:
@@ -74,8 +76,9 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
     def traffic(tile: Sizes) -> float:
         return model.traffic(tile, prod(model.extents) / prod(tile))
 
+    fewest_tasks = 2 * model.target.processors * model.share
     largest = _LARGEST_IN_L2S * model.target.cpu.l2_bytes
-    while model.footprint(tile) <= largest:
+    while model.footprint(tile) <= largest or prod(tile) <= _FIRST_RUN_BYTES:
         yield tile
         grown = [
             (*tile[:dim], extent if extent < 3 * tile[dim] else 2 * tile[dim], *tile[dim + 1 :])
@@ -84,6 +87,7 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
         ]
         if not grown:
             return
+        grown = [new for new in grown if model.tasks(new) >= fewest_tasks] or grown
         before, size = traffic(tile), prod(tile)
         tile = max(grown[::-1], key=lambda new: (before - traffic(new)) / log2(prod(new) / size))
 
@@ -101,10 +105,10 @@ def _even(model: CpuModel, tile: Sizes) -> Sizes:
 @lru_cache(maxsize=1 << 12)
 def even_size(extent: int, size: int, unit: int = _LINE) -> int:
     """A size near this one that divides the extent, or else leaves the least over."""
-    unit, count = unit if size >= unit else 1, -(-extent // size)
-    for parts in sorted(
-        range(count - count // 3, count + count // 2 + 1)[:64], key=lambda n: abs(n - count)
-    ):
-        if extent % (parts * unit) == 0:
-            return extent // parts
-    return size if extent % size == 0 else min(extent, -(-extent // (count * unit)) * unit)
+    if extent % size == 0:
+        return size
+    unit = unit if size >= unit else 1
+    nearest = sorted(range(unit, size * 3 // 2 + 1, unit), key=lambda other: abs(other - size))
+    divisors = (other for other in nearest[:64] if extent % other == 0 and 3 * other >= 2 * size)
+    parts = -(-extent // size)
+    return next(divisors, min(extent, -(-extent // (parts * unit)) * unit))

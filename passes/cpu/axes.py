@@ -144,11 +144,15 @@ class _Chooser:
         others = [axis for axis in self.axes[::-1] if self.step.reduced and not axis.is_reduced]
         for axis in [*lanes, *others] if lanes else []:
             count = lanes.get(axis, 1)
-            while 2 * _size(lanes) <= self.usual and (
-                axis.extent % (2 * count) == 0 or axis.extent >= 16 * count
-            ):
+            while 2 * _size(lanes) <= self.usual and _wastes_little(axis.extent, count):
                 lanes = lanes | {axis: (count := 2 * count)}
         return lanes
+
+
+def _wastes_little(extent: int, count: int) -> bool:
+    """Whether boxes of twice as many lanes fit, and overlap about as much as those of `count`."""
+    covered, more = (-(-extent // lanes) * lanes for lanes in (count, 2 * count))
+    return 2 * count <= extent and more <= 1.15 * covered
 
 
 def _size(counts: Mapping[Axis, int]) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...dialects.index import Index
+from ...dialects.mlir import ir
 from .function import KernelFunction, Values
 
 
@@ -40,6 +41,7 @@ class Cover(NamedTuple):
     extent: int
     size: int
     is_exact: bool
+    is_unrolled: bool = False
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -49,9 +51,13 @@ class Cover(NamedTuple):
     def stretches(self) -> list[Stretch]:
         size = min(self.size, self.extent)
         whole, rest = divmod(self.extent, size)
+        edge = self.extent - rest
+        if self.is_unrolled:
+            parts = [Stretch(n, 1, size, n * size, (n + 1) * size) for n in range(whole)]
+            last = rest if self.is_exact else size
+            return parts + [Stretch(whole, 1, last, self.extent - last, self.extent)] * bool(rest)
         if not (rest and self.is_exact):
             return [Stretch(0, self.count, size, 0, self.extent)]
-        edge = self.extent - rest
         return [Stretch(0, whole, size, 0, edge), Stretch(whole, 1, rest, edge, self.extent)]
 
 
@@ -59,7 +65,7 @@ def nest(
     function: KernelFunction,
     covers: Sequence[Cover],
     body: Callable[[list[Part], Values], Values],
-    carried: Sequence[object] = (),
+    carried: Sequence[ir.Value] = (),
 ) -> Values:
     """Loops, outermost first. The body gets a part of each cover, and the carried values."""
 

@@ -7,10 +7,18 @@ import numpy as np
 
 from ...dialects.index import Dim
 from ..analysis.stage import size_of
-from ..analysis.terms import Combiner, Parameter, Reduce, Term
+from ..analysis.terms import Apply, Combiner, Parameter, Reduce, Term
 from .bundle import Box, Bundle, coordinates, gather, piece_types, positions, spread
 from .function import KernelFunction, Values
 from .lanes import Lanes
+
+LONGEST_SUM = 1024
+"""About the most terms that an f32 accumulator takes. It would lose much of any further ones."""
+
+
+def is_float_sum(total: Reduce) -> bool:
+    step = total.combiner.results[total.position]
+    return total.combiner.reorderable and isinstance(step, Apply) and step.name == "arith.addf"
 
 
 class Accumulators:
@@ -33,6 +41,11 @@ class Accumulators:
             after = self._combine(fold.combiner, corners + elements)
             updated += [self._patched(*pair) for pair in zip(before, after, strict=True)]
         return [piece for bundle in updated for piece in bundle.pieces]
+
+    def merge(self, carried: Values, more: Values) -> Values:
+        triples = zip(self.folds, self._bundles(carried), self._bundles(more), strict=True)
+        merged = (x for fold, old, new in triples for x in self._combine(fold.combiner, old + new))
+        return [piece for bundle in merged for piece in bundle.pieces]
 
     def totals(self, carried: Values, reduced: Sequence[Dim]) -> dict[Term, Bundle]:
         totals: dict[Term, Bundle] = {}

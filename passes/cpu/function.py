@@ -18,7 +18,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create
 from ...dialects.processors import Processor, host_processor
 from ...dialects.targets import find_target
-from ..analysis.terms import Buffer
+from ..analysis.terms import Buffer, simplest_guards
 from ..codegen.builder import Builder, integer
 from ..codegen.kernels import overlapping
 from ..codegen.memory import Memory
@@ -96,6 +96,20 @@ class KernelFunction:
 
         self.loop(count, step)
 
+    def either(
+        self,
+        conditions: Sequence[Index],
+        then: Callable[[], Values],
+        otherwise: Callable[[], Values],
+        types: Sequence[ir.Type],
+    ) -> Values:
+        """Branches on whether no condition is negative, unless their bounds tell."""
+        if any(condition.bounds[1] < 0 for condition in conditions):
+            return otherwise()
+        if not (conditions := simplest_guards(conditions)):
+            return then()
+        return self.builder.branch(self.builder.holds(conditions), then, otherwise, types)
+
     def tasks(self, count: int, body: Callable[[Index], object]) -> None:
         """Adds so many tasks. The body gets a task's number among them."""
         builder, start = self.builder, self.task_count
@@ -113,6 +127,9 @@ def kernel_function(kernel: ir.OpView, name: str) -> Iterator[KernelFunction]:
     """Creates a module with one function, both of this name, and goes on inside the function."""
     pointer, word = ir.Type.parse("!llvm.ptr"), integer(64)
     types, private = [pointer, word, word, pointer], {"llvm.noalias": ir.UnitAttr.get()}
+    # Knowing that the pointers can be read, LLVM takes their loads out of branches and loops.
+    table_bytes = 8 * (len(kernel.operands) + len(kernel.results))
+    table = private | {"llvm.align": 8, "llvm.dereferenceable": max(8, table_bytes)}
     module = create("builtin.module", regions=1, sym_name=name)
     with ir.InsertionPoint(add_block(module)):
         op = create(
@@ -120,7 +137,7 @@ def kernel_function(kernel: ir.OpView, name: str) -> Iterator[KernelFunction]:
             regions=1,
             sym_name=name,
             function_type=ir.TypeAttr.get(ir.FunctionType.get(types, [])),
-            arg_attrs=[private, {}, {}, private],
+            arg_attrs=[table, {}, {}, private],
         )
     with ir.InsertionPoint(body := add_block(op, types)):
         function = KernelFunction(kernel, list(body.arguments))

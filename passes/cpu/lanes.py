@@ -7,6 +7,7 @@ Every point must lie inside the stage's space.
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import reduce
+from math import inf
 
 import numpy as np
 
@@ -40,8 +41,13 @@ class Lanes:
         point: Substitution,
         box: Sequence[Dim],
         given: Mapping[Term, Bundle | ir.Value] | None = None,
+        assumed: Sequence[Index] = (),
     ) -> None:
-        """`given` has the values of some terms: bundles, scalars, or vectors of the whole box."""
+        """`given` has the values of some terms: bundles, scalars, or vectors of the whole box.
+
+        The `assumed` conditions, on the stage's dimensions, are known to hold all over the box.
+        """
+        self._assumed = {guard.variable_part: guard.constant for guard in assumed}
         self.function, self.point = function, point
         self.box = tuple(lane for lane in box if lane.extent > 1)
         self.bundle = Memoized(self._evaluate)
@@ -90,7 +96,14 @@ class Lanes:
         return self._holds(self._condition(term))
 
     def _condition(self, test: Test) -> Index:
+        if self._is_known(-1 - test.condition):
+            return Index.of(-1)
+        if self._is_known(test.condition):
+            return Index.of(0)
         return simplest_condition(test.condition.substitute(self.point))
+
+    def _is_known(self, condition: Index) -> bool:
+        return condition.constant >= self._assumed.get(condition.variable_part, inf)
 
     def _apply(
         self, name: str, operands: Sequence[Bundle], element: ir.Type, /, **attributes: object
@@ -110,7 +123,8 @@ class Lanes:
 
     def _load(self, load: Load, offsets: Sequence[Bundle]) -> Bundle:
         address = load.address.substitute(self.point)
-        guards = simplest_guards(guard.substitute(self.point) for guard in load.guards)
+        open_guards = (guard for guard in load.guards if not self._is_known(guard))
+        guards = simplest_guards(guard.substitute(self.point) for guard in open_guards)
         read = self._box(address.dims, *(offset.box for offset in offsets))
         guards = self._binding(guards, read)
         box = self._box(read, *(guard.dims for guard in guards))

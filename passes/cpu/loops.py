@@ -12,25 +12,29 @@ from math import prod
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import delinearize, linearize
+from ...dialects.mlir import ir
+from ...dialects.ops import types_of
 from ..analysis.accesses import Access, Tile, accesses_of
-from ..analysis.cpu_cost import leading_access
+from ..analysis.cpu_cost import instructions_of, leading_access
 from ..analysis.cpu_tiles import even_size
 from ..analysis.stage import Stage, Store
-from ..analysis.terms import Buffer, Term
+from ..analysis.terms import Buffer, Term, simplest_guards
 from .axes import Axis, axes_of, choose_lanes, in_order
 from .bundle import Bundle
 from .cover import Cover, Part, nest
-from .folds import Accumulators
+from .folds import LONGEST_SUM, Accumulators, is_float_sum
 from .function import KernelFunction, Values
 from .lanes import Lanes
 from .streams import SHORTEST_RUN_BYTES, stream
-from .transfers import pointer_to
+from .transfers import pointer_to, split
 
 Parts = Mapping[Axis, Part]
 Hook = Callable[[Index, int], None]
 """Takes a chunk's number, and how many there are."""
 
 _CHUNK_BYTES = 1024
+_MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
+"""A short innermost loop is unrolled, which also settles its guards."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,13 @@ class StepLoops:
         self.chunk = self._chunk(leading_access(step, accesses))
         outlets = {a.origin: self._outlet(a) for a in accesses if a.is_store and walk.streams}
         self.outlets = {store: outlet for store, outlet in outlets.items() if outlet}
-        if not (self.outlets or walk.on_chunk):
+        cost = sum(instructions_of(term, function.cpu) for term in step.terms)
+        self.box_cost = cost * prod(self.lanes.values())
+        self.usual_guards = _usual_guards(step)
+        terms = prod(a.extent // self.lanes.get(a, 1) for a in self.axes if a.is_reduced)
+        self.sums_by_chunk = terms > LONGEST_SUM // 4 and any(map(is_float_sum, step.reductions))
+        self.sums_by_chunk &= not step.is_sequential
+        if not (self.outlets or walk.on_chunk or self.sums_by_chunk):
             self.chunk |= {a: a.extent for a in self.axes if a.is_reduced or not step.reduced}
 
     def emit(self) -> None:
@@ -80,12 +90,11 @@ class StepLoops:
         """Whole boxes. A fold has one box of rows at a time, since registers hold their totals."""
         chunk = {axis: self.lanes.get(axis, 1) for axis in self.axes}
         room = _CHUNK_BYTES // leader.element_bytes
-        for axis in reversed(self.axes):
-            if axis.is_reduced == bool(self.step.reduced):
-                size = max(1, room // chunk[axis]) * chunk[axis]
-                is_whole = axis.extent <= 2 * size
-                chunk[axis] = axis.extent if is_whole else even_size(axis.extent, size, chunk[axis])
-                room //= chunk[axis]
+        for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
+            size = max(1, room // chunk[axis]) * chunk[axis]
+            if axis.extent > 2 * size or not room:
+                return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
+            chunk[axis], room = axis.extent, room // axis.extent
         return chunk
 
     def _outlet(self, access: Access) -> _Outlet | None:
@@ -107,7 +116,7 @@ class StepLoops:
         axes: Sequence[Axis],
         outer: Parts,
         body: Callable[[Parts, Values], Values],
-        carried: Sequence[object] = (),
+        carried: Sequence[ir.Value] = (),
     ) -> Values:
         def visit(parts: list[Part], now: Values) -> Values:
             chunk = {**outer, **dict(zip(axes, parts, strict=True))}
@@ -118,18 +127,31 @@ class StepLoops:
         )
 
     def _boxes(
-        self, chunk: Parts, body: Callable[[Parts, Values], Values], carried: Sequence[object] = ()
+        self, chunk: Parts, body: Callable[[Lanes, Parts, Values], Values], carried: Values
     ) -> Values:
-        """The body's parts count from the start of the chunk."""
+        """The body's parts count from the start of the chunk.
+
+        Padding fails its guards only at the edges, so the boxes inside get code that has none.
+        """
         if self.walk.on_chunk:
             counts = [-(-axis.extent // self.chunk[axis]) for axis in self.axes]
             self.walk.on_chunk(
                 linearize([chunk[a].number for a in self.axes], counts), prod(counts)
             )
         covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
+        if covers and covers[-1].count * self.box_cost <= _UNROLLED_INSTRUCTIONS:
+            covers[-1] = covers[-1]._replace(is_unrolled=covers[-1].count <= _MOST_UNROLLED)
 
         def visit(parts: list[Part], now: Values) -> Values:
-            return body(dict(zip(self.axes, parts, strict=True)), now)
+            box = dict(zip(self.axes, parts, strict=True))
+            edge, inside = (self._lanes(chunk, box, assumed=x) for x in ((), self.usual_guards))
+            guards = (split(guard.substitute(edge.point), edge.box) for guard in self.usual_guards)
+            return self.function.either(
+                [condition for guard in guards for condition in guard.at_least_zero()],
+                lambda: body(inside, box, now),
+                lambda: body(edge, box, now),
+                types_of(now),
+            )
 
         return nest(self.function, covers, visit, carried)
 
@@ -137,12 +159,11 @@ class StepLoops:
         return Cover(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
 
     def _map(self, chunk: Parts) -> Values:
-        def store(box: Parts, _: Values) -> Values:
+        def store(lanes: Lanes, box: Parts, _: Values) -> Values:
             inside = self._inside(box)
-            stores = [self._redirected(store, inside) for store in self.step.stores]
-            return _store_all(self._lanes(chunk, box), stores)
+            return _store_all(lanes, [self._redirected(each, inside) for each in self.step.stores])
 
-        self._boxes(chunk, store)
+        self._boxes(chunk, store, [])
         for origin, outlet in self.outlets.items():
             self._drain(origin, outlet, chunk)  # type: ignore[arg-type]
         return []
@@ -155,16 +176,18 @@ class StepLoops:
         accumulators = Accumulators(self.function, self.step.reductions, box)
         kept = [store for store in self.step.stores if self.step.spans_rows(store)]
 
-        def fold_chunk(chunk: Parts, carried: Values) -> Values:
-            def fold_box(box: Parts, now: Values) -> Values:
-                lanes = self._lanes(chunk, box)
-                updated = accumulators.update(now, lanes)
-                _store_all(lanes, kept)
-                return updated
+        first = accumulators.start(self._lanes(rows, row_box))
 
+        def fold_box(lanes: Lanes, _: Parts, carried: Values) -> Values:
+            updated = accumulators.update(carried, lanes)
+            _store_all(lanes, kept)
+            return updated
+
+        def fold_chunk(chunk: Parts, carried: Values) -> Values:
+            if self.sums_by_chunk:
+                return accumulators.merge(carried, self._boxes(chunk, fold_box, first))
             return self._boxes(chunk, fold_box, carried)
 
-        first = accumulators.start(self._lanes(rows, row_box))
         last = self._chunks(reduced, rows, fold_chunk, first)
         totals = accumulators.totals(last, [self.variables[a] for a in self.lanes if a.is_reduced])
         stores = [store for store in self.step.stores if store not in kept]
@@ -182,9 +205,15 @@ class StepLoops:
         steps = {axis.dim: part.start + inside.get(axis, 0) for axis, part in chunk.items()}
         return {dim: start + steps.get(dim, 0) for dim, start in self.walk.corner.items()}
 
-    def _lanes(self, chunk: Parts, box: Parts, given: Mapping[Term, Bundle] | None = None) -> Lanes:
+    def _lanes(
+        self,
+        chunk: Parts,
+        box: Parts,
+        given: Mapping[Term, Bundle] | None = None,
+        assumed: Sequence[Index] = (),
+    ) -> Lanes:
         point = self._point(chunk, self._inside(box))
-        return Lanes(self.function, point, list(self._box(box).values()), given)
+        return Lanes(self.function, point, list(self._box(box).values()), given, assumed)
 
     def _redirected(self, store: Store, inside: Mapping[Axis, Index]) -> Store:
         if (outlet := self.outlets.get(store)) is None:
@@ -206,6 +235,12 @@ class StepLoops:
             return []
 
         self.function.loop(prod(shape), send)
+
+
+def _usual_guards(step: Stage) -> tuple[Index, ...]:
+    """Those that hold at most points."""
+    guards = (guard for load in step.loads for guard in load.guards)
+    return simplest_guards(guard for guard in guards if guard.bounds[1] > -2 * guard.bounds[0])
 
 
 def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:

@@ -34,7 +34,7 @@ class _StageLoops:
         stage, self.streams = self.stage, STREAMS in op.attributes
         self.tile = dict(zip(stage.dims, op.tile_shape, strict=True))
         self.origins = {dim: function.lane(dim.extent) for dim in stage.dims}
-        self.passes = plan_steps(function, stage, self.tile, self.origins)
+        self.passes = plan_steps(function, stage, self.tile, self.origins, self.streams)
         self.covers = {
             dim: Cover(dim.extent, size, is_in_place or dim in stage.reduced)
             for dim, size in self.tile.items()

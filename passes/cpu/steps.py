@@ -35,9 +35,11 @@ class Pass(NamedTuple):
 
 
 def plan_steps(
-    function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim]
+    function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim], streams: bool
 ) -> list[Pass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
+    if len(stage.terms) == len(stage.stores) == 1 and not streams:
+        return [Pass([stage])]  # A copy within the caches is turned on its way.
     return _Planner(function, stage, tile, origins).plan()
 
 

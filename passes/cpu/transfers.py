@@ -21,7 +21,7 @@ from ...dialects.index_map import linearize
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ..analysis.stage import size_of
-from ..analysis.terms import Buffer, simplest_guards
+from ..analysis.terms import Buffer
 from ..codegen.builder import integer
 from ..codegen.memory import Memory
 from .bundle import Box, Bundle, Numbers, coordinates, gather, piece_types, spread
@@ -38,6 +38,10 @@ class Split(NamedTuple):
     scalar: Index
     steps: Numbers
     conditions: tuple[Index, ...] = ()
+
+    def at_least_zero(self, active: Any = slice(None)) -> list[Index]:
+        """The conditions under which it is so in every lane, or in the active ones."""
+        return [*self.conditions, self.scalar + int(self.steps[active].min())]
 
 
 def split(index: Index, box: Box) -> Split:
@@ -97,19 +101,19 @@ class Transfer:
         ragged = [g for g in moving if g.conditions or np.ptp(g.steps[active])]
 
         def read() -> Values:
-            return self._either(
+            return self.function.either(
                 self._is_regular(active, ragged),
                 lambda: self._load_runs(active),
                 lambda: self._load_each(guards),
                 self._word_types,
             )
 
-        return self._from_words(self._either(some, read, self._zeros, self._word_types))
+        return self._from_words(self.function.either(some, read, self._zeros, self._word_types))
 
     def store(self, value: Bundle) -> None:
         """Nothing is written where the offset is negative."""
         words = self._to_words(spread(self.function, value, self.box).pieces)
-        self._either(
+        self.function.either(
             self._is_regular(np.ones(size_of(self.box), bool), ()),
             lambda: self._unless_negative(self._scalar_offset(), lambda: self._store_runs(words)),
             lambda: self._store_each(words),
@@ -129,22 +133,7 @@ class Transfer:
             # Lanes whose guards fail may as well read the buffer's other elements.
             first, last = (start + int(end) for end in (steps[active].min(), steps[active].max()))
             return [*conditions, first, self.buffer.elements - 1 - last]
-        every = [(*g.conditions, g.scalar + int(g.steps[active].min())) for g in ragged]
-        return [*conditions, *(condition for each in every for condition in each)]
-
-    def _either(
-        self,
-        conditions: Sequence[Index],
-        then: Callable[[], Values],
-        otherwise: Callable[[], Values],
-        types: Sequence[ir.Type],
-    ) -> Values:
-        if any(condition.bounds[1] < 0 for condition in conditions):
-            return otherwise()
-        if not (conditions := simplest_guards(conditions)):
-            return then()
-        builder = self.function.builder
-        return builder.branch(builder.holds(conditions), then, otherwise, types)
+        return [*conditions, *(x for guard in ragged for x in guard.at_least_zero(active))]
 
     def _load_runs(self, active: Any) -> Values:
         steps, vectors, places = self._split.steps, list[ir.Value](), dict[int, int]()
@@ -189,7 +178,7 @@ class Transfer:
             def copy() -> Values:
                 return slot._write_own(self._read(self._pointer(self.address, offset), 1))
 
-            return self._either(guards, copy, list, ())
+            return self.function.either(guards, copy, list, ())
 
         if guards:
             slot._store_runs(self._zeros())

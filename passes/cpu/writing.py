@@ -18,16 +18,14 @@ from ..analysis.accesses import accesses_of
 from ..analysis.blocking import ProductTiling
 from ..analysis.combiners import with_wide_sums
 from ..analysis.cost import Tiling
-from ..analysis.cpu_cost import SECONDS_A_THREAD, lead_of, leading_access
+from ..analysis.cpu_cost import WORTH_THREADS
 from ..analysis.cpu_tiles import CpuTiling
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.stage import Stage, size_of
 from ..panels.marks import with_packs
+from .folds import LONGEST_SUM
 from .reading import IN_ORDER, SPAN, STREAMS, THREADED
-
-_LONGEST_SUM = 1024
-"""The most terms that an f32 accumulator takes. It would lose much of any further ones."""
 
 
 def as_written(stage: Stage, tiling: Tiling, target: Target) -> Phase:
@@ -36,23 +34,20 @@ def as_written(stage: Stage, tiling: Tiling, target: Target) -> Phase:
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
     # The sizes of a split reduction's scratch buffers depend on its tile.
     tiling = tiling if stage.partial else (tiling, *tiling.rivals)[: target.rival + 1][-1]
-    return with_wide_sums(stage) if _has_long_sums(stage, tiling, target) else stage, tiling
+    return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
 
 
-def _has_long_sums(stage: Stage, tiling: Tiling, target: Target) -> bool:
-    """Lanes along a row share its terms, and each tile's sum is one term of the row's."""
+def _has_long_sums(stage: Stage, tiling: Tiling) -> bool:
+    """Sums go by chunk, then by tile, then by row. The last two may have too many terms for f32."""
     in_tile = prod(tiling.tile[dim] for dim in stage.reduced)
-    lead = lead_of(leading_access(stage, accesses_of(stage)), stage.dims, target.cpu)
-    has_lanes = lead in stage.reduced and not any(load.operands for load in stage.loads)
-    lanes = target.cpu.vector_bytes // 4 if has_lanes else 1
     tiles = 1 if stage.partial else size_of(stage.reduced) / in_tile
-    return max(in_tile / lanes, tiles) > _LONGEST_SUM
+    return max(4 * in_tile / LONGEST_SUM, tiles) > LONGEST_SUM
 
 
 def annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
     flag, cpu = ir.UnitAttr.get(), target.cpu
     work = sum(tiling.work for _, tiling in phases if isinstance(tiling, CpuTiling))
-    if work > 2 * SECONDS_A_THREAD:
+    if work > WORTH_THREADS:
         kernel.attributes[THREADED] = flag
     accesses = [access for stage, _ in phases for access in accesses_of(stage)]
     written = sum(access.bytes for access in accesses if access.is_store)
