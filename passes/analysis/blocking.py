@@ -36,6 +36,8 @@ _TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 5,
 """To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
 _LEAST_TASK_CYCLES, MOST_TASKS = 12_000, 256
 
+_BROADCAST_WEIGHTS = 1.1
+"""Constants are better on the right: they are prefetched, and packed alike for any rows."""
 _LEAST_REUSE = 4
 _DEPTH_BYTES = 4096
 """Of one row in a block. Deep blocks spare the sums their trips through memory."""
@@ -154,6 +156,9 @@ class _Model:
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
         results = self._batch * self._rows * self._columns
         self._fixed_cycles = self._micro_kernel_cycles() + epilogue * results
+        lefts = postorder(product.left for product in matrices.products)
+        if any(is_packed_ahead(term, matrices.stage.dims) for term in lefts):
+            self._fixed_cycles *= _BROADCAST_WEIGHTS
 
         rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
         self._fetching_cycles = _bytes_moved(matrices.stage) / rate
