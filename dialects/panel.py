@@ -32,6 +32,11 @@ class Axis(IntEnum):
     COLUMN = 2
     DEPTH = 3
 
+    @property
+    def other(self) -> "Axis":
+        """The columns for the rows, and the rows for the columns."""
+        return Axis.COLUMN if self is Axis.ROW else Axis.ROW
+
 
 @dataclass(frozen=True)
 class Blocking:

@@ -1,50 +1,43 @@
-"""Choosing how a CPU multiplies: the tile in registers, the blocks in cache, and the tasks.
+"""Choosing how a CPU multiplies: which side takes the vectors, what is packed, and the tasks.
 
-    task    some rows and columns of a few matrices, for one thread
-      for each block of the depth:      pack the left factor, if it is packed
-        for each block of the columns:  pack the right one; it stays in the second-level cache
-          for each tile of rows:        they stay in the first
-            for each tile of columns:   the micro-kernel, and after the last depth the epilogue
-
-Either side of a product may take the vectors, and each factor is read in place or packed, whichever
-the model prices lower. A sum is never shared among tasks, so no result depends on the threads.
+Each factor is read in place or packed. Packing costs once for each task that needs the factor, so
+a prologue is priced as often as it would be recomputed. A sum is never shared among tasks, and so
+no result depends on the threads. The figures rank plans, and are never reported as timings.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, lcm, prod
+from typing import NamedTuple
 
 from ...dialects.elements import element_bytes
 from ...dialects.mlir import ir
 from ...dialects.panel import Axis, Blocking
 from ...dialects.processors import Processor
 from ...dialects.targets import Target
+from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
 from .cost import Tiling
-from .factors import FactorCosts, Packing, far_loads, far_results, is_wide
+from .cpu_cost import byte_weight
+from .factors import FactorCosts, Packing, element_of, far_loads, far_results, is_wide
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .products import contraction_of, without_idle_guards
-from .stage import Stage, size_of
+from .stage import Stage, Store, size_of
 from .terms import Load, Term, postorder
 
 CYCLES_PER_SECOND = 3e9
-FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
-_FMA_LATENCY = 4
 FAR_BYTES_PER_CYCLE = 32
 """What it costs to fetch a factor again from the last-level cache, part of it being hidden."""
+MOST_TASKS = 256
+
+_LOADS_PER_CYCLE = 2
 _TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 5, 40, 300, 6000
 """To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
-_LEAST_TASK_CYCLES, MOST_TASKS = 12_000, 256
-
+_LEAST_TASK_CYCLES = 12_000
 _BROADCAST_WEIGHTS = 1.1
 """Constants are better on the right: they are prefetched, and packed alike for any rows."""
 _LEAST_REUSE = 4
-_DEPTH_BYTES = 4096
-"""Of one row in a block. Deep blocks spare the sums their trips through memory."""
-_STREAMS = 8
-"""How many rows of a wide matrix are read side by side, where each element is used only once."""
-_MOST_ROWS = 8
-"""In a tile. Each may need a register for its address."""
+
+_Task = tuple[int, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,14 +56,13 @@ class ProductTiling(Tiling):
 
 
 def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
-    """None if the stage is not matrices' products, such as a depthwise convolution's."""
+    """None unless the stage is products of matrices, of one depth and a type that has vectors."""
     stage = without_idle_guards(stage)
     contraction = contraction_of(stage)
     if contraction is None or not (contraction.rows or contraction.columns):
         return None
-    if any(total.over != stage.reduced or not _has_kernel(total) for total in stage.reductions):
-        return None
-    if len({total.type for total in stage.reductions}) > 1:
+    kinds = {(total.type, total.over) for total in stage.reductions}
+    if len(kinds) > 1 or not _has_vectors(stage.reductions[0].type):
         return None
     lanes_along = {False: contraction.columns, True: contraction.rows}
     models = (
@@ -81,52 +73,170 @@ def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
     return min((model.best(stage) for model in models), key=lambda tiling: tiling.seconds)
 
 
-def _has_kernel(total: Term) -> bool:
-    is_integer = isinstance(total.type, ir.IntegerType) and total.type.width >= 8
-    return is_integer or isinstance(total.type, ir.F32Type | ir.F64Type)
+def _has_vectors(type: ir.Type) -> bool:
+    is_integer = isinstance(type, ir.IntegerType) and type.width >= 8
+    return is_integer or isinstance(type, ir.F32Type | ir.F64Type)
 
 
-def panel_width(cpu: Processor, element_bytes: int) -> int:
-    """In columns. Six rows of so many vectors, and one step of each factor, fill the registers."""
-    return cpu.registers // 8 * cpu.vector_bytes // element_bytes
+def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
+    """The threads are not known yet, so tasks should share out well among two as well as many."""
+    if tasks == 1:
+        return task_cycles
+    many = target.processors
+    turns = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
+    return (task_cycles + _TASK_CYCLES) * turns + _WAKING_CYCLES
+
+
+class _Factor(NamedTuple):
+    term: Term
+    axis: Axis
+    in_place: float
+    """The cycles for each element, over all its uses."""
+    packing: Packing
+    bytes: int
+    wide_loads: int
+
+
+class _Plan(NamedTuple):
+    cycles: float
+    """On the whole machine."""
+    task: _Task
+    packed: list[_Factor]
+
+
+class _Model:
+    """Of one choice of rows and columns."""
+
+    def __init__(self, matrices: Matrices, target: Target) -> None:
+        self._matrices, self._target, self._cpu = matrices, target, target.cpu
+        self._batch, self._rows, self._columns, self._depth = matrices.extents
+        self._tile, costs = register_tile(matrices, self._cpu), FactorCosts(matrices, self._cpu)
+        is_shallow = any(self._wide_loads(each.right, Axis.COLUMN) for each in matrices.products)
+        self._block_depth, self._run = block_depth(matrices, self._tile[0], is_shallow)
+        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
+        sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
+        distinct = dict.fromkeys(side for both in sides for side in both)
+        self._factors = [self._factor(*side, costs) for side in distinct]
+        self._far_results = len(far_results(matrices.stage, self._cpu))
+
+        epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
+        self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
+        rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
+        self._fetching = _traffic(matrices.stage, self._cpu) / rate
+
+    def best(self, stage: Stage) -> ProductTiling:
+        """Its rivals differ in their tasks alone, and by a factor of two or more."""
+        best, *others = sorted(map(self._plan, dict.fromkeys(self._tasks())), key=lambda p: p[0])
+        rivals = (
+            next((p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7), None)
+            for axis in (Axis.COLUMN, Axis.ROW)
+        )
+        tilings = (self._tiling(stage, plan) for plan in rivals if plan)
+        return replace(self._tiling(stage, best), rivals=tuple(tilings))
+
+    def _tiling(self, stage: Stage, plan: _Plan) -> ProductTiling:
+        block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth
+        return ProductTiling(
+            dict.fromkeys(stage.dims, 1),
+            threads=1,
+            seconds=plan.cycles / CYCLES_PER_SECOND,
+            matrices=self._matrices,
+            blocking=Blocking(plan.task, block, self._tile, self._run, self._turns),
+            packings={factor.term: factor.packing for factor in plan.packed},
+        )
+
+    def _wide_loads(self, term: Term, axis: Axis) -> int:
+        dims = self._matrices.stage.dims
+        return sum(is_wide(load, dims) for load in far_loads(term, axis, dims, self._cpu))
+
+    def _factor(self, term: Term, axis: Axis, costs: FactorCosts) -> _Factor:
+        uses = ceil(self._matrices.extents[axis.other] / self._tile[axis.other - 1])
+        return _Factor(
+            term,
+            axis,
+            in_place=uses * costs.in_place(term, axis, is_reread=uses > 1),
+            packing=costs.packing(term, axis, self._tile[axis - 1], self._run),
+            bytes=sum(_footprints(x for x in postorder([term]) if isinstance(x, Load))),
+            wide_loads=self._wide_loads(term, axis),
+        )
+
+    def _micro_kernel_cycles(self) -> float:
+        matrices, lanes = self._matrices, self._matrices.lanes(self._cpu)
+        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._run))
+        starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
+        cycles = sum(
+            down * across * (self._depth * _step_cycles(rows, ceil(columns / lanes)) + starts)
+            for rows, down in _cut(self._rows, self._tile[0])
+            for columns, across in _cut(self._columns, self._tile[1])
+        )
+        lefts = postorder(product.left for product in matrices.products)
+        if any(is_packed_ahead(term, matrices.stage.dims) for term in lefts):
+            cycles *= _BROADCAST_WEIGHTS
+        return self._batch * len(matrices.products) * cycles
+
+    def _tasks(self) -> Iterator[_Task]:
+        """The batch is cut first, which repeats nothing."""
+        merited = int(max(self._computing, self._fetching) / _LEAST_TASK_CYCLES)
+        for power in range(min(MOST_TASKS, max(1, merited)).bit_length()):
+            matrices = ceil(self._batch / (1 << power))
+            rest = (((1 << power) - 1) // self._batch).bit_length()
+            for cuts in range(rest + 1):
+                columns = self._task_columns(ceil(self._columns / (1 << rest - cuts)))
+                rows = ceil(self._rows / (1 << cuts))
+                yield matrices, self._task_rows(rows, columns), columns
+                if rows > self._packable_rows:
+                    yield matrices, self._task_rows(self._packable_rows // 2, columns), columns
+
+    @property
+    def _packable_rows(self) -> int:
+        return self._cpu.l2_bytes // self._block_depth // self._matrices.element_bytes
+
+    def _task_columns(self, wanted: int) -> int:
+        columns = round_up(wanted, self._tile[1])
+        is_blocked = self._block_columns < columns < self._columns
+        return round_up(columns, self._block_columns) if is_blocked else columns
+
+    def _task_rows(self, wanted: int, columns: int) -> int:
+        if self._turns or self._block_depth < self._depth:  # All of its sums are held.
+            wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
+        unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._turns else 1)
+        return min(round_up(wanted, unit), round_up(self._rows, self._tile[0]))
+
+    def _plan(self, task: _Task) -> _Plan:
+        extents = self._matrices.extents
+        counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
+        blocks = ceil(self._columns / min(task[Axis.COLUMN], self._block_columns))
+        streams = self._far_results * self._batch * self._rows * (blocks - 1)
+        cycles, packed = self._computing + streams * _STREAM_CYCLES, []
+        for factor in self._factors:
+            packing = counts[factor.axis.other] * factor.packing.cycles
+            fits = factor.axis is Axis.COLUMN or task[Axis.ROW] <= self._packable_rows
+            if is_packed := fits and packing < factor.in_place:
+                packed.append(factor)
+            elements = self._batch * extents[factor.axis] * self._depth
+            cycles += elements * (packing if is_packed else factor.in_place)
+            cycles += self._refetching(factor, is_packed, counts, blocks)
+        cycles = max(cycles, self._fetching) + min(cycles, self._fetching) / 2
+        share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
+        return _Plan(parallel_cycles(cycles * share, prod(counts), self._target), task, packed)
+
+    def _refetching(
+        self, factor: _Factor, is_packed: bool, counts: list[int], blocks: int
+    ) -> float:
+        """The cycles that go to reading a factor more than once, or in short runs."""
+        matrices, down, across = counts
+        if factor.axis is Axis.COLUMN:  # A thread's next task has the same columns.
+            fetches, held, streams = down, factor.bytes / across, down * blocks
+        else:  # Its streams are not prefetched, and count for more.
+            fetches, streams = across if is_packed else blocks, 4 * down * across
+            held = factor.bytes / (down if blocks > across else 1)
+        rate = FAR_BYTES_PER_CYCLE * (4 if held / matrices <= self._cpu.l2_bytes / 2 else 1)
+        streams *= factor.wide_loads * self._batch * self._depth
+        return factor.bytes * (fetches - 1) / rate + streams * _STREAM_CYCLES
 
 
 def _step_cycles(rows: int, vectors: int) -> float:
-    return max(rows * vectors / FMAS_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE, _FMA_LATENCY)
-
-
-def _register_tile(rows: int, columns: int, lanes: int, cpu: Processor) -> tuple[int, int]:
-    """With few rows it is wider, to keep enough independent sums."""
-    vectors = cpu.registers // 8
-    while 2 * vectors * rows <= _FMA_LATENCY * FMAS_PER_CYCLE:
-        vectors *= 2
-    vectors = min(vectors, 1 << (ceil(columns / lanes) - 1).bit_length())
-    spare = 1 if cpu.has_fma else 2
-    most = max(1, (cpu.registers - vectors - spare) // vectors)
-    return min(rows, most, _MOST_ROWS), vectors * lanes
-
-
-def _depth_block(matrices: Matrices, most: int) -> tuple[int, int]:
-    """Its size, and the run within it. Blocks are about equal, and do not straddle runs."""
-    depth, run = matrices.extents[Axis.DEPTH], matrices.run
-    if depth <= most:
-        return depth, run
-    if run == depth:
-        size = round_up(ceil(depth / ceil(depth / most)), min(most, 16))
-        return size, size
-    run = max(part for part in range(1, min(run, most) + 1) if run % part == 0)
-    runs = depth // run
-    return run * ceil(runs / ceil(runs / (most // run))), run
-
-
-def block_columns(matrices: Matrices, tile_width: int, depth: int, cpu: Processor) -> int:
-    """The most that a block of this depth may have."""
-    column_bytes = depth * matrices.element_bytes * len(matrices.products)
-    return max(1, cpu.l2_bytes // 2 // column_bytes // tile_width) * tile_width
-
-
-def round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
+    return max(rows * vectors / FMAS_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE, FMA_LATENCY)
 
 
 def _cut(extent: int, size: int) -> list[tuple[int, int]]:
@@ -134,143 +244,17 @@ def _cut(extent: int, size: int) -> list[tuple[int, int]]:
     return [part for part in ((size, extent // size), (extent % size, 1)) if all(part)]
 
 
-class _Model:
-    def __init__(self, matrices: Matrices, target: Target) -> None:
-        self._matrices, self._target, self._cpu = matrices, target, target.cpu
-        self._batch, self._rows, self._columns, self._depth = matrices.extents
-        costs = FactorCosts(matrices, target.cpu)
-        self._lanes = costs.lanes
-        self._tile = _register_tile(self._rows, self._columns, costs.lanes, target.cpu)
-        self._factors = dict.fromkeys(
-            side for x in matrices.products for side in ((x.left, Axis.ROW), (x.right, Axis.COLUMN))
-        )
-        self._wide_loads = Counter(
-            axis
-            for factor, axis in self._factors
-            for load in far_loads(factor, axis, matrices.stage.dims, target.cpu)
-            if is_wide(load, matrices.stage.dims)
-        )
-        self._far_results = len(far_results(matrices.stage, target.cpu))
-        self._block_depth, self._run = _depth_block(matrices, self._most_depth())
-        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, target.cpu)
-        epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
-        results = self._batch * self._rows * self._columns
-        self._fixed_cycles = self._micro_kernel_cycles() + epilogue * results
-        lefts = postorder(product.left for product in matrices.products)
-        if any(is_packed_ahead(term, matrices.stage.dims) for term in lefts):
-            self._fixed_cycles *= _BROADCAST_WEIGHTS
-
-        rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
-        self._fetching_cycles = _bytes_moved(matrices.stage) / rate
-        self._in_place: dict[tuple[Term, Axis], float] = {}
-        self._packings: dict[Term, Packing] = {}
-        self._footprints = {factor: _bytes_read([factor]) for factor, _ in self._factors}
-        for factor, axis in self._factors:
-            other = (
-                self._columns / self._tile[1] if axis is Axis.ROW else self._rows / self._tile[0]
-            )
-            self._in_place[factor, axis] = ceil(other) * costs.in_place(factor, axis, other > 1)
-            self._packings[factor] = costs.packing(factor, axis, self._tile[axis - 1], self._run)
-
-    def best(self, stage: Stage) -> ProductTiling:
-        plans = ((self._plan(task), task) for task in dict.fromkeys(self._tasks()))
-        (cycles, packed), task = min(plans, key=lambda plan: plan[0][0])
-        block = min(task[2], self._block_columns), self._block_depth
-        return ProductTiling(
-            dict.fromkeys(stage.dims, 1),
-            threads=1,
-            seconds=cycles / CYCLES_PER_SECOND,
-            matrices=self._matrices,
-            blocking=Blocking(task, block, self._tile, self._run, self._turns),
-            packings={factor: self._packings[factor] for factor in packed},
-        )
-
-    def _most_depth(self) -> int:
-        """Wide matrices are best read in long runs, so in shallow blocks, unless rows are many."""
-        if not self._wide_loads[Axis.COLUMN]:
-            return _DEPTH_BYTES // self._matrices.element_bytes
-        if self._rows <= self._tile[0]:
-            return _STREAMS
-        return max(32, min(256, _STREAMS << (self._rows.bit_length() - 1) // 2))
-
-    def _micro_kernel_cycles(self) -> float:
-        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._run))
-        starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
-        cycles = sum(
-            count * across * (self._depth * step + starts)
-            for rows, count in _cut(self._rows, self._tile[0])
-            for columns, across in _cut(self._columns, self._tile[1])
-            for step in [_step_cycles(rows, ceil(columns / self._lanes))]
-        )
-        return self._batch * len(self._matrices.products) * cycles
-
-    def _tasks(self) -> Iterator[tuple[int, int, int]]:
-        work = max(self._fixed_cycles, self._fetching_cycles)
-        most = min(MOST_TASKS, max(1, int(work / _LEAST_TASK_CYCLES)))
-        for power in range(most.bit_length()):
-            matrices = ceil(self._batch / (1 << power))
-            rest = (((1 << power) - 1) // self._batch).bit_length()
-            for cuts in range(rest + 1):
-                yield matrices, *self._task_of(1 << cuts, 1 << rest - cuts)
-
-    def _task_of(self, row_parts: int, column_parts: int) -> tuple[int, int]:
-        columns = round_up(ceil(self._columns / column_parts), self._tile[1])
-        if self._block_columns < columns < self._columns:
-            columns = round_up(columns, self._block_columns)
-        rows = ceil(self._rows / row_parts)
-        if self._turns or self._block_depth < self._depth:  # All of its sums are held.
-            rows = min(rows, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
-        unit = lcm(self._tile[0], self._lanes if self._turns else 1)
-        return min(round_up(rows, unit), round_up(self._rows, self._tile[0])), columns
-
-    def _plan(self, task: tuple[int, int, int]) -> tuple[float, list[Term]]:
-        """The cycles on the whole machine, and the factors that are packed."""
-        extents, size = self._matrices.extents, self._matrices.element_bytes
-        counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
-        cycles, packed = self._fixed_cycles + prod(counts) * _TASK_CYCLES, []
-        blocks = ceil(self._columns / min(task[2], self._block_columns))
-        # The left factor's streams are not prefetched, and cost more.
-        streams = (
-            self._wide_loads[Axis.COLUMN] * blocks + 4 * self._wide_loads[Axis.ROW] * counts[2]
-        )
-        streams *= counts[Axis.ROW] * self._depth
-        streams += self._far_results * self._rows * (blocks - 1)
-        cycles += self._batch * streams * _STREAM_CYCLES
-        for (factor, axis), in_place in self._in_place.items():
-            repeats = counts[Axis.COLUMN if axis is Axis.ROW else Axis.ROW]
-            packing, fetches = repeats * self._packings[factor].cycles, repeats
-            fits = axis is Axis.COLUMN or task[1] * self._block_depth * size <= self._cpu.l2_bytes
-            if is_packed := fits and packing < in_place:
-                packed.append(factor)
-            elif axis is Axis.ROW:
-                fetches = blocks
-            elements = self._batch * extents[axis] * self._depth
-            cycles += elements * (packing if is_packed else in_place)
-            footprint = self._footprints[factor]
-            # A thread's next task has the same columns, or else all the columns fit in its cache.
-            part = counts[axis] if axis is Axis.COLUMN or blocks > counts[Axis.COLUMN] else 1
-            is_near = footprint / counts[Axis.BATCH] / part <= self._cpu.l2_bytes / 2
-            cycles += footprint * (fetches - 1) / FAR_BYTES_PER_CYCLE / (4 if is_near else 1)
-        cycles = max(cycles, self._fetching_cycles) + min(cycles, self._fetching_cycles) / 2
-        share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
-        return parallel_cycles(cycles * share, prod(counts), self._target), packed
+def _footprints(accesses: Iterable[Load | Store]) -> Iterable[int]:
+    """In bytes, for each buffer."""
+    sizes: dict[object, int] = {}
+    for access in accesses:
+        size, buffer = element_bytes(element_of(access)), access.buffer
+        reached = sizes.get(buffer, 0) + size * size_of(access.address.dims)
+        sizes[buffer] = min(reached, size * buffer.elements)
+    return sizes.values()
 
 
-def _bytes_read(terms: Iterable[Term]) -> int:
-    loads = (term for term in postorder(terms) if isinstance(term, Load))
-    sizes = {
-        x.buffer: min(x.buffer.elements, size_of(x.dims)) * element_bytes(x.type) for x in loads
-    }
-    return sum(sizes.values())
-
-
-def _bytes_moved(stage: Stage) -> int:
-    written = (size_of(s.address.dims) * element_bytes(s.value.type) for s in stage.stores)
-    return sum(written) + _bytes_read(stage.loads)
-
-
-def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
-    """The threads are not known yet, so tasks should share out well among two as well as many."""
-    many = target.processors
-    turns = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
-    return task_cycles * turns + _WAKING_CYCLES if tasks > 1 else task_cycles
+def _traffic(stage: Stage, cpu: Processor) -> float:
+    """In bytes from DRAM, or their worth."""
+    sizes = _footprints([*stage.loads, *stage.stores])
+    return sum(size * byte_weight(size, cpu) for size in sizes)

@@ -12,7 +12,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.panel import Axis
 from ...dialects.processors import Processor
-from .cost import instructions_of
+from .cpu_cost import instructions_of
 from .matrices import Matrices, is_packed_ahead
 from .stage import Stage, Store, size_of
 from .terms import Load, Reduce, Term, postorder
@@ -44,11 +44,11 @@ class Packing:
 class FactorCosts:
     def __init__(self, matrices: Matrices, cpu: Processor) -> None:
         self._matrices, self._cpu, self._dims = matrices, cpu, matrices.stage.dims
-        self.lanes = cpu.vector_bytes // matrices.element_bytes
+        self._lanes = matrices.lanes(cpu)
 
     def in_place(self, factor: Term, across: Axis, is_reread: bool) -> float:
         """For each use of an element, beyond one load of it from a panel."""
-        width = self.lanes if across is Axis.COLUMN else 1
+        width = self._lanes if across is Axis.COLUMN else 1
         depth, cycles = self._dims[Axis.DEPTH], -_ACCESS
         for term in postorder([factor]):
             if depth in term.dims:
@@ -63,29 +63,29 @@ class FactorCosts:
             box = {across: across_lanes, Axis.DEPTH: depth_lanes}
             cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([factor]))
             cycles += _TURN if min(box.values()) > 1 else 0
-            longest = min(self.lanes, max(box.values()))
+            longest = min(self._lanes, max(box.values()))
             return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
 
-        along = self.lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self.lanes)
-        boxes = (width, 1), (self.lanes if across is Axis.COLUMN else 1, along)
+        along = self._lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self._lanes)
+        boxes = (width, 1), (self._lanes if across is Axis.COLUMN else 1, along)
         return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
 
     def epilogue(self, turns: bool) -> float:
         """For each result."""
         stage = self._matrices.stage
-        box = {Axis.COLUMN: self.lanes, Axis.ROW: self.lanes if turns else 1}
+        box = {Axis.COLUMN: self._lanes, Axis.ROW: self._lanes if turns else 1}
         roots = [term for store in stage.stores for term in store.operands]
         terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
         cycles = sum(self._term(term, box) for term in terms) + _TURN * turns
         cycles += sum(2 * self._access([store.address], box) for store in stage.stores)
-        return cycles / self.lanes
+        return cycles / self._lanes
 
     def _term(self, term: Term, box: dict[Axis, int]) -> float:
         """For one vector of the box."""
         if isinstance(term, Reduce) or is_packed_ahead(term, self._dims):
             return _ACCESS
         if not isinstance(term, Load):
-            return _OP * instructions_of(term)
+            return _OP * instructions_of(term, self._cpu) * self._lanes
         lanes = [count for axis, count in box.items() if self._dims[axis] in term.dims]
         if any(self._dims[axis] in offset.dims for offset in term.operands for axis in box):
             return _PER_LANE * max(lanes)
@@ -99,7 +99,7 @@ class FactorCosts:
         return min(self._along(indices, self._dims[axis], box[axis]) for axis in axes)
 
     def _along(self, indices: Sequence[Index], dim: Dim, width: int) -> float:
-        width = min(width, self.lanes, dim.extent)
+        width = min(width, self._lanes, dim.extent)
         lane, vector = Dim(len(Axis), width), Dim(len(Axis) + 1, -(-dim.extent // width))
         place = {dim: Index.of(vector) * width + Index.of(lane)}
         address, *guards = (index.substitute(place) for index in indices)

@@ -16,6 +16,7 @@ from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.index_map import delinearize, dims_of
 from ...dialects.panel import Axis
+from ...dialects.processors import Processor
 from .products import Contraction, Product
 from .stage import Stage, memory_order, size_of
 from .terms import Load, Term, postorder
@@ -47,6 +48,9 @@ class Matrices:
     def element_bytes(self) -> int:
         """Of the sums, and so of the factors."""
         return element_bytes(self.stage.reductions[0].type)
+
+    def lanes(self, cpu: Processor) -> int:
+        return cpu.vector_bytes // self.element_bytes
 
 
 def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:

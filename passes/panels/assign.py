@@ -19,8 +19,8 @@ from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
 from ...dialects.targets import Target
-from ..analysis.blocking import panel_width
-from ..analysis.graph import is_reduction, is_stored_constant, is_update, is_work, reads_of
+from ..analysis.blocks import panel_width
+from ..analysis.graph import is_constant, is_reduction, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
 from ..analysis.layouts import Layouts, layout_order
 from ..analysis.products import contraction_of, without_idle_guards
@@ -163,7 +163,7 @@ class _Assignment:
         """With the layouts as they are. Repeated layers are described once."""
         body, layouts = body_of(fusion), tuple(self._layouts[x] for x in _tensors(fusion))
         text = fusion.get_asm(use_local_scope=True, assume_verified=True)
-        key = text, layouts, tuple(map(_is_constant, fusion.operands))
+        key = text, layouts, tuple(map(is_constant, fusion.operands))
         if key not in self._known:
             results = list(
                 zip(terminator_of(body).operands, layouts[len(fusion.operands) :], strict=True)
@@ -188,12 +188,7 @@ def _is_plain_fusion(op: ir.OpView) -> bool:
     return name_of(op) == "layout.fusion" and not any(map(is_update, body_of(op)))
 
 
-def _is_constant(tensor: ir.Value) -> bool:
-    return (op := defining_op(tensor)) is not None and is_stored_constant(op)
-
-
 def _has_weights(fusion: ir.OpView) -> bool:
     """Whether a reduction in it reads a constant."""
     reads = (read for op in body_of(fusion) if is_reduction(op) for read in reads_of(op))
-    arguments = (read.source for read in reads if defining_op(read.source) is None)
-    return any(_is_constant(fusion.operands[argument.arg_number]) for argument in arguments)
+    return any(is_constant(read.source) for read in reads)

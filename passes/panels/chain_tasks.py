@@ -11,24 +11,13 @@ from math import ceil, lcm, prod
 from ...dialects.mlir import ir
 from ...dialects.panel import PACK, Axis, Blocking, blocking_of
 from ...dialects.targets import Target
-from ..analysis.blocking import (
-    CYCLES_PER_SECOND,
-    FAR_BYTES_PER_CYCLE,
-    FMAS_PER_CYCLE,
-    MOST_TASKS,
-    block_columns,
-    parallel_cycles,
-    round_up,
-)
+from ..analysis.blocking import CYCLES_PER_SECOND, FAR_BYTES_PER_CYCLE, MOST_TASKS, parallel_cycles
+from ..analysis.blocks import FMAS_PER_CYCLE, block_columns, round_up
 from ..analysis.terms import Apply
 from .reading import read_matrices
 
 _PACKING_CYCLES = 2
 """For each vector."""
-
-
-def other_side(axis: Axis) -> Axis:
-    return Axis.COLUMN if axis is Axis.ROW else Axis.ROW
 
 
 def chain_blockings(
@@ -56,9 +45,9 @@ def chain_blockings(
 class _Member:
     def __init__(self, stage: ir.OpView, axis: Axis, target: Target) -> None:
         self.extents, self.blocking = stage.space, blocking_of(stage)
-        self._axis, self._other, self._cpu = axis, other_side(axis), target.cpu
+        self._axis, self._other, self._cpu = axis, axis.other, target.cpu
         self._matrices = read_matrices(stage)
-        self._lanes = target.cpu.vector_bytes // self._matrices.element_bytes
+        self._lanes = self._matrices.lanes(target.cpu)
 
     @property
     def unit(self) -> int:

@@ -36,7 +36,7 @@ from ...dialects.targets import Target
 from ...dialects.tile import indices_of, stage_of
 from ..analysis.graph import is_stored_constant
 from ..base import Pass
-from .chain_tasks import chain_blockings, other_side
+from .chain_tasks import chain_blockings
 from .marks import block_layout
 
 _WIDENINGS = "arith.extf", "arith.extsi", "arith.extui"
@@ -119,7 +119,7 @@ def _is_summed(op: ir.OpView) -> bool:
 
 def _mirrors(store: ir.OpView, load: ir.OpView, axis: Axis) -> bool:
     """Whether the load reads along the axis and in depth what the store wrote along both sides."""
-    written, read, other = stage_of(store).space, stage_of(load).space, other_side(axis)
+    written, read, other = stage_of(store).space, stage_of(load).space, axis.other
     if len(store.operands) > 2 or len(load.operands) > 1 or "table" in load.attributes:
         return False
     same = written[Axis.BATCH], written[axis], written[other]
@@ -162,7 +162,7 @@ def _reblock(stage: ir.OpView, blocking: Blocking) -> None:
 
 
 def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
-    blocking, other = blocking_of(after), other_side(axis)
+    blocking, other = blocking_of(after), axis.other
     whole = replace(blocking, block=(blocking.task[Axis.COLUMN], after.space[Axis.DEPTH]))
     taken = block_layout(whole, axis, along_depth=True)
     dimensions = list(taken.dimensions)

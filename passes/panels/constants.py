@@ -22,7 +22,7 @@ from ...dialects.ops import body_of, defining_op, name_of, shape_of, users_of
 from ...dialects.panel import Axis, blocking_of, is_product
 from ...dialects.processors import Processor
 from ...dialects.tile import indices_of, stage_of
-from ..analysis.blocking import panel_width
+from ..analysis.blocks import panel_width
 from ..analysis.graph import is_stored_constant
 from ..analysis.matrices import is_weight
 from ..base import Pass

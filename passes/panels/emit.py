@@ -68,10 +68,7 @@ class _Emitter:
     def __init__(self, function: KernelFunction, op: ir.OpView, taken: Buffer | None) -> None:
         self._function, self._blocking, self._taken = function, blocking_of(op), taken
         matrices = read_matrices(op)
-        self._dims, self._lanes = (
-            matrices.stage.dims,
-            function.cpu.vector_bytes // matrices.element_bytes,
-        )
+        self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
         self.task_counts = [
             -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
         ]

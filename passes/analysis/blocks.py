@@ -1,0 +1,75 @@
+"""The sizes of a CPU product's tile and blocks, which follow from the registers and the caches.
+
+A task is some rows and columns of a few matrices. For each matrix, it runs:
+
+    for each block of the depth:      pack the left factor, if it is packed
+      for each block of the columns:  pack the right one, which stays in the second-level cache
+        for each tile of rows:        they stay in the first
+          for each tile of columns:   the micro-kernel, and after the last depth the epilogue
+"""
+
+from math import ceil
+
+from ...dialects.panel import Axis
+from ...dialects.processors import Processor
+from .matrices import Matrices
+
+FMAS_PER_CYCLE, FMA_LATENCY = 2, 4
+
+_DEPTH_BYTES = 4096
+"""Of one row in a block. Deep blocks spare the sums their trips through memory."""
+_STREAMS = 8
+"""How many rows of a wide matrix are read side by side, where each element is used only once."""
+_MOST_ROWS = 8
+"""In a tile. Each may need a register for its address."""
+_WIDEST_VECTOR = 16
+
+
+def panel_width(cpu: Processor, element_bytes: int) -> int:
+    """In columns. Six rows of so many vectors, and one step of each factor, fill the registers."""
+    return cpu.registers // 8 * cpu.vector_bytes // element_bytes
+
+
+def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
+    """Rows and columns. With few rows it is wider, to keep enough independent sums."""
+    (_, rows, columns, _), lanes = matrices.extents, matrices.lanes(cpu)
+    vectors = panel_width(cpu, matrices.element_bytes) // lanes
+    while 2 * vectors * rows <= FMA_LATENCY * FMAS_PER_CYCLE:
+        vectors *= 2
+    vectors = min(vectors, 1 << (ceil(columns / lanes) - 1).bit_length())
+    spare = 1 if cpu.has_fma else 2
+    most = max(1, (cpu.registers - vectors - spare) // vectors)
+    return min(rows, most, _MOST_ROWS), vectors * lanes
+
+
+def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int, int]:
+    """The depth, and the run within it. Blocks are about equal, and do not straddle runs."""
+    depth, run = matrices.extents[Axis.DEPTH], matrices.run
+    most = _DEPTH_BYTES // matrices.element_bytes
+    if is_wide:
+        most = _shallow(matrices.extents[Axis.ROW], tile_rows)
+    if depth <= most:
+        return depth, run
+    if run == depth:
+        size = round_up(ceil(depth / ceil(depth / most)), min(most, _WIDEST_VECTOR))
+        return size, size
+    run = max(part for part in range(1, min(run, most) + 1) if run % part == 0)
+    runs = depth // run
+    return run * ceil(runs / ceil(runs / (most // run))), run
+
+
+def _shallow(rows: int, tile_rows: int) -> int:
+    """A wide right factor is best read in long runs. The more rows, the less that matters."""
+    if rows <= tile_rows:
+        return _STREAMS
+    return max(32, min(256, _STREAMS << (rows.bit_length() - 1) // 2))
+
+
+def block_columns(matrices: Matrices, tile_width: int, depth: int, cpu: Processor) -> int:
+    """The most that a block of this depth may have."""
+    column_bytes = depth * matrices.element_bytes * len(matrices.products)
+    return max(1, cpu.l2_bytes // 2 // column_bytes // tile_width) * tile_width
+
+
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
