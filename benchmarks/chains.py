@@ -93,7 +93,7 @@ def _attention_nodes(tokens: int) -> str:
         update = MatMul(joined, a5)  y = Add(a0, update)"""
 
 
-def _attention(tokens: int) -> Chain:
+def attention(tokens: int) -> Chain:
     text = WORKLOADS["llama_attention"].path.read_text()
     source = re.sub(r"(?<!\d)128(?!\d)", str(tokens), text)
     matrices = [(2048, columns) for columns in (2048, 512, 512, 2048)]
@@ -103,5 +103,5 @@ def _attention(tokens: int) -> Chain:
 
 
 CHAINS = {"bottleneck": _bottleneck()} | {
-    f"llama_attention, {tokens} tokens": _attention(tokens) for tokens in (16, 128, 512)
+    f"llama_attention, {tokens} tokens": attention(tokens) for tokens in (16, 128, 512)
 }

@@ -12,6 +12,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ongrain
+from ongrain.benchmarks.chains import attention
 
 from .text import assert_same_bits, function, normal, sized
 
@@ -202,14 +203,29 @@ def test_chains_are_one_kernel(rows, widths, options, frozen):
     assert (len(program.kernels), program.report.temp_bytes) == (1, 0)
 
 
-def test_propagation_can_be_turned_off():
-    source, arrays, _ = layers(1501, (70, 45, 19, 50))
-    arrays = [normal(*x.shape, seed=n) for n, x in enumerate(arrays)]
-    (_, chained), (program, apart) = (
-        run(source, arrays, propagate_panels=x) for x in (True, False)
-    )
+@pytest.mark.parametrize("element", ["f32", "f16"])
+def test_a_chain_gives_the_bits_that_its_products_do_apart(element):
+    source, arrays, _ = layers(1501, (70, 45, 19, 50), element)
+    arrays = [normal(*x.shape, seed=n, dtype=x.dtype) for n, x in enumerate(arrays)]
+    program, apart = run(source, arrays, propagate_panels=False)
     assert len(program.kernels) == 3
-    assert_same_bits(apart, chained)
+    assert_same_bits(run(source, arrays)[1], apart)
+
+
+def test_a_chain_whose_vectors_run_along_the_rows():
+    source, (x, *others), [expected] = layers(2003, (20, 7, 5, 30))
+    layouts = {"input_layouts": [(0, 1), *[None] * len(others)], "output_layouts": [(0, 1)]}
+    program, result = run(source, [np.asfortranarray(x), *others], **layouts)
+    np.testing.assert_array_equal(result, expected)
+    assert len(program.kernels) == 1
+
+
+@pytest.mark.parametrize("tokens", [32, 37])
+def test_attention_with_its_tensors_in_panels(tokens):
+    chain = attention(tokens)
+    arrays = [np.asfortranarray(normal(*x, seed=n) / 8) for n, x in enumerate(chain.shapes)]
+    _, result = run(chain.source, arrays, example_inputs=arrays)
+    np.testing.assert_allclose(result, chain.in_numpy(*arrays), atol=2e-4)
 
 
 @pytest.mark.parametrize("frozen", [False, True], ids=["arguments", "weights"])
