@@ -213,7 +213,7 @@ def test_a_chain_gives_the_bits_that_its_products_do_apart(element):
 
 
 def test_a_chain_whose_vectors_run_along_the_rows():
-    source, (x, *others), [expected] = layers(2003, (20, 7, 5, 30))
+    source, (x, *others), [expected] = layers(2003, (41, 33, 36, 30))
     layouts = {"input_layouts": [(0, 1), *[None] * len(others)], "output_layouts": [(0, 1)]}
     program, result = run(source, [np.asfortranarray(x), *others], **layouts)
     np.testing.assert_array_equal(result, expected)
