@@ -1,7 +1,8 @@
 """Fragments: the layouts in which threads hold the factors of a matrix product, and its sums.
 
-A product's tiles have three dimensions, of which the first is a batch of one: the left factor's is
-(1, rows, depth), the right one's (1, columns, depth), and that of the sums (1, rows, columns).
+A product's tiles have three dimensions: the left factor's is (batch, rows, depth), the right one's
+(batch, columns, depth), and that of the sums (batch, rows, columns). A tile usually has one matrix
+of the batch. If it has more, as for a convolution's small groups, each has warps of its own.
 
 An instruction fixes what its lanes mean, but not which rows they are. For `mma.sync`, lane bits 0
 and 1 pick a place in the depth and bits 2 to 4 a row or a column. Any bit of the tile can play any
@@ -13,7 +14,9 @@ A factor's registers count through the depth first, and then through its rows or
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from .index_map import Shape
 from .linear_layout import LinearLayout, ceil_log2
 from .targets import BANK_BYTES, VECTOR_BYTES, WARP_SIZE
 from .tile_layout import TileLayout
@@ -27,6 +30,23 @@ Pair = tuple[int, int]
 _Bits = list[int]
 
 
+class Box(NamedTuple):
+    """A product's tile, or its extents."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+    def factor(self, side: int) -> Shape:
+        """The left one's is 0."""
+        return self.batch, self[1 + side], self.depth
+
+    @property
+    def sums(self) -> Shape:
+        return self[:3]
+
+
 @dataclass(frozen=True)
 class Instruction:
     mma: tuple[str, ...]
@@ -38,10 +58,10 @@ class Instruction:
         """The rows, columns and depth that a warp covers with one."""
         return (16, 8, MMA_DEPTH_BYTES // self.factor_bytes) if self.mma else (4, 8, 1)
 
-    def warp_tile(self, tile: Pair, threads: int) -> Pair:
+    def warp_tile(self, tile: Box, threads: int) -> Pair:
         """As square as can be. Warps for which no work is left repeat that of others."""
-        rows, columns = tile
-        for _ in range(ceil_log2(threads // WARP_SIZE)):
+        rows, columns = tile.rows, tile.columns
+        for _ in range(ceil_log2(threads // WARP_SIZE // tile.batch)):
             if columns > self.shape[1] and (columns > rows or rows == self.shape[0]):
                 columns //= 2
             elif rows > self.shape[0]:
@@ -50,16 +70,16 @@ class Instruction:
 
 
 def factor_layouts(
-    instruction: Instruction, shape: tuple[int, int, int], threads: int, runs: Pair, depth_run: int
+    instruction: Instruction, tile: Box, threads: int, runs: Pair, depth_run: int
 ) -> tuple[TileLayout, TileLayout]:
     """Where it can, a thread holds `runs` of neighbouring rows and columns, and one of depth."""
-    *sides, depth = shape
-    depth_bits = _bits(depth)
+    depth_bits = _bits(tile.depth)
     depth_lanes = depth_bits[ceil_log2(depth_run) :][:2] if instruction.mma else []
     depth_registers = [bit for bit in depth_bits if bit not in depth_lanes]
     layouts, warps_taken = [], 0
-    for side, own in enumerate(instruction.warp_tile((sides[0], sides[1]), threads)):
-        bits = [bit * depth for bit in _bits(sides[side])]
+    for side, own in enumerate(instruction.warp_tile(tile, threads)):
+        _, extent, depth = shape = tile.factor(side)
+        bits = [bit * depth for bit in _bits(extent)]
         inside, warps = bits[: ceil_log2(own)], bits[ceil_log2(own) :]
         count = 3 if instruction.mma or side else 2
         lanes = inside[min(ceil_log2(runs[side]), len(inside) - count) :][:count]
@@ -70,20 +90,21 @@ def factor_layouts(
             lanes = [*lanes, 0, 0] if side else [0, 0, 0, *lanes]
         placed = [0] * warps_taken + warps
         warps_taken = len(placed)
-        placed += [0] * (ceil_log2(threads // WARP_SIZE) - warps_taken)
-        layouts.append(matrix_layout((sides[side], depth), registers, lanes, placed))
+        placed += [0] * (ceil_log2(threads // WARP_SIZE // tile.batch) - warps_taken)
+        placed += [bit * extent * depth for bit in _bits(tile.batch)]
+        layouts.append(matrix_layout(shape, registers, lanes, placed))
     return layouts[0], layouts[1]
 
 
 def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) -> TileLayout:
     """Where the sums end up. Registers count through the columns, and then through the rows."""
-    (_, rows, depth), (_, columns, _) = left.tile, right.tile
+    (batch, rows, depth), (_, columns, _) = left.tile, right.tile
 
     def of_rows(layout: LinearLayout) -> _Bits:
         return [image // depth * columns for image in layout.images]
 
     def of_columns(layout: LinearLayout) -> _Bits:
-        return [image // depth for image in layout.images]
+        return [image // depth % columns for image in layout.images]
 
     def of_both(first: LinearLayout, second: LinearLayout) -> _Bits:
         return [a | b for a, b in zip(of_rows(first), of_columns(second), strict=True)]
@@ -93,7 +114,7 @@ def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) ->
     if instruction.mma:
         pair, *quad = of_columns(right.lane)[2:]
         registers, lanes = [pair, *registers], quad + of_rows(left.lane)[2:]
-    return matrix_layout((rows, columns), registers, lanes, of_both(left.warp, right.warp))
+    return matrix_layout((batch, rows, columns), registers, lanes, of_both(left.warp, right.warp))
 
 
 def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout) -> bool:
@@ -115,9 +136,9 @@ def depth_registers(layout: TileLayout) -> int:
     return 1 << sum(image < layout.tile[2] for image in layout.register.images)
 
 
-def matrix_layout(shape: Pair, registers: _Bits, lanes: _Bits, warps: _Bits) -> TileLayout:
+def matrix_layout(tile: Shape, registers: _Bits, lanes: _Bits, warps: _Bits) -> TileLayout:
     parts = (LinearLayout(tuple(part)) for part in (registers, lanes, warps))
-    return TileLayout((1, *shape), ((1,), (2,)), *parts)
+    return TileLayout(tile, tuple((dim,) for dim, size in enumerate(tile) if size > 1), *parts)
 
 
 @dataclass(frozen=True)

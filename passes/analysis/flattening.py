@@ -87,7 +87,7 @@ def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stag
 
     It has a store, so that it is a stage, but that goes nowhere.
     """
-    kinds = form.batch, (form.rows, form.columns)[side], form.depth
+    kinds = form.batch, form.kinds[1 + side], form.depth
     dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
     [value] = substituted([factor], _flattening(kinds, dims))
     value = without_zero_padding(_masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
@@ -96,7 +96,7 @@ def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stag
 
 def epilogue_stage(stage: Stage, form: Contraction, sum_types: Sequence[ir.Type]) -> Stage:
     """What is done with the sums, over the batch, the rows and the columns."""
-    kinds = form.batch, form.rows, form.columns
+    kinds = form.kinds[:-1]
     dims = dims_of(map(size_of, kinds))
     sums: dict[Term, Term] = {}
     for number, (product, type) in enumerate(zip(form.products, sum_types, strict=True)):

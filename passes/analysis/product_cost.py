@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from math import ceil, prod, sqrt
 
 from ...dialects.elements import element_bytes
+from ...dialects.fragments import Box
 from ...dialects.index import Dim
 from ...dialects.targets import (
     BANK_BYTES,
@@ -30,9 +31,6 @@ from .flattening import Multiplication, multiplication_of
 from .products import Contraction
 from .stage import Stage, size_of
 from .terms import Load, Reduce, Term, postorder
-
-Shape3 = tuple[int, int, int]
-"""Rows, columns and depth."""
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
 _SCHEDULERS, _PROCESSOR_REGISTERS, _STATE_REGISTERS = 4, 64 * 1024, 48
@@ -53,7 +51,7 @@ class ProductTiling(Tiling):
     form: Contraction
     """With each kind of dimension in the order in which it is flattened, slowest first."""
     multiplications: tuple[Multiplication, ...]
-    shape: Shape3
+    shape: Box
     slots: int
     """How many steps' tiles of a factor shared memory holds, if they are copied as they are."""
 
@@ -67,11 +65,22 @@ class _Factor:
     """Instructions for each element. With none, it need not pass through registers."""
 
 
+@dataclass(frozen=True)
+class _Block:
+    threads: int
+    resident: int
+    """How many fit on a processor."""
+    sums: int
+    step_seconds: float
+    last_seconds: float
+    steps_ahead: int
+
+
 class ProductModel:
     def __init__(self, stage: Stage, form: Contraction, target: Target, share: float) -> None:
         self.form, self.target, self.share, self.demand = form, target, share, Demand(stage)
         self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
-        self.extents = size_of(form.rows), size_of(form.columns), size_of(form.depth)
+        self.extents = Box(*map(size_of, form.kinds))
         self._accesses = {access.origin: access for access in self.demand.accesses}
         self._factors = [
             [self._factor(side, term) for side, term in enumerate(each.factors)]
@@ -85,7 +94,8 @@ class ProductModel:
         self._beside_bytes = sum(access.element_bytes for access in whole)
         stores = [access for access in self.demand.accesses if access.is_store]
         self._around = whole + stores
-        self._widest = max(access.element_bytes for access in self._around)
+        self._numbers = range(len(self._factors))
+        self._is_copied = not any(factor.arithmetic for pair in self._factors for factor in pair)
         self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
 
     def _factor(self, side: int, term: Term) -> _Factor:
@@ -94,59 +104,48 @@ class ProductModel:
         arithmetic = sum(instructions_of(each) for each in terms if not isinstance(each, Load))
         return _Factor(side, element_bytes(term.type), loads, arithmetic)
 
-    def spread(self, shape: Shape3) -> dict[Dim, int]:
+    def spread(self, shape: Box) -> dict[Dim, int]:
         """About the part of each of the stage's dimensions that a tile covers."""
-        form, tile = self.form, dict.fromkeys(self.form.batch, 1)
-        for size, kind in zip(shape, (form.rows, form.columns, form.depth), strict=True):
+        tile = {}
+        for size, kind in zip(shape, self.form.kinds, strict=True):
             for dim in reversed(kind):
                 tile[dim] = min(size, dim.extent)
                 size = max(1, round(size / dim.extent))
         return tile
 
-    def price(self, shape: Shape3, parts: Sequence[int]) -> list[ProductTiling]:
-        """With the depth split into each of those numbers of parts. Empty if it does not fit."""
-        rows, columns, depth = shape
-        tile, threads = self.spread(shape), self._threads(rows * columns)
-        steps = ceil(self.extents[2] / depth)
-        slots, shared = self._pipeline(shape, steps)
-        registers = self._registers(shape, tile, threads)
-        if not slots or not registers or rows * columns * self._widest > SHARED_BYTES:
-            return []
-        target, processors = self.target, self.target.processors * self.share
-        shared = max(shared, rows * columns * self._widest)
-        resident = min(target.shared_bytes // shared, _PROCESSOR_REGISTERS // (threads * registers))
-        step = sum(
-            self._step_seconds(each, factors, shape, tile, threads)
-            for each, factors in zip(self.multiplications, self._factors, strict=True)
-        )
-        each_sum = self._epilogue + sum(_PER_TRANSFER / x.vector(tile) for x in self._around)
-        last = self._seconds_of(rows * columns * each_sum + threads * _ADDRESSING)
-        tiles = size_of(self.form.batch) * ceil(self.extents[0] / rows)
-        tiles *= ceil(self.extents[1] / columns)
-        swept = tile | {dim: dim.extent for dim in self.form.depth}
-        traffic = (self.demand.traffic(swept) * 3 + self.demand.traffic(tile)) / 4
-        shortfall = self._shortfall(tile, swept)
-        is_direct = all(not factor.arithmetic for pair in self._factors for factor in pair)
-        waits = len(self._factors) * 0.6 / (max(1, slots - 1) if is_direct else 1)
+    def counts(self, shape: Box) -> Box:
+        """How many tiles there are along each kind of dimension."""
+        return Box(*(ceil(e / size) for e, size in zip(self.extents, shape, strict=True)))
 
-        tilings = []
+    def price(self, shape: Box, parts: Sequence[int]) -> list[ProductTiling]:
+        """With the depth split into each of those numbers of parts. Empty if it does not fit."""
+        tile, threads, counts = self.spread(shape), self._threads(shape), self.counts(shape)
+        slots, shared = self._pipeline(shape, counts.depth)
+        converted = prod(shape.sums) * max(access.element_bytes for access in self._around)
+        if not slots or converted > SHARED_BYTES:
+            return []
+        if not (registers := self._registers(shape, tile, threads)):
+            return []
+        resident = min(
+            self.target.shared_bytes // max(shared, converted),
+            _PROCESSOR_REGISTERS // (threads * registers),
+        )
+        swept = tile | {dim: dim.extent for dim in self.form.depth}
+        block = _Block(
+            threads,
+            resident,
+            sums=prod(shape.sums),
+            step_seconds=sum(self._step_seconds(n, shape, tile, threads) for n in self._numbers),
+            last_seconds=self._last_seconds(shape, tile, threads),
+            steps_ahead=max(1, slots - 1) if self._is_copied else 1,
+        )
+        # DRAM sees all of a block's depth, and the cache a step's.
+        traffic = (3 * self.demand.traffic(swept) + self.demand.traffic(tile)) / 4
+        shortfall, tilings = self._shortfall(tile, swept), []
         for count in parts:
-            blocks, own_steps = tiles * count, ceil(steps / count)
-            turns = ceil(blocks / processors)
-            warps = min(resident, turns) * threads // WARP_SIZE
-            # Each scheduler needs a warp, and more than one unless each has many sums to work on.
-            stalls = max(1, _SCHEDULERS / warps)
-            stalls *= 1 + 8 / max(warps, _SCHEDULERS) / sqrt(rows * columns / threads)
-            latency = ceil(turns / resident) * (1 + own_steps * waits) * target.latency_seconds
-            slowest, *others = sorted(
-                (
-                    turns * (own_steps * step + last) * stalls * self.share,
-                    traffic / target.bytes_per_second / min(1, 1.5 * blocks / processors),
-                    latency * self.share,
-                ),
-                reverse=True,
-            )
-            seconds = (slowest + 0.15 * sum(others)) * (1.25 + 2 * shortfall if shortfall else 1)
+            blocks = prod(counts.sums) * count
+            seconds = self._seconds(block, blocks, ceil(counts.depth / count), traffic)
+            seconds *= 1.25 + 2 * shortfall if shortfall else 1
             plan = {"form": self.form, "multiplications": self.multiplications}
             tilings.append(
                 ProductTiling(
@@ -155,53 +154,72 @@ class ProductModel:
             )
         return tilings
 
-    def _threads(self, sums: int) -> int:
+    def _seconds(self, block: _Block, blocks: int, steps: int, traffic: float) -> float:
+        target, processors = self.target, self.target.processors * self.share
+        turns = ceil(blocks / processors)
+        together, waves = min(block.resident, turns), ceil(turns / block.resident)
+        # Each scheduler needs a warp, and more than one unless each has many sums to work on.
+        warps = together * block.threads // WARP_SIZE
+        stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(block.sums / block.threads)
+        stalls *= max(1, _SCHEDULERS / warps)
+        working = turns * (steps * block.step_seconds + block.last_seconds) * stalls
+        # While a block stores its results, only its neighbours keep the processor busy.
+        stored = block.sums * sum(access.element_bytes for access in self._around)
+        working += turns * stored * target.processors / target.bytes_per_second / together**2
+        waits = 1 + 0.6 * steps * len(self._numbers) / block.steps_ahead
+        return _overlapped(
+            working * self.share,
+            traffic / target.bytes_per_second / min(1, 1.5 * blocks / processors),
+            waves * waits * target.latency_seconds * self.share,
+        )
+
+    def _threads(self, shape: Box) -> int:
         rows, columns, _ = (instruction := self.multiplications[0].instruction).shape
+        sums = prod(shape.sums)
         if sums * self._sum_bytes > 4 * _SUM_REGISTERS[bool(instruction.mma)] * _USUAL_THREADS:
             return 2 * _USUAL_THREADS
-        return min(_USUAL_THREADS, WARP_SIZE * sums // (rows * columns))
+        usual = min(_USUAL_THREADS, WARP_SIZE * sums // (rows * columns))
+        return max(usual, WARP_SIZE * shape.batch)
 
-    def _pipeline(self, shape: Shape3, steps: int) -> tuple[int, int]:
+    def _pipeline(self, shape: Box, steps: int) -> tuple[int, int]:
         """The slots, or 0 if three do not fit, and their bytes. A fourth must leave much room."""
-        step = max(sum(shape[f.side] * shape[2] * f.size for f in pair) for pair in self._factors)
+        step = max(sum(prod(shape.factor(f.side)) * f.size for f in pair) for pair in self._factors)
         room = max(min(3, PRODUCT_SHARED_BYTES // step), PRODUCT_SHARED_BYTES // 2 // step)
         slots = min(_MOST_SLOTS, steps, room)
         return slots if slots >= min(3, steps) else 0, slots * step
 
-    def _registers(self, shape: Shape3, tile: Tile, threads: int) -> int:
+    def _registers(self, shape: Box, tile: Tile, threads: int) -> int:
         """About how many a thread needs. 0 if it would have too many, or too much code."""
-        sums = shape[0] * shape[1] / threads
+        sums = prod(shape.sums) / threads
         held = sums * self._sum_bytes / 4
         has_tensor_cores = all(each.instruction.mma for each in self.multiplications)
         loaded = code = 0.0
         for factor in (factor for pair in self._factors for factor in pair):
-            elements = shape[factor.side] * shape[2] / threads
+            elements = prod(shape.factor(factor.side)) / threads
             # Each load in flight has an address too, and a narrow one a whole register.
             vectors = self._transfers(factor, shape, tile) / threads
             data = sum(load.bytes_in(tile) for load in factor.loads) / threads / 4
             loaded += vectors + (max(vectors, data) if factor.arithmetic else 0)
             code += elements * factor.arithmetic + 4 * vectors
-        code += 0 if has_tensor_cores else sums * shape[2]
+        code += 0 if has_tensor_cores else sums * shape.depth
         most = held + max(loaded, sums * self._beside_bytes / 4)
         too_long = code > _STEP_CODE * len(self._factors) or sums * self._epilogue > _EPILOGUE_CODE
         if held > _SUM_REGISTERS[has_tensor_cores] or most > _DATA_REGISTERS or too_long:
             return 0
         return min(255, round(_STATE_REGISTERS + most + held / 2))
 
-    def _transfers(self, factor: _Factor, shape: Shape3, tile: Tile) -> float:
+    def _transfers(self, factor: _Factor, shape: Box, tile: Tile) -> float:
         """A step's loads, in all threads. Each loads a broadcast once for each of its vectors."""
-        elements, total = shape[factor.side] * shape[2], 0.0
-        own = (self.form.rows, self.form.columns)[factor.side] + self.form.depth
+        elements, total = prod(shape.factor(factor.side)), 0.0
+        own = self.form.batch + self.form.kinds[1 + factor.side] + self.form.depth
         for load in factor.loads:
             repeats = prod(tile[dim] for dim in own if dim not in load.varies_along)
             total += elements / min(2 * VECTOR_BYTES, repeats * load.vector(tile))
         return total
 
-    def _step_seconds(
-        self, each: Multiplication, factors: list[_Factor], shape: Shape3, tile: Tile, threads: int
-    ) -> float:
-        instruction, products = each.instruction, prod(shape)
-        own = instruction.warp_tile(shape[:2], threads)
+    def _step_seconds(self, number: int, shape: Box, tile: Tile, threads: int) -> float:
+        instruction, products = self.multiplications[number].instruction, prod(shape)
+        own = instruction.warp_tile(shape, threads)
         if instruction.mma:
             issued = products * WARP_SIZE / prod(instruction.shape)
             read = sum(own) * threads // WARP_SIZE
@@ -211,19 +229,20 @@ class ProductModel:
             issued, tensor_seconds = products * max(1, instruction.factor_bytes / 4), 0
             # Lanes that read the same words are served together.
             read = (own[0] // 4 + own[1] // 8) * threads // 2
-        shared = read * shape[2] * instruction.factor_bytes
+        shared = read * shape.depth * instruction.factor_bytes
         issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
-        for factor in factors:
-            elements = shape[factor.side] * shape[2]
+        for factor in self._factors[number]:
+            elements = prod(shape.factor(factor.side))
             copies = self._transfers(factor, shape, tile)
             guards = sum(len(load.guards) for load in factor.loads) / max(1, len(factor.loads))
             issued += elements * factor.arithmetic + copies * (2 + guards)
             shared += max(elements * factor.size, copies * BANK_BYTES)
         # A processor moves as many bytes of shared memory in a cycle as it has lanes.
-        slowest, *others = sorted(
-            (tensor_seconds, self._seconds_of(issued), self._seconds_of(shared)), reverse=True
-        )
-        return slowest + 0.2 * sum(others)
+        return _overlapped(tensor_seconds, self._seconds_of(issued), self._seconds_of(shared))
+
+    def _last_seconds(self, shape: Box, tile: Tile, threads: int) -> float:
+        each = self._epilogue + sum(_PER_TRANSFER / access.vector(tile) for access in self._around)
+        return self._seconds_of(prod(shape.sums) * each + threads * _ADDRESSING)
 
     def _seconds_of(self, instructions: float) -> float:
         """On one processor."""
@@ -242,3 +261,8 @@ class ProductModel:
         most = max((load.bytes for load in factor.loads), default=0)
         large = (load for load in factor.loads if load.steps and 8 * load.bytes > most)
         return len({load.direction[0] in self.form.depth for load in large}) > 1
+
+
+def _overlapped(*seconds: float) -> float:
+    """Units work at the same time, but not perfectly."""
+    return max(seconds) + 0.2 * (sum(seconds) - max(seconds))

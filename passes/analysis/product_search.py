@@ -8,22 +8,24 @@ to be the reduction that it is. So are pooling and depthwise convolution.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
-from math import ceil
+from math import ceil, prod
 
 from ...dialects.elements import element_bytes
+from ...dialects.fragments import Box
 from ...dialects.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from .accesses import accesses_of
 from .flattening import split_depth
 from .phases import Phase
-from .product_cost import ProductModel, ProductTiling, Shape3
+from .product_cost import ProductModel, ProductTiling
 from .products import Contraction, contraction_of, without_idle_guards
 from .stage import Stage, memory_order, size_of
 from .tile_search import RIVALS
 
 _FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
-_TYPICAL_SHAPE = 64, 64, 32
+_MOST_MATRICES = 8
+_TYPICAL_SHAPE = Box(1, 64, 64, 32)
 _LEAST_STEPS = 4
 """In each part of a split depth."""
 _SCRATCH_BYTES = 4 << 20
@@ -56,9 +58,9 @@ def product_phases(
     count = min(seconds, key=seconds.__getitem__, default=0)
     to_beat = min(_WORTH_SPLITTING * whole.seconds, whole.seconds - target.launch_seconds * share)
     if scratch_numbers and count and seconds[count] < to_beat:
-        step = splits[count].shape[2]
-        depth = ceil(model.extents[2] / step / count) * step
-        count = ceil(model.extents[2] / depth)
+        step = splits[count].shape.depth
+        depth = ceil(model.extents.depth / step / count) * step
+        count = ceil(model.extents.depth / depth)
         first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
         if phases := product_phases(first, target, share, tiled, None):
             return [*phases, tiled(second)]
@@ -101,8 +103,8 @@ def _orders(stage: Stage, form: Contraction) -> Iterator[Contraction]:
         yield replace(form, batch=choices(form.batch)[0], rows=rows, columns=columns, depth=depth)
 
 
-def _shapes(model: ProductModel) -> Iterator[Shape3]:
-    instruction, (rows, columns, depth) = model.multiplications[0].instruction, model.extents
+def _shapes(model: ProductModel) -> Iterator[Box]:
+    instruction, (batch, rows, columns, depth) = model.multiplications[0].instruction, model.extents
     vector = VECTOR_BYTES // instruction.factor_bytes
     usual = min(DRAM_UNIT_BYTES // instruction.factor_bytes, 64 if instruction.mma else 16)
     least = [max(size, vector) for size in instruction.shape]
@@ -114,10 +116,12 @@ def _shapes(model: ProductModel) -> Iterator[Shape3]:
     depths = _sizes(max(least[2], usual // 2), 4 * usual, depth)
     if len(depths) > 1 and depth % usual == 0 and depths[0] < usual:
         del depths[0]  # Short steps are only for wasting less of the last.
+    # Matrices that are narrower than a run are neighbours in memory, and go in one tile.
+    batches = _sizes(1, _MOST_MATRICES, batch) if min(rows, columns) < run else [1]
     for height, width, step in product(heights, widths, depths):
         # A long, thin tile is only for a long, thin matrix.
         if (height <= 4 * width or width >= columns) and (width <= 4 * height or height >= rows):
-            yield height, width, step
+            yield from (Box(count, height, width, step) for count in batches)
 
 
 def _sizes(least: int, most: int, extent: int) -> list[int]:
@@ -128,10 +132,10 @@ def _sizes(least: int, most: int, extent: int) -> list[int]:
     return sizes
 
 
-def _parts(model: ProductModel, shape: Shape3) -> list[int]:
+def _parts(model: ProductModel, shape: Box) -> list[int]:
     """The depth is split only so far as to give each processor a few blocks."""
-    rows, columns, steps = (ceil(e / size) for e, size in zip(model.extents, shape, strict=True))
-    blocks, parts = size_of(model.form.batch) * rows * columns, [1]
+    counts = model.counts(shape)
+    blocks, steps, parts = prod(counts.sums), counts.depth, [1]
     wanted = 4 * FULL_GRID * model.share / blocks if blocks < FULL_GRID * model.share else 1
     most = min(wanted, steps / _LEAST_STEPS, _SCRATCH_BYTES * model.share / _sum_bytes(model))
     while 2 * parts[-1] <= most:
@@ -147,5 +151,6 @@ def _finishing_seconds(model: ProductModel, parts: int) -> float:
 
 
 def _sum_bytes(model: ProductModel) -> int:
-    sums = size_of(model.form.batch + model.form.rows + model.form.columns)
-    return sums * sum(element_bytes(each.total.type) for each in model.form.products)
+    return prod(model.extents.sums) * sum(
+        element_bytes(each.total.type) for each in model.form.products
+    )

@@ -44,6 +44,10 @@ class Contraction:
     """The largest store runs along these sooner than along the rows."""
     depth: tuple[Dim, ...]
 
+    @property
+    def kinds(self) -> tuple[tuple[Dim, ...], ...]:
+        return self.batch, self.rows, self.columns, self.depth
+
 
 def contraction_of(stage: Stage) -> Contraction | None:
     """None unless all of the stage's reductions are products, and none needs another."""

@@ -9,21 +9,22 @@ takes arithmetic, and that no two warps share, is loaded as fragments and stays 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from math import prod
 
 from ...dialects.elements import element_bytes
-from ...dialects.fragments import Instruction, factor_layouts, matrix_layout, matrix_load
+from ...dialects.fragments import Box, Instruction, factor_layouts, matrix_layout, matrix_load
+from ...dialects.index_map import Shape
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.swizzle import Swizzle, swizzle_around
 from ...dialects.targets import BANK_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, accesses_of
 from ..analysis.frame import frame_of
-from ..analysis.product_cost import Shape3
 from ..analysis.stage import Stage
 from ..analysis.terms import Load
 from ..analysis.vectors import Guards, Vector, find_vectors, never
 
-_SIDE, _DEPTH = 1, 2
+_BATCH, _SIDE, _DEPTH = range(3)
 _LANE_BITS = ceil_log2(WARP_SIZE)
 _TOLERABLE_WASTE = 1.1
 
@@ -41,16 +42,16 @@ class Supply:
 
 
 def plan_supplies(
-    instruction: Instruction, stages: Sequence[Stage], shape: Shape3, threads: int
+    instruction: Instruction, stages: Sequence[Stage], shape: Box, threads: int
 ) -> list[Supply]:
     """For the left factor and the right."""
-    factors = [_Factor(stage, (shape[n], shape[2]), threads) for n, stage in enumerate(stages)]
-    own = instruction.warp_tile(shape[:2], threads)
+    factors = [_Factor(stage, shape.factor(n), threads) for n, stage in enumerate(stages)]
+    own = instruction.warp_tile(shape, threads)
     size, depth_run, direct = instruction.factor_bytes, 1, None
     if instruction.mma:
         depth_run = BANK_BYTES // size
         for side, factor in enumerate(factors):
-            if own[1 - side] == shape[1 - side] and factor.fragment_run >= depth_run:
+            if own[1 - side] == shape[2 - side] and factor.fragment_run >= depth_run:
                 direct, depth_run = factor, factor.fragment_run
                 break
     # `ldmatrix` turns pairs of bytes, and anything wider is read in vectors.
@@ -64,14 +65,14 @@ def plan_supplies(
 
 
 class _Factor:
-    def __init__(self, stage: Stage, shape: tuple[int, int], threads: int) -> None:
+    def __init__(self, stage: Stage, shape: Shape, threads: int) -> None:
         self.shape, self.threads, self.value = shape, threads, stage.stores[0].value
         self.size = element_bytes(self.value.type)
-        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), (1, *shape), threads)
+        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), shape, threads)
         loads = [access for access in accesses_of(stage) if not access.is_store]
         self.leader = max(loads, key=_distinct_bytes, default=None)
         directed = (dim.position for dim in (self.leader.direction if self.leader else ()))
-        self.lead = next((dim for dim in directed if dim), _DEPTH)
+        self.lead = next((dim for dim in directed if dim != _BATCH), _DEPTH)
         self.vector = self._widest_vector()
         self.loaded = self._best_layout()
 
@@ -80,7 +81,7 @@ class _Factor:
         """The depth that a thread would load at once, if that is the way to load it. Else 0."""
         if not self.leader or isinstance(self.value, Load) or self.lead != _DEPTH:
             return 0
-        run = min(self.vector, self.shape[1] // 4)
+        run = min(self.vector, self.shape[_DEPTH] // 4)
         first = self._vectors(self.leader, self._layout(self.lead, run))[0]
         return run if 4 * len(first.registers) * self.leader.element_bytes >= SECTOR_BYTES else 0
 
@@ -108,7 +109,7 @@ class _Factor:
             return 1
         # Two elements may come out of each one that is loaded.
         most = 2 * VECTOR_BYTES // self.leader.element_bytes
-        width = min(most, self.shape[self.lead - 1])
+        width = min(most, self.shape[self.lead])
         while width > 1:
             layout = self._layout(self.lead, width)
             count = len(self._vectors(self.leader, layout))
@@ -124,18 +125,19 @@ class _Factor:
         return width
 
     def _best_layout(self) -> TileLayout:
-        """Lanes follow the load. If it skips, as a strided window does, others may do better."""
+        """Lanes follow the load. If it jumps, as a window or a group does, some go across."""
         usual = self._layout(self.lead, self.vector)
-        if not self.leader or self.vector > 1 or self._waste(usual) <= _TOLERABLE_WASTE:
+        if not self.leader or self._waste(usual) <= _TOLERABLE_WASTE:
             return usual
-        wastes = {each: self._waste(self._layout(each[0], 1, each[1])) for each in self._walks()}
-        self.lead, lanes = min(wastes, key=wastes.__getitem__)
-        return self._layout(self.lead, 1, lanes)
+        layouts = {walk: self._layout(walk[0], self.vector, walk[1]) for walk in self._walks()}
+        self.lead, _ = best = min(layouts, key=lambda walk: self._waste(layouts[walk]))
+        return layouts[best]
 
     def _walks(self) -> Iterator[tuple[int, int]]:
-        """A dimension, and how many lane bits follow it. They must fill 16 bytes."""
-        for lead in (self.lead, _SIDE + _DEPTH - self.lead):
-            for lanes in range(_LANE_BITS, ceil_log2(VECTOR_BYTES // self.size) - 1, -1):
+        """A dimension, and how many lane bits follow it. With a vector they fill 16 bytes."""
+        fewest = ceil_log2(max(1, VECTOR_BYTES // self.size // self.vector))
+        for lead in (self.lead, _SIDE + _DEPTH - self.lead)[: 1 + (self.vector == 1)]:
+            for lanes in range(_LANE_BITS, fewest - 1, -1):
                 yield lead, lanes
 
     def _waste(self, layout: TileLayout) -> float:
@@ -145,7 +147,7 @@ class _Factor:
         return touched / fewest if fewest else 1
 
     def _layout(self, lead: int, vector: int, lanes_along: int = _LANE_BITS) -> TileLayout:
-        along, across = self._bits(lead), self._bits(_SIDE + _DEPTH - lead)
+        along, across = self._bits(lead), self._bits(_BATCH) + self._bits(_SIDE + _DEPTH - lead)
         inside, along = along[: ceil_log2(vector)], along[ceil_log2(vector) :]
         lanes = (along[:lanes_along] + across + along[lanes_along:])[:_LANE_BITS]
         rest = [bit for bit in along + across if bit not in lanes]
@@ -155,8 +157,7 @@ class _Factor:
         return matrix_layout(self.shape, registers, threads[:_LANE_BITS], threads[_LANE_BITS:])
 
     def _bits(self, dim: int) -> list[int]:
-        first = self.shape[1] if dim == _SIDE else 1
-        return [first << bit for bit in range(ceil_log2(self.shape[dim - 1]))]
+        return [prod(self.shape[dim + 1 :]) << bit for bit in range(ceil_log2(self.shape[dim]))]
 
     def _vectors(self, load: Access, layout: TileLayout) -> list[Vector[Guards]]:
         frame = self.frame

@@ -32,7 +32,7 @@ class ProductWriter(StageWriter):
     def __init__(
         self, stage: Stage, tiling: ProductTiling, threads: int, buffers: Mapping[Buffer, ir.Value]
     ) -> None:
-        form, (rows, columns, step) = tiling.form, tiling.shape
+        form, step = tiling.form, tiling.shape.depth
         self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
         self.factors: list[list[tuple[Stage, Supply]]] = []
         layouts = []
@@ -43,7 +43,7 @@ class ProductWriter(StageWriter):
             self.factors.append([(stages[0], left), (stages[1], right)])
             layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
-        tile = dict(zip(epilogue.dims, (1, rows, columns), strict=True))
+        tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
         usual = assign_thread_layouts(epilogue, tile, threads, Style.PADDED)
         super().__init__(epilogue, _with_sums(usual, epilogue, layouts), buffers)
 
@@ -118,6 +118,8 @@ def _serves(layout: TileLayout, access: Access, own: TileLayout) -> bool:
     lead = next((dim.position for dim in access.direction if dim.position), None)
     if lead is None:
         return True
+    if layout.tile[0] > 1:  # A line runs on into the next matrix, which another warp has.
+        return False
     line = layout.bits[lead,][: ceil_log2(LINE_BYTES // access.element_bytes)]
     vector = list(takewhile(own.register.images.__contains__, line))
     in_lanes = set(line[len(vector) :]) <= set(layout.lane.images)
