@@ -156,10 +156,11 @@ class ProductModel:
 
     def _seconds(self, block: _Block, blocks: int, steps: int, traffic: float) -> float:
         target, processors = self.target, self.target.processors * self.share
-        turns = ceil(blocks / processors)
+        # The blocks of its neighbours fill what its last turn leaves idle.
+        turns = ceil(blocks / processors) if self.share == 1 else max(1, blocks / processors)
         together, waves = min(block.resident, turns), ceil(turns / block.resident)
         # Each scheduler needs a warp, and more than one unless each has many sums to work on.
-        warps = together * block.threads // WARP_SIZE
+        warps = together * block.threads / WARP_SIZE
         stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(block.sums / block.threads)
         stalls *= max(1, _SCHEDULERS / warps)
         working = turns * (steps * block.step_seconds + block.last_seconds) * stalls
@@ -252,14 +253,14 @@ class ProductModel:
         moved = sum(self.demand.moved(access, tile) for access in self.demand.accesses)
         if moved / self.share < SMALL_KERNEL_BYTES:
             return 0
-        crossed = any(self._is_crossed(factor) for pair in self._factors for factor in pair)
+        crossed = any(self._is_crossed(factor, tile) for pair in self._factors for factor in pair)
         efficiency = self.demand.worst_efficiency(tile, swept)
         return max(0, ON_GRAIN - efficiency * (_CROSSED if crossed else 1))
 
-    def _is_crossed(self, factor: _Factor) -> bool:
+    def _is_crossed(self, factor: _Factor, tile: Tile) -> bool:
         """Whether it has large loads in both directions. All are done in the layout of one."""
-        most = max((load.bytes for load in factor.loads), default=0)
-        large = (load for load in factor.loads if load.steps and 8 * load.bytes > most)
+        most = max((load.bytes_in(tile) for load in factor.loads), default=0)
+        large = (load for load in factor.loads if load.steps and 8 * load.bytes_in(tile) > most)
         return len({load.direction[0] in self.form.depth for load in large}) > 1
 
 

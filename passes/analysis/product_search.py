@@ -28,10 +28,10 @@ _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
 _LEAST_STEPS = 4
 """In each part of a split depth."""
-_SCRATCH_BYTES = 4 << 20
+_SCRATCH_BYTES = 6 << 20
 """With more partial sums than this, there are tiles enough without splitting."""
-_WORTH_SPLITTING = 0.85
-"""A split costs a launch and scratch memory, and must be clearly faster."""
+_SPLIT = 1.15
+"""A split takes scratch memory and a launch that cannot overlap, so it must be clearly faster."""
 
 
 def product_phases(
@@ -54,16 +54,15 @@ def product_phases(
         return []
     whole = _best(tilings.pop(1))
     splits = {count: _best(each) for count, each in tilings.items()}
-    seconds = {n: tiling.seconds + _finishing_seconds(model, n) for n, tiling in splits.items()}
+    seconds = {n: _SPLIT * t.seconds + _finishing_seconds(model, n) for n, t in splits.items()}
     count = min(seconds, key=seconds.__getitem__, default=0)
-    to_beat = min(_WORTH_SPLITTING * whole.seconds, whole.seconds - target.launch_seconds * share)
-    if scratch_numbers and count and seconds[count] < to_beat:
+    if scratch_numbers and count and seconds[count] < whole.seconds:
         step = splits[count].shape.depth
         depth = ceil(model.extents.depth / step / count) * step
         count = ceil(model.extents.depth / depth)
         first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
-        if phases := product_phases(first, target, share, tiled, None):
-            return [*phases, tiled(second)]
+        for part, tiling in product_phases(first, target, share, tiled, None):
+            return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
     return [(stage, whole)]
 
 
@@ -138,15 +137,15 @@ def _parts(model: ProductModel, shape: Box) -> list[int]:
     blocks, steps, parts = prod(counts.sums), counts.depth, [1]
     wanted = 4 * FULL_GRID * model.share / blocks if blocks < FULL_GRID * model.share else 1
     most = min(wanted, steps / _LEAST_STEPS, _SCRATCH_BYTES * model.share / _sum_bytes(model))
-    while 2 * parts[-1] <= most:
-        parts.append(2 * parts[-1])
+    while (more := parts[-1] + max(1, parts[-1] // 3)) <= most:
+        parts.append(more)
     return parts
 
 
 def _finishing_seconds(model: ProductModel, parts: int) -> float:
     """Partial sums are written and read again, by a launch of their own."""
     target = model.target
-    waiting = (target.launch_seconds + 2 * target.latency_seconds) * model.share
+    waiting = 2 * target.launch_seconds * model.share
     return waiting + 2 * parts * _sum_bytes(model) / target.bytes_per_second
 
 

@@ -1,4 +1,4 @@
-"""The memory-bound workloads in NumPy, each beside the error that it is allowed."""
+"""The workloads in NumPy, each beside the error that it is allowed."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ REFERENCES = {}
 """By name: the function, and for each result None if its bits are fixed, or else (rtol, atol)."""
 
 F32, F16 = (1e-6, 0), (2**-10, 1e-5)
+F32_SUM = 1e-5, 1e-5
 BF16_SUM = 2**-7, 2**-5
 """Either product may be rounded to bf16 or not, and they reach 16."""
 
@@ -136,3 +137,53 @@ def swin_windows(x, scale, bias):
 def cast_transpose_amax(x):
     narrow = x.astype("bfloat16")
     return narrow, narrow.T, np.asarray(np.abs(x).max())
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def same_conv(x, w):
+    (rows, columns, *_), (_, height, width, _) = w.shape, x.shape
+    padded = np.pad(x.astype(f64), [(0, 0), (rows // 2,) * 2, (columns // 2,) * 2, (0, 0)])
+    taps = np.ndindex(rows, columns)
+    return sum(padded[:, i : i + height, j : j + width] @ w[i, j] for i, j in taps)
+
+
+@within(F32_SUM)
+def fire_module(x, squeeze, w1, b1, w3, b3):
+    narrow = relu(same_conv(x, squeeze))
+    return [relu(np.concatenate([same_conv(narrow, w1) + b1, same_conv(narrow, w3) + b3], 3))]
+
+
+@within((2**-9, 2**-8))
+def mlp_chain(x, *weights):
+    for w in weights:
+        x = relu(x.astype(f32) @ w.astype(f32)).astype(f16)
+    return [x.astype(f32)]
+
+
+@within((2**-10, 2**-10))
+def int4_product(x, packed, scales):
+    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(4096, 32, 128).astype(f16) - 8
+    return [x.astype(f64) @ (nibbles * scales[..., None]).reshape(4096, 4096).T.astype(f64)]
+
+
+@within(F32_SUM)
+def bottleneck(x, w1, w2, w3):
+    return [relu(relu(relu(x.astype(f64) @ w1) @ w2) @ w3 + x)]
+
+
+@within((1e-4, 1e-4))
+def llama_attention(x, scale, wq, wk, wv, wo, cos, sin):
+    def rotated(t):
+        return t * cos + np.concatenate([-t[..., 32:], t[..., :32]], -1) * sin
+
+    x = x.astype(f64)
+    h = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * scale
+    q = rotated((h @ wq).reshape(128, 8, 4, 64).transpose(1, 2, 0, 3))
+    k, v = ((h @ w).reshape(128, 8, 1, 64).transpose(1, 2, 0, 3) for w in (wk, wv))
+    scores = np.where(np.tri(128, dtype=bool), q @ rotated(k).swapaxes(2, 3) / 8, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    mixed = weights / weights.sum(-1, keepdims=True) @ v
+    return [x + mixed.transpose(2, 0, 1, 3).reshape(128, 2048) @ wo]

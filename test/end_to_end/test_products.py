@@ -106,6 +106,12 @@ CONVOLUTIONS = {
         *((1, 5, 6, 8), (3, 3, 8, 12), F16),
     ),
     "grouped": (conv("NHWC HWIO NHWC", feature_group_count=3), (2, 6, 5, 24), (3, 3, 8, 36), F16),
+    "small groups": (
+        conv("NHWC HWIO NHWC", feature_group_count=9),
+        (1, 7, 6, 36),
+        (3, 2, 4, 36),
+        F16,
+    ),
     "depthwise": (conv("NHWC HWIO NHWC", feature_group_count=8), (2, 6, 5, 8), (3, 3, 1, 8), F32),
     "one dimension": (conv("NCW OIW NCW", (2,)), (3, 6, 41), (10, 6, 5), F32),
 }
@@ -169,6 +175,24 @@ def test_a_long_depth_is_split_with_no_atomics(run):
 def test_weights_of_four_bits(run, rows):
     x, packed = whole(rows, 512, dtype=F16, limit=1), whole(96, 256, dtype=U8, limit=255)
     check(run, dequantized, x, packed, whole(96, 4, dtype=F16, limit=1))
+
+
+@pytest.mark.parametrize(
+    ("layouts", "groups", "dtype"),
+    [
+        ("NHWC HWIO NHWC", 1, F16),
+        ("NHWC HWIO NHWC", 32, F16),
+        ("NHWC HWIO NHWC", 128, F32),
+        ("NCHW OIHW NCHW", 1, F32),
+    ],
+)
+def test_a_padded_convolution_is_one_kernel_on_grain(layouts, groups, dtype):
+    image = {"N": 8, "H": 48, "W": 48, "C": 128}
+    filters = {"H": 3, "W": 3, "I": 128 // groups, "O": 128}
+    sides = zip((image, filters), layouts.split(), strict=False)
+    arrays = [jax.ShapeDtypeStruct([*map(sizes.get, order)], dtype) for sizes, order in sides]
+    [launch] = count(compiled(conv(layouts, feature_group_count=groups), *arrays), 3)
+    assert launch.on_grain(0.8)
 
 
 def test_constant_weights_are_read_in_whole_vectors():

@@ -1,11 +1,10 @@
-"""The memory-bound workloads at full size: their budgets, their counters and their values."""
+"""The workloads at full size: their budgets, their counters and their values."""
 
 import csv
 import re
 import subprocess
 from functools import cache
 from math import prod
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,14 +18,15 @@ from .references import REFERENCES
 from .text import assert_same_bits, concatenate, count, counted, for_gpu, function, normal, sized
 
 NAMES = [name for name, workload in WORKLOADS.items() if workload.group != "contraction"]
+PRODUCTS = [name for name in WORKLOADS if name not in NAMES]
 DRAM_RATIOS = {"odd_transpose": 1.25, "detector_heads": 1.25, "rope_heads": 1.25}
 DRAM_RATIOS |= {"groupnorm_silu": 1.6, "transpose_softmax": 1.7}
 MOVES_OF_WORDS = "planar_to_packed", "odd_transpose", "concat_transposed"
 PERFECT = "mixed_layout_add", "two_consumers", "three_directions", "byte_transpose"
 QUICK_VALUES = "mixed_layout_add", "odd_transpose", "concat_transposed", "detector_heads"
+QUICK_VALUES += ("bottleneck",)
 SHARED_BYTES_OF_A_PROCESSOR = {"sm_80": 164 * 1024, "sm_90": 228 * 1024}
 
-SQUEEZENET = Path(__file__).resolve().parents[3] / "shared" / "models" / "squeezenet.tosa.mlir"
 TTC57 = WORKLOADS["odd_transpose"].path.with_name("ttc57.csv")
 TRANSPOSES = {int(row["case"]): row for row in csv.DictReader(TTC57.read_text().splitlines())}
 
@@ -129,15 +129,39 @@ class TestResources:
             assert report.modelled.bytes_in_flight >= 16 * 1024
 
 
+@pytest.mark.parametrize("architecture", slow_but(["sm_90"], SHARED_BYTES_OF_A_PROCESSOR))
+class TestProducts:
+    @pytest.mark.parametrize("name", PRODUCTS)
+    def test_within_budget_on_grain_and_free_of_spills(self, name, architecture, ptxas):
+        program = compiled(name, architecture)
+        assert len(program.kernels) <= WORKLOADS[name].kernels
+        assert program.report.temp_bytes <= WORKLOADS[name].temp_bytes
+        assert [each for each in count(program, 13) if not each.on_grain(0.8)] == []
+        assert all(ptxas(kernel.code, architecture)[1] == {0} for kernel in program.kernels)
+
+    def test_weights_of_four_bits_are_read_once_and_stay_in_registers(self, architecture):
+        program = compiled("int4_product", architecture)
+        (first, *_), (x, packed, scales) = program.kernels, (prod(s.shape) for s in program.inputs)
+        partial_sums, [launch, *_] = program.report.temp_bytes, count(program, 13)
+        # Blocks that lie side by side each read their part of x, and all of their own weights.
+        side_by_side = first.grid[0] // max(1, partial_sums // (4 * 16 * 4096))
+        written = partial_sums or 2 * 16 * 4096
+        others = 2 * scales + 2 * x * side_by_side + written
+        assert launch.global_bytes - others == pytest.approx(packed, rel=0.01)  # Of sampled blocks.
+        assert first.shared_bytes <= 16 * 1024
+
+
 def random_array(spec, seed):
     if spec.dtype.kind in "iu":
         return np.random.default_rng(seed).integers(0, 256, spec.shape, np.uint8).view(spec.dtype)
     return normal(*spec.shape, dtype=spec.dtype, seed=seed)
 
 
-@pytest.mark.parametrize("name", slow_but(QUICK_VALUES, NAMES))
+@pytest.mark.parametrize("name", slow_but(QUICK_VALUES, WORKLOADS))
 def test_values(run, name):
     arrays = [random_array(spec, n) for n, spec in enumerate(compiled(name, "sm_90").inputs)]
+    if name in PRODUCTS:  # Weights are scaled down, so that sums stay near 1.
+        arrays[1:] = [w if w.dtype == "u1" else w / w.dtype.type(32) for w in arrays[1:]]
     reference, tolerances = REFERENCES[name]
     outputs = run(WORKLOADS[name].path, *arrays)
     for output, expected, tolerance in zip(outputs, reference(*arrays), tolerances, strict=True):
@@ -159,16 +183,6 @@ def test_the_transposes_of_the_ttc_benchmark(case):
     assert launch.on_grain(0.8 if shape[-1] % 16 == result[-1] % 16 == 0 else 0.5), launch
     assert launch.global_bytes / launch.global_requests >= 384
     assert launch.instructions / launch.global_bytes <= 2
-
-
-@pytest.mark.skipif(not SQUEEZENET.exists(), reason="shared/models is absent")
-def test_no_concat_of_squeezenet_leaves_a_kernel():
-    report = ongrain.compile(SQUEEZENET, target="cuda").report
-    assert len(report.concats) == 8
-    assert report.copies == []
-    assert not any(kernel.moves_only for kernel in report.kernels)
-    # Each kernel does the model's own work, so none is there to join or to fill.
-    assert all(set(kernel.ops) - {"tosa.concat", "tosa.const"} for kernel in report.kernels)
 
 
 def joined(shapes, axis):
