@@ -36,7 +36,7 @@ def compile_source(source: Any, options: Options, cache: Cache | None, progress:
         if not isinstance(source, Model):
             source = open_model(source, options.example_inputs, options.constants)
         if source.examples is not None:
-            options = replace(options, example_inputs=list(source.examples))
+            options = replace(options, example_inputs=source.examples)
         return _compile_model(source, options, cache, progress)
     except MemoryError:
         hint = "free some, or compile the graph in parts"
@@ -64,7 +64,7 @@ def _compile_model(
 
 def signature_of(model: Model) -> Signature:
     if model.signature:
-        return model.signature
+        return model.signature() if callable(model.signature) else model.signature
     imported = model.lower()
     with mlir_context(), imported.source.diagnostics():
         module = imported.source.parse()  # Its ops die with it.

@@ -68,10 +68,11 @@ class Model:
     bytes and a framework's version: strings, numbers, bytes and arrays, in tuples, lists and
     dictionaries. With None, the model is lowered first and the cache is keyed by the result.
     Of the example inputs, only shapes, types, strides and devices are in the key."""
-    examples: Sequence[Any] | None = None
-    """Stands in for the user's example inputs: one for each argument, or None."""
-    signature: Signature | None = None
-    """Spares the commands a lowering, where the names and shapes can be read without one."""
+    examples: Sequence[Any] | Mapping[int, Any] | None = None
+    """Stands in for the user's example inputs: an item or None for each argument."""
+    signature: Signature | Callable[[], Signature] | None = None
+    """Spares the commands a lowering, where the names and shapes can be read without one. It may
+    be a function that finds them, if that is costly."""
 
 
 def import_framework(module: str, extra: str) -> ModuleType:
