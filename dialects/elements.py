@@ -5,7 +5,7 @@ so does each narrow type, as in ml_dtypes: one of fewer than 8 bits fills the lo
 """
 
 from collections.abc import Mapping
-from math import prod
+from math import copysign, isinf, prod
 from typing import Any
 
 import ml_dtypes
@@ -56,6 +56,13 @@ def signature_dtype(tensor: ir.Type, entry: Mapping[str, ir.Attribute]) -> np.dt
 
 def is_narrow(element: ir.Type) -> bool:
     return str(element) in NARROW_DTYPES
+
+
+def float_attribute(element: ir.Type, number: float) -> ir.Attribute:
+    """In a type without infinities, the largest number stands for one, as a maximum's start."""
+    if isinf(number) and not np.isinf(np.array(number).astype(dtype := dtype_of(element))):
+        number = copysign(float(ml_dtypes.finfo(dtype).max), number)
+    return ir.FloatAttr.get(element, number)
 
 
 def element_bytes(element: ir.Type) -> int:

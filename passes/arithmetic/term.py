@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...dialects.elements import float_attribute
 from ...dialects.mlir import ir
 from ...dialects.ops import create, defining_op, name_of
 
@@ -68,7 +69,7 @@ class Term:
     def constant(self, number: float) -> "Term":
         """A constant of this term's type. An integer wraps around."""
         if isinstance(self.element, ir.FloatType):
-            attribute = ir.FloatAttr.get(self.element, number)
+            attribute = float_attribute(self.element, number)
         else:
             half_range = 1 << (self.width - 1)
             wrapped = (int(number) + half_range) % (2 * half_range) - half_range

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from ...dialects.constants import fold
+from ...dialects.elements import float_attribute
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ..analysis.tangles import is_tangled
@@ -24,7 +25,7 @@ _SIGNED_LESS, _UNSIGNED_LESS = 2, 6  # Predicates of arith.cmpi.
 def literal(value: float, kind: ir.Type | None = None) -> Scalar:
     """An index, unless another type is given."""
     if isinstance(kind, ir.FloatType):
-        return Literal(ir.FloatAttr.get(kind, value))
+        return Literal(float_attribute(kind, value))
     return Literal(ir.IntegerAttr.get(kind or ir.IndexType.get(), value))
 
 

@@ -188,3 +188,9 @@ def test_a_donated_argument_is_reused_only_by_a_result_of_its_own_type(run):
     x = every("f8E5M2")
     [y] = run(conversions((256, "f8E5M2", "f8E4M3FN")), x.copy(), donate=[0])
     assert_same_numbers(y, x.astype(np.float32).astype(E4M3))
+
+
+def test_a_maximum_needs_no_infinity_to_start_from(run):
+    body = "%y = linalg.softmax dimension(0) ins(%x : <4>) outs(%x : <4>) -> <4>\nreturn %y : <4>"
+    [y] = run(function("%x: <4>", body, "f8E4M3FN"), np.full(4, -3, E4M3))
+    assert_same_bits(y, np.full(4, 0.25, E4M3))
