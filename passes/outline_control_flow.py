@@ -27,6 +27,8 @@ Values = list[ir.Value]
 
 _SMALL_CONSTANT = 4096
 """In elements. A larger one that several functions read is passed to them."""
+_DEEPEST = 10
+"""Each loop may list the launches inside it twice, once for each of its two buffers."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class _Outliner:
     def __init__(self, entry: ir.OpView) -> None:
         self._entry = entry
         self._names: dict[Hashable, ir.Attribute] = {}
+        self._depth = 0
 
     def flatten(self, block: ir.Block) -> None:
         rules = {"scf.for": self._for, "scf.while": self._while}
@@ -100,7 +103,12 @@ class _Outliner:
     def _loop(
         self, op: ir.OpView, initial: Values, trip: Callable[[Values], Values], **trips: int
     ) -> Values:
+        if self._depth == _DEEPEST:
+            message = f"loops are nested more than {_DEEPEST} deep"
+            raise error_at(op, message, "merge some into one loop, with one counter")
+        self._depth += 1
         unit = self._unit(initial, trip)
+        self._depth -= 1
         others = _close([unit], op)
         given = [{DONATED: ir.UnitAttr.get()}] * len(initial) + [{}] * len(others)
         set_signature_attributes(unit, ARGUMENTS, given)

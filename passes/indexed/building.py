@@ -115,12 +115,16 @@ def reduction(
 
 
 def padded(tensor: ir.Value, shape: Shape, corner: Sequence[int] = ()) -> ir.Value:
-    """The tensor in a larger one, at the start by default. The rest is not to be used."""
+    """The tensor in a larger one, the rest of which is not to be used."""
     if shape == shape_of(tensor):
         return tensor
-    whole = _empty(shape, tensor.type.element_type)
-    box = {"offsets": corner or [0] * len(shape), "sizes": shape_of(tensor)}
-    box["strides"] = [1] * len(shape)
+    return placed(tensor, _empty(shape, tensor.type.element_type), corner)
+
+
+def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.Value:
+    """The whole, with the tensor over it, by default at its start."""
+    rank = whole.type.rank
+    box = {"offsets": corner or [0] * rank, "sizes": shape_of(tensor), "strides": [1] * rank}
     attributes: dict[str, Any] = {
         f"static_{name}": ir.DenseI64ArrayAttr.get(list(numbers)) for name, numbers in box.items()
     }

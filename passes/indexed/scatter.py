@@ -5,7 +5,8 @@ place only the last is written, and it carries what all of them come to, in thei
 
     few rows                   each row looks at all the others
     many, to replace           the rows' places are sorted, which shows the last of each
-    many, to add or the like   the rows are sorted by place, and each run is scanned
+    many, to add or the like   if places are few, each is a masked reduction of all rows; else
+                               the rows are sorted by place, and each run is scanned
     many, any other combiner   a loop, whose trip n applies the nth row of every place
 """
 
@@ -31,7 +32,9 @@ from .building import (
     each_at,
     fold,
     number,
+    placed,
     pointwise,
+    reduction,
     repeat,
 )
 from .combiner import Combiner, converted
@@ -40,6 +43,8 @@ from .sort import position_at, positions, sort
 
 _MOST_COMBINED_DIRECTLY = 16
 _MOST_COMPARED_DIRECTLY = 1024
+_SORT_STEPS, _SCAN_STEPS = 512, 32
+"""Roughly what sorting takes for each row, and scanning for each element, in masked additions."""
 _NOWHERE = -1
 
 
@@ -67,6 +72,9 @@ def scatter(
     if rows.count <= _MOST_COMBINED_DIRECTLY:
         totals = _combined_directly(rows, bases, pieces, combiner)
         return rows.only(_are_last(rows)).apply(bases, totals, None)
+    window = prod(shape_of(pieces[0])) // prod(rows.shape)
+    if combiner.op and rows.room * window <= _SORT_STEPS + _SCAN_STEPS * window:
+        return _reduced_by_place(rows, bases, pieces, combiner)
     keys, order = rows.sorted_keys()
     ordered = replace(
         rows, places=dict(zip(rows.places, rows.taken([*rows.places.values()], order), strict=True))
@@ -94,6 +102,11 @@ class _Rows:
     @property
     def count(self) -> int:
         return self.shape[self.axis]
+
+    @property
+    def room(self) -> int:
+        """The number of places that a row could go to."""
+        return prod(self.into[axis] for axis in self.places)
 
     def target(self, point: Point) -> Point:
         return [at(self.places[n], point) if n in self.places else x for n, x in enumerate(point)]
@@ -195,6 +208,28 @@ def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: C
         return choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
 
     return fold(shape_of(pieces[0]), rows.count, first, step)
+
+
+def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
+    pieces, window = combiner.accumulating_in(pieces), shape_of(pieces[0])
+    shape = tuple(n if axis in rows.places else window[axis] for axis, n in enumerate(rows.into))
+
+    def masked(point: Point, row: Term) -> Terms:
+        there, goes_here = along(point, rows.axis, row), number(1, integer(1))
+        for axis, places in rows.places.items():
+            goes_here &= at(places, there).compare("eq", point[axis])
+        return choose(goes_here, each_at(pieces, there), combiner.neutral(pieces))
+
+    totals = reduction(
+        shape, rows.count, masked, lambda: combiner.neutral(pieces), combiner.combine
+    )
+
+    def combined(point: Point) -> Terms:
+        new = each_at(totals, point)
+        return combiner.combine(_like(new, each_at(bases, point)), new)
+
+    [piece] = pointwise(shape, combined)
+    return [placed(converted(piece, bases[0].type.element_type), bases[0])]
 
 
 def _in_rounds(

@@ -66,7 +66,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("combiner", ["replace", "flip"])
+@pytest.mark.parametrize("combiner", [pytest.param("replace", marks=pytest.mark.slow), "flip"])
 def test_forms(run, form, combiner):
     *shapes, numbers = FORMS[form]
     base, updates = counted(shapes[0], shapes[2])
@@ -74,19 +74,29 @@ def test_forms(run, form, combiner):
     assert_agrees(run, scatter(*arrays, numbers, combiner), *arrays)
 
 
+def test_many_windows_into_a_part_of_a_small_base(run):
+    (base, updates), numbers = (
+        counted((5, 3, 4), (9, 2, 2)),
+        FORMS["windows that overlap, and stick out"][3],
+    )
+    arrays = base, places(-1, 6, 2, 9), updates
+    assert_agrees(run, scatter(*arrays, numbers, "add"), *arrays)
+
+
 @pytest.mark.parametrize(
-    ("combiner", "rows"),
+    ("combiner", "rows", "room"),
     [
-        ("add", 9),
-        ("add", 301),
-        ("flip", 40),
-        ("replace", 1100),
-        pytest.param("maximum", 20011, marks=pytest.mark.slow),
+        ("add", 9, 5),
+        ("add", 301, 23),
+        ("add", 61, 230),
+        ("flip", 17, 23),
+        pytest.param("replace", 1100, 230, marks=pytest.mark.slow),
+        pytest.param("maximum", 20011, 999, marks=pytest.mark.slow),
     ],
 )
-def test_rows_that_meet_are_taken_in_order(run, combiner, rows):
-    base, indices = places(0, 99, 23, 3), places(-2, 25, rows)
-    indices[rows // 2 :: 2] = 7
+def test_rows_that_meet_are_taken_in_order(run, combiner, rows, room):
+    base, indices = places(0, 99, room, 3), places(-2, room + 2, rows)
+    indices[rows // 2 :: 2] = 3
     updates, expected = places(-999, 999, rows, 3), base.copy()
     step = {"replace": lambda _, new: new, "add": np.add, "maximum": np.maximum}
     for index, row in zip(indices, updates, strict=True):

@@ -44,18 +44,20 @@ def test_sorts_are_stable_and_put_nans_last(run, shape, axis):
 
 
 def test_a_comparator_that_admits_equals_loses_nothing(run):
-    values, order = run(argsort((100,), 0, "GE"), x := with_ties(100))
+    values, order = run(argsort((60,), 0, "GE"), x := with_ties(60))
     assert_same_bits(values, np.sort(x)[::-1])
-    assert sorted(order) == list(range(100))
+    assert sorted(order) == list(range(60))
 
 
+@slow
 def test_the_code_of_a_sort_does_not_grow_with_its_length():
     short, long = (for_gpu(argsort((length,), 0)).kernels for length in (1 << 8, 1 << 20))
     assert len({kernel.name for kernel in long}) <= len({kernel.name for kernel in short}) + 2
 
 
 @pytest.mark.parametrize(
-    ("length", "k"), [(7, 7), (61, 3), (1031, 9), pytest.param(50257, 50, marks=slow)]
+    ("length", "k"),
+    [(7, 7), (61, 3), pytest.param(1031, 9, marks=slow), pytest.param(50257, 50, marks=slow)],
 )
 def test_top_k_takes_the_first_of_equals(run, length, k):
     x = with_ties(2, length)

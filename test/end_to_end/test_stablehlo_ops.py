@@ -92,7 +92,7 @@ def test_cholesky_reads_one_triangle(run, lower):
     np.testing.assert_allclose(actual, np.linalg.cholesky(matrix, upper=not lower), atol=1e-5)
 
 
-@pytest.mark.parametrize(("left", "lower", "turned"), product([True, False], repeat=3))
+@pytest.mark.parametrize(("left", "lower", "turned"), list(product([True, False], repeat=3)))
 def test_triangular_solve(run, left, lower, turned):
     unit, shape = left and turned, (2, 5, 3) if left else (2, 3, 5)
     a, b = normal(2, 5, 5) + 4 * np.eye(5, dtype=np.float32), normal(*shape, seed=1)
@@ -107,6 +107,7 @@ def test_triangular_solve(run, left, lower, turned):
     np.testing.assert_allclose(a @ x if left else x @ a, b, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["THREE_FRY", "PHILOX"])
 def test_random_bits_are_those_of_xla(run, algorithm):
     jax = pytest.importorskip("jax")

@@ -172,6 +172,18 @@ def test_scf_with_scalars(build):
     assert (y.tolist(), total) == ((7 * x).tolist(), 12)
 
 
+def test_loops_nested_too_deep_are_refused():
+    opening = "%r{0} = scf.for %i{0} = %zero to %n step %one iter_args(%x{1} = %x{0}) -> <> {{"
+    lines = ["%zero = arith.constant 0 : index", "%one = arith.constant 1 : index"]
+    lines += ["%n = tensor.extract %trips[] : tensor<index>"]
+    lines += [opening.format(depth, depth + 1) for depth in range(11)]
+    lines += ["%r11 = arith.negf %x11 : <>"]
+    lines += [f"scf.yield %r{depth} : <> }}" for depth in range(11, 0, -1)]
+    source = function("%x0: <>, %trips: tensor<index>", "\n".join([*lines, "return %r0 : <>"]))
+    with pytest.raises(ongrain.CompileError, match="nested more than 10 deep"):
+        ongrain.compile(source, "cpu")
+
+
 LOOKUP = function(
     "%table: <5x3>, %ids: tensor<4xi64>",
     """%empty = tensor.empty() : <4x3>
