@@ -89,7 +89,7 @@ def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stag
     """
     kinds = form.batch, form.kinds[1 + side], form.depth
     dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
-    [value] = substituted([factor], _flattening(kinds, dims))
+    [value] = substituted([factor], flattened(kinds, dims))
     value = without_zero_padding(_masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
     return Stage(dims, (Store(Buffer(0, 0, "scratch"), Index.of(0), value),))
 
@@ -102,7 +102,7 @@ def epilogue_stage(stage: Stage, form: Contraction, sum_types: Sequence[ir.Type]
     for number, (product, type) in enumerate(zip(form.products, sum_types, strict=True)):
         total, term = product.total, Sums(type, (), number, tuple(map(Index.of, dims)))
         sums[total] = term if type == total.type else Apply(total.type, (term,), "arith.trunci", ())
-    return stage.replacing(sums).substitute(_flattening(kinds, dims), dims)
+    return stage.replacing(sums).substitute(flattened(kinds, dims), dims)
 
 
 def split_depth(
@@ -128,7 +128,8 @@ def split_depth(
     return first.renumbered(first.dims), second.renumbered(second.dims)
 
 
-def _flattening(kinds: Sequence[Sequence[Dim]], dims: Sequence[Dim]) -> Substitution:
+def flattened(kinds: Sequence[Sequence[Dim]], dims: Sequence[Dim]) -> Substitution:
+    """The dimensions of each kind, as digits of the one that takes their place."""
     return {
         old: digit
         for kind, new in zip(kinds, dims, strict=True)

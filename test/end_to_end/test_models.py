@@ -10,7 +10,8 @@ import ongrain
 MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
 
 
-LAUNCHES = {"resnet8": 13, "wake_words": 30, "squeezenet": 24}
+LAUNCHES = {"resnet8": 12, "wake_words": 30, "squeezenet": 24}
+"""Without those that finish a split depth."""
 
 pytestmark = [
     pytest.mark.skipif(not MODELS.is_dir(), reason="shared/models is absent"),
@@ -29,7 +30,9 @@ def test_no_kernel_only_moves_data(name):
     with np.load(MODELS / f"{name}.npz") as data:
         source, image = MODELS / f"{name}.tosa.mlir", data["input"]
     report = ongrain.compile(source, target="cuda", example_inputs=[image]).report
-    assert len(report.kernels) <= LAUNCHES[name]
+    finishing = sum("is split" in kernel.reason for kernel in report.kernels)
+    assert len(report.kernels) - finishing <= LAUNCHES[name]
+    assert finishing <= 8
     assert report.copies == []
     assert not any(kernel.moves_only for kernel in report.kernels)
     # Each kernel does the model's own work, so none is there to join or to fill.
