@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..dialects.constants import constant_array, create_constant
+from ..dialects.elements import is_narrow
 from ..dialects.entry import REORDERABLE
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, shape_of
@@ -25,8 +26,10 @@ from .stablehlo_norms import (
     expand_batch_norm_training,
 )
 from .stablehlo_ops import array, broadcast, build, convert, saturated, splat
+from .stablehlo_scans import expand_running_totals
+from .stablehlo_selection import expand_select_and_scatter
 from .stablehlo_tuples import expand_tuple_element
-from .stablehlo_windows import expand_convolution, expand_reduce_window, expand_select_and_scatter
+from .stablehlo_windows import expand_convolution, expand_reduce_window
 
 _LOGICAL = {
     **dict.fromkeys(("stablehlo.add", "stablehlo.maximum"), "or"),
@@ -139,6 +142,12 @@ def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
+def _widen_operand(op: ir.OpView) -> None:
+    """Upstream compares with infinity, which some narrow floats lack."""
+    if is_narrow(op.operands[0].type.element_type):
+        op.operands[0] = convert(op.operands[0], ir.F32Type.get())
+
+
 def _limit_starts(op: ir.OpView, first: int) -> None:
     for position, start in list(enumerate(op.operands))[first:]:
         op.operands[position] = saturated(start)
@@ -160,7 +169,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.get_tuple_element": expand_tuple_element,
     "stablehlo.optimization_barrier": expand_barrier,
     "stablehlo.partition_id": _only_device,
-    "stablehlo.reduce_window": expand_reduce_window,
+    "stablehlo.reduce_window": lambda op: expand_running_totals(op) or expand_reduce_window(op),
     "stablehlo.replica_id": _only_device,
     "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.
     "stablehlo.scatter": expand_scatter,
@@ -172,5 +181,6 @@ _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,
     "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
     "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
+    "stablehlo.is_finite": _widen_operand,
     "stablehlo.reduce": _prepare_reduce,
 }

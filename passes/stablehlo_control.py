@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..dialects.constants import constant_array
 from ..dialects.mlir import ir, stablehlo
 from ..dialects.ops import add_block, create, defining_op, name_of, terminator_of, types_of
 from .arithmetic.term import Term
 from .importing import Rule
 from .indexed.building import at, number, repeat
 from .regions import inline
+from .stablehlo_ops import scalar_constant
 
 
 def _while(op: ir.OpView) -> Sequence[ir.Value]:
@@ -40,18 +40,11 @@ def _trip_count(op: ir.OpView) -> int | None:
     if increment is None or name_of(increment) != "stablehlo.add":
         return None
     steps = [operand for operand in increment.operands if operand != body.arguments[place]]
-    match [_integer(value) for value in (op.operands[place], test.operands[1], *steps)]:
+    match [scalar_constant(value) for value in (op.operands[place], test.operands[1], *steps)]:
         case [int(start), int(stop), int(step)] if step > 0:
             wraps = stop + step > 1 << (increment.result.type.element_type.width - 1)
             return None if wraps else len(range(start, stop, step))
     return None
-
-
-def _integer(value: ir.Value) -> int | None:
-    op = defining_op(value)
-    if op is None or name_of(op) != "stablehlo.constant":
-        return None
-    return int(constant_array(op)) if isinstance(value.type.element_type, ir.IntegerType) else None
 
 
 def _if(op: ir.OpView) -> Sequence[ir.Value]:

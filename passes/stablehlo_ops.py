@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..dialects.constants import constant_array
 from ..dialects.mlir import ir
-from ..dialects.ops import create, shape_of, tensor_type
+from ..dialects.ops import create, defining_op, name_of, shape_of, tensor_type
 from .signature import is_unsigned
 
 
@@ -46,3 +47,12 @@ def saturated(starts: ir.Value) -> ir.Value:
     if not (is_unsigned(element) and element.width == 64):
         return starts
     return build("minimum", [starts, splat((1 << 63) - 1, shape, element)], shape)
+
+
+def scalar_constant(value: ir.Value) -> float | None:
+    """The number in a tensor of rank 0, if it is a constant."""
+    op = defining_op(value)
+    while op is not None and name_of(op) in ("stablehlo.broadcast_in_dim", "stablehlo.reshape"):
+        op = defining_op(op.operands[0])
+    is_known = op is not None and name_of(op) == "stablehlo.constant"
+    return constant_array(op).item() if is_known else None

@@ -9,6 +9,7 @@ later passes clamp the others, so a read out of range is harmless where its valu
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ...dialects.elements import float_attribute
 from ...dialects.entry import REORDERABLE
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
@@ -23,8 +24,8 @@ _Item = TypeVar("_Item")
 
 def number(value: float, kind: ir.Type | None = None) -> Term:
     """An index, unless another type is given."""
-    scalar = ir.FloatAttr if isinstance(kind, ir.FloatType) else ir.IntegerAttr
-    attribute = scalar.get(kind or ir.IndexType.get(), value)
+    scalar = float_attribute if isinstance(kind, ir.FloatType) else ir.IntegerAttr.get
+    attribute = scalar(kind or ir.IndexType.get(), value)
     return Term(create("arith.constant", [], [attribute.type], value=attribute).result)
 
 

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -36,6 +37,13 @@ def test_booleans_add_and_multiply_as_logic(run):
     a = np.array([[True, True], [False, False]])
     total, products = run(function("%a: <2x2>", body, "i1"), a)
     assert (total.tolist(), products.tolist()) == (a.tolist(), (a @ a.T).tolist())
+
+
+def test_floats_without_infinities_are_finite(run):
+    body = """%r = stablehlo.is_finite %x : (<2>) -> tensor<2xi1>
+      return %r : tensor<2xi1>"""
+    x = np.array([448, np.nan], ml_dtypes.float8_e4m3fn)
+    assert run(function("%x: <2>", body, "f8E4M3FN"), x)[0].tolist() == [True, False]
 
 
 def test_sizes_and_padding_that_data_gives(run):
