@@ -39,7 +39,7 @@ from .timing import Stopwatch
 
 T = TypeVar("T")
 
-_MOST_INSTRUCTIONS = 300_000
+_MOST_INSTRUCTIONS = 50_000
 """For one thread. A peer's serial loop would otherwise take the simulator many minutes."""
 
 
@@ -61,6 +61,7 @@ def _compare(arguments: Sequence[str] | None) -> bool:
     found, measure = (_timer if is_timed else _counter)(flags.ours)
     path = flags.data or results.FOLDER / f"{found.method}.json"
     found = _joined(results.read(path), found, path) if path.exists() else found
+    path.parent.mkdir(exist_ok=True)
     for case in cases:
         print(case.name, file=sys.stderr, flush=True)
         found.cases.setdefault(case.name, {}).update(measure(case))
@@ -163,11 +164,16 @@ def _count_peer(peer: Compiler, case: Case, program: Program) -> Figures:
 
 
 def _simulate(kernel: Launch, reach: int) -> Counters:
-    """Each pointer gets memory of its own, enough for any of the program's buffers."""
+    """Each pointer gets memory of its own, enough for any of the program's buffers.
+
+    Peers let several lanes store one value in one place, which the simulator calls a race.
+    """
     parsed, memory = parse_kernel(kernel.ptx, kernel.kernel), Memory()
     pointers = [memory.allocate(reach) for size in parsed.parameter_sizes if size == 8]
     where = kernel.grid, kernel.block, [*pointers, *kernel.constants], memory, kernel.shared_bytes
-    return launch(parsed, *where, SAMPLED_BLOCKS, _MOST_INSTRUCTIONS)
+    return launch(
+        parsed, *where, SAMPLED_BLOCKS, most_instructions=_MOST_INSTRUCTIONS, checks_shared=False
+    )
 
 
 def _summed(kernels: Sequence[Counters], program: Program) -> Figures:

@@ -1,9 +1,10 @@
 """IREE, compiled ahead of time."""
 
 import re
+import signal
 import subprocess
-import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from math import prod
 from pathlib import Path
@@ -16,7 +17,7 @@ from . import Compiled, Launch, PeerError
 
 _TARGET = "sm_80"
 """The newest that it generates code for."""
-_SECONDS = 60
+_SECONDS = 30
 _SHARED_BYTES = 163 * 1024
 """All that there is, since its host code does not say how much a kernel takes."""
 
@@ -27,6 +28,7 @@ class Iree:
             installed = version("iree-base-compiler")
         except PackageNotFoundError:
             raise PeerError("IREE needs the package iree-base-compiler") from None
+        self._tool = import_module("iree.compiler.tools.binaries").find_tool("iree-compile")
         self.name = f"IREE {level}".strip()
         self._flags = [f"--iree-opt-level={level}"] if level else []
         self.description = f"iree-base-compiler {installed}, for {_TARGET}"
@@ -44,18 +46,13 @@ class Iree:
         return Compiled(read_commands(host_code, ptx), max(0, sum(map(int, sizes)) - results))
 
     def _run(self, source: str, *flags: str) -> str:
-        command = [str(Path(sys.executable).with_name("iree-compile")), "-", "--compile-to=hal"]
+        # The limit is the shell's, so that it is in CPU time, whatever else the machine is doing.
+        command = ["sh", "-c", f'ulimit -t {_SECONDS}; exec "$@"', "sh", self._tool, "-", *flags]
         command += ["--iree-hal-target-device=cuda", f"--iree-cuda-target={_TARGET}"]
-        try:
-            done = subprocess.run(
-                [*command, *self._flags, *flags],
-                input=source,
-                capture_output=True,
-                text=True,
-                timeout=_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise PeerError(f"it did not compile in {_SECONDS} s") from None
+        command += ["--compile-to=hal", *self._flags]
+        done = subprocess.run(command, input=source, capture_output=True, text=True)
+        if done.returncode == -signal.SIGKILL:
+            raise PeerError(f"it did not compile in {_SECONDS} CPU seconds")
         if done.returncode:
             errors = re.findall(r"error: (.{0,100})", done.stderr)
             raise PeerError(errors[0] if errors else f"it ended with status {done.returncode}")

@@ -16,11 +16,13 @@ import numpy as np
 from ongrain.compiler.executable import TensorSpec
 from ongrain.tools.arrays import Array
 
-from ..cases import WITH_PRODUCTS, Case
+from ..cases import Case
 from . import Compiled, Launch, PeerError, Prepared, as_tuple
 
 _GPU = "NVIDIA H100 80GB HBM3"
 _PLUGIN = "jax_plugins.xla_cuda13"
+_UNTUNED: dict[str, object] = {"xla_gpu_autotune_level": 0}
+"""With no GPU to time them on, it would still compile every variant of a kernel."""
 _KERNEL = re.compile(
     r"kernel=(\w+),.*=blocks: \{(.*?)\}, threads/block: \{(.*?)\},.* shmem_bytes=(\d+)"
 )
@@ -69,10 +71,8 @@ class XlaAheadOfTime:
         self, case: Case, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
     ) -> Compiled:
         with TemporaryDirectory() as folder:
-            options = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx|llvm"}
-            # With no GPU to time them on, it would still compile every variant of a product.
-            untuned = {"xla_gpu_autotune_level": 0} if case.group in WITH_PRODUCTS else {}
-            compiled = _lower(self._jax, case, inputs, self._sharding).compile(options | untuned)
+            options = _UNTUNED | {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx|llvm"}
+            compiled = _lower(self._jax, case, inputs, self._sharding).compile(options)
             [thunks] = Path(folder).glob("*thunk_sequence.txt")
             modules = [path.read_text() for path in sorted(Path(folder).glob("*.ptx"))]
             launches = read_thunks(thunks.read_text(), modules)

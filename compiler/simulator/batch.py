@@ -61,7 +61,9 @@ class Launch:
 
 
 class Batch:
-    def __init__(self, launch: Launch, block_ids: Array) -> None:
+    def __init__(
+        self, launch: Launch, block_ids: Array, limit: int | None, checks_shared: bool
+    ) -> None:
         self.launch = launch
         self.block_ids = block_ids[:, None]
         self.threads = -(-math.prod(launch.block) // WARP) * WARP
@@ -76,17 +78,16 @@ class Batch:
         shape = len(block_ids), self.threads
         self.global_space = GlobalSpace(launch.buffers, launch.tally, shape)
         self.shared_space = SharedSpace(
-            launch.layout.shared, launch.shared_word, launch.tally, shape
+            launch.layout.shared, launch.shared_word, launch.tally, shape, checks_shared
         )
         self.local_space = LocalSpace(launch.layout.local, shape)
         self._waiting: dict[int, Array] = {}
         """The threads that wait at each of the kernel's own basic blocks."""
         self._running = EVERY_LANE
         """Those in its present block, or in a function called from there."""
-        self._executed = 0
+        self._executed, self._limit = 0, limit or INSTRUCTION_LIMIT
 
-    def run(self, limit: int | None) -> None:
-        self._limit = limit or INSTRUCTION_LIMIT
+    def run(self) -> None:
         exists = self.thread_ids < math.prod(self.launch.block)
         self.mask = EVERY_LANE if exists.all() else exists
         self.call(self.launch.kernel)

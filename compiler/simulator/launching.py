@@ -58,7 +58,9 @@ def launch(
     memory: Memory,
     shared_bytes: int = 0,
     blocks: int | None = None,
+    *,
     most_instructions: int | None = None,
+    checks_shared: bool = True,
 ) -> Counters:
     """Runs a kernel on `memory`.
 
@@ -68,6 +70,9 @@ def launch(
 
     With `blocks`, only that many run, spread evenly, and the counters are scaled to the grid.
     Results are then incomplete, so reads of unwritten global memory are allowed.
+
+    The last two options are for counting another compiler's kernels: one gives up on a long loop
+    early, and the other lets races and unwritten reads in shared memory pass.
     """
     try:
         with np.errstate(all="ignore"):
@@ -77,9 +82,8 @@ def launch(
             size = -(-count // -(-count // _blocks_per_batch(kernel, state)))
             for start in range(0, count, size):
                 chosen = range(start, min(start + size, count))
-                Batch(state, np.array([_spread(i, count, total) for i in chosen])).run(
-                    most_instructions
-                )
+                block_ids = np.array([_spread(i, count, total) for i in chosen])
+                Batch(state, block_ids, most_instructions, checks_shared).run()
     except LaunchError as error:
         raise RunError(f"kernel '{kernel.name}': {error}") from None
     except (MemoryError, RecursionError):

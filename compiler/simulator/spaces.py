@@ -240,8 +240,11 @@ class LocalSpace:
 class SharedSpace:
     """A row of bytes for each block. `word` is the width of the kernel's narrowest access."""
 
-    def __init__(self, segment: Segment, word: int, tally: Tally, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, segment: Segment, word: int, tally: Tally, shape: tuple[int, int], is_checked: bool
+    ) -> None:
         self._segment, self._word, self._tally = segment, word, tally
+        self._is_checked = is_checked
         self._blocks, self._threads = shape
         self._data = np.zeros((self._blocks, segment.size), np.uint8)
         self._rows = np.arange(self._blocks)[:, None] * segment.size
@@ -257,7 +260,8 @@ class SharedSpace:
         addresses = _idle_outside(mask, address, self._threads)
         times = self._blocks // len(addresses)
         self._tally.count_shared(access.kind, addresses, access.width, times)
-        self._record(access, address, mask)
+        if self._is_checked:
+            self._record(access, address, mask)
         shift = access.width.bit_length() - 1
         yield Place(
             _words(self._data, access.width), (self._rows >> shift) + (address >> shift), mask
