@@ -9,7 +9,7 @@ import pytest
 import ongrain
 from ongrain.compiler.explaining.figures import Explained
 from ongrain.compiler.explaining.lanes import draw_request
-from ongrain.compiler.explaining.page import explain_on_zeros, in_notebook, render_page
+from ongrain.compiler.explaining.page import explain_on_zeros, render_page
 from ongrain.compiler.simulator import Request
 from ongrain.tools.arrays import sample_inputs
 from ongrain.tools.cli import main
@@ -163,6 +163,7 @@ def test_the_page_of_a_kernel(explain, show, tmp_path):
     assert "b f32[384,512] {1,0}" in page.locator("nav").text_content()
     text = page.inner_text("#k0")
     assert all(words in text for words in ("on grain", "1.00 times the 2.25 MiB", "Load of b, 16"))
+    assert "stablehlo.add line 3:8" in text
     assert "Load of shared memory" in text and ".entry" not in text
     page.click("#k0 details summary")
     assert ".entry kernel_0" in page.inner_text("#k0 pre")
@@ -209,7 +210,7 @@ def test_five_hundred_kernels(show):
 @pytest.mark.parametrize("whole", [True, False])
 def test_in_a_notebook(show, whole):
     program = ongrain.compile(JOIN, "cuda", fusion="off")
-    frame = in_notebook(explain_on_zeros(program)) if whole else program.report._repr_html_()
+    frame = (program if whole else program.report)._repr_html_()
     page = show(f"<!DOCTYPE html><p>A cell</p>{frame}")
     inside = page.frame_locator("iframe")
     inside.locator('a.node[href="#k1"]').click()
