@@ -55,6 +55,8 @@ def _is_comparable(value):
     text = value.op.text
     if re.search("gather|dynamic_", text) and any(map(_has_top_bit, value.op.operands[1:])):
         return False
+    if "dot_general" in text and not value.op.operands[0].size:  # It aborts.
+        return False
     if "convolution" in text and not USUAL_CONVOLUTION.search(text):
         return False
     if not value.is_float:
