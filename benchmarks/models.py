@@ -1,0 +1,155 @@
+"""Whole models on the CPU: their latency beside eager mode, Inductor and ONNX Runtime.
+
+It downloads the models, 600 MB in all. Inductor needs a C++ compiler.
+"""
+
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+import ongrain
+from ongrain.compiler.runtime.pool import available_threads
+from ongrain.dialects.processors import host_processor
+from ongrain.tools.command import ArgumentParser, exit_status
+from ongrain.tools.tables import format_bytes, print_table
+
+from .onnx_models import minilm_path
+from .torch_models import MODELS, Case, load, without_state
+
+PEERS = "eager", "inductor", "onnxruntime"
+_ROUNDS, _CALLS = 7, 4
+_REST_SECONDS = 0.1
+"""Long enough for the threads of the one before to stop spinning."""
+
+METHOD = f"""\
+Milliseconds for a batch of one in f32, with weights frozen: the median over {_ROUNDS} rounds, in
+which the contenders take turns, of the fastest of {_CALLS} calls. Beside each peer is its time over
+ongrain's. ongrain takes MiniLM as its ONNX file, and the others through torch.compile."""
+
+Call = Callable[[], Any]
+
+
+class _Contenders:
+    """Each method prepares one, and returns its call."""
+
+    def __init__(self, name: str, threads: int, folder: Path) -> None:
+        self._name, self._threads, self._folder = name, threads, folder
+        self._module, self._inputs = load(name)
+
+    def ongrain(self) -> Call:
+        if self._name == "minilm":
+            arrays = [each.numpy() for each in self._inputs]
+            return partial(
+                ongrain.compile(minilm_path(), "cpu", arrays, threads=self._threads), *arrays
+            )
+        options = {"freeze": True, "fallback": False}
+        return partial(
+            torch.compile(self._module, backend="ongrain", options=options), *self._inputs
+        )
+
+    def eager(self) -> Call:
+        return partial(self._module, *self._inputs)
+
+    def inductor(self) -> Call:
+        # Given as an option, freezing would come after the tracing that depends on it.
+        with torch._inductor.config.patch(freezing=True):
+            call = partial(torch.compile(self._module), *self._inputs)
+            call()
+        return call
+
+    def onnxruntime(self) -> Call:
+        import onnxruntime
+
+        case = without_state(self._module, self._inputs)
+        path = minilm_path() if self._name == "minilm" else self._exported(case)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = self._threads
+        session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        feeds = {arg.name: x.numpy() for arg, x in zip(session.get_inputs(), case[1], strict=True)}
+        return lambda: session.run(None, feeds)[0]
+
+    def _exported(self, case: Case) -> Path:
+        if not (path := self._folder / f"{self._name}.onnx").exists():
+            with warnings.catch_warnings(action="ignore"):
+                torch.onnx.export(case[0], tuple(case[1]), path, dynamo=False)
+        return path
+
+
+def _latencies(calls: Mapping[str, Call]) -> dict[str, float]:
+    def seconds(call: Call) -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    rounds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            time.sleep(_REST_SECONDS)
+            rounds[name].append(min(seconds(call) for _ in range(_CALLS)))
+    return {name: median(times) for name, times in rounds.items()}
+
+
+def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) -> list[str]:
+    torch.compiler.reset()
+    contenders = _Contenders(name, threads, folder)
+    calls = {each: getattr(contenders, each)() for each in ("ongrain", *peers)}
+    expected = contenders.eager()().numpy()
+    for each, call in calls.items():
+        if not np.allclose(call(), expected, rtol=1e-3, atol=1e-3):
+            raise ongrain.RunError(f"{name}: the result of {each} is not eager mode's")
+    found = _latencies(calls)
+    ours = found.pop("ongrain")
+    beside = [(f"{theirs * 1e3:.1f}", f"{theirs / ours:.2f}") for theirs in found.values()]
+    return [name, f"{ours * 1e3:.1f}", *(cell for pair in beside for cell in pair)]
+
+
+def _survey_row(name: str, target: str) -> list[str]:
+    module, inputs = load(name)
+    report = ongrain.compile(module, target, inputs).report
+    kernels, concats = report.kernels, report.concats
+    return [
+        *(name, str(len(kernels)), str(len({each.name for each in kernels}))),
+        *(str(sum(each.moves_only for each in kernels)), str(len(concats))),
+        str(sum(each.outermost for each in concats)),
+        str(sum(each.launches_saved for each in concats)),
+        format_bytes(sum(each.bytes_saved for each in concats)),
+    ]
+
+
+def _benchmark(arguments: Sequence[str] | None) -> bool:
+    parser = ArgumentParser(prog="python -m ongrain.benchmarks.models", description=__doc__)
+    parser.add_argument("names", metavar="NAME", nargs="*", help=", ".join(MODELS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--threads", type=int, default=available_threads())
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the ONNX files there")
+    parser.add_argument("--survey", metavar="TARGET", help="count launches and concats instead")
+    flags = parser.parse_args(arguments)
+    if unknown := [name for name in flags.names if name not in MODELS]:
+        parser.error(f"{unknown[0]!r} is none of {', '.join(MODELS)}")
+    names = flags.names or MODELS
+
+    if flags.survey:
+        headings = ["<model", "launches", "distinct", "only\nmove", "concats", "outer-\nmost"]
+        rows = [_survey_row(name, flags.survey) for name in names]
+        print_table([*headings, "launches\nsaved", "bytes\nsaved"], rows)
+        return True
+    torch.set_num_threads(flags.threads)
+    print(f"On {host_processor().name}, with {flags.threads} threads.\n{METHOD}\n", flush=True)
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        (folder := flags.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        rows = [_latency_row(name, flags.peers, flags.threads, folder) for name in names]
+    print_table(["<model", "ongrain", *(x for peer in flags.peers for x in (peer, "ratio"))], rows)
+    return True
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status("benchmarks.models", lambda: _benchmark(None)))

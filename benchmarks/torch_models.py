@@ -1,0 +1,113 @@
+"""The PyTorch models that the tests and benchmarks use, with real weights, in f32."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from .onnx_models import minilm_inputs
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAST, CACHE_LENGTH = 64, 128
+"""A decode step follows this many tokens, in a cache of this size."""
+
+Case = tuple[torch.nn.Module, list[torch.Tensor]]
+
+
+class _Output(torch.nn.Module):  # type: ignore[misc]
+    """A model as a function from tensors to one tensor."""
+
+    def __init__(self, model: Any, *names: str, **settings: Any) -> None:
+        super().__init__()
+        self.model, self.names, self.settings = model, names, settings
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.model(**dict(zip(self.names, inputs, strict=True)), **self.settings)[0]
+
+
+class Decode(torch.nn.Module):  # type: ignore[misc]
+    """One token's logits. Its keys and values go to the given row of a static cache."""
+
+    def __init__(self, model: Any, past: torch.Tensor) -> None:
+        super().__init__()
+        self.model, self.cache = model, transformers.StaticCache(model.config, CACHE_LENGTH)
+        with torch.no_grad():
+            model(past, past_key_values=self.cache)
+        for number, layer in enumerate(self.cache.layers):
+            self.register_buffer(f"keys{number}", layer.keys)
+            self.register_buffer(f"values{number}", layer.values)
+
+    def forward(self, token: torch.Tensor, position: torch.Tensor) -> Any:
+        cache = transformers.StaticCache(self.model.config, CACHE_LENGTH)
+        for number, layer in enumerate(cache.layers):
+            vars(layer).update(vars(self.cache.layers[number]), cumulative_length=position.clone())
+            layer.keys, layer.values = (getattr(self, f"{n}{number}") for n in ("keys", "values"))
+        return self.model(token, past_key_values=cache).logits
+
+
+class _DecodeWithPast(torch.nn.Module):  # type: ignore[misc]
+    """The same step as ONNX models have it: each layer's past comes in, and goes out longer."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, token: torch.Tensor, *past: torch.Tensor) -> Any:
+        cache = transformers.DynamicCache(config=self.model.config)
+        for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
+            layer.lazy_initialization(keys, values)
+            layer.keys, layer.values = keys, values
+        logits = self.model(token, past_key_values=cache).logits
+        return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+
+def without_state(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Case:
+    """The same work in a form that ONNX can hold."""
+    if not isinstance(module, Decode):
+        return module, inputs
+    past = [each[:, :, :PAST].clone() for each in module.buffers(recurse=False)]
+    return _DecodeWithPast(module.model).eval(), [inputs[0], *past]
+
+
+def _load(kind: str, name: str) -> Any:
+    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
+
+
+def _tokens(count: int) -> torch.Tensor:
+    return torch.randint(1000, 30000, (1, count), generator=torch.Generator().manual_seed(count))
+
+
+def _prompt() -> Case:
+    model = _load("AutoModelForCausalLM", SMOLLM2)
+    return _Output(model, "input_ids", use_cache=False, logits_to_keep=1), [_tokens(PAST)]
+
+
+def _decode() -> Case:
+    model = _load("AutoModelForCausalLM", SMOLLM2)
+    return Decode(model, _tokens(PAST)), [_tokens(1), torch.tensor(PAST)]
+
+
+def _classifier(name: str) -> Case:
+    image = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    return _Output(_load("AutoModelForImageClassification", name), "pixel_values"), [image]
+
+
+def _minilm() -> Case:
+    model = _load("AutoModel", "sentence-transformers/all-MiniLM-L6-v2")
+    inputs = [torch.from_numpy(array) for array in minilm_inputs(1, 128)]
+    return _Output(model, "input_ids", "attention_mask", "token_type_ids"), inputs
+
+
+MODELS: dict[str, Callable[[], Case]] = {
+    "smollm2-prompt": _prompt,
+    "smollm2-decode": _decode,
+    "swin-t": lambda: _classifier("microsoft/swin-tiny-patch4-window7-224"),
+    "resnet-50": lambda: _classifier("microsoft/resnet-50"),
+    "minilm": _minilm,
+}
+
+
+def load(name: str) -> Case:
+    module, inputs = MODELS[name]()
+    return module.eval(), inputs
