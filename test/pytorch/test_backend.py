@@ -300,7 +300,7 @@ def bump(x: torch.Tensor) -> None:
     [
         lambda x: x[x > 2].sum() * x,
         lambda x: torch.fft.rfft(x + 1).abs() * 2,
-        lambda x: torch.cond(x.sum() > 3, torch.sin, torch.cos, [x * 2]) + 1,
+        lambda x: torch.cond(x.sum() > 3, lambda y: y.i0(), lambda y: y.cos(), [x / 8]) + 1,
         lambda x: (y := x * 2, bump(y), y + x)[-1],
     ],
 )
@@ -309,6 +309,24 @@ def test_other_fallbacks(function):
     with warnings.catch_warnings(action="ignore"):
         assert_same(run(numbered(2, 4)), function(numbered(2, 4)))
     assert history()[-1].fallbacks and history()[-1].reports
+
+
+def test_branches_and_loops():
+    def function(x, limit):
+        y = torch.cond(x.sum() > 0, lambda z: z.sin() + x, lambda z: z * -2, [x + 1])
+        state = torch.zeros((), dtype=torch.int64), y
+        return torch.while_loop(lambda n, _: n < limit, lambda n, z: (n + 1, z * 0.5 + x), state)
+
+    run = torch.compile(function, backend="ongrain", fullgraph=True, options={"fallback": False})
+    for inputs in (numbered(2, 3), torch.tensor(3)), (-numbered(2, 3), torch.tensor(0)):
+        assert_same(run(*inputs), function(*inputs))
+
+
+def test_a_float_that_changes_stops_recompiling():
+    run = compiled(lambda x, scale: x * scale, fallback=False)
+    for scale in 0.5, 1.5, 2.5, 3.5:
+        assert_same(run(numbered(3), scale), numbered(3) * scale)
+    assert len(history()) == 2
 
 
 def test_options_reach_compile():

@@ -1,7 +1,7 @@
 """PyTorch: a back end for torch.compile, and modules and exported programs for compile().
 
 Both start from a functional graph of ATen ops. `static` fixes its shapes, `aten` lowers each
-distinct call once, and `source` strings those functions together. Under torch.compile, `partition`
+distinct call once, and `functions` calls them in order. Under torch.compile, `partition`
 first sets aside what must run in eager mode, and `plan` joins the two kinds of work again.
 """
 

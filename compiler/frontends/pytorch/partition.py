@@ -16,9 +16,9 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from .source import lowering_of
+from .functions import lowering_of
 from .specs import Spec, Unsupported
-from .static import has_known_operands, spec_of
+from .static import has_known_operands, is_random, spec_of
 
 aten = torch.ops.aten
 
@@ -70,9 +70,8 @@ class Partition:
             return node.args[0] in self._eager
         if not isinstance(lowering := lowering_of(node), Unsupported):
             return _devices(node) - {self.device} != set()
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         is_transfer = len(_devices(node, *node.all_input_nodes)) > 1
-        is_routine = is_random or is_transfer or _is_view(node) or _is_write_back(node)
+        is_routine = is_random(node) or is_transfer or _is_view(node) or _is_write_back(node)
         if has_known_operands(node) and not is_routine:
             self.refusals[node] = lowering
         return True

@@ -17,9 +17,9 @@ from ..model import Model
 from .partition import Partition, Region
 from .records import Compilation, Fallback
 from .settings import Settings
-from .source import import_nodes, op_name
+from .source import import_nodes
 from .specs import Spec
-from .static import location_of, spec_of, static_graph
+from .static import spec_of, static_graph
 
 
 def make_plan(
@@ -41,7 +41,7 @@ def make_plan(
         steps = list(partition.schedule())
         models = {id(s): _model(s, weights) for s in steps if isinstance(s, Region)}
     for node, refusal in partition.refusals.items():
-        record.fallbacks.append(Fallback(op_name(node), str(refusal), location_of(node)))
+        record.fallbacks.append(Fallback.of(node, refusal))
     if record.fallbacks and not settings.fallback:
         raise record.fallbacks[0].as_error()
 
@@ -68,7 +68,7 @@ def make_plan(
 
 
 def _arguments(region: Region, weights: Mapping[Node, torch.Tensor]) -> list[Node]:
-    return [node for node in region.inputs if node not in weights]
+    return [node for node in region.inputs if node not in weights and node.op != "get_attr"]
 
 
 def _result_spec(node: Node) -> Spec:

@@ -4,8 +4,11 @@ import warnings
 from collections import deque
 from dataclasses import dataclass, field
 
+from torch.fx import Node
+
 from ....errors import CompileError, SourceLocation
 from ...report import Report
+from .static import location_of
 
 _MANY_COMPILES = 6
 
@@ -17,6 +20,11 @@ class Fallback:
     op: str
     reason: str
     location: SourceLocation | None
+
+    @staticmethod
+    def of(node: Node, refusal: Exception) -> "Fallback":
+        name = node.target if hasattr(node.target, "_schema") else node.target.__name__
+        return Fallback(str(name), str(refusal), location_of(node))
 
     def as_error(self) -> CompileError:
         hint = 'express it with other ops, or let torch.compile run it with {"fallback": True}'

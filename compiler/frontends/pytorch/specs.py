@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from ....dialects.elements import DTYPES
@@ -113,6 +114,10 @@ class Call:
 @lru_cache(maxsize=4096)
 def infer(call: Call) -> Any:
     """What eager mode would return, as Specs. Raises if that depends on data."""
-    with FakeTensorMode(allow_fallback_kernels=False), enable_python_dispatcher(), torch.no_grad():
+    fakes = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv())
+    with fakes, enable_python_dispatcher(), torch.no_grad():
         args, kwargs = call.fake_arguments()
-        return specs_of(call.op(*args, **kwargs))
+        results = call.op(*args, **kwargs)
+    if fakes.shape_env.var_to_range:
+        raise Unsupported("a size or a number in it depends on data")
+    return specs_of(results)

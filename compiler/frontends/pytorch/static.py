@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
 from ....errors import SourceLocation
-from .specs import Call, Unsupported, infer, specs_of
+from .specs import Call, Spec, Unsupported, infer, specs_of
 
 aten = torch.ops.aten
 
@@ -59,11 +59,16 @@ def call_of(node: Node) -> Call:
 
 
 def tensor_operands(node: Node) -> list[Node]:
-    return [leaf for leaf in tree_leaves((node.args, node.kwargs)) if isinstance(leaf, Node)]
+    nodes = (leaf for leaf in tree_leaves((node.args, node.kwargs)) if isinstance(leaf, Node))
+    return [operand for operand in nodes if isinstance(spec_of(operand), Spec)]
 
 
 def has_known_operands(node: Node) -> bool:
     return all(spec_of(operand) is not UNKNOWN for operand in node.all_input_nodes)
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def location_of(node: Node) -> SourceLocation | None:
@@ -89,7 +94,7 @@ def _evaluate(node: Node) -> Any:
     evaluate = infer if isinstance(node.target, torch._ops.OpOverload) else infer.__wrapped__
     try:
         return evaluate(call_of(node))
-    except (RuntimeError, ValueError, AssertionError, Unsupported):
+    except Exception:  # Fake tensors fail in many ways, and custom ops run their authors' code.
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default  # It was traced with other strides.
             return _evaluate(node)

@@ -29,8 +29,9 @@ class Lowered:
     """A private function, from the call's tensors to those that it returns, in their order."""
 
     name: str
-    text: str
-    missing: frozenset[int]
+    functions: Mapping[str, str]
+    """By name, its text and that of the functions that it calls."""
+    missing: frozenset[int] = frozenset()
     """The positions of the op's results that the function leaves out."""
 
 
@@ -69,7 +70,7 @@ def _lower(call: Call) -> Lowered:
     except ir.MLIRError as failure:
         raise Unsupported(failure.error_diagnostics[0].message) from None
     text = function.get_asm(enable_debug_info=True, use_local_scope=True, assume_verified=True)
-    return Lowered(name, text, frozenset(range(len(expected))).difference(found))
+    return Lowered(name, {name: text}, frozenset(range(len(expected))).difference(found))
 
 
 def _declare(module: ir.Module, name: str, types: Sequence[ir.Type]) -> ir.OpView:

@@ -1,0 +1,86 @@
+"""From what compile() was given to an exported program, and an example for each of its tensors."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ....errors import CompileError
+from ...examples import read_example
+from ..source import Source
+from .specs import Spec
+
+GIVE_EXAMPLES = "pass example_inputs: a list of the arguments, or a dictionary by name"
+
+
+def as_exported(source: Any, examples: Any) -> tuple[ExportedProgram, Any]:
+    if isinstance(source, ExportedProgram):
+        return source, examples
+    if isinstance(source, Source):
+        return _load(source), examples
+    if isinstance(source, torch.nn.Module):
+        return _export(source, examples)
+    hint = "pass a torch.nn.Module or an ExportedProgram"
+    raise CompileError(f"cannot compile a {type(source).__name__}", hint=hint)
+
+
+def by_position(examples: Any, names: Sequence[str]) -> dict[int, Any]:
+    """The examples of the user's tensors. Any further ones are of buffers, and say nothing new."""
+    hint = f"its arguments are {', '.join(names)}"
+    if isinstance(examples, Mapping):
+        if unknown := [key for key in examples if key not in (*names, *range(len(names)))]:
+            message = f"example_inputs names {unknown[0]!r}, which is no argument"
+            raise CompileError(message, hint=hint)
+        found = [examples.get(name, examples.get(at)) for at, name in enumerate(names)]
+    else:
+        leaves = [] if examples is None else tree_leaves(examples)
+        found = [leaf for leaf in leaves if not isinstance(leaf, int | float | str)]
+    if 0 < len(found) < len(names):
+        message = f"example_inputs has {len(found)} arrays, and the program takes {len(names)}"
+        raise CompileError(message, hint=hint)
+    return {position: each for position, each in enumerate(found) if each is not None}
+
+
+def example_spec(given: Any, label: str) -> Spec:
+    if isinstance(given, torch.Tensor):
+        return Spec(tuple(given.shape), given.stride(), given.dtype, given.device)
+    example = read_example(given, label)
+    dtype = getattr(torch, example.dtype.name, None)
+    if dtype is None:
+        raise CompileError(f"{label} is of {example.dtype}, which PyTorch does not have")
+    plain = torch.empty(example.shape, device="meta").stride()
+    strides = example.strides if example.strides and min(example.strides) >= 0 else plain
+    return Spec(example.shape, strides, dtype, torch.device("cpu"))
+
+
+def gist(failure: Exception) -> str:
+    return str(failure).strip().partition("\n")[0]
+
+
+def _load(source: Source) -> ExportedProgram:
+    try:
+        return torch.export.load(io.BytesIO(source.data))
+    except Exception as failure:  # The loader has no error type of its own.
+        hint = "save it with torch.export.save, in this version of PyTorch"
+        raise CompileError(f"{source.name} is no .pt2 file: {gist(failure)}", hint=hint) from None
+
+
+def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, Any]:
+    if examples is None:
+        raise CompileError("a torch module cannot be traced without examples", hint=GIVE_EXAMPLES)
+    if not isinstance(examples, Mapping | list | tuple):
+        examples = [examples]
+    traced = tree_map_only(np.ndarray, lambda x: example_spec(x, "an example").empty(), examples)
+    args, kwargs = ((), dict(traced)) if isinstance(traced, Mapping) else (tuple(traced), {})
+    try:
+        with torch.no_grad():
+            program = torch.export.export(module, args, kwargs)
+    except Exception as failure:  # It runs the user's code.
+        message = f"torch.export cannot trace this {type(module).__name__}: {gist(failure)}"
+        hint = 'check the examples, or use torch.compile(model, backend="ongrain")'
+        raise CompileError(message, hint=hint) from failure
+    return program, [leaf for leaf in tree_leaves(examples) if hasattr(leaf, "shape")]
