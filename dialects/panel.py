@@ -48,8 +48,8 @@ class Blocking:
     """The columns and the depth of the right factor that stay in cache while the rows pass."""
     tile: tuple[int, int]
     """The rows and columns whose sums are in registers."""
-    run: int
-    """For so many steps in depth, addresses advance evenly."""
+    runs: tuple[int, ...]
+    """The steps in depth that each loop covers, innermost first. Within one, no address divides."""
     turns: bool
     """Whether results are stored along the rows, and so must be transposed."""
 

@@ -30,8 +30,10 @@ FAR_BYTES_PER_CYCLE = 32
 MOST_TASKS = 256
 
 _LOADS_PER_CYCLE = 2
-_TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 5, 40, 300, 6000
+_TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 2, 40, 300, 6000
 """To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
+_BARE_STREAM_BYTES = 1024
+"""What could be read while a stream starts, if there is no other tile to prefetch it in."""
 _LEAST_TASK_CYCLES = 12_000
 _BROADCAST_WEIGHTS = 1.1
 """Constants are better on the right: they are prefetched, and packed alike for any rows."""
@@ -112,7 +114,7 @@ class _Model:
         self._batch, self._rows, self._columns, self._depth = matrices.extents
         self._tile, costs = register_tile(matrices, self._cpu), FactorCosts(matrices, self._cpu)
         is_shallow = any(self._wide_loads(each.right, Axis.COLUMN) for each in matrices.products)
-        self._block_depth, self._run = block_depth(matrices, self._tile[0], is_shallow)
+        self._block_depth, self._runs = block_depth(matrices, self._tile[0], is_shallow)
         self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
         sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
         distinct = dict.fromkeys(side for both in sides for side in both)
@@ -123,6 +125,9 @@ class _Model:
         self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
         rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
         self._fetching = _traffic(matrices.stage, self._cpu) / rate
+        self._stream_cycles = (
+            _STREAM_CYCLES if self._rows > self._tile[0] else _BARE_STREAM_BYTES / rate
+        )
 
     def best(self, stage: Stage) -> ProductTiling:
         """Its rivals differ in their tasks alone, and by a factor of two or more."""
@@ -141,7 +146,7 @@ class _Model:
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,
             matrices=self._matrices,
-            blocking=Blocking(plan.task, block, self._tile, self._run, self._turns),
+            blocking=Blocking(plan.task, block, self._tile, self._runs, self._turns),
             packings={factor.term: factor.packing for factor in plan.packed},
         )
 
@@ -155,14 +160,14 @@ class _Model:
             term,
             axis,
             in_place=uses * costs.in_place(term, axis, is_reread=uses > 1),
-            packing=costs.packing(term, axis, self._tile[axis - 1], self._run),
+            packing=costs.packing(term, axis, self._tile[axis - 1], self._runs[0]),
             bytes=sum(_footprints(x for x in postorder([term]) if isinstance(x, Load))),
             wide_loads=self._wide_loads(term, axis),
         )
 
     def _micro_kernel_cycles(self) -> float:
         matrices, lanes = self._matrices, self._matrices.lanes(self._cpu)
-        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._run))
+        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._runs[0]))
         starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
         cycles = sum(
             down * across * (self._depth * _step_cycles(rows, ceil(columns / lanes)) + starts)
@@ -232,7 +237,7 @@ class _Model:
             held = factor.bytes / (down if blocks > across else 1)
         rate = FAR_BYTES_PER_CYCLE * (4 if held / matrices <= self._cpu.l2_bytes / 2 else 1)
         streams *= factor.wide_loads * self._batch * self._depth
-        return factor.bytes * (fetches - 1) / rate + streams * _STREAM_CYCLES
+        return factor.bytes * (fetches - 1) / rate + streams * self._stream_cycles
 
 
 def _step_cycles(rows: int, vectors: int) -> float:

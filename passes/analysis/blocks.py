@@ -8,9 +8,10 @@ A task is some rows and columns of a few matrices. For each matrix, it runs:
           for each tile of columns:   the micro-kernel, and after the last depth the epilogue
 """
 
+from itertools import accumulate
 from math import ceil
+from operator import mul
 
-from ...dialects.panel import Axis
 from ...dialects.processors import Processor
 from .matrices import Matrices
 
@@ -42,27 +43,22 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
     return min(rows, most, _MOST_ROWS), vectors * lanes
 
 
-def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int, int]:
-    """The depth, and the run within it. Blocks are about equal, and do not straddle runs."""
-    depth, run = matrices.extents[Axis.DEPTH], matrices.run
-    most = _DEPTH_BYTES // matrices.element_bytes
-    if is_wide:
-        most = _shallow(matrices.extents[Axis.ROW], tile_rows)
-    if depth <= most:
-        return depth, run
-    if run == depth:
+def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int, tuple[int, ...]]:
+    """The depth, and the runs within it. Blocks are about equal, and do not straddle runs."""
+    (_, rows, _, depth), (fastest, *slower) = matrices.extents, matrices.depth_extents
+    most = _shallow(rows, tile_rows) if is_wide else _DEPTH_BYTES // matrices.element_bytes
+    if not slower:
         size = round_up(ceil(depth / ceil(depth / most)), min(most, _WIDEST_VECTOR))
-        return size, size
-    run = max(part for part in range(1, min(run, most) + 1) if run % part == 0)
-    runs = depth // run
-    return run * ceil(runs / ceil(runs / (most // run))), run
+        return min(size, depth), (min(size, depth),)
+    runs = [run for run in accumulate([fastest, *slower[:-1]], mul) if run <= most]
+    runs = runs or [max(part for part in range(1, most + 1) if fastest % part == 0)]
+    count = depth // runs[-1]
+    return runs[-1] * ceil(count / ceil(count / (most // runs[-1]))), tuple(runs)
 
 
 def _shallow(rows: int, tile_rows: int) -> int:
     """A wide right factor is best read in long runs. The more rows, the less that matters."""
-    if rows <= tile_rows:
-        return _STREAMS
-    return max(32, min(256, _STREAMS << (rows.bit_length() - 1) // 2))
+    return _STREAMS if rows <= tile_rows else 32 if rows <= 32 else 64 if rows < 256 else 256
 
 
 def block_columns(matrices: Matrices, tile_width: int, depth: int, cpu: Processor) -> int:

@@ -115,11 +115,12 @@ class FactorCosts:
         """Each step in depth may take a line of its own, and evict one that is still needed."""
         depth = self._dims[Axis.DEPTH]
         step = abs(load.address.slope(depth)) * element_bytes(load.type)
+        reach = step * self._matrices.depth_extents[0]
         if is_packed_ahead(load, self._dims) or step <= self._cpu.line_bytes:
             return 0
-        if across is Axis.ROW and step * depth.extent > self._cpu.l2_bytes:
+        if across is Axis.ROW and reach > self._cpu.l2_bytes:
             return _CROWDED_MISS
-        if not is_reread or step * depth.extent <= self._cpu.l1_bytes:
+        if not is_reread or reach <= self._cpu.l1_bytes:
             return _ACCESS / 8
         is_crowded = step % _CROWDING_STRIDE == 0
         return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
@@ -141,8 +142,10 @@ def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processo
     offsets = access.operands if isinstance(access, Load) else access.offsets
     if offsets or access.buffer.pitch or access.buffer.role == "scratch":
         return False
-    size = size_of(access.address.dims - {dims[Axis.BATCH]}) * element_bytes(element_of(access))
-    return access.address.slope(along) == 1 and size > cpu.l2_bytes
+    moving = access.address.dims - {dims[Axis.BATCH]}
+    size = size_of(moving) * element_bytes(element_of(access))
+    is_window = access.address.bounds[1] - access.address.bounds[0] + 1 < size_of(moving)
+    return access.address.slope(along) == 1 and size > cpu.l2_bytes and not is_window
 
 
 def element_of(access: Load | Store) -> ir.Type:

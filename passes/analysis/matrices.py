@@ -21,13 +21,16 @@ from .products import Contraction, Product
 from .stage import Stage, memory_order, size_of
 from .terms import Load, Term, postorder
 
+UNROLLED = 7
+"""The most steps in depth that the micro-kernel takes in one turn of its loop."""
+
 
 @dataclass(frozen=True)
 class Matrices:
     stage: Stage
     """Its dimensions are the four, even where they have one element."""
-    run: int = 1
-    """The extent of the fastest of the dimensions that make up the depth."""
+    depth_extents: tuple[int, ...] = ()
+    """Of the dimensions that make up the depth, fastest first."""
 
     @cached_property
     def extents(self) -> tuple[int, ...]:
@@ -61,7 +64,7 @@ def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Mat
     dims, digits = dims_of(map(size_of, kinds)), dict[Dim, Index]()
     for flat, kind in zip(dims, kinds, strict=True):
         digits |= zip(kind, delinearize(Index.of(flat), [d.extent for d in kind]), strict=True)
-    return Matrices(stage.substitute(digits, dims), depth[-1].extent)
+    return Matrices(stage.substitute(digits, dims), tuple(dim.extent for dim in reversed(depth)))
 
 
 def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
@@ -69,7 +72,15 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
     factors = [factor for each in contraction.products for factor in (each.left, each.right)]
     loads = [term for term in postorder(factors) if isinstance(term, Load)]
     read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
-    return memory_order(contraction.depth, read.address) if read else contraction.depth
+    if read is None:
+        return contraction.depth
+    *slower, fastest = memory_order(contraction.depth, read.address)
+    reach = abs(read.address.slope(fastest)) * min(fastest.extent, UNROLLED)
+    steps = (abs(read.address.slope(dim)) for dim in (*contraction.rows, *contraction.columns))
+    if slower and any(0 < step < reach for step in steps):
+        # A window slides along it. LLVM would keep the elements that recur, and spill the sums.
+        return *slower[:-1], fastest, slower[-1]
+    return *slower, fastest
 
 
 def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:

@@ -167,8 +167,8 @@ class _Emitter:
             for load in self._far[total]:
                 prefetch(load, self._dims, self._blocking, turn)
 
-        run = self._blocking.run
-        sums = multiply(self._dims, product.left, product.right, place, run, look_ahead)
+        runs = self._blocking.runs
+        sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)
 
         def store(value: Term) -> None:
             for at, vector in sums:
@@ -190,10 +190,11 @@ class _Emitter:
         (outer, height), (inner, width) = lanes.items()
         for first in place[outer].parts(height):
             for second in place[inner].parts(width):
-                box = [{outer: first, inner: second}.get(axis, place[axis]) for axis in Axis]
-                evaluator = lanes_at(self._dims, box)
-                for store in stores:
-                    evaluator.store(store)
+                for vector in second.unrolled(self._lanes):
+                    box = [{outer: first, inner: vector}.get(axis, place[axis]) for axis in Axis]
+                    evaluator = lanes_at(self._dims, box)
+                    for store in stores:
+                        evaluator.store(store)
 
 
 def _reload(store: Store) -> Load:

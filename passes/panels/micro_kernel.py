@@ -10,6 +10,7 @@ from math import gcd
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
+from ..analysis.matrices import UNROLLED
 from ..analysis.terms import Term
 from ..codegen.builder import Builder
 from ..cpu.function import Values
@@ -17,7 +18,7 @@ from ..cpu.lanes import Lanes
 from ..cpu.shuffles import element_of, length_of, pick, splat
 from .spans import Place, Span
 
-_UNROLL, _SHORT_RUN = 4, 8
+_UNROLL = 4
 
 
 def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
@@ -33,7 +34,7 @@ def multiply(
     left: Term,
     right: Term,
     place: Place,
-    run: int,
+    runs: Sequence[int],
     each_turn: Callable[[Place], None],
 ) -> list[tuple[Place, ir.Value]]:
     """The sums of a tile, register by register. Only the depth may stop short."""
@@ -42,7 +43,7 @@ def multiply(
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
-    unroll = run if run < _SHORT_RUN else gcd(run, depth.end or run, _UNROLL)
+    unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], depth.end or 0, _UNROLL)
 
     def steps(span: Span, sums: Values) -> Values:
         each_turn((batch, rows, columns, span))
@@ -58,12 +59,18 @@ def multiply(
         return sums
 
     zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
-    if run == depth.length:
-        sums = depth.fold(unroll, steps, zeros)
-    else:
-        sums = depth.fold(run, lambda span, sums: span.fold(unroll, steps, sums), zeros)
+    sums = _nest(depth, [unroll, *(run for run in runs if run < depth.length)], steps, zeros)
     places = ((batch, row, x, depth.first) for row in rows.unrolled(1) for x in vectors)
     return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
+
+
+def _nest(
+    span: Span, sizes: Sequence[int], body: Callable[[Span, Values], Values], sums: Values
+) -> Values:
+    """A loop for each size, the last one outermost."""
+    if not sizes:
+        return body(span, sums)
+    return span.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
 
 
 def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
