@@ -7,7 +7,7 @@ is read where it lies unless one of these ops stages it in panels, in the thread
 Each op's `layout` is a memory layout of one block of the stage's space, and repeats from block to
 block. For a block of 64 columns and a depth of 256, in panels of 16 columns, it is
 
-    #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4096, 1], 16], 0>
+    #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4112, 1], 16], 0>
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from enum import IntEnum
 from .attributes import from_attribute, to_attribute
 from .index import Index
 from .layout import Tensor, layout_from
-from .memory_layout import Factor, MemoryLayout
+from .memory_layout import MemoryLayout
 from .mlir import ext, ir
 from .tile import stage_of
 from .verification import require, verifier
@@ -64,13 +64,6 @@ def blocking_of(stage: ir.OpView) -> Blocking:
 
 def set_blocking(stage: ir.OpView, blocking: Blocking) -> None:
     stage.attributes[BLOCKING] = to_attribute(asdict(blocking))
-
-
-def panels(across: Axis, extent: int, width: int, depth: int) -> MemoryLayout:
-    """Panels that are `width` rows or columns wide, each with its steps in depth one by one."""
-    dimensions = [(Factor(1, 0),)] * 3 + [(Factor(depth, width),)]
-    split = Factor(-(-extent // width), width * depth), Factor(width, 1)
-    return MemoryLayout((*dimensions[:across], split, *dimensions[across + 1 :]))
 
 
 def panel_address(layout: MemoryLayout, point: Sequence[Index]) -> Index:

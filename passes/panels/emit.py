@@ -1,4 +1,4 @@
-"""The loops around the micro-kernel, as `analysis/blocking.py` draws them.
+"""The loops around the micro-kernel, as `analysis/blocks.py` draws them.
 
 Every panel becomes a buffer in the thread's scratch memory. A pack or a hand-over is then a store
 to it, and the factor a load. The sums pass through scratch memory too, on their way from the
@@ -23,11 +23,12 @@ from ..analysis.terms import Apply, Buffer, Load, Term, apply
 from ..cpu.function import KernelFunction
 from .marks import skewed
 from .micro_kernel import lanes_at, multiply
-from .prefetch import prefetch, prefetch_row
+from .prefetch import prefetch_lines, prefetch_next_block
 from .reading import HANDED, read_matrices
 from .spans import Place, Span, where
 
 _EPILOGUE_VECTORS = 2
+_STEPS_AHEAD = 16
 
 
 def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
@@ -140,8 +141,18 @@ class _Emitter:
 
     def _pack(self, across: Axis, place: Place) -> None:
         for pack in self._packs[across].values():
-            order = (across, Axis.DEPTH) if pack.lanes[-1] > 1 else (Axis.DEPTH, across)
-            self._move([pack.store], place, {axis: pack.lanes[axis] for axis in order})
+            if pack.lanes[Axis.DEPTH] > 1:
+                self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.DEPTH)})
+                continue
+            # The micro-kernel has prefetched the right factor, but not the left.
+            far = far_loads(pack.store.value, Axis.ROW, self._dims, self._function.cpu)
+            for step in place[Axis.DEPTH].parts(1):
+                for load in far:
+                    later = replace(step, start=step.start + _STEPS_AHEAD)
+                    prefetch_lines(load, self._dims, (*place[:-1], later), Axis.ROW)
+                self._move(
+                    [pack.store], (*place[:-1], step), {Axis.DEPTH: 1, across: pack.lanes[across]}
+                )
 
     def _tile(self, place: Place) -> None:
         (batch, rows, columns, depth), (height, width) = place, self._blocking.tile
@@ -150,7 +161,9 @@ class _Emitter:
             with where(self._function, is_last):
                 for row in rows.parts(1):
                     for access in self._far_results:
-                        prefetch_row(access, self._dims, (batch, row, columns, depth.first))
+                        prefetch_lines(
+                            access, self._dims, (batch, row, columns, depth), Axis.COLUMN
+                        )
         for some_rows in rows.parts(height):
             for some_columns in columns.parts(width):
                 for product in self._products:
@@ -165,7 +178,7 @@ class _Emitter:
 
         def look_ahead(turn: Place) -> None:
             for load in self._far[total]:
-                prefetch(load, self._dims, self._blocking, turn)
+                prefetch_next_block(load, self._dims, self._blocking, turn)
 
         runs = self._blocking.runs
         sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)

@@ -2,14 +2,14 @@
 
 from ...dialects.attributes import to_attribute
 from ...dialects.layout import layout_attribute
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.panel import PACK, Axis, Blocking, panels
+from ...dialects.memory_layout import Factor, MemoryLayout
+from ...dialects.panel import PACK, Axis, Blocking
 from ..analysis.blocking import ProductTiling
 from ..analysis.stage import Stage
 from ..analysis.terms import Apply, Reduce, Term
 
 _SKEW = 16
-"""Elements between rows, so that a power of two does not put them all in one set of a cache."""
+"""The elements of a cache line. A pitch that is a power of two would use few of a cache's sets."""
 
 
 def with_packs(tiling: ProductTiling) -> Stage:
@@ -36,12 +36,19 @@ def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryL
     """Of a factor's block. Rows that come along the depth stay so: they are only broadcast."""
     depth = blocking.block[1]
     if across is Axis.COLUMN:
-        return panels(across, blocking.block[0], blocking.tile[1], depth)
+        return _panels(across, blocking.block[0], blocking.tile[1], depth)
     if along_depth:
         return MemoryLayout.strided((1, blocking.task[1], 1, depth), (0, skewed(depth), 0, 1))
-    return panels(across, blocking.task[1], blocking.tile[0], depth)
+    return _panels(across, blocking.task[1], blocking.tile[0], depth)
+
+
+def _panels(across: Axis, extent: int, width: int, depth: int) -> MemoryLayout:
+    """Panels that are `width` rows or columns wide, each with its steps in depth one by one."""
+    dimensions = [(Factor(1, 0),)] * 3 + [(Factor(depth, width),)]
+    split = Factor(-(-extent // width), skewed(width * depth)), Factor(width, 1)
+    return MemoryLayout((*dimensions[:across], split, *dimensions[across + 1 :]))
 
 
 def skewed(length: int) -> int:
-    """The pitch for rows of this length: an odd number of cache lines."""
+    """The pitch for rows or panels of this length: an odd number of cache lines."""
     return (-(-length // _SKEW) | 1) * _SKEW

@@ -1,10 +1,12 @@
-"""Fetches the next block of a large right factor while the micro-kernel works on this one.
+"""Fetches what a product is about to need from far away, while it works on what it has.
 
-Otherwise a thread would first wait for memory and then leave it idle. Each turn of the
-micro-kernel's loop asks for one step of the next block, so a few tiles of rows cover all of it.
+Otherwise a thread would first wait for memory and then leave it idle. Most of that is the right
+factor: each turn of the micro-kernel's loop asks for one step of its next block, so a few tiles of
+rows cover all of it. No address can fault.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 
 from ...dialects.index import Dim, Index
@@ -15,37 +17,35 @@ from ..analysis.factors import element_of
 from ..analysis.stage import Store
 from ..analysis.terms import Load
 from ..codegen.memory import Memory
-from .spans import Place, Span
+from .spans import Place
 
 _READ_INTO_L2 = {"rw": 0, "hint": 2, "cache": 1}
+_FORESEEN = 1024
+"""The processor follows a panel of more elements by itself, if each is read only once."""
 
 
-def prefetch(load: Load, dims: Sequence[Dim], blocking: Blocking, place: Place) -> None:
-    """The depth of `place` is one turn of the loop."""
-    (batch, rows, columns, steps), function = place, place[0].function
+def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
+    """Its share of that, for one turn of the micro-kernel's loop."""
+    (batch, rows, columns, steps), depth = turn, blocking.block[1]
     tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
-    if tiles < 2:  # It only streams, which the processor foresees.
+    if tiles == 1 and depth * blocking.tile[1] > _FORESEEN:
         return
-    column, depth = _next_block(place, dims, blocking)
-    turns, count = blocking.block[1] // steps.length, ceil(steps.length / tiles)
-    turn = rows.start // blocking.tile[0] % ceil(steps.length / count) * turns
-    turn += steps.start % blocking.block[1] // steps.length
+    column, first = _next_block(turn, dims, blocking)
+    count = ceil(steps.length / tiles)
+    number = rows.start // blocking.tile[0] % ceil(steps.length / count) * (depth // steps.length)
+    number += steps.start % depth // steps.length
     for step in range(count):
-        later = (
-            Span(function, column, columns.length),
-            Span(function, depth + turn * count + step, 1),
-        )
-        prefetch_row(load, dims, (batch, rows, *later))
+        later = replace(columns, start=column), replace(steps, start=first + number * count + step)
+        prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
 
 
-def prefetch_row(access: Load | Store, dims: Sequence[Dim], place: Place) -> None:
-    """The lines of a place's first row. No address can fault."""
-    (batch, rows, columns, depth), function = place, place[0].function
+def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
+    """Those along one side of a place, from its corner."""
+    function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}
     memory, i32 = Memory(function.builder, element_of(access)), function.builder.i32
     attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
-    for part in columns.unrolled(function.cpu.line_bytes // memory.size):
-        point = batch.start, rows.start, part.start + (part.length - 1), depth.start
-        address = access.address.substitute(dict(zip(dims, point, strict=True)))
+    for part in place[along].unrolled(function.cpu.line_bytes // memory.size):
+        address = access.address.substitute(corner | {dims[along]: part.start + part.length - 1})
         pointer = memory.advance(function.pointer(access.buffer), address)
         create("llvm.intr.prefetch", [pointer], **attributes)
 
