@@ -126,10 +126,10 @@ class FactorCosts:
         return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
 
 
-def far_loads(factor: Term, across: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
-    """Those of a factor that run along its rows or columns, and are too large to stay in cache."""
+def far_loads(factor: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
+    """Those of a factor that run along one of its sides, and are too large to stay in cache."""
     loads = (term for term in postorder([factor]) if isinstance(term, Load))
-    return [load for load in loads if _is_far(load, dims[across], dims, cpu)]
+    return [load for load in loads if _is_far(load, dims[along], dims, cpu)]
 
 
 def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:

@@ -23,7 +23,7 @@ from ..analysis.terms import Apply, Buffer, Load, Term, apply
 from ..cpu.function import KernelFunction
 from .marks import skewed
 from .micro_kernel import lanes_at, multiply
-from .prefetch import prefetch_lines, prefetch_next_block
+from .prefetch import prefetch_lines, prefetch_next_block, prefetch_next_rows
 from .reading import HANDED, read_matrices
 from .spans import Place, Span, where
 
@@ -176,9 +176,14 @@ class _Emitter:
     def _accumulate(self, product: Product, place: Place) -> None:
         depth, total, held = place[Axis.DEPTH], product.total, self._sums[product.total]
 
+        is_cut = depth.length < self._dims[Axis.DEPTH].extent
+        far_rows = far_loads(product.left, Axis.DEPTH, self._dims, self._function.cpu)
+
         def look_ahead(turn: Place) -> None:
             for load in self._far[total]:
                 prefetch_next_block(load, self._dims, self._blocking, turn)
+            for load in far_rows if is_cut else ():
+                prefetch_next_rows(load, self._dims, self._blocking, turn)
 
         runs = self._blocking.runs
         sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)

@@ -39,6 +39,13 @@ def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, tur
         prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
 
 
+def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
+    """Of a left factor that is read in place. Each tile of columns fetches one of them."""
+    (batch, rows, columns, steps), (height, width) = turn, blocking.tile
+    row = replace(rows, start=rows.start + height + columns.start // width % height)
+    prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.DEPTH)
+
+
 def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
     """Those along one side of a place, from its corner."""
     function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}
