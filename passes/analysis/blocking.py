@@ -215,7 +215,8 @@ class _Model:
         cycles, packed = self._computing + streams * _STREAM_CYCLES, []
         for factor in self._factors:
             packing = counts[factor.axis.other] * factor.packing.cycles
-            fits = factor.axis is Axis.COLUMN or task[Axis.ROW] <= self._packable_rows
+            by_tile = factor.packing.depth > 1 and task[Axis.COLUMN] <= self._block_columns
+            fits = factor.axis is Axis.COLUMN or by_tile or task[Axis.ROW] <= self._packable_rows
             if is_packed := fits and packing < factor.in_place:
                 packed.append(factor)
             elements = self._batch * extents[factor.axis] * self._depth

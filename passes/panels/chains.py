@@ -37,7 +37,7 @@ from ...dialects.tile import indices_of, stage_of
 from ..analysis.graph import is_stored_constant
 from ..base import Pass
 from .chain_tasks import chain_blockings
-from .marks import block_layout
+from .marks import block_layout, handed_layout
 
 _WIDENINGS = "arith.extf", "arith.extsi", "arith.extui"
 
@@ -162,9 +162,7 @@ def _reblock(stage: ir.OpView, blocking: Blocking) -> None:
 
 
 def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
-    blocking, other = blocking_of(after), axis.other
-    whole = replace(blocking, block=(blocking.task[Axis.COLUMN], after.space[Axis.DEPTH]))
-    taken = block_layout(whole, axis, along_depth=True)
+    taken, other = handed_layout(blocking_of(after), axis, after.space[Axis.DEPTH]), axis.other
     dimensions = list(taken.dimensions)
     dimensions[other], dimensions[Axis.DEPTH] = dimensions[Axis.DEPTH], dimensions[other]
     for stage, name, layout in (

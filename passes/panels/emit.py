@@ -63,6 +63,8 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
 class _Pack:
     store: Store
     lanes: tuple[int, ...]
+    by_tile: bool
+    """Whether it holds only one tile of a task's rows."""
 
 
 class _Emitter:
@@ -108,7 +110,10 @@ class _Emitter:
             return _reload(self._staged(term, layout, self._taken))
         if term not in packs:
             store = self._staged(term.operands[0], layout)
-            packs[term] = _Pack(store, from_attribute(attributes["lanes"]))
+            by_tile = (
+                across is Axis.ROW and layout.padded_shape[across] < self._blocking.task[across]
+            )
+            packs[term] = _Pack(store, from_attribute(attributes["lanes"]), by_tile)
         return _reload(packs[term].store)
 
     def _sums_layout(self) -> MemoryLayout:
@@ -130,17 +135,20 @@ class _Emitter:
         )
         for batch in batches.parts(1):
             for depth in whole.blocks(blocking.block[1]):
-                self._pack(Axis.ROW, (batch, rows, columns.first, depth))
+                self._pack(Axis.ROW, (batch, rows, columns.first, depth), by_tile=False)
                 for block in columns.blocks(blocking.block[0]):
-                    self._pack(Axis.COLUMN, (batch, rows.first, block, depth))
+                    self._pack(Axis.COLUMN, (batch, rows.first, block, depth), by_tile=False)
                     for some_rows in rows.blocks(blocking.tile[0]):
+                        self._pack(Axis.ROW, (batch, some_rows, block.first, depth), by_tile=True)
                         for some_columns in block.blocks(blocking.tile[1]):
                             self._tile((batch, some_rows, some_columns, depth))
             if blocking.turns:
                 self._finish_turned((batch, rows, columns, whole.first))
 
-    def _pack(self, across: Axis, place: Place) -> None:
+    def _pack(self, across: Axis, place: Place, by_tile: bool) -> None:
         for pack in self._packs[across].values():
+            if pack.by_tile != by_tile:
+                continue
             if pack.lanes[Axis.DEPTH] > 1:
                 self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.DEPTH)})
                 continue

@@ -34,12 +34,24 @@ def with_packs(tiling: ProductTiling) -> Stage:
 
 def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryLayout:
     """Of a factor's block. Rows that come along the depth stay so: they are only broadcast."""
-    depth = blocking.block[1]
+    (columns, depth), rows = blocking.block, blocking.task[Axis.ROW]
     if across is Axis.COLUMN:
-        return _panels(across, blocking.block[0], blocking.tile[1], depth)
-    if along_depth:
-        return MemoryLayout.strided((1, blocking.task[1], 1, depth), (0, skewed(depth), 0, 1))
-    return _panels(across, blocking.task[1], blocking.tile[0], depth)
+        return _panels(across, columns, blocking.tile[1], depth)
+    if not along_depth:
+        return _panels(across, rows, blocking.tile[0], depth)
+    # If no later block of columns needs them, they are packed tile by tile, and stay close.
+    return _rows(rows if columns < blocking.task[Axis.COLUMN] else blocking.tile[0], depth)
+
+
+def handed_layout(blocking: Blocking, across: Axis, depth: int) -> MemoryLayout:
+    """Of all that a task needs of a factor."""
+    if across is Axis.COLUMN:
+        return _panels(across, blocking.task[across], blocking.tile[1], depth)
+    return _rows(blocking.task[across], depth)
+
+
+def _rows(count: int, depth: int) -> MemoryLayout:
+    return MemoryLayout.strided((1, count, 1, depth), (0, skewed(depth), 0, 1))
 
 
 def _panels(across: Axis, extent: int, width: int, depth: int) -> MemoryLayout:

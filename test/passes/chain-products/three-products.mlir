@@ -2,18 +2,18 @@
 // RUN: sed 's/^module/module attributes {ongrain.propagate_panels = false}/' %s | ongrain-opt - --target=cpu:x86-64-v3 --ongrain-import --assign-layouts --fuse --tile --predict --chain-products | FileCheck %s --check-prefix=OFF
 
 // The activations are packed once, as they are widened, and a block of rows then goes through all
-// three layers. The packs of weights are those that have panels of 16 columns.
+// three layers. A pack of activations has 6 rows, and one of weights has panels of columns.
 // CHECK:         "tile.kernel"
-// CHECK:           "panel.pack"{{.*}}#layout.memory<[1, [[ROWS:[0-9]+]], 1, 96],
-// CHECK-NOT:       #layout.memory<[1, [[ROWS]], 1,
-// CHECK:           "panel.hand_over"{{.*}}#layout.memory<[1, [[ROWS]], 64, 1],
+// CHECK:           "panel.pack"{{.*}}#layout.memory<[1, 6, 1, 96],
+// CHECK-NOT:       #layout.memory<[1, 6, 1,
+// CHECK:           "panel.hand_over"{{.*}}#layout.memory<[1, [[ROWS:[0-9]+]], 64, 1],
 // CHECK-NOT:       "tile.store"
 // CHECK:           "panel.take"{{.*}}#layout.memory<[1, [[ROWS]], 1, 64],
-// CHECK-NOT:       #layout.memory<[1, [[ROWS]], 1,
+// CHECK-NOT:       #layout.memory<[1, 6, 1,
 // CHECK:           "panel.hand_over"{{.*}}#layout.memory<[1, [[ROWS]], 48, 1],
 // CHECK-NOT:       "tile.store"
 // CHECK:           "panel.take"{{.*}}#layout.memory<[1, [[ROWS]], 1, 48],
-// CHECK-NOT:       #layout.memory<[1, [[ROWS]], 1,
+// CHECK-NOT:       #layout.memory<[1, 6, 1,
 // CHECK:           "tile.store"
 // CHECK-NOT:     "tile.kernel"
 
