@@ -81,7 +81,7 @@ def _single_row(size: int, threads: int, peak: float) -> list[str]:
     a, b, out = _operands([(size, size)] * 3)
     program = ongrain.compile(source, target="cpu", threads=threads)
     np.testing.assert_allclose(program(a, b), a @ b, atol=1e-3)
-    calls = {"ours": program, "theirs": np.matmul}
+    calls: dict[str, Any] = {"ours": program, "theirs": np.matmul}
     seconds = _fastest({name: partial(call, a, b, out=out) for name, call in calls.items()})
     ours, theirs = (2 * size**3 / seconds[name] for name in calls)
     rates = f"{ours / 1e9:.0f}", f"{theirs / 1e9:.0f}"

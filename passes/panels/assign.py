@@ -13,18 +13,17 @@ from math import gcd, inf, prod
 
 from ...dialects.elements import element_bytes, tensor_bytes
 from ...dialects.entry import entry_function, propagates_panels, target_of
-from ...dialects.index import Index
 from ...dialects.layout import set_result_layouts
 from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
+from ...dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ...dialects.targets import Target
 from ..analysis.blocks import panel_width
 from ..analysis.graph import is_constant, is_reduction, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
 from ..analysis.layouts import Layouts, layout_order
 from ..analysis.products import contraction_of, without_idle_guards
-from ..analysis.stage import Stage
+from ..analysis.stage import Stage, Store
 from ..analysis.terms import Load, postorder
 from ..analysis.trace import Refusal
 from ..base import Pass
@@ -76,7 +75,7 @@ class _Assignment:
         choices = minimize(sizes, costs, _BUDGET_PER_KERNEL * len(costs))
         for (tensor, layouts), choice in zip(candidates.items(), choices, strict=True):
             self._layouts[tensor] = layouts[choice]
-        for fusion in dict.fromkeys(map(defining_op, candidates)):
+        for fusion in dict.fromkeys(tensor.owner.opview for tensor in candidates):
             set_result_layouts(fusion, [self._layouts[result] for result in fusion.results])
 
     def _candidates(self) -> dict[ir.Value, list[MemoryLayout]]:
@@ -111,9 +110,10 @@ class _Assignment:
         """The axes of a kernel's tensors along which it moves as it does along this one."""
         stride = self._layouts[tensor].strides[axis]
         for stage, tensors in self._stages(fusion):
-            accesses: list[tuple[ir.Value, Index]] = [
+            every: list[Load | Store] = [*stage.stores, *stage.loads]
+            accesses = [
                 (tensors[x.buffer.role][x.buffer.position], x.address)
-                for x in (*stage.stores, *stage.loads)
+                for x in every
                 if x.buffer.role in tensors
             ]
             moves = (

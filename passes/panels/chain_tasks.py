@@ -44,9 +44,10 @@ def chain_blockings(
 
 class _Member:
     def __init__(self, stage: ir.OpView, axis: Axis, target: Target) -> None:
-        self.extents, self.blocking = stage.space, blocking_of(stage)
+        self.blocking = blocking_of(stage)
         self._axis, self._other, self._cpu = axis, axis.other, target.cpu
         self._matrices = read_matrices(stage)
+        self.extents = self._matrices.extents
         self._lanes = self._matrices.lanes(target.cpu)
 
     @property
@@ -83,4 +84,4 @@ class _Member:
             if isinstance(weights, Apply) and weights.name == PACK:
                 fetching += _PACKING_CYCLES / self._lanes
             total += task[self._axis] / self._lanes / FMAS_PER_CYCLE + fetching
-        return total * task[Axis.BATCH] * task[self._other] * int(self.extents[Axis.DEPTH])
+        return total * task[Axis.BATCH] * task[self._other] * self.extents[Axis.DEPTH]

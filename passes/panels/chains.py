@@ -175,7 +175,7 @@ def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
 
 def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
     """With those buffers of the two that their stages still use."""
-    inputs, outputs = [], []
+    inputs, outputs = list[tuple[Any, ...]](), list[tuple[Any, ...]]()
     for op in chain, kernel:
         buffers = list(body_of(op).arguments)
         inputs += zip(buffers, op.operands, strict=False)
@@ -202,4 +202,4 @@ def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
 def _report(kernels: Sequence[ir.OpView], saved_bytes: int) -> dict[str, Any]:
     first, second = (from_attribute(kernel.report) for kernel in kernels)
     summed = {key: first[key] + second[key] for key in ("ops", "bytes", "concats", "exceptions")}
-    return second | summed | {"bytes": summed["bytes"] - saved_bytes}
+    return {**second, **summed, "bytes": summed["bytes"] - saved_bytes}
