@@ -151,6 +151,8 @@ class FullGenerator(Generator):
             along = ops.constant(array) if self.chance(0.7) else self.passed(array)
             name = self.pick(["add", "subtract", "multiply", "maximum"])
             x = ops.elementwise(name, x, ops.broadcast(along, x.shape, [axis]))
+            # A scale may move into the weights. The sums must then still be exact.
+            require(not x.is_float or not (np.isfinite(x.ideal) & (abs(x.ideal) > 2**20)).any())
         return x
 
     # Scans, sorts, gathers and scatters.

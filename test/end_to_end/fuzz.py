@@ -23,6 +23,7 @@ if not __package__:  # Run as a script.
 from .full_generator import full_graph
 from .generator import MIB, random_graph
 from .graph_interpreter import can_interpret, interpret_graph
+from .network_generator import network
 
 SAMPLED_BLOCKS = 127
 PATIENCE_SECONDS = 120
@@ -164,6 +165,7 @@ def show(graph):
 
 KINDS = {
     "full": full_graph,
+    "network": network,
     "plain": random_graph,
     "memory": partial(random_graph, memory=True),
     "large": partial(random_graph, large=True),

@@ -444,7 +444,7 @@ def dot_general(x, y, left, right, batch, contracted, dtype=None):
     terms = prod(x.shape[left.index(each)] for each in contracted)
 
     def multiplied(a, b):
-        return np.einsum(a, left, b, right, batch + free)
+        return np.einsum(a, left, b, right, batch + free, optimize=True)
 
     return _bilinear(text, multiplied, x, y, terms, dtype)
 
@@ -471,7 +471,8 @@ def convolution(x, weights, labels, groups, strides, dilations, padding, **rare)
         within = "uvw"[: len(spatial)]
         formula = f"bi{spatial}{within},fi{within}->{labels[2]}".translate(_LETTERS)
         pairs = zip(np.split(windows, groups, grouped_axis), np.split(filters, groups), strict=True)
-        return np.concatenate([np.einsum(formula, *pair) for pair in pairs], labels[2].index("f"))
+        parts = [np.einsum(formula, *pair, optimize=True) for pair in pairs]
+        return np.concatenate(parts, labels[2].index("f"))
 
     image, filters, result = (f"[{', '.join(each)}]" for each in labels)
     text = (

@@ -12,13 +12,17 @@ from .full_generator import full_graph
 from .fuzz import Failure, check_grain, check_interpreter, shrink
 from .generator import random_graph
 from .graph import Graph
+from .network_generator import network
 
 QUICK, ALL, LARGE = 40, 1000, 20
 
 
-@pytest.mark.parametrize("number", range(QUICK))
-def test_random_graph_of_any_ops(run, number):
-    graph = full_graph(number)
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [*((full_graph, n) for n in range(QUICK)), *((network, n) for n in range(5))],
+)
+def test_random_graph_of_any_ops(run, kind, number):
+    graph = kind(number)
     arrays = graph.arrays()
     assert graph.mismatch(run(graph.text(), *arrays, **graph.options()), arrays) is None
 
