@@ -113,7 +113,7 @@ def on_xla(text, arrays):
     if turned := re.search(r"(\w+) = f16\[\d+,\d+\]\{0,1\} parameter", text):
         text = text.replace(f"bitcast({turned[1]})", f"transpose({turned[1]}), dimensions={{1,0}}")
     text = re.sub(r"(?<=[\]}]) bitcast\(", " reshape(", text)
-    text = re.sub(r"fusion(\(.*\)), kind=\w+, calls=(\w+).*", r"call\1, to_apply=\2", text)
+    text = re.sub(r"fusion(\([^()]*\)),\s+kind=\w+,\s+calls=(\w+).*", r"call\1, to_apply=\2", text)
     command = [sys.executable, "-P", hlo_converter.__file__, "test"]
     code = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     code = re.sub(r'"mhlo\.(a?(sin|cos|tan)h?)"', r'"chlo.\1"', code)

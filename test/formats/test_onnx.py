@@ -175,6 +175,16 @@ def test_a_bidirectional_lstm_of_uneven_lengths():
     assert_matches(proto, normal(4, 2, 3), np.int32([4, 2]))
 
 
+def test_an_index_out_of_range_is_an_error():
+    [table] = counted((5, 100))
+    proto = model(13, "(int64[3] i) => (float[3,100] y) { y = Gather(table, i) }", table=table)
+    program = ongrain.compile(proto, target="cpu")
+    np.testing.assert_array_equal(program(np.int64([4, -5, -1])), table[[4, -5, -1]])
+    for wrong in 5, -6:
+        with pytest.raises(ongrain.RunError, match="out of range for size 5"):
+            program(np.int64([0, wrong, 0]))
+
+
 RESHAPE = "(float[2,3] x, int64[2] shape) => (float[?,?] y) { y = Reshape(x, shape) }"
 
 

@@ -106,7 +106,7 @@ def _never_stops_early(node: Node) -> bool:
     body = node.attribute("body")
     copies = {body.input[1].name}
     for inner in body.node:
-        if inner.op_type == "Identity" and inner.input[0] in copies:
+        if inner.op_type in ("Identity", "Cast") and inner.input[0] in copies:
             copies.add(inner.output[0])
     return not node.has(1) or (body.output[0].name in copies and bool(node.known(1).item()))
 

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from .....dialects.constants import Array
+from .....dialects.elements import element_type
 from .....dialects.mlir import stablehlo
+from .....dialects.ops import create
 from .....passes.stablehlo_ops import array
 from ..node import Node, rule
 from ..tensor import (
+    BOOL,
     INDEX,
     Tensor,
     apply,
@@ -94,9 +97,19 @@ def _wrapped(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
     return where(indices < 0, indices + np.asarray(extents), indices)
 
 
+def _checked(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
+    """In ONNX an index out of range is an error, where StableHLO would clamp or drop it."""
+    wrapped = _wrapped(indices, extents)
+    is_inside = (wrapped >= 0) & (wrapped < np.asarray(extents))
+    all_inside = is_inside.reduce("minimum", range(indices.rank)).reshape()
+    holds = create("tensor.extract", [all_inside.value], [element_type(BOOL)]).result
+    create("cf.assert", [holds], msg=f"an index is out of range for size {extents}")
+    return wrapped
+
+
 def _coordinates(indices: Tensor, x: Tensor, axis: int) -> Tensor:
     """For each index along one axis, the whole position in `x` that it stands for."""
-    chosen = _wrapped(indices, x.shape[axis])
+    chosen = _checked(indices, x.shape[axis])
     own = [chosen if at == axis else iota(indices.shape, at, indices.dtype) for at in range(x.rank)]
     return stack(own, -1)
 
@@ -110,9 +123,11 @@ def _gather(node: Node) -> Tensor:
     x, indices = node.inputs
     axis = x.axis(node.attribute("axis"))
     if not node.is_known(1):
-        return take(x, axis, _wrapped(indices, x.shape[axis]))
-    positions = np.arange(x.shape[axis])[node.known(1).reshape(-1)]
-    return select(x, axis, positions).with_axis(axis, *indices.shape)
+        return take(x, axis, _checked(indices, x.shape[axis]))
+    positions, extent = node.known(1).reshape(-1).astype(INDEX), x.shape[axis]
+    if np.any((positions < -extent) | (positions >= extent)):
+        raise ValueError(f"an index is out of range for size {extent}")
+    return select(x, axis, positions % extent).with_axis(axis, *indices.shape)
 
 
 @rule("GatherElements")
@@ -124,7 +139,7 @@ def _gather_elements(node: Node) -> Tensor:
 def _gather_nd(node: Node) -> Tensor:
     (x, indices), batches = node.inputs, node.attribute("batch_dims", 0)
     axes = range(batches, batches + indices.shape[-1])
-    return gather(x, axes, _wrapped(indices, [x.shape[axis] for axis in axes]), batches)
+    return gather(x, axes, _checked(indices, [x.shape[axis] for axis in axes]), batches)
 
 
 @rule("Compress")
@@ -184,7 +199,7 @@ def _scatter_elements(node: Node) -> Tensor:
 @rule("ScatterND")
 def _scatter_nd(node: Node) -> Tensor:
     x, indices, updates = node.inputs
-    positions = _wrapped(indices, x.shape[: indices.shape[-1]])
+    positions = _checked(indices, x.shape[: indices.shape[-1]])
     return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
 
 
@@ -197,4 +212,4 @@ def _tensor_scatter(node: Node) -> Tensor:
         rows += node[2].along(0, axis + 1)
     if node.choice("mode", {"linear": False, "circular": True}):
         rows = apply("remainder", rows, cache.shape[axis])
-    return scatter(cache, stack([*outer, rows], -1), update)
+    return scatter(cache, stack([*outer, _checked(rows, cache.shape[axis])], -1), update)
