@@ -141,6 +141,8 @@ def test_xlas_emitter_tests_match_and_are_on_grain(name):
     program = ongrain.compile(FILES[name], target="cuda")
     generator = np.random.default_rng(0)
     arrays = [random_array(spec, generator) for spec in program.inputs]
+    if name.startswith("reduce"):  # XLA may add a sum's initial value any number of times.
+        arrays = [array if array.ndim else np.zeros_like(array) for array in arrays]
     simulation = program.simulate(*arrays)
     for actual, expected in zip(
         simulation.outputs, on_xla(FILES[name].read_text(), arrays), strict=True
