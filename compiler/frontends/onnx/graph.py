@@ -14,6 +14,7 @@ import onnx
 
 from ....dialects.constants import Array
 from ....dialects.elements import element_type
+from ....dialects.limits import MAX_OPS
 from ....dialects.mlir import ir
 from ....dialects.ops import add_block, create, tensor_type
 from ....errors import CompileError
@@ -48,7 +49,7 @@ class Converter:
         self.weights: dict[int, Array] = {}
         self._model, self._folder = model, folder
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._scope = _Scope({}, opsets_of(model))
+        self._scope, self._count = _Scope({}, opsets_of(model)), 0
         kind = ir.TypeAttr.get(ir.FunctionType.get([], []))
         self._main = create("func.func", regions=1, sym_name="main", function_type=kind)
         self._block = add_block(self._main)
@@ -118,6 +119,10 @@ class Converter:
         return [_find(scope, name) for name in outputs]
 
     def _node(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value]:
+        self._count += 1
+        if self._count > MAX_OPS:
+            hint = "compile the model in parts"
+            raise CompileError(f"inlined, the model has more than {MAX_OPS:,} nodes", hint=hint)
         values = [_find(scope, name) if name else None for name in proto.input]
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             return self._inline(function, function.attribute_proto, proto, values, scope)

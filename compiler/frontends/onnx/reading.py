@@ -15,6 +15,7 @@ from ...options import read_arguments
 from ..model import Argument, Imported, Model, Signature
 from ..parsing import as_source
 from ..source import Source
+from .functions import opsets_of
 from .graph import Converter
 from .node import dtype_for
 
@@ -28,6 +29,9 @@ def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants:
         raise CompileError(f"cannot compile an ONNX {type(model).__name__}", hint=hint)
     if not model.graph.output:
         raise CompileError("this ONNX model has no outputs", hint="export the model again")
+    if (opset := opsets_of(model).get("", 0)) > onnx.defs.onnx_opset_version():
+        hint = "upgrade the onnx package, or export the model for an older opset"
+        raise CompileError(f"opset {opset} is newer than onnx {onnx.__version__}", hint=hint)
     name, path = (source.name, source.path) if isinstance(source, Source) else ("<onnx>", None)
     inputs = inputs_of(model)
     signature = Signature(list(map(_argument, inputs)), [each.name for each in model.graph.output])
@@ -79,7 +83,8 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[int, Shape]) -
         if not declared.type.tensor_type.HasField("shape"):
             continue
         fixed = _argument(declared).shape
-        if len(fixed) != len(shape) or any(a not in (None, b) for a, b in zip(fixed, shape)):  # noqa: B905
+        pairs = zip(fixed, shape, strict=False)
+        if len(fixed) != len(shape) or any(size not in (None, got) for size, got in pairs):
             message = f"input {_argument(declared)} cannot have shape {shape}"
             raise CompileError(message, hint=_AGREE)
         for dimension, size in zip(declared.type.tensor_type.shape.dim, shape, strict=True):

@@ -200,7 +200,8 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     if dtype == BOOL:
         return False, True
     if not is_float(dtype):
-        return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+        bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        return bounds.min, bounds.max
     return -np.inf, np.inf
 
 

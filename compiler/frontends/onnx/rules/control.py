@@ -7,7 +7,18 @@ import numpy as np
 from .....dialects.mlir import ir
 from .....dialects.ops import add_block, create
 from ..node import CONTROL_FLOW, Node, Result, Value, rule
-from ..tensor import INDEX, Body, Tensor, constant, emit, emit_with_bodies, stack, values_of
+from ..tensor import (
+    BOOL,
+    INDEX,
+    Body,
+    DType,
+    Tensor,
+    constant,
+    emit,
+    emit_with_bodies,
+    stack,
+    values_of,
+)
 from .indexing import take
 
 _MAX_UNROLLED = 16
@@ -16,8 +27,8 @@ Step = Callable[[Value, list[Value]], list[Value]]
 """From an iteration's number and the states to the next states, then that iteration's outputs."""
 
 
-def _literal(data: object, dtype: object) -> Value:
-    return Value(constant(data, dtype), np.array(data, dtype))  # type: ignore[call-overload]
+def _literal(number: int, dtype: DType) -> Value:
+    return Value(constant(number, dtype), np.array(number, dtype))
 
 
 def _varying(tensor: Tensor) -> Value:
@@ -113,7 +124,7 @@ def _never_stops_early(node: Node) -> bool:
 
 @rule("Loop")
 def _loop_rule(node: Node) -> tuple[Result, ...]:
-    body, true = node.attribute("body"), _literal(True, bool)
+    body, true = node.attribute("body"), _literal(True, BOOL)
     states = [node.value(position) for position in range(2, len(node.values))]
     has_outputs = len(body.output) > 1 + len(states)
     is_fixed = all(node.is_known(position) for position in (0, 1) if node.has(position))

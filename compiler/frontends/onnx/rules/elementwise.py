@@ -161,7 +161,7 @@ def cast(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     if dtype == ml_dtypes.float8_e8m0fnu != x.dtype:
         raise ValueError(f"rounding to {dtype} is not supported")
     if saturate and dtype.name.startswith("float8") and dtype != x.dtype:
-        greatest = float(ml_dtypes.finfo(dtype).max)
+        greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = clip(x.widened() if x.is_float else x.astype(np.float32), -greatest, greatest)
     return x.astype(dtype)
 

@@ -98,7 +98,8 @@ def _run(cell: _Cell, x: Tensor, states: list[Tensor], backward: bool) -> list[T
         new = advance(gates, *old)
         if not is_live:
             return [*new, new[0]]
-        return [where(is_live[0], *pair) for pair in zip([*new, new[0]], [*old, 0], strict=True)]
+        kept = [where(is_live[0], *pair) for pair in zip(new, old, strict=True)]
+        return [*kept, where(is_live[0], new[0], 0)]
 
     *last, outputs = scan(step, states, [each.flip(0) if backward else each for each in inputs])
     return [outputs.flip(0) if backward else outputs, *last]

@@ -41,7 +41,7 @@ def _cubic(a: float, d: Array) -> Array:
 
 
 def _linear(d: Array) -> Array:
-    return np.maximum(1 - d, 0)
+    return np.where(d < 1, 1 - d, 0)
 
 
 def _sources(mode: str, extent: int, size: int, scale: float, roi: Array) -> Array:

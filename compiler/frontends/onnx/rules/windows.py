@@ -225,7 +225,8 @@ def _average_pool(node: Node) -> Tensor:
             raise ValueError("runtimes disagree on whether to count the taps past its padding")
         inside = ((low <= places) & (places < high)).sum(axis=1)
         taps.append(inside if len(set(inside)) > 1 else inside[:1])
-    return (total / reduce(np.multiply.outer, taps)).astype(node[0].dtype)
+    counts: Array = reduce(np.multiply.outer, taps)
+    return (total / counts).astype(node[0].dtype)
 
 
 @rule("LpPool", "GlobalLpPool")
