@@ -145,7 +145,8 @@ def _best_phases(
         forms.append(merged)
         plans.append([tiled(merged)])
     if may_split and not _is_good_enough(min(plans, key=seconds), share if target.is_gpu else 0):
-        plans += [split_rows(form, tiled, scratch_numbers) for form in forms]
+        blocks = 4 * (FULL_GRID if target.is_gpu else target.processors)
+        plans += [split_rows(form, tiled, scratch_numbers, blocks) for form in forms]
     return min(plans, key=seconds)
 
 

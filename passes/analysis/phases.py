@@ -1,4 +1,4 @@
-"""Splitting a reduction that has too few rows to fill the GPU.
+"""Splitting a reduction that has too few rows to fill the machine.
 
 It becomes launches in turn. In the first, each block reduces one part of a row and writes a partial
 result. The second combines the partial results in a fixed order, so there are no atomics and every
@@ -17,21 +17,21 @@ from .terms import Buffer, Load, Reduce, Term, postorder
 
 Phase = tuple[Stage, Tiling]
 
-_BLOCKS = 512
-"""Enough to keep a few on every processor."""
-
 
 def split_rows(
-    stage: Stage, tiled: Callable[[Stage], Phase], numbers: Iterator[int]
+    stage: Stage, tiled: Callable[[Stage], Phase], numbers: Iterator[int], blocks: int
 ) -> list[Phase]:
-    """`tiled` picks a stage's tile, and scratch buffers take their positions from `numbers`."""
+    """Into about that many blocks.
+
+    `tiled` picks a stage's tile, and scratch buffers take their positions from `numbers`.
+    """
     phases = []
     while stage.reductions:
         level = stage.reduction_levels[0]
         early = [store for store in stage.stores if store.value not in _after(stage, level)]
         early = [store for store in early if stage.spans_rows(store)]
         stage = replace(stage, stores=tuple(s for s in stage.stores if s not in early))
-        partial, totals = _reduce_tiles(stage, level, early, tiled, numbers)
+        partial, totals = _reduce_tiles(stage, level, early, tiled, numbers, blocks)
         finish, stage = _finish(stage, totals, numbers)
         phases += [partial, tiled(finish)]
     return [*phases, tiled(stage)] if stage.stores else phases
@@ -43,6 +43,7 @@ def _reduce_tiles(
     early: list[Store],
     tiled: Callable[[Stage], Phase],
     numbers: Iterator[int],
+    blocks: int,
 ) -> tuple[Phase, dict[Term, Term]]:
     """The phase that writes partial results, and each reduction as a fold of those."""
     rows, row = size_of(stage.parallel), _row_number(stage)
@@ -50,7 +51,7 @@ def _reduce_tiles(
     unplaced = [Store(Buffer(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
     first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
     count = prod(ceil(dim.extent / tiling.tile[dim]) for dim in first.reduced)
-    if not early and (divided := _divided(first, tiling)):
+    if not early and (divided := _divided(first, tiling, blocks)):
         first, tiling = tiled(divided)
         count = size_of(first.parallel) // rows
 
@@ -68,14 +69,14 @@ def _reduce_tiles(
     return (replace(first, stores=stores), tiling), totals
 
 
-def _divided(stage: Stage, tiling: Tiling) -> Stage | None:
+def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
     """Rows cut into equal parts of several tiles each, if an extent divides so.
 
     Blocks that sweep a part combine their threads less often, and leave fewer partial results.
     """
     dim = max(stage.reduced, key=lambda dim: dim.extent / tiling.tile[dim])
     tiles = ceil(dim.extent / tiling.tile[dim])
-    wanted = ceil(tiles * _BLOCKS / tiling.blocks)
+    wanted = ceil(tiles * blocks / tiling.blocks)
     divisors = (
         n for n in range(max(2, wanted), min(4 * wanted, tiles // 2) + 1) if dim.extent % n == 0
     )

@@ -15,7 +15,7 @@ from ..analysis.graph import CONCAT, COPY, GENERIC, UPDATE, VIEW
 from ..analysis.stage import Stage, size_of
 from ..list_concats import concat_numbers
 
-_SPLIT = "a reduction is split among blocks to fill the GPU, and the next launch takes it up"
+_SPLIT = "a reduction is split among blocks to fill the machine, and the next launch takes it up"
 JOIN = "layout.join"
 
 
