@@ -39,7 +39,7 @@ from .timing import Stopwatch
 
 T = TypeVar("T")
 
-_MOST_INSTRUCTIONS = 50_000
+_MOST_INSTRUCTIONS = 120_000
 """For one thread. A peer's serial loop would otherwise take the simulator many minutes."""
 
 

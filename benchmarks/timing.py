@@ -83,7 +83,7 @@ class Stopwatch:
         prepared = {peer.name: peer.prepare(case, inputs) for peer in self.peers}
         references = {name: each.results for name, each in prepared.items()}
         for name, reference in (references or {"the CPU": case.compile("cpu")(*inputs)}).items():
-            _check(results, reference, name, case)
+            check_results(results, reference, name, case)
 
         sets = range(max(2, -(-self.turn_bytes // sum(array.nbytes for array in inputs))))
         ours = self._time([partial(program, *map(DeviceArray.from_numpy, inputs)) for _ in sets])
@@ -133,7 +133,7 @@ class Stopwatch:
         return Timing(seconds * 1e6, median(host_seconds[:_UNQUEUED_CALLS]) * 1e6)
 
 
-def _check(results: Any, references: Any, peer: str, case: Case) -> None:
+def check_results(results: Any, references: Any, peer: str, case: Case) -> None:
     for position, pair in enumerate(zip(as_tuple(results), as_tuple(references), strict=True)):
         actual, expected = map(np.asarray, pair)
         error, is_tf32 = relative_error(actual, expected), case.precision == "tf32"

@@ -60,6 +60,8 @@ class XlaAheadOfTime:
 
     def __init__(self) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
+        # Or its Triton pipeline spends tens of seconds in llvm-symbolizer, where that is installed.
+        os.environ["LLVM_DISABLE_SYMBOLIZATION"] = "1"
         description = _describe_gpu()
         self._jax = jax = import_module("jax")
         self.description = f"jax {jax.__version__}, for an {_GPU}, not autotuned"
