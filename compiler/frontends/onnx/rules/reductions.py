@@ -91,6 +91,11 @@ def _log(node: Node) -> Tensor:
     return apply("log", node[0])
 
 
+def _as_half(x: Tensor) -> Tensor:
+    """Rounded, unless it overflows. ONNX allows f16 one ULP, so its roundings must be followed."""
+    return where(x > float(np.finfo(np.float16).max), x, x.astype(np.float16).astype(x.dtype))
+
+
 @rule("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(node: Node) -> Tensor:
     x, axis = node[0].widened(), node[0].axis(node.attribute("axis"))
@@ -98,11 +103,13 @@ def _softmax(node: Node) -> Tensor:
         x = x.reshape(*x.shape[:axis], prod(x.shape[axis:]))
     if node.proto.op_type == "Hardmax":
         result = iota(x.shape, axis).equals(_arg_max(x, axis))
-    else:
+    elif node.proto.op_type == "LogSoftmax":
         shifted = x - x.max([axis])
-        powers = apply("exponential", shifted)
-        is_log = node.proto.op_type == "LogSoftmax"
-        result = shifted - _log_of_sum(powers, [axis]) if is_log else powers / powers.sum([axis])
+        result = shifted - _log_of_sum(apply("exponential", shifted), [axis])
+    else:
+        step = _as_half if node[0].dtype == np.float16 else lambda value: value
+        powers = step(apply("exponential", step(x - x.max([axis]))))
+        result = powers / step(powers.sum([axis]))
     return result.astype(node[0].dtype).reshape(*node[0].shape)
 
 
