@@ -32,6 +32,16 @@ def test_counters_of_a_chosen_workload(invoke):
     assert max(map(len, out.splitlines())) <= 80
 
 
+def test_a_workload_is_checked_and_timed_on_the_cpu(invoke):
+    status, out, _ = invoke(main, "--cpu", "planar_to_packed")
+    row = next(line for line in out.splitlines() if line.startswith("planar_to_packed"))
+    ours, _xla, _speed, with_out, copy, ratio = row.split()[1:]
+    assert status == 0
+    assert float(ours) > 0
+    assert float(ratio) == pytest.approx(float(with_out) / float(copy), rel=0.05, abs=0.01)
+    assert f"movement and concat: geometric mean {ratio}" in out
+
+
 def test_an_unknown_workload_is_refused(invoke):
     status, _, err = invoke(main, "transposes")
     assert (status, "'transposes' is none of movement, concat," in err) == (1, True)

@@ -1,0 +1,75 @@
+"""The errors of the CPU's own elementary functions. With -rP, the table of docs/cpu.md."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ongrain
+
+COUNT = 1 << 20
+FUNCTIONS = {
+    "exp": ("math.exp %x", np.exp, 1.1),
+    "log": ("math.log %x", np.log, 1.1),
+    "tanh": ("math.tanh %x", np.tanh, 1.8),
+    "erf": ("math.erf %x", np.vectorize(math.erf), 1.5),
+    "sigmoid": ("stablehlo.logistic %x", lambda x: 1 / (1 + np.exp(-x)), 3),
+}
+EDGES = [
+    0,
+    1e-45,
+    1e-38,
+    0.625,
+    0.93,
+    1,
+    4,
+    10,
+    87.4,
+    88.7228,
+    88.7229,
+    103.9,
+    104.1,
+    np.inf,
+    np.nan,
+]
+
+
+def compiled(name, count):
+    whole = f"tensor<{count}xf32>"
+    source = f"""func.func @main(%x: {whole}) -> {whole} {{
+      %y = {FUNCTIONS[name][0]} : {whole}
+      return %y : {whole} }}"""
+    return ongrain.compile(source, target="cpu")
+
+
+def worst_error(name, program, x):
+    """In units of the last place of the exact result."""
+    with np.errstate(all="ignore"):
+        if name == "sigmoid":  # Below this, 1 / (1 + exp(-x)) overflows on its way to a subnormal.
+            x = np.maximum(x, -88)
+        actual, exact = program(x), FUNCTIONS[name][1](x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    is_ordinary = np.isfinite(rounded) & (exact != 0)
+    np.testing.assert_array_equal(actual[~is_ordinary], rounded[~is_ordinary])
+    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+    unit = 2.0 ** np.maximum(np.frexp(exact[is_ordinary])[1] - 24, -149)
+    return (abs(actual[is_ordinary] - exact[is_ordinary]) / unit).max(initial=0)
+
+
+@pytest.mark.parametrize("step", [4099, pytest.param(61, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_errors_over_all_of_f32(name, step):
+    """Every so many bit patterns, and the edges of each function's cases."""
+    program, patterns = compiled(name, COUNT), np.arange(0, 1 << 32, step).astype(np.uint32)
+    x = np.concatenate([np.float32(EDGES), -np.float32(EDGES), patterns.view(np.float32)])
+    parts = (np.resize(x[start : start + COUNT], COUNT) for start in range(0, len(x), COUNT))
+    worst = max(worst_error(name, program, part) for part in parts)
+    print(f"{name}: {worst:.2f} ULP")
+    assert worst <= FUNCTIONS[name][2]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_scalar_gets_the_same_bits_as_a_lane(name):
+    x = np.linspace(0.01, 9, 37, dtype=np.float32)
+    alone = compiled(name, 1)
+    assert compiled(name, 37)(x).tolist() == [alone(x[n : n + 1])[0] for n in range(37)]

@@ -1,0 +1,191 @@
+"""The CPU's tiles, steps and lanes, on a processor whose caches are tiny.
+
+Graphs of a few hundred kilobytes then take every path that large ones do: ragged tiles, sweeps,
+prefetches and streaming stores. LLVM splits or widens vectors, so any width runs on any host.
+"""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ongrain
+from ongrain.dialects.processors import PROCESSORS, host_processor
+from ongrain.dialects.targets import CPU, TARGETS
+
+from .generator import random_graph
+from .text import assert_same_bits, concatenate, counted, function, normal, sized
+
+DTYPES = {"i8": np.int8, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": "f4", "f64": "f8"}
+
+
+@pytest.fixture(params=[16, 32, 64])
+def target(request, monkeypatch):
+    caches = {"l1_bytes": 1 << 10, "l2_bytes": 16 << 10, "l3_bytes": 32 << 10}
+    name = f"tiny{request.param}"
+    processor = replace(host_processor(), vector_bytes=request.param, streams=True, **caches)
+    monkeypatch.setitem(PROCESSORS, name, processor)
+    monkeypatch.setitem(TARGETS, f"cpu:{name}", replace(CPU, name=f"cpu:{name}"))
+    return f"cpu:{name}"
+
+
+one_width = pytest.mark.parametrize("target", [32], indirect=True)
+
+
+def run(source, target, *arrays, **options):
+    return ongrain.compile(source, target=target, threads=3, **options)(*arrays)
+
+
+def transposed(shape, order, element):
+    result = sized(*(shape[dim] for dim in order))
+    body = f"""%y = stablehlo.transpose %x, dims = {order} : ({sized(*shape)}) -> {result}
+      return %y : {result}"""
+    return function(f"%x: {sized(*shape)}", body, element)
+
+
+def reduced(shape, axes):
+    result = sized(*(n for dim, n in enumerate(shape) if dim not in axes))
+    body = f"""%first = stablehlo.constant dense<0.0> : <>
+      %y = stablehlo.reduce(%x init: %first) applies stablehlo.add across dimensions = {axes}
+        : ({sized(*shape)}, <>) -> {result}
+      return %y : {result}"""
+    return function(f"%x: {sized(*shape)}", body)
+
+
+def random_bits(shape, dtype):
+    size = np.dtype(dtype).itemsize
+    return (
+        np.random.default_rng(0).integers(256, size=(*shape, size), dtype="u1").view(dtype)[..., 0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("element", "shape", "order"),
+    [
+        ("i8", (531, 149), [1, 0]),
+        ("f16", (3, 211, 67), [0, 2, 1]),
+        ("f32", (13, 9, 7, 23, 5), [3, 0, 4, 2, 1]),
+        ("f64", (3, 4099), [1, 0]),
+        ("bf16", (5003, 6), [1, 0]),
+    ],
+)
+def test_transposes_keep_every_bit(target, element, shape, order):
+    x = random_bits(shape, DTYPES[element])
+    assert_same_bits(run(transposed(shape, order, element), target, x), x.transpose(order).copy())
+
+
+@one_width
+@pytest.mark.parametrize("element", ["i8", "f16", "f32"])
+def test_streaming_stores_write_all_of_a_result_at_any_alignment_and_nothing_else(target, element):
+    program = ongrain.compile(transposed((9001, 3), [1, 0], element), target=target)
+    x = random_bits((9001, 3), DTYPES[element])
+    if host_processor().family == "x86_64":
+        assert "movnt" in program.kernels[0].code
+    for start in range(64, 128, x.itemsize):
+        memory = np.full(x.nbytes + 256, 0xA5, np.uint8)
+        out = memory[start : start + x.nbytes].view(x.dtype).reshape(3, 9001)
+        program(x, out=out)
+        assert_same_bits(out, x.T.copy())
+        assert {*memory[:start], *memory[start + x.nbytes :]} == {0xA5}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((37, 1201), [1]), ((1201, 37), [0]), ((9001, 3), [1]), ((7, 41, 5, 33), [1, 3])],
+)
+def test_sums_count_each_element_once(target, shape, axes):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+    assert_same_bits(run(reduced(shape, axes), target, x), x.sum(tuple(axes)))
+
+
+@pytest.mark.parametrize("shape", [(3_000_017,), (2, 700_001), (300_007, 9)])
+def test_a_long_sum_keeps_its_later_terms(shape):
+    x, axis = np.full(shape, 0.1, np.float32), int(np.argmax(shape))
+    total = run(reduced(shape, [axis]), "cpu", x)
+    np.testing.assert_allclose(total, x.sum(axis, np.float64), rtol=2e-5)
+
+
+@pytest.mark.parametrize(("rows", "length"), [(53, 301), (19, 20_011)])
+def test_a_transposed_softmax_whether_or_not_a_tile_holds_its_rows(target, rows, length):
+    whole, column = sized(rows, length), sized(rows)
+    body = f"""%t = stablehlo.transpose %x, dims = [1, 0] : ({sized(length, rows)}) -> {whole}
+      %low = stablehlo.constant dense<0xFF800000> : <>
+      %zero = stablehlo.constant dense<0.0> : <>
+      %m = stablehlo.reduce(%t init: %low) applies stablehlo.maximum across dimensions = [1]
+        : ({whole}, <>) -> {column}
+      %ms = stablehlo.broadcast_in_dim %m, dims = [0] : ({column}) -> {whole}
+      %d = stablehlo.subtract %t, %ms : {whole}
+      %e = stablehlo.exponential %d : {whole}
+      %s = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [1]
+        : ({whole}, <>) -> {column}
+      %ss = stablehlo.broadcast_in_dim %s, dims = [0] : ({column}) -> {whole}
+      %y = stablehlo.divide %e, %ss : {whole}
+      return %y : {whole}"""
+    x = normal(length, rows) * 3
+    weights = np.exp(x.T.astype(np.float64))
+    actual = run(function(f"%x: {sized(length, rows)}", body), target, x)
+    np.testing.assert_allclose(actual, weights / weights.sum(1, keepdims=True), rtol=1e-5)
+
+
+@one_width
+def test_a_fold_that_must_be_in_order_keeps_it_across_tiles_and_chunks(target):
+    source = """
+      func.func @main(%x: tensor<11x5x1700xi32>, %first: tensor<11xi32>) -> tensor<11xi32> {
+      %k = arith.constant 31 : i32
+      %y = linalg.generic {
+        indexing_maps = [affine_map<(i, j, k) -> (i, j, k)>, affine_map<(i, j, k) -> (i)>],
+        iterator_types = ["parallel", "reduction", "reduction"]
+      } ins(%x : tensor<11x5x1700xi32>) outs(%first : tensor<11xi32>) {
+      ^bb0(%element: i32, %hash: i32):
+        %scaled = arith.muli %hash, %k : i32
+        %next = arith.addi %scaled, %element : i32
+        linalg.yield %next : i32
+      } -> tensor<11xi32>
+      return %y : tensor<11xi32> }"""
+    x, first = random_bits((11, 5, 1700), np.int32), np.arange(11, dtype=np.int32)
+    expected = first
+    for column in x.reshape(11, -1).T:
+        expected = expected * np.int32(31) + column
+    assert_same_bits(run(source, target, x, first), expected)
+
+
+def test_an_update_in_place_does_no_element_twice(target):
+    body = "%y = stablehlo.add %x, %x : <100003>\nreturn %y : <100003>"
+    [x] = counted((100_003,))
+    expected = x * 2
+    assert run(function("%x: <100003>", body), target, x, donate=[0]) is x
+    assert_same_bits(x, expected)
+
+
+def test_padding_and_thin_pieces(target):
+    shapes = [(301, 37), (301, 3), (301, 10)]
+    body = f"""%j = {concatenate(["%a", "%b", "%c"], shapes, 1)}
+      %fill = stablehlo.constant dense<-1.0> : <>
+      %y = stablehlo.pad %j, %fill, low = [2, 1], high = [1, 3], interior = [0, 0]
+        : (<301x50>, <>) -> <304x54>
+      return %y : <304x54>"""
+    arrays = counted(*shapes)
+    actual = run(function("%a: <301x37>, %b: <301x3>, %c: <301x10>", body), target, *arrays)
+    expected = np.pad(np.concatenate(arrays, 1), [(2, 1), (1, 3)], constant_values=-1)
+    assert_same_bits(actual, expected)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    x = normal(700_001, 3)
+    programs = [ongrain.compile(reduced(x.shape, [0]), target="cpu", threads=n) for n in (1, 2, 7)]
+    assert programs[0].kernels[0].grid[0] > 7
+    assert len({program(x).tobytes() for program in programs}) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(1000, 1030))
+@pytest.mark.parametrize("kind", [{}, {"memory": True}, {"large": True}])
+def test_random_graphs(target, number, kind):
+    graph = random_graph(number + 100 * int(target[-2:]), **kind)
+    program, arrays = (
+        ongrain.compile(graph.text(), target=target, **graph.options()),
+        graph.arrays(),
+    )
+    outputs = program(*arrays)
+    assert not graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs], arrays)
