@@ -7,7 +7,6 @@ the lease hands its memory back.
 
 import ctypes
 from collections import deque
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,6 @@ class Recycler:
         return View(array, memory[1], spec.shape, spec.dtype, self._steps, loan=lease)
 
 
-@cache
 def _lease_type(size: int) -> Any:
     class Lease(ctypes.Array[ctypes.c_char]):
         _type_, _length_ = ctypes.c_char, size

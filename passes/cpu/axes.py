@@ -100,8 +100,10 @@ class _Chooser:
         for own, theirs in widths:
             lanes = self._wish(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None
-            wishes = [self._wish(a, theirs) for a in self.accesses if last in a.dims and theirs]
-            for wish in wishes:
+            others = [
+                a for a in self.accesses if a is not self.leader and last in a.dims and theirs
+            ]
+            for wish in (self._wish(access, theirs) for access in others):
                 lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in wish.items()}
             if _size(lanes) <= self.most:
                 break

@@ -23,7 +23,7 @@ from ..analysis.terms import (
 )
 
 THREADED, STREAMS, IN_ORDER, SPAN = "threaded", "streams", "in_order", "span"
-"""The attributes that writing.py sets."""
+"""The attributes that tile/for_cpu.py sets."""
 
 
 def read_stage(op: ir.OpView) -> Stage:

@@ -1,7 +1,6 @@
 """The tile pass: from a fusion of tensor ops to the work of one block on one tile."""
 
 from dataclasses import dataclass
-from math import prod
 
 from ...dialects.diagnostics import error_at
 from ...dialects.entry import entry_function, target_of
@@ -9,18 +8,14 @@ from ...dialects.layout import result_layouts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.targets import Target
-from ..analysis.cost import Tiling
 from ..analysis.graph import is_work
 from ..analysis.kernel import describe_kernel
 from ..analysis.layouts import Layouts
-from ..analysis.phases import Phase
-from ..analysis.stage import Stage
 from ..analysis.trace import Refusal
 from ..base import Pass
-from ..cpu.writing import annotate, as_written
+from .for_cpu import add_cpu_launch
 from .launches import Launches
-
-_PLAIN_THREADS = 256
+from .plain import plain_phase
 
 
 @dataclass(frozen=True)
@@ -61,10 +56,9 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
         launches = Launches(fusion, inputs, layouts, target.rival if target.is_gpu else 0)
         for phases in kernel.launches:
             if target.is_gpu:
-                launches.add([_plain(stage) for stage, _ in phases] if plain else phases, plain)
-                continue
-            launches.add([as_written(*phase, target) for phase in phases], plain=True)
-            annotate(launches.ops[-1], phases, layouts, target)
+                launches.add([plain_phase(s) for s, _ in phases] if plain else phases, plain)
+            else:
+                add_cpu_launch(launches, phases, layouts, target, plain)
         return launches
 
     launches = write(plain="plain" in fusion.attributes)
@@ -73,12 +67,3 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
             op.erase()
         launches = write(plain=True)
     return launches.results
-
-
-def _plain(stage: Stage) -> Phase:
-    """An element a thread, along what is written. It can run any stage."""
-    threads, tile = _PLAIN_THREADS, dict.fromkeys(stage.dims, 1)
-    for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):
-        room = threads // prod(tile.values())
-        tile[dim] = min(dim.extent, 1 << room.bit_length() - 1)
-    return stage, Tiling(tile, threads)

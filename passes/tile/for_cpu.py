@@ -23,17 +23,29 @@ from ..analysis.cpu_tiles import CpuTiling
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.stage import Stage, size_of
+from ..cpu.folds import LONGEST_SUM
+from ..cpu.reading import IN_ORDER, SPAN, STREAMS, THREADED
 from ..panels.marks import with_packs
-from .folds import LONGEST_SUM
-from .reading import IN_ORDER, SPAN, STREAMS, THREADED
+from .launches import Launches
+from .plain import plain_phase
 
 
-def as_written(stage: Stage, tiling: Tiling, target: Target) -> Phase:
+def add_cpu_launch(
+    launches: Launches, phases: Sequence[Phase], layouts: Layouts, target: Target, plain: bool
+) -> None:
+    # One thread holds a whole tile, so there is one layout and nothing to convert.
+    launches.add([_as_written(*phase, target, plain) for phase in phases], plain=True)
+    _annotate(launches.ops[-1], phases, layouts, target)
+
+
+def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
     if isinstance(tiling, ProductTiling):
         stage = with_packs(tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
-    # The sizes of a split reduction's scratch buffers depend on its tile.
-    tiling = tiling if stage.partial else (tiling, *tiling.rivals)[: target.rival + 1][-1]
+    if plain:
+        tiling = Tiling(plain_phase(stage)[1].tile, 1)
+    elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
+        tiling = (tiling, *tiling.rivals)[: target.rival + 1][-1]
     return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
 
 
@@ -44,7 +56,7 @@ def _has_long_sums(stage: Stage, tiling: Tiling) -> bool:
     return max(4 * in_tile / LONGEST_SUM, tiles) > LONGEST_SUM
 
 
-def annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
+def _annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
     flag, cpu = ir.UnitAttr.get(), target.cpu
     work = sum(tiling.work for _, tiling in phases if isinstance(tiling, CpuTiling))
     if work > WORTH_THREADS:
