@@ -48,8 +48,8 @@ class CpuRunner(Runner):
             self._input_steps + self._output_steps,
         )
         is_direct = all(
-            call.kind.is_direct(view.array) and self._fits(view, *layout)
-            for view, *layout in zip(call.inputs + call.outs, specs, steps, strict=False)
+            call.kind.is_direct(view.array) and self._fits(view, spec, own)
+            for view, spec, own in zip(call.inputs + call.outs, specs, steps, strict=False)
         )
         if is_direct and not (call.outs and executable.donated):
             shortcut = Shortcut(executable, call, self._recyclers, self._machine.start)
@@ -121,14 +121,14 @@ class _Workspace:
         )
         self._scratch = host_bytes(threads * stride)
         self._table = (ctypes.c_void_p * max((len(k.buffers) for k in kernels), default=0))()
-        self.bases = (ctypes.c_uint64 * (arrays + len(self._memory)))()
+        self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
         self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]
-        bases, table = map(ctypes.addressof, (self.bases, self._table))
+        bases, table = ctypes.addressof(self.bases), ctypes.addressof(self._table)
         self._frame = Frame(bases, table, self._scratch.ctypes.data, stride, threads)
         self.frame_address = ctypes.addressof(self._frame)
 
     def address(self, buffer: Buffer) -> int:
-        return address_of(self._executable, buffer, self.bases)  # type: ignore[arg-type]
+        return address_of(self._executable, buffer, self.bases)
 
     def read(self, buffer: Buffer) -> bytes:
         return ctypes.string_at(self.address(buffer), buffer.size)

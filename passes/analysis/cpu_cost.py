@@ -10,6 +10,7 @@ Its figures rank plans, and are never reported as timings.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log2, prod, sqrt
@@ -90,7 +91,7 @@ def crosses(access: Access, lead: Dim | None, dims: Sequence[Dim], cpu: Processo
 
 def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
     """The one that vectors follow: the largest store, or if those are rows' totals, a load."""
-    stores = [a for a in accesses if a.is_store and stage.spans_rows(a.origin)]  # type: ignore[arg-type]
+    stores = [a for a in accesses if a.is_store and not a.address.dims.isdisjoint(stage.reduced)]
     others = [a for a in accesses if a.is_store != bool(stage.reduced)]
     return max(stores or others or accesses, key=lambda a: size_of(a.dims & {*stage.dims}))
 
@@ -147,8 +148,7 @@ class CpuModel:
         )
         # Neighbouring reads of one buffer, as in a stencil, fetch the same lines.
         flows = {
-            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, sweeps.get(a.origin, 1), cpu)  # type: ignore[call-overload]
-            for a in accesses
+            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, sweeps, cpu) for a in accesses
         }
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
@@ -235,7 +235,7 @@ def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> f
     return vectors * access.is_store
 
 
-def _flow(access: Access, sweeps: int, cpu: Processor) -> Flow:
+def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
     weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
     weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
     return Flow(
@@ -244,5 +244,5 @@ def _flow(access: Access, sweeps: int, cpu: Processor) -> Flow:
         element_bytes=access.element_bytes,
         toll=_LOAD_TOLL if isinstance(access.origin, Load) else _STORE_TOLL,
         weight=weight,
-        sweeps=max(1, sweeps),
+        sweeps=max(1, sweeps[access.origin]) if isinstance(access.origin, Load) else 1,
     )

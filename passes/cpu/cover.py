@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
 
     first: int
     """The number of its first part."""
-    count: int
+    parts: int
     size: int
     start: int
     stop: int
@@ -44,7 +44,7 @@ class Cover(NamedTuple):
     is_unrolled: bool = False
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def parts(self) -> int:
         return -(-self.extent // self.size)
 
     @property
@@ -57,7 +57,7 @@ class Cover(NamedTuple):
             last = rest if self.is_exact else size
             return parts + [Stretch(whole, 1, last, self.extent - last, self.extent)] * bool(rest)
         if not (rest and self.is_exact):
-            return [Stretch(0, self.count, size, 0, self.extent)]
+            return [Stretch(0, self.parts, size, 0, self.extent)]
         return [Stretch(0, whole, size, 0, edge), Stretch(whole, 1, rest, edge, self.extent)]
 
 
@@ -77,7 +77,7 @@ def nest(
             def step(number: Index, now: Values, stretch: Stretch = stretch) -> Values:
                 return descend([*parts, stretch.part(function, number)], now)
 
-            carried = function.loop(stretch.count, step, carried)
+            carried = function.loop(stretch.parts, step, carried)
         return carried
 
     return descend([], list(carried))

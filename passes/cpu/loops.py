@@ -70,7 +70,8 @@ class StepLoops:
         self.is_exact = walk.is_in_place or any(load.buffer in written for load in step.loads)
         accesses = accesses_of(step)
         self.chunk = self._chunk(leading_access(step, accesses))
-        outlets = {a.origin: self._outlet(a) for a in accesses if a.is_store and walk.streams}
+        pairs = zip(step.stores, accesses, strict=False)
+        outlets = {store: self._outlet(store, access) for store, access in pairs if walk.streams}
         self.outlets = {store: outlet for store, outlet in outlets.items() if outlet}
         cost = sum(instructions_of(term, function.cpu) for term in step.terms)
         self.box_cost = cost * prod(self.lanes.values())
@@ -97,7 +98,7 @@ class StepLoops:
             chunk[axis], room = axis.extent, room // axis.extent
         return chunk
 
-    def _outlet(self, access: Access) -> _Outlet | None:
+    def _outlet(self, store: Store, access: Access) -> _Outlet | None:
         axes = [axis for axis in in_order(self.axes, access) if axis.dim in access.dims]
         tangled = {dim for division in access.address.divisions() for dim in division.operand.dims}
         run, length = list[Axis](), 1
@@ -105,11 +106,11 @@ class StepLoops:
             if axis.dim in tangled or access.address.slope(axis.dim) != length:
                 break
             run, length = [axis, *run], length * self.chunk[axis]
-        is_plain = not (access.offsets or self.is_exact or access.origin.buffer.role == "scratch")
+        is_plain = not (access.offsets or self.is_exact or store.buffer.role == "scratch")
         if not is_plain or length * access.element_bytes < SHORTEST_RUN_BYTES:
             return None
         elements = prod(self.chunk[axis] for axis in axes)
-        return _Outlet(self.function.scratch(elements, access.origin.value.type), axes, run)  # type: ignore[union-attr]
+        return _Outlet(self.function.scratch(elements, store.value.type), axes, run)
 
     def _chunks(
         self,
@@ -139,8 +140,8 @@ class StepLoops:
                 linearize([chunk[a].number for a in self.axes], counts), prod(counts)
             )
         covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
-        if covers and covers[-1].count * self.box_cost <= _UNROLLED_INSTRUCTIONS:
-            covers[-1] = covers[-1]._replace(is_unrolled=covers[-1].count <= _MOST_UNROLLED)
+        if covers and covers[-1].parts * self.box_cost <= _UNROLLED_INSTRUCTIONS:
+            covers[-1] = covers[-1]._replace(is_unrolled=covers[-1].parts <= _MOST_UNROLLED)
 
         def visit(parts: list[Part], now: Values) -> Values:
             box = dict(zip(self.axes, parts, strict=True))
@@ -164,8 +165,8 @@ class StepLoops:
             return _store_all(lanes, [self._redirected(each, inside) for each in self.step.stores])
 
         self._boxes(chunk, store, [])
-        for origin, outlet in self.outlets.items():
-            self._drain(origin, outlet, chunk)  # type: ignore[arg-type]
+        for streamed, outlet in self.outlets.items():
+            self._drain(streamed, outlet, chunk)
         return []
 
     def _fold(self, rows: Parts) -> Values:

@@ -46,11 +46,11 @@ class _StageLoops:
         for stretches in product(*(self.covers[dim].stretches for dim in self.apart)):
 
             def run(task: Index, stretches: Sequence[Stretch] = stretches) -> None:
-                numbers = delinearize(task, [stretch.count for stretch in stretches])
+                numbers = delinearize(task, [stretch.parts for stretch in stretches])
                 parts = (s.part(self.function, n) for s, n in zip(stretches, numbers, strict=True))
                 self._run_tile(dict(zip(self.apart, parts, strict=True)))
 
-            tasks(prod(stretch.count for stretch in stretches), run)
+            tasks(prod(stretch.parts for stretch in stretches), run)
 
     def _run_tile(self, rows: _Parts) -> None:
         if not self.swept:
@@ -88,7 +88,7 @@ class _StageLoops:
     def _prefetcher(
         self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]
     ) -> Hook | None:
-        counts = [self.covers[dim].count for dim in moving]
+        counts = [self.covers[dim].parts for dim in moving]
         loads = {
             (access.origin.buffer, access.address.variable_part): access
             for step in steps

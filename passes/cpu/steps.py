@@ -87,7 +87,7 @@ class _Planner:
         stores = [_into(places[total], self._running(total, places)) for total in level]
         stores += [_into(place, term) for term, place in kept.items()]
         self._add([*steps, self._step(self.stage.dims, stores)])
-        self.known |= {**places, **kept}  # type: ignore[dict-item]
+        self.known.update([*places.items(), *kept.items()])
 
     def _running(self, total: Reduce, places: Mapping[Reduce, Load]) -> Term:
         """A total as it stands after this tile."""

@@ -9,11 +9,11 @@ import ongrain
 
 COUNT = 1 << 20
 FUNCTIONS = {
-    "exp": ("math.exp %x", np.exp, 1.1),
-    "log": ("math.log %x", np.log, 1.1),
-    "tanh": ("math.tanh %x", np.tanh, 1.8),
-    "erf": ("math.erf %x", np.vectorize(math.erf), 1.5),
-    "sigmoid": ("stablehlo.logistic %x", lambda x: 1 / (1 + np.exp(-x)), 3),
+    "exp": ("math.exp %x", np.exp, 1),
+    "log": ("math.log %x", np.log, 1),
+    "tanh": ("math.tanh %x", np.tanh, 1.5),
+    "erf": ("math.erf %x", np.vectorize(math.erf), 1.1),
+    "sigmoid": ("stablehlo.logistic %x", lambda x: 1 / (1 + np.exp(-x)), 2.5),
 }
 EDGES = [
     0,

@@ -4,6 +4,8 @@ Graphs of a few hundred kilobytes then take every path that large ones do: ragge
 prefetches and streaming stores. LLVM splits or widens vectors, so any width runs on any host.
 """
 
+import ctypes
+import mmap
 from dataclasses import replace
 
 import ml_dtypes
@@ -158,14 +160,36 @@ def test_an_update_in_place_does_no_element_twice(target):
     assert_same_bits(x, expected)
 
 
-def test_padding_and_thin_pieces(target):
+def fenced(array, at_end):
+    """A copy that has a page on either side which may not be read, and touches one of them."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for fence in memory[:page], memory[-page:]:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0)
+    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (size - array.nbytes))
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_a_strided_and_reversed_read_stays_inside_its_array(target, at_end):
+    body = """%s = stablehlo.slice %x [0:41, 0:97:3] : (<41x97>) -> <41x33>
+      %y = stablehlo.reverse %s, dims = [1] : <41x33>
+      return %y : <41x33>"""
+    x = fenced(random_bits((41, 97), np.int8), at_end)
+    assert_same_bits(run(function("%x: <41x97>", body, "i8"), target, x), x[:, ::-3].copy())
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_padding_and_thin_pieces_stay_inside_their_arrays(target, at_end):
     shapes = [(301, 37), (301, 3), (301, 10)]
     body = f"""%j = {concatenate(["%a", "%b", "%c"], shapes, 1)}
       %fill = stablehlo.constant dense<-1.0> : <>
       %y = stablehlo.pad %j, %fill, low = [2, 1], high = [1, 3], interior = [0, 0]
         : (<301x50>, <>) -> <304x54>
       return %y : <304x54>"""
-    arrays = counted(*shapes)
+    arrays = [fenced(array, at_end) for array in counted(*shapes)]
     actual = run(function("%a: <301x37>, %b: <301x3>, %c: <301x10>", body), target, *arrays)
     expected = np.pad(np.concatenate(arrays, 1), [(2, 1), (1, 3)], constant_values=-1)
     assert_same_bits(actual, expected)
