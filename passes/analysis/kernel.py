@@ -7,7 +7,7 @@ A reduction is done whole or in phases. Wherever there is a choice, the cost mod
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, zip_longest
 from math import prod
 
@@ -15,6 +15,7 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
 from ...dialects.targets import FULL_GRID, Target
+from ..memo import memo_of
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
 from .cuts import cut_at_pieces
@@ -68,6 +69,19 @@ def describe_kernel(
     traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
     if tracer.pointers + len(results) > target.max_buffers:
         raise Refusal(TOO_MANY_PARAMETERS)
+    known, question = memo_of(describe_kernel), (tuple(traced), target, may_split)
+    if question not in known:
+        try:
+            known[question] = _cheapest(traced, target, may_split)
+        except Refusal as refusal:
+            known[question] = str(refusal)
+    if isinstance(kernel := known[question], Kernel):
+        return replace(kernel, inputs=list(tracer.buffers))
+    raise Refusal(kernel)
+
+
+def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
+    """Without its inputs, so that it serves any layer that traces to these stages."""
 
     def priced(stages: Sequence[Stage]) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
@@ -83,9 +97,7 @@ def describe_kernel(
         if len(joined) > 1 and any(tiling.runs_alone for plan in plans for _, tiling in plan):
             raise Refusal("a product needs a kernel of its own")
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
-        return Kernel(
-            list(tracer.buffers), launches, seconds + len(launches) * target.launch_seconds
-        )
+        return Kernel([], launches, seconds + len(launches) * target.launch_seconds)
 
     cut = [part for stage in traced for part in cut_at_pieces(stage)]
     kernels = []

@@ -29,6 +29,7 @@ from ..analysis.phases import Phase
 from ..analysis.product_cost import ProductTiling
 from ..analysis.terms import Buffer
 from ..analysis.tile_search import RIVALS
+from ..memo import memo_of
 from ..predict import grain_margin
 from .dealing import Style
 from .product_writer import ProductWriter
@@ -73,7 +74,10 @@ class Launches:
         self.ops.append(op)
 
     def _best(self, phases: Sequence[Phase], written: dict[Buffer, ir.Type]) -> ir.OpView:
-        tried: list[tuple[float, ir.OpView]] = []
+        tried: list[tuple[float, ir.OpView, Sequence[Phase], Style]] = []
+        known, key = memo_of(Launches), tuple((stage, repr(tiling)) for stage, tiling in phases)
+        if winner := known.get(key):
+            return self._write(winner[0], written, winner[1])
         all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
         styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
         ranks = sorted(range(1 + RIVALS), key=lambda rank: rank != self._rival)
@@ -81,12 +85,12 @@ class Launches:
             # The sizes of a split reduction's scratch buffers depend on its tile.
             rivals = [(s, t if s.partial else (t, *t.rivals)[: rank + 1][-1]) for s, t in phases]
             op = self._write(rivals, written, style)
-            tried.append((self._margin(op), op))
+            tried.append((self._margin(op), op, rivals, style))
             if tried[-1][0] >= _SAFE_MARGIN:
                 break
         # A later attempt is modelled as slower, so it must be clearly better on grain.
-        best = max(tried, key=lambda attempt: round(attempt[0], 2))[1]
-        for _, op in tried:
+        _, best, *known[key] = max(tried, key=lambda attempt: round(attempt[0], 2))
+        for _, op, _, _ in tried:
             if op is not best:
                 op.erase()
         return best
