@@ -46,9 +46,10 @@ def measure(name: str) -> tuple[float, float]:
     ]
     theirs, on_device = jax.jit(function), jax.device_put(arrays)
     ours = compile(theirs.lower(*arrays).as_text(), target="cpu")
+    calls: tuple[Callable[[], Any], ...]
     calls = lambda: ours(*arrays), lambda: jax.block_until_ready(theirs(*on_device))
-    for pair in zip(*(jax.tree.leaves(call()) for call in calls), strict=True):
-        np.testing.assert_allclose(*pair, atol=1e-2)
+    for actual, expected in zip(*(jax.tree.leaves(call()) for call in calls), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-2)
     least = np.min([[_seconds(call) for call in calls] for _ in range(_CALLS)], axis=0)
     return least[0], least[1]
 

@@ -72,7 +72,7 @@ def _scan(op: ir.OpView) -> Sequence[ir.Value]:
 
 def _sort(op: ir.OpView) -> Sequence[ir.Value]:
     """The region says whether two elements may stay as they are, so it holds of equal ones."""
-    axis, shape = op.attributes["dimension"].value, shape_of(op.operands[0])
+    axis, shape = int(op.attributes["dimension"].value), shape_of(op.operands[0])
 
     def may_stay(left: Terms, right: Terms) -> Term:
         return _as_function(op)([term for pair in zip(left, right, strict=True) for term in pair])[

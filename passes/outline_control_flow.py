@@ -8,6 +8,7 @@ wherever an entry's argument would be. Scalars cross a unit's edge as tensors of
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from ..dialects.diagnostics import error_at
 from ..dialects.entry import ARGUMENTS, DONATED, entry_function, set_signature_attributes
@@ -157,7 +158,7 @@ def _parameter(block: ir.Block, like: ir.Value) -> ir.Value:
 
 
 def _run(
-    name: str, op: ir.OpView, operands: Values, results: Sequence[ir.Type], **attributes: object
+    name: str, op: ir.OpView, operands: Values, results: Sequence[ir.Type], **attributes: Any
 ) -> Values:
     types = [*map(boxed_type, results)]
     if not all(kind.has_static_shape for kind in types):

@@ -39,12 +39,13 @@ def _trip_count(op: ir.OpView) -> int | None:
     increment = defining_op(terminator_of(body).operands[place])
     if increment is None or name_of(increment) != "stablehlo.add":
         return None
-    steps = [operand for operand in increment.operands if operand != body.arguments[place]]
-    match [scalar_constant(value) for value in (op.operands[place], test.operands[1], *steps)]:
-        case [int(start), int(stop), int(step)] if step > 0:
-            wraps = stop + step > 1 << (increment.result.type.element_type.width - 1)
-            return None if wraps else len(range(start, stop, step))
-    return None
+    others = [operand for operand in increment.operands if operand != body.arguments[place]]
+    start, stop, *steps = map(scalar_constant, (op.operands[place], test.operands[1], *others))
+    step = steps[0] if steps else None
+    if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
+        return None
+    wraps = stop + step > 1 << (increment.result.type.element_type.width - 1)
+    return None if wraps or step <= 0 else len(range(start, stop, step))
 
 
 def _if(op: ir.OpView) -> Sequence[ir.Value]:

@@ -106,7 +106,7 @@ class _Rows:
     @property
     def room(self) -> int:
         """The number of places that a row could go to."""
-        return prod(self.into[axis] for axis in self.places)
+        return prod([self.into[axis] for axis in self.places])
 
     def target(self, point: Point) -> Point:
         return [at(self.places[n], point) if n in self.places else x for n, x in enumerate(point)]
