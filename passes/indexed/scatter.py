@@ -106,7 +106,7 @@ class _Rows:
     @property
     def room(self) -> int:
         """The number of places that a row could go to."""
-        return prod([self.into[axis] for axis in self.places])
+        return int(prod(self.into[axis] for axis in self.places))
 
     def target(self, point: Point) -> Point:
         return [at(self.places[n], point) if n in self.places else x for n, x in enumerate(point)]
@@ -199,15 +199,15 @@ def _end_runs(keys: ir.Value, axis: int) -> ir.Value:
 def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
     keys, pieces = rows.keys(), combiner.accumulating_in(pieces)
 
-    def first(point: Point) -> Terms:
-        return _like(each_at(pieces, point), each_at(bases, rows.target(point)))
+    def total(point: Point) -> Terms:
+        so_far = _like(each_at(pieces, point), each_at(bases, rows.target(point)))
+        for row in range(rows.count):
+            other = along(point, rows.axis, number(row))
+            meets = at(keys, other).compare("eq", at(keys, point))
+            so_far = choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
+        return so_far
 
-    def step(point: Point, row: Term, so_far: Terms) -> Terms:
-        other = along(point, rows.axis, row)
-        meets = at(keys, other).compare("eq", at(keys, point))
-        return choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
-
-    return fold(shape_of(pieces[0]), rows.count, first, step)
+    return pointwise(shape_of(pieces[0]), total)
 
 
 def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
