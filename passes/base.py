@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from ..dialects.mlir import ir
 from ..dialects.units import alone, units_of
+from .memo import memo_scope
 
 
 class Pass(ABC):
@@ -23,7 +24,8 @@ class Pass(ABC):
 
     def apply(self, module: ir.Module) -> None:
         """Runs on the entry, and on each body of a loop or a branch as if it were one."""
-        for unit in units_of(module):
-            with alone(unit) as own:
-                self.run(own)
-        self.run(module)
+        with memo_scope():
+            for unit in units_of(module):
+                with alone(unit) as own:
+                    self.run(own)
+            self.run(module)
