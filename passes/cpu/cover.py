@@ -6,6 +6,7 @@ wrong, as in a sum or an update in place, the rest gets code of its own.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ...dialects.index import Index
@@ -22,26 +23,32 @@ class Part(NamedTuple):
 class Stretch(NamedTuple):
     """Parts of one size, side by side, but for the last, which ends at `stop`."""
 
-    first: int
-    """The number of its first part."""
-    parts: int
-    size: int
     start: int
     stop: int
+    size: int
+    first: int
+    """The number of its first part."""
+
+    @property
+    def parts(self) -> int:
+        return -(-(self.stop - self.start) // self.size)
 
     def part(self, function: KernelFunction, number: Index) -> Part:
-        start, last = number * self.size + self.start, self.stop - self.size
-        if start.bounds[1] > last:
+        step, last = number * self.size, self.stop - self.size - self.start
+        if step.bounds[1] > last:
             builder = function.builder
-            start = function.variable(builder.arith("minui", builder.index(start), last), last + 1)
-        return Part(start, self.size, number + self.first)
+            step = function.variable(builder.arith("minui", builder.index(step), last), last + 1)
+        return Part(step + self.start, self.size, number + self.first)
 
 
 class Cover(NamedTuple):
     extent: int
     size: int
     is_exact: bool
-    is_unrolled: bool = False
+    cuts: Sequence[int] = ()
+    """Places that no part may straddle."""
+    unrolled: int = 1
+    """Up to so many parts in a row each get code of their own."""
 
     @property
     def parts(self) -> int:
@@ -49,16 +56,20 @@ class Cover(NamedTuple):
 
     @property
     def stretches(self) -> list[Stretch]:
-        size = min(self.size, self.extent)
-        whole, rest = divmod(self.extent, size)
-        edge = self.extent - rest
-        if self.is_unrolled:
-            parts = [Stretch(n, 1, size, n * size, (n + 1) * size) for n in range(whole)]
-            last = rest if self.is_exact else size
-            return parts + [Stretch(whole, 1, last, self.extent - last, self.extent)] * bool(rest)
-        if not (rest and self.is_exact):
-            return [Stretch(0, self.parts, size, 0, self.extent)]
-        return [Stretch(0, whole, size, 0, edge), Stretch(whole, 1, rest, edge, self.extent)]
+        ends = pairwise([0, *self.cuts, self.extent])
+        return [stretch for start, stop in ends for stretch in self._between(start, stop)]
+
+    def _between(self, start: int, stop: int) -> list[Stretch]:
+        size = min(self.size, stop - start)
+        whole, rest = divmod(stop - start, size)
+        last = rest if self.is_exact else size
+        tail = [Stretch(stop - last, stop, last, whole)] if rest else []
+        if whole + len(tail) <= self.unrolled:
+            starts = enumerate(range(start, stop - rest, size))
+            return [Stretch(at, at + size, size, number) for number, at in starts] + tail
+        if self.is_exact:
+            return [Stretch(start, stop - rest, size, 0), *tail]
+        return [Stretch(start, stop, size, 0)]
 
 
 def nest(

@@ -81,6 +81,8 @@ class Lanes:
                     return (yield first if low >= 0 else second)
                 if condition.dims <= set(self.box):
                     return self._merge(condition, (yield first), (yield second))
+                if condition.dims.isdisjoint(self.box):
+                    return self._pick((yield test), (yield first), (yield second))
         operands = []
         for operand in term.operands:
             operands.append((yield operand))
@@ -120,6 +122,14 @@ class Lanes:
             condition.evaluate(points) >= 0, in_first, in_second + size_of(first.box)
         )
         return gather(self.function, first.pieces + second.pieces, indices, box)
+
+    def _pick(self, holds: Bundle, first: Bundle, second: Bundle) -> Bundle:
+        """One choice for all lanes stays a scalar, which LLVM joins with the loads' branches."""
+        box, select = self._box(first.box, second.box), self.function.builder.op
+        pairs = zip(*(spread(self.function, x, box).pieces for x in (first, second)), strict=True)
+        return Bundle(
+            box, [select("arith.select", [*holds.pieces, a, b], a.type) for a, b in pairs]
+        )
 
     def _load(self, load: Load, offsets: Sequence[Bundle]) -> Bundle:
         address = load.address.substitute(self.point)

@@ -35,6 +35,7 @@ Hook = Callable[[Index, int], None]
 _CHUNK_BYTES = 1024
 _MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
 """A short innermost loop is unrolled, which also settles its guards."""
+_THINNEST_PIECE, _MOST_REPEATED_TERMS = 4, 4000
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class StepLoops:
         outlets = {store: self._outlet(store, access) for store, access in pairs if walk.streams}
         self.outlets = {store: outlet for store, outlet in outlets.items() if outlet}
         cost = sum(instructions_of(term, function.cpu) for term in step.terms)
-        self.box_cost = cost * prod(self.lanes.values())
+        affordable = _UNROLLED_INSTRUCTIONS / max(1, cost * prod(self.lanes.values()))
+        self.unrolled = min(_MOST_UNROLLED, int(affordable))
         self.usual_guards = _usual_guards(step)
         terms = prod(a.extent // self.lanes.get(a, 1) for a in self.axes if a.is_reduced)
         self.sums_by_chunk = terms > LONGEST_SUM // 4 and any(map(is_float_sum, step.reductions))
@@ -140,8 +142,8 @@ class StepLoops:
                 linearize([chunk[a].number for a in self.axes], counts), prod(counts)
             )
         covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
-        if covers and covers[-1].parts * self.box_cost <= _UNROLLED_INSTRUCTIONS:
-            covers[-1] = covers[-1]._replace(is_unrolled=covers[-1].parts <= _MOST_UNROLLED)
+        if covers:
+            covers[-1] = covers[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
 
         def visit(parts: list[Part], now: Values) -> Values:
             box = dict(zip(self.axes, parts, strict=True))
@@ -155,6 +157,15 @@ class StepLoops:
             )
 
         return nest(self.function, covers, visit, carried)
+
+    def _cuts(self, axis: Axis) -> list[int]:
+        """Where a concat's pieces meet, if the chunk has them all. Each then gets its own boxes."""
+        cuts = sorted({place for dim, place in self.step.boundaries() if dim == axis.dim})
+        is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
+        are_thin = axis.extent < _THINNEST_PIECE * (len(cuts) + 1)
+        is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
+        is_one_box = self.lanes.get(axis) == axis.extent
+        return cuts if is_whole and not (are_thin or is_long or is_one_box) else []
 
     def _cover(self, axis: Axis, extent: int, sizes: Mapping[Axis, int]) -> Cover:
         return Cover(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
