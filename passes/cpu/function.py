@@ -62,7 +62,7 @@ class KernelFunction:
         self.slot.cache_clear()
 
     def _slot(self, purpose: str, elements: int) -> Buffer:
-        """Scratch memory for any type, which its user is done with before the next one asks."""
+        """Scratch memory for any type, which all who ask for the same purpose use in turn."""
         return self.scratch(elements, self.builder.i64)
 
     def is_read_only(self, buffer: Buffer) -> bool:

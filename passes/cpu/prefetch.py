@@ -21,7 +21,7 @@ from .function import KernelFunction, Values
 from .transfers import pointer_to
 
 _LINES_AT_ONCE = 8
-_FOLLOWED_RUN_BYTES, _FOLLOWED_RUNS = 2048, 8
+_FOLLOWED_RUN_BYTES = 2048
 _INTO_L2 = 2
 
 

@@ -54,9 +54,9 @@ class _StageLoops:
 
     def _run_tile(self, rows: _Parts) -> None:
         if not self.swept:
-            return self._run(
-                [step for each in self.passes for step in each.steps], rows, self.apart
-            )
+            steps = [step for each in self.passes for step in each.steps]
+            self._run(steps, rows, moving=self.apart)
+            return
         for each in self.passes:
             if each.sweeps:
                 self._sweep(each, rows)

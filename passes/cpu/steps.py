@@ -2,10 +2,10 @@
 
 Each step is a stage of its own, simple enough for one loop nest: it has one direction, or only
 copies, and its reductions do not wait for each other. Steps hand their results on in scratch
-memory, which is of the tile's size and so stays in cache. A transposed softmax has five:
+memory, which is of the tile's size and so stays in cache. A transposed softmax has four:
 
-    turn the tile of x             fold its maximum          fold the sum, and keep the exponentials
-    (anything else on rows alone)                            divide, and store
+    1. turn the tile of x          3. fold the sum, and keep the exponentials
+    2. fold the maximum            4. divide, and store
 
 If the tile does not hold whole rows, each pass over them is a sweep that repeats its steps.
 """

@@ -207,9 +207,6 @@ def test_results_do_not_depend_on_the_number_of_threads():
 @pytest.mark.parametrize("kind", [{}, {"memory": True}, {"large": True}])
 def test_random_graphs(target, number, kind):
     graph = random_graph(number + 100 * int(target[-2:]), **kind)
-    program, arrays = (
-        ongrain.compile(graph.text(), target=target, **graph.options()),
-        graph.arrays(),
-    )
-    outputs = program(*arrays)
+    arrays = graph.arrays()
+    outputs = run(graph.text(), target, *arrays, **graph.options())
     assert not graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs], arrays)
