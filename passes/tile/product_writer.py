@@ -78,7 +78,8 @@ class _FactorWriter(StageWriter):
         slots: int,
     ) -> None:
         layouts = list(dict.fromkeys((supply.loaded, supply.fragments)))
-        pins = dict[Term | Store, int].fromkeys([*stage.loads, *stage.stores], 0)
+        accesses: list[Term | Store] = [*stage.loads, *stage.stores]
+        pins = dict.fromkeys(accesses, 0)
         super().__init__(stage, Assignment(Style.PADDED, layouts, pins), buffers)
         self.supply, self.offset, self.slots = supply, offset, slots
 
