@@ -18,6 +18,9 @@ _WORD = re.compile(rb"[\w?]{0,%d}" % (MAX_TOKEN + 1))
 _LONG_MAP = re.compile(rb"affine_(?:map|set)\s*<[^<>]{%d}" % (MAX_TOKEN + 1))
 _ALIAS = re.compile(rb"[#!][\w$.-]+")
 _DEFINITION = re.compile(rb"^[ \t]*(%s)[ \t]*=(.*)" % _ALIAS.pattern, re.MULTILINE)
+_BROKEN_LIST = re.compile(
+    rb"\)\s*(permutation|dimensions)\b(?!\s*=\s*\[\s*(-?\d{1,18}(\s*,\s*-?\d{1,18})*)?\s*\])"
+)
 _ESCAPE = re.compile(rb"\\(?:([0-9a-fA-F]{2})|.)")
 _HIGH_ESCAPE = re.compile(rb"\\[89a-fA-F]")
 
@@ -85,10 +88,10 @@ def _without_fence(text: str, name: str) -> str:
 
 
 def check_limits(text: str, name: str) -> None:
-    """Refuses what would overflow the parser's stack, or keep it busy for minutes."""
+    """Refuses what would crash the parser, or keep it busy for minutes."""
     data = text.encode()
     code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), data)
-    for check in _deep_brackets, _long_tokens, _deep_aliases:
+    for check in _deep_brackets, _open_braces, _long_tokens, _deep_aliases, _broken_lists:
         for offset, message, hint in check(code):
             raise CompileError(message, _place(code, offset, name), hint)
     _check_locations(data, name)
@@ -120,6 +123,24 @@ def _deep_brackets(code: bytes) -> Iterator[_Problem]:
             hint = "look for brackets that are never closed, or flatten the nested regions"
             yield start + int(offset), f"brackets are nested more than {MAX_NESTING} deep", hint
         depth += int(changes.sum())
+
+
+def _open_braces(code: bytes) -> Iterator[_Problem]:
+    """Not every op's parser survives the end of a file."""
+    if code.count(b"{") > code.count(b"}"):
+        opened: list[int] = []
+        for brace in re.finditer(rb"[{}]", code):
+            if brace[0] == b"{":
+                opened.append(brace.start())
+            elif opened:
+                opened.pop()
+        yield opened[-1], "this brace is never closed", "see whether the file is cut short"
+
+
+def _broken_lists(code: bytes) -> Iterator[_Problem]:
+    """linalg's parsers go on after failing to read these."""
+    for found in _BROKEN_LIST.finditer(code) if b"linalg." in code else ():
+        yield found.start(1), "expected a list of dimensions", f"write {found[1].decode()} = [1, 0]"
 
 
 def _long_tokens(code: bytes) -> Iterator[_Problem]:

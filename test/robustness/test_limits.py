@@ -84,6 +84,25 @@ def test_an_example_cannot_pass_a_limit():
         ongrain.compile(graph(t="tensor<?xf32>"), "cpu", [huge])
 
 
+TRANSPOSE = """\
+func.func @main(%x: tensor<3x5xf32>, %e: tensor<5x3xf32>) -> tensor<5x3xf32> {
+  %t = linalg.transpose ins(%x : tensor<3x5xf32>) outs(%e : tensor<5x3xf32>) permutation = [1, 0]
+  return %t : tensor<5x3xf32>
+}"""
+
+
+def test_text_that_is_cut_or_mistyped_anywhere():
+    cut = [TRANSPOSE[:size] for size in range(1, len(TRANSPOSE))]
+    mistyped = [TRANSPOSE.replace("[1, 0]", typo) for typo in ("[1 0]", "[1, ?]", "[1.0, 0]", "")]
+    with mlir_context():
+        for text in cut + mistyped:
+            read = source.Source("text", text.encode())
+            with pytest.raises(ongrain.CompileError), read.diagnostics():
+                read.parse()
+    with pytest.raises(ongrain.CompileError, match="1:78: error: this brace is never closed"):
+        ongrain.compile(cut[-40])
+
+
 def test_an_endless_source(monkeypatch):
     monkeypatch.setattr(source, "MAX_STREAM_BYTES", 1 << 20)
     with pytest.raises(ongrain.CompileError, match="goes on for more than"):
