@@ -35,7 +35,10 @@ from .building import (
 )
 from .combiner import Combiner, converted
 
-_BLOCK = 16
+_BLOCK, _SMALL_BLOCK = 16, 4
+_HEAVY = 1 << 20
+"""A block's size is also the work for each element. With more than this, in wide rows that keep
+any block on grain, that counts for more than the launches of another level."""
 _MOST_IN_ORDER = 1024
 """So few elements are summed as a plain loop would. Threads could gain nothing by sharing them."""
 
@@ -56,7 +59,8 @@ def _scan(tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1:
         return tensors
-    size = min(_BLOCK, shape[axis])
+    is_heavy = prod(shape[axis + 1 :]) >= _BLOCK and prod(shape) > _HEAVY
+    size = min(_SMALL_BLOCK if is_heavy else _BLOCK, shape[axis])
     tensors, keys = (_in_blocks(group, axis, size) for group in (tensors, keys))
     blocked = shape_of(tensors[0])
     totals = _prefixes(tensors, axis + 1, combiner, keys, blocked)
