@@ -8,6 +8,7 @@
 @epoch = internal global i64 0, align 128     ; Odd while workers may join the launch.
 @launch = internal global ptr null
 @frame = internal global ptr null
+@caller.cpu = internal global i32 -1
 @inside = internal global i64 0, align 128    ; The workers that have joined and not left.
 @asleep = internal global i64 0, align 128
 @mutex = internal global [128 x i8] zeroinitializer, align 128
@@ -110,6 +111,8 @@ deal:
 open:
   store ptr %frame, ptr @frame
   store ptr %launch, ptr @launch
+  %cpu = call i32 @current_cpu()
+  store atomic i32 %cpu, ptr @caller.cpu monotonic, align 4
   atomicrmw add ptr @epoch, i64 1 seq_cst
   call void @wake()
   call i1 @work(i64 0)
@@ -211,6 +214,7 @@ look:
   %may.join = and i1 %is.open, %is.new
   br i1 %may.join, label %join, label %rest
 join:
+  call void @step_aside(i64 %me)
   ; The caller closes and then counts; a worker counts itself and then looks again.
   atomicrmw add ptr @inside, i64 1 seq_cst
   %again = load atomic i64, ptr @epoch seq_cst, align 8
@@ -233,6 +237,7 @@ linger:
   br label %look
 sleep:
   call void @sleep_during(i64 %epoch)
+  call void @step_aside(i64 %me)
   br label %look
 }
 
@@ -250,6 +255,53 @@ done:
   atomicrmw sub ptr @asleep, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @mutex)
   ret void
+}
+
+; On a busy machine, Linux wakes a worker on the caller's own processor and may leave it there for
+; long. So one that finds itself there leaves, if its affinity has a processor to spare for it.
+define internal void @step_aside(i64 %me) {
+entry:
+  %mask.at = alloca [128 x i8], align 16
+  %mine = call i32 @current_cpu()
+  %theirs = load atomic i32, ptr @caller.cpu monotonic, align 4
+  %is.shared = icmp eq i32 %mine, %theirs
+  %is.known = icmp ult i32 %mine, 1024
+  %collides = and i1 %is.shared, %is.known
+  br i1 %collides, label %ask, label %done
+ask:
+  store <16 x i64> zeroinitializer, ptr %mask.at, align 16
+  call i32 @sched_getaffinity(i32 0, i64 128, ptr %mask.at)
+  %allowed = call i32 @__sched_cpucount(i64 128, ptr %mask.at)
+  %number = trunc i64 %me to i32
+  %has.room = icmp slt i32 %number, %allowed
+  br i1 %has.room, label %move, label %done
+move:
+  %byte.number = lshr i32 %mine, 3
+  %byte.at = getelementptr i8, ptr %mask.at, i32 %byte.number
+  %byte = load i8, ptr %byte.at
+  %low = trunc i32 %mine to i8
+  %place = and i8 %low, 7
+  %bit = shl i8 1, %place
+  %without = xor i8 %byte, %bit
+  store i8 %without, ptr %byte.at
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %mask.at)
+  store i8 %byte, ptr %byte.at
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %mask.at)
+  br label %done
+done:
+  ret void
+}
+
+; Or -1, where the system does not tell.
+define internal i32 @current_cpu() {
+entry:
+  %tells = icmp ne ptr @sched_getcpu, null
+  br i1 %tells, label %ask, label %unknown
+ask:
+  %cpu = call i32 @sched_getcpu()
+  ret i32 %cpu
+unknown:
+  ret i32 -1
 }
 
 define internal void @wake() {
@@ -274,3 +326,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare extern_weak i32 @sched_getcpu()
+declare extern_weak i32 @sched_getaffinity(i32, i64, ptr)
+declare extern_weak i32 @sched_setaffinity(i32, i64, ptr)
+declare extern_weak i32 @__sched_cpucount(i64, ptr)

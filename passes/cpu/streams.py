@@ -24,26 +24,19 @@ def stream(
 ) -> None:
     """Copies `size` bytes, which must be more than two lines."""
     builder, vector = function.builder, function.cpu.vector_bytes
-    address, end = (
-        builder.op("llvm.ptrtoint", [target], builder.i64),
-        builder.constant(size, builder.i64),
-    )
+    address = builder.op("llvm.ptrtoint", [target], builder.i64)
     ahead, beyond = builder.arith("muli", address, -1), builder.arith("addi", address, size)
+    end, memory = builder.constant(size, builder.i64), Memory(builder, integer(8))
 
     def copy(start: ir.Value, stop: ir.Value, width: int, streams: bool) -> None:
-        type = (
-            ir.VectorType.get([width // _WORD], builder.i32)
-            if width > _WORD
-            else integer(8 * width)
-        )
+        words = width // _WORD
+        type = ir.VectorType.get([words], builder.i32) if words > 1 else integer(8 * width)
+        flags = {"nontemporal": ir.UnitAttr.get()} if streams else {}
         loop = create("scf.for", [start, stop, builder.constant(width, builder.i64)], regions=1)
         with builder.inside(block := add_block(loop, [builder.i64])):
-            memory, flags = Memory(builder, integer(8)), {"nontemporal": ir.UnitAttr.get()}
-            here, there = (
-                memory.advance(pointer, block.arguments[0]) for pointer in (source, target)
-            )
+            here, there = (memory.advance(base, block.arguments[0]) for base in (source, target))
             data = create("llvm.load", [here], [type], alignment=1).result
-            create("llvm.store", [data, there], alignment=width, **flags if streams else {})
+            create("llvm.store", [data, there], alignment=width, **flags)
             create("scf.yield")
 
     def ragged(distance: ir.Value) -> ir.Value:

@@ -56,7 +56,7 @@ def test_the_pool_follows_affinity_or_the_option_and_needs_no_mlir(saved):
 
 
 @needs_linux
-def test_idle_workers_sleep_and_wake_again(saved):
+def test_idle_workers_sleep_wake_again_and_are_not_left_pinned(saved):
     code = """program = load(4)
         state = lambda task: open(f"/proc/self/task/{task}/stat").read().split()[2]
         for _ in range(2):
@@ -64,8 +64,9 @@ def test_idle_workers_sleep_and_wake_again(saved):
             workers = tasks() - {str(os.getpid())}
             while {*map(state, workers)} != {"S"}:
                 time.sleep(0.01)
-            print(len(workers))"""
-    assert in_a_process(saved, code) == ["3", "3"]
+            print(len(workers))
+        print(all(os.sched_getaffinity(int(n)) == os.sched_getaffinity(0) for n in workers))"""
+    assert in_a_process(saved, code) == ["3", "3", "True"]
 
 
 @needs_linux
