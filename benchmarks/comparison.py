@@ -102,9 +102,11 @@ def _timer(only_ours: bool) -> tuple[Results, Measure]:
 
     def measure(case: Case) -> dict[str, Figures]:
         try:
-            return {name: asdict(timing) for name, timing in stopwatch.measure(case).items()}
+            timings, failures = stopwatch.measure(case)
         except Error as failure:
-            return {OURS: {"failure": str(failure)}}
+            timings, failures = {}, {OURS: str(failure)}
+        timed = {name: asdict(timing) for name, timing in timings.items()}
+        return timed | {name: {"failure": message} for name, message in failures.items()}
 
     versions = _versions(stopwatch.peers, f"for {device.architecture}")
     return Results("timed", device.name, versions, {}), measure

@@ -6,6 +6,7 @@ whole turn, so that neither is in the L2 cache when its turn comes. XLA works on
 own, so the second event waits for the last result through DLPack.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -54,8 +55,12 @@ class Stopwatch:
     """The arguments of a turn are at least this large: five times the L2 cache of an H100."""
 
     @property
+    def _names(self) -> list[str]:
+        return [OURS, COPY, *(peer.name for peer in self.peers)]
+
+    @property
     def headings(self) -> list[str]:
-        timed = (f"{name}\nus" for name in (OURS, COPY, *(peer.name for peer in self.peers)))
+        timed = (f"{name}\nus" for name in self._names)
         return [*timed, "share\nof copy", "speed\nvs best", "host us\nongrain"]
 
     def method(self) -> str:
@@ -70,17 +75,25 @@ class Stopwatch:
         ) + (peers or "No peer is timed: that takes JAX or PyTorch with CUDA.\n")
 
     def row(self, case: Case) -> list[str]:
-        timings = self.measure(case)
+        timings, failures = self.measure(case)
+        for name, message in failures.items():
+            print(f"{name} fails on {case.name}: {message}", file=sys.stderr)
         ours, copy, *peers = (timing.microseconds for timing in timings.values())
+        cells = [str(timings.get(name, "fails")) for name in self._names]
         ratios = [f"{copy / ours:.0%}", f"{min(peers) / ours:.2f}" if peers else "-"]
-        return [*map(str, timings.values()), *ratios, f"{timings[OURS].host_microseconds:.1f}"]
+        return [*cells, *ratios, f"{timings[OURS].host_microseconds:.1f}"]
 
-    def measure(self, case: Case) -> dict[str, Timing]:
-        """For ongrain, the copy, and then each peer."""
+    def measure(self, case: Case) -> tuple[dict[str, Timing], dict[str, str]]:
+        """Timings of ongrain, the copy and the peers; and why any peer has none."""
         program = case.compile("auto")
         inputs = sample_inputs(program.inputs)
         results = program(*map(DeviceArray.from_numpy, inputs))
-        prepared = {peer.name: peer.prepare(case, inputs) for peer in self.peers}
+        prepared, failures = {}, {}
+        for peer in self.peers:
+            try:
+                prepared[peer.name] = peer.prepare(case, inputs)
+            except Exception as failure:  # Each framework has errors of its own.
+                failures[peer.name] = f"{type(failure).__name__}: {failure}"
         references = {name: each.results for name, each in prepared.items()}
         for name, reference in (references or {"the CPU": case.compile("cpu")(*inputs)}).items():
             check_results(results, reference, name, case)
@@ -90,7 +103,7 @@ class Stopwatch:
         timings = {OURS: ours, COPY: self._time_copy(essential_bytes(program) // 2, len(sets))}
         for name, each in prepared.items():
             timings[name] = self._time([each.new_call() for _ in sets])
-        return timings
+        return timings, failures
 
     def _time_copy(self, size: int, sets: int) -> Timing:
         """It reads `size` bytes and writes as many."""

@@ -68,6 +68,11 @@ def test_without_peers_there_is_no_ratio():
     assert row(TRANSPOSE)["speed\nvs best"] == "-"
 
 
+def test_a_peer_that_fails_does_not_stop_the_others(capsys):
+    assert row(TRANSPOSE, OtherCompiler(lambda x: x @ x))["other\nus"] == "fails"
+    assert "other fails on turn: ValueError" in capsys.readouterr().err
+
+
 def test_a_wrong_result_is_not_timed(stand_in):  # noqa: F811
     with pytest.raises(RunError, match="result 0 is not other's"):
         row(TRANSPOSE, OtherCompiler(lambda x: x.reshape(10, 6)))
@@ -106,13 +111,13 @@ def test_the_real_peers_agree_with_us_at_the_same_precision(case):
         assert torch.backends.cudnn.allow_tf32 == (case.precision == "tf32")
     finally:
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.benchmark = False, False
-    assert {"XLA\nus", "library\nus"} < cells.keys()
+    assert "fails" not in (cells["XLA\nus"], cells["library\nus"])
 
 
 @pytest.mark.slow
 def test_inductor_agrees_with_us():
     pytest.importorskip("torch")
-    assert "Inductor\nus" in row(TRANSPOSE, on_the_host(Inductor()))
+    assert row(TRANSPOSE, on_the_host(Inductor()))["Inductor\nus"] != "fails"
 
 
 @pytest.mark.slow
