@@ -6,14 +6,30 @@ from typing import Any
 
 from ...dialects.mlir import ir
 from ..normalize.concats import concat
-from ..normalize.generics import elementwise, read
-from ..normalize.graph import Concat, Elementwise, Node, Read, Recurrence, Scalar, View, postorder
+from ..normalize.generics import elementwise, extract, read
+from ..normalize.graph import (
+    Concat,
+    Elementwise,
+    Extract,
+    Node,
+    Read,
+    Recurrence,
+    Scalar,
+    View,
+    postorder,
+)
 from ..normalize.views import view
 
 Replacement = Callable[[dict[Node, Node]], Node]
 """Makes a node, given what has become of all that its predecessor depended on."""
 
-_CONSTRUCTORS: dict[type, Any] = {Concat: concat, Elementwise: elementwise, Read: read, View: view}
+_CONSTRUCTORS: dict[type, Any] = {
+    Concat: concat,
+    Elementwise: elementwise,
+    Extract: extract,
+    Read: read,
+    View: view,
+}
 
 
 def replace_nodes(roots: Sequence[Node], replacements: Mapping[Node, Replacement]) -> list[Any]:

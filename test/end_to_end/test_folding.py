@@ -214,3 +214,8 @@ def test_gathers_and_pads_of_constants_fold():
     padded = ops.pad(rows, ops.constant(np.float32(3)), [0, 1], [0, 2], [0, 0])
     names, _ = check(x, ops.elementwise("add", x, ops.elementwise("negate", padded)))
     assert names == ["addf"]
+
+
+def test_a_table_that_folds_to_one_value_is_no_longer_gathered_from():
+    table, at = ops.constant(reals(9, 5)), ops.argument(np.int32([8, 0, 2]))
+    assert check(at, ops.gather(ops.elementwise("subtract", table, table), at, 0)) == ([], [])
