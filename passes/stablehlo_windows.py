@@ -6,18 +6,26 @@ dimension numbers. Like any view, this one becomes an index map of its consumer.
 """
 
 from collections.abc import Sequence
+from itertools import product
+from math import prod
 from typing import Any
 
 from ..dialects.attributes import from_attribute
 from ..dialects.index import Index
-from ..dialects.index_map import IndexMap, dims_of
+from ..dialects.index_map import IndexMap, Shape, dims_of
 from ..dialects.mlir import ir, stablehlo
 from ..dialects.ops import add_block, body_of, create, shape_of, tensor_type
+from .indexed.building import Point, Terms, at, number, pointwise
+from .indexed.combiner import Combiner
+from .indexed.scan import MOST_IN_ORDER
 from .signature import signless
+from .stablehlo_indexed import as_results, combiner_of
 from .stablehlo_ops import array, build, convert, splat
 
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""
+
+_MOST_UNROLLED = 16
 
 
 def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
@@ -40,6 +48,9 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
         indexed_view(pad(tensor, fill, padding), box, coordinates)
         for tensor, fill in zip(inputs, initial, strict=True)
     ]
+    is_small = prod(shape) <= MOST_IN_ORDER and 0 < prod(box[rank:]) <= _MOST_UNROLLED
+    if is_small and (combiner := combiner_of(body_of(op))).op == "addf":
+        return as_results([_in_order(*as_results(windows, op), initial[0], shape, combiner)], op)
     reduce = create(
         "stablehlo.reduce",
         [*windows, *initial],
@@ -49,6 +60,19 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     )
     body_of(op).append_to(reduce.regions[0])
     return list(reduce.results)
+
+
+def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: Combiner) -> ir.Value:
+    """Threads could gain nothing by sharing so few sums, so they round as a plain loop would."""
+    [wide] = combiner.accumulating_in([windows])
+
+    def total(point: Point) -> Terms:
+        so_far: Terms = [at(initial, ()).to_float(wide.type.element_type)]
+        for place in product(*map(range, shape_of(wide)[len(shape) :])):
+            so_far = combiner.combine(so_far, [at(wide, (*point, *map(number, place)))])
+        return so_far
+
+    return pointwise(shape, total)[0]
 
 
 def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
@@ -70,7 +94,7 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     width = shape_of(filters)[-1]
     shape = (*shape_of(windows)[: 2 + rank], width)
     element = op.result.type.element_type
-    product = build(
+    summed = build(
         "dot_general", [windows, filters], shape, element, dot_dimension_numbers=contraction
     )
 
@@ -78,7 +102,7 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     axes = {numbers.output_batch_dimension: [1], numbers.output_feature_dimension: [0, 2 + rank]}
     axes |= {axis: [2 + position] for position, axis in enumerate(spatial)}
     order = [axis for position in sorted(axes) for axis in axes[position]]
-    ordered = build("transpose", [product], [shape[a] for a in order], permutation=array(order))
+    ordered = build("transpose", [summed], [shape[a] for a in order], permutation=array(order))
     return [build("reshape", [ordered], result)]
 
 

@@ -39,7 +39,7 @@ _BLOCK, _SMALL_BLOCK = 16, 4
 _HEAVY = 1 << 20
 """A block's size is also the work for each element. With more than this, in wide rows that keep
 any block on grain, that counts for more than the launches of another level."""
-_MOST_IN_ORDER = 1024
+MOST_IN_ORDER = 1024
 """So few elements are summed as a plain loop would. Threads could gain nothing by sharing them."""
 
 
@@ -139,6 +139,6 @@ def _prefixes(
         return choose(step.compare("slt", end(point)[axis]), total, so_far)
 
     neutral = partial(combiner.neutral, tensors)
-    if keys or (combiner.can_reorder and prod(shape_of(tensors[0])) > _MOST_IN_ORDER):
+    if keys or (combiner.can_reorder and prod(shape_of(tensors[0])) > MOST_IN_ORDER):
         return reduction(shape, size, masked, neutral, combiner.combine)
     return fold(shape, size - 1, lambda p: each_at(tensors, along(p, axis, number(0))), in_order)

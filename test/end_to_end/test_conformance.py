@@ -112,8 +112,6 @@ BEYOND_3_ULP = {
     "simulator-cumsum_bfloat16_8_9": "the file rounds each partial sum to bf16",
     "cpu-random_gamma_float64_3_chlo": "fused multiply-adds move one result by 5 ULP",
     "simulator-random_gamma_float64_3_chlo": "fused multiply-adds move one result by 5 ULP",
-    "simulator-reduce_window_add_float32_12_12": "a sum differs, probably by its order",
-    "simulator-reduce_window_add_float64_4_6": "a sum differs, probably by its order",
     "simulator-tanh_float32_20_20": "the two tanh err on opposite sides of the true value",
 }
 

@@ -46,8 +46,8 @@ func.func @argmax(%x: tensor<2x3xf32>, %i: tensor<2x3xi32>) -> tensor<2xi32> {
 func.func @pooling(%x: tensor<10xf32>, %start: tensor<f32>) -> tensor<4xf32> {
   %0 = "stablehlo.reduce_window"(%x, %start) ({
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
-    %sum = stablehlo.add %a, %b : tensor<f32>
-    stablehlo.return %sum : tensor<f32>
+    %larger = stablehlo.maximum %a, %b : tensor<f32>
+    stablehlo.return %larger : tensor<f32>
   }) {window_dimensions = array<i64: 2>, window_strides = array<i64: 2>,
       window_dilations = array<i64: 3>} : (tensor<10xf32>, tensor<f32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
