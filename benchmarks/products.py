@@ -25,7 +25,7 @@ from .peak import peak_flops
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048
 _OPENBLAS_KERNELS = {"Haswell": "avx2", "Zen": "avx2", "SkylakeX": "avx512f"}
 """Each with the feature that it needs. Beside these there is the one that OpenBLAS would pick."""
-_ROUNDS, _BURST_SECONDS = 5, 0.04
+_ROUNDS, _BURST_SECONDS = 3, 0.15
 _REST_SECONDS = 0.06
 """Long enough for the threads of the one before to stop spinning."""
 
