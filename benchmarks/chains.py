@@ -103,5 +103,5 @@ def attention(tokens: int) -> Chain:
 
 
 CHAINS = {"bottleneck": _bottleneck()} | {
-    f"llama_attention, {tokens} tokens": attention(tokens) for tokens in (16, 128, 512)
+    f"llama_attention {tokens}": attention(tokens) for tokens in (16, 128, 512)
 }

@@ -25,15 +25,15 @@ from .peak import peak_flops
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048
 _OPENBLAS_KERNELS = {"Haswell": "avx2", "Zen": "avx2", "SkylakeX": "avx512f"}
 """Each with the feature that it needs. Beside these there is the one that OpenBLAS would pick."""
-_ROUNDS, _BURST_SECONDS = 3, 0.15
-_REST_SECONDS = 0.06
+_ROUNDS, _BURST_SECONDS = 3, 0.1
+_REST_SECONDS = 0.2
 """Long enough for the threads of the one before to stop spinning."""
 
 METHOD = f"""\
 Each time is the fastest call in {_ROUNDS} rounds, in which the contenders take turns. Single
-products write into a given result, and chains allocate theirs. "peak" is ongrain's share of what a
-loop of nothing but multiply-adds reaches on the same threads. "propagation" is how much longer it
-takes with propagate_panels=False."""
+products write into a given result, and chains allocate theirs. A chain's weights are arguments
+beside NumPy, and constants beside ONNX Runtime. "propagation" is how much longer it takes with
+propagate_panels=False. "peak" is the share of what a loop of multiply-adds reaches."""
 
 
 def compare_products(threads: int) -> bool:
@@ -88,28 +88,27 @@ def _single_row(size: int, threads: int, peak: float) -> list[str]:
     return [f"{size}³", *rates, f"{ours / theirs:.2f}", f"{ours / peak:.0%}"]
 
 
-def _chain_row(name: str, chain: Chain, threads: int, peak: float) -> list[str]:
+def _chain_rows(name: str, chain: Chain, threads: int, peak: float) -> list[list[str]]:
+    """Beside NumPy with the weights as arguments, and beside ONNX Runtime with them constant."""
     arrays = _operands(chain.shapes)
-    weights = {position: arrays[position] for position in chain.weights}
-    varying = [array for position, array in enumerate(arrays) if position not in weights]
-    compiled = partial(ongrain.compile, chain.source, target="cpu", threads=threads)
-    calls: dict[str, Callable[[], Any]] = {
-        "numpy": partial(chain.in_numpy, *arrays),
-        "ours": partial(compiled(), *arrays),
-        "frozen": partial(compiled(constants=weights), *varying),
-        "apart": partial(compiled(constants=weights, propagate_panels=False), *varying),
-    }
+    peers: dict[str, tuple[Sequence[int], Callable[[], Any]]]
+    peers = {"NumPy": ((), partial(chain.in_numpy, *arrays))}
     if find_spec("onnxruntime") and find_spec("onnx"):
-        calls["onnx"] = chain.in_onnx_runtime(arrays, threads)
-    for call in calls.values():
-        np.testing.assert_allclose(call(), calls["numpy"](), atol=1e-3)
-    t = _fastest(calls)
-    peer = (f"{t['onnx'] * 1e3:.2f}", f"{t['onnx'] / t['frozen']:.2f}") if "onnx" in t else "--"
-    return [
-        *(name, f"{t['ours'] * 1e3:.2f}", f"{t['numpy'] * 1e3:.2f}"),
-        *(f"{t['numpy'] / t['ours']:.2f}", f"{t['frozen'] * 1e3:.2f}", *peer),
-        *(f"{t['apart'] / t['frozen'] - 1:.0%}", f"{chain.flops / t['frozen'] / peak:.0%}"),
-    ]
+        peers["ONNX Runtime"] = chain.weights, chain.in_onnx_runtime(arrays, threads)
+    rows = []
+    for peer, (fixed, theirs) in peers.items():
+        options: dict[str, Any] = {"threads": threads, "constants": {n: arrays[n] for n in fixed}}
+        varying = [array for position, array in enumerate(arrays) if position not in fixed]
+        calls = {"theirs": theirs}
+        for key, propagates in ("ours", True), ("apart", False):
+            program = ongrain.compile(chain.source, "cpu", propagate_panels=propagates, **options)
+            calls[key] = partial(program, *varying)
+            np.testing.assert_allclose(calls[key](), theirs(), atol=1e-3)
+        t = _fastest(calls)
+        figures = t["ours"] * 1e3, t["theirs"] * 1e3, t["theirs"] / t["ours"]
+        shares = t["apart"] / t["ours"] - 1, chain.flops / t["ours"] / peak
+        rows.append([name, peer, *(f"{x:.2f}" for x in figures), *(f"{x:.0%}" for x in shares)])
+    return rows
 
 
 def _print_tables(threads: int) -> None:
@@ -117,9 +116,8 @@ def _print_tables(threads: int) -> None:
     print(f"The peak is {peak / 1e9:.0f} GFLOP/s.\n")
     rows = [_single_row(size, threads, peak) for size in SIZES]
     print_table(["<f32 product", "GFLOP/s", "OpenBLAS", "speedup", "peak"], rows)
-    rows = [_chain_row(name, chain, threads, peak) for name, chain in CHAINS.items()]
-    frozen = "constant\nweights ms", "ONNX\nRuntime ms", "speedup", "propagation", "peak"
-    print_table(["<chain", "ms", "NumPy ms", "speedup", *frozen], rows, gap=1)
+    rows = [row for item in CHAINS.items() for row in _chain_rows(*item, threads, peak)]
+    print_table(["<chain", "<peer", "ms", "peer ms", "speedup", "propagation", "peak"], rows, gap=1)
 
 
 if __name__ == "__main__":
