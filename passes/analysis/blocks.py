@@ -20,7 +20,9 @@ FMAS_PER_CYCLE, FMA_LATENCY = 2, 4
 _DEPTH_BYTES = 4096
 """Of one row in a block. Deep blocks spare the sums their trips through memory."""
 _STREAMS = 8
-"""How many rows of a wide matrix are read side by side, where each element is used only once."""
+_SHALLOW = (32, 32), (255, 64), (767, 256)
+"""A wide right factor is best read in long runs, and so in shallow blocks: a few streams side by
+side if each element is used once, and else these depths, for up to so many rows."""
 _MOST_ROWS = 8
 """In a tile. Each may need a register for its address."""
 _WIDEST_VECTOR = 16
@@ -46,7 +48,9 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
 def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int, tuple[int, ...]]:
     """The depth, and the runs within it. Blocks are about equal, and do not straddle runs."""
     (_, rows, _, depth), (fastest, *slower) = matrices.extents, matrices.depth_extents
-    most = _shallow(rows, tile_rows) if is_wide else _DEPTH_BYTES // matrices.element_bytes
+    limits = ((tile_rows, _STREAMS), *_SHALLOW) if is_wide else ()
+    deepest = _DEPTH_BYTES // matrices.element_bytes
+    most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
     if not slower:
         size = round_up(ceil(depth / ceil(depth / most)), min(most, _WIDEST_VECTOR))
         return min(size, depth), (min(size, depth),)
@@ -54,11 +58,6 @@ def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int,
     runs = runs or [max(part for part in range(1, most + 1) if fastest % part == 0)]
     count = depth // runs[-1]
     return runs[-1] * ceil(count / ceil(count / (most // runs[-1]))), tuple(runs)
-
-
-def _shallow(rows: int, tile_rows: int) -> int:
-    """A wide right factor is best read in long runs. The more rows, the less that matters."""
-    return _STREAMS if rows <= tile_rows else 32 if rows <= 32 else 64 if rows < 256 else 256
 
 
 def block_columns(matrices: Matrices, tile_width: int, depth: int, cpu: Processor) -> int:
