@@ -113,11 +113,11 @@ class _Model:
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._depth = matrices.extents
         self._tile, costs = register_tile(matrices, self._cpu), FactorCosts(matrices, self._cpu)
-        is_shallow = any(self._wide_loads(each.right, Axis.COLUMN) for each in matrices.products)
-        self._block_depth, self._runs = block_depth(matrices, self._tile[0], is_shallow)
-        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
         sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
         distinct = dict.fromkeys(side for both in sides for side in both)
+        wide = {axis for term, axis in distinct if self._wide_loads(term, axis)}
+        self._block_depth, self._runs = block_depth(matrices, self._tile[0], wide)
+        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
         self._factors = [self._factor(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 

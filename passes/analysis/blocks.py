@@ -8,10 +8,12 @@ A task is some rows and columns of a few matrices. For each matrix, it runs:
           for each tile of columns:   the micro-kernel, and after the last depth the epilogue
 """
 
+from collections.abc import Container
 from itertools import accumulate
 from math import ceil
 from operator import mul
 
+from ...dialects.panel import Axis
 from ...dialects.processors import Processor
 from .matrices import Matrices
 
@@ -45,11 +47,14 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
     return min(rows, most, _MOST_ROWS), vectors * lanes
 
 
-def block_depth(matrices: Matrices, tile_rows: int, is_wide: bool) -> tuple[int, tuple[int, ...]]:
+def block_depth(
+    matrices: Matrices, tile_rows: int, wide: Container[Axis]
+) -> tuple[int, tuple[int, ...]]:
     """The depth, and the runs within it. Blocks are about equal, and do not straddle runs."""
     (_, rows, _, depth), (fastest, *slower) = matrices.extents, matrices.depth_extents
-    limits = ((tile_rows, _STREAMS), *_SHALLOW) if is_wide else ()
-    deepest = _DEPTH_BYTES // matrices.element_bytes
+    limits = ((tile_rows, _STREAMS), *_SHALLOW) if Axis.COLUMN in wide else ()
+    # A wide left factor is packed whole, for which a shallow block leaves more rows.
+    deepest = _DEPTH_BYTES // matrices.element_bytes // (4 if Axis.ROW in wide else 1)
     most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
     if not slower:
         size = round_up(ceil(depth / ceil(depth / most)), min(most, _WIDEST_VECTOR))
