@@ -12,7 +12,7 @@ from functools import partial
 from math import gcd, inf, prod
 
 from ...dialects.elements import element_bytes, tensor_bytes
-from ...dialects.entry import entry_function, propagates_panels, target_of
+from ...dialects.entry import entry_function, target_of
 from ...dialects.layout import set_result_layouts
 from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
@@ -28,6 +28,7 @@ from ..analysis.terms import Load, postorder
 from ..analysis.trace import Refusal
 from ..base import Pass
 from ..fuse.search import Cost, Setting, minimize
+from . import carries_panels
 
 _LEAST_BYTES = 16 << 10
 _MOST_CANDIDATES = 2
@@ -45,7 +46,7 @@ class AssignPanels(Pass):
     name = "assign-panels"
 
     def run(self, module: ir.Module) -> None:
-        if propagates_panels(module):
+        if carries_panels(module):
             _Assignment(entry_function(module), target_of(module)).settle()
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ...dialects.attributes import from_attribute
 from ...dialects.elements import tensor_bytes
-from ...dialects.entry import entry_function, propagates_panels, target_of
+from ...dialects.entry import entry_function, target_of
 from ...dialects.index import Index
 from ...dialects.index_map import dims_of
 from ...dialects.layout import layout_attribute
@@ -36,6 +36,7 @@ from ...dialects.targets import Target
 from ...dialects.tile import indices_of, stage_of
 from ..analysis.graph import is_stored_constant
 from ..base import Pass
+from . import carries_panels
 from .chain_tasks import chain_blockings
 from .marks import block_layout, handed_layout
 
@@ -49,7 +50,7 @@ class ChainProducts(Pass):
     name = "chain-products"
 
     def run(self, module: ir.Module) -> None:
-        if not propagates_panels(module):
+        if not carries_panels(module):
             return
         target, chain = target_of(module), None
         for op in list(body_of(entry_function(module))):
