@@ -24,7 +24,7 @@ from .indexed.building import (
 from .indexed.combiner import Combiner
 from .indexed.scan import scan
 from .indexed.scatter import scatter
-from .indexed.sort import position_at, sort, with_nans_largest
+from .indexed.sort import interleaved, position_at, sort, with_nans_largest
 from .regions import inline, only_op
 
 
@@ -75,9 +75,7 @@ def _sort(op: ir.OpView) -> Sequence[ir.Value]:
     axis, shape = int(op.attributes["dimension"].value), shape_of(op.operands[0])
 
     def may_stay(left: Terms, right: Terms) -> Term:
-        return _as_function(op)([term for pair in zip(left, right, strict=True) for term in pair])[
-            0
-        ]
+        return _as_function(op)(interleaved(left, right))[0]
 
     def precedes(left: Terms, right: Terms) -> Term:
         return may_stay(left, right) & negated(may_stay(right, left))

@@ -54,14 +54,13 @@ class ProtectOperands(Pass):
         spent = _spend_arguments(function, successors)
         for op, position in overwrites:
             base = op.operands[position]
+            is_last = base in successors and successors[base] == op.results[position]
             with ir.InsertionPoint(op), op.location:
-                if not (base in spent or (base in successors and _is_own_buffer(base))):
+                if not (is_last and (base in spent or _is_own_buffer(base))):
                     op.operands[position] = _pinned_copy(base)
-                elif is_update(op) and len(users_of(base)) > 1:
-                    # It keeps the readers out of the update's kernel.
-                    op.operands[1] = copy(
-                        op.operands[1], MemoryLayout.dense(shape_of(op.operands[1]))
-                    )
+                elif len(users_of(base)) > 1:  # A copy keeps the readers out of an update's kernel.
+                    piece = op.operands[1]
+                    op.operands[1] = copy(piece, MemoryLayout.dense(shape_of(piece)))
             if is_update(op) and (source := defining_op(op.operands[0])):
                 set_result_layouts(op, [result_layouts(source)[op.operands[0].result_number]])
             elif name_of(op) == LOOP:

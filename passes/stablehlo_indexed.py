@@ -10,7 +10,7 @@ from .arithmetic.term import Term, integer
 from .indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
 from .indexed.combiner import Combiner
 from .indexed.scatter import scatter
-from .indexed.sort import position_at, sort, with_nans_largest
+from .indexed.sort import interleaved, position_at, sort, with_nans_largest
 from .regions import boxed, inline, only_op
 from .signature import is_unsigned, signless
 from .stablehlo_ops import build, convert, saturated
@@ -60,25 +60,23 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
     axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % len(shape)
 
     def precedes(left: Terms, right: Terms) -> Term:
-        return as_function(block)(
-            [term for pair in zip(left, right, strict=True) for term in pair]
-        )[0]
+        return as_function(block)(interleaved(left, right))[0]
 
-    test = only_op(block)
-    is_bare = test is not None and name_of(test) == "stablehlo.compare"
-    is_partial = is_bare and isinstance(op.operands[0].type.element_type, ir.FloatType)
-    is_partial = is_partial and "TOTALORDER" not in str(
-        test and test.attributes.get("compare_type")
-    )
-    wanted = (
-        user.attributes["limit_indices"][axis]
-        if name_of(user) == "stablehlo.slice"
-        else shape[axis]
-        for result in op.results
-        for user in users_of(result)
-    )
-    order = with_nans_largest(precedes) if is_partial else precedes
+    def reach(user: ir.OpView) -> int:
+        is_slice = name_of(user) == "stablehlo.slice"
+        return int(user.attributes["limit_indices"][axis] if is_slice else shape[axis])
+
+    order = with_nans_largest(precedes) if _is_bare_float_comparison(block) else precedes
+    wanted = (reach(user) for result in op.results for user in users_of(result))
     return as_results(sort(without_signs(op.operands), axis, order, max(wanted, default=0)), op)
+
+
+def _is_bare_float_comparison(block: ir.Block) -> bool:
+    test = only_op(block)
+    if test is None or name_of(test) != "stablehlo.compare":
+        return False
+    is_total = "TOTALORDER" in str(test.attributes.get("compare_type"))
+    return isinstance(test.operands[0].type.element_type, ir.FloatType) and not is_total
 
 
 def expand_dynamic_pad(op: ir.OpView) -> Sequence[ir.Value]:

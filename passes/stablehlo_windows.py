@@ -50,7 +50,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     ]
     is_small = prod(shape) <= MOST_IN_ORDER and 0 < prod(box[rank:]) <= _MOST_UNROLLED
     if is_small and (combiner := combiner_of(body_of(op))).op == "addf":
-        return as_results([_in_order(*as_results(windows, op), initial[0], shape, combiner)], op)
+        return as_results([_in_order(as_results(windows, op)[0], initial[0], shape, combiner)], op)
     reduce = create(
         "stablehlo.reduce",
         [*windows, *initial],

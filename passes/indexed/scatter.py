@@ -64,7 +64,7 @@ def scatter(
     """
     if 0 in shape_of(bases[0]) + shape_of(pieces[0]):
         return bases
-    rows = _Rows(shape_of(bases[0]), dict(sorted(places.items())))
+    rows = _Rows(shape_of(bases[0]), {axis: places[axis] for axis in sorted(places)})
     if unique or rows.count == 1:
         return rows.apply(bases, pieces, combiner)
     if combiner is None:
@@ -76,9 +76,8 @@ def scatter(
     if combiner.op and rows.room * window <= _SORT_STEPS + _SCAN_STEPS * window:
         return _reduced_by_place(rows, bases, pieces, combiner)
     keys, order = rows.sorted_keys()
-    ordered = replace(
-        rows, places=dict(zip(rows.places, rows.taken([*rows.places.values()], order), strict=True))
-    )
+    moved = rows.taken([*rows.places.values()], order)
+    ordered = replace(rows, places=dict(zip(rows.places, moved, strict=True)))
     pieces = rows.taken(pieces, order)
     if not combiner.op:
         return _in_rounds(ordered, keys, bases, pieces, combiner)
@@ -93,7 +92,7 @@ class _Rows:
 
     @property
     def axis(self) -> int:
-        return next(iter(self.places))
+        return min(self.places)
 
     @property
     def shape(self) -> Shape:
@@ -106,7 +105,7 @@ class _Rows:
     @property
     def room(self) -> int:
         """The number of places that a row could go to."""
-        return int(prod(self.into[axis] for axis in self.places))
+        return prod(self.into[axis] for axis in self.places)
 
     def target(self, point: Point) -> Point:
         return [at(self.places[n], point) if n in self.places else x for n, x in enumerate(point)]

@@ -65,6 +65,11 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     return repeat(number(trips), runs, partial(_merged, axis=axis, precedes=precedes))
 
 
+def interleaved(left: Terms, right: Terms) -> Terms:
+    """The order in which a comparator's region takes them."""
+    return [term for pair in zip(left, right, strict=True) for term in pair]
+
+
 def with_nans_largest(precedes: Precedes) -> Precedes:
     """A bare < or > on the first tensor's floats is no order, and could lose elements."""
 

@@ -36,3 +36,18 @@ func.func @read_for_another_result(%x: !t {ongrain.donated}) -> (!t, !t) {
   %0 = "layout.update"(%x, %piece) {corner = [0], layouts = [#dense]} : (!t, !t) -> !t
   return %0, %piece : !t, !t
 }
+
+// -----
+
+// Only the last of two updates of one tensor may have it.
+// CHECK-LABEL: @updated_twice
+// CHECK:       %[[OWN:.*]] = "layout.copy"(%arg0) {{.*}}pinned
+// CHECK-NEXT:  "layout.update"(%[[OWN]],
+// CHECK:       "layout.update"(%arg0,
+!t = tensor<8xi8>
+#dense = #layout.memory<[8], [1], 0>
+func.func @updated_twice(%x: !t {ongrain.donated}, %piece: !t) -> !t {
+  %0 = "layout.update"(%x, %piece) {corner = [0], layouts = [#dense]} : (!t, !t) -> !t
+  %1 = "layout.update"(%x, %0) {corner = [0], layouts = [#dense]} : (!t, !t) -> !t
+  return %1 : !t
+}
