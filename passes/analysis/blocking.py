@@ -1,8 +1,8 @@
 """Choosing how a CPU multiplies: which side takes the vectors, what is packed, and the tasks.
 
 Each factor is read in place or packed. Packing costs once for each task that needs the factor, so
-a prologue is priced as often as it would be recomputed. A sum is never shared among tasks, and so
-no result depends on the threads. The figures rank plans, and are never reported as timings.
+a prologue is priced as often as it would be recomputed. A stage's sums are never shared among
+tasks, so no result depends on the threads. The figures rank plans, and are no timings.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,5 +1,7 @@
 """Writes a product's packings into its stage, as the terms that become `panel.pack` ops."""
 
+from dataclasses import replace
+
 from ...dialects.attributes import to_attribute
 from ...dialects.layout import layout_attribute
 from ...dialects.memory_layout import Factor, MemoryLayout
@@ -12,7 +14,8 @@ _SKEW = 16
 """The elements of a cache line. A pitch that is a power of two would use few of a cache's sets."""
 
 
-def with_packs(tiling: ProductTiling) -> Stage:
+def with_packs(stage: Stage, tiling: ProductTiling) -> Stage:
+    """The stores go to the stage's buffers. Those of a split sum are sized after its tiling."""
     matrices, products = tiling.matrices, {p.total: p for p in tiling.matrices.products}
 
     def packed(factor: Term, across: Axis) -> Term:
@@ -29,7 +32,9 @@ def with_packs(tiling: ProductTiling) -> Stage:
             operands = old.initial[0], old.elements[0].rebuilt(factors, {})
         return old.rebuilt(operands, {})
 
-    return matrices.stage.rewritten(step)
+    marked = matrices.stage.rewritten(step)
+    pairs = zip(marked.stores, stage.stores, strict=True)
+    return replace(marked, stores=tuple(replace(new, buffer=old.buffer) for new, old in pairs))
 
 
 def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryLayout:

@@ -40,7 +40,7 @@ def add_cpu_launch(
 
 def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
     if isinstance(tiling, ProductTiling):
-        stage = with_packs(tiling)
+        stage = with_packs(stage, tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
     if plain:
         tiling = Tiling(plain_phase(stage)[1].tile, 1)

@@ -116,6 +116,13 @@ def test_long_sums_are_accurate():
     np.testing.assert_allclose(run(source, [a, b])[1], a.astype(float) @ b, rtol=2e-6)
 
 
+def test_a_split_depth_has_room_for_all_its_parts():
+    source, _, expected = einsum("mk,kn->mn", {"m": 1, "k": 1500, "n": 1003})
+    program = ongrain.compile(source, target="cpu:x86-64-v3")
+    assert len(program.kernels) == 2
+    assert program.report.temp_bytes >= 2 * expected.nbytes
+
+
 def test_results_do_not_depend_on_the_threads():
     source, _, _ = einsum("mk,kn->mn", {"m": 300, "k": 1300, "n": 200})
     arrays = normal(300, 1300), normal(1300, 200, seed=1)
