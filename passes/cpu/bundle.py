@@ -53,7 +53,7 @@ def coordinates(box: Box) -> dict[Dim, Numbers]:
     return dict(zip(box, grid, strict=True))
 
 
-def positions(box: Box, points: Mapping[Dim, Numbers], count: int) -> Numbers:
+def positions(box: Box, points: Mapping[Dim, Numbers | int], count: int) -> Numbers:
     """Where `count` points lie in a box. They are at 0 along any lane that they lack."""
     places = np.zeros(count, np.int64)
     for lane in box:

@@ -136,9 +136,9 @@ class Lanes:
         open_guards = (guard for guard in load.guards if not self._is_known(guard))
         guards = simplest_guards(guard.substitute(self.point) for guard in open_guards)
         read = self._box(address.dims, *(offset.box for offset in offsets))
-        guards = self._binding(guards, read)
-        box = self._box(read, *(guard.dims for guard in guards))
-        return Transfer(self.function, load.buffer, load.type, address, box, *offsets).load(guards)
+        binding = self._binding(guards, read)
+        box = self._box(read, *(guard.dims for guard in binding))
+        return Transfer(self.function, load.buffer, load.type, address, box, *offsets).load(binding)
 
     def _binding(self, guards: Sequence[Index], read: Box) -> Sequence[Index]:
         """Without those on lanes that all read the same, provided that one of them may."""

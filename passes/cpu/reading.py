@@ -86,7 +86,8 @@ class StageReader:
         elif SPAN in attributes:
             buffer = buffer._replace(elements=attributes[SPAN].value, is_whole=True)
         guards = simplest_guards(self._indices(op, "guards"))
-        return Load(_element(op), self._of(offsets), buffer, *self._indices(op, "address"), guards)
+        [address] = self._indices(op, "address")
+        return Load(_element(op), self._of(offsets), buffer, address, guards)
 
     def _of(self, values: Sequence[ir.Value]) -> tuple[Term, ...]:
         return tuple(self.terms[value] for value in values)
