@@ -33,7 +33,7 @@ class Decode(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.model, self.cache = model, transformers.StaticCache(model.config, CACHE_LENGTH)
         with torch.no_grad():
-            model(past, past_key_values=self.cache)
+            model(past, None, None, self.cache)
         for number, layer in enumerate(self.cache.layers):
             self.register_buffer(f"keys{number}", layer.keys)
             self.register_buffer(f"values{number}", layer.values)
@@ -43,7 +43,7 @@ class Decode(torch.nn.Module):  # type: ignore[misc]
         for number, layer in enumerate(cache.layers):
             vars(layer).update(vars(self.cache.layers[number]), cumulative_length=position.clone())
             layer.keys, layer.values = (getattr(self, f"{n}{number}") for n in ("keys", "values"))
-        return self.model(token, past_key_values=cache).logits
+        return self.model(token, None, None, cache).logits
 
 
 class _DecodeWithPast(torch.nn.Module):  # type: ignore[misc]
@@ -58,7 +58,7 @@ class _DecodeWithPast(torch.nn.Module):  # type: ignore[misc]
         for layer, keys, values in zip(cache.layers, past[::2], past[1::2], strict=True):
             layer.lazy_initialization(keys, values)
             layer.keys, layer.values = keys, values
-        logits = self.model(token, past_key_values=cache).logits
+        logits = self.model(token, None, None, cache).logits
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
 

@@ -21,7 +21,8 @@ NEW_TOKENS = 32
 
 
 def next_token(model: Any, tokens: torch.Tensor, cache: Any) -> Any:
-    return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+    # The cache goes by position, after the mask and the positions: its name varies by release.
+    return model(tokens, None, None, cache, logits_to_keep=1).logits.argmax(-1)
 
 
 @torch.no_grad()

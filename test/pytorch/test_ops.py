@@ -34,6 +34,10 @@ def check(table, *inputs):
     assert not wrong, "\n".join(wrong)
 
 
+def slow(dtype):
+    return pytest.param(dtype, marks=pytest.mark.slow)
+
+
 def steps(tensor):
     return [step for step, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
 
@@ -63,7 +67,7 @@ UNARY |= {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.half], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, slow(torch.half)], ids=str)
 def test_unary_ops_on_edge_values(dtype):
     check(UNARY, torch.tensor(EDGES, dtype=dtype))
 
@@ -80,7 +84,7 @@ def test_binary_ops_on_edge_values():
     check(table, torch.tensor(EDGES)[:, None], torch.tensor(EDGES))
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64], ids=str)
+@pytest.mark.parametrize("dtype", [torch.uint8, slow(torch.int64)], ids=str)
 def test_integers(dtype):
     table = named("add sub mul div maximum fmod remainder floor_divide lt bitwise_xor") | {
         "truncating": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
@@ -116,7 +120,7 @@ def test_reductions_on_edge_values():
     check(table, torch.tensor(rows))
 
 
-@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.half, slow(torch.bfloat16)], ids=str)
 def test_long_sums_of_16_bits(dtype):
     table = named("sum mean var norm") | {
         "large mean": lambda x: (x * 100).mean(),
@@ -129,6 +133,7 @@ def test_long_sums_of_16_bits(dtype):
     check(table, (1 + torch.rand(1, 1, 64, 64)).to(dtype))
 
 
+@pytest.mark.slow
 def test_movement():
     table = {
         "permute": lambda x: x.permute(2, 0, 3, 1).contiguous(),
@@ -179,6 +184,7 @@ def test_gathers():
     check(table, numbered(3, 4, 5), torch.tensor([[2, -1, 0], [1, 1, -2]]))
 
 
+@pytest.mark.slow
 def test_scatters_scans_and_sorts():
     def spread(i):
         return i.abs()[None, :, None].expand(2, 3, 4)
@@ -214,6 +220,7 @@ WINDOWS = {
 }
 
 
+@pytest.mark.slow
 def test_windows_and_products():
     hidden = torch.tensor([[True], [False]]).repeat(4, 7)[:7]
     table = WINDOWS | {
@@ -226,6 +233,7 @@ def test_windows_and_products():
     check(table, torch.randn(2, 4, 7, 8), torch.randn(6, 2, 3, 2))
 
 
+@pytest.mark.slow
 def test_gradients_of_windows_and_products():
     def loss(x, w):
         return sum(function(x, w).sin().sum() for function in WINDOWS.values())

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 from ongrain.benchmarks.torch_models import load  # noqa: E402
-from ongrain.compiler.frontends.pytorch import history  # noqa: E402
+from ongrain.compiler.frontends.pytorch import history, plan  # noqa: E402
 
 pytestmark = pytest.mark.slow
 NAMES = "smollm2-prompt", "smollm2-decode", "swin-t", "resnet-50"
@@ -43,9 +43,17 @@ def test_compiles_for_cuda(name):
         )
 
 
-def test_the_example_generates_eagers_tokens():
+def test_the_example_generates_eagers_tokens(monkeypatch):
+    programs = []
+
+    def compile(*args, **options):
+        programs.append(ongrain.compile(*args, **options))
+        return programs[-1]
+
+    monkeypatch.setattr(plan, "compile", compile)
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
     assert example["main"]() == 0
-    assert len(history()) == 2
-    for record in history():
-        assert_few_launches_only_move(*record.reports)
+    for program in programs:
+        assert_few_launches_only_move(program.report)
+    prompt, token = ({id(c): c.size for c in each._executable.constants} for each in programs)
+    assert sum((prompt | token).values()) < 1.1 * sum(token.values()), "weights are not shared"
