@@ -25,7 +25,6 @@ def next_token(model: Any, tokens: torch.Tensor, cache: Any) -> Any:
     return model(tokens, None, None, cache, logits_to_keep=1).logits.argmax(-1)
 
 
-@torch.no_grad()
 def generate(step: Callable[..., Any], model: Any, prompt: torch.Tensor) -> tuple[list[int], float]:
     """The greedy tokens, and the median time for one."""
     config = model.config
@@ -34,7 +33,8 @@ def generate(step: Callable[..., Any], model: Any, prompt: torch.Tensor) -> tupl
     tokens, seconds = [prompt], []
     for _ in range(NEW_TOKENS):
         start = time.perf_counter()
-        tokens.append(step(model, tokens[-1], cache))
+        with torch.no_grad():
+            tokens.append(step(model, tokens[-1], cache))
         seconds.append(time.perf_counter() - start)
     return [token.item() for token in tokens[1:]], sorted(seconds)[NEW_TOKENS // 2]
 
@@ -54,7 +54,7 @@ def main(question: str = PROMPT) -> int:
     print(tokenizer.decode(tokens))
     print(f"\n{seconds * 1e3:.1f} ms a token; eager mode takes {eager_seconds * 1e3:.1f}.")
     print(f"The {NEW_TOKENS} tokens {'are' if tokens == expected else 'are NOT'} eager mode's.")
-    return tokens != expected
+    return int(tokens != expected)
 
 
 if __name__ == "__main__":

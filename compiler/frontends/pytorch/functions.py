@@ -1,6 +1,6 @@
 """Nodes as the text of an MLIR function, in which each is a call. The pipeline inlines them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from operator import getitem
 from typing import Any
@@ -180,7 +180,7 @@ def _loop(test: Any, step: Any, carried: Sequence[Any], fixed: Sequence[Any]) ->
     return _named_by_content("while_loop", {"?": text, **test.functions, **step.functions})
 
 
-_CONTROL_FLOW: dict[Any, Any] = {
+_CONTROL_FLOW: dict[Any, Callable[..., Lowered]] = {
     torch.ops.higher_order.cond: _branch,
     torch.ops.higher_order.while_loop: _loop,
 }

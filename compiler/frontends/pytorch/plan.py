@@ -58,9 +58,8 @@ def make_plan(
             if not settings.fallback:
                 raise
             record.reports.clear()
-            is_refusal = isinstance(error, CompileError)
-            why = (error.message, error.location) if is_refusal else (str(error), None)
-            record.fallbacks.append(Fallback("the whole graph", *why))
+            why = error if isinstance(error, CompileError) else CompileError(str(error))
+            record.fallbacks.append(Fallback("the whole graph", why.message, why.location))
             return module.forward  # type: ignore[no-any-return]
         record.reports.append(program.report)
         builder.launch(program, step, _arguments(step, weights))

@@ -1,6 +1,7 @@
 """The MLIR that rules are written in."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def like(number: Any, value: ir.Value) -> ir.Value:
 def extreme(element: ir.Type, largest: bool) -> float:
     dtype = getattr(torch, dtype_of(element).name)
     if dtype.is_floating_point:
-        return torch.inf if largest else -torch.inf
+        return inf if largest else -inf
     if dtype == torch.bool:
         return largest
     return int(torch.iinfo(dtype).max if largest else torch.iinfo(dtype).min)

@@ -3,10 +3,9 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .table import aten, decomposition
-
-Tensor = torch.Tensor
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Pooling, as a reduction over a view of sliding windows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -18,12 +18,12 @@ Numbers = Sequence[int]
 class _Slide:
     """How windows move along one axis."""
 
+    rounds_up: bool
     extent: int
     size: int
     stride: int
     padding: int
     dilation: int
-    rounds_up: bool
 
     @property
     def reach(self) -> int:
@@ -44,13 +44,11 @@ class _Slide:
         return torch.arange(self.count, device=device) * self.stride - self.padding
 
 
-def _slides(
-    rank: int, image: torch.Tensor, sizes: Numbers, strides: Numbers, *rest: Any
-) -> list[_Slide]:
-    *numbers, rounds_up = sizes, strides or sizes, *rest
-    columns = [[each] * rank if isinstance(each, int) else each for each in numbers]
-    rows = zip(image.shape[-rank:], *(list(c) * (rank // len(c)) for c in columns), strict=True)
-    return [_Slide(*row, rounds_up=rounds_up) for row in rows]
+def _slides(rank: int, image: torch.Tensor, rounds_up: bool, *window: Numbers) -> list[_Slide]:
+    """From sizes, strides, padding and dilations. One number may stand for every axis."""
+    columns = [list(each or window[0]) for each in window]
+    rows = zip(image.shape[-rank:], *(c * (rank // len(c)) for c in columns), strict=True)
+    return [_Slide(rounds_up, *row) for row in rows]
 
 
 def _windows(image: torch.Tensor, slides: Sequence[_Slide], fill: float) -> torch.Tensor:
@@ -75,7 +73,7 @@ def _max_pool(
     dilation: Numbers = (1,),
     rounds_up: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    slides = _slides(rank, image, sizes, strides, padding, dilation, rounds_up)
+    slides = _slides(rank, image, rounds_up, sizes, strides, padding, dilation)
     least = -torch.inf if image.is_floating_point() else torch.iinfo(image.dtype).min
     windows = _windows(image, slides, least)
     best, position = windows.flatten(-rank).argmax(-1), 0
@@ -122,7 +120,7 @@ def _average_pool(
 ) -> Any:
     if not image.is_floating_point():
         return NotImplemented
-    slides = _slides(rank, image, sizes, strides, padding, 1, rounds_up)
+    slides = _slides(rank, image, rounds_up, sizes, strides, padding, [1])
     wide = torch.promote_types(image.dtype, torch.float32)
     sums = _windows(image, slides, 0).sum(list(range(-rank, 0)), dtype=wide)
     return (sums / _divisor(slides, image.device, counts_padding, divisor)).to(image.dtype)
@@ -133,7 +131,7 @@ def _average_pool_backward(
 ) -> torch.Tensor:
     """Spreads each window's share over it, by a transposed convolution with ones."""
     sizes, strides, padding, rounds_up, *counting = settings
-    slides = _slides(rank, image, sizes, strides, padding, 1, rounds_up)
+    slides = _slides(rank, image, rounds_up, sizes, strides, padding, [1])
     shares = (grad / _divisor(slides, grad.device, *counting)).reshape(-1, 1, *grad.shape[-rank:])
     ones = grad.new_ones(1, 1, *(slide.size for slide in slides))
     steps = [slide.stride for slide in slides]
@@ -142,13 +140,14 @@ def _average_pool_backward(
     return pad(spread, edges).reshape(image.shape)
 
 
+_POOLS: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_backward,
+}
 for _rank in 2, 3:
-    for _name, _function in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _max_pool_backward,
-        "avg_pool{}d": _average_pool,
-        "avg_pool{}d_backward": _average_pool_backward,
-    }.items():
+    for _name, _function in _POOLS.items():
         decomposition(getattr(aten, _name.format(_rank)))(partial(_function, _rank))
 
 

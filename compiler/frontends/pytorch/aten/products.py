@@ -123,5 +123,8 @@ def _convolution_backward(
         found = aten.convolution(samples, small.transpose(0, 1), None, *steps, False, [0], groups)
         return found.transpose(0, 1)[tuple(map(slice, weight.shape))]
 
-    gradients = of_image, of_weight, lambda: grad.sum([0, *range(2, grad.ndim)])
+    def of_bias() -> torch.Tensor:
+        return grad.sum([0, *range(2, grad.ndim)])
+
+    gradients = of_image, of_weight, of_bias
     return tuple(find() if wants else None for find, wants in zip(gradients, wanted, strict=True))

@@ -93,7 +93,7 @@ def _tensors_in(values: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:
         super().__init__()
         self._known: dict[int, tuple[torch.Tensor, ir.Value]] = {}

@@ -167,3 +167,14 @@ def _write_through(view: Any, base: torch.Tensor, piece: torch.Tensor, *args: An
 
 decomposition(aten.as_strided_scatter)(partial(_write_through, torch.as_strided))
 decomposition(aten.diagonal_scatter)(partial(_write_through, torch.diagonal))
+
+
+@decomposition(aten.roll)
+def _roll(tensor: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    """PyTorch's is a gather. A concat of two slices becomes an index map."""
+    if not (dims and tensor.ndim and tensor.numel()):
+        return NotImplemented
+    for shift, dim in zip(shifts, dims, strict=True):
+        head, tail = tensor.tensor_split([-shift % tensor.shape[dim]], dim)
+        tensor = torch.cat([tail, head], dim)
+    return tensor
