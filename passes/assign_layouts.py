@@ -8,7 +8,7 @@ This is a first assignment. `fuse` moves most copies into kernels that run anywa
 again for the few tensors that are left in memory. So an "auto" result stays "auto" here.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -34,6 +34,10 @@ from .analysis.layouts import (
 from .analysis.tangles import untangling_layout
 from .base import Pass
 
+_MOST_EQUAL_COPIES = 8
+"""A reader has a copy of its own, for `fuse` to move into it. Any more readers share the last."""
+_Copies = defaultdict[tuple[ir.Value, Order], list[ir.Value]]
+
 
 @dataclass(frozen=True)
 class AssignLayouts(Pass):
@@ -49,11 +53,12 @@ class AssignLayouts(Pass):
             raise error_at(function, "a result's layout overlaps itself", "use strides that nest")
         *ops, end = body_of(function)
         wishes = _wishes(ops, zip(end.operands, pinned, strict=True))
+        copies = _Copies(list)
         for op in ops:
             if name_of(op) == VIEW:
                 _untangle(op, layouts)
             elif is_work(op):
-                _agree_on_order(op, layouts, wishes.get(op.results[0]))
+                _agree_on_order(op, layouts, wishes.get(op.results[0]), copies)
             elif is_call(op):
                 _deliver_operands(op, layouts)
         _deliver_results(end, layouts, pinned)
@@ -100,7 +105,7 @@ def _untangle(view: ir.OpView, layouts: Layouts) -> None:
         layouts.infer(view.source.owner)
 
 
-def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None:
+def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None, copies: _Copies) -> None:
     orders, votes = list(layouts.operand_orders(op)), Counter[Order]()
     if wish is not None:
         votes[wish] = tensor_bytes(op.results[0].type)
@@ -116,9 +121,11 @@ def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None) -> None
     for position, order in orders:
         operand = op.operands[position]
         if order != chosen and (needed := _order_through(maps[position], chosen)):
-            with ir.InsertionPoint(op), op.location:
-                op.operands[position] = copy(operand, dense_in(needed, shape_of(operand)))
-            layouts.infer(op.operands[position].owner)
+            if len(equal := copies[operand, needed]) < _MOST_EQUAL_COPIES:
+                with ir.InsertionPoint(op), op.location:
+                    equal.append(copy(operand, dense_in(needed, shape_of(operand))))
+                layouts.infer(equal[-1].owner)
+            op.operands[position] = equal[-1]
     layouts.infer(op)
 
 

@@ -1,0 +1,18 @@
+"""What `benchmarks/scale.py` times, at sizes that show its structure."""
+
+import numpy as np
+
+import ongrain
+from ongrain.benchmarks import scale
+
+from .text import normal
+
+
+def test_an_operand_that_many_ops_read_turned_is_turned_once():
+    program = ongrain.compile(scale.chain(600), target="cpu")
+    x, y = normal(64, 64, seed=1), normal(64, 64, seed=2)
+    expected = x.astype(np.float64)
+    for step in range(150):
+        expected = (expected * (1 + step / 2**16)).T + y
+    np.testing.assert_allclose(program(x, y), expected, atol=1e-2)
+    assert program.report.to_dict()["temp_bytes"] <= 9 * y.nbytes
