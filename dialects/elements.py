@@ -4,7 +4,7 @@ Inside the compiler, integers are signless, as arith wants them. A bool takes a 
 so does each narrow type, as in ml_dtypes: one of fewer than 8 bits fills the low end of its byte.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import copysign, isinf, prod
 from typing import Any
 
@@ -35,6 +35,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **NARROW_DTYPES,
 }
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
+float_limits: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
 
 
 def element_type(dtype: np.dtype[Any]) -> ir.Type:
@@ -61,7 +62,7 @@ def is_narrow(element: ir.Type) -> bool:
 def float_attribute(element: ir.Type, number: float) -> ir.Attribute:
     """In a type without infinities, the largest number stands for one, as a maximum's start."""
     if isinf(number) and not np.isinf(np.array(number).astype(dtype := dtype_of(element))):
-        number = copysign(float(ml_dtypes.finfo(dtype).max), number)
+        number = copysign(float(float_limits(dtype).max), number)
     return ir.FloatAttr.get(element, number)
 
 

@@ -9,9 +9,9 @@ from functools import cache
 from math import inf, nan
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from ...dialects.elements import float_limits
 from ...dialects.mlir import ir
 from .term import Term, integer
 
@@ -27,7 +27,7 @@ class SignedFormat:
     """A sign, an exponent and a fraction. A code's size is the code without its sign."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        limits = ml_dtypes.finfo(dtype)
+        limits = float_limits(dtype)
         self._bits, self._fraction = int(limits.bits), int(limits.nmant)
         self._sign, self._dropped = 1 << (self._bits - 1), _F32_FRACTION - self._fraction
         self._smallest_normal = float(limits.smallest_normal)
@@ -84,4 +84,4 @@ class PowersOfTwo:
 
 @cache
 def format_of(dtype: np.dtype[Any]) -> SignedFormat | PowersOfTwo:
-    return SignedFormat(dtype) if ml_dtypes.finfo(dtype).nmant else PowersOfTwo()
+    return SignedFormat(dtype) if float_limits(dtype).nmant else PowersOfTwo()
