@@ -163,6 +163,8 @@ def cast(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     if saturate and dtype.name.startswith("float8") and dtype != x.dtype:
         greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = clip(x.widened() if x.is_float else x.astype(np.float32), -greatest, greatest)
+    if x.is_float and "int" in dtype.name and dtype.itemsize < 4:
+        x = x.astype(np.int32)  # Out of range, ONNX's tests and its runtime wrap around.
     return x.astype(dtype)
 
 
