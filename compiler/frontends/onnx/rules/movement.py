@@ -96,12 +96,17 @@ def _split(node: Node) -> tuple[Tensor, ...]:
 def _pad(node: Node) -> Tensor:
     x, pads = node[0], node.numbers("paddings" if node.version == 1 else "pads", 1)
     axes = [x.axis(axis) for axis in node.numbers("axes", 3, range(x.rank))]
-    low, high = [0] * x.rank, [0] * x.rank
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        kept = range(x.shape[axis])[max(-before, 0) : max(x.shape[axis] + min(after, 0), 0)]
-        x, low[axis], high[axis] = x.slice(axis, kept), max(before, 0), max(after, 0)
     fill = node.attribute("value", 0)
     mode = node.choice("mode", {name: name for name in ("constant", "edge", "reflect", "wrap")})
+    low, high = [0] * x.rank, [0] * x.rank
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        # A negative pad crops: first the data, and then the padding on the other side.
+        extent = x.shape[axis]
+        if (size := before + extent + after) < 0:
+            raise ValueError(f"its pads remove more than all of dimension {axis}")
+        x = x.slice(axis, range(max(-before, 0), extent + min(after, 0)))
+        low[axis] = min(max(before, 0), size)
+        high[axis] = size - low[axis] - x.shape[axis]
     if mode == "constant":
         return x.pad(node[2] if node.has(2) and node[2].size else fill, low, high)
     for axis in axes:

@@ -48,8 +48,8 @@ def _sources(mode: str, extent: int, size: int, scale: float, roi: Array) -> Arr
     """Where in the input each output lies."""
     x, exact, (start, end) = np.arange(size, dtype=np.float64), scale * extent, roi
     centred = (x + 0.5) / scale - 0.5
-    spread = x * (extent - 1) / (exact - 1) if exact != 1 else x * 0
-    cropped = spread * (end - start) if exact != 1 else x * 0 + (end - start) * (extent - 1) / 2
+    spread = x * (extent - 1) / (size - 1) if size > 1 else x * 0
+    cropped = spread * (end - start) if size > 1 else x * 0 + (end - start) * (extent - 1) / 2
     sources: dict[str, Array] = {
         "align_corners": spread,
         "asymmetric": x / scale,
