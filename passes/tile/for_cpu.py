@@ -33,9 +33,15 @@ from .plain import plain_phase
 def add_cpu_launch(
     launches: Launches, phases: Sequence[Phase], layouts: Layouts, target: Target, plain: bool
 ) -> None:
+    phases = [(stage, _rival_product(tiling, target)) for stage, tiling in phases]
     # One thread holds a whole tile, so there is one layout and nothing to convert.
     launches.add([_as_written(*phase, target, plain) for phase in phases], plain=True)
     _annotate(launches.ops[-1], phases, layouts, target)
+
+
+def _rival_product(tiling: Tiling, target: Target) -> Tiling:
+    rivals = tiling.rivals if isinstance(tiling, ProductTiling) else ()
+    return (tiling, *rivals)[: target.rival + 1][-1]
 
 
 def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
