@@ -32,7 +32,12 @@ _ENTRY_LAYOUTS = {
 
 def rewrite_xla_ops(module: ir.Module) -> None:
     ops: list[ir.OpView] = []
-    module.operation.walk(lambda op: ops.append(op.opview) or ir.WalkResult.ADVANCE)
+
+    def collect(op: ir.Operation) -> ir.WalkResult:
+        ops.append(op.opview)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(collect)
     _adopt_entry_layouts(module)
     calls = [op for op in ops if name_of(op) == "stablehlo.custom_call"]
     for call in calls:
