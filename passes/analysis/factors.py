@@ -134,7 +134,8 @@ def far_loads(factor: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) ->
 
 def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:
     """The same of the epilogue's loads and stores that run along the columns."""
-    accesses = [*(x for x in stage.loads if stage.dims[Axis.DEPTH] not in x.dims), *stage.stores]
+    loads = (load for load in stage.loads if stage.dims[Axis.DEPTH] not in load.dims)
+    accesses: list[Load | Store] = [*loads, *stage.stores]
     return [x for x in accesses if _is_far(x, stage.dims[Axis.COLUMN], stage.dims, cpu)]
 
 
