@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, prod, sqrt
 
 from ...dialects.elements import element_bytes
@@ -142,16 +143,20 @@ class ProductModel:
         # DRAM sees all of a block's depth, and the cache a step's.
         traffic = (3 * self.demand.traffic(swept) + self.demand.traffic(tile)) / 4
         shortfall, tilings = self._shortfall(tile, swept), []
+        tiling = partial(
+            ProductTiling,
+            tile,
+            threads,
+            form=self.form,
+            multiplications=self.multiplications,
+            shape=shape,
+            slots=slots,
+        )
         for count in parts:
             blocks = prod(counts.sums) * count
             seconds = self._seconds(block, blocks, ceil(counts.depth / count), traffic)
             seconds *= 1.25 + 2 * shortfall if shortfall else 1
-            plan = {"form": self.form, "multiplications": self.multiplications}
-            tilings.append(
-                ProductTiling(
-                    tile, threads, seconds, blocks, shortfall, shape=shape, slots=slots, **plan
-                )
-            )
+            tilings.append(tiling(seconds=seconds, blocks=blocks, shortfall=shortfall))
         return tilings
 
     def _seconds(self, block: _Block, blocks: int, steps: int, traffic: float) -> float:

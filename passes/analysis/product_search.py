@@ -61,8 +61,8 @@ def product_phases(
         depth = ceil(model.extents.depth / step / count) * step
         count = ceil(model.extents.depth / depth)
         first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
-        for part, tiling in product_phases(first, target, share, tiled, None):
-            return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
+        for part, plan in product_phases(first, target, share, tiled, None):
+            return [(part, replace(plan, seconds=_SPLIT * plan.seconds)), tiled(second)]
     return [(stage, whole)]
 
 
