@@ -85,7 +85,7 @@ def fold(
 
 
 def _resource_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
-    bits = np.require(array, requirements="CA").reshape(-1).view(f"u{array.itemsize}")
+    bits = np.require(array, requirements=["C", "A"]).reshape(-1).view(f"u{array.itemsize}")
     bits.flags.writeable = False
     tensor = tensor_type(array.shape, element_type)
     value = ir.DenseResourceElementsAttr.get_from_buffer(bits, "weights", tensor, array.itemsize)
