@@ -2,7 +2,7 @@
 
     python -m ongrain.benchmarks.onnx_models FOLDER
 
-writes the four convolutional networks there, for `ongrain concats`.
+writes the four convolutional networks there, for `ongrain explain --concats`.
 """
 
 import sys
