@@ -11,17 +11,16 @@ from dataclasses import dataclass, replace
 from ...dialects.elements import element_bytes
 from ...dialects.fragments import Instruction
 from ...dialects.index import Dim, Index
-from ...dialects.index_map import delinearize, dims_of, linearize
+from ...dialects.index_map import dims_of, linearize
 from ...dialects.mlir import ir
 from ...dialects.targets import Target
-from .products import Contraction, Product, without_zero_padding
+from .products import Contraction, Product, digits_of, flattened, without_zero_padding
 from .stage import Stage, Store, size_of
 from .terms import (
     Apply,
     Buffer,
     Load,
     Reduce,
-    Substitution,
     Term,
     choose,
     constant,
@@ -111,7 +110,7 @@ def split_depth(
     """A stage that sums parts of that depth side by side, and one that adds those up, in order."""
     part, within = Dim(len(stage.dims), parts), Dim(len(stage.dims) + 1, depth)
     place = Index.of(part) * depth + Index.of(within)
-    digits = dict(zip(form.depth, _digits(place, form.depth), strict=True))
+    digits = digits_of(place, form.depth)
     kept = part, *form.batch, *form.rows, *form.columns
     address = linearize([*map(Index.of, kept)], [dim.extent for dim in kept])
     stores, totals = [], dict[Term, Term]()
@@ -126,19 +125,6 @@ def split_depth(
     first = Stage((*kept, within), tuple(stores))
     second = replace(stage.replacing(totals), dims=(*stage.parallel, part))
     return first.renumbered(first.dims), second.renumbered(second.dims)
-
-
-def flattened(kinds: Sequence[Sequence[Dim]], dims: Sequence[Dim]) -> Substitution:
-    """The dimensions of each kind, as digits of the one that takes their place."""
-    return {
-        old: digit
-        for kind, new in zip(kinds, dims, strict=True)
-        for old, digit in zip(kind, _digits(Index.of(new), kind), strict=True)
-    }
-
-
-def _digits(place: Index, dims: Sequence[Dim]) -> tuple[Index, ...]:
-    return delinearize(place, [dim.extent for dim in dims])
 
 
 def _masked(factor: Term, condition: Index) -> Term:

@@ -14,10 +14,10 @@ from math import prod
 
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
-from ...dialects.index_map import delinearize, dims_of
+from ...dialects.index_map import dims_of
 from ...dialects.panel import Axis
 from ...dialects.processors import Processor
-from .products import Contraction, Product
+from .products import Contraction, Product, flattened
 from .stage import Stage, memory_order, size_of
 from .terms import Load, Term, postorder
 
@@ -61,10 +61,10 @@ def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Mat
     sides = (contraction.rows, contraction.columns)[:: -1 if transposed else 1]
     depth = _in_reading_order(contraction)
     kinds = contraction.batch, *sides, depth
-    dims, digits = dims_of(map(size_of, kinds)), dict[Dim, Index]()
-    for flat, kind in zip(dims, kinds, strict=True):
-        digits |= zip(kind, delinearize(Index.of(flat), [d.extent for d in kind]), strict=True)
-    return Matrices(stage.substitute(digits, dims), tuple(dim.extent for dim in reversed(depth)))
+    dims = dims_of(map(size_of, kinds))
+    return Matrices(
+        stage.substitute(flattened(kinds, dims), dims), tuple(dim.extent for dim in reversed(depth))
+    )
 
 
 def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:

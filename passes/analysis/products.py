@@ -13,14 +13,26 @@ A factor is any graph of terms, so views, padding and prologues are all in it, a
 stage is the epilogue. A stage may hold several products, as a gated layer does.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import copysign
 
 from ...dialects.index import Dim, Index
+from ...dialects.index_map import delinearize
 from ...dialects.mlir import ir
 from .combiners import combiner_of
 from .stage import Stage, memory_order
-from .terms import Apply, Load, Reduce, Term, Test, constant_value, range_under, simplest_guards
+from .terms import (
+    Apply,
+    Load,
+    Reduce,
+    Substitution,
+    Term,
+    Test,
+    constant_value,
+    range_under,
+    simplest_guards,
+)
 
 _MULTIPLICATIONS = {"arith.mulf": "arith.addf", "arith.muli": "arith.addi"}
 
@@ -84,6 +96,16 @@ def _is_product(total: Reduce) -> bool:
         and constant_value(total.initial[0]) == 0
         and not isinstance(total.type, ir.IndexType)
     )
+
+
+def flattened(kinds: Sequence[Sequence[Dim]], dims: Sequence[Dim]) -> Substitution:
+    """The dimensions of each kind, as digits of the one that takes their place."""
+    digits = (digits_of(Index.of(dim), kind) for kind, dim in zip(kinds, dims, strict=True))
+    return {old: digit for each in digits for old, digit in each.items()}
+
+
+def digits_of(place: Index, dims: Sequence[Dim]) -> Substitution:
+    return dict(zip(dims, delinearize(place, [dim.extent for dim in dims]), strict=True))
 
 
 def without_idle_guards(stage: Stage) -> Stage:

@@ -70,7 +70,9 @@ class _Factor:
         self.size = element_bytes(self.value.type)
         self.frame = frame_of(tuple(dim.extent for dim in stage.dims), shape, threads)
         loads = [access for access in accesses_of(stage) if not access.is_store]
-        self.leader = max(loads, key=_distinct_bytes, default=None)
+        # A factor that is one load follows it, however many indices it gathers by.
+        own = [load for load in loads if load.origin is self.value]
+        self.leader = max(own or loads, key=_distinct_bytes, default=None)
         directed = (dim.position for dim in (self.leader.direction if self.leader else ()))
         self.lead = next((dim for dim in directed if dim != _BATCH), _DEPTH)
         self.vector = self._widest_vector()

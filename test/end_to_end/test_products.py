@@ -157,6 +157,13 @@ def test_factors_that_are_joined_gathered_and_reversed(run):
     check(run, layer, whole(30, 32), rows, whole(9, 12), whole(44, 20))
 
 
+@pytest.mark.parametrize("dtype", [F16, F32], ids=lambda dtype: dtype.__name__)
+def test_factors_that_are_gathered_from_small_tables(run, dtype):
+    codes, rows = np.abs(whole(32, 16, dtype=np.int32, limit=15)), np.int32([0, 1, 1] * 20)
+    tables = whole(16, dtype=dtype), whole(2, 32, dtype=dtype)
+    check(run, lambda book, table, codes, rows: table[rows] @ book[codes], *tables, codes, rows)
+
+
 def test_a_product_is_padded_as_it_is_stored(run):
     check(
         run, lambda a, b: jnp.pad(a @ b, ((1, 2), (3, 1)), constant_values=7), *[whole(30, 30)] * 2
