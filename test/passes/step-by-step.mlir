@@ -1,12 +1,13 @@
 // Each decision is in the printed IR, so a process for each pass ends where a single one does.
-// The module's own line is left out, for it spells the source's path.
+// Printed locations spell out the source's path, so that is left out of the comparison.
 // DEFINE: %{opt} = ongrain-opt --mlir-print-debuginfo
 // RUN: %{opt} %s --select-entry | %{opt} --specialize-shapes | %{opt} --list-concats \
 // RUN:   | %{opt} --import-stablehlo | %{opt} --import-tosa | %{opt} --update-in-place \
-// RUN:   | %{opt} --normalize | %{opt} --assign-layouts | %{opt} --fuse | %{opt} --lower-concat \
+// RUN:   | %{opt} --normalize | %{opt} --fold-constants | %{opt} --relay-constants \
+// RUN:   | %{opt} --assign-layouts | %{opt} --fuse | %{opt} --lower-concat \
 // RUN:   | %{opt} --tile | %{opt} --predict | %{opt} --plan-memory | %{opt} --verify-memory \
 // RUN:   | %{opt} --legalize-arithmetic | ongrain-opt --lower-to-gpu \
-// RUN:   | grep -v '^module' > %t.steps
+// RUN:   | grep -v '^module' | sed 's|%s:|-:|g' > %t.steps
 // RUN: ongrain-opt %s --ongrain-pipeline | grep -v '^module' > %t.whole
 // RUN: diff %t.steps %t.whole
 // RUN: FileCheck %s < %t.steps
