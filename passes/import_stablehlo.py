@@ -16,20 +16,20 @@ from ..dialects.ops import body_of, name_of, nested_ops, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .signature import is_unsigned, signless
-from .stablehlo_calls import expand_barrier, expand_custom_call
-from .stablehlo_control import CONTROL_FLOW
-from .stablehlo_indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
-from .stablehlo_matrices import expand_cholesky, expand_triangular_solve
-from .stablehlo_norms import (
+from .stablehlo.calls import expand_barrier, expand_custom_call
+from .stablehlo.control import CONTROL_FLOW
+from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
+from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
+from .stablehlo.norms import (
     expand_batch_norm_grad,
     expand_batch_norm_inference,
     expand_batch_norm_training,
 )
-from .stablehlo_ops import array, broadcast, build, convert, saturated, splat
-from .stablehlo_scans import expand_running_totals
-from .stablehlo_selection import expand_select_and_scatter
-from .stablehlo_tuples import expand_tuple_element
-from .stablehlo_windows import expand_convolution, expand_reduce_window
+from .stablehlo.ops import array, broadcast, build, convert, saturated, splat
+from .stablehlo.scans import expand_running_totals
+from .stablehlo.selection import expand_select_and_scatter
+from .stablehlo.tuples import expand_tuple_element
+from .stablehlo.windows import expand_convolution, expand_reduce_window
 
 _LOGICAL = {
     **dict.fromkeys(("stablehlo.add", "stablehlo.maximum"), "or"),

@@ -23,8 +23,8 @@ from ..errors import CompileError
 from .base import Pass
 from .importing import graph_ops
 from .signature import adopt_layout_modes, is_unsigned, signature_types
-from .stablehlo_calls import keep_calls_without_results
-from .stablehlo_tuples import flatten_signature
+from .stablehlo.calls import keep_calls_without_results
+from .stablehlo.tuples import flatten_signature
 from .upstream import run_upstream
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"

@@ -1,7 +1,7 @@
 """Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO and TOSA.
 
-MHLO is StableHLO under another name, with a few more ops that `passes/xla_ops.py` rewrites. The
-edits are made in the text, since the parser would refuse it, and each stays on its line.
+MHLO is StableHLO under another name, with a few more ops that `passes/stablehlo/xla.py` rewrites.
+The edits are made in the text, since the parser would refuse it, and each stays on its line.
 """
 
 import re

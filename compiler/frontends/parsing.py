@@ -8,7 +8,7 @@ from ...dialects.ops import body_of, name_of
 from ...errors import CompileError
 from ...passes.check_limits import CheckLimits
 from ...passes.importing import first_error
-from ...passes.xla_ops import rewrite_xla_ops
+from ...passes.stablehlo.xla import rewrite_xla_ops
 from .older import respell
 from .source import PARSED_TEXT, Source
 from .text import check_limits

@@ -19,11 +19,11 @@ from ..memo import memo_of
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
 from .cuts import cut_at_pieces
+from .gpu_products.cost import ProductTiling
+from .gpu_products.search import product_phases
 from .interleaved import read_whole_rows
 from .one_pass import in_one_pass
 from .phases import Phase, split_rows
-from .product_cost import ProductTiling
-from .product_search import product_phases
 from .products import contraction_of
 from .stage import Stage, size_of
 from .terms import Buffer, Reduce, postorder

@@ -14,9 +14,9 @@ from math import log2, prod
 from ...dialects.index import Dim
 from ...dialects.targets import FULL_GRID, Target
 from .accesses import Tile
-from .blocking import best_blocking
 from .cost import MOST_THREADS, CostModel, Tiling
-from .cpu_tiles import best_cpu_tiling
+from .cpu.blocking import best_blocking
+from .cpu.tiles import best_cpu_tiling
 from .stage import Stage, size_of
 
 RIVALS = 2

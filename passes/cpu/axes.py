@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...dialects.index import Dim
 from ...dialects.processors import Processor
 from ..analysis.accesses import Access, Tile, accesses_of
-from ..analysis.cpu_cost import instructions_of, leading_access
+from ..analysis.cpu.cost import instructions_of, leading_access
 from ..analysis.stage import Stage
 from ..analysis.terms import Test
 from .transfers import WIDEST_GAP

@@ -15,8 +15,8 @@ from ...dialects.index_map import delinearize, linearize
 from ...dialects.mlir import ir
 from ...dialects.ops import types_of
 from ..analysis.accesses import Access, Tile, accesses_of
-from ..analysis.cpu_cost import instructions_of, leading_access
-from ..analysis.cpu_tiles import even_size
+from ..analysis.cpu.cost import instructions_of, leading_access
+from ..analysis.cpu.tiles import even_size
 from ..analysis.stage import Stage, Store
 from ..analysis.terms import Buffer, Term, simplest_guards
 from .axes import Axis, axes_of, choose_lanes, in_order

@@ -9,7 +9,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.index_map import delinearize, linearize
 from ...dialects.mlir import ir
 from ..analysis.accesses import accesses_of
-from ..analysis.cpu_cost import instructions_of, lead_of, leading_access
+from ..analysis.cpu.cost import instructions_of, lead_of, leading_access
 from ..analysis.stage import Stage
 from .cover import Cover, Part, Stretch, nest
 from .function import KernelFunction, Values

@@ -18,7 +18,7 @@ from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ..analysis.accesses import Access, Tile, accesses_of
-from ..analysis.cpu_cost import crosses, instructions_of, lead_of, leading_access
+from ..analysis.cpu.cost import crosses, instructions_of, lead_of, leading_access
 from ..analysis.stage import Stage, Store, memory_order
 from ..analysis.terms import Load, Reduce, Term, postorder
 from .function import KernelFunction

@@ -13,9 +13,9 @@ from ...dialects.index import Dim
 from ...dialects.mlir import ir
 from ...dialects.targets import VECTOR_BYTES, Target
 from ..analysis.accesses import Access, accesses_of
+from ..analysis.gpu_products.cost import ProductTiling
 from ..analysis.kernel import Kernel
 from ..analysis.layouts import Layouts, Order, layout_order, rearranged
-from ..analysis.product_cost import ProductTiling
 from ..analysis.products import Contraction
 from ..analysis.stage import Stage
 

@@ -18,7 +18,7 @@ from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ...dialects.targets import Target
-from ..analysis.blocks import panel_width
+from ..analysis.cpu.blocks import panel_width
 from ..analysis.graph import is_constant, is_reduction, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
 from ..analysis.layouts import Layouts, layout_order

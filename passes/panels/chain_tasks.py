@@ -11,8 +11,13 @@ from math import ceil, lcm, prod
 from ...dialects.mlir import ir
 from ...dialects.panel import PACK, Axis, Blocking, blocking_of
 from ...dialects.targets import Target
-from ..analysis.blocking import CYCLES_PER_SECOND, FAR_BYTES_PER_CYCLE, MOST_TASKS, parallel_cycles
-from ..analysis.blocks import FMAS_PER_CYCLE, block_columns, round_up
+from ..analysis.cpu.blocking import (
+    CYCLES_PER_SECOND,
+    FAR_BYTES_PER_CYCLE,
+    MOST_TASKS,
+    parallel_cycles,
+)
+from ..analysis.cpu.blocks import FMAS_PER_CYCLE, block_columns, round_up
 from ..analysis.terms import Apply
 from .reading import read_matrices
 

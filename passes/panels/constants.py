@@ -22,9 +22,9 @@ from ...dialects.ops import body_of, defining_op, name_of, shape_of, users_of
 from ...dialects.panel import Axis, blocking_of, is_product
 from ...dialects.processors import Processor
 from ...dialects.tile import indices_of, stage_of
-from ..analysis.blocks import panel_width
+from ..analysis.cpu.blocks import panel_width
+from ..analysis.cpu.matrices import is_weight
 from ..analysis.graph import is_stored_constant
-from ..analysis.matrices import is_weight
 from ..base import Pass
 from .reading import read_matrices
 

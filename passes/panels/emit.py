@@ -1,4 +1,4 @@
-"""The loops around the micro-kernel, as `analysis/blocks.py` draws them.
+"""The loops around the micro-kernel, as `analysis/cpu/blocks.py` draws them.
 
 Every panel becomes a buffer in the thread's scratch memory. A pack or a hand-over is then a store
 to it, and the factor a load. The sums pass through scratch memory too, on their way from the
@@ -16,7 +16,7 @@ from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import PACK, TAKE, Axis, blocking_of, is_product, panel_address, panel_layout
-from ..analysis.factors import far_loads, far_results
+from ..analysis.cpu.factors import far_loads, far_results
 from ..analysis.products import Product
 from ..analysis.stage import Store
 from ..analysis.terms import Apply, Buffer, Load, Term, apply

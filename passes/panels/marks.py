@@ -6,7 +6,7 @@ from ...dialects.attributes import to_attribute
 from ...dialects.layout import layout_attribute
 from ...dialects.memory_layout import Factor, MemoryLayout
 from ...dialects.panel import PACK, Axis, Blocking
-from ..analysis.blocking import ProductTiling
+from ..analysis.cpu.blocking import ProductTiling
 from ..analysis.stage import Stage
 from ..analysis.terms import Apply, Reduce, Term
 

@@ -10,7 +10,7 @@ from math import gcd
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
-from ..analysis.matrices import UNROLLED
+from ..analysis.cpu.matrices import UNROLLED
 from ..analysis.terms import Term
 from ..codegen.builder import Builder
 from ..cpu.function import Values

@@ -13,7 +13,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ...dialects.panel import Axis, Blocking
-from ..analysis.factors import element_of
+from ..analysis.cpu.factors import element_of
 from ..analysis.stage import Store
 from ..analysis.terms import Load
 from ..codegen.memory import Memory

@@ -6,7 +6,7 @@ from ...dialects.index import Index
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of
 from ...dialects.panel import HAND_OVER, panel_address, panel_layout
-from ..analysis.matrices import Matrices
+from ..analysis.cpu.matrices import Matrices
 from ..analysis.stage import Store
 from ..analysis.terms import Buffer
 from ..cpu.reading import StageReader

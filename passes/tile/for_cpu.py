@@ -15,11 +15,11 @@ from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import set_blocking
 from ...dialects.targets import Target
 from ..analysis.accesses import accesses_of
-from ..analysis.blocking import ProductTiling
 from ..analysis.combiners import with_wide_sums
 from ..analysis.cost import Tiling
-from ..analysis.cpu_cost import WORTH_THREADS
-from ..analysis.cpu_tiles import CpuTiling
+from ..analysis.cpu.blocking import ProductTiling
+from ..analysis.cpu.cost import WORTH_THREADS
+from ..analysis.cpu.tiles import CpuTiling
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
 from ..analysis.stage import Stage, size_of

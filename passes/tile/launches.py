@@ -23,10 +23,10 @@ from ...dialects.ops import (
 )
 from ...dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
 from ...dialects.tile import factors_of
+from ..analysis.gpu_products.cost import ProductTiling
 from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
 from ..analysis.phases import Phase
-from ..analysis.product_cost import ProductTiling
 from ..analysis.terms import Buffer
 from ..analysis.tile_search import RIVALS
 from ..memo import memo_of

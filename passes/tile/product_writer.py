@@ -18,8 +18,8 @@ from ...dialects.routes import route_fields, shared_bytes
 from ...dialects.targets import LINE_BYTES
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, accesses_of
-from ..analysis.flattening import Sums, epilogue_stage, factor_stage
-from ..analysis.product_cost import ProductTiling
+from ..analysis.gpu_products.cost import ProductTiling
+from ..analysis.gpu_products.flattening import Sums, epilogue_stage, factor_stage
 from ..analysis.stage import Stage, Store, size_of
 from ..analysis.terms import Buffer, Term
 from .dealing import Style

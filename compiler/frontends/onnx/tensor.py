@@ -20,7 +20,7 @@ from ....dialects.elements import dtype_of, element_type
 from ....dialects.index_map import Shape
 from ....dialects.mlir import ir, stablehlo
 from ....dialects.ops import add_block, create, shape_of, tensor_type
-from ....passes.stablehlo_ops import array, broadcast, convert
+from ....passes.stablehlo.ops import array, broadcast, convert
 
 DType = np.dtype[Any]
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)

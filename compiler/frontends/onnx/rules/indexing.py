@@ -8,7 +8,7 @@ from .....dialects.constants import Array
 from .....dialects.elements import element_type
 from .....dialects.mlir import stablehlo
 from .....dialects.ops import create
-from .....passes.stablehlo_ops import array
+from .....passes.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
     BOOL,

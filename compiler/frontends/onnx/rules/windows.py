@@ -13,7 +13,7 @@ import numpy as np
 from .....dialects.constants import Array, dense_attribute
 from .....dialects.elements import element_type
 from .....dialects.mlir import ir, stablehlo
-from .....passes.stablehlo_ops import array
+from .....passes.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
     INDEX,

@@ -9,7 +9,7 @@ import torch
 from .....dialects.mlir import ir
 from .....dialects.ops import create, defining_op, name_of
 from .....passes.signature import is_unsigned
-from .....passes.stablehlo_ops import build, convert
+from .....passes.stablehlo.ops import build, convert
 from .emit import (
     apply,
     checked,

@@ -10,7 +10,7 @@ from .....dialects.elements import dtype_of
 from .....dialects.mlir import ir
 from .....dialects.ops import add_block, create, shape_of, tensor_type
 from .....passes.signature import signless
-from .....passes.stablehlo_ops import array, broadcast, build, convert, splat
+from .....passes.stablehlo.ops import array, broadcast, build, convert, splat
 from ..specs import element_name
 
 Body = Callable[..., Sequence[ir.Value]]

@@ -8,7 +8,7 @@ import torch
 from .....dialects.mlir import ir, stablehlo
 from .....dialects.ops import create, shape_of
 from .....passes.signature import signless
-from .....passes.stablehlo_ops import broadcast, build, convert
+from .....passes.stablehlo.ops import broadcast, build, convert
 from ..specs import Unsupported
 from .elementwise import cast
 from .emit import (

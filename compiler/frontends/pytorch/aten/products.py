@@ -9,7 +9,7 @@ import torch
 from .....dialects.constants import dense_attribute
 from .....dialects.mlir import ir, stablehlo
 from .....dialects.ops import defining_op, name_of, shape_of
-from .....passes.stablehlo_ops import array, broadcast, build, convert
+from .....passes.stablehlo.ops import array, broadcast, build, convert
 from .emit import apply, element_of, expand, full, is_float, reshape, transpose
 from .table import Op, aten, decomposition, rule
 

@@ -11,7 +11,7 @@ import torch
 from .....dialects.constants import dense_attribute
 from .....dialects.mlir import ir
 from .....dialects.ops import create, shape_of, tensor_type
-from .....passes.stablehlo_ops import array, convert
+from .....passes.stablehlo.ops import array, convert
 from .emit import (
     Body,
     apply,

@@ -16,7 +16,7 @@ from .....dialects.constants import dense_attribute
 from .....dialects.mlir import ir
 from .....dialects.ops import add_block, create, shape_of
 from .....passes.signature import update_signature
-from .....passes.stablehlo_ops import build
+from .....passes.stablehlo.ops import build
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
 from ..specs import Call, Spec, Unsupported, infer

@@ -11,8 +11,8 @@ from .....dialects.index import Index
 from .....dialects.index_map import IndexMap
 from .....dialects.mlir import ir
 from .....dialects.ops import shape_of
-from .....passes.stablehlo_ops import array, broadcast, build
-from .....passes.stablehlo_windows import indexed_view
+from .....passes.stablehlo.ops import array, broadcast, build
+from .....passes.stablehlo.windows import indexed_view
 from ..specs import Spec, Unsupported
 from .elementwise import cast
 from .emit import apply, element_of, expand, full, narrow, reshape, transpose

@@ -8,15 +8,15 @@ to find their coordinates again. That is all there is to an implicit GEMM.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...dialects.elements import element_bytes
-from ...dialects.fragments import Instruction
-from ...dialects.index import Dim, Index
-from ...dialects.index_map import dims_of, linearize
-from ...dialects.mlir import ir
-from ...dialects.targets import Target
-from .products import Contraction, Product, digits_of, flattened, without_zero_padding
-from .stage import Stage, Store, size_of
-from .terms import (
+from ....dialects.elements import element_bytes
+from ....dialects.fragments import Instruction
+from ....dialects.index import Dim, Index
+from ....dialects.index_map import dims_of, linearize
+from ....dialects.mlir import ir
+from ....dialects.targets import Target
+from ..products import Contraction, Product, digits_of, flattened, without_zero_padding
+from ..stage import Stage, Store, size_of
+from ..terms import (
     Apply,
     Buffer,
     Load,

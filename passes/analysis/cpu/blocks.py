@@ -13,8 +13,8 @@ from itertools import accumulate
 from math import ceil
 from operator import mul
 
-from ...dialects.panel import Axis
-from ...dialects.processors import Processor
+from ....dialects.panel import Axis
+from ....dialects.processors import Processor
 from .matrices import Matrices
 
 FMAS_PER_CYCLE, FMA_LATENCY = 2, 4

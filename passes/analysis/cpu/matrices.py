@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from ...dialects.elements import element_bytes
-from ...dialects.index import Dim, Index
-from ...dialects.index_map import dims_of
-from ...dialects.panel import Axis
-from ...dialects.processors import Processor
-from .products import Contraction, Product, flattened
-from .stage import Stage, memory_order, size_of
-from .terms import Load, Term, postorder
+from ....dialects.elements import element_bytes
+from ....dialects.index import Dim, Index
+from ....dialects.index_map import dims_of
+from ....dialects.panel import Axis
+from ....dialects.processors import Processor
+from ..products import Contraction, Product, flattened
+from ..stage import Stage, memory_order, size_of
+from ..terms import Load, Term, postorder
 
 UNROLLED = 7
 """The most steps in depth that the micro-kernel takes in one turn of its loop."""

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from ...dialects.elements import element_bytes
-from ...dialects.index import Dim, Index
-from ...dialects.mlir import ir
-from ...dialects.panel import Axis
-from ...dialects.processors import Processor
-from .cpu_cost import instructions_of
+from ....dialects.elements import element_bytes
+from ....dialects.index import Dim, Index
+from ....dialects.mlir import ir
+from ....dialects.panel import Axis
+from ....dialects.processors import Processor
+from ..stage import Stage, Store, size_of
+from ..terms import Load, Reduce, Term, postorder
+from .cost import instructions_of
 from .matrices import Matrices, is_packed_ahead
-from .stage import Stage, Store, size_of
-from .terms import Load, Reduce, Term, postorder
 
 _ACCESS, _OP = 0.5, 0.4
 """For a vector, or a scalar, that is in cache."""

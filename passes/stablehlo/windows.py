@@ -10,17 +10,17 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from ..dialects.attributes import from_attribute
-from ..dialects.index import Index
-from ..dialects.index_map import IndexMap, Shape, dims_of
-from ..dialects.mlir import ir, stablehlo
-from ..dialects.ops import add_block, body_of, create, shape_of, tensor_type
-from .indexed.building import Point, Terms, at, number, pointwise
-from .indexed.combiner import Combiner
-from .indexed.scan import MOST_IN_ORDER
-from .signature import signless
-from .stablehlo_indexed import as_results, combiner_of
-from .stablehlo_ops import array, build, convert, splat
+from ...dialects.attributes import from_attribute
+from ...dialects.index import Index
+from ...dialects.index_map import IndexMap, Shape, dims_of
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import add_block, body_of, create, shape_of, tensor_type
+from ..indexed.building import Point, Terms, at, number, pointwise
+from ..indexed.combiner import Combiner
+from ..indexed.scan import MOST_IN_ORDER
+from ..signature import signless
+from .indexed import as_results, combiner_of
+from .ops import array, build, convert, splat
 
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""

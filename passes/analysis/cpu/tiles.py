@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import log2, prod
 
-from ...dialects.targets import Target
-from .cost import Tiling
-from .cpu_cost import CpuModel, Sizes
-from .stage import Stage
+from ....dialects.targets import Target
+from ..cost import Tiling
+from ..stage import Stage
+from .cost import CpuModel, Sizes
 
 _FIRST_RUN_BYTES = 64
 _LARGEST_IN_L2S = 8

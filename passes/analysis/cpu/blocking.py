@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 from math import ceil, lcm, prod
 from typing import NamedTuple
 
-from ...dialects.elements import element_bytes
-from ...dialects.mlir import ir
-from ...dialects.panel import Axis, Blocking
-from ...dialects.processors import Processor
-from ...dialects.targets import Target
+from ....dialects.elements import element_bytes
+from ....dialects.mlir import ir
+from ....dialects.panel import Axis, Blocking
+from ....dialects.processors import Processor
+from ....dialects.targets import Target
+from ..cost import Tiling
+from ..products import contraction_of, without_idle_guards
+from ..stage import Stage, Store, size_of
+from ..terms import Load, Term, postorder
 from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
-from .cost import Tiling
-from .cpu_cost import byte_weight
+from .cost import byte_weight
 from .factors import FactorCosts, Packing, element_of, far_loads, far_results, is_wide
 from .matrices import Matrices, as_matrices, is_packed_ahead
-from .products import contraction_of, without_idle_guards
-from .stage import Stage, Store, size_of
-from .terms import Load, Term, postorder
 
 CYCLES_PER_SECOND = 3e9
 FAR_BYTES_PER_CYCLE = 32

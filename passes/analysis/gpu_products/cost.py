@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil, prod, sqrt
 
-from ...dialects.elements import element_bytes
-from ...dialects.fragments import Box
-from ...dialects.index import Dim
-from ...dialects.targets import (
+from ....dialects.elements import element_bytes
+from ....dialects.fragments import Box
+from ....dialects.index import Dim
+from ....dialects.targets import (
     BANK_BYTES,
     ON_GRAIN,
     PRODUCT_SHARED_BYTES,
@@ -25,13 +25,13 @@ from ...dialects.targets import (
     WARP_SIZE,
     Target,
 )
-from .accesses import Access, Tile
-from .cost import Tiling, instructions_of
-from .demand import Demand
+from ..accesses import Access, Tile
+from ..cost import Tiling, instructions_of
+from ..demand import Demand
+from ..products import Contraction
+from ..stage import Stage, size_of
+from ..terms import Load, Reduce, Term, postorder
 from .flattening import Multiplication, multiplication_of
-from .products import Contraction
-from .stage import Stage, size_of
-from .terms import Load, Reduce, Term, postorder
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
 _SCHEDULERS, _PROCESSOR_REGISTERS, _STATE_REGISTERS = 4, 64 * 1024, 48

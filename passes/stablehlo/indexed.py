@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ..dialects.attributes import from_attribute
-from ..dialects.mlir import ir, stablehlo
-from ..dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
-from .arithmetic.term import Term, integer
-from .indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
-from .indexed.combiner import Combiner
-from .indexed.scatter import scatter
-from .indexed.sort import interleaved, position_at, sort, with_nans_largest
-from .regions import boxed, inline, only_op
-from .signature import is_unsigned, signless
-from .stablehlo_ops import build, convert, saturated
+from ...dialects.attributes import from_attribute
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
+from ..arithmetic.term import Term, integer
+from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
+from ..indexed.combiner import Combiner
+from ..indexed.scatter import scatter
+from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
+from ..regions import boxed, inline, only_op
+from ..signature import is_unsigned, signless
+from .ops import build, convert, saturated
 
 # For floats, signed integers, unsigned ones and booleans.
 _ASSOCIATIVE = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from ..dialects.mlir import ir, stablehlo
-from ..dialects.ops import shape_of
-from .arithmetic.term import Term
-from .indexed.building import (
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import shape_of
+from ..arithmetic.term import Term
+from ..indexed.building import (
     Point,
     Tensors,
     Terms,
@@ -16,8 +16,8 @@ from .indexed.building import (
     reduction,
     repeat,
 )
-from .indexed.combiner import Combiner, converted
-from .indexed.scatter import scatter
+from ..indexed.combiner import Combiner, converted
+from ..indexed.scatter import scatter
 
 _SUM = Combiner.of("addf")
 

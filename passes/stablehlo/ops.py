@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..dialects.constants import constant_array
-from ..dialects.mlir import ir
-from ..dialects.ops import create, defining_op, name_of, shape_of, tensor_type
-from .signature import is_unsigned
+from ...dialects.constants import constant_array
+from ...dialects.mlir import ir
+from ...dialects.ops import create, defining_op, name_of, shape_of, tensor_type
+from ..signature import is_unsigned
 
 
 def build(

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..dialects.entry import ARGUMENTS, RESULTS, set_signature_attributes, signature_attributes
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create, defining_op, name_of, terminator_of
-from .signature import signature_types, update_signature
+from ...dialects.entry import ARGUMENTS, RESULTS, set_signature_attributes, signature_attributes
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, create, defining_op, name_of, terminator_of
+from ..signature import signature_types, update_signature
 
 
 def flatten_signature(function: ir.OpView) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, shape_of
-from .indexed.building import Tensors, along, each_at, pointwise
-from .indexed.scan import scan
-from .stablehlo_indexed import as_results, combiner_of, without_signs
-from .stablehlo_ops import array, build, scalar_constant
-from .stablehlo_windows import window_numbers, window_padding
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, shape_of
+from ..indexed.building import Tensors, along, each_at, pointwise
+from ..indexed.scan import scan
+from .indexed import as_results, combiner_of, without_signs
+from .ops import array, build, scalar_constant
+from .windows import window_numbers, window_padding
 
 _IDENTITIES = {"addf": 0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
 """The other associative ops are not changed by meeting a value twice."""

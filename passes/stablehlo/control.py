@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..dialects.mlir import ir, stablehlo
-from ..dialects.ops import add_block, create, defining_op, name_of, terminator_of, types_of
-from .arithmetic.term import Term
-from .importing import Rule
-from .indexed.building import at, number, repeat
-from .regions import inline
-from .stablehlo_ops import scalar_constant
+from ...dialects.mlir import ir, stablehlo
+from ...dialects.ops import add_block, create, defining_op, name_of, terminator_of, types_of
+from ..arithmetic.term import Term
+from ..importing import Rule
+from ..indexed.building import at, number, repeat
+from ..regions import inline
+from .ops import scalar_constant
 
 
 def _while(op: ir.OpView) -> Sequence[ir.Value]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from ..dialects.mlir import ir
-from ..dialects.ops import add_block, create, shape_of, tensor_type
-from .stablehlo_ops import array, broadcast, build, splat
+from ...dialects.mlir import ir
+from ...dialects.ops import add_block, create, shape_of, tensor_type
+from .ops import array, broadcast, build, splat
 
 
 def expand_batch_norm_inference(op: ir.OpView) -> Sequence[ir.Value]:

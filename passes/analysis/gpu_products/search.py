@@ -10,17 +10,17 @@ from dataclasses import replace
 from itertools import product
 from math import ceil, prod
 
-from ...dialects.elements import element_bytes
-from ...dialects.fragments import Box
-from ...dialects.index import Dim
-from ...dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
-from .accesses import accesses_of
+from ....dialects.elements import element_bytes
+from ....dialects.fragments import Box
+from ....dialects.index import Dim
+from ....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
+from ..accesses import accesses_of
+from ..phases import Phase
+from ..products import Contraction, contraction_of, without_idle_guards
+from ..stage import Stage, memory_order, size_of
+from ..tile_search import RIVALS
+from .cost import ProductModel, ProductTiling
 from .flattening import split_depth
-from .phases import Phase
-from .product_cost import ProductModel, ProductTiling
-from .products import Contraction, contraction_of, without_idle_guards
-from .stage import Stage, memory_order, size_of
-from .tile_search import RIVALS
 
 _FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256

@@ -16,15 +16,15 @@ from dataclasses import dataclass
 from math import log2, prod, sqrt
 from typing import NamedTuple
 
-from ...dialects.elements import element_bytes
-from ...dialects.index import Dim
-from ...dialects.mlir import ir
-from ...dialects.processors import Processor
-from ...dialects.targets import Target
-from .accesses import Access
-from .demand import Demand
-from .stage import Stage, size_of
-from .terms import Apply, Coordinate, Load, Reduce, Term, postorder
+from ....dialects.elements import element_bytes
+from ....dialects.index import Dim
+from ....dialects.mlir import ir
+from ....dialects.processors import Processor
+from ....dialects.targets import Target
+from ..accesses import Access
+from ..demand import Demand
+from ..stage import Stage, size_of
+from ..terms import Apply, Coordinate, Load, Reduce, Term, postorder
 
 Sizes = tuple[int, ...]
 """One for each of a stage's dimensions."""

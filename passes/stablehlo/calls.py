@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from ..dialects.constants import constant_array
-from ..dialects.diagnostics import error_at
-from ..dialects.layout import BARRIER, PINNED, copy, layout_attribute
-from ..dialects.memory_layout import MemoryLayout
-from ..dialects.mlir import ir
-from ..dialects.ops import create, defining_op, name_of, types_of
-from .importing import graph_ops, refuse
-from .signature import is_unsigned
-from .stablehlo_tuples import members
+from ...dialects.constants import constant_array
+from ...dialects.diagnostics import error_at
+from ...dialects.layout import BARRIER, PINNED, copy, layout_attribute
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...dialects.ops import create, defining_op, name_of, types_of
+from ..importing import graph_ops, refuse
+from ..signature import is_unsigned
+from .tuples import members
 
 _HAS_EFFECTS = "has_side_effect"
 

@@ -7,19 +7,19 @@ what a bitcast means, which is to read the same bytes in another shape.
 
 from collections.abc import Sequence
 
-from ..dialects.attributes import to_attribute
-from ..dialects.diagnostics import error_at
-from ..dialects.entry import (
+from ...dialects.attributes import to_attribute
+from ...dialects.diagnostics import error_at
+from ...dialects.entry import (
     ARGUMENTS,
     RESULTS,
     entry_function,
     set_signature_attributes,
     signature_attributes,
 )
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create, defining_op, name_of, shape_of, terminator_of, types_of
-from .importing import refuse
-from .stablehlo_ops import array, build
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, create, defining_op, name_of, shape_of, terminator_of, types_of
+from ..importing import refuse
+from .ops import array, build
 
 Order = list[int]
 """Dimensions from minor to major."""

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, shape_of
-from .arithmetic.term import Term, integer
-from .indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
-from .indexed.sort import position_at
-from .stablehlo_indexed import as_function, as_results, combiner_of, without_signs
-from .stablehlo_ops import broadcast, splat
-from .stablehlo_windows import Padding, pad, window_numbers, window_padding
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, shape_of
+from ..arithmetic.term import Term, integer
+from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
+from ..indexed.sort import position_at
+from .indexed import as_function, as_results, combiner_of, without_signs
+from .ops import broadcast, splat
+from .windows import Padding, pad, window_numbers, window_padding
 
 _NOTHING = -1
 

@@ -1,0 +1,1 @@
+"""The CPU's cost model, and the tiles and blocks that it picks."""

@@ -1,0 +1,1 @@
+"""The schedule of a matrix product on a GPU."""

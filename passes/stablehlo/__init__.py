@@ -1,0 +1,1 @@
+"""Rewrites of StableHLO's ops, where upstream's conversion has none or a wrong one."""
