@@ -15,7 +15,7 @@ from ...dialects.attributes import from_attribute
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, shape_of
+from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from ...dialects.targets import DRAM_UNIT_BYTES
 from ...dialects.tile import factors_of, indices_of, ops_of, updates_of
 from ..analysis.graph import is_stored_constant
@@ -103,7 +103,8 @@ def _updated_parts(kernel: ir.OpView) -> dict[ir.Value, list[_Reach]]:
 def label_of(tensor: ir.Value, labels: Mapping[ir.Value, str]) -> str:
     if tensor in labels:
         return labels[tensor]
-    kind = "constant" if is_stored_constant(tensor.owner.opview) else "temporary"
+    op = defining_op(tensor)  # A loop's state has none.
+    kind = "constant" if op is not None and is_stored_constant(op) else "temporary"
     return f"a {kind} of shape {list(shape_of(tensor))}"
 
 

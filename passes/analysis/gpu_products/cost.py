@@ -232,10 +232,10 @@ class ProductModel:
             rate = self.target.tensor_products_per_second * 2 / instruction.factor_bytes
             tensor_seconds = products * self.target.processors / rate
         else:
-            issued, tensor_seconds = products * max(1, instruction.factor_bytes / 4), 0
+            issued, tensor_seconds = products * max(1, instruction.factor_bytes / 4), 0.0
             # Lanes that read the same words are served together.
             read = (own[0] // 4 + own[1] // 8) * threads // 2
-        shared = read * shape.depth * instruction.factor_bytes
+        shared: float = read * shape.depth * instruction.factor_bytes
         issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
         for factor in self._factors[number]:
             elements = prod(shape.factor(factor.side))
