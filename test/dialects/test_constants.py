@@ -65,7 +65,13 @@ def test_round_trip_through_text(element, shape):
     with mlir_context(), ir.InsertionPoint((module := ir.Module.create()).body):
         create_constant(array, ir.Type.parse(element))
         text = str(module.body.operations[0]).split("arith.constant")[1]
-    np.testing.assert_array_equal(parse_constant(text), array, strict=True)
+    parsed = parse_constant(text)
+    # Bytes, since a type with no zero has a NaN in its place.
+    assert (parsed.shape, parsed.dtype, parsed.tobytes()) == (
+        array.shape,
+        array.dtype,
+        array.tobytes(),
+    )
 
 
 @pytest.mark.parametrize("element", ["i1", "i8", "bf16", "f32"])

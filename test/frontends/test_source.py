@@ -71,8 +71,10 @@ def test_parse_error_shows_the_line(tmp_path):
 
 
 def test_a_passes_error_gets_the_line(imported):
-    text = TEXT.replace("add %image, %arg7 :", "cholesky %image :").replace("3xf32", "3x3xf32")
-    with pytest.raises(CompileError, match="cholesky is not supported") as caught:
+    pairs = "{source_target_pairs = dense<0> : tensor<1x2xi64>}"
+    permute = f'"stablehlo.collective_permute"(%image) {pairs} : (tensor<3xf32>) ->'
+    text = TEXT.replace("stablehlo.add %image, %arg7 :", permute)
+    with pytest.raises(CompileError, match="collective_permute is not supported") as caught:
         imported(text)
     assert str(caught.value.location) == "<string>:3:8"
     assert caught.value.source_line == text.splitlines()[2]
