@@ -91,7 +91,7 @@ def test_a_custom_call_takes_the_layouts_around_it():
     [
         ("f32[2,2] addd(p, p)", "addd", 3),
         ("f32[3] add(p, p)", "add", 3),
-        ("u32[] replica-id()", "replica_id is not supported", 3),
+        ("f32[2,2] collective-permute(p), source_target_pairs={{0,0}}", "not supported", 3),
         ("f32[2,2] constant({...})", "left out", 3),
         ("f32[2,2]{1,0:T(2,2)} copy(p)", "tiled layouts", 3),
         ("f32[2,2] get-tuple-element(p), index=7", "XLA|tuple", None),
