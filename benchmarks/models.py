@@ -101,14 +101,20 @@ def _latencies(calls: Mapping[str, Call]) -> dict[str, float]:
 def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) -> list[str]:
     torch.compiler.reset()
     contenders = _Contenders(name, threads, folder)
-    calls = {each: getattr(contenders, each)() for each in ("ongrain", *peers)}
+    calls = {"ongrain": contenders.ongrain()}
+    for peer in peers:
+        try:
+            calls[peer] = getattr(contenders, peer)()
+        except torch.onnx.errors.UnsupportedOperatorError as error:
+            print(f"{name} is not timed in {peer}: {error}", file=sys.stderr)
     expected = contenders.eager()().numpy()
     for each, call in calls.items():
         if not np.allclose(call(), expected, rtol=1e-3, atol=1e-3):
             raise ongrain.RunError(f"{name}: the result of {each} is not eager mode's")
     found = _latencies(calls)
     ours = found.pop("ongrain")
-    beside = [(f"{theirs * 1e3:.1f}", f"{theirs / ours:.2f}") for theirs in found.values()]
+    cells = {peer: (f"{its * 1e3:.1f}", f"{its / ours:.2f}") for peer, its in found.items()}
+    beside = [cells.get(peer, ("-", "-")) for peer in peers]
     return [name, f"{ours * 1e3:.1f}", *(cell for pair in beside for cell in pair)]
 
 
