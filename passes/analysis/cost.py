@@ -57,8 +57,6 @@ class Tiling:
     """How far it is from the guarantee, in efficiency. 0 if it is on grain and fills the GPU."""
     rivals: tuple[Tiling, ...] = ()
     """The next best."""
-    runs_alone: bool = False
-    """Whether its kernel can have no other stage."""
 
 
 def instructions_of(term: Term) -> int:

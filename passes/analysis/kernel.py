@@ -94,8 +94,6 @@ def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
         launches = [_longest_first(filter(None, turn)) for turn in zip_longest(*plans)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
-        if len(joined) > 1 and any(tiling.runs_alone for plan in plans for _, tiling in plan):
-            raise Refusal("a product needs a kernel of its own")
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
         return Kernel([], launches, seconds + len(launches) * target.launch_seconds)
 
