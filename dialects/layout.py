@@ -295,9 +295,8 @@ class FusionOp(
         block = body_of(self)
         require(types_of(block.arguments) == types_of(self.operands), "needs an argument per input")
         end = terminator_of(block)
-        matches = name_of(end) == "layout.yield" and types_of(end.operands) == types_of(
-            self.results
-        )
+        matches = name_of(end) == "layout.yield"
+        matches = matches and types_of(end.operands) == types_of(self.results)
         require(matches, "must end in a layout.yield of its results")
         verify_result_layouts(self)
 

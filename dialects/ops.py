@@ -50,6 +50,14 @@ def users_of(value: ir.Value) -> list[ir.OpView]:
     return [use.owner.opview for use in value.uses]
 
 
+def is_used(value: ir.Value) -> bool:
+    return any(True for _ in value.uses)
+
+
+def attributes_of(op: ir.OpView) -> dict[str, ir.Attribute]:
+    return {name: op.attributes[name] for name in op.attributes}
+
+
 def nested_ops(op: ir.OpView | ir.Operation) -> Iterator[ir.OpView]:
     """Every op inside this one, each before those inside it. Do not erase while iterating."""
     for region in op.regions:

@@ -15,14 +15,18 @@ DRAM_UNIT_BYTES = 64
 LINE_BYTES = 128
 BANK_BYTES = 4
 BANK_ROW_BYTES = 128
+REGISTER_BYTES = 4
+PROCESSOR_REGISTERS, PROCESSOR_THREADS, PROCESSOR_BLOCKS = 1 << 16, 2048, 32
+"""The most that each of a GPU's processors holds at a time."""
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on a processor."""
 PRODUCT_SHARED_BYTES = 96 * 1024
 """The same for a matrix product, whose registers leave room for few blocks anyway."""
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
-SMALL_KERNEL_BYTES, ON_GRAIN = 1 << 20, 0.8
-LARGE_KERNEL_BYTES, FULL_GRID, BYTES_IN_FLIGHT = 4 << 20, 128, 16 << 10
+SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.5
+LARGE_KERNEL_BYTES, FULL_GRID, FEWEST_RESIDENT, BYTES_IN_FLIGHT = 4 << 20, 128, 2, 16 << 10
+"""The last is 3 TB/s for a latency of 600 ns, over 132 processors."""
 
 
 @dataclass(frozen=True)

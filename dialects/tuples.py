@@ -15,7 +15,7 @@ from contextlib import contextmanager
 
 from .diagnostics import error_at
 from .mlir import ir
-from .ops import create, defining_op, name_of, nested_ops, types_of
+from .ops import attributes_of, create, defining_op, is_used, name_of, nested_ops, types_of
 from .verification import has_tuples, problem_with
 
 _CAST = "builtin.unrealized_conversion_cast"
@@ -68,7 +68,7 @@ def _unpacked(types: list[ir.Type]) -> list[ir.Type]:
 
 def _retype(op: ir.OpView, operands: list[ir.Type], results: list[ir.Type]) -> ir.OpView:
     """Replaces an op by one with these types, and casts on either side of it."""
-    attributes = {name: op.attributes[name] for name in op.attributes}
+    attributes = attributes_of(op)
     new = create(name_of(op), _cast(op.operands, operands), results, len(op.regions), **attributes)
     for old_region, region in zip(op.regions, new.regions, strict=True):
         for block in list(old_region):
@@ -88,15 +88,12 @@ def _remove_casts(module: ir.Module) -> None:
     casts = [op for op in nested_ops(module.operation) if name_of(op) == _CAST]
     for cast in casts:
         source = defining_op(cast.operands[0]) if cast.operands else None
-        if (
-            source is None
-            or name_of(source) != _CAST
-            or list(source.results) != list(cast.operands)
-        ):
+        if source is None or name_of(source) != _CAST:
             continue
-        if types_of(source.operands) == types_of(cast.results):
+        is_inverse = types_of(source.operands) == types_of(cast.results)
+        if is_inverse and list(source.results) == list(cast.operands):
             for result, value in zip(cast.results, source.operands, strict=True):
                 result.replace_all_uses_with(value)
     for cast in reversed(casts):
-        if not any(True for result in cast.results for _ in result.uses):
+        if not any(map(is_used, cast.results)):
             cast.erase()

@@ -10,7 +10,7 @@ from ..dialects.index import Dim, Index
 from ..dialects.index_map import delinearize
 from ..dialects.mlir import ir
 from ..dialects.ops import add_block, body_of, create
-from ..dialects.targets import VECTOR_BYTES
+from ..dialects.targets import PROCESSOR_REGISTERS, VECTOR_BYTES
 from ..dialects.tile import factors_of
 from .base import Pass
 from .codegen.block import SHARED_SYMBOL
@@ -22,7 +22,7 @@ from .codegen.product import ProductStageEmitter
 _Signature = list[tuple[ir.Type, dict[str, Any]]]
 
 _MOST_BLOCKS = (1 << 31) - 1
-_REGISTERS, _REGISTERS_PER_THREAD = 1 << 16, 128
+_REGISTERS_PER_THREAD = 128
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.
     registers = _REGISTERS_PER_THREAD * (2 if any(map(factors_of, body_of(kernel))) else 1)
-    resident = 2 if 2 * threads * registers <= _REGISTERS else 1
+    resident = 2 if 2 * threads * registers <= PROCESSOR_REGISTERS else 1
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return add_block(function, types)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from ..dialects.attributes import from_attribute, to_attribute
+from ..dialects.attributes import to_attribute
 from ..dialects.diagnostics import error_at
 from ..dialects.elements import CARRIED, element_bytes
 from ..dialects.entry import (
@@ -28,13 +28,19 @@ from ..dialects.entry import (
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, terminator_of
-from ..dialects.tile import indices_of, layout_name, stage_of, updates_of
+from ..dialects.tile import (
+    indices_of,
+    layout_name,
+    offsets_of,
+    reached_buffers,
+    stage_of,
+    updates_of,
+)
 from ..dialects.units import UNIT
 from .analysis.arena import Life, pack
 from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant, is_work, through_views
 from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
-from .predict.variation import offsets_of
 
 _EXCHANGES = "tile.convert", "tile.reduce"
 
@@ -180,9 +186,8 @@ def _overwritable(kernel: ir.OpView, storages: _Storages) -> Iterator[tuple[_Sto
     last_read, stores = dict[_Storage, int](), defaultdict[_Storage, list[tuple[int, object]]](list)
     for time, op in enumerate(nested_ops(kernel)):
         if name_of(op) == "tile.load":
-            first, pattern = op.operands[0].arg_number, _pattern(op, op.result)
-            count = from_attribute(op.attributes["table"])[0] if "table" in op.attributes else 1
-            for source in buffers[first : first + count]:
+            pattern = _pattern(op, op.result)
+            for source in buffers[reached_buffers(op)]:
                 patterns[source].add(pattern)
                 readers[pattern].append(source)
                 last_read[source] = time

@@ -15,7 +15,7 @@ from ..dialects.entry import entry_function
 from ..dialects.index_map import IndexMap
 from ..dialects.layout import view
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, shape_of
+from ..dialects.ops import body_of, defining_op, is_used, shape_of
 from ..dialects.targets import VECTOR_BYTES
 from .analysis.graph import is_reduction, is_stored_constant, loops_of, require_normal_form
 from .base import Pass
@@ -45,7 +45,7 @@ class RelayConstants(Pass):
                         relaid[operand, order] = _transposed(source, order)
                     op.operands[position] = relaid[operand, order]
         for constant in dict.fromkeys(constant for constant, _ in relaid):
-            if not any(True for _ in constant.uses):
+            if not is_used(constant):
                 constant.owner.erase()
 
 

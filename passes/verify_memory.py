@@ -34,7 +34,14 @@ from ..dialects.layout import piece_layouts
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, nested_ops, shape_of, terminator_of
-from ..dialects.tile import indices_of, layout_name, stage_of, updates_of
+from ..dialects.tile import (
+    indices_of,
+    layout_name,
+    offsets_of,
+    reached_buffers,
+    stage_of,
+    updates_of,
+)
 from .analysis.arena import ALIGNMENT
 from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant
 from .analysis.layouts import Layouts
@@ -110,7 +117,7 @@ class _Access(NamedTuple):
     @property
     def address(self) -> Index | None:
         """None if that map is not all of it."""
-        if len(self.op.operands) > 1 + self.is_store or "table" in self.op.attributes:
+        if offsets_of(self.op) or "table" in self.op.attributes:
             return None
         return indices_of(self.op, "address", stage_of(self.op).space)[0]
 
@@ -240,9 +247,7 @@ class _Plan:
         tensors, found = [*kernel.operands, *kernel.results], defaultdict(list)
         for time, op in enumerate(nested_ops(kernel)):
             if name_of(op) in ("tile.load", "tile.store"):
-                first = op.operands[name_of(op) == "tile.store"].arg_number
-                count = from_attribute(op.attributes["table"])[0] if "table" in op.attributes else 1
-                for tensor in tensors[first : first + count]:
+                for tensor in tensors[reached_buffers(op)]:
                     found[self.tenants[_viewed(tensor)]].append(_Access(op, tensor, time))
         return found
 

@@ -103,12 +103,10 @@ def is_sum(term: Term) -> bool:
 
 def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
-    wide = ir.F64Type.get()
+    wide, is_long = ir.F64Type.get(), size_of(stage.reduced) > _LONG
 
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
-        if not (
-            is_sum(old) and isinstance(old.type, ir.F32Type) and size_of(stage.reduced) > _LONG
-        ):
+        if not (is_long and is_sum(old) and isinstance(old.type, ir.F32Type)):
             return old.rebuilt(operands, {})
         widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
         total = Reduce(wide, widened, stage.reduced, combiner_of("arith.addf", wide), 0)

@@ -17,6 +17,10 @@ from ...dialects.targets import (
     FULL_GRID,
     LARGE_KERNEL_BYTES,
     ON_GRAIN,
+    PROCESSOR_BLOCKS,
+    PROCESSOR_REGISTERS,
+    PROCESSOR_THREADS,
+    REGISTER_BYTES,
     SHARED_BYTES,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
@@ -32,8 +36,8 @@ from .terms import Apply, Parameter, Reduce, Term, postorder
 _ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
 _USUAL_THREADS, MOST_THREADS = 256, 512
 
-# What a processor has, and what a thread takes of it beside its data.
-_REGISTER_FILE_BYTES, _PROCESSOR_THREADS, _THREAD_STATE_BYTES = 256 * 1024, 2048, 100
+_THREAD_STATE_BYTES = 100
+"""The registers that a thread takes beside its data."""
 
 _FROM_L1 = 0.12
 """What it costs a block to read a byte again, beside reading it from DRAM."""
@@ -58,6 +62,15 @@ class Tiling:
     rivals: tuple[Tiling, ...] = ()
     """The next best."""
 
+    def rival(self, rank: int) -> Tiling:
+        """Itself for 0, and the last of its rivals if it has too few."""
+        return (self, *self.rivals)[: rank + 1][-1]
+
+
+def penalty(shortfall: float) -> float:
+    """The factor on the time of a tile that breaks the guarantee."""
+    return 1.25 + 2 * shortfall if shortfall else 1
+
 
 def instructions_of(term: Term) -> int:
     if isinstance(term, Apply):
@@ -72,10 +85,8 @@ class CostModel:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
         self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
         accesses = self.demand.accesses
-        self._converts, self._contracts = (
-            mixes_directions(accesses),
-            is_contraction(accesses, stage),
-        )
+        self._converts = mixes_directions(accesses)
+        self._contracts = is_contraction(accesses, stage)
         self._vector = VECTOR_BYTES // widest_element(accesses)
         self._lead = set(max(accesses, key=lambda access: access.bytes).direction[:1])
         self._lanes_follow_rows = not self._lead.isdisjoint(stage.reduced)
@@ -124,15 +135,15 @@ class CostModel:
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
-        if shortfall := self._shortfall(tile, min(resident, max(1, blocks / processors))):
-            seconds *= 1.25 + 2 * shortfall
-        return Tiling(tile, threads, seconds, blocks, shortfall)
+        shortfall = self._shortfall(tile, min(resident, max(1, blocks / processors)))
+        return Tiling(tile, threads, seconds * penalty(shortfall), blocks, shortfall)
 
     def _resident(self, tile: Tile, threads: int) -> int:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
             return 1
         held = self.demand.held_bytes(tile) + threads * _THREAD_STATE_BYTES
-        return max(1, min(_PROCESSOR_THREADS // max(threads, 64), _REGISTER_FILE_BYTES // held))
+        by_registers = PROCESSOR_REGISTERS * REGISTER_BYTES // held
+        return max(1, min(PROCESSOR_BLOCKS, PROCESSOR_THREADS // threads, by_registers))
 
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""

@@ -108,7 +108,7 @@ def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[float, float]:
         return pick(lows), pick(highs)
     if isinstance(term.type, ir.IndexType) and term.name in ("arith.index_cast", "arith.addi"):
         fits = max(map(abs, lows + highs)) < 1 << 62
-        if fits or (term.name == "arith.index_cast"):
+        if fits or term.name == "arith.index_cast":
             return sum(lows), sum(highs)
     return -inf, inf
 

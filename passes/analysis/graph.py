@@ -11,7 +11,7 @@ from ...dialects.attributes import index_map_from
 from ...dialects.diagnostics import error_at
 from ...dialects.index_map import IndexMap, Shape
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of, shape_of
+from ...dialects.ops import body_of, defining_op, is_used, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE = "layout.call", "layout.update"
@@ -127,7 +127,7 @@ def reads_of(op: ir.OpView) -> Iterator[Read]:
         (*loops.inputs, *starts), body.arguments, strict=True
     ):
         source, view = through_views(operand)
-        if any(True for _ in argument.uses) and not is_placeholder(source):
+        if is_used(argument) and not is_placeholder(source):
             yield Read(source, index_map.then(view))
     for inner in body:
         if name_of(inner) == "tensor.extract":

@@ -45,8 +45,7 @@ def read_whole_rows(stage: Stage) -> Stage:
             picks |= {x: _pick(whole, row, x.address.constant - places[0]) for x in loads}
     if row is None:
         return stage
-    picked = stage.rewritten(lambda term, operands: picks.get(term) or term.rebuilt(operands, {}))
-    return Stage((*stage.dims, row), picked.stores)
+    return Stage((*stage.dims, row), stage.replacing(picks).stores)
 
 
 def _binding_guards(load: Load) -> tuple[Index, ...] | None:
@@ -67,12 +66,8 @@ def _pick(whole: Term, row: Dim, place: int) -> Term:
     """The OR of the one element's bits with zeros, which keeps every bit of a float too."""
     is_float = isinstance(whole.type, ir.FloatType)
     type = ir.IntegerType.get_signless(8 * element_bytes(whole.type)) if is_float else whole.type
-    bits, zero = (
-        Apply(type, (whole,), "arith.bitcast", ()) if is_float else whole,
-        constant(type, 0),
-    )
+    bits = Apply(type, (whole,), "arith.bitcast", ()) if is_float else whole
+    zero, combiner = constant(type, 0), replace(combiner_of("arith.ori", type), picks=True)
     here = choose(Index.of(row) - place, choose(place - Index.of(row), bits, zero), zero)
-    picked = Reduce(
-        type, (zero, here), (row,), replace(combiner_of("arith.ori", type), picks=True), 0
-    )
+    picked = Reduce(type, (zero, here), (row,), combiner, 0)
     return Apply(whole.type, (picked,), "arith.bitcast", ()) if is_float else picked

@@ -34,6 +34,10 @@ from .windows import written_out
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
+_GRAIN_WEIGHT = 10
+"""Products, windows and reductions are priced by models that agree less on time than on grain."""
+_HOSTS = 4
+"""A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,9 @@ def _best_phases(
     def seconds(plan: list[Phase]) -> float:
         return sum(tiling.seconds + target.launch_seconds for _, tiling in plan)
 
+    def seconds_and_grain(plan: list[Phase]) -> float:
+        return seconds(plan) * (1 + _GRAIN_WEIGHT * plan[0][1].shortfall)
+
     if target.is_gpu and stage.reduced:
         numbers = scratch_numbers if may_split else None
         phases = product_phases(stage, target, share, tiled, numbers)
@@ -143,8 +150,7 @@ def _best_phases(
             return phases
         window = written_out(stage)
         if plans := [plan for plan in (phases, window and [tiled(window)]) if plan]:
-            plans.append([tiled(stage)])
-            return min(plans, key=lambda plan: seconds(plan) * (1 + 10 * plan[0][1].shortfall))
+            return min([*plans, [tiled(stage)]], key=seconds_and_grain)
     plans = [[tiled(stage)]]
     # Another launch cannot speed up what takes less time than a launch.
     is_brief = seconds(plans[0]) < 2 * target.launch_seconds and not plans[0][0][1].shortfall
@@ -180,12 +186,10 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
     readers: dict[Buffer, list[int]] = {}
     for stage in stages:
         buffers = [load.buffer for load in stage.loads]
-        for place in sorted(
-            {place for buffer in buffers for place in readers.get(buffer, [])[-4:]}
-        ):
-            if (both := share_space(joined[place], stage)) and _keeps_products(
-                both, joined[place], stage
-            ):
+        recent = {place for buffer in buffers for place in readers.get(buffer, [])[-_HOSTS:]}
+        for place in sorted(recent):
+            both = share_space(joined[place], stage)
+            if both and _keeps_products(both, joined[place], stage):
                 joined[place] = both.split_at_divisions()
                 break
         else:

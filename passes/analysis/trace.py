@@ -14,7 +14,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.layout import FOR_EACH, piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of, shape_of
+from ...dialects.ops import attributes_of, body_of, defining_op, is_used, name_of, shape_of
 from ...dialects.targets import VECTOR_BYTES
 from .combiners import fold, is_closed
 from .dynamic import clamp, dynamic_address, dynamic_point, is_below, scattered, with_data
@@ -216,7 +216,7 @@ class Tracer:
 
         arguments, terms = list(body.arguments), {}
         for (operand, index_map), argument in zip(loops.inputs, arguments, strict=False):
-            if any(True for _ in argument.uses):
+            if is_used(argument):
                 terms[argument] = yield _Element(operand, index_map(whole), guards)
         inputs = list(terms.values())
         for position, argument in enumerate(arguments[len(loops.inputs) :]):
@@ -293,5 +293,4 @@ def _search(along: Index, spans: list[tuple[int, Term]]) -> Term:
 
 
 def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:
-    attributes = tuple((name, op.attributes[name]) for name in op.attributes)
-    return Apply(op.result.type, operands, name_of(op), attributes)
+    return Apply(op.result.type, operands, name_of(op), tuple(attributes_of(op).items()))

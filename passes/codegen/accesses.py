@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from ...dialects.elements import element_bytes
 from ...dialects.index import Index
 from ...dialects.mlir import ir
-from ...dialects.tile import indices_of
+from ...dialects.tile import indices_of, offsets_of
 from ..analysis.frame import frame_of
 from ..analysis.vectors import Guards, Vector, find_vectors
 from .needs import Needs
@@ -76,8 +76,9 @@ class Accesses:
 def _vectors(
     op: ir.OpView, tile: ir.Value, places: Mapping[int, tuple[Index, Guards]], offsets: _Offsets
 ) -> list[Vector[Guards]]:
-    has_offset = len(op.operands) + len(op.results) > 2
-    multiple = op.attributes["multiple"].value if "multiple" in op.attributes else int(has_offset)
+    multiple = (
+        op.attributes["multiple"].value if "multiple" in op.attributes else len(offsets_of(op))
+    )
     moved = {r: (address, (guards, offsets(r))) for r, (address, guards) in places.items()}
     vectors = find_vectors(
         moved, element_bytes(tile.type.element_type), multiple, "overreach" in op.attributes

@@ -6,7 +6,7 @@ from typing import Any
 from ...dialects.attributes import from_attribute
 from ...dialects.entry import entry_function
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, create, name_of, types_of
+from ...dialects.ops import attributes_of, body_of, create, name_of, types_of
 from ...dialects.units import kernel_prefix
 
 
@@ -26,7 +26,7 @@ def lower_kernels(
             launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
             with ir.InsertionPoint(function), ir.Location.unknown():
                 launches[key] |= emit(kernel, symbol) or {}
-        attributes = {name: kernel.attributes[name] for name in kernel.attributes} | launches[key]
+        attributes = attributes_of(kernel) | launches[key]
         with ir.InsertionPoint(kernel), kernel.location:
             launch = create("tile.launch", kernel.operands, types_of(kernel.results), **attributes)
         for old, new in zip(kernel.results, launch.results, strict=True):

@@ -1,6 +1,6 @@
-"""Moving vectors between memory and registers.
+"""Moving vectors between a GPU's memories and its registers.
 
-On a GPU every access is volatile. Otherwise LLVM would split, join, drop and move them, with no
+Every access is volatile. Otherwise LLVM would split, join, drop and move them, with no
 idea of sectors or banks. A volatile load from a buffer that is only read is still `ld.global.nc`.
 """
 
@@ -39,8 +39,7 @@ class Memory:
     """Access to elements of one type."""
 
     def __init__(self, builder: Builder, element: ir.Type) -> None:
-        self.builder, self.element = builder, element
-        self.size, self._host_pointer = element_bytes(element), ir.Type.parse("!llvm.ptr")
+        self.builder, self.element, self.size = builder, element, element_bytes(element)
 
     def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
         """An index's constant is added last, so that it becomes the instruction's own offset."""
@@ -123,9 +122,7 @@ class Memory:
         return []
 
     def _attributes(self, transfer: Transfer) -> dict[str, Any]:
-        on_host = transfer.pointer.type == self._host_pointer
-        volatile = {} if on_host else {"volatile_": ir.UnitAttr.get()}
-        return {"alignment": self._bytes(transfer), **volatile}
+        return {"alignment": self._bytes(transfer), "volatile_": ir.UnitAttr.get()}
 
     def _bytes(self, transfer: Transfer) -> int:
         return len(transfer.registers) * self.size

@@ -71,9 +71,8 @@ def _on_tensor_cores(
                 ]
                 operands = [*rows, *column, *(sums[place] for place in places)]
                 result = create("nvvm.mma.sync", operands, [type], **attributes).result
-                for place, value in zip(
-                    places, fields_of(builder, result, sums[0].type, 4), strict=True
-                ):
+                values = fields_of(builder, result, sums[0].type, 4)
+                for place, value in zip(places, values, strict=True):
                     sums[place] = value
 
 

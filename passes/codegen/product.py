@@ -240,13 +240,10 @@ def _copy(builder: Builder, memory: Memory, source: Transfer, target: ir.Value) 
     size, operands = len(source.registers) * memory.size, [target, source.pointer]
     if source.guards:
         sizes = [builder.constant(count, builder.i32) for count in (size, 0)]
-        operands.append(
-            builder.op("arith.select", [builder.holds(source.guards), *sizes], builder.i32)
-        )
-    # Only whole vectors may go past the L1 cache.
-    cache = ir.Attribute.parse(
-        f"#nvvm<load_cache_modifier {'cg' if size == VECTOR_BYTES else 'ca'}>"
-    )
+        holds = builder.holds(source.guards)
+        operands.append(builder.op("arith.select", [holds, *sizes], builder.i32))
+    policy = "cg" if size == VECTOR_BYTES else "ca"  # Only whole vectors may go past the L1 cache.
+    cache = ir.Attribute.parse(f"#nvvm<load_cache_modifier {policy}>")
     create(
         "nvvm.cp.async.shared.global",
         operands,

@@ -1,4 +1,4 @@
-"""Unrolls a tile.stage into the code of one thread. A CPU is a block of one thread.
+"""Unrolls a tile.stage into the code of one GPU thread.
 
 Loads, conversions and reductions fill registers at once. Arithmetic is generated only when a store
 asks for an element, which keeps few values alive and skips the pieces of a concat that a register
@@ -11,7 +11,7 @@ from typing import Any
 
 from ...dialects.attributes import from_attribute
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.ops import attributes_of, body_of, name_of, terminator_of
 from ...dialects.tile import indices_of
 from ..analysis.recursion import Memoized
 from ..analysis.terms import simplest_condition, simplest_guards
@@ -27,11 +27,7 @@ from .parameters import Parameters
 
 class StageEmitter:
     def __init__(
-        self,
-        builder: Builder,
-        stage: ir.OpView,
-        threads: int,
-        parameters: Parameters,
+        self, builder: Builder, stage: ir.OpView, threads: int, parameters: Parameters
     ) -> None:
         self.builder, self.stage, self.parameters = builder, stage, parameters
         self.space, self.reduced = stage.space, stage.reduced_dims
@@ -69,7 +65,7 @@ class StageEmitter:
 
     def _decoded(self, tile: ir.Value) -> tuple[str, list[ir.Value], ir.Type, dict[str, Any]]:
         op = tile.owner
-        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes = attributes_of(op)
         if name_of(op) == "arith.constant":
             attributes["value"] = attributes["value"].get_splat_value()
         elif name_of(op) == "tile.index":
@@ -219,15 +215,7 @@ class StageEmitter:
         block = body_of(op)
         *ops, end = block
         parameters, results = list(block.arguments), list(end.operands)
-        steps = [
-            (
-                name_of(o),
-                list(o.operands),
-                o.result,
-                {key: o.attributes[key] for key in o.attributes},
-            )
-            for o in ops
-        ]
+        steps = [(name_of(o), list(o.operands), o.result, attributes_of(o)) for o in ops]
 
         def combine(arguments: list[ir.Value]) -> list[ir.Value]:
             values = dict(zip(parameters, arguments, strict=True))

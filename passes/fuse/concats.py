@@ -67,11 +67,8 @@ def join_in_place(partition: Partition, layouts: Layouts, target: Target) -> Non
             continue
         written = set()
         for position, piece in enumerate(concat.operands):
-            if (
-                piece in partition.producers
-                and piece not in placed
-                and piece.owner not in group.work
-            ):
+            is_free = piece in partition.producers and piece not in placed
+            if is_free and piece.owner not in group.work:
                 written.add(position)
                 placed.add(piece)
         if written:

@@ -2,7 +2,7 @@
 
 from ...dialects.layout import set_result_layouts, view
 from ...dialects.mlir import ir
-from ...dialects.ops import add_block, body_of, create, defining_op, nested_ops, types_of
+from ...dialects.ops import add_block, body_of, create, defining_op, is_used, nested_ops, types_of
 from ..analysis.graph import is_call, is_stored_constant, is_work, through_views
 from ..analysis.layouts import Layouts
 from .partition import Group, Partition
@@ -13,7 +13,7 @@ def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: 
     order = {op: position for position, op in enumerate(old)}
     moved: dict[ir.Value, ir.Value] = {}
     with ir.InsertionPoint(end):
-        for group in sorted([*partition.groups, *partition.calls], key=lambda g: g.position):
+        for group in partition.steps:
             if group.takes_no_kernel:
                 [op] = group.work
                 new = _without_kernel(op, moved)
@@ -25,7 +25,7 @@ def outline(function: ir.OpView, partition: Partition, layouts: Layouts, plain: 
             moved |= zip(group.results, new.results, strict=True)
     _remap(end, moved)
     for op in reversed(old):
-        if not any(True for result in op.results for _ in result.uses):
+        if not any(map(is_used, op.results)):
             op.erase()
 
 
@@ -51,12 +51,7 @@ def _fusion(
             is_argument = producer is None and value.owner == body_of(op.parent.opview)
             if producer in ops or not (is_argument or producer in order):
                 continue
-            if (
-                is_argument
-                or is_work(producer)
-                or is_call(producer)
-                or is_stored_constant(producer)
-            ):
+            if is_argument or _is_in_memory(producer):
                 inputs[value] = None
             else:
                 ops.add(producer)
@@ -73,6 +68,10 @@ def _fusion(
                 inside |= zip(op.results, _clone(op, inside).results, strict=True)
             create("layout.yield", [inside[value] for value in group.results])
     return fusion
+
+
+def _is_in_memory(producer: ir.OpView) -> bool:
+    return is_work(producer) or is_call(producer) or is_stored_constant(producer)
 
 
 def _clone(op: ir.OpView, values: dict[ir.Value, ir.Value]) -> ir.OpView:

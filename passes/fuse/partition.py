@@ -70,6 +70,11 @@ class Partition:
         groups = (group for group in self._inputs if group not in self.calls)
         return sorted(groups, key=lambda group: group.position)
 
+    @property
+    def steps(self) -> list[Group]:
+        """The groups and the calls, in order."""
+        return sorted([*self.groups, *self.calls], key=lambda group: group.position)
+
     def add_op(self, op: ir.OpView, position: float) -> None:
         """Takes note of an op that is new, or has new operands."""
         self.positions[op], self.reads[op] = position, list(reads_of(op))

@@ -130,9 +130,7 @@ class Planner:
     def fuse_neighbours(self) -> None:
         """Runs groups that have nothing in common side by side, which saves their launches."""
         partition, depths, levels = self.partition, dict[Group, int](), dict[int, list[Group]]()
-        for group in sorted(
-            [*partition.groups, *partition.calls], key=lambda group: group.position
-        ):
+        for group in partition.steps:
             writers = (partition.producers.get(value) for value in partition.inputs(group))
             depths[group] = max((depths[writer] + 1 for writer in writers if writer), default=0)
             levels.setdefault(depths[group], []).append(group)
@@ -198,9 +196,8 @@ class Planner:
             raise Refusal(_BARRIER)
         if len(readers) > _MOST_COPIES:
             raise Refusal(f"it has {len(readers)} of them")
-        if any(
-            is_reduction(op) for reader in readers for op in reader.work
-        ) and self._joins_for_free(producer):
+        reduces = any(is_reduction(op) for reader in readers for op in reader.work)
+        if reduces and self._joins_for_free(producer):
             raise Refusal("the kernels that compute its pieces can join them for free")
 
     def _joins_for_free(self, group: Group) -> bool:

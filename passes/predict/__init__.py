@@ -13,7 +13,14 @@ from ...dialects.elements import element_bytes
 from ...dialects.entry import entry_function, target_of, tensor_labels
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, nested_ops, shape_of
-from ...dialects.targets import BANK_ROW_BYTES, DRAM_UNIT_BYTES, Target
+from ...dialects.targets import (
+    BANK_ROW_BYTES,
+    DRAM_UNIT_BYTES,
+    ON_GRAIN,
+    ON_GRAIN_IF_MISALIGNED,
+    Target,
+)
+from ...dialects.tile import offsets_of
 from ..analysis.layouts import Layouts
 from ..base import Pass
 from ..codegen.kernels import code_key
@@ -21,12 +28,10 @@ from .exceptions import find_exceptions
 from .instructions import count_instructions
 from .occupancy import model_occupancy
 from .traffic import Totals, Traffic
-from .variation import offsets_of
 
 _EFFORT = 1 << 15
 """About how many addresses are evaluated for each access. A kernel's stages share it."""
 _EFFICIENCIES = "load", "store", "dram"
-_ON_GRAIN, _ON_GRAIN_IF_MISALIGNED = 0.8, 0.5
 _SHARED_BYTES_PER_GLOBAL_BYTE = 4
 
 
@@ -75,9 +80,8 @@ def _efficiencies(totals: Totals) -> dict[str, float]:
 
 
 def _margin(totals: Totals, aligned: bool) -> float:
-    margin = min(_efficiencies(totals).values()) / (
-        _ON_GRAIN if aligned else _ON_GRAIN_IF_MISALIGNED
-    )
+    threshold = ON_GRAIN if aligned else ON_GRAIN_IF_MISALIGNED
+    margin = min(_efficiencies(totals).values()) / threshold
     if not totals["conflicts"]:
         return margin
     allowed = _SHARED_BYTES_PER_GLOBAL_BYTE * (totals["load_bytes"] + totals["store_bytes"])

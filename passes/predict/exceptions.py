@@ -17,11 +17,11 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of
 from ...dialects.targets import DRAM_UNIT_BYTES
-from ...dialects.tile import factors_of, indices_of, ops_of, updates_of
+from ...dialects.tile import factors_of, indices_of, offsets_of, ops_of, updates_of
 from ..analysis.graph import is_stored_constant
 from ..analysis.layouts import Layouts
 from ..analysis.terms import range_under
-from .variation import offsets_of, variation
+from .variation import variation
 
 _WINDOW = 1 << 20
 """Elements in a bitmap. Addresses are periodic, so the first stand for the rest."""

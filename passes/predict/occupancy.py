@@ -6,37 +6,42 @@ from math import ceil
 from typing import Any
 
 from ...dialects.mlir import ir
-from ...dialects.targets import Target
+from ...dialects.targets import (
+    BYTES_IN_FLIGHT,
+    FEWEST_RESIDENT,
+    FULL_GRID,
+    PROCESSOR_BLOCKS,
+    PROCESSOR_REGISTERS,
+    PROCESSOR_THREADS,
+    REGISTER_BYTES,
+    Target,
+)
 from .traffic import Traffic
 
-_MOST_BLOCKS, _MOST_THREADS, _REGISTERS = 32, 2048, 64 * 1024
-"""On one processor."""
-_ENOUGH_BLOCKS, _ENOUGH_RESIDENT, _ENOUGH_IN_FLIGHT = 128, 2, 16 * 1024
-"""The last is 3 TB/s for a latency of 600 ns, over 132 processors."""
 _RESERVED_SHARED_BYTES = 1024
-_STATE_REGISTERS, _MOST_DATA_REGISTERS, _REGISTER_BYTES = 24, 104, 4
+_STATE_REGISTERS, _MOST_DATA_REGISTERS = 24, 104
 
 
 def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target) -> dict[str, Any]:
     threads, blocks = kernel.threads.value, sum(each.stage.blocks for each in stages)
-    held = max(_at_once(each.held_bytes) for each in stages) / _REGISTER_BYTES
+    held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
     registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
     resident = min(
-        _MOST_BLOCKS,
-        _MOST_THREADS // threads,
-        _REGISTERS // (threads * registers),
+        PROCESSOR_BLOCKS,
+        PROCESSOR_THREADS // threads,
+        PROCESSOR_REGISTERS // (threads * registers),
         target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
     )
     loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
     in_flight = round(loading * min(resident, blocks / target.processors))
     wave = resident * target.processors
-    has_blocks = blocks >= _ENOUGH_BLOCKS and resident >= _ENOUGH_RESIDENT
+    has_blocks = blocks >= FULL_GRID and resident >= FEWEST_RESIDENT
     return {
         "blocks": blocks,
         "resident_blocks": resident,
         "bytes_in_flight": in_flight,
         "last_wave_fill": round(((blocks - 1) % wave + 1) / wave, 3),
-        "fills_gpu": has_blocks and (in_flight >= _ENOUGH_IN_FLIGHT or not loading),
+        "fills_gpu": has_blocks and (in_flight >= BYTES_IN_FLIGHT or not loading),
     }
 
 

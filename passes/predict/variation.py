@@ -7,7 +7,6 @@ from ...dialects.ops import body_of, name_of
 from ...dialects.tile import indices_of, ops_of
 
 _FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce", "tile.product"
-_FIRST_OFFSET = {"tile.load": 1, "tile.store": 2}
 
 
 def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
@@ -26,9 +25,3 @@ def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
 def maps_of(op: ir.OpView, space: Shape) -> list[Index]:
     names = (name for name in ("address", "guards", "map") if name in op.attributes)
     return [index for name in names for index in indices_of(op, name, space)]
-
-
-def offsets_of(op: ir.OpView) -> list[ir.Value]:
-    """What data adds to the address of a load or a store."""
-    first = _FIRST_OFFSET.get(name_of(op))
-    return [] if first is None else list(op.operands)[first:]

@@ -4,7 +4,7 @@ This is where the guarantee is kept. A large kernel's counters are predicted as 
 written, and if they fall short, other layouts and the next best tiles are tried.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 from ...dialects.attributes import to_attribute
@@ -39,6 +39,8 @@ from .writer import StageWriter
 
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
+_Attempt = tuple[int, Style]
+"""Which of the model's best tiles, and how its layouts are dealt."""
 
 
 class Launches:
@@ -74,34 +76,43 @@ class Launches:
         self.ops.append(op)
 
     def _best(self, phases: Sequence[Phase], written: dict[Buffer, ir.Type]) -> ir.OpView:
-        tried: list[tuple[float, ir.OpView, Sequence[Phase], Style]] = []
-        known, key = memo_of(Launches), tuple((stage, repr(tiling)) for stage, tiling in phases)
-        if winner := known.get(key):
-            return self._write(winner[0], written, winner[1])
-        all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
-        styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
-        ranks = sorted(range(1 + RIVALS), key=lambda rank: rank != self._rival)
-        for rank, style in product(ranks, styles):
-            # The sizes of a split reduction's scratch buffers depend on its tile.
-            rivals = [(s, t if s.partial else (t, *t.rivals)[: rank + 1][-1]) for s, t in phases]
-            op = self._write(rivals, written, style)
-            tried.append((self._margin(op), op, rivals, style))
-            if tried[-1][0] >= _SAFE_MARGIN:
+        """A repeated layer takes the attempt that won for the first."""
+        known = memo_of(Launches)
+        key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in phases)
+        if key in known:
+            return self._attempt(known[key], phases, written)
+        tried: dict[_Attempt, ir.OpView] = {}
+        margins: dict[_Attempt, float] = {}
+        for attempt in self._attempts(phases):
+            tried[attempt] = self._attempt(attempt, phases, written)
+            margins[attempt] = self._margin(tried[attempt])
+            if margins[attempt] >= _SAFE_MARGIN:
                 break
         # A later attempt is modelled as slower, so it must be clearly better on grain.
-        _, best, *known[key] = max(tried, key=lambda attempt: round(attempt[0], 2))
-        for _, op, _, _ in tried:
-            if op is not best:
-                op.erase()
+        known[key] = max(margins, key=lambda attempt: round(margins[attempt], 2))
+        best = tried.pop(known[key])
+        for op in tried.values():
+            op.erase()
         return best
+
+    def _attempts(self, phases: Sequence[Phase]) -> Iterator[_Attempt]:
+        all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
+        styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
+        return product(sorted(range(1 + RIVALS), key=lambda rank: rank != self._rival), styles)
+
+    def _attempt(
+        self, attempt: _Attempt, phases: Sequence[Phase], written: dict[Buffer, ir.Type]
+    ) -> ir.OpView:
+        rank, style = attempt
+        # The sizes of a split reduction's scratch buffers depend on its tile.
+        rivals = [(stage, tiling.rival(0 if stage.partial else rank)) for stage, tiling in phases]
+        return self._write(rivals, written, style)
 
     def _margin(self, kernel: ir.OpView) -> float:
         if not _fits(kernel):
             return 0
-        if (
-            sum(tensor_bytes(x.type) for x in (*kernel.operands, *kernel.results))
-            < SMALL_KERNEL_BYTES / 2
-        ):
+        moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
+        if moved < SMALL_KERNEL_BYTES / 2:
             return _SAFE_MARGIN
         self._layouts.infer(kernel)
         return grain_margin(kernel, self._layouts)

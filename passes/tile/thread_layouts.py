@@ -128,20 +128,15 @@ class _Designer:
         """Whether lanes that walk the tile in this order keep an access coalesced."""
         run = access.run(self.tile, order)
         # A piece of a concat has its neighbours in the same tile, so whole sectors will do.
-        aligned = (
-            SECTOR_BYTES
-            if access.varies_along.intersection(self.dealer.pieces)
-            else DRAM_UNIT_BYTES
-        )
+        is_piece = not access.varies_along.isdisjoint(self.dealer.pieces)
+        aligned = SECTOR_BYTES if is_piece else DRAM_UNIT_BYTES
         enough = LINE_BYTES if run.alignment % SECTOR_BYTES else aligned
         return run.bytes >= min(enough, access.run(self.tile).bytes)
 
     def _can_reduce_in(self, direction: Direction) -> bool:
         """Rows must have axes of their own. Short ones are loaded as a flat run, and converted."""
-        axes, flat = (
-            self.dealer.axes(direction),
-            self.dealer.axes(replace(direction, reduces=False)),
-        )
+        axes = self.dealer.axes(direction)
+        flat = self.dealer.axes(replace(direction, reduces=False))
         if axes[:1] == flat[:1] or direction.members[0] in self.dealer.broadcasts:
             return True
         run = prod(self.dealer.shape[dim] for dim in axes[0]) * direction.element_bytes

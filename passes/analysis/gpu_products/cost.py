@@ -18,6 +18,7 @@ from ....dialects.index import Dim
 from ....dialects.targets import (
     BANK_BYTES,
     ON_GRAIN,
+    PROCESSOR_REGISTERS,
     PRODUCT_SHARED_BYTES,
     SHARED_BYTES,
     SMALL_KERNEL_BYTES,
@@ -26,7 +27,7 @@ from ....dialects.targets import (
     Target,
 )
 from ..accesses import Access, Tile
-from ..cost import Tiling, instructions_of
+from ..cost import Tiling, instructions_of, penalty
 from ..demand import Demand
 from ..products import Contraction
 from ..stage import Stage, size_of
@@ -34,7 +35,7 @@ from ..terms import Load, Reduce, Term, postorder
 from .flattening import Multiplication, multiplication_of
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
-_SCHEDULERS, _PROCESSOR_REGISTERS, _STATE_REGISTERS = 4, 64 * 1024, 48
+_SCHEDULERS, _STATE_REGISTERS = 4, 48
 _SUM_REGISTERS = {True: 128, False: 64}
 """What a thread may give to sums, with tensor cores and without."""
 _DATA_REGISTERS = 168
@@ -43,6 +44,7 @@ _STEP_CODE, _EPILOGUE_CODE = 1400, 4000
 _STEP_OVERHEAD, _ADDRESSING = 12, 80
 """A thread's instructions for each step, and once."""
 _CROSSED = 0.3
+"""The share of its efficiency that a factor keeps if its loads run in both directions."""
 _PER_TRANSFER = 8
 """Of the epilogue, with its address and its way through shared memory."""
 
@@ -129,7 +131,7 @@ class ProductModel:
             return []
         resident = min(
             self.target.shared_bytes // max(shared, converted),
-            _PROCESSOR_REGISTERS // (threads * registers),
+            PROCESSOR_REGISTERS // (threads * registers),
         )
         swept = tile | {dim: dim.extent for dim in self.form.depth}
         block = _Block(
@@ -155,7 +157,7 @@ class ProductModel:
         for count in parts:
             blocks = prod(counts.sums) * count
             seconds = self._seconds(block, blocks, ceil(counts.depth / count), traffic)
-            seconds *= 1.25 + 2 * shortfall if shortfall else 1
+            seconds *= penalty(shortfall)
             tilings.append(tiling(seconds=seconds, blocks=blocks, shortfall=shortfall))
         return tilings
 

@@ -76,9 +76,9 @@ def _narrowed(factor: Term, target: Target) -> tuple[Term, str]:
     if isinstance(factor, Apply) and factor.name in _EXTENSIONS:
         is_unsigned, factor = factor.name == "arith.extui", without_zero_padding(factor.operands[0])
     names = {"f16": "f16", "bf16": "bf16", "i8": "u8" if is_unsigned else "s8"}
-    return factor, (names | {"f32": "tf32"} if target.allows_tf32 else names).get(
-        str(factor.type), ""
-    )
+    if target.allows_tf32:
+        names["f32"] = "tf32"
+    return factor, names.get(str(factor.type), "")
 
 
 def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stage:

@@ -9,27 +9,61 @@ Each block takes one tile of the parallel dimensions. If a tile does not cover t
 dimensions, a `tile.sweep` steps through them. A `tile.product` has a loop of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from .attributes import from_attribute, index_map_from, to_attribute
-from .elements import DTYPES, element_bytes
-from .fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
-from .index import Index
-from .index_map import Shape
-from .layout import Tensor, verify_result_layouts
-from .linear_layout import LinearLayout
-from .mlir import ext, ir
-from .ops import body_of, name_of, shape_of, terminator_of, types_of
-from .routes import Route, route_from, shared_bytes, verify_route
-from .swizzle import Swizzle
-from .targets import VECTOR_BYTES, WARP_SIZE
-from .tile_layout import TileLayout
-from .verification import has_tuples, require, verifier
+from ..attributes import from_attribute, to_attribute
+from ..elements import element_bytes
+from ..fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
+from ..index_map import Shape
+from ..layout import Tensor, verify_result_layouts
+from ..linear_layout import LinearLayout
+from ..mlir import ext, ir
+from ..ops import body_of, name_of, terminator_of, types_of
+from ..routes import Route, route_from, shared_bytes, verify_route
+from ..swizzle import Swizzle
+from ..targets import WARP_SIZE
+from ..tile_layout import TileLayout
+from ..verification import require, verifier
+from .checks import (
+    elements_of,
+    verify_access,
+    verify_arithmetic,
+    verify_body,
+    verify_fold,
+    verify_index,
+    verify_shared,
+    verify_tiles,
+)
+from .structure import (
+    factors_of,
+    indices_of,
+    is_factor,
+    kernel_of,
+    layout_name,
+    offsets_of,
+    ops_of,
+    reached_buffers,
+    stage_of,
+    updates_of,
+)
+
+__all__ = [
+    "TileDialect",
+    "factors_of",
+    "indices_of",
+    "is_factor",
+    "layout_name",
+    "offsets_of",
+    "ops_of",
+    "reached_buffers",
+    "stage_of",
+    "tile_layout_attribute",
+    "updates_of",
+]
 
 _MOST_THREADS = 1024
-_ARITHMETIC = "arith.", "math."
 
 
 class TileDialect(ext.Dialect, name="tile"):
@@ -81,12 +115,6 @@ class KernelOp(
         require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
         require(all(a.type == b.type for a, b in updates_of(self)), "cannot update to another type")
         verify_result_layouts(self)
-
-
-def updates_of(kernel: ir.OpView) -> list[tuple[ir.Value, ir.Value]]:
-    """Each operand that a kernel updates, with the result that it becomes."""
-    pairs = from_attribute(kernel.attributes["updates"]) if "updates" in kernel.attributes else ()
-    return [(kernel.operands[base], kernel.results[result]) for base, result in pairs]
 
 
 class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):
@@ -146,7 +174,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
 
     @verifier
     def verify_invariants(self) -> None:
-        space, tile, kernel = self.space, self.tile_shape, _kernel_of(self)
+        space, tile, kernel = self.space, self.tile_shape, kernel_of(self)
         require(all(type(n) is int for n in space + tile), "needs integer extents and tile")
         # An instruction's rows and columns may be more than a matrix has.
         multiplies = is_factor(self) or "tile.product" in map(name_of, body_of(self))
@@ -161,117 +189,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
             require(sized, f"has a layout '{name}' that is not for {threads} threads")
             whole = all(tile[dim] == space[dim] for axis in layout.axes for dim in axis[1:])
             require(whole, f"has a layout '{name}' that merges a dimension which the tile cuts")
-        _verify_arithmetic(body_of(self), self)
-
-
-def stage_of(op: ir.OpView) -> Any:
-    parent = op.operation.parent
-    while parent is not None and parent.name != "tile.stage":
-        parent = parent.parent
-    require(parent is not None, "must be inside a tile.stage")
-    return parent.opview
-
-
-def _kernel_of(stage: ir.OpView) -> ir.OpView:
-    parent = (stage_of(stage) if is_factor(stage) else stage).operation.parent
-    require(parent.name == "tile.kernel", "must be inside a tile.kernel")
-    return parent.opview
-
-
-def is_factor(stage: ir.OpView) -> bool:
-    return name_of(stage.operation.parent) == "tile.product"
-
-
-def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
-    """Its ops in order, with those of its sweeps, but not those of combiners or factors."""
-    for op in body_of(stage):
-        yield op
-        if name_of(op) == "tile.sweep":
-            yield from body_of(op)
-
-
-def factors_of(stage: ir.OpView) -> list[ir.OpView]:
-    """The stages of its products' factors: left, right, left, and so on."""
-    return [each for op in body_of(stage) if name_of(op) == "tile.product" for each in body_of(op)]
-
-
-def layout_name(value: ir.Value) -> str:
-    return str(value.type.encoding.value)
-
-
-def indices_of(op: ir.OpView, attribute: str, space: Shape) -> tuple[Index, ...]:
-    return index_map_from(op.attributes[attribute], space).results
-
-
-def _verify_tiles(op: ir.OpView, tiles: Sequence[ir.Value], one_layout: bool = True) -> None:
-    stage = stage_of(op)
-    for tile in tiles:
-        require(isinstance(tile.type, Tensor), "needs tensors")
-        require(str(tile.type.element_type) in DTYPES, f"cannot hold {tile.type.element_type}")
-        require(shape_of(tile) == stage.tile_shape, "needs values of the tile's shape")
-        named = isinstance(tile.type.encoding, ir.StringAttr) and layout_name(tile) in stage.layouts
-        require(named, "needs values whose encoding names a layout of the stage")
-    require(not one_layout or len({*map(layout_name, tiles)}) < 2, "cannot mix layouts")
-
-
-def _verify_arithmetic(block: ir.Block, stage: ir.OpView | None = None) -> None:
-    """Ops of other dialects work element by element: on a stage's tiles, or else on scalars."""
-    for op in block:
-        ours = (name := name_of(op)).startswith(("tile.", "panel.") if stage else "tile.yield")
-        if ours or has_tuples(op):
-            continue
-        try:
-            simple = len(op.results) == 1 and not op.regions
-            require(simple and name.startswith(_ARITHMETIC), "is not arithmetic")
-            if stage:
-                _verify_tiles(op, [*op.operands, op.result])
-            if stage and name == "arith.constant":
-                require(op.attributes["value"].is_splat, "needs one value for all its elements")
-        except ValueError as problem:
-            raise ValueError(f"holds '{name}', which {problem}") from None
-
-
-def _verify_index(op: ir.OpView, attribute: str) -> None:
-    indices = indices_of(op, attribute, stage_of(op).space)
-    require(len(indices) == 1, f"needs one result in its {attribute}")
-
-
-def _verify_access(
-    op: ir.OpView, buffer: ir.Value, tile: ir.Value, offsets: Sequence[ir.Value]
-) -> None:
-    _verify_tiles(op, [tile, *offsets])
-    indexed = [str(element) for element in _elements(offsets)] in ([], ["index"])
-    require(indexed, "takes at most one offset, of index type")
-    buffers = list(body_of(_kernel_of(stage_of(op))).arguments)
-    require(buffer in buffers, "needs one of the kernel's buffers")
-    require(buffer.type.element_type == tile.type.element_type, "cannot change the element type")
-    _verify_index(op, "address")
-    given = {name: from_attribute(op.attributes[name]) for name in op.attributes}
-    require(type(given.get("multiple", 1)) is int, "needs an integer as its multiple")
-    count, pitch = given.get("table", (1, 1))
-    fits = count in range(1, len(buffers) - buffers.index(buffer) + 1) and pitch > 0
-    require(fits, "needs a table of the kernel's buffers, with a positive pitch")
-
-
-def _verify_fold(op: ir.OpView, arguments: list[ir.Type]) -> TileLayout:
-    """Checks what accumulating and reducing have in common. Returns their layout."""
-    carried = types_of(op.results)
-    require(carried and types_of(op.operands)[: len(carried)] == carried, "needs accumulators")
-    _verify_tiles(op, list(op.operands))
-    _verify_body(op, arguments, _elements(op.results))
-    _verify_arithmetic(body_of(op))
-    stage = stage_of(op)
-    layout: TileLayout = stage.tile_layouts[layout_name(op.results[0])]
-    mixed = any(len({dim in stage.reduced_dims for dim in axis}) > 1 for axis in layout.axes)
-    require(not mixed, "needs a layout that does not merge reduced and parallel dimensions")
-    return layout
-
-
-def _verify_shared(op: ir.OpView, offset: object, size: int) -> None:
-    available = _kernel_of(stage_of(op)).attributes["shared_bytes"].value
-    starts = range(0, available - size + 1, VECTOR_BYTES)
-    message = f"needs an offset, aligned to {VECTOR_BYTES}, of {size} bytes of shared memory"
-    require(isinstance(offset, int) and offset in starts, message)
+        verify_arithmetic(body_of(self), self)
 
 
 class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
@@ -291,7 +209,7 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
     @verifier
     def verify_invariants(self) -> None:
         buffer, *offsets = self.operands
-        _verify_access(self, buffer, self.result, offsets)
+        verify_access(self, buffer, self.result, offsets)
         indices_of(self, "guards", stage_of(self).space)
 
 
@@ -309,7 +227,7 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_access(self, self.buffer, self.value, list(self.operands)[2:])
+        verify_access(self, self.buffer, self.value, offsets_of(self))
 
 
 class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
@@ -320,8 +238,8 @@ class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [self.result])
-        _verify_index(self, "map")
+        verify_tiles(self, [self.result])
+        verify_index(self, "map")
         require(str(self.result.type.element_type) in ("index", "i1"), "gives index or i1")
 
 
@@ -344,14 +262,14 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     @verifier
     def verify_invariants(self) -> None:
         tiles = self.source, self.output
-        _verify_tiles(self, tiles, one_layout=False)
-        require(len({*_elements(tiles)}) == 1, "cannot change the element type")
+        verify_tiles(self, tiles, one_layout=False)
+        require(len({*elements_of(tiles)}) == 1, "cannot change the element type")
         layouts, size = stage_of(self).tile_layouts, element_bytes(self.output.type.element_type)
         writer, reader = (layouts[layout_name(tile)] for tile in tiles)
         verify_route(self.route, writer, reader, size)
         through = from_attribute(self.through)
         if needed := shared_bytes(self.route, writer.tile, size):
-            _verify_shared(self, through.get("offset"), needed * through.get("slots", 1))
+            verify_shared(self, through.get("offset"), needed * through.get("slots", 1))
         if is_factor(stage := stage_of(self)):
             is_last = list(terminator_of(body_of(stage)).operands) == [self.output]
             require(
@@ -376,7 +294,7 @@ class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.N
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, [self.result])
+        verify_tiles(self, [self.result])
         stage, factors, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
         require([*map(name_of, factors)] == ["tile.stage"] * 2, "needs a stage for each factor")
         (batch, *sides), depth = stage.space, factors[0].space[-1]
@@ -404,11 +322,11 @@ class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_tiles(self, list(self.results))
-        _verify_body(self, types_of(self.operands), types_of(self.results))
+        verify_tiles(self, list(self.results))
+        verify_body(self, types_of(self.operands), types_of(self.results))
         require(types_of(self.operands) == types_of(self.results), "must return what it carries")
         require(self.operation.parent.name == "tile.stage", "cannot be inside another")
-        _verify_arithmetic(body_of(self), stage_of(self))
+        verify_arithmetic(body_of(self), stage_of(self))
 
 
 class AccumulateOp(
@@ -422,7 +340,7 @@ class AccumulateOp(
 
     @verifier
     def verify_invariants(self) -> None:
-        _verify_fold(self, _elements(self.operands))
+        verify_fold(self, elements_of(self.operands))
 
 
 class ReduceOp(
@@ -440,26 +358,14 @@ class ReduceOp(
 
     @verifier
     def verify_invariants(self) -> None:
-        elements = _elements(self.operands)
+        elements = elements_of(self.operands)
         require(len(elements) == len(self.results), "needs a result for each accumulator")
-        partials = _verify_fold(self, elements * 2).partial_results(stage_of(self).reduced_dims)
+        partials = verify_fold(self, elements * 2).partial_results(stage_of(self).reduced_dims)
         if partials:
-            _verify_shared(self, self.offset.value, partials * sum(map(element_bytes, elements)))
+            verify_shared(self, self.offset.value, partials * sum(map(element_bytes, elements)))
 
 
 class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):
     """Ends a sweep, a combiner or a factor."""
 
     values: Sequence[ext.Operand[Any]]
-
-
-def _elements(tiles: Sequence[ir.Value]) -> list[ir.Type]:
-    return [tile.type.element_type for tile in tiles]
-
-
-def _verify_body(op: ir.OpView, arguments: list[ir.Type], results: list[ir.Type]) -> None:
-    block = body_of(op)
-    require(types_of(block.arguments) == arguments, "has a body with the wrong arguments")
-    end = terminator_of(block)
-    matches = name_of(end) == "tile.yield" and types_of(end.operands) == results
-    require(matches, "must end in a tile.yield of its results")

@@ -1,0 +1,71 @@
+"""Finding one's way around a kernel: its stages, their ops, and what those read and write."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..attributes import from_attribute, index_map_from
+from ..index import Index
+from ..index_map import Shape
+from ..mlir import ir
+from ..ops import body_of, name_of
+from ..verification import require
+
+_FIRST_OFFSET = {"tile.load": 1, "tile.store": 2}
+
+
+def updates_of(kernel: ir.OpView) -> list[tuple[ir.Value, ir.Value]]:
+    """Each operand that a kernel updates, with the result that it becomes."""
+    pairs = from_attribute(kernel.attributes["updates"]) if "updates" in kernel.attributes else ()
+    return [(kernel.operands[base], kernel.results[result]) for base, result in pairs]
+
+
+def stage_of(op: ir.OpView) -> Any:
+    parent = op.operation.parent
+    while parent is not None and parent.name != "tile.stage":
+        parent = parent.parent
+    require(parent is not None, "must be inside a tile.stage")
+    return parent.opview
+
+
+def kernel_of(stage: ir.OpView) -> ir.OpView:
+    parent = (stage_of(stage) if is_factor(stage) else stage).operation.parent
+    require(parent.name == "tile.kernel", "must be inside a tile.kernel")
+    return parent.opview
+
+
+def is_factor(stage: ir.OpView) -> bool:
+    return name_of(stage.operation.parent) == "tile.product"
+
+
+def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
+    """Its ops in order, with those of its sweeps, but not those of combiners or factors."""
+    for op in body_of(stage):
+        yield op
+        if name_of(op) == "tile.sweep":
+            yield from body_of(op)
+
+
+def factors_of(stage: ir.OpView) -> list[ir.OpView]:
+    """The stages of its products' factors: left, right, left, and so on."""
+    return [each for op in body_of(stage) if name_of(op) == "tile.product" for each in body_of(op)]
+
+
+def layout_name(value: ir.Value) -> str:
+    return str(value.type.encoding.value)
+
+
+def indices_of(op: ir.OpView, attribute: str, space: Shape) -> tuple[Index, ...]:
+    return index_map_from(op.attributes[attribute], space).results
+
+
+def offsets_of(op: ir.OpView) -> list[ir.Value]:
+    """What data adds to the address of a load or a store."""
+    first = _FIRST_OFFSET.get(name_of(op))
+    return [] if first is None else list(op.operands)[first:]
+
+
+def reached_buffers(access: ir.OpView) -> slice:
+    """Which of the kernel's buffers a load or a store touches. A table spans several."""
+    first = access.operands[_FIRST_OFFSET[name_of(access)] - 1].arg_number
+    count = from_attribute(access.attributes["table"])[0] if "table" in access.attributes else 1
+    return slice(first, first + count)
