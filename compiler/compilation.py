@@ -14,10 +14,10 @@ from ..dialects.entry import RIVAL
 from ..dialects.processors import host_processor
 from ..dialects.targets import Target
 from ..errors import CompileError, Error
-from .examples import Example, choose_target, read_example
 from .frontends.model import Imported, Model, Signature
 from .frontends.registry import open_model
 from .options import Options, adopt_model, declared_signature
+from .options.examples import Example, choose_target, read_example
 from .progress import Progress
 from .reproducer import internal_error
 from .runtime.custom_calls import is_registered

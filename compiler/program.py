@@ -6,9 +6,13 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import Error, RunError
 from .executable import Executable, Kernel, TensorSpec
 from .report import Report
+from .report.figures import Explained
+from .report.page import in_notebook
 from .runtime.call import bind
 from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
@@ -16,6 +20,9 @@ from .runtime.runner import Runner
 from .runtime.simulated import Simulation, simulate
 from .storage.archive import ArchiveError, Saved, read_archive, write_archive
 from .storage.files import atomic_output
+
+_NOTEBOOK_BLOCKS = 8
+"""Few enough of each launch that showing a program is quick."""
 
 
 class Program:
@@ -93,9 +100,10 @@ class Program:
 
     def _repr_html_(self) -> str:
         """In a notebook: the page that `ongrain explain --html` writes."""
-        from .explaining.page import explain_on_zeros, in_notebook
-
-        return in_notebook(explain_on_zeros(self))
+        zeros = (np.zeros(spec.shape, spec.dtype) for spec in self.inputs)
+        counted = self.simulate(*zeros, blocks=_NOTEBOOK_BLOCKS).kernels if self._is_cuda else ()
+        explained = Explained(self.report, self.target, self.kernels, counted, _NOTEBOOK_BLOCKS)
+        return in_notebook(explained)
 
     def _runner(self, gpu: int | None) -> Runner:
         if self._is_cuda:

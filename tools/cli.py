@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from .command import ArgumentParser, exit_status
-from .commands.explain import SAMPLED_BLOCKS as SAMPLED_BLOCKS
 
 _COMMANDS = {
     "compile": "compile a graph, and save the program",

@@ -9,10 +9,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..compiler.executable import Kernel
-from ..compiler.explaining.figures import count_ops
-from ..compiler.explaining.figures import efficiencies as efficiencies
-from ..compiler.explaining.figures import format_bytes as format_bytes
 from ..compiler.report import KernelReport, Report
+from ..compiler.report.figures import count_ops
+from ..compiler.report.figures import efficiencies as efficiencies
+from ..compiler.report.figures import format_bytes as format_bytes
 from ..compiler.simulator import Counters
 
 Cell = str | Text

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 from ..executable import Executable
 from ..report import Report
 from ..runtime.view import host_bytes
-from ..weights import share
 from .records import Blob, Reader, Writer
+from .weights import share
 
 MAGIC = b"\x89ONGRAIN"
 FORMAT_VERSION = 1

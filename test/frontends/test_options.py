@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ongrain import CompileError, Strides
-from ongrain.compiler.examples import Example, choose_target, read_example
+from ongrain.compiler.options.examples import Example, choose_target, read_example
 from ongrain.compiler.runtime import driver
 from ongrain.dialects.entry import (
     ARGUMENTS,

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 import ongrain
-from ongrain.compiler.explaining.figures import Explained
-from ongrain.compiler.explaining.lanes import draw_request
-from ongrain.compiler.explaining.page import explain_on_zeros, render_page
+from ongrain.compiler.report.figures import Explained
+from ongrain.compiler.report.lanes import draw_request
+from ongrain.compiler.report.page import render_page
 from ongrain.compiler.simulator import Request
 from ongrain.tools.arrays import sample_inputs
 from ongrain.tools.cli import main
@@ -188,7 +188,8 @@ def test_names_stay_text(show):
         "cuda",
     )
     assert program.inputs[0].name == MARKUP
-    page = show(render_page(MARKUP, explain_on_zeros(program)))
+    counted = program.simulate(*sample_inputs(program.inputs)).kernels
+    page = show(render_page(MARKUP, Explained(program.report, "cuda", program.kernels, counted)))
     assert (page.title(), page.locator("#bold").count()) == (MARKUP, 0)
     assert f"argument {MARKUP}" in page.inner_text("#k0")
 

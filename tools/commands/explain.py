@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...compiler.explaining.figures import Explained, count_ops, side_by_side
-from ...compiler.explaining.page import render_page
 from ...compiler.frontends.model import Argument
 from ...compiler.program import Program
+from ...compiler.report.figures import Explained, count_ops, side_by_side
+from ...compiler.report.page import render_page
 from ...compiler.simulator import Counters
 from ...compiler.storage.files import atomic_output
 from ...errors import Error

@@ -2,38 +2,25 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from importlib.resources import files
 from math import prod
 
-import numpy as np
-
 from ..executable import Kernel
-from ..program import Program
-from ..report import KernelReport
 from ..simulator import Counters, Request
 from .figures import Explained, Verdict, count_ops, format_bytes, side_by_side
+from .findings import KernelReport
 from .graph import describe, draw_graph
 from .lanes import draw_request
 from .markup import Content, Markup, shortened, table, tag
 
-_NOTEBOOK_BLOCKS = 8
 _OPEN_KERNELS = 3
 """With no more than these, the kernels start unfolded."""
 _COUNTERS = (
     *("global_bytes", "global_requests", "load_efficiency", "store_efficiency", "dram_bytes"),
     *("dram_efficiency", "shared_wavefronts", "bank_conflicts", "instructions", "mma_instructions"),
 )
-
-
-def explain_on_zeros(program: Program) -> Explained:
-    """With few enough blocks that showing a program in a notebook is quick."""
-    counted: Sequence[Counters] = ()
-    if program.target.startswith("cuda"):
-        zeros = [np.zeros(spec.shape, spec.dtype) for spec in program.inputs]
-        counted = program.simulate(*zeros, blocks=_NOTEBOOK_BLOCKS).kernels
-    return Explained(program.report, program.target, program.kernels, counted, _NOTEBOOK_BLOCKS)
 
 
 def in_notebook(explained: Explained) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..dialects.constants import constant_array
-from ..dialects.diagnostics import error_at
-from ..dialects.elements import signature_dtype
-from ..dialects.entry import (
+from ...dialects.constants import constant_array
+from ...dialects.diagnostics import error_at
+from ...dialects.elements import signature_dtype
+from ...dialects.entry import (
     ARGUMENTS,
     DONATED,
     NAME,
@@ -16,19 +16,19 @@ from ..dialects.entry import (
     signature_attributes,
     target_of,
 )
-from ..dialects.mlir import ir
-from ..dialects.ops import name_of
-from ..dialects.targets import Target
-from ..passes.analysis.layouts import signature_layouts
-from .backends.cpu import emit_object
-from .backends.ptx import emit_ptx
-from .executable import Executable, Kernel, TensorSpec
+from ...dialects.mlir import ir
+from ...dialects.ops import name_of
+from ...dialects.targets import Target
+from ...passes.analysis.layouts import signature_layouts
+from ..backends.cpu import emit_object
+from ..backends.ptx import emit_ptx
+from ..executable import Executable, Kernel, TensorSpec
+from ..pipeline import pipeline
+from ..progress import Progress
+from ..report import Report
+from ..storage.weights import shared_bytes
 from .linking import Linked
-from .pipeline import pipeline
-from .progress import Progress
-from .report import Report
 from .reporting import gather_report
-from .weights import shared_bytes
 
 
 def build(module: ir.Module, progress: Progress | None = None) -> tuple[Executable, Report]:

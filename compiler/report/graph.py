@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from ..report import Report, TensorReport
 from .figures import count_ops
+from .findings import Findings, TensorReport
 from .markup import Markup, shortened, tag
 
 _LINE, _GAP, _LANE, _LABEL, _BOX = 17, 12, 7, 290, 200
@@ -40,7 +40,7 @@ def describe(tensor: TensorReport) -> str:
     return f"{tensor.element}[{','.join(map(str, tensor.shape))}] {tensor.layout}"
 
 
-def draw_graph(report: Report, kinds: Sequence[str]) -> Markup:
+def draw_graph(report: Findings, kinds: Sequence[str]) -> Markup:
     """`kinds` has a CSS class for each kernel."""
     rows = list(_rows(report, kinds))
     wires: list[_Wire] = []
@@ -69,7 +69,7 @@ def draw_graph(report: Report, kinds: Sequence[str]) -> Markup:
     return tag("svg", map(_draw_wire, wires), parts, width=width, height=top, viewBox=view)
 
 
-def _rows(report: Report, kinds: Sequence[str]) -> Iterator[_Row]:
+def _rows(report: Findings, kinds: Sequence[str]) -> Iterator[_Row]:
     """What no kernel makes is drawn just before it is read, or else at the end."""
     waiting = {n: tensor for n, tensor in enumerate(report.tensors) if tensor.sources}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..dialects.attributes import to_attribute
-from ..dialects.constants import Array, create_constant
-from ..dialects.elements import dtype_of
-from ..dialects.entry import (
+from ...dialects.attributes import to_attribute
+from ...dialects.constants import Array, create_constant
+from ...dialects.elements import dtype_of
+from ...dialects.entry import (
     ARGUMENTS,
     AUTO,
     DONATED,
@@ -23,25 +23,25 @@ from ..dialects.entry import (
     set_target,
     signature_attributes,
 )
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create
-from ..dialects.targets import Target
-from ..errors import CompileError, RunError
-from ..passes.check_limits import CheckLimits
-from ..passes.select_entry import SelectEntry
-from ..passes.signature import (
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, create
+from ...dialects.targets import Target
+from ...errors import CompileError, RunError
+from ...passes.check_limits import CheckLimits
+from ...passes.select_entry import SelectEntry
+from ...passes.signature import (
     is_dynamic,
     is_unsigned,
     signature_types,
     signless,
     update_signature,
 )
-from ..passes.specialize_shapes import SpecializeShapes, set_argument_shapes
+from ...passes.specialize_shapes import SpecializeShapes, set_argument_shapes
+from ..frontends.model import Argument, Imported, Signature
+from ..program import check_threads
+from ..runtime.arrays import kind_of
+from ..runtime.driver import DEFAULT_STREAM
 from .examples import Example, choose_target, read_example
-from .frontends.model import Argument, Imported, Signature
-from .program import check_threads
-from .runtime.arrays import kind_of
-from .runtime.driver import DEFAULT_STREAM
 from .sides import FunctionSide, Names
 
 

@@ -8,8 +8,8 @@ from math import prod
 from typing import NamedTuple
 
 from ..executable import Kernel
-from ..report import KernelReport, Prediction, Report, TensorReport
 from ..simulator import Counters
+from .findings import Findings, KernelReport, Prediction, TensorReport
 
 _SMALL_BYTES = 1 << 20
 _ROW_ALIGNMENT = 64
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
 class Explained:
     """A report, and as much else as is known of its program."""
 
-    report: Report
+    report: Findings
     target: str = ""
     launches: Sequence[Kernel] = ()
     counted: Sequence[Counters] = ()
@@ -53,7 +53,7 @@ class Explained:
         return [_judge(report, *pair) for pair in zip(report.kernels, self.counted, strict=False)]
 
 
-def _judge(report: Report, kernel: KernelReport, counters: Counters) -> Verdict:
+def _judge(report: Findings, kernel: KernelReport, counters: Counters) -> Verdict:
     tensors = (report.tensors[number] for number in kernel.reads + kernel.writes)
     threshold = 0.8 if all(map(_rows_align, tensors)) else 0.5
     if counters.on_grain(threshold):

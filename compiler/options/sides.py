@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.attributes import to_attribute
-from ..dialects.elements import dtype_of
-from ..dialects.entry import (
+from ...dialects.attributes import to_attribute
+from ...dialects.elements import dtype_of
+from ...dialects.entry import (
     ARGUMENTS,
     AUTO,
     LAYOUT,
@@ -19,19 +19,19 @@ from ..dialects.entry import (
     set_signature_attributes,
     signature_attributes,
 )
-from ..dialects.layout import layout_attribute
-from ..dialects.limits import MAX_SPAN
-from ..dialects.memory_layout import MemoryLayout
-from ..dialects.mlir import ir
-from ..errors import CompileError
-from ..passes.signature import (
+from ...dialects.layout import layout_attribute
+from ...dialects.limits import MAX_SPAN
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...errors import CompileError
+from ...passes.signature import (
     example_order,
     ordered_layout,
     signature_types,
     signless,
 )
+from ..strides import Strides
 from .examples import Example
-from .strides import Strides
 
 
 class Names:

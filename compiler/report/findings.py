@@ -1,7 +1,6 @@
 """What the compiler decided, and why, as plain data. docs/report.md explains each field."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -105,19 +104,9 @@ LOWERINGS = "strided writes", "one kernel", "read in place", "flattened", "view"
 
 
 @dataclass(frozen=True)
-class Report:
+class Findings:
     kernels: list[KernelReport]
     temp_bytes: int
     copies: list[CopyReport]
     concats: list[ConcatReport]
     tensors: list[TensorReport] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def _repr_html_(self) -> str:
-        """In a notebook: the page, less the code and what the simulator counts."""
-        from .explaining.figures import Explained
-        from .explaining.page import in_notebook
-
-        return in_notebook(Explained(self))

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from .runtime.view import host_bytes
+from ..runtime.view import host_bytes
 
 _IN_USE: WeakValueDictionary[bytes, NDArray[np.uint8]] = WeakValueDictionary()
 

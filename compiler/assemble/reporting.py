@@ -5,29 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from ..dialects.attributes import from_attribute
-from ..dialects.entry import CONCATS, TEMP_BYTES, tensor_labels
-from ..dialects.layout import result_layouts
-from ..dialects.memory_layout import MemoryLayout
-from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, name_of
-from ..passes.predict.exceptions import label_of
-from ..passes.tile.summary import JOIN, concat_fates
-from .report import LOWERINGS, ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
-from .reporting_tensors import Tensors
+from ...dialects.attributes import from_attribute
+from ...dialects.entry import CONCATS, tensor_labels
+from ...dialects.layout import result_layouts
+from ...dialects.memory_layout import MemoryLayout
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, defining_op, name_of
+from ...passes.predict.exceptions import label_of
+from ...passes.tile.summary import JOIN, concat_fates
+from ..report import ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
+from ..report.findings import LOWERINGS
+from .tensors import Tensors
 
 _Notes = dict[str, Any]
 _NAMED_TENSORS = 3
 
 
-def gather_report(
-    function: ir.OpView, launched: Sequence[ir.OpView] | None = None, temp_bytes: int | None = None
-) -> Report:
+def gather_report(function: ir.OpView, launched: Sequence[ir.OpView], temp_bytes: int) -> Report:
     """Where the function calls others, the program's launches and arena are not only its own."""
-    if launched is None:
-        launched = [op for op in body_of(function) if name_of(op) == "tile.launch"]
-    if temp_bytes is None:
-        temp_bytes = function.attributes[TEMP_BYTES].value
     launches = {op: from_attribute(op.attributes["report"]) for op in launched}
     labels_of = cache(tensor_labels)
     copies = [

@@ -1,1 +1,0 @@
-"""The report as people read it: verdicts, totals, and one page of HTML."""

@@ -1,0 +1,37 @@
+"""What the compiler decided, and why: as data in `findings`, and in the rest as people read it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from .figures import Explained
+from .findings import (
+    ConcatReport,
+    CopyReport,
+    Findings,
+    KernelReport,
+    Occupancy,
+    Prediction,
+    TensorReport,
+)
+from .page import in_notebook
+
+__all__ = [
+    "ConcatReport",
+    "CopyReport",
+    "KernelReport",
+    "Occupancy",
+    "Prediction",
+    "Report",
+    "TensorReport",
+]
+
+
+class Report(Findings):
+    """A program's `report`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the page, less the code and what the simulator counts."""
+        return in_notebook(Explained(self))
