@@ -25,6 +25,11 @@ AT_RUN_TIME = "?"
 """In an update's corner, a start that an operand gives."""
 FOR_EACH = "*"
 """In an update's corner, an axis along which an operand gives each element a place of its own."""
+COMBINE, REPLACE = "combine", "replace"
+"""An attribute of a scatter whose elements may meet, and its value if the last of them wins."""
+_FLOAT_COMBINERS = "addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"
+_BITWISE_COMBINERS = "andi", "ori", "xori"
+_INTEGER_COMBINERS = *_BITWISE_COMBINERS, "addi", "muli", "maxsi", "minsi", "maxui", "minui"
 
 
 class LayoutDialect(ext.Dialect, name="layout"):
@@ -145,6 +150,14 @@ def copy(source: ir.Value, layout: MemoryLayout) -> ir.Value:
     return create("layout.copy", [source], [source.type], layouts=[layout_attribute(layout)]).result
 
 
+def combiners_of(element: ir.Type) -> tuple[str, ...]:
+    """What `combine` may be: the ops of arith that are defined on this type as memory holds it."""
+    if isinstance(element, ir.F32Type | ir.F64Type):
+        return REPLACE, *_FLOAT_COMBINERS
+    width = element.width if isinstance(element, ir.IntegerType) else 0
+    return REPLACE, *(_INTEGER_COMBINERS if width >= 8 else _BITWISE_COMBINERS if width else ())
+
+
 class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
     """A base with a piece written over it, in the base's own memory.
 
@@ -153,6 +166,9 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
 
     A "*" makes it a scatter. That axis's operand has the piece's shape, and says where along the
     axis each element goes. Those that it sends outside are dropped; no two others may meet.
+
+    On a CPU they may, if `combine` says what happens then: "replace", or an op of arith, such as
+    "addf", on the old element and the new. They are applied in order along the first "*" axis.
     """
 
     inputs: Sequence[ext.Operand[Any]]
@@ -181,6 +197,10 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
         shapes = (piece.shape if start == FOR_EACH else () for start in given)
         wanted = [tensor_type(shape, ir.IndexType.get()) for shape in shapes]
         require(starts == wanted, f'needs a tensor<index> for each "{AT_RUN_TIME}"')
+        if COMBINE in self.attributes:
+            require(FOR_EACH in corner, f'can combine only along a "{FOR_EACH}"')
+            known, name = combiners_of(base.element_type), from_attribute(self.attributes[COMBINE])
+            require(name in known, f"can combine only by {', '.join(known)}")
         verify_result_layouts(self)
 
 

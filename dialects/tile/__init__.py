@@ -17,7 +17,7 @@ from ..attributes import from_attribute, to_attribute
 from ..elements import element_bytes
 from ..fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
 from ..index_map import Shape
-from ..layout import Tensor, verify_result_layouts
+from ..layout import COMBINE, Tensor, combiners_of, verify_result_layouts
 from ..linear_layout import LinearLayout
 from ..mlir import ext, ir
 from ..ops import body_of, name_of, terminator_of, types_of
@@ -214,7 +214,10 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
 
 
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
-    """Writes a tile. Where the address ignores the reduced dimensions, it writes once."""
+    """Writes a tile. Where the address ignores the reduced dimensions, it writes once.
+
+    With `combine`, as on a layout.update, points may meet. They go in the order of the map `turn`.
+    """
 
     source: ext.Operand[Tensor]
     destination: ext.Operand[Tensor]
@@ -228,6 +231,11 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     @verifier
     def verify_invariants(self) -> None:
         verify_access(self, self.buffer, self.value, offsets_of(self))
+        if COMBINE in self.attributes:
+            known = combiners_of(self.value.type.element_type)
+            require(from_attribute(self.attributes[COMBINE]) in known, "cannot combine in that way")
+            require("turn" in self.attributes, "needs a turn to combine in")
+            verify_index(self, "turn")
 
 
 class IndexOp(ext.Operation, dialect=TileDialect, name="index"):

@@ -52,6 +52,8 @@ def share_space(host: Stage, guest: Stage) -> Stage | None:
         host, guest = guest, host
     if host.size != guest.size or host.is_sequential or guest.is_sequential:
         return None
+    if any(store.order for store in host.stores + guest.stores):
+        return None
     if guest.reduced and size_of(guest.reduced) != size_of(host.reduced):
         return None
     pair = _common_read(guest.loads, host.loads)

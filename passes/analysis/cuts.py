@@ -26,7 +26,8 @@ def cut_at_pieces(whole: Stage, however_thin: bool = False) -> Iterator[Stage]:
     while pending:
         stage = pending.pop()
         [store] = stage.stores
-        boundaries = [cut for cut in dict.fromkeys(stage.boundaries()) if cut[0] in stage.parallel]
+        free = set(stage.parallel).difference(stage.ordered)
+        boundaries = [cut for cut in dict.fromkeys(stage.boundaries()) if cut[0] in free]
         cuts = [
             cut
             for cut in boundaries

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from math import gcd, prod
+from typing import NamedTuple
 
 from ...dialects.index import Dim, Index, Quotient
 from .terms import (
@@ -29,6 +30,15 @@ from .terms import (
 _MOST_PIECES_IN_REGISTERS = 8
 
 
+class Order(NamedTuple):
+    """How a store goes about points that may have the same address."""
+
+    turn: Index
+    """It takes them as this rises. Those of one turn never meet."""
+    combine: str
+    """As on a layout.update."""
+
+
 @dataclass(frozen=True)
 class Store:
     buffer: Buffer
@@ -36,10 +46,20 @@ class Store:
     value: Term
     offsets: tuple[Term, ...] = ()
     """At most one, which data decides and which is added to the address."""
+    order: Order | None = None
 
     @property
     def operands(self) -> tuple[Term, ...]:
         return self.value, *self.offsets
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.address, self.order.turn) if self.order else (self.address,)
+
+    def substitute(self, values: Substitution) -> Store:
+        """In its own indices, and not in its terms."""
+        order = self.order and self.order._replace(turn=self.order.turn.substitute(values))
+        return replace(self, address=self.address.substitute(values), order=order)
 
 
 @dataclass(frozen=True)
@@ -82,6 +102,12 @@ class Stage:
     def parallel(self) -> tuple[Dim, ...]:
         return tuple(dim for dim in self.dims if dim not in self.reduced)
 
+    @cached_property
+    def ordered(self) -> tuple[Dim, ...]:
+        """Those along which its store must go in order, slowest first. It has no other store."""
+        order = self.stores[0].order if self.stores else None
+        return tuple(memory_order(order.turn.dims, order.turn)) if order else ()
+
     @property
     def is_sequential(self) -> bool:
         """Whether the reduced dimensions must be taken in order."""
@@ -99,7 +125,7 @@ class Stage:
     @cached_property
     def indices(self) -> list[Index]:
         """Every index in the stage, and every operand of a division in one."""
-        outer = [store.address for store in self.stores]
+        outer = [index for store in self.stores for index in store.indices]
         outer += [index for term in self.terms for index in term.indices]
         inner = [division.operand for index in outer for division in index.divisions()]
         return list(dict.fromkeys(outer + inner))
@@ -120,7 +146,7 @@ class Stage:
         old = [term for store in self.stores for term in store.operands]
         new = dict(zip(old, rewrite(old, step), strict=True))
         stores = (
-            Store(s.buffer, s.address, new[s.value], tuple(new[offset] for offset in s.offsets))
+            replace(s, value=new[s.value], offsets=tuple(new[offset] for offset in s.offsets))
             for s in self.stores
         )
         return replace(self, stores=tuple(stores))
@@ -131,7 +157,7 @@ class Stage:
     def substitute(self, values: Substitution, dims: Sequence[Dim]) -> Stage:
         """The same work over `dims`, given the old variables in terms of them."""
         stage = self.rewritten(lambda term, operands: term.rebuilt(operands, values))
-        stores = (replace(s, address=s.address.substitute(values)) for s in stage.stores)
+        stores = (store.substitute(values) for store in stage.stores)
         return replace(stage, dims=tuple(dims), stores=tuple(stores))
 
     def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
@@ -149,7 +175,9 @@ class Stage:
         return stage.without_unused_dims()
 
     def without_unused_dims(self) -> Stage:
-        used = set(self.reduced).union(*(store.address.dims for store in self.stores))
+        used = set(self.reduced + self.ordered).union(
+            *(store.address.dims for store in self.stores)
+        )
         if used.issuperset(self.dims):
             return self
         return self.renumbered([dim for dim in self.dims if dim in used])

@@ -11,7 +11,7 @@ from ...dialects.attributes import from_attribute
 from ...dialects.elements import tensor_bytes
 from ...dialects.entry import REORDERABLE
 from ...dialects.index import Dim, Index
-from ...dialects.layout import FOR_EACH, piece_starts
+from ...dialects.layout import COMBINE, FOR_EACH, piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import attributes_of, body_of, defining_op, is_used, name_of, shape_of
@@ -29,7 +29,7 @@ from .graph import (
     through_views,
 )
 from .recursion import Memoized
-from .stage import Store
+from .stage import Order, Store
 from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
 from .terms import (
     Apply,
@@ -132,7 +132,12 @@ class Tracer:
             address, offsets = scattered(address, offsets, layout.address(tuple(rows)), tests)
         if _holds_reduction(offsets):
             raise Refusal("it is a reduction that says where an update goes")
-        return dims, Store(buffer, address, self._element(_Element(piece, here, ())), offsets)
+        value, order = self._element(_Element(piece, here, ())), None
+        if COMBINE in op.attributes:
+            if _holds_reduction([value]):
+                raise Refusal("it is a reduction, and its consumer scatters row by row")
+            order = Order(here[corner.index(FOR_EACH)], op.attributes[COMBINE].value)
+        return dims, Store(buffer, address, value, offsets, order)
 
     def _buffer(self, value: ir.Value) -> Buffer:
         if value not in self.buffers:

@@ -7,6 +7,7 @@ point. That recomputes nothing and adds no direction, and it settles most of a g
 from collections import Counter
 
 from ...dialects.index_map import IndexMap
+from ...dialects.layout import COMBINE
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of
 from ..analysis.graph import CONCAT, COPY, GENERIC, Read, is_reduction
@@ -46,7 +47,8 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         several = len(uses[op]) > 1 and any(name_of(user) == CONCAT for user, _ in uses[op])
         if len(points) > 1 or several or not read.is_one_to_one or kind == CONCAT:
             return None
-        if read.source in partition.barriers:
+        # A scatter that goes row by row has no use for vectors along its rows, so that is priced.
+        if read.source in partition.barriers or COMBINE in consumer.attributes:
             return None
         if read.map and any(map(is_tangled, read.map.results)):
             return None

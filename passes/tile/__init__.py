@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...dialects.diagnostics import error_at
 from ...dialects.entry import entry_function, target_of
-from ...dialects.layout import result_layouts
+from ...dialects.layout import COMBINE, result_layouts
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.targets import Target
@@ -44,6 +44,8 @@ def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]
     outside = dict(zip(body.arguments, fusion.operands, strict=True))
     results = list(zip(terminator_of(body).operands, result_layouts(fusion), strict=True))
     work = {op for op in body if is_work(op)}
+    if target.is_gpu and any(COMBINE in op.attributes for op in work):
+        raise error_at(fusion, "only a CPU scatters in order", "import the source for this target")
 
     def write(plain: bool) -> Launches:
         try:

@@ -89,7 +89,10 @@ class StageWriter:
                 value, *offsets = (self.values[term, layout_of[store]] for term in store.operands)
                 address = self._map(store.address + self._partial_offset(store))
                 operands = value, self.buffers[store.buffer], *offsets
-                create("tile.store", operands, address=address, **_offset_attributes(store.offsets))
+                attributes = _offset_attributes(store.offsets)
+                if order := store.order:
+                    attributes |= {"combine": order.combine, "turn": self._map(order.turn)}
+                create("tile.store", operands, address=address, **attributes)
 
     def _partial_offset(self, store: Store) -> Index:
         """Each tile of the rows writes its partial results after those of the one before."""
