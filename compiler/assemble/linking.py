@@ -61,7 +61,7 @@ class Linked:
         passed = {"input": frame.inputs, "output": frame.outputs}
         shifts = {"arena": frame.arena, "constant": self._first_constant[function]}
         return tuple(
-            passed[space][position]
+            replace(passed[space][position], size=size)
             if passed.get(space)
             else Buffer(space, position + shifts.get(space, 0), size)
             for space, position, size in from_attribute(op.attributes["buffers"])
