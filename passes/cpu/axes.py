@@ -78,11 +78,8 @@ class _Chooser:
         gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
         if is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_PIECES:
             gathered = frozenset()
-        self.axes = [
-            axis
-            for axis in in_order(axes, self.leader)
-            if axis.dim not in gathered and not (axis.is_reduced and step.is_sequential)
-        ]
+        one_by_one = gathered.union(step.ordered, step.reduced if step.is_sequential else ())
+        self.axes = [axis for axis in in_order(axes, self.leader) if axis.dim not in one_by_one]
         self.is_gathered = not gathered.isdisjoint(axis.dim for axis in axes[-1:])
         widest = max(access.element_bytes for access in self.accesses)
         self.size = widest if step.moves_only else max(4, widest)

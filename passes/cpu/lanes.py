@@ -12,6 +12,7 @@ from math import inf
 import numpy as np
 
 from ...dialects.index import Dim, Index, Quotient
+from ...dialects.layout import REPLACE
 from ...dialects.mlir import ir
 from ..analysis.recursion import Memoized
 from ..analysis.stage import Store, size_of
@@ -66,7 +67,8 @@ class Lanes:
         offsets = [self.bundle(offset) for offset in store.offsets]
         address, value = store.address.substitute(self.point), self.bundle(store.value)
         box = self._box(address.dims, *(offset.box for offset in offsets))
-        Transfer(self.function, store.buffer, store.value.type, address, box, *offsets).store(value)
+        transfer = Transfer(self.function, store.buffer, store.value.type, address, box, *offsets)
+        transfer.store(value, store.order.combine if store.order else REPLACE)
 
     def _box(self, *dims: Iterable[Dim]) -> Box:
         used = set[Dim]().union(*dims)

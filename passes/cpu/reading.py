@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from ...dialects.attributes import from_attribute
 from ...dialects.index import Index
 from ...dialects.index_map import dims_of
+from ...dialects.layout import COMBINE
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.tile import indices_of
-from ..analysis.stage import Stage, Store
+from ..analysis.stage import Order, Stage, Store
 from ..analysis.terms import (
     Apply,
     Buffer,
@@ -46,9 +47,7 @@ class StageReader:
     def _read(self, block: ir.Block) -> None:
         for op in block:
             if name_of(op) == "tile.store":
-                value, buffer, *offsets = op.operands
-                [address], terms = self._indices(op, "address"), self._of([value, *offsets])
-                self.stores[op] = Store(Buffer(buffer.arg_number, 0), address, terms[0], terms[1:])
+                self.stores[op] = self._store(op)
             elif op.results or op.regions:
                 self.terms.update(zip(op.results, self._results(op), strict=True))
 
@@ -88,6 +87,13 @@ class StageReader:
         guards = simplest_guards(self._indices(op, "guards"))
         [address] = self._indices(op, "address")
         return Load(_element(op), self._of(offsets), buffer, address, guards)
+
+    def _store(self, op: ir.OpView) -> Store:
+        (value, buffer, *offsets), order = op.operands, None
+        if COMBINE in op.attributes:
+            order = Order(self._indices(op, "turn")[0], op.attributes[COMBINE].value)
+        [address], target = self._indices(op, "address"), Buffer(buffer.arg_number, 0)
+        return Store(target, address, self.terms[value], self._of(offsets), order)
 
     def _of(self, values: Sequence[ir.Value]) -> tuple[Term, ...]:
         return tuple(self.terms[value] for value in values)

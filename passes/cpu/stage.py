@@ -39,7 +39,8 @@ class _StageLoops:
             dim: Cover(dim.extent, size, is_in_place or dim in stage.reduced)
             for dim, size in self.tile.items()
         }
-        self.swept = stage.reduced if any(each.sweeps for each in self.passes) else ()
+        sweeps = any(each.sweeps for each in self.passes)
+        self.swept = stage.reduced + stage.ordered if sweeps else ()
         self.apart = [dim for dim in stage.dims if dim not in self.swept]
 
     def emit(self, tasks: Tasks) -> None:

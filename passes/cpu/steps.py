@@ -7,7 +7,8 @@ memory, which is of the tile's size and so stays in cache. A transposed softmax 
     1. turn the tile of x          3. fold the sum, and keep the exponentials
     2. fold the maximum            4. divide, and store
 
-If the tile does not hold whole rows, each pass over them is a sweep that repeats its steps.
+If the tile does not hold whole rows, each pass over them is a sweep that repeats its steps. So is
+a scatter that must take its rows in order.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +50,7 @@ class _Planner:
     ) -> None:
         self.function, self.stage, self.tile, self.origins = function, stage, tile, origins
         self.sweeps = not stage.partial and any(tile[dim] < dim.extent for dim in stage.reduced)
+        self.sweeps |= bool(stage.ordered)
         self.walked = [dim for dim in stage.dims if tile[dim] > 1]
         self.known: dict[Term, Term] = {}
         """The loads from scratch memory that stand for terms which earlier steps computed."""

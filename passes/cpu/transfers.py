@@ -18,6 +18,7 @@ import numpy as np
 from ...dialects.elements import element_bytes
 from ...dialects.index import Dim, Index, Quotient
 from ...dialects.index_map import linearize
+from ...dialects.layout import REPLACE
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ..analysis.stage import size_of
@@ -88,8 +89,7 @@ class Transfer:
 
     def load(self, guards: Sequence[Index] = ()) -> Bundle:
         """Where a guard is negative, a lane gets any value, and no foreign memory is read."""
-        active = np.ones(size_of(self.box), bool)
-        moving = []
+        active, moving = self._every_lane, []
         for guard in (split(guard, self.box) for guard in guards):
             if guard.scalar.is_constant and not guard.conditions:
                 active &= guard.scalar.constant + guard.steps >= 0
@@ -110,15 +110,31 @@ class Transfer:
 
         return self._from_words(self.function.either(some, read, self._zeros, self._word_types))
 
-    def store(self, value: Bundle) -> None:
-        """Nothing is written where the offset is negative."""
+    def store(self, value: Bundle, combine: str = REPLACE) -> None:
+        """Nothing is touched where the offset is negative. `combine` is as on a layout.update."""
         words = self._to_words(spread(self.function, value, self.box).pieces)
+
+        def write() -> Values:
+            return self._store_runs(
+                self._combined(combine, lambda: self._load_runs(self._every_lane), words)
+            )
+
         self.function.either(
-            self._is_regular(np.ones(size_of(self.box), bool), ()),
-            lambda: self._unless_negative(self._scalar_offset(), lambda: self._store_runs(words)),
-            lambda: self._store_each(words),
+            self._is_regular(self._every_lane, ()),
+            lambda: self._unless_negative(self._scalar_offset(), write),
+            lambda: self._store_each(words, combine),
             (),
         )
+
+    def _combined(self, combine: str, read_old: Callable[[], Values], new: Values) -> Values:
+        if combine == REPLACE:
+            return new
+        pairs = zip(read_old(), new, strict=True)
+        return [self.function.builder.arith(combine, *pair) for pair in pairs]
+
+    @property
+    def _every_lane(self) -> Any:
+        return np.ones(size_of(self.box), bool)
 
     @cached_property
     def _split(self) -> Split:
@@ -183,15 +199,17 @@ class Transfer:
         if guards:
             slot._store_runs(self._zeros())
         self._for_each_lane(move)
-        return slot._load_runs(np.ones(size_of(self.box), bool))
+        return slot._load_runs(self._every_lane)
 
-    def _store_each(self, words: Values) -> Values:
+    def _store_each(self, words: Values, combine: str) -> Values:
         slot = self._slot("values", self.element)
         slot._store_runs(words)
 
         def move(offset: ir.Value | None) -> Values:
             def copy() -> Values:
-                return self._write(slot._read_own(), self._pointer(self.address, offset))
+                new, place = slot._read_own(), self._pointer(self.address, offset)
+                [word] = self._combined(combine, lambda: [self._read(place, 1)], [new])
+                return self._write(word, place)
 
             return self._unless_negative(offset, copy)
 

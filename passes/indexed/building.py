@@ -10,16 +10,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ...dialects.elements import float_attribute
-from ...dialects.entry import REORDERABLE
+from ...dialects.entry import REORDERABLE, TARGET
 from ...dialects.index_map import Shape
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, shape_of, tensor_type
+from ...dialects.targets import DEFAULT_TARGET, Target, find_target
 from ..arithmetic.term import Term
 
 Tensors = Sequence[ir.Value]
 Terms = Sequence[Term]
 Point = Sequence[Term]
 _Item = TypeVar("_Item")
+
+
+def current_target() -> Target:
+    """That of the module that is being written."""
+    op = ir.InsertionPoint.current.block.owner.operation
+    while op is not None and TARGET not in op.attributes:
+        op = op.parent
+    return DEFAULT_TARGET if op is None else find_target(op.attributes[TARGET].value)
 
 
 def number(value: float, kind: ir.Type | None = None) -> Term:

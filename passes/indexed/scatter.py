@@ -1,6 +1,7 @@
 """Scatters, with the same result on every run however often a place is named.
 
-The store itself is a layout.update, in which no two rows may meet. So of the rows that go to one
+The store itself is a layout.update. A CPU applies its rows one after another, if they replace what
+is there or combine with it by one op. Otherwise no two rows may meet. So of the rows that go to one
 place only the last is written, and it carries what all of them come to, in their order:
 
     few rows                   each row looks at all the others
@@ -15,12 +16,12 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ...dialects.index_map import Shape
-from ...dialects.layout import FOR_EACH, layout_attribute
+from ...dialects.layout import FOR_EACH, REPLACE, combiners_of, layout_attribute
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import create, shape_of
 from ..analysis.graph import UPDATE
-from ..arithmetic.term import Term, integer
+from ..arithmetic.term import Term, integer, is_half
 from .building import (
     Point,
     Tensors,
@@ -28,6 +29,7 @@ from .building import (
     along,
     at,
     choose,
+    current_target,
     digits,
     each_at,
     fold,
@@ -45,6 +47,8 @@ _MOST_COMBINED_DIRECTLY = 16
 _MOST_COMPARED_DIRECTLY = 1024
 _SORT_STEPS, _SCAN_STEPS = 512, 32
 """Roughly what sorting takes for each row, and scanning for each element, in masked additions."""
+_WORTH_WIDENING = 32
+"""A base up to so many times the size of its piece is converted sooner than the rows are sorted."""
 _NOWHERE = -1
 
 
@@ -67,6 +71,8 @@ def scatter(
     rows = _Rows(shape_of(bases[0]), {axis: places[axis] for axis in sorted(places)})
     if unique or rows.count == 1:
         return rows.apply(bases, pieces, combiner)
+    if not current_target().is_gpu and (done := _in_order(rows, bases, pieces, combiner)):
+        return done
     if combiner is None:
         return rows.only(_are_last(rows)).apply(bases, pieces, None)
     if rows.count <= _MOST_COMBINED_DIRECTLY:
@@ -141,7 +147,6 @@ class _Rows:
 
     def apply(self, bases: Tensors, pieces: Tensors, combiner: Combiner | None) -> Tensors:
         """No two rows may meet. The pieces may be wider floats than their bases."""
-        shape = shape_of(pieces[0])
 
         def combined(point: Point) -> Terms:
             new = each_at(pieces, point)
@@ -151,6 +156,10 @@ class _Rows:
                 else new
             )
 
+        return self.update(bases, pointwise(shape_of(pieces[0]), combined))
+
+    def update(self, bases: Tensors, pieces: Tensors, **attributes: str) -> Tensors:
+        shape = shape_of(pieces[0])
         places = pointwise(shape, lambda point: each_at(list(self.places.values()), point))
         return [
             create(
@@ -159,13 +168,26 @@ class _Rows:
                 [base.type],
                 corner=[FOR_EACH if axis in self.places else 0 for axis in range(len(shape))],
                 layouts=[layout_attribute(MemoryLayout.dense(self.into))],
+                **attributes,
             ).result
-            for base, piece in zip(bases, pointwise(shape, combined), strict=True)
+            for base, piece in zip(bases, pieces, strict=True)
         ]
 
 
 def _like(models: Terms, terms: Terms) -> Terms:
     return [term.to_float(model.element) for model, term in zip(models, terms, strict=True)]
+
+
+def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner | None) -> Tensors:
+    """Nothing, unless an update can combine in this way. 16-bit floats do so in an f32 copy."""
+    name, element = combiner.op if combiner else REPLACE, bases[0].type.element_type
+    if name in combiners_of(element):
+        return rows.update(bases, pieces, combine=name)
+    is_dense = prod(rows.into) <= _WORTH_WIDENING * prod(shape_of(pieces[0]))
+    if not (name and is_half(element) and is_dense):
+        return []
+    base, piece = (converted(tensors[0], ir.F32Type.get()) for tensors in (bases, pieces))
+    return [converted(rows.update([base], [piece], combine=name)[0], element)]
 
 
 def _are_last(rows: _Rows) -> ir.Value:

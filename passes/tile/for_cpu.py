@@ -49,7 +49,7 @@ def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Ph
         stage = with_packs(stage, tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
     if plain:
-        tiling = Tiling(plain_phase(stage)[1].tile, 1)
+        tiling = Tiling({**plain_phase(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1)
     elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
         tiling = (tiling, *tiling.rivals)[: target.rival + 1][-1]
     return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling

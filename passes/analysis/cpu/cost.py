@@ -123,6 +123,7 @@ class Flow(NamedTuple):
 class CpuModel:
     extents: Sizes
     reduced: tuple[int, ...]
+    ordered: tuple[int, ...]
     flows: tuple[Flow, ...]
     instructions: tuple[float, float]
     """For one point, if a tile holds whole rows, and if not."""
@@ -143,6 +144,8 @@ class CpuModel:
         walks_down = bool(stage.reduced) and lead in stage.parallel
         moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
+        if stage.ordered and lead is None:  # Rows of one element leave nothing to fill vectors.
+            once = [count * cpu.vector_bytes / 4 for count in once]
         again = sum(
             n * (sweeps[t] - 1) for t, n in zip(stage.terms, once, strict=True) if sweeps[t]
         )
@@ -153,6 +156,7 @@ class CpuModel:
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
             reduced=tuple(dim.position for dim in stage.reduced),
+            ordered=tuple(dim.position for dim in stage.ordered),
             flows=tuple(flows.values()),
             instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
             folds=len(stage.reductions),
@@ -167,8 +171,8 @@ class CpuModel:
         return [-(-extent // size) for extent, size in zip(self.extents, tile, strict=True)]
 
     def tasks(self, tile: Sizes) -> int:
-        counts = enumerate(self.counts(tile))
-        return prod(count for dim, count in counts if self.is_partial or dim not in self.reduced)
+        swept = () if self.is_partial else self.reduced + self.ordered
+        return prod(count for dim, count in enumerate(self.counts(tile)) if dim not in swept)
 
     def footprint(self, tile: Sizes) -> int:
         return sum(prod(flow.runs(tile)) for flow in self.flows)

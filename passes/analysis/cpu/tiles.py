@@ -16,6 +16,8 @@ from ..stage import Stage
 from .cost import CpuModel, Sizes
 
 _FIRST_RUN_BYTES = 64
+_SCATTERED_RUN_BYTES, _SCATTERED_ROWS = 1024, 64
+"""Threads that shared a shorter row of a scatter would each fetch most of its lines."""
 _LARGEST_IN_L2S = 8
 """A tile's footprint, and so its scratch memory, is at most so many second-level caches."""
 _LINE = 16
@@ -39,9 +41,10 @@ def best_cpu_tiling(stage: Stage, target: Target, share: float) -> CpuTiling:
 
 @lru_cache(maxsize=1 << 12)
 def _search(model: CpuModel) -> list[tuple[Sizes, CpuTiling]]:
-    if model.footprint(model.extents) <= model.target.cpu.l1_bytes and not model.reduced:
+    is_small = model.footprint(model.extents) <= model.target.cpu.l1_bytes
+    if is_small and not (model.reduced or model.ordered):
         return [(model.extents, _price(model, model.extents))]
-    starts = [_first_tile(model)]
+    starts = [(_first_of_scatter if model.ordered else _first_tile)(model)]
     if model.reduced and not model.is_partial:
         rows = (e if dim in model.reduced else 1 for dim, e in enumerate(model.extents))
         starts.append(tuple(rows))
@@ -72,6 +75,14 @@ def _first_tile(model: CpuModel) -> Sizes:
     return tuple(tile)
 
 
+def _first_of_scatter(model: CpuModel) -> Sizes:
+    tile, store, rows = [1] * len(model.extents), model.flows[0], model.ordered[-1]
+    for dim, step in store.steps:
+        tile[dim] = min(model.extents[dim], -(-_SCATTERED_RUN_BYTES // step))
+    tile[rows] = min(model.extents[rows], _SCATTERED_ROWS)
+    return tuple(tile)
+
+
 def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
     def traffic(tile: Sizes) -> float:
         return model.traffic(tile, prod(model.extents) / prod(tile))
@@ -93,7 +104,12 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
 
 
 def _may_grow(model: CpuModel, tile: Sizes, dim: int) -> bool:
-    """Tiles keep a fold's order only if they are whole along all the dimensions inside."""
+    """Tiles keep a fold's order only if they are whole along all the dimensions inside.
+
+    They keep a scatter's by spanning only the fastest of its dimensions.
+    """
+    if dim in model.ordered[:-1]:
+        return False
     inside = (d for d in model.reduced if model.is_sequential and dim in model.reduced and d > dim)
     return tile[dim] < model.extents[dim] and all(tile[d] == model.extents[d] for d in inside)
 
