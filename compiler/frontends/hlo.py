@@ -10,6 +10,7 @@ from ...errors import CompileError, SourceLocation
 from . import hlo_converter
 from .model import Imported, Model, import_framework
 from .source import Source
+from .text import point_at
 
 _REFUSALS = {
     r"constant\(\s*\{\.\.\.\}\s*\)": (
@@ -57,5 +58,5 @@ def _failure(source: Source, child: subprocess.CompletedProcess[bytes]) -> Compi
 
 
 def _error(source: Source, message: str, hint: str, line: int, column: int) -> CompileError:
-    shown = next(iter(source.text.split("\n")[line - 1 : line]), None)
-    return CompileError(message, SourceLocation(source.name, line, max(column, 1)), hint, shown)
+    place = SourceLocation(source.name, line, max(column, 1))
+    return point_at(CompileError(message, place, hint), source.name, source.text)

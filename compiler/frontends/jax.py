@@ -19,7 +19,6 @@ from ...dialects.ops import body_of, tensor_type
 from ...errors import CompileError
 from ...passes.signature import update_signature
 from .model import Imported, Model, import_framework
-from .parsing import as_source
 from .source import Source
 
 jax = import_framework("jax", "jax")
@@ -98,7 +97,7 @@ def _with_all_arguments(source: Source, arguments: Sequence[Any], kept: Collecti
             entries.append(entries.pop(first))
         update_signature(function)
         set_signature_attributes(function, ARGUMENTS, entries)
-        return as_source(module, source.name)
+        return Source.of(module, source.name)
 
 
 def _type_of(argument: Any) -> ir.Type:

@@ -37,6 +37,8 @@ _RESPELLINGS = {
 
 def respell(text: str) -> str:
     """The same text, if nothing in it is known to be old."""
+    if "hlo." not in text and "tosa." not in text:
+        return text  # Searching a large file of something else would take long.
     for pattern, replacement in _RESPELLINGS.items():
         text = re.sub(pattern, replacement, text)
     text = _MHLO_OP.sub(_renamed, text)

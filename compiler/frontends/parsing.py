@@ -1,6 +1,5 @@
-"""From a source to a verified MLIR module."""
+"""From text or bytecode to a verified MLIR module."""
 
-import io
 import re
 
 from ...dialects.mlir import ir, stablehlo
@@ -10,8 +9,7 @@ from ...passes.check_limits import CheckLimits
 from ...passes.importing import first_error
 from ...passes.stablehlo.xla import rewrite_xla_ops
 from .older import respell
-from .source import PARSED_TEXT, Source
-from .text import check_limits
+from .text import PARSED_TEXT, check_limits, point_at
 
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
 _HINTS = {
@@ -22,19 +20,22 @@ _HINTS = {
 }
 
 
-def parse(source: Source) -> ir.Module:
-    module = _parse_bytecode(source) if source.is_bytecode else _parse_text(source)
-    CheckLimits().run(module)
-    if b"mhlo." in source.data or "mhlo." in source.text:
-        rewrite_xla_ops(module)
-        module.operation.verify()
-    return module
+def parse_text(text: str, name: str) -> ir.Module:
+    check_limits(text, name)
+    try:
+        module = ir.Module.parse(text)
+    except ir.MLIRError:
+        if (respelled := respell(text)) == text and '"mhlo.' not in text:
+            raise
+        module = _parse_with_xla_ops(text := respelled, name)
+    _keep_argument_names(text, module)
+    return _accepted(module, has_xla_ops="mhlo." in text)
 
 
-def as_source(module: ir.Module, name: str) -> Source:
-    """A module that a front end has built, in a form that outlives its context."""
-    module.operation.write_bytecode(code := io.BytesIO())
-    return Source(name, code.getvalue())
+def parse_bytecode(data: bytes, name: str) -> ir.Module:
+    is_artifact = b"StableHLO_v" in data[:32]
+    module = _parse_artifact(data, name) if is_artifact else ir.Module.parse(data)
+    return _accepted(module, has_xla_ops=b"mhlo." in data)
 
 
 def from_mlir(failure: ir.MLIRError) -> CompileError:
@@ -44,45 +45,39 @@ def from_mlir(failure: ir.MLIRError) -> CompileError:
     return error
 
 
-def _parse_text(source: Source) -> ir.Module:
-    check_limits(source.text, source.name)
-    try:
-        module = ir.Module.parse(source.text)
-    except ir.MLIRError:
-        if "hlo" not in source.text and "tosa" not in source.text:
-            raise  # Respelling a large file of something else would take long.
-        if (text := respell(source.text)) == source.text and '"mhlo.' not in text:
-            raise
-        source = Source(source.name, text.encode())
-        with source.diagnostics():
-            module = _parse_with_xla_ops(text)
-    _keep_argument_names(source, module)
+def _accepted(module: ir.Module, has_xla_ops: bool) -> ir.Module:
+    CheckLimits().run(module)
+    if has_xla_ops:
+        rewrite_xla_ops(module)
+        module.operation.verify()
     return module
 
 
-def _parse_with_xla_ops(text: str) -> ir.Module:
+def _parse_with_xla_ops(respelled: str, name: str) -> ir.Module:
+    """An error shows the respelled line, to which its column belongs."""
     context = ir.Context.current
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
     try:
-        return ir.Module.parse(text)
+        return ir.Module.parse(respelled)
+    except ir.MLIRError as failure:
+        raise point_at(from_mlir(failure), name, respelled) from None
     finally:
         context.allow_unregistered_dialects = allowed
 
 
-def _parse_bytecode(source: Source) -> ir.Module:
-    if b"StableHLO_v" not in source.data[:32]:
-        return ir.Module.parse(source.data)
+def _parse_artifact(data: bytes, name: str) -> ir.Module:
     try:
-        return stablehlo.deserialize_portable_artifact(ir.Context.current, source.data)
+        return stablehlo.deserialize_portable_artifact(ir.Context.current, data)
     except ValueError:
         raise CompileError(
-            f"{source.name} is a damaged StableHLO artifact, or one of too new a version",
+            f"{name} is a damaged StableHLO artifact, or one of too new a version",
             hint=f"export it as text, or for StableHLO {stablehlo.get_current_version()}",
         ) from None
 
 
-def _keep_argument_names(source: Source, module: ir.Module) -> None:
+def _keep_argument_names(text: str, module: ir.Module) -> None:
     """The parser forgets that an argument was called %image, but not where that stood."""
+    lines = text.encode().split(b"\n")  # MLIR's columns count bytes.
     for op in module.body:
         if name_of(op) != "func.func" or not op.regions[0].blocks:
             continue
@@ -90,5 +85,6 @@ def _keep_argument_names(source: Source, module: ir.Module) -> None:
             place = argument.location
             if not isinstance(place, ir.FileLineColLoc) or place.filename != PARSED_TEXT:
                 continue
-            if found := _CHOSEN_NAME.match(source.line(place.start_line), place.start_col - 1):
+            line = lines[place.start_line - 1] if 0 < place.start_line <= len(lines) else b""
+            if found := _CHOSEN_NAME.match(line, place.start_col - 1):
                 argument.set_location(ir.Location.name(found[1].decode(), place))

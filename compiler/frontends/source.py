@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,16 +15,13 @@ from typing import TYPE_CHECKING
 from ...dialects.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
 from ..storage.archive import MAGIC
-from .text import decode
+from .text import decode, point_at
 from .trial import survives_reading
 
 if TYPE_CHECKING:
     from ...dialects.mlir import ir
 
 SourceLike = str | bytes | bytearray | memoryview | os.PathLike[str]
-
-PARSED_TEXT = "-"
-"""The file that MLIR's locations name when it parses from memory."""
 
 _IR_SYNTAX = re.compile(r"\n|\{|func\.func\b.*\(|^\s*$")
 
@@ -62,6 +60,12 @@ class Source:
             hint = "pass the path of a model's file, or IR as text"
             raise CompileError(f"cannot read {name:.300}: {reason}", hint=hint) from None
 
+    @staticmethod
+    def of(module: ir.Module, name: str) -> Source:
+        """A module that a front end has built, in a form that outlives its context."""
+        module.operation.write_bytecode(code := io.BytesIO())
+        return Source(name, code.getvalue())
+
     @property
     def is_bytecode(self) -> bool:
         return self.data.startswith(b"ML\xefR")
@@ -76,13 +80,15 @@ class Source:
 
     def parse(self) -> ir.Module:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
-        from .parsing import parse
+        from .parsing import parse_bytecode, parse_text
 
-        if self.is_bytecode and self.is_foreign and not self._survives_reading:
+        if not self.is_bytecode:
+            return parse_text(self.text, self.name)
+        if self.is_foreign and not self._survives_reading:
             raise CompileError(
                 f"{self.name} is damaged bytecode", hint="export it again, or as text"
             )
-        return parse(self)
+        return parse_bytecode(self.data, self.name)
 
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
@@ -103,24 +109,13 @@ class Source:
             self._point_at(error)
             raise
 
-    def line(self, number: int) -> bytes:
-        """In UTF-8, since MLIR's columns count bytes."""
-        return self._lines[number - 1] if 1 <= number <= len(self._lines) else b""
-
     @cached_property
     def _survives_reading(self) -> bool:
         return survives_reading(self.data)
 
-    @cached_property
-    def _lines(self) -> list[bytes]:
-        return self.text.encode().split(b"\n")
-
     def _point_at(self, error: CompileError) -> CompileError:
-        if (place := error.location) and place.file in (PARSED_TEXT, self.name):
-            error.location = replace(place, file=self.name) if place.line else None
-            if error.source_line is None and self.__dict__.get("text"):  # Decoding may have failed.
-                error.source_line = self.line(place.line).decode()
-        return error
+        # Decoding may be what failed, so it is not tried again.
+        return point_at(error, self.name, self.__dict__.get("text", ""))
 
 
 def _read_whole(path: str) -> bytes:

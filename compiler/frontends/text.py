@@ -3,11 +3,15 @@
 import codecs
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ...dialects.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
 from ...errors import CompileError, SourceLocation
+
+PARSED_TEXT = "-"
+"""The file that MLIR's locations name when it parses from memory."""
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
@@ -49,6 +53,21 @@ def decode(data: bytes, name: str) -> str:
         text = re.sub("\r+\n|\r", "\n", text)
     # A web page indents with no-break spaces.
     return _without_fence(text.replace("\xa0", " "), name)
+
+
+def point_at(error: CompileError, name: str, text: str) -> CompileError:
+    """Gives an error that lies in this text the text's name, and the line."""
+    if (place := error.location) and place.file in (PARSED_TEXT, name):
+        error.location = replace(place, file=name) if place.line else None
+        if error.source_line is None and text:
+            error.source_line = line_of(text, place.line)
+    return error
+
+
+def line_of(text: str, number: int) -> str:
+    """Empty if there is no such line. The rest, which may be gigabytes, is not split."""
+    found = re.match(rf"(?:.*+\n){{{number - 1}}}+(.*)", text) if 0 < number <= len(text) else None
+    return found[1] if found else ""
 
 
 def _not_text(name: str) -> CompileError:

@@ -13,7 +13,6 @@ from ....dialects.mlir import ir
 from ....errors import CompileError
 from ...options import read_arguments
 from ..model import Argument, Imported, Model, Signature
-from ..parsing import as_source
 from ..source import Source
 from .functions import opsets_of
 from .graph import Converter
@@ -42,7 +41,7 @@ def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants:
             module = ir.Module.create()
             weights = _convert(module, model, path, signature, _shapes(inputs, shapes), known)
             names = signature.argument_names, signature.result_names
-            return Imported(as_source(module, name), weights, *names)
+            return Imported(Source.of(module, name), weights, *names)
 
     # External weights are not among the file's bytes, so only the lowered model tells them apart.
     is_whole = isinstance(source, Source) and b"\x08location" not in source.data
