@@ -5,45 +5,22 @@ The edits are made in the text, since the parser would refuse it, and each stays
 """
 
 import re
+from collections.abc import Callable
 
 from ...dialects.mlir import ir
 
-_MHLO_OP = re.compile(r'(?<![\w@#!."])mhlo\.([a-z_0-9-]+)\b(?! ?=)|"mhlo\.([a-z_0-9-]+)"(?= ?\()')
-_XLA_UNARY = re.compile(
-    r"= mhlo\.(\w+) (%[\w#.$-]+)( \{.*\})? : (?:\((tensor<\w*>)\) -> )?(tensor<\w*>)"
-)
-_DENSE_LIST = re.compile(
-    r"\b(\w+) = dense<\[?([\w, -]*)\]?> : (?:tensor|vector)<(\d+)x(i64|i1)>",
-)
 _NOW_ARRAYS = re.compile(
     r"(broadcast_|window_|known_\w+_)?(dimensions|sizes|strides)|permutation|slice_sizes|fft_length"
     r"|(start|limit)_indices|edge_padding_(low|high)|interior_padding|window_reversal|\w+_dilations?"
 )
-_RESPELLINGS = {
-    r'#mhlo<"(\w+ \w+)">': r"#stablehlo<\1>",
-    r"([#!])mhlo(?=[.<])(?!<fusion_kind)": r"\1stablehlo",
-    r'\bcomparison_direction = "(\w+)"': (
-        r"comparison_direction = #stablehlo<comparison_direction \1>"
-    ),
-    r'\bcompare_type = "(\w+)"': r"compare_type = #stablehlo<comparison_type \1>",
-    r'\bprecision_config = \["(\w+)", "(\w+)"\]': (
-        r"precision_config = [#stablehlo<precision \1>, #stablehlo<precision \2>]"
-    ),
-    r"= mhlo\.topk\((.*?)(, largest = true)?\)": r"= chlo.top_k(\1)",
-    r"(\btosa\.\w+.*\baxis = -?\d+)( : i64|(?= *[,}]))": r"\1 : i32",
-    r'("tosa\.const"\(\) *<?\{ *value) =': r"\1s =",
-}
 
 
 def respell(text: str) -> str:
     """The same text, if nothing in it is known to be old."""
-    if "hlo." not in text and "tosa." not in text:
-        return text  # Searching a large file of something else would take long.
-    for pattern, replacement in _RESPELLINGS.items():
-        text = re.sub(pattern, replacement, text)
-    text = _MHLO_OP.sub(_renamed, text)
-    text = _XLA_UNARY.sub(_in_generic_form, text)
-    return _DENSE_LIST.sub(_as_array, text)
+    for word, pattern, replacement in _RESPELLINGS:
+        if word in text:
+            text = re.sub(pattern, replacement, text)
+    return text
 
 
 def _renamed(found: re.Match[str]) -> str:
@@ -66,3 +43,43 @@ def _as_array(found: re.Match[str]) -> str:
     items = listed.split(",") if listed else []
     items *= int(count) if len(items) == 1 else 1
     return f"{name} = array<{element}{':' * bool(items)} {','.join(items)}>"
+
+
+_RESPELLINGS: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
+    ("#mhlo<", r'#mhlo<"(\w+ \w+)">', r"#stablehlo<\1>"),
+    ("mhlo", r"([#!])mhlo(?=[.<])(?!<fusion_kind)", r"\1stablehlo"),
+    (
+        'comparison_direction = "',
+        r'\bcomparison_direction = "(\w+)"',
+        r"comparison_direction = #stablehlo<comparison_direction \1>",
+    ),
+    (
+        'compare_type = "',
+        r'\bcompare_type = "(\w+)"',
+        r"compare_type = #stablehlo<comparison_type \1>",
+    ),
+    (
+        'precision_config = ["',
+        r'\bprecision_config = \["(\w+)", "(\w+)"\]',
+        r"precision_config = [#stablehlo<precision \1>, #stablehlo<precision \2>]",
+    ),
+    ("mhlo.topk", r"= mhlo\.topk\((.*?)(, largest = true)?\)", r"= chlo.top_k(\1)"),
+    ("axis = ", r"(\btosa\.\w+.*\baxis = -?\d+)( : i64|(?= *[,}]))", r"\1 : i32"),
+    ('"tosa.const"', r'("tosa\.const"\(\) *<?\{ *value) =', r"\1s ="),
+    (
+        "mhlo.",
+        r'(?<![\w@#!."])mhlo\.([a-z_0-9-]+)\b(?! ?=)|"mhlo\.([a-z_0-9-]+)"(?= ?\()',
+        _renamed,
+    ),
+    (
+        "= mhlo.",
+        r"= mhlo\.(\w+) (%[\w#.$-]+)( \{.*\})? : (?:\((tensor<\w*>)\) -> )?(tensor<\w*>)",
+        _in_generic_form,
+    ),
+    (
+        " = dense<",
+        r"\b(\w+) = dense<\[?([\w, -]*)\]?> : (?:tensor|vector)<(\d+)x(i64|i1)>",
+        _as_array,
+    ),
+]
+"""A word that any match has, which spares a large file the search; a pattern; its replacement."""

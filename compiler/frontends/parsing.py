@@ -77,14 +77,16 @@ def _parse_artifact(data: bytes, name: str) -> ir.Module:
 
 def _keep_argument_names(text: str, module: ir.Module) -> None:
     """The parser forgets that an argument was called %image, but not where that stood."""
-    lines = text.encode().split(b"\n")  # MLIR's columns count bytes.
-    for op in module.body:
-        if name_of(op) != "func.func" or not op.regions[0].blocks:
-            continue
-        for argument in body_of(op).arguments:
-            place = argument.location
-            if not isinstance(place, ir.FileLineColLoc) or place.filename != PARSED_TEXT:
-                continue
-            line = lines[place.start_line - 1] if 0 < place.start_line <= len(lines) else b""
-            if found := _CHOSEN_NAME.match(line, place.start_col - 1):
-                argument.set_location(ir.Location.name(found[1].decode(), place))
+    functions = (op for op in module.body if name_of(op) == "func.func" and op.regions[0].blocks)
+    places = [
+        (argument, place)
+        for function in functions
+        for argument in body_of(function).arguments
+        if isinstance(place := argument.location, ir.FileLineColLoc)
+        and place.filename == PARSED_TEXT
+    ]
+    last = max((place.start_line for _, place in places), default=0)
+    lines = dict(enumerate(text.encode().split(b"\n", last), 1))  # MLIR's columns count bytes.
+    for argument, place in places:
+        if found := _CHOSEN_NAME.match(lines.get(place.start_line, b""), place.start_col - 1):
+            argument.set_location(ir.Location.name(found[1].decode(), place))

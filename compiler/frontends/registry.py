@@ -16,8 +16,9 @@ _BY_PACKAGE = {
 _BY_FIRST_BYTES = {
     rb"PK\x03\x04": "pytorch",  # A .pt2 file is a zip archive.
     rb"\x08[\x01-\x1f]": "onnx",  # Protobuf's field 1, the IR version.
-    rb"(?s).\0\0\0.*?ML\xefR.StableHLO_v": "jax",  # A flatbuffer around a portable artifact.
 }
+_FLATBUFFER = re.compile(rb"(?s)[^\0]\0\0\0")
+_PORTABLE_ARTIFACT = re.compile(rb"(?s)ML\xefR.StableHLO_v")
 _HLO = re.compile(
     r"^[ \t]*(HloModule\s|(ROOT\s+)?%?[\w.-]+ *= *\(*(pred|[a-z]+\d+\w*)\[)", re.MULTILINE
 )
@@ -47,4 +48,6 @@ def _file_front_end(source: Source) -> str | None:
     for pattern, name in _BY_FIRST_BYTES.items():
         if re.match(pattern, source.data):
             return name
+    if _FLATBUFFER.match(source.data) and _PORTABLE_ARTIFACT.search(source.data):
+        return "jax"
     return "hlo" if _HLO.search(source.text, endpos=_HEAD) else None

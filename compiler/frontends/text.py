@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,9 @@ PARSED_TEXT = "-"
 """The file that MLIR's locations name when it parses from memory."""
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
+_BLANK = re.compile(r"(?:\s++|//.*+)*+")
+_OPENING = re.compile(r'[#!%][\w$.-]++\s*[=:,]|"?[a-z_]\w*+\.[a-z_]|module\b|\{-#|\Z')
+"""An alias, an op or its result, the file's resources, or the end."""
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _NOT_CODE = re.compile(_STRING + rb"|//[^\n]*|->|>=|<=")
 _DEPTH_CHANGE = np.array([(c in b"([{<") - (c in b")]}>") for c in range(256)], np.int8)
@@ -21,7 +25,7 @@ _CHUNK = 1 << 22
 _WORD = re.compile(rb"[\w?]{0,%d}" % (MAX_TOKEN + 1))
 _LONG_MAP = re.compile(rb"affine_(?:map|set)\s*<[^<>]{%d}" % (MAX_TOKEN + 1))
 _ALIAS = re.compile(rb"[#!][\w$.-]+")
-_DEFINITION = re.compile(rb"^[ \t]*(%s)[ \t]*=(.*)" % _ALIAS.pattern, re.MULTILINE)
+_DEFINITION = re.compile(rb"\n[ \t]*+(%s)[ \t]*=(.*)" % _ALIAS.pattern)
 _BROKEN_LIST = re.compile(
     rb"\)\s*(permutation|dimensions)\b(?!\s*=\s*\[\s*(-?\d{1,18}(\s*,\s*-?\d{1,18})*)?\s*\])"
 )
@@ -50,7 +54,7 @@ def decode(data: bytes, name: str) -> str:
     if "\0" in text:
         raise _not_text(name)
     if "\r" in text:
-        text = re.sub("\r+\n|\r", "\n", text)
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # A web page indents with no-break spaces.
     return _without_fence(text.replace("\xa0", " "), name)
 
@@ -91,7 +95,7 @@ def _encoding_of(data: bytes) -> str:
 
 def _without_fence(text: str, name: str) -> str:
     """What is inside a Markdown code block, on the lines where it was."""
-    fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
+    fences = list(islice(_FENCE.finditer(text), 3)) if "```" in text or "~~~" in text else []
     if not fences:
         return text
     start, end = fences[0].end(), fences[1].start() if fences[1:] else len(text)
@@ -108,12 +112,24 @@ def _without_fence(text: str, name: str) -> str:
 
 def check_limits(text: str, name: str) -> None:
     """Refuses what would crash the parser, or keep it busy for minutes."""
+    _check_opening(text, name)
     data = text.encode()
     code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), data)
     for check in _deep_brackets, _open_braces, _long_tokens, _deep_aliases, _broken_lists:
         for offset, message, hint in check(code):
             raise CompileError(message, _place(code, offset, name), hint)
     _check_locations(data, name)
+
+
+def _check_opening(text: str, name: str) -> None:
+    """The first word gives away most files of something else, however large they are."""
+    blank = _BLANK.match(text)
+    if blank and not _OPENING.match(text, blank.end()):
+        raise CompileError(
+            f"{name} does not start as MLIR or HLO text does",
+            _place(before := blank[0].encode(), len(before), name),
+            "start it with module, func.func or HloModule, or put the IR in a Markdown code block",
+        )
 
 
 def _check_locations(data: bytes, name: str) -> None:
@@ -175,10 +191,14 @@ def _long_tokens(code: bytes) -> Iterator[_Problem]:
 def _deep_aliases(code: bytes) -> Iterator[_Problem]:
     depths: dict[bytes, int] = {}
     sizes: dict[bytes, int] = {}
-    for definition in _DEFINITION.finditer(code):
+    for definition in _DEFINITION.finditer(b"\n" + code):
         alias, used = definition[1], [n for n in _ALIAS.findall(definition[2]) if n in depths]
         depths[alias] = 1 + max((depths[each] for each in used), default=0)
         sizes[alias] = 1 + sum(sizes[each] for each in used)
         if depths[alias] > MAX_ALIAS_DEPTH or sizes[alias] > MAX_OPS:
             message = f"aliases nest over {MAX_ALIAS_DEPTH} deep, or grow past {MAX_OPS:,} parts"
-            yield definition.start(1), message, "flatten them, or print the IR without locations"
+            yield (
+                definition.start(1) - 1,
+                message,
+                "flatten them, or print the IR without locations",
+            )
