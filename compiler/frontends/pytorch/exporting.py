@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ....errors import CompileError
-from ...examples import read_example
+from ...options.examples import read_example
 from ..source import Source
 from .specs import Spec
 

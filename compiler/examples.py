@@ -1,1 +1,0 @@
-from .options.examples import read_example as read_example
