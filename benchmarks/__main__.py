@@ -1,7 +1,7 @@
 """Times the workloads on a GPU. Without one, times them on the CPU and counts their GPU kernels."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.progress import track
@@ -12,9 +12,10 @@ from ongrain.errors import Error
 from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import print_table
 
-from . import counting, cpu, scale, timing
+from . import counting, cpu, scale, tables, timing
 from .cases import GROUPS, PLAIN, Case, choose
 from .comparison import runners_on_gpu
+from .peers.xla import Xla
 from .products import compare_products
 from .workloads import WORKLOADS
 
@@ -56,31 +57,41 @@ def _count(cases: Sequence[Case]) -> bool:
 
 
 def _time_cpu(names: Sequence[str]) -> bool:
-    """With no names: the suite, the TTC transposes, and the tables of products."""
-    threads = available_threads()
-    stopwatch = cpu.CpuStopwatch(threads)
-    print(stopwatch.method())
-    is_right = _tabulate(cpu.HEADINGS, stopwatch.row, choose(names or [*WORKLOADS, "ttc"]))
-    print(stopwatch.summary(), flush=True)
-    return is_right if names else compare_products(threads) & is_right
+    """Beside XLA alone, which is quick. With no names: the suite, TTC, and tables of products."""
+    with cpu.cpu_stopwatch([Xla]) as stopwatch:
+        found = stopwatch.no_results()
+        peers = (f"{name}: {found.versions[name]}" for name in found.peers)
+        print(found.hardware, *peers, cpu.METHOD, sep="\n", flush=True)
+        for case in _tracked(choose(names or [*WORKLOADS, "ttc"])):
+            found.cases[case.name] = stopwatch.measure(case)
+    print("Milliseconds. Stars mark a peer that beats ongrain. A score is wins/ties/losses.")
+    for table in tables.times(found, found.cases), *tables.summaries(found):
+        print_table([f"<{table.headings[0]}", *table.headings[1:]], table.rows, gap=1)
+    for remark in tables.remarks(found):
+        print(remark, file=sys.stderr)
+    is_right = not found.has_failed(found.cases)
+    return is_right if names else compare_products(available_threads()) & is_right
 
 
 def _tabulate(
-    headings: Sequence[str], row: Callable[[Case], list[str]], workloads: Sequence[Case]
+    headings: Sequence[str], row: Callable[[Case], list[str]], cases: Sequence[Case]
 ) -> bool:
-    rows, failures, console = [], [], Console(stderr=True)
-    for workload in track(
-        workloads, console=console, transient=True, disable=not console.is_terminal
-    ):
+    rows, failures = [], []
+    for case in _tracked(cases):
         try:
-            rows.append([workload.name, *row(workload)])
+            rows.append([case.name, *row(case)])
         except Error as failure:
-            rows.append([workload.name, "fail", *[""] * (len(headings) - 1)])
-            failures.append(f"{workload.name}: {failure}")
+            rows.append([case.name, "fail", *[""] * (len(headings) - 1)])
+            failures.append(f"{case.name}: {failure}")
     print_table(["<workload", *headings], rows, gap=1)
     for message in failures:
         print(message, file=sys.stderr)
     return not failures
+
+
+def _tracked(cases: Sequence[Case]) -> Iterable[Case]:
+    console = Console(stderr=True)
+    return track(cases, console=console, transient=True, disable=not console.is_terminal)
 
 
 if __name__ == "__main__":

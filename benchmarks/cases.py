@@ -7,6 +7,7 @@ one call, and the transposes of the TTC benchmark. Every argument and result is 
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class Case:
     """StableHLO."""
     in_jax: Callable[[], Function]
     in_torch: Callable[[], Function]
-    """Each imports its framework, and gives the function."""
+    """Each imports its framework, and gives the function. They can be pickled for a process."""
     precision: str = "exact"
 
     def compile(self, target: str) -> Program:
@@ -40,10 +41,12 @@ class Case:
 
 
 def _workload(workload: Workload) -> Case:
-    def find(module: str) -> Callable[[], Function]:
-        return lambda: getattr(import_module(f".workloads.{module}", __package__), workload.name)
+    in_jax, in_torch = (partial(_find, each, workload.name) for each in ("suite", "torch_suite"))
+    return Case(workload.name, workload.group, workload.path, in_jax, in_torch)
 
-    return Case(workload.name, workload.group, workload.path, find("suite"), find("torch_suite"))
+
+def _find(module: str, name: str) -> Any:
+    return getattr(import_module(f".workloads.{module}", __package__), name)
 
 
 def _one_op(op: str, element: str, *shapes: Sequence[int]) -> str:
@@ -63,33 +66,19 @@ def _element_and_precision(kind: str) -> tuple[str, str]:
 
 def product(kind: str, m: int, n: int, k: int) -> Case:
     """As in a linear layer, both factors run along K."""
-
-    def function() -> Function:
-        return lambda a, b: a @ b.T
-
     element, precision = _element_and_precision(kind)
     op = "dot_general %0, %1, contracting_dims = [1] x [1]"
     source = _one_op(op, element, (m, k), (n, k), (m, n))
-    return Case(f"{kind}_{m}x{n}x{k}", "product", source, function, function, precision)
+    return Case(f"{kind}_{m}x{n}x{k}", "product", source, _linear, _linear, precision)
+
+
+def _linear() -> Function:
+    return lambda a, b: a @ b.T
 
 
 def convolution(kind: str, image: Sequence[int], filters: int, window: int, stride: int) -> Case:
     """NHWC and OHWI, which cuDNN takes with no copy."""
     (batch, side, channels), padding = image, window // 2
-
-    def in_jax() -> Function:
-        from jax.lax import conv_general_dilated as convolve
-
-        geometry, numbers = ([stride] * 2, [(padding, padding)] * 2), ("NHWC", "OHWI", "NHWC")
-        return lambda x, w: convolve(x, w, *geometry, dimension_numbers=numbers)
-
-    def in_torch() -> Function:
-        from torch import conv2d
-
-        return lambda x, w: conv2d(
-            x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, stride, padding
-        ).permute(0, 2, 3, 1)
-
     op = f"""convolution(%0, %1) dim_numbers = [b, 0, 1, f]x[o, 0, 1, i]->[b, 0, 1, f],
     window = {{stride = {[stride] * 2}, pad = {[[padding] * 2] * 2}}}
     {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}}"""
@@ -97,18 +86,33 @@ def convolution(kind: str, image: Sequence[int], filters: int, window: int, stri
     result = (batch, *[-(-side // stride)] * 2, filters)
     shapes = (batch, side, side, channels), (filters, window, window, channels), result
     name = f"{kind}_conv{window}_{side}x{channels}x{filters}"
+    in_jax, in_torch = (partial(each, stride, padding) for each in (_jax_conv, _torch_conv))
     return Case(name, "convolution", _one_op(op, element, *shapes), in_jax, in_torch, precision)
+
+
+def _jax_conv(stride: int, padding: int) -> Function:
+    from jax.lax import conv_general_dilated as convolve
+
+    geometry, numbers = ([stride] * 2, [(padding, padding)] * 2), ("NHWC", "OHWI", "NHWC")
+    return lambda x, w: convolve(x, w, *geometry, dimension_numbers=numbers)
+
+
+def _torch_conv(stride: int, padding: int) -> Function:
+    from torch import conv2d
+
+    return lambda x, w: conv2d(
+        x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, stride, padding
+    ).permute(0, 2, 3, 1)
 
 
 def transpose(name: str, shape: Sequence[int], order: list[int]) -> Case:
     source = _one_op(f"transpose %0, dims = {order}", "f32", shape, [shape[d] for d in order])
-    return Case(
-        name,
-        "ttc",
-        source,
-        lambda: lambda x: x.transpose(order),
-        lambda: lambda x: x.permute(order),
-    )
+    in_jax, in_torch = (partial(_reorder, method, order) for method in ("transpose", "permute"))
+    return Case(name, "ttc", source, in_jax, in_torch)
+
+
+def _reorder(method: str, order: list[int]) -> Function:
+    return lambda x: getattr(x, method)(order)
 
 
 def _ttc() -> Iterator[Case]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .peers.onnx_runtime import open_session
 from .workloads import WORKLOADS
 
 
@@ -25,7 +26,6 @@ class Chain:
     def in_onnx_runtime(self, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
         """With the weights as initializers, which it packs once."""
         import onnx
-        import onnxruntime
 
         feed = {f"a{n}": array for n, array in enumerate(arrays) if n not in self.weights}
         inputs = ", ".join(f"float{list(array.shape)} {name}" for name, array in feed.items())
@@ -35,9 +35,7 @@ class Chain:
         for position in self.weights:
             weight = onnx.numpy_helper.from_array(arrays[position], f"a{position}")
             model.graph.initializer.append(weight)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = open_session(model.SerializeToString(), threads)
         return lambda: session.run(None, feed)[0]
 
 

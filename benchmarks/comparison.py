@@ -1,88 +1,86 @@
-"""Sets ongrain beside its peers, and keeps the figures in a data file.
+"""Sets ongrain beside its peers, for a GPU and then on the CPU, and keeps the figures in files.
 
-With a GPU it times them. Without one it compiles them all ahead of time, and the simulator counts
-what their PTX does, on the same number of blocks and on arguments that are all zeros.
+With a GPU it times them there. Without one it compiles them all ahead of time, and the simulator
+counts what their PTX does.
 """
 
-import os
-import platform
-import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
-
-from ongrain.compiler.program import Program
 from ongrain.compiler.runtime.driver import open_device, visible_architecture
-from ongrain.compiler.simulator import Counters, Memory, launch, parse_kernel
 from ongrain.compiler.storage.files import atomic_output
 from ongrain.errors import Error
-from ongrain.tools.command import ArgumentParser, UsageError, exit_status
-from ongrain.tools.commands.explain import SAMPLED_BLOCKS
-from ongrain.tools.tables import efficiencies
+from ongrain.tools.command import ArgumentParser, check_folder_of, exit_status
 
-from . import results
-from .cases import GROUPS, PLAIN, WITH_PRODUCTS, Case, choose, transpose
-from .counting import essential_bytes
-from .peers import OURS, Compiler, Launch, PeerError, Runner
-from .peers.iree import Iree
+from . import cpu
+from .cases import GROUPS, PLAIN, Case, choose, transpose
+from .counting import count
+from .figures import FOLDER, Figures, Results, as_json, continued, processor_model, versions
+from .peers import OURS, Compiler, PeerError, Runner
+from .peers.iree import IreeAheadOfTime
 from .peers.pytorch import Eager, Inductor
 from .peers.xla import Xla, XlaAheadOfTime
-from .results import Figures, Results
+from .tables import as_markdown
 from .timing import Stopwatch
 
-T = TypeVar("T")
-
-_MOST_INSTRUCTIONS = 120_000
-"""For one thread. A peer's serial loop would otherwise take the simulator many minutes."""
+Measure = Callable[[Case], dict[str, Figures]]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status("comparison", lambda: _compare(arguments))
+    return exit_status("comparison", lambda: _compare(_flags(arguments)))
 
 
-def _compare(arguments: Sequence[str] | None) -> bool:
+def _flags(arguments: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(prog="python -m ongrain.benchmarks.comparison", description=__doc__)
     add = parser.add_argument
     add("names", metavar="NAME", nargs="*", help=f"cases, or groups: {', '.join(GROUPS)}")
-    add("--counters", action="store_true", help="count, even with a GPU")
-    add("--ours", action="store_true", help="measure only ongrain, and keep the peers' figures")
-    add("--data", metavar="FILE", type=Path, help="by default, one in benchmarks/data")
+    add("--counters", action="store_true", help="only count, even with a GPU")
+    add("--ours", action="store_true", help="only ongrain for a GPU; keep the peers' figures")
+    add("--cpu", action="store_true", help="only time the CPU")
+    add("--peers", nargs="+", choices=cpu.PEERS, default=[*cpu.PEERS], help="of the CPU")
+    add("--resume", action="store_true", help="skip the cases that the data file already has")
+    add("--data", metavar="FILE", type=Path, help="for the GPU's figures, or with --cpu the CPU's")
     flags = parser.parse_args(arguments)
-    is_timed = visible_architecture() is not None and not flags.counters
-    left_out = () if is_timed else PLAIN
-    cases = choose(flags.names or [group for group in GROUPS if group not in left_out])
-    found, measure = (_timer if is_timed else _counter)(flags.ours)
-    path = flags.data or results.FOLDER / f"{found.method}.json"
-    found = _joined(results.read(path), found, path) if path.exists() else found
-    path.parent.mkdir(exist_ok=True)
+    if flags.cpu and (flags.counters or flags.ours):
+        parser.error("--counters and --ours are for the GPU's figures, and --cpu leaves those out")
+    choose(flags.names)  # Refuses a wrong name before any peer is loaded.
+    if flags.data:
+        check_folder_of(flags.data)
+    return flags
+
+
+def _compare(flags: Namespace) -> bool:
+    succeeded = True
+    if not flags.cpu:
+        is_timed = visible_architecture() is not None and not flags.counters
+        succeeded &= _record(*(_timer if is_timed else _counter)(flags.ours), flags)
+    if flags.cpu or not (flags.counters or flags.ours or flags.data):
+        with cpu.cpu_stopwatch([cpu.PEERS[name] for name in flags.peers]) as stopwatch:
+            succeeded &= _record(stopwatch.no_results(), stopwatch.measure, flags)
+    return succeeded
+
+
+def _record(found: Results, measure: Measure, flags: Namespace) -> bool:
+    """Measures the cases into a data file, and prints all that it then holds."""
+    usual = [group for group in GROUPS if found.method == "timed" or group not in PLAIN]
+    cases = choose(flags.names or usual)
+    path = flags.data or FOLDER / f"{found.method}.json"
+    found = continued(path, found)
     for case in cases:
+        if flags.resume and case.name in found.cases:
+            continue
         print(case.name, file=sys.stderr, flush=True)
-        found.cases.setdefault(case.name, {}).update(measure(case))
+        kept = found.cases.get(case.name, {}) if flags.ours else {}
+        found.cases[case.name] = kept | measure(case)
         with atomic_output(path) as file:  # A run takes long, and may be cut short.
-            file.write(results.as_json(found).encode())
-    print(results.as_markdown(found))
-    return not any("failure" in found.cases[case.name][OURS] for case in cases)
-
-
-def _joined(old: Results, new: Results, path: Path) -> Results:
-    """Figures stay together only if they come from one machine and one version of each peer."""
-    changed = [name for name, now in new.versions.items() if old.versions.get(name, now) != now]
-    if (old.method, old.hardware) != (new.method, new.hardware) or {*changed} - {OURS}:
-        raise UsageError(
-            f"{path} holds figures from other hardware or other versions\n"
-            "note: delete it, or name another file with --data"
-        )
-    return Results(new.method, new.hardware, old.versions | new.versions, old.cases)
-
-
-Measure = Callable[[Case], dict[str, Figures]]
+            file.write(as_json(found).encode())
+    print(as_markdown(found), end="\n\n", flush=True)
+    return not found.has_failed(case.name for case in cases)
 
 
 def runners_on_gpu() -> list[Runner]:
@@ -91,10 +89,6 @@ def runners_on_gpu() -> list[Runner]:
         with suppress(ImportError):
             found += [peer] if (peer := make()).on_gpu else []
     return found
-
-
-def _versions(peers: Iterable[Runner | Compiler], ours: str) -> dict[str, str]:
-    return {OURS: f"{version('ongrain')}, {ours}"} | {p.name: p.description for p in peers}
 
 
 def _timer(only_ours: bool) -> tuple[Results, Measure]:
@@ -108,91 +102,21 @@ def _timer(only_ours: bool) -> tuple[Results, Measure]:
         timed = {name: asdict(timing) for name, timing in timings.items()}
         return timed | {name: {"failure": message} for name, message in failures.items()}
 
-    versions = _versions(stopwatch.peers, f"for {device.architecture}")
-    return Results("timed", device.name, versions, {}), measure
+    described = versions(f"for {device.architecture}", stopwatch.peers)
+    return Results("timed", device.name, described, {}), measure
 
 
 def _counter(only_ours: bool) -> tuple[Results, Measure]:
     peers: list[Compiler] = []
-    for make in () if only_ours else (XlaAheadOfTime, Iree, partial(Iree, "O3")):
+    makers = XlaAheadOfTime, IreeAheadOfTime, partial(IreeAheadOfTime, "O3")
+    for make in () if only_ours else makers:
         try:
             peers.append(make())
         except PeerError as absence:
-            print(f"note: {absence}, so it is left out", file=sys.stderr)
+            print(f"note: a peer is left out: {absence}", file=sys.stderr)
     count(transpose("warm_up", (8, 8), [1, 0]), peers)  # Loading a compiler is not compiling.
-    found = Results("counted", _processor(), _versions(peers, "for sm_90"), {})
+    found = Results("counted", processor_model(), versions("for sm_90", peers), {})
     return found, partial(count, peers=peers)
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
-def count(case: Case, peers: Sequence[Compiler]) -> dict[str, Figures]:
-    try:
-        program, seconds = _cpu_seconds(partial(case.compile, "cuda"))
-    except Error as failure:
-        return {OURS: {"failure": str(failure)}}
-    ours: Figures = {"launches": len(program.kernels), "temp_bytes": program.report.temp_bytes}
-    # Peers tune their products on a GPU or call libraries, so counting those would be unfair.
-    if case.group not in WITH_PRODUCTS:
-        zeros = [np.zeros(spec.shape, spec.dtype) for spec in program.inputs]
-        ours |= _summed(program.simulate(*zeros, blocks=SAMPLED_BLOCKS).kernels, program)
-    found = {OURS: ours | {"compile_seconds": seconds}}
-    return found | {peer.name: _count_peer(peer, case, program) for peer in peers}
-
-
-def _count_peer(peer: Compiler, case: Case, program: Program) -> Figures:
-    try:
-        compiled, seconds = _cpu_seconds(
-            lambda: peer.compile(case, program.inputs, program.outputs)
-        )
-    except PeerError as failure:
-        return {"failure": str(failure)}
-    figures: Figures = {"launches": len(compiled.launches), "temp_bytes": compiled.temp_bytes}
-    kernels = [each for each in compiled.launches if each]
-    if case.group not in WITH_PRODUCTS:
-        try:
-            reach = essential_bytes(program) + compiled.temp_bytes + 4096
-            figures |= _summed([_simulate(each, reach) for each in kernels], program)
-            figures["uncounted_launches"] = len(compiled.launches) - len(kernels)
-        except Error as failure:
-            figures["not_counted"] = re.sub(r"^kernel .*?\): |; is the loop .*", "", str(failure))
-    return figures | {"compile_seconds": seconds}
-
-
-def _simulate(kernel: Launch, reach: int) -> Counters:
-    """Each pointer gets memory of its own, enough for any of the program's buffers.
-
-    Peers let several lanes store one value in one place, which the simulator calls a race.
-    """
-    parsed, memory = parse_kernel(kernel.ptx, kernel.kernel), Memory()
-    pointers = [memory.allocate(reach) for size in parsed.parameter_sizes if size == 8]
-    where = kernel.grid, kernel.block, [*pointers, *kernel.constants], memory, kernel.shared_bytes
-    return launch(
-        parsed, *where, SAMPLED_BLOCKS, most_instructions=_MOST_INSTRUCTIONS, checks_shared=False
-    )
-
-
-def _summed(kernels: Sequence[Counters], program: Program) -> Figures:
-    def for_each_byte(counter: str) -> float:
-        return round(sum(getattr(each, counter) for each in kernels) / essential_bytes(program), 3)
-
-    return {
-        **{name: for_each_byte(name) for name in ("dram_bytes", "global_bytes", "instructions")},
-        "bank_conflicts": sum(each.bank_conflicts for each in kernels),
-        "efficiency": round(min((min(efficiencies(each)) for each in kernels), default=1), 3),
-    }
-
-
-def _cpu_seconds(work: Callable[[], T]) -> tuple[T, float]:
-    """Of all threads and child processes, which other load on the machine changes little."""
-    before = sum(os.times()[:4])
-    return work(), round(sum(os.times()[:4]) - before, 2)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,11 @@ It downloads the models, 600 MB in all. Inductor needs a C++ compiler.
 
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,19 +21,18 @@ from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import format_bytes, print_table
 
 from .onnx_models import minilm_path
+from .peers import Call
+from .peers.onnx_runtime import open_session
 from .torch_models import MODELS, Case, load, without_state
+from .turns import fastest_call, take_turns
 
 PEERS = "eager", "inductor", "onnxruntime"
-_ROUNDS, _CALLS = 7, 4
-_REST_SECONDS = 0.1
-"""Long enough for the threads of the one before to stop spinning."""
+_ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
 
 METHOD = f"""\
 Milliseconds for a batch of one in f32, with weights frozen: the median over {_ROUNDS} rounds, in
 which the contenders take turns, of the fastest of {_CALLS} calls. Beside each peer is its time over
 ongrain's. ongrain takes MiniLM as its ONNX file, and the others through torch.compile."""
-
-Call = Callable[[], Any]
 
 
 class _Contenders:
@@ -67,13 +64,9 @@ class _Contenders:
         return call
 
     def onnxruntime(self) -> Call:
-        import onnxruntime
-
         case = without_state(self._module, self._inputs)
         path = minilm_path() if self._name == "minilm" else self._exported(case)
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = self._threads
-        session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        session = open_session(path, self._threads)
         feeds = {arg.name: x.numpy() for arg, x in zip(session.get_inputs(), case[1], strict=True)}
         return lambda: session.run(None, feeds)[0]
 
@@ -85,17 +78,9 @@ class _Contenders:
 
 
 def _latencies(calls: Mapping[str, Call]) -> dict[str, float]:
-    def seconds(call: Call) -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    rounds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_ROUNDS):
-        for name, call in calls.items():
-            time.sleep(_REST_SECONDS)
-            rounds[name].append(min(seconds(call) for _ in range(_CALLS)))
-    return {name: median(times) for name, times in rounds.items()}
+    rounds = {name: partial(fastest_call, call, 0, _CALLS) for name, call in calls.items()}
+    times = take_turns(rounds, _ROUNDS, _REST_SECONDS)
+    return {name: median(seconds) for name, seconds in times.items()}
 
 
 def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) -> list[str]:

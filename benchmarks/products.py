@@ -7,7 +7,6 @@ that this processor can run is tried in a process of its own, and the tables com
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -16,18 +15,18 @@ from typing import Any
 import numpy as np
 
 import ongrain
+from ongrain.compiler.runtime.pool import available_threads
 from ongrain.dialects.processors import host_processor
 from ongrain.tools.tables import print_table
 
 from .chains import CHAINS, Chain
 from .peak import peak_flops
+from .turns import fastest_call, take_turns
 
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048
 _OPENBLAS_KERNELS = {"Haswell": "avx2", "Zen": "avx2", "SkylakeX": "avx512f"}
 """Each with the feature that it needs. Beside these there is the one that OpenBLAS would pick."""
-_ROUNDS, _BURST_SECONDS = 3, 0.1
-_REST_SECONDS = 0.2
-"""Long enough for the threads of the one before to stop spinning."""
+_ROUNDS, _BURST_SECONDS, _REST_SECONDS = 3, 0.1, 0.2
 
 METHOD = f"""\
 Each time is the fastest call in {_ROUNDS} rounds, in which the contenders take turns. Single
@@ -54,16 +53,8 @@ def compare_products(threads: int) -> bool:
 
 
 def _fastest(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    seconds = dict.fromkeys(calls, float("inf"))
-    for _ in range(_ROUNDS):
-        for name, call in calls.items():
-            time.sleep(_REST_SECONDS)
-            call()
-            end = time.perf_counter() + _BURST_SECONDS
-            while (start := time.perf_counter()) < end:
-                call()
-                seconds[name] = min(seconds[name], time.perf_counter() - start)
-    return seconds
+    rounds = {name: partial(fastest_call, call, _BURST_SECONDS, 2) for name, call in calls.items()}
+    return {name: min(times) for name, times in take_turns(rounds, _ROUNDS, _REST_SECONDS).items()}
 
 
 def _operands(shapes: Sequence[tuple[int, ...]]) -> list[Any]:
@@ -127,6 +118,4 @@ if __name__ == "__main__":
         case ["tables", count]:
             _print_tables(int(count))
         case _:
-            from ongrain.compiler.runtime.pool import available_threads
-
             sys.exit(not compare_products(available_threads()))

@@ -15,21 +15,17 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from ongrain.compiler.runtime.device_array import Allocation, DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, Device
-from ongrain.errors import RunError
-from ongrain.tools.arrays import relative_error, sample_inputs
+from ongrain.tools.arrays import sample_inputs
 
 from .cases import Case
+from .checking import check_results
 from .counting import essential_bytes
+from .figures import COPY
 from .peers import OURS, Call, Runner, as_tuple
 from .workloads import MIB
 
-COPY = "copy"
-TOLERANCES = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-3}
-_TF32_TOLERANCE = 1e-2
 _UNQUEUED_CALLS = 16
 """The host is timed on a round's first calls, before a full queue can make it wait."""
 
@@ -144,11 +140,3 @@ class Stopwatch:
         self.device.record(end, DEFAULT_STREAM)
         seconds = self.device.elapsed_seconds(start, end) / len(calls)
         return Timing(seconds * 1e6, median(host_seconds[:_UNQUEUED_CALLS]) * 1e6)
-
-
-def check_results(results: Any, references: Any, peer: str, case: Case) -> None:
-    for position, pair in enumerate(zip(as_tuple(results), as_tuple(references), strict=True)):
-        actual, expected = map(np.asarray, pair)
-        error, is_tf32 = relative_error(actual, expected), case.precision == "tf32"
-        if error > (_TF32_TOLERANCE if is_tf32 else TOLERANCES.get(actual.dtype.name, 0)):
-            raise RunError(f"result {position} is not {peer}'s, by a relative error of {error:.2g}")

@@ -1,4 +1,4 @@
-"""Other compilers and libraries: run on a GPU to be timed, or compiled for one to be counted."""
+"""Other compilers and libraries: run to be timed, or compiled for a GPU to be counted."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -18,16 +18,19 @@ class PeerError(Error):
     """A peer is absent, or cannot do what it is asked."""
 
 
+class Peer(Protocol):
+    name: str
+    description: str
+    """Its version and its settings."""
+
+
 class Prepared(NamedTuple):
     results: tuple[Array, ...]
     new_call: Callable[[], Call]
     """Each call that it makes has its own copy of the arguments on the device."""
 
 
-class Runner(Protocol):
-    name: str
-    description: str
-
+class Runner(Peer, Protocol):
     def prepare(self, case: Case, inputs: Sequence[Array]) -> Prepared: ...
 
 
@@ -47,10 +50,7 @@ class Compiled(NamedTuple):
     temp_bytes: int
 
 
-class Compiler(Protocol):
-    name: str
-    description: str
-
+class Compiler(Peer, Protocol):
     def compile(
         self, case: Case, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
     ) -> Compiled: ...

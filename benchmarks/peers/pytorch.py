@@ -1,7 +1,7 @@
 """PyTorch: its eager ops, which call cuBLAS and cuDNN, and its compiler, Inductor.
 
-Each set of arguments gets a CUDA graph of its own. So no host work is timed, and no argument is
-copied, as it would be into the one graph that `mode="max-autotune"` records.
+On a GPU, each set of arguments gets a CUDA graph of its own. So no host work is timed, and no
+argument is copied, as it would be into the one graph that `mode="max-autotune"` records.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from ongrain.tools.arrays import Array
 from ..cases import Case, Function
 from . import Call, Prepared, as_tuple
 
-_BEST = {
+_BEST_ON_CPU = {"max_autotune": True}
+_BEST_ON_GPU = {
     "max_autotune": True,
     "coordinate_descent_tuning": True,
     "combo_kernels": True,
@@ -35,10 +36,10 @@ class Eager:
         function = self._optimize(_with_dense_results(case.in_torch()))
 
         def bound() -> Call:
-            return partial(function, *map(self._upload, inputs))
+            device = "cuda" if self.on_gpu else "cpu"
+            return partial(function, *(as_tensor(array, device) for array in inputs))
 
-        floats = (r.float() if r.is_floating_point() else r for r in bound()())
-        results = tuple(result.cpu().numpy() for result in floats)
+        results = tuple(map(as_array, bound()()))
         return Prepared(results, lambda: self._replay(bound()) if self.on_gpu else bound())
 
     def _optimize(self, function: Function) -> Function:
@@ -51,11 +52,6 @@ class Eager:
         matmul.allow_fp16_reduced_precision_reduction = False
         matmul.allow_bf16_reduced_precision_reduction = False
         cudnn.benchmark = True
-
-    def _upload(self, array: Array) -> Any:
-        """As bytes, since torch does not know NumPy's bfloat16."""
-        data = self._torch.tensor(array.view("u1"), device="cuda" if self.on_gpu else "cpu")
-        return data.view(getattr(self._torch, array.dtype.name))
 
     def _replay(self, call: Call) -> Call:
         cuda = self._torch.cuda
@@ -73,16 +69,29 @@ class Inductor(Eager):
 
     def __init__(self) -> None:
         super().__init__()
-        version = self._torch.__version__
-        self.description = f"torch {version}, max-autotune and combo kernels, in CUDA graphs"
+        self.description = f"torch {self._torch.__version__}, max-autotune"
+        if self.on_gpu:
+            self.description += " and combo kernels, in CUDA graphs"
 
     def _optimize(self, function: Function) -> Function:
         self._torch.compiler.reset()  # Or it would count every case as a recompilation of one.
-        options = _BEST if self.on_gpu else {}
+        options = _BEST_ON_GPU if self.on_gpu else _BEST_ON_CPU
         compiled: Function = self._torch.compile(
             function, fullgraph=True, dynamic=False, options=options
         )
         return compiled
+
+
+def as_tensor(array: Array, device: str = "cpu") -> Any:
+    """A copy. It goes as bytes, since torch does not know NumPy's bfloat16."""
+    torch = import_module("torch")
+    return torch.tensor(array.view("u1"), device=device).view(getattr(torch, array.dtype.name))
+
+
+def as_array(tensor: Any) -> Array:
+    """With floats as f32, for the same reason."""
+    array: Array = (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
+    return array
 
 
 def _with_dense_results(function: Function) -> Function:

@@ -43,14 +43,20 @@ class Xla:
     def __init__(self) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._jax = jax = import_module("jax")
-        self.description = f"jax {jax.__version__}, autotuned"
         self.on_gpu: bool = jax.default_backend() == "gpu"
+        self.description = f"jax {jax.__version__}, {'autotuned' if self.on_gpu else 'by jax.jit'}"
 
     def prepare(self, case: Case, inputs: Sequence[Array]) -> Prepared:
         compiled = _lower(self._jax, case, inputs).compile()
         upload = partial(self._jax.device_put, may_alias=False)
         results = tuple(map(np.asarray, as_tuple(compiled(*inputs))))
-        return Prepared(results, lambda: partial(compiled, *map(upload, inputs)))
+
+        def finished(*arguments: Any) -> Any:
+            return self._jax.block_until_ready(compiled(*arguments))
+
+        # On a GPU, calls are queued, and the stopwatch waits for the last.
+        call = compiled if self.on_gpu else finished
+        return Prepared(results, lambda: partial(call, *map(upload, inputs)))
 
 
 class XlaAheadOfTime:

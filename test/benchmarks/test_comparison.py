@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ongrain.benchmarks import cases, comparison, results
+from ongrain.benchmarks import cases, comparison, counting, figures, results, tables
 from ongrain.benchmarks.peers import Compiled, Launch, PeerError
-from ongrain.benchmarks.peers.iree import Iree, read_commands
+from ongrain.benchmarks.peers.iree import IreeAheadOfTime, read_commands
 from ongrain.benchmarks.peers.xla import read_thunks
 
 TURN = cases.transpose("turn", (64, 32), [1, 0])
@@ -40,7 +40,7 @@ class Failing(Naive):
 
 def test_a_peers_ptx_is_counted():
     """A block loads 2 units of 64 bytes and stores to 32, for its 256 bytes."""
-    found = comparison.count(TURN, [Naive(), Failing()])
+    found = counting.count(TURN, [Naive(), Failing()])
     assert (found["naive"]["dram_bytes"], found["ongrain"]["global_bytes"]) == (34 / 4, 1)
     assert (found["naive"]["launches"], found["naive"]["uncounted_launches"]) == (2, 1)
     assert found["failing"] == {"failure": "it gave up"}
@@ -70,32 +70,32 @@ hal.command_buffer.execution_barrier<%cmd : !hal.command_buffer> flags("None")
 @pytest.mark.slow
 def test_iree_itself():
     pytest.importorskip("iree.compiler")
-    found = comparison.count(TURN, [Iree()])["IREE"]
+    found = counting.count(TURN, [IreeAheadOfTime()])["IREE"]
     assert (found["launches"], found["temp_bytes"], found["global_bytes"]) == (1, 0, 1)
 
 
 def test_losses_are_counted_and_bold():
-    figures = {
+    counts = {
         "ongrain": {"launches": 2, "dram_bytes": 1.04, "instructions": 1.0},
         "peer": {"launches": 1, "dram_bytes": 1.0, "instructions": 3.0},
     }
-    versions = dict.fromkeys(figures, "1.0")
-    found = results.Results("counted", "a CPU", versions, {"interleave": figures})
-    text = results.as_markdown(found)
+    versions = dict.fromkeys(counts, "1.0")
+    found = figures.Results("counted", "a CPU", versions, {"interleave": counts})
+    text = tables.as_markdown(found)
     assert "| peer, suite | 0 / 0 / 1 | 0 / 0 / 0 | 0 / 1 / 0 | 1 / 0 / 0 |" in text
     assert "| interleave | 2 / **1** | - / - | 1.04 / 1.00 | 1.00 / 3.00 |" in text
-    assert json.loads(results.as_json(found)) == vars(found)
-    assert "1.04" in ElementTree.fromstring(results.as_chart(found)).itertext()
+    assert json.loads(figures.as_json(found)) == vars(found)
+    assert "1.04" in ElementTree.fromstring(tables.as_chart(found)).itertext()
 
 
 def test_a_later_run_keeps_the_peers_figures_but_never_mixes_machines(tmp_path, capsys):
     path = tmp_path / "counted.json"
     command = ["odd_transpose", "--counters", "--ours", "--data", str(path)]
     assert comparison.main(command) == 0
-    earlier = results.read(path)
+    earlier = figures.read(path)
     earlier.versions["peer"] = "1.0"
     earlier.cases["odd_transpose"] = {"ongrain": {"launches": 9}, "peer": {"launches": 7}}
-    path.write_text(results.as_json(earlier))
+    path.write_text(figures.as_json(earlier))
     assert comparison.main(command) == 0
     assert "| odd_transpose | 1 / 7 |" in capsys.readouterr().out
     path.write_text(re.sub('"hardware": "', '"hardware": "another ', path.read_text()))

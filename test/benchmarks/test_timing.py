@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from ongrain import RunError
-from ongrain.benchmarks import cases, comparison, timing
+from ongrain.benchmarks import cases, checking, comparison, timing
 from ongrain.benchmarks.__main__ import main
 from ongrain.benchmarks.peers import Prepared
-from ongrain.benchmarks.peers.pytorch import Eager, Inductor
+from ongrain.benchmarks.peers.pytorch import Eager, Inductor, as_tensor
 from ongrain.benchmarks.peers.xla import Xla
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, open_device
@@ -126,10 +126,10 @@ def test_the_suite_is_the_same_in_torch_and_in_jax(case):
     torch, _ = pytest.importorskip("torch"), pytest.importorskip("jax")
     inputs = sample_inputs(case.compile("cuda").inputs)
     torch.compiler.reset()
-    torch.compile(case.in_torch(), fullgraph=True, backend="eager")(*map(Eager()._upload, inputs))
+    torch.compile(case.in_torch(), fullgraph=True, backend="eager")(*map(as_tensor, inputs))
     pairs = (peer.prepare(case, inputs).results for peer in (Eager(), Xla()))
     for ours, theirs in zip(*pairs, strict=True):
-        assert relative_error(theirs, ours) <= timing.TOLERANCES.get(theirs.dtype.name, 0)
+        assert relative_error(theirs, ours) <= checking.TOLERANCES.get(theirs.dtype.name, 0)
 
 
 def test_both_commands_time_on_a_gpu(monkeypatch, tmp_path, capsys):

@@ -35,11 +35,12 @@ def test_counters_of_a_chosen_workload(invoke):
 def test_a_workload_is_checked_and_timed_on_the_cpu(invoke):
     status, out, _ = invoke(main, "--cpu", "planar_to_packed")
     row = next(line for line in out.splitlines() if line.startswith("planar_to_packed"))
-    ours, _xla, _speed, with_out, copy, ratio = row.split()[1:]
+    ours, *_, with_out, copy = row.split()[1:]
+    summary = next(line for line in out.splitlines() if "with out=" in line and "concat" in line)
+    ratio = summary.partition("out=")[2].split()[1]
     assert status == 0
     assert float(ours) > 0
     assert float(ratio) == pytest.approx(float(with_out) / float(copy), rel=0.05, abs=0.01)
-    assert f"movement and concat: geometric mean {ratio}" in out
 
 
 def test_an_unknown_workload_is_refused(invoke):
