@@ -11,6 +11,7 @@ from typing import Any
 from ..dialects.attributes import to_attribute
 from ..dialects.context import mlir_context
 from ..dialects.entry import RIVAL
+from ..dialects.mlir import ir
 from ..dialects.processors import host_processor
 from ..dialects.targets import Target
 from ..errors import CompileError, Error
@@ -29,6 +30,7 @@ from .storage.keys import key_of
 from .tuning import tune
 
 _MANY_WEIGHT_BYTES = 32 << 20
+_MANY_CONTEXTS = 16
 
 
 def compile_source(source: Any, options: Options, cache: Cache | None, progress: Progress) -> Saved:
@@ -54,8 +56,7 @@ def _compile_model(
         return saved
     build = partial(_build, imported or model.lower(), options, progress)
     saved = tune(build, options.threads, progress) if options.tune else build(0)
-    if sum(constant.size for constant in saved.executable.constants) > _MANY_WEIGHT_BYTES:
-        _release_memory()
+    _release_memory(sum(constant.size for constant in saved.executable.constants))
     if cache and key:
         progress.step("writing to the cache")
         cache.keep(key, saved)
@@ -86,8 +87,13 @@ def _build(imported: Imported, options: Options, progress: Progress, rival: int)
         raise internal_error(failure, imported, options) from failure
 
 
-def _release_memory() -> None:
-    """Cycles hold the module, with each form that its weights took; and glibc, what they free."""
+def _release_memory(weight_bytes: int) -> None:
+    """Cycles hold a module's context, with each form that its weights took; glibc, what they free.
+
+    Python's collector would get to them late, since it counts objects and not their megabytes.
+    """
+    if weight_bytes <= _MANY_WEIGHT_BYTES and ir.Context._get_live_count() <= _MANY_CONTEXTS:
+        return
     gc.collect()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

@@ -1,9 +1,13 @@
 """What `benchmarks/scale.py` times, at sizes that show its structure."""
 
+import gc
+
 import numpy as np
 
 import ongrain
 from ongrain.benchmarks import scale
+from ongrain.compiler import compilation
+from ongrain.dialects.mlir import ir
 
 from .text import normal
 
@@ -16,3 +20,16 @@ def test_an_operand_that_many_ops_read_turned_is_turned_once():
         expected = (expected * (1 + step / 2**16)).T + y
     np.testing.assert_allclose(program(x, y), expected, atol=1e-2)
     assert program.report.to_dict()["temp_bytes"] <= 9 * y.nbytes
+
+
+def test_contexts_do_not_pile_up_while_the_collector_rests(monkeypatch):
+    monkeypatch.setattr(compilation, "_MANY_CONTEXTS", 2)
+    gc.collect()
+    before = ir.Context._get_live_count()
+    gc.disable()
+    try:
+        for _ in range(5):
+            ongrain.compile(scale.chain(4), target="cuda", cache=False)
+        assert ir.Context._get_live_count() <= before + 2
+    finally:
+        gc.enable()
