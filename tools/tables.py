@@ -1,6 +1,6 @@
 """Reports and counters as tables that fit 80 columns, on a terminal or in a pipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from rich import box
@@ -60,24 +60,27 @@ def print_kernels(report: Report) -> None:
     print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
 
 
-def print_counters(kernels: Sequence[Kernel], counters: Sequence[Counters]) -> None:
+def print_counters(kernels: Sequence[Kernel], counters: Mapping[int, Counters]) -> None:
+    """`counters` go by position in `kernels`."""
     headings = ["#", "blocks", "threads", "shared", "load\neff.", "store\neff.", "dram\neff."]
     headings += ["dram\nbytes", "bank\nconfl.", "bytes\na lane", "<on\ngrain"]
-    verdicts = [grain_verdict(each) for each in counters]
+    verdicts = {number: grain_verdict(each) for number, each in counters.items()}
     rows: list[list[Cell]] = [
         [
-            *(str(count) for count in (number, prod(kernel.grid), prod(kernel.block))),
-            format_bytes(kernel.shared_bytes),
+            str(number),
+            str(prod(kernels[number].grid)),
+            str(prod(kernels[number].block)),
+            format_bytes(kernels[number].shared_bytes),
             *(f"{share:.2f}" for share in efficiencies(counted)),
             format_bytes(counted.dram_bytes),
             str(counted.bank_conflicts),
             f"{counted.bytes_per_lane:.3g}",
             verdicts[number],
         ]
-        for number, (kernel, counted) in enumerate(zip(kernels, counters, strict=True))
+        for number, counted in sorted(counters.items())
     ]
     print_table(headings, rows)
-    if any(verdict.plain == "near" for verdict in verdicts):
+    if any(verdict.plain == "near" for verdict in verdicts.values()):
         print(_NEAR, end="\n\n")
 
 

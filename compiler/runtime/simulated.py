@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import RunError
-from ..executable import Buffer, Copy, CustomCall, Executable, TensorSpec
+from ..executable import Buffer, Copy, CustomCall, Executable, Kernel, TensorSpec
 from ..simulator import Counters, Extent, Memory, launch, parse_kernel
 from .addresses import address_of
 from .call import Call, check_writes
@@ -17,6 +17,8 @@ from .custom_calls import call_on_host
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
 
+_ExtentOf = Callable[[Buffer], Extent]
+
 
 @dataclass(frozen=True)
 class Simulation:
@@ -24,6 +26,8 @@ class Simulation:
     """Empty if only some of the blocks ran."""
     kernels: tuple[Counters, ...]
     """One for each launch that ran, so a loop's come again on every trip."""
+    launches: tuple[int, ...] = ()
+    """For each of those, its position in the program's kernels."""
 
 
 def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulation:
@@ -53,24 +57,31 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     def read(buffer: Buffer) -> bytes:
         return memory.read(*extent(buffer)).tobytes()
 
-    counters = []
+    counters: list[Counters] = []
+    launches: list[int] = []
     for step in follow(executable.steps, read if blocks is None else None):
         if isinstance(step, range):
-            for kernel in executable.kernels[step.start : step.stop]:
-                parsed = parse_kernel(kernel.code, kernel.name)
-                extents = list(map(extent, kernel.buffers))
-                in_one_array = len(parsed.parameter_sizes) < len(extents)
-                where = kernel.grid, kernel.block, [extents] if in_one_array else extents
-                counters.append(launch(parsed, *where, memory, kernel.shared_bytes, blocks))
+            launches += step
+            counters += (_launch(executable.kernels[n], memory, extent, blocks) for n in step)
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
         elif blocks is None:  # Otherwise the operands are incomplete.
             _call(step, memory, extent)
     finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()
-    return Simulation(tuple(_result(memory, *output) for output in finished), tuple(counters))
+    outputs = tuple(_result(memory, *output) for output in finished)
+    return Simulation(outputs, tuple(counters), tuple(launches))
 
 
-def _call(call: CustomCall, memory: Memory, extent: Callable[[Buffer], Extent]) -> None:
+def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None) -> Counters:
+    parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
+    in_one_array = len(parsed.parameter_sizes) < len(extents)
+    parameters = [extents] if in_one_array else extents
+    return launch(
+        parsed, kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes, blocks
+    )
+
+
+def _call(call: CustomCall, memory: Memory, extent: _ExtentOf) -> None:
     operands = [laid_over(memory.read(*extent(buffer)), spec) for spec, buffer in call.operands]
     results = [(host_bytes(buffer.size), spec, buffer) for spec, buffer in call.results]
     call_on_host(call, operands, [laid_over(data, spec) for data, spec, _ in results])

@@ -212,3 +212,26 @@ def test_a_narrow_screen_cuts_nothing(ongrain, monkeypatch):
     narrow = ongrain("explain", "turn.mlir").out
     assert narrow != wide
     assert sorted(re.findall(r"[\w.]+", narrow)) == sorted(re.findall(r"[\w.]+", wide))
+
+
+@pytest.mark.parametrize(("trips", "launches"), [(0, "0"), (1, "01"), (5, "012")])
+def test_simulating_a_loop_lists_the_launches_that_ran(ongrain, trips, launches):
+    Path("loop.mlir").write_text("""
+      func.func @main(%x: tensor<8x8xf32>, %n: tensor<i32>) -> tensor<8x8xf32> {
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %r:2 = stablehlo.while(%i = %n, %y = %x) : tensor<i32>, tensor<8x8xf32>
+        cond {
+          %more = stablehlo.compare GE, %i, %one : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        } do {
+          %j = stablehlo.subtract %i, %one : tensor<i32>
+          %t = stablehlo.transpose %y, dims = [1, 0] : (tensor<8x8xf32>) -> tensor<8x8xf32>
+          stablehlo.return %j, %t : tensor<i32>, tensor<8x8xf32>
+        }
+        return %r#1 : tensor<8x8xf32>
+      }""")
+    x = np.arange(64, dtype=np.float32).reshape(8, 8)
+    np.savez("in.npz", x=x, n=np.int32(trips), expected=x.T if trips % 2 else x)
+    status, out, err = ongrain("run", "loop.mlir", "in.npz", "--simulate")
+    assert (status, err) == (0, "")
+    assert re.findall(r"^(\d) ", out, re.MULTILINE) == list(launches)

@@ -101,7 +101,7 @@ def _print_report(explained: Explained) -> None:
         tables.print_kernels(report)
     if explained.counted:
         print(_COUNTED)
-        tables.print_counters(explained.launches, explained.counted)
+        tables.print_counters(explained.launches, dict(enumerate(explained.counted)))
         print("Predicted from the index maps, with the occupancy as modelled:\n")
         tables.print_predictions(report)
     if report.copies:

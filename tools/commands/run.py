@@ -61,7 +61,8 @@ def main(flags: Namespace) -> bool:
     if flags.simulate:
         simulation = program.simulate(*inputs)
         results = simulation.outputs
-        tables.print_counters(program.kernels, simulation.kernels)
+        last_trips = dict(zip(simulation.launches, simulation.kernels, strict=True))
+        tables.print_counters(program.kernels, last_trips)
     else:
         returned = program(*inputs)
         results = returned if isinstance(returned, tuple) else (returned,)
