@@ -22,6 +22,8 @@ from .view import View, data_address, host_empty, numpy_view, row_major_strides,
 
 _WORTH_RECYCLING = 1 << 20
 """In bytes. A smaller tensor is torch's own, so that it can be resized."""
+_PACKED_BY_JAX = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
+"""Our kernels take a byte for each element, as NumPy does, so these cross through the host."""
 
 
 class Description(NamedTuple):
@@ -136,7 +138,7 @@ class Torch(Kind):
         return View(dense, pointer, shape, dtype, steps_of(strides, dtype), gpu, writable)
 
     def empty(self, spec: TensorSpec, gpu: int | None) -> View:
-        dtype, device = self._to_torch[spec.dtype], "cpu" if gpu is None else f"cuda:{gpu}"
+        dtype, device = self._dtype(spec), "cpu" if gpu is None else f"cuda:{gpu}"
         try:
             array = self._torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
         except RuntimeError as error:
@@ -159,9 +161,16 @@ class Torch(Kind):
             return self.empty(spec, None)
         view = recycler.empty()
         storage = torch.frombuffer(view.loan, dtype=torch.uint8).untyped_storage()
-        view.array = torch.empty(0, dtype=self._to_torch[spec.dtype], device="cpu")
+        view.array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
         view.array.set_(storage, 0, spec.shape, spec.strides)
         return view
+
+    def _dtype(self, spec: TensorSpec) -> Any:
+        if spec.dtype not in self._to_torch:
+            raise RunError(
+                f"{spec.name!r} is of {spec.dtype}, which torch does not have; pass NumPy arrays"
+            )
+        return self._to_torch[spec.dtype]
 
 
 class Jax(Kind):
@@ -174,7 +183,10 @@ class Jax(Kind):
         return False
 
     def view(self, array: Any, stream: int) -> View:
-        view = dlpack.borrow(array, stream)
+        if array.dtype in _PACKED_BY_JAX:
+            view = numpy_view(np.asarray(array))
+        else:
+            view = dlpack.borrow(array, stream)
         view.writable = False  # JAX's arrays are immutable, though its capsules do not say so.
         return view
 
@@ -183,6 +195,9 @@ class Jax(Kind):
         with self._jax.enable_x64(True):
             if view.gpu is None:
                 return self._jax.device_put(view.array, self._jax.devices("cpu")[0])
+            if view.dtype in _PACKED_BY_JAX:
+                device = self._jax.local_devices(backend="cuda")[view.gpu]
+                return self._jax.device_put(view.array.numpy(), device)
             return self._jax.dlpack.from_dlpack(self._without_gaps(view).array)
 
     def _without_gaps(self, view: View) -> View:

@@ -104,6 +104,8 @@ def borrow(array: Any, stream: int) -> View:
 
 def lend(view: View, max_version: tuple[int, int] | None, is_copy: bool = False) -> object:
     """A capsule whose consumer keeps `view` alive until it calls the deleter."""
+    if view.dtype not in _CODES:
+        raise BufferError(f"{view.dtype} cannot be shared through DLPack")
     carrier = view.as_numpy().view(f"u{view.dtype.itemsize}")
     capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
     tensor, _ = _open(capsule)

@@ -23,7 +23,7 @@ class Foreign:
     """A DLPack producer's copy of a `strided` array, with the same gaps and misalignment."""
 
     def __init__(self, array, gpu=0):
-        self._array, self._gpu = array, gpu
+        self._array, self._gpu, self.dtype = array, gpu, array.dtype
         self._padding = array.base.ctypes.data % 64
         self._offset = array.ctypes.data - array.base.ctypes.data + self._padding
         self.memory = DeviceArray.from_numpy(np.pad(array.base, (self._padding, 0)), gpu)

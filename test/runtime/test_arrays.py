@@ -206,3 +206,20 @@ def test_byte_floats_cross_dlpack_both_ways(torch, name):
     view = dlpack.borrow(tensor, 1)
     assert (view.dtype.name, view.as_numpy().tolist()) == (f"float8_{name}", [0.5, 2, 8])
     assert torch.from_dlpack(dlpack.lend(view, (1, 1))).dtype == tensor.dtype
+
+
+def test_a_result_of_a_type_that_torch_lacks(torch):
+    x, y = spec("x", dtype=np.uint8), spec("y", dtype=ml_dtypes.uint4)
+    with pytest.raises(RunError, match="'y' is of uint4, which torch does not have"):
+        programs.move("cpu", x, y)(torch.tensor(A % 7, dtype=torch.uint8))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn])
+def test_jax_arrays_of_four_bits(dtype):
+    jax, values = pytest.importorskip("jax"), (A % 5).astype(dtype)
+    move = programs.move("cpu", spec("x", dtype=dtype), spec("y", ROTATED, dtype=dtype))
+    result = move(jax.numpy.asarray(values))
+    assert isinstance(result, jax.Array)
+    assert_array_equal(np.asarray(result), values, strict=True)
+    with pytest.raises(BufferError, match="cannot be shared"):
+        dlpack.lend(numpy_view(values), (1, 1))
