@@ -97,6 +97,9 @@ class Kind:
         """What the caller gets for memory that came from `empty`."""
         return view.array
 
+    def overwritten(self, array: Any) -> None:
+        """Tells the array's owner that a call has written to it."""
+
 
 class Torch(Kind):
     """Tensors are read directly and made by torch, whose allocator then orders their reuse."""
@@ -164,6 +167,10 @@ class Torch(Kind):
         view.array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
         view.array.set_(storage, 0, spec.shape, spec.strides)
         return view
+
+    def overwritten(self, array: Any) -> None:
+        """Autograd then refuses a backward pass that needs the old values."""
+        self._torch.autograd.graph.increment_version(array)
 
     def _dtype(self, spec: TensorSpec) -> Any:
         if spec.dtype not in self._to_torch:

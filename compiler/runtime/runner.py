@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..executable import Executable, TensorSpec
-from .arrays import PLAIN
+from .arrays import PLAIN, kind_of
 from .call import Call, check_writes
 from .transfer import copy, folded
 from .view import View, steps_of
@@ -57,7 +57,7 @@ class Runner(ABC):
             if destination is not output:
                 copy(destination, output, call.stream)
         return [
-            call.kind.result(destination) if is_new else destination.array
+            call.kind.result(destination) if is_new else _overwritten(destination.array)
             for destination, is_new in zip(destinations, are_new, strict=True)
         ]
 
@@ -95,3 +95,8 @@ class Runner(ABC):
     def _is_laid_out(self, view: View, spec: TensorSpec, steps: tuple[int, ...]) -> bool:
         is_aligned = view.pointer % max(self._alignment, spec.dtype.itemsize) == 0
         return is_aligned and view.dtype == spec.dtype and view.has_steps(steps)
+
+
+def _overwritten(array: Any) -> Any:
+    kind_of(array).overwritten(array)
+    return array

@@ -57,6 +57,7 @@ class Shortcut:
         for home in self._homes:
             if isinstance(home, int):
                 result, pointer = given[home], addresses[home]
+                kind.overwritten(result)
             else:
                 view = kind.recycled(home)
                 result, pointer = view.array, view.pointer
