@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...dialects.attributes import to_attribute
 from ...dialects.constants import Array, create_constant
 from ...dialects.elements import dtype_of
@@ -62,6 +64,7 @@ class Options:
     propagate_panels: Any = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "donate", _as_tuple(self.donate))  # An iterator is read once.
         _check_choice("fusion mode", self.fusion, FUSION_MODES)
         _check_choice("precision", self.precision, PRECISIONS)
         check_threads(self.threads, CompileError)
@@ -77,7 +80,7 @@ class Options:
         constants = _constants(arguments, self.constants)
         examples = _examples(arguments, self.example_inputs, constants)
         layouts = arguments.each("input_layouts", self.input_layouts)
-        donated = [arguments.find("donate", key) for key in _as_list(self.donate)]
+        donated = [arguments.find("donate", key) for key in self.donate]
         for option, positions in ("input_layouts", layouts), ("donate", donated):
             if both := [position for position in positions if position in constants]:
                 message = f"{arguments.label(both[0])} is in both constants and {option}"
@@ -219,7 +222,8 @@ def _remove_arguments(function: ir.OpView, positions: Iterable[int]) -> None:
     set_signature_attributes(function, ARGUMENTS, entries)
 
 
-def _as_list(keys: Any) -> list[Any]:
+def _as_tuple(keys: Any) -> tuple[Any, ...]:
     if keys is None:
-        return []
-    return list(keys) if isinstance(keys, list | tuple | set | frozenset | range) else [keys]
+        return ()
+    is_one = isinstance(keys, str | bytes | Mapping) or not np.iterable(keys)
+    return (keys,) if is_one else tuple(keys)

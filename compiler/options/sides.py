@@ -111,6 +111,8 @@ class FunctionSide(Names):
     def _layout(self, given: Any, shape: Sequence[int], position: int) -> ir.Attribute:
         if isinstance(given, str) and given == AUTO and self._side == RESULTS:
             return to_attribute(AUTO)
+        if isinstance(given, np.ndarray) and given.ndim == 1:
+            given = given.tolist()
         hint = example_order(len(shape))
         try:
             if isinstance(given, Strides):

@@ -212,3 +212,11 @@ def test_importing_ongrain_loads_no_compiler():
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
     assert "ongrain" in loaded
     assert not {"torch_mlir", "llvmlite", "cuda", "torch", "jax"} & set(loaded)
+
+
+@pytest.mark.parametrize("keys", [lambda: iter([1]), {"x": 0}.keys, lambda: np.array([1])])
+def test_options_that_were_computed(entry, keys):
+    function = entry(donate=keys(), input_layouts={"x": np.argsort([2, 0, 1])})
+    scale, x = signature_attributes(function, ARGUMENTS)
+    assert (DONATED in scale, DONATED in x) == (False, True)
+    assert layout_from(x[LAYOUT], X.shape).strides == (15, 1, 3)
