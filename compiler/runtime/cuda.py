@@ -23,7 +23,8 @@ from .addresses import address_of
 from .call import Call
 from .control import follow
 from .custom_calls import invoke
-from .device_array import Borrowed, DeviceArray
+from .device_array import Allocation, Borrowed, DeviceArray
+from .device_constants import uploaded
 from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, open_device
 from .launches import Launches, Parameters
 from .runner import Runner
@@ -136,14 +137,12 @@ class CudaRunner(Runner):
             for run in every_step(self._steps)
             if isinstance(run, range)
         }
-        bases = []
-        for constant in map(np.ascontiguousarray, executable.constants):
-            bases.append(self._allocate(constant.size))
-            if constant.size:
-                device.upload(bases[-1], constant.ctypes.data, constant.size, DEFAULT_STREAM)
-        bases.append(self._allocate(executable.arena_bytes))
-        self._own_bases = bases
-        self._parameters.set(bases, len(executable.inputs) + len(executable.outputs))
+        memory: list[Allocation] = []
+        self._cleanup.callback(memory.clear)
+        memory += (uploaded(device, constant) for constant in executable.constants)
+        memory.append(Allocation(device, executable.arena_bytes, for_program=True))
+        self._own_bases = [allocation.pointer for allocation in memory]
+        self._parameters.set(self._own_bases, len(executable.inputs) + len(executable.outputs))
         self._arena_free = device.create_event()
         self._cleanup.callback(device.destroy_event, self._arena_free)
         device.record(self._arena_free, DEFAULT_STREAM)
@@ -160,13 +159,6 @@ class CudaRunner(Runner):
                 self._cleanup.callback(self._device.unload_module, modules[code])
             functions[name] = self._device.find_function(modules[code], name, shared_bytes[name])
         return functions
-
-    def _allocate(self, size: int) -> int:
-        if not size:
-            return 0
-        pointer = self._device.allocate(size, DEFAULT_STREAM)
-        self._cleanup.callback(self._device.free, pointer, DEFAULT_STREAM)
-        return pointer
 
 
 def _suitable_device(target: str, gpu: int) -> Device:

@@ -28,11 +28,12 @@ class Allocation:
 
     __slots__ = ("device", "on_any_stream", "pointer", "size")
 
-    def __init__(self, device: Device, size: int, on_any_stream: bool = False) -> None:
-        self.device, self.size, self.on_any_stream = device, size, on_any_stream
+    def __init__(self, device: Device, size: int, for_program: bool = False) -> None:
+        """A program's own memory lasts, and is used on its callers' streams."""
+        self.device, self.size, self.on_any_stream = device, size, for_program
         self.pointer = 0
         if size:
-            self.pointer = device.allocate(size, DEFAULT_STREAM)
+            self.pointer = device.allocate(size, DEFAULT_STREAM, lasting=for_program)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not self.pointer or is_finalizing():

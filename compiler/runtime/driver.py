@@ -17,7 +17,10 @@ DEFAULT_STREAM = 1
 STATIC_SHARED_BYTES = 48 * 1024
 """A kernel that needs more must ask for it."""
 POOL_RESERVE_BYTES = 1 << 30
-"""Freed memory that the pool keeps. With none, each call after a wait would map pages anew."""
+"""What the pool of results and temporaries holds on to, lest each call after a wait map pages anew.
+
+The driver counts memory in use against it, so what lasts as long as a program has another pool.
+"""
 _JIT_LOG_BYTES = 4096
 
 Handle = Any
@@ -47,9 +50,8 @@ class Driver:
         try:
             answer = function(*arguments)
         except RuntimeError as error:  # The bindings found no such function in the driver.
-            raise RunError(
-                f"{error}; the NVIDIA driver is absent, or older than the cuda-bindings package"
-            ) from None
+            problem = "the NVIDIA driver is absent, or older than the cuda-bindings package"
+            raise RunError(f"{str(error).rstrip('.')}; {problem}") from None
         if answer[0]:
             raise self._failure(function.__name__, answer[0])
         return answer[-1]
@@ -107,8 +109,10 @@ class Device:
         self._context = call(api.cuDevicePrimaryCtxRetain, handle)
         self._most_shared_bytes = driver.attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         with self:
-            has_pools = driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED")
-            self._pool = self._create_pool() if has_pools else None
+            self._has_pools = driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED")
+            if self._has_pools:
+                self._lasting_pool = self._create_pool(reserve=0)
+                self._passing_pool = self._create_pool(POOL_RESERVE_BYTES)
 
     def __enter__(self) -> "Device":
         self._call(self._api.cuCtxPushCurrent, self._context)
@@ -119,7 +123,7 @@ class Device:
 
     # Memory
 
-    def _create_pool(self) -> Handle:
+    def _create_pool(self, reserve: int) -> Handle:
         """One of our own, so that its reserve changes nothing for others in the process."""
         api = self._api
         properties = api.CUmemPoolProps()
@@ -127,17 +131,18 @@ class Device:
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.ordinal
         pool = self._call(api.cuMemPoolCreate, properties)
-        reserve = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        self._call(api.cuMemPoolSetAttribute, pool, reserve, api.cuuint64_t(POOL_RESERVE_BYTES))
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self._call(api.cuMemPoolSetAttribute, pool, threshold, api.cuuint64_t(reserve))
         return pool
 
-    def allocate(self, size: int, stream: int) -> int:
-        if self._pool is None:
+    def allocate(self, size: int, stream: int, lasting: bool = False) -> int:
+        if not self._has_pools:
             return int(self._call(self._api.cuMemAlloc, size))
-        return int(self._call(self._api.cuMemAllocFromPoolAsync, size, self._pool, stream))
+        pool = self._lasting_pool if lasting else self._passing_pool
+        return int(self._call(self._api.cuMemAllocFromPoolAsync, size, pool, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        if self._pool is None:
+        if not self._has_pools:
             self.synchronize(stream)  # cuMemFree may wait for it, but need not.
             self._call(self._api.cuMemFree, pointer)
         else:

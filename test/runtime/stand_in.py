@@ -82,6 +82,8 @@ class StandIn:
         self.failures = {}
         """The status that a function gives instead of working."""
         self.allocations = {}
+        self.thresholds = {}
+        """For each allocation from a pool, that pool's release threshold."""
         self.objects = {}
         self.queues = {LEGACY: deque()}
         self.lock = threading.RLock()
@@ -238,11 +240,12 @@ class StandIn:
         assert properties.allocType == real.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         assert properties.location.type == real.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         assert properties.location.id == self.contexts[-1]
-        return self._create(real.CUmemoryPool, None)
+        return self._create(real.CUmemoryPool, {"threshold": 0})
 
     @entry
     def cuMemPoolSetAttribute(self, pool, attribute, value):
-        self._get(real.CUmemoryPool, pool)
+        assert attribute.name == "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD"
+        self._get(real.CUmemoryPool, pool)["threshold"] = int(value)
 
     def _allocate(self, size):
         if size == 0:
@@ -264,8 +267,9 @@ class StandIn:
 
     @entry
     def cuMemAllocFromPoolAsync(self, size, pool, stream):
-        self._get(real.CUmemoryPool, pool)
+        threshold = self._get(real.CUmemoryPool, pool)["threshold"]
         pointer = self._allocate(size)
+        self.thresholds[pointer] = threshold
         # What another stream writes before this one gets here is lost.
         self._queue(stream).append(partial(self.memory.mark_unwritten, pointer, size))
         return real.CUdeviceptr(pointer)

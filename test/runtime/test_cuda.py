@@ -1,6 +1,7 @@
 """Tests that take `device` run on the stand-in and on a GPU. Those that look inside the driver
 take `stand_in`."""
 
+import copy
 import gc
 import sys
 from contextlib import nullcontext
@@ -196,14 +197,14 @@ def test_calls_on_two_streams_take_turns_in_the_arena(device, monkeypatch):
 
 def test_a_consumer_on_its_own_stream(device):
     """It starts after the kernel that writes the result, and ends before the memory is freed."""
-    stream, copy = create_stream(), upload(np.zeros_like(A))
+    stream, seen = create_stream(), upload(np.zeros_like(A))
     a, b = upload(A), upload(B)
     mix = programs.mix(CUDA)
     loan = dlpack.borrow(mix(a, b), stream)
     with device:
-        device.copy(copy.pointer, loan.pointer, 240, stream)
+        device.copy(seen.pointer, loan.pointer, 240, stream)
     del loan
-    assert_array_equal(copy.numpy(), A + 2 * B)
+    assert_array_equal(seen.numpy(), A + 2 * B)
 
 
 def test_lent_memory_lives_until_its_capsule_is_dropped(stand_in):
@@ -350,3 +351,22 @@ def test_what_a_benchmark_needs(device):
     assert destination.numpy().tolist() == [0] * 8 + [7] * 12 + [0] * 44
     assert device.name.isprintable() and device.name
     assert device.architecture == driver.visible_architecture()
+
+
+def test_programs_share_their_constants_on_a_gpu(stand_in):
+    first = programs.chain(CUDA)
+    second = copy.copy(first)
+    for program in first, second:
+        assert_array_equal(program(A, B), chain_results(A, B))
+    assert sorted(stand_in.allocations.values()) == [240, 512, 512]  # The weights, and two arenas.
+    del first
+    assert_array_equal(second(B, A), chain_results(B, A))
+    del second, program
+    assert_nothing_is_held(stand_in)
+
+
+def test_weights_and_the_arena_do_not_use_up_the_pools_reserve(stand_in):
+    chain = programs.chain(CUDA)
+    results = {array.pointer for array in chain(upload(A), B)}
+    assert {stand_in.thresholds[pointer] for pointer in results} == {driver.POOL_RESERVE_BYTES}
+    assert [stand_in.thresholds[pointer] for pointer in stand_in.allocations] == [0, 0]
