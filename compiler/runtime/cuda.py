@@ -53,12 +53,13 @@ class CudaRunner(Runner):
 
     def run(self, call: Call) -> list[Any]:
         with self._device as device:
-            results = super().run(call)
-            # DLPack orders a producer's work before ours, but has no way to order ours before
-            # what the producer does next, which may be to reuse the memory or to read it.
-            if any(view.loan and view.gpu is not None for view in call.inputs + call.outs):
-                device.synchronize(call.stream)
-            return results
+            try:
+                return super().run(call)
+            finally:
+                # DLPack orders a producer's work before ours, but has no way to order ours before
+                # what the producer does next, which may be to reuse the memory or to read it.
+                if any(view.loan and view.gpu is not None for view in call.inputs + call.outs):
+                    device.synchronize(call.stream)
 
     def launch(self, arrays: Sequence[View], stream: int) -> None:
         with self._lock:

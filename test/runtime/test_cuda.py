@@ -370,3 +370,12 @@ def test_weights_and_the_arena_do_not_use_up_the_pools_reserve(stand_in):
     results = {array.pointer for array in chain(upload(A), B)}
     assert {stand_in.thresholds[pointer] for pointer in results} == {driver.POOL_RESERVE_BYTES}
     assert [stand_in.thresholds[pointer] for pointer in stand_in.allocations] == [0, 0]
+
+
+def test_a_producer_gets_its_memory_back_idle_from_a_call_that_fails(stand_in):
+    chain, turned = programs.chain(CUDA), Foreign(strided(A, ROTATED))
+    stand_in.failures["cuGraphLaunch"] = "UNKNOWN"
+    with pytest.raises(RunError, match="cuGraphLaunch"):
+        chain(turned, upload(B))
+    # The kernel that converts it was queued; only frees of the call's temporaries may be left.
+    assert all(getattr(work, "func", None) == stand_in.memory.free for work in stand_in.queues[1])
