@@ -6,15 +6,18 @@ Every read is a tensor.extract. `normalize` makes a view of each that the point 
 later passes clamp the others, so a read out of range is harmless where its value is not used.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...dialects.elements import float_attribute
 from ...dialects.entry import REORDERABLE, TARGET
 from ...dialects.index_map import Shape
+from ...dialects.layout import FOR_EACH, layout_attribute
+from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, shape_of, tensor_type
 from ...dialects.targets import DEFAULT_TARGET, Target, find_target
+from ..analysis.graph import UPDATE
 from ..arithmetic.term import Term
 
 Tensors = Sequence[ir.Value]
@@ -140,6 +143,21 @@ def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.
     }
     attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, 1, 0, 0, 0])
     return create("tensor.insert_slice", [tensor, whole], [whole.type], **attributes).result
+
+
+def scattered(
+    base: ir.Value, piece: ir.Value, places: Mapping[int, ir.Value], **attributes: str
+) -> ir.Value:
+    """A layout.update. On some axes, `places` has indices that say where each element goes."""
+    indices = [places[axis] for axis in sorted(places)]
+    return create(
+        UPDATE,
+        [base, piece, *pointwise(shape_of(piece), lambda point: each_at(indices, point))],
+        [base.type],
+        corner=[FOR_EACH if axis in places else 0 for axis in range(base.type.rank)],
+        layouts=[layout_attribute(MemoryLayout.dense(shape_of(base)))],
+        **attributes,
+    ).result
 
 
 def concatenated(pieces: Tensors, axis: int) -> ir.Value:

@@ -16,11 +16,9 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ...dialects.index_map import Shape
-from ...dialects.layout import FOR_EACH, REPLACE, combiners_of, layout_attribute
-from ...dialects.memory_layout import MemoryLayout
+from ...dialects.layout import REPLACE, combiners_of
 from ...dialects.mlir import ir
-from ...dialects.ops import create, shape_of
-from ..analysis.graph import UPDATE
+from ...dialects.ops import shape_of
 from ..arithmetic.term import Term, integer, is_half
 from .building import (
     Point,
@@ -38,6 +36,7 @@ from .building import (
     pointwise,
     reduction,
     repeat,
+    scattered,
 )
 from .combiner import Combiner, converted
 from .scan import scan
@@ -156,21 +155,10 @@ class _Rows:
                 else new
             )
 
-        return self.update(bases, pointwise(shape_of(pieces[0]), combined))
-
-    def update(self, bases: Tensors, pieces: Tensors, **attributes: str) -> Tensors:
-        shape = shape_of(pieces[0])
-        places = pointwise(shape, lambda point: each_at(list(self.places.values()), point))
+        totals = pointwise(shape_of(pieces[0]), combined)
         return [
-            create(
-                UPDATE,
-                [base, converted(piece, base.type.element_type), *places],
-                [base.type],
-                corner=[FOR_EACH if axis in self.places else 0 for axis in range(len(shape))],
-                layouts=[layout_attribute(MemoryLayout.dense(self.into))],
-                **attributes,
-            ).result
-            for base, piece in zip(bases, pieces, strict=True)
+            scattered(base, converted(total, base.type.element_type), self.places)
+            for base, total in zip(bases, totals, strict=True)
         ]
 
 
@@ -182,12 +170,14 @@ def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner |
     """Nothing, unless an update can combine in this way. 16-bit floats do so in an f32 copy."""
     name, element = combiner.op if combiner else REPLACE, bases[0].type.element_type
     if name in combiners_of(element):
-        return rows.update(bases, pieces, combine=name)
+        return [
+            scattered(*pair, rows.places, combine=name) for pair in zip(bases, pieces, strict=True)
+        ]
     is_dense = prod(rows.into) <= _WORTH_WIDENING * prod(shape_of(pieces[0]))
     if not (name and is_half(element) and is_dense):
         return []
     base, piece = (converted(tensors[0], ir.F32Type.get()) for tensors in (bases, pieces))
-    return [converted(rows.update([base], [piece], combine=name)[0], element)]
+    return [converted(scattered(base, piece, rows.places, combine=name), element)]
 
 
 def _are_last(rows: _Rows) -> ir.Value:

@@ -10,12 +10,16 @@ bits. In the second, each place counts the bits below its own, which tells where
 That is n log n comparisons, and a body that is compiled once. Where only the first few elements
 are wanted, only the groups whose best elements come first are sorted; and a very few are found
 by a reduction each.
+
+A CPU has a cheap scatter, and its launches cost next to nothing. So it sorts longer runs by
+counting, and takes smaller groups, in as many levels as it needs to count at each.
 """
 
 from collections.abc import Callable
 from functools import partial
 from math import isqrt
 
+from ...dialects.layout import REPLACE
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
 from ..arithmetic.term import Term, integer
@@ -27,6 +31,7 @@ from .building import (
     at,
     choose,
     concatenated,
+    current_target,
     divided,
     each_at,
     fold,
@@ -37,6 +42,7 @@ from .building import (
     pointwise,
     reduction,
     repeat,
+    scattered,
 )
 
 Precedes = Callable[[Terms, Terms], Term]
@@ -45,8 +51,12 @@ Precedes = Callable[[Terms, Terms], Term]
 _CHUNK = 16
 _LONGEST_COUNTED = 64
 """A row up to this long is one run. That is more comparisons, but fewer launches."""
+_LONGEST_RANKED = 256
+"""The same on a CPU, where merging a longer row is the faster."""
 _MOST_ONE_BY_ONE = 8
-_GROUPS = range(8, 65)
+_GROUPS, _SMALL_GROUPS = range(8, 65), range(3, 17)
+_WORTH_SMALL_GROUPS = 1500
+"""The elements of a row that finding them one by one would look at."""
 
 
 def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Tensors:
@@ -54,12 +64,12 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1 or 0 in shape:
         return tensors
-    if 0 < first <= min(_MOST_ONE_BY_ONE, shape[axis] // 4):
-        return [padded(x, shape) for x in _one_by_one(tensors, axis, precedes, first)]
+    if first and (few := _first_few(tensors, axis, precedes, first)):
+        return [padded(tensor, shape) for tensor in few]
+    if _CHUNK < shape[axis] <= _LONGEST_RANKED and not current_target().is_gpu:
+        return _by_rank([*tensors, positions(shape, axis)], axis, _stably(precedes))[:-1]
     if shape[axis] <= _LONGEST_COUNTED:
         return _sorted_runs(tensors, axis, precedes, shape[axis])
-    if first and (group := min(isqrt(shape[axis] // first), _GROUPS[-1])) in _GROUPS:
-        return [padded(x, shape) for x in _from_best_groups(tensors, axis, precedes, first, group)]
     trips = ((shape[axis] - 1) // _CHUNK).bit_length()
     runs = _sorted_runs(tensors, axis, precedes, _CHUNK)
     return repeat(number(trips), runs, partial(_merged, axis=axis, precedes=precedes))
@@ -124,6 +134,23 @@ def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> T
     return pointwise(shape, lambda p: each_at(tensors, in_run(p, position_at(sources, p))))
 
 
+def _by_rank(tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
+    """Each element counts those that go before it, and is sent there. Of a tie, one is lost."""
+    shape = shape_of(tensors[0])
+
+    def zero(_: Point) -> Terms:
+        return [number(0, integer(32))]
+
+    def count(point: Point, step: Term, so_far: Terms) -> Terms:
+        own, other = each_at(tensors, point), each_at(tensors, along(point, axis, step))
+        return [so_far[0] + precedes(other, own).apply("arith.extui", to=integer(32))]
+
+    [ranks] = fold(shape, shape[axis], zero, count)
+    places = {axis: pointwise(shape, lambda point: [position_at(ranks, point)])[0]}
+    sources = scattered(pointwise(shape, zero)[0], positions(shape, axis), places, combine=REPLACE)
+    return pointwise(shape, lambda p: each_at(tensors, along(p, axis, position_at(sources, p))))
+
+
 def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
     shape = shape_of(tensors[0])
     run, extent = number(_CHUNK).apply("arith.shli", trip), shape[axis]
@@ -167,6 +194,25 @@ def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tens
     return pointwise(shape, element)
 
 
+def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
+    """Tensors that start with them; or none, if sorting it all is as good."""
+    extent = shape_of(tensors[0])[axis]
+    group, is_before = isqrt(extent // first), _by_position_too(precedes, extent)
+    small = min(group, _LONGEST_RANKED // first, _SMALL_GROUPS[-1])
+    are_many = first > 1 and first * extent >= _WORTH_SMALL_GROUPS
+    if are_many and small in _SMALL_GROUPS and not current_target().is_gpu:
+        bests = _best_in_order(tensors, axis, precedes, small)
+        candidates = _in_best_groups(tensors, bests, axis, precedes, first, small)
+        return _by_rank(candidates, axis, is_before)[:-1]
+    if first <= min(_MOST_ONE_BY_ONE, extent // 4):
+        return _one_by_one(tensors, axis, precedes, first)
+    if extent > _LONGEST_COUNTED and (group := min(group, _GROUPS[-1])) in _GROUPS:
+        bests = _best_of_groups(tensors, axis, precedes, group)
+        candidates = _in_best_groups(tensors, bests, axis, precedes, first, group)
+        return sort(candidates, axis, is_before)[:-1]
+    return []
+
+
 def _one_by_one(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
     """Each is the best of those that come after the one before."""
     extent, found = shape_of(tensors[0])[axis], list[Tensors]()
@@ -175,12 +221,11 @@ def _one_by_one(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> 
     return [concatenated(pieces, axis) for pieces in zip(*found, strict=True)][:-1]
 
 
-def _from_best_groups(
-    tensors: Tensors, axis: int, precedes: Precedes, first: int, group: int
+def _in_best_groups(
+    tensors: Tensors, bests: Tensors, axis: int, precedes: Precedes, first: int, group: int
 ) -> Tensors:
-    """The first k elements lie in the k groups whose best elements come first."""
+    """The k groups whose best elements come first, with positions. They hold the first k of all."""
     shape = shape_of(tensors[0])
-    bests = _best_of_groups(tensors, axis, precedes, group)
     chosen = sort(bests, axis, lambda a, b: precedes(a[:-1], b[:-1]), first)[-1]
 
     def candidate(point: Point) -> Terms:
@@ -189,8 +234,23 @@ def _from_best_groups(
         place = divided(leader, group)[0] * group + within
         return [*each_at(tensors, along(point, axis, place)), _position(place, shape[axis])]
 
-    candidates = pointwise(along(shape, axis, first * group), candidate)
-    return sort(candidates, axis, _by_position_too(precedes, shape[axis]))[:-1]
+    return pointwise(along(shape, axis, first * group), candidate)
+
+
+def _best_in_order(tensors: Tensors, axis: int, precedes: Precedes, group: int) -> Tensors:
+    """As `_best_of_groups`. It needs half the comparisons, and one thread takes a whole group."""
+    extent, whole = shape_of(tensors[0])[axis], padded_to_multiple(tensors, axis, group)
+
+    def element(point: Point, step: Term) -> Terms:
+        place = point[axis] * group + step
+        return [*each_at(whole, along(point, axis, place)), _position(place, extent)]
+
+    def better(point: Point, step: Term, best: Terms) -> Terms:
+        new = element(point, step)
+        return choose(precedes(new[:-1], best[:-1]) & new[-1].compare("slt", extent), new, best)
+
+    shape = along(shape_of(tensors[0]), axis, -(-extent // group))
+    return fold(shape, group, lambda point: element(point, number(0)), better)
 
 
 def _best_of_groups(
@@ -219,12 +279,21 @@ def _best_of_groups(
 
 
 def _by_position_too(precedes: Precedes, extent: int) -> Precedes:
-    """For elements that end with their position. It breaks ties, and past the end there is none."""
+    """As `_stably`, and an element whose position is past the end goes before none."""
+
+    def is_before(left: Terms, right: Terms) -> Term:
+        wins = _stably(precedes)(left, right)
+        return left[-1].compare("slt", extent) & (wins | right[-1].compare("sge", extent))
+
+    return is_before
+
+
+def _stably(precedes: Precedes) -> Precedes:
+    """For elements that end with their position, which breaks ties."""
 
     def is_before(left: Terms, right: Terms) -> Term:
         (*a, i), (*b, j) = left, right
         ahead, behind = precedes(a, b), precedes(b, a)
-        wins = ahead.where(ahead.compare("eq", behind), i.compare("slt", j))
-        return i.compare("slt", extent) & (wins | j.compare("sge", extent))
+        return ahead.where(ahead.compare("eq", behind), i.compare("slt", j))
 
     return is_before

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import ongrain
+
 from .text import assert_same_bits, count, for_gpu, function, normal, sized
 
 slow = pytest.mark.slow
@@ -68,6 +70,20 @@ def test_top_k_takes_the_first_of_equals(run, length, k):
     values, order = run(function(f"%x: {sized(2, length)}", body), x)
     assert_same_bits(order, np.argsort(-x, kind="stable")[:, :k].astype(np.int32))
     assert_same_bits(values, np.take_along_axis(x, order, 1))
+
+
+@pytest.mark.parametrize(("length", "k", "direction"), [(1203, 17, "LT"), (779, 2, "GE")])
+def test_a_cpu_finds_the_first_few_without_a_loop(length, k, direction):
+    x = np.round(normal(length, 3) * 3) + np.float32(0)
+    x[::97], x[-1, 1] = np.nan, -np.inf
+    whole, few = sized(length, 3)[1:-1], sized(k, 3)[1:-1]
+    cut = f"""%few = stablehlo.slice %r#1 [0:{k}, 0:3] : (tensor<{whole}xi32>) -> tensor<{few}xi32>
+      return %few : tensor<{few}xi32>"""
+    body = argsort(x.shape, 0, direction).partition("{\n")[2].partition("return %r#0")[0] + cut
+    program = ongrain.compile(function(f"%x: {sized(*x.shape)}", body), target="cpu")
+    keys = x if direction == "LT" else -np.nan_to_num(x, nan=np.inf)
+    assert_same_bits(program(x), np.argsort(keys, 0, kind="stable")[:k].astype(np.int32))
+    assert not any(kernel.name.startswith("unit") for kernel in program.kernels)
 
 
 def cumulative(shape, axis, step, first, element="f32", backwards=False):
