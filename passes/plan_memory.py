@@ -3,7 +3,8 @@
 Each kernel and call gets the attribute `buffers`: a space, a position and a size in bytes for each
 operand and result. The pieces of a join share its storage, and so do the versions of a tensor that
 is updated. A result takes a donated argument's memory where that is safe, and temporaries whose
-lives do not overlap share the arena's bytes. `verify-memory` checks all of it.
+lives do not overlap share the arena's bytes. On a GPU they may also lodge in a result that has yet
+to be written. `verify-memory` checks all of it.
 """
 
 from collections import defaultdict, deque
@@ -13,7 +14,7 @@ from math import prod
 
 from ..dialects.attributes import to_attribute
 from ..dialects.diagnostics import error_at
-from ..dialects.elements import CARRIED, element_bytes
+from ..dialects.elements import CARRIED, element_bytes, tensor_bytes
 from ..dialects.entry import (
     ARGUMENTS,
     DONATED,
@@ -25,6 +26,7 @@ from ..dialects.entry import (
     entry_function,
     set_signature_attributes,
     signature_attributes,
+    target_of,
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops, terminator_of
@@ -37,7 +39,7 @@ from ..dialects.tile import (
     updates_of,
 )
 from ..dialects.units import UNIT
-from .analysis.arena import Life, pack
+from .analysis.arena import Life, lodge, pack
 from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant, is_work, through_views
 from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
@@ -82,10 +84,9 @@ class PlanMemory(Pass):
 
         temporaries = [s for s in dict.fromkeys(storages.values()) if s.space == "arena"]
         temporaries = [storage for storage in temporaries if storage.first >= 0]
-        offsets = pack([Life(s.size, s.first, s.last) for s in temporaries])
-        for storage, offset in zip(temporaries, offsets, strict=True):
-            storage.position = offset
-        end = max((storage.position + storage.size for storage in temporaries), default=0)
+        # A CPU's results may be aligned only to their elements, and not for another type's.
+        hosts = _hosts(block, storages) if target_of(module).is_gpu else []
+        end = _place_temporaries(temporaries, hosts)
         function.attributes[TEMP_BYTES] = to_attribute(end)
         for kernel, used in zip(kernels, uses, strict=True):
             kernel.attributes["buffers"] = to_attribute(
@@ -122,6 +123,33 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
             storages[base] = storages[result]
     views = (op.result for op in block if name_of(op) == VIEW)  # Only calls read these.
     return storages | {view: storages[through_views(view)[0]] for view in views}
+
+
+def _hosts(block: ir.Block, storages: _Storages) -> list[_Storage]:
+    """The results in which a temporary may lodge. Gaps in one are the caller's own memory."""
+    results = {storages[value]: tensor_bytes(value.type) for value in terminator_of(block).operands}
+    return [s for s, size in results.items() if s.space == "output" and s.size == size]
+
+
+def _place_temporaries(temporaries: list[_Storage], hosts: list[_Storage]) -> int:
+    """Returns the size of the arena. None lodges in a result unless that makes it smaller."""
+    lives = [Life(storage.size, storage.first, storage.last) for storage in temporaries]
+
+    def plan(lodged: dict[int, int]) -> tuple[int, list[int], dict[int, int]]:
+        left = [life._replace(size=0) if n in lodged else life for n, life in enumerate(lives)]
+        offsets = pack(left)
+        ends = (offset + life.size for offset, life in zip(offsets, left, strict=True))
+        return max(ends, default=0), offsets, lodged
+
+    plans = [plan({})]
+    if lodged := lodge(lives, [Life(host.size, 0, host.first - 1) for host in hosts]):
+        plans.append(plan(lodged))
+    size, offsets, lodged = min(plans, key=lambda plan: plan[0])
+    for storage, offset in zip(temporaries, offsets, strict=True):
+        storage.position = offset
+    for number, room in lodged.items():
+        temporaries[number].space, temporaries[number].position = "output", hosts[room].position
+    return size
 
 
 def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.OpView]) -> None:

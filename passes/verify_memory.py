@@ -9,7 +9,7 @@ every element that is both read and written must be one thread's own, read befor
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ..dialects.attributes import from_attribute
 from ..dialects.diagnostics import error_at
-from ..dialects.elements import element_bytes
+from ..dialects.elements import element_bytes, tensor_bytes
 from ..dialects.entry import (
     ARGUMENTS,
     DONATED,
@@ -62,6 +62,7 @@ class VerifyMemory(Pass):
         plan.check_places()
         plan.check_versions()
         plan.check_sharing()
+        plan.check_bounds()
 
 
 def _require(condition: object, op: ir.OpView, problem: str) -> None:
@@ -145,7 +146,7 @@ class _Plan:
             for position, value in enumerate(values):
                 self._settle(value, _Place(space, position), function).hold(-1)
         donated = [DONATED in entry for entry in signature_attributes(function, ARGUMENTS)]
-        writable = set()
+        writable: dict[_Place, ir.Value] = {}
         for position, entry in enumerate(signature_attributes(function, RESULTS)):
             place, value = _Place("output", position), end.operands[position]
             if REUSES in entry:
@@ -155,7 +156,7 @@ class _Plan:
                 given = self.block.arguments[donor]
                 alike = given.type == value.type and self._is_at(value, self.layouts[given])
                 _require(alike, function, "a result reuses an argument of another type or layout")
-            writable.add(place)
+            writable[place] = value
             self._settle(value, place, end).hold(len(self.steps))
         for step, op in enumerate(self.steps):
             self._check_buffers(op, step, writable)
@@ -185,6 +186,16 @@ class _Plan:
                     self._check_handover(old, new)
             row[low:high] = [new]
 
+    def check_bounds(self) -> None:
+        """No store whose address is known reaches past its buffer."""
+        for op in self.steps:
+            for tenant, accesses in self._accesses(op).items():
+                for access in accesses:
+                    if access.is_store and (address := access.address) is not None:
+                        size = element_bytes(access.tensor.type.element_type)
+                        inside = all(0 <= at * size < tenant.size for at in _extremes(address))
+                        _require(inside, access.op, "this store reaches outside its buffer")
+
     def _check_handover(self, old: _Tenant, new: _Tenant) -> None:
         op = self.steps[int(new.first)]
         _require(old.first < new.first, op, "two of its results share memory")
@@ -197,19 +208,22 @@ class _Plan:
             hazard = _hazard(before, store)
             _require(not hazard, store.op, f"this store can overtake a load, {hazard}")
 
-    def _check_buffers(self, op: ir.OpView, step: int, writable: set[_Place]) -> None:
-        values = [*op.operands, *op.results]
+    def _check_buffers(self, op: ir.OpView, step: int, writable: Mapping[_Place, ir.Value]) -> None:
+        values, results = [*op.operands, *op.results], set(op.results)
         buffers = from_attribute(op.attributes["buffers"]) if "buffers" in op.attributes else ()
         is_listed = isinstance(buffers, tuple) and len(buffers) == len(values)
         is_listed = is_listed and all(map(_is_buffer, buffers))
         _require(is_listed, op, "it needs a space, a position and a size for each of its tensors")
-        for number, (value, (space, position, size)) in enumerate(
-            zip(values, buffers, strict=True)
-        ):
+        for value, (space, position, size) in zip(values, buffers, strict=True):
             place = _Place(space, position)
-            if number >= len(op.operands) and size and space != "arena":
-                _require(place in writable, op, f"it writes {place}, which holds no result")
+            is_written = value in results and size and space != "arena"
+            _require(
+                place in writable or not is_written, op, f"it writes {place}, which holds no result"
+            )
             tenant = self._settle(_viewed(value), place, op)
+            if is_written and tenant is not (host := self._tenant(writable[place])):
+                has_room = size <= host.size == tensor_bytes(writable[place].type)
+                _require(has_room, op, f"a temporary would write outside the elements of {place}")
             tenant.hold(step)
             _require(size == tenant.size, op, f"a buffer of {tenant.size} bytes is given {size}")
             if space == "arena":
@@ -256,6 +270,13 @@ def _viewed(value: ir.Value) -> ir.Value:
     while (op := defining_op(value)) is not None and name_of(op) == VIEW:
         value = op.source
     return value
+
+
+def _extremes(address: Index) -> Iterator[int]:
+    """Its values at two opposite corners: its least and its greatest, unless it has divisions."""
+    for sign in -1, 1:
+        corner = {dim: (dim.extent - 1) * (sign * address.slope(dim) >= 0) for dim in address.dims}
+        yield address.evaluate(corner)
 
 
 def _is_buffer(entry: object) -> bool:

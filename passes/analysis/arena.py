@@ -13,6 +13,7 @@ from typing import NamedTuple
 ALIGNMENT = 256
 _MOST_ROUNDS = 32
 """Of looking for a gap. After that the buffer goes on top, which bounds the time that it takes."""
+_MOST_VACANCIES = 64
 
 
 class Life(NamedTuple):
@@ -41,6 +42,24 @@ def pack(lives: Sequence[Life]) -> list[int]:
     return offsets
 
 
+def lodge(lives: Sequence[Life], vacancies: Sequence[Life]) -> dict[int, int]:
+    """For some buffers, the number of a vacancy that each has to itself while it lives.
+
+    The largest go first, and of equals the latest: those of a chain then take turns with the arena.
+    """
+    roomiest = sorted(range(len(vacancies)), key=lambda n: -vacancies[n].size)[:_MOST_VACANCIES]
+    booked, lodged = {room: _Ranges() for room in reversed(roomiest)}, {}
+    for number, life in sorted(enumerate(lives), key=lambda item: (-item[1].size, -item[1].last)):
+        for room, steps in booked.items():
+            size, first, last = vacancies[room]
+            fits = 0 < life.size <= size and first <= life.first and life.last <= last
+            if fits and steps.past(life.first, life.last + 1 - life.first) == life.first:
+                steps.add(life.first, life.last + 1)
+                lodged[number] = room
+                break
+    return lodged
+
+
 class _Ranges:
     def __init__(self) -> None:
         self.edges: list[int] = []
@@ -51,7 +70,7 @@ class _Ranges:
         self.edges[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
 
     def past(self, start: int, size: int) -> int:
-        """The end of the last range that these bytes meet, or their start if they meet none."""
+        """The end of the last range that these places meet, or their start if they meet none."""
         before = bisect_left(self.edges, start + size)
         return max(start, self.edges[(before - 1) | 1]) if before else start
 

@@ -9,6 +9,7 @@ import traceback
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,11 +53,9 @@ def check_grain(graph, target):
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
     misses = [
         _grain(counters, threshold)
-        for kernel, entry, counters in zip(
-            program.kernels, program.report.kernels, counted, strict=True
-        )
+        for entry, counters in zip(program.report.kernels, counted, strict=True)
         if entry.bytes >= MIB and not entry.exceptions
-        for threshold in [0.8 if _rows_align(program, kernel) else 0.5]
+        for threshold in [0.8 if _rows_align(program, entry) else 0.5]
         if not (counters.on_grain(threshold) and entry.predicted.on_grain)
     ]
     return Failure("off grain", "; ".join(misses)) if misses else None
@@ -64,15 +63,12 @@ def check_grain(graph, target):
 
 def _rows_align(program, kernel):
     """Only the compiler knows the rows of a temporary. Its prediction holds those to 0.8."""
-    specs = {"input": program.inputs, "output": program.outputs}
-    for buffer in kernel.buffers:
-        if buffer.space not in specs:
+    for tensor in (program.report.tensors[number] for number in kernel.reads + kernel.writes):
+        if tensor.role not in ("argument", "result"):
             return False
-        spec = specs[buffer.space][buffer.position]
-        strides = sorted(
-            s for s, extent in zip(spec.strides, spec.shape, strict=True) if extent > 1
-        )
-        if any(stride * spec.dtype.itemsize % 64 for stride in strides[1:]):
+        size = tensor.bytes // max(1, prod(tensor.shape))
+        strides = sorted(s for s, n in zip(tensor.strides, tensor.shape, strict=True) if n > 1)
+        if any(stride * size % 64 for stride in strides[1:]):
             return False
     return True
 

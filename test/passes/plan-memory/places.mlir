@@ -1,11 +1,27 @@
 // RUN: ongrain-opt %s --split-input-file --ongrain-import --assign-layouts --fuse=mode=off \
 // RUN:   --lower-concat --tile --plan-memory --verify-memory | FileCheck %s
 
-// The third temporary takes the bytes of the first.
+// The third temporary takes the bytes of the first. None fits in the result.
 // CHECK-LABEL: ongrain.temp_bytes = 912 :
 // CHECK: buffers = {{\[}}["input", 0, 400], ["arena", 0, 400]]
 // CHECK: buffers = {{\[}}["arena", 0, 400], ["arena", 512, 400]]
 // CHECK: buffers = {{\[}}["arena", 512, 400], ["arena", 0, 400]]
+// CHECK: buffers = {{\[}}["arena", 0, 400], ["output", 0, 200]]
+func.func @main(%x: tensor<100xf32>) -> tensor<100xf16> {
+  %0 = stablehlo.exponential %x : tensor<100xf32>
+  %1 = stablehlo.tanh %0 : tensor<100xf32>
+  %2 = stablehlo.log %1 : tensor<100xf32>
+  %3 = stablehlo.convert %2 : (tensor<100xf32>) -> tensor<100xf16>
+  return %3 : tensor<100xf16>
+}
+
+// -----
+
+// Every other temporary lodges in the result.
+// CHECK-LABEL: ongrain.temp_bytes = 400 :
+// CHECK: buffers = {{\[}}["input", 0, 400], ["arena", 0, 400]]
+// CHECK: buffers = {{\[}}["arena", 0, 400], ["output", 0, 400]]
+// CHECK: buffers = {{\[}}["output", 0, 400], ["arena", 0, 400]]
 // CHECK: buffers = {{\[}}["arena", 0, 400], ["output", 0, 400]]
 func.func @main(%x: tensor<100xf32>) -> tensor<100xf32> {
   %0 = stablehlo.exponential %x : tensor<100xf32>
@@ -13,6 +29,20 @@ func.func @main(%x: tensor<100xf32>) -> tensor<100xf32> {
   %2 = stablehlo.log %1 : tensor<100xf32>
   %3 = stablehlo.sqrt %2 : tensor<100xf32>
   return %3 : tensor<100xf32>
+}
+
+// -----
+
+// Not in one with gaps, which belong to the caller.
+// CHECK-LABEL: ongrain.temp_bytes = 912 :
+// CHECK-NOT: "output", 0, 400
+// CHECK: "output", 0, 796
+func.func @main(%x: tensor<100xf32>)
+    -> (tensor<100xf32> {ongrain.layout = #layout.memory<[100], [2], 0>}) {
+  %0 = stablehlo.exponential %x : tensor<100xf32>
+  %1 = stablehlo.tanh %0 : tensor<100xf32>
+  %2 = stablehlo.log %1 : tensor<100xf32>
+  return %2 : tensor<100xf32>
 }
 
 // -----

@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from ongrain.passes.analysis import arena
-from ongrain.passes.analysis.arena import ALIGNMENT, Life, pack
+from ongrain.passes.analysis.arena import ALIGNMENT, Life, lodge, pack
 
 
 def random_lives(number, count, longest):
@@ -45,3 +45,17 @@ def test_ten_thousand_buffers():
     assert chain == [0, 1024] * (count // 2)
     nested = pack([Life(1024, n, 2 * count - n) for n in range(count)])
     assert nested == list(range(0, 1024 * count, 1024))
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_a_lodger_fits_its_vacancy_and_has_it_to_itself(number):
+    lives, vacancies = random_lives(number, 40, 3), [Life(4000, 0, 30), Life(2000, 10, 45)]
+    lodged = lodge(lives, vacancies)
+    assert set(lodged.values()) == {0, 1}
+    for one, room in lodged.items():
+        life, vacancy = lives[one], vacancies[room]
+        assert (
+            life.size <= vacancy.size and vacancy.first <= life.first <= life.last <= vacancy.last
+        )
+        others = (lives[other] for other in lodged if other != one and lodged[other] == room)
+        assert not any(meet(life, other) for other in others)

@@ -477,3 +477,24 @@ func.func @a_piece_twice(%x: !t) -> (tensor<128xf32>) attributes {ongrain.temp_b
     : (!t, !t) -> tensor<128xf32>
   return %2 : tensor<128xf32>
 }
+
+// -----
+
+!t = tensor<64xf32>
+#l = #layout.memory<[64], [1], 0>
+!a = tensor<32xf32, "a">
+#a = #tile.layout<[[0]], [], [1, 2, 4, 8, 16], []>
+#i = affine_map<(i) -> (i)>
+#none = affine_map<(i) -> ()>
+func.func @one_too_far(%x: !t) -> (!t) attributes {ongrain.temp_bytes = 0} {
+  %0 = "tile.kernel"(%x) ({
+  ^bb0(%in: !t, %out: !t):
+    "tile.stage"() ({
+      %v = "tile.load"(%in) {address = #i, guards = #none} : (!t) -> !a
+      // expected-error @below {{this store reaches outside its buffer}}
+      "tile.store"(%v, %out) {address = affine_map<(i) -> (64 - i)>} : (!a, !t) -> ()
+    }) {extents = [64], tile = [32], reduced = [], layouts = {a = #a}} : () -> ()
+  }) {buffers = [["input", 0, 256], ["output", 0, 256]],
+    layouts = [#l], threads = 32, shared_bytes = 0, report = {}} : (!t) -> !t
+  return %0 : !t
+}

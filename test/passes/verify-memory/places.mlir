@@ -224,3 +224,35 @@ func.func @call_in_place(%x: !t {ongrain.donated})
   } : (!t) -> !t
   return %0 : !t
 }
+
+// -----
+
+!t = tensor<64xf32>
+!h = tensor<64xf16>
+#l = #layout.memory<[64], [1], 0>
+func.func @lodger_too_large(%x: !t) -> (!h) attributes {ongrain.temp_bytes = 256} {
+  // expected-error @below {{a temporary would write outside the elements of output 0}}
+  %0 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 256]],
+    callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#l]
+  } : (!t) -> !t
+  %1 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 128]],
+    callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#l]
+  } : (!t) -> !h
+  return %1 : !h
+}
+
+// -----
+
+!t = tensor<64xf32>
+#l = #layout.memory<[64], [1], 0>
+#gaps = #layout.memory<[64], [2], 0>
+func.func @lodger_in_gaps(%x: !t) -> (!t) attributes {ongrain.temp_bytes = 256} {
+  // expected-error @below {{a temporary would write outside the elements of output 0}}
+  %0 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 256]],
+    callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#l]
+  } : (!t) -> !t
+  %1 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 508]],
+    callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#gaps]
+  } : (!t) -> !t
+  return %1 : !t
+}
