@@ -7,6 +7,7 @@ in every call, and the page faults take longer than the work.
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -28,7 +29,10 @@ from ..turns import fastest_call
 from . import Call, PeerError, Runner
 
 _STARTING_SECONDS = 300
+_COLOURS = re.compile(r"\x1b\[\d+m")
 _MALLOC = {"mmap_max": 0, "trim_threshold": 1 << 34, "arena_max": 1, "hugetlb": 1}
+# Small free chunks that are cached would keep the large ones between them from being used again.
+_MALLOC |= {"tcache_count": 0, "mxfast": 0}
 _SETTINGS = {
     "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
     "CUDA_VISIBLE_DEVICES": "",
@@ -157,5 +161,5 @@ def serve(descriptor: int) -> None:
             except (MismatchError, PeerError) as failure:
                 answer = failure
             except Exception as failure:  # Each framework has errors of its own.
-                answer = PeerError(f"{type(failure).__name__}: {failure}")
+                answer = PeerError(_COLOURS.sub("", f"{type(failure).__name__}: {failure}"))
             connection.send(answer)

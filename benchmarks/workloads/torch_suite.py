@@ -97,7 +97,7 @@ def swin_windows(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 
 
 def cast_transpose_amax(x: Tensor) -> tuple[Tensor, ...]:
-    return x.bfloat16(), x.bfloat16().T, x.abs().amax()
+    return x.bfloat16(), x.bfloat16().T, x.abs().max()
 
 
 def fire_module(x: Tensor, squeeze: Tensor, *expands: Tensor) -> Tensor:
@@ -112,7 +112,8 @@ def mlp_chain(x: Tensor, *weights: Tensor) -> Tensor:
 
 
 def int4_product(x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
-    weights = torch.stack([packed & 15, packed >> 4], -1).view(4096, 32, 128).half() - 8
+    # Each half is cast alone, since the ONNX exporter gives a shift's result another type.
+    weights = torch.stack([(packed & 15).half(), (packed >> 4).half()], -1).view(4096, 32, 128) - 8
     return x @ (weights * scales[..., None]).view(4096, 4096).T
 
 
