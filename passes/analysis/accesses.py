@@ -81,7 +81,7 @@ class Access:
         usual = mode(sorted(steps.tolist())) or steps.mean()
         return ceil(float(usual) * self.element_bytes)
 
-    @property
+    @cached_property
     def direction(self) -> list[Dim]:
         return list(self.steps)
 
@@ -91,7 +91,7 @@ class Access:
         return prod(len(range_under(self.guards, dim)) for dim in self.dims) * self.element_bytes
 
     def bytes_in(self, tile: Tile) -> int:
-        return prod(tile[dim] for dim in self.dims) * self.element_bytes
+        return prod(map(tile.__getitem__, self.dims)) * self.element_bytes
 
     @cached_property
     def varies_along(self) -> frozenset[Dim]:
@@ -119,40 +119,56 @@ class Access:
         start = self.address.substitute({lead[0]: Index.of(lead[0]) * width + lowest})
         return start.variable_part.alignment % width == 0 and start.constant % width != 0
 
+    @cached_property
+    def _has_vectors(self) -> bool:
+        lead = self.direction[:1]
+        is_guarded = any(not guard.dims.isdisjoint(lead) for guard in self.guards)
+        return bool(lead) and self.steps[lead[0]] == self.element_bytes and not is_guarded
+
     def vector(self, tile: Tile) -> int:
         """About how many elements one instruction moves."""
-        if not self.steps or any(self.direction[0] in guard.dims for guard in self.guards):
+        if not self._has_vectors:
             return 1
-        run = self.run(tile)
-        width = min(VECTOR_BYTES, run.bytes & -run.bytes, run.alignment) // self.element_bytes
-        return max(1, width) if self.steps[self.direction[0]] == self.element_bytes else 1
+        length, alignment = self.run(tile)
+        return max(1, min(VECTOR_BYTES, length & -length, alignment) // self.element_bytes)
 
-    def run(self, tile: Tile, order: Sequence[Dim] | None = None) -> Run:
-        """Its runs within a tile; or those that are met when the tile is walked in some order."""
-        if order is None:
-            key = tuple(map(tile.__getitem__, self.steps))
-            if key not in self._runs:
-                self._runs[key] = self.run(tile, self.direction)
-            return self._runs[key]
-        walk = [d for d in order if d in self.varies_along and tile[d] > 1]
+    def run(self, tile: Tile) -> Run:
+        """Its runs within a tile."""
+        key = tuple(map(tile.__getitem__, self.steps))
+        if (run := self._runs.get(key)) is None:
+            run = self._runs[key] = self.run_along(self.direction, tile)
+        return run
+
+    def run_along(self, order: Sequence[Dim], tile: Tile) -> Run:
+        """The runs that are met when a tile is walked in some order."""
         length, walked = self.element_bytes, set[Dim]()
-        for dim in walk:
+        for dim in order:
+            if tile[dim] == 1 or dim not in self.varies_along:
+                continue
             step = self.steps.get(dim, 0)
-            # A gap within a sector is fetched anyway. It is no waste unless the access needs it.
-            needed = any(
-                s < step and (d not in walked or tile[d] < d.extent) for d, s in self.steps.items()
-            )
-            if not 0 < step <= length + (SECTOR_BYTES if self.skips and not needed else 0):
+            if not step or (step > length and not self._may_cross(step, length, walked, tile)):
                 break
             length += (tile[dim] - 1) * step
             walked.add(dim)
-        starts = (
-            step * tile[dim] if dim in walked else step
-            for dim, step in self.steps.items()
-            if dim not in walked or tile[dim] < dim.extent
-        )
+        alignment = self._first_alignment
+        for dim, step in self.steps.items():
+            if dim not in walked:
+                alignment = gcd(alignment, step)
+            elif tile[dim] < dim.extent:
+                alignment = gcd(alignment, step * tile[dim])
+        return Run(length, alignment)
+
+    def _may_cross(self, step: int, length: int, walked: set[Dim], tile: Tile) -> bool:
+        """A gap within a sector is fetched anyway. It is no waste unless the access needs it."""
+        if not self.skips or step > length + SECTOR_BYTES:
+            return False
+        shorter = (dim for dim, other in self.steps.items() if other < step)
+        return all(dim in walked and tile[dim] >= dim.extent for dim in shorter)
+
+    @cached_property
+    def _first_alignment(self) -> int:
         first = gcd(self.address.constant, self.offset_multiple) * self.element_bytes
-        return Run(length, gcd(DRAM_UNIT_BYTES, first, *starts))
+        return gcd(DRAM_UNIT_BYTES, first)
 
 
 def accesses_of(stage: Stage) -> list[Access]:

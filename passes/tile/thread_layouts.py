@@ -126,7 +126,7 @@ class _Designer:
 
     def _serves(self, order: Sequence[Dim], access: Access) -> bool:
         """Whether lanes that walk the tile in this order keep an access coalesced."""
-        run = access.run(self.tile, order)
+        run = access.run_along(order, self.tile)
         # A piece of a concat has its neighbours in the same tile, so whole sectors will do.
         is_piece = not access.varies_along.isdisjoint(self.dealer.pieces)
         aligned = SECTOR_BYTES if is_piece else DRAM_UNIT_BYTES

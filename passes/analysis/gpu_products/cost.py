@@ -7,10 +7,10 @@ latency that the pipeline fails to hide. Like the other model, it ranks plans an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from math import ceil, prod, sqrt
+from operator import truediv
 
 from ....dialects.elements import element_bytes
 from ....dialects.fragments import Box
@@ -30,7 +30,7 @@ from ..accesses import Access, Tile
 from ..cost import Tiling, instructions_of, penalty
 from ..demand import Demand
 from ..products import Contraction
-from ..stage import Stage, size_of
+from ..stage import size_of
 from ..terms import Load, Reduce, Term, postorder
 from .flattening import Multiplication, multiplication_of
 
@@ -59,7 +59,7 @@ class ProductTiling(Tiling):
     """How many steps' tiles of a factor shared memory holds, if they are copied as they are."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Factor:
     side: int
     size: int
@@ -68,20 +68,37 @@ class _Factor:
     """Instructions for each element. With none, it need not pass through registers."""
 
 
-@dataclass(frozen=True)
-class _Block:
+_Loads = Mapping[_Factor, float]
+"""How many each factor takes in a step, in all threads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """What one block does with a tile of some shape, apart from waiting for memory."""
+
+    shape: Box
+    tile: Tile
     threads: int
+    slots: int
     resident: int
     """How many fit on a processor."""
-    sums: int
     step_seconds: float
     last_seconds: float
-    steps_ahead: int
+
+
+def spread(form: Contraction, shape: Box) -> dict[Dim, int]:
+    """About the part of each of the stage's dimensions that a tile covers."""
+    tile = {}
+    for size, kind in zip(shape, form.kinds, strict=True):
+        for dim in reversed(kind):
+            tile[dim] = min(size, dim.extent)
+            size = max(1, round(size / dim.extent))
+    return tile
 
 
 class ProductModel:
-    def __init__(self, stage: Stage, form: Contraction, target: Target, share: float) -> None:
-        self.form, self.target, self.share, self.demand = form, target, share, Demand(stage)
+    def __init__(self, demand: Demand, form: Contraction, target: Target, share: float) -> None:
+        self.form, self.target, self.share, self.demand = form, target, share, demand
         self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
         self.extents = Box(*map(size_of, form.kinds))
         self._accesses = {access.origin: access for access in self.demand.accesses}
@@ -89,7 +106,7 @@ class ProductModel:
             [self._factor(side, term) for side, term in enumerate(each.factors)]
             for each in self.multiplications
         ]
-        values = (term for store in stage.stores for term in store.operands)
+        values = (term for store in demand.stage.stores for term in store.operands)
         epilogue = postorder(values, stop=lambda term: isinstance(term, Reduce))
         self._epilogue = sum(map(instructions_of, epilogue))
         beside = [self._accesses[term] for term in epilogue if isinstance(term, Load)]
@@ -97,9 +114,11 @@ class ProductModel:
         self._beside_bytes = sum(access.element_bytes for access in whole)
         stores = [access for access in self.demand.accesses if access.is_store]
         self._around = whole + stores
+        """The accesses of the epilogue that are as large as its tile."""
         self._numbers = range(len(self._factors))
         self._is_copied = not any(factor.arithmetic for pair in self._factors for factor in pair)
         self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
+        self._memory_sides: dict[Block, tuple[float, float]] = {}
 
     def _factor(self, side: int, term: Term) -> _Factor:
         terms = postorder([term])
@@ -107,74 +126,73 @@ class ProductModel:
         arithmetic = sum(instructions_of(each) for each in terms if not isinstance(each, Load))
         return _Factor(side, element_bytes(term.type), loads, arithmetic)
 
-    def spread(self, shape: Box) -> dict[Dim, int]:
-        """About the part of each of the stage's dimensions that a tile covers."""
-        tile = {}
-        for size, kind in zip(shape, self.form.kinds, strict=True):
-            for dim in reversed(kind):
-                tile[dim] = min(size, dim.extent)
-                size = max(1, round(size / dim.extent))
-        return tile
-
     def counts(self, shape: Box) -> Box:
         """How many tiles there are along each kind of dimension."""
-        return Box(*(ceil(e / size) for e, size in zip(self.extents, shape, strict=True)))
+        return Box(*map(ceil, map(truediv, self.extents, shape)))
 
-    def price(self, shape: Box, parts: Sequence[int]) -> list[ProductTiling]:
-        """With the depth split into each of those numbers of parts. Empty if it does not fit."""
-        tile, threads, counts = self.spread(shape), self._threads(shape), self.counts(shape)
-        slots, shared = self._pipeline(shape, counts.depth)
+    def block(self, shape: Box) -> Block | None:
+        """None if it does not fit."""
+        slots, shared = self._pipeline(shape, self.counts(shape).depth)
         converted = prod(shape.sums) * max(access.element_bytes for access in self._around)
         if not slots or converted > SHARED_BYTES:
-            return []
-        if not (registers := self._registers(shape, tile, threads)):
-            return []
+            return None
+        tile, threads = spread(self.form, shape), self._threads(shape)
+        loads = {f: self._transfers(f, shape, tile) for pair in self._factors for f in pair}
+        if not (registers := self._registers(shape, tile, threads, loads)):
+            return None
         resident = min(
             self.target.shared_bytes // max(shared, converted),
             PROCESSOR_REGISTERS // (threads * registers),
         )
-        swept = tile | {dim: dim.extent for dim in self.form.depth}
-        block = _Block(
-            threads,
-            resident,
-            sums=prod(shape.sums),
-            step_seconds=sum(self._step_seconds(n, shape, tile, threads) for n in self._numbers),
-            last_seconds=self._last_seconds(shape, tile, threads),
-            steps_ahead=max(1, slots - 1) if self._is_copied else 1,
-        )
-        # DRAM sees all of a block's depth, and the cache a step's.
-        traffic = (3 * self.demand.traffic(swept) + self.demand.traffic(tile)) / 4
-        shortfall, tilings = self._shortfall(tile, swept), []
-        tiling = partial(
-            ProductTiling,
-            tile,
-            threads,
+        step = sum(self._step_seconds(n, shape, threads, loads) for n in self._numbers)
+        last = self._last_seconds(shape, tile, threads)
+        return Block(shape, tile, threads, slots, resident, step, last)
+
+    def least_seconds(self, block: Block, parts: int) -> float:
+        """A bound on `price`, for a fraction of the work: as if memory cost nothing."""
+        return self._seconds(block, parts, traffic=0)
+
+    def price(self, block: Block, parts: int) -> ProductTiling:
+        """With the depth split into that many parts."""
+        traffic, shortfall = self._memory_side(block)
+        return ProductTiling(
+            block.tile,
+            block.threads,
+            seconds=self._seconds(block, parts, traffic) * penalty(shortfall),
+            blocks=prod(self.counts(block.shape).sums) * parts,
+            shortfall=shortfall,
             form=self.form,
             multiplications=self.multiplications,
-            shape=shape,
-            slots=slots,
+            shape=block.shape,
+            slots=block.slots,
         )
-        for count in parts:
-            blocks = prod(counts.sums) * count
-            seconds = self._seconds(block, blocks, ceil(counts.depth / count), traffic)
-            seconds *= penalty(shortfall)
-            tilings.append(tiling(seconds=seconds, blocks=blocks, shortfall=shortfall))
-        return tilings
 
-    def _seconds(self, block: _Block, blocks: int, steps: int, traffic: float) -> float:
+    def _memory_side(self, block: Block) -> tuple[float, float]:
+        """The traffic and the shortfall. DRAM sees all of a block's depth, the cache a step's."""
+        if block not in self._memory_sides:
+            tile, traffic = block.tile, self.demand.traffic
+            swept = {**tile, **{dim: dim.extent for dim in self.form.depth}}
+            mean = (3 * traffic(swept) + traffic(tile)) / 4
+            self._memory_sides[block] = mean, self._shortfall(tile, swept)
+        return self._memory_sides[block]
+
+    def _seconds(self, block: Block, parts: int, traffic: float) -> float:
         target, processors = self.target, self.target.processors * self.share
+        counts, sums = self.counts(block.shape), prod(block.shape.sums)
+        blocks, steps = prod(counts.sums) * parts, ceil(counts.depth / parts)
         # The blocks of its neighbours fill what its last turn leaves idle.
         turns = ceil(blocks / processors) if self.share == 1 else max(1, blocks / processors)
         together, waves = min(block.resident, turns), ceil(turns / block.resident)
         # Each scheduler needs a warp, and more than one unless each has many sums to work on.
         warps = together * block.threads / WARP_SIZE
-        stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(block.sums / block.threads)
+        stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(sums / block.threads)
         stalls *= max(1, _SCHEDULERS / warps)
         working = turns * (steps * block.step_seconds + block.last_seconds) * stalls
         # While a block stores its results, only its neighbours keep the processor busy.
-        stored = block.sums * sum(access.element_bytes for access in self._around)
+        stored = sums * sum(access.element_bytes for access in self._around)
         working += turns * stored * target.processors / target.bytes_per_second / together**2
-        waits = 1 + 0.6 * steps * len(self._numbers) / block.steps_ahead
+        steps_ahead = max(1, block.slots - 1) if self._is_copied else 1
+        waits = 1 + 0.6 * steps * len(self._numbers) / steps_ahead
         return _overlapped(
             working * self.share,
             traffic / target.bytes_per_second / min(1, 1.5 * blocks / processors),
@@ -196,16 +214,16 @@ class ProductModel:
         slots = min(_MOST_SLOTS, steps, room)
         return slots if slots >= min(3, steps) else 0, slots * step
 
-    def _registers(self, shape: Box, tile: Tile, threads: int) -> int:
+    def _registers(self, shape: Box, tile: Tile, threads: int, loads: _Loads) -> int:
         """About how many a thread needs. 0 if it would have too many, or too much code."""
         sums = prod(shape.sums) / threads
         held = sums * self._sum_bytes / 4
         has_tensor_cores = all(each.instruction.mma for each in self.multiplications)
         loaded = code = 0.0
-        for factor in (factor for pair in self._factors for factor in pair):
+        for factor, transfers in loads.items():
             elements = prod(shape.factor(factor.side)) / threads
             # Each load in flight has an address too, and a narrow one a whole register.
-            vectors = self._transfers(factor, shape, tile) / threads
+            vectors = transfers / threads
             data = sum(load.bytes_in(tile) for load in factor.loads) / threads / 4
             loaded += vectors + (max(vectors, data) if factor.arithmetic else 0)
             code += elements * factor.arithmetic + 4 * vectors
@@ -225,7 +243,7 @@ class ProductModel:
             total += elements / min(2 * VECTOR_BYTES, repeats * load.vector(tile))
         return total
 
-    def _step_seconds(self, number: int, shape: Box, tile: Tile, threads: int) -> float:
+    def _step_seconds(self, number: int, shape: Box, threads: int, loads: _Loads) -> float:
         instruction, products = self.multiplications[number].instruction, prod(shape)
         own = instruction.warp_tile(shape, threads)
         if instruction.mma:
@@ -240,8 +258,7 @@ class ProductModel:
         shared: float = read * shape.depth * instruction.factor_bytes
         issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
         for factor in self._factors[number]:
-            elements = prod(shape.factor(factor.side))
-            copies = self._transfers(factor, shape, tile)
+            elements, copies = prod(shape.factor(factor.side)), loads[factor]
             guards = sum(len(load.guards) for load in factor.loads) / max(1, len(factor.loads))
             issued += elements * factor.arithmetic + copies * (2 + guards)
             shared += max(elements * factor.size, copies * BANK_BYTES)

@@ -5,21 +5,22 @@ among blocks. A product with hardly any rows, columns or depth has no reuse to s
 to be the reduction that it is. So are pooling and depthwise convolution.
 """
 
-from collections.abc import Callable, Iterator
+from bisect import insort
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from math import ceil, prod
+from math import ceil, inf, prod
 
 from ....dialects.elements import element_bytes
 from ....dialects.fragments import Box
 from ....dialects.index import Dim
 from ....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
-from ..accesses import accesses_of
+from ..demand import Demand
 from ..phases import Phase
 from ..products import Contraction, contraction_of, without_idle_guards
 from ..stage import Stage, memory_order, size_of
 from ..tile_search import RIVALS
-from .cost import ProductModel, ProductTiling
+from .cost import Block, ProductModel, ProductTiling, spread
 from .flattening import split_depth
 
 _FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
@@ -45,30 +46,50 @@ def product_phases(
     stage = without_idle_guards(stage).split_at_divisions().merged()
     if not (model := _model(stage, target, share)):
         return []
-    tilings: dict[int, list[ProductTiling]] = {1: []}
-    for shape in _shapes(model):
-        parts = _parts(model, shape) if scratch_numbers else [1]
-        for count, tiling in zip(parts, model.price(shape, parts), strict=False):
-            tilings.setdefault(count, []).append(tiling)
-    if not tilings[1]:
+    blocks = [block for shape in _shapes(model) if (block := model.block(shape))]
+    if not blocks:
         return []
-    whole = _best(tilings.pop(1))
-    splits = {count: _best(each) for count, each in tilings.items()}
-    seconds = {n: _SPLIT * t.seconds + _finishing_seconds(model, n) for n, t in splits.items()}
-    count = min(seconds, key=seconds.__getitem__, default=0)
-    if scratch_numbers and count and seconds[count] < whole.seconds:
-        step = splits[count].shape.depth
+    whole, *rivals = _fastest(model, blocks, 1, 1 + RIVALS)
+    if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
+        count, step = split
         depth = ceil(model.extents.depth / step / count) * step
         count = ceil(model.extents.depth / depth)
         first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
         for part, plan in product_phases(first, target, share, tiled, None):
             return [(part, replace(plan, seconds=_SPLIT * plan.seconds)), tiled(second)]
-    return [(stage, whole)]
+    return [(stage, replace(whole, rivals=tuple(rivals)))]
 
 
-def _best(tilings: list[ProductTiling]) -> ProductTiling:
-    best, *others = sorted(tilings, key=lambda tiling: tiling.seconds)
-    return replace(best, rivals=tuple(others[:RIVALS]))
+def _fastest(
+    model: ProductModel, blocks: Sequence[Block], parts: int, most: int, limit: float = inf
+) -> list[ProductTiling]:
+    """The first few. Those whose bound is past the last of them, or the limit, are not priced."""
+    found: list[tuple[float, int, ProductTiling]] = []
+    for bound, n in sorted((model.least_seconds(b, parts), n) for n, b in enumerate(blocks)):
+        if bound > limit:
+            break
+        tiling = model.price(blocks[n], parts)
+        insort(found, (tiling.seconds, n, tiling))
+        if len(found) >= most:
+            limit = min(limit, found[most - 1][0])
+    return [tiling for _, _, tiling in found[:most]]
+
+
+def _best_split(
+    model: ProductModel, blocks: Sequence[Block], seconds: float
+) -> tuple[int, int] | None:
+    """The number of parts and the depth of a step, if a split takes less time than that."""
+    suited: dict[int, list[Block]] = {}
+    for block in blocks:
+        for parts in _parts(model, block.shape):
+            suited.setdefault(parts, []).append(block)
+    best = None
+    for parts, candidates in suited.items():
+        finishing = _finishing_seconds(model, parts)
+        for tiling in _fastest(model, candidates, parts, 1, (seconds - finishing) / _SPLIT):
+            if (total := _SPLIT * tiling.seconds + finishing) < seconds:
+                best, seconds = (parts, tiling.shape.depth), total
+    return best
 
 
 def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
@@ -78,21 +99,15 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
         return None
     if min(size_of(form.rows), size_of(form.columns)) < _FEWEST_ROWS:
         return None
-    model = ProductModel(stage, form, target, share)
-    if len({each.instruction for each in model.multiplications}) > 1:
-        return None
-
-    def traffic(candidate: Contraction) -> float:
-        model.form = candidate
-        return model.demand.traffic(model.spread(_TYPICAL_SHAPE))
-
-    model.form = min(_orders(stage, form), key=traffic)
-    return model
+    demand = Demand(stage)
+    form = min(_orders(demand, form), key=lambda x: demand.traffic(spread(x, _TYPICAL_SHAPE)))
+    model = ProductModel(demand, form, target, share)
+    return model if len({each.instruction for each in model.multiplications}) == 1 else None
 
 
-def _orders(stage: Stage, form: Contraction) -> Iterator[Contraction]:
+def _orders(demand: Demand, form: Contraction) -> Iterator[Contraction]:
     """Each kind of dimension follows one of the large accesses that run along it."""
-    accesses = sorted(accesses_of(stage), key=lambda access: -access.bytes)
+    accesses = sorted(demand.accesses, key=lambda access: -access.bytes)
 
     def choices(kind: tuple[Dim, ...]) -> list[tuple[Dim, ...]]:
         along = (a.address for a in accesses if not a.address.dims.isdisjoint(kind))
@@ -139,7 +154,7 @@ def _parts(model: ProductModel, shape: Box) -> list[int]:
     most = min(wanted, steps / _LEAST_STEPS, _SCRATCH_BYTES * model.share / _sum_bytes(model))
     while (more := parts[-1] + max(1, parts[-1] // 3)) <= most:
         parts.append(more)
-    return parts
+    return parts[1:]
 
 
 def _finishing_seconds(model: ProductModel, parts: int) -> float:
