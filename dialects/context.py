@@ -1,5 +1,6 @@
 """An MLIR context that knows every dialect that ongrain reads or writes."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,13 @@ from .tile import TileDialect
 _DIALECTS = (LayoutDialect, TileDialect, PanelDialect)
 # Loading a dialect that is defined in Python changes tables that all contexts share.
 _LOCK = threading.RLock()
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 @contextmanager
 def mlir_context() -> Iterator[ir.Context]:
     """Enters a new context and an unknown location. One thread at a time is inside."""
-    with _LOCK, ir.Context() as context, ir.Location.unknown():
+    with _LOCK, _rare_collections(), ir.Context() as context, ir.Location.unknown():
         # MLIR's worker threads would deadlock on verifiers that are written in Python.
         context.enable_multithreading(False)
         stablehlo.register_dialect(context)
@@ -30,6 +32,17 @@ def mlir_context() -> Iterator[ir.Context]:
             # The bindings keep each dialect's definition, and with it the context and its weights.
             for dialect in _DIALECTS:
                 dialect._mlir_module = None
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Passes make millions of small objects, and each full collection walks any framework's too."""
+    first, *others = gc.get_threshold()
+    gc.set_threshold(first and max(first, _ALLOCATIONS_BETWEEN_COLLECTIONS), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *others)
 
 
 def _load_chlo_and_tm_tensor() -> None:

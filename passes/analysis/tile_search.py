@@ -13,6 +13,7 @@ from math import log2, prod
 
 from ...dialects.index import Dim
 from ...dialects.targets import FULL_GRID, Target
+from ..memo import memo_of
 from .accesses import Tile
 from .cost import MOST_THREADS, CostModel, Tiling
 from .cpu.blocking import best_blocking
@@ -27,7 +28,11 @@ _HOPELESS = 16
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
-    return (_best_on_gpu if target.is_gpu else _best_on_cpu)(stage, target, share)
+    known, question = memo_of(best_tiling), (stage, target, share)
+    if question not in known:
+        known[question] = (_best_on_gpu if target.is_gpu else _best_on_cpu)(*question)
+    tiling: Tiling = known[question]
+    return tiling
 
 
 def _best_on_cpu(stage: Stage, target: Target, share: float) -> Tiling:
