@@ -12,6 +12,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import name_of
 from ..errors import CompileError
 from .base import Pass
+from .check_amounts import check_amounts
 
 _CALLEE_ATTRIBUTES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
@@ -26,7 +27,7 @@ class _Function:
 
 @dataclass(frozen=True)
 class CheckLimits(Pass):
-    """Refuses a module that is past the limits on nesting, ops, rank or a tensor's bytes."""
+    """Refuses a module that is past the limits on nesting, ops, rank, sizes or amounts."""
 
     name: ClassVar[str] = "check-limits"
 
@@ -47,6 +48,7 @@ def _survey(function: ir.OpView, checked: set[ir.Type]) -> _Function:
         if depth > MAX_NESTING:
             message = f"regions are nested more than {MAX_NESTING} deep"
             raise error_at(op, message, "flatten the nested regions")
+        check_amounts(op)
         if key := _CALLEE_ATTRIBUTES.get(name_of(op)):
             found.callees.append(op.attributes[key].value)
         values = list(op.results)
@@ -68,6 +70,9 @@ def _check_tensor(value: ir.Value) -> None:
     if tensor.rank > MAX_RANK:
         message = f"a tensor has rank {tensor.rank}, and the limit is {MAX_RANK}"
         raise CompileError(message, source_location(value.location), "merge some dimensions")
+    if any(n < 0 and not tensor.is_dynamic_dim(axis) for axis, n in enumerate(tensor.shape)):
+        hint = "check the amounts that crop it, and the arguments' shapes"
+        raise CompileError(f"{tensor} has a negative size", source_location(value.location), hint)
     element = DTYPES.get(str(tensor.element_type))
     # An empty tensor still has strides, which are products of its other extents.
     size = prod(max(extent, 1) for extent in tensor.shape) * (element.itemsize if element else 1)

@@ -12,11 +12,12 @@ from .importing import apply_rules, concat, dialect_of, finish, lower, refuse
 from .signature import is_unsigned
 
 _UNSUPPORTED = {"cond_if", "while_loop", "scatter", "custom", "fft2d", "rfft2d", "variable"}
-_SAME_BITS_FOR_UNSIGNED = {
+_SAME_BITS = {
     *("const", "identity", "concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"),
     *("add", "sub", "equal", "select", "logical_left_shift", "logical_right_shift"),
     *("bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor"),
 }
+"""Whether their integers are signed makes no difference to these."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,9 @@ class ImportTosa(Pass):
         if not ops:
             return
         names = {name_of(op) for op in ops}
-        unsigned = [_check(op) for op in ops]
-        if any(unsigned):
+        for op in ops:
+            _check(op)
+        if any(map(_touches_unsigned, ops)):
             apply_rules(module, {"tosa.cast": _widen_unsigned, "tosa.rescale": _flag_unsigned})
             lower(module, "func.func(tosa-convert-integer-type-to-signless)")
         if "tosa.transpose_conv2d" in names:
@@ -47,18 +49,19 @@ class ImportTosa(Pass):
         finish(module)
 
 
-def _check(op: ir.OpView) -> bool:
-    """Whether the op touches unsigned integers, which TOSA's arithmetic would read as signed."""
+def _check(op: ir.OpView) -> None:
     name = name_of(op).removeprefix("tosa.")
     if name in _UNSUPPORTED:
         raise refuse(op)
-    if not any(is_unsigned(value.type) for value in (*op.operands, *op.results)):
-        return False
     from_integer = name == "cast" and isinstance(op.operands[0].type.element_type, ir.IntegerType)
-    if not (from_integer or name == "rescale" or name in _SAME_BITS_FOR_UNSIGNED):
+    if _touches_unsigned(op) and not (from_integer or name == "rescale" or name in _SAME_BITS):
         hint = "cast them to a wider signed type first"
         raise error_at(op, f"tosa.{name} is not defined on unsigned integers", hint)
-    return True
+
+
+def _touches_unsigned(op: ir.OpView) -> bool:
+    """TOSA's arithmetic would read such integers as signed."""
+    return any(is_unsigned(value.type) for value in (*op.operands, *op.results))
 
 
 def _flag_unsigned(rescale: ir.OpView) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at, source_location
 from ..dialects.entry import ARGUMENTS, NAME, entry_function, signature_attributes
 from ..dialects.index_map import Shape
@@ -24,6 +25,7 @@ from ..dialects.ops import (
 )
 from ..errors import CompileError
 from .base import Pass
+from .check_limits import CheckLimits
 from .importing import dialects_in, first_error, source_name
 from .signature import adopt_layout_modes, is_dynamic, update_signature
 from .upstream import run_upstream
@@ -106,8 +108,26 @@ def _propagate(module: ir.Module, function: ir.OpView) -> None:
             raise _stays_dynamic(dynamic[0])
         counts.append(len(dynamic))
         run_upstream(module, *_refinement_passes(dialects_in(function)))
+        CheckLimits().run(module)
+        _size_by_constants(function)
         _bypass_casts(function)
         module.operation.verify()
+
+
+def _size_by_constants(function: ir.OpView) -> None:
+    """Upstream leaves a reshape's type dynamic even once its sizes are known."""
+    for op in [op for op in nested_ops(function) if name_of(op) == "tensor.reshape"]:
+        sizes, declared = defining_op(op.operands[1]), op.result.type
+        if is_dynamic(declared) and sizes is not None and name_of(sizes) == "arith.constant":
+            if min(shape := constant_array(sizes).tolist(), default=0) < 0:
+                raise error_at(op, f"cannot reshape to {shape}", _AGREE)
+            with ir.InsertionPoint(op), op.location:
+                sized = create(
+                    name_of(op), op.operands, [tensor_type(shape, declared.element_type)]
+                )
+                cast = create("tensor.cast", [sized.result], [declared])
+            op.result.replace_all_uses_with(cast.result)
+            op.erase()
 
 
 def _stays_dynamic(value: ir.Value) -> CompileError:

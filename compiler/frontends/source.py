@@ -16,7 +16,7 @@ from ...dialects.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
 from ..storage.archive import MAGIC
 from .text import decode, point_at
-from .trial import survives_reading
+from .trial import try_bytecode, try_text
 
 if TYPE_CHECKING:
     from ...dialects.mlir import ir
@@ -82,13 +82,10 @@ class Source:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
         from .parsing import parse_bytecode, parse_text
 
-        if not self.is_bytecode:
-            return parse_text(self.text, self.name)
-        if self.is_foreign and not self._survives_reading:
-            raise CompileError(
-                f"{self.name} is damaged bytecode", hint="export it again, or as text"
-            )
-        return parse_bytecode(self.data, self.name)
+        if self.is_bytecode:
+            return parse_bytecode(self._tried_bytecode, self.name)
+        try_text(self.text, self.name)
+        return parse_text(self.text, self.name)
 
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
@@ -110,8 +107,10 @@ class Source:
             raise
 
     @cached_property
-    def _survives_reading(self) -> bool:
-        return survives_reading(self.data)
+    def _tried_bytecode(self) -> bytes:
+        if self.is_foreign:
+            try_bytecode(self.data, self.name)
+        return self.data
 
     def _point_at(self, error: CompileError) -> CompileError:
         # Decoding may be what failed, so it is not tried again.

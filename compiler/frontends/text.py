@@ -48,7 +48,7 @@ def decode(data: bytes, name: str) -> str:
             raise _not_text(name) from None
         raise CompileError(
             f"the byte {failure.object[failure.start]:#x} is not UTF-8",
-            _place(failure.object, failure.start, name),
+            place_in(failure.object, failure.start, name),
             "save the file as UTF-8",
         ) from None
     if "\0" in text:
@@ -117,7 +117,7 @@ def check_limits(text: str, name: str) -> None:
     code = _NOT_CODE.sub(lambda match: b" " * min(len(match[0]), MAX_TOKEN), data)
     for check in _deep_brackets, _open_braces, _long_tokens, _deep_aliases, _broken_lists:
         for offset, message, hint in check(code):
-            raise CompileError(message, _place(code, offset, name), hint)
+            raise CompileError(message, place_in(code, offset, name), hint)
     _check_locations(data, name)
 
 
@@ -127,7 +127,7 @@ def _check_opening(text: str, name: str) -> None:
     if blank and not _OPENING.match(text, blank.end()):
         raise CompileError(
             f"{name} does not start as MLIR or HLO text does",
-            _place(before := blank[0].encode(), len(before), name),
+            place_in(before := blank[0].encode(), len(before), name),
             "start it with module, func.func or HloModule, or put the IR in a Markdown code block",
         )
 
@@ -140,11 +140,11 @@ def _check_locations(data: bytes, name: str) -> None:
                 lambda found: bytes.fromhex((found[1] or b"20").decode()), location[0]
             ).decode()
         except UnicodeDecodeError:
-            place, hint = _place(data, location.start(), name), "print the IR without locations"
+            place, hint = place_in(data, location.start(), name), "print the IR without locations"
             raise CompileError("a name in this location is not UTF-8", place, hint) from None
 
 
-def _place(data: bytes, offset: int, name: str) -> SourceLocation:
+def place_in(data: bytes, offset: int, name: str) -> SourceLocation:
     line, column = data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset)
     return SourceLocation(name, line, column)
 

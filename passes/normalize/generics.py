@@ -48,7 +48,12 @@ def read(tensor: Tensor, coordinates: Sequence[Index] | None = None) -> Scalar:
         return Read(tensor, IndexMap.identity(tensor.shape).results)
     shape = []
     for index, extent in zip(coordinates, tensor.shape, strict=True):
-        if not is_inside([index], [extent]) and not any(index.divisions()):
+        low, high = index.bounds  # With a division, they may be wider than what it reaches.
+        if (
+            high < 0
+            or low >= extent
+            or not (is_inside([index], [extent]) or any(index.divisions()))
+        ):
             raise refusal(f"this op reads outside an operand of shape {list(tensor.shape)}")
         # To linalg, an axis that is indexed by a loop alone has that loop's extent.
         loop = bare_loop(index)

@@ -45,7 +45,9 @@ def _trip_count(op: ir.OpView) -> int | None:
     if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
         return None
     wraps = stop + step > 1 << (increment.result.type.element_type.width - 1)
-    return None if wraps or step <= 0 else len(range(start, stop, step))
+    if wraps or step <= 0 or stop - start >= 1 << 63:
+        return None
+    return len(range(start, stop, step))
 
 
 def _if(op: ir.OpView) -> Sequence[ir.Value]:

@@ -103,6 +103,13 @@ def test_text_that_is_cut_or_mistyped_anywhere():
         ongrain.compile(cut[-40])
 
 
+@pytest.mark.parametrize("start", ["The text", "# A heading", '{"a": 1}', "1.5,2", '"So," she'])
+def test_a_file_of_something_else_is_refused_by_its_first_word(start, monkeypatch):
+    monkeypatch.setattr(ir.Module, "parse", None)
+    with pytest.raises(ongrain.CompileError, match=r":3:2: error: .* does not start as MLIR"):
+        ongrain.compile(f"// A comment.\n\n {start} goes on.\n", "cpu")
+
+
 def test_an_endless_source(monkeypatch):
     monkeypatch.setattr(source, "MAX_STREAM_BYTES", 1 << 20)
     with pytest.raises(ongrain.CompileError, match="goes on for more than"):
