@@ -24,6 +24,7 @@ from .base import Pass
 from .importing import graph_ops
 from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo.calls import keep_calls_without_results
+from .stablehlo.top_k import expand_approximate_top_ks
 from .stablehlo.tuples import flatten_signature
 from .upstream import run_upstream
 
@@ -62,6 +63,7 @@ def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
     if "sym_visibility" in entry.attributes:
         del entry.attributes["sym_visibility"]
     if len(functions) > 1:
+        expand_approximate_top_ks(functions)
         run_upstream(module, "func.func(stablehlo-legalize-composite-to-call)")
     calls = _reachable_calls(functions, _symbol(entry))
     _refuse_recursion(calls)

@@ -35,6 +35,16 @@ def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -
     return build("broadcast_in_dim", [value], shape, broadcast_dimensions=array(kept))
 
 
+def leading_part(tensor: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """The first elements along each axis."""
+    if tuple(shape) == shape_of(tensor):
+        return tensor
+    starts, steps = array([0] * len(shape)), array([1] * len(shape))
+    return build(
+        "slice", [tensor], shape, start_indices=starts, limit_indices=array(shape), strides=steps
+    )
+
+
 def convert(value: ir.Value, element: ir.Type) -> ir.Value:
     if value.type.element_type == element:
         return value

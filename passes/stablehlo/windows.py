@@ -20,7 +20,7 @@ from ..indexed.combiner import Combiner
 from ..indexed.scan import MOST_IN_ORDER
 from ..signature import signless
 from .indexed import as_results, combiner_of
-from .ops import array, build, convert, splat
+from .ops import array, build, convert, leading_part, splat
 
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""
@@ -153,7 +153,9 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
     original, element = source.type.element_type, signless(source.type).element_type
     if 0 in shape:
         return splat(0, shape, original)
-    source, result = _crop(source, coordinates), tensor_type(shape, element)
+    # Where a coordinate is a bare loop, linalg wants the source to end where the loop does.
+    source = leading_part(source, [coordinate.bounds[1] + 1 for coordinate in coordinates])
+    result = tensor_type(shape, element)
     generic = create(
         "linalg.generic",
         [convert(source, element), create("tensor.empty", [], [result]).result],
@@ -167,17 +169,6 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
     with ir.InsertionPoint(block):
         create("linalg.yield", [block.arguments[0]])
     return convert(generic.result, original)
-
-
-def _crop(tensor: ir.Value, coordinates: Sequence[Index]) -> ir.Value:
-    """Drops what no window reaches: where a coordinate is a bare loop, linalg wants its extent."""
-    shape = tuple(coordinate.bounds[1] + 1 for coordinate in coordinates)
-    if shape == shape_of(tensor):
-        return tensor
-    starts, steps = array([0] * len(shape)), array([1] * len(shape))
-    return build(
-        "slice", [tensor], shape, start_indices=starts, limit_indices=array(shape), strides=steps
-    )
 
 
 def pad(tensor: ir.Value, fill: ir.Value, padding: Sequence[Padding]) -> ir.Value:

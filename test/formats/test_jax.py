@@ -138,3 +138,12 @@ def test_jit_passes_random_keys():
 def test_jit_says_how_it_was_misused(misuse, message):
     with pytest.raises(ongrain.Error, match=message):
         misuse()
+
+
+@pytest.mark.parametrize("top", [jax.lax.approx_max_k, jax.lax.approx_min_k])
+def test_an_approximate_top_k_is_exact(top):
+    def best(x):
+        return jax.jit(lambda x: top(x, 3, reduction_dimension=0))(x * 2)
+
+    x = normal(200, 5)
+    assert_trees_close(jit(best, target="cpu")(x), best(x))
