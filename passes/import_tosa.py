@@ -6,16 +6,28 @@ from typing import ClassVar
 
 from ..dialects.diagnostics import error_at
 from ..dialects.mlir import ir
-from ..dialects.ops import create, name_of, nested_ops, shape_of, tensor_type
+from ..dialects.ops import (
+    body_of,
+    create,
+    name_of,
+    nested_ops,
+    shape_of,
+    tensor_type,
+    terminator_of,
+)
 from .base import Pass
-from .importing import apply_rules, concat, dialect_of, finish, lower, refuse
+from .importing import Rule, apply_rules, concat, dialect_of, finish, lower, refuse
+from .indexed.building import pointwise
+from .indexed.scatter import scatter
+from .indexed.sort import position_at
 from .signature import is_unsigned
 
-_UNSUPPORTED = {"cond_if", "while_loop", "scatter", "custom", "fft2d", "rfft2d", "variable"}
+_UNSUPPORTED = {"custom", "fft2d", "rfft2d", "variable"}
 _SAME_BITS = {
     *("const", "identity", "concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"),
     *("add", "sub", "equal", "select", "logical_left_shift", "logical_right_shift"),
     *("bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor"),
+    *("scatter", "cond_if", "while_loop", "yield"),
 }
 """Whether their integers are signed makes no difference to these."""
 
@@ -38,10 +50,10 @@ class ImportTosa(Pass):
             lower(module, "func.func(tosa-convert-integer-type-to-signless)")
         if "tosa.transpose_conv2d" in names:
             lower(module, "func.func(tosa-optional-decompositions)")
-        apply_rules(module, {"tosa.concat": lambda op: concat(op, op.attributes["axis"].value)})
+        apply_rules(module, _RULES)
         lower(
             module,
-            "func.func(tosa-to-linalg-named,tosa-to-linalg)",
+            "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg)",
             "convert-elementwise-to-linalg",
             "tosa-to-arith{include-apply-rescale=true}",
             "tosa-to-tensor",
@@ -64,6 +76,28 @@ def _touches_unsigned(op: ir.OpView) -> bool:
     return any(is_unsigned(value.type) for value in (*op.operands, *op.results))
 
 
+def _concat(op: ir.OpView) -> Sequence[ir.Value]:
+    return concat(op, op.attributes["axis"].value)
+
+
+def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    """Upstream would loop over the rows. TOSA forbids two of them to go to one place."""
+    base, indices, rows = op.operands
+    if 0 in shape_of(rows):
+        return [base]
+    [places] = pointwise((*shape_of(indices), 1), lambda point: [position_at(indices, point[:2])])
+    return scatter([base], [rows], {1: places}, None, True)
+
+
+def _unwrap_condition(user: ir.OpView) -> None:
+    """A condition may have any shape of one element, but upstream reads it as if of rank 0."""
+    if shape_of(condition := user.operands[0]):
+        scalar = tensor_type((), condition.type.element_type)
+        with ir.InsertionPoint(user):
+            unwrapped = create("tensor.collapse_shape", [condition], [scalar], reassociation=[])
+        user.operands[0] = unwrapped.result
+
+
 def _flag_unsigned(rescale: ir.OpView) -> None:
     for flag, value in ("input_unsigned", rescale.operands[0]), ("output_unsigned", rescale.result):
         if is_unsigned(value.type):
@@ -80,3 +114,11 @@ def _widen_unsigned(cast: ir.OpView) -> Sequence[ir.Value] | None:
         return None
     name = "arith.uitofp" if to_float else "arith.extui"
     return [create(name, [source], [tensor_type(shape_of(source), target)]).result]
+
+
+_RULES: dict[str, Rule] = {
+    "tosa.concat": _concat,
+    "tosa.cond_if": _unwrap_condition,
+    "tosa.scatter": _scatter,
+    "tosa.while_loop": lambda op: _unwrap_condition(terminator_of(body_of(op))),
+}

@@ -8,10 +8,9 @@ func.func @main(%x: tensor<3xui8>, %y: tensor<3xui8>) -> tensor<3xui8> {
 
 // -----
 
-func.func @main(%x: tensor<1x4x2xf32>, %at: tensor<1x3xi32>, %new: tensor<1x3x2xf32>)
-    -> tensor<1x4x2xf32> {
-  // expected-error @below {{tosa.scatter is not supported}}
-  %0 = tosa.scatter %x, %at, %new
-    : (tensor<1x4x2xf32>, tensor<1x3xi32>, tensor<1x3x2xf32>) -> tensor<1x4x2xf32>
-  return %0 : tensor<1x4x2xf32>
+func.func @main(%x: tensor<1x4x2xf32>) -> tensor<1x4x2xf32> {
+  // expected-error @below {{tosa.rfft2d is not supported}}
+  %real, %imaginary = tosa.rfft2d %x
+    : (tensor<1x4x2xf32>) -> (tensor<1x4x2xf32>, tensor<1x4x2xf32>)
+  return %real : tensor<1x4x2xf32>
 }

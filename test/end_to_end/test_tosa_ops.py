@@ -1,0 +1,60 @@
+"""TOSA's loops, conditionals and scatters, against NumPy."""
+
+import numpy as np
+import pytest
+
+from .text import assert_same_bits, counted
+
+X, COUNT, FLAG = "tensor<?x3xf32>", "tensor<1xi32>", "tensor<1xi1>"
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_cond_if(run, flag):
+    source = f"""func.func @main(%flag: {FLAG}, %x: {X}, %y: {X}) -> {X} {{
+      %r = "tosa.cond_if"(%flag, %x, %y) ({{
+        ^bb0(%a: {X}, %b: {X}):
+        %sum = tosa.add %a, %b : ({X}, {X}) -> {X}
+        tosa.yield %sum : {X}
+      }}, {{
+        ^bb0(%a: {X}, %b: {X}):
+        %turned = tosa.reverse %b {{axis = 1 : i32}} : ({X}) -> {X}
+        tosa.yield %turned : {X}
+      }}) : ({FLAG}, {X}, {X}) -> {X}
+      return %r : {X}
+    }}"""
+    x, y = counted((5, 3), (5, 3))
+    arrays = [np.array([flag]), x, y]
+    assert_same_bits(run(source, *arrays, example_inputs=arrays)[0], x + y if flag else y[:, ::-1])
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_while_loop(run, trips):
+    source = f"""func.func @main(%trips: {COUNT}, %x: {X}) -> {X} {{
+      %zero = "tosa.const"() <{{values = dense<0> : {COUNT}}}> : () -> {COUNT}
+      %r:2 = "tosa.while_loop"(%zero, %x) ({{
+        ^bb0(%n: {COUNT}, %a: {X}):
+        %more = tosa.greater %trips, %n : ({COUNT}, {COUNT}) -> {FLAG}
+        tosa.yield %more : {FLAG}
+      }}, {{
+        ^bb0(%n: {COUNT}, %a: {X}):
+        %one = "tosa.const"() <{{values = dense<1> : {COUNT}}}> : () -> {COUNT}
+        %next = tosa.add %n, %one : ({COUNT}, {COUNT}) -> {COUNT}
+        %twice = tosa.add %a, %a : ({X}, {X}) -> {X}
+        tosa.yield %next, %twice : {COUNT}, {X}
+      }}) : ({COUNT}, {X}) -> ({COUNT}, {X})
+      return %r#1 : {X}
+    }}"""
+    arrays = [np.int32([trips]), *counted((5, 3))]
+    assert_same_bits(run(source, *arrays, example_inputs=arrays)[0], arrays[1] * 2**trips)
+
+
+def test_scatter(run):
+    base, at, rows = "tensor<2x5x3xf32>", "tensor<2x4xi32>", "tensor<2x4x3xf32>"
+    source = f"""func.func @main(%x: {base}, %at: {at}, %rows: {rows}) -> {base} {{
+      %r = tosa.scatter %x, %at, %rows : ({base}, {at}, {rows}) -> {base}
+      return %r : {base}
+    }}"""
+    (x, new), places = counted((2, 5, 3), (2, 4, 3)), np.int32([[4, 0, 2, 1], [1, 3, 4, 2]])
+    expected = x.copy()
+    expected[[[0], [1]], places] = -new
+    assert_same_bits(run(source, x, places, -new)[0], expected)
