@@ -167,6 +167,21 @@ def test_a_loop_and_a_branch_that_depend_on_data():
     )
 
 
+@pytest.mark.parametrize("start", [1, 3])
+def test_a_loop_that_never_runs_checks_no_index(start):
+    graph = """(float[3] x, int64 i) => (float y) {
+        go = Less(i, three)
+        end, y = Loop<body = b (int64 n, bool c, int64 at, float a) => (more, j, s) {
+            item = Gather(x, at)
+            s = Add(a, item)
+            j = Add(at, one)
+            more = Less(j, three)
+        }>("", go, i, zero)
+    }"""
+    numbers = {"one": np.array(1), "three": np.array(3), "zero": np.array(0, "f4")}
+    assert_matches(model(16, graph, **numbers), np.float32([1, 2, 4]), np.array(start))
+
+
 def test_a_bidirectional_lstm_of_uneven_lengths():
     graph = """(float[4,2,3] x, int32[2] n) => (float[4,2,2,5] y, float[2,2,5] h, float[2,2,5] c) {
         y, h, c = LSTM<hidden_size=5, direction="bidirectional", clip=2.0>(x, w, r, b, n)

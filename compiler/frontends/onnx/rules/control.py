@@ -64,18 +64,24 @@ def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
     return [*states, *(_varying(stack(column)) for column in zip(*collected, strict=True))]
 
 
+def _result_types(convert: Callable[[], list[Value]]) -> list[tuple[Sequence[int], DType]]:
+    """From a draft, which is then erased: its checks of indices would otherwise run."""
+    draft = create("scf.execute_region", regions=1)
+    with ir.InsertionPoint(add_block(draft)):
+        types = [(each.tensor.shape, each.tensor.dtype) for each in convert()]
+    draft.erase()
+    return types
+
+
 def _loop(
     step: Step, count: int | None, states: list[Value], goes_on: Callable[..., Tensor]
 ) -> list[Value]:
     """Each iteration's outputs are written into a buffer of `count` rows, which is a state too."""
     start, kept = constant(0, INDEX), len(states)
-    outputs = step(_varying(start), [_varying(state.tensor) for state in states])[kept:]
-    if outputs and count is None:
+    rows = _result_types(lambda: step(_varying(start), [_varying(s.tensor) for s in states]))[kept:]
+    if rows and count is None:
         raise ValueError("the size of its stacked outputs depends on when it stops")
-    buffers = [
-        constant(0, each.tensor.dtype).broadcast_to((count or 0, *each.tensor.shape))
-        for each in outputs
-    ]
+    buffers = [constant(0, dtype).broadcast_to((count or 0, *shape)) for shape, dtype in rows]
 
     def body(number: Tensor, *carried: Tensor) -> Sequence[Tensor]:
         results = [v.tensor for v in step(_varying(number), list(map(_varying, carried[:kept])))]
