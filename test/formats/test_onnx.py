@@ -69,6 +69,43 @@ def test_forms_that_the_node_tests_lack(opset, nodes):
     assert_matches(proto, normal(2, 3, 7, 5))
 
 
+AWKWARD = {
+    "an axis listed twice": ("y = ReduceMean<axes=[1,-1]>(x)", normal(2, 3)),
+    "a mean whose sum overflows": ("y = ReduceMean(x)", np.int32([2**30, 2**30, 2**30 + 3])),
+    "a wide exponent": (
+        "e = Constant<value=int64 {4294967296}>() y = Pow(x, e)",
+        np.int32([1, -1, 0]),
+    ),
+    "a backward slice without end": ("y = Slice(x, minus, last, minus, minus)", normal(5)),
+    "a resize that lands on elements": (
+        'y = Resize<nearest_mode="floor">(x, "", "", size)',
+        normal(18),
+    ),
+    **{
+        f"a loop of {count} trips": (
+            f"""n = Constant<value=int64 {{{count}}}>()
+            go = Constant<value=bool {{1}}>()
+            end, y = Loop<body = b (int64 i, bool c, float[3] a) => (more, next, float[3] row) {{
+                more = Constant<value=bool {{1}}>()
+                next = Add(a, a)
+                row = Neg(a)
+            }}>(n, go, x)""",
+            normal(3),
+        )
+        for count in (0, 3)
+    },
+}
+
+
+@pytest.mark.parametrize(("nodes", "x"), AWKWARD.values(), ids=AWKWARD)
+def test_awkward_inputs(nodes, x):
+    numbers = {"minus": np.int64([-1]), "last": np.int64([2**63 - 1]), "size": np.int64([22])}
+    proto = model(17, f"() => (y) {{ {nodes} }}", **numbers)
+    code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("x", code, x.shape))
+    assert_matches(proto, x)
+
+
 def test_broadcasting_from_an_axis_before_opset_7():
     proto = model(
         6, f"({X}, float[3] b) => (float[2,3,7,5] y) {{ y = Add<broadcast=1, axis=1>(x, b) }}"

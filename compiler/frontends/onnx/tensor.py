@@ -182,8 +182,8 @@ class Tensor:
         return self.reduce("maximum", axes)
 
     def mean(self, axes: Sequence[int]) -> Tensor:
-        total = self.widened().sum(axes) / prod(self.shape[axis] for axis in axes)
-        return total.astype(self.dtype)
+        wide = self.widened() if self.is_float else self.astype(f"{self.dtype.kind}8")
+        return (wide.sum(axes) / prod(self.shape[axis] for axis in axes)).astype(self.dtype)
 
 
 Operand = Tensor | float | Array
@@ -259,7 +259,10 @@ def constant(data: Any, dtype: Any = None) -> Tensor:
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
-    return operand if isinstance(operand, Tensor) else constant(np.asarray(operand).astype(dtype))
+    if isinstance(operand, Tensor):
+        return operand
+    with np.errstate(over="ignore"):
+        return constant(np.asarray(operand).astype(dtype))
 
 
 def iota(shape: Sequence[int], axis: int, dtype: DType = INDEX) -> Tensor:

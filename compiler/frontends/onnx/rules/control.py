@@ -1,8 +1,10 @@
 """If, Loop and Scan. What is known at compile time is decided here, so shapes may depend on it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
+import onnx
 
 from .....dialects.mlir import ir
 from .....dialects.ops import add_block, create
@@ -64,13 +66,13 @@ def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
     return [*states, *(_varying(stack(column)) for column in zip(*collected, strict=True))]
 
 
-def _result_types(convert: Callable[[], list[Value]]) -> list[tuple[Sequence[int], DType]]:
-    """From a draft, which is then erased: its checks of indices would otherwise run."""
-    draft = create("scf.execute_region", regions=1)
-    with ir.InsertionPoint(add_block(draft)):
-        types = [(each.tensor.shape, each.tensor.dtype) for each in convert()]
-    draft.erase()
-    return types
+@contextmanager
+def _draft() -> Iterator[None]:
+    """What is converted in it is erased afterwards, or its checks of indices would run."""
+    holder = create("scf.execute_region", regions=1)
+    with ir.InsertionPoint(add_block(holder)):
+        yield
+    holder.erase()
 
 
 def _loop(
@@ -78,10 +80,14 @@ def _loop(
 ) -> list[Value]:
     """Each iteration's outputs are written into a buffer of `count` rows, which is a state too."""
     start, kept = constant(0, INDEX), len(states)
-    rows = _result_types(lambda: step(_varying(start), [_varying(s.tensor) for s in states]))[kept:]
+    with _draft():
+        outputs = step(_varying(start), [_varying(state.tensor) for state in states])[kept:]
+        rows = [(each.tensor.shape, each.tensor.dtype) for each in outputs]
     if rows and count is None:
         raise ValueError("the size of its stacked outputs depends on when it stops")
     buffers = [constant(0, dtype).broadcast_to((count or 0, *shape)) for shape, dtype in rows]
+    if count == 0:
+        return [*states, *map(_varying, buffers)]
 
     def body(number: Tensor, *carried: Tensor) -> Sequence[Tensor]:
         results = [v.tensor for v in step(_varying(number), list(map(_varying, carried[:kept])))]
@@ -118,12 +124,17 @@ def scan(body: Body, states: Sequence[Tensor], inputs: Sequence[Tensor]) -> list
     return [result.tensor for result in results]
 
 
+def _is_true(stored: onnx.TensorProto) -> bool:
+    return bool(stored.data_type == stored.BOOL and onnx.numpy_helper.to_array(stored).all())
+
+
 def _never_stops_early(node: Node) -> bool:
-    """Whether the condition starts true, and the body only passes it on."""
+    """Whether the condition starts true, and the body only passes that on, or a constant true."""
     body = node.attribute("body")
-    copies = {body.input[1].name}
+    copies = {body.input[1].name, *node.proto.input[1:2]}
     for inner in body.node:
-        if inner.op_type in ("Identity", "Cast") and inner.input[0] in copies:
+        is_copy = inner.op_type in ("Identity", "Cast") and inner.input[0] in copies
+        if is_copy or (inner.op_type == "Constant" and _is_true(inner.attribute[0].t)):
             copies.add(inner.output[0])
     return not node.has(1) or (body.output[0].name in copies and bool(node.known(1).item()))
 

@@ -30,7 +30,7 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def _power(x: Tensor, y: Tensor) -> Tensor:
-    common = np.float64 if y.is_float and not x.is_float else x.widened().dtype
+    common = x.widened().dtype if x.is_float else np.dtype("f8" if y.is_float else "i8")
     return apply("power", x.astype(common), y.astype(common)).astype(x.dtype)
 
 

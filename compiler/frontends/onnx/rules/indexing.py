@@ -36,7 +36,7 @@ def gather(x: Tensor, axes: Sequence[int], indices: Tensor, batches: int = 0) ->
     """
     first, last, picked = axes[0], axes[-1], indices.shape[batches:-1]
     shape = (*x.shape[:first], *picked, *x.shape[last + 1 :])
-    if 0 in shape:
+    if 0 in shape + x.shape:
         return constant(0, x.dtype).broadcast_to(shape)
     numbers = stablehlo.GatherDimensionNumbers.get(
         offset_dims=[*range(batches, first), *range(first + len(picked), len(shape))],

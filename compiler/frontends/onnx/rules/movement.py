@@ -11,6 +11,9 @@ from ..node import RULES, Node, Result, rule
 from ..tensor import BOOL, Tensor, concatenate, constant, iota, stack, where
 from .indexing import select
 
+_NO_END = 2**31 - 1, 2**63 - 1
+"""ONNX Runtime takes these for the far end of a backward slice too, and exporters rely on it."""
+
 RULES["Identity"] = lambda node: node.value(0)
 RULES["Size"] = lambda node: np.array(node[0].size, np.int64)
 RULES["Concat"] = lambda node: concatenate(node.inputs, node[0].axis(node.attribute("axis", 1)))
@@ -75,6 +78,8 @@ def _slice(node: Node) -> Tensor:
     steps = node.numbers("steps", 4, [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         extent = x.shape[axis]
+        if step < 0 and end in _NO_END:
+            end = None
         # Unlike Python, ONNX starts a backward slice at 0 if the start lies before it.
         x = x.slice(x.axis(axis), range(extent)[max(start, -extent) : end : step])
     return x

@@ -49,7 +49,7 @@ def _finish(node: Node, result: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _axes(node: Node) -> list[int]:
     default = () if node.attribute("noop_with_empty_axes") else range(node[0].rank)
-    return [node[0].axis(axis) for axis in node.numbers("axes", 1) or default]
+    return sorted({node[0].axis(axis) for axis in node.numbers("axes", 1) or default})
 
 
 @rule(*_REDUCTIONS)

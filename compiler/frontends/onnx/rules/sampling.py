@@ -68,7 +68,9 @@ def _taps(node: Node, sources: Array, extent: int, scale: float) -> tuple[Array,
     """[tap, output]: positions in the input, and their weights."""
     if not (radius := node.choice("mode", _RADII)):
         default = "floor" if scale >= 1 else "ceil"  # Before opset 11, which has the attribute.
-        return node.choice("nearest_mode", _ROUNDINGS, default)(sources)[None], np.ones((1, 1))
+        rounding = node.choice("nearest_mode", _ROUNDINGS, default)
+        # 16.5 / (22 / 18) - 0.5 is 13, but falls just short of it in floats.
+        return rounding(sources.round(9))[None], np.ones((1, 1))
     kernel = _linear if radius == 1 else partial(_cubic, node.attribute("cubic_coeff_a", -0.75))
     stretch = min(scale, 1) if node.attribute("antialias") else 1
     reach = ceil(radius / stretch)

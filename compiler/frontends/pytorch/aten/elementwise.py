@@ -33,7 +33,6 @@ _SAME = {
     **{name: name for name in ("add", "ceil", "floor", "maximum", "minimum", "shift_left")},
     **{f"bitwise_{name}": name for name in ("and", "not", "or", "xor")},
     "neg": "negate",
-    "round": "round_nearest_even",
     "sub": "subtract",
 }
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
@@ -85,6 +84,7 @@ _primitive(prims.div)(lambda left, right: apply("divide", left, _divisor(right))
 _primitive(prims.fmod)(lambda left, right: apply("remainder", left, _divisor(right)))
 _primitive(prims.reciprocal)(lambda value: apply("divide", like(1, value), value))
 _primitive(prims.isfinite)(lambda value: compare("LT", apply("abs", value), torch.inf))
+_primitive(prims.round)(lambda x: apply("round_nearest_even", x) if is_float(x) else x)
 _primitive(prims.abs)(lambda value: value if is_unsigned(value.type) else apply("abs", value))
 
 

@@ -19,8 +19,8 @@ Numbers = Sequence[int]
 def _before_widening(value: ir.Value) -> ir.Value:
     op = defining_op(value)
     source = op.operands[0] if op and name_of(op) == "stablehlo.convert" else value
-    is_exact = is_float(source) and element_of(source).width < element_of(value).width
-    return source if is_exact else value
+    is_wider = element_of(source).width < element_of(value).width
+    return source if is_wider and is_float(source) and is_float(value) else value
 
 
 @rule(aten.mm, aten.bmm, aten.matmul, aten._int_mm)

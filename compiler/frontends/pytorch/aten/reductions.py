@@ -12,6 +12,7 @@ from .....dialects.constants import dense_attribute
 from .....dialects.mlir import ir
 from .....dialects.ops import create, shape_of, tensor_type
 from .....passes.stablehlo.ops import array, convert
+from .elementwise import cast
 from .emit import (
     Body,
     apply,
@@ -44,7 +45,7 @@ def _neutral(combiner: str, element: ir.Type) -> float:
 
 
 def _fold(combiner: str, op: Op, value: ir.Value, dims: Sequence[int], **_: Any) -> ir.Value:
-    start, value = _neutral(combiner, op.element), convert(value, op.element)
+    start, value = _neutral(combiner, op.element), cast(value, op.element)
     if not (dims and shape_of(value)):
         return value
     return _reduce([value], [start], dims, lambda a, b: [apply(combiner, a, b)])[0]
@@ -105,7 +106,7 @@ rule(aten.argmin, aten.min.dim)(partial(_find, "LT"))
 
 
 def _scan(combiner: str, op: Op, value: ir.Value, dim: int, **_: Any) -> ir.Value:
-    value = convert(value, op.element)
+    value = cast(value, op.element)
     if not op.shape:
         return value
     element = (
