@@ -12,10 +12,11 @@ from ..dialects.constants import constant_array, create_constant
 from ..dialects.elements import is_narrow
 from ..dialects.entry import REORDERABLE
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, name_of, nested_ops, shape_of
+from ..dialects.ops import body_of, shape_of
 from .base import Pass
 from .importing import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .signature import is_unsigned, signless
+from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.control import CONTROL_FLOW
 from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
@@ -25,16 +26,11 @@ from .stablehlo.norms import (
     expand_batch_norm_inference,
     expand_batch_norm_training,
 )
-from .stablehlo.ops import array, broadcast, build, convert, saturated, splat
+from .stablehlo.ops import array, broadcast, build, convert, is_boolean, saturated, splat
 from .stablehlo.scans import expand_running_totals
 from .stablehlo.selection import expand_select_and_scatter
 from .stablehlo.tuples import expand_tuple_element
 from .stablehlo.windows import expand_convolution, expand_reduce_window
-
-_LOGICAL = {
-    **dict.fromkeys(("stablehlo.add", "stablehlo.maximum"), "or"),
-    **dict.fromkeys(("stablehlo.multiply", "stablehlo.minimum"), "and"),
-}
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class ImportStablehlo(Pass):
             "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
             "trivial-dce",
         )
-        _make_booleans_logical(module)
+        correct_arithmetic(module)
         apply_rules(module, CONTROL_FLOW)
         apply_rules(module, _EXPANSIONS)
         apply_rules(module, _CORRECTIONS)
@@ -67,20 +63,6 @@ class ImportStablehlo(Pass):
 
 def _refuse(op: ir.OpView) -> None:
     raise refuse(op)
-
-
-def _make_booleans_logical(module: ir.Module) -> None:
-    """Upstream would add booleans modulo 2, in the bodies of other ops too."""
-    for op in [op for op in nested_ops(module.operation) if name_of(op) in _LOGICAL]:
-        if _is_boolean(op.result):
-            with ir.InsertionPoint(op), op.location:
-                logical = build(_LOGICAL[name_of(op)], list(op.operands), shape_of(op.result))
-            op.result.replace_all_uses_with(logical)
-            op.erase()
-
-
-def _is_boolean(tensor: ir.Value) -> bool:
-    return str(tensor.type.element_type) == "i1"
 
 
 def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -111,7 +93,7 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
     if "algorithm" in op.attributes:
         del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
-    if _is_boolean(op.result):  # It is true wherever any of the products is.
+    if is_boolean(op.result):  # It is true wherever any of the products is.
         counted = [
             convert(convert(x, result), ir.IntegerType.get_signless(32)) for x in op.operands
         ]

@@ -51,6 +51,10 @@ def convert(value: ir.Value, element: ir.Type) -> ir.Value:
     return build("convert", [value], shape_of(value), element)
 
 
+def is_boolean(tensor: ir.Value) -> bool:
+    return str(tensor.type.element_type) == "i1"
+
+
 def saturated(starts: ir.Value) -> ir.Value:
     """Starts are read as signed 64-bit numbers, and the largest ui64s must not become negative."""
     shape, element = shape_of(starts), starts.type.element_type

@@ -30,6 +30,24 @@ def test_tuples_are_passed_as_their_tensors(run):
     ]
 
 
+@pytest.mark.parametrize(
+    ("element", "dtype"), [("i64", np.int64), ("ui8", np.uint8), ("i4", ml_dtypes.int4)]
+)
+def test_integer_powers_read_the_whole_exponent(run, element, dtype):
+    body = """%p = stablehlo.power %x, %n : <5x6>
+      %m = "stablehlo.map"(%x, %n) <{dimensions = array<i64: 0, 1>}> ({
+        ^bb0(%a: <>, %b: <>):
+        %c = stablehlo.power %a, %b : <>
+        stablehlo.return %c : <>
+      }) : (<5x6>, <5x6>) -> <5x6>
+      return %p, %m : <5x6>, <5x6>"""
+    x, n = np.broadcast_arrays(*np.ix_([0, 1, -1, 2, 3], [0, 5, 64, 65, 127, 192]))
+    x, n = x.astype(dtype), n.astype(dtype) if element != "i4" else (n % 8).astype(dtype)
+    expected = np.power(x.astype(np.int64), n.astype(np.int64)).astype(dtype)
+    for result in run(function("%x: <5x6>, %n: <5x6>", body, element), x, n):
+        assert result.tolist() == expected.tolist()
+
+
 def test_booleans_add_and_multiply_as_logic(run):
     body = """%s = stablehlo.add %a, %a : <2x2>
       %p = stablehlo.dot_general %a, %a, contracting_dims = [1] x [1] : (<2x2>, <2x2>) -> <2x2>

@@ -90,6 +90,7 @@ def test_integers(dtype):
         "truncating": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
         "unary": lambda x, y: [x.abs(), -x, ~x, x.sign(), x**2, x >> 2, x << 3, x.relu()],
         "casts": lambda x, y: [x.float(), x.to(torch.int8), x.int(), x.bool(), x * 0.5],
+        "powers": lambda x, y: [2 ** x.long(), y ** x.long().abs(), x.round()],
         "wrapping": lambda x, y: [x + 250, (x.float() - 200).to(torch.uint8)],
         "reductions": lambda x, y: [x.sum(), x.prod(), x.amax(), x.argmin(), x.any(), x.all()],
         "moves": lambda x, y: [y[x.long() % 4], y.unfold(0, 2, 1) + 1, F.pad(y, (1, 2), value=200)],
