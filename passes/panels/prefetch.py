@@ -23,14 +23,15 @@ _READ_INTO_L2 = {"rw": 0, "hint": 2, "cache": 1}
 _MOST_TILES = 32
 """A block that serves more tiles of rows is worth waiting for, and the cache has better uses."""
 _FORESEEN = 1024
-"""The processor follows a panel of more elements by itself, if each is read only once."""
+"""The processor follows a panel or a row of more elements by itself, if each is read only once."""
 
 
 def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
     """Its share of that, for one turn of the micro-kernel's loop."""
     (batch, rows, columns, steps), depth = turn, blocking.block[1]
     tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
-    if tiles > _MOST_TILES or (tiles == 1 and depth * blocking.tile[1] > _FORESEEN):
+    run = max(depth * blocking.tile[1], blocking.block[0])
+    if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
     column, first = _next_block(turn, dims, blocking)
     count = ceil(steps.length / tiles)
