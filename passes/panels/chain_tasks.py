@@ -41,10 +41,12 @@ def chain_blockings(
         return parallel_cycles(sum(map(_Member.cycles, members, blockings)), tasks, target)
 
     plans = ([member.reblocked(size) for member in members] for size in sizes)
-    best = min(plans, key=lambda plan: cycles(members, plan))
+    ranked = sorted(plans, key=lambda plan: cycles(members, plan))
     apart = sum(cycles(some, [m.blocking for m in some]) for some in (members[:-1], members[-1:]))
     saved = (saved_bytes / target.bytes_per_second + target.launch_seconds) * CYCLES_PER_SECOND
-    return best if cycles(members, best) < apart + saved else None
+    if cycles(members, ranked[0]) >= apart + saved:
+        return None
+    return ranked[min(target.rival, len(ranked) - 1)]
 
 
 class _Member:

@@ -7,6 +7,7 @@ tasks, so no result depends on the threads. The figures rank plans, and are no t
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import ceil, lcm, prod
 from typing import NamedTuple
 
@@ -50,11 +51,15 @@ class ProductTiling(Tiling):
     """For the factors that are not read in place."""
 
     @property
+    def has_weights(self) -> bool:
+        stage = self.matrices.stage
+        return any(is_packed_ahead(load, stage.dims) for load in stage.loads)
+
+    @property
     def is_unrivalled(self) -> bool:
         """Whether a plain reduction could not keep up. It can if each element is used once."""
-        stage, (_, rows, columns, _) = self.matrices.stage, self.matrices.extents
-        weights = (load for load in stage.loads if is_packed_ahead(load, stage.dims))
-        return min(rows, columns) >= _LEAST_REUSE or any(weights)
+        _, rows, columns, _ = self.matrices.extents
+        return min(rows, columns) >= _LEAST_REUSE or self.has_weights
 
 
 def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
@@ -131,13 +136,14 @@ class _Model:
 
     def best(self, stage: Stage) -> ProductTiling:
         """Its rivals differ in their tasks alone, and by a factor of two or more."""
-        best, *others = sorted(map(self._plan, dict.fromkeys(self._tasks())), key=lambda p: p[0])
-        rivals = (
-            next((p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7), None)
-            for axis in (Axis.COLUMN, Axis.ROW)
-        )
-        tilings = (self._tiling(stage, plan) for plan in rivals if plan)
-        return replace(self._tiling(stage, best), rivals=tuple(tilings))
+        plans = map(self._plan, dict.fromkeys(self._tasks()))
+        best, *others = sorted(plans, key=lambda plan: plan.cycles)
+        rivals: list[_Plan] = []
+        for axis in Axis.COLUMN, Axis.ROW:
+            unlike = (p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7)
+            rivals += islice((plan for plan in unlike if plan not in rivals), 1)
+        tilings = tuple(self._tiling(stage, plan) for plan in rivals)
+        return replace(self._tiling(stage, best), rivals=tilings)
 
     def _tiling(self, stage: Stage, plan: _Plan) -> ProductTiling:
         block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth
@@ -222,7 +228,9 @@ class _Model:
             elements = self._batch * extents[factor.axis] * self._depth
             cycles += elements * (packing if is_packed else factor.in_place)
             cycles += self._refetching(factor, is_packed, counts, blocks)
-        cycles = max(cycles, self._fetching) + min(cycles, self._fetching) / 2
+        # The micro-kernel fetches ahead, but not for a left factor that is packed all at once.
+        waits = any(factor.axis is Axis.ROW and factor.wide_loads for factor in packed)
+        cycles = max(cycles, self._fetching) + min(cycles, self._fetching) * (1 if waits else 0.5)
         share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
         return _Plan(parallel_cycles(cycles * share, prod(counts), self._target), task, packed)
 
