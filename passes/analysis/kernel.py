@@ -18,6 +18,7 @@ from ...dialects.targets import FULL_GRID, Target
 from ..memo import memo_of
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
+from .cpu.deep_products import in_parts
 from .cuts import cut_at_pieces
 from .gpu_products.cost import ProductTiling
 from .gpu_products.search import product_phases
@@ -163,6 +164,8 @@ def _best_phases(
     if may_split and not _is_good_enough(min(plans, key=seconds), share if target.is_gpu else 0):
         blocks = 4 * (FULL_GRID if target.is_gpu else target.processors)
         plans += [split_rows(form, tiled, scratch_numbers, blocks) for form in forms]
+    if may_split and (parts := in_parts(plans[0][0], target, tiled, scratch_numbers)):
+        plans.append(parts)
     return min(plans, key=seconds)
 
 

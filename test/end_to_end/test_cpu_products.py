@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import ongrain
 from ongrain.benchmarks.chains import attention
+from ongrain.compiler import tuning
 
 from .text import assert_same_bits, function, normal, sized
 
@@ -123,6 +124,21 @@ def test_a_split_depth_has_room_for_all_its_parts():
     assert program.report.temp_bytes >= 2 * expected.nbytes
 
 
+@pytest.mark.parametrize(
+    ("formula", "extents", "element"),
+    [
+        ("mk,kn->mn", (4, 1540, 1003), "f32"),
+        ("km,kn->mn", (30_030, 65, 67), "f32"),
+        ("pmq,pnq->mn", (14, 40, 1001, 35), "i32"),
+    ],
+)
+def test_a_product_with_a_small_result_is_split_in_depth(formula, extents, element):
+    letters = dict.fromkeys(formula.replace(",", "").replace("->", ""))
+    source, arrays, expected = einsum(formula, dict(zip(letters, extents, strict=True)), element)
+    assert len(ongrain.compile(source, target="cpu:x86-64-v3").kernels) == 2
+    np.testing.assert_array_equal(run(source, arrays)[1], expected)
+
+
 def test_results_do_not_depend_on_the_threads():
     source, _, _ = einsum("mk,kn->mn", {"m": 300, "k": 1300, "n": 200})
     arrays = normal(300, 1300), normal(1300, 200, seed=1)
@@ -217,6 +233,22 @@ def test_a_chain_gives_the_bits_that_its_products_do_apart(element):
     program, apart = run(source, arrays, propagate_panels=False)
     assert len(program.kernels) == 3
     assert_same_bits(run(source, arrays)[1], apart)
+
+
+@pytest.mark.parametrize("widths", [(300, 400), (70, 45, 19, 50)], ids=["product", "chain"])
+def test_tuning_tries_other_tasks_and_each_is_right(widths, monkeypatch):
+    timed = []
+
+    def first_wins(executables, threads):
+        timed[:] = executables
+        return [1] * len(executables)
+
+    monkeypatch.setattr(tuning, "time_in_order", first_wins)
+    source, arrays, [expected] = layers(1501, widths)
+    program, _ = run(source, arrays, range(1, len(arrays)), tune=True, cache=False)
+    assert len({each.kernels[0].code for each in timed}) == tuning.PLANS
+    for each in timed:
+        np.testing.assert_array_equal(ongrain.Program(each, program.report)(arrays[0]), expected)
 
 
 def test_a_chain_whose_vectors_run_along_the_rows():
