@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Iterator
 from ctypes import c_int64
 
-from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
 from ..dialects.limits import MAX_TENSOR_BYTES
 from ..dialects.mlir import ir
 from ..dialects.ops import defining_op, name_of
+from .importing import known_array
 
 _MAX_AMOUNT = MAX_TENSOR_BYTES
 """No tensor has more elements."""
@@ -68,12 +68,10 @@ def _listed(attribute: ir.Attribute) -> Iterator[int]:
 
 
 def _constant_numbers(value: ir.Value) -> list[int]:
+    if isinstance(value.type, ir.RankedTensorType):
+        return [] if (known := known_array(value)) is None else list(map(int, known.flat))
     op = defining_op(value)
-    if op is None or name_of(op) not in ("arith.constant", "stablehlo.constant"):
-        return []
-    if isinstance(scalar := op.attributes["value"], ir.IntegerAttr):
-        return [scalar.value]
-    return list(map(int, constant_array(op).flat))
+    return [op.attributes["value"].value] if op and name_of(op) == "arith.constant" else []
 
 
 def _check_marks(op: ir.OpView) -> None:

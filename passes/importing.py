@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from ..dialects.constants import Array, constant_array
 from ..dialects.diagnostics import error_at, source_location
 from ..dialects.entry import entry_function
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, create, name_of, nested_ops
+from ..dialects.ops import body_of, create, defining_op, name_of, nested_ops
 from ..errors import CompileError
 from .signature import is_unsigned
 from .upstream import run_upstream
@@ -59,6 +60,13 @@ def apply_rules(module: ir.Module, rules: Mapping[str, Rule]) -> None:
                 for old, new in zip(op.results, values, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
+
+
+def known_array(value: ir.Value) -> Array | None:
+    """A tensor's elements, if it is a constant."""
+    op = defining_op(value)
+    is_constant = op is not None and name_of(op) in ("arith.constant", "stablehlo.constant")
+    return constant_array(op) if is_constant else None
 
 
 def concat(op: ir.OpView, axis: int) -> Sequence[ir.Value]:

@@ -24,7 +24,7 @@ from .base import Pass
 from .importing import graph_ops
 from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo.calls import keep_calls_without_results
-from .stablehlo.top_k import expand_approximate_top_ks
+from .stablehlo.deferred import bodies_of
 from .stablehlo.tuples import flatten_signature
 from .upstream import run_upstream
 
@@ -58,12 +58,11 @@ class SelectEntry(Pass):
 
 
 def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
-    """Leaves only the entry. Upstream's inliner does the work, once it is sure to finish it."""
+    """Upstream's inliner does the work, once it is sure to finish it."""
     functions = {_symbol(op): op for op in module.body if name_of(op) == "func.func"}
     if "sym_visibility" in entry.attributes:
         del entry.attributes["sym_visibility"]
     if len(functions) > 1:
-        expand_approximate_top_ks(functions)
         run_upstream(module, "func.func(stablehlo-legalize-composite-to-call)")
     calls = _reachable_calls(functions, _symbol(entry))
     _refuse_recursion(calls)
@@ -83,7 +82,7 @@ def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
 
 
 def _reachable_calls(functions: dict[str, ir.OpView], entry: str) -> dict[str, list[ir.OpView]]:
-    """The calls in each function that the entry reaches."""
+    """The calls in each function that the entry reaches, or that is an op's body."""
     calls: dict[str, list[ir.OpView]] = {}
     pending = [entry]
     while pending:
@@ -95,6 +94,9 @@ def _reachable_calls(functions: dict[str, ir.OpView], entry: str) -> dict[str, l
             if callee not in functions or not functions[callee].regions[0].blocks:
                 raise error_at(call, f"@{callee} has no body", "define it in this module")
             pending.append(callee)
+        if len(functions) > 1:
+            bodies = (name for op in nested_ops(functions[symbol]) for name in bodies_of(op))
+            pending += (name for name in bodies if name in functions)
     return calls
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at, source_location
 from ..dialects.entry import ARGUMENTS, NAME, entry_function, signature_attributes
 from ..dialects.index_map import Shape
@@ -26,8 +25,9 @@ from ..dialects.ops import (
 from ..errors import CompileError
 from .base import Pass
 from .check_limits import CheckLimits
-from .importing import dialects_in, first_error, source_name
+from .importing import Rule, apply_rules, dialects_in, first_error, known_array, source_name
 from .signature import adopt_layout_modes, is_dynamic, update_signature
+from .stablehlo.deferred import expand_deferred, is_deferred
 from .upstream import run_upstream
 
 _GIVE_SHAPES = "pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command"
@@ -102,32 +102,60 @@ def _bypass_casts(function: ir.OpView) -> None:
 def _propagate(module: ir.Module, function: ir.OpView) -> None:
     module.operation.verify()
     counts: list[int] = []
-    while dynamic := _dynamic_values(function):
+    while dynamic := _unsized_values(function):
         # A round may only fold the sizes that the next one uses, so one idle round is no failure.
         if len(counts) > 2 and len(dynamic) >= counts[-2]:
             raise _stays_dynamic(dynamic[0])
         counts.append(len(dynamic))
         run_upstream(module, *_refinement_passes(dialects_in(function)))
-        CheckLimits().run(module)
-        _size_by_constants(function)
+        apply_rules(module, _LEFT_BY_UPSTREAM)
         _bypass_casts(function)
+        CheckLimits().run(module)
         module.operation.verify()
+    if counts:
+        run_upstream(module, "symbol-dce")  # Of the deferred ops' bodies.
 
 
-def _size_by_constants(function: ir.OpView) -> None:
-    """Upstream leaves a reshape's type dynamic even once its sizes are known."""
-    for op in [op for op in nested_ops(function) if name_of(op) == "tensor.reshape"]:
-        sizes, declared = defining_op(op.operands[1]), op.result.type
-        if is_dynamic(declared) and sizes is not None and name_of(sizes) == "arith.constant":
-            if min(shape := constant_array(sizes).tolist(), default=0) < 0:
-                raise error_at(op, f"cannot reshape to {shape}", _AGREE)
-            with ir.InsertionPoint(op), op.location:
-                sized = create(
-                    name_of(op), op.operands, [tensor_type(shape, declared.element_type)]
-                )
-                cast = create("tensor.cast", [sized.result], [declared])
-            op.result.replace_all_uses_with(cast.result)
-            op.erase()
+def _sized_reshape(op: ir.OpView) -> Sequence[ir.Value] | None:
+    if not is_dynamic(op.result.type) or (sizes := known_array(op.operands[1])) is None:
+        return None
+    if (sizes < 0).any():
+        raise error_at(op, f"cannot reshape to {sizes.tolist()}", _AGREE)
+    return _resized(op, sizes.tolist())
+
+
+def _sized_bitcast(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """To narrower elements it adds a dimension, and to wider ones it drops one."""
+    source, result = op.operands[0].type, op.result.type
+    if is_dynamic(source) or not is_dynamic(result) or not result.has_rank:
+        return None
+    return _resized(op, [*source.shape, *result.shape[source.rank :]][: result.rank])
+
+
+def _resized(op: ir.OpView, shape: Sequence[int]) -> Sequence[ir.Value]:
+    result = tensor_type(shape, op.result.type.element_type)
+    return [create(name_of(op), op.operands, [result]).result]
+
+
+def _keeping_types(rule: Rule) -> Rule:
+    """Not every user accepts a more exact type."""
+
+    def with_casts(op: ir.OpView) -> Sequence[ir.Value] | None:
+        if (values := rule(op)) is None:
+            return None
+        return [
+            new if new.type == old.type else create("tensor.cast", [new], [old.type]).result
+            for old, new in zip(op.results, values, strict=True)
+        ]
+
+    return with_casts
+
+
+_LEFT_BY_UPSTREAM = {
+    "stablehlo.bitcast_convert": _keeping_types(_sized_bitcast),
+    "stablehlo.custom_call": _keeping_types(expand_deferred),
+    "tensor.reshape": _keeping_types(_sized_reshape),
+}
 
 
 def _stays_dynamic(value: ir.Value) -> CompileError:
@@ -170,8 +198,10 @@ def _check_assertions(function: ir.OpView) -> None:
             raise error_at(op, message, _AGREE)
 
 
-def _dynamic_values(function: ir.OpView) -> list[ir.Value]:
-    return [value for op in nested_ops(function) for value in op.results if is_dynamic(value.type)]
+def _unsized_values(function: ir.OpView) -> list[ir.Value]:
+    """Those of dynamic shapes, and the results of the ops that wait for sizes."""
+    results = ((value, is_deferred(op)) for op in nested_ops(function) for value in op.results)
+    return [value for value, waits in results if waits or is_dynamic(value.type)]
 
 
 def _parse_shape(text: str) -> Shape:

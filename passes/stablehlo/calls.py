@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ...dialects.constants import constant_array
 from ...dialects.diagnostics import error_at
 from ...dialects.layout import BARRIER, PINNED, copy, layout_attribute
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import create, defining_op, name_of, types_of
-from ..importing import graph_ops, refuse
+from ...dialects.ops import create, name_of, types_of
+from ..importing import graph_ops, known_array, refuse
+from ..regions import unboxed
 from ..signature import is_unsigned
 from .tuples import members
 
@@ -85,9 +85,12 @@ def _layouts(op: ir.OpView, key: str, types: Sequence[ir.Type]) -> list[MemoryLa
 
 
 def _check_assertion(op: ir.OpView) -> None:
-    condition = defining_op(op.operands[0]) if op.operands and not op.results else None
-    if condition is None or name_of(condition) != "stablehlo.constant":
+    """One whose condition is not folded yet is left to normalize."""
+    if op.results or [str(kind) for kind in types_of(op.operands)[:1]] != ["tensor<i1>"]:
         raise refuse(op)
-    if not constant_array(condition).all():
+    if (holds := known_array(condition := op.operands[0])) is None:
+        message = "the arguments' shapes meet the constraints they were exported with"
+        create("cf.assert", [unboxed(condition, condition.type.element_type)], msg=message)
+    elif not holds:
         hint = "give the arguments shapes that meet the constraints they were exported with"
         raise error_at(op, "the arguments' shapes fail this assertion", hint)

@@ -147,3 +147,37 @@ def test_an_approximate_top_k_is_exact(top):
 
     x = normal(200, 5)
     assert_trees_close(jit(best, target="cpu")(x), best(x))
+
+
+def window_sums(x, sizes, padding):
+    return jax.lax.reduce_window(x, 0.0, jax.lax.add, sizes, (2, 1), padding)
+
+
+SIZED_LATE = {
+    "padded windows": lambda x: jnp.cumsum(window_sums(x, (2, 2), "SAME"), 0),
+    "one window": lambda x: window_sums(x, (x.shape[0] - 1, 1), "VALID"),
+    "top-k": lambda x: (jax.lax.top_k(x.T, x.shape[0] - 1), jax.lax.approx_max_k(x, 2)),
+    "random bits": lambda x: jax.random.bits(jax.random.key(0, impl="rbg"), x.shape),
+    "bytes": lambda x: jax.lax.bitcast_convert_type(x, jnp.uint8),
+    "no dynamic result": lambda x: x[jnp.array([0, 2])],
+}
+
+
+def exported_for_three_rows_or_more(function):
+    shape = jax.export.symbolic_shape("b, 4", constraints=["b >= 3"])
+    return jax.export.export(jax.jit(function), platforms=["tpu"])(
+        jax.ShapeDtypeStruct(shape, np.float32)
+    )
+
+
+@pytest.mark.parametrize("function", SIZED_LATE.values(), ids=SIZED_LATE)
+def test_ops_that_depend_on_a_symbolic_size(function):
+    x = normal(7, 4)
+    results = ongrain.compile(exported_for_three_rows_or_more(function), "cpu", [x])(x)
+    assert_trees_close(jax.tree.leaves(results), jax.tree.leaves(function(x)))
+
+
+def test_a_constraint_is_checked_even_if_no_result_is_dynamic():
+    exported = exported_for_three_rows_or_more(SIZED_LATE["no dynamic result"])
+    with pytest.raises(ongrain.CompileError, match="constraints they were exported with"):
+        ongrain.compile(exported, "cpu", [normal(2, 4)])
