@@ -10,6 +10,7 @@ from functools import partial, reduce
 from math import inf, prod
 
 from ...dialects.attributes import to_attribute
+from ...dialects.elements import is_narrow
 from ...dialects.index_map import IndexMap, Shape
 from ...dialects.mlir import ir
 from ..analysis.graph import CHECK
@@ -119,11 +120,12 @@ def _bounds(scalar: Scalar, depth: int) -> tuple[float, float]:
 
 def _tensor_bounds(tensor: Tensor, depth: int) -> tuple[float, float]:
     source = tensor.source if isinstance(tensor, View) else tensor
-    if isinstance(source, Constant):
-        return int(source.array.min()), int(source.array.max())
-    return (
-        _bounds(source.body, depth - 1) if isinstance(source, Elementwise) and depth else _UNKNOWN
-    )
+    if isinstance(source, Constant) and not is_narrow(source.element):
+        signed = source.array.view(f"i{source.array.itemsize}")
+        return int(signed.min()), int(signed.max())
+    if isinstance(source, Elementwise) and depth:
+        return _bounds(source.body, depth - 1)
+    return _UNKNOWN
 
 
 def _compared(

@@ -40,8 +40,9 @@ def _trip_count(op: ir.OpView) -> int | None:
     if increment is None or name_of(increment) != "stablehlo.add":
         return None
     others = [operand for operand in increment.operands if operand != body.arguments[place]]
-    start, stop, *steps = map(scalar_constant, (op.operands[place], test.operands[1], *others))
-    step = steps[0] if steps else None
+    if len(others) != 1:
+        return None
+    start, stop, step = map(scalar_constant, (op.operands[place], test.operands[1], *others))
     if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
         return None
     wraps = stop + step > 1 << (increment.result.type.element_type.width - 1)

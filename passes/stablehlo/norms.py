@@ -5,7 +5,8 @@ from math import prod
 
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, shape_of, tensor_type
-from .ops import array, broadcast, build, splat
+from .indexed import as_results
+from .ops import array, broadcast, build, convert, splat
 
 
 def expand_batch_norm_inference(op: ir.OpView) -> Sequence[ir.Value]:
@@ -14,22 +15,29 @@ def expand_batch_norm_inference(op: ir.OpView) -> Sequence[ir.Value]:
 
 
 def expand_batch_norm_training(op: ir.OpView) -> Sequence[ir.Value]:
-    features, (value, scale, offset) = _Features(op), op.operands
+    features, (value, scale, offset) = _Features(op), _widened(op)
     mean = features.mean(value)
     centred = features.apply("subtract", value, mean)
     variance = features.mean(features.apply("multiply", centred, centred))
-    return [features.normalized(value, scale, offset, mean, variance), mean, variance]
+    normalized = features.normalized(value, scale, offset, mean, variance)
+    return as_results([normalized, mean, variance], op)
 
 
 def expand_batch_norm_grad(op: ir.OpView) -> Sequence[ir.Value]:
-    features, (value, scale, mean, variance, gradient) = _Features(op), op.operands
+    features, (value, scale, mean, variance, gradient) = _Features(op), _widened(op)
     apply, deviation = features.apply, features.deviation(variance)
     standard = apply("divide", apply("subtract", value, mean), deviation)
     weighted = apply("multiply", gradient, standard)
     direct = apply("subtract", gradient, features.mean(gradient))
     net = apply("subtract", direct, apply("multiply", standard, features.mean(weighted)))
     scaled = apply("multiply", net, apply("divide", scale, deviation))
-    return [scaled, features.total(weighted), features.total(gradient)]
+    return as_results([scaled, features.total(weighted), features.total(gradient)], op)
+
+
+def _widened(op: ir.OpView) -> list[ir.Value]:
+    """Its operands, in f32 at least: an f16 could hold neither a batch's size nor its sum."""
+    is_narrow = op.operands[0].type.element_type.width < 32
+    return [convert(x, ir.F32Type.get()) if is_narrow else x for x in op.operands]
 
 
 class _Features:

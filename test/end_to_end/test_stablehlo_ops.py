@@ -174,3 +174,43 @@ def test_complex_and_quantized_programs_are_refused(line, message):
     with pytest.raises(ongrain.CompileError, match=f"{message}.* not supported") as refusal:
         ongrain.compile(source, "cpu")
     assert refusal.value.location.line == 2 and refusal.value.hint
+
+
+def test_a_loop_whose_counter_comes_from_another_value(run):
+    body = """%zero = stablehlo.constant dense<0> : <>
+      %one = stablehlo.constant dense<1> : <>
+      %nine = stablehlo.constant dense<9> : <>
+      %r:2 = stablehlo.while(%i = %zero, %x = %start) : <>, <> cond {
+        %more = stablehlo.compare LT, %i, %nine : (<>, <>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      } do {
+        %next = stablehlo.add %one, %x : <>
+        %twice = stablehlo.add %x, %x : <>
+        stablehlo.return %next, %twice : <>, <>
+      }
+      return %r#0, %r#1 : <>, <>"""
+    assert [*map(int, run(function("%start: <>", body, "i32"), np.int32(1)))] == [9, 16]
+
+
+def test_batch_statistics_of_more_halves_than_a_half_can_count(run):
+    body = """%r:3 = "stablehlo.batch_norm_training"(%x, %s, %s)
+        <{epsilon = 0.0 : f32, feature_index = 1 : i64}>
+        : (<70000x2>, <2>, <2>) -> (<70000x2>, <2>, <2>)
+      return %r#1, %r#2 : <2>, <2>"""
+    x = np.tile(np.float16([[1, -8], [5, -2]]), (35000, 1))
+    moments = run(function("%x: <70000x2>, %s: <2>", body, "f16"), x, np.ones(2, np.float16))
+    assert [each.tolist() for each in moments] == [[3, -5], [4, 9]]
+
+
+def test_an_assertion_on_negative_constants_is_not_proved_away():
+    body = """%at = arith.constant dense<[-1, 2]> : <2>
+      %zero = arith.constant 0 : i64
+      %r = linalg.map ins(%at, %x : <2>, <2>) outs(%x : <2>) (%a: i64, %b: i64, %c: i64) {
+        %holds = arith.cmpi sge, %a, %zero : i64
+        cf.assert %holds, "it is negative"
+        %sum = arith.addi %a, %b : i64
+        linalg.yield %sum : i64
+      }
+      return %r : <2>"""
+    with pytest.raises(ongrain.RunError, match="it is negative"):
+        ongrain.compile(function("%x: <2>", body, "i64"), "cpu")(np.int64([1, 2]))
