@@ -91,7 +91,7 @@ class _Outliner:
             return [Term(state[0]).compare(below, stop).value, *state]
 
         bounds = [start.literal, stop.literal, step.literal]
-        if None in bounds or bounds[2] <= 0 or below == "ult":
+        if None in bounds or bounds[2] <= 0 or below == "ult" or bounds[1] - bounds[0] >= 1 << 63:
             first = flagged([start.value, *initial])
             return self._loop(op, first, lambda state: flagged(trip(state[1:])))[2:]
         trips = len(range(*bounds))

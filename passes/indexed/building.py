@@ -146,7 +146,7 @@ def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.
 
 
 def scattered(
-    base: ir.Value, piece: ir.Value, places: Mapping[int, ir.Value], **attributes: str
+    base: ir.Value, piece: ir.Value, places: Mapping[int, ir.Value], **attributes: Any
 ) -> ir.Value:
     """A layout.update. On some axes, `places` has indices that say where each element goes."""
     indices = [places[axis] for axis in sorted(places)]
