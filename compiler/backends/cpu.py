@@ -12,6 +12,7 @@ from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
 from .soft_halves import carry_halves_as_integers, conversions
 from .vector_math import INLINE_FUNCTIONS
+from .wide_masks import widen_masks
 
 
 def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
@@ -25,6 +26,8 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
             apply_rules(kernel, INLINE_FUNCTIONS)
         apply_rules(kernel, library_calls(kernel) | conversions(cpu.converts_f16))
         carry_halves_as_integers(kernel)
+        if cpu.family == "x86_64" and "avx512f" not in cpu.enabled:
+            widen_masks(kernel)
         lower(kernel)
         text = translate(kernel)
     machine = _machine(cpu)
