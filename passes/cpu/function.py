@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import count
+from typing import Any
 
 from ...dialects.elements import element_bytes
 from ...dialects.entry import TARGET
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
-from ...dialects.ops import add_block, create
+from ...dialects.ops import add_block, body_of, create, types_of
 from ...dialects.processors import Processor, host_processor
 from ...dialects.targets import find_target
 from ..analysis.terms import Buffer, simplest_guards
@@ -27,18 +28,20 @@ Values = list[ir.Value]
 
 _FIRST_VARIABLE = 1000
 """Above the position of any stage's dimension."""
+_MOST_INLINE_NESTS = 8
+"""LLVM's time for a function grows with the square of its loops."""
 
 
 class KernelFunction:
     """Builds a kernel's body, and counts the tasks and the scratch memory that it asks for."""
 
-    def __init__(self, kernel: ir.OpView, arguments: Sequence[ir.Value]) -> None:
-        self.builder, self.cpu = Builder(index_bits=64), processor_of(kernel)
+    def __init__(self, kernel: ir.OpView, op: ir.OpView) -> None:
+        self.builder, self.cpu, self._op = _new_builder({}), processor_of(kernel), op
         self.task_count = self.scratch_bytes = self._scratch_end = 0
-        self._buffers, self._first, self._last, self._scratch = arguments
+        self._buffers, self._first, self._last, self._scratch = body_of(op).arguments
         shared = overlapping(kernel)[: len(kernel.operands)]
         self._read_only = {position for position, is_shared in enumerate(shared) if not is_shared}
-        self._positions = count(_FIRST_VARIABLE)
+        self._positions, self._nests = count(_FIRST_VARIABLE), count()
         self.slot = cache(self._slot)
 
     def lane(self, extent: int) -> Dim:
@@ -110,6 +113,28 @@ class KernelFunction:
             return then()
         return self.builder.branch(self.builder.holds(conditions), then, otherwise, types)
 
+    @contextmanager
+    def loop_nest(self) -> Iterator[None]:
+        """Past the first few, each is a function of its own. It may use variables, but no value."""
+        if (number := next(self._nests)) < _MOST_INLINE_NESTS:
+            yield
+            return
+        outer, variables = (self.builder, self._buffers, self._scratch), self.builder.variables
+        operands = [self._buffers, self._scratch, *variables.values()]
+        table, _, _, private = self._op.attributes["arg_attrs"]
+        name = f"{self._op.attributes['sym_name'].value}_nest_{number}"
+        with ir.InsertionPoint(self._op):
+            op = _function(name, types_of(operands), [table, private, *[{}] * len(variables)])
+        op.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+        op.attributes["llvm.no_inline"] = ir.UnitAttr.get()
+        create("func.call", operands, callee=ir.FlatSymbolRefAttr.get(name))
+        self._buffers, self._scratch, *values = body_of(op).arguments
+        self.builder = _new_builder(dict(zip(variables, values, strict=True)))
+        with ir.InsertionPoint(body_of(op)):
+            yield
+            create("func.return")
+        self.builder, self._buffers, self._scratch = outer
+
     def tasks(self, count: int, body: Callable[[Index], object]) -> None:
         """Adds so many tasks. The body gets a task's number among them."""
         builder, start = self.builder, self.task_count
@@ -122,27 +147,40 @@ class KernelFunction:
             create("scf.yield")
 
 
+def _new_builder(variables: dict[Dim, ir.Value]) -> Builder:
+    """It forgets a variable with the region that defines it."""
+    builder = Builder(index_bits=64)
+    builder.variables = variables
+    builder.scoped.append(variables)
+    return builder
+
+
 @contextmanager
 def kernel_function(kernel: ir.OpView, name: str) -> Iterator[KernelFunction]:
-    """Creates a module with one function, both of this name, and goes on inside the function."""
+    """Creates a module with a function, both of this name, and goes on inside the function."""
     pointer, word = ir.Type.parse("!llvm.ptr"), integer(64)
-    types, private = [pointer, word, word, pointer], {"llvm.noalias": ir.UnitAttr.get()}
+    private = {"llvm.noalias": ir.UnitAttr.get()}
     # Knowing that the pointers can be read, LLVM takes their loads out of branches and loops.
     table_bytes = 8 * (len(kernel.operands) + len(kernel.results))
     table = private | {"llvm.align": 8, "llvm.dereferenceable": max(8, table_bytes)}
-    module = create("builtin.module", regions=1, sym_name=name)
-    with ir.InsertionPoint(add_block(module)):
-        op = create(
-            "func.func",
-            regions=1,
-            sym_name=name,
-            function_type=ir.TypeAttr.get(ir.FunctionType.get(types, [])),
-            arg_attrs=[table, {}, {}, private],
-        )
-    with ir.InsertionPoint(body := add_block(op, types)):
-        function = KernelFunction(kernel, list(body.arguments))
-        yield function
+    with ir.InsertionPoint(add_block(create("builtin.module", regions=1, sym_name=name))):
+        op = _function(name, [pointer, word, word, pointer], [table, {}, {}, private])
+    with ir.InsertionPoint(body_of(op)):
+        yield KernelFunction(kernel, op)
         create("func.return")
+
+
+def _function(name: str, types: Sequence[ir.Type], argument_attributes: list[Any]) -> ir.OpView:
+    signature = ir.TypeAttr.get(ir.FunctionType.get(list(types), []))
+    op = create(
+        "func.func",
+        regions=1,
+        sym_name=name,
+        function_type=signature,
+        arg_attrs=argument_attributes,
+    )
+    add_block(op, types)
+    return op
 
 
 def processor_of(op: ir.OpView) -> Processor:

@@ -80,7 +80,8 @@ class _StageLoops:
         busiest = max(reversed(steps), key=self._cost)
         for step in steps:
             hook = self._prefetcher(steps, parts, moving) if step is busiest else None
-            StepLoops(self.function, step, replace(walk, on_chunk=hook)).emit()
+            with self.function.loop_nest():
+                StepLoops(self.function, step, replace(walk, on_chunk=hook)).emit()
 
     def _cost(self, step: Stage) -> float:
         points = prod(self.tile[dim] for dim in step.dims)

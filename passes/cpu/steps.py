@@ -26,6 +26,8 @@ from .function import KernelFunction
 
 _WORTH_KEEPING = 12
 """The vector instructions above which a term is stored for a later pass, and not computed again."""
+_MOST_STORES = 8
+"""Of one step. More would evict each other's lines, and LLVM compares every pair of them."""
 _SET_BYTES = 256
 """Rows whose pitch is a multiple of this would crowd into a few sets of a cache."""
 
@@ -64,7 +66,7 @@ class _Planner:
     def plan(self) -> list[Pass]:
         levels = [_with_siblings(level) for level in self.stage.reduction_levels]
         roots = [[x for total in level for x in total.elements] for level in levels]
-        roots.append([x for store in self.wide for x in store.operands])
+        roots.append(_operands(self.wide))
         for number, level in enumerate(levels):
             self._fold(level, later=[x for each in roots[number + 1 :] for x in each])
         if self.wide:
@@ -85,7 +87,7 @@ class _Planner:
         steps, elements = self._prepare(
             level, [x for total in level for x in total.elements], order
         )
-        kept = {x: self._place(x.type, x.dims, order) for x in self._worth_keeping(elements, later)}
+        kept = {} if self.sweeps else self._kept(elements, later, order)
         stores = [_into(places[total], self._running(total, places)) for total in level]
         stores += [_into(place, term) for term, place in kept.items()]
         self._add([*steps, self._step(self.stage.dims, stores)])
@@ -104,15 +106,31 @@ class _Planner:
     def _store_wide(self) -> None:
         leader = self._leader(())
         order, lead = memory_order(self.stage.dims, leader.address), self._lead(leader)
-        steps, _ = self._prepare((), [x for store in self.wide for x in store.operands], order)
-        stores, turns = [], []
-        for store, access in zip(self.wide, accesses_of(Stage((), (*self.wide,))), strict=False):
+        steps, _ = self._prepare((), _operands(self.wide), order)
+        for start in range(0, len(self.wide), _MOST_STORES):
+            now, later = self.wide[start:][:_MOST_STORES], self.wide[start + _MOST_STORES :]
+            computed = postorder(_operands(now), stop=self.known.__contains__)
+            kept = self._kept(computed, _operands(later), order)
+            steps += self._store_some(now, kept, lead, order)
+            self.known |= kept
+        self._add(steps)
+
+    def _store_some(
+        self,
+        some: Sequence[Store],
+        kept: Mapping[Term, Load],
+        lead: Dim | None,
+        order: Sequence[Dim],
+    ) -> list[Stage]:
+        """One step, and after it one for each store that has to be turned."""
+        stores, turns = [_into(place, term) for term, place in kept.items()], []
+        for store, access in zip(some, accesses_of(Stage((), tuple(some))), strict=False):
             if crosses(access, lead, self.walked, self.function.cpu):
                 place = self._place(store.value.type, store.address.dims, order)
                 turns.append(self._step(store.address.dims, [replace(store, value=place)]))
                 store = _into(place, store.value)
             stores.append(store)
-        self._add([*steps, self._step(self.stage.dims, stores), *turns])
+        return [self._step(self.stage.dims, stores), *turns]
 
     def _prepare(
         self, level: Sequence[Reduce], roots: list[Term], order: Sequence[Dim]
@@ -129,7 +147,11 @@ class _Planner:
         steps, lead = [], self._lead(self._leader(level))
         for load in (term for term in terms if isinstance(term, Load)):
             access = Access(load, element_bytes(load.type), load.guards, load.operands)
-            if crosses(access, lead, self.walked, self.function.cpu):
+            # One group of stores must not overwrite, in place, what the next has yet to read.
+            is_at_risk = len(self.wide) > _MOST_STORES and not self.function.is_read_only(
+                load.buffer
+            )
+            if is_at_risk or crosses(access, lead, self.walked, self.function.cpu):
                 place = self._place(load.type, load.dims, order)
                 steps.append(self._step(load.dims, [_into(place, load)]))
                 self.known[load] = place
@@ -138,7 +160,10 @@ class _Planner:
     def _is_on_rows(self, term: Term) -> bool:
         return term in self.after_folds and term.dims.isdisjoint(self.stage.reduced)
 
-    def _worth_keeping(self, computed: Sequence[Term], later: Sequence[Term]) -> list[Term]:
+    def _kept(
+        self, computed: Sequence[Term], later: Sequence[Term], order: Sequence[Dim]
+    ) -> dict[Term, Load]:
+        """Places for those of the terms that are costly, and that later ones need."""
         cpu, available = self.function.cpu, set(computed)
 
         def cost(term: Term) -> float:
@@ -147,7 +172,7 @@ class _Planner:
 
         wanted = postorder(later, stop=lambda x: x in available or isinstance(x, Reduce))
         wanted = [term for term in wanted if term in available and term not in self.known]
-        return [] if self.sweeps else [term for term in wanted if cost(term) > _WORTH_KEEPING]
+        return {x: self._place(x.type, x.dims, order) for x in wanted if cost(x) > _WORTH_KEEPING}
 
     def _leader(self, level: Sequence[Reduce]) -> Access:
         """Passes that share scratch memory all follow the last. Sweeps go their own ways."""
@@ -188,6 +213,10 @@ class _Planner:
             address += (Index.of(dim) - Index.of(self.origins[dim])) * pitch
             pitch *= self.tile[dim]
         return Load(element, (), self.function.scratch(pitch, element), address, ())
+
+
+def _operands(stores: Sequence[Store]) -> list[Term]:
+    return [term for store in stores for term in store.operands]
 
 
 def _into(place: Load, value: Term) -> Store:
