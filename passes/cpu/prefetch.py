@@ -45,9 +45,14 @@ class Prefetch:
         whole = size_of(access.dims) * access.element_bytes
         return not access.offsets and 2 * access.bytes > whole > self.function.cpu.l2_bytes
 
-    @property
-    def is_left_to_hardware(self) -> bool:
-        return self.run_bytes >= _FOLLOWED_RUN_BYTES
+    def is_left_to_hardware(self, order: Sequence[Dim]) -> bool:
+        """Whether loops in this order, fastest first, take it in long runs."""
+        length, steps = self.access.element_bytes, self.access.steps
+        for dim in (dim for dim in order if dim in steps and self.tile[dim] > 1):
+            if steps[dim] > length + self.function.cpu.line_bytes:
+                break
+            length += (self.tile[dim] - 1) * steps[dim]
+        return length >= _FOLLOWED_RUN_BYTES
 
     def emit(self, corner: Mapping[Dim, Index], chunk: Index, chunks: int) -> None:
         """One chunk's share of the tile at this corner."""

@@ -99,8 +99,8 @@ class _StageLoops:
         }
         fetches = [Prefetch(self.function, access, self.tile) for access in loads.values()]
         fetches = [fetch for fetch in fetches if fetch.is_possible]
-        if self._reads_straight_through(steps):
-            fetches = [fetch for fetch in fetches if not fetch.is_left_to_hardware]
+        order = self._straight_order(steps)
+        fetches = [fetch for fetch in fetches if not fetch.is_left_to_hardware(order)]
         if not fetches or prod(counts) == 1:
             return None
         following = linearize([parts[dim].number for dim in moving], counts) + 1
@@ -117,10 +117,12 @@ class _StageLoops:
 
         return prefetch
 
-    def _reads_straight_through(self, steps: Sequence[Stage]) -> bool:
-        """Whether there is one step of the tile's size, whose loops follow its loads."""
+    def _straight_order(self, steps: Sequence[Stage]) -> list[Dim]:
+        """That of the loops, fastest first, if one step goes through the tile without a break."""
         step, *others = sorted(steps, key=lambda step: -len(step.dims))
         if any(len(other.dims) == len(step.dims) for other in others):
-            return False
-        lead = lead_of(leading_access(step, accesses_of(step)), step.dims, self.function.cpu)
-        return not step.reduced or lead in step.reduced
+            return []
+        leader = leading_access(step, accesses_of(step))
+        if step.reduced and lead_of(leader, step.dims, self.function.cpu) not in step.reduced:
+            return []
+        return [*leader.direction, *(dim for dim in step.dims[::-1] if dim not in leader.steps)]
