@@ -20,6 +20,7 @@ from ..analysis.terms import Test
 from .transfers import WIDEST_GAP
 
 _FEW_PIECES = 4
+_ROWS_ABREAST, _LONG_ROW_BYTES = 4, 4096
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
 
@@ -65,7 +66,7 @@ def in_order(axes: Sequence[Axis], access: Access) -> list[Axis]:
 def choose_lanes(step: Stage, axes: Sequence[Axis], cpu: Processor) -> Counts:
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
-    lanes = chooser.widened(chooser.with_pieces(chooser.for_accesses()))
+    lanes = chooser.widened(chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses())))
     return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
 
 
@@ -86,7 +87,7 @@ class _Chooser:
         """The bytes of a lane, as they bear on registers."""
         vector = cpu.vector_bytes // self.size
         self.most = vector * (cpu.registers if step.moves_only else cpu.registers // 2)
-        self.usual = vector * (2 if is_heavy else 4)
+        self.usual, self.is_heavy = vector * (2 if is_heavy else 4), is_heavy
 
     def for_accesses(self) -> Counts:
         """If not all can have whole registers, they get less, and in the end only the leader."""
@@ -137,6 +138,16 @@ class _Chooser:
             if is_few and _size(whole) <= self.most:
                 lanes = whole
         return lanes
+
+    def with_more_rows(self, lanes: Counts) -> Counts:
+        """A light fold waits for memory, which serves several long rows faster than one."""
+        rows = [axis for axis in self.axes if not axis.is_reduced and axis.dim in self.leader.dims]
+        if not (rows and lanes and all(axis.is_reduced for axis in lanes)) or self.is_heavy:
+            return lanes
+        is_long = prod(axis.extent for axis in lanes) * self.leader.element_bytes >= _LONG_ROW_BYTES
+        is_far = self.leader.origin.buffer.role != "scratch"
+        more = lanes | {rows[-1]: min(rows[-1].extent, _ROWS_ABREAST)}
+        return more if is_long and is_far and _size(more) <= self.most else lanes
 
     def widened(self, lanes: Counts) -> Counts:
         """A fold waits for its accumulators, so it takes lanes along any axis to have more."""
