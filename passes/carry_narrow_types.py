@@ -24,10 +24,12 @@ from ..dialects.entry import (
 )
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, users_of
-from .arithmetic.halves import to_single
+from .arithmetic.compound import EXPANSIONS, TYPE_DEPENDENT, as_if_of_type
+from .arithmetic.halves import integer_to_single, to_single
 from .arithmetic.small_floats import format_of
-from .arithmetic.term import Term, apply_rule, element_of, integer, is_half, ops_in
+from .arithmetic.term import Term, apply_rule, apply_rules, element_of, integer, is_half, ops_in
 from .base import Pass
+from .legalize_arithmetic import refuse_unsupported
 from .normalize import Normalize
 from .signature import signature_types, update_signature
 
@@ -35,6 +37,7 @@ _UNCHANGED = ("arith.constant", "arith.select")
 _WIDENING = ("arith.extf", "arith.extsi", "arith.extui")
 _FLOAT_CASTS = ("arith.extf", "arith.truncf", "arith.convertf")
 _INTEGER_CASTS = ("arith.extsi", "arith.extui", "arith.trunci")
+_INTEGER_TO_FLOAT = ("arith.sitofp", "arith.uitofp")
 _READ_AS_SIGNED = ("si", "sitofp", "index_cast", "absi", "powi")
 _SIGNED_PREDICATES = range(2, 6)
 
@@ -47,9 +50,10 @@ class CarryNarrowTypes(Pass):
 
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)
-        if not (narrow := _narrow_values(function)):
+        if not _narrow_values(function):
             return
-        for value in narrow:
+        apply_rules(function.operation, {"math.sincos": EXPANSIONS["math.sincos"]})
+        for value in _narrow_values(function):
             _cast_before_reduction(value)
         _note_in_signature(function)
         carried = {value: element_of(value.type) for value in _narrow_values(function)}
@@ -133,6 +137,7 @@ def _rewrite(op: ir.Operation, kinds: list[ir.Type | None]) -> None:
         kind = next(filter(None, kinds))
         raise error_at(op, f"this op cannot take {kind}", "convert it to a type of 8 bits or more")
     if op.name.startswith(("arith.", "math.")) and op.name not in _UNCHANGED:
+        refuse_unsupported(op)
         apply_rule(op, lambda op, *operands: _compute(op, operands, kinds))
 
 
@@ -145,6 +150,10 @@ def _compute(op: ir.Operation, operands: Sequence[Term], kinds: list[ir.Type | N
     wide = ir.F32Type.get() if isinstance(result, ir.FloatType) else element_of(op.result.type)
     if op.name in _FLOAT_CASTS:
         value = to_single(opened[0]).to_float(wide)
+    elif op.name in _INTEGER_TO_FLOAT and result:
+        value = integer_to_single(op, opened[0], result)
+    elif op.name in TYPE_DEPENDENT:
+        value = as_if_of_type(op, opened[0], kinds[0])
     elif op.name in _INTEGER_CASTS and opened[0].element == wide:
         value = opened[0]
     else:

@@ -28,7 +28,7 @@ class LegalizeArithmetic(Pass):
     def run(self, module: ir.Module) -> None:
         root = module.operation
         for op in _arithmetic_in(root):
-            _refuse_unsupported(op)
+            refuse_unsupported(op)
             _drop_promises(op)
         apply_rules(root, EXPANSIONS)
         apply_rules(root, CASTS_THROUGH_F32)
@@ -60,7 +60,7 @@ def _may_contract(op: ir.Operation) -> bool:
     return True
 
 
-def _refuse_unsupported(op: ir.Operation) -> None:
+def refuse_unsupported(op: ir.Operation) -> None:
     if op.name.startswith("arith.scaling_"):
         raise error_at(op, f"'{op.name}' is not supported", hint="write a cast and a product")
     attributes = op.attributes

@@ -2,6 +2,7 @@
 
 import math
 
+from ...dialects.elements import dtype_of, float_limits
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from .term import Rule, Term, integer
@@ -44,17 +45,23 @@ def _float_to_integer_power(op: ir.Operation, x: Term, n: Term) -> Term:
     return size.where((n & 1).compare("ne", 0), size.apply("math.copysign", x))
 
 
-def _smallest_normal(x: Term) -> float:
-    return {"f16": 2.0**-14, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}[str(x.element)]
+def _is_normal(x: Term, smallest_normal: float) -> Term:
+    return abs(x).compare("oge", smallest_normal) & abs(x).compare("olt", math.inf)
 
 
-def _is_normal(op: ir.Operation, x: Term) -> Term:
-    return abs(x).compare("oge", _smallest_normal(x)) & abs(x).compare("olt", math.inf)
-
-
-def _flush_denormals(op: ir.Operation, x: Term) -> Term:
+def _flush_denormals(x: Term, smallest_normal: float) -> Term:
     zero = x.constant(0).apply("math.copysign", x)
-    return x.where(abs(x).compare("olt", _smallest_normal(x)), zero)
+    return x.where(abs(x).compare("olt", smallest_normal), zero)
+
+
+_ON_SUBNORMALS = {"math.isnormal": _is_normal, "arith.flush_denormals": _flush_denormals}
+TYPE_DEPENDENT = frozenset(_ON_SUBNORMALS)
+"""The ops that would give another result on the same number in a wider type."""
+
+
+def as_if_of_type(op: ir.Operation, x: Term, kind: ir.Type) -> Term:
+    """One of those, on a number that x holds exactly."""
+    return _ON_SUBNORMALS[op.name](x, float(float_limits(dtype_of(kind)).smallest_normal))
 
 
 def _clamp(op: ir.Operation, x: Term, low: Term, high: Term) -> Term:
@@ -75,14 +82,13 @@ def _extended(op: ir.Operation, x: Term, y: Term) -> tuple[Term, ...] | None:
 
 EXPANSIONS: dict[str, Rule] = {
     **{f"arith.{name}_extended": _extended for name in ("addui", "subui", "mulsi", "mului")},
-    "arith.flush_denormals": _flush_denormals,
+    **dict.fromkeys(_ON_SUBNORMALS, lambda op, x: as_if_of_type(op, x, x.element)),
     "math.clampf": _clamp,
     "math.fpowi": _float_to_integer_power,
     "math.ipowi": _integer_power,
     "math.isfinite": lambda op, x: abs(x).compare("olt", math.inf),
     "math.isinf": lambda op, x: abs(x).compare("oeq", math.inf),
     "math.isnan": lambda op, x: x.compare("uno", x),
-    "math.isnormal": _is_normal,
     "math.powf": _float_power,
     "math.sincos": lambda op, x: (x.apply("math.sin"), x.apply("math.cos")),
 }

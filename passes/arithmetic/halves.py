@@ -5,9 +5,13 @@ It is rounded for every other use. Afterwards a half is only ever moved, selecte
 extended, or rounded from f32.
 """
 
+from ...dialects.elements import dtype_of, float_limits
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from .term import Rule, Term, apply_rule, element_of, integer, is_half
+
+_LARGEST_EXACT = 1 << 24
+"""f32 holds every integer up to this."""
 
 _KEEP_HALVES = frozenset(
     {"arith.bitcast", "arith.constant", "arith.extf", "arith.select", "arith.truncf"}
@@ -70,18 +74,20 @@ def _from_float(op: ir.Operation, x: Term) -> Term | None:
     return to_single(x).to_float(element_of(op.result.type))
 
 
-def _from_integer(op: ir.Operation, n: Term) -> Term | None:
-    if not is_half(op.result.type):
-        return None
-    half = element_of(op.result.type)
-    # f32 holds every integer that does not overflow f16.
-    if n.width <= 16 or isinstance(half, ir.F16Type):
-        return n.apply(op.name, to=ir.F32Type.get()).to_float(half)
+def integer_to_single(op: ir.Operation, n: Term, narrower: ir.Type) -> Term:
+    """The op's cast, to an f32 that rounds to the narrower type as the integer itself would."""
+    if n.width <= 16 or float(float_limits(dtype_of(narrower)).max) < _LARGEST_EXACT:
+        return n.apply(op.name, to=ir.F32Type.get())
     if n.width > 53:
         # Where f64 might round, fold the bits that it would drop into the lowest that it keeps.
         size = abs(n) if op.name == "arith.sitofp" else n
         n = n.where(size.compare("uge", 1 << 53), (n | ((n & 0x7FF) + 0x7FF)) & ~0x7FF)
-    return _round_to_odd(n.apply(op.name, to=ir.F64Type.get())).to_float(half)
+    return _round_to_odd(n.apply(op.name, to=ir.F64Type.get()))
+
+
+def _from_integer(op: ir.Operation, n: Term) -> Term | None:
+    half = element_of(op.result.type)
+    return integer_to_single(op, n, half).to_float(half) if is_half(half) else None
 
 
 CASTS_THROUGH_F32: dict[str, Rule] = {

@@ -194,3 +194,38 @@ def test_a_maximum_needs_no_infinity_to_start_from(run):
     body = "%y = linalg.softmax dimension(0) ins(%x : <4>) outs(%x : <4>) -> <4>\nreturn %y : <4>"
     [y] = run(function("%x: <4>", body, "f8E4M3FN"), np.full(4, -3, E4M3))
     assert_same_bits(y, np.full(4, 0.25, E4M3))
+
+
+@pytest.mark.parametrize("name", ["f8E4M3FN", "f8E5M2", "f4E2M1FN"])
+def test_subnormals_are_those_of_the_narrow_type(run, name):
+    x = every(name)
+    body = f"""%normal = math.isnormal %x : <{x.size}>
+      %flushed = arith.flush_denormals %x : <{x.size}>
+      return %normal, %flushed : tensor<{x.size}xi1>, <{x.size}>"""
+    normal, flushed = run(function(f"%x: <{x.size}>", body, name), x)
+    wide = x.astype(np.float32)
+    is_small = abs(wide) < float(ml_dtypes.finfo(x.dtype).smallest_normal)
+    np.testing.assert_array_equal(normal, np.isfinite(wide) & ~is_small)
+    assert_same_numbers(flushed, np.where(is_small, np.copysign(0, wide), wide).astype(x.dtype))
+
+
+def test_an_op_with_two_results(run):
+    x = np.array([0, 0.5, -1, 2.5], E4M3)
+    body = "%sin, %cos = math.sincos %x : <4>\nreturn %sin, %cos : <4>, <4>"
+    results = run(function("%x: <4>", body, "f8E4M3FN"), x)
+    for actual, expected in zip(results, (np.sin, np.cos), strict=True):
+        assert_same_numbers(actual, expected(x.astype(np.float32)).astype(E4M3))
+
+
+def test_an_integer_is_rounded_once(run):
+    """Just below the tie between 2^30 and 2^31, by less than f32 can tell."""
+    x = np.array([3 * 2**29 - 1, 3 * 2**29], np.int32)
+    [y] = run(conversions((2, "i32", "f8E8M0FNU")), x)
+    assert y.astype(np.float32).tolist() == [2**30, 2**31]
+
+
+def test_another_rounding_mode_is_refused():
+    narrow = "tensor<4xf8E4M3FN>"
+    body = f"%y = arith.truncf %x toward_zero : <4> to {narrow}\nreturn %y : {narrow}"
+    with pytest.raises(ongrain.CompileError, match="rounding mode"):
+        ongrain.compile(function("%x: <4>", body), "cpu")
