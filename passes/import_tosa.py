@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf, isfinite
 from typing import ClassVar
 
 from ..dialects.diagnostics import error_at
+from ..dialects.elements import is_narrow
 from ..dialects.mlir import ir
 from ..dialects.ops import (
     body_of,
@@ -15,8 +17,9 @@ from ..dialects.ops import (
     tensor_type,
     terminator_of,
 )
+from .arithmetic.term import Term
 from .base import Pass
-from .importing import Rule, apply_rules, concat, dialect_of, finish, lower, refuse
+from .importing import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name
 from .indexed.building import pointwise
 from .indexed.scatter import scatter
 from .indexed.sort import position_at
@@ -30,6 +33,11 @@ _SAME_BITS = {
     *("scatter", "cond_if", "while_loop", "yield"),
 }
 """Whether their integers are signed makes no difference to these."""
+
+_EXTREMES = {
+    **dict.fromkeys(("tosa.argmax", "tosa.max_pool2d", "tosa.reduce_max"), -inf),
+    "tosa.reduce_min": inf,
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,8 @@ class ImportTosa(Pass):
             "tosa-to-arith{include-apply-rescale=true}",
             "tosa-to-tensor",
         )
+        if not names.isdisjoint(_EXTREMES):
+            _start_from_infinity(module)
         finish(module)
 
 
@@ -96,6 +106,18 @@ def _unwrap_condition(user: ir.OpView) -> None:
         with ir.InsertionPoint(user):
             unwrapped = create("tensor.collapse_shape", [condition], [scalar], reassociation=[])
         user.operands[0] = unwrapped.result
+
+
+def _start_from_infinity(module: ir.Module) -> None:
+    """Upstream starts and pads with the largest finite float, which is then the maximum of -inf."""
+    for op in list(nested_ops(module.operation)):
+        if name_of(op) not in ("linalg.fill", "tensor.yield") or source_name(op) not in _EXTREMES:
+            continue
+        start = Term(op.operands[0])
+        is_float = isinstance(start.element, ir.FloatType) and not is_narrow(start.element)
+        if is_float and start.literal is not None and isfinite(start.literal):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = start.constant(_EXTREMES[source_name(op)]).value
 
 
 def _flag_unsigned(rescale: ir.OpView) -> None:

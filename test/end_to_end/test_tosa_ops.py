@@ -1,4 +1,4 @@
-"""TOSA's loops, conditionals and scatters, against NumPy."""
+"""The ops of TOSA that upstream's passes do not lower rightly by themselves, against NumPy."""
 
 import numpy as np
 import pytest
@@ -58,3 +58,20 @@ def test_scatter(run):
     expected = x.copy()
     expected[[[0], [1]], places] = -new
     assert_same_bits(run(source, x, places, -new)[0], expected)
+
+
+def test_extremes_of_infinities(run):
+    image, column = "tensor<1x3x2x1xf32>", "tensor<1x3x1x1xf32>"
+    results = f"{column}, {column}, {column}, tensor<1x3x1xi32>"
+    source = f"""func.func @main(%x: {image}) -> ({results}) {{
+      %high = tosa.reduce_max %x {{axis = 2 : i32}} : ({image}) -> {column}
+      %low = tosa.reduce_min %x {{axis = 2 : i32}} : ({image}) -> {column}
+      %pooled = tosa.max_pool2d %x {{kernel = array<i64: 1, 3>, stride = array<i64: 1, 1>,
+        pad = array<i64: 0, 0, 1, 0>}} : ({image}) -> {column}
+      %place = tosa.argmax %x {{axis = 2 : i32}} : ({image}) -> tensor<1x3x1xi32>
+      return %high, %low, %pooled, %place : {results}
+    }}"""
+    x = np.float32([[-np.inf] * 2, [np.inf] * 2, [-np.inf, np.finfo(np.float32).min]])
+    found = run(source, x.reshape(1, 3, 2, 1))
+    for result, expected in zip(found, (x.max(1), x.min(1), x.max(1), x.argmax(1)), strict=True):
+        assert result.ravel().tolist() == expected.tolist()
