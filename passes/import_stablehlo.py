@@ -109,6 +109,18 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
+def _prepare_einsum(op: ir.OpView) -> None:
+    """Upstream takes the factors to be of the result's type."""
+    for position, factor in enumerate(list(op.operands)):
+        op.operands[position] = convert(factor, op.result.type.element_type)
+
+
+def _prepare_index_select(op: ir.OpView) -> None:
+    """Upstream reads unsigned indices as signed."""
+    if is_unsigned(op.operands[1].type):
+        op.operands[1] = convert(saturated(op.operands[1]), ir.IntegerType.get_signless(64))
+
+
 def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream needs something to reduce, and data of the combiner's own type."""
     for position, argument in enumerate(body_of(op).arguments):
@@ -163,6 +175,8 @@ _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,
     "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
     "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
+    "stablehlo.einsum": _prepare_einsum,
     "stablehlo.is_finite": _widen_operand,
     "stablehlo.reduce": _prepare_reduce,
+    "stablehlo.torch_index_select": _prepare_index_select,
 }

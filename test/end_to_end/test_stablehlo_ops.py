@@ -214,3 +214,14 @@ def test_an_assertion_on_negative_constants_is_not_proved_away():
       return %r : <2>"""
     with pytest.raises(ongrain.RunError, match="it is negative"):
         ongrain.compile(function("%x: <2>", body, "i64"), "cpu")(np.int64([1, 2]))
+
+
+def test_deprecated_ops_read_unsigned_integers_as_such(run):
+    body = """%p = stablehlo.einsum %x, %x, config = "ij,kj->ki" : (<2x3>, <2x3>) -> tensor<2x2xi32>
+      %all = stablehlo.iota dim = 0 : tensor<256xi32>
+      %s = "stablehlo.torch_index_select"(%all, %x) <{dim = 0 : i64, batch_dims = 0 : i64}>
+        : (tensor<256xi32>, <2x3>) -> tensor<2x3xi32>
+      return %p, %s : tensor<2x2xi32>, tensor<2x3xi32>"""
+    x = np.int32([[1, 200, 255], [128, 7, 0]])
+    results = run(function("%x: <2x3>", body, "ui8"), x.astype(np.uint8))
+    assert [each.tolist() for each in results] == [(x @ x.T).tolist(), x.tolist()]
