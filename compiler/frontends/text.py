@@ -15,6 +15,7 @@ PARSED_TEXT = "-"
 """The file that MLIR's locations name when it parses from memory."""
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 _BLANK = re.compile(r"(?:\s++|//.*+)*+")
 _OPENING = re.compile(r'[#!%][\w$.-]++\s*[=:,]|"?[a-z_]\w*+\.[a-z_]|module\b|\{-#|\Z')
 """An alias, an op or its result, the file's resources, or the end."""
@@ -37,7 +38,10 @@ _Problem = tuple[int, str, str]
 
 
 def decode(data: bytes, name: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, carriage returns or a fence."""
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, carriage returns or a fence.
+
+    A terminal's colours are dropped.
+    """
     encoding = _encoding_of(data)
     if encoding == "utf-8-sig" and b"\0" in data:
         raise _not_text(name)
@@ -55,6 +59,8 @@ def decode(data: bytes, name: str) -> str:
         raise _not_text(name)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = _COLOUR_CODE.sub("", text)
     # A web page indents with no-break spaces.
     return _without_fence(text.replace("\xa0", " "), name)
 
@@ -76,7 +82,7 @@ def line_of(text: str, number: int) -> str:
 
 def _not_text(name: str) -> CompileError:
     return CompileError(
-        f"{name} is neither MLIR text nor MLIR bytecode, nor a model in another known format",
+        f"{name} has binary data, and is neither MLIR text nor MLIR bytecode nor a known model",
         hint="export the model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
     )
 

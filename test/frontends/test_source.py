@@ -55,6 +55,11 @@ def test_paths_text_and_bytecode(tmp_path):
         assert str(parse(given)) == str(ir.Module.parse(TEXT))
 
 
+def test_colours_from_a_terminal():
+    coloured = TEXT.replace("func.func", "\x1b[1;32mfunc.func\x1b[0m")
+    assert str(parse(coloured)) == str(ir.Module.parse(TEXT))
+
+
 def test_argument_names_come_from_the_text(imported):
     entries = signature_attributes(entry_function(imported(TEXT)), ARGUMENTS)
     assert [entry[NAME].value for entry in entries] == ["image", "arg1"]
