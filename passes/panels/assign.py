@@ -34,6 +34,7 @@ _LEAST_BYTES = 16 << 10
 _MOST_CANDIDATES = 2
 _BUDGET_PER_KERNEL = 32
 _INERTIA = 1.001
+"""On a kernel's time for each tensor in panels, so that a tie leaves layouts as they are."""
 
 _Wish = tuple[ir.Value, int]
 """A tensor, and the axis that it would have in lanes."""
@@ -69,9 +70,8 @@ class _Assignment:
         costs = []
         for fusion in self._fusions:
             if own := {x: candidates[x] for x in _tensors(fusion) if x in candidates}:
-                costs.append(
-                    Cost(tuple(map(numbers.__getitem__, own)), partial(self._price, fusion, own), 1)
-                )
+                variables = tuple(numbers[tensor] for tensor in own)
+                costs.append(Cost(variables, partial(self._price, fusion, own), 1))
         sizes = [len(layouts) for layouts in candidates.values()]
         choices = minimize(sizes, costs, _BUDGET_PER_KERNEL * len(costs))
         for (tensor, layouts), choice in zip(candidates.items(), choices, strict=True):
@@ -83,13 +83,14 @@ class _Assignment:
         """For each tensor that is wished in panels, its present layout and then those."""
         found: dict[ir.Value, list[MemoryLayout]] = {}
         pending = [wish for fusion in self._fusions for wish in self._factors_wishes(fusion)]
-        for tensor, axis in pending:
+        for tensor, axis in pending:  # It grows as the wishes spread.
             layouts = found.setdefault(tensor, [self._layouts[tensor]])
             wanted = self._in_panels(tensor, axis)
             if wanted and wanted not in layouts and len(layouts) <= _MOST_CANDIDATES:
                 layouts.append(wanted)
                 for fusion in tensor.owner.opview, *users_of(tensor):
-                    pending += () if _has_weights(fusion) else self._following(fusion, tensor, axis)
+                    if not _has_weights(fusion):
+                        pending += self._following(fusion, tensor, axis)
         return {tensor: layouts for tensor, layouts in found.items() if len(layouts) > 1}
 
     def _factors_wishes(self, fusion: ir.OpView) -> Iterator[_Wish]:

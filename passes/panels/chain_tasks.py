@@ -73,14 +73,14 @@ class _Member:
         return [ceil(n / size) for n, size in zip(self.extents, blocking.task, strict=False)]
 
     def reblocked(self, size: int) -> Blocking:
-        task, depth = [1, size, size], self.blocking.block[1]
-        task[self._other] = round_up(self.extents[self._other], self.blocking.tile[self._other - 1])
-        columns = min(
-            task[2], block_columns(self._matrices, self.blocking.tile[1], depth, self._cpu)
-        )
-        while self._axis is Axis.COLUMN and size % columns:
-            columns -= self.blocking.tile[1]
-        return replace(self.blocking, task=(1, task[1], task[2]), block=(columns, depth))
+        """With tasks that take so much of the chain's axis, and all of the other side."""
+        (_, depth), tile = self.blocking.block, self.blocking.tile
+        whole = round_up(self.extents[self._other], tile[self._other - 1])
+        rows, columns = (size, whole) if self._axis is Axis.ROW else (whole, size)
+        block = min(columns, block_columns(self._matrices, tile[1], depth, self._cpu))
+        while self._axis is Axis.COLUMN and size % block:
+            block -= tile[1]
+        return replace(self.blocking, task=(1, rows, columns), block=(block, depth))
 
     def cycles(self, blocking: Blocking) -> float:
         """Of one task."""

@@ -69,7 +69,7 @@ class _Link(NamedTuple):
     tensor: ir.Value
     store: ir.OpView
     reading: list[ir.OpView]
-    """The load, and what it goes through to become a factor."""
+    """From the load to the factor."""
     axis: Axis
 
 
@@ -102,16 +102,19 @@ def _link(chain: ir.OpView, kernel: ir.OpView) -> _Link | None:
     stores = users_of(body_of(chain).arguments[len(chain.operands) + tensor.result_number])
     if len(loads) != 1 or len(stores) != 1 or stage_of(stores[0]) != list(body_of(chain))[-1]:
         return None
-    reading = loads[:]
-    while len(users := users_of(reading[-1].result)) == 1 and name_of(users[0]) in (
-        *_WIDENINGS,
-        PACK,
-    ):
-        reading.append(users[0])
-    if not all(map(_is_summed, users)):
+    reading = _way_to_factor(loads[0])
+    if not all(map(_is_summed, users_of(reading[-1].result))):
         return None
     axes = (axis for axis in (Axis.ROW, Axis.COLUMN) if _mirrors(stores[0], loads[0], axis))
     return next((_Link(tensor, stores[0], reading, axis) for axis in axes), None)
+
+
+def _way_to_factor(load: ir.OpView) -> list[ir.OpView]:
+    """The load, and the widenings and the packing that are each the only user of the one before."""
+    ops = [load]
+    while len(users := users_of(ops[-1].result)) == 1 and name_of(users[0]) in (*_WIDENINGS, PACK):
+        ops.append(users[0])
+    return ops
 
 
 def _is_summed(op: ir.OpView) -> bool:
@@ -176,24 +179,24 @@ def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
 
 def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
     """With those buffers of the two that their stages still use."""
-    inputs, outputs = list[tuple[Any, ...]](), list[tuple[Any, ...]]()
+    inputs, outputs, layouts = dict[ir.Value, ir.Value](), dict[ir.Value, ir.Value](), []
     for op in chain, kernel:
-        buffers = list(body_of(op).arguments)
-        inputs += zip(buffers, op.operands, strict=False)
-        outputs += zip(buffers[len(op.operands) :], op.results, op.layouts, strict=True)
-    inputs, outputs = ([x for x in side if users_of(x[0])] for side in (inputs, outputs))
-    buffers, operands = [buffer for buffer, _ in inputs], [operand for _, operand in inputs]
-    written, results, layouts = zip(*outputs, strict=True)
+        arguments = list(body_of(op).arguments)
+        read, written = arguments[: len(op.operands)], arguments[len(op.operands) :]
+        inputs |= {b: x for b, x in zip(read, op.operands, strict=True) if users_of(b)}
+        for buffer, result, layout in zip(written, op.results, op.layouts, strict=True):
+            if users_of(buffer):
+                outputs[buffer] = result
+                layouts.append(layout)
+    buffers, operands, results = [*inputs, *outputs], [*inputs.values()], [*outputs.values()]
     attributes = {name: kernel.attributes[name] for name in kernel.attributes}
     attributes |= {"layouts": layouts, "report": _report([chain, kernel], saved_bytes)}
     with ir.InsertionPoint(kernel), kernel.location:
         merged = create("tile.kernel", operands, types_of(results), regions=1, **attributes)
-        block = add_block(merged, types_of([*buffers, *written]))
+        block = add_block(merged, types_of(buffers))
     for stage in [*body_of(chain), *body_of(kernel)]:
         block.append(stage)
-    for old, new in zip(
-        [*buffers, *written, *results], [*block.arguments, *merged.results], strict=True
-    ):
+    for old, new in zip([*buffers, *results], [*block.arguments, *merged.results], strict=True):
         old.replace_all_uses_with(new)
     kernel.erase()
     chain.erase()

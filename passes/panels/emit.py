@@ -49,12 +49,13 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
         emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
     counts = emitters[0].task_counts
     # A thread's tasks are neighbours. They share their rows, unless the right factor is large.
-    order = (0, 2, 1) if emitters[0].has_far_weights else (0, 1, 2)
+    inner = Axis.ROW if emitters[0].has_far_right_factor else Axis.COLUMN
+    order = Axis.BATCH, inner.other, inner
 
     def run(task: Index) -> None:
         numbers = delinearize(task, [counts[axis] for axis in order])
         for emitter in emitters:
-            emitter.emit([numbers[axis] for axis in order])
+            emitter.emit([numbers[order.index(axis)] for axis in sorted(order)])
 
     function.tasks(prod(counts), run)
 
@@ -68,6 +69,8 @@ class _Pack:
 
 
 class _Emitter:
+    """Of one stage. `taken` is what the stage before it in a chain has `handed` over."""
+
     def __init__(self, function: KernelFunction, op: ir.OpView, taken: Buffer | None) -> None:
         self._function, self._blocking, self._taken = function, blocking_of(op), taken
         matrices = read_matrices(op)
@@ -76,10 +79,13 @@ class _Emitter:
             -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
         ]
         self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.ROW: {}, Axis.COLUMN: {}}
-        self._far: dict[Term, list[Load]] = {}
+        self._far_rights = {
+            each.total: far_loads(each.right, Axis.COLUMN, self._dims, function.cpu)
+            for each in matrices.products
+        }
+        self.has_far_right_factor = any(self._far_rights.values())
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
-        self.has_far_weights = any(self._far.values())
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
         self._far_results = (
             [] if self._blocking.turns else far_results(matrices.stage, function.cpu)
@@ -94,9 +100,6 @@ class _Emitter:
         return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
 
     def _in_panels(self, product: Product) -> Product:
-        self._far[product.total] = far_loads(
-            product.right, Axis.COLUMN, self._dims, self._function.cpu
-        )
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
         left, right = self._factor(product.left, Axis.ROW), self._factor(product.right, Axis.COLUMN)
         return Product(product.total, left, right)
@@ -128,7 +131,8 @@ class _Emitter:
         return MemoryLayout(((Factor(1, 0),), down, along, (Factor(1, 0),)))
 
     def emit(self, task: Sequence[Index]) -> None:
-        blocking, whole = self._blocking, Span(self._function, Index.of(0), self._dims[-1].extent)
+        blocking = self._blocking
+        whole = Span(self._function, Index.of(0), self._dims[Axis.DEPTH].extent)
         batches, rows, columns = (
             whole.part(number * size, size, dim.extent)
             for number, size, dim in zip(task, blocking.task, self._dims, strict=False)
@@ -164,31 +168,32 @@ class _Emitter:
 
     def _tile(self, place: Place) -> None:
         (batch, rows, columns, depth), (height, width) = place, self._blocking.tile
-        is_last = depth.start + depth.length - self._dims[-1].extent
+        beyond_depth = depth.start + depth.length - self._dims[Axis.DEPTH].extent
         if self._far_results:
-            with where(self._function, is_last):
-                for row in rows.parts(1):
-                    for access in self._far_results:
-                        prefetch_lines(
-                            access, self._dims, (batch, row, columns, depth), Axis.COLUMN
-                        )
+            with where(self._function, beyond_depth):  # In the last block of the depth.
+                self._prefetch_results(place)
         for some_rows in rows.parts(height):
             for some_columns in columns.parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, depth))
         if not self._blocking.turns:
-            with where(self._function, is_last):
+            with where(self._function, beyond_depth):
                 lanes = {Axis.ROW: 1, Axis.COLUMN: min(width, _EPILOGUE_VECTORS * self._lanes)}
                 self._move(self._stores, (batch, rows, columns, depth.first), lanes)
 
+    def _prefetch_results(self, place: Place) -> None:
+        batch, rows, columns, depth = place
+        for row in rows.parts(1):
+            for access in self._far_results:
+                prefetch_lines(access, self._dims, (batch, row, columns, depth), Axis.COLUMN)
+
     def _accumulate(self, product: Product, place: Place) -> None:
         depth, total, held = place[Axis.DEPTH], product.total, self._sums[product.total]
-
         is_cut = depth.length < self._dims[Axis.DEPTH].extent
         far_rows = far_loads(product.left, Axis.DEPTH, self._dims, self._function.cpu)
 
         def look_ahead(turn: Place) -> None:
-            for load in self._far[total]:
+            for load in self._far_rights[total]:
                 prefetch_next_block(load, self._dims, self._blocking, turn)
             for load in far_rows if is_cut else ():
                 prefetch_next_rows(load, self._dims, self._blocking, turn)
@@ -201,6 +206,7 @@ class _Emitter:
                 lanes = lanes_at(self._dims, at, {total: vector})
                 lanes.store(Store(held.buffer, held.address, value))
 
+        # The first block of the depth starts the sums, and the others add to them.
         with where(self._function, depth.start * -1):
             store(total)
         if not depth.start.is_constant:

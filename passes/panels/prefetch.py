@@ -13,7 +13,7 @@ from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import create
 from ...dialects.panel import Axis, Blocking
-from ..analysis.cpu.factors import element_of
+from ..analysis.cpu.factors import accessed_type
 from ..analysis.stage import Store
 from ..analysis.terms import Load
 from ..codegen.memory import Memory
@@ -34,9 +34,10 @@ def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, tur
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
     column, first = _next_block(turn, dims, blocking)
-    count = ceil(steps.length / tiles)
-    number = rows.start // blocking.tile[0] % ceil(steps.length / count) * (depth // steps.length)
-    number += steps.start % depth // steps.length
+    # The turns of the first few tiles of rows are numbered through, and each takes `count` steps.
+    count, turns = ceil(steps.length / tiles), depth // steps.length
+    tile = rows.start // blocking.tile[0] % ceil(steps.length / count)
+    number = tile * turns + steps.start % depth // steps.length
     for step in range(count):
         later = replace(columns, start=column), replace(steps, start=first + number * count + step)
         prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
@@ -52,7 +53,7 @@ def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn
 def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
     """Those along one side of a place, from its corner."""
     function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}
-    memory, i32 = Memory(function.builder, element_of(access)), function.builder.i32
+    memory, i32 = Memory(function.builder, accessed_type(access)), function.builder.i32
     attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
     for part in place[along].unrolled(function.cpu.line_bytes // memory.size):
         address = access.address.substitute(corner | {dims[along]: part.start + part.length - 1})
@@ -65,7 +66,8 @@ def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[
     _, row, column, step = (span.start for span in place)
     (width, depth), (_, height, task) = blocking.block, blocking.task
     across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
-    number = step // depth * across + column % task // width + 1
-    onwards = (row // height + number // (across * down)) // ceil(dims[Axis.ROW].extent / height)
+    number = step // depth * across + column % task // width + 1  # Among the task's blocks.
+    row_task = row // height + number // (across * down)
+    onwards = row_task // ceil(dims[Axis.ROW].extent / height)  # 1 after these columns' last task.
     start = (column // task + onwards) * task + number % across * width
     return start + column % task % width, number // across % down * depth

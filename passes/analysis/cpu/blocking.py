@@ -22,7 +22,7 @@ from ..stage import Stage, Store, size_of
 from ..terms import Load, Term, postorder
 from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
 from .cost import byte_weight
-from .factors import FactorCosts, Packing, element_of, far_loads, far_results, is_wide
+from .factors import FactorCosts, Packing, accessed_type, far_loads, far_results, is_wide
 from .matrices import Matrices, as_matrices, is_packed_ahead
 
 CYCLES_PER_SECOND = 3e9
@@ -39,8 +39,10 @@ _LEAST_TASK_CYCLES = 12_000
 _BROADCAST_WEIGHTS = 1.1
 """Constants are better on the right: they are prefetched, and packed alike for any rows."""
 _LEAST_REUSE = 4
+"""With so many rows and columns, a plain reduction is not even priced."""
 
 _Task = tuple[int, int, int]
+"""Its matrices, rows and columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,7 @@ class ProductTiling(Tiling):
 
     @property
     def has_weights(self) -> bool:
+        """Whether a factor is a constant, which is packed at compile time."""
         stage = self.matrices.stage
         return any(is_packed_ahead(load, stage.dims) for load in stage.loads)
 
@@ -189,11 +192,12 @@ class _Model:
         """The batch is cut first, which repeats nothing."""
         merited = int(max(self._computing, self._fetching) / _LEAST_TASK_CYCLES)
         for power in range(min(MOST_TASKS, max(1, merited)).bit_length()):
-            matrices = ceil(self._batch / (1 << power))
-            rest = (((1 << power) - 1) // self._batch).bit_length()
-            for cuts in range(rest + 1):
-                columns = self._task_columns(ceil(self._columns / (1 << rest - cuts)))
-                rows = ceil(self._rows / (1 << cuts))
+            wanted = 2**power
+            matrices = ceil(self._batch / wanted)
+            halvings = (ceil(wanted / self._batch) - 1).bit_length()  # Of each matrix.
+            for of_rows in range(halvings + 1):
+                columns = self._task_columns(ceil(self._columns / 2 ** (halvings - of_rows)))
+                rows = ceil(self._rows / 2**of_rows)
                 yield matrices, self._task_rows(rows, columns), columns
                 if rows > self._packable_rows:
                     yield matrices, self._task_rows(self._packable_rows // 2, columns), columns
@@ -262,7 +266,7 @@ def _footprints(accesses: Iterable[Load | Store]) -> Iterable[int]:
     """In bytes, for each buffer."""
     sizes: dict[object, int] = {}
     for access in accesses:
-        size, buffer = element_bytes(element_of(access)), access.buffer
+        size, buffer = element_bytes(accessed_type(access)), access.buffer
         reached = sizes.get(buffer, 0) + size * size_of(access.address.dims)
         sizes[buffer] = min(reached, size * buffer.elements)
     return sizes.values()

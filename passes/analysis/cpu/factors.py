@@ -144,12 +144,12 @@ def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processo
     if offsets or access.buffer.pitch or access.buffer.role == "scratch":
         return False
     moving = access.address.dims - {dims[Axis.BATCH]}
-    size = size_of(moving) * element_bytes(element_of(access))
+    size = size_of(moving) * element_bytes(accessed_type(access))
     is_window = access.address.bounds[1] - access.address.bounds[0] + 1 < size_of(moving)
     return access.address.slope(along) == 1 and size > cpu.l2_bytes and not is_window
 
 
-def element_of(access: Load | Store) -> ir.Type:
+def accessed_type(access: Load | Store) -> ir.Type:
     return access.type if isinstance(access, Load) else access.value.type
 
 
