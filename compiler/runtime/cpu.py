@@ -14,7 +14,7 @@ from ...errors import RunError
 from ..executable import Buffer, Copy, CustomCall, Executable, TensorSpec
 from .addresses import address_of, locate
 from .call import Call
-from .control import follow
+from .control import follow, unrolled
 from .custom_calls import call_on_host
 from .library import Library
 from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
@@ -25,6 +25,8 @@ from .view import HOST_ALIGNMENT, View, host_bytes, steps_of
 
 _PAGE_BYTES = 4096
 _LAUNCH_BYTES = ctypes.sizeof(Launch)
+_FEW_TASKS = 4
+"""A launch of no more is taken to be brief, so that an interrupt can wait for dozens of them."""
 
 
 class CpuRunner(Runner):
@@ -76,13 +78,16 @@ class _Machine:
             np.array([locate(executable, buffer) for buffer in kernel.buffers], np.int64)
             for kernel in kernels
         ]
-        self._launches = (Launch * len(kernels))()
-        for n, (kernel, places) in enumerate(zip(kernels, self._places, strict=True)):
+        table = list(range(len(kernels)))
+        self._steps = unrolled(executable.steps, table, [k.grid[0] <= _FEW_TASKS for k in kernels])
+        self._launches = (Launch * len(table))()
+        for n, launch in enumerate(table):
+            kernel, places = kernels[launch], self._places[launch]
             function = self._library[kernel.name]
             self._launches[n] = Launch(function, kernel.grid[0], places.ctypes.data, len(places))
         self._constants = [_aligned(constant) for constant in executable.constants]
         self._idle: list[_Workspace] = []
-        self._steps, self._first_launch = executable.steps, ctypes.addressof(self._launches)
+        self._first_launch = ctypes.addressof(self._launches)
         self._is_straight = self._steps == (range(len(kernels)),)
 
     def start(self, pointers: list[int], owners: object) -> None:

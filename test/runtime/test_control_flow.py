@@ -71,6 +71,16 @@ def test_data_decides_the_trips(build, donate):
         a, b = b.T, a + b + x
 
 
+@pytest.mark.parametrize("trips", [1, 64, 131])
+def test_a_cpu_takes_many_brief_trips_at_once(trips):
+    counting = SWAPPING.replace("dense<5>", f"dense<{trips}>").replace("%i, %n", "%i, %five")
+    source = function("%x: <3x3>", f"{counting}\n return %r#1, %r#2 : <3x3>, <3x3>", "i32")
+    a = b = x = np.arange(9, dtype=np.int32).reshape(3, 3)
+    for _ in range(trips):
+        a, b = b.T, a + b + x
+    np.testing.assert_array_equal(ongrain.compile(source, "cpu")(x), [a, b])
+
+
 PREFIX_SUMS = function(
     "%x: <99x256>",
     repeated(
