@@ -19,6 +19,7 @@ from .signature import is_unsigned, signless
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.control import CONTROL_FLOW
+from .stablehlo.einsum import expand_einsum
 from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
 from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
 from .stablehlo.norms import (
@@ -109,12 +110,6 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
     return None
 
 
-def _prepare_einsum(op: ir.OpView) -> None:
-    """Upstream takes the factors to be of the result's type."""
-    for position, factor in enumerate(list(op.operands)):
-        op.operands[position] = convert(factor, op.result.type.element_type)
-
-
 def _prepare_index_select(op: ir.OpView) -> None:
     """Upstream reads unsigned indices as signed."""
     if is_unsigned(op.operands[1].type):
@@ -158,6 +153,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.custom_call": expand_custom_call,
     "stablehlo.dynamic_pad": expand_dynamic_pad,
     "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.einsum": expand_einsum,
     "stablehlo.gather": expand_gather,
     "stablehlo.get_dimension_size": _dimension_size,
     "stablehlo.get_tuple_element": expand_tuple_element,
@@ -175,7 +171,6 @@ _CORRECTIONS: dict[str, Rule] = {
     "stablehlo.dot_general": _prepare_product,
     "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
     "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
-    "stablehlo.einsum": _prepare_einsum,
     "stablehlo.is_finite": _widen_operand,
     "stablehlo.reduce": _prepare_reduce,
     "stablehlo.torch_index_select": _prepare_index_select,
