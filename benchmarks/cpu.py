@@ -27,6 +27,7 @@ from .peers.onnx_runtime import OnnxRuntime
 from .peers.process import PeerProcess, SharedArray
 from .peers.pytorch import Inductor
 from .peers.xla import Xla
+from .pinning import pinned_threads
 from .turns import Round, fastest_call, take_turns
 
 PEERS: dict[str, Callable[[], Runner]] = {
@@ -86,13 +87,10 @@ class CpuStopwatch:
             _check_transpose(case, *inputs, *outs)
         failures = self._prepare_peers(case, inputs, outs)
 
-        calls: dict[str, Call] = {OURS: partial(program, *inputs)}
+        rounds: dict[str, Round] = {OURS: partial(_round, partial(program, *inputs))}
         if case.group not in WITH_PRODUCTS:
-            calls[IN_PLACE] = partial(program, *inputs, out=outs)
-            calls[COPY] = self._copy(essential_bytes(program) // 2)
-        rounds: dict[str, Round] = {
-            name: partial(fastest_call, call, _BURST_SECONDS) for name, call in calls.items()
-        }
+            rounds[IN_PLACE] = partial(_round, partial(program, *inputs, out=outs))
+            rounds[COPY] = partial(_pinned_round, self._copy(essential_bytes(program) // 2))
         for peer in self._peers:
             if peer.name not in failures:
                 rounds[peer.name] = partial(_peers_round, peer, failures)
@@ -134,6 +132,15 @@ class CpuStopwatch:
             list(pending)
 
         return copy
+
+
+def _round(call: Call) -> float:
+    return fastest_call(call, _BURST_SECONDS)
+
+
+def _pinned_round(call: Call) -> float:
+    with pinned_threads(call):
+        return _round(call)
 
 
 def _peers_round(peer: PeerProcess, failures: dict[str, Error]) -> float:

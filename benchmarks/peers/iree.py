@@ -40,7 +40,8 @@ class IreeOnCpu:
         self.description = f"{_installed('compiler')}, O3 with data tiling, on its task runtime"
         _installed("runtime")
         self._runtime = runtime = import_module("iree.runtime")
-        runtime.flags.parse_flags(f"--task_topology_group_count={available_threads()}")
+        threads = f"--task_topology_group_count={available_threads()}"
+        runtime.flags.parse_flags(threads, "--task_worker_spin_us=200")
         self._config = runtime.Config("local-task")
 
     def prepare(self, case: Case, inputs: Sequence[Array]) -> Prepared:

@@ -13,7 +13,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,10 +26,11 @@ from ongrain.tools.arrays import Array
 
 from ..cases import Case
 from ..checking import MismatchError, check_results
+from ..pinning import pinned_threads
 from ..turns import fastest_call
 from . import Call, PeerError, Runner
 
-_STARTING_SECONDS = 300
+_STARTING_SECONDS, _WARMING_SECONDS = 300, 0.1
 _COLOURS = re.compile(r"\x1b\[\d+m")
 _MALLOC = {"mmap_max": 0, "trim_threshold": 1 << 34, "arena_max": 1, "hugetlb": 1}
 # Small free chunks that are cached would keep the large ones between them from being used again.
@@ -134,6 +136,9 @@ class _Server:
     _peer: Runner
     _call: Call
 
+    def __init__(self) -> None:
+        self._pinning = ExitStack()
+
     def load(self, make: Callable[[], Runner]) -> tuple[str, str]:
         self._peer = make()
         return self._peer.name, self._peer.description
@@ -141,11 +146,14 @@ class _Server:
     def prepare(
         self, case: Case, inputs: Sequence[SharedArray], results: Sequence[SharedArray]
     ) -> None:
+        self._pinning.close()
         self._call = lambda: None  # Frees the arrays of the case before.
         theirs, new_call = self._peer.prepare(case, [each.read() for each in inputs])
         check_results(tuple(each.read() for each in results), theirs, self._peer.name, case)
         del theirs
         self._call = new_call()
+        warm_up = partial(fastest_call, self._call, _WARMING_SECONDS)
+        self._pinning.enter_context(pinned_threads(warm_up))
 
     def fastest_call(self, burst_seconds: float) -> float:
         return fastest_call(self._call, burst_seconds)

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ongrain.benchmarks import cases, comparison, cpu, figures, tables, turns
+from ongrain.benchmarks import cases, comparison, cpu, figures, pinning, tables, turns
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
 
@@ -104,6 +106,25 @@ def test_the_real_peers_agree_with_us(name, needs):
             assert {*stopwatch.measure(case)[peer]} == {"microseconds"}
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="it needs Linux")
+def test_busy_threads_are_pinned_apart_and_then_set_free():
+    def work():
+        end = time.thread_time() + 0.05
+        while time.thread_time() < end:
+            pass
+
+    def places():
+        return os.sched_getaffinity(0), other.submit(os.sched_getaffinity, 0).result()
+
+    if len(everywhere := os.sched_getaffinity(0)) < 2:
+        pytest.skip("it needs two processors")
+    with ThreadPoolExecutor(1) as other:
+        with pinning.pinned_threads(lambda: (other.submit(work).result(), work())):
+            mine, its = places()
+        assert (len(mine), len(its), mine != its) == (1, 1, True)
+        assert places() == (everywhere, everywhere)
+
+
 def test_contenders_take_turns_until_they_have_had_enough():
     order = []
     contenders = {
@@ -116,7 +137,7 @@ def test_contenders_take_turns_until_they_have_had_enough():
 
 def test_losses_and_failures_show_in_the_tables_and_the_chart():
     def timed(**milliseconds):
-        return {name: {"microseconds": 1e3 * time} for name, time in milliseconds.items()}
+        return {name: {"microseconds": 1e3 * each} for name, each in milliseconds.items()}
 
     measured = {
         "interleave": timed(ongrain=4, A=2, B=16, copy=1),

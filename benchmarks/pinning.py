@@ -1,0 +1,45 @@
+"""Keeps a contender's threads apart.
+
+Threads that wake together may start on one processor, and Linux can take longer than a round to
+part them. It then runs at one thread's speed, or far below if its threads spin. ongrain's
+threads move apart by themselves.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_THREADS = Path("/proc/self/task")
+
+
+@contextmanager
+def pinned_threads(work: Callable[[], object]) -> Iterator[None]:
+    """Does the work once, and gives each of its busiest threads a processor. On Linux only."""
+    before = _nanoseconds()
+    work()
+    spent = {thread: now - before.get(thread, 0) for thread, now in _nanoseconds().items()}
+    processors = os.sched_getaffinity(0) if spent else set()
+    busiest = sorted((thread for thread in spent if spent[thread]), key=lambda x: -spent[x])
+    places = dict(zip(busiest, sorted(processors), strict=False))
+    for thread, processor in places.items():
+        _confine(thread, {processor})
+    try:
+        yield
+    finally:
+        for thread in places:
+            _confine(thread, processors)
+
+
+def _nanoseconds() -> dict[int, int]:
+    """That each thread has run for."""
+    found = {}
+    for path in _THREADS.glob("*/schedstat"):
+        with suppress(OSError):  # It has just ended.
+            found[int(path.parent.name)] = int(path.read_text().split()[0])
+    return found
+
+
+def _confine(thread: int, processors: set[int]) -> None:
+    with suppress(ProcessLookupError):
+        os.sched_setaffinity(thread, processors)
