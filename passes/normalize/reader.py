@@ -161,16 +161,19 @@ class _Reader:
     def _unrolled(
         self, op: ir.OpView, operands: list[Any], loops: Sequence[Scalar] | None
     ) -> Sequence[Any]:
-        match [known(bound) for bound in operands[:3]]:
-            case [int(start), int(stop), int(step)] if stop - start <= _MOST_TRIPS * step > 0:
-                state = operands[3:]
-                for trip in range(start, stop, step):
-                    state = self.run(body_of(op), [literal(trip, operands[0].type), *state], loops)
-                return state
-        message = (
-            f"a loop inside another op's body must have at most {_MOST_TRIPS} trips, known now"
-        )
-        raise refusal(message, "make it a loop on whole tensors, or a reduction")
+        state = operands[3:]
+        for trip in _trips(op, operands[:3]):
+            state = self.run(body_of(op), [literal(trip, operands[0].type), *state], loops)
+        return state
+
+
+def _trips(loop: ir.OpView, bounds: Sequence[Scalar]) -> range:
+    match [known(bound) for bound in bounds]:
+        case [int(start), int(stop), int(step)] if step > 0 and stop - start <= _MOST_TRIPS * step:
+            if "unsignedCmp" not in loop.attributes or min(start, stop) >= 0:
+                return range(start, stop, step)
+    message = f"a loop inside another op's body must have at most {_MOST_TRIPS} trips, known now"
+    raise refusal(message, "make it a loop on whole tensors, or a reduction")
 
 
 def _is_scalar(kind: ir.Type) -> bool:
