@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import ClassVar
 
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
@@ -32,7 +33,7 @@ from .regions import inline, only_op
 class ImportTmTensor(Pass):
     """Lowers torch-mlir's scan, sort and scatter to linalg on tensors."""
 
-    name = "import-tm-tensor"
+    name: ClassVar[str] = "import-tm-tensor"
 
     def run(self, module: ir.Module) -> None:
         if "tm_tensor" in dialects_in(module.operation):

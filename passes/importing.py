@@ -35,11 +35,13 @@ def dialects_in(op: ir.OpView | ir.Operation) -> set[str]:
 
 def source_name(op: ir.OpView | ir.Operation) -> str:
     """The name of the source's op that this one came from."""
-    location = op.location
-    named = isinstance(location, ir.NameLoc) and op.context.is_registered_operation(
-        location.name_str
-    )
-    return str(location.name_str) if named else name_of(op)
+    return str(op.location.name_str) if names_an_op(op.location) else name_of(op)
+
+
+def names_an_op(location: ir.Location) -> bool:
+    """As each does once select-entry has run."""
+    is_named = isinstance(location, ir.NameLoc)
+    return is_named and location.context.is_registered_operation(location.name_str)
 
 
 def graph_ops(op: ir.OpView) -> Iterator[ir.OpView]:

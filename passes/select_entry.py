@@ -21,7 +21,7 @@ from ..dialects.mlir import ir
 from ..dialects.ops import body_of, name_of, nested_ops
 from ..errors import CompileError
 from .base import Pass
-from .importing import graph_ops
+from .importing import graph_ops, names_an_op
 from .signature import adopt_layout_modes, is_unsigned, signature_types
 from .stablehlo.calls import keep_calls_without_results
 from .stablehlo.deferred import bodies_of
@@ -58,7 +58,7 @@ class SelectEntry(Pass):
 
 
 def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
-    """Upstream's inliner does the work, once it is sure to finish it."""
+    """Leaves the entry and deferred ops' bodies. Upstream inlines, once it is sure to end."""
     functions = {_symbol(op): op for op in module.body if name_of(op) == "func.func"}
     if "sym_visibility" in entry.attributes:
         del entry.attributes["sym_visibility"]
@@ -202,7 +202,7 @@ def _name_locations(function: ir.OpView) -> None:
     seen: set[tuple[str, ir.Attribute]] = set()
     for op in graph_ops(function):
         old = op.location
-        if not (isinstance(old, ir.NameLoc) and op.context.is_registered_operation(old.name_str)):
+        if not names_an_op(old):
             if (name_of(op), old.attr) in seen:  # As in an unrolled loop. Number them.
                 old = ir.Location.fused([old], ir.IntegerAttr.get(ir.IndexType.get(), len(seen)))
             seen.add((name_of(op), old.attr))

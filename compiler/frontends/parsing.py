@@ -9,7 +9,8 @@ from ...passes.check_limits import CheckLimits
 from ...passes.importing import first_error
 from ...passes.stablehlo.xla import rewrite_xla_ops
 from .older import respell
-from .text import PARSED_TEXT, check_limits, point_at
+from .screening import screen
+from .text import PARSED_TEXT, point_at
 
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
 _HINTS = {
@@ -21,7 +22,7 @@ _HINTS = {
 
 
 def parse_text(text: str, name: str) -> ir.Module:
-    check_limits(text, name)
+    screen(text, name)
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError:

@@ -32,8 +32,8 @@ Any mix of linalg, tensor, arith and math ops on static shapes becomes five kind
 `tensor.empty`
     An out, or a result of size zero. No other op has or reads a tensor of size zero.
 
-A `layout.call`, `layout.copy` or `layout.update` stays, and calls with effects keep their order.
-Only a call may take or return a tensor of size zero.
+A `layout.copy` or `layout.update` stays, as do the calls, loops, branches and checks that the host
+runs. Those with effects keep their order. Only a call may take or return a tensor of size zero.
 
 Nothing is dead or duplicated. Canonicalize would hoist constants out of the bodies, so it does not
 preserve this form.
@@ -44,6 +44,7 @@ constructors (`scalars`, `views`, `concats`, `inserts`, `generics`) return only 
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...dialects.entry import entry_function
 from ...dialects.mlir import ir
@@ -58,7 +59,7 @@ from .writer import Writer
 class Normalize(Pass):
     """Reduces linalg and tensor ops to constants, views, concats and generics."""
 
-    name = "normalize"
+    name: ClassVar[str] = "normalize"
 
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)

@@ -281,7 +281,7 @@ class Reduced(Tensor):
 
 @dataclass(eq=False)
 class Opaque(Node):
-    """A layout.call, layout.copy or layout.update, which is written as it was read."""
+    """A copy, an update, or an op that the host runs, which is written as it was read."""
 
     name: str
     operands: tuple[Tensor, ...]

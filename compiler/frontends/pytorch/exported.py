@@ -18,11 +18,11 @@ from ....dialects.elements import DTYPES
 from ....errors import CompileError
 from ..model import Argument, Imported, Model, Signature
 from .eager_strides import CORRECTIONS
-from .exporting import GIVE_EXAMPLES, as_exported, by_position, example_spec, gist
+from .exporting import GIVE_EXAMPLES, as_exported, by_position, example_spec
 from .functions import lowering_of
 from .records import Fallback
 from .source import import_nodes
-from .specs import Spec, Unsupported, element_name
+from .specs import Spec, Unsupported, element_name, gist
 from .static import is_random, spec_of, static_graph
 
 _NEW = "new_"

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ....errors import CompileError
 from ...options.examples import read_example
 from ..source import Source
-from .specs import Spec
+from .specs import Spec, gist
 
 GIVE_EXAMPLES = "pass example_inputs: a list of the arguments, or a dictionary by name"
 
@@ -55,10 +55,6 @@ def example_spec(given: Any, label: str) -> Spec:
     plain = torch.empty(example.shape, device="meta").stride()
     strides = example.strides if example.strides and min(example.strides) >= 0 else plain
     return Spec(example.shape, strides, dtype, torch.device("cpu"))
-
-
-def gist(failure: Exception) -> str:
-    return str(failure).strip().partition("\n")[0]
 
 
 def _load(source: Source) -> ExportedProgram:

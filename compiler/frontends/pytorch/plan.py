@@ -104,11 +104,8 @@ class _Builder:
     def value(self, node: Node) -> Node:
         """Runs the node in eager mode, unless its value is there already."""
         if node not in self._values:
-            self._values[node] = (
-                None
-                if spec_of(node) is None and node.target is getitem
-                else (self._graph.node_copy(node, self.value))
-            )
+            is_absent = spec_of(node) is None and node.target is getitem
+            self._values[node] = None if is_absent else self._graph.node_copy(node, self.value)
         return self._values[node]
 
     def launch(self, program: Program, region: Region, arguments: Sequence[Node]) -> None:

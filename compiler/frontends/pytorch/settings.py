@@ -14,8 +14,8 @@ from ...api import compile
 
 _OURS = {"freeze": False, "fallback": True}
 _DECIDED_BY_THE_CALL = "example_inputs", "input_layouts", "output_layouts", "constants", "donate"
-_PASSED_ON = [name for name in signature(compile).parameters if name not in _DECIDED_BY_THE_CALL][
-    1:
+_PASSED_ON = [
+    name for name in signature(compile).parameters if name not in ("source", *_DECIDED_BY_THE_CALL)
 ]
 _IDENTITY = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
 
@@ -46,7 +46,7 @@ class Settings:
         options = {"target": "auto", **self.passed_on}
         if options["target"] == "auto":
             options["target"] = device.type
-        if options["target"] == "cpu" and "threads" in _PASSED_ON:
+        if options["target"] == "cpu":
             options.setdefault("threads", torch.get_num_threads())
         return options
 

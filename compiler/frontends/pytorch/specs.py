@@ -27,6 +27,11 @@ class Unsupported(Exception):
     """An op cannot be compiled, at least with these arguments. The message says why."""
 
 
+def gist(failure: Exception) -> str:
+    """The first line of one of PyTorch's long messages."""
+    return str(failure).strip().partition("\n")[0]
+
+
 def element_name(dtype: torch.dtype) -> str:
     """MLIR's name for an element type."""
     if dtype not in _ELEMENTS:

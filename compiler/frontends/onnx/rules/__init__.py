@@ -1,6 +1,6 @@
 """A rule for each op, in any opset. An op that has none is converted by the standard's body."""
 
-from . import (
+from . import (  # noqa: F401
     control,
     elementwise,
     indexing,
@@ -12,16 +12,3 @@ from . import (
     sampling,
     windows,
 )
-
-__all__ = [
-    "control",
-    "elementwise",
-    "indexing",
-    "movement",
-    "products",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "sampling",
-    "windows",
-]

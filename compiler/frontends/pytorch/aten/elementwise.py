@@ -26,8 +26,10 @@ from .emit import (
 )
 from .table import Op, aten, decomposition, prims, rule
 
-_MATH = "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10"
-_MATH += " log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
+_MATH = (
+    "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1"
+    " log log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
+)
 _SAME = {
     **{name: f"math.{name}" for name in _MATH.split()},
     **{name: name for name in ("add", "ceil", "floor", "maximum", "minimum", "shift_left")},

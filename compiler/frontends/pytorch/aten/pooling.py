@@ -156,9 +156,8 @@ def _bins(extent: int, count: int, like: torch.Tensor) -> torch.Tensor:
     bins = torch.arange(count, device=like.device).unsqueeze(1)
     starts, stops = bins * extent // count, ((bins + 1) * extent + count - 1) // count
     places = torch.arange(extent, device=like.device)
-    return (((places >= starts) & (places < stops)) / (stops - starts).to(like.dtype)).to(
-        like.dtype
-    )
+    is_in_bin = (places >= starts) & (places < stops)
+    return is_in_bin.to(like.dtype) / (stops - starts).to(like.dtype)
 
 
 @decomposition(aten._adaptive_avg_pool2d_backward)

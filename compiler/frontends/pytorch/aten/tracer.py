@@ -19,7 +19,7 @@ from .....passes.signature import update_signature
 from .....passes.stablehlo.ops import build
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
-from ..specs import Call, Spec, Unsupported, infer
+from ..specs import Call, Spec, Unsupported, gist, infer
 from .emit import element_type, expand, full
 from .table import DECOMPOSITIONS, RULES, Op, aten
 
@@ -43,7 +43,7 @@ def lower(call: Call) -> Lowered | Unsupported:
     except Unsupported as refusal:
         return refusal.with_traceback(None)
     except (RuntimeError, ValueError, AssertionError) as failure:
-        return Unsupported(f"PyTorch cannot decompose it: {str(failure).partition(chr(10))[0]}")
+        return Unsupported(f"PyTorch cannot decompose it: {gist(failure)}")
 
 
 def _lower(call: Call) -> Lowered:
