@@ -27,7 +27,7 @@ from .peers.onnx_runtime import OnnxRuntime
 from .peers.process import PeerProcess, SharedArray
 from .peers.pytorch import Inductor
 from .peers.xla import Xla
-from .pinning import pinned_threads
+from .pinning import pinned_apart, run_times
 from .turns import Round, fastest_call, take_turns
 
 PEERS: dict[str, Callable[[], Runner]] = {
@@ -139,7 +139,9 @@ def _round(call: Call) -> float:
 
 
 def _pinned_round(call: Call) -> float:
-    with pinned_threads(call):
+    before = run_times()
+    call()
+    with pinned_apart(before):
         return _round(call)
 
 

@@ -6,7 +6,7 @@ threads move apart by themselves.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,11 +14,9 @@ _THREADS = Path("/proc/self/task")
 
 
 @contextmanager
-def pinned_threads(work: Callable[[], object]) -> Iterator[None]:
-    """Does the work once, and gives each of its busiest threads a processor. On Linux only."""
-    before = _nanoseconds()
-    work()
-    spent = {thread: now - before.get(thread, 0) for thread, now in _nanoseconds().items()}
+def pinned_apart(since: Mapping[int, int]) -> Iterator[None]:
+    """Gives a processor to each of the threads that have been busiest since those `run_times`."""
+    spent = {thread: now - since.get(thread, 0) for thread, now in run_times().items()}
     processors = os.sched_getaffinity(0) if spent else set()
     busiest = sorted((thread for thread in spent if spent[thread]), key=lambda x: -spent[x])
     places = dict(zip(busiest, sorted(processors), strict=False))
@@ -31,8 +29,8 @@ def pinned_threads(work: Callable[[], object]) -> Iterator[None]:
             _confine(thread, processors)
 
 
-def _nanoseconds() -> dict[int, int]:
-    """That each thread has run for."""
+def run_times() -> dict[int, int]:
+    """Of each thread, in nanoseconds. Only Linux tells."""
     found = {}
     for path in _THREADS.glob("*/schedstat"):
         with suppress(OSError):  # It has just ended.

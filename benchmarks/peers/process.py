@@ -13,8 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from ongrain.tools.arrays import Array
 
 from ..cases import Case
 from ..checking import MismatchError, check_results
-from ..pinning import pinned_threads
+from ..pinning import pinned_apart, run_times
 from ..turns import fastest_call
 from . import Call, PeerError, Runner
 
@@ -135,9 +134,7 @@ class PeerProcess:
 class _Server:
     _peer: Runner
     _call: Call
-
-    def __init__(self) -> None:
-        self._pinning = ExitStack()
+    _run_times: dict[int, int]
 
     def load(self, make: Callable[[], Runner]) -> tuple[str, str]:
         self._peer = make()
@@ -146,17 +143,16 @@ class _Server:
     def prepare(
         self, case: Case, inputs: Sequence[SharedArray], results: Sequence[SharedArray]
     ) -> None:
-        self._pinning.close()
         self._call = lambda: None  # Frees the arrays of the case before.
         theirs, new_call = self._peer.prepare(case, [each.read() for each in inputs])
         check_results(tuple(each.read() for each in results), theirs, self._peer.name, case)
         del theirs
-        self._call = new_call()
-        warm_up = partial(fastest_call, self._call, _WARMING_SECONDS)
-        self._pinning.enter_context(pinned_threads(warm_up))
+        self._call, self._run_times = new_call(), run_times()
+        fastest_call(self._call, _WARMING_SECONDS)
 
     def fastest_call(self, burst_seconds: float) -> float:
-        return fastest_call(self._call, burst_seconds)
+        with pinned_apart(self._run_times):
+            return fastest_call(self._call, burst_seconds)
 
 
 def serve(descriptor: int) -> None:

@@ -119,7 +119,10 @@ def test_busy_threads_are_pinned_apart_and_then_set_free():
     if len(everywhere := os.sched_getaffinity(0)) < 2:
         pytest.skip("it needs two processors")
     with ThreadPoolExecutor(1) as other:
-        with pinning.pinned_threads(lambda: (other.submit(work).result(), work())):
+        before = pinning.run_times()
+        other.submit(work).result()
+        work()
+        with pinning.pinned_apart(before):
             mine, its = places()
         assert (len(mine), len(its), mine != its) == (1, 1, True)
         assert places() == (everywhere, everywhere)
