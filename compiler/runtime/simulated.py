@@ -76,9 +76,8 @@ def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | Non
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
     in_one_array = len(parsed.parameter_sizes) < len(extents)
     parameters = [extents] if in_one_array else extents
-    return launch(
-        parsed, kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes, blocks
-    )
+    given = kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes
+    return launch(parsed, *given, blocks, checks_global=True)
 
 
 def _call(call: CustomCall, memory: Memory, extent: _ExtentOf) -> None:

@@ -50,7 +50,8 @@ def bind(
     def place(extent: Extent, name: str) -> int:
         if extent not in addresses:
             addresses[extent] = EXTENTS + len(addresses) * SPACING + extent.address % 256
-            buffers.add(Buffer(name, replace(memory.region(*extent), address=addresses[extent])))
+            region = replace(memory.region(*extent), address=addresses[extent])
+            buffers.add(Buffer(name, region, extent=extent))
         return addresses[extent]
 
     contents = {}

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...errors import RunError
 from .counters import Tally
+from .global_races import GlobalHistory
 from .lanes import EVERY_LANE, WARP, Array, Fault, ballot, first, restrict, union
 from .layout import WINDOW_BITS, WINDOWS, Layout
 from .spaces import Access, Buffers, GlobalSpace, LocalSpace, Place, SharedSpace
@@ -57,6 +58,7 @@ class Launch:
     shared_word: int
     layout: Layout
     buffers: Buffers
+    history: GlobalHistory
     tally: Tally
 
 
@@ -76,7 +78,9 @@ class Batch:
         self.preserved: frozenset[Register] = frozenset()
         """The registers that lanes outside the mask may yet read."""
         shape = len(block_ids), self.threads
-        self.global_space = GlobalSpace(launch.buffers, launch.tally, shape)
+        self.global_space = GlobalSpace(
+            launch.buffers, launch.history, launch.tally, self.block_ids, self.threads
+        )
         self.shared_space = SharedSpace(
             launch.layout.shared, launch.shared_word, launch.tally, shape, checks_shared
         )

@@ -10,6 +10,7 @@ from ...errors import RunError
 from .arguments import LaunchError, bind, map_arrays
 from .batch import Batch, Dim3, Launch
 from .counters import Counters, Tally
+from .global_races import GlobalHistory
 from .kernel import ParsedKernel, parse_kernel
 from .lanes import WARP
 from .layout import Layout
@@ -61,6 +62,7 @@ def launch(
     *,
     most_instructions: int | None = None,
     checks_shared: bool = True,
+    checks_global: bool = False,
 ) -> Counters:
     """Runs a kernel on `memory`.
 
@@ -71,12 +73,16 @@ def launch(
     With `blocks`, only that many run, spread evenly, and the counters are scaled to the grid.
     Results are then incomplete, so reads of unwritten global memory are allowed.
 
-    The last two options are for counting another compiler's kernels: one gives up on a long loop
-    early, and the other lets races and unwritten reads in shared memory pass.
+    Two options are for counting another compiler's kernels: `most_instructions` gives up on a long
+    loop early, and `checks_shared=False` lets races and unwritten reads in shared memory pass.
+    `checks_global` looks for races between loads and stores in global memory too.
     """
     try:
         with np.errstate(all="ignore"):
             state = _prepare(kernel, grid, block, parameters, memory, shared_bytes, blocks)
+            # Without all the blocks, addresses may come from garbage; and fences are not modelled.
+            if checks_global and blocks is None and not kernel.needs.orders_memory:
+                state.history.watch(state.buffers.writable_extents())
             total = math.prod(state.grid)
             count = min(total, blocks or total)
             size = -(-count // -(-count // _blocks_per_batch(kernel, state)))
@@ -141,9 +147,10 @@ def _prepare(
         grid=grid,
         block=block,
         dynamic_shared_bytes=int(shared_bytes),
-        shared_word=kernel.needs.narrowest_shared_access,
+        shared_word=kernel.needs.narrowest_access["shared"],
         layout=layout,
         buffers=buffers,
+        history=GlobalHistory(kernel.needs.narrowest_access["global"]),
         tally=Tally(),
     )
 

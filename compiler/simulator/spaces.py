@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .counters import IDLE, Footprint, Request, Tally
+from .global_races import GlobalHistory, Touch
 from .lanes import (
     EVERY_LANE,
     UNSIGNED,
@@ -29,7 +30,7 @@ from .lanes import (
     within,
 )
 from .layout import Segment
-from .memory import SPACING, Memory, Region
+from .memory import SPACING, Extent, Memory, Region
 from .races import AccessHistory
 
 WORDS: dict[int, DType] = {**UNSIGNED, 16: np.dtype(np.complex128)}
@@ -84,6 +85,8 @@ class Buffer:
     name: str
     region: Region
     is_counted: bool = True
+    extent: Extent | None = None
+    """Where it lies in memory, if a parameter points to it."""
 
     @cached_property
     def is_written(self) -> bool:
@@ -110,7 +113,12 @@ class Buffers:
     def name_allocation(self, address: int, name: str) -> None:
         region = self._memory.region_before(address)
         if region and region.address == address:
-            self._allocations.setdefault(region, Buffer(name, region))
+            whole = Extent(address, region.data.size)
+            self._allocations.setdefault(region, Buffer(name, region, extent=whole))
+
+    def writable_extents(self) -> list[Extent]:
+        buffers = [*self._own.values(), *self._allocations.values()]
+        return [each.extent for each in buffers if each.extent and each.region.data.flags.writeable]
 
     def find(self, address: int) -> Buffer | None:
         """The buffer that holds the address or, failing that, one that it has just missed."""
@@ -129,14 +137,21 @@ class Buffers:
 class GlobalSpace:
     """Global memory, and the constants and kernel parameters, which are not counted."""
 
-    def __init__(self, buffers: Buffers, tally: Tally, shape: tuple[int, int]) -> None:
-        self._buffers, self._tally = buffers, tally
-        self._blocks, self._threads = shape
+    def __init__(
+        self, buffers: Buffers, history: GlobalHistory, tally: Tally, block_ids: Array, threads: int
+    ) -> None:
+        self._buffers, self._history, self._tally = buffers, history, tally
+        self._blocks, self._threads = len(block_ids), threads
+        self._block_ids, self._thread_ids = block_ids, np.arange(threads)[None]
+        self.barriers = 0
+        """How many any threads of the batch have passed."""
         self._footprints: dict[tuple[Buffer, str], Footprint] = defaultdict(Footprint)
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
         parts = list(self._by_buffer(access, address, mask))
         self._count(access, address, parts)
+        for part in parts:
+            self._record(access, *part)
         return (self._place(access, *part) for part in parts)
 
     def load_prefixes(self, access: Access, address: Array, mask: Array, sizes: Array) -> Array:
@@ -177,6 +192,17 @@ class GlobalSpace:
             offsets = _idle_outside(reduce(np.logical_or, counted), address, self._threads)
         for kind in _COUNTED_AS[access.kind] if counted else ():
             self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
+
+    def _record(self, access: Access, buffer: Buffer, offset: Array, mask: Array) -> None:
+        if buffer.extent is None or access.kind == "atomic":
+            return
+        who = self._block_ids, self._thread_ids, self.barriers
+        touch = Touch(access.kind, access.width, offset, mask, *who)
+        if race := self._history.record(buffer.extent, touch):
+            lane = first(self._block_ids == race.block)[0], race.thread
+            other = f"{race.other_kind} by thread {race.other_thread} of block {race.other_block}"
+            where = f"{buffer.describe(value_at(offset, lane))}, with no barrier between it and the"
+            raise access.fault(lane, "global-memory race", f"{where} {other}")
 
     def _by_buffer(
         self, access: Access, address: Array, mask: Array

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from ongrain.compiler.simulator import batch, simulate_ptx
+from ongrain.compiler.simulator import Extent, Memory, batch, launch, parse_kernel, simulate_ptx
 from ongrain.errors import RunError
 
 
@@ -242,3 +242,49 @@ def test_required_block_and_static_shared_limit(kernel):
         simulate_ptx(kernel("", directives=".reqntid 8, 4"), "k", 1, 32, [0, 0])
     with pytest.raises(RunError, match="49153 bytes of static shared memory"):
         simulate_ptx(kernel("mov.u32 %r0, s;", ".shared .b8 s[49153];"), "k", 1, 1, [0, 0])
+
+
+@pytest.fixture
+def shift(kernel):
+    """Thread i of the grid moves word i to word i + distance, perhaps by another pointer."""
+
+    def run(blocks, distance, between="", source=0, target=0):
+        text = kernel(f"""
+            mov.u32 %r1, %ctaid.x; mad.lo.u32 %r1, %r1, 64, %t;
+            mad.wide.u32 %d1, %r1, 4, %b; ld.global.u32 %r2, [%d1]; {between}
+            mad.wide.u32 %d2, %r1, 4, %a; st.global.u32 [%d2+{4 * distance}], %r2;""")
+        memory, size = Memory(), 4 * (64 * blocks + distance)
+        arena = memory.map(np.arange(size // 2, dtype="i4").view("u1"))
+        extents = [Extent(arena + offset, size) for offset in (target, source)]
+        launch(parse_kernel(text, "k"), blocks, 64, extents, memory, checks_global=True)
+        return memory.read(*extents[0]).view("i4")[distance:]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("blocks", "distance", "between"),
+    [(3, 0, ""), (1, 1, "bar.sync 0;"), (2, 128, ""), (2, 1, "membar.gl;")],
+)
+def test_updates_in_place_that_are_ordered(shift, blocks, distance, between):
+    np.testing.assert_array_equal(shift(blocks, distance, between), np.arange(64 * blocks))
+
+
+@pytest.mark.parametrize(
+    ("case", "racers"),
+    [
+        ((1, 1), r"thread \(0, 0, 0\).* store .* load by thread 1 of block 0"),
+        ((2, 1, "bar.sync 0;"), r"thread \(63, 0, 0\).* store .* load by thread 0 of block 1"),
+        ((541, 64 * 540), r"block \(540, 0, 0\).* load .* store by thread 0 of block 0"),
+    ],
+)
+def test_races_in_global_memory(shift, case, racers):
+    with pytest.raises(RunError, match=f"{racers}$"):
+        shift(*case)
+
+
+def test_a_race_between_buffers_that_overlap_in_an_arena(shift):
+    np.testing.assert_array_equal(shift(1, 0, target=256), np.arange(64))
+    for offsets in {"source": 4}, {"target": 4}:
+        with pytest.raises(RunError, match="global-memory race"):
+            shift(1, 0, **offsets)

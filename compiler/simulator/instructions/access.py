@@ -36,7 +36,7 @@ _SPACES = (
     "param::func",
 )
 _SCOPES = ("cta", "cluster", "gpu", "sys")
-_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+_ORDERS = ("volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
 _CACHE_OPERATORS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
 
 
@@ -47,10 +47,11 @@ def _take_space(op: Decoder) -> str:
 def operands_without_hints(op: Decoder, count: int) -> list[Operand]:
     """Drops what only concerns caches and ordering: here every access is seen at once."""
     has_policy = "L2::cache_hint" in op.modifiers
+    op.needs.orders_memory |= any(modifier in _ORDERS for modifier in op.modifiers)
     op.modifiers = [
         modifier
         for modifier in op.modifiers
-        if modifier not in _SCOPES + _ORDERS + _CACHE_OPERATORS
+        if modifier not in ("weak", *_SCOPES, *_ORDERS, *_CACHE_OPERATORS)
         and not modifier.startswith(("L1::", "L2::"))
     ]
     return op.operands(count + has_policy)[:count]
@@ -86,8 +87,9 @@ def take_access(op: Decoder, kind: str, operand: Operand, width: int) -> Access:
         space = base.space
     elif space == "param" and not op.function.is_kernel:
         space = "local"
-    if space in ("shared", "generic"):
-        op.needs.narrowest_shared_access = min(op.needs.narrowest_shared_access, width)
+    for reached, narrowest in op.needs.narrowest_access.items():
+        if space in (reached, "generic"):
+            op.needs.narrowest_access[reached] = min(narrowest, width)
     return Access(kind, space, width)
 
 
@@ -239,5 +241,6 @@ def _is_in_space(op: Decoder) -> Step:
 
 @rule("membar", "fence", "prefetch", "prefetchu", "griddepcontrol")
 def _hint(op: Decoder) -> Step:
+    op.needs.orders_memory |= op.name in ("membar", "fence")
     op.modifiers.clear()
     return lambda batch: None

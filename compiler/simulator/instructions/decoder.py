@@ -72,7 +72,9 @@ class Needs:
     variables: dict[Variable, None] = field(default_factory=dict)
     calls: dict[Function, list[Function]] = field(default_factory=dict)
     carries: dict[Function, Register] = field(default_factory=dict)
-    narrowest_shared_access: int = 16
+    narrowest_access: dict[str, int] = field(default_factory=lambda: {"global": 16, "shared": 16})
+    orders_memory: bool = False
+    """Whether it has a fence, or an access that is volatile or stronger."""
     compares_and_swaps: bool = False
 
 

@@ -63,6 +63,7 @@ def _block_barrier(op: Decoder, thread_count: list[Operand]) -> Step:
             message = "divergent barrier: others of its block wait here, but this thread does not"
             raise Fault(first(absent), message)
         batch.shared_space.history.block_barrier(arrived[:, 0])
+        batch.global_space.barriers += 1
 
     return step
 
@@ -78,6 +79,7 @@ def _barrier(op: Decoder) -> Step:
     def step(batch: Batch) -> None:
         members(batch)
         batch.shared_space.history.warp_barrier(ballot(batch.mask, batch.threads) != 0)
+        batch.global_space.barriers += 1
 
     return step
 
