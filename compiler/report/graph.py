@@ -8,6 +8,7 @@ wide as the most tensors that are alive at once, however many kernels there are.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from itertools import groupby
 
 from .figures import count_ops
 from .findings import Findings, TensorReport
@@ -71,16 +72,17 @@ def draw_graph(report: Findings, kinds: Sequence[str]) -> Markup:
 
 def _rows(report: Findings, kinds: Sequence[str]) -> Iterator[_Row]:
     """What no kernel makes is drawn just before it is read, or else at the end."""
-    waiting = {n: tensor for n, tensor in enumerate(report.tensors) if tensor.sources}
+    waiting = {number: row for row in _host_rows(report) for number in row.writes}
 
-    def made_by_host(wanted: Sequence[int]) -> Iterator[_Row]:
-        needed, found = list(wanted), {}
+    def made_by_host(wanted: Sequence[int]) -> list[_Row]:
+        needed, found = list(wanted), []
         for number in needed:
-            if number in waiting:
-                found[number] = waiting.pop(number)
-                needed += found[number].sources
-        for number, tensor in sorted(found.items()):
-            yield _Row(tensor.origin, [], list(dict.fromkeys(tensor.sources)), [number])
+            if row := waiting.get(number):
+                found.append(row)
+                needed += row.reads
+                for written in row.writes:
+                    del waiting[written]
+        return sorted(found, key=lambda row: row.writes)
 
     for number, (kernel, kind) in enumerate(zip(report.kernels, kinds, strict=True)):
         yield from made_by_host(kernel.reads)
@@ -90,6 +92,14 @@ def _rows(report: Findings, kinds: Sequence[str]) -> Iterator[_Row]:
         reads = list(dict.fromkeys(kernel.reads))
         yield _Row(f"{number}  {kernel.name}", lines, reads, kernel.writes, kind, f"#k{number}")
     yield from made_by_host(list(waiting))
+
+
+def _host_rows(report: Findings) -> Iterator[_Row]:
+    """The results of one loop, branch or call are neighbours, and share a row."""
+    makers = [(tensor.origin, tensor.sources) for tensor in report.tensors]
+    for (origin, sources), numbers in groupby(range(len(makers)), makers.__getitem__):
+        if sources:
+            yield _Row(origin, [], list(dict.fromkeys(sources)), list(numbers))
 
 
 def _edge(tensor: TensorReport, kind: str) -> tuple[str, str, str]:

@@ -236,4 +236,4 @@ func.func @main(%x: tensor<8x8xf32>, %n: tensor<i32>) -> tensor<8x8xf32> {
   return %r#1 : tensor<8x8xf32>
 }"""
     assert explain(source, "--html", tmp_path / "page.html", "--fusion", "off") == (0, "", "")
-    assert "loop" in show().locator(".node.host").all_text_contents()
+    assert show().locator(".node.host").all_text_contents() == ["loop"]
