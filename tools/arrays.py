@@ -91,6 +91,7 @@ def write_arrays(paths: Sequence[Path], arrays: Mapping[str, Array]) -> None:
         if paths[0].suffix == ".npy":
             for file, array in zip(files, plain.values(), strict=True):
                 np.save(file, array)
+                file.flush()  # Closing it must not fail after another has appeared.
             return
         # np.savez would take a result named "file" for its own parameter.
         archive = stack.enter_context(zipfile.ZipFile(files[0], "w"))
