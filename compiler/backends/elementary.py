@@ -9,21 +9,9 @@ from ...dialects.ops import body_of, create
 from ...passes.arithmetic.term import Rule, Term
 
 _SAME_NAME = (
-    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf"),
-    *(
-        "erfc",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log10",
-        "log1p",
-        "log2",
-        "sin",
-        "sinh",
-        "tan",
-        "tanh",
-    ),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"),
 )
 C_NAMES = {f"math.{name}": name for name in _SAME_NAME} | {"math.powf": "pow", "arith.remf": "fmod"}
 

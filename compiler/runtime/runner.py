@@ -7,13 +7,21 @@ the kernels, and a destination after them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..executable import Executable, TensorSpec
 from .arrays import PLAIN, kind_of
 from .call import Call, check_writes
 from .transfer import copy, folded
 from .view import View, steps_of
+
+
+class _Result(NamedTuple):
+    output: View
+    """Where the kernels write it."""
+    destination: View
+    """Where the caller finds it."""
+    is_new: bool
 
 
 class Runner(ABC):
@@ -38,7 +46,7 @@ class Runner(ABC):
     def run(self, call: Call) -> list[Any]:
         entangled = check_writes(self.executable, call)
         inputs = self._stage_inputs(call)
-        destinations, outputs, are_new = [], [], []
+        results = []
         for position, spec in enumerate(self.executable.outputs):
             donor = self.executable.donations.get(position)
             destination, is_new = self._destination(call, position, donor)
@@ -49,17 +57,9 @@ class Runner(ABC):
                 if not output.is_same(inputs[donor]):
                     copy(output, inputs[donor], call.stream)
                 inputs[donor] = output
-            destinations.append(destination)
-            outputs.append(output)
-            are_new.append(is_new)
-        self.launch(inputs + outputs, call.stream)
-        for destination, output in zip(destinations, outputs, strict=True):
-            if destination is not output:
-                copy(destination, output, call.stream)
-        return [
-            call.kind.result(destination) if is_new else _overwritten(destination.array)
-            for destination, is_new in zip(destinations, are_new, strict=True)
-        ]
+            results.append(_Result(output, destination, is_new))
+        self.launch(inputs + [result.output for result in results], call.stream)
+        return [_deliver(result, call) for result in results]
 
     def _stage_inputs(self, call: Call) -> list[View]:
         """A donated input is left as it is, for its result's memory is chosen first."""
@@ -97,6 +97,11 @@ class Runner(ABC):
         return is_aligned and view.dtype == spec.dtype and view.has_steps(steps)
 
 
-def _overwritten(array: Any) -> Any:
-    kind_of(array).overwritten(array)
-    return array
+def _deliver(result: _Result, call: Call) -> Any:
+    output, destination, is_new = result
+    if destination is not output:
+        copy(destination, output, call.stream)
+    if is_new:
+        return call.kind.result(destination)
+    kind_of(destination.array).overwritten(destination.array)
+    return destination.array

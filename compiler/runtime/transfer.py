@@ -86,7 +86,7 @@ def _upload(device: Device, destination: View, source: View, stream: int) -> Non
 
 
 def _is_solid(view: View) -> bool:
-    """Whether its whole range may be written: it has no gaps, or repeats, as only ours may."""
+    """Whether its whole range may be written. Only our own temporaries may repeat elements."""
     return view.is_dense or view.may_repeat
 
 

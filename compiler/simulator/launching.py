@@ -85,7 +85,8 @@ def launch(
                 state.history.watch(state.buffers.writable_extents())
             total = math.prod(state.grid)
             count = min(total, blocks or total)
-            size = -(-count // -(-count // _blocks_per_batch(kernel, state)))
+            batches = -(-count // _blocks_per_batch(kernel, state))
+            size = -(-count // batches)
             for start in range(0, count, size):
                 chosen = range(start, min(start + size, count))
                 block_ids = np.array([_spread(i, count, total) for i in chosen])

@@ -158,11 +158,10 @@ def _find_highest_bit(op: Decoder) -> Step:
 
     def find(value: Array) -> Array:
         length = _bit_length(bits(np.where(value < 0, ~value, value)))
-        return (
-            np.where(length > 0, 8 * value.itemsize - length, length - 1)
-            if as_shift
-            else length - 1
-        )
+        position: Array = length - 1  # All ones, if there is no such bit.
+        if as_shift:
+            return np.where(length > 0, 8 * value.itemsize - length, position)
+        return position
 
     return op.compute(find, op.dtype, result=U32)
 

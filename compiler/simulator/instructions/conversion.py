@@ -137,13 +137,12 @@ def _to_tf32(op: Decoder) -> Operation:
 def _pack_saturated(op: Decoder) -> Step:
     op.require("sat")
     to = TYPES[op.types[0]]
-    if op.types[1:] != (("s32", "b32") if to.itemsize == 1 else ("s32",)) or to.kind not in "iu":
+    sources = ("s32", "b32") if to.itemsize == 1 else ("s32",)
+    if op.types[1:] != sources or to.kind not in "iu" or to.itemsize > 2:
         raise UnknownError
 
     def convert(high: Array, low: Array, *rest: Array) -> Array:
         pair = pack([saturate(low, to), saturate(high, to)])
         return pack([pair, rest[0].astype(np.uint16)]) if rest else pair
 
-    if to.itemsize > 2:
-        raise UnknownError
     return op.apply(convert, [S32, S32, U32][: len(op.types)], U32)

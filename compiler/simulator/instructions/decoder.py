@@ -129,9 +129,7 @@ class Decoder:
         if isinstance(operand, str):
             symbol = self.instruction.scope.find(operand)
             if isinstance(symbol, Register):
-                if symbol.dtype.itemsize < dtype.itemsize or (symbol.dtype is PRED) != (
-                    dtype is PRED
-                ):
+                if not _can_hold(symbol, dtype):
                     raise self.malformed(f"register {operand} has the wrong type")
                 return self.read(symbol, dtype)
             if operand in SPECIAL_REGISTERS:
@@ -154,7 +152,7 @@ class Decoder:
         if operand == "_":
             return lambda batch, value: None
         register = self.symbol(operand, Register)
-        if register.dtype.itemsize < dtype.itemsize or (register.dtype is PRED) != (dtype is PRED):
+        if not _can_hold(register, dtype):
             raise self.malformed(f"register {operand!r} has the wrong type")
         write = self.write(register)
         if register.dtype.itemsize == dtype.itemsize:
@@ -218,6 +216,11 @@ _UNMODELLED_REGISTERS = (
     *("%clock", "%globaltimer", "%pm", "%smid", "%nsmid", "%nwarpid", "%gridid", "%envreg"),
     *("%cluster", "%ncluster", "%is_explicit_cluster", "%total_smem_size", "%aggr_smem_size"),
 )
+
+
+def _can_hold(register: Register, dtype: DType) -> bool:
+    is_same_kind = (register.dtype is PRED) == (dtype is PRED)
+    return is_same_kind and register.dtype.itemsize >= dtype.itemsize
 
 
 @lru_cache(maxsize=1024)

@@ -35,7 +35,7 @@ def round_to(dtype: DType, mode: str, result: Result) -> Array:
     negative = np.signbit(value)
     too_far, too_near = _misses(negative, error)
     if mode == "rz":
-        return _step(value, too_far, ~too_far & too_far)
+        return _step(value, too_far, np.zeros_like(too_far))
     outwards = negative if mode == "rm" else ~negative
     return _step(value, too_far & ~outwards, too_near & outwards)
 

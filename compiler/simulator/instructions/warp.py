@@ -90,11 +90,8 @@ def _reducing_barrier(op: Decoder) -> Step:
     op.require("red")
     kind = op.require("popc") if op.type == "u32" else op.require("and", "or")
     target, _, *count, source = op.operands(max(len(op.instruction.operands), 3))
-    wait, read, write = (
-        _block_barrier(op, count),
-        op.source(source, PRED),
-        op.target(target, op.dtype),
-    )
+    wait = _block_barrier(op, count)
+    read, write = op.source(source, PRED), op.target(target, op.dtype)
 
     def step(batch: Batch) -> None:
         wait(batch)

@@ -116,9 +116,11 @@ def _product(op: Decoder, m: int, n: int, k: int) -> Step:
 
 
 def _transfer(op: Decoder, kind: str, fragment: _Fragment) -> Step:
-    axes = (0, 1, 2, 3) if op.require("row", "col") == "row" else (0, 1, 3, 2)
-    lines, length = ((0, 0, fragment.rows, fragment.columns)[axis] for axis in axes[2:])
-    first, second, stride = [*op.operands(max(min(len(op.instruction.operands), 3), 2)), length][:3]
+    is_row_major = op.require("row", "col") == "row"
+    axes = (0, 1, 2, 3) if is_row_major else (0, 1, 3, 2)
+    lines, length = (fragment.rows, fragment.columns)[:: 1 if is_row_major else -1]
+    has_stride = len(op.instruction.operands) > 2
+    first, second, stride = op.operands(3) if has_stride else [*op.operands(2), length]
     names, where = (first, second) if kind == "load" else (second, first)
     dtype = TYPES[fragment.element]
     width = min(16, length * dtype.itemsize)
