@@ -51,3 +51,19 @@ def test_random_control_flow(kernel, monkeypatch, case):
     assert counters.global_requests == 2 * BLOCKS  # Every warp has reconverged for the store.
     monkeypatch.setattr(launching, "_BATCH_LANES", 1)
     assert simulate_ptx(*launch) == counters
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "@%p1 mov.u32 %r1, 7;",
+        "@!%p1 bra JOIN; mov.u32 %r1, 7; JOIN:",
+        "setp.ge.u32 %p2, %t, 8; @%p2 ret; mov.u32 %r2, 7; shfl.sync.down.b32 %r1, %r2, 4, 31, -1;",
+    ],
+)
+def test_what_is_undefined_is_all_ones(kernel, body):
+    """A register that a lane never assigned, and one shuffled from a lane that has exited."""
+    out = np.zeros(32, "i4")
+    store = "mad.wide.u32 %d1, %t, 4, %a; st.global.u32 [%d1], %r1;"
+    simulate_ptx(kernel(f"setp.lt.u32 %p1, %t, 4; {body} {store}"), "k", 1, 32, [out, out])
+    assert out[:8].tolist() == [7] * 4 + [-1] * 4

@@ -344,3 +344,19 @@ def test_permute_with_a_selector_for_each_lane():
     picked = np.take_along_axis(pool, nibbles & 7, axis=1)
     expected = np.where(nibbles & 8, picked >> 7, picked).view("u4")[:, 0]
     np.testing.assert_array_equal(evaluate("prmt.b32", "u32", a, b, selector), expected)
+
+
+@pytest.mark.parametrize(
+    ("statement", "result", "operands", "expected"),
+    [
+        ("sub.f32", "f32", [INF, INF], 0x7FFFFFFF),
+        ("mul.f16", "f16", [-NAN, 1], 0x7FFF),
+        ("cvt.rn.bf16.f32", "bf16", [-NAN], 0x7FFF),
+        ("add.f64", "f64", [-NAN, 1], 0xFFF8 << 48),
+    ],
+)
+def test_the_bits_of_a_nan_are_a_gpus(statement, result, operands, expected):
+    """Code that rounds by adding to the bits must survive the carry out of a full payload."""
+    source = dtype_of(statement.rpartition(".")[2])
+    out = evaluate(statement, result, *(np.array([x], source) for x in operands))
+    assert out.view(f"u{out.itemsize}")[0] == expected

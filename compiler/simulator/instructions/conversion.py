@@ -7,7 +7,7 @@ from ..batch import Step
 from ..lanes import Array, DType, bits, pack, unpack
 from ..syntax import TYPES
 from .decoder import F32, F64, FLOATS, INTEGERS, S32, U32, Decoder, Operation, UnknownError, rule
-from .floating import clamp, flush
+from .floating import canonical, clamp, flush
 from .integer import saturate
 from .rounding import MODES, Result, round_to, two_sum
 
@@ -93,6 +93,10 @@ def _float_to_float(op: Decoder, to: DType) -> Operation:
     largest = float(_finfo(to).max) if op.take("satfinite") else None
 
     def convert(value: Array) -> Array:
+        is_shift = value.dtype == TYPES["bf16"] and to == F32
+        return rounded(value) if is_shift else canonical(rounded(value))
+
+    def rounded(value: Array) -> Array:
         value = flushed(value)
         if integral:
             value = integral(value)

@@ -17,7 +17,19 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ..batch import SPECIAL_REGISTERS, Batch, Read, Step
-from ..lanes import UNSIGNED, Array, DType, Fault, bits, first, pack, select, uniform, unpack
+from ..lanes import (
+    EVERY_LANE,
+    UNSIGNED,
+    Array,
+    DType,
+    Fault,
+    bits,
+    first,
+    pack,
+    select,
+    uniform,
+    unpack,
+)
 from ..syntax import (
     TYPES,
     Displaced,
@@ -163,7 +175,7 @@ class Decoder:
 
     def read(self, register: Register, dtype: DType) -> Read:
         self.reads.append(register)
-        undefined = _literal(0, register.dtype)
+        undefined = garbage(register.dtype)
         if register.dtype.itemsize > dtype.itemsize:
             narrow = UNSIGNED[dtype.itemsize]
             return lambda b: bits(b.registers.get(register, undefined)).astype(narrow).view(dtype)
@@ -176,10 +188,11 @@ class Decoder:
 
     def write(self, register: Register) -> Write:
         self.writes.append(register)
+        undefined = garbage(register.dtype)
 
         def write(batch: Batch, value: Array) -> None:
-            if register in batch.preserved and register in batch.registers:
-                value = select(batch.mask, value, batch.registers[register])
+            if register in batch.preserved:
+                value = select(batch.mask, value, batch.registers.get(register, undefined))
             batch.registers[register] = value
 
         return write
@@ -228,6 +241,11 @@ def _split(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     name, *suffixes = opcode.split(".")
     types = tuple(suffix for suffix in suffixes if suffix in TYPES)
     return name, types, tuple(suffix for suffix in suffixes if suffix not in TYPES)
+
+
+def garbage(dtype: DType) -> Array:
+    """An undefined value. All ones, which is a NaN, is less likely than 0 to pass by luck."""
+    return EVERY_LANE if dtype is PRED else _integer_literal(-1, UNSIGNED[dtype.itemsize])
 
 
 def _literal(number: int | np.floating, dtype: DType) -> Array:

@@ -43,16 +43,23 @@ def clamp(value: Array, modifier: str) -> Array:
     return np.where(value <= zero, zero, value) if modifier == "relu" else value
 
 
+def canonical(value: Array) -> Array:
+    """A GPU's arithmetic gives one NaN, with every bit set but the sign. Doubles keep payloads."""
+    if value.itemsize == 8 or not (is_nan := np.isnan(value)).any():
+        return value
+    word = bits(value)
+    return np.where(is_nan, np.iinfo(word.dtype).max >> 1, word).view(value.dtype)
+
+
 def _arithmetic(op: Decoder, operation: Operation, arity: int) -> Step:
     """The step for an operation, with the instruction's `.ftz`, `.sat` and `.relu` around it."""
     flushes, limit = op.take("ftz"), op.take("sat", "relu")
 
     def modified(*values: Array) -> Array:
-        return clamp(
-            flush(operation(*map(flush, values))) if flushes else operation(*values), limit
-        )
+        result = flush(operation(*map(flush, values))) if flushes else operation(*values)
+        return canonical(clamp(result, limit) if limit else result)
 
-    return op.compute(modified if flushes or limit else operation, *[op.dtype] * arity)
+    return op.compute(modified, *[op.dtype] * arity)
 
 
 @rule("add", "sub", "mul", types=_ALL)
@@ -121,7 +128,9 @@ def _approximate(op: Decoder) -> Step:
 
 @rule("abs", "neg", types=_ALL)
 def _sign(op: Decoder) -> Step:
-    return _arithmetic(op, np.abs if op.name == "abs" else np.negative, 1)
+    """The ISA leaves open what becomes of a NaN. Here only its sign changes."""
+    operation, flushes = np.abs if op.name == "abs" else np.negative, op.take("ftz")
+    return op.compute(lambda a: operation(flush(a) if flushes else a), op.dtype)
 
 
 @rule("copysign", types=_WIDE)

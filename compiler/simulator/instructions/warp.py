@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from ..batch import Batch, Read, Step
-from ..lanes import EVERY_LANE, WARP, Array, Fault, ballot, first, restrict, spread, within
+from ..lanes import EVERY_LANE, WARP, Array, Fault, ballot, first, restrict, select, spread, within
 from ..syntax import Operand
-from .decoder import PRED, U32, Decoder, Operation, rule
+from .decoder import PRED, U32, Decoder, Operation, garbage, rule
 
 _LANES = np.arange(WARP, dtype=U32)
 
@@ -133,6 +133,7 @@ def _shuffle(op: Decoder) -> Step:
     def step(batch: Batch) -> None:
         members(batch)
         value, b, c = (read(batch) for read in reads)
+        value = select(batch.mask, value, garbage(U32))  # From a lane that has exited.
         value = spread(value, (len(value), batch.threads))
         if b.size == c.size == 1:
             source, in_range = _uniform_shuffle_sources(mode, batch.threads, b.item(), c.item())
