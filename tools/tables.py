@@ -9,10 +9,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..compiler.executable import Kernel
-from ..compiler.report import KernelReport, Report
 from ..compiler.report.figures import count_ops
 from ..compiler.report.figures import efficiencies as efficiencies
 from ..compiler.report.figures import format_bytes as format_bytes
+from ..compiler.report.findings import Findings, KernelReport
 from ..compiler.simulator import Counters
 
 Cell = str | Text
@@ -51,7 +51,7 @@ def format_shape(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
-def print_kernels(report: Report) -> None:
+def print_kernels(report: Findings) -> None:
     rows = []
     for number, kernel in enumerate(report.kernels):
         ops = count_ops(kernel.ops)
@@ -92,7 +92,7 @@ def grain_verdict(*kernels: Counters) -> Text:
     return Text("no", "red")
 
 
-def print_predictions(report: Report) -> None:
+def print_predictions(report: Findings) -> None:
     headings = ["#", "worst\neff.", "dram\nbytes", "<on\ngrain", "resident\nblocks"]
     headings += ["in flight\non an SM", "last\nwave", "<fills\nthe GPU"]
     rows = []
@@ -115,12 +115,12 @@ def fill_verdict(*kernels: KernelReport) -> str:
     return _WORDS[all(occupancy.fills_gpu for occupancy in large)] if large else "-"
 
 
-def print_copies(report: Report) -> None:
+def print_copies(report: Findings) -> None:
     rows = [[each.kernel, format_bytes(each.bytes), each.cause] for each in report.copies]
     print_table(["<copy", "bytes", "<cause"], rows)
 
 
-def print_totals(report: Report) -> None:
+def print_totals(report: Findings) -> None:
     print(
         f"launches: {len(report.kernels)}, temporary memory: {format_bytes(report.temp_bytes)}, "
         f"copies: {len(report.copies)}, concats: {len(report.concats)}"

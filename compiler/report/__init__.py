@@ -1,8 +1,5 @@
 """What the compiler decided, and why: as data in `findings`, and in the rest as people read it."""
 
-from dataclasses import asdict
-from typing import Any
-
 from .figures import Explained
 from .findings import (
     ConcatReport,
@@ -27,10 +24,7 @@ __all__ = [
 
 
 class Report(Findings):
-    """A program's `report`."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    """A program's `report`: findings that can show themselves."""
 
     def _repr_html_(self) -> str:
         """In a notebook: the page, less the code and what the simulator counts."""

@@ -1,6 +1,7 @@
 """What the compiler decided, and why, as plain data. docs/report.md explains each field."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -110,3 +111,6 @@ class Findings:
     copies: list[CopyReport]
     concats: list[ConcatReport]
     tensors: list[TensorReport] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
