@@ -32,7 +32,7 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     machine = _machine(target.architecture)
     with parsed(text, machine) as (module, context):
         link_libdevice(module, context, machine)
-        optimize(module, machine, vectorize=False)
+        optimize(module, machine)
         # Accesses are volatile only so that LLVM leaves them alone. ptxas may still schedule them.
         return str(machine.emit_assembly(module)).replace(".volatile.", ".")
 
