@@ -4,9 +4,9 @@ python -m ongrain.benchmarks.indexed [NAME...]
 """
 
 import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import median
 from typing import Any
 
 import jax
@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..compiler.api import compile
+from .turns import fastest_call, take_turns
 
-_CALLS = 7
+_ROUNDS, _BURST_SECONDS, _REST_SECONDS = 5, 0.04, 0.01
 
 
 def _recurrence(state: Any, inputs: Any, weights: Any) -> Any:
@@ -37,7 +38,7 @@ CASES: dict[str, tuple[Callable[..., Any], Sequence[list[int] | tuple[int, int]]
 
 
 def measure(name: str) -> tuple[float, float]:
-    """The least seconds of a few calls in turn: ours, and XLA's. The results must agree."""
+    """The median over rounds of the fastest call: ours, and XLA's. The results must agree."""
     (function, shapes), random = CASES[name], np.random.default_rng(0)
     arrays = [
         random.standard_normal(shape, np.float32)
@@ -47,18 +48,15 @@ def measure(name: str) -> tuple[float, float]:
     ]
     theirs, on_device = jax.jit(function), jax.device_put(arrays)
     ours = compile(theirs.lower(*arrays).as_text(), target="cpu")
-    calls: tuple[Callable[[], Any], ...]
-    calls = lambda: ours(*arrays), lambda: jax.block_until_ready(theirs(*on_device))
-    for actual, expected in zip(*(jax.tree.leaves(call()) for call in calls), strict=True):
+    calls: dict[str, Callable[[], Any]] = {
+        "ongrain": lambda: ours(*arrays),
+        "xla": lambda: jax.block_until_ready(theirs(*on_device)),
+    }
+    for actual, expected in zip(*(jax.tree.leaves(call()) for call in calls.values()), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-2)
-    least = np.min([[_seconds(call) for call in calls] for _ in range(_CALLS)], axis=0)
-    return least[0], least[1]
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    rounds = {who: partial(fastest_call, call, _BURST_SECONDS, 2) for who, call in calls.items()}
+    times = take_turns(rounds, _ROUNDS, _REST_SECONDS)
+    return median(times["ongrain"]), median(times["xla"])
 
 
 def main(names: Sequence[str]) -> None:
