@@ -20,6 +20,7 @@ from ..dialects.units import UNIT
 from .analysis.graph import BRANCH, LOOP
 from .arithmetic.term import Term, integer
 from .base import Pass
+from .indexed.building import number
 from .regions import boxed, boxed_type, inline, is_tensor, unboxed
 from .signature import update_signature
 from .upstream import run_upstream
@@ -91,7 +92,8 @@ class _Outliner:
             return [Term(state[0]).compare(below, stop).value, *state]
 
         bounds = [start.literal, stop.literal, step.literal]
-        if None in bounds or bounds[2] <= 0 or below == "ult" or bounds[1] - bounds[0] >= 1 << 63:
+        is_counted = None not in bounds and bounds[2] > 0 and below == "slt"
+        if not (is_counted and bounds[1] - bounds[0] < 1 << 63):
             first = flagged([start.value, *initial])
             return self._loop(op, first, lambda state: flagged(trip(state[1:])))[2:]
         trips = len(range(*bounds))
@@ -120,10 +122,9 @@ class _Outliner:
         """The regions of scf.if are for 1 and then 0, and an index_switch's default comes first."""
         [default, *cases], selector = op.regions, Term(op.operands[0])
         if name_of(op) == "scf.index_switch":
-            index, selector = selector, selector.apply("arith.index_cast", to=integer(32))
-            selector = selector.constant(len(cases))
-            for number, case in enumerate(op.attributes["cases"]):
-                selector = selector.where(index.compare("eq", case), number)
+            index, selector = selector, number(len(cases), integer(32))
+            for place, case in enumerate(op.attributes["cases"]):
+                selector = selector.where(index.compare("eq", case), place)
         units = [self._case(region) for region in (*cases, default)]
         operands = [selector.value, *_close(units, op)]
         return _run(BRANCH, op, operands, types_of(op.results), units=[*map(self._name, units)])
@@ -185,16 +186,13 @@ def _close(units: Sequence[ir.OpView], origin: ir.OpView) -> Values:
 def _outside_reads(unit: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Value, ir.OpView, int]]:
     """Each with its user and its place there, once what is cheap to repeat has been copied in."""
     users, reads, copies = list(nested_ops(unit)), [], dict[ir.Value, ir.Value]()
-    local, copied_from = (
-        set(_values_in(unit)),
-        {op.operation for op in (origin, *nested_ops(origin))},
-    )
-    copied_from.update(op.operation for op in users)
+    local = set(_values_in(unit))
+    insiders = {op.operation for op in (origin, *nested_ops(origin), *users)}
     for user in users:
         for position, value in enumerate(list(user.operands)):
             if value in local:
                 continue
-            if value not in copies and _belongs_inside(value, copied_from):
+            if value not in copies and _belongs_inside(value, insiders):
                 copy = value.owner.operation.clone(ir.InsertionPoint.at_block_begin(body_of(unit)))
                 copies[value] = copy.result
                 users.append(copy)

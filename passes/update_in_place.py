@@ -1,10 +1,9 @@
 """Finds the inserts that can be done in a donated argument's own memory, as in a KV cache.
 
 A chain of inserts qualifies if it starts at a donated argument, each version but the last is read
-only for the sake of the next, and the last is returned as the argument came.
-Each link becomes a layout.update,
-which writes its piece and nothing else. Other inserts are left to `normalize`, which makes them a
-pass over the whole tensor.
+only for the sake of the next, and the last is returned as the argument came. Each link becomes a
+layout.update, which writes its piece and nothing else. Other inserts are left to `normalize`, which
+makes them a pass over the whole tensor.
 """
 
 from dataclasses import dataclass
@@ -34,6 +33,7 @@ from .base import Pass
 
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 _SHORT_CHAIN = 8
+"""So many launches are always worth it."""
 
 
 @dataclass(frozen=True)

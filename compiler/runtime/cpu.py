@@ -45,10 +45,8 @@ class CpuRunner(Runner):
 
     def run(self, call: Call) -> list[Any]:
         results, executable = super().run(call), self.executable
-        specs, steps = (
-            executable.inputs + executable.outputs,
-            self._input_steps + self._output_steps,
-        )
+        specs = executable.inputs + executable.outputs
+        steps = self._input_steps + self._output_steps
         is_direct = all(
             call.kind.is_direct(view.array) and self._fits(view, spec, own)
             for view, spec, own in zip(call.inputs + call.outs, specs, steps, strict=False)
@@ -120,10 +118,8 @@ class _Workspace:
         scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
         # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
         stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
-        self._executable, self._memory = (
-            executable,
-            [*constants, host_bytes(executable.arena_bytes)],
-        )
+        self._executable = executable
+        self._memory = [*constants, host_bytes(executable.arena_bytes)]
         self._scratch = host_bytes(threads * stride)
         self._table = (ctypes.c_void_p * max((len(k.buffers) for k in kernels), default=0))()
         self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
@@ -153,9 +149,8 @@ def _check_processor(executable: Executable) -> None:
     wanted, host = executable.processor or find_target(executable.target).cpu, host_processor()
     missing = sorted(wanted.enabled - host.enabled) if host.features else []
     if wanted.family != host.family or missing:
-        lack = (
-            f"lacks {', '.join(missing)}" if wanted.family == host.family else f"is {host.family}"
-        )
+        is_foreign = wanted.family != host.family
+        lack = f"is {host.family}" if is_foreign else f"lacks {', '.join(missing)}"
         raise RunError(
             f"this program is for {wanted.family} ({wanted.name}), and this processor {lack}; "
             'compile it here with target="cpu", or for an architecture such as "cpu:x86-64-v3"'

@@ -1,1 +1,1 @@
-"""Kernels for a CPU: their schedules and costs, and the vector code that carries them out."""
+"""From tile ops to vector code for a CPU. docs/cpu.md says what each file does."""

@@ -19,7 +19,7 @@ from ..analysis.stage import Stage
 from ..analysis.terms import Test
 from .transfers import WIDEST_GAP
 
-_FEW_PIECES = 4
+_FEW_PIECES = _FEW_GATHERS = 4
 _ROWS_ABREAST, _LONG_ROW_BYTES = 4, 4096
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
@@ -75,33 +75,32 @@ class _Chooser:
         self.step, self.cpu, self.accesses = step, cpu, accesses_of(step)
         self.leader = leading_access(step, self.accesses)
         cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
-        is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
+        self.is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
         gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
-        if is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_PIECES:
-            gathered = frozenset()
+        if self.is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_GATHERS:
+            gathered = frozenset()  # Vector arithmetic repays gathering lane by lane.
         one_by_one = gathered.union(step.ordered, step.reduced if step.is_sequential else ())
         self.axes = [axis for axis in in_order(axes, self.leader) if axis.dim not in one_by_one]
-        self.is_gathered = not gathered.isdisjoint(axis.dim for axis in axes[-1:])
+        self.is_scalar = bool(axes) and axes[-1].dim in gathered
         widest = max(access.element_bytes for access in self.accesses)
         self.size = widest if step.moves_only else max(4, widest)
         """The bytes of a lane, as they bear on registers."""
         vector = cpu.vector_bytes // self.size
         self.most = vector * (cpu.registers if step.moves_only else cpu.registers // 2)
-        self.usual, self.is_heavy = vector * (2 if is_heavy else 4), is_heavy
+        self.usual = vector * (2 if self.is_heavy else 4)
+        """These two count the points of a box."""
 
     def for_accesses(self) -> Counts:
         """If not all can have whole registers, they get less, and in the end only the leader."""
-        if self.is_gathered:
+        if self.is_scalar:
             return {}
         whole = self.cpu.vector_bytes
         widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
         for own, theirs in widths:
             lanes = self._wish(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None
-            others = [
-                a for a in self.accesses if a is not self.leader and last in a.dims and theirs
-            ]
-            for wish in (self._wish(access, theirs) for access in others):
+            others = [a for a in self.accesses if a is not self.leader and last in a.dims]
+            for wish in (self._wish(access, theirs) for access in others if theirs):
                 lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in wish.items()}
             if _size(lanes) <= self.most:
                 break

@@ -25,6 +25,7 @@ Numbers = NDArray[np.int64]
 """One for each point of a box, in row-major order."""
 
 _SHORT = 8
+"""Fewer elements than this are one piece, of any length."""
 
 
 class Bundle(NamedTuple):
@@ -37,10 +38,10 @@ class Bundle(NamedTuple):
 
 
 def piece_lengths(box: Box) -> list[int]:
+    """43 elements are pieces of 32, 8 and 3."""
     count = size_of(box)
-    long = [
-        1 << bit for bit in range(count.bit_length())[::-1] if count - count % _SHORT & 1 << bit
-    ]
+    powers = (1 << bit for bit in reversed(range(count.bit_length())))
+    long = [power for power in powers if power >= _SHORT and count & power]
     return [*long, count % _SHORT] if count % _SHORT else long
 
 

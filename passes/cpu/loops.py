@@ -36,6 +36,7 @@ _CHUNK_BYTES = 1024
 _MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
 """A short innermost loop is unrolled, which also settles its guards."""
 _THINNEST_PIECE, _MOST_REPEATED_TERMS = 4, 4000
+"""Past either, the pieces of a concat share their boxes and are told apart by tests."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +72,29 @@ class StepLoops:
         self.is_exact = walk.is_in_place or any(load.buffer in written for load in step.loads)
         accesses = accesses_of(step)
         self.chunk = self._chunk(leading_access(step, accesses))
-        pairs = zip(step.stores, accesses, strict=False)
-        outlets = {store: self._outlet(store, access) for store, access in pairs if walk.streams}
-        self.outlets = {store: outlet for store, outlet in outlets.items() if outlet}
-        cost = sum(instructions_of(term, function.cpu) for term in step.terms)
-        affordable = _UNROLLED_INSTRUCTIONS / max(1, cost * prod(self.lanes.values()))
-        self.unrolled = min(_MOST_UNROLLED, int(affordable))
-        self.usual_guards = _usual_guards(step)
-        terms = prod(a.extent // self.lanes.get(a, 1) for a in self.axes if a.is_reduced)
-        self.sums_by_chunk = terms > LONGEST_SUM // 4 and any(map(is_float_sum, step.reductions))
-        self.sums_by_chunk &= not step.is_sequential
-        if not (self.outlets or walk.on_chunk or self.sums_by_chunk):
+        streamed = zip(step.stores if walk.streams else (), accesses, strict=False)
+        self.outlets = {s: outlet for s, access in streamed if (outlet := self._outlet(s, access))}
+        self.unrolled, self.usual_guards = self._affordable_copies(), _usual_guards(step)
+        self.sums_by_chunk = self._has_long_sums()
+        if not (self.outlets or walk.on_chunk or self.sums_by_chunk):  # Chunks have no purpose.
             self.chunk |= {a: a.extent for a in self.axes if a.is_reduced or not step.reduced}
 
     def emit(self) -> None:
         parallel = [axis for axis in self.axes if not axis.is_reduced]
         body = self._fold if self.step.reduced else self._map
         self._chunks(parallel, {}, lambda chunk, _: body(chunk))
+
+    def _affordable_copies(self) -> int:
+        """Of the innermost loop's body."""
+        cost = sum(instructions_of(term, self.function.cpu) for term in self.step.terms)
+        affordable = _UNROLLED_INSTRUCTIONS / max(1, cost * prod(self.lanes.values()))
+        return min(_MOST_UNROLLED, int(affordable))
+
+    def _has_long_sums(self) -> bool:
+        """Whether a lane would add so many floats that each chunk had better start from 0."""
+        terms = prod(a.extent // self.lanes.get(a, 1) for a in self.axes if a.is_reduced)
+        may_regroup = any(map(is_float_sum, self.step.reductions)) and not self.step.is_sequential
+        return may_regroup and terms > LONGEST_SUM // 4
 
     def _chunk(self, leader: Access) -> dict[Axis, int]:
         """Whole boxes. A fold has one box of rows at a time, since registers hold their totals."""
@@ -122,12 +129,10 @@ class StepLoops:
         carried: Sequence[ir.Value] = (),
     ) -> Values:
         def visit(parts: list[Part], now: Values) -> Values:
-            chunk = {**outer, **dict(zip(axes, parts, strict=True))}
-            return body(chunk, now)
+            return body({**outer, **dict(zip(axes, parts, strict=True))}, now)
 
-        return nest(
-            self.function, [self._cover(a, a.extent, self.chunk) for a in axes], visit, carried
-        )
+        covers = [self._cover(axis, axis.extent, self.chunk) for axis in axes]
+        return nest(self.function, covers, visit, carried)
 
     def _boxes(
         self, chunk: Parts, body: Callable[[Lanes, Parts, Values], Values], carried: Values
@@ -138,9 +143,8 @@ class StepLoops:
         """
         if self.walk.on_chunk:
             counts = [-(-axis.extent // self.chunk[axis]) for axis in self.axes]
-            self.walk.on_chunk(
-                linearize([chunk[a].number for a in self.axes], counts), prod(counts)
-            )
+            number = linearize([chunk[axis].number for axis in self.axes], counts)
+            self.walk.on_chunk(number, prod(counts))
         covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
         if covers:
             covers[-1] = covers[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
@@ -237,16 +241,15 @@ class StepLoops:
         across, element = outlet.axes[: -len(outlet.run)], store.value.type
         shape, length = [self.chunk[a] for a in across], prod(self.chunk[a] for a in outlet.run)
 
-        def send(number: Index, _: Values) -> Values:
+        def send(number: Index) -> None:
             inside = dict(zip(across, delinearize(number, shape), strict=True))
             address = store.address.substitute(self._point(chunk, inside))
             target = pointer_to(self.function, store.buffer, element, address)
             source = pointer_to(self.function, outlet.buffer, element, number * length)
             size = element_bytes(element)
             stream(self.function, target, source, length * size, size)
-            return []
 
-        self.function.loop(prod(shape), send)
+        self.function.repeat(prod(shape), send)
 
 
 def _usual_guards(step: Stage) -> tuple[Index, ...]:

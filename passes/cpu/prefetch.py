@@ -23,10 +23,11 @@ from .transfers import pointer_to
 _LINES_AT_ONCE = 8
 _FOLLOWED_RUN_BYTES = 2048
 _INTO_L2 = 2
+"""LLVM's number for that locality."""
 
 
 class Prefetch:
-    """Of one load."""
+    """Of one load. A tile holds runs `along` some dimensions, side by side `across` others."""
 
     def __init__(self, function: KernelFunction, access: Access, tile: Tile) -> None:
         self.function, self.access, self.tile = function, access, tile
@@ -63,16 +64,16 @@ class Prefetch:
         shape = [*(self.tile[dim] for dim in self.across), bursts]
         share = -(-prod(shape) // chunks)
 
-        def fetch(step: Index, _: Values) -> Values:
+        def fetch(step: Index) -> None:
             number = chunk * share + step
             *place, burst = delinearize(number, shape)
             address = self.access.address.substitute(self._point(corner, place))
-            return self.function.builder.guarded(
+            self.function.builder.guarded(
                 simplest_guards([prod(shape) - 1 - number, *self._in_table(address)]),
                 lambda: self._fetch(address, burst * len(offsets) * line, offsets),
             )
 
-        self.function.loop(share, fetch)
+        self.function.repeat(share, fetch)
 
     def _point(self, corner: Mapping[Dim, Index], place: Sequence[Index]) -> dict[Dim, Index]:
         """Where a run starts."""

@@ -9,13 +9,12 @@ and the run on its other side does the same.
 
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create
+from ..arithmetic.term import Term
 from ..codegen.builder import integer
 from ..codegen.memory import Memory
 from .function import KernelFunction
 
 _WORD = 4
-_EQUAL = 0
-"""arith.cmpi's number for eq."""
 SHORTEST_RUN_BYTES = 256
 
 
@@ -42,15 +41,14 @@ def stream(
     def ragged(distance: ir.Value) -> ir.Value:
         """The bytes to the line's edge, if they are no whole words."""
         zero = builder.constant(0, builder.i64)
-        operands = builder.arith("andi", distance, _WORD - 1), zero
-        is_whole = builder.op("arith.cmpi", operands, builder.i1, predicate=_EQUAL)
+        is_whole = Term(builder.arith("andi", distance, _WORD - 1)).compare("eq", Term(zero)).value
         edge = builder.arith("andi", distance, function.cpu.line_bytes - 1)
         return builder.op("arith.select", [is_whole, zero, edge], builder.i64)
 
     start, stop = builder.constant(0, builder.i64), end
     if element_bytes < _WORD:
-        first, start, stop = start, ragged(ahead), builder.arith("subi", end, ragged(beyond))
-        copy(first, start, 1, streams=False)
+        start, stop = ragged(ahead), builder.arith("subi", end, ragged(beyond))
+        copy(builder.constant(0, builder.i64), start, 1, streams=False)
         copy(stop, end, 1, streams=False)
     head = builder.arith("maxsi", builder.arith("andi", ahead, vector - 1), start)
     tail = builder.arith("subi", end, builder.arith("andi", beyond, vector - 1))

@@ -97,7 +97,8 @@ class Transfer:
                 moving.append(guard)
         if not active.any():
             return self._from_words(self._zeros())
-        some = [g.scalar + int(g.steps[active].max()) for g in moving if not g.conditions]
+        # Each must hold for the guard to hold in any lane. A ragged one may split the lanes.
+        for_any = [g.scalar + int(g.steps[active].max()) for g in moving if not g.conditions]
         ragged = [g for g in moving if g.conditions or np.ptp(g.steps[active])]
 
         def read() -> Values:
@@ -108,7 +109,7 @@ class Transfer:
                 self._word_types,
             )
 
-        return self._from_words(self.function.either(some, read, self._zeros, self._word_types))
+        return self._from_words(self.function.either(for_any, read, self._zeros, self._word_types))
 
     def store(self, value: Bundle, combine: str = REPLACE) -> None:
         """Nothing is touched where the offset is negative. `combine` is as on a layout.update."""
@@ -229,10 +230,9 @@ class Transfer:
         return self.offset and builder.op("arith.index_cast", self.offset.pieces, builder.i64)
 
     def _unless_negative(self, offset: ir.Value | None, write: Callable[[], Values]) -> Values:
-        builder = self.function.builder
-        return (
-            write() if offset is None else builder.branch(builder.at_least(offset, 0), write, list)
-        )
+        if offset is None:
+            return write()
+        return self.function.builder.branch(self.function.builder.at_least(offset, 0), write, list)
 
     def _slot(self, purpose: str, element: ir.Type) -> "Transfer":
         address = linearize([*map(Index.of, self.box)], [lane.extent for lane in self.box])
@@ -285,8 +285,7 @@ class Transfer:
     def _cast(self, pieces: Values, element: ir.Type, for_bools: str) -> Values:
         if self._word == self.element:
             return pieces
-        name = {"index": "arith.index_cast", "i1": for_bools}.get(
-            str(self.element), "arith.bitcast"
-        )
+        casts = {"index": "arith.index_cast", "i1": for_bools}
+        name = casts.get(str(self.element), "arith.bitcast")
         pairs = zip(pieces, piece_types(self.box, element), strict=True)
         return [self.function.builder.op(name, [piece], type) for piece, type in pairs]

@@ -35,11 +35,9 @@ class Combiner:
 
     def accumulating_in(self, tensors: Tensors) -> list[ir.Value]:
         """Sums and products of narrow floats accumulate in f32."""
-        if (
-            self.op in ("addf", "mulf")
-            and tensors[0].type.element_type.width < ir.F32Type.get().width
-        ):
-            return [converted(tensors[0], ir.F32Type.get())]
+        single = ir.F32Type.get()
+        if self.op in ("addf", "mulf") and tensors[0].type.element_type.width < single.width:
+            return [converted(tensors[0], single)]
         return list(tensors)
 
 

@@ -11,7 +11,7 @@ place only the last is written, and it carries what all of them come to, in thei
     many, any other combiner   a loop, whose trip n applies the nth row of every place
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -92,6 +92,8 @@ def scatter(
 
 @dataclass(frozen=True)
 class _Rows:
+    """Where the rows of a piece go, in a base of the shape `into`."""
+
     into: Shape
     places: dict[int, ir.Value]
 
@@ -132,13 +134,15 @@ class _Rows:
         unsorted = self.keys(), positions(self.shape, self.axis)
         return sort(unsorted, self.axis, lambda a, b: a[0].compare("slt", b[0]))
 
-    def taken(self, tensors: Sequence[ir.Value], order: ir.Value) -> Tensors:
+    def taken(self, tensors: Tensors, order: ir.Value) -> Tensors:
         return pointwise(
             shape_of(tensors[0]),
             lambda point: each_at(tensors, along(point, self.axis, position_at(order, point))),
         )
 
     def only(self, kept: ir.Value) -> "_Rows":
+        """The other rows are sent outside."""
+
         def place(point: Point) -> Terms:
             return [number(_NOWHERE).where(at(kept, point), at(self.places[self.axis], point))]
 
@@ -149,11 +153,9 @@ class _Rows:
 
         def combined(point: Point) -> Terms:
             new = each_at(pieces, point)
-            return (
-                combiner.combine(_like(new, each_at(bases, self.target(point))), new)
-                if combiner
-                else new
-            )
+            if combiner is None:
+                return new
+            return combiner.combine(_like(new, each_at(bases, self.target(point))), new)
 
         totals = pointwise(shape_of(pieces[0]), combined)
         return [
@@ -163,6 +165,7 @@ class _Rows:
 
 
 def _like(models: Terms, terms: Terms) -> Terms:
+    """The terms, in the models' widths."""
     return [term.to_float(model.element) for model, term in zip(models, terms, strict=True)]
 
 
@@ -254,9 +257,9 @@ def _in_rounds(
         turn = at(turns, point).where(at(keys, point).compare("eq", _NOWHERE), 0)
         return [so_far[0].apply("arith.maxsi", turn)]
 
-    def round(trip: Term, state: Tensors) -> Tensors:
+    def one_round(trip: Term, state: Tensors) -> Tensors:
         [due] = pointwise(rows.shape, lambda point: [at(turns, point).compare("eq", trip + 1)])
         return rows.only(due).apply(state, pieces, combiner)
 
     [rounds] = fold((), prod(rows.shape), lambda _: [number(0)], longest)
-    return repeat(at(rounds, ()), bases, round)
+    return repeat(at(rounds, ()), bases, one_round)

@@ -1,9 +1,8 @@
-"""StableHLO's sorts, gathers and scatters, in the terms of `indexed`."""
+"""StableHLO's sorts, gathers, scatters and dynamic pads, in the terms of `indexed`."""
 
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ...dialects.attributes import from_attribute
 from ...dialects.mlir import ir, stablehlo
 from ...dialects.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ..arithmetic.term import Term, integer
@@ -49,10 +48,12 @@ def combiner_of(block: ir.Block) -> Combiner:
     op, kind = only_op(block), block.arguments[0].type.element_type
     if op is None or name_of(op) not in _ASSOCIATIVE or len(block.arguments) > 2:
         return Combiner(lambda left, right: as_function(block)([*left, *right]))
-    column = (
-        0 if isinstance(kind, ir.FloatType) else 3 if kind.width == 1 else 1 + is_unsigned(kind)
+    of_floats, signed, unsigned, of_booleans = _ASSOCIATIVE[name_of(op)]
+    if isinstance(kind, ir.FloatType):
+        return Combiner.of(of_floats)
+    return Combiner.of(
+        of_booleans if kind.width == 1 else unsigned if is_unsigned(kind) else signed
     )
-    return Combiner.of(_ASSOCIATIVE[name_of(op)][column])
 
 
 def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
@@ -137,12 +138,10 @@ def expand_scatter(op: ir.OpView) -> Sequence[ir.Value]:
     pieces = pointwise(plan.piece_shape, lambda point: each_at(updates, plan.update_point(point)))
     places = dict(zip(plan.indexed, pointwise(plan.places_shape, plan.places), strict=True))
     replaces = list(terminator_of(block).operands) == list(block.arguments)[count:]
-    unique = plan.is_one_window or bool(
-        from_attribute(op.attributes.get("unique_indices", ir.BoolAttr.get(False)))
-    )
-    bases = (
-        [build("reshape", [base], plan.base_shape) for base in bases] if plan.is_lifted else bases
-    )
+    is_promised = "unique_indices" in op.attributes and op.attributes["unique_indices"].value
+    unique = plan.is_one_window or is_promised
+    if plan.is_lifted:
+        bases = [build("reshape", [base], plan.base_shape) for base in bases]
     results = scatter(bases, pieces, places, None if replaces else combiner_of(block), unique)
     if plan.is_lifted:
         results = [build("reshape", [result], plan.base_shape[1:]) for result in results]

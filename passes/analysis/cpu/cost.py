@@ -36,7 +36,11 @@ _LOAD_TOLL, _STORE_TOLL = 96, 320
 _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
 _IN_L2, _IN_L3 = 0.2, 0.45
+"""What a byte costs from these caches, beside one from DRAM."""
+_FREE_GAP_BYTES = 32
+"""A run goes on across a gap of up to this."""
 
+# For a vector, or in the last two for each of its lanes.
 _INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 10, "math.sqrt": 16}
 _INSTRUCTIONS |= {"math.rsqrt": 26, "arith.maximumf": 4, "arith.minimumf": 4}
 _INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
@@ -113,7 +117,7 @@ class Flow(NamedTuple):
         """How many there are in a tile, and the bytes of each."""
         count, length = prod([tile[dim] for dim in self.dims]), self.element_bytes
         for dim, step in self.steps:
-            if step > length + 32:
+            if step > length + _FREE_GAP_BYTES:
                 break
             count, length = count // tile[dim], length + (tile[dim] - 1) * step
         return count, length
@@ -146,9 +150,8 @@ class CpuModel:
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
         if stage.ordered and lead is None:  # Rows of one element leave nothing to fill vectors.
             once = [count * cpu.vector_bytes / 4 for count in once]
-        again = sum(
-            n * (sweeps[t] - 1) for t, n in zip(stage.terms, once, strict=True) if sweeps[t]
-        )
+        counts = zip(stage.terms, once, strict=True)
+        again = sum(count * (sweeps[term] - 1) for term, count in counts if sweeps[term])
         # Neighbouring reads of one buffer, as in a stencil, fetch the same lines.
         flows = {
             (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, sweeps, cpu) for a in accesses
