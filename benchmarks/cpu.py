@@ -36,8 +36,8 @@ PEERS: dict[str, Callable[[], Runner]] = {
     "iree": IreeOnCpu,
     "onnxruntime": OnnxRuntime,
 }
-SECONDS_PER_CASE = 60
-"""For each peer: to compile, to be checked and to be timed."""
+_TIME_LIMIT = 60
+"""The seconds in which a peer must compile a case, run it and be checked."""
 _ROUNDS, _BURST_SECONDS, _REST_SECONDS = 5, 0.04, 0.005
 _CHECKED_POINTS = 1 << 16
 
@@ -51,14 +51,14 @@ moves as many bytes as the arguments and results have.
 
 @contextmanager
 def cpu_stopwatch(
-    makers: Sequence[Callable[[], Runner]], seconds_per_case: float = SECONDS_PER_CASE
+    makers: Sequence[Callable[[], Runner]], time_limit: float = _TIME_LIMIT
 ) -> Iterator["CpuStopwatch"]:
     """With those of the peers that are installed."""
     with ExitStack() as stack:
         peers = []
         for make in makers:
             try:
-                peers.append(stack.enter_context(closing(PeerProcess(make, seconds_per_case))))
+                peers.append(stack.enter_context(closing(PeerProcess(make, time_limit))))
             except PeerError as absence:
                 print(f"note: a peer is left out: {absence}", file=sys.stderr)
         yield CpuStopwatch(peers, stack.enter_context(ThreadPoolExecutor(available_threads())))

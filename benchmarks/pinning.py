@@ -1,8 +1,8 @@
 """Keeps a contender's threads apart.
 
 Threads that wake together may start on one processor, and Linux can take longer than a round to
-part them. It then runs at one thread's speed, or far below if its threads spin. ongrain's
-threads move apart by themselves.
+part them. The work then runs at one thread's speed, or far below if its threads spin.
+ongrain's threads move apart by themselves.
 """
 
 import os

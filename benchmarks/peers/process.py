@@ -58,10 +58,13 @@ class SharedArray(NamedTuple):
 
 
 class PeerProcess:
-    """Each method raises PeerError if the peer fails, and MismatchError if it disagrees."""
+    """Each method raises PeerError if the peer fails, and MismatchError if it disagrees.
 
-    def __init__(self, make: Callable[[], Runner], seconds_per_case: float) -> None:
-        self._make, self._seconds_per_case = make, seconds_per_case
+    The time limit, in seconds, is for preparing a case and again for each round.
+    """
+
+    def __init__(self, make: Callable[[], Runner], time_limit: float) -> None:
+        self._make, self._time_limit = make, time_limit
         self._start()
 
     def begin(
@@ -70,25 +73,23 @@ class PeerProcess:
         """Has it compile and run the case, and compare results, until `wait` is called."""
         if self._process.returncode is not None:
             self._start()
-        self._seconds_left = self._seconds_per_case
-        self._send(_Server.prepare, case, inputs, results)
+        self._send(self._time_limit, _Server.prepare, case, inputs, results)
 
     def fastest_call(self, burst_seconds: float) -> float:
-        self._send(_Server.fastest_call, burst_seconds)
+        self._send(self._time_limit, _Server.fastest_call, burst_seconds)
         return float(self.wait())
 
     def wait(self) -> Any:
         """For the answer to the last request."""
         if not self._connection.poll(max(0, self._deadline - time.monotonic())):
             self.close()
-            raise PeerError(f"it did not finish in {self._seconds_per_case:g} seconds")
+            raise PeerError(f"it did not finish in {self._time_limit:g} seconds")
         try:
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             self.close()
             raise PeerError(f"its process ended with status {self._process.returncode}") from None
         self._signal(signal.SIGSTOP)
-        self._seconds_left = self._deadline - time.monotonic()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -110,16 +111,15 @@ class PeerProcess:
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
-        self._seconds_left = float(_STARTING_SECONDS)
-        self._send(_Server.load, self._make)
+        self._send(_STARTING_SECONDS, _Server.load, self._make)
         try:
             self.name, self.description = self.wait()
         except PeerError:
             self.close()
             raise
 
-    def _send(self, method: Callable[..., Any], *arguments: Any) -> None:
-        self._deadline = time.monotonic() + self._seconds_left
+    def _send(self, seconds: float, method: Callable[..., Any], *arguments: Any) -> None:
+        self._deadline = time.monotonic() + seconds
         self._signal(signal.SIGCONT)
         with suppress(ConnectionError):  # `wait` says how it ended.
             self._connection.send((method, arguments))

@@ -65,11 +65,11 @@ def test_each_failure_is_recorded_and_the_peer_goes_on_with_the_next_case(peer):
     )
 
 
-def test_a_peer_that_hangs_is_given_up(peer):
-    with cpu.cpu_stopwatch([peer("hangs")], seconds_per_case=0.1) as stopwatch:
+def test_a_peer_that_hangs_is_given_up_and_costs_the_others_nothing(peer):
+    with cpu.cpu_stopwatch([peer("hangs"), peer("agrees")], time_limit=5) as stopwatch:
         found = stopwatch.measure(TURN)
-    assert found["hangs"] == {"failure": "it did not finish in 0.1 seconds"}
-    assert "microseconds" in found["ongrain"]
+    assert found["hangs"] == {"failure": "it did not finish in 5 seconds"}
+    assert {*found["ongrain"]} == {*found["agrees"]} == {"microseconds"}
 
 
 def test_a_result_that_no_peer_shares_is_our_failure_and_is_not_timed(peer):
@@ -100,7 +100,7 @@ def test_a_run_is_resumed_and_an_absent_peer_is_left_out(peer, monkeypatch, tmp_
 def test_the_real_peers_agree_with_us(name, needs):
     if not find_spec(needs):
         pytest.skip(f"it needs {needs}")
-    with cpu.cpu_stopwatch([cpu.PEERS[name]], seconds_per_case=300) as stopwatch:
+    with cpu.cpu_stopwatch([cpu.PEERS[name]], time_limit=300) as stopwatch:
         [peer] = stopwatch.no_results().peers
         for case in TURN, cases.convolution("f32", (2, 9, 8), 16, 3, 2):
             assert {*stopwatch.measure(case)[peer]} == {"microseconds"}
