@@ -19,6 +19,7 @@ from .signature import is_unsigned, signless
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.control import CONTROL_FLOW
+from .stablehlo.convolution import expand_convolution
 from .stablehlo.einsum import expand_einsum
 from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
 from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
@@ -31,7 +32,7 @@ from .stablehlo.ops import array, broadcast, build, convert, is_boolean, saturat
 from .stablehlo.scans import expand_running_totals
 from .stablehlo.selection import expand_select_and_scatter
 from .stablehlo.tuples import expand_tuple_element
-from .stablehlo.windows import expand_convolution, expand_reduce_window
+from .stablehlo.windows import expand_reduce_window
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,17 @@
-"""Convolution and pooling, as a product or a reduce over a view of sliding windows.
+"""Sliding windows as a view, and pooling as a reduce over it.
 
-Element (o, k) of the view is element o * stride + k * dilation of the padded input. So a 1-D
-convolution is the product of an [output, kernel, channel] view with the weights, whatever its
-dimension numbers. Like any view, this one becomes an index map of its consumer.
+Element (o, k) of the view is element o * stride + k * dilation of the padded input. Like any view,
+it becomes an index map of its consumer.
 """
 
 from collections.abc import Sequence
 from itertools import product
 from math import prod
-from typing import Any
 
 from ...dialects.attributes import from_attribute
 from ...dialects.index import Index
 from ...dialects.index_map import IndexMap, Shape, dims_of
-from ...dialects.mlir import ir, stablehlo
+from ...dialects.mlir import ir
 from ...dialects.ops import add_block, body_of, create, shape_of, tensor_type
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.combiner import Combiner
@@ -37,7 +35,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     )
     sliding = [axis for axis in range(rank) if sizes[axis] > 1]
     box = (*shape, *(sizes[axis] for axis in sliding))
-    dims = _coordinates(box)
+    dims = coordinates_in(box)
     coordinates = [dims[axis] * strides[axis] for axis in range(rank)]
     for axis, step in zip(sliding, dims[rank:], strict=True):
         coordinates[axis] += step * dilations[axis]
@@ -73,79 +71,6 @@ def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: Comb
         return so_far
 
     return pointwise(shape, total)[0]
-
-
-def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
-    """[group, batch, output..., kernel..., feature] times [group, kernel..., feature, filter]."""
-    numbers = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
-    result, spatial = shape_of(op.result), numbers.output_spatial_dimensions
-    if 0 in result:
-        return [splat(0, result, op.result.type.element_type)]
-    groups = op.attributes["feature_group_count"].value * op.attributes["batch_group_count"].value
-    windows, filters = _input_windows(op, numbers, groups), _filters(op, numbers, groups)
-
-    rank = len(spatial)
-    contraction = stablehlo.DotDimensionNumbers.get(
-        lhs_batching_dimensions=[0],
-        rhs_batching_dimensions=[0],
-        lhs_contracting_dimensions=list(range(2 + rank, 3 + 2 * rank)),
-        rhs_contracting_dimensions=list(range(1, 2 + rank)),
-    )
-    width = shape_of(filters)[-1]
-    shape = (*shape_of(windows)[: 2 + rank], width)
-    element = op.result.type.element_type
-    summed = build(
-        "dot_general", [windows, filters], shape, element, dot_dimension_numbers=contraction
-    )
-
-    # Back to the result's order, with the group as the slow part of the feature.
-    axes = {numbers.output_batch_dimension: [1], numbers.output_feature_dimension: [0, 2 + rank]}
-    axes |= {axis: [2 + position] for position, axis in enumerate(spatial)}
-    order = [axis for position in sorted(axes) for axis in axes[position]]
-    ordered = build("transpose", [summed], [shape[a] for a in order], permutation=array(order))
-    return [build("reshape", [ordered], result)]
-
-
-def _input_windows(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
-    (tensor, kernel), spatial = op.operands, numbers.input_spatial_dimensions
-    rank, result = len(spatial), shape_of(op.result)
-    batches = result[numbers.output_batch_dimension]
-    features = shape_of(kernel)[numbers.kernel_input_feature_dimension]
-    outputs = [result[axis] for axis in numbers.output_spatial_dimensions]
-    sizes = [shape_of(kernel)[axis] for axis in numbers.kernel_spatial_dimensions]
-    box = (groups, batches, *outputs, *sizes, features)
-    group, batch, *places, feature = _coordinates(box)
-    if op.attributes["batch_group_count"].value > 1:
-        batch += group * batches
-    else:
-        feature += group * features
-
-    coordinates = {numbers.input_batch_dimension: batch, numbers.input_feature_dimension: feature}
-    strides, dilations = (
-        window_numbers(op, "window_strides", rank),
-        window_numbers(op, "rhs_dilation", rank),
-    )
-    for i, axis in enumerate(spatial):
-        coordinates[axis] = places[i] * strides[i] + places[rank + i] * dilations[i]
-    padding = dict(zip(spatial, window_padding(op, "lhs_dilation", rank), strict=True))
-    zero, axes = splat(0, (), tensor.type.element_type), range(rank + 2)
-    padded = pad(tensor, zero, [padding.get(axis, (0, 0, 0)) for axis in axes])
-    return indexed_view(padded, box, [coordinates[axis] for axis in axes])
-
-
-def _filters(op: ir.OpView, numbers: Any, groups: int) -> ir.Value:
-    kernel, spatial = op.operands[1], numbers.kernel_spatial_dimensions
-    shape, inner = shape_of(kernel), [*spatial, numbers.kernel_input_feature_dimension]
-    if "window_reversal" in op.attributes:
-        flags = zip(spatial, op.attributes["window_reversal"], strict=True)
-        if reversed_axes := [axis for axis, flag in flags if flag]:
-            kernel = build("reverse", [kernel], shape, dimensions=array(reversed_axes))
-    width = shape[numbers.kernel_output_feature_dimension] // groups
-    box = (groups, *(shape[axis] for axis in inner), width)
-    group, *places, output = _coordinates(box)
-    coordinates = dict(zip(inner, places, strict=True))
-    coordinates[numbers.kernel_output_feature_dimension] = group * width + output
-    return indexed_view(kernel, box, [coordinates[axis] for axis in range(len(shape))])
 
 
 def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
@@ -196,7 +121,7 @@ def window_numbers(op: ir.OpView, name: str, rank: int) -> Sequence[int]:
     return (name in op.attributes and from_attribute(op.attributes[name])) or (1,) * rank
 
 
-def _coordinates(shape: Sequence[int]) -> list[Index]:
+def coordinates_in(shape: Sequence[int]) -> list[Index]:
     return [Index.of(dim) for dim in dims_of(shape)]
 
 
