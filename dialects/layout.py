@@ -18,9 +18,11 @@ from .verification import require, verifier
 Tensor = ir.RankedTensorType
 
 PINNED = "pinned"
-"""A unit attribute on a copy that the source asked for. Its layout is not the compiler's choice."""
+"""A unit attribute on a copy whose layout is settled, as it is if the source asked for it."""
 BARRIER = "barrier"
 """A unit attribute on a copy. No kernel does work both before it and after it."""
+FOR_PRODUCTS = "for_products"
+"""A unit attribute on a copy without which a product would read its factor off grain."""
 AT_RUN_TIME = "?"
 """In an update's corner, a start that an operand gives."""
 FOR_EACH = "*"

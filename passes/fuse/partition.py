@@ -9,13 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ...dialects.layout import BARRIER
+from ...dialects.layout import BARRIER, FOR_PRODUCTS
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
 from ...dialects.targets import Target
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
+
+_BARRIERS = {
+    FOR_PRODUCTS: "a product would skip through the source of a copy, many times over",
+    BARRIER: "an optimization barrier lies between them",
+}
 
 
 @dataclass(eq=False)
@@ -46,11 +51,17 @@ class Partition:
         self.returned = set(terminator_of(block).operands)
         """What is seen from outside, by the caller or a custom call. Each is a whole buffer."""
         self.returned.update(op.result for op in self.reads if is_update(op))
-        self.barriers = {op.result for op in self.reads if BARRIER in op.attributes}
+        self.barriers = {
+            op.result: why
+            for op in self.reads
+            for mark, why in _BARRIERS.items()
+            if mark in op.attributes
+        }
+        """The copies that must be in memory before they are read, and why."""
         self._held_back = {
-            self.positions[op]: max(self.positions[value.owner] for value in awaited)
+            self.positions[op]: max((self.positions[x.owner], self.barriers[x]) for x in awaited)
             for op, reads in self.reads.items()
-            if (awaited := self.barriers.intersection(read.source for read in reads))
+            if (awaited := [read.source for read in reads if read.source in self.barriers])
         }
         """The last barrier that each op reads. Both go by position, which outlasts a bypass."""
         self.producers: dict[ir.Value, Group] = {}
@@ -89,9 +100,9 @@ class Partition:
         found = {group: None for value in values for group in self._readers.get(value, ())}
         return sorted(found, key=lambda group: group.position)
 
-    def has_barrier_between(self, first: Group, second: Group) -> bool:
-        awaited = (self._held_back.get(self.positions[op], -1) for op in second.work)
-        return max(awaited) >= first.position
+    def barrier_between(self, first: Group, second: Group) -> str | None:
+        position, why = max(self._held_back.get(self.positions[op], (-1, "")) for op in second.work)
+        return why if position >= first.position else None
 
     def bypass(self, group: Group) -> None:
         """Drops a group that is one copy. Its source takes the place of its result."""

@@ -31,7 +31,6 @@ _LARGE = 32
 """A kernel of this many ops tries to double at once, as growing step by step is quadratic."""
 _MOST_OPS = 400
 """Pricing a fusion takes time in proportion to its ops."""
-_BARRIER = "an optimization barrier lies between them"
 _SIBLING = "; not fused with a sibling: "
 
 
@@ -174,8 +173,8 @@ class Planner:
     def _merged(self, first: Group, second: Group) -> Group:
         """It runs where one of the two did, so the other must be free to move there."""
         partition = self.partition
-        if partition.has_barrier_between(first, second):
-            raise Refusal(_BARRIER)
+        if barrier := partition.barrier_between(first, second):
+            raise Refusal(barrier)
         waiting = [g for g in partition.readers(first.results) if g is not second]
         awaited = {partition.producers.get(value) for value in partition.inputs(second)}
         if all(group.position > second.position for group in waiting):
@@ -192,8 +191,8 @@ class Planner:
         return Group(first.work | second.work, needed + second.results, position, second.reason)
 
     def _check_producer(self, producer: Group, readers: Sequence[Group]) -> None:
-        if not self.partition.barriers.isdisjoint(producer.results):
-            raise Refusal(_BARRIER)
+        for value in self.partition.barriers.keys() & producer.results:
+            raise Refusal(self.partition.barriers[value])
         if len(readers) > _MOST_COPIES:
             raise Refusal(f"it has {len(readers)} of them")
         reduces = any(is_reduction(op) for reader in readers for op in reader.work)
