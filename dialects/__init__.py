@@ -1,1 +1,1 @@
-"""The layout and tile dialects, their algebras, and the targets."""
+"""The layout, tile and panel dialects, their algebras, and the targets."""

@@ -5,7 +5,7 @@ among them, or are cut into stages that run side by side. Stages that read the s
 A reduction is done whole or in phases. Wherever there is a choice, the cost model makes it.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count, zip_longest
@@ -14,29 +14,23 @@ from math import prod
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import shape_of
-from ...dialects.targets import FULL_GRID, Target
+from ...dialects.targets import Target
 from ..memo import memo_of
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
-from .cpu.deep_products import in_parts
 from .cuts import cut_at_pieces
 from .gpu_products.cost import ProductTiling
-from .gpu_products.search import product_phases
 from .interleaved import read_whole_rows
-from .one_pass import in_one_pass
-from .phases import Phase, split_rows
+from .phases import Phase
 from .products import contraction_of
+from .schedules import Scheduler
 from .stage import Stage, size_of
 from .terms import Buffer, Reduce, postorder
-from .tile_search import best_tiling
 from .trace import Refusal, Tracer
-from .windows import written_out
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
-_GRAIN_WEIGHT = 10
-"""Products, windows and reductions are priced by models that agree less on time than on grain."""
 _HOSTS = 4
 """A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
 
@@ -92,10 +86,8 @@ def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
         if target.is_gpu:
             joined = [_with_whole_rows(stage) for stage in joined]
-        total, numbers = sum(stage.size for stage in joined), count()
-        plans = [
-            _best_phases(stage, target, stage.size / total, may_split, numbers) for stage in joined
-        ]
+        total, numbers = sum(stage.size for stage in joined), count() if may_split else None
+        plans = [Scheduler(target, stage.size / total, numbers).best(stage) for stage in joined]
         launches = [_longest_first(filter(None, turn)) for turn in zip_longest(*plans)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
@@ -129,50 +121,6 @@ def _pointers(launch: Sequence[Phase]) -> int:
 def _with_whole_rows(stage: Stage) -> Stage:
     picking = read_whole_rows(stage)
     return stage if picking is stage else share_rows(picking)
-
-
-def _best_phases(
-    stage: Stage, target: Target, share: float, may_split: bool, scratch_numbers: Iterator[int]
-) -> list[Phase]:
-    def tiled(stage: Stage) -> Phase:
-        simple = stage.simplified()
-        return simple, best_tiling(simple, target, share)
-
-    def seconds(plan: list[Phase]) -> float:
-        return sum(tiling.seconds + target.launch_seconds for _, tiling in plan)
-
-    def seconds_and_grain(plan: list[Phase]) -> float:
-        return seconds(plan) * (1 + _GRAIN_WEIGHT * plan[0][1].shortfall)
-
-    if target.is_gpu and stage.reduced:
-        numbers = scratch_numbers if may_split else None
-        phases = product_phases(stage, target, share, tiled, numbers)
-        if phases and not phases[0][1].shortfall:
-            return phases
-        window = written_out(stage)
-        if plans := [plan for plan in (phases, window and [tiled(window)]) if plan]:
-            return min([*plans, [tiled(stage)]], key=seconds_and_grain)
-    plans = [[tiled(stage)]]
-    # Another launch cannot speed up what takes less time than a launch.
-    is_brief = seconds(plans[0]) < 2 * target.launch_seconds and not plans[0][0][1].shortfall
-    if not stage.reduced or stage.is_sequential or is_brief:
-        return plans[0]
-    forms = [stage]
-    if target.is_gpu and (merged := in_one_pass(stage)) != stage:
-        forms.append(merged)
-        plans.append([tiled(merged)])
-    if may_split and not _is_good_enough(min(plans, key=seconds), share if target.is_gpu else 0):
-        blocks = 4 * (FULL_GRID if target.is_gpu else target.processors)
-        plans += [split_rows(form, tiled, scratch_numbers, blocks) for form in forms]
-    if may_split and (parts := in_parts(plans[0][0], target, tiled, scratch_numbers)):
-        plans.append(parts)
-    return min(plans, key=seconds)
-
-
-def _is_good_enough(plan: list[Phase], share: float) -> bool:
-    """A launch that is on grain and has a block for every processor is not worth splitting."""
-    [(_, tiling)] = plan
-    return not tiling.shortfall and tiling.blocks >= FULL_GRID * share
 
 
 def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:
