@@ -182,6 +182,9 @@ def _float_arithmetic(name, x, y):
         spread = 0.0
     elif name == "multiply":
         spread = x.bound * (abs(y.ideal) + y.bound) + abs(x.ideal) * y.bound
+        # Zero times a number whose sign is in doubt is either zero.
+        in_doubt = np.any([(e.bound > 0) & (e.bound >= abs(e.ideal)) for e in (x, y)], 0)
+        spread = np.where(in_doubt, np.maximum(spread, np.finfo(F64).tiny), spread)
     else:
         spread = x.bound + y.bound
     return ideal, _rounded(ideal, x.dtype, spread)
