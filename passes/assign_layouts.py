@@ -9,30 +9,19 @@ again for the few tensors that are left in memory. So an "auto" result stays "au
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from math import prod
 
 from ..dialects.diagnostics import error_at
 from ..dialects.elements import tensor_bytes
-from ..dialects.entry import RESULTS, entry_function, target_of
-from ..dialects.index import Index
+from ..dialects.entry import RESULTS, entry_function
 from ..dialects.index_map import IndexMap
-from ..dialects.layout import FOR_PRODUCTS, PINNED, copy, view
+from ..dialects.layout import copy
 from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of
-from .analysis.graph import (
-    VIEW,
-    is_call,
-    is_reduction,
-    is_update,
-    is_work,
-    loops_of,
-    require_normal_form,
-    through_views,
-)
+from .analysis.graph import VIEW, is_call, is_update, is_work, require_normal_form, through_views
 from .analysis.layouts import (
     Layouts,
     Order,
@@ -47,9 +36,6 @@ from .base import Pass
 
 _MOST_EQUAL_COPIES = 8
 """A reader has a copy of its own, for `fuse` to move into it. Any more readers share the last."""
-_MANY_USES, _LEAST_WORK = 256, 1 << 24
-"""Multiply-adds, for each element of a factor and in all. Below them a copy would not pay."""
-_Turned = dict[tuple[ir.Value, Order], ir.Value]
 _Copies = defaultdict[tuple[ir.Value, Order], list[ir.Value]]
 
 
@@ -67,13 +53,11 @@ class AssignLayouts(Pass):
             raise error_at(function, "a result's layout overlaps itself", "use strides that nest")
         *ops, end = body_of(function)
         wishes = _wishes(ops, zip(end.operands, pinned, strict=True))
-        copies, turned, is_gpu = _Copies(list), _Turned(), target_of(module).is_gpu
+        copies = _Copies(list)
         for op in ops:
             if name_of(op) == VIEW:
                 _untangle(op, layouts)
             elif is_work(op):
-                if is_gpu and is_reduction(op):  # A CPU's products pack their factors anyway.
-                    _turn_factors(op, layouts, turned)
                 _agree_on_order(op, layouts, wishes.get(op.results[0]), copies)
             elif is_call(op):
                 _deliver_operands(op, layouts)
@@ -87,8 +71,8 @@ def _wishes(
     wishes: dict[ir.Value, Order] = {}
 
     def pass_back(value: ir.Value, index_map: IndexMap, order: Order) -> None:
-        source, seen_through = through_views(value)
-        if (seen := _order_through(index_map.then(seen_through), order)) is not None:
+        source, view = through_views(value)
+        if (seen := _order_through(index_map.then(view), order)) is not None:
             wishes.setdefault(source, seen)
 
     required = (zip(op.operands, op.required_layouts, strict=True) for op in ops if is_call(op))
@@ -113,43 +97,12 @@ def _order_through(index_map: IndexMap, order: Order) -> Order | None:
     return tuple(places[position] for position in order if position in places)
 
 
-def _untangle(op: ir.OpView, layouts: Layouts) -> None:
-    source = op.source
-    if wanted := untangling_layout(layouts[source], shape_of(source), op.index_map):
-        with ir.InsertionPoint(op), op.location:
-            op.operands[0] = copy(source, wanted)
-        layouts.infer(op.source.owner)
-
-
-def _turn_factors(product: ir.OpView, layouts: Layouts, turned: _Turned) -> None:
-    """A factor that skips through an argument, many times over, reads a transposed copy of it."""
-    loops = loops_of(product)
-    for position, (operand, index_map) in enumerate(loops.inputs):
-        source, seen = through_views(operand)
-        is_worth_it = prod(loops.extents) >= max(_MANY_USES * prod(shape_of(source)), _LEAST_WORK)
-        if defining_op(source) is not None or not is_worth_it:
-            continue
-        point = index_map.then(seen).results
-        if not (order := _order_without_skips(point, layouts[source], loops.rank)):
-            continue
-        with ir.InsertionPoint(product), product.location:
-            if (source, order) not in turned:
-                turned[source, order] = made = copy(source, dense_in(order, shape_of(source)))
-                for mark in PINNED, FOR_PRODUCTS:
-                    made.owner.attributes[mark] = ir.UnitAttr.get()
-                layouts.infer(made.owner)
-            product.operands[position] = view(turned[source, order], seen)
-
-
-def _order_without_skips(point: Sequence[Index], layout: MemoryLayout, parallel: int) -> Order:
-    """Empty unless a read skips. The axes that it takes whole go first, and parallel ones lead."""
-    address, order = layout.address(point), layout_order(layout)
-    if any(address.divisions()) or any(abs(address.slope(dim)) == 1 for dim in address.dims):
-        return ()
-    extents = layout.padded_shape
-    whole = [axis for axis in order if [dim.extent for dim in point[axis].dims] == [extents[axis]]]
-    whole.sort(key=lambda axis: min(point[axis].dims).position >= parallel)
-    return tuple(dict.fromkeys((*whole, *order))) if whole else ()
+def _untangle(view: ir.OpView, layouts: Layouts) -> None:
+    source = view.source
+    if wanted := untangling_layout(layouts[source], shape_of(source), view.index_map):
+        with ir.InsertionPoint(view), view.location:
+            view.operands[0] = copy(source, wanted)
+        layouts.infer(view.source.owner)
 
 
 def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None, copies: _Copies) -> None:

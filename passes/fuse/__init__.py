@@ -27,6 +27,7 @@ from ..analysis.layouts import Layouts, signature_layouts
 from ..base import Pass
 from .buffer_layouts import BufferLayouts
 from .concats import chunk_wide_concats, join_in_place
+from .factor_copies import copy_awkward_factors
 from .first_groups import first_groups
 from .outline import outline
 from .partition import Partition
@@ -55,6 +56,9 @@ class Fuse(Pass):
         function, target = entry_function(module), target_of(module)
         require_normal_form(function)
         chunk_wide_concats(function, target)
+        chooses_layouts = mode in ("tiled", "block")
+        if chooses_layouts and target.is_gpu:  # A CPU's products pack their factors anyway.
+            copy_awkward_factors(function)
         partition, layouts = Partition(function), Layouts(function)
         _require_operands_in_place(partition, layouts)
         partition.replace([], first_groups(partition, mode))
@@ -65,7 +69,7 @@ class Fuse(Pass):
         else:
             planner.fuse_producers()
         join_in_place(partition, layouts, target)
-        if mode in ("tiled", "block"):
+        if chooses_layouts:
             buffers = BufferLayouts(function, partition, layouts, target, mode)
             buffers.settle(copies_only=True)
             planner.fuse_siblings()

@@ -79,7 +79,8 @@ class BufferLayouts:
         for group in groups:
             group.kernel = self._described.get((group, self._placement(group)))
         for group in groups:
-            if self._is_pointless(group):
+            # A product's copy may yet be wanted, once its other factor has been turned.
+            if self._is_pointless(group) and not (copies_only and group.is_for_products):
                 self.partition.bypass(group)
 
     def _candidates(
@@ -112,7 +113,8 @@ class BufferLayouts:
         pinned.update(v for call in partition.calls for v in partition.inputs(call))
         pinned.update(op.result for op in partition.reads if is_update(op))
         # However small its buffers are, a copy that goes saves a launch.
-        copied = {v for g in partition.groups if self._removable_copy(g) for v in self._buffers(g)}
+        copies = (g for g in partition.groups if not (copies_only and g.is_for_products))
+        copied = {v for g in copies if self._removable_copy(g) for v in self._buffers(g)}
         for value in (value for group in partition.groups for value in group.results):
             is_bound = value in pinned or value in self._wholes or PINNED in value.owner.attributes
             matters = not copies_only and tensor_bytes(value.type) >= _TINY_BYTES

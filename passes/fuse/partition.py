@@ -18,7 +18,7 @@ from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
 
 _BARRIERS = {
-    FOR_PRODUCTS: "a product would skip through the source of a copy, many times over",
+    FOR_PRODUCTS: "a product would read its source off grain, many times over",
     BARRIER: "an optimization barrier lies between them",
 }
 
@@ -34,6 +34,10 @@ class Group:
     """Its description, once one has been needed."""
     takes_no_kernel: bool = False
     """A concat whose pieces other groups write in place, or a custom call."""
+
+    @property
+    def is_for_products(self) -> bool:
+        return any(FOR_PRODUCTS in value.owner.attributes for value in self.results)
 
     def describe(self, layout_of: Callable[[ir.Value], MemoryLayout], target: Target) -> Kernel:
         """What it would be as a kernel with these layouts. Raises Refusal."""

@@ -124,7 +124,7 @@ class Planner:
             # A writer whose only user is its one reader has had its chance.
             if value in partition.producers and (len(groups) > 1 or value in partition.returned):
                 groups.insert(0, partition.producers[value])
-            self._fuse_in_turn(groups)
+            self._fuse_in_turn([group for group in groups if not group.is_for_products])
 
     def fuse_neighbours(self) -> None:
         """Runs groups that have nothing in common side by side, which saves their launches."""

@@ -251,3 +251,11 @@ def test_the_main_loop_of_a_large_product_does_little_but_multiply(target):
     assert launch.global_bytes == 32 * 16 * launch.global_requests
     assert launch.instructions - launch.mma_instructions <= 1.25 * launch.mma_instructions
     assert 32 * launch.shared_wavefronts <= 1.5 * launch.mma_instructions
+
+
+def test_weights_that_are_arguments_are_turned_for_channels_last_data(run):
+    function = conv("NHWC OIHW NHWC")
+    arrays = whole(2, 20, 24, 64, dtype=F16, limit=1), whole(96, 64, 5, 3, dtype=F16, limit=1)
+    check(run, function, *arrays)
+    _, product = count(compiled(function, *arrays), 5)
+    assert product.on_grain(0.8)

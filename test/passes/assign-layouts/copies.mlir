@@ -59,16 +59,3 @@ func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>, tensor<3xf3
   %0 = stablehlo.negate %x : tensor<3xf32>
   return %0, %0, %x : tensor<3xf32>, tensor<3xf32>, tensor<3xf32>
 }
-
-// -----
-
-// A large product reads every other column of a factor, so it gets that argument transposed.
-// CHECK-LABEL: func.func @main
-// CHECK: "layout.copy"(%arg1) {{.*}}for_products{{.*}}#layout.memory<[96, 256], [1, 96], 0
-// CHECK-NOT: layout.copy
-func.func @main(%x: tensor<2048x96xf32>, %w: tensor<96x256xf32>) -> tensor<2048x128xf32> {
-  %0 = stablehlo.slice %w [0:96, 1:256:2] : (tensor<96x256xf32>) -> tensor<96x128xf32>
-  %1 = stablehlo.dot_general %x, %0, contracting_dims = [1] x [0]
-    : (tensor<2048x96xf32>, tensor<96x128xf32>) -> tensor<2048x128xf32>
-  return %1 : tensor<2048x128xf32>
-}
