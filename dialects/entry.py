@@ -102,6 +102,14 @@ def target_of(module: ir.Module) -> Target:
     return replace(target, allows_tf32=precision_of(module) == "tf32", rival=rival)
 
 
+def target_around(op: ir.OpView | ir.Operation) -> Target | None:
+    """That of the nearest module around an op that names one."""
+    parent = op.operation
+    while parent is not None and TARGET not in parent.attributes:
+        parent = parent.parent
+    return None if parent is None else find_target(parent.attributes[TARGET].value)
+
+
 def precision_of(module: ir.Module) -> str:
     """With "tf32", an f32 product may round its operands to 10 bits of mantissa."""
     attributes = module.operation.attributes
