@@ -19,7 +19,7 @@ from ...dialects.entry import RESULTS
 from ...dialects.layout import PINNED, piece_layouts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, shape_of, terminator_of
+from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of
 from ...dialects.targets import Target
 from ..analysis.graph import COPY, is_update, through_views
 from ..analysis.kernel import Kernel
@@ -181,8 +181,9 @@ class BufferLayouts:
         if group.work != {copy} or name_of(copy) != COPY or PINNED in copy.attributes:
             return None
         source, _ = through_views(copy.source)
-        recomputed = any(source.owner in reader.work for reader in partition.readers(group.results))
-        if copy.result in self._wholes or recomputed:
+        later = [op for reader in partition.readers(group.results) for op in reader.work]
+        is_overwritten = any(is_update(op) and op.operands[0] == source for op in later)
+        if copy.result in self._wholes or is_overwritten or defining_op(source) in set(later):
             return None
         is_temporary = source in partition.producers and source not in partition.returned
         can_be_returned = source == copy.source and is_temporary and source not in self._wholes

@@ -187,3 +187,13 @@ def test_select_and_scatter(run, padding):
         return %r : <7x8>""",
     )
     assert_agrees(run, text, x, source, np.array(0, np.float32))
+
+
+@pytest.mark.parametrize("combiner", ["replace", "add"])
+def test_a_donated_base_that_is_also_the_updates(run, combiner):
+    x, rows = np.arange(15, dtype=np.int32).reshape(5, 3), np.array([2, 4, 1, 0, 3], np.int32)
+    source = scatter(x, rows, x, combiner=combiner, unique=True).replace("%i, %u)", "%i, %x)")
+    expected = x.copy()
+    expected[rows] = x + (x[rows] if combiner == "add" else 0)
+    [result] = run(source, x.copy(), rows, x, donate=[0])
+    assert_same_bits(result, expected)
