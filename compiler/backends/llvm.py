@@ -116,13 +116,11 @@ def parsed(
 
 
 def optimize(
-    module: binding.ModuleRef,
-    machine: binding.TargetMachine,
-    vectorize: bool = False,
-    unroll: bool = True,
+    module: binding.ModuleRef, machine: binding.TargetMachine, unroll: bool = True
 ) -> None:
+    """Kernels come with their vectors already made."""
     options = binding.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = vectorize
+    options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = unroll
     builder = binding.create_pass_builder(machine, options)
     run_once(builder.getModulePassManager(), module, builder)
