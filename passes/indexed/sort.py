@@ -15,7 +15,7 @@ A CPU has a cheap scatter, and its launches cost next to nothing. So it sorts lo
 counting, and takes smaller groups, in as many levels as it needs to count at each.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import isqrt
 
@@ -55,7 +55,7 @@ _LONGEST_RANKED = 256
 """The same on a CPU, where merging a longer row is the faster."""
 _MOST_ONE_BY_ONE = 8
 _GROUPS, _SMALL_GROUPS = range(8, 65), range(3, 17)
-_WORTH_SMALL_GROUPS = 1500
+_WORTH_LEVELS = 1500
 """The elements of a row that finding them one by one would look at."""
 
 
@@ -197,20 +197,58 @@ def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tens
 def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
     """Tensors that start with them; or none, if sorting it all is as good."""
     extent = shape_of(tensors[0])[axis]
-    group, is_before = isqrt(extent // first), _by_position_too(precedes, extent)
-    small = min(group, _LONGEST_RANKED // first, _SMALL_GROUPS[-1])
-    are_many = first > 1 and first * extent >= _WORTH_SMALL_GROUPS
-    if are_many and small in _SMALL_GROUPS and not current_target().is_gpu:
-        bests = _best_in_order(tensors, axis, precedes, small)
-        candidates = _in_best_groups(tensors, bests, axis, precedes, first, small)
-        return _by_rank(candidates, axis, is_before)[:-1]
+    are_many = first > 1 and first * extent >= _WORTH_LEVELS
+    if are_many and _small_group(extent, first) and not current_target().is_gpu:
+        return _by_levels(tensors, axis, precedes, first, [extent])[:-1]
     if first <= min(_MOST_ONE_BY_ONE, extent // 4):
         return _one_by_one(tensors, axis, precedes, first)
-    if extent > _LONGEST_COUNTED and (group := min(group, _GROUPS[-1])) in _GROUPS:
-        bests = _best_of_groups(tensors, axis, precedes, group)
-        candidates = _in_best_groups(tensors, bests, axis, precedes, first, group)
-        return sort(candidates, axis, is_before)[:-1]
+    if extent > _LONGEST_COUNTED and (group := min(isqrt(extent // first), _GROUPS[-1])) in _GROUPS:
+        return _from_best_groups(tensors, axis, precedes, first, group)
     return []
+
+
+def _small_group(length: int, first: int) -> int:
+    """A size of which `first` groups can be sorted by rank, or 0 if none is of any use."""
+    wanted = max(isqrt(length // first), _SMALL_GROUPS[0] * (length > _LONGEST_RANKED))
+    group = min(wanted, _LONGEST_RANKED // first, _SMALL_GROUPS[-1])
+    return group if group in _SMALL_GROUPS else 0
+
+
+def _by_levels(
+    tensors: Tensors, axis: int, precedes: Precedes, first: int, lengths: Sequence[int]
+) -> Tensors:
+    """As `_from_best_groups`, but elements are dealt out in turn, so groups are vectors' lanes.
+
+    `lengths` has that of the row, and of each level of best elements down to this one. The results,
+    and the tensors of any level below the row, end with the elements' positions in the row.
+    """
+    shape, is_before = shape_of(tensors[0]), _by_position_too(precedes, lengths[0])
+    if not (size := _small_group(shape[axis], first)):
+        return _by_rank(tensors, axis, is_before)
+    groups, whole = -(-shape[axis] // size), padded_to_multiple(tensors, axis, size)
+
+    def member(point: Point, step: Term) -> Terms:
+        place = step * groups + point[axis]
+        terms, here = each_at(whole, along(point, axis, place)), _position(place, lengths[0])
+        if len(lengths) == 1:
+            return [*terms, here]
+        return [*terms[:-1], terms[-1].where(here.compare("sge", shape[axis]), lengths[0])]
+
+    def better(point: Point, step: Term, best: Terms) -> Terms:
+        new = member(point, step + 1)
+        return choose(is_before(new, best), new, best)
+
+    bests = fold(along(shape, axis, groups), size - 1, lambda p: member(p, number(0)), better)
+    chosen = _by_levels(bests, axis, precedes, first, [*lengths, groups])[-1]
+
+    def candidate(point: Point) -> Terms:
+        rank, step = divided(point[axis], size)
+        group = position_at(chosen, along(point, axis, rank))
+        for length in (*lengths[1:], groups):
+            _, group = divided(group, length)
+        return member(along(point, axis, group), step)
+
+    return _by_rank(pointwise(along(shape, axis, first * size), candidate), axis, is_before)
 
 
 def _one_by_one(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
@@ -221,11 +259,12 @@ def _one_by_one(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> 
     return [concatenated(pieces, axis) for pieces in zip(*found, strict=True)][:-1]
 
 
-def _in_best_groups(
-    tensors: Tensors, bests: Tensors, axis: int, precedes: Precedes, first: int, group: int
+def _from_best_groups(
+    tensors: Tensors, axis: int, precedes: Precedes, first: int, group: int
 ) -> Tensors:
-    """The k groups whose best elements come first, with positions. They hold the first k of all."""
+    """The first k elements lie in the k groups whose best elements come first."""
     shape = shape_of(tensors[0])
+    bests = _best_of_groups(tensors, axis, precedes, group)
     chosen = sort(bests, axis, lambda a, b: precedes(a[:-1], b[:-1]), first)[-1]
 
     def candidate(point: Point) -> Terms:
@@ -234,23 +273,8 @@ def _in_best_groups(
         place = divided(leader, group)[0] * group + within
         return [*each_at(tensors, along(point, axis, place)), _position(place, shape[axis])]
 
-    return pointwise(along(shape, axis, first * group), candidate)
-
-
-def _best_in_order(tensors: Tensors, axis: int, precedes: Precedes, group: int) -> Tensors:
-    """As `_best_of_groups`. It needs half the comparisons, and one thread takes a whole group."""
-    extent, whole = shape_of(tensors[0])[axis], padded_to_multiple(tensors, axis, group)
-
-    def element(point: Point, step: Term) -> Terms:
-        place = point[axis] * group + step
-        return [*each_at(whole, along(point, axis, place)), _position(place, extent)]
-
-    def better(point: Point, step: Term, best: Terms) -> Terms:
-        new = element(point, step)
-        return choose(precedes(new[:-1], best[:-1]) & new[-1].compare("slt", extent), new, best)
-
-    shape = along(shape_of(tensors[0]), axis, -(-extent // group))
-    return fold(shape, group, lambda point: element(point, number(0)), better)
+    candidates = pointwise(along(shape, axis, first * group), candidate)
+    return sort(candidates, axis, _by_position_too(precedes, shape[axis]))[:-1]
 
 
 def _best_of_groups(
