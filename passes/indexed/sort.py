@@ -55,8 +55,8 @@ _LONGEST_RANKED = 256
 """The same on a CPU, where merging a longer row is the faster."""
 _MOST_ONE_BY_ONE = 8
 _GROUPS, _SMALL_GROUPS = range(8, 65), range(3, 17)
-_WORTH_LEVELS = 1500
-"""The elements of a row that finding them one by one would look at."""
+_WORTH_LEVELS = 1 << 14
+"""If finding them one by one would look at more elements, a CPU is faster by levels."""
 
 
 def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Tensors:
@@ -197,8 +197,9 @@ def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tens
 def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
     """Tensors that start with them; or none, if sorting it all is as good."""
     extent = shape_of(tensors[0])[axis]
-    are_many = first > 1 and first * extent >= _WORTH_LEVELS
-    if are_many and _small_group(extent, first) and not current_target().is_gpu:
+    are_many = first > (1 if first * extent > _WORTH_LEVELS else _MOST_ONE_BY_ONE)
+    has_levels = first <= _LONGEST_RANKED and _small_group(extent, first)
+    if are_many and has_levels and not current_target().is_gpu:
         return _by_levels(tensors, axis, precedes, first, [extent])[:-1]
     if first <= min(_MOST_ONE_BY_ONE, extent // 4):
         return _one_by_one(tensors, axis, precedes, first)
@@ -209,8 +210,9 @@ def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> T
 
 def _small_group(length: int, first: int) -> int:
     """A size of which `first` groups can be sorted by rank, or 0 if none is of any use."""
-    wanted = max(isqrt(length // first), _SMALL_GROUPS[0] * (length > _LONGEST_RANKED))
-    group = min(wanted, _LONGEST_RANKED // first, _SMALL_GROUPS[-1])
+    longest = max(_LONGEST_RANKED, _SMALL_GROUPS[0] * first)
+    wanted = max(isqrt(length // first), _SMALL_GROUPS[0] * (length > longest))
+    group = min(wanted, longest // first, _SMALL_GROUPS[-1])
     return group if group in _SMALL_GROUPS else 0
 
 

@@ -72,7 +72,7 @@ def test_top_k_takes_the_first_of_equals(run, length, k):
     assert_same_bits(values, np.take_along_axis(x, order, 1))
 
 
-@pytest.mark.parametrize(("length", "k", "direction"), [(1203, 17, "LT"), (779, 2, "GE")])
+@pytest.mark.parametrize(("length", "k", "direction"), [(1203, 17, "LT"), (779, 101, "GE")])
 def test_a_cpu_finds_the_first_few_without_a_loop(length, k, direction):
     x = np.round(normal(length, 3) * 3) + np.float32(0)
     x[::97], x[-1, 1] = np.nan, -np.inf
