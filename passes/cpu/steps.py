@@ -145,12 +145,11 @@ class _Planner:
         self.known |= places
 
         steps, lead = [], self._lead(self._leader(level))
+        has_groups = len(self.wide) > _MOST_STORES
         for load in (term for term in terms if isinstance(term, Load)):
             access = Access(load, element_bytes(load.type), load.guards, load.operands)
             # One group of stores must not overwrite, in place, what the next has yet to read.
-            is_at_risk = len(self.wide) > _MOST_STORES and not self.function.is_read_only(
-                load.buffer
-            )
+            is_at_risk = has_groups and not self.function.is_read_only(load.buffer)
             if is_at_risk or crosses(access, lead, self.walked, self.function.cpu):
                 place = self._place(load.type, load.dims, order)
                 steps.append(self._step(load.dims, [_into(place, load)]))
