@@ -13,12 +13,11 @@ from itertools import count
 from typing import Any
 
 from ...dialects.elements import element_bytes
-from ...dialects.entry import TARGET
+from ...dialects.entry import target_around
 from ...dialects.index import Dim, Index
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, body_of, create, types_of
 from ...dialects.processors import Processor, host_processor
-from ...dialects.targets import find_target
 from ..analysis.terms import Buffer, simplest_guards
 from ..codegen.builder import Builder, integer
 from ..codegen.kernels import overlapping
@@ -185,7 +184,5 @@ def _function(name: str, types: Sequence[ir.Type], argument_attributes: list[Any
 
 def processor_of(op: ir.OpView) -> Processor:
     """That of the nearest module around an op that has a target, or else the host's."""
-    parent = op.operation
-    while parent is not None and TARGET not in parent.attributes:
-        parent = parent.parent
-    return host_processor() if parent is None else find_target(parent.attributes[TARGET].value).cpu
+    target = target_around(op)
+    return target.cpu if target else host_processor()

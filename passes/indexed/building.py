@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...dialects.elements import float_attribute
-from ...dialects.entry import REORDERABLE, TARGET
+from ...dialects.entry import REORDERABLE, target_around
 from ...dialects.index_map import Shape
 from ...dialects.layout import FOR_EACH, layout_attribute
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, shape_of, tensor_type
-from ...dialects.targets import DEFAULT_TARGET, Target, find_target
+from ...dialects.targets import DEFAULT_TARGET, Target
 from ..analysis.graph import UPDATE
 from ..arithmetic.term import Term
 
@@ -28,10 +28,7 @@ _Item = TypeVar("_Item")
 
 def current_target() -> Target:
     """That of the module that is being written."""
-    op = ir.InsertionPoint.current.block.owner.operation
-    while op is not None and TARGET not in op.attributes:
-        op = op.parent
-    return DEFAULT_TARGET if op is None else find_target(op.attributes[TARGET].value)
+    return target_around(ir.InsertionPoint.current.block.owner) or DEFAULT_TARGET
 
 
 def number(value: float, kind: ir.Type | None = None) -> Term:
