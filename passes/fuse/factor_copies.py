@@ -17,7 +17,7 @@ from ...dialects.index import Index
 from ...dialects.layout import FOR_PRODUCTS, PINNED, copy, view
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, shape_of
-from ...dialects.targets import DRAM_UNIT_BYTES, VECTOR_BYTES
+from ...dialects.targets import SECTOR_BYTES
 from ..analysis.graph import is_reduction, loops_of, through_views
 from ..analysis.layouts import Layouts, Order, dense_in, layout_order
 from ..analysis.stage import size_of
@@ -69,8 +69,9 @@ class _Factor:
         if self.skips:
             leading = sorted(self._whole, key=self._depth.__contains__)
             return tuple(dict.fromkeys((*leading, *self._order)))
-        is_ragged = self._shape[self._order[0]] * self._size % VECTOR_BYTES != 0
         is_weight = len(self._whole) == len(self._order) and len(self._depth) > 1
+        # With its filters fastest, it is read in whole vectors in any order of its depth.
+        is_fussy = self._order[0] in self._depth
         # With few channels, as in a network's first layer, no order gives long runs.
-        is_deep = any(self._shape[axis] * self._size >= DRAM_UNIT_BYTES for axis in self._depth)
-        return self._order if is_ragged and is_weight and is_deep else ()
+        is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._depth)
+        return self._order if is_weight and is_fussy and is_deep else ()
