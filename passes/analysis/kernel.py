@@ -33,6 +33,8 @@ _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
 _HOSTS = 4
 """A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
+_MOST_STORES = 32
+"""In one stage. Each that joins has it walked again, and saves ever less of its traffic."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
         buffers = [load.buffer for load in stage.loads]
         recent = {place for buffer in buffers for place in readers.get(buffer, [])[-_HOSTS:]}
         for place in sorted(recent):
-            both = share_space(joined[place], stage)
+            both = len(joined[place].stores) < _MOST_STORES and share_space(joined[place], stage)
             if both and _keeps_products(both, joined[place], stage):
                 joined[place] = both.split_at_divisions()
                 break
