@@ -110,9 +110,10 @@ class Access:
 
         A thread can then load the two vectors that its elements straddle. The cache has the second.
         """
-        if self.is_store or self.offsets or self.guards or not self.origin.buffer.is_whole:
-            return False
         width, lead = VECTOR_BYTES // self.element_bytes, self.direction[:1]
+        is_whole = self.origin.buffer.is_dense and self.origin.buffer.elements % width == 0
+        if self.is_store or self.offsets or self.guards or not is_whole:
+            return False
         if not lead or self.steps[lead[0]] != self.element_bytes:
             return False
         lowest = 0 if self.address.slope(lead[0]) > 0 else width - 1

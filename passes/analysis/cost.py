@@ -29,8 +29,9 @@ from ...dialects.targets import (
 )
 from .accesses import Tile, is_contraction, mixes_directions, widest_element
 from .demand import Demand
-from .stage import Stage
-from .terms import Apply, Parameter, Reduce, Term, postorder
+from .interleaved import has_long_rows
+from .stage import Stage, size_of
+from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
 # What one thread may hold, and a block.
 _ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
@@ -85,7 +86,8 @@ class CostModel:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
         self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
         accesses = self.demand.accesses
-        self._converts = mixes_directions(accesses)
+        self._picks = has_long_rows(stage)
+        self._converts = self._picks or mixes_directions(accesses)
         self._contracts = is_contraction(accesses, stage)
         self._vector = VECTOR_BYTES // widest_element(accesses)
         self._lead = set(max(accesses, key=lambda access: access.bytes).direction[:1])
@@ -102,6 +104,10 @@ class CostModel:
         elements, vector = prod(tile.values()), self._vector
         if self._converts and elements * VECTOR_BYTES // vector > SHARED_BYTES:
             return 2 * MOST_THREADS
+        if self._picks:
+            rows = prod(tile[dim] for dim in self.stage.parallel)
+            each = max(1, _ELEMENTS // 2 // size_of(self.stage.reduced))
+            return max(WARP_SIZE, 1 << ceil_log2(ceil(rows / each)))
         most = max(vector, min(_ELEMENTS, _CODE // self._code))
         if self._contracts:
             folded = vector if self._lanes_follow_rows else 1
@@ -148,6 +154,9 @@ class CostModel:
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""
         rows = prod(tile[dim] for dim in self.stage.parallel)
+        is_along_rows = isinstance(term, Reduce) or term in self.demand.sweeps
+        if self._picks and is_along_rows and not isinstance(term, Load):
+            return 0  # In a thread's own registers, a pick is only a name.
         if isinstance(term, Reduce):
             results, sharing = term.combiner.results, self._threads_per_row(tile, threads)
             across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)

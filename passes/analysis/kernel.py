@@ -33,7 +33,7 @@ _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
 _HOSTS = 4
 """A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
-_MOST_STORES = 32
+_MOST_STORES = 64
 """In one stage. Each that joins has it walked again, and saves ever less of its traffic."""
 
 

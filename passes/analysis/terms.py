@@ -101,8 +101,8 @@ class Buffer(NamedTuple):
     members: tuple[Buffer, ...] = ()
     """A table stands for several inputs, as if they lay `pitch` elements apart in one."""
     pitch: int = 0
-    is_whole: bool = False
-    """Whether it is aligned vectors, all written, with nothing else between or around them."""
+    is_dense: bool = False
+    """Whether its elements are all of its memory, so that any of them may be read."""
     is_constant: bool = False
 
 

@@ -8,14 +8,12 @@ from math import prod
 from typing import NamedTuple
 
 from ...dialects.attributes import from_attribute
-from ...dialects.elements import tensor_bytes
 from ...dialects.entry import REORDERABLE
 from ...dialects.index import Dim, Index
 from ...dialects.layout import COMBINE, FOR_EACH, piece_starts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import attributes_of, body_of, defining_op, is_used, name_of, shape_of
-from ...dialects.targets import VECTOR_BYTES
 from .combiners import fold, is_closed
 from .dynamic import clamp, dynamic_address, dynamic_point, is_below, scattered, with_data
 from .graph import (
@@ -143,9 +141,8 @@ class Tracer:
         if value not in self.buffers:
             elements, layout = prod(shape_of(value)), self._layout_of(value)
             is_dense = layout.span == elements and layout.is_injective
-            is_whole = is_dense and tensor_bytes(value.type) % VECTOR_BYTES == 0
             self.buffers[value] = Buffer(
-                len(self.buffers), elements, is_whole=is_whole, is_constant=is_constant(value)
+                len(self.buffers), elements, is_dense=is_dense, is_constant=is_constant(value)
             )
         return self.buffers[value]
 

@@ -8,7 +8,7 @@ from ...dialects.attributes import from_attribute
 from ...dialects.elements import element_bytes
 from ...dialects.fragments import MMA_BYTES, MMA_DEPTH_BYTES
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of
+from ...dialects.ops import body_of, defining_op, name_of
 from .traffic import Traffic
 from .variation import maps_of, variation
 
@@ -35,10 +35,27 @@ def count_instructions(traffic: Traffic) -> float:
     stage, varies = traffic.stage, variation(traffic.stage)
     total = (_PROLOGUE + _PER_DIVISION * len(traffic.parallel)) * stage.blocks
     for op, dims in varies.items():
-        total += _per_thread(op, dims, traffic) * traffic.repeats(op)
+        if not _is_settled(op, traffic):
+            total += _per_thread(op, dims, traffic) * traffic.repeats(op)
     return float(total * traffic.threads * traffic.copies) + sum(
         map(count_instructions, traffic.factors)
     )
+
+
+def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
+    """Whether it is a test that each register's place decides, or only picks by such a test."""
+    match name_of(op):
+        case "tile.accumulate" if [*map(name_of, body_of(op))] == ["arith.ori", "tile.yield"]:
+            source = defining_op(op.operands[1])
+            return source is not None and _is_settled(source, traffic)
+        case "arith.select":
+            test = op.operands[0]
+        case "tile.index" if op.result.type.element_type == ir.IntegerType.get_signless(1):
+            test = op.result
+        case _:
+            return False
+    registers = traffic.frame.places(traffic.layout(test))
+    return all(traffic.needs.known(test, register) is not None for register in registers)
 
 
 def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:

@@ -65,6 +65,7 @@ class Traffic:
         self.parallel = [dim for dim in range(len(self.space)) if dim not in self.swept]
         self._accesses = Accesses(stage, threads)
         self.frame, self.layout = self._accesses.frame, self._accesses.layout
+        self.needs = self._accesses.needs
         self.totals = Totals()
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""
@@ -184,7 +185,7 @@ class Traffic:
         if not layout.warp.reach & mask:
             return
         partials = Partials(self.frame.thread, layout, mask)
-        needed, vectors = self._accesses.needs.warps(*op.results), []
+        needed, vectors = self.needs.warps(*op.results), []
         for row in range(len({layout.register(r) & ~mask for r in self.frame.places(layout)})):
             vectors.append(Vector(partials.written(row), partials.writers, [[row]]))
             vectors += [Vector(slot, needed, [[row]]) for slot in partials.read(row)]

@@ -14,6 +14,7 @@ from ...dialects.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES, SHARED_BYTES
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, Tile, accesses_of, is_contraction
+from ..analysis.interleaved import has_long_rows
 from ..analysis.stage import Stage, Store
 from ..analysis.terms import Term
 from .dealing import Dealer, Direction, Style
@@ -102,7 +103,11 @@ class _Designer:
     def _directions(self, only_one: bool) -> list[Direction]:
         first = self.accesses[0]
         directions = [Direction(self._order(first), [first], bool(self.stage.reduced))]
-        if not only_one and not self._can_reduce_in(directions[0]):
+        if not only_one and has_long_rows(self.stage):
+            order = directions[0].order
+            directions = [Direction(sorted(order, key=self.stage.reduced.__contains__), [], True)]
+            directions.append(Direction(order, [first]))
+        elif not only_one and not self._can_reduce_in(directions[0]):
             directions = [Direction(directions[0].order, [], True)]
             directions.append(Direction(directions[0].order, [first]))
         for access in self.accesses[1:]:

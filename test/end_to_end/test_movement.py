@@ -88,10 +88,14 @@ def test_many_columns(run, pieces):
 
 
 @pytest.mark.parametrize(
-    ("element", "dtype", "period"),
-    [("f32", "f4", 3), ("f16", "f2", 2), ("f64", "f8", 5), ("i8", "i1", 3), ("i1", "?", 4)],
+    ("element", "dtype", "period", "used"),
+    [
+        *(("f32", "f4", 3, 3), ("f16", "f2", 2, 2), ("f64", "f8", 5, 5)),
+        *(("i8", "i1", 3, 3), ("i1", "?", 4, 4)),
+        *(("f32", "f4", 12, 12), ("f16", "f2", 19, 19), ("f32", "f4", 4, 3), ("f16", "f2", 11, 9)),
+    ],
 )
-def test_deinterleaving_keeps_every_bit(run, element, dtype, period):
+def test_deinterleaving_keeps_every_bit(run, element, dtype, period, used):
     rows, size = 9001, np.dtype(dtype).itemsize
     noise = np.random.default_rng(0).integers(0, 256, (rows, period * size), np.uint8)
     x = (noise & 1 if dtype == "?" else noise).view(dtype)
@@ -100,12 +104,12 @@ def test_deinterleaving_keeps_every_bit(run, element, dtype, period):
         x.view(f"u{size}")[1] += np.arange(1, period + 1, dtype=f"u{size}")  # Signalling NaNs.
     lines = [
         f"%c{n} = stablehlo.slice %x [0:{rows}, {n}:{n + 1}] : (<{rows}x{period}>) -> <{rows}x1>"
-        for n in range(period)
+        for n in range(used)
     ]
-    names, types = (f"%c{n}" for n in range(period)), [f"<{rows}x1>"] * period
+    names, types = (f"%c{n}" for n in range(used)), [f"<{rows}x1>"] * used
     lines.append(f"return {', '.join(names)} : {', '.join(types)}")
     source = function(f"%x: <{rows}x{period}>", "\n".join(lines), element)
-    for output, column in zip(run(source, x), np.hsplit(x, period), strict=True):
+    for output, column in zip(run(source, x), np.hsplit(x, period)[:used], strict=True):
         assert_same_bits(output, column)
     [launch] = count(for_gpu(source))
     assert launch.load_efficiency >= 0.8  # One by one, the loads would use a period's share.
