@@ -12,7 +12,7 @@ from ..dialects.entry import entry_function
 from ..dialects.layout import piece_layouts, result_layouts, set_result_layouts
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, create, defining_op, name_of, terminator_of
-from .analysis.graph import CONCAT
+from .analysis.graph import CONCAT, JOIN
 from .base import Pass
 
 
@@ -49,6 +49,6 @@ def _join(concat: ir.OpView) -> None:
         set_result_layouts(piece.owner, layouts)
     attributes = {name: concat.attributes[name] for name in ("dim", "layouts")}
     with ir.InsertionPoint(concat), concat.location:
-        join = create("layout.join", concat.operands, [concat.result.type], **attributes)
+        join = create(JOIN, concat.operands, [concat.result.type], **attributes)
     concat.result.replace_all_uses_with(join.result)
     concat.erase()

@@ -40,7 +40,15 @@ from ..dialects.tile import (
 )
 from ..dialects.units import UNIT
 from .analysis.arena import Life, lodge, pack
-from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant, is_work, through_views
+from .analysis.graph import (
+    HOST_OPS,
+    JOIN,
+    VIEW,
+    is_call,
+    is_stored_constant,
+    is_work,
+    through_views,
+)
 from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
 
@@ -112,9 +120,9 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
         for position, value in enumerate(values)
     }
     for op in reversed(list(block)):
-        if name_of(op) in ("tile.kernel", "layout.join", *HOST_OPS, "tensor.empty"):
+        if name_of(op) in ("tile.kernel", JOIN, *HOST_OPS, "tensor.empty"):
             storages |= {result: new(result) for result in op.results if result not in storages}
-        if name_of(op) == "layout.join":
+        if name_of(op) == JOIN:
             storages |= dict.fromkeys(op.operands, storages[op.result])
         for base, result in updates_of(op):
             if base in storages:

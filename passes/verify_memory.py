@@ -43,7 +43,7 @@ from ..dialects.tile import (
     updates_of,
 )
 from .analysis.arena import ALIGNMENT
-from .analysis.graph import HOST_OPS, VIEW, is_call, is_stored_constant
+from .analysis.graph import HOST_OPS, JOIN, VIEW, is_call, is_stored_constant
 from .analysis.layouts import Layouts
 from .base import Pass
 
@@ -234,7 +234,7 @@ class _Plan:
         """The operands that lie in a result, and where."""
         for base, result in updates_of(op):
             yield base, result, self.layouts[result]
-        if name_of(op) == "layout.join":
+        if name_of(op) == JOIN:
             # Windows of a layout that does not overlap itself are disjoint.
             whole = self.layouts[op.result]
             _require(whole.is_strided and whole.is_injective, op, "its windows could overlap")

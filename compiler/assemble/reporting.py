@@ -11,8 +11,9 @@ from ...dialects.layout import result_layouts
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of
+from ...passes.analysis.graph import JOIN
 from ...passes.predict.exceptions import label_of
-from ...passes.tile.summary import JOIN, concat_fates
+from ...passes.tile.summary import concat_fates
 from ..report import ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
 from ..report.findings import LOWERINGS
 from .tensors import Tensors

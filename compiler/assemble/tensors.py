@@ -7,9 +7,8 @@ from ...dialects.entry import ARGUMENTS, NAME, RESULTS, signature_attributes
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of
-from ...passes.analysis.graph import CALL, is_call, is_stored_constant, through_views
+from ...passes.analysis.graph import CALL, JOIN, is_call, is_stored_constant, through_views
 from ...passes.analysis.layouts import Layouts
-from ...passes.tile.summary import JOIN
 from ..report import TensorReport
 
 _SIDES = {RESULTS: "result", ARGUMENTS: "argument"}

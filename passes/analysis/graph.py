@@ -14,7 +14,7 @@ from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, is_used, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
-CALL, UPDATE = "layout.call", "layout.update"
+CALL, UPDATE, JOIN = "layout.call", "layout.update", "layout.join"
 LOOP, BRANCH, CHECK = "layout.loop", "layout.branch", "layout.check"
 HOST_OPS = CALL, LOOP, BRANCH, CHECK
 _BESIDE_WORK = VIEW, *HOST_OPS, "arith.constant", "tensor.empty", "linalg.fill", "func.return"

@@ -30,7 +30,7 @@ from .terms import (
 _MOST_PIECES_IN_REGISTERS = 8
 
 
-class Order(NamedTuple):
+class StoreOrder(NamedTuple):
     """How a store goes about points that may have the same address."""
 
     turn: Index
@@ -46,7 +46,7 @@ class Store:
     value: Term
     offsets: tuple[Term, ...] = ()
     """At most one, which data decides and which is added to the address."""
-    order: Order | None = None
+    order: StoreOrder | None = None
 
     @property
     def operands(self) -> tuple[Term, ...]:

@@ -27,7 +27,7 @@ from .graph import (
     through_views,
 )
 from .recursion import Memoized
-from .stage import Order, Store
+from .stage import Store, StoreOrder
 from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
 from .terms import (
     Apply,
@@ -134,7 +134,7 @@ class Tracer:
         if COMBINE in op.attributes:
             if _holds_reduction([value]):
                 raise Refusal("it is a reduction, and its consumer scatters row by row")
-            order = Order(here[corner.index(FOR_EACH)], op.attributes[COMBINE].value)
+            order = StoreOrder(here[corner.index(FOR_EACH)], op.attributes[COMBINE].value)
         return dims, Store(buffer, address, value, offsets, order)
 
     def _buffer(self, value: ir.Value) -> Buffer:

@@ -9,7 +9,7 @@ from ...dialects.layout import COMBINE
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.tile import indices_of
-from ..analysis.stage import Order, Stage, Store
+from ..analysis.stage import Stage, Store, StoreOrder
 from ..analysis.terms import (
     Apply,
     Buffer,
@@ -91,7 +91,7 @@ class StageReader:
     def _store(self, op: ir.OpView) -> Store:
         (value, buffer, *offsets), order = op.operands, None
         if COMBINE in op.attributes:
-            order = Order(self._indices(op, "turn")[0], op.attributes[COMBINE].value)
+            order = StoreOrder(self._indices(op, "turn")[0], op.attributes[COMBINE].value)
         [address], target = self._indices(op, "address"), Buffer(buffer.arg_number, 0)
         return Store(target, address, self.terms[value], self._of(offsets), order)
 

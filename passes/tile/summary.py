@@ -11,12 +11,11 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.tile import updates_of
-from ..analysis.graph import CONCAT, COPY, GENERIC, UPDATE, VIEW
+from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW
 from ..analysis.stage import Stage, size_of
 from ..list_concats import concat_numbers
 
 _SPLIT = "a reduction is split among blocks to fill the machine, and the next launch takes it up"
-JOIN = "layout.join"
 
 
 def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:

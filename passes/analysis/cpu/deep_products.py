@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ....dialects.targets import Target
-from ..gpu_products.flattening import split_depth
+from ..depth import split_depth
 from ..phases import Phase
 from ..products import contraction_of, without_idle_guards
 from ..stage import Stage, size_of

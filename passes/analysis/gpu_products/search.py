@@ -16,12 +16,12 @@ from ....dialects.fragments import Box
 from ....dialects.index import Dim
 from ....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from ..demand import Demand
+from ..depth import split_depth
 from ..phases import Phase
 from ..products import Contraction, contraction_of, without_idle_guards
 from ..stage import Stage, memory_order, size_of
 from ..tile_search import RIVALS
 from .cost import Block, ProductModel, ProductTiling, spread
-from .flattening import split_depth
 
 _FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
