@@ -146,7 +146,7 @@ class Transfer:
         if self.offset and self.offset.box:
             return [Index.of(-1)]
         start, steps, conditions = self._split
-        if ragged and self.buffer.is_whole and not self.offset:
+        if ragged and self.buffer.is_dense and not self.offset:
             # Lanes whose guards fail may as well read the buffer's other elements.
             first, last = (start + int(end) for end in (steps[active].min(), steps[active].max()))
             return [*conditions, first, self.buffer.elements - 1 - last]
