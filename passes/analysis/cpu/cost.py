@@ -33,6 +33,8 @@ WORTH_THREADS = 12e-6
 """The seconds of work that merit two threads. Twice as many threads take four times as much."""
 _LOAD_TOLL, _STORE_TOLL = 96, 320
 """In bytes."""
+_FAR_LOAD_TOLL, _STREAM_TOLL = 320, 160
+"""From DRAM, a run takes time to start. Whole lines that are streamed there are never fetched."""
 _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
 _IN_L2, _IN_L3 = 0.2, 0.45
@@ -242,14 +244,23 @@ def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> f
     return vectors * access.is_store
 
 
+def _toll(access: Access, cpu: Processor, is_in_dram: bool) -> int:
+    if not access.is_store:
+        return _FAR_LOAD_TOLL if is_in_dram else _LOAD_TOLL
+    line = cpu.line_bytes
+    has_whole_lines = all(step < line or step % line == 0 for step in access.steps.values())
+    return _STREAM_TOLL if is_in_dram and cpu.streams and has_whole_lines else _STORE_TOLL
+
+
 def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
     weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
+    toll = _toll(access, cpu, is_in_dram=weight == 1)
     weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
     return Flow(
         steps=tuple((dim.position, step) for dim, step in access.steps.items()),
         dims=tuple(sorted(dim.position for dim in access.dims)),
         element_bytes=access.element_bytes,
-        toll=_LOAD_TOLL if isinstance(access.origin, Load) else _STORE_TOLL,
+        toll=toll,
         weight=weight,
         sweeps=max(1, sweeps[access.origin]) if isinstance(access.origin, Load) else 1,
     )
