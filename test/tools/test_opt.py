@@ -273,7 +273,7 @@ def test_lists(opt):
     [
         (b"", 0, b"module"),
         (b"\n  oops", 1, b"<stdin>:2:3: error: "),
-        (b"\xff\x00\x80", 1, b"ongrain-opt: error: <stdin> is neither"),
+        (b"\xff\x00\x80", 1, b"ongrain-opt: error: <stdin> has binary data, and is neither"),
     ],
 )
 def test_as_a_process(stdin, status, start):

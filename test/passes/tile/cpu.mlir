@@ -12,9 +12,9 @@ func.func @main(%x: tensor<24x40xf32>) -> tensor<40x24xf32> {
 
 // -----
 
-// A large transpose has long runs on both sides, and the longer ones are written.
+// A large transpose has long runs on both sides, and the longer ones are read.
 // CHECK-LABEL: tensor<2048x4096xf32>
-// CHECK:       streams, tile = [128, 256]
+// CHECK:       streams, tile = [256, 128]
 // CHECK:       threaded
 func.func @main(%x: tensor<2048x4096xf32>) -> tensor<4096x2048xf32> {
   %0 = stablehlo.transpose %x, dims = [1, 0] : (tensor<2048x4096xf32>) -> tensor<4096x2048xf32>
