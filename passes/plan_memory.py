@@ -52,7 +52,7 @@ from .analysis.graph import (
 from .analysis.layouts import Layouts, signature_layouts
 from .base import Pass
 
-_EXCHANGES = "tile.convert", "tile.reduce"
+_IN_EVERY_THREAD = "tile.convert", "tile.accumulate", "tile.reduce"
 
 
 @dataclass(eq=False)
@@ -241,9 +241,11 @@ def _pattern(access: ir.OpView, tile: ir.Value) -> object:
     [address] = indices_of(access, "address", stage.space)
     is_indirect = bool(offsets_of(access)) or "table" in access.attributes
     is_broadcast = prod(dim.extent for dim in address.dims) < prod(stage.space)
-    # A thread that holds a second copy may read it late. It never stores, but it could pass it on.
+    # A thread that holds a second copy never stores it, and loads it only for these ops' sake.
     is_replicated = not all(stage.tile_layouts[layout_name(tile)].thread.images)
-    leaks = is_replicated and any(name_of(op) in _EXCHANGES for op in nested_ops(stage))
-    if is_indirect or is_broadcast or leaks or any(address.divisions()):
+    is_read_twice = is_replicated and any(
+        name_of(op) in _IN_EVERY_THREAD or offsets_of(op) for op in nested_ops(stage)
+    )
+    if is_indirect or is_broadcast or is_read_twice or any(address.divisions()):
         return None
     return body_of(stage), address, layout_name(tile)

@@ -8,6 +8,7 @@ import ongrain
 from . import operations as ops
 from .graph import Graph
 from .test_updates import check, counting
+from .text import function
 
 
 def written_inputs(graph, target):
@@ -96,3 +97,15 @@ def test_a_result_that_several_launches_write(run):
     rows, tail = counting(8192, 64, dtype=np.int32), counting(64, dtype=np.int32)
     whole = ops.concatenate([ops.reduce("add", rows, [0]), ops.elementwise("negate", tail)], 0)
     check(run, Graph((rows, tail), (whole,)))
+
+
+def test_spare_threads_do_not_read_what_is_being_overwritten(run):
+    """Eight elements leave most of a warp with second copies. The simulator would find the race."""
+    body = """%zero = stablehlo.constant dense<0.0> : <>
+      %sums = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1]
+        : (<2x4>, <>) -> <2>
+      %y = stablehlo.broadcast_in_dim %sums, dims = [0] : (<2>) -> <2x4>
+      return %y : <2x4>"""
+    x = np.arange(8, dtype=np.float16).reshape(2, 4)
+    [y] = run(function("%x: <2x4>", body, "f16"), x.copy(), donate=[0])
+    np.testing.assert_array_equal(y, x.sum(1, keepdims=True).repeat(4, 1))
