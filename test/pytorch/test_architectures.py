@@ -192,6 +192,17 @@ def test_on_the_cpu(name):
     )
 
 
+@pytest.mark.parametrize(("activation", "norm_first"), [("relu", False), ("gelu", True)])
+@torch.no_grad()
+def test_the_fast_path_of_an_encoder_layer(activation, norm_first):
+    settings = {"activation": activation, "norm_first": norm_first, "batch_first": True}
+    layer, x = nn.TransformerEncoderLayer(12, 2, 20, **settings).eval(), torch.randn(3, 5, 12)
+    for parameter in layer.parameters():
+        parameter.normal_(0, 0.5)
+    compiled = torch.compile(layer, backend="ongrain", options={"fallback": False})
+    assert_matches(compiled(x), layer(x))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*CUT_DOWN, *OTHERS])
 @torch.no_grad()

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .table import aten, decomposition
 
@@ -92,6 +93,30 @@ def _attention_backward(
         _product(of_scores.mT, attention.by_group(query)),
         _product(weights.mT, grad),
     )
+
+
+@decomposition(aten._transformer_encoder_layer_fwd)
+def _encoder_layer(x: Tensor, width: int, heads: int, *given: Any, **masks: Any) -> Any:
+    """The fast path of nn.TransformerEncoderLayer. With a mask, it is left to PyTorch."""
+    qkv, out, (uses_gelu, norms_first, eps) = given[:2], given[2:4], given[4:7]
+    first_norm, second_norm, up, down = (given[n : n + 2] for n in range(7, 15, 2))
+    if any(each is not None for each in (*given[15:], *masks.values())):
+        return NotImplemented
+
+    def attend(x: Tensor) -> Tensor:
+        query, key, value = F.linear(x, *qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = _Attention(query, key, False, None, None).of(value)
+        return F.linear(mixed.transpose(1, 2).flatten(2), *out)
+
+    def feed_forward(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, norm in (attend, first_norm), (feed_forward, second_norm):
+        if norms_first:
+            x = x + block(F.layer_norm(x, [width], *norm, eps))
+        else:
+            x = F.layer_norm(x + block(x), [width], *norm, eps)
+    return x
 
 
 def _gpu_attention(op: Any) -> None:
