@@ -23,7 +23,7 @@ from ..dialects.entry import (
     signature_attributes,
 )
 from ..dialects.mlir import ir
-from ..dialects.ops import body_of, defining_op, name_of, users_of
+from ..dialects.ops import attributes_of, body_of, defining_op, name_of, users_of
 from .arithmetic.compound import EXPANSIONS, TYPE_DEPENDENT, as_if_of_type
 from .arithmetic.halves import integer_to_single, to_single
 from .arithmetic.small_floats import format_of
@@ -157,7 +157,7 @@ def _compute(op: ir.Operation, operands: Sequence[Term], kinds: list[ir.Type | N
     elif op.name in _INTEGER_CASTS and opened[0].element == wide:
         value = opened[0]
     else:
-        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes = attributes_of(op)
         value = opened[0].apply(op.name, *opened[1:], to=wide, **attributes)
     if isinstance(result, ir.FloatType):
         return format_of(dtype_of(result)).encode(value)

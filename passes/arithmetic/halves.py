@@ -7,7 +7,7 @@ extended, or rounded from f32.
 
 from ...dialects.elements import dtype_of, float_limits
 from ...dialects.mlir import ir
-from ...dialects.ops import create
+from ...dialects.ops import attributes_of, create
 from .term import Rule, Term, apply_rule, element_of, integer, is_half
 
 _LARGEST_EXACT = 1 << 24
@@ -35,7 +35,7 @@ def compute_in_f32(ops: list[ir.Operation]) -> None:
         wide = [(known.get(x.value) or x.to_float(f32)).value for x in operands]
         half_result = is_half(op.result.type)
         result_type = wide[0].type if half_result else op.result.type
-        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes = attributes_of(op)
         result = Term(create(op.name, wide, [result_type], **attributes).result)
         if not half_result:
             return result

@@ -7,7 +7,7 @@ from ...dialects.index import Index
 from ...dialects.index_map import dims_of
 from ...dialects.layout import COMBINE
 from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.ops import attributes_of, body_of, name_of, terminator_of
 from ...dialects.tile import indices_of
 from ..analysis.stage import Stage, Store, StoreOrder
 from ..analysis.terms import (
@@ -66,7 +66,7 @@ class StageReader:
             case "tile.index":
                 kind = Coordinate if isinstance(_element(op), ir.IndexType) else Test
                 return [kind(_element(op), (), *self._indices(op, "map"))]
-        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes = attributes_of(op)
         if isinstance(attributes.get("value"), ir.DenseElementsAttr):
             attributes["value"] = attributes["value"].get_splat_value()
         return [Apply(_element(op), self._of(op.operands), name_of(op), tuple(attributes.items()))]

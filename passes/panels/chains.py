@@ -20,7 +20,16 @@ from ...dialects.index_map import dims_of
 from ...dialects.layout import layout_attribute
 from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
-from ...dialects.ops import add_block, body_of, create, name_of, nested_ops, types_of, users_of
+from ...dialects.ops import (
+    add_block,
+    attributes_of,
+    body_of,
+    create,
+    name_of,
+    nested_ops,
+    types_of,
+    users_of,
+)
 from ...dialects.panel import (
     HAND_OVER,
     PACK,
@@ -189,7 +198,7 @@ def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
                 outputs[buffer] = result
                 layouts.append(layout)
     buffers, operands, results = [*inputs, *outputs], [*inputs.values()], [*outputs.values()]
-    attributes = {name: kernel.attributes[name] for name in kernel.attributes}
+    attributes = attributes_of(kernel)
     attributes |= {"layouts": layouts, "report": _report([chain, kernel], saved_bytes)}
     with ir.InsertionPoint(kernel), kernel.location:
         merged = create("tile.kernel", operands, types_of(results), regions=1, **attributes)
