@@ -13,7 +13,8 @@ class Library:
     def __init__(self, objects: Iterable[tuple[bytes, Sequence[str]]]) -> None:
         """Each object comes with the names that it defines."""
         binding = _llvm()
-        self._jit = binding.create_lljit_compiler(suppress_errors=True)
+        # The default linker maps code and constants apart, and aborts if 2 GiB come between them.
+        self._jit = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._linked: dict[str, Any] = {}
         for code, names in objects:
             builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -6,12 +6,12 @@ import subprocess
 from functools import cache
 from importlib import metadata
 
-import llvmlite.binding as binding
 import numpy as np
 import pytest
 
 from ongrain.compiler.backends.cpu import emit_object
 from ongrain.compiler.backends.ptx import emit_ptx
+from ongrain.compiler.runtime.library import Library
 from ongrain.compiler.simulator import simulate_ptx
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.elements import DTYPES
@@ -126,9 +126,7 @@ class Machine:
 
 
 def call_object(machine_code, arrays):
-    jit = binding.create_lljit_compiler()
-    builder = binding.JITLibraryBuilder().add_object_img(machine_code).add_current_process()
-    library = builder.export_symbol("k").link(jit, "kernel")
+    library = Library([(machine_code, ["k"])])
     pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["k"])(pointers)
 
