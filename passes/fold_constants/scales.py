@@ -54,10 +54,12 @@ class _Chain:
     coordinates: _Point
     scale: Table
     shift: Table
+    zero: Table
+    """With the sign that it has where it comes to zero."""
 
     def at(self, point: _Point, shape: Shape) -> "_Chain | None":
         coordinates = IndexMap(shape, self.coordinates)(point)
-        chain = _Chain(coordinates, self.scale.at(point), self.shift.at(point))
+        chain = _Chain(coordinates, self.scale.at(point), self.shift.at(point), self.zero.at(point))
         return chain if is_tractable(coordinates) else None
 
     def then(self, op: Operation, position: int) -> "_Chain | None":
@@ -71,13 +73,15 @@ class _Chain:
         scale, shift = self.scale, self.shift
         function = (_SHIFTS | _SCALES)[op.name]
         shift = Table.combine(function, *((other, shift) if position else (shift, other)))
+        zero = Table.combine(function, *((other, self.zero) if position else (self.zero, other)))
+        zero = Table.combine(lambda x: np.where(x, 0.0, x), zero)  # What cancels leaves +0.
         if op.name in _SCALES:
             scale = Table.combine(function, scale, other)
         elif (op.name, position) == ("arith.subf", 1):
             scale = Table.combine(np.negative, scale)
         is_plain = np.isfinite(scale.array).all() and scale.array.all()
         is_plain = is_plain and (abs(shift.array) < _MAX_SHIFT).all()
-        return _Chain(self.coordinates, scale, shift) if is_plain else None
+        return _Chain(self.coordinates, scale, shift, zero) if is_plain else None
 
 
 def fold_scales(roots: Sequence[Node]) -> dict[Node, Replacement]:
@@ -126,7 +130,7 @@ def _path_to_weights(product: Reduced, users: _Users) -> list[Node] | None:
 def _follow(product: Reduced, users: _Users) -> Iterator[tuple[Operation, _Chain]]:
     """Each op that scales or shifts the product in turn, with its value."""
     one, zero = Table((), np.array(1.0)), Table((), np.array(0.0))
-    chain: _Chain | None = _Chain(IndexMap.identity(product.shape).results, one, zero)
+    chain: _Chain | None = _Chain(IndexMap.identity(product.shape).results, one, zero, zero)
     node: Node | None = product
     while node and chain and len(users[node]) == 1:
         [user] = users[node]
@@ -167,8 +171,7 @@ def _scaled_weights(product: Reduced, path: list[Node], chain: _Chain) -> Array 
     *_, weights = path
     assert isinstance(weights, Constant)
     array = weights.array.view(dtype_of(weights.element))
-    # A sum that is +0 would have become -0.
-    if Table.combine(lambda a, b: (a < 0) & (b == 0), chain.scale, chain.shift).array.any():
+    if np.signbit(chain.zero.array).any():  # Once folded, it ends with a sum, whose zero is +0.
         return None
     scales = _scale_by_channel(product, path, chain)
     if scales is None:

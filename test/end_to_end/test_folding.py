@@ -161,11 +161,13 @@ def test_a_scale_that_would_lose_or_make_a_special_value_stays(special):
     assert folded(text)[0] == ["addf", "mulf", "mulf"]
 
 
-def test_a_negative_scale_keeps_the_sign_of_zero():
-    x = ops.argument(np.zeros((2, 4), np.float32))
-    y = per_channel(
-        "multiply", product(x, ops.constant(reals(4, 2))), ops.constant(np.float32([-2, 2])), 1
-    )
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_negative_scale_keeps_the_sign_of_zero(cancels):
+    x = ops.argument(np.full((2, 3), cancels, np.float32))
+    y = product(x, ops.constant(np.float32([[1, 2], [3, 4], [5, 6]])))
+    if cancels:
+        y = per_channel("subtract", y, ops.constant(np.float32([9, 12])), 1)
+    y = per_channel("multiply", y, ops.constant(np.float32([-2, 2])), 1)
     output = ongrain.compile(Graph((x,), (y,)).text(), target="cpu")(x.array())
     assert np.signbit(output).tolist() == [[True, False]] * 2
 
