@@ -21,9 +21,11 @@ if not __package__:  # Run as a script.
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     __package__ = "end_to_end"
 
+from .fences import run_fenced
 from .full_generator import full_graph
 from .generator import MIB, random_graph
 from .graph_interpreter import can_interpret, interpret_graph
+from .layer_generator import layer
 from .network_generator import network
 
 SAMPLED_BLOCKS = 127
@@ -42,8 +44,8 @@ class Failure(NamedTuple):
 def check_values(graph, target):
     program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     arrays = graph.arrays()
-    outputs = program(*arrays) if target == "cpu" else program.simulate(*arrays).outputs
-    mismatch = graph.mismatch(outputs if isinstance(outputs, tuple) else [outputs], arrays)
+    outputs = run_fenced(program, *arrays) if target == "cpu" else program.simulate(*arrays).outputs
+    mismatch = graph.mismatch(outputs, arrays)
     return mismatch and Failure("wrong", mismatch)
 
 
@@ -165,13 +167,15 @@ KINDS = {
     "plain": random_graph,
     "memory": partial(random_graph, memory=True),
     "large": partial(random_graph, large=True),
+    "layer": layer,
 }
+COUNTED_KINDS = "large", "layer"
 
 
 def check_of(kind, target):
     if target == INTERPRETER:
         return check_interpreter
-    return check_grain if kind == "large" and target != "cpu" else check_values
+    return check_grain if kind in COUNTED_KINDS and target != "cpu" else check_values
 
 
 def sweep(kind, runs):
@@ -214,7 +218,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("start", type=int, nargs="?", default=0)
     parser.add_argument("stop", type=int, nargs="?", help="by default, START + 1")
-    parser.add_argument("--kind", choices=KINDS, default="full", help="large ones check counters")
+    parser.add_argument("--kind", choices=KINDS, default="full", help="see docs/testing.md")
     parser.add_argument("--show", action="store_true", help="only print the graphs and options")
     parser.add_argument("--shrink", action="store_true", help="print failing graphs, made small")
     parser.add_argument("--target", action="append", help=f"by default, {', '.join(TARGETS)}")
@@ -230,7 +234,7 @@ def main():
         for number in numbers:
             show(KINDS[kind](number))
         return 0
-    targets = options.target or (["cuda"] if kind == "large" else TARGETS)
+    targets = options.target or (["cuda"] if kind in COUNTED_KINDS else TARGETS)
     passed, version, failures = passed_in(log, kind), commit(), 0
     runs = [run for run in product(numbers, targets) if run not in passed]
     _load_compiler(targets)
