@@ -77,6 +77,8 @@ class Access:
         if not any(dim in division.operand.dims for division in address.divisions()):
             return abs(address.slope(dim)) * self.element_bytes
         point = {d: _SAMPLES * (d.position + 2) % (d.extent - (d == dim)) for d in address.dims}
+        if dim.extent <= len(_SAMPLES):  # So few could all fall on the seam of a roll.
+            point[dim] = np.arange(len(_SAMPLES)) % (dim.extent - 1)
         steps = abs(address.evaluate(point | {dim: point[dim] + 1}) - address.evaluate(point))
         usual = mode(sorted(steps.tolist())) or steps.mean()
         return ceil(float(usual) * self.element_bytes)
@@ -185,7 +187,8 @@ def widest_element(accesses: Sequence[Access]) -> int:
 
 def is_contraction(accesses: Sequence[Access], stage: Stage) -> bool:
     """Whether a stage reduces, and every load is a broadcast, as in a product or a convolution."""
-    return bool(stage.reduced) and not any(a.varies_along.issuperset(stage.dims) for a in accesses)
+    folds = not all(term.combiner.picks for term in stage.reductions)
+    return folds and not any(a.varies_along.issuperset(stage.dims) for a in accesses)
 
 
 def mixes_directions(accesses: Sequence[Access]) -> bool:

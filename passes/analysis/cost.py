@@ -9,10 +9,11 @@ The figures rank plans. They come from data sheets and others' measurements, not
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import ceil, log2, prod
+from math import ceil, gcd, log2, prod
 
 from ...dialects.linear_layout import ceil_log2
 from ...dialects.targets import (
+    BANK_BYTES,
     BYTES_IN_FLIGHT,
     FULL_GRID,
     LARGE_KERNEL_BYTES,
@@ -29,7 +30,7 @@ from ...dialects.targets import (
 )
 from .accesses import Tile, is_contraction, mixes_directions, widest_element
 from .demand import Demand
-from .interleaved import has_long_rows
+from .interleaved import columns_of, has_long_rows
 from .stage import Stage, size_of
 from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
@@ -87,6 +88,7 @@ class CostModel:
         self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
         accesses = self.demand.accesses
         self._picks = has_long_rows(stage)
+        self._columns = columns_of(stage)
         self._converts = self._picks or mixes_directions(accesses)
         self._contracts = is_contraction(accesses, stage)
         self._vector = VECTOR_BYTES // widest_element(accesses)
@@ -105,9 +107,8 @@ class CostModel:
         if self._converts and elements * VECTOR_BYTES // vector > SHARED_BYTES:
             return 2 * MOST_THREADS
         if self._picks:
-            rows = prod(tile[dim] for dim in self.stage.parallel)
-            each = max(1, _ELEMENTS // 2 // size_of(self.stage.reduced))
-            return max(WARP_SIZE, 1 << ceil_log2(ceil(rows / each)))
+            rows = prod(tile[dim] for dim in self.stage.parallel if dim not in self._columns)
+            return max(WARP_SIZE, 1 << ceil_log2(ceil(rows / self._rows_each())))
         most = max(vector, min(_ELEMENTS, _CODE // self._code))
         if self._contracts:
             folded = vector if self._lanes_follow_rows else 1
@@ -115,6 +116,14 @@ class CostModel:
         needed = max(elements / most, self.demand.held_bytes(tile) / _DATA_BYTES)
         wanted = min(_USUAL_THREADS, elements / (vector * (4 if self._converts else 1)))
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
+
+    def _rows_each(self) -> int:
+        """For a thread that picks. They make whole words if they can, to spare shared memory."""
+        row = size_of(self.stage.reduced)
+        in_a_word = max(1, self._vector * BANK_BYTES // VECTOR_BYTES)
+        whole = in_a_word // gcd(row, in_a_word)
+        each = _ELEMENTS // 2 // max(row, size_of(self._columns))
+        return max(1, each, whole * (whole * row <= _ELEMENTS))
 
     def price(self, tile: Tile) -> Tiling:
         stage, target, elements = self.stage, self.target, prod(tile.values())

@@ -27,7 +27,8 @@ from .terms import (
     rewrite,
 )
 
-_MOST_PIECES_IN_REGISTERS = 8
+FEW_PIECES = 8
+"""One thread can hold so many in its registers."""
 
 
 class StoreOrder(NamedTuple):
@@ -204,7 +205,7 @@ class Stage:
         """Makes a few equal pieces a dimension of their own, which one thread can hold whole."""
         for dim in self.dims:
             inner = gcd(dim.extent, *(place for at, place in self.boundaries() if at == dim))
-            if 1 < inner < dim.extent <= inner * _MOST_PIECES_IN_REGISTERS:
+            if 1 < inner < dim.extent <= inner * FEW_PIECES:
                 return self.split(dim, inner).split_at_boundaries()
         return self
 

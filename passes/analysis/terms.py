@@ -245,6 +245,14 @@ def choose(condition: Index, first: Term, second: Term) -> Term:
     return result
 
 
+def choose_span(along: Index, spans: Sequence[tuple[int, Term]]) -> Term:
+    """The term of the span that a coordinate is in, given where each starts."""
+    if len(spans) == 1:
+        return spans[0][1]
+    lower, upper = spans[: len(spans) // 2], spans[len(spans) // 2 :]
+    return choose(along - upper[0][0], choose_span(along, upper), choose_span(along, lower))
+
+
 def _only_difference(first: Term, second: Term) -> int | None:
     """If the terms are one op on operands that differ in one place, that place."""
     if not (isinstance(first, Apply) and isinstance(second, Apply)):

@@ -39,7 +39,7 @@ from .terms import (
     Reduce,
     Term,
     apply,
-    choose,
+    choose_span,
     constant,
     constant_value,
     postorder,
@@ -205,7 +205,7 @@ class Tracer:
                 spans[starts[piece]] = yield piece_at(
                     piece, place if width > 1 else Index.of(0), inside
                 )
-        return _search(along, sorted(spans.items()))
+        return choose_span(along, sorted(spans.items()))
 
     def _generic(
         self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
@@ -284,14 +284,6 @@ class Tracer:
 
 def _holds_reduction(terms: Sequence[Term]) -> bool:
     return any(isinstance(term, Reduce) for term in postorder(terms))
-
-
-def _search(along: Index, spans: list[tuple[int, Term]]) -> Term:
-    """The term of the span that a coordinate is in, given where each starts."""
-    if len(spans) == 1:
-        return spans[0][1]
-    lower, upper = spans[: len(spans) // 2], spans[len(spans) // 2 :]
-    return choose(along - upper[0][0], _search(along, upper), _search(along, lower))
 
 
 def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:

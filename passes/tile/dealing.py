@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import groupby, pairwise, zip_longest
-from math import prod
+from math import gcd, prod
 
 from ...dialects.index import Dim, Index
 from ...dialects.linear_layout import LinearLayout, ceil_log2
@@ -19,6 +19,7 @@ from ...dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYT
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
 from ..analysis.accesses import Access, Tile, widest_element
 from ..analysis.frame import frame_of
+from ..analysis.interleaved import columns_of, has_long_rows
 from ..analysis.stage import Stage
 from ..analysis.vectors import Guards, Vector, find_vectors
 
@@ -164,8 +165,10 @@ class Dealer:
         )
         apart = [dim for dim in self.pieces if (dim.position,) in self.axes(direction)]
         rows = self._bits_along(direction, self.stage.reduced if direction.reduces else ())
+        columns = self._bits_along(direction, columns_of(self.stage))
         turns = zip_longest(*self._claims(direction, directions, line))
         return [
+            *(reversed(rows + columns) if rows and has_long_rows(self.stage) else ()),
             *(bit for bit in self._bits_along(direction, apart) if bit not in sector),
             *self._padding(direction, sector, line),
             *(bit for turn in turns for bit in turn if bit and bit not in line),
@@ -179,10 +182,19 @@ class Dealer:
         for other in directions:
             if other is not direction:
                 yield self._bits_along(direction, other.order)[: ceil_log2(other.vector)]
+                yield self._whole_vectors(direction, other)
         for access in self.broadcasts:
             if not access.is_store:
                 ignored = [dim for dim in direction.order if dim not in access.varies_along]
                 yield [bit for bit in self._bits_along(direction, ignored) if bit not in line][:3]
+
+    def _whole_vectors(self, direction: Direction, other: Direction) -> list[int]:
+        """A thread that holds rows of 3 takes as many neighbours as make up the other's vectors."""
+        run = self.axes(other)[0] if other.order and not direction.members else ()
+        if len(run) < 2 or other.order[0] not in self.stage.reduced:
+            return []
+        rows = other.vector // gcd(other.vector, self.shape[run[-1]])
+        return self._bits_along(direction, other.order[1:])[: ceil_log2(rows)]
 
     def _padding(self, direction: Direction, sector: list[int], line: list[int]) -> Iterator[int]:
         """The top bits of padded axes. An empty register costs nothing, unlike an idle lane."""

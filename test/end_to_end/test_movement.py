@@ -115,6 +115,53 @@ def test_deinterleaving_keeps_every_bit(run, element, dtype, period, used):
     assert launch.load_efficiency >= 0.8  # One by one, the loads would use a period's share.
 
 
+COLUMN_RUNS = {
+    "a roll of four": ("f16", 4, [(3, 4), (0, 3)]),
+    "a roll of 32": ("f16", 32, [(7, 32), (0, 7)]),
+    "odd rows": ("f16", 17, [(15, 17), (0, 8), (8, 15)]),
+    "fewer columns": ("f32", 7, [(2, 5), (0, 1), (6, 7)]),
+    "more columns": ("f32", 5, [(4, 5), (0, 4), (1, 3)]),
+}
+
+
+@pytest.mark.parametrize("negates", [False, True])
+@pytest.mark.parametrize(("element", "width", "runs"), COLUMN_RUNS.values(), ids=COLUMN_RUNS)
+def test_runs_of_columns_are_picked_from_whole_rows(run, element, width, runs, negates):
+    rows, dtype = (1 << 19) // width + 1, f"float{element[1:]}"
+    x = (np.arange(rows * width) % 2039).astype(dtype).reshape(rows, width)
+    shapes, pieces = [(rows, stop - start) for start, stop in runs], [x[:, a:b] for a, b in runs]
+    lines = [
+        f"%c{n} = stablehlo.slice %x [0:{rows}, {a}:{b}] : ({sized(*x.shape)}) -> {sized(*shape)}"
+        for n, ((a, b), shape) in enumerate(zip(runs, shapes, strict=True))
+    ]
+    names = [f"%c{n}" for n in range(len(runs))]
+    if negates:
+        lines.append(f"%n = stablehlo.negate %c0 : {sized(*shapes[0])}")
+        names[0], pieces[0] = "%n", -pieces[0]
+    expected = np.hstack(pieces)
+    lines += [f"%y = {concatenate(names, shapes, 1)}", f"return %y : {sized(*expected.shape)}"]
+    source = function(f"%x: {sized(*x.shape)}", "\n".join(lines), element)
+    assert_same_bits(*run(source, x), expected)
+    [launch] = count(for_gpu(source))
+    assert launch.on_grain() and launch.instructions < 20 * x.size
+
+
+@pytest.mark.parametrize(("width", "cell"), [(24, 2), (9, 3), (85, 1)])
+def test_equal_cells_are_picked_from_whole_rows(run, width, cell):
+    [x] = counted((rows := 4099, width))
+    part, x = sized(rows, cell), x % 1009
+    lines = [f"%s0 = stablehlo.constant dense<0.0> : {part}"]
+    for n, start in enumerate(range(0, width, cell)):
+        columns = f"[0:{rows}, {start}:{start + cell}]"
+        lines.append(f"%c{n} = stablehlo.slice %x {columns} : ({sized(*x.shape)}) -> {part}")
+        lines.append(f"%s{n + 1} = stablehlo.subtract %c{n}, %s{n} : {part}")
+    source = function(f"%x: {sized(*x.shape)}", "\n".join([*lines, f"return %s{n + 1} : {part}"]))
+    signs = (-1) ** np.arange(n, -1, -1)
+    np.testing.assert_array_equal(*run(source, x), signs @ x.reshape(rows, -1, cell))
+    [launch] = count(for_gpu(source))
+    assert launch.load_efficiency >= 0.8
+
+
 @pytest.mark.parametrize(
     ("shape", "first", "reshaped", "second"),
     [
