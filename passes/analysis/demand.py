@@ -31,9 +31,10 @@ class Demand:
         firsts = {(a.origin.buffer, a.address.variable_part): a for a in reversed(self.accesses)}
         self._shifted = set(self.accesses).difference(firsts.values())
         taps = Counter[Buffer]()
-        for access in self._shifted:
+        for access in self.accesses:
             taps[access.origin.buffer] += access.bytes // access.element_bytes
-        self._overlapped = {buffer for buffer, count in taps.items() if count > buffer.elements}
+        tapped = (access.origin.buffer for access in self._shifted)
+        self._overlapped = {buffer for buffer in tapped if taps[buffer] >= buffer.elements}
         """The buffers of which one tap skips only what others use."""
 
     def passes(self, tile: Tile) -> Counter[Term]:

@@ -12,7 +12,7 @@ from functools import partial
 from math import log2, prod
 
 from ...dialects.index import Dim
-from ...dialects.targets import FULL_GRID, Target
+from ...dialects.targets import FULL_GRID, WARP_SIZE, Target
 from ..memo import memo_of
 from .accesses import Tile
 from .cost import MOST_THREADS, CostModel, Tiling
@@ -24,7 +24,7 @@ RIVALS = 2
 _FAR_OFF_GRAIN = 0.2
 """A tile with a larger shortfall comes after every other that is not hopeless."""
 _HOPELESS = 16
-"""Times as slow as the fastest. A tile of one element is on grain only because it moves nothing."""
+"""Times as slow as the fastest."""
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
@@ -51,11 +51,15 @@ def _best_on_gpu(stage: Stage, target: Target, share: float) -> Tiling:
         paths.append(_growth(model, ones, min(FULL_GRID * share, size_of(stage.parallel) / 8)))
     tiles = {tuple(tile.values()): tile for path in paths for tile in path}
     tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
-    slowest = _HOPELESS * tilings[0].seconds
-    best, *others = sorted(
-        tilings, key=lambda tiling: tiling.seconds > slowest or tiling.shortfall > _FAR_OFF_GRAIN
-    )
+    best, *others = sorted(tilings, key=partial(_is_a_last_resort, fastest=tilings[0]))
     return replace(best, rivals=tuple(others[:RIVALS]))
+
+
+def _is_a_last_resort(tiling: Tiling, fastest: Tiling) -> bool:
+    """A tile that does not fill a warp may be on grain, but only because it moves next to nothing."""
+    is_idle = prod(tiling.tile.values()) < min(WARP_SIZE, prod(fastest.tile.values()))
+    is_hopeless = tiling.seconds > _HOPELESS * fastest.seconds
+    return is_idle or is_hopeless or tiling.shortfall > _FAR_OFF_GRAIN
 
 
 def _growth(model: CostModel, tile: dict[Dim, int], fewest_blocks: float = 0) -> Iterator[Tile]:

@@ -5,6 +5,7 @@ Written out, it is elementwise work on nine shifted loads: lanes follow the chan
 vectors stay whole, and a thread loads once what its neighbouring results have in common.
 """
 
+from collections.abc import Iterable
 from itertools import product
 
 from ...dialects.index import Index
@@ -15,6 +16,11 @@ from .terms import Load, Term, postorder, substituted
 _MOST_LOADS = 128
 
 
+def slides(loads: Iterable[Load]) -> bool:
+    """Whether one of them reads windows that overlap."""
+    return any(size_of(load.address.dims) > load.buffer.elements for load in loads)
+
+
 def written_out(stage: Stage) -> Stage | None:
     """The same work with no reduction, if its windows overlap and are small."""
     if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
@@ -23,7 +29,7 @@ def written_out(stage: Stage) -> Stage | None:
     loads = [term for term in inner if isinstance(term, Load)]
     if max(len(loads), len(inner) / 8) * size_of(stage.reduced) > _MOST_LOADS:
         return None
-    if not any(size_of(load.address.dims) > load.buffer.elements for load in loads):
+    if not slides(loads):
         return None
     stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
     totals: dict[Term, Term] = {}

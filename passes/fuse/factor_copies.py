@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from math import prod
 
 from ...dialects.elements import element_bytes
-from ...dialects.index import Index
+from ...dialects.index import Dim, Index
 from ...dialects.layout import FOR_PRODUCTS, PINNED, copy, view
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, shape_of
@@ -30,12 +30,14 @@ def copy_awkward_factors(function: ir.OpView) -> None:
     layouts, copies = Layouts(function), dict[tuple[ir.Value, Order], ir.Value]()
     for product in list(filter(is_reduction, body_of(function))):
         loops = loops_of(product)
+        varying = [frozenset().union(*(x.dims for x in at.results)) for _, at in loops.inputs]
+        shared = frozenset.intersection(*varying) if varying else frozenset()
         for position, (operand, index_map) in enumerate(loops.inputs):
             source, seen = through_views(operand)
             least = max(_MANY_USES * prod(shape_of(source)), _LEAST_WORK)
             if defining_op(source) is not None or prod(loops.extents) < least:
                 continue
-            factor = _Factor(source, layouts, index_map.then(seen).results, loops.rank)
+            factor = _Factor(source, layouts, index_map.then(seen).results, loops.rank, shared)
             if not (order := factor.order_for_a_copy()):
                 continue
             with ir.InsertionPoint(product), product.location:
@@ -50,13 +52,20 @@ def copy_awkward_factors(function: ir.OpView) -> None:
 
 class _Factor:
     def __init__(
-        self, source: ir.Value, layouts: Layouts, point: Sequence[Index], parallel_loops: int
+        self,
+        source: ir.Value,
+        layouts: Layouts,
+        point: Sequence[Index],
+        parallel_loops: int,
+        shared: frozenset[Dim],
     ) -> None:
+        """`shared` are the loops along which all factors vary."""
         self._shape, self._size = shape_of(source), element_bytes(source.type.element_type)
         self._order, self._address = layout_order(layouts[source]), layouts[source].address(point)
         self._whole = [a for a in self._order if size_of(point[a].dims) == self._shape[a]]
         """The axes of which it takes each element once."""
         self._depth = [a for a in self._whole if max(point[a].dims).position >= parallel_loops]
+        self._channels = [a for a in self._whole if not shared.isdisjoint(point[a].dims)]
 
     @property
     def skips(self) -> bool:
@@ -73,5 +82,5 @@ class _Factor:
         # With its filters fastest, it is read in whole vectors in any order of its depth.
         is_fussy = self._order[0] in self._depth
         # With few channels, as in a network's first layer, no order gives long runs.
-        is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._depth)
+        is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._channels)
         return self._order if is_weight and is_fussy and is_deep else ()

@@ -21,9 +21,12 @@ from ..phases import Phase
 from ..products import Contraction, contraction_of, without_idle_guards
 from ..stage import Stage, memory_order, size_of
 from ..tile_search import RIVALS
+from ..windows import slides
 from .cost import Block, ProductModel, ProductTiling, spread
+from .flattening import multiplication_of
 
 _FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
+_GREAT_DEPTH = 64
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
 _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
@@ -97,12 +100,19 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
     form = contraction_of(stage)
     if not form or len(form.products) > _MOST_PRODUCTS or size_of(form.depth) < _LEAST_DEPTH:
         return None
-    if min(size_of(form.rows), size_of(form.columns)) < _FEWEST_ROWS:
+    side = min(size_of(form.rows), size_of(form.columns))
+    if side < _FEWEST_ROWS and not (side > 1 and _is_a_deep_convolution(stage, form, target)):
         return None
     demand = Demand(stage)
     form = min(_orders(demand, form), key=lambda x: demand.traffic(spread(x, _TYPICAL_SHAPE)))
     model = ProductModel(demand, form, target, share)
     return model if len({each.instruction for each in model.multiplications}) == 1 else None
+
+
+def _is_a_deep_convolution(stage: Stage, form: Contraction, target: Target) -> bool:
+    """Tensor cores are worth it then even for three filters, as in a decoder's last layer."""
+    on_tensor_cores = all(multiplication_of(each, target).instruction.mma for each in form.products)
+    return on_tensor_cores and size_of(form.depth) >= _GREAT_DEPTH and slides(stage.loads)
 
 
 def _orders(demand: Demand, form: Contraction) -> Iterator[Contraction]:
