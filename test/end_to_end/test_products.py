@@ -202,6 +202,20 @@ def test_a_padded_convolution_is_one_kernel_on_grain(layouts, groups, dtype):
     assert launch.on_grain(0.8)
 
 
+def test_depthwise_weights_are_turned_to_follow_the_channels(run):
+    function = conv("NHWC OIHW NHWC", feature_group_count=48)
+    arrays = whole(5, 48, 56, 48, dtype=F16, limit=1), whole(48, 1, 5, 7, dtype=F16, limit=1)
+    check(run, function, *arrays)
+    assert count(compiled(function, *arrays), 5)[-1].load_efficiency >= 0.8
+
+
+def test_three_filters_are_enough_for_tensor_cores(run):
+    function = conv("NHWC HWIO NHWC")
+    arrays = whole(2, 23, 29, 32, dtype=F16, limit=1), whole(3, 5, 32, 3, dtype=F16, limit=1)
+    check(run, function, *arrays)
+    assert count(compiled(function, *arrays), 5)[0].mma_instructions
+
+
 def test_constant_weights_are_read_in_whole_vectors():
     x, w = whole(4, 28, 28, 32, dtype=F16), whole(64, 32, 3, 3, dtype=F16)
     program = compiled(conv("NHWC OIHW NHWC"), x, w, constants={1: w})

@@ -1,5 +1,6 @@
 """Random graphs against their references. To shrink one: `fuzz.py NUMBER --kind KIND --shrink`."""
 
+import ctypes
 import json
 import os
 
@@ -8,10 +9,12 @@ import pytest
 
 from . import fuzz
 from . import operations as ops
+from .fences import fenced_bytes
 from .full_generator import full_graph
-from .fuzz import Failure, check_grain, check_interpreter, shrink
+from .fuzz import Failure, check_grain, check_interpreter, check_values, shrink
 from .generator import random_graph
 from .graph import Graph
+from .layer_generator import layer
 from .network_generator import network
 
 QUICK, ALL, LARGE = 40, 1000, 20
@@ -71,6 +74,39 @@ def test_large_random_graph_is_on_grain(number, request):
     if number in OFF_GRAIN:
         request.applymarker(pytest.mark.xfail(reason=OFF_GRAIN[number], strict=True))
     assert check_grain(random_graph(number, large=True), "cuda") is None
+
+
+LAYERS_OFF_GRAIN = {
+    0: "a strided 7 x 7 window over channels-first halves loads at 0.41",
+    240: "a product with a depth of 7 loads its weights at 0.45",
+    309: "a strided convolution with three filters loads at 0.49",
+    466: "strided pooling of three interleaved channels loads at 0.45",
+}
+
+
+@pytest.mark.parametrize(
+    "number",
+    [*range(1, 12), *(pytest.param(n, marks=pytest.mark.slow) for n in (0, *range(12, 500)))],
+)
+def test_random_layer_is_on_grain(number, request):
+    if number in LAYERS_OFF_GRAIN:
+        request.applymarker(pytest.mark.xfail(reason=LAYERS_OFF_GRAIN[number], strict=True))
+    assert check_grain(layer(number), "cuda") is None
+
+
+@pytest.mark.parametrize("kind", [full_graph, network])
+def test_cpu_kernels_stay_within_their_buffers(kind):
+    assert not any(check_values(kind(number), "cpu") for number in range(QUICK, QUICK + 10))
+
+
+def test_a_fence_stops_a_read_past_the_end():
+    memory = fenced_bytes(at_end=True, size=100, alignment=1)
+    reader, writer = os.pipe()
+    write = ctypes.CDLL(None).write  # The system reports a bad address, and nothing crashes.
+    sent = [write(writer, ctypes.c_void_p(memory.ctypes.data + at), 1) for at in (0, 99, 100)]
+    os.close(reader)
+    os.close(writer)
+    assert sent == [1, 1, -1]
 
 
 def test_an_exact_sum_has_no_tolerance():

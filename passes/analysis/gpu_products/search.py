@@ -30,6 +30,8 @@ _GREAT_DEPTH = 64
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
 _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
+_NEAR = 1.1
+"""Of orders whose traffic is this near the least, the one that suits the largest access wins."""
 _LEAST_STEPS = 4
 """In each part of a split depth."""
 _SCRATCH_BYTES = 6 << 20
@@ -104,7 +106,8 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
     if side < _FEWEST_ROWS and not (side > 1 and _is_a_deep_convolution(stage, form, target)):
         return None
     demand = Demand(stage)
-    form = min(_orders(demand, form), key=lambda x: demand.traffic(spread(x, _TYPICAL_SHAPE)))
+    traffic = {x: demand.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(demand, form)}
+    form = next(x for x in traffic if traffic[x] <= _NEAR * min(traffic.values()))
     model = ProductModel(demand, form, target, share)
     return model if len({each.instruction for each in model.multiplications}) == 1 else None
 
