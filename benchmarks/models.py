@@ -3,6 +3,7 @@
 It downloads the models, 600 MB in all. Inductor needs a C++ compiler.
 """
 
+import os
 import sys
 import tempfile
 import warnings
@@ -23,6 +24,7 @@ from ongrain.tools.tables import format_bytes, print_table
 from .onnx_models import minilm_path
 from .peers import Call
 from .peers.onnx_runtime import open_session
+from .peers.process import KEEP_FREED_MEMORY
 from .torch_models import MODELS, Case, load, without_state
 from .turns import fastest_call, take_turns
 
@@ -143,4 +145,6 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
 
 
 if __name__ == "__main__":
+    if not KEEP_FREED_MEMORY.items() <= os.environ.items():  # glibc reads it only as it starts.
+        os.execve(sys.executable, sys.orig_argv, os.environ | KEEP_FREED_MEMORY)
     sys.exit(exit_status("benchmarks.models", lambda: _benchmark(None)))

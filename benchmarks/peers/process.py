@@ -34,8 +34,12 @@ _COLOURS = re.compile(r"\x1b\[\d+m")
 _MALLOC = {"mmap_max": 0, "trim_threshold": 1 << 34, "arena_max": 1, "hugetlb": 1}
 # Small free chunks that are cached would keep the large ones between them from being used again.
 _MALLOC |= {"tcache_count": 0, "mxfast": 0}
+KEEP_FREED_MEMORY = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+}
+"""ongrain uses its memory again. Without this in its environment, a peer pays for fresh pages."""
 _SETTINGS = {
-    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+    **KEEP_FREED_MEMORY,
     "CUDA_VISIBLE_DEVICES": "",
     "JAX_PLATFORMS": "cpu",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
