@@ -30,7 +30,7 @@ from ...dialects.targets import (
 )
 from .accesses import Tile, is_contraction, mixes_directions, widest_element
 from .demand import Demand
-from .interleaved import columns_of, has_long_rows
+from .interleaved import columns_of, converts_to_pick
 from .stage import Stage, size_of
 from .terms import Apply, Load, Parameter, Reduce, Term, postorder
 
@@ -87,7 +87,7 @@ class CostModel:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
         self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
         accesses = self.demand.accesses
-        self._picks = has_long_rows(stage)
+        self._picks = converts_to_pick(stage)
         self._columns = columns_of(stage)
         self._converts = self._picks or mixes_directions(accesses)
         self._contracts = is_contraction(accesses, stage)
@@ -123,7 +123,7 @@ class CostModel:
         in_a_word = max(1, self._vector * BANK_BYTES // VECTOR_BYTES)
         whole = in_a_word // gcd(row, in_a_word)
         each = _ELEMENTS // 2 // max(row, size_of(self._columns))
-        return max(1, each, whole * (whole * row <= _ELEMENTS))
+        return max(each, whole if whole * row <= _ELEMENTS else 1)
 
     def price(self, tile: Tile) -> Tiling:
         stage, target, elements = self.stage, self.target, prod(tile.values())

@@ -102,18 +102,23 @@ def read_whole_rows(stage: Stage) -> Stage:
     return Stage((*stage.dims, row), stage.replacing(picks).stores)
 
 
-def has_long_rows(stage: Stage) -> bool:
+def converts_to_pick(stage: Stage) -> bool:
     """Whether it picks from rows that straddle vectors, or makes rows of another length."""
-    picks = (term for term in stage.reductions if term.combiner.picks)
-    return any(VECTOR_BYTES % _row_bytes(pick) for pick in picks) or bool(columns_of(stage))
+    straddles = any(VECTOR_BYTES % _row_bytes(pick) for pick in _picks_of(stage))
+    return straddles or bool(columns_of(stage))
 
 
 def columns_of(stage: Stage) -> list[Dim]:
     """The short dimensions, other than the row, along which it chooses among its picks."""
-    picks = [term for term in stage.reductions if term.combiner.picks]
-    beside = set(stage.parallel).difference(*(pick.dims for pick in picks)) if picks else ()
-    tested = {dim for dim, _ in stage.boundaries()}
-    return sorted(dim for dim in beside if dim in tested and dim.extent <= FEW_PIECES)
+    if not (picks := _picks_of(stage)):
+        return []
+    tested = {dim for dim, _ in stage.boundaries()}.difference(stage.reduced)
+    beside = tested.difference(*(pick.dims for pick in picks))
+    return sorted(dim for dim in beside if dim.extent <= FEW_PIECES)
+
+
+def _picks_of(stage: Stage) -> list[Reduce]:
+    return [term for term in stage.reductions if term.combiner.picks]
 
 
 def _row_bytes(pick: Reduce) -> int:

@@ -56,7 +56,7 @@ def _best_on_gpu(stage: Stage, target: Target, share: float) -> Tiling:
 
 
 def _is_a_last_resort(tiling: Tiling, fastest: Tiling) -> bool:
-    """A tile that does not fill a warp may be on grain, but only because it moves next to nothing."""
+    """A tile that does not fill a warp is on grain only because it moves next to nothing."""
     is_idle = prod(tiling.tile.values()) < min(WARP_SIZE, prod(fastest.tile.values()))
     is_hopeless = tiling.seconds > _HOPELESS * fastest.seconds
     return is_idle or is_hopeless or tiling.shortfall > _FAR_OFF_GRAIN

@@ -19,7 +19,7 @@ from ...dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYT
 from ...dialects.tile_layout import Axis, TileLayout, axis_bits
 from ..analysis.accesses import Access, Tile, widest_element
 from ..analysis.frame import frame_of
-from ..analysis.interleaved import columns_of, has_long_rows
+from ..analysis.interleaved import columns_of, converts_to_pick
 from ..analysis.stage import Stage
 from ..analysis.vectors import Guards, Vector, find_vectors
 
@@ -64,6 +64,8 @@ class Dealer:
         tested = {dim for guard in guards if len(guard.dims) == 1 for dim in guard.dims}
         self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= _FEW]
         """The short dimensions that pick among a concat's pieces."""
+        self.held_whole = [*stage.reduced, *columns_of(stage)] if converts_to_pick(stage) else []
+        """Those that a thread must have all of, for its picks to be only names."""
 
     def layouts(self, directions: Sequence[Direction]) -> list[TileLayout]:
         """One for each direction, which suits the conversions between them."""
@@ -165,10 +167,10 @@ class Dealer:
         )
         apart = [dim for dim in self.pieces if (dim.position,) in self.axes(direction)]
         rows = self._bits_along(direction, self.stage.reduced if direction.reduces else ())
-        columns = self._bits_along(direction, columns_of(self.stage))
+        held = self._bits_along(direction, self.held_whole if direction.reduces else ())
         turns = zip_longest(*self._claims(direction, directions, line))
         return [
-            *(reversed(rows + columns) if rows and has_long_rows(self.stage) else ()),
+            *reversed(held),
             *(bit for bit in self._bits_along(direction, apart) if bit not in sector),
             *self._padding(direction, sector, line),
             *(bit for turn in turns for bit in turn if bit and bit not in line),

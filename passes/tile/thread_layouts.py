@@ -14,7 +14,7 @@ from ...dialects.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES, SHARED_BYTES
 from ...dialects.tile_layout import TileLayout
 from ..analysis.accesses import Access, Tile, accesses_of, is_contraction
-from ..analysis.interleaved import has_long_rows
+from ..analysis.interleaved import converts_to_pick
 from ..analysis.stage import Stage, Store
 from ..analysis.terms import Term
 from .dealing import Dealer, Direction, Style
@@ -103,7 +103,7 @@ class _Designer:
     def _directions(self, only_one: bool) -> list[Direction]:
         first = self.accesses[0]
         directions = [Direction(self._order(first), [first], bool(self.stage.reduced))]
-        if not only_one and has_long_rows(self.stage):
+        if not only_one and converts_to_pick(self.stage):
             order = directions[0].order
             directions = [Direction(sorted(order, key=self.stage.reduced.__contains__), [], True)]
             directions.append(Direction(order, [first]))
