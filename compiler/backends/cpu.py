@@ -8,9 +8,9 @@ from ...dialects.mlir import ir
 from ...dialects.processors import Processor, host_processor
 from ...passes.arithmetic.term import apply_rules
 from ...passes.cpu.function import processor_of
-from .byte_quotients import divide_byte
 from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
+from .quotients import INTEGER_DIVISIONS, divide_byte
 from .soft_halves import carry_halves_as_integers, conversions
 from .vector_math import INLINE_FUNCTIONS
 from .wide_masks import widen_masks
@@ -25,7 +25,9 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
     with private_copy(module_op) as kernel:
         if cpu.has_fma:
             apply_rules(kernel, {**INLINE_FUNCTIONS, "arith.divf": divide_byte})
-        apply_rules(kernel, library_calls(kernel) | conversions(cpu.converts_f16))
+        apply_rules(
+            kernel, INTEGER_DIVISIONS | library_calls(kernel) | conversions(cpu.converts_f16)
+        )
         carry_halves_as_integers(kernel)
         if cpu.family == "x86_64" and "avx512f" not in cpu.enabled:
             widen_masks(kernel)

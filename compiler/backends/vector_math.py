@@ -1,8 +1,8 @@
-"""The commonest elementary functions of f32 as straight-line code, for scalars and vectors alike.
+"""The commonest elementary functions as straight-line code, for scalars and vectors alike.
 
-Each reduces its argument to a short interval and applies a polynomial there. The coefficients are
-minimax fits of the relative error, rounded to f32 one by one from the lowest, with the rest fitted
-again after each. docs/cpu.md has the measured errors. All of them need a fused multiply-add.
+Each reduces its argument to a short interval and applies a polynomial there. In f32 the
+coefficients are minimax fits of the relative error, rounded one by one from the lowest, with the
+rest fitted again after each. docs/cpu.md has the measured errors. All need a fused multiply-add.
 """
 
 import math
@@ -16,6 +16,8 @@ _LN2_HIGH = 0.693145751953125
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds to a whole number, which is then in the low bits."""
+_DOUBLE_ROUNDER = 1.5 * 2**52
+_LN2_BEYOND_DOUBLE = 2.3190468138462996e-17
 _FRACTION_BITS, _BIAS = 23, 127
 _TWO_THIRDS = 0x3F2A_AAAB
 
@@ -82,6 +84,18 @@ def _exp(x: Term) -> Term:
     return factor * first * second.where(vanishes, 0)
 
 
+def _double_exp(x: Term) -> Term:
+    """As `_exp`. The series is so short on its interval that it needs no fitting."""
+    vanishes = x.compare("olt", -746)
+    x = _at_most(x.where(vanishes, 0), 710)
+    rounded = _fma(x, math.log2(math.e), _DOUBLE_ROUNDER)
+    whole, power = rounded - _DOUBLE_ROUNDER, rounded.bitcast(integer(64))
+    rest = _fma(whole, -_LN2_BEYOND_DOUBLE, _fma(whole, -math.log(2), x))
+    factor, half = _polynomial(rest, [1 / math.factorial(n) for n in range(14)]), power >> 1
+    first, second = (((n + 1023) << 52).bitcast(x.element) for n in (half, power - half))
+    return factor * first * second.where(vanishes, 0)
+
+
 def _log(x: Term) -> Term:
     is_tiny = x.compare("olt", 2.0**-126)
     bits = x.where(is_tiny, x * 2.0**_FRACTION_BITS).bitcast(integer(32))
@@ -118,7 +132,9 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
 
 
 def _inline(op: ir.Operation, x: Term) -> Term | None:
-    return _FUNCTIONS[op.name](x) if x.width == 32 else None
+    if x.width == 64:
+        return _double_exp(x) if op.name == "math.exp" else None
+    return _FUNCTIONS[op.name](x)
 
 
 INLINE_FUNCTIONS = dict.fromkeys(_FUNCTIONS, _inline)

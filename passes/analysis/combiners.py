@@ -6,6 +6,7 @@ reorderable is run in order by one thread, which is right for any.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...dialects.index import Dim
 from ...dialects.mlir import ir
@@ -103,14 +104,24 @@ def is_sum(term: Term) -> bool:
 
 def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
-    wide, is_long = ir.F64Type.get(), size_of(stage.reduced) > _LONG
+    is_long = size_of(stage.reduced) > _LONG
+    return _widened(stage, ["arith.addf"] * is_long, ir.F32Type, ir.F64Type.get())
 
+
+def with_wide_extremes(stage: Stage) -> Stage:
+    """Maxima of halves in f32, for a processor that would otherwise convert at every step."""
+    names = "arith.maximumf", "arith.minimumf"
+    return _widened(stage, names, ir.F16Type | ir.BF16Type, ir.F32Type.get())
+
+
+def _widened(stage: Stage, op_names: Sequence[str], narrow: Any, wide: ir.Type) -> Stage:
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
-        if not (is_long and is_sum(old) and isinstance(old.type, ir.F32Type)):
-            return old.rebuilt(operands, {})
-        widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
-        total = Reduce(wide, widened, stage.reduced, combiner_of("arith.addf", wide), 0)
-        return Apply(old.type, (total,), "arith.truncf", ())
+        for name in op_names if isinstance(old.type, narrow) else ():
+            if isinstance(old, Reduce) and old.combiner == combiner_of(name, old.type):
+                widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
+                total = Reduce(wide, widened, stage.reduced, combiner_of(name, wide), 0)
+                return Apply(old.type, (total,), "arith.truncf", ())
+        return old.rebuilt(operands, {})
 
     return stage.rewritten(step)
 

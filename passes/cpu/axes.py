@@ -20,6 +20,7 @@ from ..analysis.terms import Test
 from .transfers import WIDEST_GAP
 
 _FEW_PIECES = _FEW_GATHERS = 4
+_SHORT = 16
 _ROWS_ABREAST, _LONG_ROW_BYTES = 4, 4096
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
@@ -129,12 +130,18 @@ class _Chooser:
         return all(a.steps.get(axis.dim, 0) <= a.element_bytes for a in self.accesses)
 
     def with_pieces(self, lanes: Counts) -> Counts:
-        """An axis that picks among a few pieces is taken whole, so that no test is left."""
+        """An axis that picks among a few pieces is taken whole, so that no test is left.
+
+        So is a short one along which an address jumps, as in a roll. Most of its boxes would
+        otherwise hold a jump at a place that is not known, and go lane by lane.
+        """
         tested = [term.dims for term in self.step.terms if isinstance(term, Test)]
+        divided = [x.operand.dims for a in self.accesses for x in a.address.divisions()]
         for axis in self.axes:
             whole = lanes | {axis: axis.extent}
-            is_few = axis.extent == axis.dim.extent <= _FEW_PIECES and {axis.dim} in tested
-            if is_few and _size(whole) <= self.most:
+            is_few = axis.extent <= _FEW_PIECES and {axis.dim} in tested
+            jumps = axis in lanes and axis.extent <= _SHORT and {axis.dim} in divided
+            if (is_few or jumps) and axis.extent == axis.dim.extent and _size(whole) <= self.most:
                 lanes = whole
         return lanes
 

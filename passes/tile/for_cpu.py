@@ -15,7 +15,7 @@ from ...dialects.ops import body_of, name_of, nested_ops
 from ...dialects.panel import set_blocking
 from ...dialects.targets import Target
 from ..analysis.accesses import accesses_of
-from ..analysis.combiners import with_wide_sums
+from ..analysis.combiners import with_wide_extremes, with_wide_sums
 from ..analysis.cost import Tiling
 from ..analysis.cpu.blocking import ProductTiling
 from ..analysis.cpu.cost import WORTH_THREADS
@@ -40,8 +40,7 @@ def add_cpu_launch(
 
 
 def _rival_product(tiling: Tiling, target: Target) -> Tiling:
-    rivals = tiling.rivals if isinstance(tiling, ProductTiling) else ()
-    return (tiling, *rivals)[: target.rival + 1][-1]
+    return tiling.rival(target.rival) if isinstance(tiling, ProductTiling) else tiling
 
 
 def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
@@ -51,7 +50,8 @@ def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Ph
     if plain:
         tiling = Tiling({**plain_phase(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1)
     elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
-        tiling = (tiling, *tiling.rivals)[: target.rival + 1][-1]
+        tiling = tiling.rival(target.rival)
+    stage = with_wide_extremes(stage)
     return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
 
 

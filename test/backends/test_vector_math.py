@@ -73,3 +73,26 @@ def test_a_scalar_gets_the_same_bits_as_a_lane(name):
     x = np.linspace(0.01, 9, 37, dtype=np.float32)
     alone = compiled(name, 1)
     assert compiled(name, 37)(x).tolist() == [alone(x[n : n + 1])[0] for n in range(37)]
+
+
+@pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant <= 52, reason="needs a wider float to compare with"
+)
+def test_the_error_of_exp_in_f64():
+    random, whole = np.random.default_rng(0), f"tensor<{COUNT}xf64>"
+    edges = [0, -0.0, 709.782712893384, 709.7827128933841, -745.1332191019411, -745.1332191019412]
+    edges += [-708.4, 710.5, -746.5, 1e300, -1e300, np.inf, -np.inf, np.nan]
+    x = random.uniform(-750, 715, COUNT) * 2.0 ** -random.choice([0, 0, 4, 9, 40], COUNT)
+    x[: len(edges)] = edges
+    source = f"""func.func @main(%x: {whole}) -> {whole} {{
+      %y = math.exp %x : {whole}
+      return %y : {whole} }}"""
+    actual = ongrain.compile(source, target="cpu")(x)
+    with np.errstate(all="ignore"):
+        exact = np.exp(x.astype(np.longdouble))
+        rounded = exact.astype(np.float64)
+    is_ordinary = np.isfinite(rounded) & (rounded != 0)
+    np.testing.assert_array_equal(actual[~is_ordinary], rounded[~is_ordinary])
+    errors = abs(actual[is_ordinary] - exact[is_ordinary]) / np.spacing(rounded[is_ordinary])
+    print(f"exp in f64: {errors.max():.2f} ULP")
+    assert errors.max() <= 1

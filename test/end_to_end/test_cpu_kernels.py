@@ -4,8 +4,6 @@ Graphs of a few hundred kilobytes then take every path that large ones do: ragge
 prefetches and streaming stores. LLVM splits or widens vectors, so any width runs on any host.
 """
 
-import ctypes
-import mmap
 from dataclasses import replace
 
 import ml_dtypes
@@ -16,6 +14,7 @@ import ongrain
 from ongrain.dialects.processors import PROCESSORS, host_processor
 from ongrain.dialects.targets import CPU, TARGETS
 
+from .fences import run_fenced
 from .generator import random_graph
 from .text import assert_same_bits, concatenate, counted, function, normal, sized
 
@@ -160,39 +159,39 @@ def test_an_update_in_place_does_no_element_twice(target):
     assert_same_bits(x, expected)
 
 
-def fenced(array, at_end):
-    """A copy that has a page on either side which may not be read, and touches one of them."""
-    page = mmap.PAGESIZE
-    size = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for fence in memory[:page], memory[-page:]:
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0)
-    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (size - array.nbytes))
-    copy[...] = array
-    return copy
-
-
-@pytest.mark.parametrize("at_end", [False, True])
-def test_a_strided_and_reversed_read_stays_inside_its_array(target, at_end):
+def test_a_strided_and_reversed_read_stays_inside_its_array(target):
     body = """%s = stablehlo.slice %x [0:41, 0:97:3] : (<41x97>) -> <41x33>
       %y = stablehlo.reverse %s, dims = [1] : <41x33>
       return %y : <41x33>"""
-    x = fenced(random_bits((41, 97), np.int8), at_end)
-    assert_same_bits(run(function("%x: <41x97>", body, "i8"), target, x), x[:, ::-3].copy())
+    program = ongrain.compile(function("%x: <41x97>", body, "i8"), target)
+    x = random_bits((41, 97), np.int8)
+    assert_same_bits(*run_fenced(program, x), x[:, ::-3].copy())
 
 
-@pytest.mark.parametrize("at_end", [False, True])
-def test_padding_and_thin_pieces_stay_inside_their_arrays(target, at_end):
+def test_padding_and_thin_pieces_stay_inside_their_arrays(target):
     shapes = [(301, 37), (301, 3), (301, 10)]
     body = f"""%j = {concatenate(["%a", "%b", "%c"], shapes, 1)}
       %fill = stablehlo.constant dense<-1.0> : <>
       %y = stablehlo.pad %j, %fill, low = [2, 1], high = [1, 3], interior = [0, 0]
         : (<301x50>, <>) -> <304x54>
       return %y : <304x54>"""
-    arrays = [fenced(array, at_end) for array in counted(*shapes)]
-    actual = run(function("%a: <301x37>, %b: <301x3>, %c: <301x10>", body), target, *arrays)
+    program = ongrain.compile(function("%a: <301x37>, %b: <301x3>, %c: <301x10>", body), target)
+    [actual] = run_fenced(program, *(arrays := counted(*shapes)))
     expected = np.pad(np.concatenate(arrays, 1), [(2, 1), (1, 3)], constant_values=-1)
     assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16"])
+def test_a_maximum_of_halves_is_exact(target, element):
+    x = -abs(normal(7, 1031, dtype=DTYPES[element]))
+    x[1, 500], x[2, 1030], x[3, 77], x[3, 900], x[4, 3] = np.nan, np.inf, -0.0, 0.0, -0.0
+    body = """%low = stablehlo.constant dense<-9.0> : <>
+      %y = stablehlo.reduce(%x init: %low) applies stablehlo.maximum across dimensions = [1]
+        : (<7x1031>, <>) -> <7>
+      return %y : <7>"""
+    actual = run(function("%x: <7x1031>", body, element), target, x).astype("f4")
+    np.testing.assert_array_equal(actual, x.astype("f4").max(1))
+    assert np.signbit(actual[3:5]).tolist() == [False, True]
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

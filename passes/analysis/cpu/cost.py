@@ -49,7 +49,7 @@ _INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ce
 _INSTRUCTIONS |= dict.fromkeys(("math.fma", "math.copysign", "math.trunc", "math.roundeven"), 1)
 _INLINED = {"math.exp": 20, "math.log": 26, "math.tanh": 36, "math.erf": 36}
 _LANE_BY_LANE = dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 15)
-_LIBRARY_CALL = 60
+_DIVIDED_AS_FLOATS, _LIBRARY_CALL = 4, 60
 
 
 def instructions_of(term: Term, cpu: Processor) -> float:
@@ -62,10 +62,10 @@ def instructions_of(term: Term, cpu: Processor) -> float:
     if not isinstance(term, Apply):
         divisions = sum(1 for index in term.indices for _ in index.divisions())
         return (isinstance(term, Load | Coordinate) + divisions + len(term.indices) / 4) * share
-    if term.name in _INLINED and size <= 4:
+    if term.name in _INLINED and (size <= 4 or term.name == "math.exp"):
         return _INLINED[term.name] * share
     if term.name in _LANE_BY_LANE and term.operands[1].operands:
-        return _LANE_BY_LANE[term.name]
+        return _DIVIDED_AS_FLOATS if size <= 4 else _LANE_BY_LANE[term.name]
     if term.name not in _INSTRUCTIONS and term.name.startswith(("math.", "arith.remf")):
         return _LIBRARY_CALL
     return _INSTRUCTIONS.get(term.name, 1) * share

@@ -1,4 +1,6 @@
-"""A byte over a constant has the bits of a division, with or without one."""
+"""Quotients that are found in another way have the bits of a plain division."""
+
+import re
 
 import numpy as np
 import pytest
@@ -36,3 +38,23 @@ def test_every_byte(element, dtype):
 def test_usual_scales_need_no_divider():
     [kernel] = ongrain.compile(dividing("ui8", DIVISORS[:2]), target="cpu:x86-64-v3").kernels
     assert "vdiv" not in kernel.code
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_integers_divide_exactly_around_every_kind_of_multiple(dtype):
+    random, limits, count = np.random.default_rng(0), np.iinfo(dtype), 1 << 18
+    x, y = random.integers(limits.min, limits.max, (2, count), endpoint=True)
+    y = y >> random.integers(0, limits.bits, count)
+    y[np.isin(y, (0, -1))] = 1
+    x = np.clip(x // y * y + random.integers(-1, 2, count), limits.min, limits.max)
+    x[:4], y[:4] = [limits.max, limits.min] * 2, [1, 1, limits.max, limits.max]
+    whole = f"tensor<{count}x{'u' * (limits.min == 0)}i{limits.bits}>"
+    source = f"""func.func @main(%x: {whole}, %y: {whole}) -> ({whole}, {whole}) {{
+      %q = stablehlo.divide %x, %y : {whole}
+      %r = stablehlo.remainder %x, %y : {whole}
+      return %q, %r : {whole}, {whole} }}"""
+    program = ongrain.compile(source, target="cpu")
+    quotients, remainders = program(x.astype(dtype), y.astype(dtype))
+    np.testing.assert_array_equal(remainders, np.fmod(x, y))
+    np.testing.assert_array_equal(quotients, (x - np.fmod(x, y)) // y)
+    assert not re.search(r"\s(i?div[bwlq]|[su]div)\s", program.kernels[0].code)

@@ -1,0 +1,75 @@
+"""Divisions that a CPU can do faster in another way, with the very same results."""
+
+import math
+
+import numpy as np
+
+from ...dialects.mlir import ir
+from ...dialects.ops import defining_op, name_of
+from ...passes.arithmetic.term import Rule, Term, integer
+
+_BYTES = {"arith.uitofp": np.arange(256.0), "arith.sitofp": np.arange(-128.0, 128.0)}
+_HIGH_BITS, _BITS = 16, 40
+"""A byte times the first so many is exact in f32, and times all of them in f64."""
+_ORDINARY = 2.0**60
+"""Between this and its reciprocal, nothing overflows or underflows."""
+
+
+def divide_byte(op: ir.Operation, x: Term, y: Term) -> Term | None:
+    """A byte over a constant, as in `pixel / 255`, with no division.
+
+    A divider takes several cycles for each vector. The reciprocal, to 40 bits and in two parts,
+    takes a product and a fused multiply-add, of which only the last rounds. There are just 256
+    numerators, so each is tried before the division is given up.
+    """
+    cast, divisor = defining_op(x.value), _unbroadcast(y).literal
+    if cast is None or name_of(cast) not in _BYTES or Term(cast.operands[0]).width != 8:
+        return None
+    if x.width != 32 or divisor is None or not 1 / _ORDINARY < divisor < _ORDINARY:
+        return None
+    high, whole = (_truncated(1 / divisor, bits) for bits in (_HIGH_BITS, _BITS))
+    numerators = _BYTES[name_of(cast)]
+    quotients = numerators.astype(np.float32) / np.float32(divisor)
+    if not np.array_equal((numerators * whole).astype(np.float32), quotients):
+        return None
+    return x.apply("math.fma", whole - high, x * high)
+
+
+def _divide_in_floats(op: ir.Operation, x: Term, y: Term) -> Term | None:
+    """Integers have no vector divider. LLVM needs no help with a constant divisor.
+
+    A quotient of n-bit integers that is not whole is at least 2^-n of itself from any that is. In
+    a float with more bits than that, rounding never carries it there.
+    """
+    divisor = defining_op(_unbroadcast(y).value)
+    is_constant = divisor is not None and name_of(divisor) == "arith.constant"
+    if is_constant or not isinstance(x.value.type, ir.VectorType) or x.width not in (8, 16, 32):
+        return None
+    sign = op.name[-2:]  # "si" or "ui"
+    if x.width == 32:
+        quotient = _truncated_quotient(x, y, sign, ir.F64Type.get())
+    else:
+        a, b = (each.apply(f"arith.ext{sign}", to=integer(32)) for each in (x, y))
+        wide = _truncated_quotient(a, b, "si", ir.F32Type.get())
+        quotient = wide.apply("arith.trunci", to=x.element)
+    return x - quotient * y if op.name.startswith("arith.rem") else quotient
+
+
+def _truncated_quotient(x: Term, y: Term, sign: str, floats: ir.Type) -> Term:
+    a, b = (each.apply(f"arith.{sign}tofp", to=floats) for each in (x, y))
+    return a.apply("arith.divf", b).apply(f"arith.fpto{sign}", to=x.element)
+
+
+INTEGER_DIVISIONS: dict[str, Rule] = dict.fromkeys(
+    ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), _divide_in_floats
+)
+
+
+def _unbroadcast(term: Term) -> Term:
+    op = defining_op(term.value)
+    return Term(op.operands[0]) if op and name_of(op) == "vector.broadcast" else term
+
+
+def _truncated(number: float, bits: int) -> float:
+    fraction, exponent = math.frexp(number)
+    return math.ldexp(math.floor(fraction * 2**bits), exponent - bits)
