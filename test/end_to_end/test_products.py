@@ -209,6 +209,13 @@ def test_depthwise_weights_are_turned_to_follow_the_channels(run):
     assert count(compiled(function, *arrays), 5)[-1].load_efficiency >= 0.8
 
 
+@pytest.mark.parametrize("dtype", [F32, F16, np.int8])
+def test_a_shallow_product_is_on_grain(run, dtype):
+    arrays = whole(20_011, 7, dtype=dtype), whole(7, 9, dtype=dtype)
+    check(run, jnp.matmul, *arrays)
+    assert count(compiled(jnp.matmul, *arrays), 5)[0].on_grain(0.5)
+
+
 def test_three_filters_are_enough_for_tensor_cores(run):
     function = conv("NHWC HWIO NHWC")
     arrays = whole(2, 23, 29, 32, dtype=F16, limit=1), whole(3, 5, 32, 3, dtype=F16, limit=1)

@@ -78,7 +78,6 @@ def test_large_random_graph_is_on_grain(number, request):
 
 LAYERS_OFF_GRAIN = {
     0: "a strided 7 x 7 window over channels-first halves loads at 0.41",
-    240: "a product with a depth of 7 loads its weights at 0.45",
     309: "a strided convolution with three filters loads at 0.49",
     466: "strided pooling of three interleaved channels loads at 0.45",
 }

@@ -25,8 +25,9 @@ from ..windows import slides
 from .cost import Block, ProductModel, ProductTiling, spread
 from .flattening import multiplication_of
 
-_FEWEST_ROWS, _LEAST_DEPTH, _MOST_PRODUCTS = 4, 8, 4
-_GREAT_DEPTH = 64
+_SMALLEST = (4, 8), (8, 3)
+"""Products, by their narrower side and their depth."""
+_GREAT_DEPTH, _MOST_PRODUCTS = 64, 4
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
 _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
@@ -100,10 +101,7 @@ def _best_split(
 def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
     """With the order of dimensions in which a typical tile has the least traffic."""
     form = contraction_of(stage)
-    if not form or len(form.products) > _MOST_PRODUCTS or size_of(form.depth) < _LEAST_DEPTH:
-        return None
-    side = min(size_of(form.rows), size_of(form.columns))
-    if side < _FEWEST_ROWS and not (side > 1 and _is_a_deep_convolution(stage, form, target)):
+    if not form or len(form.products) > _MOST_PRODUCTS or not _has_reuse(stage, form, target):
         return None
     demand = Demand(stage)
     traffic = {x: demand.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(demand, form)}
@@ -112,10 +110,14 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
     return model if len({each.instruction for each in model.multiplications}) == 1 else None
 
 
-def _is_a_deep_convolution(stage: Stage, form: Contraction, target: Target) -> bool:
-    """Tensor cores are worth it then even for three filters, as in a decoder's last layer."""
+def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
+    """Enough to repay padding its narrower side and its depth to those of a tile."""
+    side, depth = min(size_of(form.rows), size_of(form.columns)), size_of(form.depth)
+    if any(side >= narrowest and depth >= shallowest for narrowest, shallowest in _SMALLEST):
+        return True
+    # Three filters will do on tensor cores, as in a decoder's last layer.
     on_tensor_cores = all(multiplication_of(each, target).instruction.mma for each in form.products)
-    return on_tensor_cores and size_of(form.depth) >= _GREAT_DEPTH and slides(stage.loads)
+    return on_tensor_cores and side > 1 and depth >= _GREAT_DEPTH and slides(stage.loads)
 
 
 def _orders(demand: Demand, form: Contraction) -> Iterator[Contraction]:
