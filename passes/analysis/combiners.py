@@ -104,8 +104,9 @@ def is_sum(term: Term) -> bool:
 
 def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
-    is_long = size_of(stage.reduced) > _LONG
-    return _widened(stage, ["arith.addf"] * is_long, ir.F32Type, ir.F64Type.get())
+    if size_of(stage.reduced) <= _LONG:
+        return stage
+    return _widened(stage, ["arith.addf"], ir.F32Type, ir.F64Type.get())
 
 
 def with_wide_extremes(stage: Stage) -> Stage:
@@ -123,7 +124,8 @@ def _widened(stage: Stage, op_names: Sequence[str], narrow: Any, wide: ir.Type) 
                 return Apply(old.type, (total,), "arith.truncf", ())
         return old.rebuilt(operands, {})
 
-    return stage.rewritten(step)
+    has_any = any(isinstance(term.type, narrow) for term in stage.reductions)
+    return stage.rewritten(step) if has_any else stage
 
 
 def combiner_of(op_name: str, type: ir.Type) -> Combiner:

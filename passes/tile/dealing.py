@@ -20,12 +20,10 @@ from ...dialects.tile_layout import Axis, TileLayout, axis_bits
 from ..analysis.accesses import Access, Tile, widest_element
 from ..analysis.frame import frame_of
 from ..analysis.interleaved import columns_of, converts_to_pick
-from ..analysis.stage import Stage
+from ..analysis.stage import FEW_PIECES, Stage
 from ..analysis.vectors import Guards, Vector, find_vectors
 
 _LONG_ROW_BYTES = 512
-_FEW = 8
-"""An extent this small fits in one thread's registers."""
 
 
 class Style(Enum):
@@ -62,7 +60,7 @@ class Dealer:
         self.broadcasts = [a for a in accesses if not a.varies_along.issuperset(self.dims)]
         guards = [guard for access in accesses for guard in access.guards]
         tested = {dim for guard in guards if len(guard.dims) == 1 for dim in guard.dims}
-        self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= _FEW]
+        self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= FEW_PIECES]
         """The short dimensions that pick among a concat's pieces."""
         self.held_whole = [*stage.reduced, *columns_of(stage)] if converts_to_pick(stage) else []
         """Those that a thread must have all of, for its picks to be only names."""
@@ -102,7 +100,7 @@ class Dealer:
         # Whole lines, times a few, need no merging: the few go to registers.
         even = size & -size
         if self.style is Style.PADDED or (
-            even * direction.element_bytes >= LINE_BYTES and size < even * _FEW
+            even * direction.element_bytes >= LINE_BYTES and size < even * FEW_PIECES
         ):
             return False
         if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
@@ -123,7 +121,7 @@ class Dealer:
         width = min(VECTOR_BYTES // direction.element_bytes, 1 << ceil_log2(prod(self.shape)))
         # Narrower vectors are worth it if they leave a thread room for a short odd axis.
         sizes = [prod(self.shape[dim] for dim in axis) for axis in self.axes(direction)]
-        if len(sizes) > 1 and sizes[-1] < _FEW and sizes[-1].bit_count() > 1:
+        if len(sizes) > 1 and sizes[-1] < FEW_PIECES and sizes[-1].bit_count() > 1:
             room = (1 << sum(map(ceil_log2, sizes[:-1]))) // self.threads
             width = min(width, max(room, BANK_BYTES // direction.element_bytes, 1))
         while width > 1:
@@ -205,8 +203,8 @@ class Dealer:
         for axis in axes:
             size = prod(self.shape[dim] for dim in axis)
             if (odd := size // (size & -size)) > 1:
-                top = bits[axis][-ceil_log2(odd) if odd < _FEW else -2 :]
-                if set(top).isdisjoint(sector if odd < _FEW else line):
+                top = bits[axis][-ceil_log2(odd) if odd < FEW_PIECES else -2 :]
+                if set(top).isdisjoint(sector if odd < FEW_PIECES else line):
                     yield from reversed(top)
 
     def _bits_along(self, direction: Direction, dims: Sequence[Dim]) -> list[int]:
