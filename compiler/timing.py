@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from math import ceil
 from statistics import median
@@ -9,29 +10,30 @@ from statistics import median
 from .executable import Buffer, Executable, Kernel
 from .program import Program
 from .report import Report
-from .runtime.driver import open_device
+from .runtime.driver import DEFAULT_STREAM, open_device
 from .runtime.view import host_bytes
 
 ROUNDS = 7
 _ROUND_SECONDS = 0.002
-_LARGE_LAUNCH_BYTES, _REPEATS = 1 << 20, 16
+_RESOLUTION_SECONDS = 5e-7
+"""Of a GPU's events."""
+_LAUNCHES = 32
+"""So many of the briefest kernels outlast the call that launches them."""
+_LONG_CPU_BYTES, _LONG_GPU_BYTES = 1 << 20, 1 << 28
+"""So do kernels that move this much."""
+
+Call = Callable[[], object]
 
 
-def time_calls(calls: Sequence[Callable[[], object]], target: str) -> list[float]:
-    """Each one's median seconds. They take turns, so that a change of load slows all alike."""
+def time_calls(calls: Sequence[Call], target: str) -> list[float]:
+    """Each one's median seconds. They take turns, so that a change of load slows all alike.
 
-    def seconds(call: Callable[[], object], count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        if target.startswith("cuda"):
-            with open_device(0) as device:
-                device.synchronize_all()
-        return (time.perf_counter() - start) / count
-
+    A GPU is timed by events on its default stream, so the host counts only if it falls behind.
+    """
+    seconds = _between_events if target.startswith("cuda") else _by_clock
     for call in calls:  # The first call loads the program, and touches its memory.
-        seconds(call, 1)
-    counts = [ceil(_ROUND_SECONDS / seconds(call, 1)) for call in calls]
+        call()
+    counts = [ceil(_ROUND_SECONDS / max(seconds(call, 1), _RESOLUTION_SECONDS)) for call in calls]
     rounds = [list(map(seconds, calls, counts)) for _ in range(ROUNDS)]
     return [median(times) for times in zip(*rounds, strict=True)]
 
@@ -40,16 +42,48 @@ def time_launches(
     launches: Sequence[tuple[Executable, Kernel]], threads: int | None
 ) -> list[float]:
     """Each launch alone, on zeros and its real constants, with whatever stays in the caches."""
-    size = sum(buffer.size for buffer in launches[0][1].buffers)
-    repeats = 1 if size > _LARGE_LAUNCH_BYTES else _REPEATS  # To outweigh the cost of a call.
-    programs = [_closed(owner, [kernel] * repeats, 0, threads) for owner, kernel in launches]
-    return [seconds / repeats for seconds in time_calls(programs, programs[0].target)]
+    return _time_runs([(owner, [kernel], 0) for owner, kernel in launches], threads)
 
 
 def time_in_order(executables: Sequence[Executable], threads: int | None) -> list[float]:
     """Each one's launches, once and on zeros: no custom call is made, and no loop repeats."""
-    programs = [_closed(each, each.kernels, each.arena_bytes, threads) for each in executables]
-    return time_calls(programs, programs[0].target)
+    return _time_runs([(each, each.kernels, each.arena_bytes) for each in executables], threads)
+
+
+def _by_clock(call: Call, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) / count
+
+
+def _between_events(call: Call, count: int) -> float:
+    with open_device(0) as device, ExitStack() as cleanup:
+        start = device.create_event(timed=True)
+        cleanup.callback(device.destroy_event, start)
+        end = device.create_event(timed=True)
+        cleanup.callback(device.destroy_event, end)
+        call()  # It keeps the GPU busy while the host queues the first call that counts.
+        device.record(start, DEFAULT_STREAM)
+        for _ in range(count):
+            call()
+        device.record(end, DEFAULT_STREAM)
+        return device.elapsed_seconds(start, end) / count
+
+
+def _time_runs(
+    runs: Sequence[tuple[Executable, Sequence[Kernel], int]], threads: int | None
+) -> list[float]:
+    """A brief run is repeated within one call, so that the cost of a call does not hide it."""
+    first, launches, _ = runs[0]
+    long_bytes = _LONG_GPU_BYTES if first.target.startswith("cuda") else _LONG_CPU_BYTES
+    size = sum(buffer.size for kernel in launches for buffer in kernel.buffers)
+    repeats = ceil(min(_LAUNCHES / max(len(launches), 1), long_bytes / max(size, 1)))
+    programs = [
+        _closed(owner, [*kernels] * repeats, arena_bytes, threads)
+        for owner, kernels, arena_bytes in runs
+    ]
+    return [seconds / repeats for seconds in time_calls(programs, first.target)]
 
 
 def _closed(

@@ -12,6 +12,7 @@ from ongrain.compiler.progress import Progress
 from ongrain.compiler.runtime.driver import visible_architecture
 from ongrain.compiler.storage.archive import Saved
 
+from ..runtime import programs
 from ..runtime.conftest import stand_in  # noqa: F401 (a fixture)
 from .graphs import EVERYTHING, EXPECTED, LAYER, W, X
 
@@ -89,9 +90,19 @@ def test_tuning_makes_no_custom_call():
 
 def test_tuning_through_the_driver(stand_in, monkeypatch):  # noqa: F811
     monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(timing, "_REPEATS", 2)
+    monkeypatch.setattr(timing, "_LAUNCHES", 2)
     program = ongrain.compile(LAYER, "cuda", constants={"w": W}, tune=True)
     assert_array_equal(program(X), EXPECTED)
+
+
+def test_a_gpu_is_timed_by_its_own_events(stand_in, monkeypatch):  # noqa: F811
+    """The stand-in's events count a millisecond for each block."""
+    monkeypatch.setattr(timing, "ROUNDS", 1)
+    monkeypatch.setattr(timing, "_LAUNCHES", 4)
+    one, four = (build(programs.CUDA)._executable for build in (programs.mix, programs.chain))
+    assert timing.time_in_order([one, four], None) == pytest.approx([0.002, 0.008])
+    assert timing.time_launches([(four, four.kernels[1])], None) == pytest.approx([0.002])
+    assert not stand_in.calls["cuLaunchKernel"], "even one launch is repeated in a graph"
 
 
 def test_tuning_needs_the_device():

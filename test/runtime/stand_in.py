@@ -11,6 +11,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from functools import cache, partial, wraps
 from itertools import count
+from math import prod
 
 import numpy as np
 from cuda.bindings import driver as real
@@ -85,6 +86,8 @@ class StandIn:
         self.thresholds = {}
         """For each allocation from a pool, that pool's release threshold."""
         self.objects = {}
+        self.clock = 0
+        """What events read, in milliseconds. It is no model: a block or a copy takes one."""
         self.queues = {LEGACY: deque()}
         self.lock = threading.RLock()
         self._numbers = count(0x1000)
@@ -173,7 +176,7 @@ class StandIn:
     @entry
     def cuEventRecord(self, event, stream):
         mark = self._get(real.CUevent, event)["mark"] = []
-        self._queue(stream).append(lambda: mark.append(next(self._numbers)))
+        self._queue(stream).append(lambda: mark.append(self.clock))
 
     @entry
     def cuStreamWaitEvent(self, stream, event, flags):
@@ -294,9 +297,12 @@ class StandIn:
     @entry
     def cuMemcpyDtoDAsync(self, destination, source, size, stream):
         assert abs(destination - source) >= size
-        self._queue(stream).append(
-            lambda: self.memory.write(destination, self.memory.read(source, size))
-        )
+
+        def work():
+            self.memory.write(destination, self.memory.read(source, size))
+            self.clock += 1
+
+        self._queue(stream).append(work)
 
     @entry
     def cuMemsetD8Async(self, destination, byte, size, stream):
@@ -348,6 +354,7 @@ class StandIn:
         def work():
             assert function["module"]["loaded"]
             launch(function["kernel"], grid, block, values, self.memory, shared_bytes)
+            self.clock += prod(grid)
 
         return work
 
