@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
+from .. import __version__
 from ..errors import CompileError, Error, InternalError
 
 
@@ -20,6 +21,9 @@ class UsageError(Error):
 
 class ArgumentParser(argparse.ArgumentParser):
     """Fails with status 1, as MLIR's tools do, where argparse would give 2."""
+
+    def add_version_flag(self) -> None:
+        self.add_argument("--version", action="version", version=f"{self.prog} {__version__}")
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}\nnote: see '{self.prog} --help'")

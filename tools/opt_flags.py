@@ -80,7 +80,8 @@ def _parser() -> tuple[ArgumentParser, set[str]]:
         description="Runs ongrain's passes and MLIR's on a module, in the order given.",
         formatter_class=_Help,
     )
-    names = {"h", "help"}
+    parser.add_version_flag()
+    names = {"h", "help", "version"}
 
     def add(*flags: str, **settings: object) -> None:
         parser.add_argument(*flags, **settings)  # type: ignore[arg-type]

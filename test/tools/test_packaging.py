@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ongrain
+from ongrain.tools import cli, opt
+
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SOURCE_FOLDERS = ("benchmarks", "compiler", "dialects", "passes", "tools")
@@ -16,6 +19,18 @@ SOURCE_FOLDERS = ("benchmarks", "compiler", "dialects", "passes", "tools")
 def test_every_folder_of_source_is_a_package():
     folders = {file.parent for top in SOURCE_FOLDERS for file in (ROOT / top).rglob("*.py")}
     assert [folder for folder in folders if not (folder / "__init__.py").exists()] == []
+
+
+@pytest.mark.parametrize(("main", "name"), [(cli.main, "ongrain"), (opt.main, "ongrain-opt")])
+def test_both_commands_tell_their_version(main, name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"{name} {ongrain.__version__}\n"
+
+
+def test_the_package_runs_as_the_command():
+    printed = subprocess.check_output([sys.executable, "-m", "ongrain", "--version"], text=True)
+    assert printed == f"ongrain {ongrain.__version__}\n"
 
 
 def test_the_lock_pins_every_requirement_and_names_no_host():
@@ -53,6 +68,7 @@ def test_runs_when_installed_outside_the_checkout(origin, tmp_path, monkeypatch)
         (requirement,) = tmp_path.glob("ongrain-*.whl")
     run("venv/bin/pip", "install", "--quiet", "-c", ROOT / "requirements.lock", requirement)
 
+    assert not list(Path("venv").glob("lib/*/site-packages/ongrain/benchmarks"))
     Path("transpose.mlir").write_text("""
         func.func @main(%x: tensor<5x7xf32>) -> tensor<7x5xf32> {
           %t = stablehlo.transpose %x, dims = [1, 0] : (tensor<5x7xf32>) -> tensor<7x5xf32>
