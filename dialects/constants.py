@@ -42,7 +42,7 @@ def constant_array(op: ir.OpView) -> Array:
                 f"the data of this {tensor} constant is missing or of the wrong size",
                 f"save the module with its resources, not elided; or {_USE_DENSE}",
             )
-        return np.frombuffer(blob, dtype).reshape(shape)
+        return _bits(np.frombuffer(blob, dtype)).view(dtype).reshape(shape)
     if isinstance(tensor.element_type, ir.BF16Type) or is_narrow(tensor.element_type):
         # Python has no buffer format for these.
         width = tensor.element_type.width
@@ -64,7 +64,7 @@ def create_constant(array: Array, element_type: ir.Type) -> ir.Value:
 
 
 def dense_attribute(array: Array, element_type: ir.Type) -> ir.DenseElementsAttr:
-    bits = np.ascontiguousarray(array).view(f"u{array.itemsize}")
+    bits = _bits(np.ascontiguousarray(array))
     return ir.DenseElementsAttr.get(bits, type=element_type, shape=array.shape)
 
 
@@ -84,8 +84,14 @@ def fold(
     return [op.attributes["value"] if name_of(op) == "arith.constant" else None for op in folded]
 
 
+def _bits(array: Array) -> Array:
+    """Any byte but 0 is a true bool, and MLIR knows only 1."""
+    bits: Array = array.view(f"u{array.itemsize}")
+    return np.minimum(bits, 1) if array.dtype == np.bool_ and bits.max(initial=0) > 1 else bits
+
+
 def _resource_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
-    bits = np.require(array, requirements=["C", "A"]).reshape(-1).view(f"u{array.itemsize}")
+    bits = _bits(np.require(array, requirements=["C", "A"]).reshape(-1))
     bits.flags.writeable = False
     tensor = tensor_type(array.shape, element_type)
     value = ir.DenseResourceElementsAttr.get_from_buffer(bits, "weights", tensor, array.itemsize)

@@ -13,8 +13,8 @@ from ...dialects.index import Atom, Dim, Index, Quotient
 from ...dialects.mlir import ir
 from ...dialects.ops import add_block, create, types_of
 
-_SIGNED_AT_LEAST = 5
-"""arith.cmpi's number for sge."""
+_UNEQUAL, _SIGNED_AT_LEAST = 1, 5
+"""arith.cmpi's numbers for ne and sge."""
 
 
 class Builder:
@@ -104,6 +104,12 @@ class Builder:
     def at_least(self, value: ir.Value, limit: int) -> ir.Value:
         operands = value, self.constant(limit, value.type)
         return self.op("arith.cmpi", operands, self.i1, predicate=_SIGNED_AT_LEAST)
+
+    def is_true(self, byte: ir.Value) -> ir.Value:
+        """A bool from memory, or a vector of them. As in NumPy, any byte but 0 is true."""
+        is_vector = isinstance(byte.type, ir.VectorType)
+        type = ir.VectorType.get(byte.type.shape, self.i1) if is_vector else self.i1
+        return self.op("arith.cmpi", (byte, self.zero(byte.type)), type, predicate=_UNEQUAL)
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:

@@ -61,6 +61,8 @@ def fields_of(builder: Builder, struct: ir.Value, type: ir.Type, count: int) -> 
 def _reinterpret(builder: Builder, value: ir.Value, type: ir.Type) -> ir.Value:
     """From an element to the integer of its size, or back."""
     kinds = value.type, type
+    if type == builder.i1:
+        return builder.is_true(value)
     if all(isinstance(kind, ir.IntegerType) for kind in kinds):
         return builder.resize(value, type)
     of_index = any(isinstance(kind, ir.IndexType) for kind in kinds)

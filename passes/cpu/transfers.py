@@ -130,8 +130,10 @@ class Transfer:
     def _combined(self, combine: str, read_old: Callable[[], Values], new: Values) -> Values:
         if combine == REPLACE:
             return new
-        pairs = zip(read_old(), new, strict=True)
-        return [self.function.builder.arith(combine, *pair) for pair in pairs]
+        builder, old = self.function.builder, read_old()
+        if self.element == builder.i1:
+            old = [builder.op("arith.extui", [builder.is_true(x)], x.type) for x in old]
+        return [builder.arith(combine, *pair) for pair in zip(old, new, strict=True)]
 
     @property
     def _every_lane(self) -> Any:
@@ -277,15 +279,18 @@ class Transfer:
         return [self.function.builder.zero(type) for type in self._word_types]
 
     def _from_words(self, words: Values) -> Bundle:
-        return Bundle(self.box, self._cast(words, self.element, "arith.trunci"))
+        return Bundle(self.box, self._cast(words, self.element))
 
     def _to_words(self, pieces: Values) -> Values:
-        return self._cast(pieces, self._word, "arith.extui")
+        return self._cast(pieces, self._word)
 
-    def _cast(self, pieces: Values, element: ir.Type, for_bools: str) -> Values:
+    def _cast(self, pieces: Values, element: ir.Type) -> Values:
         if self._word == self.element:
             return pieces
-        casts = {"index": "arith.index_cast", "i1": for_bools}
+        builder = self.function.builder
+        if element == builder.i1:
+            return [*map(builder.is_true, pieces)]
+        casts = {"index": "arith.index_cast", "i1": "arith.extui"}
         name = casts.get(str(self.element), "arith.bitcast")
         pairs = zip(pieces, piece_types(self.box, element), strict=True)
-        return [self.function.builder.op(name, [piece], type) for piece, type in pairs]
+        return [builder.op(name, [piece], type) for piece, type in pairs]
