@@ -5,7 +5,7 @@ VENV ?= .venv
 JOBS ?= 2
 
 BIN := $(abspath $(VENV))/bin
-SOURCES := __init__.py __main__.py errors.py dialects passes compiler tools benchmarks
+SOURCES := __init__.py __main__.py errors.py isolation.py dialects passes compiler tools benchmarks
 
 # XLA's CUDA libraries are gigabytes large, and of no use without a GPU.
 BENCH_SETUP := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),bench-gpu,bench)

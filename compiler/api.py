@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
+from ..isolation import guarded, isolated
 from .program import Program
 from .strides import Strides
 
@@ -13,6 +15,7 @@ PerTensor = Sequence[_Item | None] | Mapping[Any, _Item | None] | None
 """A list with a place for each argument or result, or a dictionary by index or name."""
 
 
+@guarded
 def compile(
     source: object,
     target: str = "auto",
@@ -57,6 +60,7 @@ def compile(
         CompileError: The source or an option is wrong or unsupported.
     """
     # MLIR and LLVM load at the first compile, so that a process that only runs never needs them.
+    isolated(import_module, ".compilation", __package__)
     from .compilation import compile_source
     from .options import Options
     from .progress import Progress

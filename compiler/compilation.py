@@ -15,6 +15,7 @@ from ..dialects.mlir import ir
 from ..dialects.processors import host_processor
 from ..dialects.targets import Target
 from ..errors import CompileError, Error
+from ..isolation import isolated
 from .frontends.model import Imported, Model, Signature
 from .frontends.registry import open_model
 from .options import Options, adopt_model, declared_signature
@@ -39,7 +40,7 @@ def compile_source(source: Any, options: Options, cache: Cache | None, progress:
             source = open_model(source, options.example_inputs, options.constants)
         if source.examples is not None:
             options = replace(options, example_inputs=source.examples)
-        return _compile_model(source, options, cache, progress)
+        return isolated(_compile_model, source, options, cache, progress)
     except MemoryError:
         hint = "free some, or compile the graph in parts"
         raise CompileError("the host is out of memory", hint=hint) from None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error, RunError
+from ..isolation import guarded
 from .executable import Executable, Kernel, TensorSpec
 from .report import Report
 from .report.figures import Explained
@@ -82,6 +83,7 @@ class Program:
         except MemoryError as error:
             raise RunError(f"the host is out of memory: {error}") from None
 
+    @guarded
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, with the code and the constants, for `ongrain.load`."""
         with atomic_output(_as_path(path)) as file:
@@ -123,6 +125,7 @@ class Program:
             return self._runners[gpu]
 
 
+@guarded
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """Reads what `Program.save` wrote, without MLIR. It holds code: load only what you trust.
 

@@ -3,8 +3,11 @@
 import sys
 import threading
 import time
+from importlib import import_module
 from types import TracebackType
 from typing import Any, Self
+
+from ..isolation import isolated, safepoint
 
 QUIET_SECONDS = 1.0
 """A compile that is over by then shows nothing."""
@@ -22,6 +25,7 @@ class Progress:
         self._painter: threading.Thread | None = None
 
     def step(self, text: str, done: int = 0, total: int | None = None) -> None:
+        safepoint()
         self._state = (text, done, total)
 
     def __enter__(self) -> Self:
@@ -43,8 +47,7 @@ class Progress:
     def _paint(self, start: float) -> None:
         if self._finished.wait(QUIET_SECONDS):
             return
-        from rich import console, progress
-
+        console, progress = (isolated(import_module, f"rich.{n}") for n in ("console", "progress"))
         with progress.Progress(
             progress.TextColumn("ongrain {task.fields[seconds]:3.0f} s"),
             progress.BarColumn(20),

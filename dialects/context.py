@@ -1,25 +1,24 @@
 """An MLIR context that knows every dialect that ongrain reads or writes."""
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..isolation import exclusive
 from .layout import LayoutDialect
 from .mlir import ir, passmanager, stablehlo
 from .panel import PanelDialect
 from .tile import TileDialect
 
 _DIALECTS = (LayoutDialect, TileDialect, PanelDialect)
-# Loading a dialect that is defined in Python changes tables that all contexts share.
-_LOCK = threading.RLock()
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 @contextmanager
 def mlir_context() -> Iterator[ir.Context]:
     """Enters a new context and an unknown location. One thread at a time is inside."""
-    with _LOCK, _rare_collections(), ir.Context() as context, ir.Location.unknown():
+    # Loading a dialect that is defined in Python changes tables that all contexts share.
+    with exclusive(), _rare_collections(), ir.Context() as context, ir.Location.unknown():
         # MLIR's worker threads would deadlock on verifiers that are written in Python.
         context.enable_multithreading(False)
         stablehlo.register_dialect(context)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ..isolation import cancellation_point
 from .attributes import to_attribute
 from .index_map import Shape
 from .mlir import ir
@@ -17,6 +18,7 @@ def create(
     **attributes: Any,
 ) -> ir.OpView:
     """An op at the current insertion point and location. Attributes may be Python values."""
+    cancellation_point()
     converted = {key: to_attribute(value) for key, value in attributes.items()}
     op = ir.Operation.create(name, list(results), list(operands), converted, regions=regions)
     return op.opview

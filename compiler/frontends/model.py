@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import CompileError
+from ...isolation import isolated
 from ..strides import Strides
 
 if TYPE_CHECKING:
@@ -78,9 +79,9 @@ class Model:
 def import_framework(module: str, extra: str) -> ModuleType:
     """Imports a module of an optional dependency, or says how to install it."""
     try:
-        return importlib.import_module(module)
+        return isolated(importlib.import_module, module)
     except ImportError as failure:
         raise CompileError(
             f"this model needs {module.partition('.')[0]}, which cannot be imported: {failure}",
-            hint=f"install it with: pip install 'ongrain[{extra}]'",
+            hint=f"in a clone of ongrain, run: pip install '.[{extra}]'",
         ) from None

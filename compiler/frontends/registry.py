@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any
 
+from ...isolation import isolated
 from .model import Imported, Model
 from .source import Source
 
@@ -32,7 +33,7 @@ def open_model(given: object, example_inputs: Any = None, constants: Any = None)
         source = read = Source.read(given)
         if not (name := _file_front_end(read)):
             return Model(lambda: Imported(read))
-    front_end = importlib.import_module(f".{name}", __package__)
+    front_end = isolated(importlib.import_module, f".{name}", __package__)
     model: Model = front_end.open_model(source, example_inputs, constants)
     return model
 

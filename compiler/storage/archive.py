@@ -7,11 +7,11 @@ the blobs can be checked in parallel. docs/deployment.md describes the format.
 import json
 import struct
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, BinaryIO
 
+from ...isolation import in_parallel
 from ..executable import Executable
 from ..report import Report
 from ..runtime.view import host_bytes
@@ -96,8 +96,7 @@ def checksums(blobs: Sequence[Blob]) -> list[bytes]:
 
     if sum(blob.size for blob in blobs) < _WORTH_THREADS:
         return list(map(checksum, blobs))
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(checksum, blobs))
+    return in_parallel(checksum, blobs, threads=8)
 
 
 def _require(holds: bool, problem: str) -> None:

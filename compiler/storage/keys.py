@@ -6,7 +6,6 @@ That includes the compiler. A version number would miss an edited checkout, so i
 import os
 import platform
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import is_dataclass
 from functools import cache
 from hashlib import sha256
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import RunError
+from ...isolation import in_parallel
 from ..runtime.arrays import kind_of
 from ..runtime.driver import DEFAULT_STREAM
 
@@ -28,23 +28,24 @@ _WORTH_A_THREAD = 1 << 18
 
 def key_of(*parts: object) -> str | None:
     """None if some part is of a kind whose content cannot be read."""
-    digest = sha256(_compiler())
-    with ThreadPoolExecutor(4) as pool:
-        try:
-            tokens = list(_tokens(parts, pool))
-        except (RunError, RecursionError):
-            return None
+    try:
+        tokens = list(_tokens(parts))
+    except (RunError, RecursionError):
+        return None
+    large = [token for token in tokens if isinstance(token, np.ndarray)]
+    digest, contents = sha256(_compiler()), iter(in_parallel(_content, large, threads=4))
     for token in tokens:
-        digest.update(ascii(token.result() if isinstance(token, Future) else token).encode() + b";")
+        token = next(contents) if isinstance(token, np.ndarray) else token
+        digest.update(ascii(token).encode() + b";")
     return digest.hexdigest()
 
 
-def _tokens(value: Any, pool: ThreadPoolExecutor) -> Iterator[object]:
+def _tokens(value: Any) -> Iterator[object]:
     """Values that differ give tokens that differ, since each starts with its type and size."""
     yield type(value).__name__
     match value:
         case str():
-            yield from _tokens(value.encode(errors="surrogatepass"), pool)
+            yield from _tokens(value.encode(errors="surrogatepass"))
         case None | int() | float() | range() | np.dtype() | os.PathLike():
             yield repr(value)
         case bytes() | bytearray() | memoryview():
@@ -52,24 +53,24 @@ def _tokens(value: Any, pool: ThreadPoolExecutor) -> Iterator[object]:
         case list() | tuple():
             yield len(value)
             for item in value:
-                yield from _tokens(item, pool)
+                yield from _tokens(item)
         case set() | frozenset():
-            yield from _tokens(sorted(value, key=repr), pool)
+            yield from _tokens(sorted(value, key=repr))
         case Mapping():
-            yield from _tokens(list(value.items()), pool)
+            yield from _tokens(list(value.items()))
         case _ if is_dataclass(value) and not hasattr(value, "__dlpack__"):
-            yield from _tokens([getattr(value, name) for name in value.__dataclass_fields__], pool)
+            yield from _tokens([getattr(value, name) for name in value.__dataclass_fields__])
         case _:
-            yield from _array_tokens(value, pool)
+            yield from _array_tokens(value)
 
 
-def _array_tokens(given: Any, pool: ThreadPoolExecutor) -> Iterator[object]:
+def _array_tokens(given: Any) -> Iterator[object]:
     view = kind_of(given).view(given, DEFAULT_STREAM)
     if view.gpu is not None or view.dtype.hasobject:
         raise RunError("the array's elements are not in the host's memory")
     array = view.as_numpy()
     yield array.dtype.name, array.dtype.str, array.shape, array.strides
-    yield pool.submit(_content, array) if array.nbytes > _WORTH_A_THREAD else _content(array)
+    yield array if array.nbytes > _WORTH_A_THREAD else _content(array)
 
 
 def _content(array: np.ndarray[Any, Any]) -> bytes:
