@@ -46,7 +46,7 @@ def _rival_product(tiling: Tiling, target: Target) -> Tiling:
 def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
     if isinstance(tiling, ProductTiling):
         stage = with_packs(stage, tiling)
-        return stage, Tiling(dict.fromkeys(stage.dims, 1), 1)
+        return stage, Tiling(dict.fromkeys(stage.dims, 1), 1, tiling.seconds)
     if plain:
         tiling = Tiling({**plain_phase(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1)
     elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.

@@ -7,7 +7,7 @@ written, and if they fall short, other layouts and the next best tiles are tried
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from ...dialects.attributes import to_attribute
+from ...dialects.attributes import from_attribute, to_attribute
 from ...dialects.elements import tensor_bytes
 from ...dialects.layout import layout_attribute
 from ...dialects.memory_layout import MemoryLayout
@@ -33,7 +33,7 @@ from ..memo import memo_of
 from ..predict import grain_margin
 from .dealing import Style
 from .product_writer import ProductWriter
-from .summary import summarize
+from .summary import modelled, summarize
 from .thread_layouts import assign_thread_layouts
 from .writer import StageWriter
 
@@ -70,7 +70,8 @@ class Launches:
         elements = {store.buffer: store.value.type for stage in stages for store in stage.stores}
         written = dict(sorted(elements.items(), key=lambda item: _order(item[0])))
         op = self._write(phases, written, Style.PLAIN) if plain else self._best(phases, written)
-        op.attributes["report"] = to_attribute(summarize(self._fusion, op, stages))
+        report = from_attribute(op.attributes["report"]) | summarize(self._fusion, op, stages)
+        op.attributes["report"] = to_attribute(report)
         self._values |= {(b.role, b.position): x for b, x in zip(written, op.results, strict=True)}
         self._layouts.infer(op)
         self.ops.append(op)
@@ -151,6 +152,7 @@ class Launches:
                 writer.write()
                 shared_bytes = max(shared_bytes, writer.shared_bytes)
         op.attributes["shared_bytes"] = to_attribute(shared_bytes)
+        op.attributes["report"] = to_attribute({"stages": [modelled(each) for _, each in phases]})
         return op
 
     def _result(self, buffer: Buffer, element: ir.Type) -> tuple[ir.Type, ir.Attribute]:

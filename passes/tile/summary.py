@@ -11,6 +11,7 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, name_of, terminator_of
 from ...dialects.tile import updates_of
+from ..analysis.cost import Tiling
 from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW
 from ..analysis.stage import Stage, size_of
 from ..list_concats import concat_numbers
@@ -37,6 +38,16 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
         fates = [fate for op in body for fate in concat_fates(op, written)]
         summary["concats"] = [*fates, *_copies(body)]
     return summary
+
+
+def modelled(tiling: Tiling) -> dict[str, Any]:
+    """What the cost model made of a stage, to be set beside a measured time."""
+    return {
+        "extents": [dim.extent for dim in tiling.tile],
+        "tile": list(tiling.tile.values()),
+        "seconds": float(tiling.seconds),
+        "shortfall": float(tiling.shortfall),
+    }
 
 
 def _moved_bytes(kernel: ir.OpView, stages: Sequence[Stage]) -> int:
