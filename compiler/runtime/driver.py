@@ -68,6 +68,11 @@ class Driver:
         kind = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.call(api.cuDeviceGetAttribute, kind, self.call(api.cuDeviceGet, ordinal)))
 
+    def version(self) -> str:
+        """The newest CUDA that the driver supports, such as "13.0"."""
+        major, minor = divmod(self.call(self.api.cuDriverGetVersion) // 10, 100)
+        return f"{major}.{minor}"
+
     def architecture(self, ordinal: int) -> str:
         parts = (self.attribute(ordinal, f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
         return "sm_" + "".join(map(str, parts))
@@ -165,6 +170,11 @@ class Device:
 
     # Streams and events
 
+    def create_stream(self) -> int:
+        """One that does not wait for the default stream."""
+        flags = int(self._api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        return int(self._call(self._api.cuStreamCreate, flags))
+
     def synchronize(self, stream: int) -> None:
         self._call(self._api.cuStreamSynchronize, stream)
 
@@ -228,6 +238,15 @@ class Device:
             limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._call(self._api.cuFuncSetAttribute, function, limit, shared_bytes)
         return function
+
+    def function_attribute(self, function: Handle, name: str) -> int:
+        kind = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(self._call(self._api.cuFuncGetAttribute, kind, function))
+
+    def resident_blocks(self, function: Handle, threads: int, shared_bytes: int) -> int:
+        """How many fit on one processor."""
+        count = self._api.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return int(self._call(count, function, threads, shared_bytes))
 
     def launch(
         self,

@@ -76,6 +76,15 @@ class StandIn:
         self.attributes = {
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 * 1024,
             "MEMORY_POOLS_SUPPORTED": 1,
+            "MULTIPROCESSOR_COUNT": 1,
+            "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+            "MAX_REGISTERS_PER_MULTIPROCESSOR": 1 << 16,
+            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 228 * 1024,
+            "L2_CACHE_SIZE": 0,
+            "CLOCK_RATE": 0,
+            "MEMORY_CLOCK_RATE": 0,
+            "GLOBAL_MEMORY_BUS_WIDTH": 0,
+            "ECC_ENABLED": 0,
         }
         self.memory = Memory()
         self.capacity = 1 << 30
@@ -201,6 +210,10 @@ class StandIn:
     def cuInit(self, flags):
         if not self.capabilities:
             raise Status("NO_DEVICE")
+
+    @entry(needs_context=False)
+    def cuDriverGetVersion(self):
+        return 12040
 
     @entry(needs_context=False)
     def cuGetErrorString(self, status):
@@ -341,6 +354,18 @@ class StandIn:
         if value > self.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]:
             raise Status("INVALID_VALUE")
         self._get(real.CUfunction, function)["most_shared"] = value
+
+    @entry
+    def cuFuncGetAttribute(self, attribute, function):
+        """Nothing is assembled here, so nothing takes registers or local memory."""
+        self._get(real.CUfunction, function)
+        assert attribute.name.endswith(("_NUM_REGS", "_LOCAL_SIZE_BYTES"))
+        return 0
+
+    @entry
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
+        self._get(real.CUfunction, function)
+        return self.attributes["MAX_THREADS_PER_MULTIPROCESSOR"] // threads
 
     def _prepare(self, handle, grid, block, shared_bytes, table):
         """The work of one launch, with its parameters as they are now."""
