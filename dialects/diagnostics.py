@@ -9,16 +9,21 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     # A diagnostic's location comes without its class, and gets it by way of an attribute.
     pending = [ir.Location.from_attr(location.attr, location.context)]
     while pending:
-        match current := pending.pop():
-            case ir.FileLineColLoc():
-                return SourceLocation(current.filename, current.start_line, current.start_col)
-            case ir.NameLoc():
-                pending.append(current.child_loc)
-            case ir.CallSiteLoc():
-                pending += [current.caller, current.callee]
-            case ir.FusedLoc():
-                pending += reversed(current.locations)
+        if isinstance(current := pending.pop(), ir.FileLineColLoc):
+            return SourceLocation(current.filename, current.start_line, current.start_col)
+        pending += reversed(inner_locations(current))
     return None
+
+
+def inner_locations(location: ir.Location) -> list[ir.Location]:
+    match location:
+        case ir.NameLoc():
+            return [location.child_loc]
+        case ir.CallSiteLoc():
+            return [location.callee, location.caller]
+        case ir.FusedLoc():
+            return list(location.locations)
+    return []
 
 
 def source_ops(location: ir.Location) -> list[ir.NameLoc]:

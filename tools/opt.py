@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ..compiler.assemble import emit_code
@@ -41,7 +42,7 @@ def _optimize(flags: Namespace) -> bool:
         schedule(flags.passes, find_target(flags.target) if flags.target else DEFAULT_TARGET)
 
     if flags.input == "-":
-        source = Source("<stdin>", sys.stdin.buffer.read())
+        source = Source("<stdin>", sys.stdin.buffer.read(), is_foreign=True)
     else:
         source = Source.read(Path(flags.input))
     driver = Driver(flags, source.name)
@@ -66,7 +67,7 @@ def _chunks(source: Source, marker: str | None) -> Iterator[Source]:
         return
     line = 0
     for chunk in re.split(re.escape(marker) + "(?!-)", source.text):
-        yield Source(source.name, ("\n" * line + chunk).encode())
+        yield replace(source, data=("\n" * line + chunk).encode())
         line += chunk.count("\n")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...errors import CompileError, SourceLocation
 from . import hlo_converter
+from .hlo_converter import CONVERTED, REFUSED
 from .model import Imported, Model, import_framework
 from .source import Source
 from .text import point_at
@@ -41,17 +42,17 @@ def _lower(source: Source) -> Imported:
     # -P keeps this folder, with its jax.py, out of the child's path.
     command = [sys.executable, "-P", hlo_converter.__file__, re.sub(r'["\\]', "/", source.name)]
     child = subprocess.run(command, input=source.text.encode(), capture_output=True)
-    if child.returncode:
+    if not child.stdout.endswith(CONVERTED):
         raise _failure(source, child)
-    return Imported(Source(f"{source.name} as MLIR", child.stdout))
+    return Imported(Source(f"{source.name} as MLIR", child.stdout.removesuffix(CONVERTED)))
 
 
 def _failure(source: Source, child: subprocess.CompletedProcess[bytes]) -> CompileError:
-    if child.returncode != hlo_converter.REFUSED:
+    if not child.stdout.endswith(REFUSED):
         lines = child.stderr.decode(errors="replace").splitlines() or ["it crashed"]
         reason = next((line[line.find("Check") :] for line in lines if "Check" in line), lines[-1])
         return CompileError(f"XLA cannot read {source.name}: {reason}", hint=_CORRECT_IT)
-    reason = child.stdout.decode(errors="replace")
+    reason = child.stdout.removesuffix(REFUSED).decode(errors="replace")
     if found := re.search(r"(\d+):(\d+): error: (?:Syntax error:\n)?(.*)", reason):
         return _error(source, found[3], _CORRECT_IT, int(found[1]), int(found[2]))
     return CompileError(f"{source.name} is not valid HLO: {reason}", hint=_CORRECT_IT)

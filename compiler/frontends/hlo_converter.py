@@ -7,7 +7,8 @@ which loads in a fraction of the time that jax takes.
 import re
 import sys
 
-REFUSED = 3
+CONVERTED, REFUSED = b"\n// converted", b"\n// refused"
+"""What the output ends with. A caller that ignores SIGCHLD cannot read an exit status."""
 
 _METADATA = re.compile(r',\s*metadata=\{(?:"(?:[^"\\]|\\.)*"|\{[^{}]*\}|[^"{}])*\}')
 _OPCODE_AND_OPERANDS = re.compile(
@@ -31,7 +32,7 @@ def with_lines(text: str, file: str) -> str:
     return _OPCODE_AND_OPERANDS.sub(marked, text)
 
 
-def main() -> int:
+def main() -> bytes:
     from jaxlib import _hlo, _jax
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
@@ -64,8 +65,8 @@ def main() -> int:
     module.print(
         file=sys.stdout.buffer, binary=True, enable_debug_info=True, print_generic_op_form=True
     )
-    return 0
+    return CONVERTED
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.stdout.buffer.write(main())

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ jax = import_framework("jax", "jax")
 
 
 def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
-    if isinstance(source, Source):
-        source = _deserialize(source)
+    file = source if isinstance(source, Source) else None
+    if file:
+        source = _deserialize(file)
     elif isinstance(source, jax.stages.Traced):
         source = source.lower()
     if not isinstance(source, jax.stages.Lowered | jax.export.Exported):
@@ -34,8 +36,9 @@ def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
             f"cannot compile a {type(source).__name__} of JAX",
             hint="pass jax.jit(function).lower(*arrays), or call ongrain.jit(function)",
         )
-    lower = _from_lowered if isinstance(source, jax.stages.Lowered) else _from_exported
-    return Model(lambda: lower(source), examples=_leaves(example_inputs, source.in_tree))
+    is_lowered = isinstance(source, jax.stages.Lowered)
+    lower = partial(_from_lowered, source) if is_lowered else partial(_from_exported, source, file)
+    return Model(lower, examples=_leaves(example_inputs, source.in_tree))
 
 
 def _deserialize(source: Source) -> Any:
@@ -70,8 +73,10 @@ def _their_stablehlo() -> Any:
     return import_framework("jax.extend.mlir.dialects.stablehlo", "jax")
 
 
-def _from_exported(exported: Any) -> Imported:
-    source = Source("<jax>", bytes(exported.mlir_module_serialized))
+def _from_exported(exported: Any, file: Source | None) -> Imported:
+    """Even an object may have been read from a file that is damaged."""
+    name = file.name if file else "<jax>"
+    source = Source(name, bytes(exported.mlir_module_serialized), is_foreign=True)
     source = _with_all_arguments(source, exported.in_avals, exported.module_kept_var_idx)
     # An export for several platforms first takes the index of one. Any gives the same results.
     return Imported(source, {0: np.zeros((), np.int32)} if len(exported.platforms) > 1 else {})

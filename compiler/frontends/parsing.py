@@ -9,7 +9,6 @@ from ...passes.check_limits import CheckLimits
 from ...passes.importing import first_error
 from ...passes.stablehlo.xla import rewrite_xla_ops
 from .older import respell
-from .screening import screen
 from .text import PARSED_TEXT, point_at
 
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
@@ -22,7 +21,6 @@ _HINTS = {
 
 
 def parse_text(text: str, name: str) -> ir.Module:
-    screen(text, name)
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError:

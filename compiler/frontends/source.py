@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, AnyStr
 
 from ...dialects.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
 from ..storage.archive import MAGIC
 from .text import decode, point_at
-from .trial import try_bytecode, try_text
 
 if TYPE_CHECKING:
     from ...dialects.mlir import ir
@@ -45,7 +44,7 @@ class Source:
         if isinstance(source, bytes | bytearray | memoryview):
             return Source("<bytes>", bytes(source), is_foreign=True)
         if isinstance(source, str) and _IR_SYNTAX.search(source) and not os.path.isfile(source):
-            return Source("<string>", source.encode(errors="replace"))
+            return Source("<string>", source.encode(errors="replace"), is_foreign=True)
         if not isinstance(source, str | os.PathLike):
             raise CompileError(
                 f"cannot compile an object of type {type(source).__name__}",
@@ -81,11 +80,12 @@ class Source:
     def parse(self) -> ir.Module:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
         from .parsing import parse_bytecode, parse_text
+        from .screening import screen
 
         if self.is_bytecode:
-            return parse_bytecode(self._tried_bytecode, self.name)
-        try_text(self.text, self.name)
-        return parse_text(self.text, self.name)
+            return parse_bytecode(self._tried(self.data), self.name)
+        screen(self.text, self.name)
+        return parse_text(self._tried(self.text), self.name)
 
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
@@ -106,11 +106,13 @@ class Source:
             self._point_at(error)
             raise
 
-    @cached_property
-    def _tried_bytecode(self) -> bytes:
+    def _tried(self, content: AnyStr) -> AnyStr:
+        from ...dialects.mlir import ir
+        from .trial import try_reading
+
         if self.is_foreign:
-            try_bytecode(self.data, self.name)
-        return self.data
+            try_reading(content, self.name, ir.Context.current.allow_unregistered_dialects)
+        return content
 
     def _point_at(self, error: CompileError) -> CompileError:
         # Decoding may be what failed, so it is not tried again.

@@ -1,6 +1,6 @@
 """From the bytes of a file to text, and from a place in that text to an error's line."""
 
-import codecs
+import json
 import re
 from dataclasses import replace
 from itertools import islice
@@ -19,21 +19,13 @@ def decode(data: bytes, name: str) -> str:
 
     A terminal's colours are dropped.
     """
-    encoding = _encoding_of(data)
-    if encoding == "utf-8-sig" and b"\0" in data:
-        raise _not_text(name)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as failure:
-        if encoding != "utf-8-sig" or re.search(rb"[\1-\10\16-\37]", data[:4096]):
-            raise _not_text(name) from None
-        raise CompileError(
-            f"the byte {failure.object[failure.start]:#x} is not UTF-8",
-            place_in(failure.object, failure.start, name),
-            "save the file as UTF-8",
-        ) from None
+        reason = f"the byte {failure.object[failure.start]:#x} is not {failure.encoding.upper()}"
+        raise _not_text(name, reason, place_in(failure.object, failure.start, name)) from None
     if "\0" in text:
-        raise _not_text(name)
+        raise _not_text(name, "it has binary data")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:
@@ -62,23 +54,12 @@ def place_in(data: bytes, offset: int, name: str) -> SourceLocation:
     return SourceLocation(name, line, column)
 
 
-def _not_text(name: str) -> CompileError:
+def _not_text(name: str, reason: str, place: SourceLocation | None = None) -> CompileError:
     return CompileError(
-        f"{name} has binary data, and is neither MLIR text nor MLIR bytecode nor a known model",
-        hint="export the model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
+        f"{name} is neither MLIR text nor MLIR bytecode nor a known model: {reason}",
+        place,
+        "save text as UTF-8; export a model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
     )
-
-
-def _encoding_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows in the zero half of the ASCII characters that IR starts with.
-    for encoding, pattern in ("utf-16-le", rb"([\t-~]\0){4}"), ("utf-16-be", rb"(\0[\t-~]){4}"):
-        if re.match(pattern, data):
-            return encoding
-    return "utf-8-sig"
 
 
 def _without_fence(text: str, name: str) -> str:

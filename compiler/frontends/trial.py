@@ -1,68 +1,90 @@
-"""Reads a source in a child process first, where MLIR might crash on it.
+"""Has a child process read a user's source first, since MLIR crashes on some wrong ones.
 
-That is so of any bytecode, which may be damaged, and of text with certain numbers, which some ops'
-parsers and verifiers use before they check them. Other text is spared the child's second.
+The child, `trial_server`, is started at the first such source and kept. It is a new interpreter,
+which holds nothing of the caller's. It answers over a socket, and never by its exit status, which a
+caller that ignores SIGCHLD cannot read. It ends when the socket is closed.
 """
 
-import re
+import atexit
+import os
 import subprocess
 import sys
+from contextlib import suppress
+from multiprocessing.connection import Pipe
 
-from ...errors import CompileError
-from .text import place_in
+from ...errors import CompileError, SourceLocation
+from ...isolation import cancellation_point
 
-_SECONDS, _BYTES_A_SECOND = 30, 10 << 20
-_CHILD = """
-import sys
-sys.path[:] = sys.argv[1:]
-from ongrain.compiler.frontends.parsing import parse_bytecode, parse_text
-from ongrain.dialects.context import mlir_context
-from ongrain.dialects.diagnostics import source_location
-from ongrain.dialects.ops import nested_ops
-from ongrain.passes.select_entry import SelectEntry
-data = sys.stdin.buffer.read()
-with mlir_context():
-    is_bytecode = data.startswith(b"ML\\xefR")
-    module = parse_bytecode(data, "") if is_bytecode else parse_text(data.decode(), "")
-    SelectEntry().run(module)
-    for op in nested_ops(module.operation):
-        source_location(op.location)
-"""
-_DOUBTFUL_NUMBERS = {
-    "tensor.pad": r"(?:low|high)\b[^\]>]*?(-?9223372036854775808|0x8000000000000000)",
-    "tensor.concat": r"dim\s*[(=]\s*(-\s*\d+|\d{19,}|0x)",
-    "chlo.broadcast_": r"broadcast_dimensions\s*=[^>]*?(-\s*\d+|\d{19,}|0x)",
-    "top": r"k\s*=\s*(-\s*\d+|\d{19,}|0x)",
-    "conv": r"(?:dim_numbers\s*=\s*|hlo\.conv<)[][\w\s,?>-]*?(\d{4,}|0x)",
-}
-"""For a word of an op's name, the pattern of a number that may kill its parser or verifier."""
+_START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}_server as s; s.serve()"
+_POLL_SECONDS = 0.05
 
 
-def try_bytecode(data: bytes, name: str) -> None:
-    if not _survives_reading(data):
+def try_reading(source: str | bytes, name: str, allows_unregistered: bool) -> None:
+    """Takes text or bytecode. An ordinary error is left for the real reading to report."""
+    if (line := _fatal_line(source, allows_unregistered)) is None:
+        return
+    if isinstance(source, bytes):
         raise CompileError(f"{name} is damaged bytecode", hint="export it again, or as text")
+    raise CompileError(
+        f"MLIR crashes or hangs on {'this line' if line else name}",
+        SourceLocation(name, line, 1) if line else None,
+        "look for a mistyped list, an axis or a count out of range, or a name that is not UTF-8",
+    )
 
 
-def try_text(text: str, name: str) -> None:
-    patterns = (pattern for word, pattern in _DOUBTFUL_NUMBERS.items() if word in text)
-    doubtful = next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)
-    if doubtful and not _survives_reading(text.encode()):
-        before = text[: doubtful.start(1)].encode()
-        raise CompileError(
-            "this number is out of range, and MLIR cannot read it",
-            place_in(before, len(before), name),
-            "give an axis, a count or an amount that fits the op's tensors",
-        )
+class _Child:
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable or "", "-c", _START, *map(str, sys.path)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # It forks.
+                start_new_session=True,  # Out of the reach of Ctrl-C.
+            )
+
+    def answer(self) -> int | None:
+        while not self.connection.poll(_POLL_SECONDS):
+            cancellation_point()
+        line: int | None = self.connection.recv()
+        return line
 
 
-def _survives_reading(data: bytes) -> bool:
-    """An ordinary error counts as surviving, and is left for the real reading to report."""
-    command = [sys.executable, "-c", _CHILD, *map(str, sys.path)]
-    seconds = _SECONDS + len(data) / _BYTES_A_SECOND
-    try:
-        child = subprocess.run(command, input=data, capture_output=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return False
-    except OSError:
-        return True  # An embedded Python may have no executable to start.
-    return child.returncode >= 0
+_child: _Child | None = None
+"""One thread at a time uses it: the one that is inside `mlir_context`."""
+
+
+def _fatal_line(source: str | bytes, allows_unregistered: bool) -> int | None:
+    """An embedded Python may have no interpreter to start. Its sources are not tried."""
+    global _child
+    for _ in range(2):  # Someone may kill the child.
+        try:
+            if (child := _child) is None or child.connection.poll():
+                _stop()
+                child = _child = _Child()
+                child.answer()  # Writing to one that failed to start would raise SIGPIPE.
+            child.connection.send((source, allows_unregistered))
+            return child.answer()
+        except (OSError, EOFError):
+            _stop()
+            cancellation_point()
+        except BaseException:
+            _stop()
+            raise
+    return None
+
+
+@atexit.register
+def _stop() -> None:
+    global _child
+    if child := _child:
+        _child = None
+        child.connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            child.process.wait(5)
+
+
+# In the child of a fork this closes a copy of the socket, and finds nothing to wait for.
+os.register_at_fork(after_in_child=_stop)

@@ -1,6 +1,7 @@
 """HLO text, against NumPy and against XLA:CPU."""
 
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,16 @@ def test_a_wrong_module_is_refused(instruction, message, line):
     with pytest.raises(ongrain.CompileError, match=message) as caught:
         ongrain.compile(source, target="cpu")
     assert line is None or caught.value.location.line == line
+
+
+def test_a_crash_of_xla_is_seen_without_an_exit_status():
+    source = "f {\n  p = f32[2] parameter(0)\n  ROOT r = f32[2] get-tuple-element(p), index=7\n}"
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(ongrain.CompileError, match=r"XLA cannot read|not valid HLO"):
+            ongrain.compile(source, target="cpu")
+    finally:
+        signal.signal(signal.SIGCHLD, before)
 
 
 def on_xla(text, arrays):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ongrain
-from ongrain.compiler.frontends import source, trial
+from ongrain.compiler.frontends import source
 from ongrain.dialects import limits
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.mlir import ir
@@ -96,7 +96,7 @@ def test_text_that_is_cut_or_mistyped_anywhere():
     mistyped = [TRANSPOSE.replace("[1, 0]", typo) for typo in ("[1 0]", "[1, ?]", "[1.0, 0]", "")]
     with mlir_context():
         for text in cut + mistyped:
-            read = source.Source("text", text.encode())
+            read = source.Source.read(text.encode())
             with pytest.raises(ongrain.CompileError), read.diagnostics():
                 read.parse()
     with pytest.raises(ongrain.CompileError, match="1:78: error: this brace is never closed"):
@@ -104,10 +104,10 @@ def test_text_that_is_cut_or_mistyped_anywhere():
 
 
 @pytest.mark.parametrize("start", ["The text", "# A heading", '{"a": 1}', "1.5,2", '"So," she'])
-def test_a_file_of_something_else_is_refused_by_its_first_word(start, monkeypatch):
-    monkeypatch.setattr(ir.Module, "parse", None)
-    with pytest.raises(ongrain.CompileError, match=r":3:2: error: .* does not start as MLIR"):
+def test_a_file_of_something_else_is_refused_at_its_first_line(start):
+    with pytest.raises(ongrain.CompileError, match=r"not valid MLIR|ongrain reads") as caught:
         ongrain.compile(f"// A comment.\n\n {start} goes on.\n", "cpu")
+    assert caught.value.location.line == 3
 
 
 def test_an_endless_source(monkeypatch):
@@ -116,7 +116,9 @@ def test_an_endless_source(monkeypatch):
         ongrain.compile("/dev/zero")
 
 
-@pytest.mark.parametrize("naming", ['loc("NAME")', '{jax.arg_info = "NAME"}'])
+@pytest.mark.parametrize(
+    "naming", ['loc("NAME")', 'loc("NAME"("NAME":1:2))', '{jax.arg_info = "NAME"}']
+)
 def test_names_must_be_utf8(naming):
     named = graph().replace(f"%a: {T}", f"%a: {T} {naming}")
     assert ongrain.compile(named.replace("NAME", r"\C3\A9\\FF")).inputs[0].name == "é\\FF"
@@ -124,22 +126,22 @@ def test_names_must_be_utf8(naming):
         ongrain.compile(named.replace("NAME", r"\E9"))
 
 
-def bytecode():
+def bytecode(text):
     with mlir_context():
-        (module := ir.Module.parse(graph())).operation.write_bytecode(file := io.BytesIO())
+        (module := ir.Module.parse(text)).operation.write_bytecode(file := io.BytesIO())
         del module
     return file.getvalue()
 
 
-def test_bytecode_that_kills_its_reader_is_refused(monkeypatch):
-    monkeypatch.setattr(trial, "_CHILD", "import os; os.kill(os.getpid(), 9)")
+def test_bytecode_that_kills_its_reader_is_refused():
+    data = bytecode(graph().replace(f"%a: {T}", f'%a: {T} loc("NAME")'))
     with pytest.raises(ongrain.CompileError, match="damaged bytecode"):
-        ongrain.compile(bytecode(), "cpu")
+        ongrain.compile(data.replace(b"NAME", b"N\xe9ME"), "cpu")
 
 
 @pytest.mark.slow
 def test_damaged_bytecode_never_kills_the_process():
-    data, chance, refused = bytecode(), random.Random(0), 0
+    data, chance, refused = bytecode(graph()), random.Random(0), 0
     for _ in range(200):
         damaged = bytearray(data)
         damaged[chance.randrange(4, len(data))] = chance.randrange(256)

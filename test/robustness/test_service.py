@@ -7,8 +7,11 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -158,3 +161,31 @@ def test_a_small_stack_and_the_end_of_the_process(tmp_path):
         threading.Thread(target=outlive).start()
     """
     assert printed_by(code, tmp_path / "saved") == ["True", "True"]
+
+
+def test_the_child_that_tries_sources():
+    code = """
+        import psutil
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        def fatal_line():
+            t = "tensor<3x5xf32>"
+            try:
+                ongrain.compile(f'''func.func @main(%x: {t}) -> {t} {{
+                  %y = stablehlo.negate %x : {t}
+                  %z = tensor.concat dim(-1) %x, %y : ({t}, {t}) -> {t}
+                  return %z : {t} }}''')
+            except ongrain.CompileError as error:
+                return error.location.line
+        print(fatal_line())
+        [first] = psutil.Process().children()
+        print(works(), psutil.Process().children() == [first])
+        first.kill()
+        print(fatal_line(), psutil.Process().children()[-1].pid, flush=True)
+        os._exit(0)
+    """
+    *printed, child = printed_by(code)
+    assert printed == ["3", "True", "True", "3"]
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(int(child)).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
