@@ -79,8 +79,8 @@ class Source:
 
     def parse(self) -> ir.Module:
         """The verified module, in the current context. Call it inside `diagnostics()`."""
-        from .parsing import parse_bytecode, parse_text
-        from .screening import screen
+        from .mlir.limits import screen
+        from .mlir.parsing import parse_bytecode, parse_text
 
         if self.is_bytecode:
             return parse_bytecode(self._tried(self.data), self.name)
@@ -91,7 +91,7 @@ class Source:
     def diagnostics(self) -> Iterator[None]:
         """Turns MLIR's errors into CompileErrors, and adds this source's name and line."""
         from ...dialects.mlir import ir
-        from .parsing import from_mlir
+        from .mlir.parsing import from_mlir
 
         try:
             yield
@@ -108,7 +108,7 @@ class Source:
 
     def _tried(self, content: AnyStr) -> AnyStr:
         from ...dialects.mlir import ir
-        from .trial import try_reading
+        from .mlir.trial import try_reading
 
         if self.is_foreign:
             try_reading(content, self.name, ir.Context.current.allow_unregistered_dialects)

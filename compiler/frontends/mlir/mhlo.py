@@ -1,4 +1,4 @@
-"""Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO and TOSA.
+"""Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO.
 
 MHLO is StableHLO under another name, with a few more ops that `passes/stablehlo/xla.py` rewrites.
 The edits are made in the text, since the parser would refuse it, and each stays on its line.
@@ -7,20 +7,12 @@ The edits are made in the text, since the parser would refuse it, and each stays
 import re
 from collections.abc import Callable
 
-from ...dialects.mlir import ir
+from ....dialects.mlir import ir
 
 _NOW_ARRAYS = re.compile(
     r"(broadcast_|window_|known_\w+_)?(dimensions|sizes|strides)|permutation|slice_sizes|fft_length"
     r"|(start|limit)_indices|edge_padding_(low|high)|interior_padding|window_reversal|\w+_dilations?"
 )
-
-
-def respell(text: str) -> str:
-    """The same text, if nothing in it is known to be old."""
-    for word, pattern, replacement in _RESPELLINGS:
-        if word in text:
-            text = re.sub(pattern, replacement, text)
-    return text
 
 
 def _renamed(found: re.Match[str]) -> str:
@@ -45,7 +37,7 @@ def _as_array(found: re.Match[str]) -> str:
     return f"{name} = array<{element}{':' * bool(items)} {','.join(items)}>"
 
 
-_RESPELLINGS: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
+RESPELLINGS: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
     ("#mhlo<", r'#mhlo<"(\w+ \w+)">', r"#stablehlo<\1>"),
     ("mhlo", r"([#!])mhlo(?=[.<])(?!<fusion_kind)", r"\1stablehlo"),
     (
@@ -64,8 +56,6 @@ _RESPELLINGS: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
         r"precision_config = [#stablehlo<precision \1>, #stablehlo<precision \2>]",
     ),
     ("mhlo.topk", r"= mhlo\.topk\((.*?)(, largest = true)?\)", r"= chlo.top_k(\1)"),
-    ("axis = ", r"(\btosa\.\w+.*\baxis = -?\d+)( : i64|(?= *[,}]))", r"\1 : i32"),
-    ('"tosa.const"', r'("tosa\.const"\(\) *<?\{ *value) =', r"\1s ="),
     (
         "mhlo.",
         r'(?<![\w@#!."])mhlo\.([a-z_0-9-]+)\b(?! ?=)|"mhlo\.([a-z_0-9-]+)"(?= ?\()',

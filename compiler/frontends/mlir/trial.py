@@ -12,8 +12,8 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Pipe
 
-from ...errors import CompileError, SourceLocation
-from ...isolation import cancellation_point
+from ....errors import CompileError, SourceLocation
+from ....isolation import cancellation_point
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}_server as s; s.serve()"
 _POLL_SECONDS = 0.05

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...dialects.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
-from ...errors import CompileError
-from .text import place_in
+from ....dialects.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
+from ....errors import CompileError
+from ..text import place_in
 
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _NOT_CODE = re.compile(_STRING + rb"|//[^\n]*|->|>=|<=")

@@ -2,14 +2,14 @@
 
 import re
 
-from ...dialects.mlir import ir, stablehlo
-from ...dialects.ops import body_of, name_of
-from ...errors import CompileError
-from ...passes.check_limits import CheckLimits
-from ...passes.importing import first_error
-from ...passes.stablehlo.xla import rewrite_xla_ops
-from .older import respell
-from .text import PARSED_TEXT, point_at
+from ....dialects.mlir import ir, stablehlo
+from ....dialects.ops import body_of, name_of
+from ....errors import CompileError
+from ....passes.check_limits import CheckLimits
+from ....passes.importing import first_error
+from ....passes.stablehlo.xla import rewrite_xla_ops
+from ..text import PARSED_TEXT, point_at
+from . import mhlo, tosa
 
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
 _HINTS = {
@@ -24,7 +24,7 @@ def parse_text(text: str, name: str) -> ir.Module:
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError:
-        if (respelled := respell(text)) == text and '"mhlo.' not in text:
+        if (respelled := _respell(text)) == text and '"mhlo.' not in text:
             raise
         module = _parse_with_xla_ops(text := respelled, name)
     _keep_argument_names(text, module)
@@ -42,6 +42,14 @@ def from_mlir(failure: ir.MLIRError) -> CompileError:
     hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, error.message))
     error.hint = next(hints, "this is not valid MLIR: correct it, or export the model again")
     return error
+
+
+def _respell(text: str) -> str:
+    """The same text, if nothing in it is known to be old."""
+    for word, pattern, replacement in (*mhlo.RESPELLINGS, *tosa.RESPELLINGS):
+        if word in text:
+            text = re.sub(pattern, replacement, text)
+    return text
 
 
 def _accepted(module: ir.Module, has_xla_ops: bool) -> ir.Module:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from multiprocessing import get_context
 from multiprocessing.connection import Connection, Pipe, wait
 
-from ...dialects.context import mlir_context
-from ...dialects.diagnostics import inner_locations
-from ...dialects.mlir import ir
-from ...dialects.ops import nested_ops
-from ...passes.select_entry import SelectEntry
+from ....dialects.context import mlir_context
+from ....dialects.diagnostics import inner_locations
+from ....dialects.mlir import ir
+from ....dialects.ops import nested_ops
+from ....passes.select_entry import SelectEntry
+from .limits import code_of
 from .parsing import from_mlir, parse_bytecode, parse_text
-from .screening import code_of
 
 _SECONDS, _BYTES_A_SECOND = 30, 1 << 20
 _BYTES_A_FORK = 1 << 20

@@ -1,0 +1,1 @@
+"""MLIR as text or bytecode: its limits, the trial in a child process, and older spellings."""
