@@ -15,7 +15,7 @@ from pathlib import Path
 from ongrain.compiler.runtime.driver import open_device, visible_architecture
 from ongrain.compiler.storage.files import atomic_output
 from ongrain.errors import Error
-from ongrain.tools.command import ArgumentParser, check_folder_of, exit_status
+from ongrain.tools.command import ArgumentParser, check_output, exit_status
 
 from . import cpu
 from .cases import GROUPS, PLAIN, Case, choose, transpose
@@ -50,7 +50,7 @@ def _flags(arguments: Sequence[str] | None) -> Namespace:
         parser.error("--counters and --ours are for the GPU's figures, and --cpu leaves those out")
     choose(flags.names)  # Refuses a wrong name before any peer is loaded.
     if flags.data:
-        check_folder_of(flags.data)
+        check_output(flags.data)
     return flags
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from ongrain.compiler.program import Program
 from ongrain.compiler.simulator import Counters, Memory, launch, parse_kernel
 from ongrain.errors import Error
-from ongrain.tools.arrays import sample_inputs
 from ongrain.tools.commands.explain import SAMPLED_BLOCKS
+from ongrain.tools.samples import sample_inputs
 from ongrain.tools.tables import efficiencies, fill_verdict
 
 from .cases import WITH_PRODUCTS, Case

@@ -15,7 +15,8 @@ import numpy as np
 from ongrain.compiler.runtime.pool import available_threads
 from ongrain.dialects.processors import host_processor
 from ongrain.errors import Error
-from ongrain.tools.arrays import Array, sample_inputs
+from ongrain.tools.arrays import Array
+from ongrain.tools.samples import sample_inputs
 
 from .cases import WITH_PRODUCTS, Case
 from .checking import MismatchError, check_results

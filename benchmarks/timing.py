@@ -17,7 +17,7 @@ from typing import Any
 
 from ongrain.compiler.runtime.device_array import Allocation, DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, Device
-from ongrain.tools.arrays import sample_inputs
+from ongrain.tools.samples import sample_inputs
 
 from .cases import Case
 from .checking import check_results

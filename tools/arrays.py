@@ -1,4 +1,4 @@
-"""Arrays for the commands: read from files, written to them, made up and compared.
+"""Arrays for the commands: read from files, written to them, and compared.
 
 NumPy's formats have no name for bf16 and the narrow types. Each is written as float32, which holds
 it exactly, and read from float32 or from the nameless bytes that `np.save` gives it.
@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiler.executable import TensorSpec
 from ..compiler.storage.files import atomic_output
-from .command import UsageError, check_folder_of, tidy_termination
+from .command import UsageError, check_output, tidy_termination
 
 Array = NDArray[Any]
 
@@ -40,6 +39,12 @@ def read_arrays(paths: Sequence[Path], names: Sequence[str]) -> tuple[list[Array
                 f"note: it holds {', '.join(stored)}"
             )
         given = list(names)
+    for key in expected:
+        if stored[key].dtype.kind not in "biufV" or stored[key].dtype.names:
+            raise UsageError(
+                f"{key} in {paths[0]} is of {stored[key].dtype}, which no result is\n"
+                "note: save it as integers or floats"
+            )
     return [stored[key] for key in given], [stored[key] for key in expected]
 
 
@@ -63,29 +68,39 @@ def _load(path: Path) -> Array | dict[str, Array]:
 
 
 def restore_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
-    """The array as `dtype`, if that is nameless and the array is how a file holds it."""
-    if _is_nameless(dtype) and array.dtype == np.dtype(f"V{dtype.itemsize}"):
+    """The array as `dtype`, if that is nameless and the array is how a file holds it.
+
+    Floats are rounded. An array that a cast would wrap, cut or overflow is left as it is.
+    """
+    if is_nameless(dtype) and array.dtype == np.dtype(f"V{dtype.itemsize}"):
         return array.view(dtype)
-    return array.astype(dtype) if _is_nameless(dtype) and array.dtype.name == "float32" else array
+    if not is_nameless(dtype) or array.dtype.name != "float32":
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    back = cast.astype(np.float32)
+    fits = back == array if is_exact(dtype) else np.isfinite(back) == np.isfinite(array)
+    return cast if fits.all() else array
 
 
-def _is_nameless(dtype: np.dtype[Any]) -> bool:
+def is_nameless(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ == "ml_dtypes"
 
 
-def check_output_paths(paths: Sequence[Path], results: int) -> None:
+def check_output_paths(paths: Sequence[Path], results: int, inputs: Sequence[Path]) -> None:
     suffixes = [path.suffix for path in paths]
     if suffixes not in ([], [".npz"], [".npy"] * results):
-        raise UsageError(f"-o takes one .npz file, or an .npy file for each of {results} results")
+        each = f"an .npy file for each of {results} results" if results != 1 else "one .npy file"
+        raise UsageError(f"-o takes one .npz file, or {each}; not {', '.join(map(str, paths))}")
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("-o names one file twice")
     for path in paths:
-        check_folder_of(path)
+        check_output(path, inputs)
 
 
 def write_arrays(paths: Sequence[Path], arrays: Mapping[str, Array]) -> None:
     """To one .npz file, or to an .npy file each. No file appears until all are complete."""
-    plain = {name: a.astype("f4") if _is_nameless(a.dtype) else a for name, a in arrays.items()}
+    plain = {name: a.astype("f4") if is_nameless(a.dtype) else a for name, a in arrays.items()}
     with tidy_termination(), ExitStack() as stack:
         files = [stack.enter_context(atomic_output(path)) for path in paths]
         if paths[0].suffix == ".npy":
@@ -100,21 +115,6 @@ def write_arrays(paths: Sequence[Path], arrays: Mapping[str, Array]) -> None:
                 np.save(member, array)
 
 
-def sample_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
-    """The same on every run: floats from -1 to 1, and integers from 0 to 255 at most."""
-    random = np.random.default_rng(0)
-
-    def sample(spec: TensorSpec) -> Array:
-        if is_exact(spec.dtype):
-            most = {"bool": 1, "int8": 127}.get(spec.dtype.name, 255)
-            values: Array = random.integers(most, size=spec.shape, dtype=np.uint8, endpoint=True)
-        else:
-            values = random.random(spec.shape, np.float32) * 2 - 1
-        return np.asarray(values, spec.dtype)
-
-    return [sample(spec) for spec in specs]
-
-
 def is_exact(dtype: np.dtype[Any]) -> bool:
     return dtype.name.startswith(("bool", "int", "uint"))
 
@@ -124,7 +124,7 @@ def relative_error(actual: Array, expected: Array) -> float:
 
     It is infinite if shapes, integers, NaNs or infinities differ.
     """
-    if actual.shape != expected.shape:
+    if actual.shape != expected.shape or expected.dtype.type is np.void:
         return np.inf
     if is_exact(actual.dtype):
         return 0.0 if np.array_equal(actual, expected) else np.inf

@@ -6,10 +6,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from .. import __version__
 from ..errors import CompileError, Error, InternalError
@@ -64,10 +64,40 @@ def describe_failure(program: str, failure: Exception) -> str:
     return f"{program}: {InternalError(failure)}"
 
 
-def check_folder_of(output: Path) -> None:
-    """Fails before the work does, and not after it."""
+class Format(NamedTuple):
+    """What a command writes, and how an earlier file of its kind is known."""
+
+    noun: str
+    suffix: str
+    start: bytes
+
+
+def check_output(output: Path, inputs: Iterable[Path] = (), format: Format | None = None) -> None:
+    """Fails before the work does, and not after it.
+
+    No input is replaced, and no file of another format. A pattern after a flag, as in
+    `--html *.mlir`, would otherwise cost the user a model.
+    """
+    if str(output) == "-":
+        raise UsageError("cannot write to '-'\nnote: name a file, or /dev/stdout")
     if not output.parent.is_dir():
         raise UsageError(f"cannot write {output}: there is no folder {output.parent}")
+    if output.is_dir():
+        raise UsageError(f"cannot write {output}: it is a folder\nnote: name a file in it")
+    if not output.is_file() or output.is_relative_to("/dev"):  # Where a shell redirects, say.
+        return
+    for path in inputs:
+        if path.exists() and output.samefile(path):
+            raise UsageError(f"that would overwrite the input {path}\nnote: name another file")
+    if not os.access(output, os.W_OK):
+        raise UsageError(f"cannot write {output}: it is read-only\nnote: name another file")
+    if format and output.suffix != format.suffix:
+        with output.open("rb") as file:
+            if file.read(len(format.start)) not in (format.start, b""):
+                raise UsageError(
+                    f"that would overwrite {output}, which is not {format.noun}\n"
+                    "note: name another file, or remove that one first"
+                )
 
 
 @contextmanager

@@ -1,16 +1,17 @@
 """The flags with which every command compiles its file, and the inputs that give its shapes."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from ..compiler.api import compile
 from ..compiler.frontends.model import Argument, Signature
-from ..compiler.program import Program, check_threads
-from .arrays import Array, read_arrays, restore_dtype
+from ..compiler.program import Program
+from .arrays import Array, is_nameless, read_arrays, restore_dtype
 from .command import UsageError
 from .signature import OpenFile, by_position
 from .tables import format_shape
@@ -26,7 +27,7 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
     add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90, cpu or cpu:ARCH")
     add("--fusion", default=_FUSION, metavar="MODE", help="tiled, block, blind or off")
     add("--precision", default=_PRECISION, help="exact, or tf32 for f32 products on a GPU")
-    add("--threads", type=int, metavar="N", help="on a CPU; by default one for each core")
+    add("--threads", type=_count, metavar="N", help="on a CPU; by default one for each core")
     add("--tune", action="store_true", help="time the best few plans here, and keep the fastest")
     add("--no-propagate-panels", action="store_true", help="keep a CPU's products apart")
     add("--no-cache", action="store_true", help="neither read nor write the cache")
@@ -38,10 +39,15 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
         add(flag, metavar=f"NAME={value}", action="append", default=[], help=text)
 
 
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9]\d{0,8}", text):
+        raise ArgumentTypeError(f"threads cannot be {text}; give a count, or leave the flag out")
+    return int(text)
+
+
 def compile_file(path: Path, flags: Namespace, file: OpenFile, examples: Sequence[Any]) -> Program:
     if isinstance(file.content, Program):
         _refuse_compiling_flags(path, flags, file.content)
-        check_threads(flags.threads, UsageError)
         return Program(file.content._executable, file.content.report, flags.threads)
     return compile(
         file.content,
@@ -107,4 +113,19 @@ def read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], li
         if shaped and shaped.shape != array.shape:
             found = format_shape(array.shape)
             raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
-    return [restore_dtype(a, b.dtype) for a, b in zip(inputs, arguments, strict=True)], expected
+    return list(map(_as_argument, inputs, arguments, cycle(flags.inputs))), expected
+
+
+def _as_argument(array: Array, argument: Argument, path: Path) -> Array:
+    array, wanted = restore_dtype(array, argument.dtype), argument.shape
+    sizes = zip(array.shape, wanted, strict=False)
+    if array.ndim != len(wanted) or any(size not in (None, found) for found, size in sizes):
+        note = "give .npy files in the order of the arguments, or name the arrays of an .npz"
+    elif array.dtype.newbyteorder("=") == argument.dtype:
+        return array
+    elif is_nameless(argument.dtype):
+        note = f"save it as float32, with only values that {argument.dtype} can hold"
+    else:
+        note = f"convert it to {argument.dtype}"
+    found = f"{format_shape(array.shape)} {array.dtype}"
+    raise UsageError(f"{path} has {found} for the argument {argument}\nnote: {note}")

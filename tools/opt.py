@@ -17,12 +17,12 @@ from ..compiler.pipeline import PASSES
 from ..compiler.progress import Progress
 from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
-from ..dialects.entry import PRECISION, TARGET, set_target, target_of
+from ..dialects.entry import PRECISION, TARGET, TEMP_BYTES, set_target, target_of
 from ..dialects.mlir import ir
 from ..dialects.targets import DEFAULT_TARGET, find_target
 from ..dialects.tuples import packed, unpack
 from ..errors import CompileError
-from .command import exit_status, tidy_termination
+from .command import check_output, exit_status, tidy_termination
 from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
 from .opt_flags import parse_flags
 from .pass_options import describe_options
@@ -41,6 +41,8 @@ def _optimize(flags: Namespace) -> bool:
     with mlir_context():  # Refuses a wrong flag before waiting for stdin.
         schedule(flags.passes, find_target(flags.target) if flags.target else DEFAULT_TARGET)
 
+    if flags.output != "-":  # IR may replace the IR that it came from, but code may not.
+        check_output(Path(flags.output), [Path(flags.input)] if flags.emit_code else [])
     if flags.input == "-":
         source = Source("<stdin>", sys.stdin.buffer.read(), is_foreign=True)
     else:
@@ -117,6 +119,10 @@ class Driver:
             self._run(step, module)
         with self._timed("Output"):
             if self.flags.emit_code:
+                if not any(TEMP_BYTES in op.attributes for op in module.body):
+                    raise CompileError(
+                        f"{self.file} has no kernels yet", hint="add --ongrain-pipeline"
+                    )
                 return "".join(text for text, _ in emit_code(module, Progress()).values()).encode()
             if not self.flags.emit_bytecode:
                 return f"{self._text(module)}\n".encode()

@@ -9,6 +9,7 @@ from ..compiler.frontends.registry import open_model
 from ..compiler.frontends.source import Source
 from ..compiler.program import Program, load
 from ..compiler.storage.archive import MAGIC
+from ..errors import CompileError
 from .command import UsageError
 
 
@@ -24,7 +25,12 @@ def read_signature(path: Path) -> OpenFile:
         return OpenFile(arguments, [spec.name for spec in program.outputs], program)
     from ..compiler.compilation import signature_of  # It loads MLIR.
 
-    found = signature_of(open_model(source := Source.read(path)))
+    try:
+        found = signature_of(open_model(source := Source.read(path)))
+    except CompileError as error:
+        if not error.location and str(path) not in error.message:
+            error.message = f"{path}: {error.message}"
+        raise
     return OpenFile(found.arguments, found.result_names, source)
 
 

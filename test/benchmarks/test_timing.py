@@ -14,7 +14,8 @@ from ongrain.benchmarks.peers.pytorch import Eager, Inductor, as_tensor
 from ongrain.benchmarks.peers.xla import Xla
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, open_device
-from ongrain.tools.arrays import relative_error, sample_inputs
+from ongrain.tools.arrays import relative_error
+from ongrain.tools.samples import sample_inputs
 
 from ..runtime.conftest import stand_in  # noqa: F401 (a fixture)
 

@@ -45,7 +45,7 @@ def test_compile_without_an_output_only_checks(ongrain, cache_folder):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("compile m.mlir --shape 3x64 -o m.mlir", "would overwrite the source"),
+        ("compile m.mlir --shape 3x64 -o m.mlir", "would overwrite the input"),
         ("compile m.mlir --shape 3x64 -o none/m", "there is no folder none"),
         ("compile m.mlir -o m.ongrain", "has a dynamic shape"),
         ("run m.ongrain x.npz --fusion off", "--fusion cannot change m.ongrain"),

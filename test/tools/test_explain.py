@@ -11,8 +11,8 @@ from ongrain.compiler.report.figures import Explained
 from ongrain.compiler.report.lanes import draw_request
 from ongrain.compiler.report.page import render_page
 from ongrain.compiler.simulator import Request
-from ongrain.tools.arrays import sample_inputs
 from ongrain.tools.cli import main
+from ongrain.tools.samples import sample_inputs
 
 ADD = """\
 func.func @main(%a: tensor<512x384xf32>, %b: tensor<384x512xf32>) -> tensor<512x384xf32> {
@@ -89,7 +89,7 @@ def test_max_kernels(explain):
         ("--require-on-grain --target cpu", "use --target cuda"),
         ("--concats --max-kernels 3", "only lists concats"),
         ("--html {}/absent/page.html", "there is no folder"),
-        ("--html {}/graph.mlir", "would overwrite the source"),
+        ("--html {}/graph.mlir", "would overwrite the input"),
     ],
 )
 def test_wrong_flags(explain, tmp_path, flags, message):

@@ -130,6 +130,7 @@ def test_any_pipeline_text_is_refused_or_prints_as_it_parsed(text):
         (["--emit-bytecode", "--split-input-file"], "cannot be split"),
         (["other.mlir"], "unrecognized arguments: other.mlir"),
         (["-o", "missing/out.mlir"], "cannot write missing/out.mlir"),
+        (["--ongrain-pipeline", "--emit-code", "-o", "in.mlir"], "would overwrite the input"),
     ],
 )
 def test_a_wrong_command_line_is_refused(opt, arguments, message):
@@ -288,3 +289,8 @@ def test_a_redirected_stdout_is_written_and_not_replaced(tmp_path):
     with open(tmp_path / "log", "w+b") as log:
         subprocess.run(command, input=b"", stdout=log, check=True)
         assert log.read().startswith(b"module")
+
+
+def test_there_is_no_code_before_the_pipeline(opt):
+    status, _, err = opt("in.mlir", "--cse", "--emit-code")
+    assert status == 1 and "add --ongrain-pipeline" in err

@@ -2,8 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ...compiler.executable import TensorSpec
 from ...compiler.program import Program
@@ -11,18 +14,19 @@ from ...compiler.runtime.device_array import DeviceArray
 from ...compiler.runtime.driver import open_device, visible_architecture
 from ...compiler.runtime.pool import available_threads
 from ...compiler.runtime.view import host_empty
-from ...compiler.timing import ROUNDS, time_calls, time_launches
+from ...compiler.timing import ROUNDS, Call, time_calls, time_launches
 from ...dialects.processors import host_processor
-from ..arrays import Array, sample_inputs
+from ..arrays import Array
 from ..command import UsageError
 from ..compiling import add_compiling_flags, compile_file, read_inputs, shaped_arguments
+from ..samples import has_checks, valid_inputs
 from ..signature import read_signature
 from ..tables import format_bytes, print_table
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add_compiling_flags(parser, target="auto")
-    help = ".npy files in order, or one .npz; random by default"
+    help = ".npy files in order, or one .npz; made up by default"
     parser.add_argument("inputs", metavar="INPUT", nargs="*", type=Path, help=help)
 
 
@@ -36,9 +40,8 @@ def main(flags: Namespace) -> bool:
         raise UsageError(
             "no GPU is visible\nnote: use --target cpu, or count with `ongrain explain`"
         )
-    inputs = given or list(map(_laid_out, sample_inputs(program.inputs), program.inputs))
-    call = partial(program, *(map(DeviceArray.from_numpy, inputs) if on_gpu else inputs))
-    [whole] = time_calls([call], program.target)
+    inputs = given or list(map(_laid_out, valid_inputs(program), program.inputs))
+    [whole] = time_calls([_repeatable_call(program, inputs, on_gpu)], program.target)
 
     print(f"{flags.file}, compiled for {program.target}, on {_device(on_gpu, flags.threads)}\n")
     if program.kernels:
@@ -46,6 +49,19 @@ def main(flags: Namespace) -> bool:
         _print_kernels(program, flags.threads)
     print(f"The whole call: {whole * 1e6:,.1f} us")
     return True
+
+
+def _repeatable_call(program: Program, inputs: Sequence[Array], on_gpu: bool) -> Call:
+    """A position that the program advances in place would run past the end, so it starts anew."""
+    place = DeviceArray.from_numpy if on_gpu else np.copy
+    placed = list(map(place, inputs)) if on_gpu else inputs
+    donated = program._executable.donated if has_checks(program) else ()
+    positions = [n for n in donated if inputs[n].dtype.kind in "iu" and inputs[n].itemsize >= 4]
+    if not positions:
+        return partial(program, *placed)
+    return lambda: program(
+        *(place(inputs[n]) if n in positions else a for n, a in enumerate(placed))
+    )
 
 
 def _laid_out(array: Array, spec: TensorSpec) -> Array:

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..command import UsageError, check_folder_of, tidy_termination
+from ...compiler.storage.archive import MAGIC
+from ..command import Format, check_output, tidy_termination
 from ..compiling import add_compiling_flags, compile_file, shaped_arguments
 from ..signature import read_signature
 
@@ -16,9 +17,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def main(flags: Namespace) -> bool:
     if flags.output:
-        check_folder_of(flags.output)
-        if flags.output.exists() and flags.output.samefile(flags.file):
-            raise UsageError(f"-o would overwrite the source, {flags.file}")
+        check_output(flags.output, [flags.file], Format("a saved program", ".ongrain", MAGIC))
     signature = read_signature(flags.file)
     program = compile_file(flags.file, flags, signature, shaped_arguments(flags, signature))
     if flags.output:

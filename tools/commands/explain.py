@@ -15,10 +15,10 @@ from ...compiler.simulator import Counters
 from ...compiler.storage.files import atomic_output
 from ...errors import Error
 from .. import tables
-from ..arrays import sample_inputs
-from ..command import UsageError, check_folder_of, describe_failure, tidy_termination
+from ..command import Format, UsageError, check_output, describe_failure, tidy_termination
 from ..compiling import add_compiling_flags, compile_file, shaped_arguments
 from ..concats import print_concats, print_survey, survey_as_json
+from ..samples import sample_inputs
 from ..signature import OpenFile, read_signature
 
 SAMPLED_BLOCKS = 64
@@ -78,9 +78,7 @@ def _check_flags(flags: Namespace) -> None:
     if flags.max_kernels is not None and flags.max_kernels < 0:
         raise UsageError(f"--max-kernels cannot be {flags.max_kernels}")
     if flags.html:
-        check_folder_of(flags.html)
-        if flags.html.resolve() == flags.file.resolve():
-            raise UsageError(f"--html would overwrite the source, {flags.file}")
+        check_output(flags.html, [flags.file], Format("a page", ".html", b"<!DOCTYPE html>"))
 
 
 def _explain(flags: Namespace, file: OpenFile, mode: str) -> Explained:

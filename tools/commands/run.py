@@ -50,8 +50,10 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def main(flags: Namespace) -> bool:
+    if not flags.tolerance >= 0:
+        raise UsageError(f"--tolerance cannot be {flags.tolerance:g}\nnote: give 0 or more")
     signature = read_signature(flags.file)
-    check_output_paths(flags.output, len(signature.result_names))
+    check_output_paths(flags.output, len(signature.result_names), [flags.file, *flags.inputs])
     inputs, expected = read_inputs(flags, signature)
     if isinstance(signature.content, Program):
         _runnable_target(signature.content.target, flags.simulate)
