@@ -1,4 +1,4 @@
-"""ongrain: compiles, runs, explains or times a graph in a file."""
+"""ongrain: compiles, runs, explains or times a graph in a file, or checks the machine."""
 
 import importlib
 import sys
@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run a graph on arrays in files",
     "explain": "show the kernels and their counters",
     "bench": "time each kernel and the whole on the present device",
+    "check": "check that ongrain is right and fast on this machine",
 }
 
 

@@ -134,12 +134,23 @@ def test_a_model_runs_on_the_file_that_comes_with_it(ongrain):
         ("run turn.mlir x.npy partial.npz", "an .npz file must hold all the inputs"),
         ("run turn.mlir partial.npz", "names some arguments, but not x"),
         ("run turn.mlir short.npz", "has 2, and short.npz expects 1"),
-        ("run turn.mlir y.npy x.npy", "turn.mlir:1:17: error: argument 'x' is a tensor<5x7xf32>"),
-        ("run turn.mlir x.npy doubles.npy", "is of float64, but the function takes float32"),
+        ("run turn.mlir y.npy x.npy", "y.npy has 7x5 float32 for the argument x: 5x7 float32"),
+        ("run turn.mlir x.npy doubles.npy", "doubles.npy has 7x5 float64 for the argument y"),
+        ("run turn.mlir complex.npz", "expected1 in complex.npz is of complex64"),
+        ("run turn.mlir x.npy y.npy --tolerance nan", "--tolerance cannot be nan"),
+        ("run turn.mlir x.npy y.npy -o out.npy -o y.npy", "would overwrite the input y.npy"),
+        ("run turn.mlir short.npz -o ./short.npz", "would overwrite the input short.npz"),
+        ("compile empty.mlir", "empty.mlir"),
+        ("compile turn.mlir -o -", "cannot write to '-'"),
+        ("compile -o add.mlir turn.mlir", "overwrite add.mlir, which is not a saved program"),
+        ("explain --html add.mlir turn.mlir", "overwrite add.mlir, which is not a page"),
+        ("check -o add.mlir", "overwrite add.mlir, which is not a record of the check"),
+        ("check product/f17", "there is no step 'product/f17'\nnote: there are product/f16,"),
+        ("check --time-limit 0", "--time-limit takes from"),
         ("run turn.mlir x.npy y.npy -o out.npy", "an .npy file for each of 2 results"),
         ("run turn.mlir x.npy y.npy -o out.npy -o out.npy", "names one file twice"),
         ("run turn.mlir x.npy y.npy -o none/out.npz", "there is no folder none"),
-        ("run turn.mlir x.npy y.npy -o out.npy -o folder.npy", "folder.npy: Is a directory"),
+        ("run turn.mlir x.npy y.npy -o out.npy -o folder.npy", "folder.npy: it is a folder"),
         ("run turn.mlir x.npy y.npy --shape x=5x8", "that input's shape is 5x7"),
         ("run turn.mlir x.npy y.npy --simulate --target cpu", "--simulate needs a CUDA target"),
         ("explain add.mlir", "add.mlir:1:17: error: argument 'a' has a dynamic shape"),
@@ -159,12 +170,35 @@ def test_a_mistake_is_refused_and_writes_nothing(ongrain, command, message):
     np.save("doubles.npy", Y.astype(np.float64))
     np.savez("partial.npz", y=Y, z=X)
     np.savez("short.npz", x=X, y=Y, expected=X)
+    np.savez("complex.npz", x=X, y=Y, expected0=X.T - Y, expected1=X.T + 1j)
+    Path("empty.mlir").touch()
     before = set(os.listdir())
     status, out, err = ongrain(*command.split())
     assert (status, out) == (1, "")
     assert message in err
     assert "internal" not in err
     assert set(os.listdir()) == before
+
+
+@pytest.mark.parametrize(("element", "value"), [("i4", 9), ("i4", 0.5), ("f8E4M3FN", 1000)])
+def test_a_value_that_a_narrow_type_cannot_hold_is_not_cast(ongrain, element, value):
+    Path("turn.mlir").write_text(TURN.replace("xT>", f"x{element}>"))
+    x, y = np.zeros_like(X), np.zeros_like(Y)
+    x[3, 2] = value
+    np.savez("in.npz", x=x, y=y)
+    assert "only values that" in ongrain("run", "turn.mlir", "in.npz").err
+
+
+def test_an_expected_integer_is_not_wrapped_into_agreement(ongrain):
+    Path("turn.mlir").write_text(TURN.replace("xT>", "xi4>"))
+    np.savez("in.npz", x=0 * X, y=0 * Y, expected0=0 * Y, expected1=0 * Y + 16)
+    assert "result1 is not as expected" in ongrain("run", "turn.mlir", "in.npz").err
+
+
+def test_an_earlier_output_is_replaced_whatever_its_name(ongrain):
+    for _ in range(2):
+        assert ongrain("compile", "turn.mlir", "-o", "program").status == 0
+        assert ongrain("explain", "turn.mlir", "--target=cpu", "--html", "page").status == 0
 
 
 def test_an_error_in_the_source_shows_its_line(ongrain):
