@@ -57,9 +57,10 @@ class RunError(Error):
 class InternalError(Error):
     """A fault of ongrain's own. `replay` is a command that repeats it, if there is one."""
 
-    def __init__(self, failure: BaseException, replay: str | None = None) -> None:
-        super().__init__(failure, replay)
+    def __init__(self, failure: BaseException, replay: str | None = None, holds: str = "") -> None:
+        super().__init__(failure, replay, holds)
         self.replay = replay
+        self._holds = holds
         self._failure = f"{type(failure).__name__}: {failure}"
         frames = reversed(traceback.extract_tb(failure.__traceback__)[-4:])
         self._places = [f"{os.path.basename(f.filename)}:{f.lineno} in {f.name}" for f in frames]
@@ -67,7 +68,8 @@ class InternalError(Error):
     def __str__(self) -> str:
         lines = [f"internal error: {self._failure}", f"raised at {', from '.join(self._places)}"]
         if self.replay:
-            lines.append(f"this repeats it, from a file that holds the model: {self.replay}")
+            lines.append(f"this repeats it: {self.replay}")
+            lines.append(f"that file has the model's graph {self._holds}")
         lines.append("this is a bug in ongrain; please report it with the command and its input")
         return "\nnote: ".join(lines)
 

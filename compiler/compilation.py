@@ -14,7 +14,7 @@ from ..dialects.entry import RIVAL
 from ..dialects.mlir import ir
 from ..dialects.processors import host_processor
 from ..dialects.targets import Target
-from ..errors import CompileError, Error
+from ..errors import CompileError, Error, InternalError
 from ..isolation import isolated
 from .frontends.model import Imported, Model, Signature
 from .frontends.registry import open_model
@@ -32,6 +32,7 @@ from .tuning import tune
 
 _MANY_WEIGHT_BYTES = 32 << 20
 _MANY_CONTEXTS = 16
+_NO_FAULT_OF_OURS = (Error, MemoryError, Warning)
 
 
 def compile_source(source: Any, options: Options, cache: Cache | None, progress: Progress) -> Saved:
@@ -51,11 +52,11 @@ def _compile_model(
 ) -> Saved:
     imported = None
     if (identity := model.identity) is None:
-        identity = imported = model.lower()
+        identity = imported = _lower(model)
     key = _key(identity, options) if cache else None
     if cache and key and (saved := cache.find(key)) and _can_be_called(saved):
         return saved
-    build = partial(_build, imported or model.lower(), options, progress)
+    build = partial(_build, imported or _lower(model), options, progress)
     saved = tune(build, options.threads, progress) if options.tune else build(0)
     _release_memory(sum(constant.size for constant in saved.executable.constants))
     if cache and key:
@@ -73,6 +74,15 @@ def signature_of(model: Model) -> Signature:
         return declared_signature(adopt_model(module, imported))
 
 
+def _lower(model: Model) -> Imported:
+    try:
+        return model.lower()
+    except _NO_FAULT_OF_OURS:
+        raise
+    except Exception as failure:
+        raise InternalError(failure) from failure
+
+
 def _build(imported: Imported, options: Options, progress: Progress, rival: int) -> Saved:
     from .assemble import build  # The passes take longer to import than the cache to answer.
 
@@ -82,7 +92,7 @@ def _build(imported: Imported, options: Options, progress: Progress, rival: int)
             options.apply(module, imported)
             module.operation.attributes[RIVAL] = to_attribute(rival)
             return Saved(*build(module, progress))
-    except (Error, MemoryError, Warning):
+    except _NO_FAULT_OF_OURS:
         raise
     except Exception as failure:
         raise internal_error(failure, imported, options) from failure

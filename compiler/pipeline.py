@@ -5,6 +5,7 @@ from ..passes.assign_layouts import AssignLayouts
 from ..passes.base import Pass
 from ..passes.carry_narrow_types import CarryNarrowTypes
 from ..passes.check_limits import CheckLimits
+from ..passes.elided_constants import FillElidedConstants
 from ..passes.fold_constants import FoldConstants
 from ..passes.fuse import Fuse
 from ..passes.import_stablehlo import ImportStablehlo
@@ -74,4 +75,4 @@ def pipeline(target: Target) -> list[Pass]:
 
 PASSES: dict[str, type[Pass]] = {
     step.name: type(step) for target in TARGETS.values() for step in pipeline(target)
-} | {kind.name: kind for kind in (CheckLimits, PrintTileLayouts)}
+} | {kind.name: kind for kind in (CheckLimits, FillElidedConstants, PrintTileLayouts)}

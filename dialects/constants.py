@@ -58,9 +58,13 @@ def create_constant(array: Array, element_type: ir.Type) -> ir.Value:
 
     It may be borrowed, so it must not change while the module is in use.
     """
-    attribute = dense_attribute if array.nbytes <= _SMALL_BYTES else _resource_attribute
-    value = attribute(array, element_type)
+    value = constant_attribute(array, element_type)
     return create("arith.constant", [], [value.type], value=value).result
+
+
+def constant_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
+    attribute = dense_attribute if array.nbytes <= _SMALL_BYTES else _resource_attribute
+    return attribute(array, element_type)
 
 
 def dense_attribute(array: Array, element_type: ir.Type) -> ir.DenseElementsAttr:

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from ...errors import CompileError, RunError
 from .archive import ArchiveError, Saved, read_archive, write_archive
-from .files import DRAFT_SUFFIX, atomic_output
+from .files import atomic_output
 
 DEFAULT_BYTES = 5 << 30
 MAX_ENTRIES = 2000
 """Each write lists the folder, so this bounds its time."""
 
-_OURS = re.compile(rf"[0-9a-f]{{64}}\.ongrain|\.[0-9a-f]{{16}}{re.escape(DRAFT_SUFFIX)}")
+_OURS = re.compile(r"[0-9a-f]{64}\.ongrain")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Cache:
         return self.folder / f"{key}.ongrain"
 
     def _trim(self) -> None:
-        """Keeps what was used last. The drafts of killed writers age out with the rest."""
+        """Keeps what was used last."""
         files = []
         for entry in os.scandir(self.folder):
             with suppress(FileNotFoundError):

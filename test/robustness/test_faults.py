@@ -67,6 +67,33 @@ def test_an_internal_error_leaves_a_file_that_repeats_it(
     ) in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("is_asked", [False, True])
+@pytest.mark.parametrize("faulty", [Fuse, SpecializeShapes])
+def test_a_reproducer_has_weights_only_if_asked(faulty, is_asked, tmp_path, monkeypatch):
+    small, large = np.float32([1234.5, 2, 3]), counted(5000, 3) + np.float32(0.123)
+    a, b, c = "tensor<3xf32>", "tensor<5000x3xf32>", "tensor<2x2xui8>"
+    text = f"""func.func @main(%x: {a}, %y: {b}, %w: {b}, %z: {c}) -> ({a}, {b}, {c}) {{
+      %small = stablehlo.constant dense<{small.tolist()}> : {a}
+      %large = stablehlo.constant dense<"0x{large.tobytes().hex()}"> : {b}
+      %bytes = stablehlo.constant dense<[[211, 212], [213, 214]]> : {c}
+      %0 = stablehlo.add %x, %small : {a}
+      %1 = stablehlo.clamp %w, %y, %large : {b}
+      %2 = stablehlo.add %z, %bytes : {c}
+      return %0, %1, %2 : {a}, {b}, {c}
+    }}"""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("ONGRAIN_REPRODUCER_WEIGHTS", str(int(is_asked)))
+    with monkeypatch.context() as broken, pytest.raises(InternalError) as caught:
+        broken.setattr(faulty, "run", None)
+        ongrain.compile(text, "cpu", constants={"w": -large})
+    [file] = tmp_path.iterdir()
+    assert file.stat().st_mode & 0o777 == 0o600
+    content = file.read_text().lower()
+    assert (large.tobytes().hex() in content) == ("211, 212" in content) == is_asked
+    assert is_asked or (len(content) < 2000 and "1.2345" not in content)
+    assert opt.main(shlex.split(caught.value.replay)[1:]) == 0
+
+
 def test_threads_compile_and_call_at_once():
     shared = ongrain.compile(turn(300, 70), "cpu")
 

@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 
 import ongrain
 from ongrain import isolation
+from ongrain.compiler.storage.files import atomic_output
 from ongrain.dialects.ops import create
 from ongrain.passes.fuse import Fuse
 
@@ -161,6 +162,26 @@ def test_a_small_stack_and_the_end_of_the_process(tmp_path):
         threading.Thread(target=outlive).start()
     """
     assert printed_by(code, tmp_path / "saved") == ["True", "True"]
+
+
+def test_the_draft_of_a_killed_save_is_removed_and_no_other(tmp_path):
+    code = """
+        from pathlib import Path
+        from ongrain.compiler.storage.files import atomic_output
+        with atomic_output(Path(sys.argv[1])) as file:
+            os._exit(0)
+    """
+    (path := tmp_path / "private").touch(0o600)
+    with atomic_output(tmp_path / "slow") as file:
+        [living] = tmp_path.glob(".*")
+        printed_by(code, path)
+        [abandoned] = set(tmp_path.glob(".*")) - {living}
+        assert abandoned.stat().st_mode == path.stat().st_mode
+        ongrain.compile(TURN, "cpu").save(path)
+        assert list(tmp_path.glob(".*")) == [living]
+        file.write(b"whole")
+    assert sorted(os.listdir(tmp_path)) == ["private", "slow"]
+    assert (tmp_path / "slow").read_bytes() == b"whole"
 
 
 def test_the_child_that_tries_sources():
