@@ -1,5 +1,6 @@
 """Ops against eager mode, on the values where compilers go wrong. A table is one graph."""
 
+from functools import partial
 from math import inf, nan
 
 import pytest
@@ -7,58 +8,28 @@ import pytest
 import ongrain
 
 torch = pytest.importorskip("torch")
+
+from .tables import check, named, numbered  # noqa: E402
+
 F = torch.nn.functional
 
 EDGES = [nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 0.1, 100.0, -1e-3]
-TOLERANCES = {torch.half: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5, torch.float64: 1e-9}
-
-
-def check(table, *inputs):
-    def run(*arguments):
-        return {name: function(*arguments) for name, function in table.items()}
-
-    options = {"fallback": False}
-    found = torch.compile(run, backend="ongrain", fullgraph=True, options=options)(*inputs)
-    wrong = []
-    for name, expected in run(*inputs).items():
-        pairs = [(found[name], expected)]
-        if not torch.is_tensor(expected):
-            pairs = zip(found[name], expected, strict=True)
-        for ours, theirs in pairs:
-            bound = TOLERANCES.get(theirs.dtype, 0)
-            try:
-                torch.testing.assert_close(ours, theirs, rtol=bound, atol=bound, equal_nan=True)
-                assert steps(ours) == steps(theirs), (ours.stride(), theirs.stride())
-            except AssertionError as failure:
-                wrong.append(f"{name}: {failure}")
-    assert not wrong, "\n".join(wrong)
 
 
 def slow(dtype):
     return pytest.param(dtype, marks=pytest.mark.slow)
 
 
-def steps(tensor):
-    return [step for step, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
-
-
-def named(names, module=torch):
-    return {name: getattr(module, name) for name in names.split()}
-
-
-def numbered(*shape, dtype=torch.float32):
-    return torch.randperm(torch.Size(shape).numel()).reshape(shape).to(dtype)
-
-
-UNARY = named(
+FUNCTIONS = named(
     "abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac isfinite"
-    " isinf isnan log log10 log1p log2 logical_not logit nan_to_num neg reciprocal round rsqrt"
+    " isinf isnan log log10 log1p log2 logical_not logit neg reciprocal round rsqrt"
     " sigmoid sign signbit sin sinh sqrt square tan tanh trunc"
 ) | named("elu gelu hardsigmoid hardswish leaky_relu logsigmoid mish relu relu6 silu softplus", F)
-UNARY |= {
+FUNCTIONS["tanh gelu"] = lambda x: F.gelu(x, approximate="tanh")
+UNARY = FUNCTIONS | {
+    "nan_to_num": torch.nan_to_num,
     "one over": lambda x: 1 / x,
     "clamp": lambda x: x.clamp(0, 1),
-    "tanh gelu": lambda x: F.gelu(x, approximate="tanh"),
     "powers": lambda x: [x**n for n in (0, 2, 3, -1, -2, 1.7)],
     "power of two": lambda x: 2**x,
     "large factor": lambda x: x * 1e5 / 1e5,
@@ -69,7 +40,14 @@ UNARY |= {
 
 @pytest.mark.parametrize("dtype", [torch.float32, slow(torch.half)], ids=str)
 def test_unary_ops_on_edge_values(dtype):
-    check(UNARY, torch.tensor(EDGES, dtype=dtype))
+    """In f32, eager's gelu of infinity is NaN or not by the processor. In f64 it has one kernel."""
+
+    def in_float64(function, x):
+        result = function(x.double())
+        return result.to(dtype) if result.is_floating_point() else result
+
+    references = {name: partial(in_float64, function) for name, function in FUNCTIONS.items()}
+    check(UNARY, torch.tensor(EDGES, dtype=dtype), references=references)
 
 
 def test_binary_ops_on_edge_values():
@@ -91,6 +69,7 @@ def test_integers(dtype):
         "unary": lambda x, y: [x.abs(), -x, ~x, x.sign(), x**2, x >> 2, x << 3, x.relu()],
         "casts": lambda x, y: [x.float(), x.to(torch.int8), x.int(), x.bool(), x * 0.5],
         "powers": lambda x, y: [2 ** x.long(), y ** x.long().abs(), x.round()],
+        "whole": lambda x, y: [x.floor(), x.ceil(), x.trunc()],
         "wrapping": lambda x, y: [x + 250, (x.float() - 200).to(torch.uint8)],
         "reductions": lambda x, y: [x.sum(), x.prod(), x.amax(), x.argmin(), x.any(), x.all()],
         "moves": lambda x, y: [y[x.long() % 4], y.unfold(0, 2, 1) + 1, F.pad(y, (1, 2), value=200)],

@@ -18,6 +18,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ....errors import CompileError
+from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .freezing import Frozen
 from .plan import make_plan
@@ -42,13 +43,15 @@ def backend(
         return partial(_raise, error)  # Raised here, it would come wrapped in one of Dynamo's.
     names = [_name_of(node) for node in module.graph.find_nodes(op="placeholder")]
     compiler = partial(_Graph, settings, _watch(), names)
-    return aot_autograd(  # type: ignore[no-any-return]
+    trace = aot_autograd(
         inference_compiler=partial(compiler, "inference"),
         fw_compiler=partial(compiler, "forward"),
         bw_compiler=partial(compiler, "backward"),
         decompositions=CORRECTIONS,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with eager_kernels():
+        return trace(module, example_inputs)  # type: ignore[no-any-return]
 
 
 def _raise(error: CompileError, *_: Any) -> None:

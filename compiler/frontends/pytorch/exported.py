@@ -17,6 +17,7 @@ from ....dialects.context import mlir_context
 from ....dialects.elements import DTYPES
 from ....errors import CompileError
 from ..model import Argument, Imported, Model, Signature
+from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .exporting import GIVE_EXAMPLES, as_exported, by_position, example_spec
 from .functions import lowering_of
@@ -74,7 +75,9 @@ def _composites() -> dict[Any, Any]:
 class _Functional:
     def __init__(self, program: ExportedProgram) -> None:
         try:
-            self._program = program = program.run_decompositions(_composites() | CORRECTIONS)
+            with eager_kernels() as kernels:
+                table = _composites() | CORRECTIONS | kernels
+                self._program = program = program.run_decompositions(table)
         except Exception as failure:  # PyTorch asserts.
             message = f"PyTorch cannot make this program functional: {gist(failure)}"
             raise CompileError(message, hint="export it with strict=True") from failure

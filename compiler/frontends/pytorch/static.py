@@ -68,7 +68,13 @@ def has_known_operands(node: Node) -> bool:
 
 
 def is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    """Attention is tagged as random for its dropout, even where it has none."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    declared = node.target._schema.arguments
+    given = {each.name: each.default_value for each in declared} | dict(node.kwargs)
+    given |= {each.name: value for each, value in zip(declared, node.args, strict=False)}
+    return not any(given.get(name) == 0 for name in ("dropout", "dropout_p", "train", "training"))
 
 
 def location_of(node: Node) -> SourceLocation | None:

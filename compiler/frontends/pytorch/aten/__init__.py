@@ -6,7 +6,18 @@ primitives, which StableHLO has almost one for one. `x.half().mean()` becomes a 
 a division and a cast back.
 """
 
-from . import elementwise, indexing, networks, pooling, products, reductions, views  # noqa: F401
+from . import (  # noqa: F401
+    elementwise,
+    indexing,
+    lists,
+    networks,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    views,
+)
 from .tracer import Lowered, lower
 
 __all__ = ["Lowered", "lower"]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 
 from .....dialects.mlir import ir
 from .....dialects.ops import create, defining_op, name_of
@@ -28,14 +29,20 @@ from .table import Op, aten, decomposition, prims, rule
 
 _MATH = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1"
-    " log log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
+    " log log10 log1p log2 rsqrt sin sinh sqrt tan tanh"
 )
 _SAME = {
     **{name: f"math.{name}" for name in _MATH.split()},
-    **{name: name for name in ("add", "ceil", "floor", "maximum", "minimum", "shift_left")},
+    **{name: name for name in ("add", "maximum", "minimum", "shift_left")},
     **{f"bitwise_{name}": name for name in ("and", "not", "or", "xor")},
     "neg": "negate",
     "sub": "subtract",
+}
+_ROUNDINGS = {
+    "ceil": "ceil",
+    "floor": "floor",
+    "round": "round_nearest_even",
+    "trunc": "math.trunc",
 }
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 
@@ -86,8 +93,21 @@ _primitive(prims.div)(lambda left, right: apply("divide", left, _divisor(right))
 _primitive(prims.fmod)(lambda left, right: apply("remainder", left, _divisor(right)))
 _primitive(prims.reciprocal)(lambda value: apply("divide", like(1, value), value))
 _primitive(prims.isfinite)(lambda value: compare("LT", apply("abs", value), torch.inf))
-_primitive(prims.round)(lambda x: apply("round_nearest_even", x) if is_float(x) else x)
 _primitive(prims.abs)(lambda value: value if is_unsigned(value.type) else apply("abs", value))
+
+
+def _to_whole(name: str, value: ir.Value) -> ir.Value:
+    return apply(name, value) if is_float(value) else value
+
+
+for _name, _theirs in _ROUNDINGS.items():
+    _primitive(getattr(prims, _name))(partial(_to_whole, _theirs))
+
+
+@decomposition(inductor_prims.fma)
+def _multiply_add(left: torch.Tensor, right: Any, addend: torch.Tensor) -> torch.Tensor:
+    """Dynamo writes it for `x.add_(y, alpha=tensor)` and `addcmul_`."""
+    return left * right + addend
 
 
 @_primitive(prims.remainder)
@@ -158,6 +178,12 @@ def cast(value: ir.Value, element: ir.Type) -> ir.Value:
 @rule(prims.convert_element_type, prims.clone, aten.clone, aten.lift_fresh, aten.lift_fresh_copy)
 def _convert(op: Op, value: ir.Value, *_: Any, **__: Any) -> ir.Value:
     return cast(value, op.element)
+
+
+@rule(prims.device_put)
+def _device_put(op: Op, value: ir.Value, *_: Any) -> ir.Value:
+    """For a decomposition's own tables, which it makes on the host."""
+    return value
 
 
 @rule(aten._to_copy)

@@ -9,13 +9,13 @@ from torch.nn import functional as F
 from .table import aten, decomposition
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """In f32 at least, though a factor in 16 bits is still multiplied as such."""
-    return _widened(left) @ _widened(right)
+    return widened(left) @ widened(right)
 
 
 @decomposition(aten.relu)
@@ -37,21 +37,28 @@ def _safe_softmax(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) ->
     if not tensor.numel():
         return NotImplemented
     tensor = tensor.to(dtype or tensor.dtype)
-    return _softmax_parts(_widened(tensor), dim)[0].to(tensor.dtype)
+    return _softmax_parts(widened(tensor), dim)[0].to(tensor.dtype)
 
 
 class _Attention:
     """Heads that share keys are stacked along the rows, so that the keys are read once."""
 
     def __init__(
-        self, query: Tensor, key: Tensor, is_causal: bool, mask: Tensor | None, scale: float | None
+        self,
+        query: Tensor,
+        key: Tensor,
+        is_causal: bool,
+        mask: Tensor | None,
+        scale: float | None,
+        head_start: int = 0,
     ) -> None:
+        """If it is causal, query n sees the keys up to n + `head_start`."""
         self._heads, self._groups = query.shape[1], key.shape[1]
         self.scale = query.shape[-1] ** -0.5 if scale is None else scale
         scores = self.by_head(_product(self.by_group(query), key.mT)) * self.scale
         if is_causal:
-            is_past = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device).tril()
-            scores = torch.where(is_past, scores, -torch.inf)
+            pairs = torch.ones(scores.shape[-2:], dtype=torch.bool, device=query.device)
+            scores = torch.where(pairs.tril(head_start), scores, -torch.inf)
         self.weights, self.log_sum = _softmax_parts(scores if mask is None else scores + mask, -1)
 
     def by_group(self, tensor: Tensor) -> Tensor:
@@ -86,7 +93,7 @@ def _attention_backward(
     output, _, _, is_causal = saved
     attention = _Attention(query, key, is_causal, options.get("attn_mask"), options.get("scale"))
     grad, output, weights = map(attention.by_group, (grad, output, attention.weights))
-    through_sum = (_widened(grad) * _widened(output)).sum(-1, keepdim=True)
+    through_sum = (widened(grad) * widened(output)).sum(-1, keepdim=True)
     of_scores = weights * (_product(grad, value.mT) - through_sum) * attention.scale
     return (
         attention.by_head(_product(of_scores, key)),
@@ -119,7 +126,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *given: Any, **masks: Any)
     return x
 
 
-def _gpu_attention(op: Any) -> None:
+def _gpu_attention(op: Any, aligns_ends: bool) -> None:
     """The fused kernels return more than their output, but only for their own backward pass."""
     names = [argument.name for argument in op._schema.arguments]
 
@@ -129,9 +136,15 @@ def _gpu_attention(op: Any) -> None:
         if given.get("dropout_p"):
             return NotImplemented
         settings = given.get("is_causal", False), given.get("attn_bias"), given.get("scale")
-        output = _Attention(given["query"], given["key"], *settings).of(given["value"])
-        return output, *[None] * (len(op._schema.returns) - 1)
+        query, key = given["query"], given["key"]
+        lengths = {"max_q": query.shape[2], "max_k": key.shape[2]}
+        head_start = lengths["max_k"] - lengths["max_q"] if aligns_ends else 0
+        output = _Attention(query, key, *settings, head_start).of(given["value"])
+        return output, *(lengths.get(result.name) for result in op._schema.returns[1:])
 
 
 for _kind in "flash", "efficient", "cudnn":
-    _gpu_attention(getattr(aten, f"_scaled_dot_product_{_kind}_attention").default)
+    # Flash attention's last query sees the last key. In the others the first sees only the first.
+    _gpu_attention(
+        getattr(aten, f"_scaled_dot_product_{_kind}_attention").default, _kind == "flash"
+    )

@@ -6,10 +6,16 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from .table import aten, decomposition
+from .....dialects.constants import dense_attribute
+from .....dialects.mlir import ir
+from .....dialects.ops import create, shape_of, tensor_type
+from .....passes.stablehlo.ops import array
+from .emit import Body, apply, compare, element_of, extreme, full, iota, is_nan, reshape, with_body
+from .table import Op, aten, decomposition, rule
 
 Numbers = Sequence[int]
 
@@ -44,19 +50,19 @@ class _Slide:
         return torch.arange(self.count, device=device) * self.stride - self.padding
 
 
-def _slides(rank: int, image: torch.Tensor, rounds_up: bool, *window: Numbers) -> list[_Slide]:
+def _slides(rank: int, shape: Numbers, rounds_up: bool, *window: Numbers) -> list[_Slide]:
     """From sizes, strides, padding and dilations. One number may stand for every axis."""
     columns = [list(each or window[0]) for each in window]
-    rows = zip(image.shape[-rank:], *(c * (rank // len(c)) for c in columns), strict=True)
+    rows = zip(shape[-rank:], *(c * (rank // len(c)) for c in columns), strict=True)
     return [_Slide(rounds_up, *row) for row in rows]
 
 
-def _windows(image: torch.Tensor, slides: Sequence[_Slide], fill: float) -> torch.Tensor:
+def _windows(image: torch.Tensor, slides: Sequence[_Slide]) -> torch.Tensor:
     """[..., window..., place in the window...]."""
     edges = [edge for slide in reversed(slides) for edge in (slide.padding, slide.after)]
-    windows = pad(image, edges, value=fill)
+    windows = pad(image, edges)
     for axis, slide in enumerate(slides, image.ndim - len(slides)):
-        windows = windows.unfold(axis, slide.reach, slide.stride)[..., :: slide.dilation]
+        windows = windows.unfold(axis, slide.reach, slide.stride)
     return windows
 
 
@@ -64,26 +70,42 @@ def _along(row: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
     return row.reshape(-1, *[1] * (rank - 1 - axis))
 
 
-def _max_pool(
-    rank: int,
-    image: torch.Tensor,
-    sizes: Numbers,
-    strides: Numbers = (),
-    padding: Numbers = (0,),
-    dilation: Numbers = (1,),
-    rounds_up: bool = False,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    slides = _slides(rank, image, rounds_up, sizes, strides, padding, dilation)
-    least = -torch.inf if image.is_floating_point() else torch.iinfo(image.dtype).min
-    windows = _windows(image, slides, least)
-    best, position = windows.flatten(-rank).argmax(-1), 0
-    for axis, slide in enumerate(slides):
-        place = best // prod(later.size for later in slides[axis + 1 :]) % slide.size
-        coordinate = _along(slide.starts(image.device), axis, rank) + place * slide.dilation
-        # Padding wins only among the least values, and then the first element inside does.
-        inside = torch.where(coordinate < 0, coordinate % slide.dilation, coordinate)
-        position = position * slide.extent + inside
-    return windows.amax(list(range(-rank, 0))), position
+def _max_pool(rank: int, op: Op, image: ir.Value, *settings: Any) -> list[ir.Value]:
+    """The position is that of the last NaN, or else of the first of the largest elements."""
+    *window, rounds_up = settings
+    shape, leading = shape_of(image), len(op.shape) - rank
+    slides = _slides(rank, shape, rounds_up, *window)
+    edges = [(0, 0)] * leading + [(slide.padding, slide.after) for slide in slides]
+    attributes = {
+        f"window_{name}": array([1] * leading + [getattr(slide, field) for slide in slides])
+        for name, field in {
+            "dimensions": "size",
+            "strides": "stride",
+            "dilations": "dilation",
+        }.items()
+    }
+    attributes["padding"] = dense_attribute(np.array(edges), ir.IntegerType.get_signless(64))
+
+    def pooled(values: Sequence[ir.Value], fills: Sequence[float], body: Body) -> ir.Value:
+        elements = list(map(element_of, values))
+        initial = [full(fill, (), element) for fill, element in zip(fills, elements, strict=True)]
+        types = [tensor_type(op.shape, element) for element in elements]
+        pool = create("stablehlo.reduce_window", [*values, *initial], types, 1, **attributes)
+        return with_body(pool, elements * 2, body)[-1]
+
+    def choose(left: ir.Value, left_at: ir.Value, right: ir.Value, right_at: ir.Value) -> Any:
+        is_first = apply("and", compare("EQ", left, right), compare("LT", left_at, right_at))
+        is_last = apply("or", compare("EQ", right, right), compare("GT", left_at, right_at))
+        wins = apply("or", compare("GT", left, right), is_first)
+        wins = apply("or", wins, apply("and", is_nan(left), is_last))
+        return [apply("select", wins, left, right), apply("select", wins, left_at, right_at)]
+
+    least, area = extreme(op.element, largest=False), prod(shape[leading:])
+    positions = reshape(iota((*shape[:leading], area), leading), shape)
+    return [
+        pooled([image], [least], lambda left, right: [apply("maximum", left, right)]),
+        pooled([image, positions], [least, area], choose),
+    ]
 
 
 def _max_pool_backward(
@@ -120,9 +142,9 @@ def _average_pool(
 ) -> Any:
     if not image.is_floating_point():
         return NotImplemented
-    slides = _slides(rank, image, rounds_up, sizes, strides, padding, [1])
+    slides = _slides(rank, image.shape, rounds_up, sizes, strides, padding, [1])
     wide = torch.promote_types(image.dtype, torch.float32)
-    sums = _windows(image, slides, 0).sum(list(range(-rank, 0)), dtype=wide)
+    sums = _windows(image, slides).sum(list(range(-rank, 0)), dtype=wide)
     return (sums / _divisor(slides, image.device, counts_padding, divisor)).to(image.dtype)
 
 
@@ -131,7 +153,7 @@ def _average_pool_backward(
 ) -> torch.Tensor:
     """Spreads each window's share over it, by a transposed convolution with ones."""
     sizes, strides, padding, rounds_up, *counting = settings
-    slides = _slides(rank, image, rounds_up, sizes, strides, padding, [1])
+    slides = _slides(rank, image.shape, rounds_up, sizes, strides, padding, [1])
     shares = (grad / _divisor(slides, grad.device, *counting)).reshape(-1, 1, *grad.shape[-rank:])
     ones = grad.new_ones(1, 1, *(slide.size for slide in slides))
     steps = [slide.stride for slide in slides]
@@ -141,12 +163,12 @@ def _average_pool_backward(
 
 
 _POOLS: dict[str, Callable[..., Any]] = {
-    "max_pool{}d_with_indices": _max_pool,
     "max_pool{}d_with_indices_backward": _max_pool_backward,
     "avg_pool{}d": _average_pool,
     "avg_pool{}d_backward": _average_pool_backward,
 }
 for _rank in 2, 3:
+    rule(getattr(aten, f"max_pool{_rank}d_with_indices"))(partial(_max_pool, _rank))
     for _name, _function in _POOLS.items():
         decomposition(getattr(aten, _name.format(_rank)))(partial(_function, _rank))
 

@@ -49,6 +49,31 @@ def _linear(tensor: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
     return product.reshape(*tensor.shape[:-1], len(weight))
 
 
+def _without_product(
+    base: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: Any = 1, alpha: Any = 1
+) -> Any:
+    """With an alpha of 0, BLAS reads neither factor, so that their NaNs do not show.
+
+    On a CPU, eager's own loops take the 16-bit types and small batched products, and do read them.
+    """
+    is_small_batch = left.ndim == 3 and left.shape[1] * right.shape[1:].numel() < 400
+    if alpha != 0 or (base.is_cpu and (base.itemsize < 4 or is_small_batch)):
+        return NotImplemented
+    shape = *left.shape[:-1], *right.shape[left.ndim - 1 :]
+    return base.new_zeros(shape) if beta == 0 else (base * beta).to(base.dtype).expand(shape)
+
+
+decomposition(aten.addmm, aten.addmv, aten.baddbmm)(_without_product)
+
+
+@decomposition(aten._addmm_activation)
+def _activated_product(*operands: torch.Tensor, use_gelu: bool = False, **scales: Any) -> Any:
+    if scales.get("alpha") != 0:
+        return NotImplemented
+    total, form = torch.addmm(*operands, **scales), "none" if operands[0].is_cpu else "tanh"
+    return aten.gelu(total, approximate=form) if use_gelu else total.relu()
+
+
 def _each(numbers: Numbers, rank: int) -> list[int]:
     """One number may stand for every spatial dimension."""
     return list(numbers) * (rank // len(numbers))

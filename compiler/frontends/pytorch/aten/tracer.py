@@ -61,7 +61,7 @@ def _lower(call: Call) -> Lowered:
             found = {
                 position: _as_expected(tracer.value_of(result), spec)
                 for position, (result, spec) in enumerate(zip(results, expected, strict=True))
-                if result is not None and spec is not None
+                if result is not None and isinstance(spec, Spec)
             }
             create("func.return", list(found.values()))
     update_signature(function)

@@ -1,7 +1,6 @@
 """Ops that only move elements."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -156,17 +155,27 @@ def _as_strided(op: Op, value: ir.Value, *_: Any) -> ir.Value:
     return indexed_view(memory, seen.shape, [Index.sum(steps, start)])
 
 
-def _write_through(view: Any, base: torch.Tensor, piece: torch.Tensor, *args: Any) -> torch.Tensor:
-    """The same view of the base's positions tells where the piece goes."""
-    positions = torch.arange(base.numel(), device=base.device).view(base.shape)
-    if base.storage_offset() or not Spec.of(base).is_dense:
+def _positions(base: torch.Tensor) -> torch.Tensor:
+    """A view of these tells where the elements of the same view of the base belong."""
+    return torch.arange(base.numel(), device=base.device).view(base.shape)
+
+
+@decomposition(aten.diagonal_scatter)
+def _diagonal_scatter(base: torch.Tensor, piece: torch.Tensor, *args: int) -> torch.Tensor:
+    places = _positions(base).diagonal(*args)
+    return base.flatten().index_put([places], piece.to(base.dtype)).reshape(base.shape)
+
+
+@decomposition(aten.as_strided_scatter)
+def _as_strided_scatter(
+    base: torch.Tensor, piece: torch.Tensor, shape: Any, strides: Any, offset: int | None = None
+) -> torch.Tensor:
+    start = 0 if offset is None else offset - base.storage_offset()
+    if start < 0 or not Spec.of(base).is_dense:
         raise Unsupported("it sees memory outside its operand")
-    laid_out = torch.empty_like(base, dtype=positions.dtype).copy_(positions)
-    return base.flatten().index_put([view(laid_out, *args)], piece).reshape(base.shape)
-
-
-decomposition(aten.as_strided_scatter)(partial(_write_through, torch.as_strided))
-decomposition(aten.diagonal_scatter)(partial(_write_through, torch.diagonal))
+    laid_out = torch.empty_like(base, dtype=torch.int64).copy_(_positions(base))
+    places = laid_out.as_strided(shape, strides, start)
+    return base.flatten().index_put([places], piece.to(base.dtype)).reshape(base.shape)
 
 
 @decomposition(aten.roll)

@@ -1,0 +1,79 @@
+"""The few ops that PyTorch takes apart while it traces, and otherwise than eager mode does.
+
+It does so in kernels written in Python, which run before any decomposition of ours could.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._dynamo.convert_frame import compile_lock
+
+aten = torch.ops.aten
+
+RESIZES = {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **{f"upsample_{name}d": "linear" for name in ("linear1", "bilinear2", "trilinear3")},
+    "upsample_bicubic2d": "cubic",
+}
+"""The ops of `interpolate`, with their modes."""
+
+_EARLY = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
+
+
+def _dropout(tensor: Tensor, probability: float, train: bool) -> Tensor:
+    """With nothing to drop, the result is the operand itself, and no copy."""
+    return aten.native_dropout(tensor, probability, True)[0] if train and probability else tensor
+
+
+def _unsafe_split(split: Any, tensor: Tensor, *args: Any) -> list[Tensor]:
+    """The pieces are views, unless autograd would then refuse to let them change."""
+    is_tracked = tensor.requires_grad and torch.is_grad_enabled()
+    return [piece.clone() if is_tracked else piece for piece in split(tensor, *args)]
+
+
+def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any) -> Tensor:
+    """Eager's own kernel cannot take symbolic sizes."""
+    *aligns_corners, scales = settings
+    if sizes is None:
+        pairs = zip(image.shape[2:], scales, strict=True)
+        sizes = [n * int(by) if by == int(by) else torch.sym_int(n * by) for n, by in pairs]
+    return op(image, sizes, *aligns_corners, *scales or ())
+
+
+_KERNELS: dict[Any, Callable[..., Any] | None] = {
+    aten.dropout.default: _dropout,
+    aten.unsafe_split.Tensor: partial(_unsafe_split, aten.split.Tensor),
+    aten.unsafe_split_with_sizes.default: partial(_unsafe_split, aten.split_with_sizes.default),
+}
+"""With None, the op stays whole, and has eager's gradient."""
+for _op in (getattr(aten, name) for name in RESIZES):
+    _KERNELS |= {_op.vec: partial(_resize, _op.default), _op.default: None}
+
+
+@contextmanager
+def eager_kernels() -> Iterator[dict[Any, Callable[..., Any]]]:
+    """Trace inside this. It gives the kernels, since export would keep some of their ops whole.
+
+    They are the whole process's, hence Dynamo's lock.
+    """
+    with compile_lock:
+        theirs = {op: op.py_kernels.copy() for op in _KERNELS}
+        try:
+            for op, kernel in _KERNELS.items():
+                kept = {key: each for key, each in theirs[op].items() if key not in _EARLY}
+                _install(op, kept | dict.fromkeys(_EARLY if kernel else (), kernel))
+            yield {op: kernel for op, kernel in _KERNELS.items() if kernel}
+        finally:
+            for op, kernels in theirs.items():
+                _install(op, kernels)
+
+
+def _install(op: Any, kernels: dict[Any, Any]) -> None:
+    op.py_kernels = kernels
+    op._dispatch_cache.clear()

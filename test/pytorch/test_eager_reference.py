@@ -1,0 +1,113 @@
+"""Where PyTorch's own tracing or decompositions differ from eager mode, which is the reference."""
+
+from math import inf, nan
+
+import pytest
+
+import ongrain
+
+torch = pytest.importorskip("torch")
+
+from ongrain.compiler.frontends.pytorch import history  # noqa: E402
+
+from .tables import check, check_gradients, numbered  # noqa: E402
+
+F = torch.nn.functional
+
+
+def compiled(function):
+    return torch.compile(function, backend="ongrain", options={"fallback": False})
+
+
+def test_factors_and_terms_that_are_scaled_by_zero_are_not_read():
+    table = {
+        "addmm": lambda x, bad: [
+            torch.addmm(x[0], bad, x.T @ x, alpha=0, beta=n) for n in (0, 1, 2)
+        ],
+        "addmv": lambda x, bad: torch.addmv(x[:, 0], bad, x[0], alpha=0),
+        "baddbmm": lambda x, bad: torch.baddbmm(x[:, :1], bad[None], x.T[None], alpha=0),
+        "activated": lambda x, bad: torch._addmm_activation(x[:, 0] - 50, bad, x.T, alpha=0),
+        "beta": lambda x, bad: [
+            torch.addmv(bad[:, 0], x, x[0], beta=0),
+            torch.addr(bad, x[:, 0], x[0], beta=0),
+            torch.baddbmm(bad[:, :1], x[None], x.T[None], beta=0),
+        ],
+    }
+    references = {  # BLAS defines these, but not every library follows it.
+        "addmm": lambda x, bad: [(x[0] * n).repeat(9, 1) for n in (0, 1, 2)],
+        "addmv": lambda x, bad: x[:, 0].clone(),
+        "baddbmm": lambda x, bad: x[:, :1].repeat(1, 1, 9),
+        "activated": lambda x, bad: (x[:, 0] - 50).relu().repeat(9, 1),
+    }
+    check(table, numbered(9, 11), torch.full((9, 11), nan), references=references)
+
+
+def test_results_that_are_the_operand_or_a_view_of_it():
+    def change(tensors):
+        F.dropout(tensors[0], 0.5, training=False).add_(1)
+        F.dropout(tensors[1], 0.0).add_(1)
+        F.dropout2d(tensors[2], 0.5, training=False).add_(1)
+        F.alpha_dropout(tensors[3], 0.5).add_(1)
+        tensors[4].unsafe_chunk(2, -1)[1].add_(1)
+        tensors[5].unsafe_split_with_sizes([1, 2], 1)[0].add_(1)
+        return F.dropout(tensors[6], 0.5, training=False)
+
+    ours, eager = ([torch.zeros(2, 3, 1, 4) for _ in range(7)] for _ in "ab")
+    assert compiled(change)(ours).data_ptr() == ours[6].data_ptr()
+    change(eager)
+    torch.testing.assert_close(ours, eager)
+
+
+def test_dropout_gives_its_operand_in_an_exported_program():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            y = x * 2
+            F.dropout(y, 0.5, training=False).add_(1)
+            return y
+
+    x = numbered(2, 3)
+    assert torch.equal(ongrain.compile(Model(), example_inputs=[x])(x), x * 2 + 1)
+
+
+def test_other_back_ends_keep_their_kernels():
+    kernels = dict(torch.ops.aten.dropout.default.py_kernels)
+    compiled(torch.neg)(torch.ones(2))
+    assert torch.ops.aten.dropout.default.py_kernels == kernels
+
+
+def test_max_pool_picks_the_last_nan_or_the_first_of_the_largest():
+    image = torch.tensor([nan, -inf, -inf, 2, 2, 1, -inf])[
+        numbered(2, 1, 5, 6, dtype=torch.long) % 7
+    ]
+    image[1, 0, :3, :3] = -inf
+    table = {
+        "2-D": lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
+        "3-D": lambda x: F.max_pool3d(x, (1, 2, 2), 1, (0, 1, 0), (1, 2, 1), return_indices=True),
+    }
+    check(table, image)
+    check_gradients({"1-D": lambda x: F.max_pool1d(x[:, 0], 4, 2)}, image)
+
+
+def test_writing_to_the_diagonal_of_a_view():
+    def shift(x):
+        y = x * 2
+        y[1].diagonal().add_(1)
+        y[:, 1:, ::2].diagonal(-1, 2, 0).mul_(3)
+        return y
+
+    check({"shift": shift}, numbered(3, 4, 5))
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimizer_step_is_compiled(foreach):
+    def train(wrap):
+        weights = [torch.arange(6.0).view(2, 3).requires_grad_(), torch.ones(5, requires_grad=True)]
+        step = wrap(torch.optim.AdamW(weights, lr=0.1, foreach=foreach).step)
+        for _ in range(2):
+            for weight in weights:
+                weight.grad = weight.detach().cos()
+            step()
+        return weights
+
+    torch.testing.assert_close(train(compiled), train(lambda step: step))
+    assert any(record.reports for record in history())

@@ -1,0 +1,89 @@
+"""Ops that eager mode has only for CUDA. Compiled, they run anywhere, against their formulas."""
+
+import pytest
+
+import ongrain
+
+torch = pytest.importorskip("torch")
+
+from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+from ongrain.compiler.frontends.pytorch.partition import Partition  # noqa: E402
+from ongrain.compiler.frontends.pytorch.specs import specs_of  # noqa: E402
+from ongrain.compiler.frontends.pytorch.static import static_graph  # noqa: E402
+from ongrain.dialects.context import mlir_context  # noqa: E402
+
+from .tables import check, check_gradients  # noqa: E402
+
+aten = torch.ops.aten
+flash = aten._scaled_dot_product_flash_attention
+efficient = aten._scaled_dot_product_efficient_attention
+cudnn = aten._scaled_dot_product_cudnn_attention
+
+
+def attention(query, key, value, bias=0, last_seen=None, scale=8**-0.5):
+    """Query n sees the keys up to n + `last_seen`. One that sees none gives zeros."""
+    scores = query @ key.mT * scale + bias
+    if last_seen is not None:
+        rows, columns = map(torch.arange, scores.shape[-2:])
+        scores = scores.masked_fill(columns > rows[:, None] + last_seen, -torch.inf)
+    return (scores.softmax(-1).nan_to_num() @ value).transpose(1, 2).contiguous().transpose(1, 2)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(4, 16), pytest.param(7, 3, marks=pytest.mark.slow)])
+def test_fused_attention(queries, keys):
+    table = {
+        "flash": lambda q, k, v, b: flash(q, k, v, is_causal=True)[0],
+        "efficient": lambda q, k, v, b: efficient(q, k, v, b, False, is_causal=True, scale=2)[0],
+        "cudnn": lambda q, k, v, b: cudnn(q, k, v, b, False, is_causal=True)[0],
+    }
+    references = {
+        "flash": lambda q, k, v, b: attention(q, k, v, 0, keys - queries),
+        "efficient": lambda q, k, v, b: attention(q, k, v, b, 0, scale=2),
+        "cudnn": lambda q, k, v, b: attention(q, k, v, b, 0),
+    }
+    inputs = [torch.randn(2, length, 3, 8).transpose(1, 2) for length in (queries, keys, keys)]
+    check(table, *inputs, torch.randn(2, 3, queries, keys), references=references)
+
+
+def test_attention_that_cannot_be_compiled_is_not_taken_for_a_random_op():
+    compiled = torch.compile(
+        lambda x: flash(x, x, x)[1], backend="ongrain", options={"fallback": False}
+    )
+    with pytest.raises(ongrain.CompileError, match="flash_attention"):
+        compiled(torch.randn(1, 2, 4, 8))
+
+
+def test_fused_cells_and_their_gradients():
+    def lstm(x, h, c, w, u, b):
+        return aten._thnn_fused_lstm_cell(x @ w.T, h @ u.T, c, b, b.cos())[:2]
+
+    def gru(x, h, c, w, u, b):
+        return aten._thnn_fused_gru_cell(x @ w[:15].T, h @ u[:15].T, h, b[:15], b[5:])[0]
+
+    references = {
+        "lstm": lambda x, h, c, w, u, b: torch.lstm_cell(x, (h, c), w, u, b, b.cos()),
+        "gru": lambda x, h, c, w, u, b: torch.gru_cell(x, h, w[:15], u[:15], b[:15], b[5:]),
+    }
+    inputs = map(torch.randn, [(2, 3), (2, 5), (2, 5), (20, 3), (20, 5), (20,)])
+    check_gradients({"lstm": lstm, "gru": gru}, *inputs, references=references)
+
+
+def test_nothing_is_left_to_eager_mode_on_a_gpu():
+    def model(x, gates, state, bias):
+        return (
+            flash(x, x, x)[0],
+            efficient(x, x, x, None, False)[0],
+            cudnn(x, x, x, None, False)[0],
+            aten.upsample_bilinear2d(x, [5, 9], False),
+            *aten._thnn_fused_lstm_cell(gates, gates, state, bias, bias)[:2],
+        )
+
+    with FakeTensorMode():
+        shapes = (1, 2, 4, 8), (2, 20), (2, 5), (20,)
+        inputs = [torch.empty(shape, dtype=torch.half, device="cuda") for shape in shapes]
+        module = make_fx(model)(*inputs)
+    with mlir_context():
+        [step] = Partition(static_graph(module, specs_of(inputs))).schedule()
+    assert len(step.outputs) == 6
