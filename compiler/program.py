@@ -1,7 +1,8 @@
 """A compiled program, as its user sees it."""
 
 import os
-import threading
+import sys
+from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error, RunError
-from ..isolation import guarded
+from ..isolation import fork_safe_lock, guarded, interruption_in, isolated
 from .executable import Executable, Kernel, TensorSpec
 from .report import Report
 from .report.figures import Explained
 from .report.page import in_notebook
-from .runtime.call import bind
+from .runtime.call import Call, bind, in_order
 from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
 from .runtime.runner import Runner
@@ -35,7 +36,7 @@ class Program:
         self._executable = executable
         self._is_cuda = executable.target.startswith("cuda")
         self._runners: dict[int | None, Runner] = {}
-        self._loading = threading.Lock()
+        self._loading = fork_safe_lock()
 
     @property
     def target(self) -> str:
@@ -59,14 +60,19 @@ class Program:
 
         `out` is an array for each result to be written to.
         """
+        earlier = sys.exception()
         try:
-            on_cpu = None if named else self._runners.get(None)
-            if (results := on_cpu.repeat(arrays, out) if on_cpu else None) is None:
-                call = bind(self._executable, arrays, named, out)
-                results = self._runner(call.gpu).run(call)
-        except MemoryError as error:
-            raise RunError(f"the host is out of memory: {error}") from None
-        return results[0] if len(results) == 1 else tuple(results)
+            results = self._run(in_order(self.inputs, arrays, named) if named else arrays, out)
+        except Exception as failure:
+            # What a signal's handler raised may have been taken for a failure of the call.
+            cause = interruption_in(failure, earlier)
+            if cause is None and isinstance(failure, MemoryError):
+                raise RunError(f"the host is out of memory: {failure}") from None
+            if cause is None or cause is failure:
+                raise
+        else:
+            return results[0] if len(results) == 1 else tuple(results)
+        raise cause
 
     def simulate(self, /, *arrays: Any, blocks: int | None = None, **named: Any) -> Simulation:
         """Runs the PTX without a GPU, checking every access, and counts each launch's traffic.
@@ -107,21 +113,30 @@ class Program:
         explained = Explained(self.report, self.target, self.kernels, counted, _NOTEBOOK_BLOCKS)
         return in_notebook(explained)
 
-    def _runner(self, gpu: int | None) -> Runner:
-        if self._is_cuda:
-            gpu = gpu or 0
-        elif gpu is not None:
+    def _run(self, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
+        outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
+        for runner in self._runners.values():
+            shortcut = runner.shortcuts.get(out is not None)
+            if shortcut and (results := shortcut(arrays, outs)) is not None:
+                return results
+        call = bind(self._executable, arrays, {}, out)
+        return self._runner(call).run(call)
+
+    def _runner(self, call: Call) -> Runner:
+        gpu = (call.gpu or 0) if self._is_cuda else None
+        if call.gpu not in (None, gpu):
             raise RunError(
                 "this program was compiled for the CPU, and was given an array on a GPU; "
                 'move the array, or compile with target="cuda"'
             )
         with self._loading:
             if gpu not in self._runners:
-                self._runners[gpu] = (
-                    CpuRunner(self._executable, self._threads)
+                runner: Runner = (
+                    isolated(CpuRunner, self._executable, self._threads)
                     if gpu is None
-                    else CudaRunner(self._executable, gpu)
+                    else isolated(CudaRunner, self._executable, gpu, call.stream)
                 )
+                self._runners = self._runners | {gpu: runner}  # Other calls may be reading it.
             return self._runners[gpu]
 
 

@@ -4,8 +4,11 @@ No framework is imported here: whoever passes one of its arrays has imported it 
 """
 
 import sys
-from functools import lru_cache
-from operator import attrgetter, methodcaller
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import ml_dtypes
@@ -16,7 +19,7 @@ from ..executable import TensorSpec
 from . import dlpack
 from .device_array import DeviceArray
 from .driver import DEFAULT_STREAM, open_device
-from .recycling import Recycler
+from .recycling import HostRecycler, Recycler
 from .transfer import copy
 from .view import View, data_address, host_empty, numpy_view, row_major_strides, steps_of
 
@@ -24,6 +27,9 @@ _WORTH_RECYCLING = 1 << 20
 """In bytes. A smaller tensor is torch's own, so that it can be resized."""
 _PACKED_BY_JAX = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
 """Our kernels take a byte for each element, as NumPy does, so these cross through the host."""
+
+
+Guard = Callable[[Sequence[Any]], bool]
 
 
 class Description(NamedTuple):
@@ -54,7 +60,7 @@ def describe(array: Any) -> Description:
 
 
 class Kind:
-    """NumPy's arrays on the host, ours on a GPU, and any DLPack producer's that has no subclass."""
+    """NumPy's arrays, and those of any DLPack producer that has no subclass here."""
 
     precedence = 0
     """Where arguments on one device differ in kind, results are of the highest."""
@@ -64,9 +70,7 @@ class Kind:
         return None
 
     def view(self, array: Any, stream: int) -> View:
-        """The array's memory, ready for work on `stream`."""
-        if isinstance(array, DeviceArray) and stream == DEFAULT_STREAM:
-            return array.view()
+        """The array's memory. A DLPack producer readies it for work on `stream`."""
         if isinstance(array, np.ndarray):
             return numpy_view(array)
         if isinstance(array, np.generic):
@@ -76,29 +80,62 @@ class Kind:
                 f"a {type(array).__name__} is not an array; "
                 "pass a NumPy array, a torch or JAX tensor, or anything with __dlpack__"
             )
-        return dlpack.borrow(array, stream)
+        view = dlpack.borrow(array, stream)
+        if view.gpu is not None:
+            with suppress(TypeError, ValueError):  # That protocol has fewer types.
+                view.stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+        return view
 
     def empty(self, spec: TensorSpec, gpu: int | None) -> View:
         """Memory for a result or a converted argument. On a GPU its context is current."""
         return host_empty(spec) if gpu is None else DeviceArray(open_device(gpu), spec).view()
 
     def is_direct(self, array: Any) -> bool:
-        """Whether `form` and `address` tell all that a call needs to know of an array."""
+        """Whether `guard` and `address` tell all that a call needs to know of an array."""
         return isinstance(array, np.ndarray)
 
-    form: Any = attrgetter("__class__", "shape", "dtype", "strides", "flags.writeable")
+    def guard(self, arrays: Sequence[Any]) -> Guard:
+        """Tells whether as many other arrays differ from these only in address and contents."""
+        form = self._form
+        types, forms = list(map(type, arrays)), list(map(form, arrays))
+        return lambda new: list(map(type, new)) == types and list(map(form, new)) == forms
+
+    _form: Any = attrgetter("shape", "dtype", "strides", "flags.writeable")
     address: Any = staticmethod(data_address)
 
-    def recycled(self, recycler: Recycler) -> View:
-        """As `empty`, for a result on the host."""
-        return recycler.empty()
+    def maker(self, recycler: Recycler) -> Callable[[], Any]:
+        """What makes arrays for a result, on the device that the program runs on."""
+        return recycler.empty
 
     def result(self, view: View) -> Any:
-        """What the caller gets for memory that came from `empty`."""
+        """What the caller gets for memory that came from `empty` or a maker."""
         return view.array
 
-    def overwritten(self, array: Any) -> None:
-        """Tells the array's owner that a call has written to it."""
+    def overwritten(self, arrays: Sequence[Any]) -> None:
+        """Tells the arrays' owner that a call writes to them."""
+
+
+class Ours(Kind):
+    """DeviceArrays."""
+
+    def view(self, array: Any, stream: int) -> View:
+        return DeviceArray.view(array)
+
+    def is_direct(self, array: Any) -> bool:
+        return isinstance(array, DeviceArray)
+
+    _form = attrgetter("form")
+    address = attrgetter("pointer")
+
+
+class MoreThanElements(Kind):
+    """A subclass whose values are not just what its memory holds."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def view(self, array: Any, stream: int) -> View:
+        raise RunError(f"it is a {type(array).__name__}, {self._reason}")
 
 
 class Torch(Kind):
@@ -115,62 +152,93 @@ class Torch(Kind):
         narrow = [np.dtype(getattr(ml_dtypes, name)) for name in names]
         self._to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*plain, *narrow)}
         self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
+        self.address = torch.Tensor.data_ptr
 
     def stream(self, array: Any) -> int | None:
-        if not array.is_cuda:
+        if (gpu := self._gpu_of(array)) is None:
             return None
-        return self._torch.cuda.current_stream(array.device).cuda_stream or DEFAULT_STREAM
+        # As Inductor's code does, since torch.cuda.current_stream takes microseconds.
+        return self._torch._C._cuda_getCurrentRawStream(gpu) or DEFAULT_STREAM
 
     def view(self, array: Any, stream: int) -> View:
         if not (array.is_cuda or array.is_cpu):
             raise RunError(f"it is on {array.device}; move it to the CPU or to CUDA")
         if array.dtype not in self._to_numpy:
             raise RunError(f"its element type, {array.dtype}, is not supported")
-        # Torch negates lazily, by a flag that the memory does not show.
-        dense = array.resolve_neg() if array.is_neg() else array
+        if array.is_nested or array.layout != self._torch.strided:
+            raise RunError("it is a sparse or a nested tensor; pass a dense one")
+        # Torch negates by a flag that the memory does not show, and has zeros with no memory.
+        dense = array.clone() if array.is_neg() or array._is_zerotensor() else array
         dtype = self._to_numpy[array.dtype]
         try:
             pointer, shape, strides = dense.data_ptr(), tuple(dense.shape), dense.stride()
+            storage = dense.untyped_storage()
         except RuntimeError as error:
             raise RunError(f"it is not a plain strided tensor: {error}") from error
-        if not pointer and 0 not in shape:
-            raise RunError("it has no memory behind it")
         is_recorded = array.requires_grad and self._torch.is_grad_enabled()
-        gpu = array.get_device() if array.is_cuda else None
-        writable = dense is array and not is_recorded
-        return View(dense, pointer, shape, dtype, steps_of(strides, dtype), gpu, writable)
+        writable, steps = dense is array and not is_recorded, steps_of(strides, dtype)
+        gpu, stream_there = self._gpu_of(array), self.stream(array)
+        view = View(dense, pointer, shape, dtype, steps, gpu, writable, stream=stream_there)
+        if 0 not in shape and view.bounds[1] > (storage.data_ptr() or -1) + storage.nbytes():
+            raise RunError("it has no memory behind it")
+        return view
 
     def empty(self, spec: TensorSpec, gpu: int | None) -> View:
-        dtype, device = self._dtype(spec), "cpu" if gpu is None else f"cuda:{gpu}"
-        try:
-            array = self._torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
-        except RuntimeError as error:
-            raise RunError(f"torch could not allocate {spec.name!r}: {error}") from error
-        steps = steps_of(spec.strides, spec.dtype)
+        array, steps = self._allocator(spec, gpu)(), steps_of(spec.strides, spec.dtype)
         return View(array, array.data_ptr(), spec.shape, spec.dtype, steps, gpu)
 
     def is_direct(self, array: Any) -> bool:
-        return isinstance(array, self._torch.Tensor) and not array.is_neg()
+        return isinstance(array, self._torch.Tensor)
 
-    def form(self, array: Any) -> tuple[Any, ...]:
-        flags = array.is_cpu, array.is_neg(), array.requires_grad and self._torch.is_grad_enabled()
-        return array.__class__, array.shape, array.dtype, array.stride(), flags
+    def guard(self, arrays: Sequence[Any]) -> Guard:
+        """Dynamo's, which sees every flag of a tensor in a fraction of Python's time."""
+        check = self._torch._C._dynamo.guards.TensorGuards(
+            *arrays,
+            dynamic_dims_sizes=[list(array.shape) for array in arrays],
+            dynamic_dims_strides=[list(array.stride()) for array in arrays],
+        ).check
+        is_recording = self._torch.is_grad_enabled
+        may_record = is_recording() or not any(array.requires_grad for array in arrays)
+        names, defaults = repeat("is_nested"), repeat(True)
 
-    address = methodcaller("data_ptr")
+        def are_alike(new: Sequence[Any]) -> bool:
+            # A nested tensor has no strides, and Dynamo's guard would abort the process.
+            is_safe = not any(map(getattr, new, names, defaults))
+            return is_safe and (may_record or not is_recording()) and check(*new)
 
-    def recycled(self, recycler: Recycler) -> View:
-        spec, torch = recycler.spec, self._torch
-        if recycler.size < _WORTH_RECYCLING:
-            return self.empty(spec, None)
-        view = recycler.empty()
-        storage = torch.frombuffer(view.loan, dtype=torch.uint8).untyped_storage()
-        view.array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
-        view.array.set_(storage, 0, spec.shape, spec.strides)
-        return view
+        return are_alike
 
-    def overwritten(self, array: Any) -> None:
+    def maker(self, recycler: Recycler) -> Callable[[], Any]:
+        if isinstance(recycler, HostRecycler) and recycler.size >= _WORTH_RECYCLING:
+            return partial(self._over_lease, recycler)
+        return self._allocator(recycler.spec, recycler.gpu)
+
+    def overwritten(self, arrays: Sequence[Any]) -> None:
         """Autograd then refuses a backward pass that needs the old values."""
-        self._torch.autograd.graph.increment_version(array)
+        self._torch.autograd.graph.increment_version(arrays)
+
+    def _gpu_of(self, array: Any) -> int | None:
+        return array.get_device() if array.is_cuda else None
+
+    def _device(self, gpu: int | None) -> Any:
+        return self._torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+
+    def _allocator(self, spec: TensorSpec, gpu: int | None) -> Callable[[], Any]:
+        make, dtype, device = self._torch.empty_strided, self._dtype(spec), self._device(gpu)
+
+        def allocate() -> Any:
+            try:
+                return make(spec.shape, spec.strides, dtype=dtype, device=device)
+            except RuntimeError as error:
+                raise RunError(f"torch could not allocate {spec.name!r}: {error}") from error
+
+        return allocate
+
+    def _over_lease(self, recycler: HostRecycler) -> Any:
+        spec, torch = recycler.spec, self._torch
+        storage = torch.frombuffer(recycler.lease(), dtype=torch.uint8).untyped_storage()
+        array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
+        return array.set_(storage, 0, spec.shape, spec.strides)
 
     def _dtype(self, spec: TensorSpec) -> Any:
         if spec.dtype not in self._to_torch:
@@ -227,8 +295,20 @@ def kind_of(array: Any) -> Kind:
 @lru_cache(maxsize=64)
 def _kind_of_type(array_type: type) -> Kind:
     packages = {base.__module__.partition(".")[0] for base in array_type.__mro__}
-    if "torch" in packages and issubclass(array_type, sys.modules["torch"].Tensor):
+    if "torch" in packages and issubclass(array_type, tensor := sys.modules["torch"].Tensor):
+        if _overrides(array_type, tensor, "__torch_dispatch__"):
+            return MoreThanElements("which gives its own meaning to ops; pass a plain tensor")
         return Torch(sys.modules["torch"])
     if packages & {"jax", "jaxlib"} and hasattr(array_type, "__dlpack__"):
         return Jax(sys.modules["jax"])
-    return PLAIN
+    if issubclass(array_type, np.ndarray) and array_type is not np.ndarray:
+        if issubclass(array_type, np.ma.MaskedArray):
+            return MoreThanElements("whose mask would be lost; pass its filled(value)")
+        if _overrides(array_type, np.ndarray, "__array_ufunc__"):
+            hint = "pass np.asarray of it, if its bare elements are meant"
+            return MoreThanElements(f"which has arithmetic of its own; {hint}")
+    return Ours() if issubclass(array_type, DeviceArray) else PLAIN
+
+
+def _overrides(subclass: type, base: type, name: str) -> bool:
+    return getattr(subclass, name, None) is not getattr(base, name, None)

@@ -27,7 +27,7 @@ def bind(
 ) -> Call:
     count = len(executable.inputs)
     if named or len(arrays) != count:
-        arrays = _in_order(executable.inputs, arrays, named)
+        arrays = in_order(executable.inputs, arrays, named)
     specs = executable.inputs
     if out is not None:
         arrays, specs = (*arrays, *_outs(executable, out)), specs + executable.outputs
@@ -82,7 +82,7 @@ def check_writes(executable: Executable, call: Call) -> set[int]:
     return entangled
 
 
-def _in_order(
+def in_order(
     specs: Sequence[TensorSpec], arrays: Sequence[Any], named: Mapping[str, Any]
 ) -> list[Any]:
     names = [spec.name for spec in specs]

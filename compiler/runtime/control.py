@@ -7,7 +7,7 @@ from itertools import count
 from ...errors import RunError
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step
 
-Action = range | CustomCall | Copy
+Action = range | CustomCall | Copy | Check
 Read = Callable[[Buffer], bytes]
 """A buffer's contents, once all the actions so far are done."""
 
@@ -17,14 +17,11 @@ _LAUNCHES_AT_ONCE = 64
 def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
     """What to do next. The caller does each thing before it asks for another.
 
-    Without `read` there is no data to go by: every step is taken once, and nothing is checked.
+    Without `read` there is no data to go by, and every step is taken once.
     """
     for step in steps:
         if isinstance(step, Action):
             yield step
-        elif isinstance(step, Check):
-            if read and (status := _integer(read(step.status))):
-                raise RunError(f"an assertion failed: {step.messages[status - 1]}")
         elif read is None:
             for inner in step.cases if isinstance(step, Branch) else step.bodies:
                 yield from follow(inner, None)
@@ -33,6 +30,11 @@ def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
             yield from follow(step.cases[case], read)
         else:
             yield from _repeat(step, read)
+
+
+def verify(check: Check, status: bytes) -> None:
+    if number := _integer(status):
+        raise RunError(f"an assertion failed: {check.messages[number - 1]}")
 
 
 def _repeat(loop: Loop, read: Read) -> Iterator[Action]:

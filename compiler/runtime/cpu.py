@@ -11,16 +11,13 @@ from numpy.typing import NDArray
 from ...dialects.processors import host_processor
 from ...dialects.targets import find_target
 from ...errors import RunError
-from ..executable import Buffer, Copy, CustomCall, Executable, TensorSpec
+from ..executable import Buffer, Check, Copy, CustomCall, Executable, TensorSpec
 from .addresses import address_of, locate
-from .call import Call
-from .control import follow, unrolled
+from .control import follow, unrolled, verify
 from .custom_calls import call_on_host
 from .library import Library
 from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
-from .recycling import Recycler
 from .runner import Runner
-from .shortcut import Shortcut
 from .view import HOST_ALIGNMENT, View, host_bytes, steps_of
 
 _PAGE_BYTES = 4096
@@ -31,36 +28,9 @@ _FEW_TASKS = 4
 
 class CpuRunner(Runner):
     def __init__(self, executable: Executable, threads: int | None = None) -> None:
-        super().__init__(executable, gpu=None, alignment=1)
         _check_processor(executable)
-        self._machine = _Machine(executable, threads or available_threads())
-        self._recyclers = [Recycler(spec) for spec in executable.outputs]
-        self._shortcuts: dict[bool, Shortcut] = {}
-        """For calls that make their results, and for those that are given `out`."""
-
-    def repeat(self, arrays: tuple[Any, ...], out: Any) -> list[Any] | None:
-        outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
-        shortcut = self._shortcuts.get(out is None)
-        return shortcut(arrays, outs) if shortcut else None
-
-    def run(self, call: Call) -> list[Any]:
-        results, executable = super().run(call), self.executable
-        specs = executable.inputs + executable.outputs
-        steps = self._input_steps + self._output_steps
-        is_direct = all(
-            call.kind.is_direct(view.array) and self._fits(view, spec, own)
-            for view, spec, own in zip(call.inputs + call.outs, specs, steps, strict=False)
-        )
-        if is_direct and not (call.outs and executable.donated):
-            shortcut = Shortcut(executable, call, self._recyclers, self._machine.start)
-            self._shortcuts[not call.outs] = shortcut
-        return results
-
-    def launch(self, arrays: Sequence[View], stream: int) -> None:
-        self._machine.start([view.pointer for view in arrays], owners=arrays)
-
-    def _new_result(self, call: Call, position: int) -> View:
-        return call.kind.recycled(self._recyclers[position])
+        machine = _Machine(executable, threads or available_threads())
+        super().__init__(executable, machine.start, device=None, alignment=1)
 
 
 class _Machine:
@@ -88,7 +58,7 @@ class _Machine:
         self._first_launch = ctypes.addressof(self._launches)
         self._is_straight = self._steps == (range(len(kernels)),)
 
-    def start(self, pointers: list[int], owners: object) -> None:
+    def start(self, pointers: list[int], owners: object, _stream: int = 0) -> None:
         try:
             space = self._idle.pop()
         except IndexError:
@@ -103,6 +73,8 @@ class _Machine:
             elif isinstance(step, Copy):
                 target, source = space.address(step.target), space.address(step.source)
                 ctypes.memmove(target, source, step.source.size)
+            elif isinstance(step, Check):
+                verify(step, space.read(step.status))
             elif isinstance(step, CustomCall):
                 _call(step, space, owners=(owners, space))
         self._idle.append(space)

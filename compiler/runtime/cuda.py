@@ -1,136 +1,180 @@
 """Runs a program on a GPU."""
 
-import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import starmap
 from typing import Any
 
-import numpy as np
-
 from ...errors import RunError
+from ...isolation import fork_safe_lock
 from ..executable import (
     POINTER_ALIGNMENT,
+    Branch,
     Buffer,
+    Check,
     Copy,
     CustomCall,
     Executable,
+    Loop,
+    Step,
     TensorSpec,
     every_step,
 )
 from .addresses import address_of
 from .call import Call
 from .control import follow
-from .custom_calls import invoke
+from .custom_calls import deliver, invoke
 from .device_array import Allocation, Borrowed, DeviceArray
 from .device_constants import uploaded
-from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, open_device
+from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, capture_error, open_device
 from .launches import Launches, Parameters
+from .readback import READBACK_BYTES, Readback
+from .reclaim import reclaimer_of
 from .runner import Runner
-from .transfer import copy, on_host
-from .view import View
 
 
 class CudaRunner(Runner):
-    """Holds a program's modules, constants, arena and graph on one GPU."""
-
-    def __init__(self, executable: Executable, gpu: int) -> None:
-        super().__init__(executable, gpu, POINTER_ALIGNMENT)
+    def __init__(self, executable: Executable, gpu: int, stream: int = DEFAULT_STREAM) -> None:
+        """`stream` is that of the call for which the program is loaded."""
         self._device = device = _suitable_device(executable.target, gpu)
-        self._lock = threading.RLock()
+        with device:
+            if device.is_capturing(stream):
+                raise capture_error("the program is not loaded", "call it once before the capture")
+            machine = _Machine(executable, device)
+        super().__init__(executable, machine.start, device, POINTER_ALIGNMENT)
+
+    def run(self, call: Call) -> list[Any]:
+        with self._device:
+            return super().run(call)
+
+
+class _Machine:
+    """A program's modules, constants, arena and graphs on one GPU. Callers take turns."""
+
+    def __init__(self, executable: Executable, device: Device) -> None:
+        self.executable, self._device = executable, device
+        self._lock = fork_safe_lock()
         self._is_in_call = False
-        self._arena_stream = DEFAULT_STREAM
+        self._last_stream = DEFAULT_STREAM
+        self._last_uses: dict[int, Handle] = {}
+        """An event for each stream that has been called on. The default one's may be behind."""
+        self._memory: list[Allocation] = []
         self._cleanup = ExitStack()
-        release = weakref.finalize(self, _release, device, self._cleanup)
+        held = self._last_uses.values(), self._memory, self._cleanup
+        release = weakref.finalize(self, reclaimer_of(device).retire, *held)
         release.atexit = False
         try:
-            with device:
-                self._load()
+            self._load()
         except BaseException:
             release()
             raise
 
-    def run(self, call: Call) -> list[Any]:
-        with self._device as device:
-            try:
-                return super().run(call)
-            finally:
-                # DLPack orders a producer's work before ours, but has no way to order ours before
-                # what the producer does next, which may be to reuse the memory or to read it.
-                if any(view.loan and view.gpu is not None for view in call.inputs + call.outs):
-                    device.synchronize(call.stream)
-
-    def launch(self, arrays: Sequence[View], stream: int) -> None:
-        with self._lock:
+    def start(self, pointers: list[int], owners: object, stream: int) -> None:
+        with self._device as device, self._lock:
             if self._is_in_call:
                 raise RunError("a custom call cannot call its own program on a GPU")
-            self._parameters.set([view.pointer for view in arrays])
-            if not self.executable.arena_bytes:
-                self._enqueue(arrays, stream)
-                return
-            # There is one arena, so a call on another stream waits for the last to end.
-            if stream != self._arena_stream:
-                self._device.wait(stream, self._arena_free)
             try:
-                self._enqueue(arrays, stream)
+                self._is_in_call = True
+                self._parameters.set_arrays(pointers)
+                if stream == self._last_stream == DEFAULT_STREAM:
+                    self._enqueue(pointers, owners, stream)
+                elif device.is_capturing(stream):
+                    self._capture(pointers, stream)
+                else:
+                    self._take_turn(pointers, owners, stream)
             finally:
-                self._device.record(self._arena_free, stream)
-                self._arena_stream = stream
+                self._is_in_call = False
 
-    def _enqueue(self, arrays: Sequence[View], stream: int) -> None:
+    def _take_turn(self, pointers: list[int], owners: object, stream: int) -> None:
+        """There is one arena, so a call on another stream waits for the last to end."""
+        device, last = self._device, self._last_stream
+        if stream != last and self._arena_bytes:
+            if last == DEFAULT_STREAM:
+                device.record(self._last_use(last), last)
+            device.wait(stream, self._last_use(last))
+        event = self._last_use(stream)
+        try:
+            self._last_stream = stream
+            self._enqueue(pointers, owners, stream)
+        finally:
+            device.record(event, stream)
+
+    def _last_use(self, stream: int) -> Handle:
+        if stream not in self._last_uses:
+            self._last_uses[stream] = self._device.create_event()
+        return self._last_uses[stream]
+
+    def _enqueue(self, pointers: list[int], owners: object, stream: int) -> None:
+        if self._only_run:
+            self._only_run.enqueue(stream)
+            return
+        device, bases = self._device, pointers + self._own_bases
+        readback = Readback(device, bases[-1] + self.executable.arena_bytes, stream)
+
         def address(buffer: Buffer) -> int:
-            bases = [*(view.pointer for view in arrays), *self._own_bases]
             return address_of(self.executable, buffer, bases)
 
-        def read(buffer: Buffer) -> bytes:
-            data = np.empty(buffer.size, np.uint8)
-            self._device.download(data.ctypes.data, address(buffer), buffer.size, stream)
-            return data.tobytes()
-
-        for step in follow(self._steps, read):
+        for step in follow(self._steps, lambda buffer: readback.read(address(buffer), buffer.size)):
+            if step in self._irreversible:
+                readback.settle()
             if isinstance(step, range):
                 self._launches[step].enqueue(stream)
             elif isinstance(step, Copy):
-                target, source = address(step.target), address(step.source)
-                self._device.copy(target, source, step.source.size, stream)
+                device.copy(address(step.target), address(step.source), step.source.size, stream)
+            elif isinstance(step, Check):
+                readback.note(step, address(step.status))
             else:
-                # A custom call's arrays are DeviceArrays, and those work on the default stream.
-                self._device.order(stream, DEFAULT_STREAM)
-                try:
-                    self._is_in_call = True
-                    self._call(step, arrays, address)
-                finally:
-                    self._is_in_call = False
-                    self._device.order(DEFAULT_STREAM, stream)
+                self._call(step, owners, address, stream)
+        readback.settle()
+
+    def _capture(self, pointers: list[int], stream: int) -> None:
+        """The caller's graph may run beside any other call, so it gets an arena of its own."""
+        if need := next(filter(None, map(_need_of_the_host, every_step(self._steps))), None):
+            raise capture_error(f"the program needs the host for {need}")
+        device, size = self._device, self.executable.arena_bytes
+        reclaimer_of(device).keep_for_graph(self, stream)
+        own = [*self._own_bases[:-1], device.allocate(size, stream) if size else 0]
+        try:
+            self._parameters.set_own(own)
+            for step in follow(self._steps, lambda _: b""):
+                if isinstance(step, range):
+                    self._launches[step].enqueue_each(stream)
+                elif isinstance(step, Copy):
+                    target, source = (
+                        address_of(self.executable, buffer, pointers + own)
+                        for buffer in (step.target, step.source)
+                    )
+                    device.copy(target, source, step.source.size, stream)
+        finally:
+            self._parameters.set_own(self._own_bases)
+            if size:
+                device.free(own[-1], stream)
 
     def _call(
-        self, call: CustomCall, arrays: Sequence[View], address: Callable[[Buffer], int]
+        self, call: CustomCall, owners: object, address: Callable[[Buffer], int], stream: int
     ) -> None:
-        """The host waits only if another library took part, since its streams are unknown."""
+        """The host waits only if the function takes an operand to a stream that is not ours."""
         device = self._device
         loans: list[Borrowed] = []
 
         def borrow(spec: TensorSpec, buffer: Buffer) -> DeviceArray:
-            loans.append(Borrowed(device, address(buffer), buffer.size, owner=(self, arrays)))
+            loans.append(Borrowed(device, address(buffer), buffer.size, (self, owners), stream))
             return DeviceArray(device, spec, loans[-1])
 
-        returned: list[View] = []
+        # The function's arrays are DeviceArrays, and those work on the default stream.
+        device.order(stream, DEFAULT_STREAM)
         try:
-            returned = invoke(call, list(starmap(borrow, call.operands)))
+            returned = invoke(call, list(starmap(borrow, call.operands)), stream)
         finally:
-            foreign = any(v.gpu is not None and type(v.array) is not DeviceArray for v in returned)
-            if foreign or any(loan.on_any_stream for loan in loans):
-                device.synchronize_all()
-        for result, source in zip(call.results, returned, strict=True):
-            if source.gpu not in (None, device.ordinal):
-                source = on_host(source, DEFAULT_STREAM)
-            copy(borrow(*result).view(), source, DEFAULT_STREAM)
-        if foreign:  # Its owner may reuse the memory as soon as we let go.
-            device.synchronize(DEFAULT_STREAM)
+            if any(loan.on_any_stream for loan in loans):
+                device.synchronize_all()  # That stream may be gone, or stand for several.
+            device.order(DEFAULT_STREAM, stream)
+        deliver([borrow(*result).view() for result in call.results], returned, stream)
 
     def _load(self) -> None:
         executable, device = self.executable, self._device
+        reclaimer_of(device).unload_retired()
         functions, self._parameters = self._load_functions(), Parameters(executable)
         self._steps, kernels = executable.steps, executable.kernels
         self._launches = {
@@ -138,15 +182,15 @@ class CudaRunner(Runner):
             for run in every_step(self._steps)
             if isinstance(run, range)
         }
-        memory: list[Allocation] = []
-        self._cleanup.callback(memory.clear)
-        memory += (uploaded(device, constant) for constant in executable.constants)
-        memory.append(Allocation(device, executable.arena_bytes, for_program=True))
-        self._own_bases = [allocation.pointer for allocation in memory]
-        self._parameters.set(self._own_bases, len(executable.inputs) + len(executable.outputs))
-        self._arena_free = device.create_event()
-        self._cleanup.callback(device.destroy_event, self._arena_free)
-        device.record(self._arena_free, DEFAULT_STREAM)
+        is_straight = self._steps == (range(len(kernels)),)
+        self._only_run = self._launches[range(len(kernels))] if is_straight else None
+        self._irreversible = _irreversible_steps(executable)
+        has_checks = any(isinstance(step, Check) for step in every_step(self._steps))
+        self._arena_bytes = executable.arena_bytes + READBACK_BYTES * has_checks
+        self._memory += (uploaded(device, constant) for constant in executable.constants)
+        self._memory.append(Allocation(device, self._arena_bytes, for_program=True))
+        self._own_bases = [allocation.pointer for allocation in self._memory]
+        self._parameters.set_own(self._own_bases)
 
     def _load_functions(self) -> dict[str, Handle]:
         shared_bytes: dict[str, int] = {}
@@ -160,6 +204,32 @@ class CudaRunner(Runner):
                 self._cleanup.callback(self._device.unload_module, modules[code])
             functions[name] = self._device.find_function(modules[code], name, shared_bytes[name])
         return functions
+
+
+def _irreversible_steps(executable: Executable) -> set[Step]:
+    """Those that must not follow a failed check: they have effects, or touch a caller's data."""
+    callers = {("input", position) for position in executable.donated}
+    callers |= {("output", position) for position in executable.donations}
+
+    def is_irreversible(step: Step) -> bool:
+        if isinstance(step, range):
+            buffers = [buffer for launch in step for buffer in executable.kernels[launch].buffers]
+        else:
+            buffers = [step.target] if isinstance(step, Copy) else []
+        return isinstance(step, CustomCall) or any(
+            (b.space, b.position) in callers for b in buffers
+        )
+
+    steps = list(every_step(executable.steps))
+    steps += [copy for step in steps if isinstance(step, Loop) for copy in step.settle]
+    return set(filter(is_irreversible, steps))
+
+
+def _need_of_the_host(step: Step) -> str | None:
+    if isinstance(step, Loop):
+        return "a loop's condition" if step.flags else None
+    needs = {Check: "an assertion", Branch: "a branch", CustomCall: "a custom call"}
+    return needs.get(type(step))
 
 
 def _suitable_device(target: str, gpu: int) -> Device:
@@ -177,9 +247,3 @@ def _suitable_device(target: str, gpu: int) -> Device:
             f"{device.architecture}; compile it for that GPU, or call program.simulate(...)"
         )
     return device
-
-
-def _release(device: Device, cleanup: ExitStack) -> None:
-    # A failure here is the context's, and the next call reports it to someone who can act.
-    with suppress(RunError), device, cleanup:
-        device.synchronize_all()

@@ -7,7 +7,8 @@ from ...errors import CompileError, RunError
 from ..executable import CustomCall, TensorSpec
 from .arrays import kind_of
 from .driver import DEFAULT_STREAM
-from .transfer import copy
+from .streams import borrowing
+from .transfer import copy, on_host
 from .view import View
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -37,7 +38,7 @@ def how_to_register(name: str) -> str:
     return f"supply it with ongrain.register_custom_call({name!r}, function)"
 
 
-def invoke(call: CustomCall, operands: Sequence[Any]) -> list[View]:
+def invoke(call: CustomCall, operands: Sequence[Any], stream: int) -> list[View]:
     """The function's results, checked, in whichever strides and memory it chose."""
     label = f"custom call {call.name!r}"
     if not is_registered(call.name):
@@ -55,7 +56,7 @@ def invoke(call: CustomCall, operands: Sequence[Any]) -> list[View]:
     views = []
     for array, (spec, _) in zip(returned, call.results, strict=True):
         try:
-            views.append(_checked(array, spec))
+            views.append(_checked(array, spec, stream))
         except RunError as error:
             raise RunError(f"{label}, {spec.name}: {error}") from error.__cause__
     return views
@@ -65,12 +66,20 @@ def call_on_host(call: CustomCall, operands: Sequence[View], results: Sequence[V
     arrays = [view.as_numpy() for view in operands]
     for array in arrays:
         array.flags.writeable = False  # It may be an argument, or be read again.
-    for destination, source in zip(results, invoke(call, arrays), strict=True):
-        copy(destination, source, DEFAULT_STREAM)
+    deliver(results, invoke(call, arrays, DEFAULT_STREAM), DEFAULT_STREAM)
 
 
-def _checked(array: Any, spec: TensorSpec) -> View:
-    view = kind_of(array).view(array, DEFAULT_STREAM)
+def deliver(results: Sequence[View], returned: Sequence[View], stream: int) -> None:
+    """Copies what the function returned to where the program wants it."""
+    with borrowing(returned, stream):
+        for destination, source in zip(results, returned, strict=True):
+            if None not in (source.gpu, destination.gpu) and source.gpu != destination.gpu:
+                source = on_host(source, stream)
+            copy(destination, source, stream)
+
+
+def _checked(array: Any, spec: TensorSpec, stream: int) -> View:
+    view = kind_of(array).view(array, stream)
     if (view.shape, view.native_dtype) != (spec.shape, spec.dtype):
         raise RunError(
             f"it is {view.native_dtype}{list(view.shape)}, "

@@ -1,22 +1,21 @@
 """An array on a GPU, for callers who bring no framework.
 
 All work on one is ordered on the default stream, so its memory is allocated and freed on that
-stream with no wait. A consumer may use it on any stream, so memory that was lent waits for the
-whole device before it is freed.
+stream with no wait. Memory that was lent for use on another stream is set aside instead.
 """
 
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...errors import RunError
 from ..executable import TensorSpec
 from . import dlpack
 from .driver import DEFAULT_STREAM, Device, open_device
+from .reclaim import reclaimer_of
 from .view import View, host_empty, numpy_view, span_bytes, steps_of
 
 _NO_ORDERING = -1
@@ -27,56 +26,69 @@ class Allocation:
     """Device memory that lives as long as this object. Make it inside `with device:`."""
 
     __slots__ = ("device", "on_any_stream", "pointer", "size")
+    stream = DEFAULT_STREAM
 
     def __init__(self, device: Device, size: int, for_program: bool = False) -> None:
-        """A program's own memory lasts, and is used on its callers' streams."""
-        self.device, self.size, self.on_any_stream = device, size, for_program
-        self.pointer = 0
+        """A program's own memory lasts."""
+        self.device, self.size, self.on_any_stream, self.pointer = device, size, False, 0
         if size:
-            self.pointer = device.allocate(size, DEFAULT_STREAM, lasting=for_program)
+            self.pointer = reclaimer_of(device).allocate(size, lasting=for_program)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not self.pointer or is_finalizing():
-            return
-        # A failure here is the context's, and the next call reports it to someone who can act.
-        with suppress(RunError), self.device as device:
-            if self.on_any_stream:
-                device.synchronize_all()
-            device.free(self.pointer, DEFAULT_STREAM)
+        if getattr(self, "pointer", 0) and not is_finalizing():
+            reclaimer_of(self.device).free(self.pointer, self.size, self.on_any_stream)
 
 
 @dataclass(slots=True, eq=False)
 class Borrowed:
-    """Device memory that is `owner`'s to free."""
+    """Device memory that is `owner`'s to free, and that it uses next on `stream`."""
 
     device: Device
     pointer: int
     size: int
     owner: object
+    stream: int
     on_any_stream: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _form(
+    gpu: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...]
+) -> tuple[int, tuple[int, ...], np.dtype[Any], tuple[int, ...]]:
+    """Equal forms are mostly one object, and so quick to compare."""
+    return gpu, shape, dtype, strides
 
 
 class DeviceArray:
     """Has `shape`, `dtype`, `strides` in elements, and `pointer`."""
 
-    __slots__ = (
-        "__weakref__",
-        "_memory",
-        "_spec",
-        "_steps",
-        "dtype",
-        "pointer",
-        "shape",
-        "strides",
-    )
+    __slots__ = ("__weakref__", "_memory", "form", "pointer", "terms")
 
-    def __init__(self, device: Device, spec: TensorSpec, memory: Borrowed | None = None) -> None:
+    def __init__(
+        self, device: Device, spec: TensorSpec, memory: Allocation | Borrowed | None = None
+    ) -> None:
         """New memory is not initialized. Make it inside `with device:`."""
         self._memory = memory or Allocation(device, span_bytes(spec))
-        self._spec = spec
-        self._steps = steps_of(spec.strides, spec.dtype)
-        self.shape, self.dtype, self.strides = spec.shape, spec.dtype, spec.strides
+        self.form = _form(device.ordinal, spec.shape, spec.dtype, spec.strides)
         self.pointer = self._memory.pointer
+        self.terms: object = None
+        """On which its memory is recycled."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.form[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.form[2]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.form[3]
+
+    @property
+    def _spec(self) -> TensorSpec:
+        return TensorSpec("", *self.form[1:])
 
     @classmethod
     def from_numpy(cls, array: NDArray[Any], gpu: int = 0) -> "DeviceArray":
@@ -100,8 +112,9 @@ class DeviceArray:
         return result
 
     def view(self) -> View:
-        gpu = self._memory.device.ordinal
-        return View(self, self.pointer, self.shape, self.dtype, self._steps, gpu)
+        gpu, shape, dtype, strides = self.form
+        steps = steps_of(strides, dtype)
+        return View(self, self.pointer, shape, dtype, steps, gpu, stream=DEFAULT_STREAM)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -126,10 +139,11 @@ class DeviceArray:
         if wanted != here:
             raise BufferError("a DeviceArray is shared where it lies, or copied to the host")
         lent = self._duplicate() if copy else self
-        if stream is not None and stream not in (DEFAULT_STREAM, _NO_ORDERING):
-            with self._memory.device as device:
-                device.order(DEFAULT_STREAM, stream)
-        lent._memory.on_any_stream = True
+        if stream and stream != DEFAULT_STREAM:
+            lent._memory.on_any_stream |= stream != lent._memory.stream
+            if stream != _NO_ORDERING:
+                with self._memory.device as device:
+                    device.order(DEFAULT_STREAM, stream)
         return dlpack.lend(lent.view(), max_version, is_copy=lent is not self)
 
     def _duplicate(self) -> "DeviceArray":
@@ -147,7 +161,7 @@ class DeviceArray:
             "shape": self.shape,
             "typestr": self.dtype.str,
             "data": (self.pointer, False),
-            "strides": self._steps,
+            "strides": steps_of(self.strides, self.dtype),
             "stream": DEFAULT_STREAM,
         }
 

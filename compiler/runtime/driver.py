@@ -2,15 +2,19 @@
 
 Nothing above this layer sees cuda-bindings. Addresses and streams are integers; other handles
 are opaque. A `Device`'s methods need its context, so they are called inside `with device:`.
+
+Someone may be capturing a stream into a graph at any time, on any thread. By default the driver
+then ends that capture if anyone allocates, frees, loads or waits, so those calls are made in its
+relaxed mode. A wait for the very stream that is being captured is refused before it does harm.
 """
 
 import importlib
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from ...errors import RunError
+from ...isolation import fork_safe_lock
 
 DEFAULT_STREAM = 1
 """The legacy default stream, by the number that the driver and both array protocols give it."""
@@ -21,6 +25,7 @@ POOL_RESERVE_BYTES = 1 << 30
 
 The driver counts memory in use against it, so what lasts as long as a program has another pool.
 """
+OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 _JIT_LOG_BYTES = 4096
 
 Handle = Any
@@ -29,6 +34,15 @@ Extents = tuple[int, int, int]
 
 class NoDeviceError(RunError):
     """There is no usable driver, or it sees no GPU."""
+
+
+class DriverError(RunError):
+    status = ""
+    """The name of what a driver function returned."""
+
+
+def capture_error(reason: str, hint: str = "make this call outside the capture") -> RunError:
+    return RunError(f"the stream is being captured into a CUDA graph, and {reason}; {hint}")
 
 
 def load_bindings() -> Any:
@@ -43,10 +57,12 @@ class Driver:
         except (ImportError, OSError, RunError) as error:
             raise NoDeviceError(str(error)) from error
         self._devices: dict[int, Device] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
-    def call(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
-        """The function's result, if it has one."""
+    def call(
+        self, function: Callable[..., tuple[Any, ...]], *arguments: Any, result: int = -1
+    ) -> Any:
+        """The function's result, if it has one. Its status is number 0."""
         try:
             answer = function(*arguments)
         except RuntimeError as error:  # The bindings found no such function in the driver.
@@ -54,14 +70,17 @@ class Driver:
             raise RunError(f"{str(error).rstrip('.')}; {problem}") from None
         if answer[0]:
             raise self._failure(function.__name__, answer[0])
-        return answer[-1]
+        return answer[result]
 
-    def _failure(self, function: str, status: Any) -> RunError:
-        if status == self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            return RunError(f"the GPU is out of memory ({function} gave {status.name})")
-        unknown, text = self.api.cuGetErrorString(status)
-        meaning = "" if unknown else f": {text.decode()}"
-        return RunError(f"{function} gave {status.name}{meaning}")
+    def _failure(self, function: str, status: Any) -> DriverError:
+        if status.name == OUT_OF_MEMORY:
+            failure = DriverError(f"the GPU is out of memory ({function} gave {status.name})")
+        else:
+            unknown, text = self.api.cuGetErrorString(status)
+            meaning = "" if unknown else f": {text.decode()}"
+            failure = DriverError(f"{function} gave {status.name}{meaning}")
+        failure.status = status.name
+        return failure
 
     def attribute(self, ordinal: int, name: str) -> int:
         api = self.api
@@ -107,6 +126,7 @@ class Device:
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self._api = api = driver.api
         self._call = call = driver.call
+        self._relaxed_mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.ordinal = ordinal
         self.architecture = driver.architecture(ordinal)
         handle = call(api.cuDeviceGet, ordinal)
@@ -114,8 +134,8 @@ class Device:
         self._context = call(api.cuDevicePrimaryCtxRetain, handle)
         self._most_shared_bytes = driver.attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         with self:
-            self._has_pools = driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED")
-            if self._has_pools:
+            self.has_pools = bool(driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED"))
+            if self.has_pools:
                 self._lasting_pool = self._create_pool(reserve=0)
                 self._passing_pool = self._create_pool(POOL_RESERVE_BYTES)
 
@@ -126,6 +146,15 @@ class Device:
     def __exit__(self, *exception: object) -> None:
         self._call(self._api.cuCtxPopCurrent)
 
+    def _relaxed(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+        """As `Driver.call`, for a function that would otherwise end a capture."""
+        exchange = self._api.cuThreadExchangeStreamCaptureMode
+        usual = self._call(exchange, self._relaxed_mode)
+        try:
+            return self._call(function, *arguments)
+        finally:
+            self._call(exchange, usual)
+
     # Memory
 
     def _create_pool(self, reserve: int) -> Handle:
@@ -135,31 +164,37 @@ class Device:
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.ordinal
-        pool = self._call(api.cuMemPoolCreate, properties)
+        pool = self._relaxed(api.cuMemPoolCreate, properties)
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        self._call(api.cuMemPoolSetAttribute, pool, threshold, api.cuuint64_t(reserve))
+        self._relaxed(api.cuMemPoolSetAttribute, pool, threshold, api.cuuint64_t(reserve))
         return pool
 
     def allocate(self, size: int, stream: int, lasting: bool = False) -> int:
-        if not self._has_pools:
-            return int(self._call(self._api.cuMemAlloc, size))
+        if not self.has_pools:
+            return int(self._relaxed(self._api.cuMemAlloc, size))
         pool = self._lasting_pool if lasting else self._passing_pool
-        return int(self._call(self._api.cuMemAllocFromPoolAsync, size, pool, stream))
+        return int(self._relaxed(self._api.cuMemAllocFromPoolAsync, size, pool, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        if not self._has_pools:
+        """Without pools, it waits."""
+        if not self.has_pools:
             self.synchronize(stream)  # cuMemFree may wait for it, but need not.
-            self._call(self._api.cuMemFree, pointer)
+            self._relaxed(self._api.cuMemFree, pointer)
         else:
-            self._call(self._api.cuMemFreeAsync, pointer, stream)
+            self._relaxed(self._api.cuMemFreeAsync, pointer, stream)
+
+    def start_upload(self, destination: int, source: int, size: int, stream: int) -> None:
+        """The source may be read at any time until the stream has come this far."""
+        self._refuse_capture("an array is on the host", stream)
+        self._relaxed(self._api.cuMemcpyHtoDAsync, destination, source, size, stream)
 
     def upload(self, destination: int, source: int, size: int, stream: int) -> None:
-        """Waits, since a source in pinned memory would be read after the call has returned."""
-        self._call(self._api.cuMemcpyHtoDAsync, destination, source, size, stream)
+        self.start_upload(destination, source, size, stream)
         self.synchronize(stream)
 
     def download(self, destination: int, source: int, size: int, stream: int) -> None:
-        self._call(self._api.cuMemcpyDtoHAsync, destination, source, size, stream)
+        self._refuse_capture("the host would have to read from it", stream)
+        self._relaxed(self._api.cuMemcpyDtoHAsync, destination, source, size, stream)
         self.synchronize(stream)
 
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
@@ -176,9 +211,11 @@ class Device:
         return int(self._call(self._api.cuStreamCreate, flags))
 
     def synchronize(self, stream: int) -> None:
-        self._call(self._api.cuStreamSynchronize, stream)
+        self._refuse_capture("the host would have to wait for it", stream)
+        self._relaxed(self._api.cuStreamSynchronize, stream)
 
     def synchronize_all(self) -> None:
+        """In any mode, this ends every capture on the device."""
         self._call(self._api.cuCtxSynchronize)
 
     def create_event(self, timed: bool = False) -> Handle:
@@ -199,6 +236,7 @@ class Device:
     def order(self, first: int, second: int) -> None:
         """Puts the second stream's later work after the first stream's earlier work."""
         if first != second:
+            self._refuse_capture("an array is in use on another stream", first, second)
             event = self.create_event()
             try:
                 self.record(event, first)
@@ -206,10 +244,48 @@ class Device:
             finally:
                 self.destroy_event(event)
 
+    def has_happened(self, event: Handle) -> bool:
+        try:
+            self._relaxed(self._api.cuEventQuery, event)
+        except DriverError as failure:
+            if failure.status != "CUDA_ERROR_NOT_READY":
+                raise
+            return False
+        return True
+
     def elapsed_seconds(self, start: Handle, end: Handle) -> float:
         """Between two timed events, once the second has happened."""
-        self._call(self._api.cuEventSynchronize, end)
-        return float(self._call(self._api.cuEventElapsedTime, start, end)) / 1000
+        self._relaxed(self._api.cuEventSynchronize, end)
+        return float(self._relaxed(self._api.cuEventElapsedTime, start, end)) / 1000
+
+    # Capture
+
+    def is_capturing(self, stream: int) -> bool:
+        """The default stream never is."""
+        return stream != DEFAULT_STREAM and bool(self._call(self._api.cuStreamIsCapturing, stream))
+
+    def default_stream_is_usable(self) -> bool:
+        """It is not while a stream that implicitly waits for it is being captured."""
+        try:
+            self._call(self._api.cuStreamIsCapturing, DEFAULT_STREAM)
+        except DriverError as failure:
+            if failure.status != "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT":
+                raise
+            return False
+        return True
+
+    def call_after_captured_graph(self, stream: int, function: int, argument: int) -> None:
+        """A thread of the driver's calls the C function once the graph can never run again."""
+        api = self._api
+        flags = int(api.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+        move = int(api.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
+        graph = self._call(api.cuStreamGetCaptureInfo, stream, result=3)
+        user_object = self._call(api.cuUserObjectCreate, argument, function, 1, flags)
+        self._call(api.cuGraphRetainUserObject, graph, user_object, 1, move)
+
+    def _refuse_capture(self, reason: str, *streams: int) -> None:
+        if any(map(self.is_capturing, streams)):
+            raise capture_error(reason)
 
     # Kernels
 
@@ -219,13 +295,14 @@ class Device:
         names = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         image = ptx.encode() + b"\0"
         try:
-            return self._call(self._api.cuModuleLoadDataEx, image, 2, names, [log, len(log)])
+            return self._relaxed(self._api.cuModuleLoadDataEx, image, 2, names, [log, len(log)])
         except RunError as error:
             reasons = log.partition(b"\0")[0].decode(errors="replace")
             raise RunError(f"{error}\n{reasons}".rstrip()) from None
 
     def unload_module(self, module: Handle) -> None:
-        self._call(self._api.cuModuleUnload, module)
+        """The driver may wait for the whole device, as it may to load one."""
+        self._relaxed(self._api.cuModuleUnload, module)
 
     def find_function(self, module: Handle, name: str, shared_bytes: int = 0) -> Handle:
         if shared_bytes > self._most_shared_bytes:
@@ -233,7 +310,7 @@ class Device:
                 f"kernel {name} needs {shared_bytes} bytes of shared memory, "
                 f"and {self.name} gives a block at most {self._most_shared_bytes}"
             )
-        function = self._call(self._api.cuModuleGetFunction, module, name.encode())
+        function = self._relaxed(self._api.cuModuleGetFunction, module, name.encode())
         if shared_bytes > STATIC_SHARED_BYTES:
             limit = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._call(self._api.cuFuncSetAttribute, function, limit, shared_bytes)
@@ -286,10 +363,10 @@ class Device:
         return self._call(add, graph, list(after) or None, len(after), description)
 
     def instantiate(self, graph: Handle) -> Handle:
-        return self._call(self._api.cuGraphInstantiate, graph, 0)
+        return self._relaxed(self._api.cuGraphInstantiate, graph, 0)
 
     def destroy_instance(self, instance: Handle) -> None:
-        self._call(self._api.cuGraphExecDestroy, instance)
+        self._relaxed(self._api.cuGraphExecDestroy, instance)
 
     def update_node(self, instance: Handle, node: Handle, description: Handle) -> None:
         """Changes later launches only. The graph that holds `node` must still exist."""

@@ -1,11 +1,15 @@
 """A program's launches on a GPU, worked out once so that a call only changes pointers."""
 
 import ctypes
+import struct
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain, compress
+from operator import ne
 
 from ..executable import Executable, Kernel
-from .addresses import locate
+from .addresses import locate, picker
 from .driver import Device, Handle
 
 _POINTER_BYTES = 8
@@ -19,30 +23,46 @@ class Parameters:
         self._values = (ctypes.c_uint64 * count)()
         first = ctypes.addressof(self._values)
         addresses = range(first, first + ctypes.sizeof(self._values), _POINTER_BYTES)
-        self._addresses = (ctypes.c_void_p * count)(*addresses)
-        slots = len(executable.inputs) + len(executable.outputs) + len(executable.constants) + 1
-        self._bases: list[int | None] = [None] * slots
-        self._uses: list[list[tuple[int, int, int]]] = [[] for _ in range(slots)]
+        self._table = (ctypes.c_void_p * count)(*addresses)
+        self._arrays = len(executable.inputs) + len(executable.outputs)
+        self._places = {(slot, 0): slot for slot in range(self._arrays)}
+        """A number for each slot and offset that a kernel is given. The caller's come first."""
+        self._users: list[list[int]] = [[] for _ in range(self._arrays)]
+        """For each of the caller's arrays, the launches that are given it."""
+        self._writers = []
         self.tables = []
         """For each launch, the address of its `void*[]`."""
-        index = 0
+        start = 0
         for launch, kernel in enumerate(executable.kernels):
-            self.tables.append(ctypes.addressof(self._addresses) + index * _POINTER_BYTES)
-            for buffer in kernel.buffers:
-                slot, offset = locate(executable, buffer)
-                self._uses[slot].append((launch, index, offset))
-                index += 1
-        self.stale: dict[int, None] = {}
+            places = [locate(executable, buffer) for buffer in kernel.buffers]
+            numbers = [self._places.setdefault(place, len(self._places)) for place in places]
+            for number in numbers:
+                if number < self._arrays:
+                    self._users[number].append(launch)
+            pack = partial(struct.Struct(f"{len(places)}Q").pack_into, self._values, start)
+            self._writers.append((pack, picker(numbers)))
+            self.tables.append(ctypes.addressof(self._table) + start)
+            start += len(places) * _POINTER_BYTES
+        self._pointers = [0] * self._arrays
+        self._addresses = [0] * len(self._places)
+        self.stale: set[int] = set()
         """The launches whose parameters have changed since the driver last read them."""
 
-    def set(self, bases: Sequence[int], first_slot: int = 0) -> None:
-        for slot, base in enumerate(bases, first_slot):
-            if base != self._bases[slot]:
-                self._bases[slot] = None  # So that an interrupted change is made again.
-                for launch, index, offset in self._uses[slot]:
-                    self._values[index] = base + offset
-                    self.stale[launch] = None
-                self._bases[slot] = base
+    def set_arrays(self, pointers: list[int]) -> None:
+        if pointers != self._pointers:
+            moved = compress(self._users, map(ne, pointers, self._pointers))
+            self.stale.update(chain.from_iterable(moved))
+            self._pointers = self._addresses[: self._arrays] = pointers
+
+    def set_own(self, bases: Sequence[int]) -> None:
+        """The addresses of the constants, and then the arena's."""
+        self.stale.update(range(len(self._writers)))
+        own = [*self._places][self._arrays :]
+        self._addresses[self._arrays :] = [bases[slot - self._arrays] + at for slot, at in own]
+
+    def write(self, launch: int) -> None:
+        pack, pick = self._writers[launch]
+        pack(*pick(self._addresses))
 
 
 class Launches:
@@ -63,39 +83,45 @@ class Launches:
     ) -> None:
         self._device = device
         self._cleanup = cleanup
-        self._run = run
-        self._stale = parameters.stale
-        self._launches = [
-            (functions[kernel.name], kernel.grid, kernel.block, kernel.shared_bytes, table)
-            for kernel, table in ((kernels[n], parameters.tables[n]) for n in run)
-        ]
+        self._run = frozenset(run)
+        self._parameters = parameters
+        self._launches = {
+            n: (functions[k.name], k.grid, k.block, k.shared_bytes, parameters.tables[n])
+            for n, k in zip(run, kernels[run.start : run.stop], strict=True)
+        }
         self._instance: Handle = None
-        self._nodes: list[tuple[Handle, Handle]] = []
+        self._nodes: dict[int, tuple[Handle, Handle]] = {}
 
     def enqueue(self, stream: int) -> None:
-        device = self._device
-        if len(self._launches) == 1:
-            device.launch(*self._launches[0], stream)
+        if len(self._launches) <= 1:
+            self.enqueue_each(stream)
             return
-        stale = [launch for launch in self._stale if launch in self._run]
+        device, parameters = self._device, self._parameters
         if self._instance is None:
             self._instantiate()
-        else:
+        elif stale := parameters.stale & self._run:
             for launch in stale:
-                device.update_node(self._instance, *self._nodes[launch - self._run.start])
-        for launch in stale:
-            del self._stale[launch]
+                parameters.write(launch)
+                device.update_node(self._instance, *self._nodes[launch])
+            parameters.stale -= stale
         device.launch_graph(self._instance, stream)
+
+    def enqueue_each(self, stream: int) -> None:
+        """Without the graph, which cannot be captured into another."""
+        for launch, arguments in self._launches.items():
+            self._parameters.write(launch)
+            self._device.launch(*arguments, stream)
 
     def _instantiate(self) -> None:
         device = self._device
         graph = device.create_graph()
         self._cleanup.callback(device.destroy_graph, graph)
-        self._nodes = []
         previous: list[Handle] = []
-        for launch in self._launches:
-            description = device.describe_node(*launch)
+        for launch, arguments in self._launches.items():
+            self._parameters.write(launch)
+            description = device.describe_node(*arguments)
             previous = [device.add_node(graph, previous, description)]
-            self._nodes.append((previous[0], description))
+            self._nodes[launch] = previous[0], description
         self._instance = device.instantiate(graph)
         self._cleanup.callback(device.destroy_instance, self._instance)
+        self._parameters.stale -= self._run

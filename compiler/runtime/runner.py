@@ -5,13 +5,16 @@ An array that fits is used where it lies. Any other goes through a temporary: an
 the kernels, and a destination after them.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..executable import Executable, TensorSpec
+from ..executable import Check, Executable, TensorSpec, every_step
 from .arrays import PLAIN, kind_of
 from .call import Call, check_writes
+from .driver import Device
+from .recycling import DeviceRecycler, HostRecycler
+from .shortcut import Shortcut, Start
+from .streams import borrowing
 from .transfer import copy, folded
 from .view import View, steps_of
 
@@ -24,42 +27,74 @@ class _Result(NamedTuple):
     is_new: bool
 
 
-class Runner(ABC):
+class Runner:
     """An executable, loaded on one device."""
 
-    def __init__(self, executable: Executable, gpu: int | None, alignment: int) -> None:
+    def __init__(
+        self, executable: Executable, start: Start, device: Device | None, alignment: int
+    ) -> None:
         self.executable = executable
-        self._gpu = gpu
+        self._start = start
+        self._gpu = device.ordinal if device else None
         self._alignment = alignment
         self._input_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.inputs]
         self._output_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.outputs]
         self._donors = frozenset(executable.donations.values())
-
-    @abstractmethod
-    def launch(self, arrays: Sequence[View], stream: int) -> None:
-        """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
-
-    def repeat(self, arrays: tuple[Any, ...], out: Any) -> list[Any] | None:
-        """The results, if this call is so like an earlier one that it needs no binding."""
-        return None
+        self._has_checks = any(isinstance(step, Check) for step in every_step(executable.steps))
+        self._recyclers = [
+            DeviceRecycler(spec, device) if device else HostRecycler(spec)
+            for spec in executable.outputs
+        ]
+        self.shortcuts: dict[bool, Shortcut] = {}
+        """By whether the call is given `out`."""
 
     def run(self, call: Call) -> list[Any]:
         entangled = check_writes(self.executable, call)
-        inputs = self._stage_inputs(call)
+        with borrowing(call.inputs + call.outs, call.stream):
+            inputs = self._stage_inputs(call)
+            results = self._stage_results(call, inputs, entangled)
+            arrays = inputs + [result.output for result in results]
+            self.launch(arrays, call.stream)
+            delivered = [_deliver(result, call) for result in results]
+        if self._is_direct(call, arrays):
+            shortcut = Shortcut(
+                self.executable, call, self._alignment, self._recyclers, self._start
+            )
+            self.shortcuts[bool(call.outs)] = shortcut
+        return delivered
+
+    def launch(self, arrays: Sequence[View], stream: int) -> None:
+        """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
+        self._start([view.pointer for view in arrays], arrays, stream)
+
+    def _is_direct(self, call: Call, used: Sequence[View]) -> bool:
+        """Whether the kernels worked on the caller's very arrays, all of one kind."""
+        given = call.inputs + call.outs
+        return (call.gpu == self._gpu or not used) and all(
+            view.array is own.array and call.kind.is_direct(view.array)
+            for view, own in zip(given, used, strict=False)
+        )
+
+    def _stage_results(self, call: Call, inputs: list[View], entangled: set[int]) -> list[_Result]:
+        """A donor among the inputs is replaced by the memory that its result takes."""
         results = []
         for position, spec in enumerate(self.executable.outputs):
             donor = self.executable.donations.get(position)
             destination, is_new = self._destination(call, position, donor)
-            output = destination
-            if position in entangled or not self._fits(output, spec, self._output_steps[position]):
+            output, moves = (
+                destination,
+                donor is not None and not destination.is_same(inputs[donor]),
+            )
+            is_at_risk = moves and self._has_checks and not is_new
+            fits = self._fits(output, spec, self._output_steps[position])
+            if position in entangled or is_at_risk or not fits:
                 output = self._temporary(call, spec)
             if donor is not None:
                 if not output.is_same(inputs[donor]):
                     copy(output, inputs[donor], call.stream)
                 inputs[donor] = output
             results.append(_Result(output, destination, is_new))
-        self.launch(inputs + [result.output for result in results], call.stream)
-        return [_deliver(result, call) for result in results]
+        return results
 
     def _stage_inputs(self, call: Call) -> list[View]:
         """A donated input is left as it is, for its result's memory is chosen first."""
@@ -84,7 +119,10 @@ class Runner(ABC):
         return self._new_result(call, position), True
 
     def _new_result(self, call: Call, position: int) -> View:
-        return call.kind.empty(self.executable.outputs[position], call.gpu)
+        if call.gpu != self._gpu:
+            return call.kind.empty(self.executable.outputs[position], call.gpu)
+        array = call.kind.maker(self._recyclers[position])()
+        return kind_of(array).view(array, call.stream)
 
     def _temporary(self, call: Call, spec: TensorSpec) -> View:
         return (call.kind if call.gpu == self._gpu else PLAIN).empty(spec, self._gpu)
@@ -103,5 +141,5 @@ def _deliver(result: _Result, call: Call) -> Any:
         copy(destination, output, call.stream)
     if is_new:
         return call.kind.result(destination)
-    kind_of(destination.array).overwritten(destination.array)
+    kind_of(destination.array).overwritten([destination.array])
     return destination.array

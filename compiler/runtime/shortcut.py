@@ -2,76 +2,145 @@
 
 Checking arguments in full takes microseconds each, which is more than a small program runs for. But
 once a call has needed no copy, nor will any other whose arrays have the same forms: the same class,
-shape, dtype, strides and flags. Only what depends on their addresses is left to check.
+device, shape, dtype, strides and flags. Only what depends on their addresses is left to check.
+
+A model has hundreds of arguments, so no loop over them is written in Python here.
 """
 
 from __future__ import annotations
 
+import struct
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import or_
+from itertools import repeat
+from math import gcd
+from operator import add, is_
 from typing import Any
 
+import numpy as np
+
 from ..executable import Executable
-from .arrays import Kind
+from .addresses import picker
 from .call import Call
+from .driver import DEFAULT_STREAM
 from .recycling import Recycler
 from .view import span_bytes
 
-Start = Callable[[list[int], object], None]
-"""Runs a program, given the addresses of its arguments and results, and what owns them."""
+Start = Callable[[list[int], object, int], None]
+"""Runs a program, given the addresses of its arguments and results, their owners, and a stream."""
+
+_MANY = 48
+"""From so many arrays on, NumPy is faster than Python's own lists."""
 
 
 class Shortcut:
     def __init__(
-        self, executable: Executable, call: Call, recyclers: Sequence[Recycler], start: Start
+        self,
+        executable: Executable,
+        call: Call,
+        alignment: int,
+        recyclers: Sequence[Recycler],
+        start: Start,
     ) -> None:
-        """All of the call's arrays must have been used where they lie, and be of its kind."""
-        self._kind: Kind = call.kind
-        self._start, self._inputs = start, len(call.inputs)
-        self._forms = [call.kind.form(view.array) for view in call.inputs + call.outs]
-        specs = (executable.inputs + executable.outputs)[: len(self._forms)]
-        self._alignment = max((spec.dtype.itemsize for spec in specs), default=1)
-        self._spans = [span_bytes(spec) for spec in specs]
-        self._written = {*executable.donated, *range(self._inputs, len(specs))}
-        self._homes: list[int | Recycler] = [
-            self._inputs + n if call.outs else executable.donations.get(n, recycler)
-            for n, recycler in enumerate(recyclers)
-        ]
-        """For each result, the position of the array that it is, or what makes a new one."""
+        """The call must have used all its arrays where they lie, and they must be of its kind."""
+        self._kind, self._start, self._is_on_gpu = call.kind, start, call.gpu is not None
+        self._counts = len(call.inputs), len(call.outs)
+        views, specs = call.inputs + call.outs, executable.inputs + executable.outputs
 
-    def __call__(self, arrays: tuple[Any, ...], outs: Sequence[Any]) -> list[Any] | None:
+        # An array that is passed twice, as a donor is that comes again as `out`, is looked at once.
+        seen: dict[int, int] = {}
+        firsts = [seen.setdefault(id(view.array), at) for at, view in enumerate(views)]
+        ranks = {position: rank for rank, position in enumerate(seen.values())}
+        again = [at for at, first in enumerate(firsts) if first != at]
+        self._has_twins = bool(again)
+        self._twins = picker(again), picker([firsts[at] for at in again])
+        self._distinct, self._spread = picker([*ranks]), picker([ranks[at] for at in firsts])
+
+        self._guard = call.kind.guard([views[at].array for at in ranks])
+        written = {firsts[at] for at in (*executable.donated, *range(len(call.inputs), len(views)))}
+        self._may_be_used = (_FewRanges if len(ranks) < _MANY else _ManyRanges)(
+            spans=[span_bytes(specs[at]) for at in ranks],
+            written=[ranks[at] for at in sorted(written) if span_bytes(specs[at])],
+            alignment=max([alignment, *(specs[at].dtype.itemsize for at in ranks)]),
+            nulls=sum(not views[at].pointer for at in ranks),
+        ).are_sound
+        self._writes = bool(written)
+        self._cleared: list[int] | None = None
+        """The last addresses that passed."""
+
+        self._homes = [
+            executable.donations.get(position, call.kind.maker(recycler))
+            for position, recycler in enumerate(() if call.outs else recyclers)
+        ]
+        """For each result, the position of the argument that it is, or what makes a new array."""
+        self._donors = picker([*executable.donations.values()])
+
+    def __call__(self, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any] | None:
         """The results, or None if the call must go the long way."""
-        kind, given = self._kind, (*arrays, *outs)
-        try:
-            if len(arrays) != self._inputs or list(map(kind.form, given)) != self._forms:
+        if (len(arrays), len(outs)) != self._counts:
+            return None
+        kind = self._kind
+        given = distinct = (*arrays, *outs)
+        if self._has_twins:
+            if not all(map(is_, self._twins[0](given), self._twins[1](given))):
                 return None
-            addresses = list(map(kind.address, given))
-        except (AttributeError, RuntimeError, TypeError):  # They are arrays of another kind.
+            distinct = self._distinct(given)
+        if not self._guard(distinct):
             return None
-        if not all(addresses) or reduce(or_, addresses, 0) % self._alignment:
-            return None
-        if self._written and self._writes_overlap(addresses):
-            return None
-        results, pointers = [], addresses[: self._inputs]
-        for home in self._homes:
-            if isinstance(home, int):
-                result, pointer = given[home], addresses[home]
-                kind.overwritten(result)
-            else:
-                view = kind.recycled(home)
-                result, pointer = view.array, view.pointer
-            results.append(result)
-            pointers.append(pointer)
-        self._start(pointers, (given, results))
+        addresses = list(map(kind.address, distinct))
+        if addresses != self._cleared:
+            if not self._may_be_used(addresses):
+                return None
+            self._cleared = addresses
+        pointers = [*self._spread(addresses)] if self._has_twins else addresses.copy()
+        results = outs or [given[home] if isinstance(home, int) else home() for home in self._homes]
+        if not outs:
+            pointers += map(kind.address, results)
+        if self._writes:
+            kind.overwritten(outs or self._donors(given))
+        stream = kind.stream(given[0]) if self._is_on_gpu else None
+        self._start(pointers, (given, results), stream or DEFAULT_STREAM)
         return results
 
-    def _writes_overlap(self, addresses: list[int]) -> bool:
-        reach = written_reach = 0
-        for position in sorted(range(len(addresses)), key=addresses.__getitem__):
-            start, is_written = addresses[position], position in self._written
-            if start < (reach if is_written else written_reach):
-                return True
-            stop = start + self._spans[position]
-            reach, written_reach = max(reach, stop), stop if is_written else written_reach
-        return False
+
+class _FewRanges:
+    """Tells from where arrays start whether they are aligned, exist, and may be written.
+
+    The ranges that meet one are those that start before it stops, less those that stop before it
+    starts. What is written may meet only itself.
+    """
+
+    def __init__(self, spans: list[int], written: list[int], alignment: int, nulls: int) -> None:
+        """`nulls` of the arrays are empty, and have no address."""
+        self._spans, self._alignment, self._nulls = spans, alignment, nulls
+        self._written, self._count = picker(written), len(written)
+
+    def are_sound(self, starts: list[int]) -> bool:
+        if gcd(self._alignment, *starts) != self._alignment or starts.count(0) != self._nulls:
+            return False
+        if not self._count:
+            return True
+        stops = list(map(add, starts, self._spans))
+        begun = map(bisect_left, repeat(sorted(starts)), self._written(stops))
+        ended = map(bisect_right, repeat(sorted(stops)), self._written(starts))
+        return sum(begun) - sum(ended) == self._count
+
+
+class _ManyRanges:
+    """The same."""
+
+    def __init__(self, spans: list[int], written: list[int], alignment: int, nulls: int) -> None:
+        self._spans, self._written = np.array(spans, np.uint64), np.array(written, np.intp)
+        self._low_bits, self._present = np.uint64(alignment - 1), len(spans) - nulls
+        self._pack = struct.Struct(f"{len(spans)}Q").pack
+
+    def are_sound(self, addresses: list[int]) -> bool:
+        starts, written = np.frombuffer(self._pack(*addresses), np.uint64), self._written
+        if np.count_nonzero(starts & self._low_bits) or np.count_nonzero(starts) != self._present:
+            return False
+        if not len(written):
+            return True
+        stops = starts + self._spans
+        begun = np.sort(starts).searchsorted(stops[written], "left")
+        ended = np.sort(stops).searchsorted(starts[written], "right")
+        return not np.count_nonzero(begun - ended - 1)

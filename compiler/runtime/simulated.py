@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import RunError
-from ..executable import Buffer, Copy, CustomCall, Executable, Kernel, TensorSpec
+from ..executable import Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
 from ..simulator import Counters, Extent, Memory, launch, parse_kernel
 from .addresses import address_of
 from .call import Call, check_writes
-from .control import follow
+from .control import follow, verify
 from .custom_calls import call_on_host
+from .streams import borrowing
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
 
@@ -37,10 +38,11 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     check_writes(executable, call)
     memory = Memory()
     donors = executable.donations.values()
-    bases = [
-        memory.map(_compiled_bytes(view, spec, call.stream, writable=position in donors))
-        for position, (view, spec) in enumerate(zip(call.inputs, executable.inputs, strict=True))
-    ]
+    with borrowing(call.inputs, call.stream):
+        bases = [
+            memory.map(_compiled_bytes(view, executable.inputs[at], call.stream, at in donors))
+            for at, view in enumerate(call.inputs)
+        ]
     homes = [
         bases[executable.donations[position]]
         if position in executable.donations
@@ -65,7 +67,11 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
             counters += (_launch(executable.kernels[n], memory, extent, blocks) for n in step)
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
-        elif blocks is None:  # Otherwise the operands are incomplete.
+        elif blocks is not None:
+            continue  # What the host would read is incomplete.
+        elif isinstance(step, Check):
+            verify(step, read(step.status))
+        else:
             _call(step, memory, extent)
     finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()
     outputs = tuple(_result(memory, *output) for output in finished)

@@ -10,6 +10,7 @@ from functools import cache
 from math import gcd, prod
 from typing import Any, NamedTuple
 
+from ...isolation import isolated
 from .driver import Device, Handle
 from .view import View
 
@@ -47,7 +48,7 @@ def strided_copy(device: Device, destination: View, source: View, stream: int) -
 
 @cache
 def _load(device: Device, rank: int, word: int) -> Handle:
-    return device.find_function(device.load_module(emit_ptx(rank, word)), _NAME)
+    return device.find_function(device.load_module(isolated(emit_ptx, rank, word)), _NAME)
 
 
 def emit_ptx(rank: int, word: int) -> str:

@@ -1,5 +1,6 @@
 """Copies between views of one shape, whatever their strides and devices."""
 
+import ctypes
 from dataclasses import replace
 from math import prod
 
@@ -8,12 +9,16 @@ import numpy as np
 from ...errors import RunError
 from ..executable import TensorSpec
 from .driver import Device, open_device
+from .reclaim import reclaimer_of
 from .strided_copy import strided_copy
 from .view import View, host_bytes, host_empty, row_major_strides, steps_of
 
+_BRIEF_UPLOAD_BYTES = 1 << 16
+"""Up to this size, another copy on the host is cheaper than a wait for the stream."""
+
 
 def copy(destination: View, source: View, stream: int) -> None:
-    """The two share no memory. A copy to or from the host has ended when this returns."""
+    """The two share no memory. What is on the host has been read or written on return."""
     gpu = source.gpu if destination.gpu is None else destination.gpu
     if 0 in source.shape:
         return
@@ -82,7 +87,13 @@ def _upload(device: Device, destination: View, source: View, stream: int) -> Non
         source, original = _host_twin(destination), source
         copy(source, original, stream)
     low, high = destination.bounds
-    device.upload(low, source.bounds[0], high - low, stream)
+    if high - low > _BRIEF_UPLOAD_BYTES:
+        device.upload(low, source.bounds[0], high - low, stream)
+        return
+    snapshot = host_bytes(high - low)
+    ctypes.memmove(snapshot.ctypes.data, source.bounds[0], snapshot.size)
+    device.start_upload(low, snapshot.ctypes.data, snapshot.size, stream)
+    reclaimer_of(device).keep_until_done(snapshot, stream)
 
 
 def _is_solid(view: View) -> bool:

@@ -34,6 +34,8 @@ class View:
     writable: bool = True
     loan: object = None
     """What keeps the memory alive, where `array` does not: a DLPack capsule, for one."""
+    stream: int | None = None
+    """On a GPU, where its owner queues work on it. None if the owner does not tell."""
 
     @property
     def native_dtype(self) -> np.dtype[Any]:

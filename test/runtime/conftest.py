@@ -18,6 +18,7 @@ def stand_in(monkeypatch):
     yield api
     driver.open_driver.cache_clear()
     assert not api.contexts, "a context was left current"
+    assert api.mode.name.endswith("GLOBAL"), "the capture mode was left relaxed"
     with api.lock:  # Work that nothing waited for must be sound too.
         api._drain(list(api.queues.values()))
 

@@ -1,6 +1,7 @@
 """Arrays on a GPU as other libraries would hand them over."""
 
 import sys
+from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -13,10 +14,23 @@ from .programs import element_strides, size_of, spec
 
 
 def create_stream():
-    opened = driver.open_driver()
-    flags = int(opened.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-    with driver.open_device():
-        return int(opened.call(opened.api.cuStreamCreate, flags))
+    with driver.open_device() as device:
+        return device.create_stream()
+
+
+@contextmanager
+def captured(stream):
+    """Yields a list, which then holds the graph and an instance of it."""
+    opened, graphs = driver.open_driver(), []
+    api = opened.api
+    with driver.open_device() as device:
+        mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+        opened.call(api.cuStreamBeginCapture, stream, mode)
+        try:
+            yield graphs
+        finally:
+            graph = opened.call(api.cuStreamEndCapture, stream)
+        graphs += graph, device.instantiate(graph)
 
 
 class Foreign:
@@ -48,20 +62,25 @@ class Foreign:
 
 def imitate_torch(monkeypatch):
     """As much of torch's CUDA tensors as the runtime uses. Their memory is never unmapped."""
-    torch, device, kept = ModuleType("torch"), driver.open_device(), []
+    torch, gpu, kept = ModuleType("torch"), driver.open_device(), []
 
     class Tensor:
         __module__ = "torch"
-        is_cuda, requires_grad, device = True, False, "cuda:0"
+        is_cuda, is_nested, requires_grad, layout = True, False, False, "strided"
 
         def __init__(self, shape, strides, dtype, device="cuda:0"):
             self.shape, self.dtype, self._strides = shape, dtype, strides
             self._size = size_of(spec("", strides, shape, dtype))
-            self._memory = DeviceArray.from_numpy(np.zeros(self._size, np.uint8))
-            kept.append(self._memory)
+            with gpu:
+                self._pointer = int(gpu._relaxed(driver.open_driver().api.cuMemAlloc, self._size))
 
         def is_neg(self):
             return False
+
+        _is_zerotensor = is_neg
+
+        def untyped_storage(self):
+            return SimpleNamespace(data_ptr=self.data_ptr, nbytes=lambda: self._size)
 
         def get_device(self):
             return 0
@@ -70,12 +89,12 @@ def imitate_torch(monkeypatch):
             return self._strides
 
         def data_ptr(self):
-            return self._memory.pointer
+            return self._pointer
 
         def numpy(self):
             data = np.empty(self._size, np.uint8)
-            with device:
-                device.download(data.ctypes.data, self.data_ptr(), self._size, torch.stream)
+            with gpu:
+                gpu.download(data.ctypes.data, self.data_ptr(), self._size, torch.stream)
             steps = [stride * np.dtype(self.dtype).itemsize for stride in self._strides]
             return np.ndarray(self.shape, self.dtype, data, strides=steps)
 
@@ -83,13 +102,25 @@ def imitate_torch(monkeypatch):
         """Its values arrive by a copy that is still pending on the current stream."""
         result = Tensor(array.shape, element_strides(array), array.dtype.name)
         kept.append(source := DeviceArray.from_numpy(array))
-        with device:
-            device.copy(result.data_ptr(), source.pointer, array.nbytes, torch.stream)
+        with gpu:
+            gpu.copy(result.data_ptr(), source.pointer, array.nbytes, torch.stream)
         return result
+
+    def guards(*tensors, **_):
+        def forms(tensors):
+            return [type(x) is Tensor and (x.shape, x.dtype, x.stride()) for x in tensors]
+
+        known = forms(tensors)
+        return SimpleNamespace(check=lambda *new: forms(new) == known)
 
     torch.__getattr__ = lambda name: name  # A dtype is its name.
     torch.Tensor = torch.empty_strided = Tensor
     torch.tensor, torch.stream = tensor, create_stream()
-    torch.cuda = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=torch.stream))
+    torch.device, torch.is_grad_enabled = str, lambda: True
+    torch.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=lambda _: None))
+    torch._C = SimpleNamespace(
+        _cuda_getCurrentRawStream=lambda _: torch.stream,
+        _dynamo=SimpleNamespace(guards=SimpleNamespace(TensorGuards=guards)),
+    )
     monkeypatch.setitem(sys.modules, "torch", torch)
     return torch

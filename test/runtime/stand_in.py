@@ -2,13 +2,15 @@
 
 Its structs, enums and handles are the real binding's. It is as unforgiving as the driver's
 documentation allows: work runs only when something waits for it, streams then take turns one
-item at a time, and a wrong context, handle or size gives an error status.
+item at a time, and a wrong context, handle or size gives an error status. What a capture forbids
+ends it, and every call that may block the host is listed in `waits`.
 """
 
 import ctypes
 import threading
 from collections import Counter, deque
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from itertools import count
 from math import prod
@@ -20,6 +22,7 @@ from ongrain import RunError
 from ongrain.compiler.simulator import Memory, launch, parse_kernel
 
 LEGACY = 1
+MODES = real.CUstreamCaptureMode
 
 
 class Status(Exception):
@@ -46,9 +49,28 @@ def _check_signature(name, arguments):
         _checked.add(signature)
 
 
-def entry(method=None, *, needs_context=True):
+@dataclass
+class Capture:
+    graph: object
+    work: list = field(default_factory=list)
+    user_objects: list = field(default_factory=list)
+    is_valid: bool = True
+
+
+class UserObject:
+    """Its references are Python's own."""
+
+    def __init__(self, destructor, argument):
+        self._destroy = partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destructor), argument)
+
+    def __del__(self):
+        self._destroy()
+
+
+def entry(method=None, *, needs_context=True, unsafe=False, waits=False):
+    """An `unsafe` function ends every capture, unless its thread's mode is relaxed."""
     if method is None:
-        return partial(entry, needs_context=needs_context)
+        return partial(entry, needs_context=needs_context, unsafe=unsafe, waits=waits)
 
     @wraps(method)
     def call(self, *arguments):
@@ -61,10 +83,15 @@ def entry(method=None, *, needs_context=True):
                     raise Status(self.failures[name])
                 if needs_context and not self.contexts:
                     raise Status("INVALID_CONTEXT")
+                if (unsafe or waits) and self.mode != MODES.CU_STREAM_CAPTURE_MODE_RELAXED:
+                    self._end_captures(self.captures)
+                self.waits += [name] * waits
                 result = method(self, *arguments)
             except Status as status:
                 return getattr(real.CUresult, f"CUDA_ERROR_{status}"), None
         success = real.CUresult.CUDA_SUCCESS
+        if isinstance(result, tuple):
+            return success, *result
         return (success,) if result is None else (success, result)
 
     return call
@@ -89,6 +116,11 @@ class StandIn:
         self.memory = Memory()
         self.capacity = 1 << 30
         self.calls = Counter()
+        self.waits = []
+        self.captures = {}
+        """By stream."""
+        self._blocking_streams = set()
+        self._graph_memory = set()
         self.failures = {}
         """The status that a function gives instead of working."""
         self.allocations = {}
@@ -113,6 +145,10 @@ class StandIn:
         """This thread's stack, as device ordinals."""
         return vars(self._thread).setdefault("stack", [])
 
+    @property
+    def mode(self):
+        return getattr(self._thread, "mode", MODES.CU_STREAM_CAPTURE_MODE_GLOBAL)
+
     def live(self, *kinds):
         return sum(kind.__name__ in kinds for kind, _, _ in self.objects.values())
 
@@ -133,10 +169,15 @@ class StandIn:
 
     # Streams. An item of work returns False while it must wait.
 
-    def _queue(self, stream):
+    def _queue(self, stream, may_be_captured=True):
         if int(stream) not in self.queues:
             raise Status("INVALID_HANDLE")
-        return self.queues[int(stream)]
+        if int(stream) == LEGACY:
+            self._end_captures(self._blocking_streams, "STREAM_CAPTURE_IMPLICIT")
+        if not may_be_captured:
+            self._end_captures([int(stream)])
+        capture = self.captures.get(int(stream))
+        return capture.work if capture else self.queues[int(stream)]
 
     def _drain(self, queues):
         """Other streams run only while these are held up."""
@@ -161,17 +202,19 @@ class StandIn:
 
     @entry
     def cuStreamCreate(self, flags):
-        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
         stream = self._create(real.CUstream, None)
+        if flags != real.CUstream_flags.CU_STREAM_NON_BLOCKING:
+            self._blocking_streams.add(int(stream))
         self.queues[int(stream)] = deque()
         return stream
 
-    @entry
+    @entry(waits=True)
     def cuStreamSynchronize(self, stream):
-        self._drain([self._queue(stream)])
+        self._drain([self._queue(stream, may_be_captured=False)])
 
-    @entry
+    @entry(waits=True)
     def cuCtxSynchronize(self):
+        self._end_captures(self.captures)
         self._drain(list(self.queues.values()))
 
     @entry
@@ -185,13 +228,19 @@ class StandIn:
     @entry
     def cuEventRecord(self, event, stream):
         mark = self._get(real.CUevent, event)["mark"] = []
-        self._queue(stream).append(lambda: mark.append(self.clock))
+        self._queue(stream, may_be_captured=False).append(lambda: mark.append(self.clock))
 
     @entry
     def cuStreamWaitEvent(self, stream, event, flags):
-        self._queue(stream).append(partial(bool, self._get(real.CUevent, event)["mark"]))
+        has_happened = partial(bool, self._get(real.CUevent, event)["mark"])
+        self._queue(stream, may_be_captured=False).append(has_happened)
 
-    @entry
+    @entry(unsafe=True)
+    def cuEventQuery(self, event):
+        if not self._get(real.CUevent, event)["mark"]:
+            raise Status("NOT_READY")
+
+    @entry(waits=True)
     def cuEventSynchronize(self, event):
         self._drain([deque([partial(bool, self._get(real.CUevent, event)["mark"])])])
 
@@ -203,6 +252,59 @@ class StandIn:
         if not (start["mark"] and end["mark"]):
             raise Status("NOT_READY")
         return float(end["mark"][0] - start["mark"][0])
+
+    # Capture. It is always in the global mode, the strictest, and no event may take part.
+
+    def _end_captures(self, streams, status="STREAM_CAPTURE_UNSUPPORTED"):
+        if ended := self.captures.keys() & streams:
+            for stream in ended:
+                self.captures[stream].is_valid = False
+            raise Status(status)
+
+    @entry(needs_context=False)
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        usual, self._thread.mode = self.mode, mode
+        return usual
+
+    @entry
+    def cuStreamBeginCapture(self, stream, mode):
+        assert int(stream) != LEGACY and mode == MODES.CU_STREAM_CAPTURE_MODE_GLOBAL
+        self.captures[int(stream)] = Capture(self._create(real.CUgraph, {}))
+
+    @entry
+    def cuStreamEndCapture(self, stream):
+        capture, after = self.captures.pop(int(stream)), set()
+        if not capture.is_valid:
+            raise Status("STREAM_CAPTURE_INVALIDATED")
+        for work in capture.work:
+            node = int(self._create(real.CUgraphNode, after))
+            held = partial(lambda work, _: work(), work, capture.user_objects)
+            self._get(real.CUgraph, capture.graph)[node], after = held, {node}
+        return capture.graph
+
+    @entry
+    def cuStreamIsCapturing(self, stream):
+        if int(stream) == LEGACY and self.captures.keys() & self._blocking_streams:
+            raise Status("STREAM_CAPTURE_IMPLICIT")
+        return real.CUstreamCaptureStatus(int(int(stream) in self.captures))
+
+    @entry
+    def cuStreamGetCaptureInfo(self, stream):
+        graph = self.captures[int(stream)].graph
+        return real.CUstreamCaptureStatus(1), real.cuuint64_t(int(graph)), graph, [], [], 0
+
+    @entry
+    def cuUserObjectCreate(self, argument, destructor, references, flags):
+        assert references == 1
+        assert flags == real.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+        return self._create(real.CUuserObject, UserObject(destructor, argument))
+
+    @entry
+    def cuGraphRetainUserObject(self, graph, user_object, references, flags):
+        assert references == 1 and flags == real.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+        [capture] = (each for each in self.captures.values() if int(each.graph) == int(graph))
+        capture.user_objects.append(self._get(real.CUuserObject, user_object))
+        self._destroy(real.CUuserObject, user_object)
 
     # Devices and contexts
 
@@ -249,7 +351,7 @@ class StandIn:
 
     # Memory
 
-    @entry
+    @entry(unsafe=True)
     def cuMemPoolCreate(self, properties):
         if not self.attributes["MEMORY_POOLS_SUPPORTED"]:
             raise Status("NOT_SUPPORTED")
@@ -272,38 +374,42 @@ class StandIn:
         self.allocations[pointer] = size
         return pointer
 
-    @entry
+    @entry(unsafe=True)
     def cuMemAlloc(self, size):
         return real.CUdeviceptr(self._allocate(size))
 
-    @entry
+    @entry(waits=True)
     def cuMemFree(self, pointer):
         assert self.allocations.pop(pointer)
         self.memory.free(pointer)
 
-    @entry
+    @entry(unsafe=True)
     def cuMemAllocFromPoolAsync(self, size, pool, stream):
         threshold = self._get(real.CUmemoryPool, pool)["threshold"]
         pointer = self._allocate(size)
         self.thresholds[pointer] = threshold
+        if int(stream) in self.captures:
+            self._graph_memory.add(pointer)
         # What another stream writes before this one gets here is lost.
         self._queue(stream).append(partial(self.memory.mark_unwritten, pointer, size))
         return real.CUdeviceptr(pointer)
 
-    @entry
+    @entry(unsafe=True)
     def cuMemFreeAsync(self, pointer, stream):
+        queue = self._queue(stream, may_be_captured=pointer in self._graph_memory)
         assert self.allocations.pop(pointer)
-        self._queue(stream).append(partial(self.memory.free, pointer))
+        if pointer not in self._graph_memory:  # A graph's is there again for each replay.
+            queue.append(partial(self.memory.free, pointer))
 
-    @entry
+    @entry(unsafe=True)
     def cuMemcpyHtoDAsync(self, destination, source, size, stream):
-        self._queue(stream).append(
+        self._queue(stream, may_be_captured=False).append(
             lambda: self.memory.write(destination, ctypes.string_at(source, size))
         )
 
-    @entry
+    @entry(unsafe=True)
     def cuMemcpyDtoHAsync(self, destination, source, size, stream):
-        self._queue(stream).append(
+        self._queue(stream, may_be_captured=False).append(
             lambda: ctypes.memmove(destination, self.memory.read(source, size).tobytes(), size)
         )
 
@@ -324,7 +430,7 @@ class StandIn:
 
     # Kernels
 
-    @entry
+    @entry(waits=True)
     def cuModuleLoadDataEx(self, image, length, options, values):
         assert image.endswith(b"\0") and length == len(options) == len(values)
         if b".entry" not in image:
@@ -333,7 +439,7 @@ class StandIn:
             raise Status("INVALID_PTX")
         return self._create(real.CUmodule, {"ptx": image[:-1].decode(), "loaded": True})
 
-    @entry
+    @entry(waits=True)
     def cuModuleUnload(self, module):
         self._get(real.CUmodule, module)["loaded"] = False
         self._destroy(real.CUmodule, module)
@@ -413,7 +519,7 @@ class StandIn:
         nodes[int(node)] = self._prepare_node(description)
         return node
 
-    @entry
+    @entry(unsafe=True)
     def cuGraphInstantiate(self, graph, flags):
         """Of the nodes that are ready, the last to be added goes first."""
         nodes, order = self._get(real.CUgraph, graph), {}
@@ -434,4 +540,5 @@ class StandIn:
 
     @entry
     def cuGraphLaunch(self, instance, stream):
-        self._queue(stream).extend(self._get(real.CUgraphExec, instance).values())
+        work = self._get(real.CUgraphExec, instance).values()
+        self._queue(stream, may_be_captured=False).extend(work)

@@ -1,6 +1,7 @@
 """NumPy, DLPack producers on the host, torch and JAX."""
 
 import gc
+import warnings
 import weakref
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import ongrain
 from ongrain import RunError
 from ongrain.compiler.runtime import dlpack
 from ongrain.compiler.runtime.arrays import describe
@@ -149,6 +151,59 @@ def test_torch_tensors_that_are_more_than_memory(torch):
     for wrong in (x.to("meta"), x.to_sparse(), x.to(torch.complex64)):
         with pytest.raises(RunError, match="argument 'x'"):
             move(wrong)
+
+
+def test_torch_tensors_that_are_no_strided_elements(torch):
+    class Scaled(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            return NotImplemented
+
+    move = programs.move("cpu", spec("x", dtype="f4"), spec("y", dtype="f4"))
+    x = torch.tensor(A, dtype=torch.float32)
+    with warnings.catch_warnings(action="ignore"):  # Several are prototypes, or deprecated.
+        wrong = [
+            torch.Tensor._make_subclass(Scaled, x),
+            torch.masked.masked_tensor(x, x > 3),
+            torch.quantize_per_tensor(x, 0.5, 0, torch.qint32),
+            torch.nested.nested_tensor([*x]),
+            torch.nested.nested_tensor([*x], layout=torch.jagged),
+            x[0].to_sparse_csr(),
+        ]
+    for tensor in wrong:
+        move(x)
+        with pytest.raises(RunError, match="argument 'x'"):
+            move(tensor)
+
+
+class Metres(np.ndarray):
+    def __array_ufunc__(self, *_, **__):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    ("array", "reason"),
+    [(np.ma.masked_less(A, 9), "mask would be lost"), (A.view(Metres), "arithmetic of its own")],
+)
+def test_numpy_subclasses_that_are_more_than_their_elements(array, reason):
+    mix = programs.mix("cpu")
+    with pytest.raises(RunError, match=f"argument 'a': .*{reason}"):
+        mix(array, B)
+    with pytest.raises(RunError, match=f"argument 'b': .*{reason}"):
+        programs.mix(CUDA).simulate(A, array)
+    with pytest.raises(RunError, match=f"`out` for 'y': .*{reason}"):
+        mix(A, B, out=array)
+    kind = "tensor<3x4x5xi32>"
+    source = f"func.func @main(%x: {kind}) -> {kind} {{ return %x : {kind} }}"
+    ongrain.compile(source, "cpu", constants={0: A})
+    with pytest.raises(ongrain.CompileError, match=reason):
+        ongrain.compile(source, "cpu", constants={0: array})
+
+
+def test_a_numpy_subclass_that_is_only_its_elements(tmp_path):
+    mapped = np.memmap(tmp_path / "a", A.dtype, "w+", shape=SHAPE)
+    mapped[...] = A
+    assert_array_equal(programs.mix("cpu")(mapped, B), A + 2 * B)
 
 
 def test_jax_in_gives_jax_out(jax, target):

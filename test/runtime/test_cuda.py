@@ -17,6 +17,7 @@ from ongrain.compiler.runtime import dlpack, driver, transfer
 from ongrain.compiler.runtime.arrays import describe
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM
+from ongrain.compiler.runtime.reclaim import reclaimer_of
 
 from . import programs
 from .device_arrays import Foreign, create_stream, imitate_torch
@@ -71,9 +72,11 @@ def test_graph_replay_with_new_pointers(device):
 def test_one_kernel_is_launched_directly_with_no_copy_and_no_wait(stand_in):
     mix, a, b = programs.mix(CUDA), upload(A), upload(strided(B, ROTATED))
     out = mix(a, b)
-    stand_in.calls.clear()
-    mix(a, b, out=out)
-    assert stand_in.calls == {"cuCtxPushCurrent": 1, "cuLaunchKernel": 1, "cuCtxPopCurrent": 1}
+    for options in {"out": out}, {}:
+        mix(a, b, **options)
+        stand_in.calls.clear()
+        mix(a, b, **options)
+        assert stand_in.calls == {"cuCtxPushCurrent": 1, "cuLaunchKernel": 1, "cuCtxPopCurrent": 1}
 
 
 def test_a_program_is_loaded_once_and_only_changed_nodes_are_updated(stand_in):
@@ -196,7 +199,7 @@ def test_calls_on_two_streams_take_turns_in_the_arena(device, monkeypatch):
 
 
 def test_a_consumer_on_its_own_stream(device):
-    """It starts after the kernel that writes the result, and ends before the memory is freed."""
+    """It starts after the kernel that writes the result, and ends before the memory is reused."""
     stream, seen = create_stream(), upload(np.zeros_like(A))
     a, b = upload(A), upload(B)
     mix = programs.mix(CUDA)
@@ -204,6 +207,9 @@ def test_a_consumer_on_its_own_stream(device):
     with device:
         device.copy(seen.pointer, loan.pointer, 240, stream)
     del loan
+    assert_array_equal(mix(b, a).numpy(), B + 2 * A)
+    with device:
+        device.synchronize(stream)
     assert_array_equal(seen.numpy(), A + 2 * B)
 
 
@@ -255,8 +261,12 @@ def test_a_gpu_without_memory_pools(stand_in):
     stand_in.attributes["MEMORY_POOLS_SUPPORTED"] = 0
     results = programs.chain(CUDA)(upload(A), upload(B))
     assert_array_equal(on_host(results), chain_results(A, B))
+    stand_in.waits.clear()
     del results
-    assert_nothing_is_held(stand_in)
+    assert not stand_in.waits
+    stand_in.capacity = sum(stand_in.allocations.values())
+    assert_array_equal(upload(A).numpy(), A)
+    assert list(stand_in.allocations.values()) == [A.nbytes]
 
 
 def test_a_gpu_with_too_little_shared_memory(stand_in):
@@ -288,6 +298,9 @@ def test_each_gpu_gets_its_own_copy_of_the_program(stand_in):
 def assert_nothing_is_held(stand_in):
     gc.collect()
     assert not stand_in.allocations
+    with driver.open_device() as device:  # Code goes when the next program comes.
+        device.synchronize_all()
+        reclaimer_of(device).unload_retired()
     assert not stand_in.live("CUmodule", "CUevent", "CUgraph", "CUgraphExec")
 
 
@@ -369,7 +382,7 @@ def test_weights_and_the_arena_do_not_use_up_the_pools_reserve(stand_in):
     chain = programs.chain(CUDA)
     results = {array.pointer for array in chain(upload(A), B)}
     assert {stand_in.thresholds[pointer] for pointer in results} == {driver.POOL_RESERVE_BYTES}
-    assert [stand_in.thresholds[pointer] for pointer in stand_in.allocations] == [0, 0]
+    assert [stand_in.thresholds[p] for p in stand_in.allocations if p not in results] == [0, 0]
 
 
 def test_a_producer_gets_its_memory_back_idle_from_a_call_that_fails(stand_in):

@@ -34,11 +34,13 @@ def saved(tmp_path_factory):
 def in_a_process(saved, code):
     """What the code prints. It has `load(threads)`, `check(program)` and `tasks()`."""
     preamble = f"""if True:
-        import os, sys, time, numpy as np, ongrain
+        import os, sys, threading, time, numpy as np, ongrain
         x, y = np.arange(210000, dtype="f4").reshape(300, 700), np.ones((700, 300), "f4")
         load = lambda threads=None: ongrain.load({str(saved)!r}, threads=threads)
         check = lambda program: np.testing.assert_array_equal(program(x, y), x.T - y)
-        tasks = lambda: set(os.listdir("/proc/self/task"))
+        loaders = set()  # A thread that has loaded a program may not be quite gone.
+        threading.setprofile(lambda *_: loaders.add(str(threading.get_native_id())))
+        tasks = lambda: set(os.listdir("/proc/self/task")) - loaders
         {code}"""
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-c", preamble]
@@ -71,8 +73,7 @@ def test_idle_workers_sleep_wake_again_and_are_not_left_pinned(saved):
 
 @needs_linux
 def test_a_forked_child_gets_a_pool_of_its_own_even_in_the_middle_of_a_launch(saved):
-    code = """import threading
-        program, children = load(3), []
+    code = """program, children = load(3), []
         check(program)
         busy = threading.Thread(target=lambda: [program(x, y) for _ in range(300)])
         busy.start()
