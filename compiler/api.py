@@ -71,5 +71,4 @@ def compile(
         fusion, precision, threads, tune, propagate_panels,
     )  # fmt: skip
     with Progress() as progress:
-        saved = compile_source(source, options, open_cache(cache), progress)
-    return Program(saved.executable, saved.report, threads)
+        return compile_source(source, options, open_cache(cache), progress)

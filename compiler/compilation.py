@@ -20,6 +20,7 @@ from .frontends.model import Imported, Model, Signature
 from .frontends.registry import open_model
 from .options import Options, adopt_model, declared_signature
 from .options.examples import Example, choose_target, read_example
+from .program import Program
 from .progress import Progress
 from .reproducer import internal_error
 from .runtime.custom_calls import is_registered
@@ -35,7 +36,9 @@ _MANY_CONTEXTS = 16
 _NO_FAULT_OF_OURS = (Error, MemoryError, Warning)
 
 
-def compile_source(source: Any, options: Options, cache: Cache | None, progress: Progress) -> Saved:
+def compile_source(
+    source: Any, options: Options, cache: Cache | None, progress: Progress
+) -> Program:
     try:
         if not isinstance(source, Model):
             source = open_model(source, options.example_inputs, options.constants)
@@ -49,20 +52,20 @@ def compile_source(source: Any, options: Options, cache: Cache | None, progress:
 
 def _compile_model(
     model: Model, options: Options, cache: Cache | None, progress: Progress
-) -> Saved:
+) -> Program:
     imported = None
     if (identity := model.identity) is None:
         identity = imported = _lower(model)
     key = _key(identity, options) if cache else None
     if cache and key and (saved := cache.find(key)) and _can_be_called(saved):
-        return saved
+        return Program(saved.executable, saved.report, options.threads)
     build = partial(_build, imported or _lower(model), options, progress)
     saved = tune(build, options.threads, progress) if options.tune else build(0)
     _release_memory(sum(constant.size for constant in saved.executable.constants))
     if cache and key:
         progress.step("writing to the cache")
         cache.keep(key, saved)
-    return saved
+    return Program(saved.executable, saved.report, options.threads)
 
 
 def signature_of(model: Model) -> Signature:

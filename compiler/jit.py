@@ -7,11 +7,13 @@ import inspect
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from ..errors import CompileError, RunError
+from ..isolation import guarded, isolated
 from .api import compile
 from .program import Program
 
@@ -115,6 +117,7 @@ class Jitted:
             compiled = self._compiled[key] = self._compile(arguments, named, static, arrays)
         return compiled, arrays
 
+    @guarded
     def _compile(self, arguments: Any, named: Any, static: Any, arrays: list[Any]) -> _Compiled:
         jitted = self._jax.jit(
             self._function,
@@ -127,8 +130,7 @@ class Jitted:
             traced = jitted.trace(*arguments, **named)
         finally:
             _TRACING.reset(outer)
-        # For a CPU or a GPU, JAX lowers some ops to calls of libraries that XLA has.
-        lowered = traced.lower(lowering_platforms=("tpu",))
+        lowered = isolated(import_module, ".frontends.jax", __package__).lower(traced)
         results, tree = self._jax.tree.flatten(lowered.out_info)
         return _Compiled(compile(lowered, example_inputs=arrays, **self._options), tree, results)
 

@@ -18,6 +18,7 @@ from .report.page import in_notebook
 from .runtime.call import Call, bind, in_order
 from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
+from .runtime.custom_calls import temporary_functions
 from .runtime.runner import Runner
 from .runtime.simulated import Simulation, simulate
 from .storage.archive import ArchiveError, Saved, read_archive, write_archive
@@ -34,6 +35,7 @@ class Program:
         self.report = report
         self._threads = threads
         self._executable = executable
+        self._functions = temporary_functions(executable.calls)
         self._is_cuda = executable.target.startswith("cuda")
         self._runners: dict[int | None, Runner] = {}
         self._loading = fork_safe_lock()

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,9 @@ from ...dialects.entry import (
 from ...dialects.mlir import ir, stablehlo
 from ...dialects.ops import body_of, tensor_type
 from ...errors import CompileError
+from ...isolation import interruption_in
 from ...passes.signature import update_signature
+from .jax_callbacks import lowering_parameters, with_callbacks
 from .model import Imported, Model, import_framework
 from .source import Source
 
@@ -30,15 +33,32 @@ def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
     if file:
         source = _deserialize(file)
     elif isinstance(source, jax.stages.Traced):
-        source = source.lower()
+        source = lower(source)
     if not isinstance(source, jax.stages.Lowered | jax.export.Exported):
         raise CompileError(
             f"cannot compile a {type(source).__name__} of JAX",
             hint="pass jax.jit(function).lower(*arrays), or call ongrain.jit(function)",
         )
     is_lowered = isinstance(source, jax.stages.Lowered)
-    lower = partial(_from_lowered, source) if is_lowered else partial(_from_exported, source, file)
-    return Model(lower, examples=_leaves(example_inputs, source.in_tree))
+    read = partial(_from_lowered, source) if is_lowered else partial(_from_exported, source, file)
+    return Model(read, examples=_leaves(example_inputs, source.in_tree))
+
+
+def lower(traced: Any) -> Any:
+    """For a TPU, since for a CPU or a GPU JAX lowers some ops to calls of XLA's libraries."""
+    try:
+        try:
+            return traced.lower(lowering_platforms=("tpu",))
+        except (ValueError, NotImplementedError) as failure:
+            if interruption_in(failure, failure.__context__):
+                raise
+            # Only what has callbacks depends on JAX's private names.
+            parameters = lowering_parameters()
+            return traced.lower(lowering_platforms=("tpu",), _private_parameters=parameters)
+    except (ValueError, NotImplementedError) as failure:
+        hint = "express it with other ops, or compute it in a jax.pure_callback"
+        message = f"JAX cannot lower {traced.fun_name} to portable StableHLO: {failure}"
+        raise CompileError(message, hint=hint) from failure
 
 
 def _deserialize(source: Source) -> Any:
@@ -65,8 +85,11 @@ def _from_lowered(lowered: Any) -> Imported:
     serialize = import_framework("jax.extend.mlir", "jax").serialize_portable_artifact
     artifact = serialize(theirs.getvalue(), stablehlo.get_smaller_version(*versions))
     arguments = jax.tree.leaves(lowered.in_avals)
-    kept = getattr(lowered._lowering, "compile_args", {}).get("kept_var_idx", range(len(arguments)))
-    return Imported(_with_all_arguments(Source("<jax>", artifact), arguments, kept))
+    facts = getattr(lowered._lowering, "compile_args", {})
+    source, callbacks = Source("<jax>", artifact), facts.get("host_callbacks")
+    imported = with_callbacks(source, callbacks) if callbacks else Imported(source)
+    kept = facts.get("kept_var_idx", range(len(arguments)))
+    return replace(imported, source=_with_all_arguments(imported.source, arguments, kept))
 
 
 def _their_stablehlo() -> Any:

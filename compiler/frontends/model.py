@@ -37,6 +37,8 @@ class Imported:
     output_layouts: Mapping[int, Sequence[int] | Strides] = field(default_factory=dict)
     """The user's options prevail over these layouts, and these over the examples'."""
     donate: Sequence[int] = ()
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    """Its own custom calls, registered while they live. A model that has any is not cached."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The user's functions, which programs call by name between their kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ...errors import CompileError, RunError
 from ..executable import CustomCall, TensorSpec
@@ -12,6 +13,7 @@ from .transfer import copy, on_host
 from .view import View
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_TEMPORARY: WeakValueDictionary[str, Callable[..., Any]] = WeakValueDictionary()
 
 
 def register_custom_call(name: str, function: Callable[..., Any]) -> None:
@@ -30,8 +32,17 @@ def register_custom_call(name: str, function: Callable[..., Any]) -> None:
     _FUNCTIONS[name] = function
 
 
+def register_temporarily(name: str, function: Callable[..., Any]) -> None:
+    """For a function that is part of a model. The programs that call it keep it alive."""
+    _TEMPORARY[name] = function
+
+
+def temporary_functions(calls: Iterable[CustomCall]) -> list[object]:
+    return [_TEMPORARY.get(call.name) for call in calls]
+
+
 def is_registered(name: str) -> bool:
-    return name in _FUNCTIONS
+    return name in _FUNCTIONS or name in _TEMPORARY
 
 
 def how_to_register(name: str) -> str:
@@ -44,7 +55,7 @@ def invoke(call: CustomCall, operands: Sequence[Any], stream: int) -> list[View]
     if not is_registered(call.name):
         raise RunError(f"{label} is not registered; {how_to_register(call.name)}")
     try:
-        returned = _FUNCTIONS[call.name](*operands)
+        returned = (_FUNCTIONS if call.name in _FUNCTIONS else _TEMPORARY)[call.name](*operands)
     except Exception as error:
         raise RunError(f"{label} raised {type(error).__name__}: {error}") from error
     if not isinstance(returned, tuple | list):
