@@ -19,6 +19,7 @@ from ...errors import RunError
 from ...isolation import in_parallel
 from ..runtime.arrays import kind_of
 from ..runtime.driver import DEFAULT_STREAM
+from ..runtime.transfer import on_host
 
 _ROOT = Path(__file__).parents[2]
 _FOLDERS = ("compiler", "passes", "dialects")
@@ -66,11 +67,12 @@ def _tokens(value: Any) -> Iterator[object]:
 
 def _array_tokens(given: Any) -> Iterator[object]:
     view = kind_of(given).view(given, DEFAULT_STREAM)
-    if view.gpu is not None or view.dtype.hasobject:
-        raise RunError("the array's elements are not in the host's memory")
-    array = view.as_numpy()
+    if view.dtype.hasobject:
+        raise RunError("the array's elements are objects")
+    array = on_host(view, DEFAULT_STREAM).as_numpy()
     yield array.dtype.name, array.dtype.str, array.shape, array.strides
-    yield array if array.nbytes > _WORTH_A_THREAD else _content(array)
+    # Copies from a GPU are not put aside, lest they all be on the host at once.
+    yield array if array.nbytes > _WORTH_A_THREAD and view.gpu is None else _content(array)
 
 
 def _content(array: np.ndarray[Any, Any]) -> bytes:
