@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any
 
+from ...errors import CompileError
 from ...isolation import isolated
 from .model import Imported, Model
 from .source import Source
@@ -14,10 +15,8 @@ _BY_PACKAGE = {
     **dict.fromkeys(("jax", "jaxlib"), "jax"),
     **dict.fromkeys(("onnx", "onnx_ml_pb2"), "onnx"),
 }
-_BY_FIRST_BYTES = {
-    rb"PK\x03\x04": "pytorch",  # A .pt2 file is a zip archive.
-    rb"\x08[\x01-\x1f]": "onnx",  # Protobuf's field 1, the IR version.
-}
+_ZIP = b"PK\x03\x04"
+_ONNX = re.compile(rb"\x08[\x01-\x1f]")  # Protobuf's field 1, the IR version.
 _FLATBUFFER = re.compile(rb"(?s)[^\0]\0\0\0")
 _PORTABLE_ARTIFACT = re.compile(rb"(?s)ML\xefR.StableHLO_v")
 _HLO = re.compile(
@@ -46,9 +45,16 @@ def _object_front_end(given: object) -> str | None:
 
 
 def _file_front_end(source: Source) -> str | None:
-    for pattern, name in _BY_FIRST_BYTES.items():
-        if re.match(pattern, source.data):
-            return name
+    if source.data.startswith(_ZIP):
+        # The user, and not whoever made the file, decides whether PyTorch sees it.
+        if source.path and source.path.suffix.lower() == ".pt2":
+            return "pytorch"
+        raise CompileError(
+            f"{source.name} is a zip archive, as PyTorch's files are, but is not named as one",
+            hint="if it is from torch.export.save, pass it as a file whose name ends in .pt2",
+        )
+    if _ONNX.match(source.data):
+        return "onnx"
     if _FLATBUFFER.match(source.data) and _PORTABLE_ARTIFACT.search(source.data):
         return "jax"
     return "hlo" if _HLO.search(source.text, endpos=_HEAD) else None

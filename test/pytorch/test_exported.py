@@ -105,11 +105,14 @@ class Bessel(nn.Module):
     ("source", "examples", "message"),
     [
         (nn.ReLU(), None, "without examples"),
-        (Branching(), torch.ones(2), "cannot trace this Branching"),
+        (Branching(), torch.ones(2), r"test_exported.py:\d+:1: .*cannot trace this Branching"),
+        (nn.ReLU(), torch.eye(2).to_sparse(), "example 0: torch.sparse_coo"),
+        (nn.ReLU(), torch.empty(2, dtype=torch.uint4), "example 0: elements of torch.uint4"),
+        (nn.Linear(2, 3, device="meta"), torch.ones(2, device="meta"), "'weight' is on the meta"),
         (Bessel(), torch.ones(2), r"test_exported.py:\d+:1: error: aten.*i0"),
         (nn.Dropout(), torch.ones(2), "random generator"),
         (torch.ones(2), None, "cannot compile a Tensor"),
-        (b"PK\x03\x04 and no more", None, "is no .pt2 file"),
+        (b"PK\x03\x04 and no more", None, "is not named as one"),
     ],
 )
 def test_refusals(source, examples, message):

@@ -9,6 +9,7 @@ from operator import getitem
 from typing import Any
 
 import torch
+from torch._export.utils import _get_shape_env_from_gm
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
@@ -19,18 +20,23 @@ from ....errors import CompileError
 from ..model import Argument, Imported, Model, Signature
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
-from .exporting import GIVE_EXAMPLES, as_exported, by_position, example_spec
+from .exporting import GIVE_EXAMPLES, as_exported, by_position, check_plain, example_spec
 from .functions import lowering_of
 from .records import Fallback
 from .source import import_nodes
 from .specs import Spec, Unsupported, element_name, gist
-from .static import is_random, spec_of, static_graph
+from .static import UNKNOWN, is_random, spec_of, static_graph
 
 _NEW = "new_"
 
 
 def open_model(source: Any, example_inputs: Any, _: Any) -> Model:
     program, given = as_exported(source, example_inputs)
+    for node, name in _user_tensors(program).items():
+        check_plain(node.meta["val"], f"argument {name!r}")
+    weights = [each for each in _stored(program).values() if isinstance(each, torch.Tensor)]
+    for device in {each.device for each in weights if each.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()  # Another thread reads them.
     examples = by_position(given, list(_user_tensors(program).values()))
     specs = {at: example_spec(each, f"example {at}") for at, each in examples.items()}
     return Model(
@@ -39,6 +45,10 @@ def open_model(source: Any, example_inputs: Any, _: Any) -> Model:
         examples,
         lambda: _Functional(program).signature(),
     )
+
+
+def _stored(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.state_dict, **program.constants}
 
 
 def _inputs(program: ExportedProgram) -> dict[Node, Any]:
@@ -62,7 +72,7 @@ def _identity(program: ExportedProgram, examples: Mapping[int, Spec]) -> object:
         return None
     code = program.graph_module.print_readable(False, include_stride=True, include_device=True)
     facts = program.graph_signature, program.range_constraints, examples, torch.get_default_dtype()
-    return str(torch.__version__), code, repr(facts), dict(program.state_dict), program.constants
+    return str(torch.__version__), code, repr(facts), _stored(program)
 
 
 def _composites() -> dict[Any, Any]:
@@ -72,8 +82,16 @@ def _composites() -> dict[Any, Any]:
     return {op: each for op, each in table.items() if op._can_decompose() and op not in whole}
 
 
+def _forget_derived_ranges(program: ExportedProgram) -> None:
+    """Loading gives a size such as `2*s0` a range, where tracing expects only symbols."""
+    if shapes := _get_shape_env_from_gm(program.graph_module):
+        for size in [size for size in shapes.var_to_range if not size.is_Symbol]:
+            del shapes.var_to_range[size]
+
+
 class _Functional:
     def __init__(self, program: ExportedProgram) -> None:
+        _forget_derived_ranges(program)
         try:
             with eager_kernels() as kernels:
                 table = _composites() | CORRECTIONS | kernels
@@ -85,25 +103,29 @@ class _Functional:
         changed = {spec.target for spec in program.graph_signature.output_specs} - {None}
         state = {node: spec.target for node, spec in self._inputs.items() if spec.target in changed}
         self._arguments = _user_tensors(program) | state
+        stored = _stored(program)
+        for node, spec in self._inputs.items():
+            if node.users and isinstance(weight := stored.get(spec.target), torch.Tensor):
+                check_plain(weight, f"weight {spec.target!r}")
+                if weight.is_meta:
+                    message = f"weight {spec.target!r} is on the meta device, and has no values"
+                    raise CompileError(message, hint="load the model's weights first")
 
     def signature(self) -> Signature:
         arguments = []
         for node, name in self._arguments.items():
             traced = node.meta["val"]
             shape = tuple(size if isinstance(size, int) else None for size in traced.shape)
-            arguments.append(Argument(name, shape, DTYPES[_element(name, traced.dtype)]))
+            arguments.append(Argument(name, shape, DTYPES[element_name(traced.dtype)]))
         return Signature(arguments, list(self._results(self._program.graph)))
 
     def lower(self, examples: Mapping[int, Spec]) -> Imported:
         program, sizes = self._program, dict[Any, int]()
         given = {node: examples.get(position) for position, node in enumerate(self._arguments)}
         described = [self._describe(node, given.get(node), sizes) for node in self._inputs]
-        try:
-            graph = static_graph(program.graph_module, described)
-        except RuntimeError as failure:
-            raise CompileError(f"the examples fail a check: {gist(failure)}") from None
+        graph = static_graph(program.graph_module, described)
         new = dict(zip(self._inputs, graph.find_nodes(op="placeholder"), strict=True))
-        stored = {**program.state_dict, **program.constants}
+        stored = _stored(program)
         weights = {
             new[node]: stored[spec.target]
             for node, spec in self._inputs.items()
@@ -141,7 +163,8 @@ class _Functional:
             raise CompileError(f"argument {name!r} is a dynamic integer", hint="make it a tensor")
         if not isinstance(traced, torch.Tensor):
             return traced
-        _element(name, traced.dtype)
+        if not node.users and node not in self._arguments:
+            return UNKNOWN
         if example is None:
             if not all(isinstance(size, int) for size in traced.shape):
                 raise CompileError(f"argument {name!r} has a dynamic shape", hint=GIVE_EXAMPLES)
@@ -166,13 +189,6 @@ class _Functional:
         bounds = self._program.range_constraints.get(symbol := size.node.expr)
         is_inside = bounds is None or bounds.lower <= max(extent, 2) <= bounds.upper
         return bool(is_inside) and sizes.setdefault(symbol, extent) == extent
-
-
-def _element(name: str, dtype: torch.dtype) -> str:
-    try:
-        return element_name(dtype)
-    except Unsupported as refusal:
-        raise CompileError(f"argument {name!r}: {refusal}", hint="convert it first") from None
 
 
 def _boundary(node: Node) -> Spec:

@@ -1,18 +1,21 @@
 """From what compile() was given to an exported program, and an example for each of its tensors."""
 
-import io
 from collections.abc import Mapping, Sequence
+from traceback import format_tb
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ....errors import CompileError
 from ...options.examples import read_example
 from ..source import Source
-from .specs import Spec, gist
+from .pt2 import read_program
+from .specs import Spec, Unsupported, element_name, gist
+from .static import innermost_line
 
 GIVE_EXAMPLES = "pass example_inputs: a list of the arguments, or a dictionary by name"
 
@@ -21,7 +24,7 @@ def as_exported(source: Any, examples: Any) -> tuple[ExportedProgram, Any]:
     if isinstance(source, ExportedProgram):
         return source, examples
     if isinstance(source, Source):
-        return _load(source), examples
+        return read_program(source), examples
     if isinstance(source, torch.nn.Module):
         return _export(source, examples)
     hint = "pass a torch.nn.Module or an ExportedProgram"
@@ -47,6 +50,7 @@ def by_position(examples: Any, names: Sequence[str]) -> dict[int, Any]:
 
 def example_spec(given: Any, label: str) -> Spec:
     if isinstance(given, torch.Tensor):
+        check_plain(given, label)
         return Spec(tuple(given.shape), given.stride(), given.dtype, given.device)
     example = read_example(given, label)
     dtype = getattr(torch, example.dtype.name, None)
@@ -57,12 +61,14 @@ def example_spec(given: Any, label: str) -> Spec:
     return Spec(example.shape, strides, dtype, torch.device("cpu"))
 
 
-def _load(source: Source) -> ExportedProgram:
+def check_plain(tensor: torch.Tensor, label: str) -> None:
+    """Raises unless a program could take or hold it."""
     try:
-        return torch.export.load(io.BytesIO(source.data))
-    except Exception as failure:  # The loader has no error type of its own.
-        hint = "save it with torch.export.save, in this version of PyTorch"
-        raise CompileError(f"{source.name} is no .pt2 file: {gist(failure)}", hint=hint) from None
+        if is_traceable_wrapper_subclass(tensor):
+            raise Unsupported(f"a {type(tensor).__name__} is not a plain tensor")
+        element_name(Spec.of(tensor).dtype)
+    except Unsupported as refusal:
+        raise CompileError(f"{label}: {refusal}", hint="convert it first") from None
 
 
 def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, Any]:
@@ -70,13 +76,18 @@ def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, An
         raise CompileError("a torch module cannot be traced without examples", hint=GIVE_EXAMPLES)
     if not isinstance(examples, Mapping | list | tuple):
         examples = [examples]
+    for position, leaf in enumerate(tree_leaves(examples)):
+        if isinstance(leaf, torch.Tensor):
+            check_plain(leaf, f"example {position}")
     traced = tree_map_only(np.ndarray, lambda x: example_spec(x, "an example").empty(), examples)
     args, kwargs = ((), dict(traced)) if isinstance(traced, Mapping) else (tuple(traced), {})
     try:
         with torch.no_grad():
             program = torch.export.export(module, args, kwargs)
     except Exception as failure:  # It runs the user's code.
-        message = f"torch.export cannot trace this {type(module).__name__}: {gist(failure)}"
+        reason = f"{type(failure).__name__}: {gist(failure)}"
+        message = f"torch.export cannot trace this {type(module).__name__}: {reason}"
         hint = 'check the examples, or use torch.compile(model, backend="ongrain")'
-        raise CompileError(message, hint=hint) from failure
+        place = innermost_line("".join(format_tb(failure.__traceback__)[1:]))
+        raise CompileError(message, place, hint) from failure
     return program, [leaf for leaf in tree_leaves(examples) if hasattr(leaf, "shape")]

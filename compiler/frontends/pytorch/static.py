@@ -1,5 +1,7 @@
 """A graph for one set of input shapes: sizes are numbers, and each node knows what it makes."""
 
+import contextlib
+import inspect
 import re
 from collections.abc import Sequence
 from operator import attrgetter, getitem
@@ -10,8 +12,8 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
-from ....errors import SourceLocation
-from .specs import Call, Spec, Unsupported, infer, specs_of
+from ....errors import CompileError, SourceLocation
+from .specs import Call, Spec, Unsupported, gist, infer, specs_of
 
 aten = torch.ops.aten
 
@@ -25,6 +27,8 @@ _STATIC_CHECKS = {
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 }
+_TORCH = f"{torch.__path__[0]}/"
+_NOT_THE_USERS = _TORCH, "<", contextlib.__file__, inspect.__file__
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -78,11 +82,16 @@ def is_random(node: Node) -> bool:
 
 
 def location_of(node: Node) -> SourceLocation | None:
-    """The innermost line of Python that is not PyTorch's own."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
-    file, line = (own or frames or [("", 0)])[-1]
-    return SourceLocation(file, int(line), 1) if file else None
+    """The user's line, or PyTorch's if the model is all its own."""
+    trace = node.meta.get("stack_trace") or ""
+    return innermost_line(trace, (_TORCH,)) or innermost_line(trace, ())
+
+
+def innermost_line(trace: str, skipped: tuple[str, ...] = _NOT_THE_USERS) -> SourceLocation | None:
+    frames = (
+        frame for frame in reversed(_FRAME.findall(trace)) if not frame[0].startswith(skipped)
+    )
+    return next((SourceLocation(file, int(line), 1) for file, line in frames), None)
 
 
 def _is_passed_check(node: Node) -> bool:
@@ -100,12 +109,13 @@ def _evaluate(node: Node) -> Any:
     evaluate = infer if isinstance(node.target, torch._ops.OpOverload) else infer.__wrapped__
     try:
         return evaluate(call_of(node))
-    except Exception:  # Fake tensors fail in many ways, and custom ops run their authors' code.
+    except Exception as failure:  # Fake tensors fail in many ways, as may a custom op's code.
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default  # It was traced with other strides.
             return _evaluate(node)
         if node.target is aten._assert_scalar.default:
-            raise
+            message, hint = f"the inputs fail a check: {gist(failure)}", "pass ones that meet it"
+            raise CompileError(message, location_of(node), hint) from None
         return _as_traced(node)
 
 
