@@ -3,19 +3,27 @@
 import copy
 import gc
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import warnings
 import weakref
 
 import pytest
 
 import ongrain
+from ongrain.compiler.backends import libdevice
+from ongrain.dialects.diagnostics import error_at
+from ongrain.dialects.ops import nested_ops
+from ongrain.errors import InternalError
+from ongrain.passes.check_limits import CheckLimits
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-from ongrain.compiler.frontends.pytorch import history, plan  # noqa: E402
+from ongrain.compiler.frontends.pytorch import history, plan, static  # noqa: E402
 from ongrain.compiler.runtime import runner  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error:ongrain")
@@ -288,6 +296,63 @@ def test_an_op_that_cannot_be_compiled_runs_in_eager():
 def test_without_fallback_it_is_an_error():
     with pytest.raises(ongrain.CompileError, match=r"test_backend.py:\d+:1: .*aten.i0"):
         compiled(inverts, fallback=False)(numbered(2, 3))
+
+
+def test_a_graph_that_the_compiler_refuses_runs_in_eager(monkeypatch):
+    def refuse(_, module):
+        raise error_at(next(op for op in nested_ops(module.operation) if op.results), "too odd")
+
+    monkeypatch.setattr(CheckLimits, "run", refuse)
+    with pytest.warns(UserWarning, match=r"whole graph \(.*test_backend.py.*too odd"):
+        assert_same(compiled(lambda x: x * 2, cache=False)(numbered(3)), numbered(3) * 2)
+
+
+def test_a_broken_installation_is_an_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    libdevice._library.cache_clear()
+    libdevice._excerpt.cache_clear()
+    with pytest.raises(ongrain.CompileError, match="cannot find libdevice"):
+        compiled(lambda x: x.tan(), target="cuda", cache=False)(numbered(3))
+
+
+@pytest.mark.parametrize(("owner", "name"), [(CheckLimits, "run"), (plan, "import_nodes")])
+def test_so_is_a_fault_of_ongrains(monkeypatch, tmp_path, owner, name):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(owner, name, lambda *_, **__: {}["planted"])
+    with pytest.raises(InternalError, match="planted"):
+        compiled(lambda x: x * 2, cache=False)(numbered(3))
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize(("owner", "name"), [(static, "infer"), (torch.export, "export")])
+def test_what_a_signals_handler_raises_is_not_caught(monkeypatch, kind, owner, name):
+    raised, real, arrived = kind("from the handler"), getattr(owner, name), threading.Event()
+
+    def handler(number, frame):
+        arrived.set()
+        raise raised
+
+    def interrupted(*args, **kwargs):
+        if not arrived.is_set():
+            signal.raise_signal(signal.SIGUSR1)
+            arrived.wait(60)
+        return real(*args, **kwargs)
+
+    def run():
+        if owner is static:
+            return compiled(lambda x: x.relu())(numbered(3))
+        return ongrain.compile(nn.ReLU(), "cpu", [numbered(3)])(numbered(3))
+
+    monkeypatch.setattr(owner, name, interrupted)
+    earlier = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(kind) as caught:
+            run()
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert caught.value is raised
+    assert_same(run(), numbered(3))
+    assert not any(each.fallbacks for each in history())
 
 
 @torch.library.custom_op("ongrain_test::bump", mutates_args=["x"])

@@ -5,7 +5,6 @@ both. It is given next to no decompositions, so that strides are eager's, and a 
 user's own op. Each graph compiles when it is called, once for each set of shapes.
 """
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,16 +16,20 @@ from torch._guards import CompileContext, TracingContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from ....errors import CompileError
+from ....errors import CompileError, SourceLocation
+from ....isolation import fork_safe_lock, isolated
+from .aliasing import Aliasing
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .freezing import Frozen
 from .plan import make_plan
-from .records import Compilation, Watch
+from .records import WHOLE_GRAPH, Compilation, Fallback, Watch
 from .settings import Settings
 from .specs import Spec
-from .static import UNKNOWN
+from .static import UNKNOWN, location_of
 
+_WORTH_FREEZING = 1 << 20
+"""In bytes. Fewer are left as arguments without a word."""
 _WATCHES: dict[int | None, Watch] = {}
 """By Dynamo's number for the Python function."""
 
@@ -42,7 +45,24 @@ def backend(
     except CompileError as error:
         return partial(_raise, error)  # Raised here, it would come wrapped in one of Dynamo's.
     names = [_name_of(node) for node in module.graph.find_nodes(op="placeholder")]
-    compiler = partial(_Graph, settings, _watch(), names)
+    watch, changes = _watch(), list[bool]()
+
+    def compiler(kind: str, graph: GraphModule, _: Sequence[Any]) -> _Graph:
+        if kind != "backward":
+            changes[:] = [each.mutates_data for each in TracingContext.get().fw_metadata.input_info]
+        return _Graph(settings, watch, names, kind, graph)
+
+    def run_eagerly(conflict: Sequence[int], *inputs: Any) -> Any:
+        reason = (
+            f"it changes an input, and {' and '.join(names[at] for at in conflict)} "
+            "share memory in a way that PyTorch did not trace"
+        )
+        fallback = Fallback(WHOLE_GRAPH, reason, _first_line(module))
+        if not settings.fallback:
+            raise fallback.as_error("pass a copy")
+        watch.note_once(fallback)
+        return module(*inputs)
+
     trace = aot_autograd(
         inference_compiler=partial(compiler, "inference"),
         fw_compiler=partial(compiler, "forward"),
@@ -50,8 +70,27 @@ def backend(
         decompositions=CORRECTIONS,
         keep_inference_input_mutations=True,
     )
-    with eager_kernels():
-        return trace(module, example_inputs)  # type: ignore[no-any-return]
+    try:
+        with eager_kernels():
+            run = trace(module, example_inputs)
+    except (AssertionError, RuntimeError) as failure:
+        shared = Aliasing(example_inputs, [True] * len(names)).groups(example_inputs)
+        if not (shared and "input mutations" in str(failure)):
+            raise
+        return partial(run_eagerly, shared[0])  # It cannot merge views of different types.
+    if not any(changes):
+        return run  # type: ignore[no-any-return]
+    aliasing = Aliasing(example_inputs, changes)
+
+    def run_checked(*inputs: Any) -> Any:
+        conflict = aliasing.conflict(inputs)
+        return run_eagerly(conflict, *inputs) if conflict else run(*inputs)
+
+    return run_checked
+
+
+def _first_line(module: GraphModule) -> SourceLocation | None:
+    return next(filter(None, map(location_of, module.graph.nodes)), None)
 
 
 def _raise(error: CompileError, *_: Any) -> None:
@@ -81,7 +120,6 @@ class _Graph:
         names: Sequence[str],
         kind: str,
         module: GraphModule,
-        _: Sequence[Any],
     ) -> None:
         self._settings, self._watch, self._kind, self._module = settings, watch, kind, module
         inputs = module.graph.find_nodes(op="placeholder")
@@ -93,7 +131,7 @@ class _Graph:
             self._varying = list(range(len(inputs)))
         self._constant = self._constant_positions() if settings.freeze else []
         self._instances: dict[tuple[int, ...], Frozen] = {}
-        self._compiling = threading.Lock()
+        self._compiling = fork_safe_lock()
         self._boxed_call = True  # Tells AOTAutograd to pass a list.
 
     def __call__(self, inputs: list[Any]) -> Any:
@@ -102,7 +140,8 @@ class _Graph:
         if key not in frozen.plans:
             with self._compiling:
                 if key not in frozen.plans:
-                    frozen.plans[key] = self._compile(inputs, frozen.positions)
+                    frozen.plans[key] = self._compile(inputs, frozen)
+                    frozen.updated(inputs)  # Reading the weights broke their seals.
         return frozen.plans[key](*inputs)
 
     def _constant_positions(self) -> list[int]:
@@ -115,14 +154,19 @@ class _Graph:
 
     def _frozen(self, inputs: Sequence[Any]) -> Frozen:
         identity = tuple([id(inputs[position]) for position in self._constant])
-        frozen = self._instances.get(identity)
-        if frozen is None or not frozen.is_current(inputs):
-            is_same = frozen is not None and frozen.is_alive
-            frozen = (
-                frozen.renewed(inputs) if frozen and is_same else Frozen(inputs, self._constant)
-            )
+        known = self._instances.get(identity)
+        is_known = known is not None and known.is_alive
+        frozen = known.updated(inputs) if known and is_known else Frozen(inputs, self._constant)
+        if frozen is not known:
             alive = {key: other for key, other in self._instances.items() if other.is_alive}
             self._instances = alive | {identity: frozen}
+            if sum(inputs[at].nbytes for at in frozen.exposed) >= _WORTH_FREEZING:
+                self._watch.warn(
+                    "exposed",
+                    f"{self._names[frozen.exposed[0]]} is not frozen, nor is any other weight "
+                    "whose memory is shared with NumPy, DLPack or another process, where a change "
+                    "would not show. To freeze it, give it its own: p.data = p.data.clone().",
+                )
         return frozen
 
     def _describe(self, value: Any) -> Any:
@@ -131,18 +175,17 @@ class _Graph:
             return spec if self._sees_offsets or not spec.offset else replace(spec, offset=0)
         return value if isinstance(value, int | float) else UNKNOWN
 
-    def _compile(self, inputs: Sequence[Any], constant: Sequence[int]) -> Callable[..., Any]:
+    def _compile(self, inputs: Sequence[Any], frozen: Frozen) -> Callable[..., Any]:
         described = [self._describe(value) for value in inputs]
-        frozen = {position: inputs[position] for position in constant}
+        weights = {position: inputs[position] for position in frozen.positions}
         shown = [str(each) if each is not UNKNOWN else "an object" for each in described]
-        for position, tensor in frozen.items():
-            version = 0 if tensor.is_inference() else tensor._version
-            shown[position] = f"version {version} of frozen data at {tensor.data_ptr():#x}"
+        for position, digest in frozen.digests.items():
+            shown[position] = f"frozen data with digest {digest[:8]}"
         record = Compilation(
             self._watch.function, self._kind, dict(zip(self._names, shown, strict=True))
         )
-        with torch._C._DisableAutocast():  # The graph has its casts already.
-            plan = make_plan(self._module, described, frozen, self._settings, record)
+        settings = replace(self._settings, threads=torch.get_num_threads())
+        plan = isolated(make_plan, self._module, described, weights, settings, record)
         self._watch.note(record)
         return plan
 

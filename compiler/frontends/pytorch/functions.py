@@ -105,7 +105,7 @@ def _function(name: str, arguments: _Values, lines: Sequence[str], results: _Val
 
 def _place(node: Node) -> str:
     if not (place := location_of(node)):
-        return "loc(unknown)"
+        return ""  # The parser then gives it the line that names the op.
     file = place.file.replace("\\", "\\\\").replace('"', '\\"')
     return f'loc("{file}":{place.line}:{place.column})'
 

@@ -128,9 +128,17 @@ class Partition:
         step, old, new = self._steps.get(self._base(value), 0), spec_of(target), spec_of(value)
         if not (step % 2 and isinstance(old, Spec)) or old.may_overlap or node.users:
             return False
+        if target.meta["val"].is_neg():  # Its memory holds the negated values.
+            return False
         readers = set(self._consumers(target, through_eager=True)) - {node, self._output}
+        # A view that eager mode takes is an argument of its own, which the program must not write.
+        views = filter(_is_view, self._consumers(target))
+        aliased = {each for view in views for each in self._consumers(view, through_eager=True)}
         is_alike = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
-        return is_alike and all(self._steps[reader] <= step for reader in readers)
+        return is_alike and all(
+            self._steps[reader] < step if reader in aliased else self._steps[reader] <= step
+            for reader in readers
+        )
 
     def _region(self, step: int, work: list[Node]) -> Region:
         updates = {

@@ -10,12 +10,12 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ....dialects.context import mlir_context
 from ....dialects.memory_layout import MemoryLayout
-from ....errors import CompileError, Error
+from ....errors import CompileError, Error, InternalError
 from ...api import compile
 from ...program import Program
 from ..model import Model
 from .partition import Partition, Region
-from .records import Compilation, Fallback
+from .records import WHOLE_GRAPH, Compilation, Fallback
 from .settings import Settings
 from .source import import_nodes
 from .specs import Spec
@@ -30,6 +30,22 @@ def make_plan(
     record: Compilation,
 ) -> Callable[..., Any]:
     """`inputs` are as for `static_graph`. Reports and fallbacks are added to the record."""
+    try:
+        with torch._C._DisableAutocast():  # The graph has its casts already.
+            return _plan(module, inputs, frozen, settings, record)
+    except (Error, MemoryError, Warning):
+        raise
+    except Exception as failure:
+        raise InternalError(failure) from failure
+
+
+def _plan(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    frozen: Mapping[int, torch.Tensor],
+    settings: Settings,
+    record: Compilation,
+) -> Callable[..., Any]:
     graph = static_graph(module, inputs)
     placeholders = graph.find_nodes(op="placeholder")
     weights = {placeholders[position]: tensor for position, tensor in frozen.items()}
@@ -53,13 +69,12 @@ def make_plan(
             continue
         try:
             program = compile(models[id(step)], **options)
-        except Error as error:
-            settings.check(partition.device)
-            if not settings.fallback:
+        except CompileError as error:
+            # One without a place is not about the graph, but an option or the installation.
+            if not (settings.fallback and error.location):
                 raise
             record.reports.clear()
-            why = error if isinstance(error, CompileError) else CompileError(str(error))
-            record.fallbacks.append(Fallback("the whole graph", why.message, why.location))
+            record.fallbacks.append(Fallback(WHOLE_GRAPH, error.message, error.location))
             return module.forward  # type: ignore[no-any-return]
         record.reports.append(program.report)
         builder.launch(program, step, _arguments(step, weights))

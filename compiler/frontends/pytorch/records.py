@@ -10,6 +10,7 @@ from ....errors import CompileError, SourceLocation
 from ...report import Report
 from .static import location_of
 
+WHOLE_GRAPH = "the whole graph"
 _MANY_COMPILES = 6
 
 
@@ -26,8 +27,8 @@ class Fallback:
         name = node.target if hasattr(node.target, "_schema") else node.target.__name__
         return Fallback(str(name), str(refusal), location_of(node))
 
-    def as_error(self) -> CompileError:
-        hint = 'express it with other ops, or let torch.compile run it with {"fallback": True}'
+    def as_error(self, way_out: str = "express it with other ops") -> CompileError:
+        hint = f'{way_out}, or let torch.compile run it with {{"fallback": True}}'
         return CompileError(f"{self.op} cannot be compiled: {self.reason}", self.location, hint)
 
 
@@ -63,6 +64,7 @@ class Watch:
     def __init__(self, function: str) -> None:
         self.function = function
         self._reported: set[str] = set()
+        self._noted: set[Fallback] = set()
         self._count = 0
         self._last_inputs: dict[str, str] = {}
 
@@ -87,6 +89,12 @@ class Watch:
                 "as tensors.",
             )
         self._last_inputs = record.inputs
+
+    def note_once(self, fallback: Fallback) -> None:
+        """For calls that run in eager mode, though others of the same graph may not."""
+        if fallback not in self._noted:
+            self._noted.add(fallback)
+            self.note(Compilation(self.function, "forward", {}, fallbacks=[fallback]))
 
     def warn(self, subject: str, message: str) -> None:
         if subject not in self._reported:

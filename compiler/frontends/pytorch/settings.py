@@ -17,7 +17,6 @@ _DECIDED_BY_THE_CALL = "example_inputs", "input_layouts", "output_layouts", "con
 _PASSED_ON = [
     name for name in signature(compile).parameters if name not in ("source", *_DECIDED_BY_THE_CALL)
 ]
-_IDENTITY = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,8 @@ class Settings:
     freeze: bool
     fallback: bool
     passed_on: Mapping[str, Any]
+    threads: int | None = None
+    """PyTorch's count, on the thread that calls the graph."""
 
     @staticmethod
     def read(options: Mapping[str, Any] | None, mode: str | None) -> Settings:
@@ -47,9 +48,5 @@ class Settings:
         if options["target"] == "auto":
             options["target"] = device.type
         if options["target"] == "cpu":
-            options.setdefault("threads", torch.get_num_threads())
+            options.setdefault("threads", self.threads)
         return options
-
-    def check(self, device: torch.device) -> None:
-        """Raises if compile() would refuse these options for any graph."""
-        compile(_IDENTITY, **self.compile_options(device))
