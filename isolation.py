@@ -50,7 +50,7 @@ _locks: WeakSet[Any] = WeakSet()
 
 def isolated(work: Callable[_P, _T], /, *arguments: _P.args, **named: _P.kwargs) -> _T:
     """Calls `work` where no signal's handler runs. It sees none of the caller's thread's state."""
-    if _this.job or _this.is_exclusive:
+    if _this.job or _this.is_exclusive or sys.is_finalizing():  # No new thread would run then.
         return work(*arguments, **named)
     return _run([_Job(functools.partial(work, *arguments, **named))])[0]
 

@@ -25,6 +25,7 @@ from .progress import Progress
 from .reproducer import internal_error
 from .runtime.custom_calls import is_registered
 from .runtime.driver import open_device, visible_architecture
+from .runtime.float_mode import default_float_mode
 from .runtime.pool import available_threads
 from .storage.archive import Saved
 from .storage.cache import Cache
@@ -77,6 +78,7 @@ def signature_of(model: Model) -> Signature:
         return declared_signature(adopt_model(module, imported))
 
 
+@default_float_mode()
 def _lower(model: Model) -> Imported:
     try:
         return model.lower()
@@ -86,6 +88,7 @@ def _lower(model: Model) -> Imported:
         raise InternalError(failure) from failure
 
 
+@default_float_mode()
 def _build(imported: Imported, options: Options, progress: Progress, rival: int) -> Saved:
     from .assemble import build  # The passes take longer to import than the cache to answer.
 

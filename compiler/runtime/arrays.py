@@ -301,8 +301,8 @@ def _kind_of_type(array_type: type) -> Kind:
         return Torch(sys.modules["torch"])
     if packages & {"jax", "jaxlib"} and hasattr(array_type, "__dlpack__"):
         return Jax(sys.modules["jax"])
-    if issubclass(array_type, np.ndarray) and array_type is not np.ndarray:
-        if issubclass(array_type, np.ma.MaskedArray):
+    if issubclass(array_type, np.ndarray):
+        if issubclass(array_type, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
             return MoreThanElements("whose mask would be lost; pass its filled(value)")
         if _overrides(array_type, np.ndarray, "__array_ufunc__"):
             hint = "pass np.asarray of it, if its bare elements are meant"

@@ -1,6 +1,7 @@
 """Runs a program's object files in this process. A run of launches is one call into the pool."""
 
 import ctypes
+from collections import deque
 from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
@@ -17,8 +18,9 @@ from .control import follow, unrolled, verify
 from .custom_calls import call_on_host
 from .library import Library
 from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
+from .recycling import SPARES
 from .runner import Runner
-from .view import HOST_ALIGNMENT, View, host_bytes, steps_of
+from .view import HOST_ALIGNMENT, View, host_bytes, mapped_bytes, steps_of
 
 _PAGE_BYTES = 4096
 _LAUNCH_BYTES = ctypes.sizeof(Launch)
@@ -54,9 +56,11 @@ class _Machine:
             function = self._library[kernel.name]
             self._launches[n] = Launch(function, kernel.grid[0], places.ctypes.data, len(places))
         self._constants = [_aligned(constant) for constant in executable.constants]
-        self._idle: list[_Workspace] = []
+        self._idle: deque[_Workspace] = deque(maxlen=SPARES)
+        """Each call has its own. Those of a burst are given back, but for a few."""
         self._first_launch = ctypes.addressof(self._launches)
         self._is_straight = self._steps == (range(len(kernels)),)
+        pool_of(self._threads)  # LLVM compiles it now, where no signal can cut that short.
 
     def start(self, pointers: list[int], owners: object, _stream: int = 0) -> None:
         try:
@@ -91,8 +95,8 @@ class _Workspace:
         # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
         stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
         self._executable = executable
-        self._memory = [*constants, host_bytes(executable.arena_bytes)]
-        self._scratch = host_bytes(threads * stride)
+        self._memory = [*constants, mapped_bytes(executable.arena_bytes)]
+        self._scratch = mapped_bytes(threads * stride)
         self._table = (ctypes.c_void_p * max((len(k.buffers) for k in kernels), default=0))()
         self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
         self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]

@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ...errors import CompileError, RunError
+from ...isolation import interruption_in
 from ..executable import CustomCall, TensorSpec
 from .arrays import kind_of
 from .driver import DEFAULT_STREAM
@@ -57,6 +58,8 @@ def invoke(call: CustomCall, operands: Sequence[Any], stream: int) -> list[View]
     try:
         returned = (_FUNCTIONS if call.name in _FUNCTIONS else _TEMPORARY)[call.name](*operands)
     except Exception as error:
+        if interruption_in(error) is error:
+            raise
         raise RunError(f"{label} raised {type(error).__name__}: {error}") from error
     if not isinstance(returned, tuple | list):
         returned = () if returned is None else (returned,)

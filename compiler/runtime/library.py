@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from ...errors import RunError
@@ -43,6 +44,7 @@ def host_object(text: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+@cache
 def _llvm() -> Any:
     from llvmlite import binding
 

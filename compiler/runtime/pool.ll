@@ -1,4 +1,5 @@
 ; The pool of threads. pool.py explains it, and has the same two structures and the same limit.
+; The functions of float_mode.py are added to these.
 
 %Launch = type { ptr, i64, ptr, i64 }
 %Frame = type { ptr, ptr, ptr, i64, i64 }
@@ -34,6 +35,7 @@ define i32 @spawn(ptr %number) {
 ; Runs at least one launch, in order.
 define void @run(ptr %frame, ptr %launches, i64 %count) {
 entry:
+  %callers.mode = call i64 @enter_default_mode()
   br label %next
 next:
   %n = phi i64 [0, %entry], [%n.next, %next]
@@ -45,6 +47,7 @@ next:
   %more = icmp slt i64 %n.next, %count
   br i1 %more, label %next, label %done
 done:
+  call void @set_mode(i64 %callers.mode)
   ret void
 }
 
@@ -204,6 +207,7 @@ done:
 define internal ptr @worker(ptr %number) {
 entry:
   %me = ptrtoint ptr %number to i64
+  call i64 @enter_default_mode()  ; It has inherited that of the thread that spawned it.
   br label %look
 look:
   %seen = phi i64 [0, %entry], [%epoch, %leave], [%epoch, %linger], [%epoch, %sleep]

@@ -11,10 +11,11 @@ that the system has put aside, holds nothing up. A caller that finds the pool ta
 
 import ctypes
 import os
-import threading
 from pathlib import Path
 
 from ...dialects.processors import host_processor
+from ...isolation import fork_safe_lock
+from .float_mode import mode_functions
 from .library import Library, host_object
 
 MOST_THREADS = 1024
@@ -45,8 +46,8 @@ class Frame(ctypes.Structure):
 
 class _Pool:
     def __init__(self) -> None:
-        text = Path(__file__).with_suffix(".ll").read_text()
-        code = host_object(text.replace("PAUSE", _PAUSES.get(host_processor().family, "")))
+        text, family = Path(__file__).with_suffix(".ll").read_text(), host_processor().family
+        code = host_object(text.replace("PAUSE", _PAUSES.get(family, "")) + mode_functions(family))
         library = Library([(code, ("run", "spawn", "reset"))])
         library.keep_forever()  # Workers run this code until the process is gone.
         pointer = ctypes.c_void_p
@@ -62,13 +63,14 @@ class _Pool:
 
     def grow(self, threads: int) -> None:
         while self.threads < threads:
-            # If the system refuses a thread, the others take its shares.
-            self._spawn(self.threads)
+            # If a thread is refused, or an interrupt comes first, the others take its shares. But
+            # two threads of one number would share their scratch.
             self.threads += 1
+            self._spawn(self.threads - 1)
 
 
 _pool: _Pool | None = None
-_growing = threading.Lock()
+_growing = fork_safe_lock()
 
 
 def pool_of(threads: int) -> _Pool:
@@ -89,8 +91,6 @@ def available_threads() -> int:
 
 def _after_fork() -> None:
     """The child has none of the workers, and perhaps locks that they held."""
-    global _growing
-    _growing = threading.Lock()
     if _pool is not None:
         _pool.forget_workers()
 

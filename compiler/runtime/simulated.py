@@ -14,6 +14,7 @@ from .addresses import address_of
 from .call import Call, check_writes
 from .control import follow, verify
 from .custom_calls import call_on_host
+from .float_mode import default_float_mode
 from .streams import borrowing
 from .transfer import copy, folded, on_host
 from .view import View, host_bytes, laid_over, span_bytes
@@ -31,6 +32,7 @@ class Simulation:
     """For each of those, its position in the program's kernels."""
 
 
+@default_float_mode()
 def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulation:
     """It works on copies, so donation changes none of the caller's arrays."""
     if blocks is not None and not (isinstance(blocks, int | np.integer) and blocks > 0):

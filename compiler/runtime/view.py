@@ -1,6 +1,8 @@
 """Where an array's elements lie, whoever owns them and on whichever device."""
 
 import ctypes
+import mmap
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -14,6 +16,7 @@ from ..executable import TensorSpec
 
 HOST_ALIGNMENT = 64
 """A cache line, which is also what JAX needs to adopt memory without a copy."""
+_WORTH_MAPPING, _WORTH_HUGE_PAGES = 1 << 20, 1 << 22
 _OVERLAP_BUDGET = 100_000
 """Exact overlap is NP-complete. Past this many candidates, two arrays are taken to overlap."""
 _word_at = ctypes.c_size_t.from_address
@@ -143,6 +146,23 @@ def host_bytes(size: int) -> NDArray[np.uint8]:
         raise MemoryError(f"could not allocate {size:,} bytes") from None
     start = -padded.ctypes.data % HOST_ALIGNMENT
     return padded[start : start + size]
+
+
+def mapped_bytes(size: int) -> NDArray[np.uint8]:
+    """As `host_bytes`, but the system gets it back. malloc would keep some for each thread."""
+    if size < _WORTH_MAPPING:
+        return host_bytes(size)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError):
+        raise MemoryError(f"could not allocate {size:,} bytes") from None
+    if sys.platform == "linux" and size >= _WORTH_HUGE_PAGES:
+        try:
+            pages.madvise(mmap.MADV_HUGEPAGE)  # As NumPy asks for.
+        except OSError as error:
+            if error.errno is None:  # Otherwise this kernel has none to give.
+                raise
+    return np.frombuffer(pages, np.uint8)
 
 
 def host_empty(spec: TensorSpec) -> View:

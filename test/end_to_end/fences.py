@@ -42,7 +42,7 @@ class FencedRunner(cpu.CpuRunner):
             copies = {place: _copied(at_end, *place, alignment=1) for place in places}
             with mock.patch.multiple(
                 cpu,
-                host_bytes=partial(fenced_bytes, at_end),
+                mapped_bytes=partial(fenced_bytes, at_end),
                 _aligned=lambda x, at_end=at_end: _copied(at_end, x.ctypes.data, x.size),
             ):
                 machine = cpu._Machine(self.executable, available_threads())
