@@ -1,5 +1,6 @@
 """Steps with PyTorch and JAX, where they are installed and can use the device."""
 
+import gc
 import importlib
 import importlib.util
 from typing import Any
@@ -66,6 +67,25 @@ def torch_streams(setting: Setting, note: Note) -> Verdict:
     for case, y in zip(cases, results, strict=True):
         compare({"y": _numpy(y)}, case.expected, note)
     return Verdict(OK, f"calls on {len(cases)} streams at once")
+
+
+def torch_capture(setting: Setting, note: Note) -> Verdict:
+    """A call within the user's own CUDA graph, which must keep the program's memory alive."""
+    if not setting.is_gpu:
+        raise Skipped("a CPU has no graphs")
+    torch, device = import_torch(setting)
+    first, *others = (chain(shift, setting.scale) for shift in range(3))
+    program, x = compiled(first, setting, note), torch.from_numpy(first.inputs["x"]).to(device)
+    program(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = program(x)
+    del program
+    gc.collect()
+    for case in others:
+        x.copy_(torch.from_numpy(case.inputs["x"]))
+        graph.replay()
+        compare({"y": _numpy(y)}, case.expected, note)
+    return Verdict(OK, "a call in torch.cuda.graph, replayed on new values")
 
 
 def torch_inference(setting: Setting, note: Note) -> Verdict:

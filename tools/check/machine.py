@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ... import __version__
 from ...compiler.options.examples import choose_target
-from ...compiler.runtime.driver import open_device, open_driver
+from ...compiler.runtime.driver import DriverError, open_device, open_driver
 from ...compiler.runtime.pool import available_threads
 from ...dialects.processors import host_processor
 from ...errors import RunError
@@ -32,6 +32,7 @@ _ATTRIBUTES = (
     "ECC_ENABLED",
     "MEMORY_POOLS_SUPPORTED",
 )
+_NO_DEVICE, _STUB = "CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY"
 _DEVICE_FILES = Path("/dev")
 
 
@@ -64,23 +65,17 @@ def _why_no_gpu(note: Note) -> str | None:
     try:
         open_driver()
     except RunError as failure:
-        if _is_absence(str(failure)):
-            return "the driver sees none" if "NO_DEVICE" in str(failure) else "there is no driver"
+        status = failure.__cause__.status if isinstance(failure.__cause__, DriverError) else None
+        if status == _NO_DEVICE and "CUDA_VISIBLE_DEVICES" in os.environ:
+            return "CUDA_VISIBLE_DEVICES shows none"
+        # A driver that is missing or sees nothing is at fault if a GPU's device file is there.
+        if status in (None, _STUB, _NO_DEVICE) and not any(_DEVICE_FILES.glob("nvidia[0-9]*")):
+            return "the driver sees none" if status == _NO_DEVICE else "there is no driver"
         raise Failure(
             f"there is a GPU or its driver, and it does not work: {failure}\n"
             "note: see what nvidia-smi says; --target cpu checks the CPU instead"
         ) from failure
     return None
-
-
-def _is_absence(message: str) -> bool:
-    """A driver that is missing or sees nothing is at fault if a GPU's device file is there."""
-    if "CUDA_ERROR_NO_DEVICE" in message and "CUDA_VISIBLE_DEVICES" in os.environ:
-        return True
-    is_broken = "CUDA_ERROR_" in message and not any(
-        status in message for status in ("NO_DEVICE", "STUB_LIBRARY")
-    )
-    return not is_broken and not any(_DEVICE_FILES.glob("nvidia[0-9]*"))
 
 
 def _describe_gpu(note: Note) -> str:

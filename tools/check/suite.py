@@ -95,6 +95,7 @@ STEPS = [
     Step("calls/threads", calls.threads),
     Step("torch/tensors", frameworks.torch_tensors, _WITH_IMPORTS),
     Step("torch/streams", frameworks.torch_streams, _WITH_IMPORTS),
+    Step("torch/capture", frameworks.torch_capture, _WITH_IMPORTS),
     Step("torch/inference", frameworks.torch_inference, _WITH_IMPORTS),
     Step("torch/attention", frameworks.torch_attention, _WITH_IMPORTS),
     Step("torch/training", frameworks.torch_training, _WITH_IMPORTS),

@@ -46,6 +46,11 @@ def gpu_without_a_clock():
     kernels.time_launches = lambda *_: [1.0]
 
 
+def driver_with_its_gpu_taken_out():
+    gpu().capabilities = []
+    _device_files().mkdir(exist_ok=True)
+
+
 def gpu_with_a_mismatched_driver():
     gpu().failures["cuInit"] = "SYSTEM_DRIVER_MISMATCH"
 

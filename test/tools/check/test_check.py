@@ -120,6 +120,11 @@ def test_a_broken_gpu_is_no_reason_to_check_the_cpu(check, function, cause):
     assert steps["machine/device"]["target"] == "cuda"
 
 
+def test_a_driver_alone_is_no_gpu(check):
+    (status, _, _), steps = check(machines.driver_with_its_gpu_taken_out, "--quick calls/streams")
+    assert (status, steps["machine/device"]["target"]) == (0, "cpu")
+
+
 def test_streams_that_are_not_ordered_fail(check):
     _, steps = check(machines.gpu_that_ignores_events, "--quick calls/streams")
     assert statuses(steps) == {"calls/streams": "FAILED"} and "difference" in steps["calls/streams"]
