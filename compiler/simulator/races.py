@@ -6,6 +6,9 @@ thread leaves it empty. A warp barrier widens both ends to the warp's, which reo
 exactly when all the threads were of one warp, and a block barrier resets it. An access races if
 its thread lies outside the interval of a kind that it conflicts with.
 
+Lanes of one warp may store the same value to a word with one instruction, as Triton's do after a
+reduction: whichever of them wins, the result is that value.
+
 An asynchronous copy may land at any time between its issue and its wait. So it counts as a store
 at both, and in between its words are in flight and nobody may touch them.
 
@@ -22,6 +25,9 @@ _CONFLICTS = {
     "atomic": ("store", "load"),
 }
 _LAST_THREAD = 1023
+
+Race = tuple[int, str, int]
+"""Which access, and the other's kind and thread."""
 
 
 class AccessHistory:
@@ -45,11 +51,10 @@ class AccessHistory:
                 for kind, (low, high) in self._intervals.items()
             }
 
-    def record(
-        self, kind: str, words: Array, threads: Array, by_warp: bool
-    ) -> tuple[int, str, int] | None:
-        """Notes accesses. On a race: which access, and the other's kind and thread."""
+    def record(self, kind: str, words: Array, threads: Array, by_warp: bool) -> Race | None:
+        """Notes one instruction's accesses, and returns a race with an earlier one, if any."""
         least, most = (threads & -WARP, threads | WARP - 1) if by_warp else (threads, threads)
+        race = self._first_race(kind, words, least, most)
         if kind not in self._intervals:
             shape = self.written.shape
             self._intervals[kind] = (
@@ -59,6 +64,14 @@ class AccessHistory:
         low, high = self._intervals[kind]
         np.maximum.at(low.reshape(-1), words, most)
         np.minimum.at(high.reshape(-1), words, least)
+        return race
+
+    def rivals(self, words: Array, threads: Array) -> Array:
+        """For each store that was just noted, another thread that stores there, or else itself."""
+        last, first = (end.take(words) for end in self._intervals["store"])
+        return np.where(threads < last, last, first)
+
+    def _first_race(self, kind: str, words: Array, least: Array, most: Array) -> Race | None:
         for other in _CONFLICTS[kind]:
             if other in self._intervals:
                 low, high = (end.take(words) for end in self._intervals[other])

@@ -5,10 +5,10 @@ alignment, written-ness and races, and counts. Loads, stores and atomics then on
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .global_races import GlobalHistory, Touch
 from .lanes import (
     EVERY_LANE,
     UNSIGNED,
+    WARP,
     Array,
     DType,
     Fault,
@@ -39,6 +40,7 @@ WORDS: dict[int, DType] = {**UNSIGNED, 16: np.dtype(np.complex128)}
 _COUNTED_AS = {"load": ("load",), "store": ("store",), "atomic": ("load", "store")}
 _OUT_OF_BOUNDS = "out-of-bounds access"
 _MISALIGNED = "misaligned access"
+_RACE = "shared-memory race"
 _UNWRITTEN = "read of unwritten memory"
 
 
@@ -60,13 +62,22 @@ class Place(NamedTuple):
     words: Array
     indices: Array
     mask: Array
+    clash: Callable[[Lane, int], Fault] | None = None
+    """If some lanes store to one word: the fault of one whose value loses to another thread's."""
 
     def load(self) -> Array:
         return self.words.take(self.indices, mode="clip")
 
     def store(self, values: Array) -> None:
-        indices, values = active(self.mask, self.indices, values)
-        self.words[indices] = values
+        indices, stored = active(self.mask, self.indices, values)
+        self.words[indices] = stored
+        if self.clash:
+            bits = f"V{self.words.itemsize}"
+            differs = self.load().view(bits) != values.view(bits)
+            if (lost := restrict(self.mask, differs)) is not None:
+                lane = first(lost)
+                rivals = within(self.mask, self.indices == value_at(self.indices, lane))
+                raise self.clash(lane, int(np.nonzero(rivals)[1][-1]))
 
 
 class _Copy(NamedTuple):
@@ -286,11 +297,13 @@ class SharedSpace:
         addresses = _idle_outside(mask, address, self._threads)
         times = self._blocks // len(addresses)
         self._tally.count_shared(access.kind, addresses, access.width, times)
-        if self._is_checked:
-            self._record(access, address, mask)
+        may_clash = self._is_checked and self._record(access, address, mask)
         shift = access.width.bit_length() - 1
         yield Place(
-            _words(self._data, access.width), (self._rows >> shift) + (address >> shift), mask
+            _words(self._data, access.width),
+            (self._rows >> shift) + (address >> shift),
+            mask,
+            partial(self._race, access, address, "store") if may_clash else None,
         )
 
     def start_copy(self, access: Access, address: Array, mask: Array, values: Array) -> None:
@@ -325,26 +338,39 @@ class SharedSpace:
             return (words + np.arange(count)[:, None]).ravel(), np.tile(threads, count)
         return words, threads
 
-    def _record(self, access: Access, address: Array, mask: Array) -> None:
+    def _record(self, access: Access, address: Array, mask: Array) -> bool:
+        """Returns whether lanes of one warp store to one word, which races if they disagree."""
         history = self.history
         words, threads = self._touched(access, address, mask)
 
-        def fault(at: int, problem: str, detail: str = "") -> Fault:
-            lane = int(words[at]) // history.written.shape[1], int(threads[at])
-            where = self._segment.describe(value_at(address, lane))
-            return access.fault(lane, problem, where + detail)
+        def lane_of(at: SupportsIndex) -> Lane:
+            return int(words[at]) // history.written.shape[1], int(threads[at])
 
         if self._copies and (flying := history.in_flight.take(words)).any():
             detail = ", which a cp.async that has not been waited for may still be writing"
-            raise fault(int(flying.argmax()), "shared-memory race", detail)
+            raise self._fault(access, address, lane_of(flying.argmax()), _RACE, detail)
         if race := history.record(access.kind, words, threads, access.by_warp):
             at, kind, thread = race
-            detail = f", with no barrier between it and the {kind} by thread {thread}"
-            raise fault(at, "shared-memory race", detail)
-        if access.kind == "store":
-            history.written.put(words, True)
-        elif not (written := history.written.take(words)).all():
-            raise fault(int(written.argmin()), _UNWRITTEN)
+            raise self._race(access, address, kind, lane_of(at), thread)
+        if access.kind != "store":
+            if not (written := history.written.take(words)).all():
+                raise self._fault(access, address, lane_of(written.argmin()), _UNWRITTEN)
+            return False
+        history.written.put(words, True)
+        rivals = history.rivals(words, threads)
+        if (strangers := (rivals ^ threads) >= WARP).any():
+            at = int(strangers.argmax())
+            raise self._race(access, address, "store", lane_of(at), int(rivals[at]))
+        return bool((rivals != threads).any())
+
+    def _race(self, access: Access, address: Array, kind: str, lane: Lane, other: int) -> Fault:
+        detail = f", with no barrier between it and the {kind} by thread {other}"
+        return self._fault(access, address, lane, _RACE, detail)
+
+    def _fault(
+        self, access: Access, address: Array, lane: Lane, problem: str, detail: str = ""
+    ) -> Fault:
+        return access.fault(lane, problem, self._segment.describe(value_at(address, lane)) + detail)
 
 
 def _words(data: Array, width: int) -> Array:

@@ -1,6 +1,7 @@
 """Each planted fault is found and named, and its corrected twin runs."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -128,6 +129,26 @@ def test_threads_that_have_exited_do_not_hold_up_a_barrier(run, kernel):
               LEAVE: st.global.b32 [%a], %t; ret;"""
     simulate_ptx(kernel(body), "k", 1, 8, [out, 0])
     assert out[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("threads", "stores", "is_race"),
+    [
+        (32, "st.shared.b32 [s], 7;", False),
+        (32, "st.shared.v4.b32 [s], {7, -1, -1, -1};", False),
+        (33, "st.shared.b32 [s], 7;", True),
+        (32, "shr.u32 %r0, %t, 4; st.shared.v4.b32 [s], {7, 7, 7, %r0};", True),
+        (32, "st.shared.b32 [s], 7; st.shared.b32 [s], 7;", True),
+    ],
+)
+def test_lanes_of_a_warp_may_store_one_value_together(kernel, threads, stores, is_race):
+    body, out = (
+        f"{stores} bar.sync 0; ld.shared.b32 %r1, [s]; atom.max.s32 %r2, [%a], %r1;",
+        ints(1),
+    )
+    with pytest.raises(RunError, match="shared-memory race") if is_race else nullcontext():
+        simulate_ptx(kernel(body, ".shared .align 16 .b32 s[4];"), "k", 3, threads, [out, 0])
+        assert out[0] == 7
 
 
 def test_barrier_of_one_block_does_not_order_another(kernel):
