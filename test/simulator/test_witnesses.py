@@ -1,0 +1,166 @@
+"""Each form of the warp-wide instructions that ongrain emits, in a kernel of another compiler's.
+
+If the compiler and the simulator misread the manual in the same way, they would still agree with
+each other. But a kernel whose layouts come from CuTe or Triton would then give wrong values.
+"""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ongrain
+from ongrain.compiler.simulator import simulate_ptx
+
+WITNESSES = "cute", "triton_transpose", "triton_reduce", "triton_pick", "triton_halves"
+"""test_products.py runs the last."""
+MMA = {
+    "mma_f16": ("f2", "f2", "f4"),
+    "mma_bf16": (ml_dtypes.bfloat16, ml_dtypes.bfloat16, "f4"),
+    "mma_tf32": ("f4", "f4", "f4"),
+    "mma_s8_s8": ("i1", "i1", "i4"),
+    "mma_s8_u8": ("i1", "u1", "i4"),
+    "mma_u8_s8": ("u1", "i1", "i4"),
+    "mma_u8_u8": ("u1", "u1", "i4"),
+}
+STAGED = "x1_copy4 x2_fill8 x4_copy16 x1_trans_fill4 x2_trans_copy8 x4_trans_fill16".split()  # noqa: SIM905
+
+
+def integers(rows, columns, dtype):
+    """Exact in each type, and so are their sums. Unsigned bytes wrap to their upper half."""
+    return np.random.default_rng([rows, columns]).integers(-128, 128, (rows, columns)).astype(dtype)
+
+
+@pytest.mark.parametrize("name", MMA)
+def test_mma(ptx, name):
+    left, right, total = MMA[name]
+    depth = 32 // np.dtype(left).itemsize
+    a, b, d = integers(16, depth, left), integers(8, depth, right), integers(16, 8, total)
+    expected = a.astype("f8") @ b.astype("f8").T + d
+    simulate_ptx(ptx("cute"), name, 1, 32, [d, a, b])
+    assert_array_equal(d, expected)
+
+
+@pytest.mark.parametrize("name", STAGED)
+def test_ldmatrix_behind_cp_async(ptx, name):
+    a, b, d = integers(16, 48, "f2"), integers(8, 48, "f2"), np.zeros((16, 8), "f4")
+    depth = 40 if "fill" in name else 48
+    simulate_ptx(ptx("cute"), name, 1, 32, [d, a.copy("F" if "trans" in name else "C"), b, depth])
+    assert_array_equal(d, a[:, :depth].astype("f8") @ b[:, :depth].astype("f8").T)
+
+
+@pytest.fixture
+def run_triton(ptx):
+    def run(name, grid, *arguments):
+        text, scratch = ptx(f"triton_{name}"), [0, 0]
+        shared = int(re.search(r"(\d+) bytes of shared", text)[1])
+        return simulate_ptx(text, name, grid, 128, [*arguments, *scratch], shared)
+
+    return run
+
+
+def test_a_transpose(run_triton):
+    a, d = np.arange(48 * 80, dtype="i2").reshape(48, 80), np.zeros((80, 48), "i2")
+    counters = run_triton("transpose", (3, 2), d, a, 48, 80)
+    assert_array_equal(d, a.T)
+    assert counters.global_bytes == 2 * a.nbytes
+
+
+def test_a_reduction(run_triton):
+    a, d = integers(9, 203, "i4"), np.zeros((9, 2), "i4")
+    run_triton("reduce", 9, d, a, 203)
+    assert_array_equal(d.T, [a.sum(1), a.argmax(1)])
+
+
+def test_a_gather_within_warps(run_triton):
+    a, places = np.arange(128, dtype="i4").reshape(4, 32), integers(4, 32, "i4") % 32
+    run_triton("pick", 1, d := np.zeros_like(a), a, places)
+    assert_array_equal(d, np.take_along_axis(a, places, 1))
+
+
+def forms(code):
+    """Opcodes, with the operands that choose a behaviour: sizes, and the lanes that take part."""
+    found, families = set(), r"w?mma|wgmma|(?:ld|st|mov)matrix|cp|shfl|redux|vote|match"
+    for opcode, rest in re.findall(rf"\s((?:{families})\.[\w.:]+)([^;]*);", code):
+        words, operands = opcode.replace(".L2::128B", "").split("."), re.split(r",\s*", rest)
+        if words[0] == "ldmatrix":  # Its modifiers may come in any order.
+            words[1:] = sorted(words[1:])
+        elif words[0] == "shfl":
+            words += operands[3:]
+        elif "shared" in words and words[0] == "cp":
+            words += [operands[2], *["filled"] * len(operands[3:])]
+        found.add(" ".join(words))
+    return found
+
+
+def product(left, right, total, sizes, is_turned):
+    m, n, k = sizes
+    shapes, depths = ((k, m), (n, k)) if is_turned else ((m, k), (k, n)), (0, 1)
+    a, b, wide_a, wide_b = (
+        f"tensor<{rows}x{columns}x{element}>"
+        for (rows, columns), element in zip(shapes * 2, (left, right, total, total), strict=True)
+    )
+    first, second = depths if is_turned else depths[::-1]
+    return f"""func.func @main(%a: {a}, %b: {b}) -> tensor<{m}x{n}x{total}> {{
+      %x = stablehlo.convert %a : ({a}) -> {wide_a}
+      %y = stablehlo.convert %b : ({b}) -> {wide_b}
+      %d = stablehlo.dot_general %x, %y, contracting_dims = [{first}] x [{second}]
+        : ({wide_a}, {wide_b}) -> tensor<{m}x{n}x{total}>
+      return %d : tensor<{m}x{n}x{total}> }}"""
+
+
+def row_sums(rows, columns):
+    given, sums = f"tensor<{rows}x{columns}xf32>", f"tensor<{rows}xf32>"
+    return f"""func.func @main(%a: {given}) -> {sums} {{
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %d = stablehlo.reduce(%a init: %zero) applies stablehlo.add across dimensions = [1]
+        : ({given}, tensor<f32>) -> {sums}
+      return %d : {sums} }}"""
+
+
+def transpose(rows, columns):
+    given, turned = f"tensor<{rows}x{columns}xf32>", f"tensor<{columns}x{rows}xf32>"
+    return f"""func.func @main(%a: {given}) -> {turned} {{
+      %d = stablehlo.transpose %a, dims = [1, 0] : ({given}) -> {turned}
+      return %d : {turned} }}"""
+
+
+TYPES = [
+    *((each, each, "f32") for each in ("f16", "bf16", "f32")),
+    *((left, right, "i32") for left in ("i8", "ui8") for right in ("i8", "ui8")),
+]
+SIZES = [(128, 64, 256), (80, 40, 208), (64, 8, 16), (36, 20, 132), (34, 18, 70), (64, 32, 36)]
+
+
+def emitted(sources, target):
+    programs = (ongrain.compile(each, target, precision="tf32") for each in sources)
+    return set().union(*(forms(kernel.code) for each in programs for kernel in each.kernels))
+
+
+@pytest.fixture
+def witnessed(ptx):
+    assert set(re.findall(r"\.entry (\w+)", ptx("cute"))) == {*MMA, *STAGED}
+    return set().union(*(forms(ptx(name)) for name in WITNESSES))
+
+
+def test_each_form_that_ongrain_emits_has_a_witness(witnessed):
+    products = [
+        *(product(*types, SIZES[at % 2], at % 3 == 0) for at, types in enumerate(TYPES)),
+        *(product(*TYPES[0], sizes, is_turned) for sizes in SIZES for is_turned in (False, True)),
+    ]
+    others = [row_sums(1, 6), row_sums(300, 200), transpose(4, 4), transpose(4096, 2)]
+    found = emitted(products + others, "cuda:sm_90")
+    assert found - witnessed == set()
+    # The sources are varied enough to reach all but the rarest forms, and those of other compilers.
+    assert all(re.search(r"x1$|ca .* [48]$|redux|wait_all", each) for each in witnessed - found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90"])
+@pytest.mark.parametrize("types", TYPES, ids="-".join)
+def test_so_has_each_over_many_more_products(witnessed, types, target):
+    sizes = [*SIZES, (1, 512, 1024), (2048, 2048, 2048), (17, 3, 4099)]
+    products = (product(*types, each, is_turned) for each in sizes for is_turned in (False, True))
+    assert emitted(products, target) <= witnessed
