@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import repeat
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +28,7 @@ _PACKED_BY_JAX = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes
 """Our kernels take a byte for each element, as NumPy does, so these cross through the host."""
 
 
+_is_nested = attrgetter("is_nested")
 Guard = Callable[[Sequence[Any]], bool]
 
 
@@ -199,12 +199,14 @@ class Torch(Kind):
         ).check
         is_recording = self._torch.is_grad_enabled
         may_record = is_recording() or not any(array.requires_grad for array in arrays)
-        names, defaults = repeat("is_nested"), repeat(True)
 
         def are_alike(new: Sequence[Any]) -> bool:
-            # A nested tensor has no strides, and Dynamo's guard would abort the process.
-            is_safe = not any(map(getattr, new, names, defaults))
-            return is_safe and (may_record or not is_recording()) and check(*new)
+            try:
+                if any(map(_is_nested, new)):  # Dynamo's guard would abort the process on one.
+                    return False
+            except AttributeError:
+                return False
+            return (may_record or not is_recording()) and bool(check(*new))
 
         return are_alike
 

@@ -69,10 +69,10 @@ class Driver:
             problem = "the NVIDIA driver is absent, or older than the cuda-bindings package"
             raise RunError(f"{str(error).rstrip('.')}; {problem}") from None
         if answer[0]:
-            raise self._failure(function.__name__, answer[0])
+            raise self.failure(function.__name__, answer[0])
         return answer[result]
 
-    def _failure(self, function: str, status: Any) -> DriverError:
+    def failure(self, function: str, status: Any) -> DriverError:
         if status.name == OUT_OF_MEMORY:
             failure = DriverError(f"the GPU is out of memory ({function} gave {status.name})")
         else:
@@ -126,6 +126,8 @@ class Device:
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self._api = api = driver.api
         self._call = call = driver.call
+        self._failure = driver.failure
+        """For the functions that every call uses, which cannot afford to go through `_call`."""
         self._relaxed_mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.ordinal = ordinal
         self.architecture = driver.architecture(ordinal)
@@ -140,11 +142,13 @@ class Device:
                 self._passing_pool = self._create_pool(POOL_RESERVE_BYTES)
 
     def __enter__(self) -> "Device":
-        self._call(self._api.cuCtxPushCurrent, self._context)
+        if status := self._api.cuCtxPushCurrent(self._context)[0]:
+            raise self._failure("cuCtxPushCurrent", status)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._call(self._api.cuCtxPopCurrent)
+        if status := self._api.cuCtxPopCurrent()[0]:
+            raise self._failure("cuCtxPopCurrent", status)
 
     def _relaxed(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
         """As `Driver.call`, for a function that would otherwise end a capture."""
@@ -227,7 +231,8 @@ class Device:
         self._call(self._api.cuEventDestroy, event)
 
     def record(self, event: Handle, stream: int) -> None:
-        self._call(self._api.cuEventRecord, event, stream)
+        if status := self._api.cuEventRecord(event, stream)[0]:
+            raise self._failure("cuEventRecord", status)
 
     def wait(self, stream: int, event: Handle) -> None:
         """Makes the stream wait, and not the host."""
@@ -336,7 +341,8 @@ class Device:
     ) -> None:
         """`parameters` is the address of a `void*[]`. The driver copies the values at once."""
         launch = self._api.cuLaunchKernel
-        self._call(launch, function, *grid, *block, shared_bytes, stream, parameters, 0)
+        if status := launch(function, *grid, *block, shared_bytes, stream, parameters, 0)[0]:
+            raise self._failure("cuLaunchKernel", status)
 
     # Graphs
 
@@ -370,7 +376,9 @@ class Device:
 
     def update_node(self, instance: Handle, node: Handle, description: Handle) -> None:
         """Changes later launches only. The graph that holds `node` must still exist."""
-        self._call(self._api.cuGraphExecKernelNodeSetParams, instance, node, description)
+        if status := self._api.cuGraphExecKernelNodeSetParams(instance, node, description)[0]:
+            raise self._failure("cuGraphExecKernelNodeSetParams", status)
 
     def launch_graph(self, instance: Handle, stream: int) -> None:
-        self._call(self._api.cuGraphLaunch, instance, stream)
+        if status := self._api.cuGraphLaunch(instance, stream)[0]:
+            raise self._failure("cuGraphLaunch", status)

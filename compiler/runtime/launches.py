@@ -107,9 +107,12 @@ class Launches:
         device.launch_graph(self._instance, stream)
 
     def enqueue_each(self, stream: int) -> None:
-        """Without the graph, which cannot be captured into another."""
+        """Without the graph, which cannot be captured into another. It misses their changes."""
+        parameters = self._parameters
         for launch, arguments in self._launches.items():
-            self._parameters.write(launch)
+            if launch in parameters.stale:
+                parameters.write(launch)
+                parameters.stale.remove(launch)
             self._device.launch(*arguments, stream)
 
     def _instantiate(self) -> None:

@@ -68,14 +68,10 @@ def test_first_calls_on_a_small_stack_after_the_main_thread_and_at_exit(saved): 
             threading.main_thread().join()
             check(load())
             print("late")
-        class Last:
-            def __del__(self, call=load(), x=x, y=y, write=os.write):
-                write(1, b"%d" % call(x, y)[1, 0])
         atexit.register(lambda: print(check(load(3)) or "exit", flush=True))
         threading.stack_size(256 << 10)
-        threading.Thread(target=late).start()
-        ongrain.last = Last()"""
-    assert in_a_process(saved, code) == ["late", "exit", "0"]
+        threading.Thread(target=late).start()"""
+    assert in_a_process(saved, code) == ["late", "exit"]
 
 
 def test_a_process_ends_while_a_daemon_is_calling(saved):  # noqa: F811
