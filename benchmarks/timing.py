@@ -134,7 +134,7 @@ class Stopwatch:
             results.append(call())
             host_seconds.append(time.perf_counter() - before)
         for array in as_tuple(results[-1]):
-            # Ours are on the events' stream already, and lending one would make its release wait.
+            # Ours are on the events' stream already.
             if array is not None and not isinstance(array, DeviceArray):
                 array.__dlpack__(stream=DEFAULT_STREAM)
         self.device.record(end, DEFAULT_STREAM)

@@ -45,7 +45,10 @@ class CudaRunner(Runner):
         super().__init__(executable, machine.start, device, POINTER_ALIGNMENT)
 
     def run(self, call: Call) -> list[Any]:
-        with self._device:
+        with self._device as device:
+            is_apart = any(view.stream != call.stream for view in call.inputs + call.outs)
+            if is_apart and device.is_capturing(call.stream):
+                raise capture_error("an array is on the host or on another stream")
             return super().run(call)
 
 

@@ -205,10 +205,10 @@ def test_what_cannot_be_captured_is_refused_and_spoils_nothing(device, torch):
     with captured(torch.stream):
         for call, reason in [
             (lambda: programs.mix(CUDA)(a, b), "not loaded; call it once before"),
-            (lambda: mix(A, b), "an array is on the host"),
-            (lambda: mix(a, b, out=A.copy()), "the host would have to read"),
-            (lambda: mix(ours, b), "in use on another stream"),
-            (lambda: mix(foreign, b), "have to wait"),
+            (lambda: mix(A, b), "on the host"),
+            (lambda: mix(a, b, out=A.copy()), "on the host"),
+            (lambda: mix(ours, b), "on another stream"),
+            (lambda: mix(foreign, b), "on another stream"),
             (lambda: with_check(a, b), "needs the host for an assertion"),
             (lambda: folding(a), "the host would have to read"),
         ]:
