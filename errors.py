@@ -7,14 +7,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SourceLocation:
-    """A place in a source file. Lines and columns count from 1."""
+    """A place in a source file. Lines and columns count from 1, and are 0 where there are none."""
 
     file: str
-    line: int
-    column: int
+    line: int = 0
+    column: int = 0
+    node: str = ""
+    """In a graph that is not text."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        if self.line:
+            return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}, node {self.node!r}" if self.node else self.file
 
 
 class Error(Exception):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError, RunError
-from ..isolation import guarded, isolated
+from ..isolation import guarded, interruption_in, isolated
 from .api import compile
 from .program import Program
 
@@ -53,15 +53,33 @@ def jit(
 
 def _statics(function: Callable[..., Any], numbers: Any, names: Any) -> set[int | str]:
     """Each static parameter by its position and by its name, as it may be passed either way."""
-    chosen = {
-        *([numbers] if isinstance(numbers, int) else numbers),
-        *([names] if isinstance(names, str) else names),
-    }
-    parameters = inspect.signature(function).parameters if chosen else {}
+    chosen = {*_listed("static_argnums", numbers, int), *_listed("static_argnames", names, str)}
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A built-in function may have none.
+        return chosen
+    if not any(
+        each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()
+    ):
+        for key in sorted(
+            chosen - {*parameters, *range(-len(parameters), len(parameters))}, key=str
+        ):
+            hint = f"its parameters are {', '.join(parameters) or 'none'}"
+            raise CompileError(f"the function has no argument {key!r} to make static", hint=hint)
     for position, (name, parameter) in enumerate(parameters.items()):
         if parameter.kind == parameter.POSITIONAL_OR_KEYWORD and chosen & {position, name}:
             chosen |= {position, name}
     return chosen
+
+
+def _listed(option: str, given: Any, kind: type[Any]) -> list[int | str]:
+    is_many = np.iterable(given) and not isinstance(given, str)
+    items = [] if given is None else list(given) if is_many else [given]
+    items = [int(item) if isinstance(item, np.integer) else item for item in items]
+    if not all(isinstance(item, kind) for item in items):
+        hint = f"pass one {kind.__name__}, or a list of them"
+        raise CompileError(f"{option} cannot be {given!r}", hint=hint)
+    return items
 
 
 @dataclass(frozen=True)
@@ -104,21 +122,26 @@ class Jitted:
         given = {**dict(enumerate(arguments)), **dict(sorted(named.items()))}
         from_back = {n + len(arguments) for n in self._statics if isinstance(n, int) and n < 0}
         static = {key: given[key] for key in given if key in self._statics or key in from_back}
-        leaves, tree = self._jax.tree.flatten([given[key] for key in given if key not in static])
-        types = tuple(map(self._type_of, leaves))
+        dynamic = {key: given[key] for key in given if key not in static}
+        leaves, tree = self._jax.tree.flatten(list(dynamic.values()))
+        types = tuple(self._type_of(leaf, dynamic) for leaf in leaves)
         arrays = list(map(self._as_argument, leaves, types))
         devices = tuple(getattr(array, "device", None) for array in arrays)
-        key = (tuple(given), tree, types, devices, *((k, type(v), v) for k, v in static.items()))
+        values = ((key, type(value), value) for key, value in static.items())
+        key = (tuple(given), tree, types, devices, self._jax.config.jax_enable_x64, *values)
         try:
             compiled = self._compiled.get(key)
         except TypeError as problem:
-            raise RunError(f"a static argument must be hashable: {problem}") from None
+            wrong = [key for key, value in static.items() if not isinstance(value, Hashable)]
+            label = f"static argument {wrong[0]!r}" if wrong else "a static argument"
+            raise RunError(f"{label} must be hashable: {problem}") from None
         if compiled is None:
             compiled = self._compiled[key] = self._compile(arguments, named, static, arrays)
         return compiled, arrays
 
     @guarded
     def _compile(self, arguments: Any, named: Any, static: Any, arrays: list[Any]) -> _Compiled:
+        front_end = isolated(import_module, ".frontends.jax", __package__)
         jitted = self._jax.jit(
             self._function,
             static_argnums=[key for key in static if isinstance(key, int)],
@@ -130,23 +153,31 @@ class Jitted:
             traced = jitted.trace(*arguments, **named)
         finally:
             _TRACING.reset(outer)
-        lowered = isolated(import_module, ".frontends.jax", __package__).lower(traced)
+        lowered = front_end.lower(traced)
+        program = compile(lowered, example_inputs=arrays, **self._options)
         results, tree = self._jax.tree.flatten(lowered.out_info)
-        return _Compiled(compile(lowered, example_inputs=arrays, **self._options), tree, results)
+        return _Compiled(program, tree, results)
 
-    def _type_of(self, leaf: Any) -> Any:
+    def _type_of(self, leaf: Any, arguments: dict[int | str, Any]) -> Any:
         if isinstance(leaf, self._jax.core.Tracer):
             raise RunError(
                 "a function of ongrain.jit cannot be transformed by JAX; "
                 "put it outermost, as in ongrain.jit(jax.grad(function))"
             )
         try:
-            return self._jax.typeof(leaf)
-        except (TypeError, OverflowError):
+            kind = self._jax.typeof(leaf)
+        except (TypeError, ValueError, OverflowError) as failure:
+            if interruption_in(failure, failure.__context__):
+                raise
+            kind = None
+        if not isinstance(kind, self._jax.core.ShapedArray):
+            leaves = self._jax.tree.leaves
+            key = next(k for k, tree in arguments.items() if any(x is leaf for x in leaves(tree)))
             raise RunError(
-                f"a {type(leaf).__name__} is not an array that JAX can take; "
-                "name its argument in static_argnums or static_argnames"
-            ) from None
+                f"argument {key!r}: a {type(leaf).__name__} is not an array that JAX can take; "
+                "convert it, or name it in static_argnums or static_argnames"
+            )
+        return kind
 
     def _as_argument(self, leaf: Any, kind: Any) -> Any:
         """JAX narrows Python's numbers and 64-bit arrays, unless it is told not to."""

@@ -11,8 +11,26 @@ def source_location(location: ir.Location) -> SourceLocation | None:
     while pending:
         if isinstance(current := pending.pop(), ir.FileLineColLoc):
             return SourceLocation(current.filename, current.start_line, current.start_col)
-        pending += reversed(inner_locations(current))
+        inner = inner_locations(current)
+        if isinstance(current, ir.NameLoc) and _is_whole_file(inner[0]):
+            return SourceLocation(inner[0].filename, node=current.name_str)
+        pending += reversed(inner)
     return None
+
+
+def node_location(file: str, node: str) -> ir.Location:
+    """For a source that has no lines."""
+    return ir.Location.name(node, ir.Location.file(file, 0, 0))
+
+
+def line_and_column(location: ir.Location) -> str:
+    """As a report gives them: `file:line:column`, or nothing."""
+    return str(place) if (place := source_location(location)) and place.line else ""
+
+
+def _is_whole_file(location: ir.Location) -> bool:
+    is_file = isinstance(location, ir.FileLineColLoc)
+    return is_file and not location.start_line and location.filename != "-"
 
 
 def inner_locations(location: ir.Location) -> list[ir.Location]:

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from ..dialects.attributes import to_attribute
-from ..dialects.diagnostics import source_location, source_ops
+from ..dialects.diagnostics import line_and_column, source_ops
 from ..dialects.entry import CONCATS, entry_function
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of, users_of
@@ -38,7 +38,7 @@ class ListConcats(Pass):
             op.operation.location = ir.Location.name(name_of(op), marked)
             concats.append(
                 {
-                    "location": str(source_location(place) or ""),
+                    "location": line_and_column(place),
                     "shape": shape,
                     "axis": axis,
                     "operands": operands,

@@ -4,10 +4,12 @@ import io
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ... import isolation
 from ...dialects.context import mlir_context
 from ...dialects.elements import element_type
 from ...dialects.entry import (
@@ -19,13 +21,15 @@ from ...dialects.entry import (
 from ...dialects.mlir import ir, stablehlo
 from ...dialects.ops import body_of, tensor_type
 from ...errors import CompileError
-from ...isolation import interruption_in
 from ...passes.signature import update_signature
 from .jax_callbacks import lowering_parameters, with_callbacks
 from .model import Imported, Model, import_framework
 from .source import Source
 
 jax = import_framework("jax", "jax")
+# An op's location is the user's line that made it, and so never one of ours.
+for _own in Path(__file__).parents[1], Path(isolation.__file__):
+    import_framework("jax.extend.source_info_util", "jax").register_exclusion(str(_own))
 
 
 def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
@@ -50,7 +54,7 @@ def lower(traced: Any) -> Any:
         try:
             return traced.lower(lowering_platforms=("tpu",))
         except (ValueError, NotImplementedError) as failure:
-            if interruption_in(failure, failure.__context__):
+            if isolation.interruption_in(failure, failure.__context__):
                 raise
             # Only what has callbacks depends on JAX's private names.
             parameters = lowering_parameters()
@@ -67,7 +71,8 @@ def _deserialize(source: Source) -> Any:
         return jax.export.deserialize(bytearray(source.data))
     except Exception as failure:
         hint = "export it again, with a JAX of about the same age as this one"
-        raise CompileError(f"JAX cannot read {source.name}: {failure}", hint=hint) from None
+        message = f"JAX cannot read {source.name}: it is damaged, cut short or of another version"
+        raise CompileError(message, hint=hint) from failure
 
 
 def _leaves(examples: Any, in_tree: Any) -> list[Any] | None:
@@ -84,10 +89,13 @@ def _from_lowered(lowered: Any) -> Imported:
     # The two builds of MLIR are sure to agree only on a portable artifact.
     serialize = import_framework("jax.extend.mlir", "jax").serialize_portable_artifact
     artifact = serialize(theirs.getvalue(), stablehlo.get_smaller_version(*versions))
-    arguments = jax.tree.leaves(lowered.in_avals)
     facts = getattr(lowered._lowering, "compile_args", {})
+    if facts.get("mut"):
+        hint = "pass the array in, and return its new value"
+        raise CompileError("a function cannot take or close over a jax.Ref", hint=hint)
     source, callbacks = Source("<jax>", artifact), facts.get("host_callbacks")
     imported = with_callbacks(source, callbacks) if callbacks else Imported(source)
+    arguments = jax.tree.leaves(lowered.in_avals)
     kept = facts.get("kept_var_idx", range(len(arguments)))
     return replace(imported, source=_with_all_arguments(imported.source, arguments, kept))
 

@@ -35,11 +35,16 @@ def decode(data: bytes, name: str) -> str:
 
 
 def point_at(error: CompileError, name: str, text: str) -> CompileError:
-    """Gives an error that lies in this text the text's name, and the line."""
-    if (place := error.location) and place.file in (PARSED_TEXT, name):
+    """Gives an error that lies in this text the text's name, and the line.
+
+    One that has no place gets the whole file.
+    """
+    if (place := error.location) and place.file in (PARSED_TEXT, name) and not place.node:
         error.location = replace(place, file=name) if place.line else None
-        if error.source_line is None and text:
+        if error.source_line is None and text and place.line:
             error.source_line = line_of(text, place.line)
+    if not error.location and not name.startswith("<") and name not in error.message:
+        error.location = SourceLocation(name)
     return error
 
 

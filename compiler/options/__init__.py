@@ -43,7 +43,7 @@ from ..frontends.model import Argument, Imported, Signature
 from ..program import check_threads
 from ..runtime.arrays import kind_of
 from ..runtime.driver import DEFAULT_STREAM
-from .examples import Example, choose_target, read_example
+from .examples import Example, check_target, choose_target, read_example
 from .sides import FunctionSide, Names
 
 
@@ -65,6 +65,7 @@ class Options:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "donate", _as_tuple(self.donate))  # An iterator is read once.
+        check_target(self.target)
         _check_choice("fusion mode", self.fusion, FUSION_MODES)
         _check_choice("precision", self.precision, PRECISIONS)
         check_threads(self.threads, CompileError)
@@ -189,6 +190,10 @@ def _host_array(given: Any, label: str) -> Array:
         view = kind_of(given).view(given, DEFAULT_STREAM)
     except RunError as problem:
         raise CompileError(f"{label} cannot be used", hint=str(problem)) from None
+    if view.dtype.hasobject:
+        raise CompileError(
+            f"{label} holds Python objects", hint="convert it to an array of numbers"
+        )
     if view.gpu is not None:
         raise CompileError(f"{label} is on a GPU", hint="copy it to the CPU, where it is folded")
     return view.as_numpy().astype(view.dtype.newbyteorder("="), copy=False)

@@ -12,6 +12,8 @@ from ...errors import CompileError, RunError
 from ..runtime import driver
 from ..runtime.arrays import describe
 
+_CHOSEN_HERE = ("auto", "cuda")
+
 
 @dataclass(frozen=True)
 class Example:
@@ -48,11 +50,16 @@ def _read_placeholder(given: Any, label: str) -> Example:
     return Example(shape, dtype.newbyteorder("="))
 
 
-def choose_target(name: object, examples: Iterable[Example]) -> Target:
+def check_target(name: object) -> None:
     if not isinstance(name, str):
         hint = 'pass a string, such as "auto", "cuda" or "cpu"'
         raise CompileError(f"target cannot be {name!r}", hint=hint)
-    if name not in ("auto", "cuda"):
+    if name not in _CHOSEN_HERE:
+        find_target(name)
+
+
+def choose_target(name: str, examples: Iterable[Example]) -> Target:
+    if name not in _CHOSEN_HERE:
         return find_target(name)
     devices = {example.device for example in examples}
     needs_gpu = name == "cuda" or "cuda" in devices

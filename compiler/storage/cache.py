@@ -70,11 +70,18 @@ def open_cache(option: object) -> Cache | None:
     """From compile()'s `cache`: True for the user's, False for none, or a folder."""
     if option is False:
         return None
-    if option is not True and not (isinstance(option, str | os.PathLike) and option):
+    if option is not True and not _is_path(option):
         raise CompileError(f"cache cannot be {option!r}", hint="pass True, False or a folder")
     folder = Path(option) if isinstance(option, str | os.PathLike) else _users_folder()
     max_bytes = _max_bytes()
     return Cache(folder, max_bytes) if folder and max_bytes else None
+
+
+def _is_path(given: object) -> bool:
+    try:
+        return isinstance(given, str | os.PathLike) and bool(given) and 0 not in os.fsencode(given)
+    except UnicodeError:
+        return False
 
 
 def _users_folder() -> Path | None:

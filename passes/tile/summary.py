@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...dialects.diagnostics import source_location, source_ops
+from ...dialects.diagnostics import line_and_column, source_ops
 from ...dialects.elements import element_bytes, tensor_bytes
 from ...dialects.layout import result_layouts
 from ...dialects.memory_layout import MemoryLayout
@@ -27,7 +27,7 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     summary = {
         "ops": [source.name_str for source in sources.values()] or [COPY],
-        "locations": [str(source_location(source) or "") for source in sources.values()] or [""],
+        "locations": [line_and_column(source) for source in sources.values()] or [""],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
         "bytes": _moved_bytes(kernel, stages),
     }

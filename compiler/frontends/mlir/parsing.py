@@ -16,6 +16,9 @@ _HINTS = {
     r"Dialect `mhlo'": "print this op in generic form, or convert the module to StableHLO",
     r"Dialect `\w+' not found|unregistered dialect": "ongrain reads StableHLO, TOSA and linalg",
     r"'tosa\.": "ongrain reads TOSA 1.0: correct this op, or export with a current converter",
+    r"custom op '\w+' is unknown|expected operation name": (
+        "this is not valid MLIR, nor a known model: correct it, or see whether a download failed"
+    ),
     r"bytecode": "the file is damaged, or from a newer MLIR: export it again, or as text",
 }
 

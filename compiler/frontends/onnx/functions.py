@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import onnx
 
+from ....errors import CompileError
 from .node import Node, Value
 
 
@@ -24,7 +25,7 @@ def body_of_op(node: Node) -> onnx.FunctionProto | None:
     else:
         return None
     if not body:
-        raise ValueError("the standard does not define it for these inputs and attributes")
+        raise CompileError("the standard does not define it for these inputs and attributes")
     return onnx.FunctionProto.FromString(body)
 
 

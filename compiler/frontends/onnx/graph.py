@@ -6,20 +6,21 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
 from ....dialects.constants import Array
+from ....dialects.diagnostics import node_location
 from ....dialects.elements import element_type
-from ....dialects.limits import MAX_OPS
+from ....dialects.limits import MAX_OPS, MAX_RANK
 from ....dialects.mlir import ir
 from ....dialects.ops import add_block, create, tensor_type
 from ....errors import CompileError
 from ....passes.importing import first_error
 from ....passes.signature import update_signature
+from ..source import Source
 from . import rules  # noqa: F401 (fills RULES)
 from .functions import body_of_op, opsets_of, with_attributes
 from .node import RULES, Node, Result, Value
@@ -28,8 +29,10 @@ from .tensor import DType, Tensor, constant, values_of
 _MAX_INLINE_ELEMENTS = 256
 """A larger constant is a weight, which goes beside the IR and not through it."""
 _MAX_DEPTH = 50
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
-"""What a rule raises when a node's attributes or operands are not what its op allows."""
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError)
+"""What Python raises in a rule when a node's attributes or operands are not what its op allows."""
+_CHECK_IT = "check the model with onnx.checker.check_model"
+_SUPPORTED = "see docs/onnx.md for what is supported"
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
@@ -45,9 +48,10 @@ class _Scope:
 class Converter:
     """Writes @main at the current insertion point: its inputs first, then its weights."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, file: Source) -> None:
         self.weights: dict[int, Array] = {}
-        self._model, self._folder = model, folder
+        self._model, self._file = model, file.name
+        self._folder = file.path.parent if file.path else None
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._scope, self._count = _Scope({}, opsets_of(model)), 0
         kind = ir.TypeAttr.get(ir.FunctionType.get([], []))
@@ -56,45 +60,60 @@ class Converter:
 
     def add_input(self, name: str, shape: Sequence[int], dtype: DType, known: Array | None) -> None:
         sources = frozenset([name] if known is None else [])
-        self._scope.values[name] = Value(self._argument(shape, dtype), known, sources)
+        self._scope.values[name] = Value(
+            self._argument(shape, dtype, f"input {name!r}"), known, sources
+        )
 
     def convert(self) -> None:
         with ir.InsertionPoint(self._block):
             results = self._graph(self._model.graph, self._scope)
+            for declared, result in zip(self._model.graph.output, results, strict=True):
+                if not isinstance(result.content, Tensor):
+                    raise CompileError(f"output {declared.name!r} is not a tensor", hint=_SUPPORTED)
             create("func.return", values_of(result.tensor for result in results))
         update_signature(self._main)
 
-    def _argument(self, shape: Sequence[int], dtype: DType) -> Tensor:
+    def _argument(self, shape: Sequence[int], dtype: DType, label: str) -> Tensor:
+        _check_tensor(shape, dtype, label)
         kind = tensor_type(shape, element_type(dtype))
         return Tensor(self._block.add_argument(kind, ir.Location.unknown()))
 
-    def _constant(self, data: Array) -> Value:
+    def _constant(self, data: Array, label: str = "its value") -> Value:
+        _check_tensor(data.shape, data.dtype, label)
         if data.size <= _MAX_INLINE_ELEMENTS:
             return Value(constant(data), data)
-        tensor = self._argument(data.shape, data.dtype)
+        tensor = self._argument(data.shape, data.dtype, label)
         self.weights[len(self._block.arguments) - 1] = data
         return Value(tensor, data)
 
     def _array(self, stored: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         if isinstance(stored, onnx.SparseTensorProto):
             values, indices = self._array(stored.values), self._array(stored.indices)
-            dense = np.zeros(tuple(stored.dims), values.dtype)
-            (dense.flat if indices.ndim == 1 else dense)[tuple(np.atleast_2d(indices.T))] = values
+            try:
+                dense = np.zeros(tuple(stored.dims), values.dtype)
+                places = tuple(np.atleast_2d(indices.T))
+                (dense.flat if indices.ndim == 1 else dense)[places] = values
+            except _MALFORMED as failure:
+                message = f"the indices of {stored.values.name!r} do not fit its shape and values"
+                raise CompileError(message, hint=_CHECK_IT) from failure
             return dense
-        if onnx.external_data_helper.uses_external_data(stored) and self._folder is None:
+        is_external = onnx.external_data_helper.uses_external_data(stored)
+        if is_external and self._folder is None:
             hint = "pass the model's path, or load it with its data: onnx.load(path)"
             raise CompileError(f"the data of {stored.name!r} is in another file", hint=hint)
         try:
             return np.asarray(onnx.numpy_helper.to_array(stored, str(self._folder)))
         except (OSError, onnx.checker.ValidationError, *_MALFORMED) as failure:
+            if not is_external:
+                message = f"the data of {stored.name!r} does not fit its shape and element type"
+                raise CompileError(message, hint=_CHECK_IT) from failure
             hint = "keep the files of external weights beside the model, as they were saved"
             raise CompileError(f"cannot read {stored.name!r}: {failure}", hint=hint) from None
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
-        for stored in graph.initializer:
-            scope.values[stored.name] = self._constant(self._array(stored))
-        for sparse in graph.sparse_initializer:
-            scope.values[sparse.values.name] = self._constant(self._array(sparse))
+        sparse = [(each.values.name, each) for each in graph.sparse_initializer]
+        for name, stored in [(each.name, each) for each in graph.initializer] + sparse:
+            scope.values[name] = self._constant(self._array(stored), f"the initializer {name!r}")
         return self._nodes(graph.node, [output.name for output in graph.output], scope)
 
     def _subgraph(
@@ -107,14 +126,15 @@ class Converter:
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
     ) -> list[Value]:
         for proto in nodes:
-            label = proto.name or next(iter(proto.output), "")
+            label = str(proto.name or next(iter(proto.output), ""))
             try:
-                with ir.Location.current if scope.depth else ir.Location.name(label):
+                with ir.Location.current if scope.depth else node_location(self._file, label):
                     results = self._node(with_attributes(proto, scope.attributes), scope)
                 if any(proto.output[len(results) :]):
-                    raise ValueError(f"only its first {len(results)} outputs are supported")
+                    raise CompileError(f"only its first {len(results)} outputs are supported")
             except (CompileError, ir.MLIRError, *_MALFORMED) as failure:
-                raise _in_node(failure, proto.op_type, None if scope.depth else label) from None
+                error = _in_node(_as_error(failure, proto, scope), proto.op_type, scope, label)
+                raise error from (None if error is failure else failure)
             scope.values.update(zip(proto.output, results, strict=False))
         return [_find(scope, name) for name in outputs]
 
@@ -149,7 +169,7 @@ class Converter:
         given = RULES[node.proto.op_type](node)
         for attribute in node.proto.attribute:
             if attribute.name not in node.read:
-                raise ValueError(f"its attribute {attribute.name} is not supported")
+                raise CompileError(f"its attribute {attribute.name} is not supported")
         node.results = [self._result(r, node) for r in (given if type(given) is tuple else [given])]
         return node.results
 
@@ -181,7 +201,7 @@ class Converter:
         outer: _Scope,
     ) -> list[Value]:
         if outer.depth > _MAX_DEPTH:
-            raise ValueError("the function is recursive")
+            raise CompileError("the function is recursive")
         given = {name: value for name, value in zip(function.input, values, strict=False) if value}
         absent = {name: "" for name in function.input if name not in given}
         nodes = [_renamed(node, absent) for node in function.node] if absent else function.node
@@ -202,35 +222,62 @@ def _renamed(node: onnx.NodeProto, names: Mapping[str, str]) -> onnx.NodeProto:
 
 def _find(scope: _Scope, name: str) -> Value:
     if name not in scope.values:
-        hint = "check the model with onnx.checker.check_model"
-        raise CompileError(f"{name!r} is used before it is defined", hint=hint)
+        raise CompileError(f"{name!r} is used before it is defined", hint=_CHECK_IT)
     return scope.values[name]
 
 
 def _schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema:
     domain = "" if proto.domain == "ai.onnx" else proto.domain
     try:
-        schema = onnx.defs.get_schema(proto.op_type, opsets.get(domain, 1), domain)
+        schema = onnx.defs.get_schema(str(proto.op_type), opsets.get(domain, 1), str(domain))
     except onnx.defs.SchemaError:
         raise CompileError(
             f"opset {opsets.get(domain)} of {domain or 'ai.onnx'} has no such op that onnx knows",
             hint="export the model with standard ops, and without a runtime's own optimizations",
         ) from None
     if not schema.min_input <= len(proto.input) <= schema.max_input:
-        raise ValueError(f"it cannot take {len(proto.input)} inputs")
-    given = {attribute.name for attribute in proto.attribute}
+        raise CompileError(f"it cannot take {len(proto.input)} inputs")
+    given = {attribute.name: attribute.type for attribute in proto.attribute}
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in given:
-            raise ValueError(f"its attribute {name} is missing")
+            raise CompileError(f"its attribute {name} is missing")
+        if given.get(name, wanted := int(attribute.type)) != wanted:
+            found, expected = map(onnx.AttributeProto.AttributeType.Name, (given[name], wanted))
+            raise CompileError(f"its attribute {name} is of type {found}, and not {expected}")
     return schema
 
 
-def _in_node(failure: Exception, op_type: str, label: str | None) -> CompileError:
-    """The nodes in a function's body have no label that a user would know."""
+def _check_tensor(shape: Sequence[int], dtype: DType, label: str) -> None:
+    if len(shape) > MAX_RANK:
+        message = f"{label} has rank {len(shape)}, and the limit is {MAX_RANK}"
+        raise CompileError(message, hint="merge some dimensions")
+    try:
+        element_type(dtype)
+    except ValueError:
+        kind = "string" if dtype.kind in "OSU" else dtype
+        message = f"{label}: elements of type {kind} are not supported"
+        raise CompileError(message, hint=_SUPPORTED) from None
+
+
+def _as_error(failure: Exception, proto: onnx.NodeProto, scope: _Scope) -> CompileError:
+    """Where Python or NumPy has refused, its words would say less than the node itself."""
+    if isinstance(failure, CompileError):
+        return failure
     if isinstance(failure, ir.MLIRError):
-        failure = CompileError(first_error(failure).message)
-    error = failure if isinstance(failure, CompileError) else CompileError(str(failure))
+        return CompileError(first_error(failure).message)
+    contents = (scope.values[name].content for name in proto.input if name in scope.values)
+    parts = [
+        f"{x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else "a sequence" for x in contents
+    ]
+    for each in proto.attribute:
+        if each.type in (each.INT, each.INTS, each.FLOAT, each.FLOATS, each.STRING):
+            parts.append(f"{each.name}={onnx.helper.get_attribute_value(each)!r:.80}")
+    return CompileError(f"these inputs and attributes do not fit the op: {', '.join(parts):.600}")
+
+
+def _in_node(error: CompileError, op_type: str, scope: _Scope, label: str) -> CompileError:
+    """The nodes in a function's body have no label that a user would know."""
     if not error.message.startswith(f"{op_type}: "):
-        error.message = f"{op_type}{'' if label is None else f' node {label!r}'}: {error.message}"
+        error.message = f"{op_type}{'' if scope.depth else f' node {label!r}'}: {error.message}"
     error.hint = error.hint or "check the inputs' shapes and types, or export the model again"
     return error

@@ -34,7 +34,7 @@ class Value:
     @property
     def tensor(self) -> Tensor:
         if not isinstance(self.content, Tensor):
-            raise ValueError("a sequence stands where only a tensor is supported")
+            raise CompileError("a sequence stands where only a tensor is supported")
         return self.content
 
     def evaluate(self) -> Array:
@@ -97,7 +97,7 @@ class Node:
 
     def value(self, position: int) -> Value:
         if not self.has(position) or not (value := self.values[position]):
-            raise ValueError(f"its input {position} is missing")
+            raise CompileError(f"its input {position} is missing")
         return value
 
     def has(self, position: int) -> bool:
@@ -145,7 +145,7 @@ class Node:
 
     def choice(self, name: str, choices: Mapping[Any, Any], default: Any = None) -> Any:
         if (chosen := self.attribute(name, default)) not in choices:
-            raise ValueError(f"{name}={chosen!r} is not supported")
+            raise CompileError(f"{name}={chosen!r} is not supported")
         return choices[chosen]
 
     def dtype(self, name: str, default: Any = None) -> DType:
@@ -164,7 +164,7 @@ class Node:
             with np.errstate(all="ignore"):
                 results = ReferenceEvaluator(graph, dict(self.opsets)).run(None, feeds)
         except RuntimeError as failure:
-            raise ValueError(f"cannot evaluate {self.proto.op_type}: {failure}") from None
+            raise CompileError(f"cannot evaluate {self.proto.op_type}: {failure}") from None
         return [each if isinstance(each, list) else np.asarray(each) for each in results]
 
 
@@ -186,6 +186,6 @@ def dtype_for(code: int | str) -> DType:
     """The first opset names types, and the later ones number them."""
     number = onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code
     if number not in onnx.helper.get_all_tensor_dtypes():
-        raise ValueError(f"{code} is not an element type")
+        raise CompileError(f"{code} is not an element type")
     dtype: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number))
     return dtype

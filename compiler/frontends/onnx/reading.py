@@ -1,7 +1,7 @@
 """Opening an ONNX model: its file, its signature, and the sizes of its symbolic dimensions."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -18,11 +18,34 @@ from .functions import opsets_of
 from .graph import Converter
 from .node import dtype_for
 
+_DAMAGED = "if it was downloaded, check its size; or export the model again"
 _AGREE = "give the inputs shapes that agree with the model and with each other"
 
 
 def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants: Any) -> Model:
-    model = _parse(source) if isinstance(source, Source) else source
+    file = source if isinstance(source, Source) else Source("<onnx>", b"")
+    with file.diagnostics():
+        model = _parse(source) if isinstance(source, Source) else source
+        _check(model)
+        inputs = inputs_of(model)
+        results = [each.name for each in model.graph.output]
+        signature = Signature(list(map(_argument, inputs)), results)
+
+    def lower() -> Imported:
+        with mlir_context(), file.diagnostics():
+            shapes, known = read_arguments(signature, example_inputs, constants)
+            module = ir.Module.create()
+            weights = _convert(module, model, file, signature, _shapes(inputs, shapes), known)
+            names = signature.argument_names, signature.result_names
+            return Imported(Source.of(module, file.name), weights, *names)
+
+    # External weights are not among the file's bytes, so only the lowered model tells them apart.
+    is_whole = isinstance(source, Source) and b"\x08location" not in source.data
+    identity = (source.data, onnx.__version__) if is_whole else None
+    return Model(lower, identity, signature=signature)
+
+
+def _check(model: onnx.ModelProto) -> None:
     if not isinstance(model, onnx.ModelProto):
         hint = "pass a ModelProto, as made by onnx.helper.make_model"
         raise CompileError(f"cannot compile an ONNX {type(model).__name__}", hint=hint)
@@ -31,22 +54,15 @@ def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants:
     if (opset := opsets_of(model).get("", 0)) > onnx.defs.onnx_opset_version():
         hint = "upgrade the onnx package, or export the model for an older opset"
         raise CompileError(f"opset {opset} is newer than onnx {onnx.__version__}", hint=hint)
-    name, path = (source.name, source.path) if isinstance(source, Source) else ("<onnx>", None)
-    inputs = inputs_of(model)
-    signature = Signature(list(map(_argument, inputs)), [each.name for each in model.graph.output])
-
-    def lower() -> Imported:
-        shapes, known = read_arguments(signature, example_inputs, constants)
-        with mlir_context():
-            module = ir.Module.create()
-            weights = _convert(module, model, path, signature, _shapes(inputs, shapes), known)
-            names = signature.argument_names, signature.result_names
-            return Imported(Source.of(module, name), weights, *names)
-
-    # External weights are not among the file's bytes, so only the lowered model tells them apart.
-    is_whole = isinstance(source, Source) and b"\x08location" not in source.data
-    identity = (source.data, onnx.__version__) if is_whole else None
-    return Model(lower, identity, signature=signature)
+    if not model.opset_import and model.ir_version >= 3:
+        hint = "export it again: the meaning of an op depends on its opset"
+        raise CompileError("this ONNX model names no opset", hint=hint)
+    for name, count in Counter(each.name for each in model.graph.input).items():
+        if count > 1:
+            raise CompileError(f"{count} inputs are named {name!r}", hint="export the model again")
+    for each in (*model.graph.input, *model.graph.output):
+        if isinstance(each.name, bytes):  # As protobuf gives a string that it cannot decode.
+            raise CompileError(f"the name {each.name!r} is not UTF-8", hint=_DAMAGED)
 
 
 def inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -60,8 +76,7 @@ def _parse(source: Source) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(source.data)
     except DecodeError:
-        hint = "if it was downloaded, check its size; or export the model again"
-        raise CompileError(f"{source.name} is a damaged ONNX model", hint=hint) from None
+        raise CompileError(f"{source.name} is a damaged ONNX model", hint=_DAMAGED) from None
 
 
 def _argument(declared: onnx.ValueInfoProto) -> Argument:
@@ -107,19 +122,14 @@ def _shape(declared: onnx.ValueInfoProto, symbols: Mapping[str, int]) -> Shape:
 def _convert(
     module: ir.Module,
     model: onnx.ModelProto,
-    path: Path | None,
+    file: Source,
     signature: Signature,
     shapes: Sequence[Shape],
     known: Mapping[int, Any],
 ) -> Mapping[int, Any]:
     with ir.InsertionPoint(module.body):
-        converter = Converter(model, path.parent if path else None)
-    try:
-        for position, argument in enumerate(signature.arguments):
-            converter.add_input(
-                argument.name, shapes[position], argument.dtype, known.get(position)
-            )
-        converter.convert()
-    except ValueError as problem:
-        raise CompileError(str(problem), hint="see docs/onnx.md for what is supported") from None
+        converter = Converter(model, file)
+    for position, argument in enumerate(signature.arguments):
+        converter.add_input(argument.name, shapes[position], argument.dtype, known.get(position))
+    converter.convert()
     return converter.weights

@@ -1,7 +1,7 @@
 """Tensors that behave as NumPy's do, and write StableHLO at the current insertion point.
 
 ONNX defines its ops in NumPy's terms, so a rule reads much like its op's definition:
-`exp(x - x.max(axes))`. Shapes are static. Operands that do not fit raise ValueError.
+`exp(x - x.max(axes))`. Shapes are static. Operands that do not fit raise an error.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ....dialects.elements import dtype_of, element_type
 from ....dialects.index_map import Shape
 from ....dialects.mlir import ir, stablehlo
 from ....dialects.ops import add_block, create, shape_of, tensor_type
+from ....errors import CompileError
 from ....passes.stablehlo.ops import array, broadcast, convert
 
 DType = np.dtype[Any]
@@ -83,7 +84,7 @@ class Tensor:
     def axis(self, axis: int, added: int = 0) -> int:
         """Counted from the front, in a tensor that has `added` more dimensions."""
         if not -self.rank - added <= axis < self.rank + added:
-            raise ValueError(f"axis {axis} is out of range for shape {self.shape}")
+            raise CompileError(f"axis {axis} is out of range for shape {self.shape}")
         return axis % (self.rank + added)
 
     def astype(self, dtype: Any) -> Tensor:
@@ -98,7 +99,7 @@ class Tensor:
         rest = prod(extent for extent in shape if extent != -1)
         known = tuple(self.size // max(rest, 1) if extent == -1 else extent for extent in shape)
         if shape.count(-1) > 1 or min(known, default=0) < 0 or prod(known) != self.size:
-            raise ValueError(f"cannot reshape {self.shape} to {shape}")
+            raise CompileError(f"cannot reshape {self.shape} to {shape}")
         return self if known == self.shape else emit("reshape", [self], known)
 
     def with_axis(self, axis: int, *extents: int) -> Tensor:
@@ -128,7 +129,7 @@ class Tensor:
         if tuple(shape) == self.shape:
             return self
         if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
-            raise ValueError(f"cannot broadcast {self.shape} to {tuple(shape)}")
+            raise CompileError(f"cannot broadcast {self.shape} to {tuple(shape)}")
         return Tensor(broadcast(self.value, shape, range(len(shape) - self.rank, len(shape))))
 
     def flip(self, *axes: int) -> Tensor:
@@ -154,7 +155,7 @@ class Tensor:
 
     def split(self, axis: int, sizes: Sequence[int]) -> list[Tensor]:
         if sum(sizes) != self.shape[axis] or min(sizes) < 0:
-            raise ValueError(f"cannot split {self.shape[axis]} elements into {list(sizes)}")
+            raise CompileError(f"cannot split {self.shape[axis]} elements into {list(sizes)}")
         ends = np.cumsum(sizes).tolist()
         return [self.slice(axis, range(end - n, end)) for end, n in zip(ends, sizes, strict=True)]
 
@@ -219,7 +220,7 @@ def emit(
 ) -> Tensor:
     """An op of StableHLO, or of CHLO. By default its elements are as the last operand's."""
     if min(shape, default=0) < 0:
-        raise ValueError(f"its result would have the shape {tuple(shape)}")
+        raise CompileError(f"its result would have the shape {tuple(shape)}")
     element = operands[-1].value.type.element_type if dtype is None else element_type(dtype)
     name = name if "." in name else f"stablehlo.{name}"
     op = create(name, values_of(operands), [tensor_type(shape, element)], **attributes)
@@ -273,7 +274,7 @@ def _aligned(operands: Sequence[Operand], shape: Shape = ()) -> list[Tensor]:
     """Broadcast to one shape. Numbers and arrays take the tensors' dtype."""
     dtypes = list(dict.fromkeys(each.dtype for each in operands if isinstance(each, Tensor)))
     if len(dtypes) > 1:
-        raise ValueError(f"its operands are of {dtypes[0]} and of {dtypes[1]}")
+        raise CompileError(f"its operands are of {dtypes[0]} and of {dtypes[1]}")
     tensors = [as_tensor(operand, dtypes[0]) for operand in operands]
     shape = np.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
     return [tensor.broadcast_to(shape) for tensor in tensors]

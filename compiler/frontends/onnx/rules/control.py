@@ -8,6 +8,7 @@ import onnx
 
 from .....dialects.mlir import ir
 from .....dialects.ops import add_block, create
+from .....errors import CompileError
 from ..node import CONTROL_FLOW, Node, Result, Value, rule
 from ..tensor import (
     BOOL,
@@ -84,7 +85,7 @@ def _loop(
         outputs = step(_varying(start), [_varying(state.tensor) for state in states])[kept:]
         rows = [(each.tensor.shape, each.tensor.dtype) for each in outputs]
     if rows and count is None:
-        raise ValueError("the size of its stacked outputs depends on when it stops")
+        raise CompileError("the size of its stacked outputs depends on when it stops")
     buffers = [constant(0, dtype).broadcast_to((count or 0, *shape)) for shape, dtype in rows]
     if count == 0:
         return [*states, *map(_varying, buffers)]
@@ -162,7 +163,7 @@ def _loop_rule(node: Node) -> tuple[Result, ...]:
 @rule("Scan")
 def _scan(node: Node) -> tuple[Result, ...]:
     if node.version < 9:
-        raise ValueError("its batched form of opset 8 is not supported")
+        raise CompileError("its batched form of opset 8 is not supported")
     body, kept = node.attribute("body"), len(node.values) - node.attribute("num_scan_inputs")
 
     scanned = [

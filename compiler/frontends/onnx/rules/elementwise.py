@@ -6,6 +6,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
+from .....errors import CompileError
 from ..node import RULES, Node, Result, rule
 from ..tensor import DType, Operand, Tensor, apply, chain, clip, constant, emit, where
 
@@ -159,7 +160,7 @@ def _selu(node: Node) -> Tensor:
 
 def cast(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     if dtype == ml_dtypes.float8_e8m0fnu != x.dtype:
-        raise ValueError(f"rounding to {dtype} is not supported")
+        raise CompileError(f"rounding to {dtype} is not supported")
     if saturate and dtype.name.startswith("float8") and dtype != x.dtype:
         greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = clip(x.widened() if x.is_float else x.astype(np.float32), -greatest, greatest)
@@ -178,6 +179,6 @@ def _cast(node: Node) -> Tensor:
 def _dropout(node: Node) -> tuple[Result, ...]:
     node.ignore("is_test", "ratio", "seed")
     if node.has(2) and node.known(2).any() and (not node.has(1) or node.known(1).any()):
-        raise ValueError("it is random in training mode; export the model for inference")
+        raise CompileError("it is random in training mode; export the model for inference")
     kept = constant(1, bool if node.version >= 10 else node[0].dtype)
     return node.value(0), kept.broadcast_to(node[0].shape)

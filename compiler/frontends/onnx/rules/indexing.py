@@ -8,6 +8,7 @@ from .....dialects.constants import Array
 from .....dialects.elements import element_type
 from .....dialects.mlir import stablehlo
 from .....dialects.ops import create
+from .....errors import CompileError
 from .....passes.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
@@ -126,7 +127,7 @@ def _gather(node: Node) -> Tensor:
         return take(x, axis, _checked(indices, x.shape[axis]))
     positions, extent = node.known(1).reshape(-1).astype(INDEX), x.shape[axis]
     if np.any((positions < -extent) | (positions >= extent)):
-        raise ValueError(f"an index is out of range for size {extent}")
+        raise CompileError(f"an index is out of range for size {extent}")
     return select(x, axis, positions % extent).with_axis(axis, *indices.shape)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from .....dialects.constants import Array
+from .....errors import CompileError
 from ..node import RULES, Node, Result, rule
 from ..tensor import BOOL, Tensor, concatenate, constant, iota, stack, where
 from .indexing import select
@@ -108,7 +109,7 @@ def _pad(node: Node) -> Tensor:
         # A negative pad crops: first the data, and then the padding on the other side.
         extent = x.shape[axis]
         if (size := before + extent + after) < 0:
-            raise ValueError(f"its pads remove more than all of dimension {axis}")
+            raise CompileError(f"its pads remove more than all of dimension {axis}")
         x = x.slice(axis, range(max(-before, 0), extent + min(after, 0)))
         low[axis] = min(max(before, 0), size)
         high[axis] = size - low[axis] - x.shape[axis]
@@ -172,7 +173,7 @@ def _range(node: Node) -> Tensor:
 
 def _sequence(node: Node) -> list[Tensor]:
     if isinstance(content := node.value(0).content, Tensor):
-        raise ValueError("its first input is not a sequence")
+        raise CompileError("its first input is not a sequence")
     return list(content)
 
 

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from .....dialects.mlir import stablehlo
+from .....errors import CompileError
 from ..node import RULES, Node, rule
 from ..tensor import DType, Tensor, emit, iota, where
 
@@ -45,7 +46,7 @@ def contract(terms: Sequence[Labelled], result: Sequence[Label], dtype: DType) -
     for x, labels in terms:
         wide = [(label, n) for label, n in zip(labels, x.shape, strict=True) if n != 1]
         if any(extents.setdefault(label, n) != n for label, n in wide):
-            raise ValueError(f"the shapes {[x.shape for x, _ in terms]} do not agree")
+            raise CompileError(f"the shapes {[x.shape for x, _ in terms]} do not agree")
         pending.append((x.reshape(*(n for _, n in wide)), [label for label, _ in wide]))
     total = pending.pop(0)
     while pending:
@@ -62,7 +63,7 @@ def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     rows: list[Label] = ["m"] if a.rank > 1 else []
     columns: list[Label] = ["n"] if b.rank > 1 else []
     if a.shape[-1] != b.shape[-1 - len(columns)]:
-        raise ValueError(f"cannot multiply shapes {a.shape} and {b.shape}")
+        raise CompileError(f"cannot multiply shapes {a.shape} and {b.shape}")
     terms: list[Labelled] = [
         (a, [*range(2 - a.rank, 0), *rows, "k"]),
         (b, [*range(2 - b.rank, 0), "k", *columns]),

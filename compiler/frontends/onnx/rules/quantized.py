@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .....errors import CompileError
 from ..node import Node, rule
 from ..tensor import DType, Tensor, apply, clip, is_float, limits
 from .elementwise import cast
@@ -72,7 +73,7 @@ def _requantize(node: Node, sums: Tensor, rows: int, columns: int) -> Tensor:
     a, b, y = (node[position].astype(np.float32) for position in (1, 4, 6))
     scale = _along(a, sums, rows) * _along(b, sums, columns) / _along(y, sums, rows)
     if node[7].is_float:
-        raise ValueError("only integers are supported")
+        raise CompileError("only integers are supported")
     return _quantize(sums.astype(np.float32) * scale, _along(node[7], sums, rows), node[7].dtype)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from .....errors import CompileError
 from ..node import Node, rule
 from ..tensor import Tensor, clip, constant, iota, stack, where
 from .control import scan
@@ -82,7 +83,7 @@ def _activations(node: Node) -> Iterator[Activation]:
         elif name in UNARY:
             yield UNARY[name]
         else:
-            raise ValueError(f"the activation {name} is not supported")
+            raise CompileError(f"the activation {name} is not supported")
 
 
 def _run(cell: _Cell, x: Tensor, states: list[Tensor], backward: bool) -> list[Tensor]:

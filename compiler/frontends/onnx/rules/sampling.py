@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .....dialects.constants import Array
+from .....errors import CompileError
 from ..node import Node, rule
 from ..tensor import INDEX, Tensor, apply, chain, clip, constant, stack, where
 from .indexing import gather, select
@@ -60,7 +61,7 @@ def _sources(mode: str, extent: int, size: int, scale: float, roi: Array) -> Arr
         "tf_half_pixel_for_nn": centred + 0.5,
     }
     if mode not in sources:
-        raise ValueError(f"coordinate_transformation_mode={mode!r} is not supported")
+        raise CompileError(f"coordinate_transformation_mode={mode!r} is not supported")
     return sources[mode]
 
 
@@ -122,7 +123,7 @@ def _resize(node: Node) -> Tensor:
     if crops and outside:
         x = where(chain("or", map(constant, outside)), fill, x)
     if x.is_float and not node[0].is_float:
-        raise ValueError("integers can only be resized with mode='nearest'")
+        raise CompileError("integers can only be resized with mode='nearest'")
     return x.astype(node[0].dtype)
 
 
@@ -158,7 +159,7 @@ def _grid_taps(node: Node, grid: Tensor, extent: int) -> list[tuple[Tensor, Tens
 def _grid_sample(node: Node) -> Tensor:
     x, grid = node[0].widened(), node[1].widened()
     if not x.is_float:
-        raise ValueError("only floats are supported")
+        raise CompileError("only floats are supported")
     axes = range(2, x.rank)
     last = grid.rank - 1
     taps = [_grid_taps(node, grid.at(last, x.rank - 1 - axis), x.shape[axis]) for axis in axes]

@@ -13,6 +13,7 @@ import numpy as np
 from .....dialects.constants import Array, dense_attribute
 from .....dialects.elements import element_type
 from .....dialects.mlir import ir, stablehlo
+from .....errors import CompileError
 from .....passes.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
@@ -222,7 +223,7 @@ def _average_pool(node: Node) -> Tensor:
         places = slide.places(count)
         if with_padding and slide.dilation > 1 and places.max() >= high:
             # Without dilations we follow ONNX Runtime and PyTorch, which do not count them.
-            raise ValueError("runtimes disagree on whether to count the taps past its padding")
+            raise CompileError("runtimes disagree on whether to count the taps past its padding")
         inside = ((low <= places) & (places < high)).sum(axis=1)
         taps.append(inside if len(set(inside)) > 1 else inside[:1])
     counts: Array = reduce(np.multiply.outer, taps)
