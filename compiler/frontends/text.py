@@ -61,7 +61,7 @@ def place_in(data: bytes, offset: int, name: str) -> SourceLocation:
 
 def _not_text(name: str, reason: str, place: SourceLocation | None = None) -> CompileError:
     return CompileError(
-        f"{name} is neither MLIR text nor MLIR bytecode nor a known model: {reason}",
+        f"{reason}, so {name} is neither MLIR text nor MLIR bytecode nor a known model",
         place,
         "save text as UTF-8; export a model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
     )

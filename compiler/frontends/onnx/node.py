@@ -163,7 +163,7 @@ class Node:
         try:
             with np.errstate(all="ignore"):
                 results = ReferenceEvaluator(graph, dict(self.opsets)).run(None, feeds)
-        except RuntimeError as failure:
+        except (RuntimeError, ImportError) as failure:
             raise CompileError(f"cannot evaluate {self.proto.op_type}: {failure}") from None
         return [each if isinstance(each, list) else np.asarray(each) for each in results]
 
