@@ -90,7 +90,7 @@ def forms(code):
         elif words[0] == "shfl":
             words += operands[3:]
         elif "shared" in words and words[0] == "cp":
-            words += [operands[2], *["filled"] * len(operands[3:])]
+            words += [str(int(operands[2], 0)), *["filled"] * len(operands[3:])]
         found.add(" ".join(words))
     return found
 
@@ -154,7 +154,8 @@ def test_each_form_that_ongrain_emits_has_a_witness(witnessed):
     found = emitted(products + others, "cuda:sm_90")
     assert found - witnessed == set()
     # The sources are varied enough to reach all but the rarest forms, and those of other compilers.
-    assert all(re.search(r"x1$|ca .* [48]$|redux|wait_all", each) for each in witnessed - found)
+    rare = re.compile(r" x1$| ca .* [48]$|redux|wait_all")
+    assert [each for each in witnessed - found if not rare.search(each)] == []
 
 
 @pytest.mark.slow
