@@ -22,10 +22,15 @@ def decode(data: bytes, name: str) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as failure:
-        reason = f"the byte {failure.object[failure.start]:#x} is not {failure.encoding.upper()}"
-        raise _not_text(name, reason, place_in(failure.object, failure.start, name)) from None
+        if b"\0" in data:
+            raise _not_text(name) from None
+        raise CompileError(
+            f"the byte {failure.object[failure.start]:#x} is not UTF-8",
+            place_in(failure.object, failure.start, name),
+            "save the file as UTF-8, if it is text",
+        ) from None
     if "\0" in text:
-        raise _not_text(name, "it has binary data")
+        raise _not_text(name)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:
@@ -59,11 +64,10 @@ def place_in(data: bytes, offset: int, name: str) -> SourceLocation:
     return SourceLocation(name, line, column)
 
 
-def _not_text(name: str, reason: str, place: SourceLocation | None = None) -> CompileError:
+def _not_text(name: str) -> CompileError:
     return CompileError(
-        f"{reason}, so {name} is neither MLIR text nor MLIR bytecode nor a known model",
-        place,
-        "save text as UTF-8; export a model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
+        f"{name} has binary data, and is neither MLIR text nor MLIR bytecode nor a known model",
+        hint="export the model as StableHLO, TOSA, linalg, HLO text, ONNX or .pt2",
     )
 
 
