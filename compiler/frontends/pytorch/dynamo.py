@@ -24,6 +24,7 @@ from .eager_strides import CORRECTIONS
 from .freezing import Frozen
 from .plan import make_plan
 from .records import WHOLE_GRAPH, Compilation, Fallback, Watch
+from .seals import for_reading
 from .settings import Settings
 from .specs import Spec
 from .static import UNKNOWN, location_of
@@ -141,7 +142,6 @@ class _Graph:
             with self._compiling:
                 if key not in frozen.plans:
                     frozen.plans[key] = self._compile(inputs, frozen)
-                    frozen.updated(inputs)  # Reading the weights broke their seals.
         return frozen.plans[key](*inputs)
 
     def _constant_positions(self) -> list[int]:
@@ -177,7 +177,7 @@ class _Graph:
 
     def _compile(self, inputs: Sequence[Any], frozen: Frozen) -> Callable[..., Any]:
         described = [self._describe(value) for value in inputs]
-        weights = {position: inputs[position] for position in frozen.positions}
+        weights = {position: for_reading(inputs[position]) for position in frozen.positions}
         shown = [str(each) if each is not UNKNOWN else "an object" for each in described]
         for position, digest in frozen.digests.items():
             shown[position] = f"frozen data with digest {digest[:8]}"

@@ -1,15 +1,20 @@
 """Which of a graph's inputs are constants, and whether they still have the same values."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 from weakref import ref
 
 import torch
 
 from ...storage.keys import key_of
-from .seals import Seal, intact_seals, seal
+from .seals import Seal, address_of, for_reading, intact_seals, seal
 
 _Stamp = tuple[Seal | None, int, int]
+_VERSION = attrgetter("_version")
+_NO_VERSION = SimpleNamespace(_version=0)
+"""Stands in for a tensor that was made in inference mode."""
 
 
 class Frozen:
@@ -26,6 +31,7 @@ class Frozen:
         """Those that cannot be frozen, since a change would not show."""
         self.plans: dict[Any, Any] = {}
         self._tensors = [ref(inputs[at]) for at in self.positions]
+        self._uncounted = {at: _NO_VERSION for at in self.positions if inputs[at].is_inference()}
         self._stamps = self._stamp(inputs)
 
     @property
@@ -51,17 +57,17 @@ class Frozen:
     def _stamp(self, inputs: Sequence[Any]) -> list[_Stamp]:
         """The version is for whoever writes to a bare address, and then tells PyTorch."""
         tensors = [inputs[at] for at in self.positions]
-        return [
-            (intact, each.storage_offset(), 0 if each.is_inference() else each._version)
-            for each, intact in zip(tensors, intact_seals(tensors), strict=True)
-        ]
+        offsets = map(torch.Tensor.storage_offset, tensors)
+        versions = map(_VERSION, map(self._uncounted.get, self.positions, tensors))
+        return list(zip(intact_seals(tensors), offsets, versions, strict=True))
 
 
 def _seal_and_read(tensor: torch.Tensor) -> str | None:
     """A digest of its values. None if it cannot be sealed, or no program could take it."""
-    # To read it in place would take its address, and break the seal.
-    return key_of(tensor.detach().to("cpu", copy=True)) if seal(tensor) else None
+    return key_of(for_reading(tensor).cpu()) if seal(tensor) else None
 
 
 def _has_elements(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel() > 0
+    """In its memory, and not by way of a flag."""
+    is_plain = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return is_plain and bool(value.numel() and address_of(value)) and not value.is_neg()

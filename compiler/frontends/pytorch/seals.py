@@ -13,6 +13,7 @@ been lent out. Only an address that PyTorch handed out earlier, and has no recor
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import torch
@@ -36,10 +37,11 @@ class Seal:
 
 
 def intact_seals(tensors: Sequence[torch.Tensor]) -> list[Seal | None]:
-    return [
-        getattr(each.untyped_storage(), _SEAL, None) if _is_marked(each) else None
-        for each in tensors
-    ]
+    storages = map(torch.Tensor.untyped_storage, tensors)
+    seals = list(map(getattr, storages, repeat(_SEAL), repeat(None)))
+    if all(map(_is_marked, tensors)):
+        return seals
+    return [seal if _is_marked(each) else None for each, seal in zip(tensors, seals, strict=True)]
 
 
 def seal(tensor: torch.Tensor) -> Seal | None:
@@ -51,6 +53,18 @@ def seal(tensor: torch.Tensor) -> Seal | None:
             return None
         setattr(tensor.untyped_storage(), _SEAL, fresh := Seal(_holders(tensor)))
         return fresh
+
+
+def for_reading(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory in a storage of its own, whose address can be taken with the seal intact."""
+    storage = tensor.untyped_storage()
+    twin = torch._C._construct_storage_from_data_pointer(
+        address_of(tensor), tensor.device, storage.nbytes()
+    )
+    twin.owner = storage
+    with torch._C._DisableTorchDispatch():
+        result = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        return result.set_(twin, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _holders(tensor: torch.Tensor) -> int:
