@@ -130,7 +130,9 @@ def test_weights_that_a_checkpoint_owns(tmp_path, mmap, mode):
 def test_weights_are_read_only_when_they_may_have_changed(monkeypatch):
     check, reads, key_of = freeze(model := Normed()), [], freezing.key_of
     check()
-    monkeypatch.setattr(freezing, "key_of", lambda tensor: reads.append(tensor) or key_of(tensor))
+    monkeypatch.setattr(
+        freezing, "key_of", lambda tensor: reads.append(tensor.shape) or key_of(tensor)
+    )
     held = model.state_dict()
     check(), model(torch.ones(4, 3)), check()
     assert not reads

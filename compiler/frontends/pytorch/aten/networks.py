@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import meta_table
 from torch.nn import functional as F
 
 from .table import aten, decomposition
@@ -99,6 +100,13 @@ def _attention_backward(
         attention.by_head(_product(of_scores, key)),
         _product(of_scores.mT, attention.by_group(query)),
         _product(weights.mT, grad),
+    )
+
+
+if aten._transformer_encoder_layer_fwd.default not in meta_table:
+    # PyTorch 2.11 cannot tell the shape of its result.
+    torch.library.register_fake(
+        aten._transformer_encoder_layer_fwd.default, lambda x, *_, **__: x.new_empty(x.shape)
     )
 
 
