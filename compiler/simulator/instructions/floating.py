@@ -1,20 +1,12 @@
-"""Floating-point arithmetic. Approximate instructions give the correctly rounded answer."""
+"""Floating-point arithmetic."""
 
 import numpy as np
 
 from ..batch import Step
 from ..lanes import Array, bits, uniform
-from .decoder import (
-    EXACT_DIVISION_COST,
-    F64,
-    FLOAT_PAIRS,
-    FLOATS,
-    PRED,
-    Decoder,
-    Operation,
-    rule,
-)
-from .rounding import MODES, Result, divide, fused_multiply_add, round_to, square_root
+from .approximate import approximation, quotient
+from .decoder import EXACT_DIVISION_COST, FLOAT_PAIRS, FLOATS, PRED, Decoder, Operation, rule
+from .rounding import MODES, divide, fused_multiply_add, square_root
 
 _ALL = FLOATS + FLOAT_PAIRS
 _WIDE = ("f32", "f64")
@@ -82,48 +74,44 @@ def _fma(op: Decoder) -> Step:
     return _arithmetic(op, lambda a, b, c: fused_multiply_add(a, b, c, mode), 3)
 
 
-def _mode_of_division(op: Decoder, *approximations: str) -> str:
-    if op.take(*approximations):
-        return "rn"
+def _mode_of_division(op: Decoder) -> str:
     op.cost = EXACT_DIVISION_COST
     return op.require(*MODES)
 
 
 @rule("div", types=_WIDE)
 def _div(op: Decoder) -> Step:
-    if op.take("approx"):  # It multiplies by a reciprocal, which flushes above 2^126.
-        return _arithmetic(op, lambda a, b: a / np.where(np.abs(b) > 2.0**126, b * np.inf, b), 2)
-    mode = _mode_of_division(op, "full")
+    if op.dtype == np.float32 and (kind := op.take("approx", "full")):
+        return _arithmetic(op, lambda a, b: quotient(a, b, full_range=kind == "full"), 2)
+    mode = _mode_of_division(op)
     return _arithmetic(op, lambda a, b: divide(a, b, mode), 2)
 
 
 @rule("rcp", types=_WIDE)
 def _reciprocal(op: Decoder) -> Step:
-    mode, one = _mode_of_division(op, "approx"), np.ones((1, 1), op.dtype)
+    if op.take("approx"):
+        return _approximately(op)
+    mode, one = _mode_of_division(op), np.ones((1, 1), op.dtype)
     return _arithmetic(op, lambda a: divide(one, a, mode), 1)
 
 
 @rule("sqrt", types=_WIDE)
 def _sqrt(op: Decoder) -> Step:
-    mode = _mode_of_division(op, "approx")
+    if op.take("approx"):
+        return _approximately(op)
+    mode = _mode_of_division(op)
     return _arithmetic(op, lambda a: square_root(a, mode), 1)
 
 
-_APPROXIMATIONS: dict[str, Operation] = {
-    "ex2": np.exp2,
-    "lg2": np.log2,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-}
-
-
-@rule(*_APPROXIMATIONS, types=_ALL)
-def _approximate(op: Decoder) -> Step:
+@rule("ex2", "lg2", "sin", "cos", "tanh", "rsqrt", types=_ALL)
+def _elementary(op: Decoder) -> Step:
     op.require("approx")
-    function = _APPROXIMATIONS[op.name]
-    return _arithmetic(op, lambda a: round_to(a.dtype, "rn", Result(function(a.astype(F64)))), 1)
+    return _approximately(op)
+
+
+def _approximately(op: Decoder) -> Step:
+    name, flushes = op.name, "ftz" in op.modifiers
+    return _arithmetic(op, lambda a: approximation(name, a, flushes), 1)
 
 
 @rule("abs", "neg", types=_ALL)
