@@ -8,6 +8,7 @@ from ..passes.check_limits import CheckLimits
 from ..passes.elided_constants import FillElidedConstants
 from ..passes.fold_constants import FoldConstants
 from ..passes.fuse import Fuse
+from ..passes.hoist_checks import HoistChecks
 from ..passes.import_stablehlo import ImportStablehlo
 from ..passes.import_tm_tensor import ImportTmTensor
 from ..passes.import_tosa import ImportTosa
@@ -31,6 +32,7 @@ from ..passes.specialize_shapes import SpecializeShapes
 from ..passes.tile import Tile
 from ..passes.update_in_place import UpdateInPlace
 from ..passes.verify_memory import VerifyMemory
+from ..passes.widen_halves import WidenHalves
 
 IMPORT: tuple[Pass, ...] = (
     SelectEntry(),
@@ -56,7 +58,9 @@ def pipeline(target: Target) -> list[Pass]:
 
     return [
         *IMPORT,
+        WidenHalves(),
         FoldConstants(),
+        HoistChecks(),
         ProtectOperands(),
         *on_gpu(RelayConstants()),
         AssignLayouts(),

@@ -40,6 +40,7 @@ from ..dialects.tile import (
 )
 from ..dialects.units import UNIT
 from .analysis.arena import Life, lodge, pack
+from .analysis.donations import callers_donations, may_fail
 from .analysis.graph import (
     HOST_OPS,
     JOIN,
@@ -165,6 +166,7 @@ def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.
 
     First come those that a kernel can overwrite as it reads them, which no earlier result could
     take. Then each result, from the earliest, takes the donor that has been dead the longest.
+    A result that is written before a check takes none of the caller's.
     """
     block = body_of(function)
     returned = [storages[value] for value in terminator_of(block).operands]
@@ -174,7 +176,13 @@ def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.
     given = zip((storages[x] for x in block.arguments), _kinds(function, ARGUMENTS), strict=True)
     donors = {storage: kind for storage, kind in given if storage in donated}
     takers = dict(zip(returned, _kinds(function, RESULTS), strict=True))
-    takers = {s: kind for s, kind in takers.items() if s.space == "output" and s.size}
+    checks = (step for step, op in enumerate(kernels) if may_fail(op))
+    unchecked = max(checks, default=-1) if callers_donations(function) else -1
+    takers = {
+        s: kind
+        for s, kind in takers.items()
+        if s.space == "output" and s.size and not 0 <= s.first <= unchecked
+    }
 
     def give(donor: _Storage, taker: _Storage) -> None:
         taker.space, taker.position = "input", donor.position

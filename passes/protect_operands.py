@@ -25,6 +25,7 @@ from ..dialects.memory_layout import MemoryLayout
 from ..dialects.mlir import ir
 from ..dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
 from ..dialects.units import UNIT
+from .analysis.donations import callers_donations, may_fail
 from .analysis.graph import LOOP, is_call, is_update
 from .analysis.last_uses import LastUses
 from .analysis.layouts import signature_layouts
@@ -89,7 +90,7 @@ def _pinned_copy(value: ir.Value) -> ir.Value:
 
 def _spend_arguments(function: ir.OpView, successors: _Successors) -> set[ir.Value]:
     """The donated arguments that can be overwritten, because a result like each then holds it."""
-    block, spent = body_of(function), set()
+    block, spent, callers = body_of(function), set(), callers_donations(function)
     arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
     given, wanted = (signature_layouts(function, side) for side in (ARGUMENTS, RESULTS))
     # A value that is returned again is copied for the later places.
@@ -105,6 +106,10 @@ def _spend_arguments(function: ir.OpView, successors: _Successors) -> set[ir.Val
         is_dense = layout == MemoryLayout.dense(shape_of(versions[0]))
         keeps_layout = is_dense or all(is_update(value.owner) for value in versions[1:])
         fits = layout and layout.is_injective and wanted[place] in (None, layout) and keeps_layout
+        # A loop that fails on one of its trips has written by then.
+        fits = fits and not (
+            versions[0] in callers and any(may_fail(v.owner) for v in versions[1:])
+        )
         if layout and alike and fits and (place == donor or UNIT not in function.attributes):
             spent.add(versions[0])
             results[place][LAYOUT] = layout_attribute(layout)

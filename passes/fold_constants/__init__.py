@@ -20,9 +20,9 @@ from ..base import Pass
 from ..normalize import Normalize
 from ..normalize.graph import new_graph
 from ..normalize.reader import read_function
+from ..normalize.replacing import replace_nodes
 from ..normalize.writer import Writer
 from .choice import fold_known_values
-from .replacing import replace_nodes
 from .scales import fold_scales
 
 

@@ -35,9 +35,9 @@ from ..normalize.graph import (
     postorder,
     scalars_in,
 )
+from ..normalize.replacing import Replacement
 from .evaluation import evaluate, operands_of
 from .numpy_ops import ELEMENTARY
-from .replacing import Replacement
 from .tables import Table
 
 _FREE_BYTES = 1 << 14

@@ -32,10 +32,10 @@ from ..normalize.graph import (
     View,
     postorder,
 )
+from ..normalize.replacing import Replacement, rebuilt
 from ..normalize.scalars import arith, is_tractable
 from ..normalize.views import constant, view
 from .evaluation import evaluate
-from .replacing import Replacement, rebuilt
 from .tables import Table
 
 _Users = Mapping[Node, list[Node | None]]

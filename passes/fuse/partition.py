@@ -14,6 +14,7 @@ from ...dialects.memory_layout import MemoryLayout
 from ...dialects.mlir import ir
 from ...dialects.ops import body_of, defining_op, terminator_of
 from ...dialects.targets import Target
+from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
 from ..analysis.kernel import Kernel, describe_kernel
 
@@ -68,6 +69,8 @@ class Partition:
             if (awaited := [read.source for read in reads if read.source in self.barriers])
         }
         """The last barrier that each op reads. Both go by position, which outlasts a bypass."""
+        checks = filter(may_fail, block) if callers_donations(function) else ()
+        self._checks = [self.positions[op] for op in checks]
         self.producers: dict[ir.Value, Group] = {}
         self._inputs: dict[Group, list[ir.Value]] = {}
         self._readers: dict[ir.Value, dict[Group, None]] = {}
@@ -105,6 +108,8 @@ class Partition:
         return sorted(found, key=lambda group: group.position)
 
     def barrier_between(self, first: Group, second: Group) -> str | None:
+        if any(first.position < check < second.position for check in self._checks):
+            return "a check between them protects a donated argument"
         position, why = max(self._held_back.get(self.positions[op], (-1, "")) for op in second.work)
         return why if position >= first.position else None
 

@@ -2,10 +2,10 @@
 
 Kernels cannot stop, and need not: no index reaches foreign memory, whatever the data. So the
 conditions are reduced like any other tensor, to the number of the first that fails anywhere, and
-one layout.check has the host look at that. An assertion that bounds can prove costs nothing.
+a layout.check has the host look at that. An assertion that bounds can prove costs nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
 from math import inf, prod
 
@@ -19,12 +19,14 @@ from .graph import (
     Constant,
     Elementwise,
     Loop,
+    Node,
     Opaque,
     Operation,
     Read,
     Scalar,
     Tensor,
     View,
+    postorder,
     refusal,
     scalars_in,
 )
@@ -56,22 +58,31 @@ class Assertions:
             self._pending.setdefault(condition, message)
             self._location = ir.Location.current
 
-    def check(self, effect: int) -> list[Opaque]:
-        """The op that checks them, if there are any."""
+    def checks(self, effect: int, writes: Collection[Node]) -> list[Opaque]:
+        """The ops that check them: one, unless some must wait for `writes` and others need not."""
         pending, self._pending = self._pending, {}
-        if not pending:
-            return []
+        awaited: dict[Node, int] = {}
+        for node in postorder(pending if writes else ()):
+            latest = max((awaited[each] for each in node.inputs), default=0)
+            awaited[node] = node.serial if node in writes else latest
+        rounds: dict[int, dict[Scalar, str]] = {}
+        for condition in sorted(pending, key=lambda condition: awaited.get(condition, 0)):
+            rounds.setdefault(awaited.get(condition, 0), {})[condition] = pending[condition]
         with self._location:
-            number = partial(literal, kind=ir.IntegerType.get_signless(32))
-            firsts: dict[Shape, Scalar] = {}
-            for place, condition in reversed(list(enumerate(pending))):
-                later = firsts.get(shape := _space_of(condition), number(_NONE_FAILS))
-                firsts[shape] = arith("select", condition, later, number(place))
-            first = reduce(partial(arith, "minui"), (_least(*each) for each in firsts.items()))
-            status = elementwise((), arith("subi", first, number(_NONE_FAILS)))
-            given = {"messages": [*pending.values()], "layouts": [], "has_effects": True}
-            attributes = tuple((name, to_attribute(value)) for name, value in given.items())
-            return [Opaque(CHECK, (status,), attributes, (), effect)]
+            return [_check(each, n) for n, each in enumerate(rounds.values(), effect)]
+
+
+def _check(messages: Mapping[Scalar, str], effect: int) -> Opaque:
+    number = partial(literal, kind=ir.IntegerType.get_signless(32))
+    firsts: dict[Shape, Scalar] = {}
+    for place, condition in reversed(list(enumerate(messages))):
+        later = firsts.get(shape := _space_of(condition), number(_NONE_FAILS))
+        firsts[shape] = arith("select", condition, later, number(place))
+    first = reduce(partial(arith, "minui"), (_least(*each) for each in firsts.items()))
+    status = elementwise((), arith("subi", first, number(_NONE_FAILS)))
+    given = {"messages": [*messages.values()], "layouts": [], "has_effects": True}
+    attributes = tuple((name, to_attribute(value)) for name, value in given.items())
+    return Opaque(CHECK, (status,), attributes, (), effect)
 
 
 def _space_of(condition: Scalar) -> Shape:

@@ -10,11 +10,12 @@ from ...dialects.elements import DTYPES
 from ...dialects.mlir import ir, linalg
 from ...dialects.ops import body_of, name_of, shape_of, types_of
 from ...dialects.units import UNIT
+from ..analysis.donations import callers_donations
 from ..analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops
 from .assertions import Assertions
 from .generics import elementwise, read, sinkable
-from .graph import Argument, Boxed, Literal, Opaque, OpaqueResult, Scalar, Tensor, refusal
+from .graph import Argument, Boxed, Literal, Node, Opaque, OpaqueResult, Scalar, Tensor, refusal
 from .scalars import apply, arith, expand_affine, known, literal
 from .views import constant, zeros
 
@@ -35,6 +36,7 @@ def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
     if len(function.regions[0].blocks) > 1:
         raise error_at(function, "branches between blocks are not supported", _SUPPORTED)
     reader, arguments = _Reader(Assertions(always_runs=UNIT not in function.attributes)), []
+    donated = callers_donations(function)
     with function.location:
         for value in body_of(function).arguments:
             reader.check_type(value.type)
@@ -43,6 +45,8 @@ def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
                 raise refusal(message, "fix its sizes with example inputs")
             node = Argument(value)
             arguments.append(zeros(node.shape, node.element) if 0 in node.shape else node)
+            if value in donated:
+                reader.donated.add(node)
     results = reader.run(body_of(function), arguments, None)
     reader.check_assertions()
     return results, reader.effects
@@ -56,6 +60,9 @@ class _Reader:
         self._not_taken: list[Scalar] = []
         """For each branch that is being read, the condition under which it is not taken."""
         self.effects: list[Opaque] = []
+        self.donated: set[Node] = set()
+        """The caller's donated arguments, and what updates and loops may make of them in place."""
+        self._overwrites: set[Node] = set()
 
     def run(
         self, block: ir.Block, arguments: Sequence[Any], loops: Sequence[Scalar] | None
@@ -92,7 +99,7 @@ class _Reader:
         self._supported.add(kind)
 
     def check_assertions(self) -> None:
-        self.effects += self._assertions.check(len(self.effects))
+        self.effects += self._assertions.checks(len(self.effects), self._overwrites)
 
     def _evaluate(
         self, op: ir.OpView, name: str, operands: list[Any], loops: Sequence[Scalar] | None
@@ -137,7 +144,11 @@ class _Reader:
         node = Opaque(name_of(op), tuple(operands), attributes, tuple(types_of(op.results)), effect)
         if has_effects:
             self.effects.append(node)
-        results = (OpaqueResult(node, position) for position in range(len(node.types)))
+        results = [OpaqueResult(node, position) for position in range(len(node.types))]
+        for base, result in zip(operands, results, strict=False):
+            if node.name in (UPDATE, LOOP) and base in self.donated:
+                self.donated.add(result)
+                self._overwrites.add(node)
         return [zeros(each.shape, each.element) if 0 in each.shape else each for each in results]
 
     def _branch(

@@ -5,9 +5,9 @@ from dataclasses import fields
 from typing import Any
 
 from ...dialects.mlir import ir
-from ..normalize.concats import concat
-from ..normalize.generics import elementwise, extract, read
-from ..normalize.graph import (
+from .concats import concat
+from .generics import elementwise, extract, read
+from .graph import (
     Concat,
     Elementwise,
     Extract,
@@ -18,7 +18,7 @@ from ..normalize.graph import (
     View,
     postorder,
 )
-from ..normalize.views import view
+from .views import view
 
 Replacement = Callable[[dict[Node, Node]], Node]
 """Makes a node, given what has become of all that its predecessor depended on."""

@@ -1,0 +1,20 @@
+"""The caller's own memory, which must not be overwritten with data that then fails a check."""
+
+from ...dialects.entry import ARGUMENTS, DONATED, signature_attributes
+from ...dialects.mlir import ir
+from ...dialects.ops import body_of, name_of
+from ...dialects.units import UNIT
+from .graph import BRANCH, CHECK, LOOP
+
+
+def callers_donations(function: ir.OpView) -> set[ir.Value]:
+    """A unit has none: its state is the program's, unless the loop was found safe to share it."""
+    if UNIT in function.attributes:
+        return set()
+    pairs = zip(body_of(function).arguments, signature_attributes(function, ARGUMENTS), strict=True)
+    return {argument for argument, entry in pairs if DONATED in entry}
+
+
+def may_fail(op: ir.OpView) -> bool:
+    """Whether it is a check, or has a body that may hold one."""
+    return name_of(op) in (CHECK, LOOP, BRANCH) and bool(op.attributes["has_effects"].value)
