@@ -70,6 +70,12 @@ def diamonds(ops: int) -> str:
     return _function(["%x0"], lines, [f"%x{steps}"])
 
 
+def total(inputs: int) -> str:
+    """A sum of as many arguments."""
+    lines = [f"%s{n + 1} = stablehlo.add %s{n}, %x{n} : {_SQUARE}" for n in range(inputs - 1)]
+    return _function(["%s0", *(f"%x{n}" for n in range(inputs - 1))], lines, [f"%s{inputs - 1}"])
+
+
 def concat(pieces: int) -> str:
     """Columns, each an argument, joined on the minor axis."""
     names, thin = [f"%x{n}" for n in range(pieces)], "tensor<400x1xf32>"
@@ -81,7 +87,9 @@ def concat(pieces: int) -> str:
     }}"""
 
 
-GRAPHS: dict[str, Callable[[int], str]] = {f.__name__: f for f in (chain, fan, diamonds, concat)}
+GRAPHS: dict[str, Callable[[int], str]] = {
+    f.__name__: f for f in (chain, fan, diamonds, total, concat)
+}
 
 
 def compile_cost(graph: str, ops: int, target: str) -> tuple[float, float]:

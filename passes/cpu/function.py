@@ -15,7 +15,7 @@ from typing import Any
 from ...dialects.elements import element_bytes
 from ...dialects.entry import target_around
 from ...dialects.index import Dim, Index
-from ...dialects.mlir import ir
+from ...dialects.mlir import ir, llvm
 from ...dialects.ops import add_block, body_of, create, types_of
 from ...dialects.processors import Processor, host_processor
 from ..analysis.terms import Buffer, simplest_guards
@@ -97,6 +97,10 @@ class KernelFunction:
             return []
 
         self.loop(count, step)
+
+    def forbid_dependence_analysis(self) -> None:
+        """Of the loop around here. LLVM's compares all pairs of accesses, and finds us nothing."""
+        llvm.inline_asm(None, [], "", "", has_side_effects=True)
 
     def either(
         self,

@@ -33,6 +33,7 @@ Hook = Callable[[Index, int], None]
 """Takes a chunk's number, and how many there are."""
 
 _CHUNK_BYTES = 1024
+_MANY_LOADS = 48
 _MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
 """A short innermost loop is unrolled, which also settles its guards."""
 _THINNEST_PIECE, _MOST_REPEATED_TERMS = 4, 4000
@@ -150,6 +151,8 @@ class StepLoops:
             covers[-1] = covers[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
 
         def visit(parts: list[Part], now: Values) -> Values:
+            if len(self.step.loads) > _MANY_LOADS:
+                self.function.forbid_dependence_analysis()
             box = dict(zip(self.axes, parts, strict=True))
             edge, inside = (self._lanes(chunk, box, assumed=x) for x in ((), self.usual_guards))
             guards = (split(guard.substitute(edge.point), edge.box) for guard in self.usual_guards)

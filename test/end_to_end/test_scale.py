@@ -7,6 +7,7 @@ import numpy as np
 import ongrain
 from ongrain.benchmarks import scale
 from ongrain.compiler import compilation
+from ongrain.compiler.backends import cpu
 from ongrain.dialects.mlir import ir
 
 from .text import normal
@@ -20,6 +21,17 @@ def test_an_operand_that_many_ops_read_turned_is_turned_once():
         expected = (expected * (1 + step / 2**16)).T + y
     np.testing.assert_allclose(program(x, y), expected, atol=1e-2)
     assert program.report.to_dict()["temp_bytes"] <= 9 * y.nbytes
+
+
+def test_a_sum_of_many_inputs_is_spared_llvms_quadratic_analysis(monkeypatch):
+    modules = []
+    optimize = cpu.optimize
+    monkeypatch.setattr(
+        cpu, "optimize", lambda m, *a, **k: (modules.append(str(m)), optimize(m, *a, **k))
+    )
+    arrays = [np.full((64, 64), n, np.float32) + np.arange(64, dtype=np.float32) for n in range(90)]
+    np.testing.assert_array_equal(ongrain.compile(scale.total(90), "cpu")(*arrays), sum(arrays))
+    assert "asm sideeffect" in modules[0]
 
 
 def test_contexts_do_not_pile_up_while_the_collector_rests(monkeypatch):
