@@ -1,10 +1,13 @@
 """What all the tests share."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from ongrain.compiler.runtime.driver import visible_architecture
+from ongrain.dialects.processors import PROCESSORS, host_processor
+from ongrain.dialects.targets import CPU, TARGETS
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -28,3 +31,23 @@ def pytest_collection_modifyitems(items):
     if on_hardware and visible_architecture() is None:
         for item in on_hardware:
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU is visible"))
+
+
+@pytest.fixture
+def host_like(monkeypatch):
+    """A target that is planned as the named architecture is, in the host's own instructions."""
+
+    def target(architecture):
+        host, name = host_processor(), f"like-{architecture}"
+        own = {key: getattr(host, key) for key in ("triple", "name", "features")}
+        own |= {key: getattr(host, key) for key in ("has_fma", "converts_f16", "streams")}
+        monkeypatch.setitem(PROCESSORS, name, replace(PROCESSORS[architecture], **own))
+        monkeypatch.setitem(TARGETS, f"cpu:{name}", replace(CPU, name=f"cpu:{name}"))
+        return f"cpu:{name}"
+
+    return target
+
+
+@pytest.fixture(params=["x86-64-v3", "x86-64-v4"], ids=["8 lanes", "16 lanes"])
+def lanes_target(request, host_like):
+    return host_like(request.param)

@@ -50,10 +50,18 @@ def einsum(formula, extents, element="f32", total=None):
     return source, arrays, expected.astype(np.int64).astype(DTYPES[total or element])
 
 
-def run(source, arrays, constant=(), **options):
+def compiled(source, arrays, constant=(), target="cpu:x86-64-v3", **options):
     constants = {position: arrays[position] for position in constant}
-    program = ongrain.compile(source, target="cpu", constants=constants, **options)
-    return program, program(*(x for n, x in enumerate(arrays) if n not in constant))
+    return ongrain.compile(source, target=target, constants=constants, **options)
+
+
+@pytest.fixture
+def run(lanes_target):
+    def compile_and_run(source, arrays, constant=(), **options):
+        program = compiled(source, arrays, constant, lanes_target, **options)
+        return program, program(*(x for n, x in enumerate(arrays) if n not in constant))
+
+    return compile_and_run
 
 
 @pytest.mark.parametrize("constant", [(), (0,), (1,)], ids=["arguments", "left", "right"])
@@ -72,7 +80,7 @@ def run(source, arrays, constant=(), **options):
         ("pqcd,dnc->pqn", (5, 7, 1030, 3, 20)),
     ],
 )
-def test_any_shape_and_order(formula, extents, constant):
+def test_any_shape_and_order(run, formula, extents, constant):
     letters = dict.fromkeys(formula.replace(",", "").replace("->", ""))
     source, arrays, expected = einsum(formula, dict(zip(letters, extents, strict=True)))
     np.testing.assert_array_equal(run(source, arrays, constant)[1], expected)
@@ -83,18 +91,18 @@ def test_any_shape_and_order(formula, extents, constant):
     ("element", "total"),
     [("f64", None), ("f16", None), ("bf16", "f32"), ("i8", "i32"), ("i8", None), ("i64", None)],
 )
-def test_other_types(element, total, constant):
+def test_other_types(run, element, total, constant):
     source, arrays, expected = einsum("mk,kn->mn", {"m": 29, "k": 203, "n": 75}, element, total)
     np.testing.assert_array_equal(run(source, arrays, constant)[1], expected)
 
 
-def test_bytes_at_their_limits():
+def test_bytes_at_their_limits(run):
     source, arrays, _ = einsum("mk,nk->mn", {"m": 13, "k": 1001, "n": 40}, "i8", "i32")
     a, b = (np.where(x < 0, -128, 127).astype(np.int8) for x in arrays)
     np.testing.assert_array_equal(run(source, [a, b])[1], a.astype(int) @ b.astype(int).T)
 
 
-def test_callers_layouts():
+def test_callers_layouts(run):
     source, (a, b), expected = einsum("mk,kn->mn", {"m": 75, "k": 40, "n": 93})
     a, b = np.repeat(a, 3, axis=1)[:, ::3], np.asfortranarray(b)
     _, result = run(source, [a, b], example_inputs=[a, b], output_layouts=[(0, 1)])
@@ -102,7 +110,7 @@ def test_callers_layouts():
     np.testing.assert_array_equal(result, expected)
 
 
-def test_infinities_stay_in_their_own_rows_and_columns():
+def test_infinities_stay_in_their_own_rows_and_columns(run):
     source, (a, b), _ = einsum("mk,nk->mn", {"m": 21, "k": 19, "n": 21})
     a[-1, -1], b[-1, 0] = np.inf, np.nan
     with np.errstate(invalid="ignore"):
@@ -111,7 +119,7 @@ def test_infinities_stay_in_their_own_rows_and_columns():
         np.testing.assert_array_equal(run(source, [a, b], constant)[1], expected)
 
 
-def test_long_sums_are_accurate():
+def test_long_sums_are_accurate(run):
     source, _, _ = einsum("mk,kn->mn", {"m": 6, "k": 200_000, "n": 16})
     a, b = abs(normal(6, 200_000)), abs(normal(200_000, 16, seed=1))
     np.testing.assert_allclose(run(source, [a, b])[1], a.astype(float) @ b, rtol=2e-6)
@@ -132,14 +140,14 @@ def test_a_split_depth_has_room_for_all_its_parts():
         ("pmq,pnq->mn", (14, 40, 1001, 35), "i32"),
     ],
 )
-def test_a_product_with_a_small_result_is_split_in_depth(formula, extents, element):
+def test_a_product_with_a_small_result_is_split_in_depth(run, formula, extents, element):
     letters = dict.fromkeys(formula.replace(",", "").replace("->", ""))
     source, arrays, expected = einsum(formula, dict(zip(letters, extents, strict=True)), element)
     assert len(ongrain.compile(source, target="cpu:x86-64-v3").kernels) == 2
     np.testing.assert_array_equal(run(source, arrays)[1], expected)
 
 
-def test_results_do_not_depend_on_the_threads():
+def test_results_do_not_depend_on_the_threads(run):
     source, _, _ = einsum("mk,kn->mn", {"m": 300, "k": 1300, "n": 200})
     arrays = normal(300, 1300), normal(1300, 200, seed=1)
     alone, shared = (run(source, arrays, threads=count)[1] for count in (1, 3))
@@ -178,7 +186,7 @@ def convolution(image, weights, stride=1, pad=0, dilation=1, groups=1, order="bf
         ((2, 20, 12, 19), (20, 1, 3, 3), {"groups": 20, "pad": 1}),
     ],
 )
-def test_convolutions(image, weights, options, order, constant):
+def test_convolutions(run, image, weights, options, order, constant):
     source, arrays, expected = convolution(image, weights, order=order, **options)
     np.testing.assert_array_equal(run(source, arrays, constant)[1], expected)
 
@@ -218,25 +226,37 @@ def layers(rows, widths, element="f32", weights="kn", also_return=None):
         (1501, (32, 48, 21), {"also_return": 1}),
     ],
 )
-def test_chains_are_one_kernel(rows, widths, options, frozen):
+def test_chains_are_one_kernel(run, rows, widths, options, frozen):
     source, arrays, expected = layers(rows, widths, **options)
-    program, results = run(source, arrays, range(1, len(arrays)) if frozen else ())
+    constant = range(1, len(arrays)) if frozen else ()
+    _, results = run(source, arrays, constant)
     for result, wanted in zip(results if len(expected) > 1 else [results], expected, strict=True):
         np.testing.assert_array_equal(result, wanted)
+    program = compiled(source, arrays, constant)
+    assert (len(program.kernels), program.report.temp_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("target", ["cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64"])
+def test_layers_that_fill_their_vectors_chain_on_every_target(target):
+    """One of 19 would leave 13 of AVX-512's 32 lanes idle, so it turns, and breaks the chain."""
+    source, arrays, _ = layers(1501, (70, 128, 64, 96))
+    program = compiled(source, arrays, range(1, len(arrays)), target)
     assert (len(program.kernels), program.report.temp_bytes) == (1, 0)
 
 
 @pytest.mark.parametrize("element", ["f32", "f16"])
-def test_a_chain_gives_the_bits_that_its_products_do_apart(element):
-    source, arrays, _ = layers(1501, (70, 45, 19, 50), element)
+def test_a_chain_gives_the_bits_that_its_products_do_apart(run, element):
+    source, arrays, _ = layers(1501, (70, 60, 29, 50), element)
     arrays = [normal(*x.shape, seed=n, dtype=x.dtype) for n, x in enumerate(arrays)]
     program, apart = run(source, arrays, propagate_panels=False)
     assert len(program.kernels) == 3
-    assert_same_bits(run(source, arrays)[1], apart)
+    program, chained = run(source, arrays)
+    assert len(program.kernels) == 1
+    assert_same_bits(chained, apart)
 
 
 @pytest.mark.parametrize("widths", [(300, 400), (70, 45, 19, 50)], ids=["product", "chain"])
-def test_tuning_tries_other_tasks_and_each_is_right(widths, monkeypatch):
+def test_tuning_tries_other_tasks_and_each_is_right(widths, host_like, monkeypatch):
     timed = []
 
     def first_wins(executables, threads):
@@ -245,22 +265,23 @@ def test_tuning_tries_other_tasks_and_each_is_right(widths, monkeypatch):
 
     monkeypatch.setattr(tuning, "time_in_order", first_wins)
     source, arrays, [expected] = layers(1501, widths)
-    program, _ = run(source, arrays, range(1, len(arrays)), tune=True, cache=False)
+    constant = range(1, len(arrays))
+    program = compiled(source, arrays, constant, host_like("x86-64-v3"), tune=True, cache=False)
     assert len({each.kernels[0].code for each in timed}) == tuning.PLANS
     for each in timed:
         np.testing.assert_array_equal(ongrain.Program(each, program.report)(arrays[0]), expected)
 
 
-def test_a_chain_whose_vectors_run_along_the_rows():
+def test_a_chain_whose_vectors_run_along_the_rows(run):
     source, (x, *others), [expected] = layers(2003, (41, 33, 36, 30))
     layouts = {"input_layouts": [(0, 1), *[None] * len(others)], "output_layouts": [(0, 1)]}
-    program, result = run(source, [np.asfortranarray(x), *others], **layouts)
+    _, result = run(source, [np.asfortranarray(x), *others], **layouts)
     np.testing.assert_array_equal(result, expected)
-    assert len(program.kernels) == 1
+    assert len(compiled(source, [], **layouts).kernels) == 1
 
 
 @pytest.mark.parametrize("tokens", [32, 37])
-def test_attention_with_its_tensors_in_panels(tokens):
+def test_attention_with_its_tensors_in_panels(run, tokens):
     chain = attention(tokens)
     arrays = [np.asfortranarray(normal(*x, seed=n) / 8) for n, x in enumerate(chain.shapes)]
     _, result = run(chain.source, arrays, example_inputs=arrays)
@@ -268,7 +289,7 @@ def test_attention_with_its_tensors_in_panels(tokens):
 
 
 @pytest.mark.parametrize("frozen", [False, True], ids=["arguments", "weights"])
-def test_a_gated_layer_with_both_halves_in_one_matrix(frozen):
+def test_a_gated_layer_with_both_halves_in_one_matrix(run, frozen):
     extents, half = {"m": 37, "k": 50, "n": 88}, sized(37, 44)
     body = f"""%0 = {dot("mk,nk->mn", extents)}
         %1 = stablehlo.slice %0 [0:37, 0:44] : ({sized(37, 88)}) -> {half}
@@ -281,7 +302,7 @@ def test_a_gated_layer_with_both_halves_in_one_matrix(frozen):
     np.testing.assert_array_equal(result, (a @ b[:44].T) * (a @ b[44:].T))
 
 
-def test_weights_are_packed_alike_for_any_number_of_rows():
+def test_weights_are_packed_alike_for_any_number_of_rows(run):
     def packed(rows):
         source, arrays, _ = einsum("mk,nk->mn", {"m": rows, "k": 1536, "n": 576})
         [constant] = run(source, arrays, (1,))[0]._executable.constants
