@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from ..dialects.diagnostics import error_at
 from ..dialects.mlir import ir
-from ..dialects.ops import name_of, users_of
+from ..dialects.ops import body_of, defining_op, name_of, users_of
 from .arithmetic.compound import EXPANSIONS
-from .arithmetic.halves import CASTS_THROUGH_F32, compute_in_f32
-from .arithmetic.term import apply_rules, ops_in
+from .arithmetic.halves import CASTS_THROUGH_F32, computes_on_halves, in_f32
+from .arithmetic.term import apply_rule, apply_rules, ops_in
 from .arithmetic.total import GUARDS
 from .base import Pass
 
@@ -32,32 +32,27 @@ class LegalizeArithmetic(Pass):
             _drop_promises(op)
         apply_rules(root, EXPANSIONS)
         apply_rules(root, CASTS_THROUGH_F32)
-        compute_in_f32(_arithmetic_in(root))
-        apply_rules(root, GUARDS)
         for op in _arithmetic_in(root):
-            if _may_contract(op):
-                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+            if op.operands and computes_on_halves(op.name, op.operands[0].type):
+                apply_rule(op, in_f32)
+        apply_rules(root, GUARDS)
+        for op in ops_in(root):
+            if op.name == "tile.accumulate":
+                _contract_sum_of_products(op)
 
 
 def _arithmetic_in(root: ir.Operation) -> list[ir.Operation]:
     return [op for op in ops_in(root) if op.name.startswith(("arith.", "math."))]
 
 
-def _may_contract(op: ir.Operation) -> bool:
-    """Sums and products may, except a product that is rounded.
-
-    LLVM would narrow such a product, and then lose its rounding in a fused multiply-add.
-    """
-    if op.name != "arith.mulf":
-        return op.name in ("arith.addf", "arith.subf")
-    pending = users_of(op.result)
-    while pending:
-        user = pending.pop()
-        if name_of(user) == "arith.truncf":
-            return False
-        if name_of(user) == "arith.negf":
-            pending += users_of(user.result)
-    return True
+def _contract_sum_of_products(fold: ir.Operation) -> None:
+    """No other product fuses with a sum. With `y = x * s`, `y - max(y)` could be positive."""
+    product, (step, *rest) = defining_op(fold.operands[-1]), body_of(fold)
+    if product is None or len(rest) != 1 or len(users_of(fold.operands[-1])) != 1:
+        return
+    if (name_of(product), name_of(step)) == ("arith.mulf", "arith.addf"):
+        for op in product, step:
+            op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
 
 
 def refuse_unsupported(op: ir.Operation) -> None:

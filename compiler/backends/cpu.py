@@ -13,6 +13,7 @@ from .llvm import lower, optimize, parsed, private_copy, translate
 from .quotients import INTEGER_DIVISIONS, divide_byte
 from .soft_halves import carry_halves_as_integers, conversions
 from .vector_math import INLINE_FUNCTIONS
+from .whole_results import MISSED_BY_LIBM, exact_if_whole
 from .wide_masks import widen_masks
 
 
@@ -23,6 +24,7 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
     """
     cpu = processor_of(module_op)
     with private_copy(module_op) as kernel:
+        apply_rules(kernel, dict.fromkeys(MISSED_BY_LIBM, exact_if_whole))
         if cpu.has_fma:
             apply_rules(kernel, {**INLINE_FUNCTIONS, "arith.divf": divide_byte})
         apply_rules(

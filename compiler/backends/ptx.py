@@ -1,18 +1,19 @@
 """From a kernel's `gpu.module` to PTX."""
 
-import math
 import re
-from functools import cache
+from functools import cache, partial
 
 import llvmlite.binding as binding
 
 from ...dialects.mlir import ir, llvm
-from ...dialects.ops import body_of, name_of, users_of
+from ...dialects.ops import body_of, defining_op, name_of
 from ...dialects.targets import Target
 from ...passes.arithmetic.term import Rule, Term, apply_rules
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
 from .llvm import lower, optimize, parsed, private_copy, translate
+from .quotients import divide_by_reciprocal, divide_byte, shared_divisors
+from .whole_results import MISSED_BY_LIBDEVICE, exact_if_whole, in_f64
 
 # LLVM has instructions for these, but the conversion to NVVM accepts them only as calls: otherwise
 # it sends them to libdevice, whose square root is approximate.
@@ -20,12 +21,12 @@ _EXACT = {"math.absf": "fabs"} | {
     f"math.{name}": name for name in ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")
 }
 
-_ROUND_TO_WHOLE = ("arith.fptosi", "arith.fptoui", "math.ceil", "math.floor", "math.trunc")
-
 
 def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     """The arithmetic must have been through `legalize-arithmetic`. The op is left as it was."""
     with private_copy(gpu_module) as kernel:
+        apply_rules(kernel, {"arith.divf": partial(_divide, shared_divisors(kernel))})
+        apply_rules(kernel, _CORRECTIONS)
         apply_rules(kernel, library_calls(kernel, PREFIX) | _INSTRUCTIONS)
         _lower_to_nvvm(kernel)
         text = _forbid_copies(translate(kernel))
@@ -73,19 +74,22 @@ def _intrinsic(name: str, *operands: Term) -> Term:
     return Term(llvm.call_intrinsic(values[0].type, f"llvm.{name}", values, [], []))
 
 
-def _divide(op: ir.Operation, x: Term, y: Term) -> Term | None:
-    """`div.full` is within 2 ULP, and has no slow path to call."""
-    becomes_product = y.literal is not None and abs(math.frexp(y.literal)[0]) == 0.5
-    # floor(6 / 3) must not be 1.
-    must_be_exact = any(name_of(user) in _ROUND_TO_WHOLE for user in users_of(op.result))
-    if x.width != 32 or becomes_product or must_be_exact:
-        return None
-    return _intrinsic("nvvm.div.full", x, y)
+def _divide(shared: set[ir.Value], op: ir.Operation, x: Term, y: Term) -> Term | None:
+    if x.width == 32 and x.literal == 1 and _is_one_plus_exp(y):
+        return _intrinsic("nvvm.div.full", x, y)
+    return divide_byte(op, x, y) or (divide_by_reciprocal(x, y) if y.value in shared else None)
+
+
+def _is_one_plus_exp(term: Term) -> bool:
+    """The logistic function is an elementary one, whose last place is not promised anyway."""
+    total = defining_op(term.value)
+    if total is None or name_of(total) != "arith.addf":
+        return False
+    parts = [Term(x).literal or ((op := defining_op(x)) and name_of(op)) for x in total.operands]
+    return set(parts) == {1, "math.exp"}
 
 
 def _reciprocal_root(op: ir.Operation, x: Term) -> Term:
-    if x.width == 32:
-        return _intrinsic("nvvm.rsqrt.approx.f", x)
     return x.constant(1).apply("arith.divf", _intrinsic("sqrt", x))
 
 
@@ -93,8 +97,11 @@ def _exact(op: ir.Operation, *operands: Term) -> Term:
     return _intrinsic(_EXACT[op.name], *operands)
 
 
+_CORRECTIONS: dict[str, Rule] = {
+    **dict.fromkeys(MISSED_BY_LIBDEVICE, exact_if_whole),
+    **dict.fromkeys(("math.atanh", "math.erfc"), in_f64),  # In f32 they are often 3 ULP off.
+}
 _INSTRUCTIONS: dict[str, Rule] = {
-    "arith.divf": _divide,
     "math.rsqrt": _reciprocal_root,
     **dict.fromkeys(_EXACT, _exact),
 }

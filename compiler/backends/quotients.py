@@ -1,18 +1,19 @@
-"""Divisions that a CPU can do faster in another way, with the very same results."""
+"""Divisions that can be done faster in another way, with the very same results."""
 
 import math
 
 import numpy as np
 
-from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of
-from ...passes.arithmetic.term import Rule, Term, integer
+from ...dialects.mlir import ir, llvm
+from ...dialects.ops import add_block, create, defining_op, name_of, users_of
+from ...passes.arithmetic.term import Rule, Term, integer, ops_in
 
 _BYTES = {"arith.uitofp": np.arange(256.0), "arith.sitofp": np.arange(-128.0, 128.0)}
 _HIGH_BITS, _BITS = 16, 40
 """A byte times the first so many is exact in f32, and times all of them in f64."""
 _ORDINARY = 2.0**60
 """Between this and its reciprocal, nothing overflows or underflows."""
+_WORTH_A_RECIPROCAL = 4
 
 
 def divide_byte(op: ir.Operation, x: Term, y: Term) -> Term | None:
@@ -33,6 +34,45 @@ def divide_byte(op: ir.Operation, x: Term, y: Term) -> Term | None:
     if not np.array_equal((numerators * whole).astype(np.float32), quotients):
         return None
     return x.apply("math.fma", whole - high, x * high)
+
+
+def shared_divisors(kernel: ir.Operation) -> set[ir.Value]:
+    """Those of a GPU thread's f32 divisors whose reciprocal would pay for itself."""
+    divisors = {op.operands[1] for op in ops_in(kernel) if op.name == "arith.divf"}
+    return {
+        divisor
+        for divisor in divisors
+        if Term(divisor).width == 32 and not _is_power_of_two(Term(divisor))
+        if sum(name_of(user) == "arith.divf" for user in users_of(divisor)) >= _WORTH_A_RECIPROCAL
+    }
+
+
+def divide_by_reciprocal(x: Term, y: Term) -> Term:
+    """Markstein's correction of `x * (1 / y)` is correctly rounded, if nothing is out of range.
+
+    LLVM takes the reciprocal and the bound once for all the numerators.
+    """
+    reciprocal = y.constant(1).apply("arith.divf", y)
+    guess = x * reciprocal
+    excess = guess.apply("math.fma", y.apply("arith.negf"), x)
+    quotient = excess.apply("math.fma", reciprocal, guess)
+    # Above this, neither the quotient nor the excess underflows, and nor has the reciprocal. An
+    # overflow gives NaN, which fails the test too.
+    least = y.apply("math.fma", y, abs(reciprocal)) * 2.0**-100
+    is_ordinary = abs(quotient).compare("oge", least)
+    branch = create("scf.if", [is_ordinary.value], [x.value.type], regions=2)
+    with ir.InsertionPoint(add_block(branch)):
+        create("scf.yield", [quotient.value])
+    with ir.InsertionPoint(add_block(branch, region=1)):
+        # LLVM would do a plain division on both ways, and select.
+        division = "div.rn.f32 $0, $1, $2;", "=f,f,f"
+        slow = llvm.inline_asm(x.value.type, [x.value, y.value], *division, has_side_effects=True)
+        create("scf.yield", [slow])
+    return Term(branch.result)
+
+
+def _is_power_of_two(term: Term) -> bool:
+    return term.literal is not None and abs(math.frexp(term.literal)[0]) == 0.5
 
 
 def _divide_in_floats(op: ir.Operation, x: Term, y: Term) -> Term | None:

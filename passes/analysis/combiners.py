@@ -102,6 +102,12 @@ def is_sum(term: Term) -> bool:
     return isinstance(term, Reduce) and term.combiner == combiner_of("arith.addf", term.type)
 
 
+def depends_on_order(total: Reduce) -> bool:
+    """Whether two schedules could round it differently."""
+    steps = (term.name for term in postorder(total.combiner.results) if isinstance(term, Apply))
+    return total.combiner.reorderable and not {"arith.addf", "arith.mulf"}.isdisjoint(steps)
+
+
 def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
     if size_of(stage.reduced) <= _LONG:

@@ -45,10 +45,13 @@ _FROM_L1 = 0.12
 """What it costs a block to read a byte again, beside reading it from DRAM."""
 _ADDRESSING = 40
 """The instructions by which a thread finds its elements."""
-_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 4, "arith.remf": 60}
+_RECIPROCAL = 24
+"""Those by which it prepares a divisor that its elements share."""
+_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.extf": 0, "arith.remf": 60}
 _INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)
-_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
+_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
 _INSTRUCTIONS |= dict.fromkeys(("math.exp", "math.sqrt", "math.rsqrt"), 10)
+_INSTRUCTIONS |= {"arith.divf": 12}
 _INSTRUCTIONS |= dict.fromkeys(("math.sin", "math.cos", "math.tan", "math.powf"), 100)
 _OTHER_MATH = 25
 
@@ -135,6 +138,7 @@ class CostModel:
         processors, resident = target.processors * self.share, self._resident(tile, threads)
         busy, waves = min(1, blocks / processors), max(1, blocks / (processors * resident))
         instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
+        instructions += blocks * threads * _RECIPROCAL * self._reciprocals(tile)
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
         slowest, *others = sorted(
             (
@@ -152,6 +156,12 @@ class CostModel:
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
         shortfall = self._shortfall(tile, min(resident, max(1, blocks / processors)))
         return Tiling(tile, threads, seconds * penalty(shortfall), blocks, shortfall)
+
+    def _reciprocals(self, tile: Tile) -> int:
+        """About how many a thread takes, of divisors that its elements share."""
+        quotients = (x for x in self.stage.terms if isinstance(x, Apply) and x.name == "arith.divf")
+        shared = {x.operands[1] for x in quotients if x.operands[1].dims < x.dims}
+        return sum(min(self._vector, prod(tile[d] for d in x.dims)) for x in shared if x.dims)
 
     def _resident(self, tile: Tile, threads: int) -> int:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.

@@ -18,6 +18,7 @@ from ...dialects.targets import Target
 from ..memo import memo_of
 from .accesses import accesses_of, mixes_directions
 from .alignment import share_rows, share_space
+from .combiners import depends_on_order
 from .cuts import cut_at_pieces
 from .gpu_products.cost import ProductTiling
 from .interleaved import read_whole_rows
@@ -45,6 +46,8 @@ class Kernel:
     """The stages of each, side by side. There is one launch, unless a reduction is split."""
     seconds: float
     """Modelled, with its launches."""
+    rounded_sums: tuple[int, ...]
+    """For each stage that has any, how many of its values depend on the order of a reduction."""
 
     @property
     def stages(self) -> list[Phase]:
@@ -94,7 +97,8 @@ def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
-        return Kernel([], launches, seconds + len(launches) * target.launch_seconds)
+        seconds += len(launches) * target.launch_seconds
+        return Kernel([], launches, seconds, tuple(filter(None, map(_rounded_sums, joined))))
 
     cut = [part for stage in traced for part in cut_at_pieces(stage)]
     kernels = []
@@ -106,6 +110,10 @@ def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
             [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
         )
     return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _rounded_sums(stage: Stage) -> int:
+    return sum(size_of(term.dims) for term in stage.reductions if depends_on_order(term))
 
 
 def _longest_first(phases: Iterable[Phase]) -> list[Phase]:

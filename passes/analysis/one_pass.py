@@ -25,7 +25,7 @@ def in_one_pass(stage: Stage) -> Stage:
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
         term = old.rebuilt(operands, {})
         if isinstance(term, Reduce) and is_sum(term):
-            match _unwidened(term.elements[0]):
+            match _unrounded(_unwidened(term.elements[0])):
                 case Apply(name="math.exp", operands=[difference]):
                     return _restate(term, difference, "arith.maximumf", _sum_of_exponentials)
                 case Apply(name="arith.mulf", operands=[difference, again]) if difference is again:
@@ -97,6 +97,10 @@ def _parameters(type: ir.Type, count: int) -> list[Term]:
 
 def _unwidened(term: Term) -> Term:
     return term.operands[0] if isinstance(term, Apply) and term.name == "arith.extf" else term
+
+
+def _unrounded(term: Term) -> Term:
+    return term.operands[0] if isinstance(term, Apply) and term.name == "arith.truncf" else term
 
 
 def _widened(term: Term, type: ir.Type) -> Term:

@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from itertools import product
 
 from ...dialects.index import Index
+from .combiners import is_sum
 from .products import without_zero_padding
 from .stage import Stage, size_of
-from .terms import Load, Term, postorder, substituted
+from .terms import Apply, Load, Reduce, Term, apply, postorder, substituted
 
 _MOST_LOADS = 128
 
@@ -37,6 +38,13 @@ def written_out(stage: Stage) -> Stage | None:
         carried = list(fold.initial)
         for point in product(*(range(dim.extent) for dim in fold.over)):
             tap = dict(zip(fold.over, map(Index.of, point), strict=True))
-            carried = fold.combiner([*carried, *substituted(fold.elements, tap)])
+            carried = _with_tap(fold, carried, substituted(fold.elements, tap))
         totals |= zip(fold.siblings, carried, strict=True)
     return stage.replacing(totals).renumbered(stage.parallel)
+
+
+def _with_tap(fold: Reduce, carried: list[Term], elements: list[Term]) -> list[Term]:
+    match elements:
+        case [Apply(name="arith.mulf", operands=factors)] if is_sum(fold):
+            return [apply("math.fma", *factors, *carried)]
+    return fold.combiner([*carried, *elements])

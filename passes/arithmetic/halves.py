@@ -1,14 +1,13 @@
 """Arithmetic on halves, meaning f16 and bf16, is done in f32.
 
-A result stays in f32 for the arithmetic that follows it, so `(a + b) * c` rounds to 16 bits once.
-It is rounded for every other use. Afterwards a half is only ever moved, selected, bitcast,
-extended, or rounded from f32.
+Afterwards a half is only ever moved, selected, bitcast, extended, or rounded from f32. Each op's
+result is rounded here: those that need not be are in f32 already, from `widen-halves`.
 """
 
 from ...dialects.elements import dtype_of, float_limits
 from ...dialects.mlir import ir
 from ...dialects.ops import attributes_of, create
-from .term import Rule, Term, apply_rule, element_of, integer, is_half
+from .term import Rule, Term, element_of, integer, is_half
 
 _LARGEST_EXACT = 1 << 24
 """f32 holds every integer up to this."""
@@ -17,38 +16,17 @@ _KEEP_HALVES = frozenset(
     {"arith.bitcast", "arith.constant", "arith.extf", "arith.select", "arith.truncf"}
 )
 
-# One ULP of an operand can change these results entirely. They see the rounded value, as a reader
-# of the stored tensor would: otherwise `x == max(x)` could hold nowhere.
-_DISCONTINUOUS = frozenset(
-    {"arith.cmpf", "arith.fptosi", "arith.fptoui", "arith.remf"}
-    | {"math.ceil", "math.floor", "math.round", "math.roundeven", "math.trunc"}
-)
+
+def computes_on_halves(name: str, first_operand: ir.Type) -> bool:
+    return name not in _KEEP_HALVES and is_half(first_operand)
 
 
-def compute_in_f32(ops: list[ir.Operation]) -> None:
-    """Rewrites those of the arith and math ops that compute on halves."""
-    f32 = ir.F32Type.get()
-    unrounded: dict[ir.Value, Term] = {}
-
-    def widen(op: ir.Operation, *operands: Term) -> Term:
-        known = {} if op.name in _DISCONTINUOUS else unrounded
-        wide = [(known.get(x.value) or x.to_float(f32)).value for x in operands]
-        half_result = is_half(op.result.type)
-        result_type = wide[0].type if half_result else op.result.type
-        attributes = attributes_of(op)
-        result = Term(create(op.name, wide, [result_type], **attributes).result)
-        if not half_result:
-            return result
-        rounded = result.to_float(element_of(op.result.type))
-        unrounded[rounded.value] = result
-        return rounded
-
-    for op in ops:
-        if op.name not in _KEEP_HALVES and is_half(op.operands[0].type):
-            apply_rule(op, widen)
-    for rounded in unrounded:
-        if not any(rounded.uses):
-            rounded.owner.erase()
+def in_f32(op: ir.Operation, *operands: Term) -> Term:
+    wide = [x.to_float(ir.F32Type.get()).value for x in operands]
+    gives_half = is_half(op.result.type)
+    result_type = wide[0].type if gives_half else op.result.type
+    result = Term(create(op.name, wide, [result_type], **attributes_of(op)).result)
+    return result.to_float(element_of(op.result.type)) if gives_half else result
 
 
 def _round_to_odd(x: Term) -> Term:

@@ -223,10 +223,20 @@ class Planner:
         for group in new:
             if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
+        if self._repeats_a_sum(old, new):
+            raise Refusal("a sum would be taken twice, and might be rounded in two ways")
         before, after = self._seconds(old), self._seconds(new)
         if after > before * _WORTH_OF_A_TEMPORARY:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
         self.partition.replace(old, new)
+
+    def _repeats_a_sum(self, old: Sequence[Group], new: Sequence[Group]) -> bool:
+        """Stages may each take their own part of a product, or one may take a sum again."""
+        before, after = (
+            [count for group in groups for count in self._kernel(group).rounded_sums]
+            for groups in (old, new)
+        )
+        return len(after) > len(before) and sum(after) > sum(before)
 
     def _seconds(self, groups: Sequence[Group]) -> float:
         return sum(self._kernel(group).seconds for group in groups)

@@ -16,15 +16,14 @@ _COSTS = {
     name: cost
     for cost, names in {
         0: "arith.constant arith.bitcast arith.trunci arith.index_cast tile.yield",
-        0.75: "arith.addf arith.subf arith.mulf",  # Some pairs contract.
-        2: "math.rsqrt",
         9: "math.exp",
-        12: "math.sqrt",
+        12: "arith.divf math.sqrt",
         16: "arith.divsi arith.divui arith.remsi arith.remui",
+        24: "math.rsqrt",
         60: "arith.remf math.sin math.cos math.tan math.powf",
     }.items()
     for name in names.split()
-} | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
+} | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
 _OTHER_MATH = 18
 _PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 4, 4, 4
 _PER_TRANSFER = 1.5

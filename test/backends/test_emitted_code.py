@@ -87,15 +87,14 @@ def test_declarations_and_access_widths(gpu, ptxas):
 @pytest.mark.parametrize(
     ("body", "instructions"),
     [
-        ("%r = arith.divf %x, %y : f32", "div.full.f32"),
+        ("%r = arith.divf %x, %y : f32", "div.rn.f32"),
         ("%c = arith.constant 8.0 : f32 %r = arith.divf %x, %c : f32", "mul.rn.f32"),
-        ("%q = arith.divf %x, %y : f32 %r = math.floor %q : f32", "div.rn.f32 cvt.rmi.f32.f32"),
-        ("%p = arith.mulf %x, %x : f32 %r = arith.addf %p, %y : f32", "fma.rn.f32"),
+        ("%p = arith.mulf %x, %x : f32 %r = arith.addf %p, %y : f32", "mul.rn.f32 add.rn.f32"),
         ("%r = arith.maximumf %x, %y : f32", "max.NaN.f32"),
         ("%r = arith.minimumf %x, %y : f32", "min.NaN.f32"),
         ("%r = arith.maxnumf %x, %y : f32", "max.f32"),
         ("%r = math.sqrt %x : f32", "sqrt.rn.f32"),
-        ("%r = math.rsqrt %x : f32", "rsqrt.approx.f32"),
+        ("%r = math.rsqrt %x : f32", "sqrt.rn.f32 rcp.rn.f32"),
         ("%r = math.exp2 %x : f32", "ex2.approx.f32"),
     ],
 )

@@ -100,6 +100,7 @@ BINARY = {
     "arith.addf": np.add,
     "arith.subf": np.subtract,
     "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
     "arith.remf": np.fmod,
     "arith.maximumf": extremum(np.maximum, np.add),
     "arith.minimumf": extremum(np.minimum, lambda x, y: -(-x + -y)),
@@ -115,7 +116,7 @@ ELEMENTARY = {
     "math.erfc": by_python(math.erfc),
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
 }
-ELEMENTARY_BINARY = {"arith.divf": np.divide, "math.powf": np.power, "math.atan2": np.arctan2}
+ELEMENTARY_BINARY = {"math.powf": np.power, "math.atan2": np.arctan2}
 
 # glibc's cbrt and libdevice's erfc are less accurate than the rest.
 LIBRARY_LIMITS = {("math.cbrt", "f64"): 3, ("math.erfc", "f64"): 3}
@@ -287,20 +288,25 @@ def test_casts_from_integers_round_once(machine, source):
         assert_within(0, actual, wide(expected), type_, text, ops[op])
 
 
-@pytest.mark.parametrize("type_", HALVES)
-def test_halves_round_where_the_graph_says_and_not_between_ops(machine, type_):
-    x = np.linspace(1, 2, 100).astype(DTYPES[type_])
-    exact = wide(x) ** 2
-    square = rounded(exact, type_)
-    body = f"""
-      %product = arith.mulf %x, %x : {type_}
-      %kept = arith.subf %product, %square : {type_}
-      %equal = arith.cmpf oeq, %product, %square : {type_}
-      %single = arith.extf %y : {type_} to f32
-      %single_product = arith.mulf %single, %single : f32
-      %truncated = arith.truncf %single_product : f32 to {type_}
-      %lost = arith.subf %truncated, %square : {type_}"""
-    inputs = {"x": (type_, x), "y": (type_, x), "square": (type_, square)}
-    results = machine.run(body, inputs, {"kept": type_, "equal": "i1", "lost": type_})
-    assert_within(0, results["kept"], exact - wide(square), type_, "kept", x)
-    assert results["kept"].any() and results["equal"].all() and not results["lost"].any()
+WHOLE_RESULTS = {
+    "math.powf %x, %y": [
+        *((n**2, 0.5, n) for n in range(1, 400)),
+        *((n**4, 0.75, n**3) for n in range(1, 60)),
+        *((n, k, n**k) for n in range(-30, 31) for k in range(15) if abs(n**k) < 1 << 24),
+    ],
+    "math.cbrt %x": [(n**3, 0, n) for n in range(-255, 256)],
+    "math.rsqrt %x": [(4.0**-k, 0, 2**k) for k in range(60)],
+    "math.exp2 %x": [(k, 0, 2.0**k) for k in range(-140, 128)],
+    "math.log2 %x": [(2.0**k, 0, k) for k in range(-140, 128)],
+    "math.log10 %x": [(float(f"1e{k}"), 0, k) for k in range(-10, 11)],
+    "arith.divf %x, %y": [(n * k, n, k) for n in range(1, 200) for k in (1, 3, 7, 255)],
+}
+
+
+@pytest.mark.parametrize("type_", ["f32", "f64"])
+@pytest.mark.parametrize("op", WHOLE_RESULTS)
+def test_a_whole_result_is_exact(machine, op, type_):
+    """A floor or a cast would turn one ULP into a difference of 1."""
+    x, y, expected = np.array(WHOLE_RESULTS[op], np.float64).T
+    results = machine.run(f"%r = {op} : {type_}", {"x": (type_, x), "y": (type_, y)}, {"r": type_})
+    np.testing.assert_array_equal(results["r"], expected)

@@ -58,3 +58,19 @@ def test_integers_divide_exactly_around_every_kind_of_multiple(dtype):
     np.testing.assert_array_equal(remainders, np.fmod(x, y))
     np.testing.assert_array_equal(quotients, (x - np.fmod(x, y)) // y)
     assert not re.search(r"\s(i?div[bwlq]|[su]div)\s", program.kernels[0].code)
+
+
+def test_numerators_that_share_a_divisor_are_each_rounded_correctly(gpu):
+    generator = np.random.default_rng(0)
+    edges = np.array([0, -0.0, np.inf, np.nan, 1e-45, 1e-38, 3e38, 2**60, 2**-60, 41], np.float32)
+    any_bits = generator.integers(0, 1 << 32, (5, 4000), np.uint32).view(np.float32)
+    ordinary = generator.uniform(-9, 9, (5, 20_000)).astype(np.float32)
+    *xs, y = np.concatenate([any_bits, ordinary, generator.choice(edges, (5, 1000))], axis=1)
+    body = "\n".join(f"%q{n} = arith.divf %x{n}, %y : f32" for n in range(4))
+    inputs = {"y": ("f32", y)} | {f"x{n}": ("f32", x) for n, x in enumerate(xs)}
+    outputs = {f"q{n}": "f32" for n in range(4)}
+    assert gpu.compile(body, dict.fromkeys(inputs, "f32"), outputs).count("rcp.rn.f32") == 1
+    with np.errstate(all="ignore"):
+        for x, actual in zip(xs, gpu.run(body, inputs, outputs).values(), strict=True):
+            np.testing.assert_array_equal(actual, x / y)
+            assert (np.signbit(actual) == np.signbit(x / y))[~np.isnan(actual)].all()

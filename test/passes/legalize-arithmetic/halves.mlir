@@ -1,11 +1,13 @@
 // RUN: ongrain-opt %s --legalize-arithmetic | FileCheck %s
 
-// CHECK-LABEL: @stays_in_f32
-// CHECK: %[[PRODUCT:.*]] = arith.mulf {{.*}} fastmath<contract> : tensor<4x8xf32, "a">
-// CHECK-NEXT: %[[EXP:.*]] = math.exp %[[PRODUCT]]
+// CHECK-LABEL: @each_op_is_rounded
+// CHECK: %[[PRODUCT:.*]] = arith.mulf {{.*}} : tensor<4x8xf32, "a">
+// CHECK-NEXT: %[[HALF:.*]] = arith.truncf %[[PRODUCT]]
+// CHECK-NEXT: %[[WIDE:.*]] = arith.extf %[[HALF]]
+// CHECK-NEXT: %[[EXP:.*]] = math.exp %[[WIDE]]
 // CHECK-NEXT: %[[RESULT:.*]] = arith.truncf %[[EXP]] {{.*}} to tensor<4x8xbf16, "a">
 // CHECK-NEXT: return %[[RESULT]]
-func.func @stays_in_f32(%x: tensor<4x8xbf16, "a">) -> tensor<4x8xbf16, "a"> {
+func.func @each_op_is_rounded(%x: tensor<4x8xbf16, "a">) -> tensor<4x8xbf16, "a"> {
   %0 = arith.mulf %x, %x : tensor<4x8xbf16, "a">
   %1 = math.exp %0 : tensor<4x8xbf16, "a">
   return %1 : tensor<4x8xbf16, "a">
@@ -21,17 +23,6 @@ func.func @explicit_rounding(%x: f32) -> f16 {
   %1 = arith.truncf %0 : f32 to f16
   %2 = math.exp %1 : f16
   return %2 : f16
-}
-
-// CHECK-LABEL: @floor_sees_the_rounded_value
-// CHECK: %[[ROOT:.*]] = math.sqrt {{.*}} : f32
-// CHECK-NEXT: %[[HALF:.*]] = arith.truncf %[[ROOT]]
-// CHECK-NEXT: %[[WIDE:.*]] = arith.extf %[[HALF]]
-// CHECK-NEXT: math.floor %[[WIDE]] : f32
-func.func @floor_sees_the_rounded_value(%x: f16) -> f16 {
-  %0 = math.sqrt %x : f16
-  %1 = math.floor %0 : f16
-  return %1 : f16
 }
 
 // CHECK-LABEL: @moves_keep_their_bits

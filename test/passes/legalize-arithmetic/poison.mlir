@@ -24,14 +24,14 @@ func.func @saturating_cast(%x: tensor<2x4xf32, "a">) -> tensor<2x4xi8, "a"> {
   return %0 : tensor<2x4xi8, "a">
 }
 
-// CHECK-LABEL: @only_contraction_is_allowed
-// CHECK-NEXT: arith.mulf %arg0, %arg0 fastmath<contract> : f32
-// CHECK-NEXT: arith.subf %0, %arg0 fastmath<contract> : f32
+// CHECK-LABEL: @promises_are_dropped
+// CHECK-NEXT: arith.mulf %arg0, %arg0 : f32
+// CHECK-NEXT: arith.subf %0, %arg0 : f32
 // CHECK-NEXT: arith.divf %1, %arg0 : f32
 // CHECK-NEXT: math.exp %2 : f32
 // CHECK-NEXT: arith.addi %arg1, %arg1 : i32
 // CHECK-NEXT: arith.extui %4 : i32 to i64
-func.func @only_contraction_is_allowed(%x: f32, %n: i32) -> (f32, i64) {
+func.func @promises_are_dropped(%x: f32, %n: i32) -> (f32, i64) {
   %0 = arith.mulf %x, %x fastmath<fast> : f32
   %1 = arith.subf %0, %x : f32
   %2 = arith.divf %1, %x fastmath<arcp> : f32
