@@ -420,12 +420,19 @@ from torch import nn
 rank = int(sys.argv[1])
 dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
 torch.manual_seed(0)
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(2))
+    def forward(self, x):
+        self.calls += 1
+        return x * 2
 class Net(nn.Sequential):
     def forward(self, x):  # Dynamo would skip a frame of PyTorch's own.
         for layer in self:
             x = layer(x)
         return x
-model = Net(nn.Linear(6, 600), nn.GELU(), nn.Linear(600, 600), nn.Linear(600, 3))
+model = Net(nn.Linear(6, 600), nn.GELU(), nn.Linear(600, 600), Counting(), nn.Linear(600, 3))
 alone, x = copy.deepcopy(model), torch.randn(2, 4, 6)
 shared = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
 run = torch.compile(shared, backend="ongrain", options={"fallback": False})
@@ -434,6 +441,7 @@ for _ in range(2):
     alone(x).square().mean().backward()
 for ours, theirs in zip(model.parameters(), alone.parameters()):
     torch.testing.assert_close(ours.grad, theirs.grad)
+assert model[3].calls.tolist() == [2, 2]
 from ongrain.compiler.frontends.pytorch import history
 assert {each.kind for each in history()} == {"forward", "backward"}, history()
 dist.destroy_process_group()

@@ -158,6 +158,12 @@ def test_code_is_refused(file, change, cause):
         file.check()
 
 
+@pytest.mark.parametrize("rows", [7, 18])
+def test_a_derived_size_keeps_its_meaning(file, rows):
+    with pytest.raises(ongrain.CompileError, match="was exported for"):
+        ongrain.compile(file.write(), "cpu", [torch.ones(rows, 4)])
+
+
 def test_a_damaged_file(file):
     file.records["data/weights/weight_0"] = b"1234"
     with pytest.raises(ongrain.CompileError, match=r"model\.pt2 is no \.pt2 file"):

@@ -9,6 +9,7 @@ from operator import add, le
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .seals import address_of
@@ -22,7 +23,8 @@ class Aliasing:
         self._is_merged = len(changes) != len(traced)
         """Inputs no longer correspond, so any may be written."""
         self._written = {at for at in self._positions if self._is_merged or changes[at]}
-        self._traced = _pattern(traced, self.groups(traced))
+        is_real = not any(map(is_fake, traced))  # DistributedDataParallel traces with fakes.
+        self._traced = _pattern(traced, self.groups(traced)) if is_real else []
 
     def conflict(self, inputs: Sequence[Any]) -> list[int]:
         """The positions of some inputs for which the graph would be wrong, if there are any."""

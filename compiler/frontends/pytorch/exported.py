@@ -188,6 +188,12 @@ class _Functional:
             return size == extent
         bounds = self._program.range_constraints.get(symbol := size.node.expr)
         is_inside = bounds is None or bounds.lower <= max(extent, 2) <= bounds.upper
+        if len(symbol.free_symbols) == 1 and not symbol.is_Symbol:  # Such as 2*s0 + 1.
+            [root] = symbol.free_symbols
+            slope, start = symbol.coeff(root), symbol.subs(root, 0)
+            if symbol == slope * root + start:
+                symbol, (extent, rest) = root, divmod(extent - int(start), int(slope))
+                is_inside = is_inside and not rest
         return bool(is_inside) and sizes.setdefault(symbol, extent) == extent
 
 
