@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ongrain.compiler.runtime.pool import available_threads
-from ongrain.dialects.processors import host_processor
+from ongrain.dialects.targets.processors import host_processor
 from ongrain.errors import Error
 from ongrain.tools.arrays import Array
 from ongrain.tools.samples import sample_inputs

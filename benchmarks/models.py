@@ -17,7 +17,7 @@ import torch
 
 import ongrain
 from ongrain.compiler.runtime.pool import available_threads
-from ongrain.dialects.processors import host_processor
+from ongrain.dialects.targets.processors import host_processor
 from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import format_bytes, print_table
 

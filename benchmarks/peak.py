@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from ongrain.compiler.runtime.library import Library, host_object
-from ongrain.dialects.processors import Processor, host_processor
+from ongrain.dialects.targets.processors import Processor, host_processor
 
 _STEPS, _ROUNDS = 5_000_000, 20
 

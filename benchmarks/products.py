@@ -16,7 +16,7 @@ import numpy as np
 
 import ongrain
 from ongrain.compiler.runtime.pool import available_threads
-from ongrain.dialects.processors import host_processor
+from ongrain.dialects.targets.processors import host_processor
 from ongrain.tools.tables import print_table
 
 from .chains import CHAINS, Chain

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..dialects.attributes import to_attribute
 from ..dialects.context import mlir_context
-from ..dialects.entry import RIVAL
-from ..dialects.mlir import ir
-from ..dialects.processors import host_processor
+from ..dialects.support.attributes import to_attribute
+from ..dialects.support.entry import RIVAL
+from ..dialects.support.mlir import ir
 from ..dialects.targets import Target
+from ..dialects.targets.processors import host_processor
 from ..errors import CompileError, Error, InternalError
 from ..isolation import isolated
 from .frontends.model import Imported, Model, Signature

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..dialects.processors import Processor
+from ..dialects.targets.processors import Processor
 
 
 @dataclass(frozen=True)

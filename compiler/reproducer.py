@@ -7,10 +7,10 @@ import tempfile
 from contextlib import suppress
 
 from ..dialects.context import mlir_context
-from ..dialects.mlir import ir
-from ..dialects.tuples import packed
+from ..dialects.support.mlir import ir
+from ..dialects.support.tuples import packed
 from ..errors import InternalError
-from ..passes.elided_constants import FillElidedConstants, elide_constants
+from ..passes.importing.elided_constants import FillElidedConstants, elide_constants
 from .frontends.model import Imported
 from .options import Options
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from ..isolation import exclusive
 from .layout import LayoutDialect
-from .mlir import ir, passmanager, stablehlo
 from .panel import PanelDialect
+from .support.mlir import ir, passmanager, stablehlo
 from .tile import TileDialect
 
 _DIALECTS = (LayoutDialect, TileDialect, PanelDialect)

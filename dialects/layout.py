@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from .attributes import from_attribute, index_map_from, to_attribute
-from .index_map import IndexMap
-from .memory_layout import Factor, MemoryLayout
-from .mlir import ext, ir
-from .ops import body_of, create, name_of, shape_of, tensor_type, terminator_of, types_of
-from .verification import require, verifier
+from .algebra.index_map import IndexMap
+from .algebra.memory_layout import Factor, MemoryLayout
+from .support.attributes import from_attribute, index_map_from, to_attribute
+from .support.mlir import ext, ir
+from .support.ops import body_of, create, name_of, shape_of, tensor_type, terminator_of, types_of
+from .support.verification import require, verifier
 
 Tensor = ir.RankedTensorType
 

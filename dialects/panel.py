@@ -14,13 +14,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 
-from .attributes import from_attribute, to_attribute
-from .index import Index
+from .algebra.index import Index
+from .algebra.memory_layout import MemoryLayout
 from .layout import Tensor, layout_from
-from .memory_layout import MemoryLayout
-from .mlir import ext, ir
+from .support.attributes import from_attribute, to_attribute
+from .support.mlir import ext, ir
+from .support.verification import require, verifier
 from .tile import stage_of
-from .verification import require, verifier
 
 PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
 BLOCKING = "blocking"

@@ -1,1 +1,1 @@
-"""The compiler's passes, one a file."""
+"""The compiler's passes, in floors that import only downwards. docs/architecture.md draws them."""

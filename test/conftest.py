@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from ongrain.compiler.runtime.driver import visible_architecture
-from ongrain.dialects.processors import PROCESSORS, host_processor
 from ongrain.dialects.targets import CPU, TARGETS
+from ongrain.dialects.targets.processors import PROCESSORS, host_processor
 
 
 @pytest.fixture(autouse=True, scope="session")

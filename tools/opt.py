@@ -17,10 +17,10 @@ from ..compiler.pipeline import PASSES
 from ..compiler.progress import Progress
 from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
-from ..dialects.entry import PRECISION, TARGET, TEMP_BYTES, set_target, target_of
-from ..dialects.mlir import ir
+from ..dialects.support.entry import PRECISION, TARGET, TEMP_BYTES, set_target, target_of
+from ..dialects.support.mlir import ir
+from ..dialects.support.tuples import packed, unpack
 from ..dialects.targets import DEFAULT_TARGET, find_target
-from ..dialects.tuples import packed, unpack
 from ..errors import CompileError
 from .command import check_output, exit_status, tidy_termination
 from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..dialects.diagnostics import source_location
-from ..dialects.mlir import ir
+from ..dialects.support.diagnostics import source_location
+from ..dialects.support.mlir import ir
 from ..errors import CompileError, SourceLocation
 
 _EXPECTATION = re.compile(

@@ -6,7 +6,7 @@ A flag takes one dash or two. Any flag that the tool does not own names a pass.
 import argparse
 from collections.abc import Sequence
 
-from ..dialects.entry import PRECISIONS
+from ..dialects.support.entry import PRECISIONS
 from .command import ArgumentParser, UsageError
 from .pass_options import BOOLEANS
 from .pass_pipeline import PassCall, parse_pipeline

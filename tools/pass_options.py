@@ -8,7 +8,7 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from ..passes.base import Pass
+from ..passes.support.base import Pass
 from .command import UsageError
 
 BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}

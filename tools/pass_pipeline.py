@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from ..compiler.pipeline import IMPORT, PASSES, pipeline
-from ..dialects.mlir import ir, passmanager
+from ..dialects.support.mlir import ir, passmanager
 from ..dialects.targets import Target
-from ..passes.base import Pass
-from ..passes.upstream import run_upstream
+from ..passes.support.base import Pass
+from ..passes.support.upstream import run_upstream
 from .command import UsageError
 from .pass_options import configure, end_of_group, format_options
 

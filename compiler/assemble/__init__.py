@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from ...dialects.constants import constant_array
-from ...dialects.diagnostics import error_at
-from ...dialects.elements import signature_dtype
-from ...dialects.entry import (
+from ...dialects.support.constants import constant_array
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import signature_dtype
+from ...dialects.support.entry import (
     ARGUMENTS,
     DONATED,
     NAME,
@@ -16,8 +16,8 @@ from ...dialects.entry import (
     signature_attributes,
     target_of,
 )
-from ...dialects.mlir import ir
-from ...dialects.ops import name_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import name_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
 from ..backends.cpu import emit_object

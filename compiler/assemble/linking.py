@@ -7,16 +7,22 @@ become the buffers that its caller passes, and its arena comes after the caller'
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...dialects.attributes import from_attribute
-from ...dialects.diagnostics import error_at
-from ...dialects.elements import dtype_of
-from ...dialects.entry import RESULTS, REUSES, TEMP_BYTES, entry_function, signature_attributes
 from ...dialects.layout import result_layouts
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, types_of
-from ...dialects.units import units_of
-from ...passes.analysis.arena import ALIGNMENT
+from ...dialects.support.attributes import from_attribute
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import dtype_of
+from ...dialects.support.entry import (
+    RESULTS,
+    REUSES,
+    TEMP_BYTES,
+    entry_function,
+    signature_attributes,
+)
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, types_of
+from ...dialects.support.units import units_of
 from ...passes.analysis.graph import BRANCH, CHECK, LOOP, is_call, is_stored_constant
+from ...passes.memory.arena import ALIGNMENT
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step, TensorSpec
 from ..runtime.custom_calls import how_to_register, is_registered
 

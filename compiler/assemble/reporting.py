@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from ...dialects.attributes import from_attribute
-from ...dialects.entry import CONCATS, tensor_labels
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import result_layouts
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of
+from ...dialects.support.attributes import from_attribute
+from ...dialects.support.entry import CONCATS, tensor_labels
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, name_of
 from ...passes.analysis.graph import JOIN
-from ...passes.predict.exceptions import label_of
+from ...passes.tile.exceptions import label_of
 from ...passes.tile.summary import concat_fates
 from ..report import ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
 from ..report.findings import LOWERINGS

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...dialects.elements import tensor_bytes
-from ...dialects.entry import ARGUMENTS, NAME, RESULTS, signature_attributes
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.entry import ARGUMENTS, NAME, RESULTS, signature_attributes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, terminator_of
 from ...passes.analysis.graph import CALL, JOIN, is_call, is_stored_constant, through_views
 from ...passes.analysis.layouts import Layouts
 from ..report import TensorReport

@@ -4,10 +4,10 @@ from functools import cache
 
 import llvmlite.binding as binding
 
-from ...dialects.mlir import ir
-from ...dialects.processors import Processor, host_processor
-from ...passes.arithmetic.term import apply_rules
-from ...passes.cpu.function import processor_of
+from ...dialects.support.mlir import ir
+from ...dialects.targets.processors import Processor, host_processor
+from ...passes.arithmetic.scalar import apply_rules
+from ...passes.cpu.emit.function import processor_of
 from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
 from .quotients import INTEGER_DIVISIONS, divide_byte

@@ -4,9 +4,9 @@ Upstream's conversions would also send `floor` and `abs` to the library, or else
 as `exp(x) - 1`.
 """
 
-from ...dialects.mlir import ir, llvm
-from ...dialects.ops import body_of, create
-from ...passes.arithmetic.term import Rule, Term
+from ...dialects.support.mlir import ir, llvm
+from ...dialects.support.ops import body_of, create
+from ...passes.arithmetic.scalar import Rule, Term
 
 _SAME_NAME = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),

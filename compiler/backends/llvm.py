@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import llvmlite.binding as binding
 import numpy as np
 
-from ...dialects.diagnostics import error_at
-from ...dialects.elements import dtype_of
-from ...dialects.mlir import ir, llvm
-from ...dialects.ops import create
-from ...passes.arithmetic.term import Term, apply_rule, element_of, integer, ops_in
-from ...passes.upstream import run_upstream
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import dtype_of
+from ...dialects.support.mlir import ir, llvm
+from ...dialects.support.ops import create
+from ...passes.arithmetic.scalar import Term, apply_rule, element_of, integer, ops_in
+from ...passes.support.upstream import run_upstream
 
 _CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
 

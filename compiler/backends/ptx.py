@@ -5,10 +5,10 @@ from functools import cache, partial
 
 import llvmlite.binding as binding
 
-from ...dialects.mlir import ir, llvm
-from ...dialects.ops import body_of, defining_op, name_of
+from ...dialects.support.mlir import ir, llvm
+from ...dialects.support.ops import body_of, defining_op, name_of
 from ...dialects.targets import Target
-from ...passes.arithmetic.term import Rule, Term, apply_rules
+from ...passes.arithmetic.scalar import Rule, Term, apply_rules
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
 from .llvm import lower, optimize, parsed, private_copy, translate

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ...dialects.mlir import ir, llvm
-from ...dialects.ops import add_block, create, defining_op, name_of, users_of
-from ...passes.arithmetic.term import Rule, Term, integer, ops_in
+from ...dialects.support.mlir import ir, llvm
+from ...dialects.support.ops import add_block, create, defining_op, name_of, users_of
+from ...passes.arithmetic.scalar import Rule, Term, integer, ops_in
 
 _BYTES = {"arith.uitofp": np.arange(256.0), "arith.sitofp": np.arange(-128.0, 128.0)}
 _HIGH_BITS, _BITS = 16, 40

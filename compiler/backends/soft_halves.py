@@ -7,10 +7,10 @@ between f16 and f32.
 
 from functools import partial
 
-from ...dialects.mlir import ir
-from ...dialects.ops import create
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import create
+from ...passes.arithmetic.scalar import Rule, Term, element_of, integer, is_half, ops_in
 from ...passes.arithmetic.small_floats import shift_to_nearest_even
-from ...passes.arithmetic.term import Rule, Term, element_of, integer, is_half, ops_in
 from .llvm import float_bits
 
 _NATIVE = "llvm.bitcast", "llvm.fptrunc"

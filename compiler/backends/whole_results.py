@@ -3,8 +3,8 @@
 The error is in the last place, but a floor or a cast to an integer makes it a difference of 1.
 """
 
-from ...dialects.mlir import ir
-from ...passes.arithmetic.term import Term, integer
+from ...dialects.support.mlir import ir
+from ...passes.arithmetic.scalar import Term, integer
 
 _ULPS = {"math.cbrt": 3, "math.log2": 1, "math.log10": 1, "math.powf": 1}
 """The most by which each is known to miss in f64."""

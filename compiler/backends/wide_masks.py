@@ -6,9 +6,9 @@ the result, which takes most of an argmax's time. So such logic is done on integ
 comparison passes a fence, which costs no instruction and keeps LLVM from narrowing it again.
 """
 
-from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of
-from ...passes.arithmetic.term import PREDICATES, Term, integer, ops_in
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import defining_op, name_of
+from ...passes.arithmetic.scalar import PREDICATES, Term, integer, ops_in
 
 _BITWISE = "arith.andi", "arith.ori", "arith.xori"
 _EQUAL, _UNEQUAL = map(PREDICATES["i"].split().index, ("eq", "ne"))

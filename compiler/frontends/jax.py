@@ -11,17 +11,17 @@ import numpy as np
 
 from ... import isolation
 from ...dialects.context import mlir_context
-from ...dialects.elements import element_type
-from ...dialects.entry import (
+from ...dialects.support.elements import element_type
+from ...dialects.support.entry import (
     ARGUMENTS,
     entry_function,
     set_signature_attributes,
     signature_attributes,
 )
-from ...dialects.mlir import ir, stablehlo
-from ...dialects.ops import body_of, tensor_type
+from ...dialects.support.mlir import ir, stablehlo
+from ...dialects.support.ops import body_of, tensor_type
 from ...errors import CompileError
-from ...passes.signature import update_signature
+from ...passes.support.signature import update_signature
 from .jax_callbacks import lowering_parameters, with_callbacks
 from .model import Imported, Model, import_framework
 from .source import Source

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from ...dialects.context import mlir_context
-from ...dialects.entry import (
+from ...dialects.support.entry import (
     ARGUMENTS,
     RESULTS,
     entry_function,
     set_signature_attributes,
     signature_attributes,
 )
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, create, name_of, nested_ops, terminator_of, types_of
-from ...passes.signature import update_signature
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, create, name_of, nested_ops, terminator_of, types_of
+from ...passes.support.signature import update_signature
 from ..runtime.custom_calls import register_temporarily
 from .model import Imported, import_framework
 from .source import Source

@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
 
-from ...dialects.limits import MAX_STREAM_BYTES
+from ...dialects.support.limits import MAX_STREAM_BYTES
 from ...errors import CompileError
 from ..storage.archive import MAGIC
 from .text import decode, point_at
 
 if TYPE_CHECKING:
-    from ...dialects.mlir import ir
+    from ...dialects.support.mlir import ir
 
 SourceLike = str | bytes | bytearray | memoryview | os.PathLike[str]
 
@@ -90,7 +90,7 @@ class Source:
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
         """Turns MLIR's errors into CompileErrors, and adds this source's name and line."""
-        from ...dialects.mlir import ir
+        from ...dialects.support.mlir import ir
         from .mlir.parsing import from_mlir
 
         try:
@@ -107,7 +107,7 @@ class Source:
             raise
 
     def _tried(self, content: AnyStr) -> AnyStr:
-        from ...dialects.mlir import ir
+        from ...dialects.support.mlir import ir
         from .mlir.trial import try_reading
 
         if self.is_foreign:

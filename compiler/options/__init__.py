@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.attributes import to_attribute
-from ...dialects.constants import Array, create_constant
-from ...dialects.elements import dtype_of
-from ...dialects.entry import (
+from ...dialects.support.attributes import to_attribute
+from ...dialects.support.constants import Array, create_constant
+from ...dialects.support.elements import dtype_of
+from ...dialects.support.entry import (
     ARGUMENTS,
     AUTO,
     DONATED,
@@ -25,20 +25,20 @@ from ...dialects.entry import (
     set_target,
     signature_attributes,
 )
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, create
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, create
 from ...dialects.targets import Target
 from ...errors import CompileError, RunError
-from ...passes.check_limits import CheckLimits
-from ...passes.select_entry import SelectEntry
-from ...passes.signature import (
+from ...passes.importing.check_limits import CheckLimits
+from ...passes.importing.select_entry import SelectEntry
+from ...passes.importing.specialize_shapes import SpecializeShapes, set_argument_shapes
+from ...passes.support.signature import (
     is_dynamic,
     is_unsigned,
     signature_types,
     signless,
     update_signature,
 )
-from ...passes.specialize_shapes import SpecializeShapes, set_argument_shapes
 from ..frontends.model import Argument, Imported, Signature
 from ..program import check_threads
 from ..runtime.arrays import kind_of

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.attributes import to_attribute
-from ...dialects.elements import dtype_of
-from ...dialects.entry import (
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.layout import layout_attribute
+from ...dialects.support.attributes import to_attribute
+from ...dialects.support.elements import dtype_of
+from ...dialects.support.entry import (
     ARGUMENTS,
     AUTO,
     LAYOUT,
@@ -19,12 +21,10 @@ from ...dialects.entry import (
     set_signature_attributes,
     signature_attributes,
 )
-from ...dialects.layout import layout_attribute
-from ...dialects.limits import MAX_SPAN
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
+from ...dialects.support.limits import MAX_SPAN
+from ...dialects.support.mlir import ir
 from ...errors import CompileError
-from ...passes.signature import (
+from ...passes.support.signature import (
     example_order,
     ordered_layout,
     signature_types,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dialects.processors import host_processor
 from ...dialects.targets import find_target
+from ...dialects.targets.processors import host_processor
 from ...errors import RunError
 from ..executable import Buffer, Check, Copy, CustomCall, Executable, TensorSpec
 from .addresses import address_of, locate

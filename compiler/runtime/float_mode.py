@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ...dialects.processors import host_processor
+from ...dialects.targets.processors import host_processor
 from ...isolation import isolated
 from .library import Library, host_object
 

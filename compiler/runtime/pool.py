@@ -13,7 +13,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from ...dialects.processors import host_processor
+from ...dialects.targets.processors import host_processor
 from ...isolation import fork_safe_lock
 from .float_mode import mode_functions
 from .library import Library, host_object

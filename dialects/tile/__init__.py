@@ -13,19 +13,18 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from ..attributes import from_attribute, to_attribute
-from ..elements import element_bytes
-from ..fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
-from ..index_map import Shape
+from ..algebra.fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
+from ..algebra.index_map import Shape
+from ..algebra.linear_layout import LinearLayout
+from ..algebra.swizzle import Swizzle
+from ..algebra.tile_layout import TileLayout
 from ..layout import COMBINE, Tensor, combiners_of, verify_result_layouts
-from ..linear_layout import LinearLayout
-from ..mlir import ext, ir
-from ..ops import body_of, name_of, terminator_of, types_of
-from ..routes import Route, route_from, shared_bytes, verify_route
-from ..swizzle import Swizzle
+from ..support.attributes import from_attribute, to_attribute
+from ..support.elements import element_bytes
+from ..support.mlir import ext, ir
+from ..support.ops import body_of, name_of, terminator_of, types_of
+from ..support.verification import require, verifier
 from ..targets import WARP_SIZE
-from ..tile_layout import TileLayout
-from ..verification import require, verifier
 from .checks import (
     elements_of,
     verify_access,
@@ -36,6 +35,7 @@ from .checks import (
     verify_shared,
     verify_tiles,
 )
+from .routes import Route, route_from, shared_bytes, verify_route
 from .structure import (
     factors_of,
     indices_of,

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..attributes import from_attribute
-from ..elements import DTYPES
+from ..algebra.tile_layout import TileLayout
 from ..layout import Tensor
-from ..mlir import ir
-from ..ops import attributes_of, body_of, name_of, shape_of, terminator_of, types_of
+from ..support.attributes import from_attribute
+from ..support.elements import DTYPES
+from ..support.mlir import ir
+from ..support.ops import attributes_of, body_of, name_of, shape_of, terminator_of, types_of
+from ..support.verification import has_tuples, require
 from ..targets import VECTOR_BYTES
-from ..tile_layout import TileLayout
-from ..verification import has_tuples, require
 from .structure import indices_of, kernel_of, layout_name, stage_of
 
 _ARITHMETIC = "arith.", "math."

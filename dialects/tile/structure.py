@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..attributes import from_attribute, index_map_from
-from ..index import Index
-from ..index_map import Shape
-from ..mlir import ir
-from ..ops import body_of, name_of
-from ..verification import require
+from ..algebra.index import Index
+from ..algebra.index_map import Shape
+from ..support.attributes import from_attribute, index_map_from
+from ..support.mlir import ir
+from ..support.ops import body_of, name_of
+from ..support.verification import require
 
 _FIRST_OFFSET = {"tile.load": 1, "tile.store": 2}
 

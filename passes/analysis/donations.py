@@ -1,9 +1,9 @@
 """The caller's own memory, which must not be overwritten with data that then fails a check."""
 
-from ...dialects.entry import ARGUMENTS, DONATED, signature_attributes
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of
-from ...dialects.units import UNIT
+from ...dialects.support.entry import ARGUMENTS, DONATED, signature_attributes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of
+from ...dialects.support.units import UNIT
 from .graph import BRANCH, CHECK, LOOP
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from ...dialects.attributes import index_map_from
-from ...dialects.diagnostics import error_at
-from ...dialects.index_map import IndexMap, Shape
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, is_used, name_of, shape_of
+from ...dialects.algebra.index_map import IndexMap, Shape
+from ...dialects.support.attributes import index_map_from
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, is_used, name_of, shape_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE, JOIN = "layout.call", "layout.update", "layout.join"

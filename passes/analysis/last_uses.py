@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from ...dialects.mlir import ir
-from ...dialects.ops import users_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import users_of
 from .graph import is_call
 
 

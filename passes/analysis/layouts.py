@@ -7,14 +7,14 @@ dimensions that their operands have, so that they read and write in one directio
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from ...dialects.diagnostics import error_at
-from ...dialects.entry import ARGUMENTS, AUTO, LAYOUT, Side, signature_attributes
-from ...dialects.index import Index
-from ...dialects.index_map import IndexMap, Shape
+from ...dialects.algebra.index import Index
+from ...dialects.algebra.index_map import IndexMap, Shape
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import layout_from, result_layouts
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, shape_of
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.entry import ARGUMENTS, AUTO, LAYOUT, Side, signature_attributes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, shape_of
 from .graph import CONCAT, GENERIC, is_reduction, is_update, is_work, loops_of, through_views
 
 Order = tuple[int, ...]

@@ -2,10 +2,10 @@
 
 import math
 
-from ...dialects.elements import dtype_of, float_limits
-from ...dialects.mlir import ir
-from ...dialects.ops import create
-from .term import Rule, Term, integer
+from ...dialects.support.elements import dtype_of, float_limits
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import create
+from .scalar import Rule, Term, integer
 
 # Up to here, repeated multiplication stays within 2 ULP.
 _MULTIPLIED_EXPONENTS = range(4)

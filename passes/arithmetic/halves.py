@@ -4,10 +4,10 @@ Afterwards a half is only ever moved, selected, bitcast, extended, or rounded fr
 result is rounded here: those that need not be are in f32 already, from `widen-halves`.
 """
 
-from ...dialects.elements import dtype_of, float_limits
-from ...dialects.mlir import ir
-from ...dialects.ops import attributes_of, create
-from .term import Rule, Term, element_of, integer, is_half
+from ...dialects.support.elements import dtype_of, float_limits
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import attributes_of, create
+from .scalar import Rule, Term, element_of, integer, is_half
 
 _LARGEST_EXACT = 1 << 24
 """f32 holds every integer up to this."""

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.elements import float_limits
-from ...dialects.mlir import ir
-from .term import Term, integer
+from ...dialects.support.elements import float_limits
+from ...dialects.support.mlir import ir
+from .scalar import Term, integer
 
 _F32_FRACTION, _F32_BIAS = 23, 127
 _HALF_SMALLEST_NORMAL = 1 << (_F32_FRACTION - 1)

@@ -5,8 +5,8 @@ results are StableHLO's. A select does not pass on poison from the side that it 
 division, which can trap, needs its operand changed.
 """
 
-from ...dialects.mlir import ir
-from .term import Rule, Term, element_of, integer
+from ...dialects.support.mlir import ir
+from .scalar import Rule, Term, element_of, integer
 
 _SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui", "arith.ceildivui")

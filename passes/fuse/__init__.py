@@ -7,8 +7,9 @@ that has joined a sibling can no longer go.
 
 from dataclasses import dataclass
 
-from ...dialects.diagnostics import error_at
-from ...dialects.entry import (
+from ...dialects.layout import layout_attribute
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.entry import (
     FUSION,
     FUSION_MODES,
     LAYOUT,
@@ -18,16 +19,15 @@ from ...dialects.entry import (
     signature_attributes,
     target_of,
 )
-from ...dialects.layout import layout_attribute
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, terminator_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, terminator_of
 from ...errors import CompileError
 from ..analysis.graph import require_normal_form
 from ..analysis.layouts import Layouts, signature_layouts
-from ..base import Pass
+from ..gpu.operand_copies import copy_awkward_factors
+from ..support.base import Pass
 from .buffer_layouts import BufferLayouts
 from .concats import chunk_wide_concats, join_in_place
-from .factor_copies import copy_awkward_factors
 from .first_groups import first_groups
 from .outline import outline
 from .partition import Partition

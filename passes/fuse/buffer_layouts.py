@@ -14,21 +14,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from math import inf
 
-from ...dialects.elements import tensor_bytes
-from ...dialects.entry import RESULTS
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import PINNED, piece_layouts
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of, shape_of, terminator_of
+from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.entry import RESULTS
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, terminator_of
 from ...dialects.targets import Target
 from ..analysis.graph import COPY, is_update, through_views
-from ..analysis.kernel import Kernel
 from ..analysis.layouts import Layouts, dense_in, layout_order, signature_layouts
-from ..analysis.trace import Refusal
+from ..kernel_ir.trace import Refusal
+from ..schedule.kernel import Kernel
+from ..support.minimize import Cost, Setting, minimize
 from .concats import has_wide_pieces
 from .partition import Group, Partition
-from .search import Cost, Setting, minimize
-from .wishes import least_seconds, wishes_of
+from .preferences import least_seconds, wishes_of
 
 _TINY_BYTES = 64 * 1024
 """Moving this much takes a hundredth as long as a launch."""

@@ -3,15 +3,15 @@
 from itertools import pairwise
 from math import gcd
 
-from ...dialects.elements import element_bytes
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import copy, piece_starts
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, create, name_of, shape_of, tensor_type
+from ...dialects.support.elements import element_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, create, name_of, shape_of, tensor_type
 from ...dialects.targets import Target
-from ..analysis.cuts import is_wide
 from ..analysis.graph import CONCAT
 from ..analysis.layouts import Layouts
+from ..kernel_ir.rewrites.cuts import is_wide
 from .partition import Group, Partition
 
 

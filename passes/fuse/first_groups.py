@@ -6,12 +6,12 @@ point. That recomputes nothing and adds no direction, and it settles most of a g
 
 from collections import Counter
 
-from ...dialects.index_map import IndexMap
+from ...dialects.algebra.index_map import IndexMap
 from ...dialects.layout import COMBINE
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, name_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, name_of
 from ..analysis.graph import CONCAT, COPY, GENERIC, Read, is_reduction
-from ..analysis.tangles import is_tangled
+from ..analysis.reshapes import is_tangled
 from .partition import Group, Partition
 
 _MOST_READS = 500

@@ -1,8 +1,16 @@
 """Rewrites a function so that each group is a layout.fusion."""
 
 from ...dialects.layout import set_result_layouts, view
-from ...dialects.mlir import ir
-from ...dialects.ops import add_block, body_of, create, defining_op, is_used, nested_ops, types_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import (
+    add_block,
+    body_of,
+    create,
+    defining_op,
+    is_used,
+    nested_ops,
+    types_of,
+)
 from ..analysis.graph import is_call, is_stored_constant, is_work, through_views
 from ..analysis.layouts import Layouts
 from .partition import Group, Partition

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import BARRIER, FOR_PRODUCTS
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, defining_op, terminator_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, terminator_of
 from ...dialects.targets import Target
 from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
-from ..analysis.kernel import Kernel, describe_kernel
+from ..schedule.kernel import Kernel, describe_kernel
 
 _BARRIERS = {
     FOR_PRODUCTS: "a product would read its source off grain, many times over",

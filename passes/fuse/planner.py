@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ...dialects.elements import tensor_bytes
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import defining_op, name_of, shape_of, users_of
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import defining_op, name_of, shape_of, users_of
 from ...dialects.targets import Target
 from ..analysis.graph import CONCAT, is_reduction
-from ..analysis.kernel import TOO_MANY_PARAMETERS, Kernel
 from ..analysis.layouts import Layouts, dense_in, layout_order
-from ..analysis.trace import Refusal
+from ..kernel_ir.trace import Refusal
+from ..schedule.kernel import TOO_MANY_PARAMETERS, Kernel
 from .concats import has_wide_pieces
 from .first_groups import epilogues
 from .partition import Group, Partition
-from .wishes import wishes_of
+from .preferences import wishes_of
 
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03

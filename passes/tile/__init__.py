@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from ...dialects.diagnostics import error_at
-from ...dialects.entry import entry_function, target_of
 from ...dialects.layout import COMBINE, result_layouts
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.entry import entry_function, target_of
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, terminator_of
 from ...dialects.targets import Target
 from ..analysis.graph import is_work
-from ..analysis.kernel import describe_kernel
 from ..analysis.layouts import Layouts
-from ..analysis.trace import Refusal
-from ..base import Pass
-from .for_cpu import add_cpu_launch
+from ..cpu.tile import add_cpu_launch
+from ..kernel_ir.trace import Refusal
+from ..schedule.kernel import describe_kernel
+from ..schedule.plain import plain_phase
+from ..support.base import Pass
 from .launches import Launches
-from .plain import plain_phase
 
 
 @dataclass(frozen=True)

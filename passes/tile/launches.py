@@ -7,12 +7,12 @@ written, and if they fall short, other layouts and the next best tiles are tried
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from ...dialects.attributes import from_attribute, to_attribute
-from ...dialects.elements import tensor_bytes
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import layout_attribute
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import (
+from ...dialects.support.attributes import from_attribute, to_attribute
+from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import (
     add_block,
     body_of,
     create,
@@ -23,19 +23,19 @@ from ...dialects.ops import (
 )
 from ...dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
 from ...dialects.tile import factors_of
-from ..analysis.gpu_products.cost import ProductTiling
 from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
-from ..analysis.phases import Phase
-from ..analysis.terms import Buffer
-from ..analysis.tile_search import RIVALS
-from ..memo import memo_of
-from ..predict import grain_margin
-from .dealing import Style
-from .product_writer import ProductWriter
+from ..gpu.schedule.products.cost import ProductTiling
+from ..gpu.schedule.tile_search import RIVALS
+from ..gpu.tile.product_writer import ProductWriter
+from ..gpu.tile.thread_layouts import assign_thread_layouts
+from ..gpu.tile.thread_mapping import Style
+from ..kernel_ir.terms import Buffer
+from ..kernel_ir.writer import StageWriter
+from ..schedule.split_rows import Phase
+from ..support.memo import memo_of
+from .predict import grain_margin
 from .summary import modelled, summarize
-from .thread_layouts import assign_thread_layouts
-from .writer import StageWriter
 
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...dialects.diagnostics import line_and_column, source_ops
-from ...dialects.elements import element_bytes, tensor_bytes
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import result_layouts
-from ...dialects.memory_layout import MemoryLayout
-from ...dialects.mlir import ir
-from ...dialects.ops import body_of, name_of, terminator_of
+from ...dialects.support.diagnostics import line_and_column, source_ops
+from ...dialects.support.elements import element_bytes, tensor_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, terminator_of
 from ...dialects.tile import updates_of
-from ..analysis.cost import Tiling
 from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW
-from ..analysis.stage import Stage, size_of
-from ..list_concats import concat_numbers
+from ..gpu.schedule.cost import Tiling
+from ..importing.list_concats import concat_numbers
+from ..kernel_ir.stage import Stage, size_of
 
 _SPLIT = "a reduction is split among blocks to fill the machine, and the next launch takes it up"
 

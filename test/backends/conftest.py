@@ -14,10 +14,10 @@ from ongrain.compiler.backends.ptx import emit_ptx
 from ongrain.compiler.runtime.library import Library
 from ongrain.compiler.simulator import simulate_ptx
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.elements import DTYPES
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.elements import DTYPES
+from ongrain.dialects.support.mlir import ir
 from ongrain.dialects.targets import find_target
-from ongrain.passes.legalize_arithmetic import LegalizeArithmetic
+from ongrain.passes.arithmetic.legalize_arithmetic import LegalizeArithmetic
 
 BLOCK = 128
 

@@ -11,7 +11,7 @@ from ongrain.compiler.backends.elementary import C_NAMES
 from ongrain.compiler.backends.ptx import emit_ptx
 from ongrain.compiler.simulator import simulate_ptx
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.mlir import ir
 from ongrain.errors import CompileError
 
 # Each thread reads 16 bytes, and swaps them with its mirror image through shared memory. It takes

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ongrain.dialects.elements import DTYPES
+from ongrain.dialects.support.elements import DTYPES
 
 FLOATS = ["f16", "bf16", "f32", "f64"]
 HALVES = ["f16", "bf16"]

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from ongrain.dialects.elements import DTYPES
+from ongrain.dialects.support.elements import DTYPES
 
 WIDTHS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "index": 64}
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import ongrain
 from ongrain.compiler.storage.archive import FORMAT_VERSION
-from ongrain.dialects.processors import PROCESSORS, host_processor
+from ongrain.dialects.targets.processors import PROCESSORS, host_processor
 
 from .graphs import EVERYTHING, run
 

@@ -2,10 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ongrain.dialects.constants import constant_array, create_constant
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.elements import DTYPES
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.constants import constant_array, create_constant
+from ongrain.dialects.support.elements import DTYPES
+from ongrain.dialects.support.mlir import ir
 from ongrain.errors import CompileError
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ongrain.dialects.index import Dim, Index
+from ongrain.dialects.algebra.index import Dim, Index
 
 many = settings(max_examples=300, deadline=None, derandomize=True)
 

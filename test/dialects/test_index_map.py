@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ongrain.dialects.attributes import index_map_from, to_attribute
+from ongrain.dialects.algebra.index_map import IndexMap
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.index_map import IndexMap
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.attributes import index_map_from, to_attribute
+from ongrain.dialects.support.mlir import ir
 
 many = settings(max_examples=300, deadline=None, derandomize=True)
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ongrain.dialects.algebra.index_map import IndexMap
+from ongrain.dialects.algebra.memory_layout import Factor, MemoryLayout
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.index_map import IndexMap
 from ongrain.dialects.layout import layout_attribute, layout_from
-from ongrain.dialects.memory_layout import Factor, MemoryLayout
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.mlir import ir
 
 many = settings(max_examples=150, deadline=None, derandomize=True)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.mlir import ir, stablehlo
+from ongrain.dialects.support.mlir import ir, stablehlo
 
 
 def interpret(source, *arrays):

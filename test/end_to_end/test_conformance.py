@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ongrain.dialects.constants import constant_array
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.constants import constant_array
+from ongrain.dialects.support.mlir import ir
 
 from .graph import tensor_type
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ongrain
-from ongrain.dialects.processors import PROCESSORS, host_processor
 from ongrain.dialects.targets import CPU, TARGETS
+from ongrain.dialects.targets.processors import PROCESSORS, host_processor
 
 from .fences import run_fenced
 from .generator import random_graph

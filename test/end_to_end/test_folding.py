@@ -5,16 +5,16 @@ import pytest
 
 import ongrain
 from ongrain.compiler.pipeline import IMPORT
-from ongrain.dialects.constants import constant_array
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.elements import DTYPES
-from ongrain.dialects.entry import entry_function
-from ongrain.dialects.mlir import ir
-from ongrain.dialects.ops import name_of, nested_ops
+from ongrain.dialects.support.constants import constant_array
+from ongrain.dialects.support.elements import DTYPES
+from ongrain.dialects.support.entry import entry_function
+from ongrain.dialects.support.mlir import ir
+from ongrain.dialects.support.ops import name_of, nested_ops
 from ongrain.passes.analysis.graph import is_stored_constant
-from ongrain.passes.arithmetic.term import PREDICATES
-from ongrain.passes.fold_constants import FoldConstants
-from ongrain.passes.fold_constants.numpy_ops import ELEMENTARY
+from ongrain.passes.arithmetic.scalar import PREDICATES
+from ongrain.passes.simplify.fold_constants import FoldConstants
+from ongrain.passes.simplify.fold_constants.numpy_ops import ELEMENTARY
 
 from . import operations as ops
 from .graph import Graph

@@ -12,20 +12,20 @@ from ongrain import Strides
 from ongrain.compiler.frontends import Source
 from ongrain.compiler.options import Options
 from ongrain.compiler.pipeline import IMPORT
+from ongrain.dialects.algebra.memory_layout import MemoryLayout
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.entry import entry_function, target_of
 from ongrain.dialects.layout import result_layouts, set_result_layouts
-from ongrain.dialects.memory_layout import MemoryLayout
-from ongrain.dialects.ops import body_of, name_of, shape_of, terminator_of
-from ongrain.passes.analysis.accesses import accesses_of, mixes_directions
+from ongrain.dialects.support.entry import entry_function, target_of
+from ongrain.dialects.support.ops import body_of, name_of, shape_of, terminator_of
 from ongrain.passes.analysis.graph import is_work
-from ongrain.passes.analysis.kernel import describe_kernel
 from ongrain.passes.analysis.layouts import Layouts
-from ongrain.passes.analysis.trace import Refusal
-from ongrain.passes.assign_layouts import AssignLayouts
 from ongrain.passes.fuse import Fuse
 from ongrain.passes.fuse.buffer_layouts import BufferLayouts
-from ongrain.passes.lower_concat import LowerConcat
+from ongrain.passes.kernel_ir.accesses import accesses_of, mixes_directions
+from ongrain.passes.kernel_ir.trace import Refusal
+from ongrain.passes.layouts.assign_layouts import AssignLayouts
+from ongrain.passes.layouts.lower_concat import LowerConcat
+from ongrain.passes.schedule.kernel import describe_kernel
 
 from . import operations as ops
 from .graph import Graph

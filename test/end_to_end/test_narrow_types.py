@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ongrain
-from ongrain.dialects.elements import NARROW_DTYPES
+from ongrain.dialects.support.elements import NARROW_DTYPES
 
 from .text import assert_same_bits, function
 

@@ -8,7 +8,7 @@ import ongrain
 from ongrain.benchmarks import scale
 from ongrain.compiler import compilation
 from ongrain.compiler.backends import cpu
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.mlir import ir
 
 from .text import normal
 

@@ -10,16 +10,16 @@ from torch_mlir.execution_engine import ExecutionEngine
 from ongrain.compiler.frontends import Source
 from ongrain.compiler.options import Options
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.elements import dtype_of
-from ongrain.dialects.entry import RESULTS, UNSIGNED, entry_function, signature_attributes
-from ongrain.dialects.mlir import ir
-from ongrain.dialects.ops import name_of, nested_ops
-from ongrain.passes.import_stablehlo import ImportStablehlo
-from ongrain.passes.import_tosa import ImportTosa
-from ongrain.passes.select_entry import SelectEntry
-from ongrain.passes.signature import signature_types
-from ongrain.passes.specialize_shapes import SpecializeShapes
-from ongrain.passes.upstream import run_upstream
+from ongrain.dialects.support.elements import dtype_of
+from ongrain.dialects.support.entry import RESULTS, UNSIGNED, entry_function, signature_attributes
+from ongrain.dialects.support.mlir import ir
+from ongrain.dialects.support.ops import name_of, nested_ops
+from ongrain.passes.importing.import_stablehlo import ImportStablehlo
+from ongrain.passes.importing.import_tosa import ImportTosa
+from ongrain.passes.importing.select_entry import SelectEntry
+from ongrain.passes.importing.specialize_shapes import SpecializeShapes
+from ongrain.passes.support.signature import signature_types
+from ongrain.passes.support.upstream import run_upstream
 
 IMPORTED_DIALECTS = {"func", "linalg", "tensor", "arith", "math", "scf", "affine", "cf"}
 TO_BUFFERS = (

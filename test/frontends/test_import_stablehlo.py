@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ongrain import CompileError
-from ongrain.dialects.elements import DTYPES
-from ongrain.dialects.mlir import ir, stablehlo
-from ongrain.dialects.ops import name_of, nested_ops
+from ongrain.dialects.support.elements import DTYPES
+from ongrain.dialects.support.mlir import ir, stablehlo
+from ongrain.dialects.support.ops import name_of, nested_ops
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 

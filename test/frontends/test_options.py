@@ -10,7 +10,8 @@ import pytest
 from ongrain import CompileError, Strides
 from ongrain.compiler.options.examples import Example, choose_target, read_example
 from ongrain.compiler.runtime import driver
-from ongrain.dialects.entry import (
+from ongrain.dialects.layout import layout_from
+from ongrain.dialects.support.entry import (
     ARGUMENTS,
     DONATED,
     LAYOUT,
@@ -21,8 +22,7 @@ from ongrain.dialects.entry import (
     signature_attributes,
     target_of,
 )
-from ongrain.dialects.layout import layout_from
-from ongrain.passes.signature import signature_types
+from ongrain.passes.support.signature import signature_types
 
 TEXT = """
 func.func @scale(%scale: tensor<?xui8>, %x: tensor<?x3x5xf32>) -> tensor<?x3x5xf32> {

@@ -6,9 +6,9 @@ import pytest
 
 from ongrain import CompileError
 from ongrain.compiler.frontends import Source
-from ongrain.dialects.entry import ARGUMENTS, NAME, entry_function, signature_attributes
-from ongrain.dialects.limits import MAX_NESTING
-from ongrain.dialects.mlir import ir, stablehlo
+from ongrain.dialects.support.entry import ARGUMENTS, NAME, entry_function, signature_attributes
+from ongrain.dialects.support.limits import MAX_NESTING
+from ongrain.dialects.support.mlir import ir, stablehlo
 
 pytestmark = pytest.mark.usefixtures("context")
 

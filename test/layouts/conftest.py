@@ -4,8 +4,8 @@ from math import prod
 
 import pytest
 
-from ongrain.dialects.linear_layout import LinearLayout
-from ongrain.dialects.tile_layout import TileLayout
+from ongrain.dialects.algebra.linear_layout import LinearLayout
+from ongrain.dialects.algebra.tile_layout import TileLayout
 
 
 class Layouts:

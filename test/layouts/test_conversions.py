@@ -12,13 +12,13 @@ import pytest
 
 import ongrain
 from ongrain.compiler.backends.ptx import emit_ptx
-from ongrain.dialects.attributes import to_attribute
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support.attributes import to_attribute
+from ongrain.dialects.support.mlir import ir
 from ongrain.dialects.targets import SM_90
 from ongrain.dialects.tile import tile_layout_attribute
-from ongrain.passes.lower_to_gpu import LowerToGpu
-from ongrain.passes.tile.conversions import choose_route
+from ongrain.passes.gpu.emit.lower_to_gpu import LowerToGpu
+from ongrain.passes.gpu.tile.conversions import choose_route
 
 SIZES = {"i8": 1, "f16": 2, "f32": 4, "i64": 8, "i1": 1, "bf16": 2, "i32": 4, "f64": 8}
 PLAIN = [(0,), (1,)]

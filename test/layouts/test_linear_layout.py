@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ongrain.dialects.linear_layout import LinearLayout, ceil_log2, independent
+from ongrain.dialects.algebra.linear_layout import LinearLayout, ceil_log2, independent
 
 vectors = st.lists(st.integers(0, 31), max_size=6)
 maps = vectors.map(tuple).map(LinearLayout)

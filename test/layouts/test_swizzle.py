@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ongrain.dialects.swizzle import derive_swizzle
+from ongrain.dialects.algebra.swizzle import derive_swizzle
 
 tiles = st.sampled_from([(2, 4), (16, 8), (32, 32), (5, 49), (16, 128), (8, 4, 64), (64, 64)])
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ongrain.dialects.index import Dim
-from ongrain.dialects.linear_layout import LinearLayout
+from ongrain.dialects.algebra.index import Dim
+from ongrain.dialects.algebra.linear_layout import LinearLayout
 
 tiles = st.lists(st.sampled_from([1, 2, 3, 4, 5, 7, 8]), min_size=1, max_size=3)
 cases = given(tiles, st.sampled_from([1, 4, 32, 128]), st.randoms(use_true_random=True))

@@ -15,10 +15,10 @@ import pytest
 
 import ongrain
 from ongrain.compiler.backends import libdevice
-from ongrain.dialects.diagnostics import error_at
-from ongrain.dialects.ops import nested_ops
+from ongrain.dialects.support.diagnostics import error_at
+from ongrain.dialects.support.ops import nested_ops
 from ongrain.errors import InternalError
-from ongrain.passes.check_limits import CheckLimits
+from ongrain.passes.importing.check_limits import CheckLimits
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional

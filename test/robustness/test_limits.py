@@ -10,9 +10,9 @@ import pytest
 
 import ongrain
 from ongrain.compiler.frontends import source
-from ongrain.dialects import limits
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.mlir import ir
+from ongrain.dialects.support import limits
+from ongrain.dialects.support.mlir import ir
 
 T, MANY = "tensor<4xf32>", 20_000
 

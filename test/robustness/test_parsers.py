@@ -12,8 +12,8 @@ from ongrain.compiler.frontends import Source
 from ongrain.compiler.options import Options
 from ongrain.compiler.pipeline import PASSES
 from ongrain.dialects.context import mlir_context
+from ongrain.dialects.support.tuples import packed
 from ongrain.dialects.targets import DEFAULT_TARGET
-from ongrain.dialects.tuples import packed
 from ongrain.tools import opt
 from ongrain.tools.pass_pipeline import format_pipeline, parse_pipeline, schedule
 

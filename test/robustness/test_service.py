@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 import ongrain
 from ongrain import isolation
 from ongrain.compiler.storage.files import atomic_output
-from ongrain.dialects.ops import create
+from ongrain.dialects.support.ops import create
 from ongrain.passes.fuse import Fuse
 
 TURN = """func.func @main(%x: tensor<3x5xf32>) -> tensor<5x3xf32> {

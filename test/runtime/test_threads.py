@@ -146,7 +146,7 @@ def test_a_repeated_call_still_sees_what_is_different(saved):
 
 
 def test_code_for_another_processor_is_not_run():
-    from ongrain.dialects.processors import host_processor
+    from ongrain.dialects.targets.processors import host_processor
 
     foreign = "riscv64" if host_processor().family != "riscv64" else "aarch64"
     with pytest.raises(ongrain.RunError, match=f"is for {foreign}.*compile it here"):

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ongrain.compiler.pipeline import IMPORT, PASSES, pipeline
-from ongrain.dialects.attributes import to_attribute
-from ongrain.dialects.diagnostics import error_at
+from ongrain.dialects.support.attributes import to_attribute
+from ongrain.dialects.support.diagnostics import error_at
 from ongrain.dialects.targets import find_target
-from ongrain.passes.base import Pass
+from ongrain.passes.support.base import Pass
 from ongrain.tools.command import UsageError
 from ongrain.tools.opt import main
 from ongrain.tools.pass_options import configure, format_options

@@ -73,9 +73,9 @@ def _modelled_stages(case: Case, target: str) -> list[list[Facts]]:
     from ...compiler.frontends.source import Source
     from ...compiler.options import Options
     from ...compiler.pipeline import pipeline
-    from ...dialects.attributes import from_attribute
     from ...dialects.context import mlir_context
-    from ...dialects.entry import target_of
+    from ...dialects.support.attributes import from_attribute
+    from ...dialects.support.entry import target_of
 
     with mlir_context():
         module = Source("<case>", case.source.encode()).parse()

@@ -11,7 +11,7 @@ from ... import __version__
 from ...compiler.options.examples import choose_target
 from ...compiler.runtime.driver import DriverError, open_device, open_driver
 from ...compiler.runtime.pool import available_threads
-from ...dialects.processors import host_processor
+from ...dialects.targets.processors import host_processor
 from ...errors import RunError
 from .step import OK, Failure, Note, Setting, Verdict
 

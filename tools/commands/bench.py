@@ -15,7 +15,7 @@ from ...compiler.runtime.driver import open_device, visible_architecture
 from ...compiler.runtime.pool import available_threads
 from ...compiler.runtime.view import host_empty
 from ...compiler.timing import ROUNDS, Call, time_calls, time_launches
-from ...dialects.processors import host_processor
+from ...dialects.targets.processors import host_processor
 from ..arrays import Array
 from ..command import UsageError
 from ..compiling import add_compiling_flags, compile_file, read_inputs, shaped_arguments

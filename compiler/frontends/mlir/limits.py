@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....dialects.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
+from ....dialects.support.limits import MAX_ALIAS_DEPTH, MAX_NESTING, MAX_OPS, MAX_TOKEN
 from ....errors import CompileError
 from ..text import place_in
 

@@ -1,13 +1,13 @@
 """Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO.
 
-MHLO is StableHLO under another name, with a few more ops that `passes/stablehlo/xla.py` rewrites.
+MHLO is StableHLO under another name, with a few more ops that `passes/importing/stablehlo/xla.py` rewrites.
 The edits are made in the text, since the parser would refuse it, and each stays on its line.
 """
 
 import re
 from collections.abc import Callable
 
-from ....dialects.mlir import ir
+from ....dialects.support.mlir import ir
 
 _NOW_ARRAYS = re.compile(
     r"(broadcast_|window_|known_\w+_)?(dimensions|sizes|strides)|permutation|slice_sizes|fft_length"

@@ -2,12 +2,12 @@
 
 import re
 
-from ....dialects.mlir import ir, stablehlo
-from ....dialects.ops import body_of, name_of
+from ....dialects.support.mlir import ir, stablehlo
+from ....dialects.support.ops import body_of, name_of
 from ....errors import CompileError
-from ....passes.check_limits import CheckLimits
-from ....passes.importing import first_error
-from ....passes.stablehlo.xla import rewrite_xla_ops
+from ....passes.importing.check_limits import CheckLimits
+from ....passes.importing.rewriting import first_error
+from ....passes.importing.stablehlo.xla import rewrite_xla_ops
 from ..text import PARSED_TEXT, point_at
 from . import mhlo, tosa
 

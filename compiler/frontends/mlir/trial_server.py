@@ -8,10 +8,10 @@ from multiprocessing import get_context
 from multiprocessing.connection import Connection, Pipe, wait
 
 from ....dialects.context import mlir_context
-from ....dialects.diagnostics import inner_locations
-from ....dialects.mlir import ir
-from ....dialects.ops import nested_ops
-from ....passes.select_entry import SelectEntry
+from ....dialects.support.diagnostics import inner_locations
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import nested_ops
+from ....passes.importing.select_entry import SelectEntry
 from .limits import code_of
 from .parsing import from_mlir, parse_bytecode, parse_text
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from ....dialects.constants import Array
+from ....dialects.support.constants import Array
 from ....errors import CompileError, RunError
 from ...api import compile
 from ...program import Program

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ....dialects.constants import Array
-from ....dialects.diagnostics import node_location
-from ....dialects.elements import element_type
-from ....dialects.limits import MAX_OPS, MAX_RANK
-from ....dialects.mlir import ir
-from ....dialects.ops import add_block, create, tensor_type
+from ....dialects.support.constants import Array
+from ....dialects.support.diagnostics import node_location
+from ....dialects.support.elements import element_type
+from ....dialects.support.limits import MAX_OPS, MAX_RANK
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import add_block, create, tensor_type
 from ....errors import CompileError
-from ....passes.importing import first_error
-from ....passes.signature import update_signature
+from ....passes.importing.rewriting import first_error
+from ....passes.support.signature import update_signature
 from ..source import Source
 from . import rules  # noqa: F401 (fills RULES)
 from .functions import body_of_op, opsets_of, with_attributes

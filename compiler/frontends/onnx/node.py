@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
-from ....dialects.constants import Array
+from ....dialects.support.constants import Array
 from ....errors import CompileError
 from .tensor import DType, Tensor
 

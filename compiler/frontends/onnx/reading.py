@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from ....dialects.algebra.index_map import Shape
 from ....dialects.context import mlir_context
-from ....dialects.index_map import Shape
-from ....dialects.mlir import ir
+from ....dialects.support.mlir import ir
 from ....errors import CompileError
 from ...options import read_arguments
 from ..model import Argument, Imported, Model, Signature

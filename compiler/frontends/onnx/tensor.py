@@ -15,13 +15,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ....dialects.constants import Array, dense_attribute
-from ....dialects.elements import dtype_of, element_type
-from ....dialects.index_map import Shape
-from ....dialects.mlir import ir, stablehlo
-from ....dialects.ops import add_block, create, shape_of, tensor_type
+from ....dialects.algebra.index_map import Shape
+from ....dialects.support.constants import Array, dense_attribute
+from ....dialects.support.elements import dtype_of, element_type
+from ....dialects.support.mlir import ir, stablehlo
+from ....dialects.support.ops import add_block, create, shape_of, tensor_type
 from ....errors import CompileError
-from ....passes.stablehlo.ops import array, broadcast, convert
+from ....passes.importing.stablehlo.ops import array, broadcast, convert
 
 DType = np.dtype[Any]
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)

@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from ....dialects.context import mlir_context
-from ....dialects.elements import DTYPES
+from ....dialects.support.elements import DTYPES
 from ....errors import CompileError
 from ..model import Argument, Imported, Model, Signature
 from .eager_kernels import eager_kernels

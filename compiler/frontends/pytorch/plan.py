@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.context import mlir_context
-from ....dialects.memory_layout import MemoryLayout
 from ....errors import CompileError, Error, InternalError
 from ...api import compile
 from ...program import Program

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ....dialects.memory_layout import MemoryLayout
+from ....dialects.algebra.memory_layout import MemoryLayout
 from ...strides import Strides
 from ..model import Imported
 from ..source import Source

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from ....dialects.elements import DTYPES
+from ....dialects.support.elements import DTYPES
 
 _ELEMENTS = {
     getattr(torch, dtype.name): name

@@ -6,7 +6,7 @@ from math import inf
 
 import pytest
 
-from ongrain.passes.fuse.search import Cost, minimize
+from ongrain.passes.support.minimize import Cost, minimize
 
 
 def random_costs(generator, sizes, scopes, infeasible=0.1):

@@ -7,13 +7,13 @@ import re
 import numpy as np
 import pytest
 
-from ongrain.dialects.constants import constant_array
 from ongrain.dialects.context import mlir_context
-from ongrain.dialects.elements import dtype_of
-from ongrain.dialects.entry import entry_function
-from ongrain.dialects.mlir import ir
-from ongrain.dialects.ops import body_of, defining_op, name_of, shape_of, users_of
-from ongrain.passes.normalize import Normalize
+from ongrain.dialects.support.constants import constant_array
+from ongrain.dialects.support.elements import dtype_of
+from ongrain.dialects.support.entry import entry_function
+from ongrain.dialects.support.mlir import ir
+from ongrain.dialects.support.ops import body_of, defining_op, name_of, shape_of, users_of
+from ongrain.passes.simplify.normalize import Normalize
 
 
 def unsigned(array):

@@ -8,15 +8,15 @@ import pytest
 
 from ongrain.compiler.frontends import Source
 from ongrain.compiler.options import Options
-from ongrain.dialects.constants import constant_array
-from ongrain.dialects.elements import DTYPES
-from ongrain.dialects.entry import entry_function
-from ongrain.dialects.mlir import ir
-from ongrain.dialects.ops import body_of, name_of, terminator_of
-from ongrain.passes.import_stablehlo import ImportStablehlo
-from ongrain.passes.import_tosa import ImportTosa
-from ongrain.passes.select_entry import SelectEntry
-from ongrain.passes.specialize_shapes import SpecializeShapes
+from ongrain.dialects.support.constants import constant_array
+from ongrain.dialects.support.elements import DTYPES
+from ongrain.dialects.support.entry import entry_function
+from ongrain.dialects.support.mlir import ir
+from ongrain.dialects.support.ops import body_of, name_of, terminator_of
+from ongrain.passes.importing.import_stablehlo import ImportStablehlo
+from ongrain.passes.importing.import_tosa import ImportTosa
+from ongrain.passes.importing.select_entry import SelectEntry
+from ongrain.passes.importing.specialize_shapes import SpecializeShapes
 
 SHARED = Path(__file__).resolve().parents[4] / "shared"
 

@@ -3,8 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from ongrain.passes.analysis import arena
-from ongrain.passes.analysis.arena import ALIGNMENT, Life, lodge, pack
+from ongrain.passes.memory import arena
+from ongrain.passes.memory.arena import ALIGNMENT, Life, lodge, pack
 
 
 def random_lives(number, count, longest):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import onnx
 
-from .....dialects.mlir import ir
-from .....dialects.ops import add_block, create
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import add_block, create
 from .....errors import CompileError
 from ..node import CONTROL_FLOW, Node, Result, Value, rule
 from ..tensor import (

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .....dialects.constants import Array
-from .....dialects.elements import element_type
-from .....dialects.mlir import stablehlo
-from .....dialects.ops import create
+from .....dialects.support.constants import Array
+from .....dialects.support.elements import element_type
+from .....dialects.support.mlir import stablehlo
+from .....dialects.support.ops import create
 from .....errors import CompileError
-from .....passes.stablehlo.ops import array
+from .....passes.importing.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
     BOOL,

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import onnx
 
-from .....dialects.constants import Array
+from .....dialects.support.constants import Array
 from .....errors import CompileError
 from ..node import RULES, Node, Result, rule
 from ..tensor import BOOL, Tensor, concatenate, constant, iota, stack, where

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from .....dialects.mlir import stablehlo
+from .....dialects.support.mlir import stablehlo
 from .....errors import CompileError
 from ..node import RULES, Node, rule
 from ..tensor import DType, Tensor, emit, iota, where

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .....dialects.constants import Array
+from .....dialects.support.constants import Array
 from .....errors import CompileError
 from ..node import Node, rule
 from ..tensor import INDEX, Tensor, apply, chain, clip, constant, stack, where

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .....dialects.constants import Array, dense_attribute
-from .....dialects.elements import element_type
-from .....dialects.mlir import ir, stablehlo
+from .....dialects.support.constants import Array, dense_attribute
+from .....dialects.support.elements import element_type
+from .....dialects.support.mlir import ir, stablehlo
 from .....errors import CompileError
-from .....passes.stablehlo.ops import array
+from .....passes.importing.stablehlo.ops import array
 from ..node import Node, rule
 from ..tensor import (
     INDEX,

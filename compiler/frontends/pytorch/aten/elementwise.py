@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch._inductor import inductor_prims
 
-from .....dialects.mlir import ir
-from .....dialects.ops import create, defining_op, name_of
-from .....passes.signature import is_unsigned
-from .....passes.stablehlo.ops import build, convert
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create, defining_op, name_of
+from .....passes.importing.stablehlo.ops import build, convert
+from .....passes.support.signature import is_unsigned
 from .emit import (
     apply,
     checked,

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from .....dialects.elements import dtype_of
-from .....dialects.mlir import ir
-from .....dialects.ops import add_block, create, shape_of, tensor_type
-from .....passes.signature import signless
-from .....passes.stablehlo.ops import array, broadcast, build, convert, splat
+from .....dialects.support.elements import dtype_of
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import add_block, create, shape_of, tensor_type
+from .....passes.importing.stablehlo.ops import array, broadcast, build, convert, splat
+from .....passes.support.signature import signless
 from ..specs import element_name
 
 Body = Callable[..., Sequence[ir.Value]]

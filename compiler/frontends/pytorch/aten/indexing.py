@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from .....dialects.mlir import ir, stablehlo
-from .....dialects.ops import create, shape_of
-from .....passes.signature import signless
-from .....passes.stablehlo.ops import broadcast, build, convert
+from .....dialects.support.mlir import ir, stablehlo
+from .....dialects.support.ops import create, shape_of
+from .....passes.importing.stablehlo.ops import broadcast, build, convert
+from .....passes.support.signature import signless
 from ..specs import Unsupported
 from .elementwise import cast
 from .emit import (

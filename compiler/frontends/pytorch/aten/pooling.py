@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from .....dialects.constants import dense_attribute
-from .....dialects.mlir import ir
-from .....dialects.ops import create, shape_of, tensor_type
-from .....passes.stablehlo.ops import array
+from .....dialects.support.constants import dense_attribute
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create, shape_of, tensor_type
+from .....passes.importing.stablehlo.ops import array
 from .emit import Body, apply, compare, element_of, extreme, full, iota, is_nan, reshape, with_body
 from .table import Op, aten, decomposition, rule
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .....dialects.constants import dense_attribute
-from .....dialects.mlir import ir, stablehlo
-from .....dialects.ops import defining_op, name_of, shape_of
-from .....passes.stablehlo.ops import array, broadcast, build, convert
+from .....dialects.support.constants import dense_attribute
+from .....dialects.support.mlir import ir, stablehlo
+from .....dialects.support.ops import defining_op, name_of, shape_of
+from .....passes.importing.stablehlo.ops import array, broadcast, build, convert
 from .emit import apply, element_of, expand, full, is_float, reshape, transpose
 from .table import Op, aten, decomposition, rule
 

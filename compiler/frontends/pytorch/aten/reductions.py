@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .....dialects.constants import dense_attribute
-from .....dialects.mlir import ir
-from .....dialects.ops import create, shape_of, tensor_type
-from .....passes.stablehlo.ops import array, convert
+from .....dialects.support.constants import dense_attribute
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create, shape_of, tensor_type
+from .....passes.importing.stablehlo.ops import array, convert
 from .elementwise import cast
 from .emit import (
     Body,

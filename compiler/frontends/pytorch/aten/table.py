@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from .....dialects.mlir import ir
+from .....dialects.support.mlir import ir
 from ..specs import Spec
 from .emit import element_type
 

@@ -12,11 +12,11 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .....dialects.constants import dense_attribute
-from .....dialects.mlir import ir
-from .....dialects.ops import add_block, create, shape_of
-from .....passes.signature import update_signature
-from .....passes.stablehlo.ops import build
+from .....dialects.support.constants import dense_attribute
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import add_block, create, shape_of
+from .....passes.importing.stablehlo.ops import build
+from .....passes.support.signature import update_signature
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
 from ..specs import Call, Spec, Unsupported, gist, infer

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from .....dialects.index import Index
-from .....dialects.index_map import IndexMap
-from .....dialects.mlir import ir
-from .....dialects.ops import shape_of
-from .....passes.stablehlo.ops import array, broadcast, build
-from .....passes.stablehlo.windows import indexed_view
+from .....dialects.algebra.index import Index
+from .....dialects.algebra.index_map import IndexMap
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import shape_of
+from .....passes.importing.stablehlo.ops import array, broadcast, build
+from .....passes.importing.stablehlo.windows import indexed_view
 from ..specs import Spec, Unsupported
 from .elementwise import cast
 from .emit import apply, element_of, expand, full, narrow, reshape, transpose

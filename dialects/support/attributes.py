@@ -1,0 +1,87 @@
+"""Python values to MLIR's builtin attributes, and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..algebra.index import Dim, Index, Quotient
+from ..algebra.index_map import IndexMap, dims_of
+from .mlir import ir
+
+
+def to_attribute(value: Any) -> ir.Attribute:
+    """Converts numbers, strings and index maps, and lists and dictionaries of them."""
+    match value:
+        case ir.Attribute():
+            return value
+        case bool():
+            return ir.BoolAttr.get(value)
+        case int():
+            return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        case float():
+            return ir.FloatAttr.get_f64(value)
+        case str():
+            return ir.StringAttr.get(value)
+        case IndexMap():
+            results = [_to_affine(result) for result in value.results]
+            return ir.AffineMapAttr.get(ir.AffineMap.get(len(value.shape), 0, results))
+        case Mapping():
+            return ir.DictAttr.get({name: to_attribute(item) for name, item in value.items()})
+    return ir.ArrayAttr.get([to_attribute(item) for item in value])
+
+
+def from_attribute(attribute: ir.Attribute) -> Any:
+    """The inverse of `to_attribute`, with tuples for lists. Other attributes stay as they are."""
+    match attribute := attribute.maybe_downcast():
+        case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr():
+            return attribute.value
+        case ir.ArrayAttr():
+            return tuple(from_attribute(item) for item in attribute)
+        case ir.DenseI64ArrayAttr() | ir.DenseI32ArrayAttr():
+            return tuple(attribute)
+        case ir.DictAttr():
+            return {entry.name: from_attribute(entry.attr) for entry in attribute}
+    return attribute
+
+
+def index_map_from(attribute: ir.AffineMapAttr, shape: Sequence[int]) -> IndexMap:
+    """Raises ValueError if the map has symbols, is not affine, or does not fit the shape."""
+    affine_map = attribute.value
+    if affine_map.n_dims != len(shape) or affine_map.n_symbols:
+        raise ValueError(f"expected a map of {len(shape)} dimensions and no symbols")
+    inputs = [Index.of(dim) for dim in dims_of(shape)]
+    return IndexMap(tuple(shape), tuple(index_from(item, inputs) for item in affine_map.results))
+
+
+def index_from(expression: ir.AffineExpr, inputs: Sequence[Index]) -> Index:
+    """An affine expression, applied to the given values of its dimensions."""
+    if isinstance(expression, ir.AffineDimExpr):
+        return inputs[int(expression.position)]
+    if isinstance(expression, ir.AffineConstantExpr):
+        return Index.of(expression.value)
+    if isinstance(expression, ir.AffineBinaryExpr):
+        left, right = index_from(expression.lhs, inputs), index_from(expression.rhs, inputs)
+        positive = right.is_constant and right.constant > 0
+        match expression:
+            case ir.AffineAddExpr():
+                return left + right
+            case ir.AffineMulExpr() if right.is_constant:
+                return left * right.constant
+            case ir.AffineModExpr() if positive:
+                return left % right.constant
+            case ir.AffineFloorDivExpr() if positive:
+                return left // right.constant
+            case ir.AffineCeilDivExpr() if positive:
+                return (left + right - 1) // right.constant
+    raise ValueError(f"'{expression}' is not affine")
+
+
+def _to_affine(index: Index) -> ir.AffineExpr:
+    total = ir.AffineConstantExpr.get(0)
+    for atom, coefficient in index.terms:
+        if isinstance(atom, Dim):
+            part = ir.AffineDimExpr.get(atom.position)
+        else:
+            kind = ir.AffineFloorDivExpr if isinstance(atom, Quotient) else ir.AffineModExpr
+            part = kind.get(_to_affine(atom.operand), ir.AffineConstantExpr.get(atom.divisor))
+        total = total + part * coefficient
+    return total + index.constant

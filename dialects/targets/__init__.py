@@ -1,0 +1,107 @@
+"""The machines that ongrain compiles for, as data.
+
+Rates come from the vendors' data sheets. They rank plans, and are never reported as timings.
+"""
+
+from dataclasses import dataclass, replace
+
+from ...errors import CompileError
+from .processors import PROCESSORS, Processor, host_processor
+
+WARP_SIZE = 32
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+DRAM_UNIT_BYTES = 64
+LINE_BYTES = 128
+BANK_BYTES = 4
+BANK_ROW_BYTES = 128
+REGISTER_BYTES = 4
+PROCESSOR_REGISTERS, PROCESSOR_THREADS, PROCESSOR_BLOCKS = 1 << 16, 2048, 32
+"""The most that each of a GPU's processors holds at a time."""
+SHARED_BYTES = 64 * 1024
+"""The most that a block uses, so that several fit on a processor."""
+PRODUCT_SHARED_BYTES = 96 * 1024
+"""The same for a matrix product, whose registers leave room for few blocks anyway."""
+
+# The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
+SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.5
+LARGE_KERNEL_BYTES, FULL_GRID, FEWEST_RESIDENT, BYTES_IN_FLIGHT = 4 << 20, 128, 2, 16 << 10
+"""The last is 3 TB/s for a latency of 600 ns, over 132 processors."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    processors: int
+    bytes_per_second: float
+    instructions_per_second: float
+    launch_seconds: float
+    latency_seconds: float
+    max_buffers: int
+    """The most pointers that one kernel may take."""
+    shared_bytes: int = 0
+    """What the blocks on one processor divide among them."""
+    tensor_products_per_second: float = 0
+    """Multiply-adds of 16-bit floats, by `mma.sync`."""
+    allows_tf32: bool = False
+    """Whether the user lets f32 products round their factors for the tensor cores."""
+    rival: int = 0
+    """Which of the model's best plans each kernel takes, when they are being timed."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.name.startswith("cuda")
+
+    @property
+    def architecture(self) -> str:
+        """What follows the colon, such as "sm_90"; empty for the host's CPU."""
+        return self.name.partition(":")[2]
+
+    @property
+    def cpu(self) -> Processor:
+        """The processor that a CPU target names, and otherwise the host's."""
+        return PROCESSORS.get(self.architecture) or host_processor()
+
+
+SM_90 = Target(
+    name="cuda:sm_90",
+    processors=132,
+    bytes_per_second=3.0e12,
+    instructions_per_second=25e12,
+    launch_seconds=2e-6,
+    latency_seconds=0.6e-6,
+    max_buffers=512,
+    shared_bytes=228 * 1024,
+    tensor_products_per_second=300e12,
+)
+SM_80 = replace(
+    SM_90,
+    name="cuda:sm_80",
+    processors=108,
+    bytes_per_second=1.7e12,
+    instructions_per_second=14e12,
+    shared_bytes=164 * 1024,
+    tensor_products_per_second=150e12,
+)
+CPU = Target(
+    name="cpu",
+    # Code must not depend on the number of threads, so every CPU is planned for as if it had these.
+    processors=8,
+    bytes_per_second=60e9,
+    instructions_per_second=60e9,
+    launch_seconds=1e-6,
+    latency_seconds=0,
+    max_buffers=512,
+)
+
+DEFAULT_TARGET = SM_90
+_NAMED_CPUS = (replace(CPU, name=f"cpu:{architecture}") for architecture in PROCESSORS)
+TARGETS = {target.name: target for target in (SM_80, SM_90, CPU, *_NAMED_CPUS)}
+
+
+def find_target(name: str) -> Target:
+    if name == "cuda":
+        return DEFAULT_TARGET
+    if name not in TARGETS:
+        raise CompileError(f"unknown target {name!r}", hint=f"use cuda, {', '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,174 @@
+"""Arithmetic in Python's notation, and rules that replace one op by such arithmetic.
+
+    def average(op: ir.Operation, x: Term, y: Term) -> Term:
+        return (x & y) + ((x ^ y) >> 1)
+
+A rule reads the same for scalars, vectors and tensors: all that a term creates, constants included,
+has that term's shape and encoding.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...dialects.support.elements import float_attribute
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import create, defining_op, name_of
+
+_SHAPED = ir.RankedTensorType, ir.VectorType
+# In the order of arith's enumerations.
+PREDICATES = {
+    "i": "eq ne slt sle sgt sge ult ule ugt uge",
+    "f": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
+}
+
+
+def integer(width: int) -> ir.Type:
+    return ir.IntegerType.get_signless(width)
+
+
+def element_of(type_: ir.Type) -> ir.Type:
+    return type_.element_type if isinstance(type_, _SHAPED) else type_
+
+
+def is_half(type_: ir.Type) -> bool:
+    return isinstance(element_of(type_), ir.F16Type | ir.BF16Type)
+
+
+@dataclass(frozen=True)
+class Term:
+    """A value whose operators create ops at the insertion point. `>>` shifts zeros in."""
+
+    value: ir.Value
+
+    @property
+    def element(self) -> ir.Type:
+        return element_of(self.value.type)
+
+    @property
+    def width(self) -> int:
+        return 64 if isinstance(self.element, ir.IndexType) else int(self.element.width)
+
+    @property
+    def literal(self) -> Any:
+        """The number, if this is a constant whose elements are all the same; otherwise None."""
+        op = defining_op(self.value)
+        if op is None or name_of(op) != "arith.constant":
+            return None
+        attribute = op.attributes["value"]
+        if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
+            attribute = attribute.get_splat_value()
+        return attribute.value if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr) else None
+
+    def type_with(self, element: ir.Type) -> ir.Type:
+        own = self.value.type
+        if isinstance(own, ir.RankedTensorType):
+            return ir.RankedTensorType.get(own.shape, element, own.encoding)
+        return ir.VectorType.get(own.shape, element) if isinstance(own, ir.VectorType) else element
+
+    def constant(self, number: float) -> "Term":
+        """A constant of this term's type. An integer wraps around."""
+        if isinstance(self.element, ir.FloatType):
+            attribute = float_attribute(self.element, number)
+        else:
+            half_range = 1 << (self.width - 1)
+            wrapped = (int(number) + half_range) % (2 * half_range) - half_range
+            attribute = ir.IntegerAttr.get(self.element, wrapped)
+        if isinstance(self.value.type, _SHAPED):
+            attribute = ir.DenseElementsAttr.get_splat(self.value.type, attribute)
+        return Term(create("arith.constant", [], [self.value.type], value=attribute).result)
+
+    def apply(
+        self, name: str, *others: "Term | float", to: ir.Type | None = None, **attributes: Any
+    ) -> "Term":
+        """The op `name` on this term and the others. `to` is the element type of the result."""
+        operands = [self.value, *(self._coerce(other).value for other in others)]
+        result = self.value.type if to is None else self.type_with(to)
+        return Term(create(name, operands, [result], **attributes).result)
+
+    def compare(self, predicate: str, other: "Term | float") -> "Term":
+        number = PREDICATES[self._kind].split().index(predicate)
+        return self.apply(f"arith.cmp{self._kind}", other, to=integer(1), predicate=number)
+
+    def where(self, condition: "Term", other: "Term | float") -> "Term":
+        """This term, except that it is `other` where the condition holds."""
+        return condition.apply("arith.select", self._coerce(other), self, to=self.element)
+
+    def bitcast(self, element: ir.Type) -> "Term":
+        return self.apply("arith.bitcast", to=element)
+
+    def to_float(self, element: ir.Type) -> "Term":
+        """This float, extended or rounded to another width."""
+        if element == self.element:
+            return self
+        return self.apply(
+            "arith.extf" if element.width > self.width else "arith.truncf", to=element
+        )
+
+    def __add__(self, other: "Term | float") -> "Term":
+        return self.apply(f"arith.add{self._kind}", other)
+
+    def __sub__(self, other: "Term | float") -> "Term":
+        return self.apply(f"arith.sub{self._kind}", other)
+
+    def __mul__(self, other: "Term | float") -> "Term":
+        return self.apply(f"arith.mul{self._kind}", other)
+
+    def __abs__(self) -> "Term":
+        return self.apply(f"math.abs{self._kind}")
+
+    def __and__(self, other: "Term | int") -> "Term":
+        return self.apply("arith.andi", other)
+
+    def __or__(self, other: "Term | int") -> "Term":
+        return self.apply("arith.ori", other)
+
+    def __xor__(self, other: "Term | int") -> "Term":
+        return self.apply("arith.xori", other)
+
+    def __lshift__(self, other: int) -> "Term":
+        return self.apply("arith.shli", other)
+
+    def __rshift__(self, other: int) -> "Term":
+        return self.apply("arith.shrui", other)
+
+    @property
+    def _kind(self) -> str:
+        return "f" if isinstance(self.element, ir.FloatType) else "i"
+
+    def _coerce(self, other: "Term | float") -> "Term":
+        return other if isinstance(other, Term) else self.constant(other)
+
+
+Rule = Callable[..., Term | tuple[Term, ...] | None]
+"""From an op and a term for each operand, to what replaces its results; None leaves the op."""
+
+
+def ops_in(root: ir.Operation) -> list[ir.Operation]:
+    """Every op inside the root. A value's definition comes before its uses."""
+    found: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
+
+
+def apply_rule(op: ir.Operation, rule: Rule) -> None:
+    with ir.InsertionPoint(op), op.location:
+        replacement = rule(op, *map(Term, op.operands))
+    if replacement is None:
+        return
+    terms = replacement if isinstance(replacement, tuple) else (replacement,)
+    for result, term in zip(op.results, terms, strict=True):
+        result.replace_all_uses_with(term.value)
+    op.erase()
+
+
+def apply_rules(root: ir.Operation, rules: Mapping[str, Rule]) -> None:
+    """Applies to each op the rule under its name. What the rules create is not rewritten again."""
+    for op in ops_in(root):
+        if rule := rules.get(op.name):
+            apply_rule(op, rule)

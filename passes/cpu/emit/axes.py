@@ -1,0 +1,175 @@
+"""The loops of a step, and the lanes along each.
+
+Dimensions that every index treats as one are an axis, so rows of 10 in 32 groups are one run of
+320. Each access then asks for enough lanes along its direction to fill a register, taking short
+axes whole. The box is the least that grants them all. That is 8 lanes for a plain loop, 8 by 8 for
+a transpose, and 8 by 3 for pixels. If it is small, it is widened to keep several vectors in flight.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from math import gcd, prod
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Dim
+from ....dialects.targets.processors import Processor
+from ...kernel_ir.accesses import Access, Tile, accesses_of
+from ...kernel_ir.stage import Stage
+from ...kernel_ir.terms import Test
+from ..schedule.cost import instructions_of, leading_access
+from .transfers import WIDEST_GAP
+
+_FEW_PIECES = _FEW_GATHERS = 4
+_SHORT = 16
+_ROWS_ABREAST, _LONG_ROW_BYTES = 4, 4096
+_HEAVY = 24
+"""With more instructions a vector than this, arithmetic needs the registers and hides latency."""
+
+
+class Axis(NamedTuple):
+    dim: Dim
+    """Its fastest dimension, whose coordinate runs on through the others."""
+    extent: int
+    is_reduced: bool
+
+
+Counts = dict[Axis, int]
+
+
+def axes_of(step: Stage, tile: Tile) -> list[Axis]:
+    """In the order of the loops, outermost first. They follow the largest access to memory."""
+    axes = [Axis(dim, tile[dim], dim in step.reduced) for dim in step.dims if tile[dim] > 1]
+    scales = [dict(index.terms) for index in step.indices]
+
+    def runs_on(outer: Axis, inner: Axis) -> bool:
+        if outer.is_reduced != inner.is_reduced or (inner.is_reduced and step.is_sequential):
+            return False
+        return all(s.get(outer.dim, 0) == s.get(inner.dim, 0) * inner.extent for s in scales)
+
+    while pair := next((pair for pair in permutations(axes, 2) if runs_on(*pair)), None):
+        outer, inner = pair
+        axes[axes.index(inner)] = inner._replace(extent=outer.extent * inner.extent)
+        axes.remove(outer)
+    accesses = accesses_of(step)
+    leader = leading_access(step, accesses)
+    if leader.origin.buffer.role == "scratch" and step.moves_only:
+        leader = max(accesses, key=lambda access: access.origin.buffer.role != "scratch")
+    ordered = in_order(axes, leader)
+    reduced = [axis for axis in (axes if step.is_sequential else ordered) if axis.is_reduced]
+    return [axis for axis in ordered if not axis.is_reduced] + reduced
+
+
+def in_order(axes: Sequence[Axis], access: Access) -> list[Axis]:
+    """Slowest first. Those along which the access stands still are the slowest of all."""
+    return sorted(axes, key=lambda axis: (axis.dim in access.steps, -access.steps.get(axis.dim, 0)))
+
+
+def choose_lanes(step: Stage, axes: Sequence[Axis], cpu: Processor) -> Counts:
+    """The axes of the box, slowest first."""
+    chooser = _Chooser(step, axes, cpu)
+    lanes = chooser.widened(chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses())))
+    return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
+
+
+class _Chooser:
+    def __init__(self, step: Stage, axes: Sequence[Axis], cpu: Processor) -> None:
+        self.step, self.cpu, self.accesses = step, cpu, accesses_of(step)
+        self.leader = leading_access(step, self.accesses)
+        cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
+        self.is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
+        gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
+        if self.is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_GATHERS:
+            gathered = frozenset()  # Vector arithmetic repays gathering lane by lane.
+        one_by_one = gathered.union(step.ordered, step.reduced if step.is_sequential else ())
+        self.axes = [axis for axis in in_order(axes, self.leader) if axis.dim not in one_by_one]
+        self.is_scalar = bool(axes) and axes[-1].dim in gathered
+        widest = max(access.element_bytes for access in self.accesses)
+        self.size = widest if step.moves_only else max(4, widest)
+        """The bytes of a lane, as they bear on registers."""
+        vector = cpu.vector_bytes // self.size
+        self.most = vector * (cpu.registers if step.moves_only else cpu.registers // 2)
+        self.usual = vector * (2 if self.is_heavy else 4)
+        """These two count the points of a box."""
+
+    def for_accesses(self) -> Counts:
+        """If not all can have whole registers, they get less, and in the end only the leader."""
+        if self.is_scalar:
+            return {}
+        whole = self.cpu.vector_bytes
+        widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
+        for own, theirs in widths:
+            lanes = self._wish(self.leader, own)
+            last = list(lanes)[-1].dim if lanes else None
+            others = [a for a in self.accesses if a is not self.leader and last in a.dims]
+            for wish in (self._wish(access, theirs) for access in others if theirs):
+                lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in wish.items()}
+            if _size(lanes) <= self.most:
+                break
+        if _size(lanes) > self.most:
+            lanes = dict(list(lanes.items())[:1])
+        if not lanes and self.axes and not self.step.moves_only:
+            lanes = {self.axes[-1]: min(self.axes[-1].extent, whole // self.size)}
+        return lanes
+
+    def _wish(self, access: Access, vector_bytes: int) -> Counts:
+        """The lanes with which an access fills vectors of this size, fastest first."""
+        width = max(1, min(vector_bytes // access.element_bytes, 2 * vector_bytes // self.size))
+        lanes, length = Counts(), access.element_bytes
+        for axis in in_order(self.axes, access)[::-1]:
+            step = access.steps.get(axis.dim, 0)
+            if not 0 < step <= length * (1 if lanes or access.is_store else WIDEST_GAP):
+                break
+            needed = width // gcd(width, _size(lanes))
+            is_ragged = not lanes and axis.extent % width and axis.extent < 2 * width
+            if axis.extent >= needed and not (is_ragged and self._all_run_along(axis)):
+                return lanes | {axis: needed}
+            lanes[axis], length = axis.extent, step * axis.extent
+        return lanes
+
+    def _all_run_along(self, axis: Axis) -> bool:
+        return all(a.steps.get(axis.dim, 0) <= a.element_bytes for a in self.accesses)
+
+    def with_pieces(self, lanes: Counts) -> Counts:
+        """An axis that picks among a few pieces is taken whole, so that no test is left.
+
+        So is a short one along which an address jumps, as in a roll. Most of its boxes would
+        otherwise hold a jump at a place that is not known, and go lane by lane.
+        """
+        tested = [term.dims for term in self.step.terms if isinstance(term, Test)]
+        divided = [x.operand.dims for a in self.accesses for x in a.address.divisions()]
+        for axis in self.axes:
+            whole = lanes | {axis: axis.extent}
+            is_few = axis.extent <= _FEW_PIECES and {axis.dim} in tested
+            jumps = axis in lanes and axis.extent <= _SHORT and {axis.dim} in divided
+            if (is_few or jumps) and axis.extent == axis.dim.extent and _size(whole) <= self.most:
+                lanes = whole
+        return lanes
+
+    def with_more_rows(self, lanes: Counts) -> Counts:
+        """A light fold waits for memory, which serves several long rows faster than one."""
+        rows = [axis for axis in self.axes if not axis.is_reduced and axis.dim in self.leader.dims]
+        if not (rows and lanes and all(axis.is_reduced for axis in lanes)) or self.is_heavy:
+            return lanes
+        is_long = prod(axis.extent for axis in lanes) * self.leader.element_bytes >= _LONG_ROW_BYTES
+        is_far = self.leader.origin.buffer.role != "scratch"
+        more = lanes | {rows[-1]: min(rows[-1].extent, _ROWS_ABREAST)}
+        return more if is_long and is_far and _size(more) <= self.most else lanes
+
+    def widened(self, lanes: Counts) -> Counts:
+        """A fold waits for its accumulators, so it takes lanes along any axis to have more."""
+        others = [axis for axis in self.axes[::-1] if self.step.reduced and not axis.is_reduced]
+        for axis in [*lanes, *others] if lanes else []:
+            count = lanes.get(axis, 1)
+            while 2 * _size(lanes) <= self.usual and _wastes_little(axis.extent, count):
+                lanes = lanes | {axis: (count := 2 * count)}
+        return lanes
+
+
+def _wastes_little(extent: int, count: int) -> bool:
+    """Whether boxes of twice as many lanes fit, and overlap about as much as those of `count`."""
+    covered, more = (-(-extent // lanes) * lanes for lanes in (count, 2 * count))
+    return 2 * count <= extent and more <= 1.15 * covered
+
+
+def _size(counts: Mapping[Axis, int]) -> int:
+    return prod(counts.values())

@@ -1,0 +1,189 @@
+"""Evaluates terms at a box of points, in vectors.
+
+The caller gives each of a stage's dimensions as an index of loop counters and lanes. With lanes of
+8 along two dimensions, a copy is a transpose in registers. With no lanes, the code is scalar.
+Every point must lie inside the stage's space.
+"""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from functools import reduce
+from math import inf
+
+import numpy as np
+
+from ....dialects.algebra.index import Dim, Index, Quotient
+from ....dialects.layout import REPLACE
+from ....dialects.support.mlir import ir
+from ...kernel_ir.stage import Store, size_of
+from ...kernel_ir.terms import (
+    Apply,
+    Coordinate,
+    Load,
+    Substitution,
+    Term,
+    Test,
+    simplest_condition,
+    simplest_guards,
+)
+from ...support.recursion import Memoized
+from .function import KernelFunction
+from .shuffles import join
+from .transfers import Transfer
+from .vector_tile import Box, Bundle, coordinates, elementwise, gather, literal, positions, spread
+
+_SIGNED_AT_LEAST = 5
+"""arith.cmpi's number for sge."""
+
+
+class Lanes:
+    def __init__(
+        self,
+        function: KernelFunction,
+        point: Substitution,
+        box: Sequence[Dim],
+        given: Mapping[Term, Bundle | ir.Value] | None = None,
+        assumed: Sequence[Index] = (),
+    ) -> None:
+        """`given` has the values of some terms: bundles, scalars, or vectors of the whole box.
+
+        The `assumed` conditions, on the stage's dimensions, are known to hold all over the box.
+        """
+        self._assumed = {guard.variable_part: guard.constant for guard in assumed}
+        self.function, self.point = function, point
+        self.box = tuple(lane for lane in box if lane.extent > 1)
+        self.bundle = Memoized(self._evaluate)
+        for term, value in (given or {}).items():
+            if not isinstance(value, Bundle):
+                box = self.box if isinstance(value.type, ir.VectorType) else ()
+                value = gather(function, [value], np.arange(size_of(box)), box)
+            self.bundle.known[term] = value
+
+    def value(self, term: Term) -> ir.Value:
+        """One vector of the whole box, or a scalar if there are no lanes."""
+        whole = spread(self.function, self.bundle(term), self.box)
+        return join(self.function.builder, whole.pieces)
+
+    def store(self, store: Store) -> None:
+        offsets = [self.bundle(offset) for offset in store.offsets]
+        address, value = store.address.substitute(self.point), self.bundle(store.value)
+        box = self._box(address.dims, *(offset.box for offset in offsets))
+        transfer = Transfer(self.function, store.buffer, store.value.type, address, box, *offsets)
+        transfer.store(value, store.order.combine if store.order else REPLACE)
+
+    def _box(self, *dims: Iterable[Dim]) -> Box:
+        used = set[Dim]().union(*dims)
+        return tuple(lane for lane in self.box if lane in used)
+
+    def _evaluate(self, term: Term) -> Generator[Term, Bundle, Bundle]:
+        match term:
+            case Apply(name="arith.select", operands=[Test() as test, first, second]):
+                condition = self._condition(test)
+                low, high = condition.bounds
+                if low >= 0 or high < 0:
+                    return (yield first if low >= 0 else second)
+                if condition.dims <= set(self.box):
+                    return self._merge(condition, (yield first), (yield second))
+                if condition.dims.isdisjoint(self.box):
+                    return self._pick((yield test), (yield first), (yield second))
+        operands = []
+        for operand in term.operands:
+            operands.append((yield operand))
+        match term:
+            case Apply():
+                return self._apply(term.name, operands, term.type, **dict(term.attributes))
+            case Load():
+                return self._load(term, operands)
+            case Coordinate():
+                index = self._index(term.index.substitute(self.point))
+                return self._apply("arith.index_cast", [index], term.type)
+        assert isinstance(term, Test), "a reduction's value must be given"
+        return self._holds(self._condition(term))
+
+    def _condition(self, test: Test) -> Index:
+        if self._is_known(-1 - test.condition):
+            return Index.of(-1)
+        if self._is_known(test.condition):
+            return Index.of(0)
+        return simplest_condition(test.condition.substitute(self.point))
+
+    def _is_known(self, condition: Index) -> bool:
+        return condition.constant >= self._assumed.get(condition.variable_part, inf)
+
+    def _apply(
+        self, name: str, operands: Sequence[Bundle], element: ir.Type, /, **attributes: object
+    ) -> Bundle:
+        box = self._box(*(operand.box for operand in operands))
+        return elementwise(self.function, name, operands, box, element, **attributes)
+
+    def _merge(self, condition: Index, first: Bundle, second: Bundle) -> Bundle:
+        """A choice that depends on the lane alone is a shuffle."""
+        box = self._box(condition.dims, first.box, second.box)
+        points = coordinates(box)
+        in_first, in_second = (positions(x.box, points, size_of(box)) for x in (first, second))
+        indices = np.where(
+            condition.evaluate(points) >= 0, in_first, in_second + size_of(first.box)
+        )
+        return gather(self.function, first.pieces + second.pieces, indices, box)
+
+    def _pick(self, holds: Bundle, first: Bundle, second: Bundle) -> Bundle:
+        """One choice for all lanes stays a scalar, which LLVM joins with the loads' branches."""
+        box, select = self._box(first.box, second.box), self.function.builder.op
+        pairs = zip(*(spread(self.function, x, box).pieces for x in (first, second)), strict=True)
+        return Bundle(
+            box, [select("arith.select", [*holds.pieces, a, b], a.type) for a, b in pairs]
+        )
+
+    def _load(self, load: Load, offsets: Sequence[Bundle]) -> Bundle:
+        address = load.address.substitute(self.point)
+        open_guards = (guard for guard in load.guards if not self._is_known(guard))
+        guards = simplest_guards(guard.substitute(self.point) for guard in open_guards)
+        read = self._box(address.dims, *(offset.box for offset in offsets))
+        binding = self._binding(guards, read)
+        box = self._box(read, *(guard.dims for guard in binding))
+        return Transfer(self.function, load.buffer, load.type, address, box, *offsets).load(binding)
+
+    def _binding(self, guards: Sequence[Index], read: Box) -> Sequence[Index]:
+        """Without those on lanes that all read the same, provided that one of them may."""
+        others = tuple(lane for lane in self.box if lane not in read)
+        apart = [guard for guard in guards if not guard.dims.isdisjoint(others)]
+        if not apart or any(not guard.dims <= set(others) for guard in apart):
+            return guards
+        points = coordinates(others)
+        if not np.all([guard.evaluate(points) >= 0 for guard in apart], axis=0).any():
+            return guards
+        return [guard for guard in guards if guard not in apart]
+
+    def _holds(self, condition: Index) -> Bundle:
+        builder = self.function.builder
+        if condition.dims.isdisjoint(self.box):
+            return Bundle((), [builder.holds([condition])])
+        index = self._index(condition)
+        zero = Bundle((), [builder.constant(0, index.element)])
+        return self._apply("arith.cmpi", [index, zero], builder.i1, predicate=_SIGNED_AT_LEAST)
+
+    def _index(self, index: Index, type: ir.Type | None = None) -> Bundle:
+        builder = self.function.builder
+        if type is None:
+            every = index, *(division.operand for division in index.divisions())
+            is_small = all(abs(end) < 1 << 30 for each in every for end in each.bounds)
+            type = builder.i32 if is_small else builder.i64
+
+        def apply(name: str, bundle: Bundle, number: int) -> Bundle:
+            return self._apply(name, [bundle, Bundle((), [builder.constant(number, type)])], type)
+
+        scalar = Index(term for term in index.terms if Index([term]).dims.isdisjoint(self.box))
+        fixed = Index(term for term in index.terms if Index([term]).dims <= set(self.box))
+        parts = [Bundle((), [builder.index(scalar + index.constant, type)])]
+        if box := self._box(fixed.dims):
+            parts.append(literal(self.function, fixed.evaluate(coordinates(box)), box, type))
+        for atom, scale in index.terms:
+            if not isinstance(atom, Dim) and (atom, scale) not in scalar.terms + fixed.terms:
+                # Unsigned division floors once the operand is moved above zero.
+                shift = max(0, -(atom.operand.bounds[0] // atom.divisor))
+                moved = self._index(atom.operand + shift * atom.divisor, type)
+                if isinstance(atom, Quotient):
+                    part = apply("arith.subi", apply("arith.divui", moved, atom.divisor), shift)
+                else:
+                    part = apply("arith.remui", moved, atom.divisor)
+                parts.append(apply("arith.muli", part, scale))
+        return reduce(lambda total, part: self._apply("arith.addi", [total, part], type), parts)

@@ -1,0 +1,271 @@
+"""The loop nest of one step over one tile.
+
+The outer loops cut the tile into chunks of about a kilobyte, and the inner ones cut a chunk into
+boxes of lanes. With each chunk, a part of the next tile is prefetched and streaming stores are sent
+on their way, so that memory is kept busy in both directions while the vector units work.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import delinearize, linearize
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import types_of
+from ...kernel_ir.accesses import Access, Tile, accesses_of
+from ...kernel_ir.stage import Stage, Store
+from ...kernel_ir.terms import Buffer, Term, simplest_guards
+from ..schedule.cost import instructions_of, leading_access
+from ..schedule.tiles import even_size
+from .axes import Axis, axes_of, choose_lanes, in_order
+from .folds import LONGEST_SUM, Accumulators, is_float_sum
+from .function import KernelFunction, Values
+from .lanes import Lanes
+from .loop_split import Cover, Part, nest
+from .streams import SHORTEST_RUN_BYTES, stream
+from .transfers import pointer_to, split
+from .vector_tile import Bundle
+
+Parts = Mapping[Axis, Part]
+Hook = Callable[[Index, int], None]
+"""Takes a chunk's number, and how many there are."""
+
+_CHUNK_BYTES = 1024
+_MANY_LOADS = 48
+_MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
+"""A short innermost loop is unrolled, which also settles its guards."""
+_THINNEST_PIECE, _MOST_REPEATED_TERMS = 4, 4000
+"""Past either, the pieces of a concat share their boxes and are told apart by tests."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How a step goes through a tile."""
+
+    corner: Mapping[Dim, Index]
+    """Of the tile, under each dimension and under the variable for its origin."""
+    sizes: Tile
+    is_in_place: bool
+    streams: bool
+    on_chunk: Hook | None = None
+
+
+@dataclass(frozen=True)
+class _Outlet:
+    """A streaming store, which leaves through a buffer that holds one chunk."""
+
+    buffer: Buffer
+    axes: list[Axis]
+    """Slowest first."""
+    run: list[Axis]
+    """The last of them, along which memory is contiguous."""
+
+
+class StepLoops:
+    def __init__(self, function: KernelFunction, step: Stage, walk: Walk) -> None:
+        self.function, self.step, self.walk = function, step, walk
+        self.axes = axes_of(step, walk.sizes)
+        self.lanes = choose_lanes(step, self.axes, function.cpu)
+        self.variables = {axis: function.lane(count) for axis, count in self.lanes.items()}
+        written = {store.buffer for store in step.stores}
+        self.is_exact = walk.is_in_place or any(load.buffer in written for load in step.loads)
+        accesses = accesses_of(step)
+        self.chunk = self._chunk(leading_access(step, accesses))
+        streamed = zip(step.stores if walk.streams else (), accesses, strict=False)
+        self.outlets = {s: outlet for s, access in streamed if (outlet := self._outlet(s, access))}
+        self.unrolled, self.usual_guards = self._affordable_copies(), _usual_guards(step)
+        self.sums_by_chunk = self._has_long_sums()
+        if not (self.outlets or walk.on_chunk or self.sums_by_chunk):  # Chunks have no purpose.
+            self.chunk |= {a: a.extent for a in self.axes if a.is_reduced or not step.reduced}
+
+    def emit(self) -> None:
+        parallel = [axis for axis in self.axes if not axis.is_reduced]
+        body = self._fold if self.step.reduced else self._map
+        self._chunks(parallel, {}, lambda chunk, _: body(chunk))
+
+    def _affordable_copies(self) -> int:
+        """Of the innermost loop's body."""
+        cost = sum(instructions_of(term, self.function.cpu) for term in self.step.terms)
+        affordable = _UNROLLED_INSTRUCTIONS / max(1, cost * prod(self.lanes.values()))
+        return min(_MOST_UNROLLED, int(affordable))
+
+    def _has_long_sums(self) -> bool:
+        """Whether a lane would add so many floats that each chunk had better start from 0."""
+        terms = prod(a.extent // self.lanes.get(a, 1) for a in self.axes if a.is_reduced)
+        may_regroup = any(map(is_float_sum, self.step.reductions)) and not self.step.is_sequential
+        return may_regroup and terms > LONGEST_SUM // 4
+
+    def _chunk(self, leader: Access) -> dict[Axis, int]:
+        """Whole boxes. A fold has one box of rows at a time, since registers hold their totals."""
+        chunk = {axis: self.lanes.get(axis, 1) for axis in self.axes}
+        room = _CHUNK_BYTES // leader.element_bytes
+        for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
+            size = max(1, room // chunk[axis]) * chunk[axis]
+            if axis.extent > 2 * size or not room:
+                return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
+            chunk[axis], room = axis.extent, room // axis.extent
+        return chunk
+
+    def _outlet(self, store: Store, access: Access) -> _Outlet | None:
+        axes = [axis for axis in in_order(self.axes, access) if axis.dim in access.dims]
+        tangled = {dim for division in access.address.divisions() for dim in division.operand.dims}
+        run, length = list[Axis](), 1
+        for axis in reversed(axes):
+            if axis.dim in tangled or access.address.slope(axis.dim) != length:
+                break
+            run, length = [axis, *run], length * self.chunk[axis]
+        is_plain = not (access.offsets or self.is_exact or store.buffer.role == "scratch")
+        if not is_plain or length * access.element_bytes < SHORTEST_RUN_BYTES:
+            return None
+        elements = prod(self.chunk[axis] for axis in axes)
+        return _Outlet(self.function.scratch(elements, store.value.type), axes, run)
+
+    def _chunks(
+        self,
+        axes: Sequence[Axis],
+        outer: Parts,
+        body: Callable[[Parts, Values], Values],
+        carried: Sequence[ir.Value] = (),
+    ) -> Values:
+        def visit(parts: list[Part], now: Values) -> Values:
+            return body({**outer, **dict(zip(axes, parts, strict=True))}, now)
+
+        covers = [self._cover(axis, axis.extent, self.chunk) for axis in axes]
+        return nest(self.function, covers, visit, carried)
+
+    def _boxes(
+        self, chunk: Parts, body: Callable[[Lanes, Parts, Values], Values], carried: Values
+    ) -> Values:
+        """The body's parts count from the start of the chunk.
+
+        Padding fails its guards only at the edges, so the boxes inside get code that has none.
+        """
+        if self.walk.on_chunk:
+            counts = [-(-axis.extent // self.chunk[axis]) for axis in self.axes]
+            number = linearize([chunk[axis].number for axis in self.axes], counts)
+            self.walk.on_chunk(number, prod(counts))
+        covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
+        if covers:
+            covers[-1] = covers[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
+
+        def visit(parts: list[Part], now: Values) -> Values:
+            if len(self.step.loads) > _MANY_LOADS:
+                self.function.forbid_dependence_analysis()
+            box = dict(zip(self.axes, parts, strict=True))
+            edge, inside = (self._lanes(chunk, box, assumed=x) for x in ((), self.usual_guards))
+            guards = (split(guard.substitute(edge.point), edge.box) for guard in self.usual_guards)
+            return self.function.either(
+                [condition for guard in guards for condition in guard.at_least_zero()],
+                lambda: body(inside, box, now),
+                lambda: body(edge, box, now),
+                types_of(now),
+            )
+
+        return nest(self.function, covers, visit, carried)
+
+    def _cuts(self, axis: Axis) -> list[int]:
+        """Where a concat's pieces meet, if the chunk has them all. Each then gets its own boxes."""
+        cuts = sorted({place for dim, place in self.step.boundaries() if dim == axis.dim})
+        is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
+        are_thin = axis.extent < _THINNEST_PIECE * (len(cuts) + 1)
+        is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
+        is_one_box = self.lanes.get(axis) == axis.extent
+        return cuts if is_whole and not (are_thin or is_long or is_one_box) else []
+
+    def _cover(self, axis: Axis, extent: int, sizes: Mapping[Axis, int]) -> Cover:
+        return Cover(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
+
+    def _map(self, chunk: Parts) -> Values:
+        def store(lanes: Lanes, box: Parts, _: Values) -> Values:
+            inside = self._inside(box)
+            return _store_all(lanes, [self._redirected(each, inside) for each in self.step.stores])
+
+        self._boxes(chunk, store, [])
+        for streamed, outlet in self.outlets.items():
+            self._drain(streamed, outlet, chunk)
+        return []
+
+    def _fold(self, rows: Parts) -> Values:
+        reduced = [axis for axis in self.axes if axis.is_reduced]
+        row_box = {axis: part._replace(start=Index.of(0)) for axis, part in rows.items()}
+        sizes = {**self.lanes, **{axis: part.size for axis, part in rows.items()}}
+        box = tuple(lane._replace(extent=sizes[axis]) for axis, lane in self.variables.items())
+        accumulators = Accumulators(self.function, self.step.reductions, box)
+        kept = [store for store in self.step.stores if self.step.spans_rows(store)]
+
+        first = accumulators.start(self._lanes(rows, row_box))
+
+        def fold_box(lanes: Lanes, _: Parts, carried: Values) -> Values:
+            updated = accumulators.update(carried, lanes)
+            _store_all(lanes, kept)
+            return updated
+
+        def fold_chunk(chunk: Parts, carried: Values) -> Values:
+            if self.sums_by_chunk:
+                return accumulators.merge(carried, self._boxes(chunk, fold_box, first))
+            return self._boxes(chunk, fold_box, carried)
+
+        last = self._chunks(reduced, rows, fold_chunk, first)
+        totals = accumulators.totals(last, [self.variables[a] for a in self.lanes if a.is_reduced])
+        stores = [store for store in self.step.stores if store not in kept]
+        return _store_all(self._lanes(rows, row_box, totals), stores)
+
+    def _inside(self, box: Parts) -> dict[Axis, Index]:
+        """The coordinates of a box's points in their chunk."""
+        lanes = {axis: Index.of(lane) for axis, lane in self._box(box).items()}
+        return {axis: part.start + lanes.get(axis, 0) for axis, part in box.items()}
+
+    def _box(self, box: Parts) -> dict[Axis, Dim]:
+        return {a: x._replace(extent=box[a].size) for a, x in self.variables.items() if a in box}
+
+    def _point(self, chunk: Parts, inside: Mapping[Axis, Index]) -> dict[Dim, Index]:
+        steps = {axis.dim: part.start + inside.get(axis, 0) for axis, part in chunk.items()}
+        return {dim: start + steps.get(dim, 0) for dim, start in self.walk.corner.items()}
+
+    def _lanes(
+        self,
+        chunk: Parts,
+        box: Parts,
+        given: Mapping[Term, Bundle] | None = None,
+        assumed: Sequence[Index] = (),
+    ) -> Lanes:
+        point = self._point(chunk, self._inside(box))
+        return Lanes(self.function, point, list(self._box(box).values()), given, assumed)
+
+    def _redirected(self, store: Store, inside: Mapping[Axis, Index]) -> Store:
+        if (outlet := self.outlets.get(store)) is None:
+            return store
+        place = linearize([inside[a] for a in outlet.axes], [self.chunk[a] for a in outlet.axes])
+        return replace(store, buffer=outlet.buffer, address=place)
+
+    def _drain(self, store: Store, outlet: _Outlet, chunk: Parts) -> None:
+        across, element = outlet.axes[: -len(outlet.run)], store.value.type
+        shape, length = [self.chunk[a] for a in across], prod(self.chunk[a] for a in outlet.run)
+
+        def send(number: Index) -> None:
+            inside = dict(zip(across, delinearize(number, shape), strict=True))
+            address = store.address.substitute(self._point(chunk, inside))
+            target = pointer_to(self.function, store.buffer, element, address)
+            source = pointer_to(self.function, outlet.buffer, element, number * length)
+            size = element_bytes(element)
+            stream(self.function, target, source, length * size, size)
+
+        self.function.repeat(prod(shape), send)
+
+
+def _usual_guards(step: Stage) -> tuple[Index, ...]:
+    """Those that hold at most points."""
+    guards = (guard for load in step.loads for guard in load.guards)
+    return simplest_guards(guard for guard in guards if guard.bounds[1] > -2 * guard.bounds[0])
+
+
+def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:
+    """Everything is read before anything is written, for a store may be to the same place."""
+    for store in stores:
+        for term in store.operands:
+            lanes.bundle(term)
+    for store in stores:
+        lanes.store(store)
+    return []

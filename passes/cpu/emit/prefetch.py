@@ -1,0 +1,100 @@
+"""Fetching the next tile while this one is worked on.
+
+Hardware follows a few long runs by itself. It cannot follow a tile's many short ones, nor get ahead
+while a step works in scratch memory. So the next tile's lines are asked for, a few with each chunk.
+A prefetch never faults, so the addresses need only be mostly right.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import delinearize
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import create
+from ...emit.builder import integer
+from ...gpu.emit.memory import Memory
+from ...kernel_ir.accesses import Access, Tile
+from ...kernel_ir.stage import size_of
+from ...kernel_ir.terms import simplest_guards
+from .function import KernelFunction, Values
+from .transfers import pointer_to
+
+_LINES_AT_ONCE = 8
+_FOLLOWED_RUN_BYTES = 2048
+_INTO_L2 = 2
+"""LLVM's number for that locality."""
+
+
+class Prefetch:
+    """Of one load. A tile holds runs `along` some dimensions, side by side `across` others."""
+
+    def __init__(self, function: KernelFunction, access: Access, tile: Tile) -> None:
+        self.function, self.access, self.tile = function, access, tile
+        self.run_bytes, self.along = access.element_bytes, list[Dim]()
+        for dim, step in access.steps.items():
+            if step > self.run_bytes + function.cpu.line_bytes:
+                break
+            self.run_bytes += (tile[dim] - 1) * step
+            self.along.append(dim)
+        self.across = [dim for dim in reversed(access.steps) if dim not in self.along]
+
+    @property
+    def is_possible(self) -> bool:
+        """Not if data decides the addresses, or if guards exclude most of them."""
+        access = self.access
+        whole = size_of(access.dims) * access.element_bytes
+        return not access.offsets and 2 * access.bytes > whole > self.function.cpu.l2_bytes
+
+    def is_left_to_hardware(self, order: Sequence[Dim]) -> bool:
+        """Whether loops in this order, fastest first, take it in long runs."""
+        length, steps = self.access.element_bytes, self.access.steps
+        for dim in (dim for dim in order if dim in steps and self.tile[dim] > 1):
+            if steps[dim] > length + self.function.cpu.line_bytes:
+                break
+            length += (self.tile[dim] - 1) * steps[dim]
+        return length >= _FOLLOWED_RUN_BYTES
+
+    def emit(self, corner: Mapping[Dim, Index], chunk: Index, chunks: int) -> None:
+        """One chunk's share of the tile at this corner."""
+        line = self.function.cpu.line_bytes
+        offsets = [*range(0, self.run_bytes - 1, line), self.run_bytes - 1]
+        bursts = -(-len(offsets) // _LINES_AT_ONCE)
+        offsets = offsets[: -(-len(offsets) // bursts)]
+        shape = [*(self.tile[dim] for dim in self.across), bursts]
+        share = -(-prod(shape) // chunks)
+
+        def fetch(step: Index) -> None:
+            number = chunk * share + step
+            *place, burst = delinearize(number, shape)
+            address = self.access.address.substitute(self._point(corner, place))
+            self.function.builder.guarded(
+                simplest_guards([prod(shape) - 1 - number, *self._in_table(address)]),
+                lambda: self._fetch(address, burst * len(offsets) * line, offsets),
+            )
+
+        self.function.repeat(share, fetch)
+
+    def _point(self, corner: Mapping[Dim, Index], place: Sequence[Index]) -> dict[Dim, Index]:
+        """Where a run starts."""
+        backwards = [dim for dim in self.along if self.access.address.slope(dim) < 0]
+        steps = {dim: Index.of(self.tile[dim] - 1) for dim in backwards}
+        steps.update(zip(self.across, place, strict=True))
+        return {dim: start + steps.get(dim, 0) for dim, start in corner.items()}
+
+    def _in_table(self, address: Index) -> list[Index]:
+        """A table's pointer is really loaded, so that must exist."""
+        buffer = self.access.origin.buffer
+        return [address, buffer.elements - 1 - address] if buffer.pitch else []
+
+    def _fetch(self, address: Index, start: Index, offsets: Sequence[int]) -> Values:
+        builder, load = self.function.builder, self.access.origin
+        pointer = pointer_to(
+            self.function, load.buffer, integer(8 * self.access.element_bytes), address
+        )
+        flags = {"rw": 0, "hint": _INTO_L2, "cache": 1}
+        attributes = {name: ir.IntegerAttr.get(builder.i32, n) for name, n in flags.items()}
+        for offset in offsets:
+            line = Memory(builder, integer(8)).advance(pointer, start + offset)
+            create("llvm.intr.prefetch", [line], **attributes)
+        return []

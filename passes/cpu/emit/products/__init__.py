@@ -1,0 +1,1 @@
+"""The loops and the micro-kernel of a matrix product."""

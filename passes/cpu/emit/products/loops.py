@@ -1,0 +1,241 @@
+"""The loops around the micro-kernel, as `analysis/cpu/blocks.py` draws them.
+
+Every panel becomes a buffer in the thread's scratch memory. A pack or a hand-over is then a store
+to it, and the factor a load. The sums pass through scratch memory too, on their way from the
+micro-kernel to the epilogue, which keeps the one free of the other's registers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from .....dialects.algebra.index import Index
+from .....dialects.algebra.index_map import delinearize
+from .....dialects.algebra.memory_layout import Factor, MemoryLayout
+from .....dialects.panel import (
+    PACK,
+    TAKE,
+    Axis,
+    blocking_of,
+    is_product,
+    panel_address,
+    panel_layout,
+)
+from .....dialects.support.attributes import from_attribute
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import body_of, name_of, nested_ops
+from ....kernel_ir.products import Product
+from ....kernel_ir.stage import Store
+from ....kernel_ir.terms import Apply, Buffer, Load, Term, apply
+from ...panels.marks import skewed
+from ...panels.reading import HANDED, read_matrices
+from ...schedule.operands import far_loads, far_results
+from ..function import KernelFunction
+from .micro_kernel import lanes_at, multiply
+from .prefetch import prefetch_lines, prefetch_next_block, prefetch_next_rows
+from .ranges import Place, Span, where
+
+_EPILOGUE_VECTORS = 2
+_STEPS_AHEAD = 16
+
+
+def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
+    """Adds the tasks of those of a kernel's stages that are products."""
+    chains: list[list[ir.OpView]] = []
+    for stage in filter(is_product, body_of(kernel)):
+        if TAKE not in map(name_of, nested_ops(stage)):
+            chains.append([])
+        chains[-1].append(stage)
+    for chain in chains:
+        _emit_chain(function, chain)
+
+
+def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
+    """Each task runs these one after another."""
+    emitters: list[_Emitter] = []
+    for stage in stages:
+        emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
+    counts = emitters[0].task_counts
+    # A thread's tasks are neighbours. They share their rows, unless the right factor is large.
+    inner = Axis.ROW if emitters[0].has_far_right_factor else Axis.COLUMN
+    order = Axis.BATCH, inner.other, inner
+
+    def run(task: Index) -> None:
+        numbers = delinearize(task, [counts[axis] for axis in order])
+        for emitter in emitters:
+            emitter.emit([numbers[order.index(axis)] for axis in sorted(order)])
+
+    function.tasks(prod(counts), run)
+
+
+@dataclass(frozen=True)
+class _Pack:
+    store: Store
+    lanes: tuple[int, ...]
+    by_tile: bool
+    """Whether it holds only one tile of a task's rows."""
+
+
+class _Emitter:
+    """Of one stage. `taken` is what the stage before it in a chain has `handed` over."""
+
+    def __init__(self, function: KernelFunction, op: ir.OpView, taken: Buffer | None) -> None:
+        self._function, self._blocking, self._taken = function, blocking_of(op), taken
+        matrices = read_matrices(op)
+        self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
+        self.task_counts = [
+            -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
+        ]
+        self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.ROW: {}, Axis.COLUMN: {}}
+        self._far_rights = {
+            each.total: far_loads(each.right, Axis.COLUMN, self._dims, function.cpu)
+            for each in matrices.products
+        }
+        self.has_far_right_factor = any(self._far_rights.values())
+        self._sums: dict[Term, Load] = {}
+        self._products = [self._in_panels(product) for product in matrices.products]
+        epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
+        self._far_results = (
+            [] if self._blocking.turns else far_results(matrices.stage, function.cpu)
+        )
+        self._stores, self.handed = list(epilogue.stores), None
+        if (last := self._stores[-1]).buffer.position == HANDED:
+            self.handed = function.scratch(last.buffer.elements, last.value.type)
+            self._stores[-1] = replace(last, buffer=self.handed)
+
+    def _staged(self, value: Term, layout: MemoryLayout, buffer: Buffer | None = None) -> Store:
+        buffer = buffer or self._function.scratch(layout.span, value.type)
+        return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
+
+    def _in_panels(self, product: Product) -> Product:
+        self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
+        left, right = self._factor(product.left, Axis.ROW), self._factor(product.right, Axis.COLUMN)
+        return Product(product.total, left, right)
+
+    def _factor(self, term: Term, across: Axis) -> Term:
+        if not isinstance(term, Apply) or term.name not in (PACK, TAKE):
+            return term
+        attributes, packs = dict(term.attributes), self._packs[across]
+        layout = panel_layout(attributes)
+        if term.name == TAKE:
+            return _reload(self._staged(term, layout, self._taken))
+        if term not in packs:
+            store = self._staged(term.operands[0], layout)
+            by_tile = (
+                across is Axis.ROW and layout.padded_shape[across] < self._blocking.task[across]
+            )
+            packs[term] = _Pack(store, from_attribute(attributes["lanes"]), by_tile)
+        return _reload(packs[term].store)
+
+    def _sums_layout(self) -> MemoryLayout:
+        """A tile's, unless a task must hold them all: to turn them, or to add more depth."""
+        (_, rows, columns), (height, width) = self._blocking.task, self._blocking.tile
+        if self._blocking.turns:
+            return MemoryLayout.strided((1, rows, columns, 1), (0, skewed(columns), 1, 0))
+        if self._blocking.block[1] >= self._dims[Axis.DEPTH].extent:
+            rows, columns = height, width
+        down = Factor(rows // height, height * columns), Factor(height, width)
+        along = Factor(columns // width, height * width), Factor(width, 1)
+        return MemoryLayout(((Factor(1, 0),), down, along, (Factor(1, 0),)))
+
+    def emit(self, task: Sequence[Index]) -> None:
+        blocking = self._blocking
+        whole = Span(self._function, Index.of(0), self._dims[Axis.DEPTH].extent)
+        batches, rows, columns = (
+            whole.part(number * size, size, dim.extent)
+            for number, size, dim in zip(task, blocking.task, self._dims, strict=False)
+        )
+        for batch in batches.parts(1):
+            for depth in whole.blocks(blocking.block[1]):
+                self._pack(Axis.ROW, (batch, rows, columns.first, depth), by_tile=False)
+                for block in columns.blocks(blocking.block[0]):
+                    self._pack(Axis.COLUMN, (batch, rows.first, block, depth), by_tile=False)
+                    for some_rows in rows.blocks(blocking.tile[0]):
+                        self._pack(Axis.ROW, (batch, some_rows, block.first, depth), by_tile=True)
+                        for some_columns in block.blocks(blocking.tile[1]):
+                            self._tile((batch, some_rows, some_columns, depth))
+            if blocking.turns:
+                self._finish_turned((batch, rows, columns, whole.first))
+
+    def _pack(self, across: Axis, place: Place, by_tile: bool) -> None:
+        for pack in self._packs[across].values():
+            if pack.by_tile != by_tile:
+                continue
+            if pack.lanes[Axis.DEPTH] > 1:
+                self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.DEPTH)})
+                continue
+            # The micro-kernel has prefetched the right factor, but not the left.
+            far = far_loads(pack.store.value, Axis.ROW, self._dims, self._function.cpu)
+            for step in place[Axis.DEPTH].parts(1):
+                for load in far:
+                    later = replace(step, start=step.start + _STEPS_AHEAD)
+                    prefetch_lines(load, self._dims, (*place[:-1], later), Axis.ROW)
+                self._move(
+                    [pack.store], (*place[:-1], step), {Axis.DEPTH: 1, across: pack.lanes[across]}
+                )
+
+    def _tile(self, place: Place) -> None:
+        (batch, rows, columns, depth), (height, width) = place, self._blocking.tile
+        beyond_depth = depth.start + depth.length - self._dims[Axis.DEPTH].extent
+        if self._far_results:
+            with where(self._function, beyond_depth):  # In the last block of the depth.
+                self._prefetch_results(place)
+        for some_rows in rows.parts(height):
+            for some_columns in columns.parts(width):
+                for product in self._products:
+                    self._accumulate(product, (batch, some_rows, some_columns, depth))
+        if not self._blocking.turns:
+            with where(self._function, beyond_depth):
+                lanes = {Axis.ROW: 1, Axis.COLUMN: min(width, _EPILOGUE_VECTORS * self._lanes)}
+                self._move(self._stores, (batch, rows, columns, depth.first), lanes)
+
+    def _prefetch_results(self, place: Place) -> None:
+        batch, rows, columns, depth = place
+        for row in rows.parts(1):
+            for access in self._far_results:
+                prefetch_lines(access, self._dims, (batch, row, columns, depth), Axis.COLUMN)
+
+    def _accumulate(self, product: Product, place: Place) -> None:
+        depth, total, held = place[Axis.DEPTH], product.total, self._sums[product.total]
+        is_cut = depth.length < self._dims[Axis.DEPTH].extent
+        far_rows = far_loads(product.left, Axis.DEPTH, self._dims, self._function.cpu)
+
+        def look_ahead(turn: Place) -> None:
+            for load in self._far_rights[total]:
+                prefetch_next_block(load, self._dims, self._blocking, turn)
+            for load in far_rows if is_cut else ():
+                prefetch_next_rows(load, self._dims, self._blocking, turn)
+
+        runs = self._blocking.runs
+        sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)
+
+        def store(value: Term) -> None:
+            for at, vector in sums:
+                lanes = lanes_at(self._dims, at, {total: vector})
+                lanes.store(Store(held.buffer, held.address, value))
+
+        # The first block of the depth starts the sums, and the others add to them.
+        with where(self._function, depth.start * -1):
+            store(total)
+        if not depth.start.is_constant:
+            addition = "arith.addi" if isinstance(total.type, ir.IntegerType) else "arith.addf"
+            with where(self._function, depth.start - 1):
+                store(apply(addition, held, total))
+
+    def _finish_turned(self, place: Place) -> None:
+        self._move(self._stores, place, dict.fromkeys((Axis.COLUMN, Axis.ROW), self._lanes))
+
+    def _move(self, stores: Sequence[Store], place: Place, lanes: dict[Axis, int]) -> None:
+        """Does the stores over two dimensions, the outer one first, a box of lanes at a time."""
+        (outer, height), (inner, width) = lanes.items()
+        for first in place[outer].parts(height):
+            for second in place[inner].parts(width):
+                for vector in second.unrolled(self._lanes):
+                    box = [{outer: first, inner: vector}.get(axis, place[axis]) for axis in Axis]
+                    evaluator = lanes_at(self._dims, box)
+                    for store in stores:
+                        evaluator.store(store)
+
+
+def _reload(store: Store) -> Load:
+    return Load(store.value.type, (), store.buffer, store.address, ())

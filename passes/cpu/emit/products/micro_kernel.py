@@ -1,0 +1,88 @@
+"""The micro-kernel: a tile of sums that stays in registers while the depth goes by.
+
+Each step loads the right factor in vectors, broadcasts one element of the left for each row, and
+multiplies and adds. It is the same on every processor, but for the sizes of tile and vector.
+"""
+
+from collections.abc import Callable, Sequence
+from math import gcd
+
+from .....dialects.algebra.index import Dim, Index
+from .....dialects.support.elements import element_bytes
+from .....dialects.support.mlir import ir
+from ....emit.builder import Builder
+from ....kernel_ir.terms import Term
+from ...schedule.matrices import UNROLLED
+from ..function import Values
+from ..lanes import Lanes
+from ..shuffles import element_of, length_of, pick, splat
+from .ranges import Place, Span
+
+_UNROLL = 4
+
+
+def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
+    """Evaluates terms at every point of a small box."""
+    function = place[0].function
+    box = [function.lane(span.length) for span in place]
+    point = {d: s.start + Index.of(x) for d, s, x in zip(dims, place, box, strict=True)}
+    return Lanes(function, point, box, given)
+
+
+def multiply(
+    dims: Sequence[Dim],
+    left: Term,
+    right: Term,
+    place: Place,
+    runs: Sequence[int],
+    each_turn: Callable[[Place], None],
+) -> list[tuple[Place, ir.Value]]:
+    """The sums of a tile, register by register. Only the depth may stop short."""
+    (batch, rows, columns, depth), function = place, place[0].function
+    builder = function.builder
+    vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
+    # LLVM keeps only powers of two in one register.
+    widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
+    unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], depth.end or 0, _UNROLL)
+
+    def steps(span: Span, sums: Values) -> Values:
+        each_turn((batch, rows, columns, span))
+        for step in span.unrolled(1):
+            rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
+            rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]
+            before, sums = iter(sums), []
+            for row in rows.unrolled(1):
+                element = lanes_at(dims, (batch, row, columns.first, step)).value(left)
+                for vector, width in zip(rights, widths, strict=True):
+                    repeated = _resized(builder, element, width)
+                    sums.append(_multiply_add(builder, repeated, vector, next(before)))
+        return sums
+
+    zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
+    sums = _nest(depth, [unroll, *(run for run in runs if run < depth.length)], steps, zeros)
+    places = ((batch, row, x, depth.first) for row in rows.unrolled(1) for x in vectors)
+    return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
+
+
+def _nest(
+    span: Span, sizes: Sequence[int], body: Callable[[Span, Values], Values], sums: Values
+) -> Values:
+    """A loop for each size, the last one outermost."""
+    if not sizes:
+        return body(span, sums)
+    return span.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
+
+
+def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
+    """Its first lanes. Any more repeat the last, so they can meet no value that others do not."""
+    if (own := length_of(value)) == length:
+        return value
+    if own == 1:
+        return splat(builder, value, length)
+    return pick(builder, value, [min(lane, own - 1) for lane in range(length)])
+
+
+def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+    if isinstance(element_of(total), ir.IntegerType):
+        return builder.arith("addi", total, builder.arith("muli", a, b))
+    return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)

@@ -1,0 +1,73 @@
+"""Fetches what a product is about to need from far away, while it works on what it has.
+
+Otherwise a thread would first wait for memory and then leave it idle. Most of that is the right
+factor: each turn of the micro-kernel's loop asks for one step of its next block, so a few tiles of
+rows cover all of it. No address can fault.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+
+from .....dialects.algebra.index import Dim, Index
+from .....dialects.panel import Axis, Blocking
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create
+from ....gpu.emit.memory import Memory
+from ....kernel_ir.stage import Store
+from ....kernel_ir.terms import Load
+from ...schedule.operands import accessed_type
+from .ranges import Place
+
+_READ_INTO_L2 = {"rw": 0, "hint": 2, "cache": 1}
+_MOST_TILES = 32
+"""A block that serves more tiles of rows is worth waiting for, and the cache has better uses."""
+_FORESEEN = 1024
+"""The processor follows a panel or a row of more elements by itself, if each is read only once."""
+
+
+def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
+    """Its share of that, for one turn of the micro-kernel's loop."""
+    (batch, rows, columns, steps), depth = turn, blocking.block[1]
+    tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
+    run = max(depth * blocking.tile[1], blocking.block[0])
+    if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
+        return
+    column, first = _next_block(turn, dims, blocking)
+    # The turns of the first few tiles of rows are numbered through, and each takes `count` steps.
+    count, turns = ceil(steps.length / tiles), depth // steps.length
+    tile = rows.start // blocking.tile[0] % ceil(steps.length / count)
+    number = tile * turns + steps.start % depth // steps.length
+    for step in range(count):
+        later = replace(columns, start=column), replace(steps, start=first + number * count + step)
+        prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
+
+
+def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
+    """Of a left factor that is read in place. Each tile of columns fetches one of them."""
+    (batch, rows, columns, steps), (height, width) = turn, blocking.tile
+    row = replace(rows, start=rows.start + height + columns.start // width % height)
+    prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.DEPTH)
+
+
+def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
+    """Those along one side of a place, from its corner."""
+    function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}
+    memory, i32 = Memory(function.builder, accessed_type(access)), function.builder.i32
+    attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
+    for part in place[along].unrolled(function.cpu.line_bytes // memory.size):
+        address = access.address.substitute(corner | {dims[along]: part.start + part.length - 1})
+        pointer = memory.advance(function.pointer(access.buffer), address)
+        create("llvm.intr.prefetch", [pointer], **attributes)
+
+
+def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
+    """The same column of it, and its first step. Tasks follow one another down the rows."""
+    _, row, column, step = (span.start for span in place)
+    (width, depth), (_, height, task) = blocking.block, blocking.task
+    across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
+    number = step // depth * across + column % task // width + 1  # Among the task's blocks.
+    row_task = row // height + number // (across * down)
+    onwards = row_task // ceil(dims[Axis.ROW].extent / height)  # 1 after these columns' last task.
+    start = (column // task + onwards) * task + number % across * width
+    return start + column % task % width, number // across % down * depth

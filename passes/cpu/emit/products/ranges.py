@@ -1,0 +1,111 @@
+"""Loops over the parts of a dimension.
+
+The last block of a dimension may be short, which only shortens a loop. The last tile or vector
+needs code of its own, and since shapes are static, it gets exactly that: nothing is masked, and
+no padding is ever read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from .....dialects.algebra.index import Index
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import add_block, create, types_of
+from ..function import KernelFunction, Values
+
+
+@dataclass(frozen=True)
+class Span:
+    """So many places from a start. Its generators yield inside the code that they create."""
+
+    function: KernelFunction
+    start: Index
+    length: int
+    end: int | None = None
+    """Where it stops short, if it does in the last block."""
+
+    @property
+    def first(self) -> Span:
+        return Span(self.function, self.start, 1)
+
+    def part(self, start: Index, length: int, end: int | None) -> Span:
+        if end is not None and start.is_constant:
+            length = min(length, end - start.constant)
+        is_cut = end is not None and start.bounds[1] + length > end
+        return Span(self.function, start, length, end if is_cut else None)
+
+    def blocks(self, size: int) -> Iterator[Span]:
+        """One loop. The last block may be short."""
+        if size >= self.length:
+            yield self
+            return
+        end = self.end
+        if self.length % size:
+            assert self.start.is_constant, "only a whole dimension has a ragged end"
+            end = self.start.constant + self.length
+        with self._loop(-(-self.length // size), size, slack=size - 1) as (start, _):
+            yield self.part(start, size, end)
+            create("scf.yield")
+
+    def parts(self, size: int) -> Iterator[Span]:
+        """A loop over those of exactly this size, and then the rest."""
+        if self.end is None and size >= self.length:
+            yield self
+            return
+        if self.length >= size:
+            with self._loop(self.length // size, size) as (start, _):
+                yield Span(self.function, start, size)
+                create("scf.yield")
+        if self.end is None:
+            if rest := self.length % size:
+                yield Span(self.function, self.start + (self.length - rest), rest)
+        elif rest := self.end % size:
+            assert self.length % size == 0, "a block holds whole parts"
+            with where(self.function, self.start + (self.length - self.end)):
+                yield Span(self.function, Index.of(self.end - rest), rest)
+
+    def unrolled(self, size: int) -> list[Span]:
+        """As `parts`, with no loop. It must not stop short."""
+        starts = range(0, self.length, size)
+        return [Span(self.function, self.start + n, min(size, self.length - n)) for n in starts]
+
+    def fold(self, size: int, body: Callable[[Span, Values], Values], values: Values) -> Values:
+        """A loop that carries values, over parts whose size divides the span."""
+        if size == self.length:
+            return body(Span(self.function, self.start, size), values)
+        with self._loop(self.length // size, size, carried=values) as (start, op):
+            carried = list(op.regions[0].blocks[0].arguments)[1:]
+            create("scf.yield", body(Span(self.function, start, size), carried))
+        return list(op.results)
+
+    @contextmanager
+    def _loop(
+        self, most: int, size: int, slack: int = 0, carried: Sequence[ir.Value] = ()
+    ) -> Iterator[tuple[Index, ir.OpView]]:
+        builder = self.function.builder
+        zero, one, count = (builder.constant(number, builder.i64) for number in (0, 1, most))
+        if self.end is not None:
+            left = builder.index((self.end + slack - self.start) // size, builder.i64)
+            count = builder.arith("minsi", left, count)
+        op = create("scf.for", [zero, count, one, *carried], types_of(carried), regions=1)
+        with builder.inside(block := add_block(op, [builder.i64, *types_of(carried)])):
+            yield self.start + self.function.variable(block.arguments[0], most) * size, op
+
+
+Place = Sequence[Span]
+"""A span of each dimension: batch, row, column and depth."""
+
+
+@contextmanager
+def where(function: KernelFunction, condition: Index) -> Iterator[None]:
+    """What is built inside runs only if the index is at least 0."""
+    if condition.bounds[0] >= 0:
+        yield
+        return
+    op = create("scf.if", [function.builder.holds([condition])], regions=2)
+    with function.builder.inside(add_block(op)):
+        yield
+        create("scf.yield")

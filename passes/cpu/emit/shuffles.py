@@ -1,0 +1,171 @@
+"""Moving elements between vectors.
+
+LLVM makes good code of a shuffle of two registers, and poor code of a larger one. So each register
+of a result is built from the registers that it draws on. In a transpose that would be all of them,
+so it goes in rounds. Number the elements: a transpose then permutes the bits of their numbers, and
+a round brings one bit into the registers. Eight by eight floats take three rounds of eight.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ...emit.builder import Builder
+
+ANY = -1
+"""Stands for an element that nobody will look at."""
+_SEGMENT_BYTES = 16
+"""The cheap shuffles of every processor stay within segments of this size."""
+
+
+def length_of(value: ir.Value) -> int:
+    return int(value.type.shape[0]) if isinstance(value.type, ir.VectorType) else 1
+
+
+def element_of(value: ir.Value) -> ir.Type:
+    return value.type.element_type if isinstance(value.type, ir.VectorType) else value.type
+
+
+def splat(builder: Builder, scalar: ir.Value, length: int) -> ir.Value:
+    return builder.op("vector.broadcast", [scalar], ir.VectorType.get([length], scalar.type))
+
+
+def extract(builder: Builder, vector: ir.Value, position: int) -> ir.Value:
+    place = ir.DenseI64ArrayAttr.get([position])
+    return builder.op("vector.extract", [vector], element_of(vector), static_position=place)
+
+
+def pick(
+    builder: Builder, vector: ir.Value, indices: Sequence[int], second: ir.Value | None = None
+) -> ir.Value:
+    """One shuffle. Indices run on into a second vector of the same type."""
+    if len(indices) == length_of(vector) and all(i in (n, ANY) for n, i in enumerate(indices)):
+        return vector
+    type = ir.VectorType.get([len(indices)], element_of(vector))
+    operands = vector, vector if second is None else second
+    mask = ir.DenseI64ArrayAttr.get(list(indices))
+    return builder.op("vector.shuffle", operands, type, mask=mask)
+
+
+def join(builder: Builder, vectors: Sequence[ir.Value]) -> ir.Value:
+    """The vectors end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    middle = 1 << (len(vectors) - 1).bit_length() - 1
+    halves = join(builder, vectors[:middle]), join(builder, vectors[middle:])
+    first, second = map(length_of, halves)
+    longer = max(first, second)
+    left, right = (
+        pick(builder, half, [*range(length), *[ANY] * (longer - length)])
+        for half, length in zip(halves, (first, second), strict=True)
+    )
+    return pick(builder, left, [*range(first), *range(longer, longer + second)], right)
+
+
+def rearrange(
+    builder: Builder,
+    sources: Sequence[ir.Value],
+    indices: Sequence[int],
+    lengths: Sequence[int],
+    vector_bytes: int,
+) -> list[ir.Value]:
+    """Vectors of these lengths. End to end, they hold the sources' elements at these indices."""
+    sources = [x if isinstance(x.type, ir.VectorType) else splat(builder, x, 1) for x in sources]
+    given = [length_of(source) for source in sources]
+    if given == list(lengths) and list(indices) == list(range(sum(given))):
+        return list(sources)
+    size = element_bytes(element_of(sources[0]))
+    segment = _SEGMENT_BYTES // size
+    width = min(vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
+    registers = _Registers(builder, sources, width)
+    if len(indices) == sum(given):
+        places = np.arange(len(indices))
+        for held in _rounds(indices, width, segment):
+            registers = _Registers(builder, registers.select(places[held].tolist()), width)
+            places = np.argsort(held)
+        indices = places[list(indices)].tolist()
+    ends = pairwise(accumulate(lengths, initial=0))
+    return [join(builder, registers.select(indices[start:stop])) for start, stop in ends]
+
+
+class _Part(NamedTuple):
+    """Some elements of a result: for each of its places, an index into the vector, or ANY."""
+
+    vector: ir.Value
+    indices: list[int]
+
+
+class _Registers:
+    """Vectors, cut into registers as those are needed."""
+
+    def __init__(self, builder: Builder, sources: Sequence[ir.Value], width: int) -> None:
+        self._builder, self._sources, self._width = builder, sources, width
+        self._places = [
+            (number, *divmod(position, width))
+            for number, source in enumerate(sources)
+            for position in range(length_of(source))
+        ]
+        self._register = cache(self._cut)
+
+    def _cut(self, number: int, register: int) -> ir.Value:
+        source, start = self._sources[number], register * self._width
+        stop = min(start + self._width, length_of(source))
+        return pick(self._builder, source, range(start, stop))
+
+    def select(self, indices: Sequence[int]) -> list[ir.Value]:
+        starts = range(0, len(indices), self._width)
+        return [self._blend(indices[start : start + self._width]) for start in starts]
+
+    def _blend(self, indices: Sequence[int]) -> ir.Value:
+        drawn: dict[tuple[int, int], list[int]] = {}
+        for position, index in enumerate(indices):
+            number, register, lane = self._places[index]
+            drawn.setdefault((number, register), [ANY] * len(indices))[position] = lane
+        parts = [_Part(self._register(*key), lanes) for key, lanes in drawn.items()]
+        while len(parts) > 1:
+            parts = [*parts[2:], self._merge(*parts[:2])]
+        return pick(self._builder, *parts[0])
+
+    def _merge(self, first: _Part, second: _Part) -> _Part:
+        if first.vector.type != second.vector.type:
+            first, second = (
+                _Part(pick(self._builder, *part), _in_place(part.indices))
+                for part in (first, second)
+            )
+        offset, pairs = length_of(first.vector), zip(first.indices, second.indices, strict=True)
+        mask = [mine if theirs == ANY else offset + theirs for mine, theirs in pairs]
+        return _Part(pick(self._builder, first.vector, mask, second.vector), _in_place(mask))
+
+
+def _in_place(indices: Sequence[int]) -> list[int]:
+    return [ANY if index == ANY else position for position, index in enumerate(indices)]
+
+
+def _rounds(indices: Sequence[int], width: int, segment: int) -> Iterator[list[int]]:
+    """Of a transpose: the indices that the registers hold after each round but the last."""
+    count, inner, low = ((n - 1).bit_length() for n in (len(indices), width, segment))
+    wanted = [indices[1 << bit] for bit in range(count)]
+    bits = [1 << bit for bit in range(count)]
+    if sorted(wanted) != bits or _numbers(wanted) != list(indices):
+        return
+    entering = [bit for bit in (*wanted[:low][::-1], *wanted[low:inner]) if bit >= width]
+    for bit in entering[:-1]:
+        spare = [place for place in range(inner) if bits[place] not in wanted[:inner]]
+        leaving = max(spare, key=lambda place: (place < low, place))
+        bits[bits.index(bit)], bits[leaving] = bits[leaving], bit
+        if leaving < low:  # Two registers are interleaved, which puts the new bit lowest.
+            bits.insert(0, bits.pop(leaving))
+        yield _numbers(bits)
+
+
+def _numbers(bits: Sequence[int]) -> list[int]:
+    """Counts, with these as the worth of each bit."""
+    numbers = [0]
+    for bit in bits:
+        numbers += [number + bit for number in numbers]
+    return numbers

@@ -1,0 +1,128 @@
+"""Lowers a tile.stage for a CPU: a task for each tile, and in it the steps of `steps.py`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import delinearize, linearize
+from ....dialects.support.mlir import ir
+from ...kernel_ir.accesses import accesses_of
+from ...kernel_ir.reader import STREAMS, read_stage
+from ...kernel_ir.stage import Stage
+from ..schedule.cost import instructions_of, lead_of, leading_access
+from .function import KernelFunction, Values
+from .loop_split import Cover, Part, Stretch, nest
+from .loops import Hook, StepLoops, Walk
+from .prefetch import Prefetch
+from .steps import Pass, plan_steps
+
+Tasks = Callable[[int, Callable[[Index], object]], object]
+"""Runs a body for each number below a count."""
+_Parts = Mapping[Dim, Part]
+
+
+def emit_stage(function: KernelFunction, op: ir.OpView, is_in_place: bool, tasks: Tasks) -> None:
+    function.release_scratch()
+    _StageLoops(function, op, is_in_place).emit(tasks)
+
+
+class _StageLoops:
+    def __init__(self, function: KernelFunction, op: ir.OpView, is_in_place: bool) -> None:
+        self.function, self.stage, self.is_in_place = function, read_stage(op), is_in_place
+        stage, self.streams = self.stage, STREAMS in op.attributes
+        self.tile = dict(zip(stage.dims, op.tile_shape, strict=True))
+        self.origins = {dim: function.lane(dim.extent) for dim in stage.dims}
+        self.passes = plan_steps(function, stage, self.tile, self.origins, self.streams)
+        self.covers = {
+            dim: Cover(dim.extent, size, is_in_place or dim in stage.reduced)
+            for dim, size in self.tile.items()
+        }
+        sweeps = any(each.sweeps for each in self.passes)
+        self.swept = stage.reduced + stage.ordered if sweeps else ()
+        self.apart = [dim for dim in stage.dims if dim not in self.swept]
+
+    def emit(self, tasks: Tasks) -> None:
+        for stretches in product(*(self.covers[dim].stretches for dim in self.apart)):
+
+            def run(task: Index, stretches: Sequence[Stretch] = stretches) -> None:
+                numbers = delinearize(task, [stretch.parts for stretch in stretches])
+                parts = (s.part(self.function, n) for s, n in zip(stretches, numbers, strict=True))
+                self._run_tile(dict(zip(self.apart, parts, strict=True)))
+
+            tasks(prod(stretch.parts for stretch in stretches), run)
+
+    def _run_tile(self, rows: _Parts) -> None:
+        if not self.swept:
+            steps = [step for each in self.passes for step in each.steps]
+            self._run(steps, rows, moving=self.apart)
+            return
+        for each in self.passes:
+            if each.sweeps:
+                self._sweep(each, rows)
+            else:
+                self._run(each.steps, rows, moving=())
+
+    def _sweep(self, each: Pass, rows: _Parts) -> None:
+        def visit(parts: list[Part], _: Values) -> Values:
+            self._run(each.steps, {**rows, **dict(zip(self.swept, parts, strict=True))}, self.swept)
+            return []
+
+        nest(self.function, [self.covers[dim] for dim in self.swept], visit)
+
+    def _run(self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]) -> None:
+        """`moving` has the dimensions along which the next tile lies."""
+        corner = {dim: part.start for dim, part in parts.items()}
+        corner |= {self.origins[dim]: start for dim, start in corner.items()}
+        sizes = {dim: part.size for dim, part in parts.items()}
+        walk = Walk(corner, sizes, self.is_in_place, self.streams)
+        busiest = max(reversed(steps), key=self._cost)
+        for step in steps:
+            hook = self._prefetcher(steps, parts, moving) if step is busiest else None
+            with self.function.loop_nest():
+                StepLoops(self.function, step, replace(walk, on_chunk=hook)).emit()
+
+    def _cost(self, step: Stage) -> float:
+        points = prod(self.tile[dim] for dim in step.dims)
+        return points * sum(instructions_of(term, self.function.cpu) for term in step.terms)
+
+    def _prefetcher(
+        self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]
+    ) -> Hook | None:
+        counts = [self.covers[dim].parts for dim in moving]
+        loads = {
+            (access.origin.buffer, access.address.variable_part): access
+            for step in steps
+            for access in accesses_of(step)
+            if not access.is_store and access.origin.buffer.role != "scratch"
+        }
+        fetches = [Prefetch(self.function, access, self.tile) for access in loads.values()]
+        fetches = [fetch for fetch in fetches if fetch.is_possible]
+        order = self._straight_order(steps)
+        fetches = [fetch for fetch in fetches if not fetch.is_left_to_hardware(order)]
+        if not fetches or prod(counts) == 1:
+            return None
+        following = linearize([parts[dim].number for dim in moving], counts) + 1
+        numbers = dict(zip(moving, delinearize(following % prod(counts), counts), strict=True))
+        builder = self.function.builder
+        corner = {dim: part.start for dim, part in parts.items()} | {
+            dim: self.function.variable(builder.index(number * self.tile[dim]), dim.extent)
+            for dim, number in numbers.items()
+        }
+
+        def prefetch(chunk: Index, chunks: int) -> None:
+            for fetch in fetches:
+                fetch.emit(corner, chunk, chunks)
+
+        return prefetch
+
+    def _straight_order(self, steps: Sequence[Stage]) -> list[Dim]:
+        """That of the loops, fastest first, if one step goes through the tile without a break."""
+        step, *others = sorted(steps, key=lambda step: -len(step.dims))
+        if any(len(other.dims) == len(step.dims) for other in others):
+            return []
+        leader = leading_access(step, accesses_of(step))
+        if step.reduced and lead_of(leader, step.dims, self.function.cpu) not in step.reduced:
+            return []
+        return [*leader.direction, *(dim for dim in step.dims[::-1] if dim not in leader.steps)]

@@ -1,0 +1,226 @@
+"""A stage as the steps that a thread takes through one tile.
+
+Each step is a stage of its own, simple enough for one loop nest: it has one direction, or only
+copies, and its reductions do not wait for each other. Steps hand their results on in scratch
+memory, which is of the tile's size and so stays in cache. A transposed softmax has four:
+
+    1. turn the tile of x          3. fold the sum, and keep the exponentials
+    2. fold the maximum            4. divide, and store
+
+If the tile does not hold whole rows, each pass over them is a sweep that repeats its steps. So is
+a scatter that must take its rows in order.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ...kernel_ir.accesses import Access, Tile, accesses_of
+from ...kernel_ir.stage import Stage, Store, memory_order
+from ...kernel_ir.terms import Load, Reduce, Term, postorder
+from ..schedule.cost import crosses, instructions_of, lead_of, leading_access
+from .function import KernelFunction
+
+_WORTH_KEEPING = 12
+"""The vector instructions above which a term is stored for a later pass, and not computed again."""
+_MOST_STORES = 8
+"""Of one step. More would evict each other's lines, and LLVM compares every pair of them."""
+_SET_BYTES = 256
+"""Rows whose pitch is a multiple of this would crowd into a few sets of a cache."""
+
+
+class Pass(NamedTuple):
+    steps: list[Stage]
+    sweeps: bool = False
+
+
+def plan_steps(
+    function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim], streams: bool
+) -> list[Pass]:
+    """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
+    if len(stage.terms) == len(stage.stores) == 1 and not streams:
+        return [Pass([stage])]  # A copy within the caches is turned on its way.
+    return _Planner(function, stage, tile, origins).plan()
+
+
+class _Planner:
+    def __init__(
+        self, function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim]
+    ) -> None:
+        self.function, self.stage, self.tile, self.origins = function, stage, tile, origins
+        self.sweeps = not stage.partial and any(tile[dim] < dim.extent for dim in stage.reduced)
+        self.sweeps |= bool(stage.ordered)
+        self.walked = [dim for dim in stage.dims if tile[dim] > 1]
+        self.known: dict[Term, Term] = {}
+        """The loads from scratch memory that stand for terms which earlier steps computed."""
+        self.passes: list[Pass] = []
+        self.after_folds = set[Term](stage.reductions)
+        for term in stage.terms:
+            if not self.after_folds.isdisjoint(term.operands):
+                self.after_folds.add(term)
+        self.wide = [store for store in stage.stores if not self._is_of_a_row(store)]
+
+    def plan(self) -> list[Pass]:
+        levels = [_with_siblings(level) for level in self.stage.reduction_levels]
+        roots = [[x for total in level for x in total.elements] for level in levels]
+        roots.append(_operands(self.wide))
+        for number, level in enumerate(levels):
+            self._fold(level, later=[x for each in roots[number + 1 :] for x in each])
+        if self.wide:
+            self._store_wide()
+        self._on_rows([store for store in self.stage.stores if store not in self.wide])
+        return self.passes
+
+    def _is_of_a_row(self, store: Store) -> bool:
+        if self.stage.partial:
+            return store.value in self.after_folds
+        return bool(self.stage.reduced) and not self.stage.spans_rows(store)
+
+    def _fold(self, level: Sequence[Reduce], later: Sequence[Term]) -> None:
+        order = memory_order(self.stage.dims, self._leader(level).address)
+        places = {total: self._place(total.type, self.stage.parallel, order) for total in level}
+        if self.sweeps:
+            self._on_rows([_into(places[total], total.initial[total.position]) for total in level])
+        steps, elements = self._prepare(
+            level, [x for total in level for x in total.elements], order
+        )
+        kept = {} if self.sweeps else self._kept(elements, later, order)
+        stores = [_into(places[total], self._running(total, places)) for total in level]
+        stores += [_into(place, term) for term, place in kept.items()]
+        self._add([*steps, self._step(self.stage.dims, stores)])
+        self.known.update([*places.items(), *kept.items()])
+
+    def _running(self, total: Reduce, places: Mapping[Reduce, Load]) -> Term:
+        """A total as it stands after this tile."""
+        if not self.sweeps:
+            return total
+        before = tuple(places[sibling] for sibling in total.siblings)
+        if total.combiner.reorderable:
+            return total.combiner([*before, *total.siblings])[total.position]
+        fold = total.over, total.combiner, total.position
+        return Reduce(total.type, (*before, *total.elements), *fold)
+
+    def _store_wide(self) -> None:
+        leader = self._leader(())
+        order, lead = memory_order(self.stage.dims, leader.address), self._lead(leader)
+        steps, _ = self._prepare((), _operands(self.wide), order)
+        for start in range(0, len(self.wide), _MOST_STORES):
+            now, later = self.wide[start:][:_MOST_STORES], self.wide[start + _MOST_STORES :]
+            computed = postorder(_operands(now), stop=self.known.__contains__)
+            kept = self._kept(computed, _operands(later), order)
+            steps += self._store_some(now, kept, lead, order)
+            self.known |= kept
+        self._add(steps)
+
+    def _store_some(
+        self,
+        some: Sequence[Store],
+        kept: Mapping[Term, Load],
+        lead: Dim | None,
+        order: Sequence[Dim],
+    ) -> list[Stage]:
+        """One step, and after it one for each store that has to be turned."""
+        stores, turns = [_into(place, term) for term, place in kept.items()], []
+        for store, access in zip(some, accesses_of(Stage((), tuple(some))), strict=False):
+            if crosses(access, lead, self.walked, self.function.cpu):
+                place = self._place(store.value.type, store.address.dims, order)
+                turns.append(self._step(store.address.dims, [replace(store, value=place)]))
+                store = _into(place, store.value)
+            stores.append(store)
+        return [self._step(self.stage.dims, stores), *turns]
+
+    def _prepare(
+        self, level: Sequence[Reduce], roots: list[Term], order: Sequence[Dim]
+    ) -> tuple[list[Stage], list[Term]]:
+        """Does a pass's work on rows alone. Returns the steps that turn loads, and its terms."""
+        reduced = self.stage.reduced
+        terms = postorder(roots, stop=lambda x: x in self.known or self._is_on_rows(x))
+        terms = [term for term in terms if term not in self.known]
+        of_rows = [term for term in terms if self._is_on_rows(term)]
+        places = {term: self._place(term.type, term.dims, order) for term in of_rows}
+        self._on_rows([_into(place, term) for term, place in places.items()])
+        self.known |= places
+
+        steps, lead = [], self._lead(self._leader(level))
+        has_groups = len(self.wide) > _MOST_STORES
+        for load in (term for term in terms if isinstance(term, Load)):
+            access = Access(load, element_bytes(load.type), load.guards, load.operands)
+            # One group of stores must not overwrite, in place, what the next has yet to read.
+            is_at_risk = has_groups and not self.function.is_read_only(load.buffer)
+            if is_at_risk or crosses(access, lead, self.walked, self.function.cpu):
+                place = self._place(load.type, load.dims, order)
+                steps.append(self._step(load.dims, [_into(place, load)]))
+                self.known[load] = place
+        return steps, [term for term in terms if not term.dims.isdisjoint(reduced)]
+
+    def _is_on_rows(self, term: Term) -> bool:
+        return term in self.after_folds and term.dims.isdisjoint(self.stage.reduced)
+
+    def _kept(
+        self, computed: Sequence[Term], later: Sequence[Term], order: Sequence[Dim]
+    ) -> dict[Term, Load]:
+        """Places for those of the terms that are costly, and that later ones need."""
+        cpu, available = self.function.cpu, set(computed)
+
+        def cost(term: Term) -> float:
+            parts = available.intersection(postorder([term], stop=self.known.__contains__))
+            return sum(instructions_of(part, cpu) for part in parts) * cpu.vector_bytes / 4
+
+        wanted = postorder(later, stop=lambda x: x in available or isinstance(x, Reduce))
+        wanted = [term for term in wanted if term in available and term not in self.known]
+        return {x: self._place(x.type, x.dims, order) for x in wanted if cost(x) > _WORTH_KEEPING}
+
+    def _leader(self, level: Sequence[Reduce]) -> Access:
+        """Passes that share scratch memory all follow the last. Sweeps go their own ways."""
+        stage = replace(self.stage, stores=tuple(self.wide) or self.stage.stores)
+        if level and (self.sweeps or not self.wide):
+            totals = (Store(stage.stores[0].buffer, Index.of(0), total) for total in level)
+            stage = replace(stage, stores=tuple(totals))
+        return leading_access(stage, accesses_of(stage))
+
+    def _lead(self, access: Access) -> Dim | None:
+        return lead_of(access, self.walked, self.function.cpu)
+
+    def _on_rows(self, stores: Sequence[Store]) -> None:
+        if stores:
+            self.passes.append(Pass([self._step(self.stage.parallel, stores)]))
+
+    def _add(self, steps: list[Stage]) -> None:
+        self.passes.append(Pass(steps, self.sweeps))
+        if self.sweeps:
+            self.known = {term: x for term, x in self.known.items() if term in self.after_folds}
+
+    def _step(self, dims: Iterable[Dim], stores: Sequence[Store]) -> Stage:
+        def current(old: Term, operands: tuple[Term, ...]) -> Term:
+            if old in self.known:
+                return self.known[old]
+            return old if operands == old.operands else old.rebuilt(operands, {})
+
+        own = tuple(dim for dim in self.stage.dims if dim in set(dims))
+        return Stage(own, tuple(stores)).rewritten(current)
+
+    def _place(self, element: ir.Type, dims: Iterable[Dim], order: Sequence[Dim]) -> Load:
+        """Scratch memory for a tile's elements along some dimensions, and the load of one."""
+        address, pitch, size = Index.of(0), 1, element_bytes(element)
+        own = [dim for dim in order if dim in set(dims) and self.tile[dim] > 1]
+        for dim in reversed(own):
+            if pitch * size % _SET_BYTES == 0:
+                pitch += self.function.cpu.line_bytes // size
+            address += (Index.of(dim) - Index.of(self.origins[dim])) * pitch
+            pitch *= self.tile[dim]
+        return Load(element, (), self.function.scratch(pitch, element), address, ())
+
+
+def _operands(stores: Sequence[Store]) -> list[Term]:
+    return [term for store in stores for term in store.operands]
+
+
+def _into(place: Load, value: Term) -> Store:
+    return Store(place.buffer, place.address, value)
+
+
+def _with_siblings(level: Sequence[Reduce]) -> list[Reduce]:
+    return list(dict.fromkeys(sibling for total in level for sibling in total.siblings))

@@ -1,0 +1,43 @@
+"""Lowers tile kernels to functions of vector code, which run a range of tasks."""
+
+from dataclasses import dataclass
+from itertools import filterfalse
+
+from ...dialects.panel import is_product
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of
+from ..emit.kernels import lower_kernels, overlapping
+from ..kernel_ir.reader import THREADED
+from ..support.base import Pass
+from .emit.function import KernelFunction, kernel_function
+from .emit.products.loops import emit_products
+from .emit.stage import Tasks, emit_stage
+
+
+@dataclass(frozen=True)
+class LowerToCpu(Pass):
+    """Lowers each tile kernel to a module with a function of vector loops."""
+
+    name = "lower-to-cpu"
+
+    def run(self, module: ir.Module) -> None:
+        lower_kernels(module, _emit_module)
+
+
+def _emit_module(kernel: ir.OpView, name: str) -> dict[str, int]:
+    if kernel.threads.value != 1:
+        raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
+    with kernel_function(kernel, name) as function:
+        emit_products(function, kernel)
+        if THREADED in kernel.attributes:
+            _emit_stages(function, kernel, function.tasks)
+        elif not all(map(is_product, body_of(kernel))):
+            function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
+    return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
+
+
+def _emit_stages(function: KernelFunction, kernel: ir.OpView, tasks: Tasks) -> None:
+    is_in_place = any(overlapping(kernel))
+    for stage in filterfalse(is_product, body_of(kernel)):
+        emit_stage(function, stage, is_in_place, tasks)

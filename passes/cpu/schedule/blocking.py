@@ -1,0 +1,278 @@
+"""Choosing how a CPU multiplies: which side takes the vectors, what is packed, and the tasks.
+
+Each factor is read in place or packed. Packing costs once for each task that needs the factor, so
+a prologue is priced as often as it would be recomputed. A stage's sums are never shared among
+tasks, so no result depends on the threads. The figures rank plans, and are no timings.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from math import ceil, lcm, prod
+from typing import NamedTuple
+
+from ....dialects.panel import Axis, Blocking
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.targets import Target
+from ....dialects.targets.processors import Processor
+from ...gpu.schedule.cost import Tiling
+from ...kernel_ir.products import contraction_of, without_idle_guards
+from ...kernel_ir.stage import Stage, Store, size_of
+from ...kernel_ir.terms import Load, Term, postorder
+from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
+from .cost import byte_weight
+from .matrices import Matrices, as_matrices, is_packed_ahead
+from .operands import FactorCosts, Packing, accessed_type, far_loads, far_results, is_wide
+
+CYCLES_PER_SECOND = 3e9
+FAR_BYTES_PER_CYCLE = 32
+"""What it costs to fetch a factor again from the last-level cache, part of it being hidden."""
+MOST_TASKS = 256
+
+_LOADS_PER_CYCLE = 2
+_TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 2, 40, 300, 6000
+"""To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
+_BARE_STREAM_BYTES = 1024
+"""What could be read while a stream starts, if there is no other tile to prefetch it in."""
+_LEAST_TASK_CYCLES = 12_000
+_BROADCAST_WEIGHTS = 1.1
+"""Constants are better on the right: they are prefetched, and packed alike for any rows."""
+_LEAST_REUSE = 4
+"""With so many rows and columns, a plain reduction is not even priced."""
+
+_Task = tuple[int, int, int]
+"""Its matrices, rows and columns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductTiling(Tiling):
+    matrices: Matrices
+    blocking: Blocking
+    packings: Mapping[Term, Packing]
+    """For the factors that are not read in place."""
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether a factor is a constant, which is packed at compile time."""
+        stage = self.matrices.stage
+        return any(is_packed_ahead(load, stage.dims) for load in stage.loads)
+
+    @property
+    def is_unrivalled(self) -> bool:
+        """Whether a plain reduction could not keep up. It can if each element is used once."""
+        _, rows, columns, _ = self.matrices.extents
+        return min(rows, columns) >= _LEAST_REUSE or self.has_weights
+
+
+def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
+    """None unless the stage is products of matrices, of one depth and a type that has vectors."""
+    stage = without_idle_guards(stage)
+    contraction = contraction_of(stage)
+    if contraction is None or not (contraction.rows or contraction.columns):
+        return None
+    kinds = {(total.type, total.over) for total in stage.reductions}
+    if len(kinds) > 1 or not _has_vectors(stage.reductions[0].type):
+        return None
+    lanes_along = {False: contraction.columns, True: contraction.rows}
+    models = (
+        _Model(as_matrices(stage, contraction, transposed), target)
+        for transposed, dims in lanes_along.items()
+        if dims
+    )
+    return min((model.best(stage) for model in models), key=lambda tiling: tiling.seconds)
+
+
+def _has_vectors(type: ir.Type) -> bool:
+    is_integer = isinstance(type, ir.IntegerType) and type.width >= 8
+    return is_integer or isinstance(type, ir.F32Type | ir.F64Type)
+
+
+def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
+    """The threads are not known yet, so tasks should share out well among two as well as many."""
+    if tasks == 1:
+        return task_cycles
+    many = target.processors
+    turns = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
+    return (task_cycles + _TASK_CYCLES) * turns + _WAKING_CYCLES
+
+
+class _Factor(NamedTuple):
+    term: Term
+    axis: Axis
+    in_place: float
+    """The cycles for each element, over all its uses."""
+    packing: Packing
+    bytes: int
+    wide_loads: int
+
+
+class _Plan(NamedTuple):
+    cycles: float
+    """On the whole machine."""
+    task: _Task
+    packed: list[_Factor]
+
+
+class _Model:
+    """Of one choice of rows and columns."""
+
+    def __init__(self, matrices: Matrices, target: Target) -> None:
+        self._matrices, self._target, self._cpu = matrices, target, target.cpu
+        self._batch, self._rows, self._columns, self._depth = matrices.extents
+        self._tile, costs = register_tile(matrices, self._cpu), FactorCosts(matrices, self._cpu)
+        sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
+        distinct = dict.fromkeys(side for both in sides for side in both)
+        wide = {axis for term, axis in distinct if self._wide_loads(term, axis)}
+        self._block_depth, self._runs = block_depth(matrices, self._tile[0], wide)
+        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
+        self._factors = [self._factor(*side, costs) for side in distinct]
+        self._far_results = len(far_results(matrices.stage, self._cpu))
+
+        epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
+        self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
+        rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
+        self._fetching = _traffic(matrices.stage, self._cpu) / rate
+        self._stream_cycles = (
+            _STREAM_CYCLES if self._rows > self._tile[0] else _BARE_STREAM_BYTES / rate
+        )
+
+    def best(self, stage: Stage) -> ProductTiling:
+        """Its rivals differ in their tasks alone, and by a factor of two or more."""
+        plans = map(self._plan, dict.fromkeys(self._tasks()))
+        best, *others = sorted(plans, key=lambda plan: plan.cycles)
+        rivals: list[_Plan] = []
+        for axis in Axis.COLUMN, Axis.ROW:
+            unlike = (p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7)
+            rivals += islice((plan for plan in unlike if plan not in rivals), 1)
+        tilings = tuple(self._tiling(stage, plan) for plan in rivals)
+        return replace(self._tiling(stage, best), rivals=tilings)
+
+    def _tiling(self, stage: Stage, plan: _Plan) -> ProductTiling:
+        block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth
+        return ProductTiling(
+            dict.fromkeys(stage.dims, 1),
+            threads=1,
+            seconds=plan.cycles / CYCLES_PER_SECOND,
+            matrices=self._matrices,
+            blocking=Blocking(plan.task, block, self._tile, self._runs, self._turns),
+            packings={factor.term: factor.packing for factor in plan.packed},
+        )
+
+    def _wide_loads(self, term: Term, axis: Axis) -> int:
+        dims = self._matrices.stage.dims
+        return sum(is_wide(load, dims) for load in far_loads(term, axis, dims, self._cpu))
+
+    def _factor(self, term: Term, axis: Axis, costs: FactorCosts) -> _Factor:
+        uses = ceil(self._matrices.extents[axis.other] / self._tile[axis.other - 1])
+        return _Factor(
+            term,
+            axis,
+            in_place=uses * costs.in_place(term, axis, is_reread=uses > 1),
+            packing=costs.packing(term, axis, self._tile[axis - 1], self._runs[0]),
+            bytes=sum(_footprints(x for x in postorder([term]) if isinstance(x, Load))),
+            wide_loads=self._wide_loads(term, axis),
+        )
+
+    def _micro_kernel_cycles(self) -> float:
+        matrices, lanes = self._matrices, self._matrices.lanes(self._cpu)
+        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._runs[0]))
+        starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
+        cycles = sum(
+            down * across * (self._depth * _step_cycles(rows, ceil(columns / lanes)) + starts)
+            for rows, down in _cut(self._rows, self._tile[0])
+            for columns, across in _cut(self._columns, self._tile[1])
+        )
+        lefts = postorder(product.left for product in matrices.products)
+        if any(is_packed_ahead(term, matrices.stage.dims) for term in lefts):
+            cycles *= _BROADCAST_WEIGHTS
+        return self._batch * len(matrices.products) * cycles
+
+    def _tasks(self) -> Iterator[_Task]:
+        """The batch is cut first, which repeats nothing."""
+        merited = int(max(self._computing, self._fetching) / _LEAST_TASK_CYCLES)
+        for power in range(min(MOST_TASKS, max(1, merited)).bit_length()):
+            wanted = 2**power
+            matrices = ceil(self._batch / wanted)
+            halvings = (ceil(wanted / self._batch) - 1).bit_length()  # Of each matrix.
+            for of_rows in range(halvings + 1):
+                columns = self._task_columns(ceil(self._columns / 2 ** (halvings - of_rows)))
+                rows = ceil(self._rows / 2**of_rows)
+                yield matrices, self._task_rows(rows, columns), columns
+                if rows > self._packable_rows:
+                    yield matrices, self._task_rows(self._packable_rows // 2, columns), columns
+
+    @property
+    def _packable_rows(self) -> int:
+        return self._cpu.l2_bytes // self._block_depth // self._matrices.element_bytes
+
+    def _task_columns(self, wanted: int) -> int:
+        columns = round_up(wanted, self._tile[1])
+        is_blocked = self._block_columns < columns < self._columns
+        return round_up(columns, self._block_columns) if is_blocked else columns
+
+    def _task_rows(self, wanted: int, columns: int) -> int:
+        if self._turns or self._block_depth < self._depth:  # All of its sums are held.
+            wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
+        unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._turns else 1)
+        return min(round_up(wanted, unit), round_up(self._rows, self._tile[0]))
+
+    def _plan(self, task: _Task) -> _Plan:
+        extents = self._matrices.extents
+        counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
+        blocks = ceil(self._columns / min(task[Axis.COLUMN], self._block_columns))
+        streams = self._far_results * self._batch * self._rows * (blocks - 1)
+        cycles, packed = self._computing + streams * _STREAM_CYCLES, []
+        for factor in self._factors:
+            packing = counts[factor.axis.other] * factor.packing.cycles
+            by_tile = factor.packing.depth > 1 and task[Axis.COLUMN] <= self._block_columns
+            fits = factor.axis is Axis.COLUMN or by_tile or task[Axis.ROW] <= self._packable_rows
+            if is_packed := fits and packing < factor.in_place:
+                packed.append(factor)
+            elements = self._batch * extents[factor.axis] * self._depth
+            cycles += elements * (packing if is_packed else factor.in_place)
+            cycles += self._refetching(factor, is_packed, counts, blocks)
+        # The micro-kernel fetches ahead, but not for a left factor that is packed all at once.
+        waits = any(factor.axis is Axis.ROW and factor.wide_loads for factor in packed)
+        cycles = max(cycles, self._fetching) + min(cycles, self._fetching) * (1 if waits else 0.5)
+        share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
+        return _Plan(parallel_cycles(cycles * share, prod(counts), self._target), task, packed)
+
+    def _refetching(
+        self, factor: _Factor, is_packed: bool, counts: list[int], blocks: int
+    ) -> float:
+        """The cycles that go to reading a factor more than once, or in short runs."""
+        matrices, down, across = counts
+        if factor.axis is Axis.COLUMN:  # A thread's next task has the same columns.
+            fetches, held, streams = down, factor.bytes / across, down * blocks
+        else:  # Its streams are not prefetched, and count for more.
+            fetches, streams = across if is_packed else blocks, 4 * down * across
+            held = factor.bytes / (down if blocks > across else 1)
+        rate = FAR_BYTES_PER_CYCLE * (4 if held / matrices <= self._cpu.l2_bytes / 2 else 1)
+        streams *= factor.wide_loads * self._batch * self._depth
+        return factor.bytes * (fetches - 1) / rate + streams * self._stream_cycles
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    return max(rows * vectors / FMAS_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE, FMA_LATENCY)
+
+
+def _cut(extent: int, size: int) -> list[tuple[int, int]]:
+    """The sizes of the parts, each with their number."""
+    return [part for part in ((size, extent // size), (extent % size, 1)) if all(part)]
+
+
+def _footprints(accesses: Iterable[Load | Store]) -> Iterable[int]:
+    """In bytes, for each buffer."""
+    sizes: dict[object, int] = {}
+    for access in accesses:
+        size, buffer = element_bytes(accessed_type(access)), access.buffer
+        reached = sizes.get(buffer, 0) + size * size_of(access.address.dims)
+        sizes[buffer] = min(reached, size * buffer.elements)
+    return sizes.values()
+
+
+def _traffic(stage: Stage, cpu: Processor) -> float:
+    """In bytes from DRAM, or their worth."""
+    sizes = _footprints([*stage.loads, *stage.stores])
+    return sum(size * byte_weight(size, cpu) for size in sizes)

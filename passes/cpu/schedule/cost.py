@@ -1,0 +1,266 @@
+"""The CPU's cost model: how long a stage takes with a given tile.
+
+A tile is what one thread works through while it has it in cache. Each access pays for its runs in
+the tile, and for each run a toll, which stands for the lines and pages that are used only in part.
+Arithmetic pays by the vector, at every point where it is repeated. The two mostly overlap.
+
+The model is plain numbers, so that equal stages, such as those of repeated layers, share a search.
+Its figures rank plans, and are never reported as timings.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log2, prod, sqrt
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Dim
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.targets import Target
+from ....dialects.targets.processors import Processor
+from ...kernel_ir.accesses import Access
+from ...kernel_ir.stage import Stage, size_of
+from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder
+from ...kernel_ir.traffic import Demand
+
+Sizes = tuple[int, ...]
+"""One for each of a stage's dimensions."""
+
+WORTH_THREADS = 12e-6
+"""The seconds of work that merit two threads. Twice as many threads take four times as much."""
+_LOAD_TOLL, _STORE_TOLL = 96, 320
+"""In bytes."""
+_FAR_LOAD_TOLL, _STREAM_TOLL = 320, 160
+"""From DRAM, a run takes time to start. Whole lines that are streamed there are never fetched."""
+_TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
+"""To start a tile, to finish a row's fold, and to take one vector through a transpose."""
+_IN_L2, _IN_L3 = 0.2, 0.45
+"""What a byte costs from these caches, beside one from DRAM."""
+_FREE_GAP_BYTES = 32
+"""A run goes on across a gap of up to this."""
+
+# For a vector, or in the last two for each of its lanes.
+_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 10, "math.sqrt": 16}
+_INSTRUCTIONS |= {"math.rsqrt": 26, "arith.maximumf": 4, "arith.minimumf": 4}
+_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
+_INSTRUCTIONS |= dict.fromkeys(("math.fma", "math.copysign", "math.trunc", "math.roundeven"), 1)
+_INLINED = {"math.exp": 20, "math.log": 26, "math.tanh": 36, "math.erf": 36}
+_LANE_BY_LANE = dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 15)
+_DIVIDED_AS_FLOATS, _LIBRARY_CALL = 4, 60
+
+
+def instructions_of(term: Term, cpu: Processor) -> float:
+    """For one element."""
+    if isinstance(term, Reduce):
+        results = term.combiner.results
+        return sum(instructions_of(part, cpu) for part in postorder(results)) / len(results)
+    size = element_bytes(term.type)
+    share = max(size, 4 * isinstance(term.type, ir.FloatType)) / cpu.vector_bytes
+    if not isinstance(term, Apply):
+        divisions = sum(1 for index in term.indices for _ in index.divisions())
+        return (isinstance(term, Load | Coordinate) + divisions + len(term.indices) / 4) * share
+    if term.name in _INLINED and (size <= 4 or term.name == "math.exp"):
+        return _INLINED[term.name] * share
+    if term.name in _LANE_BY_LANE and term.operands[1].operands:
+        return _DIVIDED_AS_FLOATS if size <= 4 else _LANE_BY_LANE[term.name]
+    if term.name not in _INSTRUCTIONS and term.name.startswith(("math.", "arith.remf")):
+        return _LIBRARY_CALL
+    return _INSTRUCTIONS.get(term.name, 1) * share
+
+
+def byte_weight(size: int, cpu: Processor) -> float:
+    """What a byte of a buffer of this size costs, beside one from DRAM."""
+    return _IN_L2 if size <= cpu.l2_bytes / 2 else _IN_L3 if size <= cpu.shared_cache / 4 else 1
+
+
+def lead_of(access: Access, dims: Sequence[Dim], cpu: Processor) -> Dim | None:
+    """The dimension along which an access fills a vector, once it has taken in any short ones."""
+    length, lead = access.element_bytes, None
+    for dim, step in access.steps.items():
+        if dim in dims:
+            if length >= cpu.vector_bytes or step > length * (1 if lead else 4):
+                break
+            length, lead = step * dim.extent, dim
+    return lead
+
+
+def crosses(access: Access, lead: Dim | None, dims: Sequence[Dim], cpu: Processor) -> bool:
+    """Whether vectors along `lead` would each take their elements from as many runs."""
+    if lead is None or access.offsets or access.steps.get(lead, 0) < cpu.vector_bytes:
+        return False
+    own = lead_of(access, dims, cpu)
+    return own not in (None, lead) and access.steps[own] * own.extent >= 4 * access.element_bytes
+
+
+def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
+    """The one that vectors follow: the largest store, or if those are rows' totals, a load."""
+    stores = [a for a in accesses if a.is_store and not a.address.dims.isdisjoint(stage.reduced)]
+    others = [a for a in accesses if a.is_store != bool(stage.reduced)]
+    return max(stores or others or accesses, key=lambda a: size_of(a.dims & {*stage.dims}))
+
+
+class Flow(NamedTuple):
+    """An access, as far as memory can tell."""
+
+    steps: tuple[tuple[int, int], ...]
+    """The position of each dimension of its direction, fastest first, and the step in bytes."""
+    dims: tuple[int, ...]
+    element_bytes: int
+    toll: int
+    weight: float
+    """What a byte costs, beside one from DRAM."""
+    sweeps: int
+    """How often it is read, if a tile does not hold whole rows."""
+
+    def runs(self, tile: Sizes) -> tuple[int, int]:
+        """How many there are in a tile, and the bytes of each."""
+        count, length = prod([tile[dim] for dim in self.dims]), self.element_bytes
+        for dim, step in self.steps:
+            if step > length + _FREE_GAP_BYTES:
+                break
+            count, length = count // tile[dim], length + (tile[dim] - 1) * step
+        return count, length
+
+
+@dataclass(frozen=True)
+class CpuModel:
+    extents: Sizes
+    reduced: tuple[int, ...]
+    ordered: tuple[int, ...]
+    flows: tuple[Flow, ...]
+    instructions: tuple[float, float]
+    """For one point, if a tile holds whole rows, and if not."""
+    folds: int
+    walks_down: bool
+    """Whether it folds across the runs of its loads, as the sum of a matrix's columns does."""
+    is_partial: bool
+    is_sequential: bool
+    share: float
+    """How much of the machine the stage has, beside the others in its kernel."""
+    target: Target
+
+    @staticmethod
+    def of(stage: Stage, target: Target, share: float) -> CpuModel:
+        demand, cpu = Demand(stage), target.cpu
+        accesses, sweeps = demand.accesses, demand.sweeps
+        lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
+        walks_down = bool(stage.reduced) and lead in stage.parallel
+        moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
+        once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
+        if stage.ordered and lead is None:  # Rows of one element leave nothing to fill vectors.
+            once = [count * cpu.vector_bytes / 4 for count in once]
+        counts = zip(stage.terms, once, strict=True)
+        again = sum(count * (sweeps[term] - 1) for term, count in counts if sweeps[term])
+        # Neighbouring reads of one buffer, as in a stencil, fetch the same lines.
+        flows = {
+            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, sweeps, cpu) for a in accesses
+        }
+        return CpuModel(
+            extents=tuple(dim.extent for dim in stage.dims),
+            reduced=tuple(dim.position for dim in stage.reduced),
+            ordered=tuple(dim.position for dim in stage.ordered),
+            flows=tuple(flows.values()),
+            instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
+            folds=len(stage.reductions),
+            walks_down=walks_down,
+            is_partial=stage.partial,
+            is_sequential=stage.is_sequential,
+            share=share,
+            target=target,
+        )
+
+    def counts(self, tile: Sizes) -> list[int]:
+        return [-(-extent // size) for extent, size in zip(self.extents, tile, strict=True)]
+
+    def tasks(self, tile: Sizes) -> int:
+        swept = () if self.is_partial else self.reduced + self.ordered
+        return prod(count for dim, count in enumerate(self.counts(tile)) if dim not in swept)
+
+    def footprint(self, tile: Sizes) -> int:
+        return sum(prod(flow.runs(tile)) for flow in self.flows)
+
+    def traffic(self, tile: Sizes, tiles: float) -> float:
+        """In bytes from DRAM, or their worth."""
+        total, sweeps = 0.0, self._sweeps(tile)
+        for flow in self.flows:
+            count, length = flow.runs(tile)
+            toll = _STORE_TOLL if self.walks_down else flow.toll
+            total += count * (length + toll) * flow.weight * (flow.sweeps if sweeps else 1)
+        return total * tiles
+
+    def work(self, tile: Sizes, spills: bool = True) -> float:
+        """The seconds that one thread would take."""
+        target, tiles = self.target, prod(self.counts(tile))
+        rows = prod(size for dim, size in enumerate(tile) if dim not in self.reduced)
+        instructions = prod(tile) * self.instructions[self._sweeps(tile)] + _TILE_INSTRUCTIONS
+        finish = rows if self.walks_down else min(rows * _ROW_INSTRUCTIONS, prod(tile))
+        instructions += self.folds * finish
+        # A tile that spills from its cache is fetched again from the next.
+        room = target.cpu.l1_bytes if self.walks_down else target.cpu.l2_bytes / 3
+        spill = max(1, spills * self.footprint(tile) / room)
+        times = (
+            self.traffic(tile, tiles) * (1 + 0.1 * log2(spill)) / target.bytes_per_second,
+            instructions * tiles / target.instructions_per_second,
+        )
+        return (max(times) + 0.4 * min(times)) * target.processors
+
+    def threads(self, tile: Sizes, work: float) -> tuple[float, float]:
+        """How many its kernel would keep busy on average, and how many its work would merit."""
+        merited = max(1, min(self.target.processors, 2 * sqrt(work / self.share / WORTH_THREADS)))
+        tasks = self.tasks(tile) / self.share
+        # Real machines have any number of threads, so several tasks for each even them out.
+        return min(max(1, tasks), merited / (1 + (merited - 1) / tasks / 4)), merited
+
+    def _sweeps(self, tile: Sizes) -> bool:
+        return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
+
+
+def _repeats(term: Term, lead: Dim | None, stage: Stage) -> float:
+    """The share of the points at which a term is computed. The innermost loop hoists the rest."""
+    if stage.reduced and not isinstance(term, Reduce) and term.dims.isdisjoint(stage.reduced):
+        return 1 / size_of(stage.reduced)
+    if lead is None or lead in term.dims or isinstance(term, Reduce):
+        return 1
+    return min(1, 8 / lead.extent) if term.dims else 0
+
+
+def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> float:
+    """An access's instructions for one point, beyond those of a plain vector load."""
+    vectors = access.element_bytes / cpu.vector_bytes
+    if lead is None:
+        return 2
+    if lead in access.gathered:
+        return 4
+    if crosses(access, lead, stage.dims, cpu):
+        return _TURN_INSTRUCTIONS * vectors * size_of(access.dims) / stage.size
+    if lead not in access.dims:
+        return 0
+    step = access.steps.get(lead, 0)
+    if step > access.element_bytes:
+        return 2 if step >= cpu.vector_bytes else _TURN_INSTRUCTIONS * vectors
+    return vectors * access.is_store
+
+
+def _toll(access: Access, cpu: Processor, is_in_dram: bool) -> int:
+    if not access.is_store:
+        return _FAR_LOAD_TOLL if is_in_dram else _LOAD_TOLL
+    line = cpu.line_bytes
+    has_whole_lines = all(step < line or step % line == 0 for step in access.steps.values())
+    return _STREAM_TOLL if is_in_dram and cpu.streams and has_whole_lines else _STORE_TOLL
+
+
+def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
+    weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
+    toll = _toll(access, cpu, is_in_dram=weight == 1)
+    weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
+    return Flow(
+        steps=tuple((dim.position, step) for dim, step in access.steps.items()),
+        dims=tuple(sorted(dim.position for dim in access.dims)),
+        element_bytes=access.element_bytes,
+        toll=toll,
+        weight=weight,
+        sweeps=max(1, sweeps[access.origin]) if isinstance(access.origin, Load) else 1,
+    )

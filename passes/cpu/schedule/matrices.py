@@ -1,0 +1,99 @@
+"""A stage of products as a batch of plain matrices: (batch, row, column, depth).
+
+Each kind of dimension is flattened into one, so a convolution's pixels are rows like any others,
+and its addresses divide by the width of the image. Those divisions leave the inner loops again
+when a coordinate is written as a block, a step and a lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import dims_of
+from ....dialects.panel import Axis
+from ....dialects.support.elements import element_bytes
+from ....dialects.targets.processors import Processor
+from ...kernel_ir.products import Contraction, Product, flattened
+from ...kernel_ir.stage import Stage, memory_order, size_of
+from ...kernel_ir.terms import Load, Term, postorder
+
+UNROLLED = 7
+"""The most steps in depth that the micro-kernel takes in one turn of its loop."""
+
+
+@dataclass(frozen=True)
+class Matrices:
+    stage: Stage
+    """Its dimensions are the four, even where they have one element."""
+    depth_extents: tuple[int, ...] = ()
+    """Of the dimensions that make up the depth, fastest first."""
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(dim.extent for dim in self.stage.dims)
+
+    @cached_property
+    def products(self) -> list[Product]:
+        row, column = self.stage.dims[Axis.ROW], self.stage.dims[Axis.COLUMN]
+        found = []
+        for total in self.stage.reductions:
+            left, right = total.elements[0].operands
+            if column in left.dims or row in right.dims:
+                left, right = right, left
+            found.append(Product(total, left, right))
+        return found
+
+    @property
+    def element_bytes(self) -> int:
+        """Of the sums, and so of the factors."""
+        return element_bytes(self.stage.reductions[0].type)
+
+    def lanes(self, cpu: Processor) -> int:
+        return cpu.vector_bytes // self.element_bytes
+
+
+def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:
+    """With the rows and the columns exchanged, if `transposed`."""
+    sides = (contraction.rows, contraction.columns)[:: -1 if transposed else 1]
+    depth = _in_reading_order(contraction)
+    kinds = contraction.batch, *sides, depth
+    dims = dims_of(map(size_of, kinds))
+    return Matrices(
+        stage.substitute(flattened(kinds, dims), dims), tuple(dim.extent for dim in reversed(depth))
+    )
+
+
+def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
+    """Constants can be laid out in any order, so the largest other load decides."""
+    factors = [factor for each in contraction.products for factor in (each.left, each.right)]
+    loads = [term for term in postorder(factors) if isinstance(term, Load)]
+    read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
+    if read is None:
+        return contraction.depth
+    *slower, fastest = memory_order(contraction.depth, read.address)
+    reach = abs(read.address.slope(fastest)) * min(fastest.extent, UNROLLED)
+    steps = (abs(read.address.slope(dim)) for dim in (*contraction.rows, *contraction.columns))
+    if slower and any(0 < step < reach for step in steps):
+        # A window slides along it. LLVM would keep the elements that recur, and spill the sums.
+        return *slower[:-1], fastest, slower[-1]
+    return *slower, fastest
+
+
+def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
+    """Whether a constant that is read so is a matrix, with no element in it many times over."""
+    is_matrix = dims[Axis.DEPTH] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
+    return is_matrix and prod(dim.extent for dim in address.dims) <= 2 * elements
+
+
+def is_packed_ahead(term: Term, dims: Sequence[Dim]) -> bool:
+    """Whether it is a load that `pack-constants` is going to turn into one from panels."""
+    return (
+        isinstance(term, Load)
+        and term.buffer.is_constant
+        and not (term.guards or term.operands)
+        and is_weight(term.address, dims, term.buffer.elements)
+    )

@@ -1,0 +1,159 @@
+"""What it costs a CPU to evaluate the terms around a product: in place, or once into panels.
+
+Costs are in cycles of one core. They rank plans, and are never reported as timings.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.panel import Axis
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.targets.processors import Processor
+from ...kernel_ir.stage import Stage, Store, size_of
+from ...kernel_ir.terms import Load, Reduce, Term, postorder
+from .cost import instructions_of
+from .matrices import Matrices, is_packed_ahead
+
+_ACCESS, _OP = 0.5, 0.4
+"""For a vector, or a scalar, that is in cache."""
+_PER_LANE = 1.5
+"""For each element of a vector that is put together or taken apart."""
+_TURN = 2.5
+"""For each vector of a square that is transposed in registers."""
+_DIVISION = 2.0
+_WIDEST_GAP = 4
+"""Elements that are no further apart are moved in whole vectors, and shuffled."""
+_CROWDED_MISS = 2.0
+"""For each element, if a tile's few rows are all that is used of a line from far away."""
+_CROWDING_STRIDE = 512
+"""Lines that are a multiple of this apart fall into few of a cache's sets."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    across: int
+    depth: int
+    """The lanes of the box that is packed at a time."""
+    cycles: float
+    """For each element."""
+
+
+class FactorCosts:
+    def __init__(self, matrices: Matrices, cpu: Processor) -> None:
+        self._matrices, self._cpu, self._dims = matrices, cpu, matrices.stage.dims
+        self._lanes = matrices.lanes(cpu)
+
+    def in_place(self, factor: Term, across: Axis, is_reread: bool) -> float:
+        """For each use of an element, beyond one load of it from a panel."""
+        width = self._lanes if across is Axis.COLUMN else 1
+        depth, cycles = self._dims[Axis.DEPTH], -_ACCESS
+        for term in postorder([factor]):
+            if depth in term.dims:
+                cycles += self._term(term, {across: width})
+                cycles += self._striding(term, across, is_reread) if isinstance(term, Load) else 0
+        return max(0, cycles) / width
+
+    def packing(self, factor: Term, across: Axis, width: int, run: int) -> Packing:
+        """The best way into panels of this width."""
+
+        def priced(across_lanes: int, depth_lanes: int) -> Packing:
+            box = {across: across_lanes, Axis.DEPTH: depth_lanes}
+            cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([factor]))
+            cycles += _TURN if min(box.values()) > 1 else 0
+            longest = min(self._lanes, max(box.values()))
+            return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
+
+        along = self._lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self._lanes)
+        boxes = (width, 1), (self._lanes if across is Axis.COLUMN else 1, along)
+        return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
+
+    def epilogue(self, turns: bool) -> float:
+        """For each result."""
+        stage = self._matrices.stage
+        box = {Axis.COLUMN: self._lanes, Axis.ROW: self._lanes if turns else 1}
+        roots = [term for store in stage.stores for term in store.operands]
+        terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
+        cycles = sum(self._term(term, box) for term in terms) + _TURN * turns
+        cycles += sum(2 * self._access([store.address], box) for store in stage.stores)
+        return cycles / self._lanes
+
+    def _term(self, term: Term, box: dict[Axis, int]) -> float:
+        """For one vector of the box."""
+        if isinstance(term, Reduce) or is_packed_ahead(term, self._dims):
+            return _ACCESS
+        if not isinstance(term, Load):
+            return _OP * instructions_of(term, self._cpu) * self._lanes
+        lanes = [count for axis, count in box.items() if self._dims[axis] in term.dims]
+        if any(self._dims[axis] in offset.dims for offset in term.operands for axis in box):
+            return _PER_LANE * max(lanes)
+        return self._access([term.address, *term.guards], box) + 2 * _OP * len(term.guards)
+
+    def _access(self, indices: Sequence[Index], box: dict[Axis, int]) -> float:
+        """The first index is an address, and the others are its guards."""
+        axes = [axis for axis in box if box[axis] > 1 and self._dims[axis] in indices[0].dims]
+        if not axes:
+            return _ACCESS
+        return min(self._along(indices, self._dims[axis], box[axis]) for axis in axes)
+
+    def _along(self, indices: Sequence[Index], dim: Dim, width: int) -> float:
+        width = min(width, self._lanes, dim.extent)
+        lane, vector = Dim(len(Axis), width), Dim(len(Axis) + 1, -(-dim.extent // width))
+        place = {dim: Index.of(vector) * width + Index.of(lane)}
+        address, *guards = (index.substitute(place) for index in indices)
+        gap = abs(address.slope(lane))
+        cycles = width * _PER_LANE if gap > _WIDEST_GAP else _ACCESS + max(0, gap - 1)
+        for division in {x for index in (address, *guards) for x in index.divisions()}:
+            if {lane} < division.operand.dims:  # It may wrap, and then each lane goes alone.
+                wraps = min(1, width / division.divisor)
+                cycles += _DIVISION + wraps * width * (_PER_LANE + _DIVISION)
+        return cycles + sum(lane in guard.dims for guard in guards)
+
+    def _striding(self, load: Load, across: Axis, is_reread: bool) -> float:
+        """Each step in depth may take a line of its own, and evict one that is still needed."""
+        depth = self._dims[Axis.DEPTH]
+        step = abs(load.address.slope(depth)) * element_bytes(load.type)
+        reach = step * self._matrices.depth_extents[0]
+        if is_packed_ahead(load, self._dims) or step <= self._cpu.line_bytes:
+            return 0
+        if across is Axis.ROW and reach > self._cpu.l2_bytes:
+            return _CROWDED_MISS
+        if not is_reread or reach <= self._cpu.l1_bytes:
+            return _ACCESS / 8
+        is_crowded = step % _CROWDING_STRIDE == 0
+        return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
+
+
+def far_loads(factor: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
+    """Those of a factor that run along one of its sides, and are too large to stay in cache."""
+    loads = (term for term in postorder([factor]) if isinstance(term, Load))
+    return [load for load in loads if _is_far(load, dims[along], dims, cpu)]
+
+
+def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:
+    """The same of the epilogue's loads and stores that run along the columns."""
+    loads = (load for load in stage.loads if stage.dims[Axis.DEPTH] not in load.dims)
+    accesses: list[Load | Store] = [*loads, *stage.stores]
+    return [x for x in accesses if _is_far(x, stage.dims[Axis.COLUMN], stage.dims, cpu)]
+
+
+def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processor) -> bool:
+    offsets = access.operands if isinstance(access, Load) else access.offsets
+    if offsets or access.buffer.pitch or access.buffer.role == "scratch":
+        return False
+    moving = access.address.dims - {dims[Axis.BATCH]}
+    size = size_of(moving) * element_bytes(accessed_type(access))
+    is_window = access.address.bounds[1] - access.address.bounds[0] + 1 < size_of(moving)
+    return access.address.slope(along) == 1 and size > cpu.l2_bytes and not is_window
+
+
+def accessed_type(access: Load | Store) -> ir.Type:
+    return access.type if isinstance(access, Load) else access.value.type
+
+
+def is_wide(load: Load, dims: Sequence[Dim]) -> bool:
+    """Whether each step in depth goes to another part of memory, which nothing foresees."""
+    step = abs(load.address.slope(dims[Axis.DEPTH])) * element_bytes(load.type)
+    return step >= _CROWDING_STRIDE and not is_packed_ahead(load, dims)

@@ -1,0 +1,47 @@
+"""Splitting the depth of a CPU's product among tasks.
+
+Where the result is small beside the factors, tasks that cut its rows and columns each read the
+factors again, or read them in short runs. Tasks that cut the depth read long runs, once, and leave
+only a few partial sums for a second launch to add.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ....dialects.targets import Target
+from ...kernel_ir.products import contraction_of, without_idle_guards
+from ...kernel_ir.rewrites.split_k import split_depth
+from ...kernel_ir.stage import Stage, size_of
+from ...schedule.split_rows import Phase
+from .blocking import ProductTiling
+
+_LEAST_DEPTH = 64
+_DEPTH_FOR_EACH_SUM = 16
+"""In each part, for each row or column of the result's shorter side."""
+_SPLIT = 1.15
+"""A split takes scratch memory and ends a chain, so it must be clearly faster."""
+
+
+def in_parts(
+    whole: Phase, target: Target, tiled: Callable[[Stage], Phase], scratch_numbers: Iterator[int]
+) -> list[Phase]:
+    """Empty unless it is a product that a split may suit. Constants keep their one packing."""
+    stage, tiling = whole
+    if not isinstance(tiling, ProductTiling) or tiling.has_weights:
+        return []
+    batch, rows, columns, depth = tiling.matrices.extents
+    least_depth = max(_LEAST_DEPTH, _DEPTH_FOR_EACH_SUM * min(rows, columns))
+    most = min(2 * target.processors // batch, depth // least_depth)
+    stage = without_idle_guards(stage)
+    form = contraction_of(stage)
+    assert form is not None
+    # Equal parts of the slowest dimension need no guards and no divisions.
+    parts = next((n for n in range(most, 1, -1) if form.depth[0].extent % n == 0), None)
+    if parts is None:
+        return []
+    first, second = split_depth(stage, form, parts, size_of(form.depth) // parts, scratch_numbers)
+    first, split = tiled(first)
+    # A part of a factor may look small enough to be read across its grain, but it is as far away.
+    if isinstance(split, ProductTiling) and split.blocking.turns and not tiling.blocking.turns:
+        return []
+    return [(first, replace(split, seconds=_SPLIT * split.seconds)), tiled(second)]

@@ -1,0 +1,83 @@
+"""What `tile` decides for a CPU, beside the tile ops that any target gets.
+
+threaded    on a kernel that has enough work for more than one thread
+streams     on a stage whose results would not stay in the cache, and so go past it
+in_order    on a stage whose reduction must take its elements in order
+span        on a guarded load: how many elements of its buffer may be read, wanted or not
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from ...dialects.panel import set_blocking
+from ...dialects.support.attributes import to_attribute
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, nested_ops
+from ...dialects.targets import Target
+from ..analysis.layouts import Layouts
+from ..gpu.schedule.cost import Tiling
+from ..kernel_ir.accesses import accesses_of
+from ..kernel_ir.combiners import with_wide_extremes, with_wide_sums
+from ..kernel_ir.reader import IN_ORDER, SPAN, STREAMS, THREADED
+from ..kernel_ir.stage import Stage, size_of
+from ..schedule.plain import plain_phase
+from ..schedule.split_rows import Phase
+from ..tile.launches import Launches
+from .emit.folds import LONGEST_SUM
+from .panels.marks import with_packs
+from .schedule.blocking import ProductTiling
+from .schedule.cost import WORTH_THREADS
+from .schedule.tiles import CpuTiling
+
+
+def add_cpu_launch(
+    launches: Launches, phases: Sequence[Phase], layouts: Layouts, target: Target, plain: bool
+) -> None:
+    phases = [(stage, _rival_product(tiling, target)) for stage, tiling in phases]
+    # One thread holds a whole tile, so there is one layout and nothing to convert.
+    launches.add([_as_written(*phase, target, plain) for phase in phases], plain=True)
+    _annotate(launches.ops[-1], phases, layouts, target)
+
+
+def _rival_product(tiling: Tiling, target: Target) -> Tiling:
+    return tiling.rival(target.rival) if isinstance(tiling, ProductTiling) else tiling
+
+
+def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
+    if isinstance(tiling, ProductTiling):
+        stage = with_packs(stage, tiling)
+        return stage, Tiling(dict.fromkeys(stage.dims, 1), 1, tiling.seconds)
+    if plain:
+        tiling = Tiling({**plain_phase(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1)
+    elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
+        tiling = tiling.rival(target.rival)
+    stage = with_wide_extremes(stage)
+    return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
+
+
+def _has_long_sums(stage: Stage, tiling: Tiling) -> bool:
+    """Sums go by chunk, then by tile, then by row. The last two may have too many terms for f32."""
+    in_tile = prod(tiling.tile[dim] for dim in stage.reduced)
+    tiles = 1 if stage.partial else size_of(stage.reduced) / in_tile
+    return max(4 * in_tile / LONGEST_SUM, tiles) > LONGEST_SUM
+
+
+def _annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
+    flag, cpu = ir.UnitAttr.get(), target.cpu
+    work = sum(tiling.work for _, tiling in phases if isinstance(tiling, CpuTiling))
+    if work > WORTH_THREADS:
+        kernel.attributes[THREADED] = flag
+    accesses = [access for stage, _ in phases for access in accesses_of(stage)]
+    written = sum(access.bytes for access in accesses if access.is_store)
+    overflows = kernel.report["bytes"].value > cpu.shared_cache and written > cpu.shared_cache / 4
+    for op, (stage, tiling) in zip(body_of(kernel), phases, strict=True):
+        if isinstance(tiling, ProductTiling):
+            set_blocking(op, tiling.blocking)
+        elif overflows and cpu.streams:
+            op.attributes[STREAMS] = flag
+        if stage.is_sequential:
+            op.attributes[IN_ORDER] = flag
+    for op in nested_ops(kernel):
+        if name_of(op) == "tile.load" and op.guards.value.results:
+            buffer = kernel.operands[op.operands[0].arg_number]
+            op.attributes[SPAN] = to_attribute(layouts[buffer].span)

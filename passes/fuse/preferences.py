@@ -1,0 +1,92 @@
+"""The orders of dimensions in which a kernel would like to find its buffers.
+
+It would like each access to run in the direction of each other large one, and so a kernel that has
+one direction wishes only for what it has. A slow reduction would also try its rows as the fastest
+dimensions, and as the slowest. A matrix product can turn its factors, and asks only for whole
+vectors.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from ...dialects.algebra.index import Dim
+from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.targets import VECTOR_BYTES, Target
+from ..analysis.layouts import Layouts, Order, layout_order, rearranged
+from ..gpu.schedule.products.cost import ProductTiling
+from ..kernel_ir.accesses import Access, accesses_of
+from ..kernel_ir.products import Contraction
+from ..kernel_ir.stage import Stage
+from ..schedule.kernel import Kernel
+
+_NEGLIGIBLE = 16
+"""An access does not turn to follow one that is this many times smaller."""
+_SLOW = 1.1
+"""Times as long as moving the bytes takes."""
+
+
+def wishes_of(
+    kernel: Kernel, results: Sequence[ir.Value], layouts: Layouts, target: Target
+) -> Iterator[tuple[ir.Value, Order]]:
+    """`layouts` are those with which the kernel was described."""
+    tensors = {"input": kernel.inputs, "result": results}
+    is_slow = kernel.seconds > _SLOW * least_seconds([*kernel.inputs, *results], target)
+    for stage, tiling in kernel.stages:
+        accesses = sorted(accesses_of(stage), key=lambda access: -access.bytes)
+        leaders = {tuple(access.direction): access.bytes for access in reversed(accesses)}
+        for access in accesses:
+            buffer = access.origin.buffer
+            if buffer.role not in tensors:
+                continue
+            large = [d for d in leaders if leaders[d] * _NEGLIGIBLE > access.bytes]
+            large.sort(key=lambda direction: -leaders[direction])
+            walks = [rearranged(access.direction, direction) for direction in large]
+            if isinstance(tiling, ProductTiling):
+                is_narrow = access.vector(tiling.tile) * access.element_bytes < VECTOR_BYTES
+                walks = _longest_first(access, tiling.form) if is_narrow else []
+            elif is_slow and stage.reduced:
+                walks += _rows_first_and_last(access, stage)
+            tensor = tensors[buffer.role][buffer.position]
+            for walk in walks:
+                yield tensor, _order_for(walk, access, tensor, layouts)
+
+
+def least_seconds(tensors: Sequence[ir.Value], target: Target) -> float:
+    """What a kernel that moves these would take with perfect layouts."""
+    moved = sum(tensor_bytes(tensor.type) for tensor in tensors)
+    return target.launch_seconds + moved / target.bytes_per_second
+
+
+def _rows_first_and_last(access: Access, stage: Stage) -> list[tuple[Dim, ...]]:
+    along = [dim for dim in access.direction if dim in stage.reduced]
+    across = [dim for dim in access.direction if dim not in stage.reduced]
+    return [(*along, *across), (*across, *along)]
+
+
+def _longest_first(access: Access, form: Contraction) -> list[tuple[Dim, ...]]:
+    """Its own order, but led by the longest dimension of a kind, as by a convolution's channels."""
+    walks = []
+    for kind in form.depth, form.columns, form.rows:
+        if along := [dim for dim in access.direction if dim in kind]:
+            longest = max(along, key=lambda dim: dim.extent)
+            walks.append((longest, *(dim for dim in access.direction if dim != longest)))
+    return walks
+
+
+def _order_for(walk: Sequence[Dim], access: Access, tensor: ir.Value, layouts: Layouts) -> Order:
+    """From a stage's dimensions back to the tensor's, which they may have split or merged.
+
+    Each of either spans a range of strides. A stage's moves those of the tensor's that it overlaps.
+    Those that none moves, since a slice or data picks the place along them, are best slowest.
+    """
+    layout = layouts[tensor]
+    order, strides, extents = layout_order(layout), layout.strides, layout.padded_shape
+    moved = []
+    for dim in walk:
+        step = abs(access.address.slope(dim))
+        moved += [
+            axis
+            for axis in order
+            if strides[axis] < step * dim.extent and step < strides[axis] * extents[axis]
+        ]
+    return tuple(dict.fromkeys((*moved, *order)))

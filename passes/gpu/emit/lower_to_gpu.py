@@ -1,0 +1,136 @@
+"""Lowers tile kernels to the gpu dialect. A kernel's stages share its grid, one after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import delinearize
+from ....dialects.support.diagnostics import error_at
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import add_block, body_of, create
+from ....dialects.targets import PROCESSOR_REGISTERS, VECTOR_BYTES
+from ....dialects.tile import factors_of
+from ...emit.builder import Builder
+from ...emit.kernels import lower_kernels, overlapping
+from ...support.base import Pass
+from .block import SHARED_SYMBOL
+from .parameters import Parameters, has_table
+from .product import ProductStageEmitter
+
+_Signature = list[tuple[ir.Type, dict[str, Any]]]
+
+_MOST_BLOCKS = (1 << 31) - 1
+_REGISTERS_PER_THREAD = 128
+
+
+@dataclass(frozen=True)
+class LowerToGpu(Pass):
+    """Lowers each tile kernel to a gpu.module with the code of one thread."""
+
+    name = "lower-to-gpu"
+
+    def run(self, module: ir.Module) -> None:
+        lower_kernels(module, _emit_module)
+
+
+def _emit_module(kernel: ir.OpView, name: str) -> None:
+    stages = list(body_of(kernel))
+    if sum(stage.blocks for stage in stages) > _MOST_BLOCKS:
+        raise error_at(kernel, "this needs more blocks than a GPU has", "use smaller tensors")
+    with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name))):
+        if kernel.shared_bytes.value:
+            _declare_shared_memory()
+        pointer, in_array = ir.Type.parse("!llvm.ptr<1>"), has_table(kernel)
+        signature = _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
+        with ir.InsertionPoint(body := _declare_function(name, signature, kernel)):
+            builder = Builder(index_bits=32)
+            parameters = Parameters(
+                builder, kernel, list(body.arguments), pointer if in_array else None
+            )
+            ids = _hardware_id(builder, "gpu.block_id"), _hardware_id(builder, "gpu.thread_id")
+            _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
+            create("gpu.return")
+
+
+def _declare_shared_memory() -> None:
+    create(
+        "llvm.mlir.global",
+        regions=1,
+        sym_name=SHARED_SYMBOL,
+        global_type=ir.TypeAttr.get(ir.Type.parse("!llvm.array<0 x i8>")),
+        linkage=ir.Attribute.parse("#llvm.linkage<external>"),
+        addr_space=ir.Attribute.parse("3 : i32"),
+        alignment=VECTOR_BYTES,
+    )
+
+
+def _pointers(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
+    """They promise no alignment: given it, LLVM widens a load of 12 bytes past its buffer's end."""
+    signature: _Signature = []
+    for position, overlaps in enumerate(overlapping(kernel)):
+        promises = {}
+        if not overlaps:
+            promises["llvm.noalias"] = ir.UnitAttr.get()
+            if position < len(kernel.operands):
+                promises["llvm.readonly"] = ir.UnitAttr.get()
+        signature.append((pointer, promises))
+    return signature
+
+
+def _one_array(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
+    """The same bytes as the pointers one by one, but a kernel can index them."""
+    array = ir.Type.parse(f"!llvm.array<{len(body_of(kernel).arguments)} x {pointer}>")
+    return [(ir.Type.parse("!llvm.ptr"), {"llvm.byval": ir.TypeAttr.get(array), "llvm.align": 8})]
+
+
+def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir.Block:
+    (types, promises), threads = zip(*signature, strict=True), kernel.threads.value
+    function = create(
+        "gpu.func",
+        regions=1,
+        sym_name=name,
+        function_type=ir.TypeAttr.get(ir.FunctionType.get(list(types), [])),
+        arg_attrs=promises,
+        known_block_size=ir.DenseI32ArrayAttr.get([threads, 1, 1]),
+        kernel=ir.UnitAttr.get(),
+    )
+    # Left to guess, ptxas spills a few registers to squeeze in one more block.
+    registers = _REGISTERS_PER_THREAD * (2 if any(map(factors_of, body_of(kernel))) else 1)
+    resident = 2 if 2 * threads * registers <= PROCESSOR_REGISTERS else 1
+    function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
+    return add_block(function, types)
+
+
+def _hardware_id(builder: Builder, name: str) -> ir.Value:
+    index = builder.op(name, (), ir.IndexType.get(), dimension=ir.Attribute.parse("#gpu<dim x>"))
+    return builder.op("arith.index_castui", [index], builder.i32)
+
+
+def _dispatch(
+    builder: Builder,
+    stages: Sequence[ir.OpView],
+    block: ir.Value,
+    thread: ir.Value,
+    threads: int,
+    parameters: Parameters,
+) -> list[ir.Value]:
+    """Finds a block's stage by binary search. `block` counts from the first of these stages."""
+    if len(stages) > 1:
+        first, second = stages[: len(stages) // 2], stages[len(stages) // 2 :]
+        beyond = builder.arith("subi", block, sum(stage.blocks for stage in first))
+        return builder.branch(
+            builder.at_least(beyond, 0),
+            lambda: _dispatch(builder, second, beyond, thread, threads, parameters),
+            lambda: _dispatch(builder, first, block, thread, threads, parameters),
+        )
+    emitter = ProductStageEmitter(builder, stages[0], threads, parameters)
+    counts = [counter.extent for counter in emitter.block_counters]
+    number = Dim(-1, prod(counts))
+    builder.variables |= {number: block, emitter.frame.thread: thread}
+    for counter, index in zip(
+        emitter.block_counters, delinearize(Index.of(number), counts), strict=True
+    ):
+        builder.variables[counter] = builder.index(index)
+    return emitter.emit()

@@ -1,0 +1,135 @@
+"""Moving vectors between a GPU's memories and its registers.
+
+Every access is volatile. Otherwise LLVM would split, join, drop and move them, with no
+idea of sectors or banks. A volatile load from a buffer that is only read is still `ld.global.nc`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ....dialects.algebra.index import Index
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import create
+from ...emit.builder import Builder, integer
+from ..tile.vectors import Guards, never
+from .packing import WORD_BYTES, fields_of, join, pack, split, struct_of, unpack, vector_of
+
+Registers = dict[int, ir.Value]
+
+_DYNAMIC = -(1 << 31)
+"""Marks an index of llvm.getelementptr that is an operand."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One vector."""
+
+    pointer: ir.Value
+    guards: Guards
+    registers: Sequence[Sequence[int]]
+    """For each element, the registers that hold it. Padding has none."""
+    offset: ir.Value | None = None
+    """What data added to the address. A store is skipped where it is negative."""
+
+
+class Memory:
+    """Access to elements of one type."""
+
+    def __init__(self, builder: Builder, element: ir.Type) -> None:
+        self.builder, self.element, self.size = builder, element, element_bytes(element)
+
+    def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
+        """An index's constant is added last, so that it becomes the instruction's own offset."""
+        builder = self.builder
+        if isinstance(elements, Index):
+            parts = elements.variable_part, Index.of(elements.constant)
+            steps = [builder.index(part, builder.i64) for part in parts if part.alignment]
+        else:
+            steps = [elements]
+        for step in steps:
+            pointer = builder.op(
+                "llvm.getelementptr",
+                [pointer, step],
+                pointer.type,
+                elem_type=ir.TypeAttr.get(integer(8 * self.size)),
+                rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC]),
+            )
+        return pointer
+
+    def load(self, transfers: Iterable[Transfer]) -> Registers:
+        """The value of each register; 0 where a guard fails. Equal guards share one branch."""
+        groups: dict[Guards, list[Transfer]] = {}
+        for transfer in transfers:
+            groups.setdefault(transfer.guards, []).append(transfer)
+        builder, values = self.builder, Registers()
+        for guards, group in groups.items():
+            holders = [registers for transfer in group for registers in transfer.registers]
+            if never(guards):
+                elements = [builder.zero(self.element)] * len(holders)
+            else:
+                types = [self._vector(transfer) for transfer in group]
+                vectors = builder.guarded(guards, partial(self._read, group), types)
+                words = (split(builder, vector) for vector in vectors)
+                elements = [x for each in words for x in unpack(builder, each, self.element)]
+            for registers, element in zip(holders, elements, strict=True):
+                values |= dict.fromkeys(registers, element)
+        return values
+
+    def load_matrices(self, transfer: Transfer, is_transposed: bool) -> Registers:
+        """By `ldmatrix`: the pointer is to one row, and the registers are filled from all."""
+        builder, count = self.builder, self._bytes(transfer) // WORD_BYTES
+        texts = {
+            "num": f"{count} : i32",
+            "layout": f"#nvvm.mma_layout<{'col' if is_transposed else 'row'}>",
+            "shape": "#nvvm.ld_st_matrix_shape<m = 8, n = 8>",
+            "eltType": "#nvvm.ld_st_matrix_elt_type<b16>",
+        }
+        attributes = {name: ir.Attribute.parse(text) for name, text in texts.items()}
+        type = struct_of([builder.i32] * count) if count > 1 else builder.i32
+        result = create("nvvm.ldmatrix", [transfer.pointer], [type], **attributes).result
+        words = fields_of(builder, result, builder.i32, count) if count > 1 else [result]
+        pairs = zip(transfer.registers, unpack(builder, words, self.element), strict=True)
+        return {register: element for registers, element in pairs for register in registers}
+
+    def store(self, transfers: Iterable[Transfer], value_of: Callable[[int], ir.Value]) -> None:
+        """Values are asked for outside the guards, since making one may take a barrier."""
+        builder = self.builder
+        for transfer in transfers:
+            if not never(transfer.guards):
+                elements = [
+                    value_of(registers[0]) if registers else builder.zero(self.element)
+                    for registers in transfer.registers
+                ]
+                vector = join(builder, pack(builder, elements, self._word(transfer)))
+                write = partial(self._write, transfer, vector)
+                if transfer.offset is not None:
+                    write = partial(
+                        builder.branch, builder.at_least(transfer.offset, 0), write, list
+                    )
+                builder.guarded(transfer.guards, write)
+
+    def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
+        return [
+            create("llvm.load", [t.pointer], [self._vector(t)], **self._attributes(t)).result
+            for t in transfers
+        ]
+
+    def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:
+        create("llvm.store", [vector, transfer.pointer], **self._attributes(transfer))
+        return []
+
+    def _attributes(self, transfer: Transfer) -> dict[str, Any]:
+        return {"alignment": self._bytes(transfer), "volatile_": ir.UnitAttr.get()}
+
+    def _bytes(self, transfer: Transfer) -> int:
+        return len(transfer.registers) * self.size
+
+    def _word(self, transfer: Transfer) -> ir.Type:
+        return integer(8 * max(self.size, min(self._bytes(transfer), WORD_BYTES)))
+
+    def _vector(self, transfer: Transfer) -> ir.Type:
+        word = self._word(transfer)
+        return vector_of(self._bytes(transfer) // element_bytes(word), word)

@@ -1,0 +1,253 @@
+"""The main loop of a tile.product, as a pipeline with one barrier for each step.
+
+    wait until the copies of this step have arrived
+    barrier
+    start the copies of a step further on, into the slots that the last step has finished with
+    load the next step's share of any factor that takes arithmetic
+    multiply
+    do that arithmetic, and put the result in its other slot, or keep it for the next step
+
+So every load is in flight while the block multiplies.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.support.attributes import from_attribute
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
+from ....dialects.targets import VECTOR_BYTES
+from ....dialects.tile.routes import shared_bytes
+from ...emit.builder import Builder, integer
+from ...kernel_ir.terms import simplest_guards
+from ..tile.vectors import Guards, Vector, never
+from .convert import shared_transfers
+from .memory import Memory, Registers, Transfer
+from .multiply import Fragments, multiply
+from .packing import pack, unpack
+from .stage import StageEmitter
+
+
+class ProductStageEmitter(StageEmitter):
+    """For a stage that may hold products."""
+
+    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
+        return super()._handlers() | {"tile.product": self._product}
+
+    def _product(self, op: ir.OpView) -> None:
+        self._filled[op.result] = dict(enumerate(_Pipeline(self, op).run()))
+
+
+class _Pipeline:
+    def __init__(self, outer: StageEmitter, op: ir.OpView) -> None:
+        self.outer, self.builder, self.op = outer, outer.builder, op
+        self.factors = [_Factor(outer, stage, side) for side, stage in enumerate(body_of(op))]
+        self.copied = [factor for factor in self.factors if factor.is_copied]
+        self.computed = [factor for factor in self.factors if not factor.is_copied]
+        self.steps = self.factors[0].stage.tile_counts[-1]
+        self.step = Dim(-2, self.steps)
+        slots = min((factor.slots for factor in self.copied), default=0)
+        self.ahead = slots - (0 < slots < self.steps)
+        """How many steps' copies are on their way at a time."""
+        self.count = outer.accesses.layout(op.result).register.size
+
+    def run(self) -> list[ir.Value]:
+        builder, end = self.builder, max(factor.shared_end for factor in self.factors)
+        self.shared = self.outer.block.claim(0, end) if end else None
+        if self.copied:
+            early = Dim(-2, self.ahead)
+            builder.loops([early], [], lambda _: self._start_copies(Index.of(early)))
+        first = Index.of(0)
+        held = self._deliver([factor.fetch(first) for factor in self.computed], first)
+        sums = [builder.zero(self.op.result.type.element_type)] * self.count
+        return builder.loops([self.step], sums + held, self._step)[: self.count]
+
+    def _step(self, carried: list[ir.Value]) -> list[ir.Value]:
+        builder, now = self.builder, Index.of(self.step)
+        sums, held = carried[: self.count], carried[self.count :]
+        if self.copied:
+            create("nvvm.cp.async.wait.group", n=ir.Attribute.parse(f"{self.ahead - 1} : i32"))
+        self.outer.block.barrier()
+        if self.copied:
+            self._start_copies(now + self.ahead)
+        goes_on = self._exists(now + 1)
+        fetched = [] if never(goes_on) else [f.fetch(now + 1, goes_on) for f in self.computed]
+        left, right = (factor.fragments(self.shared, now, held) for factor in self.factors)
+        sums = multiply(builder, tuple(from_attribute(self.op.mma)), left, right, sums)
+        if fetched:
+            held = builder.guarded(
+                goes_on, partial(self._deliver, fetched, now + 1), types_of(held)
+            )
+        return sums + held
+
+    def _exists(self, step: Index) -> Guards:
+        return simplest_guards([self.steps - 1 - step])
+
+    def _start_copies(self, step: Index) -> list[ir.Value]:
+        """Past the last step the group is empty, which keeps the count that is waited for right."""
+
+        def start() -> list[ir.Value]:
+            for factor in self.copied:
+                factor.copy(self.shared, step)
+            return []
+
+        if not never(exists := self._exists(step)):
+            self.builder.guarded(exists, start)
+        create("nvvm.cp.async.commit.group")
+        return []
+
+    def _deliver(self, fetched: Sequence["_FactorEmitter"], step: Index) -> list[ir.Value]:
+        pairs = zip(self.computed, fetched, strict=True)
+        return [word for factor, it in pairs for word in factor.deliver(it, self.shared, step)]
+
+
+class _Factor:
+    """One of a product's two stages. Each step that is generated of it has a new emitter."""
+
+    def __init__(self, outer: StageEmitter, stage: ir.OpView, side: int) -> None:
+        self.outer, self.builder, self.stage, self.side = outer, outer.builder, stage, side
+        [self.value] = terminator_of(body_of(stage)).operands
+        self.memory = Memory(self.builder, self.value.type.element_type)
+        last = defining_op(self.value)
+        self.convert = last if last is not None and name_of(last) == "tile.convert" else None
+        through = from_attribute(self.convert.through) if self.convert else {}
+        self.is_copied, self.slots = "async" in through, through.get("slots", 0)
+        self.offset, self.slot_bytes = through.get("offset", 0), 0
+        if self.convert:
+            self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
+        self.shared_end = self.offset + self.slots * self.slot_bytes
+
+    def fetch(self, step: Index, guards: Guards = ()) -> "_FactorEmitter":
+        emitter = self._emitter(step, guards)
+        with emitter.bound():
+            emitter.emit()
+        return emitter
+
+    def deliver(self, fetched: "_FactorEmitter", shared: ir.Value, step: Index) -> list[ir.Value]:
+        """Returns the words of fragments that stay in registers."""
+        with fetched.bound():
+            if not self.convert:
+                count = fetched.accesses.layout(self.value).register.size
+                elements = [fetched.element(self.value, register) for register in range(count)]
+                return pack(self.builder, elements, self.builder.i32)
+            writes, _ = fetched.accesses.convert(self.convert)
+            transfers = shared_transfers(
+                fetched.block, self.memory, self._slot(shared, step), writes
+            )
+            self.memory.store(transfers, partial(fetched.element, self.convert.source))
+        return []
+
+    def copy(self, shared: ir.Value, step: Index) -> None:
+        assert self.convert
+        emitter = self._emitter(step)
+        with emitter.bound():
+            writes, _ = emitter.accesses.convert(self.convert)
+            targets = shared_transfers(emitter.block, self.memory, self._slot(shared, step), writes)
+            sources = emitter.sources(self.convert.source.owner.opview)
+            places = {
+                registers[0]: (target, n)
+                for target in targets
+                for n, registers in enumerate(target.registers)
+            }
+            for source in sources:
+                target, place = places[source.registers[0][0]]
+                pointer = self.memory.advance(target.pointer, Index.of(place))
+                copy = partial(_copy, self.builder, self.memory, source, pointer)
+                self.builder.guarded(target.guards, copy)
+
+    def fragments(self, shared: ir.Value, step: Index, held: list[ir.Value]) -> Fragments:
+        emitter = self._emitter(step)
+        layout = emitter.accesses.layout(self.value)
+        if not self.convert:
+            return Fragments(layout, unpack(self.builder, held, self.memory.element).__getitem__)
+        with emitter.bound():
+            _, reads = emitter.accesses.convert(self.convert)
+            slot = self._slot(shared, step)
+            transfers = list(shared_transfers(emitter.block, self.memory, slot, reads))
+        sources = {r: each for each in transfers for holders in each.registers for r in holders}
+        values = Registers()
+
+        def element(register: int) -> ir.Value:
+            if register not in values:
+                source, matrices = sources[register], reads.matrices
+                values.update(
+                    self.memory.load_matrices(source, matrices.is_transposed)
+                    if matrices
+                    else self.memory.load([source])
+                )
+            return values[register]
+
+        return Fragments(layout, element)
+
+    def _slot(self, shared: ir.Value, step: Index) -> ir.Value:
+        start = step % self.slots * self.slot_bytes + self.offset
+        return Memory(self.builder, integer(8)).advance(shared, start)
+
+    def _emitter(self, step: Index, guards: Guards = ()) -> "_FactorEmitter":
+        batch, *sides = map(Index.of, self.outer.frame.tile_numbers)
+        return _FactorEmitter(self.outer, self.stage, (batch, sides[self.side], step), guards)
+
+
+class _FactorEmitter(StageEmitter):
+    def __init__(
+        self, outer: StageEmitter, stage: ir.OpView, tile: Sequence[Index], guards: Guards
+    ) -> None:
+        """`tile` says which one it works on, in the outer stage's variables."""
+        builder, thread = outer.builder, outer.frame.thread
+        scoped = builder.scoped[1:]
+        super().__init__(builder, stage, thread.extent, outer.parameters)
+        builder.scoped[1:1] = scoped
+        self._guards = guards
+        numbers = zip(self.frame.tile_numbers, tile, strict=True)
+        self._variables = builder.variables | {dim: builder.index(at) for dim, at in numbers}
+
+    @contextmanager
+    def bound(self) -> Iterator[None]:
+        outer, self.builder.variables = self.builder.variables, self._variables
+        yield
+        self.builder.variables = outer
+
+    def sources(self, load: ir.OpView) -> list[Transfer]:
+        """The vectors of a load, which is not done. The loads that it depends on are."""
+        for op in body_of(self.stage):
+            if name_of(op) == "tile.load" and op != load:
+                self._load(op)
+        buffer, *offsets = load.operands
+        memory = Memory(self.builder, load.result.type.element_type)
+        vectors = self.accesses.vectors(load, partial(self._moves, offsets))
+        return list(self._transfers(load, memory, buffer, offsets, vectors))
+
+    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
+        return {"tile.load": self._load}
+
+    def _transfers(
+        self,
+        op: ir.OpView,
+        memory: Memory,
+        buffer: ir.Value,
+        offsets: Sequence[ir.Value],
+        vectors: Sequence[Vector[Guards]],
+    ) -> Iterator[Transfer]:
+        guarded = [replace(each, context=each.context + self._guards) for each in vectors]
+        return super()._transfers(op, memory, buffer, offsets, guarded)
+
+
+def _copy(builder: Builder, memory: Memory, source: Transfer, target: ir.Value) -> list[ir.Value]:
+    """Where its guards fail, it reads no byte and writes zeros."""
+    size, operands = len(source.registers) * memory.size, [target, source.pointer]
+    if source.guards:
+        sizes = [builder.constant(count, builder.i32) for count in (size, 0)]
+        holds = builder.holds(source.guards)
+        operands.append(builder.op("arith.select", [holds, *sizes], builder.i32))
+    policy = "cg" if size == VECTOR_BYTES else "ca"  # Only whole vectors may go past the L1 cache.
+    cache = ir.Attribute.parse(f"#nvvm<load_cache_modifier {policy}>")
+    create(
+        "nvvm.cp.async.shared.global",
+        operands,
+        modifier=cache,
+        size=ir.Attribute.parse(f"{size} : i32"),
+    )
+    return []

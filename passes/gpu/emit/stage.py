@@ -1,0 +1,227 @@
+"""Unrolls a tile.stage into the code of one GPU thread.
+
+Loads, conversions and reductions fill registers at once. Arithmetic is generated only when a store
+asks for an element, which keeps few values alive and skips the pieces of a concat that a register
+is known not to be in.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import cache, partial, reduce
+from typing import Any
+
+from ....dialects.support.attributes import from_attribute
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import attributes_of, body_of, name_of, terminator_of
+from ....dialects.tile import indices_of
+from ...emit.builder import Builder
+from ...kernel_ir.terms import simplest_condition, simplest_guards
+from ...support.recursion import Memoized
+from ..tile.vectors import Guards, Vector
+from .accesses import Accesses, Element
+from .all_reduce import Combine, all_reduce
+from .block import Block
+from .convert import convert
+from .memory import Memory, Registers, Transfer
+from .parameters import Parameters
+
+
+class StageEmitter:
+    def __init__(
+        self, builder: Builder, stage: ir.OpView, threads: int, parameters: Parameters
+    ) -> None:
+        self.builder, self.stage, self.parameters = builder, stage, parameters
+        self.space, self.reduced = stage.space, stage.reduced_dims
+        self.accesses = Accesses(stage, threads)
+        self.frame, self._layout = self.accesses.frame, self.accesses.layout
+        self.block = Block(builder, self.frame)
+        self._filled: dict[ir.Value, Registers] = {}
+        self._elements = Memoized(self._compute)
+        self._decode = cache(self._decoded)
+        builder.scoped[1:] = [self._elements.known]
+        numbers = [number for number in self.frame.tile_numbers if number.extent > 1]
+        self.block_counters = [n for n in numbers if n.position not in stage.swept_dims]
+        """They say which tile this is, slowest first. The caller gives them values."""
+        self._sweep_counters = [n for n in numbers if n.position in stage.swept_dims]
+
+    def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
+        handlers = self._handlers()
+        for op in block or body_of(self.stage):
+            if handler := handlers.get(name_of(op)):
+                handler(op)
+        return []
+
+    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
+        return {
+            "tile.load": self._load,
+            "tile.store": self._store,
+            "tile.convert": self._convert,
+            "tile.sweep": self._sweep,
+            "tile.accumulate": self._accumulate,
+            "tile.reduce": self._reduce,
+        }
+
+    def element(self, tile: ir.Value, register: int) -> ir.Value:
+        return self._elements((tile, register))
+
+    def _decoded(self, tile: ir.Value) -> tuple[str, list[ir.Value], ir.Type, dict[str, Any]]:
+        op = tile.owner
+        attributes = attributes_of(op)
+        if name_of(op) == "arith.constant":
+            attributes["value"] = attributes["value"].get_splat_value()
+        elif name_of(op) == "tile.index":
+            attributes["map"] = indices_of(op, "map", self.space)[0]
+        return name_of(op), list(op.operands), tile.type.element_type, attributes
+
+    def _compute(self, element: Element) -> Generator[Element, ir.Value, ir.Value]:
+        tile, register = element
+        if tile not in self._filled and self._decode(tile)[0] == "tile.convert":
+            self.block.settle()
+        if tile in self._filled:
+            return self._filled[tile][register]
+        builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
+        if name == "tile.index":
+            index = attributes["map"].substitute(self.frame.points(self._layout(tile))[register])
+            if type == builder.i1:
+                return builder.holds([simplest_condition(index)])
+            return builder.op("arith.index_cast", [builder.index(index)], type)
+        needs = self.accesses.needs
+        if name == "arith.select" and (known := needs.known(operands[0], register)) is not None:
+            return (yield operands[1 if known else 2], register)
+        values = []
+        for operand in operands:
+            values.append((yield operand, register))
+        return builder.op(name, values, type, **attributes)
+
+    def _load(self, op: ir.OpView) -> None:
+        (buffer, *offsets), memory = op.operands, Memory(self.builder, op.result.type.element_type)
+        loads = self.accesses.load(op, partial(self._moves, offsets))
+        filled = memory.load(self._transfers(op, memory, buffer, offsets, loads.vectors))
+        self._filled[op.result] = filled
+        filled |= {register: self.element(*same) for register, same in loads.repeats.items()}
+
+    def _store(self, op: ir.OpView) -> None:
+        value, buffer, *offsets = op.operands
+        memory = Memory(self.builder, value.type.element_type)
+        vectors = self.accesses.store(op, partial(self._moves, offsets))
+        transfers = self._transfers(op, memory, buffer, offsets, vectors)
+        memory.store(transfers, partial(self.element, value))
+
+    def _moves(self, offsets: Sequence[ir.Value], register: int) -> tuple[ir.Value, ...]:
+        return tuple(self.element(offset, register) for offset in offsets)
+
+    def _transfers(
+        self,
+        op: ir.OpView,
+        memory: Memory,
+        buffer: ir.Value,
+        offsets: Sequence[ir.Value],
+        vectors: Sequence[Vector[Guards]],
+    ) -> Iterator[Transfer]:
+        builder, attributes = self.builder, op.attributes
+        for vector in vectors:
+            address = vector.address
+            if "table" in attributes:
+                count, pitch = from_attribute(attributes["table"])
+                # A masked lane may be past the table's end, and must not read there.
+                member = builder.arith(
+                    "minui", builder.index(address // pitch, builder.i64), count - 1
+                )
+                pointer, address = self.parameters.after(buffer, member), address % pitch
+            else:
+                pointer = self.parameters[buffer]
+            offset = None
+            for move in self._moves(offsets, max(vector.registers)[0]):
+                offset = builder.op("arith.index_cast", [move], builder.i64)
+                pointer = memory.advance(pointer, offset)
+            yield Transfer(
+                memory.advance(pointer, address), vector.context, vector.registers, offset
+            )
+
+    def _convert(self, op: ir.OpView) -> None:
+        deliver = partial(self._filled.__setitem__, op.result)
+        convert(self.block, self.accesses, op, partial(self.element, op.source), deliver)
+
+    def _rows(self, tile: ir.Value) -> dict[int, list[int]]:
+        """The registers that differ only along reduced dimensions, in order, by the first."""
+        layout, rows = self._layout(tile), dict[int, list[int]]()
+        mask = layout.mask(self.reduced)
+        along = sum(1 << bit for bit, image in enumerate(layout.register.images) if image & mask)
+        for register in sorted(self.frame.places(layout), key=layout.register):
+            rows.setdefault(register & ~along, []).append(register)
+        return rows
+
+    def _accumulators(self, tiles: Sequence[ir.Value]) -> list[list[ir.Value]]:
+        """For each row, a value from each tile."""
+        rows = self._rows(tiles[0]) if tiles else {}
+        return [[self.element(tile, first) for tile in tiles] for first in rows]
+
+    def _spread(self, tiles: Sequence[ir.Value], rows: Sequence[Sequence[ir.Value]]) -> None:
+        """The inverse of `_accumulators`."""
+        for position, tile in enumerate(tiles):
+            pairs = zip(self._rows(tile).values(), rows, strict=True)
+            self._filled[tile] = {r: row[position] for registers, row in pairs for r in registers}
+
+    def _sweep(self, op: ir.OpView) -> None:
+        body, width = body_of(op), len(op.results) or 1
+
+        def flatten(tiles: Sequence[ir.Value]) -> list[ir.Value]:
+            return [value for row in self._accumulators(list(tiles)) for value in row]
+
+        def spread(tiles: Sequence[ir.Value], values: list[ir.Value]) -> None:
+            self._spread(
+                list(tiles), [values[at : at + width] for at in range(0, len(values), width)]
+            )
+
+        def step(carried: list[ir.Value]) -> list[ir.Value]:
+            spread(body.arguments, carried)
+            self.emit(body)
+            updated = flatten(terminator_of(body).operands)
+            self.block.release()
+            return updated
+
+        initial = flatten(op.operands)
+        self.block.release()
+        spread(op.results, self.builder.loops(self._sweep_counters, initial, step))
+
+    def _accumulate(self, op: ir.OpView) -> None:
+        tiles, count = list(op.operands), len(op.results)
+        layout, reduced = self._layout(tiles[0]), [self.frame.dims[dim] for dim in self.reduced]
+        combine, rows = self._combiner(op), self._accumulators(tiles[:count])
+        for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
+            elements = [[self.element(tile, r) for tile in tiles[count:]] for r in registers]
+            masks = [
+                simplest_guards(self.frame.within_space(layout, r, reduced)) for r in registers
+            ]
+            if count > 1 and len(elements) > 1 and not any(masks):
+                # Among themselves, elements have known weights, and LLVM folds their arithmetic.
+                elements, masks = [reduce(lambda a, b: combine(a + b), elements)], [()]
+            for element, mask in zip(elements, masks, strict=True):
+                updated = combine(row + element)
+                row[:] = self._select(mask, updated, row) if mask else updated
+        self._spread(list(op.results), rows)
+
+    def _select(self, guards: Guards, new: list[ir.Value], old: list[ir.Value]) -> list[ir.Value]:
+        holds, pairs = self.builder.holds(guards), zip(new, old, strict=True)
+        return [self.builder.op("arith.select", [holds, *pair], pair[0].type) for pair in pairs]
+
+    def _reduce(self, op: ir.OpView) -> None:
+        layout, rows = self._layout(op.results[0]), self._accumulators(list(op.operands))
+        mask, combine = layout.mask(self.reduced), self._combiner(op)
+        needed = self.accesses.needs.warps(*op.results)
+        totals = all_reduce(self.block, rows, layout, mask, op.offset.value, combine, needed)
+        self._spread(list(op.results), totals)
+
+    def _combiner(self, op: ir.OpView) -> Combine:
+        block = body_of(op)
+        *ops, end = block
+        parameters, results = list(block.arguments), list(end.operands)
+        steps = [(name_of(o), list(o.operands), o.result, attributes_of(o)) for o in ops]
+
+        def combine(arguments: list[ir.Value]) -> list[ir.Value]:
+            values = dict(zip(parameters, arguments, strict=True))
+            for name, operands, result, attributes in steps:
+                inputs = [values[operand] for operand in operands]
+                values[result] = self.builder.op(name, inputs, result.type, **attributes)
+            return [values[result] for result in results]
+
+        return combine

@@ -1,0 +1,86 @@
+"""Copies of the arguments that large products would read off grain, many times over.
+
+An argument's layout is fixed, but a copy's is not. Weights that come as [filter, channel, 3, 3]
+suit no convolution of channels-last data, and a small transpose costs less than reading them an
+element at a time in every block. So they are offered a copy in the layout that they have. The
+search for layouts then either finds a better one for it, or drops it.
+
+The model forgives a read that skips elements, since no tile can help that. Such a copy is not left
+to the search.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from ...dialects.algebra.index import Dim, Index
+from ...dialects.layout import FOR_PRODUCTS, PINNED, copy, view
+from ...dialects.support.elements import element_bytes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, defining_op, shape_of
+from ...dialects.targets import SECTOR_BYTES
+from ..analysis.graph import is_reduction, loops_of, through_views
+from ..analysis.layouts import Layouts, Order, dense_in, layout_order
+from ..kernel_ir.stage import size_of
+
+_MANY_USES, _LEAST_WORK = 256, 1 << 24
+"""Multiply-adds, for each element of an argument and in all. Below them a copy would not pay."""
+
+
+def copy_awkward_factors(function: ir.OpView) -> None:
+    layouts, copies = Layouts(function), dict[tuple[ir.Value, Order], ir.Value]()
+    for product in list(filter(is_reduction, body_of(function))):
+        loops = loops_of(product)
+        varying = [frozenset().union(*(x.dims for x in at.results)) for _, at in loops.inputs]
+        shared = frozenset.intersection(*varying) if varying else frozenset()
+        for position, (operand, index_map) in enumerate(loops.inputs):
+            source, seen = through_views(operand)
+            least = max(_MANY_USES * prod(shape_of(source)), _LEAST_WORK)
+            if defining_op(source) is not None or prod(loops.extents) < least:
+                continue
+            factor = _Factor(source, layouts, index_map.then(seen).results, loops.rank, shared)
+            if not (order := factor.order_for_a_copy()):
+                continue
+            with ir.InsertionPoint(product), product.location:
+                if (source, order) not in copies:
+                    copies[source, order] = made = copy(source, dense_in(order, shape_of(source)))
+                    for mark in (FOR_PRODUCTS, PINNED) if factor.skips else (FOR_PRODUCTS,):
+                        made.owner.attributes[mark] = ir.UnitAttr.get()
+                is_plain = seen.is_identity_on(shape_of(source))
+                copied = copies[source, order]
+                product.operands[position] = copied if is_plain else view(copied, seen)
+
+
+class _Factor:
+    def __init__(
+        self,
+        source: ir.Value,
+        layouts: Layouts,
+        point: Sequence[Index],
+        parallel_loops: int,
+        shared: frozenset[Dim],
+    ) -> None:
+        """`shared` are the loops along which all factors vary."""
+        self._shape, self._size = shape_of(source), element_bytes(source.type.element_type)
+        self._order, self._address = layout_order(layouts[source]), layouts[source].address(point)
+        self._whole = [a for a in self._order if size_of(point[a].dims) == self._shape[a]]
+        """The axes of which it takes each element once."""
+        self._depth = [a for a in self._whole if max(point[a].dims).position >= parallel_loops]
+        self._channels = [a for a in self._whole if not shared.isdisjoint(point[a].dims)]
+
+    @property
+    def skips(self) -> bool:
+        return all(abs(self._address.slope(dim)) != 1 for dim in self._address.dims)
+
+    def order_for_a_copy(self) -> Order:
+        """Empty if it needs none."""
+        if not self._whole or any(self._address.divisions()):
+            return ()
+        if self.skips:
+            leading = sorted(self._whole, key=self._depth.__contains__)
+            return tuple(dict.fromkeys((*leading, *self._order)))
+        is_weight = len(self._whole) == len(self._order) and len(self._depth) > 1
+        # With its filters fastest, it is read in whole vectors in any order of its depth.
+        is_fussy = self._order[0] in self._depth
+        # With few channels, as in a network's first layer, no order gives long runs.
+        is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._channels)
+        return self._order if is_weight and is_fussy and is_deep else ()

@@ -1,0 +1,1 @@
+"""A GPU kernel's counters, worked out from its tile ops."""

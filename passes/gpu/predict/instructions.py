@@ -1,0 +1,94 @@
+"""A rough count of a stage's instructions.
+
+Each op costs its usual number of PTX instructions for each distinct value that a thread holds of
+it. What LLVM then folds, shares or hoists is not known here, least of all in address arithmetic.
+"""
+
+from ....dialects.algebra.fragments import MMA_BYTES, MMA_DEPTH_BYTES
+from ....dialects.support.attributes import from_attribute
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import body_of, defining_op, name_of
+from ...analysis.variation import maps_of, variation
+from .traffic import Traffic
+
+_COSTS = {
+    name: cost
+    for cost, names in {
+        0: "arith.constant arith.bitcast arith.trunci arith.index_cast tile.yield",
+        9: "math.exp",
+        12: "arith.divf math.sqrt",
+        16: "arith.divsi arith.divui arith.remsi arith.remui",
+        24: "math.rsqrt",
+        60: "arith.remf math.sin math.cos math.tan math.powf",
+    }.items()
+    for name in names.split()
+} | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
+_OTHER_MATH = 18
+_PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 4, 4, 4
+_PER_TRANSFER = 1.5
+_PER_DIVISION = 3
+
+
+def count_instructions(traffic: Traffic) -> float:
+    stage, varies = traffic.stage, variation(traffic.stage)
+    total = (_PROLOGUE + _PER_DIVISION * len(traffic.parallel)) * stage.blocks
+    for op, dims in varies.items():
+        if not _is_settled(op, traffic):
+            total += _per_thread(op, dims, traffic) * traffic.repeats(op)
+    return float(total * traffic.threads * traffic.copies) + sum(
+        map(count_instructions, traffic.factors)
+    )
+
+
+def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
+    """Whether it is a test that each register's place decides, or only picks by such a test."""
+    match name_of(op):
+        case "tile.accumulate" if [*map(name_of, body_of(op))] == ["arith.ori", "tile.yield"]:
+            source = defining_op(op.operands[1])
+            return source is not None and _is_settled(source, traffic)
+        case "arith.select":
+            test = op.operands[0]
+        case "tile.index" if op.result.type.element_type == ir.IntegerType.get_signless(1):
+            test = op.result
+        case _:
+            return False
+    registers = traffic.frame.places(traffic.layout(test))
+    return all(traffic.needs.known(test, register) is not None for register in registers)
+
+
+def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
+    name = name_of(op)
+    if name in ("tile.sweep", "tile.yield"):
+        return _PER_SWEEP_STEP
+    tiles = op.operands if name == "tile.store" else op.results
+    layout = traffic.layout(tiles[0])
+    mask = layout.mask(list(dims))
+    values = len({layout.register(register) & mask for register in traffic.frame.places(layout)})
+    transfers = traffic.transfers[op]
+    match name:
+        case "tile.product":
+            factor = body_of(op).operations[0]
+            per_step = layout.register.size * factor.tile_shape[-1]
+            if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
+                per_step //= 4 * MMA_DEPTH_BYTES // MMA_BYTES[mma[0]]
+            return float(per_step * factor.tile_counts[-1])
+        case "tile.load" | "tile.store" | "tile.convert":
+            divisions = sum(
+                _PER_DIVISION for index in maps_of(op, traffic.space) for _ in index.divisions()
+            )
+            is_packed = element_bytes(tiles[0].type.element_type) < 4 and values > transfers
+            return _PER_BUFFER + transfers * (_PER_TRANSFER + divisions) + values * is_packed / 2
+        case "tile.accumulate":
+            return values * sum(map(_cost, body_of(op)))
+        case "tile.reduce":
+            across = layout.mask(traffic.reduced)
+            shuffles = sum(bool(image & across) for image in layout.lane.images)
+            steps = values * shuffles + transfers / len(op.results)
+            return float(steps * (len(op.results) + sum(map(_cost, body_of(op)))))
+    return values * _cost(op)
+
+
+def _cost(op: ir.OpView) -> float:
+    name = name_of(op)
+    return _COSTS.get(name, _OTHER_MATH if name.startswith("math.") else 1)

@@ -1,0 +1,50 @@
+"""How well a kernel fills the GPU. This is a model: only ptxas knows a kernel's registers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+from ....dialects.support.mlir import ir
+from ....dialects.targets import (
+    BYTES_IN_FLIGHT,
+    FEWEST_RESIDENT,
+    FULL_GRID,
+    PROCESSOR_BLOCKS,
+    PROCESSOR_REGISTERS,
+    PROCESSOR_THREADS,
+    REGISTER_BYTES,
+    Target,
+)
+from .traffic import Traffic
+
+_RESERVED_SHARED_BYTES = 1024
+_STATE_REGISTERS, _MOST_DATA_REGISTERS = 24, 104
+
+
+def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target) -> dict[str, Any]:
+    threads, blocks = kernel.threads.value, sum(each.stage.blocks for each in stages)
+    held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
+    registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
+    resident = min(
+        PROCESSOR_BLOCKS,
+        PROCESSOR_THREADS // threads,
+        PROCESSOR_REGISTERS // (threads * registers),
+        target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
+    )
+    loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
+    in_flight = round(loading * min(resident, blocks / target.processors))
+    wave = resident * target.processors
+    has_blocks = blocks >= FULL_GRID and resident >= FEWEST_RESIDENT
+    return {
+        "blocks": blocks,
+        "resident_blocks": resident,
+        "bytes_in_flight": in_flight,
+        "last_wave_fill": round(((blocks - 1) % wave + 1) / wave, 3),
+        "fills_gpu": has_blocks and (in_flight >= BYTES_IN_FLIGHT or not loading),
+    }
+
+
+def _at_once(by_region: Counter[ir.Operation]) -> float:
+    """The loads of one step of a sweep are in flight together, as are those outside all sweeps."""
+    return max(by_region.values(), default=0)

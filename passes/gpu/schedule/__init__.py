@@ -1,0 +1,1 @@
+"""The GPU's cost model, and the tiles that it picks."""

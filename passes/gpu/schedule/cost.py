@@ -1,0 +1,219 @@
+"""The cost model: how long a stage takes with a given tile.
+
+Time is bytes over efficiency, or instructions, or waiting for memory, whichever is the most. A tile
+that breaks the guarantee pays a penalty on top, so that fusion steers clear of it too.
+
+The figures rank plans. They come from data sheets and others' measurements, not from timings.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import ceil, gcd, log2, prod
+
+from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.targets import (
+    BANK_BYTES,
+    BYTES_IN_FLIGHT,
+    FULL_GRID,
+    LARGE_KERNEL_BYTES,
+    ON_GRAIN,
+    PROCESSOR_BLOCKS,
+    PROCESSOR_REGISTERS,
+    PROCESSOR_THREADS,
+    REGISTER_BYTES,
+    SHARED_BYTES,
+    SMALL_KERNEL_BYTES,
+    VECTOR_BYTES,
+    WARP_SIZE,
+    Target,
+)
+from ...kernel_ir.accesses import Tile, is_contraction, mixes_directions, widest_element
+from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
+from ...kernel_ir.stage import Stage, size_of
+from ...kernel_ir.terms import Apply, Load, Parameter, Reduce, Term, postorder
+from ...kernel_ir.traffic import Demand
+
+# What one thread may hold, and a block.
+_ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
+_USUAL_THREADS, MOST_THREADS = 256, 512
+
+_THREAD_STATE_BYTES = 100
+"""The registers that a thread takes beside its data."""
+
+_FROM_L1 = 0.12
+"""What it costs a block to read a byte again, beside reading it from DRAM."""
+_ADDRESSING = 40
+"""The instructions by which a thread finds its elements."""
+_RECIPROCAL = 24
+"""Those by which it prepares a divisor that its elements share."""
+_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.extf": 0, "arith.remf": 60}
+_INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)
+_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
+_INSTRUCTIONS |= dict.fromkeys(("math.exp", "math.sqrt", "math.rsqrt"), 10)
+_INSTRUCTIONS |= {"arith.divf": 12}
+_INSTRUCTIONS |= dict.fromkeys(("math.sin", "math.cos", "math.tan", "math.powf"), 100)
+_OTHER_MATH = 25
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    threads: int
+    seconds: float = 0
+    blocks: int = 0
+    shortfall: float = 0
+    """How far it is from the guarantee, in efficiency. 0 if it is on grain and fills the GPU."""
+    rivals: tuple[Tiling, ...] = ()
+    """The next best."""
+
+    def rival(self, rank: int) -> Tiling:
+        """Itself for 0, and the last of its rivals if it has too few."""
+        return (self, *self.rivals)[: rank + 1][-1]
+
+
+def penalty(shortfall: float) -> float:
+    """The factor on the time of a tile that breaks the guarantee."""
+    return 1.25 + 2 * shortfall if shortfall else 1
+
+
+def instructions_of(term: Term) -> int:
+    if isinstance(term, Apply):
+        return _INSTRUCTIONS.get(term.name, _OTHER_MATH if term.name.startswith("math.") else 1)
+    if isinstance(term, Parameter):
+        return 0
+    return 1 + sum(3 for index in term.indices for _ in index.divisions())
+
+
+class CostModel:
+    def __init__(self, stage: Stage, target: Target, share: float) -> None:
+        """`share` is how much of the machine the stage has, beside the others in its kernel."""
+        self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
+        accesses = self.demand.accesses
+        self._picks = converts_to_pick(stage)
+        self._columns = columns_of(stage)
+        self._converts = self._picks or mixes_directions(accesses)
+        self._contracts = is_contraction(accesses, stage)
+        self._vector = VECTOR_BYTES // widest_element(accesses)
+        self._lead = set(max(accesses, key=lambda access: access.bytes).direction[:1])
+        self._lanes_follow_rows = not self._lead.isdisjoint(stage.reduced)
+        self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
+        self._code = max(1, sum(map(instructions_of, stage.terms)))
+
+    def blocks(self, tile: Tile) -> int:
+        dims = self.stage.dims if self.stage.partial else self.stage.parallel
+        return prod(ceil(dim.extent / tile[dim]) for dim in dims)
+
+    def threads(self, tile: Tile) -> int:
+        """How many a tile should have. It may be more than a block can."""
+        elements, vector = prod(tile.values()), self._vector
+        if self._converts and elements * VECTOR_BYTES // vector > SHARED_BYTES:
+            return 2 * MOST_THREADS
+        if self._picks:
+            rows = prod(tile[dim] for dim in self.stage.parallel if dim not in self._columns)
+            return max(WARP_SIZE, 1 << ceil_log2(ceil(rows / self._rows_each())))
+        most = max(vector, min(_ELEMENTS, _CODE // self._code))
+        if self._contracts:
+            folded = vector if self._lanes_follow_rows else 1
+            most = min(most, max(1, _ACCUMULATORS * folded // len(self.stage.reductions)))
+        needed = max(elements / most, self.demand.held_bytes(tile) / _DATA_BYTES)
+        wanted = min(_USUAL_THREADS, elements / (vector * (4 if self._converts else 1)))
+        return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
+
+    def _rows_each(self) -> int:
+        """For a thread that picks. They make whole words if they can, to spare shared memory."""
+        row = size_of(self.stage.reduced)
+        in_a_word = max(1, self._vector * BANK_BYTES // VECTOR_BYTES)
+        whole = in_a_word // gcd(row, in_a_word)
+        each = _ELEMENTS // 2 // max(row, size_of(self._columns))
+        return max(each, whole if whole * row <= _ELEMENTS else 1)
+
+    def price(self, tile: Tile) -> Tiling:
+        stage, target, elements = self.stage, self.target, prod(tile.values())
+        threads, blocks = min(self.threads(tile), MOST_THREADS), self.blocks(tile)
+        tiles = prod(ceil(dim.extent / tile[dim]) for dim in stage.dims)
+        rounds = tiles // blocks * max(self.demand.passes(tile).values(), default=1)
+        slots = tiles * max(elements, threads)
+
+        processors, resident = target.processors * self.share, self._resident(tile, threads)
+        busy, waves = min(1, blocks / processors), max(1, blocks / (processors * resident))
+        instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
+        instructions += blocks * threads * _RECIPROCAL * self._reciprocals(tile)
+        instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
+        slowest, *others = sorted(
+            (
+                self.demand.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
+                instructions / target.instructions_per_second / busy,
+                waves * rounds * target.latency_seconds * self.share,
+            ),
+            reverse=True,
+        )
+        rereading = _FROM_L1 * self._rereads(tile, threads) / target.bytes_per_second
+        seconds = slowest + 0.1 * sum(others) + rereading
+        # Few resident blocks leave memory idle while they compute, and so does the last wave.
+        seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
+        # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
+        seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
+        shortfall = self._shortfall(tile, min(resident, max(1, blocks / processors)))
+        return Tiling(tile, threads, seconds * penalty(shortfall), blocks, shortfall)
+
+    def _reciprocals(self, tile: Tile) -> int:
+        """About how many a thread takes, of divisors that its elements share."""
+        quotients = (x for x in self.stage.terms if isinstance(x, Apply) and x.name == "arith.divf")
+        shared = {x.operands[1] for x in quotients if x.operands[1].dims < x.dims}
+        return sum(min(self._vector, prod(tile[d] for d in x.dims)) for x in shared if x.dims)
+
+    def _resident(self, tile: Tile, threads: int) -> int:
+        if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
+            return 1
+        held = self.demand.held_bytes(tile) + threads * _THREAD_STATE_BYTES
+        by_registers = PROCESSOR_REGISTERS * REGISTER_BYTES // held
+        return max(1, min(PROCESSOR_BLOCKS, PROCESSOR_THREADS // threads, by_registers))
+
+    def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
+        """A term's instructions, in all threads. `slots` counts the points, idle ones included."""
+        rows = prod(tile[dim] for dim in self.stage.parallel)
+        is_along_rows = isinstance(term, Reduce) or term in self.demand.sweeps
+        if self._picks and is_along_rows and not isinstance(term, Load):
+            return 0  # In a thread's own registers, a pick is only a name.
+        if isinstance(term, Reduce):
+            results, sharing = term.combiner.results, self._threads_per_row(tile, threads)
+            across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)
+            return sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
+        if self.stage.reduced and term not in self.demand.sweeps:
+            return instructions_of(term) * self.blocks(tile) * max(threads, rows)
+        return instructions_of(term) * self.demand.passes(tile).get(term, 1) * slots
+
+    def _threads_per_row(self, tile: Tile, threads: int) -> float:
+        """About how many must combine their results for each."""
+        row = prod(tile[dim] for dim in self.stage.reduced)
+        even_share = threads / prod(tile[dim] for dim in self.stage.parallel)
+        if self._lanes_follow_rows:
+            most, usual = row / self._vector, max(WARP_SIZE, even_share)
+        else:
+            most, usual = row, even_share * self._vector
+        # A contraction's registers go to reuse, which leaves its rows to threads.
+        return max(1, min(threads, most, most if self._contracts else usual))
+
+    def _rereads(self, tile: Tile, threads: int) -> float:
+        """The bytes of broadcasts that a block's threads load again for lack of registers."""
+        spare, total = max(1, prod(tile.values()) / threads / self._vector), 0.0
+        for access in self.demand.accesses:
+            if not access.is_store and access.dims & self._lead:
+                copies = prod(size for dim, size in tile.items() if dim not in access.varies_along)
+                total += self.demand.moved(access, tile) * (copies / min(copies, spare) - 1)
+        return total
+
+    def _shortfall(self, tile: Tile, running: float) -> float:
+        """`running` is how many blocks a processor has at a time."""
+        whole_kernel = self.demand.bytes / self.share
+        # The phases of a split reduction are small, but belong to something large.
+        is_phase = any(load.buffer.role == "scratch" for load in self.stage.loads)
+        if not self.target.is_gpu or (whole_kernel < SMALL_KERNEL_BYTES and not is_phase):
+            return 0
+        held = self.demand.held_bytes(tile)
+        is_idle = self._streams and running * held < BYTES_IN_FLIGHT
+        starved = whole_kernel >= LARGE_KERNEL_BYTES and (
+            is_idle or self.blocks(tile) < FULL_GRID * self.share
+        )
+        return max(0.125 if starved else 0, ON_GRAIN - self.demand.worst_efficiency(tile))

@@ -1,0 +1,97 @@
+"""A contraction as matrices: a batch of (rows x depth) times (depth x columns).
+
+Each kind of dimension is flattened to one, so that tiles are powers of two whatever the extents,
+and a convolution's 55 x 55 pixels waste no more of a tile than 3025 rows do. Addresses then divide
+to find their coordinates again. That is all there is to an implicit GEMM.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .....dialects.algebra.fragments import Instruction
+from .....dialects.algebra.index import Index
+from .....dialects.algebra.index_map import dims_of
+from .....dialects.support.elements import element_bytes
+from .....dialects.support.mlir import ir
+from .....dialects.targets import Target
+from ....kernel_ir.products import Contraction, Product, flattened, without_zero_padding
+from ....kernel_ir.rewrites.split_k import EXTENSIONS, masked
+from ....kernel_ir.stage import Stage, Store, size_of
+from ....kernel_ir.terms import (
+    Apply,
+    Buffer,
+    Term,
+    substituted,
+)
+
+
+@dataclass(eq=False, repr=False)
+class Sums(Term):
+    """In an epilogue, the result of one of the stage's products."""
+
+    number: int
+    point: tuple[Index, ...]
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.point
+
+
+@dataclass(frozen=True)
+class Multiplication:
+    """A product as the hardware does it: its factors are as narrow as the instruction takes."""
+
+    instruction: Instruction
+    factors: tuple[Term, Term]
+    sum_type: ir.Type
+
+
+def multiplication_of(product: Product, target: Target) -> Multiplication:
+    total, wide = product.total.type, (product.left, product.right)
+    (left, first), (right, second) = (_narrowed(factor, target) for factor in wide)
+    if first and first == second and isinstance(total, ir.F32Type):
+        return Multiplication(_mma(first, second, left), (left, right), total)
+    if first.endswith("8") and second.endswith("8") and total.width <= 32:
+        # Sums wrap, so narrower ones are the low bits of these.
+        word = ir.IntegerType.get_signless(32)
+        return Multiplication(_mma(first, second, left), (left, right), word)
+    left, right = map(without_zero_padding, wide)
+    return Multiplication(Instruction((), element_bytes(total)), (left, right), total)
+
+
+def _mma(first: str, second: str, factor: Term) -> Instruction:
+    return Instruction((first, second), element_bytes(factor.type))
+
+
+def _narrowed(factor: Term, target: Target) -> tuple[Term, str]:
+    """A factor before it was widened, and what `mma.sync` calls its type, if it takes that."""
+    is_unsigned, factor = False, without_zero_padding(factor)
+    if isinstance(factor, Apply) and factor.name in EXTENSIONS:
+        is_unsigned, factor = factor.name == "arith.extui", without_zero_padding(factor.operands[0])
+    names = {"f16": "f16", "bf16": "bf16", "i8": "u8" if is_unsigned else "s8"}
+    if target.allows_tf32:
+        names["f32"] = "tf32"
+    return factor, names.get(str(factor.type), "")
+
+
+def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stage:
+    """One factor, over its batch, its rows or columns, and a depth that is padded with zeros.
+
+    It has a store, so that it is a stage, but that goes nowhere.
+    """
+    kinds = form.batch, form.kinds[1 + side], form.depth
+    dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
+    [value] = substituted([factor], flattened(kinds, dims))
+    value = without_zero_padding(masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
+    return Stage(dims, (Store(Buffer(0, 0, "scratch"), Index.of(0), value),))
+
+
+def epilogue_stage(stage: Stage, form: Contraction, sum_types: Sequence[ir.Type]) -> Stage:
+    """What is done with the sums, over the batch, the rows and the columns."""
+    kinds = form.kinds[:-1]
+    dims = dims_of(map(size_of, kinds))
+    sums: dict[Term, Term] = {}
+    for number, (product, type) in enumerate(zip(form.products, sum_types, strict=True)):
+        total, term = product.total, Sums(type, (), number, tuple(map(Index.of, dims)))
+        sums[total] = term if type == total.type else Apply(total.type, (term,), "arith.trunci", ())
+    return stage.replacing(sums).substitute(flattened(kinds, dims), dims)

@@ -1,0 +1,185 @@
+"""Finding a matrix product's schedule on a GPU.
+
+That is the order in which its dimensions are flattened, its tile, and whether its depth is split
+among blocks. A product with hardly any rows, columns or depth has no reuse to speak of, and is left
+to be the reduction that it is. So are pooling and depthwise convolution.
+"""
+
+from bisect import insort
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import ceil, inf, prod
+
+from .....dialects.algebra.fragments import Box
+from .....dialects.algebra.index import Dim
+from .....dialects.support.elements import element_bytes
+from .....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
+from ....kernel_ir.products import Contraction, contraction_of, without_idle_guards
+from ....kernel_ir.rewrites.split_k import split_depth
+from ....kernel_ir.rewrites.windows import slides
+from ....kernel_ir.stage import Stage, memory_order, size_of
+from ....kernel_ir.traffic import Demand
+from ....schedule.split_rows import Phase
+from ..tile_search import RIVALS
+from .cost import Block, ProductModel, ProductTiling, spread
+from .flattening import multiplication_of
+
+_SMALLEST = (4, 8), (8, 3)
+"""Products, by their narrower side and their depth."""
+_GREAT_DEPTH, _MOST_PRODUCTS = 64, 4
+_SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
+_MOST_MATRICES = 8
+_TYPICAL_SHAPE = Box(1, 64, 64, 32)
+_NEAR = 1.1
+"""Of orders whose traffic is this near the least, the one that suits the largest access wins."""
+_LEAST_STEPS = 4
+"""In each part of a split depth."""
+_SCRATCH_BYTES = 6 << 20
+"""With more partial sums than this, there are tiles enough without splitting."""
+_SPLIT = 1.15
+"""A split takes scratch memory and a launch that cannot overlap, so it must be clearly faster."""
+
+
+def product_phases(
+    stage: Stage,
+    target: Target,
+    share: float,
+    tiled: Callable[[Stage], Phase],
+    scratch_numbers: Iterator[int] | None,
+) -> list[Phase]:
+    """Empty unless the stage is a matrix product. It is split only if there are scratch numbers."""
+    stage = without_idle_guards(stage).split_at_divisions().merged()
+    if not (model := _model(stage, target, share)):
+        return []
+    blocks = [block for shape in _shapes(model) if (block := model.block(shape))]
+    if not blocks:
+        return []
+    whole, *rivals = _fastest(model, blocks, 1, 1 + RIVALS)
+    if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
+        count, step = split
+        depth = ceil(model.extents.depth / step / count) * step
+        count = ceil(model.extents.depth / depth)
+        first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
+        for part, plan in product_phases(first, target, share, tiled, None):
+            return [(part, replace(plan, seconds=_SPLIT * plan.seconds)), tiled(second)]
+    return [(stage, replace(whole, rivals=tuple(rivals)))]
+
+
+def _fastest(
+    model: ProductModel, blocks: Sequence[Block], parts: int, most: int, limit: float = inf
+) -> list[ProductTiling]:
+    """The first few. Those whose bound is past the last of them, or the limit, are not priced."""
+    found: list[tuple[float, int, ProductTiling]] = []
+    for bound, n in sorted((model.least_seconds(b, parts), n) for n, b in enumerate(blocks)):
+        if bound > limit:
+            break
+        tiling = model.price(blocks[n], parts)
+        insort(found, (tiling.seconds, n, tiling))
+        if len(found) >= most:
+            limit = min(limit, found[most - 1][0])
+    return [tiling for _, _, tiling in found[:most]]
+
+
+def _best_split(
+    model: ProductModel, blocks: Sequence[Block], seconds: float
+) -> tuple[int, int] | None:
+    """The number of parts and the depth of a step, if a split takes less time than that."""
+    suited: dict[int, list[Block]] = {}
+    for block in blocks:
+        for parts in _parts(model, block.shape):
+            suited.setdefault(parts, []).append(block)
+    best = None
+    for parts, candidates in suited.items():
+        finishing = _finishing_seconds(model, parts)
+        for tiling in _fastest(model, candidates, parts, 1, (seconds - finishing) / _SPLIT):
+            if (total := _SPLIT * tiling.seconds + finishing) < seconds:
+                best, seconds = (parts, tiling.shape.depth), total
+    return best
+
+
+def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
+    """With the order of dimensions in which a typical tile has the least traffic."""
+    form = contraction_of(stage)
+    if not form or len(form.products) > _MOST_PRODUCTS or not _has_reuse(stage, form, target):
+        return None
+    demand = Demand(stage)
+    traffic = {x: demand.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(demand, form)}
+    form = next(x for x in traffic if traffic[x] <= _NEAR * min(traffic.values()))
+    model = ProductModel(demand, form, target, share)
+    return model if len({each.instruction for each in model.multiplications}) == 1 else None
+
+
+def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
+    """Enough to repay padding its narrower side and its depth to those of a tile."""
+    side, depth = min(size_of(form.rows), size_of(form.columns)), size_of(form.depth)
+    if any(side >= narrowest and depth >= shallowest for narrowest, shallowest in _SMALLEST):
+        return True
+    # Three filters will do on tensor cores, as in a decoder's last layer.
+    on_tensor_cores = all(multiplication_of(each, target).instruction.mma for each in form.products)
+    return on_tensor_cores and side > 1 and depth >= _GREAT_DEPTH and slides(stage.loads)
+
+
+def _orders(demand: Demand, form: Contraction) -> Iterator[Contraction]:
+    """Each kind of dimension follows one of the large accesses that run along it."""
+    accesses = sorted(demand.accesses, key=lambda access: -access.bytes)
+
+    def choices(kind: tuple[Dim, ...]) -> list[tuple[Dim, ...]]:
+        along = (a.address for a in accesses if not a.address.dims.isdisjoint(kind))
+        return list(dict.fromkeys(tuple(memory_order(kind, at)) for at in along))[:3] or [kind]
+
+    for rows, columns, depth in product(*map(choices, (form.rows, form.columns, form.depth))):
+        yield replace(form, batch=choices(form.batch)[0], rows=rows, columns=columns, depth=depth)
+
+
+def _shapes(model: ProductModel) -> Iterator[Box]:
+    instruction, (batch, rows, columns, depth) = model.multiplications[0].instruction, model.extents
+    vector = VECTOR_BYTES // instruction.factor_bytes
+    usual = min(DRAM_UNIT_BYTES // instruction.factor_bytes, 64 if instruction.mma else 16)
+    least = [max(size, vector) for size in instruction.shape]
+    heights, widths = (_sizes(least[n], _LONGEST_SIDE, e) for n, e in enumerate((rows, columns)))
+    # A matrix that has room for more never gains from fewer rows, or from shorter runs.
+    heights = [size for size in heights if size >= _SHORTEST_SIDE] or heights[-1:]
+    run = DRAM_UNIT_BYTES // instruction.factor_bytes
+    widths = [size for size in widths if size >= max(run, _SHORTEST_SIDE)] or widths[-1:]
+    depths = _sizes(max(least[2], usual // 2), 4 * usual, depth)
+    if len(depths) > 1 and depth % usual == 0 and depths[0] < usual:
+        del depths[0]  # Short steps are only for wasting less of the last.
+    # Matrices that are narrower than a run are neighbours in memory, and go in one tile.
+    batches = _sizes(1, _MOST_MATRICES, batch) if min(rows, columns) < run else [1]
+    for height, width, step in product(heights, widths, depths):
+        # A long, thin tile is only for a long, thin matrix.
+        if (height <= 4 * width or width >= columns) and (width <= 4 * height or height >= rows):
+            yield from (Box(count, height, width, step) for count in batches)
+
+
+def _sizes(least: int, most: int, extent: int) -> list[int]:
+    """Powers of two, up to the first that covers the extent."""
+    sizes = [least]
+    while sizes[-1] < min(most, extent):
+        sizes.append(2 * sizes[-1])
+    return sizes
+
+
+def _parts(model: ProductModel, shape: Box) -> list[int]:
+    """The depth is split only so far as to give each processor a few blocks."""
+    counts = model.counts(shape)
+    blocks, steps, parts = prod(counts.sums), counts.depth, [1]
+    wanted = 4 * FULL_GRID * model.share / blocks if blocks < FULL_GRID * model.share else 1
+    most = min(wanted, steps / _LEAST_STEPS, _SCRATCH_BYTES * model.share / _sum_bytes(model))
+    while (more := parts[-1] + max(1, parts[-1] // 3)) <= most:
+        parts.append(more)
+    return parts[1:]
+
+
+def _finishing_seconds(model: ProductModel, parts: int) -> float:
+    """Partial sums are written and read again, by a launch of their own."""
+    target = model.target
+    waiting = 2 * target.launch_seconds * model.share
+    return waiting + 2 * parts * _sum_bytes(model) / target.bytes_per_second
+
+
+def _sum_bytes(model: ProductModel) -> int:
+    return prod(model.extents.sums) * sum(
+        element_bytes(each.total.type) for each in model.form.products
+    )

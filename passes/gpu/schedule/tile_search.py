@@ -1,0 +1,83 @@
+"""Finding a stage's tile.
+
+A tile grows from one element, always along the dimension that saves the most traffic. That
+lengthens the shortest runs first, whatever their directions, and then widens the reuse of
+broadcasts. Of the tiles on that path the fastest wins, since the last ones starve the GPU of
+blocks. A reduction has two more paths: from whole rows, and towards many blocks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from math import log2, prod
+
+from ....dialects.algebra.index import Dim
+from ....dialects.targets import FULL_GRID, WARP_SIZE, Target
+from ...cpu.schedule.blocking import best_blocking
+from ...cpu.schedule.tiles import best_cpu_tiling
+from ...kernel_ir.accesses import Tile
+from ...kernel_ir.stage import Stage, size_of
+from ...support.memo import memo_of
+from .cost import MOST_THREADS, CostModel, Tiling
+
+RIVALS = 2
+_FAR_OFF_GRAIN = 0.2
+"""A tile with a larger shortfall comes after every other that is not hopeless."""
+_HOPELESS = 16
+"""Times as slow as the fastest."""
+
+
+def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
+    known, question = memo_of(best_tiling), (stage, target, share)
+    if question not in known:
+        known[question] = (_best_on_gpu if target.is_gpu else _best_on_cpu)(*question)
+    tiling: Tiling = known[question]
+    return tiling
+
+
+def _best_on_cpu(stage: Stage, target: Target, share: float) -> Tiling:
+    product = None if stage.partial else best_blocking(stage, target)
+    if product and product.is_unrivalled:
+        return product
+    plain = best_cpu_tiling(stage, target, share)
+    return product if product and product.seconds < plain.seconds else plain
+
+
+def _best_on_gpu(stage: Stage, target: Target, share: float) -> Tiling:
+    model, ones = CostModel(stage, target, share), dict.fromkeys(stage.dims, 1)
+    paths = [_growth(model, ones)]
+    if stage.reduced and not (stage.is_sequential or stage.partial):
+        paths.append(_growth(model, ones | {dim: dim.extent for dim in stage.reduced}))
+        paths.append(_growth(model, ones, min(FULL_GRID * share, size_of(stage.parallel) / 8)))
+    tiles = {tuple(tile.values()): tile for path in paths for tile in path}
+    tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
+    best, *others = sorted(tilings, key=partial(_is_a_last_resort, fastest=tilings[0]))
+    return replace(best, rivals=tuple(others[:RIVALS]))
+
+
+def _is_a_last_resort(tiling: Tiling, fastest: Tiling) -> bool:
+    """A tile that does not fill a warp is on grain only because it moves next to nothing."""
+    is_idle = prod(tiling.tile.values()) < min(WARP_SIZE, prod(fastest.tile.values()))
+    is_hopeless = tiling.seconds > _HOPELESS * fastest.seconds
+    return is_idle or is_hopeless or tiling.shortfall > _FAR_OFF_GRAIN
+
+
+def _growth(model: CostModel, tile: dict[Dim, int], fewest_blocks: float = 0) -> Iterator[Tile]:
+    stage = model.stage
+    growable = stage.parallel if stage.is_sequential else stage.dims
+    # A reduction's few results count for more than their bytes: they too must be on grain.
+    traffic = partial(model.demand.traffic, least_store=model.demand.bytes / 200)
+    while prod(tile.values()) == 1 or model.threads(tile) <= MOST_THREADS:
+        yield tile
+        grown = [tile | {dim: size} for dim in growable for size in _next_sizes(dim, tile[dim])]
+        if not (grown := [new for new in grown if model.blocks(new) >= fewest_blocks]):
+            return
+        before, size = traffic(tile), prod(tile.values())
+        gains = [(before - traffic(new)) / log2(prod(new.values()) / size) for new in grown]
+        tile = grown[max(reversed(range(len(grown))), key=gains.__getitem__)]
+
+
+def _next_sizes(dim: Dim, size: int) -> list[int]:
+    """Twice as many elements, or all of them if they are near."""
+    doubled = [2 * size] if 2 * size < dim.extent else []
+    return doubled + ([dim.extent] if size < dim.extent < 4 * size else [])

@@ -1,0 +1,181 @@
+"""How a product's factors get from memory into fragments.
+
+A factor is loaded in a layout that follows its largest load, and converted like any other tile.
+Shared memory keeps it in the direction in which it came, 16 bytes together, so a plain load can be
+copied there with no stop in registers, and is turned, if need be, as it is read. A factor that
+takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from math import prod
+
+from ....dialects.algebra.fragments import (
+    Box,
+    Instruction,
+    factor_layouts,
+    matrix_layout,
+    matrix_load,
+)
+from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.swizzle import Swizzle, swizzle_around
+from ....dialects.algebra.tile_layout import TileLayout
+from ....dialects.support.elements import element_bytes
+from ....dialects.targets import BANK_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
+from ...kernel_ir.accesses import Access, accesses_of
+from ...kernel_ir.stage import Stage
+from ...kernel_ir.terms import Load
+from .thread_indexing import frame_of
+from .vectors import Guards, Vector, find_vectors, never
+
+_BATCH, _SIDE, _DEPTH = range(3)
+_LANE_BITS = ceil_log2(WARP_SIZE)
+_TOLERABLE_WASTE = 1.1
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The way of one factor."""
+
+    loaded: TileLayout
+    fragments: TileLayout
+    swizzle: Swizzle | None
+    """None if the two layouts are the same."""
+    is_copied: bool = False
+    """Whether it goes from global to shared memory by itself, while the block works."""
+
+
+def plan_supplies(
+    instruction: Instruction, stages: Sequence[Stage], shape: Box, threads: int
+) -> list[Supply]:
+    """For the left factor and the right."""
+    factors = [_Factor(stage, shape.factor(n), threads) for n, stage in enumerate(stages)]
+    own = instruction.warp_tile(shape, threads)
+    size, depth_run, direct = instruction.factor_bytes, 1, None
+    if instruction.mma:
+        depth_run = BANK_BYTES // size
+        for side, factor in enumerate(factors):
+            if own[1 - side] == shape[2 - side] and factor.fragment_run >= depth_run:
+                direct, depth_run = factor, factor.fragment_run
+                break
+    # `ldmatrix` turns pairs of bytes, and anything wider is read in vectors.
+    run = 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
+    runs = [1 if instruction.mma and factor.lead == _DEPTH else run for factor in factors]
+    layouts = factor_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)
+    return [
+        Supply(fragments, fragments, None) if factor is direct else factor.staged(fragments)
+        for factor, fragments in zip(factors, layouts, strict=True)
+    ]
+
+
+class _Factor:
+    def __init__(self, stage: Stage, shape: Shape, threads: int) -> None:
+        self.shape, self.threads, self.value = shape, threads, stage.stores[0].value
+        self.size = element_bytes(self.value.type)
+        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), shape, threads)
+        loads = [access for access in accesses_of(stage) if not access.is_store]
+        # A factor that is one load follows it, however many indices it gathers by.
+        own = [load for load in loads if load.origin is self.value]
+        self.leader = max(own or loads, key=_distinct_bytes, default=None)
+        directed = (dim.position for dim in (self.leader.direction if self.leader else ()))
+        self.lead = next((dim for dim in directed if dim != _BATCH), _DEPTH)
+        self.vector = self._widest_vector()
+        self.loaded = self._best_layout()
+
+    @property
+    def fragment_run(self) -> int:
+        """The depth that a thread would load at once, if that is the way to load it. Else 0."""
+        if not self.leader or isinstance(self.value, Load) or self.lead != _DEPTH:
+            return 0
+        run = min(self.vector, self.shape[_DEPTH] // 4)
+        first = self._vectors(self.leader, self._layout(self.lead, run))[0]
+        return run if 4 * len(first.registers) * self.leader.element_bytes >= SECTOR_BYTES else 0
+
+    def staged(self, fragments: TileLayout) -> Supply:
+        unit = tuple(self._bits(self.lead)[: ceil_log2(VECTOR_BYTES // self.size)])
+        matrices = matrix_load(fragments, unit)
+        reading = matrices.addressing if matrices else fragments.lane
+        memory = swizzle_around(unit, self.loaded.lane, reading, self.loaded.padded_size, self.size)
+        held = set(self.loaded.register.images) & set(fragments.register.images)
+        vector = 1 << len(list(takewhile(held.__contains__, unit)))
+        return Supply(self.loaded, fragments, Swizzle(memory, vector), self._can_be_copied())
+
+    def _can_be_copied(self) -> bool:
+        """Each vector must be a word at least, and arrive as it is."""
+        if not (self.leader and isinstance(self.value, Load)) or self.leader.may_overreach:
+            return False
+        return self.vector * self.size >= BANK_BYTES and all(
+            each.registers == [[each.registers[0][0] + n] for n in range(self.vector)]
+            for each in self._vectors(self.leader, self.loaded)
+        )
+
+    def _widest_vector(self) -> int:
+        """The most elements whose largest load is one instruction, in every thread."""
+        if not self.leader or self.frame.dims[self.lead] in self.leader.gathered:
+            return 1
+        # Two elements may come out of each one that is loaded.
+        most = 2 * VECTOR_BYTES // self.leader.element_bytes
+        width = min(most, self.shape[self.lead])
+        while width > 1:
+            layout = self._layout(self.lead, width)
+            count = len(self._vectors(self.leader, layout))
+            is_small = (
+                not isinstance(self.value, Load) and layout.padded_size < width * self.threads
+            )
+            straddles = self.leader.may_overreach and 2 * width == most
+            if count * width <= layout.register.size * (1 + straddles) and not (
+                is_small and width * self.size > VECTOR_BYTES
+            ):
+                break
+            width //= 2
+        return width
+
+    def _best_layout(self) -> TileLayout:
+        """Lanes follow the load. If it jumps, as a window or a group does, some go across."""
+        usual = self._layout(self.lead, self.vector)
+        if not self.leader or self._waste(usual) <= _TOLERABLE_WASTE:
+            return usual
+        layouts = {walk: self._layout(walk[0], self.vector, walk[1]) for walk in self._walks()}
+        self.lead, _ = best = min(layouts, key=lambda walk: self._waste(layouts[walk]))
+        return layouts[best]
+
+    def _walks(self) -> Iterator[tuple[int, int]]:
+        """A dimension, and how many lane bits follow it. With a vector they fill 16 bytes."""
+        fewest = ceil_log2(max(1, VECTOR_BYTES // self.size // self.vector))
+        for lead in (self.lead, _SIDE + _DEPTH - self.lead)[: 1 + (self.vector == 1)]:
+            for lanes in range(_LANE_BITS, fewest - 1, -1):
+                yield lead, lanes
+
+    def _waste(self, layout: TileLayout) -> float:
+        assert self.leader
+        vectors = self._vectors(self.leader, layout)
+        fewest, touched = self.frame.sectors(vectors, self.leader.element_bytes)
+        return touched / fewest if fewest else 1
+
+    def _layout(self, lead: int, vector: int, lanes_along: int = _LANE_BITS) -> TileLayout:
+        along, across = self._bits(lead), self._bits(_BATCH) + self._bits(_SIDE + _DEPTH - lead)
+        inside, along = along[: ceil_log2(vector)], along[ceil_log2(vector) :]
+        lanes = (along[:lanes_along] + across + along[lanes_along:])[:_LANE_BITS]
+        rest = [bit for bit in along + across if bit not in lanes]
+        count = ceil_log2(self.threads)
+        threads = (lanes + rest + [0] * count)[:count]
+        registers = inside + [bit for bit in rest if bit not in threads]
+        return matrix_layout(self.shape, registers, threads[:_LANE_BITS], threads[_LANE_BITS:])
+
+    def _bits(self, dim: int) -> list[int]:
+        return [prod(self.shape[dim + 1 :]) << bit for bit in range(ceil_log2(self.shape[dim]))]
+
+    def _vectors(self, load: Access, layout: TileLayout) -> list[Vector[Guards]]:
+        frame = self.frame
+        places = {
+            r: frame.access(layout, r, load.address, load.guards) for r in frame.places(layout)
+        }
+        found = find_vectors(places, load.element_bytes, load.offset_multiple, load.may_overreach)
+        return [vector for vector in found if not never(vector.context)] or found[:1]
+
+
+def _distinct_bytes(load: Access) -> int:
+    """Once dimensions are flattened, a broadcast seems to vary along the whole of them."""
+    return min(load.bytes, load.origin.buffer.elements * load.element_bytes)

@@ -1,0 +1,127 @@
+"""Writes a stage of matrix products as tile ops.
+
+The stage that is written is the epilogue. Each product is one op in it, whose result arrives in the
+layout that the instruction leaves. From there it is converted and stored like any other tile.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from math import ceil
+
+from ....dialects.algebra.fragments import sum_layout
+from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.tile_layout import TileLayout
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import add_block, create
+from ....dialects.targets import LINE_BYTES
+from ....dialects.tile.routes import route_fields, shared_bytes
+from ...kernel_ir.accesses import Access, accesses_of
+from ...kernel_ir.stage import Stage, Store, size_of
+from ...kernel_ir.terms import Buffer, Term
+from ...kernel_ir.writer import StageWriter
+from ..schedule.products.cost import ProductTiling
+from ..schedule.products.flattening import Sums, epilogue_stage, factor_stage
+from .operand_layouts import Supply, plan_supplies
+from .thread_layouts import Assignment, assign_thread_layouts
+from .thread_mapping import Style
+
+
+class ProductWriter(StageWriter):
+    def __init__(
+        self, stage: Stage, tiling: ProductTiling, threads: int, buffers: Mapping[Buffer, ir.Value]
+    ) -> None:
+        form, step = tiling.form, tiling.shape.depth
+        self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
+        self.factors: list[list[tuple[Stage, Supply]]] = []
+        layouts = []
+        for each in tiling.multiplications:
+            depth = self.steps * step
+            stages = [factor_stage(x, form, side, depth) for side, x in enumerate(each.factors)]
+            left, right = plan_supplies(each.instruction, stages, tiling.shape, threads)
+            self.factors.append([(stages[0], left), (stages[1], right)])
+            layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))
+        epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
+        tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
+        usual = assign_thread_layouts(epilogue, tile, threads, Style.PADDED)
+        super().__init__(epilogue, _with_sums(usual, epilogue, layouts), buffers)
+
+    def _fill(self) -> None:
+        """Products go first, so that nothing else takes up registers while they run."""
+        pins = self.assignment.of_access.items()
+        self._compute([(term, layout) for term, layout in pins if isinstance(term, Sums)])
+        super()._fill()
+
+    def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
+        if not isinstance(term, Sums):
+            return super()._op(term, operands, type)
+        mma = self.tiling.multiplications[term.number].instruction.mma
+        op, offset = create("tile.product", (), [type], regions=1, mma=mma), 0
+        with ir.InsertionPoint(add_block(op)):
+            for stage, supply in self.factors[term.number]:
+                slots = min(self.steps, self.tiling.slots if supply.is_copied else 2)
+                writer = _FactorWriter(stage, supply, self.buffers, offset, slots)
+                writer.write()
+                offset += writer.shared_bytes
+        self.shared_bytes = max(self.shared_bytes, offset)
+        return op
+
+
+class _FactorWriter(StageWriter):
+    def __init__(
+        self,
+        stage: Stage,
+        supply: Supply,
+        buffers: Mapping[Buffer, ir.Value],
+        offset: int,
+        slots: int,
+    ) -> None:
+        layouts = list(dict.fromkeys((supply.loaded, supply.fragments)))
+        accesses: list[Term | Store] = [*stage.loads, *stage.stores]
+        pins = dict.fromkeys(accesses, 0)
+        super().__init__(stage, Assignment(Style.PADDED, layouts, pins), buffers)
+        self.supply, self.offset, self.slots = supply, offset, slots
+
+    @property
+    def reduced_dims(self) -> list[int]:
+        return [len(self.space) - 1]
+
+    def _fill(self) -> None:
+        term, supply = self.stage.stores[0].value, self.supply
+        self._compute(self._schedule([(term, 0)]))
+        value = self.values[term, 0]
+        if supply.swizzle:
+            through = route_fields(supply.swizzle) | {"offset": self.offset, "slots": self.slots}
+            through |= {"async": ir.UnitAttr.get()} if supply.is_copied else {}
+            type = self._type(term, self.assignment.layouts.index(supply.fragments))
+            value = create("tile.convert", [value], [type], through=through).result
+            size = shared_bytes(supply.swizzle, self.tile, element_bytes(term.type))
+            self.shared_bytes = self.slots * size
+        create("tile.yield", [value])
+
+
+def _with_sums(usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout]) -> Assignment:
+    """An access keeps the layout that suits it, unless that of the sums has whole lines too."""
+    wanted: dict[Term | Store, TileLayout] = {
+        term: sums[term.number] for term in epilogue.terms if isinstance(term, Sums)
+    }
+    for access in accesses_of(epilogue):
+        if access.origin in usual.of_access:
+            own = usual.layouts[usual.of_access[access.origin]]
+            wanted[access.origin] = sums[0] if _serves(sums[0], access, own) else own
+    layouts = list(dict.fromkeys([*sums, *wanted.values()]))
+    pins = {key: layouts.index(layout) for key, layout in wanted.items()}
+    return replace(usual, layouts=layouts, of_access=pins)
+
+
+def _serves(layout: TileLayout, access: Access, own: TileLayout) -> bool:
+    lead = next((dim.position for dim in access.direction if dim.position), None)
+    if lead is None:
+        return True
+    if layout.tile[0] > 1:  # A line runs on into the next matrix, which another warp has.
+        return False
+    line = layout.bits[lead,][: ceil_log2(LINE_BYTES // access.element_bytes)]
+    vector = list(takewhile(own.register.images.__contains__, line))
+    in_lanes = set(line[len(vector) :]) <= set(layout.lane.images)
+    return in_lanes and set(vector) <= set(layout.register.images)

@@ -1,0 +1,1 @@
+"""From a source, as it was exported, to one function of linalg on tensors."""

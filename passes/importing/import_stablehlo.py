@@ -1,0 +1,178 @@
+"""import-stablehlo: StableHLO and CHLO to linalg on tensors.
+
+Upstream's conversion does most of it. First, each op that it would leave, lower wrongly or lower
+beyond recognition is rewritten in terms of those that it lowers well.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...dialects.support.constants import constant_array, create_constant
+from ...dialects.support.elements import is_narrow
+from ...dialects.support.entry import REORDERABLE
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, shape_of
+from ..support.base import Pass
+from ..support.signature import is_unsigned, signless
+from .rewriting import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
+from .stablehlo.arithmetic import correct_arithmetic
+from .stablehlo.calls import expand_barrier, expand_custom_call
+from .stablehlo.control import CONTROL_FLOW
+from .stablehlo.convolution import expand_convolution
+from .stablehlo.einsum import expand_einsum
+from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
+from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
+from .stablehlo.norms import (
+    expand_batch_norm_grad,
+    expand_batch_norm_inference,
+    expand_batch_norm_training,
+)
+from .stablehlo.ops import array, broadcast, build, convert, is_boolean, saturated, splat
+from .stablehlo.scans import expand_running_totals
+from .stablehlo.selection import expand_select_and_scatter
+from .stablehlo.tuples import expand_tuple_element
+from .stablehlo.windows import expand_reduce_window
+
+
+@dataclass(frozen=True)
+class ImportStablehlo(Pass):
+    """Lowers StableHLO and CHLO to linalg on signless tensors."""
+
+    name: ClassVar[str] = "import-stablehlo"
+
+    def run(self, module: ir.Module) -> None:
+        dialects = dialects_in(module.operation)
+        if not dialects & {"stablehlo", "chlo"}:
+            if "tosa" not in dialects:
+                drop_signs(module)  # A function that returns its arguments has no dialect.
+            return
+        if "chlo" in dialects:
+            lower(module, "func.func(chlo-legalize-to-stablehlo)", "canonicalize")
+        lower(
+            module,
+            "func.func(stablehlo-canonicalize-dynamism)",
+            "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
+            "trivial-dce",
+        )
+        correct_arithmetic(module)
+        apply_rules(module, CONTROL_FLOW)
+        apply_rules(module, _EXPANSIONS)
+        apply_rules(module, _CORRECTIONS)
+        lower(module, "trivial-dce", "stablehlo-legalize-to-linalg")
+        finish(module)
+
+
+def _refuse(op: ir.OpView) -> None:
+    raise refuse(op)
+
+
+def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream can drop the sign of a constant only if its data is inline."""
+    tensor = op.result.type
+    if not is_unsigned(tensor) or isinstance(op.attributes["value"], ir.DenseElementsAttr):
+        return None
+    bits = create_constant(constant_array(op), signless(tensor).element_type)
+    return [convert(bits, tensor.element_type)]
+
+
+def _dimension_size(op: ir.OpView) -> Sequence[ir.Value]:
+    size = shape_of(op.operands[0])[op.attributes["dimension"].value]
+    return [splat(size, (), op.result.type.element_type)]
+
+
+def _reshape(op: ir.OpView) -> Sequence[ir.Value]:
+    """The sizes that data gives must be those of the result's type."""
+    return [build("reshape", op.operands[:1], shape_of(op.result))]
+
+
+def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
+    return [splat(0, (), op.result.type.element_type)]
+
+
+def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream casts the factors to the result's type as if they were all signed."""
+    if "algorithm" in op.attributes:
+        del op.attributes["algorithm"]  # A product in the operands' own precision will do.
+    result = op.result.type.element_type
+    if is_boolean(op.result):  # It is true wherever any of the products is.
+        counted = [
+            convert(convert(x, result), ir.IntegerType.get_signless(32)) for x in op.operands
+        ]
+        numbers = op.attributes["dot_dimension_numbers"]
+        counts = build("dot_general", counted, shape_of(op.result), dot_dimension_numbers=numbers)
+        return [convert(counts, result)]
+    for position, factor in enumerate(list(op.operands)):
+        element = factor.type.element_type
+        signed = not is_unsigned(element) and element.width > 1
+        same_kind = isinstance(element, ir.FloatType) == isinstance(result, ir.FloatType)
+        if not (signed and same_kind and element.width < result.width):
+            op.operands[position] = convert(factor, result)
+    return None
+
+
+def _prepare_index_select(op: ir.OpView) -> None:
+    """Upstream reads unsigned indices as signed."""
+    if is_unsigned(op.operands[1].type):
+        op.operands[1] = convert(saturated(op.operands[1]), ir.IntegerType.get_signless(64))
+
+
+def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream needs something to reduce, and data of the combiner's own type."""
+    for position, argument in enumerate(body_of(op).arguments):
+        op.operands[position] = convert(op.operands[position], argument.type.element_type)
+    count, shape = len(op.results), shape_of(op.operands[0])
+    if 0 in shape:
+        return [broadcast(start, shape_of(op.results[0])) for start in list(op.operands)[count:]]
+    if not len(op.attributes["dimensions"]):
+        for position in range(count):
+            op.operands[position] = build("reshape", [op.operands[position]], (*shape, 1))
+        op.attributes["dimensions"] = array([len(shape)])
+    op.attributes[REORDERABLE] = ir.UnitAttr.get()  # Upstream copies it to the generic.
+    return None
+
+
+def _widen_operand(op: ir.OpView) -> None:
+    """Upstream compares with infinity, which some narrow floats lack."""
+    if is_narrow(op.operands[0].type.element_type):
+        op.operands[0] = convert(op.operands[0], ir.F32Type.get())
+
+
+def _limit_starts(op: ir.OpView, first: int) -> None:
+    for position, start in list(enumerate(op.operands))[first:]:
+        op.operands[position] = saturated(start)
+
+
+_EXPANSIONS: dict[str, Rule] = {
+    "stablehlo.batch_norm_grad": expand_batch_norm_grad,
+    "stablehlo.batch_norm_inference": expand_batch_norm_inference,
+    "stablehlo.batch_norm_training": expand_batch_norm_training,
+    "stablehlo.cholesky": expand_cholesky,
+    "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
+    "stablehlo.constant": _unsigned_resource,
+    "stablehlo.convolution": expand_convolution,
+    "stablehlo.custom_call": expand_custom_call,
+    "stablehlo.dynamic_pad": expand_dynamic_pad,
+    "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.einsum": expand_einsum,
+    "stablehlo.gather": expand_gather,
+    "stablehlo.get_dimension_size": _dimension_size,
+    "stablehlo.get_tuple_element": expand_tuple_element,
+    "stablehlo.optimization_barrier": expand_barrier,
+    "stablehlo.partition_id": _only_device,
+    "stablehlo.reduce_window": lambda op: expand_running_totals(op) or expand_reduce_window(op),
+    "stablehlo.replica_id": _only_device,
+    "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.
+    "stablehlo.scatter": expand_scatter,
+    "stablehlo.select_and_scatter": expand_select_and_scatter,
+    "stablehlo.sort": expand_sort,
+    "stablehlo.triangular_solve": expand_triangular_solve,
+}
+_CORRECTIONS: dict[str, Rule] = {
+    "stablehlo.dot_general": _prepare_product,
+    "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
+    "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
+    "stablehlo.is_finite": _widen_operand,
+    "stablehlo.reduce": _prepare_reduce,
+    "stablehlo.torch_index_select": _prepare_index_select,
+}

@@ -1,0 +1,137 @@
+"""import-tm-tensor: the scans, sorts and scatters that torch-mlir leaves beside linalg."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar
+
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
+from ..arithmetic.scalar import Term
+from ..kernel_ir.combiners import is_associative
+from ..support.base import Pass
+from ..support.regions import inline, only_op
+from .indexed.building import (
+    Point,
+    Terms,
+    along,
+    at,
+    concatenated,
+    digits,
+    negated,
+    number,
+    pointwise,
+)
+from .indexed.scan import scan
+from .indexed.scan_op import Combiner
+from .indexed.scatter import scatter
+from .indexed.sort import interleaved, position_at, sort, with_nans_largest
+from .rewriting import Rule, apply_rules, dialects_in
+
+
+@dataclass(frozen=True)
+class ImportTmTensor(Pass):
+    """Lowers torch-mlir's scan, sort and scatter to linalg on tensors."""
+
+    name: ClassVar[str] = "import-tm-tensor"
+
+    def run(self, module: ir.Module) -> None:
+        if "tm_tensor" in dialects_in(module.operation):
+            apply_rules(module, _RULES)
+
+
+def _as_function(op: ir.OpView) -> Callable[[Terms], Terms]:
+    return lambda terms: [*map(Term, inline(body_of(op), [term.value for term in terms]))]
+
+
+def _combiner(op: ir.OpView, combine: Callable[[Terms, Terms], Terms]) -> Combiner:
+    step = only_op(body_of(op))
+    if step is not None and is_associative(name_of(step)):
+        return Combiner.of(name_of(step).removeprefix("arith."))
+    return Combiner(combine)
+
+
+def _scan(op: ir.OpView) -> Sequence[ir.Value]:
+    """An exclusive scan starts from the accumulator, and an inclusive one ignores it."""
+    (source, _, initial), axis = op.operands, op.attributes["dimension"].value
+    shape, combiner = shape_of(source), _combiner(op, lambda a, b: _as_function(op)([*a, *b]))
+    if 0 in shape:
+        return [source, initial]
+    if not op.attributes["inclusive"].value:
+        [first] = pointwise(
+            along(shape, axis, 1), lambda p: [at(initial, (*p[:axis], *p[axis + 1 :]))]
+        )
+        longer = concatenated([first, source], axis)
+        [source] = pointwise(shape, lambda point: [at(longer, point)])
+    [totals] = scan([source], axis, combiner)
+
+    def last(point: Point) -> Terms:
+        return [at(totals, (*point[:axis], number(shape[axis] - 1), *point[axis:]))]
+
+    return [totals, *pointwise(shape_of(initial), last)]
+
+
+def _sort(op: ir.OpView) -> Sequence[ir.Value]:
+    """The region says whether two elements may stay as they are, so it holds of equal ones."""
+    axis, shape = int(op.attributes["dimension"].value), shape_of(op.operands[0])
+
+    def may_stay(left: Terms, right: Terms) -> Term:
+        return _as_function(op)(interleaved(left, right))[0]
+
+    def precedes(left: Terms, right: Terms) -> Term:
+        return may_stay(left, right) & negated(may_stay(right, left))
+
+    def reach(user: ir.OpView) -> int:
+        if name_of(user) != "tensor.extract_slice" or len(user.operands) > 1:
+            return shape[axis]
+        start, size, step = (
+            user.attributes[f"static_{name}"][axis] for name in ("offsets", "sizes", "strides")
+        )
+        return int(max(start, start + (size - 1) * step)) + 1
+
+    test = only_op(body_of(op))
+    order = with_nans_largest(precedes) if test and name_of(test) == "arith.cmpf" else precedes
+    wanted = (reach(user) for result in op.results for user in users_of(result))
+    return sort(list(op.operands), axis, order, max(wanted, default=0))
+
+
+def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    """Each row of the updates is a window at the end of the base's axes, moved by its indices.
+
+    The op's promise that they are unique is not believed, for torch-mlir makes it of any indices.
+    """
+    (updates, indices, base), block = op.operands, body_of(op)
+    count, *window = shape_of(updates)
+    hidden = base.type.rank - len(window)
+    window = [1] * hidden + window
+    indexed = list(op.attributes["dimension_map"])
+    axis, moved = min(indexed), [window[n] for n in indexed]
+    shape = [1 if n in indexed else extent for n, extent in enumerate(window)]
+    rows = count * prod(moved)
+
+    def in_window(point: Point) -> tuple[Term, list[Term]]:
+        row, *offsets = digits(point[axis], [count, *moved])
+        return row, [offsets[indexed.index(n)] if n in indexed else x for n, x in enumerate(point)]
+
+    def element(point: Point) -> Terms:
+        row, offsets = in_window(point)
+        return [at(updates, (row, *offsets[hidden:]))]
+
+    def places(point: Point) -> Terms:
+        row, offsets = in_window(point)
+        return [position_at(indices, (row, number(k))) + offsets[n] for k, n in enumerate(indexed)]
+
+    if 0 in shape_of(updates):
+        return [base]
+    pieces = pointwise(along(shape, axis, rows), element)
+    where = pointwise(along([1] * len(shape), axis, rows), places)
+    replaces = terminator_of(block).operands[0] == block.arguments[0]
+    combiner = None if replaces else _combiner(op, lambda old, new: _as_function(op)([*new, *old]))
+    return scatter([base], pieces, dict(zip(indexed, where, strict=True)), combiner)
+
+
+_RULES: dict[str, Rule] = {
+    "tm_tensor.scan": _scan,
+    "tm_tensor.scatter": _scatter,
+    "tm_tensor.sort": _sort,
+}

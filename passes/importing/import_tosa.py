@@ -1,0 +1,146 @@
+"""import-tosa: TOSA to linalg on tensors, by upstream's conversions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf, isfinite
+from typing import ClassVar
+
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import is_narrow
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import (
+    body_of,
+    create,
+    name_of,
+    nested_ops,
+    shape_of,
+    tensor_type,
+    terminator_of,
+)
+from ..arithmetic.scalar import Term
+from ..support.base import Pass
+from ..support.signature import is_unsigned
+from .indexed.building import pointwise
+from .indexed.scatter import scatter
+from .indexed.sort import position_at
+from .rewriting import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name
+
+_UNSUPPORTED = {"custom", "fft2d", "rfft2d", "variable"}
+_SAME_BITS = {
+    *("const", "identity", "concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"),
+    *("add", "sub", "equal", "select", "logical_left_shift", "logical_right_shift"),
+    *("bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor"),
+    *("scatter", "cond_if", "while_loop", "yield"),
+}
+"""Whether their integers are signed makes no difference to these."""
+
+_EXTREMES = {
+    **dict.fromkeys(("tosa.argmax", "tosa.max_pool2d", "tosa.reduce_max"), -inf),
+    "tosa.reduce_min": inf,
+}
+
+
+@dataclass(frozen=True)
+class ImportTosa(Pass):
+    """Lowers TOSA to linalg on signless tensors."""
+
+    name: ClassVar[str] = "import-tosa"
+
+    def run(self, module: ir.Module) -> None:
+        ops = [op for op in nested_ops(module.operation) if dialect_of(op) == "tosa"]
+        if not ops:
+            return
+        names = {name_of(op) for op in ops}
+        for op in ops:
+            _check(op)
+        if any(map(_touches_unsigned, ops)):
+            apply_rules(module, {"tosa.cast": _widen_unsigned, "tosa.rescale": _flag_unsigned})
+            lower(module, "func.func(tosa-convert-integer-type-to-signless)")
+        if "tosa.transpose_conv2d" in names:
+            lower(module, "func.func(tosa-optional-decompositions)")
+        apply_rules(module, _RULES)
+        lower(
+            module,
+            "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg)",
+            "convert-elementwise-to-linalg",
+            "tosa-to-arith{include-apply-rescale=true}",
+            "tosa-to-tensor",
+        )
+        if not names.isdisjoint(_EXTREMES):
+            _start_from_infinity(module)
+        finish(module)
+
+
+def _check(op: ir.OpView) -> None:
+    name = name_of(op).removeprefix("tosa.")
+    if name in _UNSUPPORTED:
+        raise refuse(op)
+    from_integer = name == "cast" and isinstance(op.operands[0].type.element_type, ir.IntegerType)
+    if _touches_unsigned(op) and not (from_integer or name == "rescale" or name in _SAME_BITS):
+        hint = "cast them to a wider signed type first"
+        raise error_at(op, f"tosa.{name} is not defined on unsigned integers", hint)
+
+
+def _touches_unsigned(op: ir.OpView) -> bool:
+    """TOSA's arithmetic would read such integers as signed."""
+    return any(is_unsigned(value.type) for value in (*op.operands, *op.results))
+
+
+def _concat(op: ir.OpView) -> Sequence[ir.Value]:
+    return concat(op, op.attributes["axis"].value)
+
+
+def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    """Upstream would loop over the rows. TOSA forbids two of them to go to one place."""
+    base, indices, rows = op.operands
+    if 0 in shape_of(rows):
+        return [base]
+    [places] = pointwise((*shape_of(indices), 1), lambda point: [position_at(indices, point[:2])])
+    return scatter([base], [rows], {1: places}, None, True)
+
+
+def _unwrap_condition(user: ir.OpView) -> None:
+    """A condition may have any shape of one element, but upstream reads it as if of rank 0."""
+    if shape_of(condition := user.operands[0]):
+        scalar = tensor_type((), condition.type.element_type)
+        with ir.InsertionPoint(user):
+            unwrapped = create("tensor.collapse_shape", [condition], [scalar], reassociation=[])
+        user.operands[0] = unwrapped.result
+
+
+def _start_from_infinity(module: ir.Module) -> None:
+    """Upstream starts and pads with the largest finite float, which is then the maximum of -inf."""
+    for op in list(nested_ops(module.operation)):
+        if name_of(op) not in ("linalg.fill", "tensor.yield") or source_name(op) not in _EXTREMES:
+            continue
+        start = Term(op.operands[0])
+        is_float = isinstance(start.element, ir.FloatType) and not is_narrow(start.element)
+        if is_float and start.literal is not None and isfinite(start.literal):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = start.constant(_EXTREMES[source_name(op)]).value
+
+
+def _flag_unsigned(rescale: ir.OpView) -> None:
+    for flag, value in ("input_unsigned", rescale.operands[0]), ("output_unsigned", rescale.result):
+        if is_unsigned(value.type):
+            rescale.attributes[flag] = ir.BoolAttr.get(True)
+
+
+def _widen_unsigned(cast: ir.OpView) -> Sequence[ir.Value] | None:
+    """A cast that narrows keeps the same bits whatever the sign. One that widens does not."""
+    source, target = cast.operands[0], cast.result.type.element_type
+    if not is_unsigned(source.type):
+        return None
+    to_float = isinstance(target, ir.FloatType)
+    if not to_float and target.width <= source.type.element_type.width:
+        return None
+    name = "arith.uitofp" if to_float else "arith.extui"
+    return [create(name, [source], [tensor_type(shape_of(source), target)]).result]
+
+
+_RULES: dict[str, Rule] = {
+    "tosa.concat": _concat,
+    "tosa.cond_if": _unwrap_condition,
+    "tosa.scatter": _scatter,
+    "tosa.while_loop": lambda op: _unwrap_condition(terminator_of(body_of(op))),
+}

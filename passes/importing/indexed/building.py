@@ -1,0 +1,203 @@
+"""Tensors from Python functions of a point.
+
+    doubled = pointwise(shape, lambda point: [at(x, point) * 2])
+
+Every read is a tensor.extract. `normalize` makes a view of each that the point alone indexes, and
+later passes clamp the others, so a read out of range is harmless where its value is not used.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.memory_layout import MemoryLayout
+from ....dialects.layout import FOR_EACH, layout_attribute
+from ....dialects.support.elements import float_attribute
+from ....dialects.support.entry import REORDERABLE, target_around
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import add_block, create, shape_of, tensor_type
+from ....dialects.targets import DEFAULT_TARGET, Target
+from ...analysis.graph import UPDATE
+from ...arithmetic.scalar import Term
+
+Tensors = Sequence[ir.Value]
+Terms = Sequence[Term]
+Point = Sequence[Term]
+_Item = TypeVar("_Item")
+
+
+def current_target() -> Target:
+    """That of the module that is being written."""
+    return target_around(ir.InsertionPoint.current.block.owner) or DEFAULT_TARGET
+
+
+def number(value: float, kind: ir.Type | None = None) -> Term:
+    """An index, unless another type is given."""
+    scalar = float_attribute if isinstance(kind, ir.FloatType) else ir.IntegerAttr.get
+    attribute = scalar(kind or ir.IndexType.get(), value)
+    return Term(create("arith.constant", [], [attribute.type], value=attribute).result)
+
+
+def at(tensor: ir.Value, point: Point) -> Term:
+    """An element. Along an axis of extent 1 the tensor is broadcast."""
+    pairs = zip(point, shape_of(tensor), strict=True)
+    indices = [(index if extent > 1 else number(0)).value for index, extent in pairs]
+    return Term(create("tensor.extract", [tensor, *indices], [tensor.type.element_type]).result)
+
+
+def each_at(tensors: Tensors, point: Point) -> list[Term]:
+    return [at(tensor, point) for tensor in tensors]
+
+
+def along(items: Sequence[_Item], axis: int, item: _Item) -> tuple[_Item, ...]:
+    """A shape or a point, changed on one axis."""
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def choose(condition: Term, these: Terms, those: Terms) -> list[Term]:
+    return [that.where(condition, this) for this, that in zip(these, those, strict=True)]
+
+
+def negated(condition: Term) -> Term:
+    return condition ^ 1
+
+
+def divided(index: Term, divisor: int) -> tuple[Term, Term]:
+    """The quotient and the remainder of an index that is not negative."""
+    return index.apply("arith.divui", divisor), index.apply("arith.remui", divisor)
+
+
+def digits(index: Term, extents: Sequence[int]) -> list[Term]:
+    """The point that comes at this place in row-major order."""
+    point: list[Term] = []
+    for extent in reversed(extents):
+        index, digit = divided(index, extent)
+        point.insert(0, digit)
+    return point
+
+
+def pointwise(shape: Shape, body: Callable[[Point], Terms]) -> list[ir.Value]:
+    scratch = create("scf.execute_region", regions=1)  # The generic's types are not known yet.
+    with ir.InsertionPoint(block := add_block(scratch)):
+        results = body(_loops(len(shape)))
+        create("linalg.yield", [term.value for term in results])
+    generic = _generic([_empty(shape, term.element) for term in results])
+    for term in results:
+        block.add_argument(term.element, generic.location)
+    block.append_to(generic.regions[0])
+    scratch.erase()
+    return list(generic.results)
+
+
+def fold(
+    shape: Shape,
+    steps: int,
+    first: Callable[[Point], Terms],
+    body: Callable[[Point, Term, Terms], Terms],
+) -> list[ir.Value]:
+    """At each point, what `body(point, step, so_far)` makes of the `first` values, step by step."""
+    generic = _generic(pointwise(shape, first), [_empty((steps,), ir.IndexType.get())])
+    block = add_block(generic, [operand.type.element_type for operand in generic.operands])
+    with ir.InsertionPoint(block):
+        *point, step = _loops(len(shape) + 1)
+        results = body(point, step, list(map(Term, block.arguments[1:])))
+        create("linalg.yield", [term.value for term in results])
+    return list(generic.results)
+
+
+def reduction(
+    shape: Shape,
+    count: int,
+    element: Callable[[Point, Term], Terms],
+    identity: Callable[[], Terms],
+    combine: Callable[[Terms, Terms], Terms],
+) -> list[ir.Value]:
+    """Unlike a fold, it takes its `count` elements in any order, so threads can share them."""
+    elements = pointwise((*shape, count), lambda point: element(point[:-1], point[-1]))
+    generic = _generic(pointwise(shape, lambda _: identity()), elements)
+    generic.attributes[REORDERABLE] = ir.UnitAttr.get()
+    block = add_block(generic, [operand.type.element_type for operand in generic.operands])
+    with ir.InsertionPoint(block):
+        terms = list(map(Term, block.arguments))
+        results = combine(terms[len(elements) :], terms[: len(elements)])
+        create("linalg.yield", [term.value for term in results])
+    return list(generic.results)
+
+
+def padded(tensor: ir.Value, shape: Shape, corner: Sequence[int] = ()) -> ir.Value:
+    """The tensor in a larger one, the rest of which is not to be used."""
+    if shape == shape_of(tensor):
+        return tensor
+    return placed(tensor, _empty(shape, tensor.type.element_type), corner)
+
+
+def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.Value:
+    """The whole, with the tensor over it, by default at its start."""
+    rank = whole.type.rank
+    box = {"offsets": corner or [0] * rank, "sizes": shape_of(tensor), "strides": [1] * rank}
+    attributes: dict[str, Any] = {
+        f"static_{name}": ir.DenseI64ArrayAttr.get(list(numbers)) for name, numbers in box.items()
+    }
+    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, 1, 0, 0, 0])
+    return create("tensor.insert_slice", [tensor, whole], [whole.type], **attributes).result
+
+
+def scattered(
+    base: ir.Value, piece: ir.Value, places: Mapping[int, ir.Value], **attributes: Any
+) -> ir.Value:
+    """A layout.update. On some axes, `places` has indices that say where each element goes."""
+    indices = [places[axis] for axis in sorted(places)]
+    return create(
+        UPDATE,
+        [base, piece, *pointwise(shape_of(piece), lambda point: each_at(indices, point))],
+        [base.type],
+        corner=[FOR_EACH if axis in places else 0 for axis in range(base.type.rank)],
+        layouts=[layout_attribute(MemoryLayout.dense(shape_of(base)))],
+        **attributes,
+    ).result
+
+
+def concatenated(pieces: Tensors, axis: int) -> ir.Value:
+    shape = along(shape_of(pieces[0]), axis, sum(shape_of(piece)[axis] for piece in pieces))
+    whole = tensor_type(shape, pieces[0].type.element_type)
+    return create("tensor.concat", pieces, [whole], dim=axis).result
+
+
+def padded_to_multiple(tensors: Tensors, axis: int, unit: int) -> list[ir.Value]:
+    extent = -(-shape_of(tensors[0])[axis] // unit) * unit
+    return [padded(tensor, along(shape_of(tensor), axis, extent)) for tensor in tensors]
+
+
+def repeat(trips: Term, state: Tensors, body: Callable[[Term, Tensors], Tensors]) -> list[ir.Value]:
+    """The state after `body(trip, state)` has run so many times. It is compiled once."""
+    bounds, types = [number(0).value, trips.value, number(1).value], [x.type for x in state]
+    loop = create("scf.for", [*bounds, *state], types, regions=1)
+    with ir.InsertionPoint(block := add_block(loop, [trips.element, *types])):
+        create("scf.yield", body(Term(block.arguments[0]), list(block.arguments[1:])))
+    return list(loop.results)
+
+
+def _loops(count: int) -> list[Term]:
+    index = ir.IndexType.get()
+    return [Term(create("linalg.index", [], [index], dim=loop).result) for loop in range(count)]
+
+
+def _empty(shape: Shape, element: ir.Type) -> ir.Value:
+    return create("tensor.empty", [], [tensor_type(shape, element)]).result
+
+
+def _generic(outs: Tensors, inputs: Tensors = ()) -> ir.OpView:
+    """With inputs, it has one more loop, which reduces. They are indexed by the last loops."""
+    rank = outs[0].type.rank
+    kinds = ["parallel"] * rank + ["reduction"] * bool(inputs)
+    dims = [ir.AffineDimExpr.get(loop) for loop in range(len(kinds))]
+    results = [dims[-tensor.type.rank :] for tensor in inputs] + [dims[:rank]] * len(outs)
+    return create(
+        "linalg.generic",
+        [*inputs, *outs],
+        [out.type for out in outs],
+        regions=1,
+        indexing_maps=[ir.AffineMapAttr.get(ir.AffineMap.get(len(dims), 0, r)) for r in results],
+        iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(inputs), len(outs)]),
+    )

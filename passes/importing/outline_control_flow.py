@@ -1,0 +1,240 @@
+"""Turns each loop and conditional into one op that runs units, which are compiled by themselves.
+
+A loop is rotated: its condition is computed once before it, and then at the end of each trip, where
+it can share a kernel with the body. Its state is donated to the unit, so it is updated in place
+wherever an entry's argument would be. Scalars cross a unit's edge as tensors of rank 0.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.layout import layout_attribute
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.entry import ARGUMENTS, DONATED, entry_function, set_signature_attributes
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import (
+    add_block,
+    body_of,
+    create,
+    defining_op,
+    name_of,
+    nested_ops,
+    types_of,
+)
+from ...dialects.support.units import UNIT
+from ..analysis.graph import BRANCH, LOOP
+from ..arithmetic.scalar import Term, integer
+from ..support.base import Pass
+from ..support.regions import boxed, boxed_type, inline, is_tensor, unboxed
+from ..support.signature import update_signature
+from ..support.upstream import run_upstream
+from .indexed.building import number
+
+Values = list[ir.Value]
+
+_SMALL_CONSTANT = 4096
+"""In elements. A larger one that several functions read is passed to them."""
+_DEEPEST = 10
+"""Each loop may list the launches inside it twice, once for each of its two buffers."""
+
+
+@dataclass(frozen=True)
+class OutlineControlFlow(Pass):
+    """Moves the bodies of loops and conditionals into functions of their own."""
+
+    name = "outline-control-flow"
+
+    def run(self, module: ir.Module) -> None:
+        function = entry_function(module)
+        if any(map(_is_control_flow, body_of(function))):
+            run_upstream(function, "canonicalize")  # It drops the state that never changes.
+            _Outliner(function).flatten(body_of(function))
+
+
+def _is_control_flow(op: ir.OpView) -> bool:
+    """A conditional on scalars alone is left to become a select."""
+    if name_of(op) == "scf.if":
+        inner = (value for each in nested_ops(op) for value in each.results)
+        return any(map(is_tensor, inner)) or any(map(_has_effects, nested_ops(op)))
+    return name_of(op) in ("scf.for", "scf.while", "scf.index_switch")
+
+
+def _has_effects(op: ir.OpView) -> bool:
+    flag = op.attributes.get("has_effects")
+    return name_of(op) == "cf.assert" or bool(flag and flag.value)
+
+
+class _Outliner:
+    def __init__(self, entry: ir.OpView) -> None:
+        self._entry = entry
+        self._names: dict[Hashable, ir.Attribute] = {}
+        self._depth = 0
+
+    def flatten(self, block: ir.Block) -> None:
+        rules = {"scf.for": self._for, "scf.while": self._while}
+        # Rotating a loop brings what its condition holds out into this block.
+        while pending := list(filter(_is_control_flow, block)):
+            for op in pending:
+                with ir.InsertionPoint(op), op.location:
+                    values = rules.get(name_of(op), self._branch)(op)
+                for old, new in zip(op.results, values, strict=True):
+                    old.replace_all_uses_with(new)
+                op.erase()
+
+    def _while(self, op: ir.OpView) -> Values:
+        before, after = (region.blocks[0] for region in op.regions)
+        first = inline(before, list(op.operands))
+        return self._loop(op, first, lambda state: inline(before, inline(after, state[1:])))[1:]
+
+    def _for(self, op: ir.OpView) -> Values:
+        (start, stop, step), initial = map(Term, op.operands[:3]), list(op.operands)[3:]
+        below = "ult" if "unsignedCmp" in op.attributes else "slt"
+
+        def trip(state: Values) -> Values:
+            return [(Term(state[0]) + step).value, *inline(body_of(op), state)]
+
+        def flagged(state: Values) -> Values:
+            return [Term(state[0]).compare(below, stop).value, *state]
+
+        bounds = [start.literal, stop.literal, step.literal]
+        is_counted = None not in bounds and bounds[2] > 0 and below == "slt"
+        if not (is_counted and bounds[1] - bounds[0] < 1 << 63):
+            first = flagged([start.value, *initial])
+            return self._loop(op, first, lambda state: flagged(trip(state[1:])))[2:]
+        trips = len(range(*bounds))
+        if any(body_of(op).arguments[0].uses):
+            return self._loop(op, [start.value, *initial], trip, trips=trips)[1:]
+        return self._loop(
+            op, initial, lambda s: inline(body_of(op), [start.value, *s]), trips=trips
+        )
+
+    def _loop(
+        self, op: ir.OpView, initial: Values, trip: Callable[[Values], Values], **trips: int
+    ) -> Values:
+        if self._depth == _DEEPEST:
+            message = f"loops are nested more than {_DEEPEST} deep"
+            raise error_at(op, message, "merge some into one loop, with one counter")
+        self._depth += 1
+        unit = self._unit(initial, trip)
+        self._depth -= 1
+        others = _close([unit], op)
+        given = [{DONATED: ir.UnitAttr.get()}] * len(initial) + [{}] * len(others)
+        set_signature_attributes(unit, ARGUMENTS, given)
+        operands = [*initial, *others]
+        return _run(LOOP, op, operands, types_of(initial), unit=self._name(unit), **trips)
+
+    def _branch(self, op: ir.OpView) -> Values:
+        """The regions of scf.if are for 1 and then 0, and an index_switch's default comes first."""
+        [default, *cases], selector = op.regions, Term(op.operands[0])
+        if name_of(op) == "scf.index_switch":
+            index, selector = selector, number(len(cases), integer(32))
+            for place, case in enumerate(op.attributes["cases"]):
+                selector = selector.where(index.compare("eq", case), place)
+        units = [self._case(region) for region in (*cases, default)]
+        operands = [selector.value, *_close(units, op)]
+        return _run(BRANCH, op, operands, types_of(op.results), units=[*map(self._name, units)])
+
+    def _case(self, region: ir.Region) -> ir.OpView:
+        return self._unit([], lambda _: inline(region.blocks[0], []) if region.blocks else [])
+
+    def _unit(self, like: Values, body: Callable[[Values], Values]) -> ir.OpView:
+        """A function that may still read values from outside."""
+        with ir.InsertionPoint(self._entry):
+            signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
+            unit = create("func.func", regions=1, function_type=signature, sym_visibility="private")
+        unit.attributes[UNIT] = ir.UnitAttr.get()
+        with ir.InsertionPoint(block := add_block(unit)):
+            create("func.return", [*map(boxed, body([_parameter(block, x) for x in like]))])
+        self.flatten(block)
+        return unit
+
+    def _name(self, unit: ir.OpView) -> ir.Attribute:
+        """Equal units, such as those of repeated layers, are compiled once."""
+        if (key := _structure(unit)) in self._names:
+            unit.erase()
+        else:
+            unit.attributes["sym_name"] = ir.StringAttr.get(name := f"unit_{len(self._names)}")
+            self._names[key] = ir.FlatSymbolRefAttr.get(name)
+        return self._names[key]
+
+
+def _parameter(block: ir.Block, like: ir.Value) -> ir.Value:
+    argument = block.add_argument(boxed_type(like.type), ir.Location.current)
+    return unboxed(argument, like.type)
+
+
+def _run(
+    name: str, op: ir.OpView, operands: Values, results: Sequence[ir.Type], **attributes: Any
+) -> Values:
+    types = [*map(boxed_type, results)]
+    if not all(kind.has_static_shape for kind in types):
+        raise error_at(op, "the shape of a result depends on data", "pad it to a fixed size")
+    attributes["layouts"] = [layout_attribute(MemoryLayout.dense(kind.shape)) for kind in types]
+    attributes["has_effects"] = any(map(_has_effects, nested_ops(op)))
+    call = create(name, [*map(boxed, operands)], types, **attributes)
+    return list(map(unboxed, call.results, results))
+
+
+def _close(units: Sequence[ir.OpView], origin: ir.OpView) -> Values:
+    """Makes the values that any of the units reads from outside arguments of them all."""
+    reads = [_outside_reads(unit, origin) for unit in units]
+    captured = list(dict.fromkeys(value for each in reads for value, _, _ in each))
+    for unit, uses in zip(units, reads, strict=True):
+        with ir.InsertionPoint.at_block_begin(block := body_of(unit)):
+            inside = {value: _parameter(block, value) for value in captured}
+        for value, user, position in uses:
+            user.operands[position] = inside[value]
+        update_signature(unit)
+    return captured
+
+
+def _outside_reads(unit: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Value, ir.OpView, int]]:
+    """Each with its user and its place there, once what is cheap to repeat has been copied in."""
+    users, reads, copies = list(nested_ops(unit)), [], dict[ir.Value, ir.Value]()
+    local = set(_values_in(unit))
+    insiders = {op.operation for op in (origin, *nested_ops(origin), *users)}
+    for user in users:
+        for position, value in enumerate(list(user.operands)):
+            if value in local:
+                continue
+            if value not in copies and _belongs_inside(value, insiders):
+                copy = value.owner.operation.clone(ir.InsertionPoint.at_block_begin(body_of(unit)))
+                copies[value] = copy.result
+                users.append(copy)
+            if value in copies:
+                user.operands[position] = copies[value]
+            else:
+                reads.append((value, user, position))
+    return reads
+
+
+def _belongs_inside(value: ir.Value, insiders: set[ir.Operation]) -> bool:
+    op = defining_op(value)
+    if op is None or name_of(op) != "arith.constant":
+        return op is not None and name_of(op) == "tensor.empty" and not len(op.operands)
+    if not is_tensor(value) or prod(value.type.shape) <= _SMALL_CONSTANT:
+        return True
+    is_splat = getattr(op.attributes["value"], "is_splat", False)
+    return is_splat or all(use.owner.operation in insiders for use in value.uses)
+
+
+def _values_in(unit: ir.OpView) -> Values:
+    ops = unit, *nested_ops(unit)
+    arguments = (x for op in ops for region in op.regions for b in region for x in b.arguments)
+    return [*arguments, *(result for op in ops for result in op.results)]
+
+
+def _structure(unit: ir.OpView) -> Hashable:
+    """Equal for functions that do the same. Unlike their text, it does not spell out weights."""
+    numbers = {value: number for number, value in enumerate(_values_in(unit))}
+    return tuple(types_of(numbers)), *(
+        (
+            name_of(op),
+            *(numbers[operand] for operand in op.operands),
+            *((name, op.attributes[name]) for name in op.attributes),
+        )
+        for op in (unit, *nested_ops(unit))
+    )

@@ -1,0 +1,109 @@
+"""Ops that JAX writes as custom calls, since their attributes may depend on dynamic sizes.
+
+`stablehlo.dynamic_top_k(x, k)` is a top-k once k has folded to a constant. A call names the
+function that is its op's body, so select-entry keeps those until specialize-shapes gets here.
+"""
+
+from collections.abc import Callable, Sequence
+
+from ....dialects.support.constants import dense_attribute
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import (
+    add_block,
+    body_of,
+    create,
+    name_of,
+    shape_of,
+    tensor_type,
+    types_of,
+)
+from ...support.regions import inline
+from ...support.signature import is_dynamic
+from ..rewriting import known_array, refuse
+from .ops import array, leading_part
+
+_WINDOW = "window_dimensions", "window_strides", "base_dilations", "window_dilations"
+
+
+def is_deferred(op: ir.OpView) -> bool:
+    return name_of(op) == "stablehlo.custom_call" and _target(op) in _EXPANSIONS
+
+
+def bodies_of(op: ir.OpView) -> list[str]:
+    """The names of the functions that it needs, if it is such a call."""
+    symbols = op.attributes.get("called_computations", []) if is_deferred(op) else []
+    return [symbol.value for symbol in symbols]
+
+
+def expand_deferred(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """None for any other call, and until the sizes are known."""
+    if not is_deferred(op):
+        return None
+    try:
+        return _EXPANSIONS[_target(op)](op)
+    except (LookupError, ValueError, TypeError):  # No verifier knows what such a call must have.
+        raise refuse(op) from None
+
+
+def _target(call: ir.OpView) -> str:
+    return str(call.attributes["call_target_name"].value)
+
+
+def _with_body(op: ir.OpView, call: ir.OpView) -> Sequence[ir.Value]:
+    owner = call.operation
+    while owner.parent is not None:
+        owner = owner.parent
+    body = body_of(ir.SymbolTable(owner)[bodies_of(call)[0]])
+    with ir.InsertionPoint(block := add_block(op, types_of(body.arguments))):
+        create("stablehlo.return", inline(body, list(block.arguments)))
+    return list(op.results)
+
+
+def _reduce_window(call: ir.OpView) -> Sequence[ir.Value] | None:
+    operands, count = list(call.operands), 2 * len(call.results)
+    amounts = [each for each in map(known_array, operands[count:]) if each is not None]
+    if len(amounts) < len(operands) - count:
+        return None
+    *lists, edges = amounts
+    window = {name: array(each.tolist()) for name, each in zip(_WINDOW, lists, strict=True)}
+    window["padding"] = dense_attribute(edges.astype("i8"), ir.IntegerType.get_signless(64))
+    op = create("stablehlo.reduce_window", operands[:count], types_of(call.results), 1, **window)
+    return _with_body(op, call)
+
+
+def _top_k(call: ir.OpView) -> Sequence[ir.Value] | None:
+    tensor, count = call.operands
+    if (k := known_array(count)) is None:
+        return None
+    if k < 0:
+        raise refuse(call)
+    return list(create("chlo.top_k", [tensor], types_of(call.results), k=int(k)).results)
+
+
+def _approximate_top_k(call: ir.OpView) -> Sequence[ir.Value] | None:
+    """Done exactly, as a sort of which only the first places are read."""
+    tensors = list(call.operands)[: len(call.results)]
+    if any(map(is_dynamic, types_of([*tensors, *call.results]))):
+        return None
+    axis = call.attributes["mhlo.backend_config"]["reduction_dim"]
+    sort = create("stablehlo.sort", tensors, types_of(tensors), 1, dimension=axis, is_stable=True)
+    return list(map(leading_part, _with_body(sort, call), map(shape_of, call.results)))
+
+
+def _random_bits(call: ir.OpView) -> Sequence[ir.Value] | None:
+    (state, sizes), (_, bits) = call.operands, call.results
+    if (shape := known_array(sizes)) is None:
+        return None
+    types = [state.type, tensor_type(shape.tolist(), bits.type.element_type)]
+    algorithm = call.attributes["rng_algorithm"]
+    return list(
+        create("stablehlo.rng_bit_generator", [state], types, rng_algorithm=algorithm).results
+    )
+
+
+_EXPANSIONS: dict[str, Callable[[ir.OpView], Sequence[ir.Value] | None]] = {
+    "ApproxTopK": _approximate_top_k,
+    "stablehlo.dynamic_reduce_window": _reduce_window,
+    "stablehlo.dynamic_rng_bit_generator": _random_bits,
+    "stablehlo.dynamic_top_k": _top_k,
+}

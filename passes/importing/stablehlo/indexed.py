@@ -1,0 +1,200 @@
+"""StableHLO's sorts, gathers, scatters and dynamic pads, in the terms of `indexed`."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from ....dialects.support.mlir import ir, stablehlo
+from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
+from ...arithmetic.scalar import Term, integer
+from ...support.regions import boxed, inline, only_op
+from ...support.signature import is_unsigned, signless
+from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
+from ..indexed.scan_op import Combiner
+from ..indexed.scatter import scatter
+from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
+from .ops import build, convert, saturated
+
+# For floats, signed integers, unsigned ones and booleans.
+_ASSOCIATIVE = {
+    "stablehlo.add": ("addf", "addi", "addi", "ori"),
+    "stablehlo.multiply": ("mulf", "muli", "muli", "andi"),
+    "stablehlo.maximum": ("maximumf", "maxsi", "maxui", "ori"),
+    "stablehlo.minimum": ("minimumf", "minsi", "minui", "andi"),
+    **{f"stablehlo.{name}": (f"{name}i",) * 4 for name in ("and", "or", "xor")},
+}
+
+
+def without_signs(tensors: Tensors) -> list[ir.Value]:
+    return [convert(tensor, signless(tensor.type).element_type) for tensor in tensors]
+
+
+def as_results(tensors: Tensors, op: ir.OpView) -> list[ir.Value]:
+    """The inverse of `without_signs`, for what replaces an op."""
+    return [convert(x, like.type.element_type) for x, like in zip(tensors, op.results, strict=True)]
+
+
+def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
+    """A region on tensors of rank 0, as a function of signless scalars."""
+
+    def call(terms: Terms) -> Terms:
+        pairs = zip(terms, block.arguments, strict=True)
+        arguments = [convert(boxed(x.value), like.type.element_type) for x, like in pairs]
+        return each_at(without_signs(inline(block, arguments)), ())
+
+    return call
+
+
+def combiner_of(block: ir.Block) -> Combiner:
+    op, kind = only_op(block), block.arguments[0].type.element_type
+    if op is None or name_of(op) not in _ASSOCIATIVE or len(block.arguments) > 2:
+        return Combiner(lambda left, right: as_function(block)([*left, *right]))
+    of_floats, signed, unsigned, of_booleans = _ASSOCIATIVE[name_of(op)]
+    if isinstance(kind, ir.FloatType):
+        return Combiner.of(of_floats)
+    return Combiner.of(
+        of_booleans if kind.width == 1 else unsigned if is_unsigned(kind) else signed
+    )
+
+
+def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
+    block, shape = body_of(op), shape_of(op.operands[0])
+    axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % len(shape)
+
+    def precedes(left: Terms, right: Terms) -> Term:
+        return as_function(block)(interleaved(left, right))[0]
+
+    def reach(user: ir.OpView) -> int:
+        is_slice = name_of(user) == "stablehlo.slice"
+        return int(user.attributes["limit_indices"][axis] if is_slice else shape[axis])
+
+    order = with_nans_largest(precedes) if _is_bare_float_comparison(block) else precedes
+    wanted = (reach(user) for result in op.results for user in users_of(result))
+    return as_results(sort(without_signs(op.operands), axis, order, max(wanted, default=0)), op)
+
+
+def _is_bare_float_comparison(block: ir.Block) -> bool:
+    test = only_op(block)
+    if test is None or name_of(test) != "stablehlo.compare":
+        return False
+    is_total = "TOTALORDER" in str(test.attributes.get("compare_type"))
+    return isinstance(test.operands[0].type.element_type, ir.FloatType) and not is_total
+
+
+def expand_dynamic_pad(op: ir.OpView) -> Sequence[ir.Value]:
+    """Data says where the operand lies in the result, whose shape is known."""
+    source, filling = without_signs(op.operands[:2])
+    lows, _, gaps = (convert(amounts, integer(64)) for amounts in op.operands[2:])
+
+    def element(point: Point) -> Terms:
+        places, is_padding = [], number(0, integer(1))
+        for axis, (index, extent) in enumerate(zip(point, shape_of(source), strict=True)):
+            low, gap = (position_at(amounts, [number(axis)]) for amounts in (lows, gaps))
+            places.append((index - low).apply("arith.divsi", gap + 1))
+            is_between = (places[-1] * (gap + 1)).compare("ne", index - low)
+            is_padding |= is_between | places[-1].compare("uge", extent)
+        return [at(source, places).where(is_padding, at(filling, ()))]
+
+    return as_results(pointwise(shape_of(op.result), element), op)
+
+
+def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
+    numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
+    [source], indices = without_signs(op.operands[:1]), _as_starts(op.operands[1])
+    vector, sizes = numbers.index_vector_dim, op.attributes["slice_sizes"]
+    dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
+    kept = [axis for axis in range(source.type.rank) if axis not in dropped]
+    batches = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+
+    def element(point: Point) -> Terms:
+        row = [index for dim, index in enumerate(point) if dim not in numbers.offset_dims]
+        places = {axis: point[dim] for axis, dim in zip(kept, numbers.offset_dims, strict=True)}
+        places |= {axis: row[dim - (dim > vector)] for axis, dim in batches}
+        for component, axis in enumerate(numbers.start_index_map):
+            start = _start(indices, row, vector, component).apply("arith.maxsi", 0)
+            start = start.apply("arith.minsi", shape_of(source)[axis] - sizes[axis])
+            places[axis] = start + places[axis] if axis in places else start
+        return [at(source, [places.get(axis) or number(0) for axis in range(source.type.rank)])]
+
+    return as_results(pointwise(shape_of(op.result), element), op)
+
+
+def _as_starts(indices: ir.Value) -> ir.Value:
+    return convert(saturated(indices), integer(64)) if is_unsigned(indices.type) else indices
+
+
+def _start(indices: ir.Value, row: Point, vector: int, component: int) -> Term:
+    """One component of a row's index vector, whose dimension may be left out if it is the last."""
+    place = (*row[:vector], number(component), *row[vector:])
+    return position_at(indices, place[: indices.type.rank])
+
+
+def expand_scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    count, block = len(op.results), body_of(op)
+    bases, indices, updates = op.operands[:count], op.operands[count], op.operands[count + 1 :]
+    bases, updates = (without_signs(as_results(side, op)) for side in (bases, updates))
+    if 0 in shape_of(bases[0]) + shape_of(updates[0]):
+        return as_results(bases, op)
+    plan = _ScatterPlan(op, indices, shape_of(updates[0]))
+    pieces = pointwise(plan.piece_shape, lambda point: each_at(updates, plan.update_point(point)))
+    places = dict(zip(plan.indexed, pointwise(plan.places_shape, plan.places), strict=True))
+    replaces = list(terminator_of(block).operands) == list(block.arguments)[count:]
+    is_promised = "unique_indices" in op.attributes and op.attributes["unique_indices"].value
+    unique = plan.is_one_window or is_promised
+    if plan.is_lifted:
+        bases = [build("reshape", [base], plan.base_shape) for base in bases]
+    results = scatter(bases, pieces, places, None if replaces else combiner_of(block), unique)
+    if plan.is_lifted:
+        results = [build("reshape", [result], plan.base_shape[1:]) for result in results]
+    return as_results(results, op)
+
+
+class _ScatterPlan:
+    """The rows are the points of the scatter dimensions, and of the windows on indexed axes.
+
+    If no axis is indexed, the base gets a new one in front, to which every row goes.
+    """
+
+    def __init__(self, op: ir.OpView, indices: ir.Value, updates: tuple[int, ...]) -> None:
+        numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
+        self._indices = _as_starts(indices)
+        self._updates, self._vector = updates, numbers.index_vector_dim
+        self.is_lifted = not numbers.scattered_dims_to_operand_dims
+        self.indexed = numbers.scattered_dims_to_operand_dims or [0]
+        self.base_shape = (1,) * self.is_lifted + shape_of(op.operands[0])
+
+        windows, batching = numbers.update_window_dims, numbers.input_batching_dims
+        dropped = {*numbers.inserted_window_dims, *batching}
+        kept = (axis for axis in range(op.operands[0].type.rank) if axis not in dropped)
+        self._scattered = [dim for dim in range(len(updates)) if dim not in windows]
+        batches = (n - (n > self._vector) for n in numbers.scatter_indices_batching_dims)
+        self._batches = {
+            a + self.is_lifted: self._scattered[n] for a, n in zip(batching, batches, strict=True)
+        }
+        self._windows = {a + self.is_lifted: dim for a, dim in zip(kept, windows, strict=True)}
+        self._rows = [dim for dim in self._scattered if dim not in self._batches.values()]
+        self.is_one_window = prod(updates[dim] for dim in self._rows) == 1
+        self._rows += [self._windows[axis] for axis in self.indexed if axis in self._windows]
+
+        self._direct = {a: dim for a, dim in self._windows.items() if a not in self.indexed}
+        self._direct |= self._batches
+        self.piece_shape, self.places_shape = map(self._shape, (self._direct, self._batches))
+
+    def _shape(self, dims: dict[int, int]) -> tuple[int, ...]:
+        shape = [self._updates[dims[a]] if a in dims else 1 for a in range(len(self.base_shape))]
+        return along(shape, min(self.indexed), prod(self._updates[dim] for dim in self._rows))
+
+    def update_point(self, point: Point) -> Point:
+        row = digits(point[min(self.indexed)], [self._updates[dim] for dim in self._rows])
+        found = dict(zip(self._rows, row, strict=True))
+        found |= {dim: point[axis] for axis, dim in self._direct.items()}
+        return [found[dim] for dim in range(len(self._updates))]
+
+    def places(self, point: Point) -> Terms:
+        if self.is_lifted:
+            return [number(0)]
+        update, places = self.update_point(point), []
+        row = [update[dim] for dim in self._scattered]
+        for component, axis in enumerate(self.indexed):
+            start = _start(self._indices, row, self._vector, component)
+            places.append(start + update[self._windows[axis]] if axis in self._windows else start)
+        return places

@@ -1,0 +1,94 @@
+"""select_and_scatter, the gradient of a pooling, with no scatter.
+
+Each window notes which of its elements it selects. Each element then asks the few windows that it
+lies in, in their order. All reads are views, since the windows are padded with ones that select
+nothing.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import body_of, shape_of
+from ...arithmetic.scalar import Term, integer
+from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
+from ..indexed.sort import position_at
+from .indexed import as_function, as_results, combiner_of, without_signs
+from .ops import broadcast, splat
+from .windows import Padding, pad, window_numbers, window_padding
+
+_NOTHING = -1
+
+
+class _Axis(NamedTuple):
+    extent: int
+    windows: int
+    size: int
+    stride: int
+    padding: Padding
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that one element lies in."""
+        return -(-self.size // self.stride)
+
+    @property
+    def margins(self) -> Padding:
+        """The windows that are not there, but that some element would ask."""
+        low = self.padding[0]
+        before = self.overlap - 1 + max(-(low // self.stride), 0)
+        return before, max((self.extent + low - 1) // self.stride + 1 - self.windows, 0), 0
+
+    def around(self, index: Term, nth: Term) -> tuple[Term, Term]:
+        """An element's nth window, counted with the margin, and its place there."""
+        shift = self.padding[0] + (self.margins[0] - self.overlap + 1) * self.stride
+        first, within = divided(index + shift, self.stride)
+        return first + nth, within + (number(self.overlap - 1) - nth) * self.stride
+
+
+def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
+    [operand], shape = without_signs(op.operands[:1]), shape_of(op.result)
+    source, initial = (without_signs(as_results([x], op))[0] for x in op.operands[1:])
+    if 0 in shape + shape_of(source):
+        return as_results([broadcast(initial, shape)], op)
+    numbers = (window_numbers(op, f"window_{n}", len(shape)) for n in ("dimensions", "strides"))
+    padding = window_padding(op, "base_dilations", len(shape))
+    axes = list(map(_Axis, shape, shape_of(source), *numbers, padding))
+
+    margins, overlaps = [axis.margins for axis in axes], [axis.overlap for axis in axes]
+    choices = pad(_choices(op, operand, axes), splat(_NOTHING, (), integer(32)), margins)
+    source, combiner = pad(source, initial, margins), combiner_of(op.regions[1].blocks[0])
+
+    def step(point: Point, step: Term, so_far: Terms) -> Terms:
+        window, offset, is_inside = [], number(0), number(1, integer(1))
+        for axis, index, nth in zip(axes, point, digits(step, overlaps), strict=True):
+            which, place = axis.around(index, nth)
+            window.append(which)
+            offset = offset * axis.size + place
+            is_inside &= place.compare("slt", axis.size)
+        is_chosen = position_at(choices, window).compare("eq", offset) & is_inside
+        return choose(is_chosen, combiner.combine(so_far, [at(source, window)]), so_far)
+
+    return as_results(fold(shape, prod(overlaps), lambda _: [at(initial, ())], step), op)
+
+
+def _choices(op: ir.OpView, operand: ir.Value, axes: Sequence[_Axis]) -> ir.Value:
+    """For each window, the place in it of the element that it selects. Padding is never that."""
+    keeps, element = as_function(body_of(op)), operand.type.element_type
+    padded = pad(operand, splat(0, (), element), [axis.padding for axis in axes])
+    sizes = [axis.size for axis in axes]
+
+    def nothing(_: Point) -> Terms:
+        return [number(0, element), number(_NOTHING, integer(32))]
+
+    def step(point: Point, step: Term, so_far: Terms) -> Terms:
+        places, is_real = [], number(1, integer(1))
+        for axis, window, offset in zip(axes, point, digits(step, sizes), strict=True):
+            places.append(window * axis.stride + offset)
+            is_real &= (places[-1] - axis.padding[0]).compare("ult", axis.extent)
+        rival = [at(padded, places), step.apply("arith.index_cast", to=integer(32))]
+        loses = so_far[1].compare("ne", _NOTHING) & keeps([so_far[0], rival[0]])[0]
+        return choose(is_real & negated(loses), rival, so_far)
+
+    return fold(shape_of(op.operands[1]), prod(sizes), nothing, step)[1]

@@ -1,0 +1,1 @@
+"""From a stage to others that compute the same."""

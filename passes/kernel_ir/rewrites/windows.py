@@ -1,0 +1,50 @@
+"""Small sliding windows, as of pooling and depthwise convolution, written out tap by tap.
+
+As a reduction, a 3 x 3 window would be shared among threads, and its padding tested lane by lane.
+Written out, it is elementwise work on nine shifted loads: lanes follow the channels or the row,
+vectors stay whole, and a thread loads once what its neighbouring results have in common.
+"""
+
+from collections.abc import Iterable
+from itertools import product
+
+from ....dialects.algebra.index import Index
+from ..combiners import is_sum
+from ..products import without_zero_padding
+from ..stage import Stage, size_of
+from ..terms import Apply, Load, Reduce, Term, apply, postorder, substituted
+
+_MOST_LOADS = 128
+
+
+def slides(loads: Iterable[Load]) -> bool:
+    """Whether one of them reads windows that overlap."""
+    return any(size_of(load.address.dims) > load.buffer.elements for load in loads)
+
+
+def written_out(stage: Stage) -> Stage | None:
+    """The same work with no reduction, if its windows overlap and are small."""
+    if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
+        return None
+    inner = postorder(element for term in stage.reductions for element in term.elements)
+    loads = [term for term in inner if isinstance(term, Load)]
+    if max(len(loads), len(inner) / 8) * size_of(stage.reduced) > _MOST_LOADS:
+        return None
+    if not slides(loads):
+        return None
+    stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
+    totals: dict[Term, Term] = {}
+    for fold in dict.fromkeys(term.siblings[0] for term in stage.reductions):
+        carried = list(fold.initial)
+        for point in product(*(range(dim.extent) for dim in fold.over)):
+            tap = dict(zip(fold.over, map(Index.of, point), strict=True))
+            carried = _with_tap(fold, carried, substituted(fold.elements, tap))
+        totals |= zip(fold.siblings, carried, strict=True)
+    return stage.replacing(totals).renumbered(stage.parallel)
+
+
+def _with_tap(fold: Reduce, carried: list[Term], elements: list[Term]) -> list[Term]:
+    match elements:
+        case [Apply(name="arith.mulf", operands=factors)] if is_sum(fold):
+            return [apply("math.fma", *factors, *carried)]
+    return fold.combiner([*carried, *elements])

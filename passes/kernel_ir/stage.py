@@ -1,0 +1,270 @@
+"""A stage: an iteration space, and the stores that are done at each of its points.
+
+The space's dimensions are not any tensor's. They are split until addresses need no division, and
+merged where every address runs straight on, so that what is left are the factors that matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
+from math import gcd, prod
+from typing import NamedTuple
+
+from ...dialects.algebra.index import Dim, Index, Quotient
+from .terms import (
+    Apply,
+    Buffer,
+    Coordinate,
+    Load,
+    Reduce,
+    Substitution,
+    Term,
+    Test,
+    postorder,
+    rewrite,
+)
+
+FEW_PIECES = 8
+"""One thread can hold so many in its registers."""
+
+
+class StoreOrder(NamedTuple):
+    """How a store goes about points that may have the same address."""
+
+    turn: Index
+    """It takes them as this rises. Those of one turn never meet."""
+    combine: str
+    """As on a layout.update."""
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    address: Index
+    value: Term
+    offsets: tuple[Term, ...] = ()
+    """At most one, which data decides and which is added to the address."""
+    order: StoreOrder | None = None
+
+    @property
+    def operands(self) -> tuple[Term, ...]:
+        return self.value, *self.offsets
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.address, self.order.turn) if self.order else (self.address,)
+
+    def substitute(self, values: Substitution) -> Store:
+        """In its own indices, and not in its terms."""
+        order = self.order and self.order._replace(turn=self.order.turn.substitute(values))
+        return replace(self, address=self.address.substitute(values), order=order)
+
+
+@dataclass(frozen=True)
+class Stage:
+    dims: tuple[Dim, ...]
+    """Those that reductions run over are here too."""
+    stores: tuple[Store, ...]
+    partial: bool = False
+    """If so, reductions cover one tile, and each tile of a row stores a result of its own."""
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return postorder(term for store in self.stores for term in store.operands)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [term for term in self.terms if isinstance(term, Load)]
+
+    @cached_property
+    def reductions(self) -> list[Reduce]:
+        return [term for term in self.terms if isinstance(term, Reduce)]
+
+    @cached_property
+    def reduction_levels(self) -> list[list[Reduce]]:
+        """Those that each pass over a row can do. Later ones need the results of earlier ones."""
+        depth: dict[Term, int] = {}
+        levels: dict[int, list[Reduce]] = {}
+        for term in self.terms:
+            depth[term] = max((depth[operand] for operand in term.operands), default=0)
+            if isinstance(term, Reduce):
+                levels.setdefault(depth[term], []).append(term)
+                depth[term] += 1
+        return list(levels.values())
+
+    @cached_property
+    def reduced(self) -> tuple[Dim, ...]:
+        return tuple(d for d in self.dims if any(d in term.over for term in self.reductions))
+
+    @cached_property
+    def parallel(self) -> tuple[Dim, ...]:
+        return tuple(dim for dim in self.dims if dim not in self.reduced)
+
+    @cached_property
+    def ordered(self) -> tuple[Dim, ...]:
+        """Those along which its store must go in order, slowest first. It has no other store."""
+        order = self.stores[0].order if self.stores else None
+        return tuple(memory_order(order.turn.dims, order.turn)) if order else ()
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether the reduced dimensions must be taken in order."""
+        return not all(term.combiner.reorderable for term in self.reductions)
+
+    @property
+    def moves_only(self) -> bool:
+        """Whether it does no arithmetic. Picking among pieces or channels is none."""
+        return all(map(_only_moves, self.terms))
+
+    @property
+    def size(self) -> int:
+        return size_of(self.dims)
+
+    @cached_property
+    def indices(self) -> list[Index]:
+        """Every index in the stage, and every operand of a division in one."""
+        outer = [index for store in self.stores for index in store.indices]
+        outer += [index for term in self.terms for index in term.indices]
+        inner = [division.operand for index in outer for division in index.divisions()]
+        return list(dict.fromkeys(outer + inner))
+
+    def boundaries(self) -> Iterator[tuple[Dim, int]]:
+        """The places along single dimensions where one piece of a concat gives way to the next."""
+        for term in self.terms:
+            if isinstance(term, Test) and len(term.condition.terms) == 1:
+                (dim, sign), constant = term.condition.terms[0], term.condition.constant
+                place = -constant if sign > 0 else constant + 1
+                if isinstance(dim, Dim) and 0 < place < dim.extent:
+                    yield dim, place
+
+    def spans_rows(self, store: Store) -> bool:
+        return not store.address.dims.isdisjoint(self.reduced)
+
+    def rewritten(self, step: Callable[[Term, tuple[Term, ...]], Term]) -> Stage:
+        old = [term for store in self.stores for term in store.operands]
+        new = dict(zip(old, rewrite(old, step), strict=True))
+        stores = (
+            replace(s, value=new[s.value], offsets=tuple(new[offset] for offset in s.offsets))
+            for s in self.stores
+        )
+        return replace(self, stores=tuple(stores))
+
+    def replacing(self, terms: Mapping[Term, Term]) -> Stage:
+        return self.rewritten(lambda term, operands: terms.get(term) or term.rebuilt(operands, {}))
+
+    def substitute(self, values: Substitution, dims: Sequence[Dim]) -> Stage:
+        """The same work over `dims`, given the old variables in terms of them."""
+        stage = self.rewritten(lambda term, operands: term.rebuilt(operands, values))
+        stores = (store.substitute(values) for store in stage.stores)
+        return replace(stage, dims=tuple(dims), stores=tuple(stores))
+
+    def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
+        """As `substitute`, but the new variables are numbered from 0, without those of extent 1."""
+        kept = [dim for dim in dims if dim.extent > 1]
+        numbered = [Dim(position, dim.extent) for position, dim in enumerate(kept)]
+        names = dict(zip(kept, map(Index.of, numbered), strict=True))
+        renamed = {dim: index.substitute(names) for dim, index in (values or {}).items()}
+        return self.substitute(names | renamed, numbered)
+
+    def restricted(self, dim: Dim, start: int, stop: int) -> Stage:
+        """The part of the work between two places along a dimension."""
+        part = self._new_dim(stop - start)
+        stage = self.renumbered(self._dims_with({dim: [part]}), {dim: Index.of(part) + start})
+        return stage.without_unused_dims()
+
+    def without_unused_dims(self) -> Stage:
+        used = set(self.reduced + self.ordered).union(
+            *(store.address.dims for store in self.stores)
+        )
+        if used.issuperset(self.dims):
+            return self
+        return self.renumbered([dim for dim in self.dims if dim in used])
+
+    def split_at_divisions(self) -> Stage:
+        """Splits dimensions wherever that lets a quotient or a remainder go."""
+        stage = self
+        while split := next(stage._useful_splits(), None):
+            stage = stage.split(*split)
+        return stage
+
+    def _useful_splits(self) -> Iterator[tuple[Dim, int]]:
+        for division in (division for index in self.indices for division in index.divisions()):
+            operand, period = division.operand, division.divisor
+            if isinstance(division, Quotient) and operand.bounds[1] < 2 * period:
+                period = gcd(period, operand.constant)  # It steps once, at a multiple of this.
+            for dim, scale in operand.terms:
+                if isinstance(dim, Dim):
+                    inner = gcd(period // gcd(scale, period), dim.extent)
+                    if 1 < inner < dim.extent:
+                        yield dim, inner
+
+    def split_at_boundaries(self) -> Stage:
+        """Makes a few equal pieces a dimension of their own, which one thread can hold whole."""
+        for dim in self.dims:
+            inner = gcd(dim.extent, *(place for at, place in self.boundaries() if at == dim))
+            if 1 < inner < dim.extent <= inner * FEW_PIECES:
+                return self.split(dim, inner).split_at_boundaries()
+        return self
+
+    def simplified(self) -> Stage:
+        """The fewest dimensions, parallel before reduced, each in its largest access's order."""
+        stage = self.split_at_divisions().merged().split_at_boundaries()
+        written = max(stage.stores, key=lambda store: store.buffer.elements)
+        read = max(stage.loads, key=lambda load: load.buffer.elements, default=None)
+        reduced = list(stage.reduced)
+        if read and not stage.is_sequential:
+            reduced = memory_order(reduced, read.address)
+        return stage.renumbered(memory_order(stage.parallel, written.address) + reduced)
+
+    def merged(self) -> Stage:
+        """Merges each pair of dimensions that every index treats as one."""
+        for outer, inner in permutations(self.dims, 2):
+            if self._runs_on(outer, inner):
+                both = self._new_dim(outer.extent * inner.extent)
+                whole = Index.of(both)
+                digits = {outer: whole // inner.extent, inner: whole % inner.extent}
+                return self.renumbered(self._dims_with({outer: [], inner: [both]}), digits).merged()
+        return self
+
+    def _runs_on(self, outer: Dim, inner: Dim) -> bool:
+        if (outer in self.reduced) != (inner in self.reduced):
+            return False
+        if inner in self.reduced and self.is_sequential:
+            return False
+        return all(
+            scales.get(outer, 0) == scales.get(inner, 0) * inner.extent
+            for scales in (dict(index.terms) for index in self.indices)
+        )
+
+    def split(self, dim: Dim, inner_extent: int) -> Stage:
+        outer, inner = self._new_dim(dim.extent // inner_extent), self._new_dim(inner_extent, 2)
+        whole = Index.of(outer) * inner_extent + Index.of(inner)
+        return self.renumbered(self._dims_with({dim: [outer, inner]}), {dim: whole})
+
+    def _new_dim(self, extent: int, nth: int = 1) -> Dim:
+        return Dim(max(self.dims).position + nth, extent)
+
+    def _dims_with(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:
+        return [new for old in self.dims for new in changes.get(old, [old])]
+
+
+def _only_moves(term: Term) -> bool:
+    if isinstance(term, Apply):
+        return (
+            not term.operands or term.name == "arith.bitcast" or isinstance(term.operands[0], Test)
+        )
+    if isinstance(term, Reduce):
+        return term.combiner.picks
+    return not isinstance(term, Coordinate)
+
+
+def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:
+    return prod(dim.extent for dim in dims)
+
+
+def memory_order(dims: Iterable[Dim], address: Index) -> list[Dim]:
+    """Slowest first. Those that the address ignores are the slowest of all."""
+    return sorted(dims, key=lambda dim: (dim in address.dims, -abs(address.slope(dim))))

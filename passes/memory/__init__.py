@@ -1,0 +1,1 @@
+"""Where buffers lie, and what may overwrite them."""

@@ -1,0 +1,332 @@
+"""Proves a plan of memory safe, from the IR alone. It shares no reasoning with `plan-memory`.
+
+A tenant is a tensor together with the pieces that were joined into it and the versions that it
+updated. It has one place, which it holds from the first kernel that touches it to the last, or to
+the end if it is returned. Tenants may share bytes only at different times, or during the one kernel
+that last reads one and first writes the other. There, tiles run in any order and so do threads, so
+every element that is both read and written must be one thread's own, read before it is written.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from math import inf
+from typing import NamedTuple
+
+from ...dialects.algebra.index import Index
+from ...dialects.algebra.index_map import IndexMap, dims_of
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.layout import piece_layouts
+from ...dialects.support.attributes import from_attribute
+from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import element_bytes, tensor_bytes
+from ...dialects.support.entry import (
+    ARGUMENTS,
+    DONATED,
+    RESULTS,
+    REUSES,
+    TEMP_BYTES,
+    entry_function,
+    signature_attributes,
+)
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import (
+    body_of,
+    defining_op,
+    name_of,
+    nested_ops,
+    shape_of,
+    terminator_of,
+)
+from ...dialects.tile import (
+    indices_of,
+    layout_name,
+    offsets_of,
+    reached_buffers,
+    stage_of,
+    updates_of,
+)
+from ..analysis.graph import HOST_OPS, JOIN, VIEW, is_call, is_stored_constant
+from ..analysis.layouts import Layouts
+from ..support.base import Pass
+from .arena import ALIGNMENT
+
+
+@dataclass(frozen=True)
+class VerifyMemory(Pass):
+    """Checks that in the plan of memory no write can overtake a read, whatever the tile order."""
+
+    name = "verify-memory"
+
+    def run(self, module: ir.Module) -> None:
+        function = entry_function(module)
+        if TEMP_BYTES not in function.attributes:
+            raise error_at(function, "this function has no plan of memory", "run plan-memory first")
+        plan = _Plan(function)
+        plan.check_places()
+        plan.check_versions()
+        plan.check_sharing()
+        plan.check_bounds()
+
+
+def _require(condition: object, op: ir.OpView, problem: str) -> None:
+    if not condition:
+        raise error_at(op, f"the plan of memory is unsafe: {problem}")
+
+
+class _Place(NamedTuple):
+    space: str
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.space} {self.position}"
+
+    @property
+    def allocation(self) -> object:
+        return self.space if self.space == "arena" else self
+
+    @property
+    def start(self) -> int:
+        return self.position if self.space == "arena" else 0
+
+
+@dataclass(eq=False)
+class _Tenant:
+    size: int
+    place: _Place | None = None
+    first: float = inf
+    last: float = -inf
+
+    def hold(self, step: float) -> None:
+        self.first, self.last = min(self.first, step), max(self.last, step)
+
+    @property
+    def start(self) -> int:
+        return self.place.start if self.place else 0
+
+
+class _Access(NamedTuple):
+    op: ir.OpView
+    tensor: ir.Value
+    time: int
+    """Its place in the kernel's text."""
+
+    @property
+    def is_store(self) -> bool:
+        return name_of(self.op) == "tile.store"
+
+    @property
+    def tile(self) -> ir.Value:
+        return self.op.operands[0] if self.is_store else self.op.result
+
+    @property
+    def address(self) -> Index | None:
+        """None if that map is not all of it."""
+        if offsets_of(self.op) or "table" in self.op.attributes:
+            return None
+        return indices_of(self.op, "address", stage_of(self.op).space)[0]
+
+
+class _Plan:
+    def __init__(self, function: ir.OpView) -> None:
+        self.function, self.block, self.layouts = function, body_of(function), Layouts(function)
+        self.steps = [op for op in self.block if name_of(op) in ("tile.kernel", *HOST_OPS)]
+        self.arena_bytes = from_attribute(function.attributes[TEMP_BYTES])
+        self._accesses = cache(self._find_accesses)
+        self.tenants: dict[ir.Value, _Tenant] = {}
+        for op in reversed(list(self.block)):
+            for part, whole, layout in self._parts(op):
+                _require(part not in self.tenants, op, "a tensor would lie in two others")
+                _require(
+                    self._is_at(part, layout), op, "an operand is not its window of the result"
+                )
+                self.tenants[part] = self._tenant(whole)
+
+    def check_places(self) -> None:
+        """Everything is where its users expect it, and only what may be written is."""
+        function, end = self.function, terminator_of(self.block)
+        constants = [op.result for op in self.block if is_stored_constant(op)]
+        for space, values in ("input", self.block.arguments), ("constant", constants):
+            for position, value in enumerate(values):
+                self._settle(value, _Place(space, position), function).hold(-1)
+        donated = [DONATED in entry for entry in signature_attributes(function, ARGUMENTS)]
+        writable: dict[_Place, ir.Value] = {}
+        for position, entry in enumerate(signature_attributes(function, RESULTS)):
+            place, value = _Place("output", position), end.operands[position]
+            if REUSES in entry:
+                place = _Place("input", donor := from_attribute(entry[REUSES]))
+                is_donor = donor in range(len(donated)) and donated[donor]
+                _require(is_donor, function, "a result reuses an argument that is not donated")
+                given = self.block.arguments[donor]
+                alike = given.type == value.type and self._is_at(value, self.layouts[given])
+                _require(alike, function, "a result reuses an argument of another type or layout")
+            writable[place] = value
+            self._settle(value, place, end).hold(len(self.steps))
+        for step, op in enumerate(self.steps):
+            self._check_buffers(op, step, writable)
+
+    def check_versions(self) -> None:
+        """Once a tensor is being updated, nothing may look at it."""
+        gone = set[ir.Value]()
+        for op in (*self.steps, terminator_of(self.block)):
+            updated = [base for base, _ in updates_of(op)]
+            uses = Counter(map(_viewed, op.operands)) if gone or updated else Counter()
+            _require(gone.isdisjoint(uses), op, "it uses a tensor that was updated in place")
+            for base in updated:
+                is_read = any(a.tensor == base for a in self._accesses(op)[self.tenants[base]])
+                _require(uses[base] == 1 and not is_read, op, "it reads the tensor that it updates")
+                gone.add(base)
+
+    def check_sharing(self) -> None:
+        """Tenants move in one by one, and each must be able to evict those whose bytes it takes."""
+        tenants = (t for t in dict.fromkeys(self.tenants.values()) if t.size and t.place)
+        occupants = defaultdict[object, list[_Tenant]](list)
+        for new in sorted(tenants, key=lambda tenant: tenant.first):
+            row = occupants[new.place and new.place.allocation]
+            low = bisect_right(row, new.start, key=lambda tenant: tenant.start + tenant.size)
+            high = bisect_left(row, new.start + new.size, key=lambda tenant: tenant.start)
+            for old in row[low:high]:
+                if old.last >= new.first:
+                    self._check_handover(old, new)
+            row[low:high] = [new]
+
+    def check_bounds(self) -> None:
+        """No store whose address is known reaches past its buffer."""
+        for op in self.steps:
+            for tenant, accesses in self._accesses(op).items():
+                for access in accesses:
+                    if access.is_store and (address := access.address) is not None:
+                        size = element_bytes(access.tensor.type.element_type)
+                        inside = all(0 <= at * size < tenant.size for at in _extremes(address))
+                        _require(inside, access.op, "this store reaches outside its buffer")
+
+    def _check_handover(self, old: _Tenant, new: _Tenant) -> None:
+        op = self.steps[int(new.first)]
+        _require(old.first < new.first, op, "two of its results share memory")
+        _require(old.last == new.first, op, "it overwrites a tensor that is still needed")
+        is_whole = (old.start, old.size) == (new.start, new.size) and not is_call(op)
+        _require(is_whole, op, "a result overlaps an operand")
+        accesses = self._accesses(op)
+        for before, store in product(accesses[old], accesses[new]):
+            _require(not before.is_store, op, "two of its results share memory")
+            hazard = _hazard(before, store)
+            _require(not hazard, store.op, f"this store can overtake a load, {hazard}")
+
+    def _check_buffers(self, op: ir.OpView, step: int, writable: Mapping[_Place, ir.Value]) -> None:
+        values, results = [*op.operands, *op.results], set(op.results)
+        buffers = from_attribute(op.attributes["buffers"]) if "buffers" in op.attributes else ()
+        is_listed = isinstance(buffers, tuple) and len(buffers) == len(values)
+        is_listed = is_listed and all(map(_is_buffer, buffers))
+        _require(is_listed, op, "it needs a space, a position and a size for each of its tensors")
+        for value, (space, position, size) in zip(values, buffers, strict=True):
+            place = _Place(space, position)
+            is_written = value in results and size and space != "arena"
+            _require(
+                place in writable or not is_written, op, f"it writes {place}, which holds no result"
+            )
+            tenant = self._settle(_viewed(value), place, op)
+            if is_written and tenant is not (host := self._tenant(writable[place])):
+                has_room = size <= host.size == tensor_bytes(writable[place].type)
+                _require(has_room, op, f"a temporary would write outside the elements of {place}")
+            tenant.hold(step)
+            _require(size == tenant.size, op, f"a buffer of {tenant.size} bytes is given {size}")
+            if space == "arena":
+                starts = range(0, self.arena_bytes - size + 1, ALIGNMENT)
+                _require(position in starts, op, "a buffer is misaligned, or outside the arena")
+
+    def _parts(self, op: ir.OpView) -> Iterator[tuple[ir.Value, ir.Value, MemoryLayout]]:
+        """The operands that lie in a result, and where."""
+        for base, result in updates_of(op):
+            yield base, result, self.layouts[result]
+        if name_of(op) == JOIN:
+            # Windows of a layout that does not overlap itself are disjoint.
+            whole = self.layouts[op.result]
+            _require(whole.is_strided and whole.is_injective, op, "its windows could overlap")
+            for piece, window in zip(op.operands, piece_layouts(op, whole), strict=True):
+                yield piece, op.result, window
+
+    def _is_at(self, value: ir.Value, layout: MemoryLayout) -> bool:
+        point = IndexMap.identity(shape_of(value)).results
+        return self.layouts[value].address(point) == layout.address(point)
+
+    def _tenant(self, value: ir.Value) -> _Tenant:
+        if value not in self.tenants:
+            size = self.layouts[value].span * element_bytes(value.type.element_type)
+            self.tenants[value] = _Tenant(size)
+        return self.tenants[value]
+
+    def _settle(self, value: ir.Value, place: _Place, op: ir.OpView) -> _Tenant:
+        tenant = self._tenant(value)
+        tenant.place = known = tenant.place or place
+        _require(known == place or not tenant.size, op, f"a tensor is at {place}, and at {known}")
+        return tenant
+
+    def _find_accesses(self, kernel: ir.OpView) -> dict[_Tenant, list[_Access]]:
+        tensors, found = [*kernel.operands, *kernel.results], defaultdict(list)
+        for time, op in enumerate(nested_ops(kernel)):
+            if name_of(op) in ("tile.load", "tile.store"):
+                for tensor in tensors[reached_buffers(op)]:
+                    found[self.tenants[_viewed(tensor)]].append(_Access(op, tensor, time))
+        return found
+
+
+def _viewed(value: ir.Value) -> ir.Value:
+    while (op := defining_op(value)) is not None and name_of(op) == VIEW:
+        value = op.source
+    return value
+
+
+def _extremes(address: Index) -> Iterator[int]:
+    """Its values at two opposite corners: its least and its greatest, unless it has divisions."""
+    for sign in -1, 1:
+        corner = {dim: (dim.extent - 1) * (sign * address.slope(dim) >= 0) for dim in address.dims}
+        yield address.evaluate(corner)
+
+
+def _is_buffer(entry: object) -> bool:
+    match entry:
+        case ("input" | "output" | "constant" | "arena", int(), int()):
+            return True
+    return False
+
+
+def _hazard(load: _Access, store: _Access) -> str | None:
+    """Why a store might write an element before a load of the same memory has read it."""
+    read, written = load.address, store.address
+    if read is None or written is None:
+        return "because data or a table decides an address"
+    if load.tile.type.element_type != store.tile.type.element_type:
+        return "which reads elements of another type"
+    if read.bounds[1] < written.bounds[0] or written.bounds[1] < read.bounds[0]:
+        return None
+    if (stage := stage_of(load.op)) != stage_of(store.op):
+        return "which is in another stage"
+    if read != written:
+        return "which reads another address"
+    steps = [abs(read.slope(dim)) for dim in dims_of(stage.space)]
+    if any(read.divisions()) or not MemoryLayout.strided(stage.space, steps).is_injective:
+        return "because several points may have one address"
+    reader, writer = (stage.tile_layouts[layout_name(access.tile)] for access in (load, store))
+    if (reader.axes, reader.thread) != (writer.axes, writer.thread):
+        return "which another thread does"
+    if 0 in reader.thread.images and _leaves_its_thread(load.tile, stage):
+        return "which a second thread repeats and passes on"
+    return "which comes after it" if store.time < load.time else None
+
+
+def _leaves_its_thread(tile: ir.Value, stage: ir.OpView) -> bool:
+    """If not, a late copy is harmless: of threads that hold the same elements, only one stores."""
+    reached = {tile}
+    for op in nested_ops(stage):
+        if not reached.isdisjoint(op.operands):
+            if name_of(op) in ("tile.convert", "tile.reduce"):
+                return True
+            reached.update(op.results)
+            if name_of(op) == "tile.yield":
+                reached.update(op.parent.results)
+            elif name_of(op) == "tile.sweep":
+                reached.update(body_of(op).arguments)
+    return False

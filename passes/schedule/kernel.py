@@ -1,0 +1,168 @@
+"""What a set of ops would be as one kernel. It is the one legality check for every fusion.
+
+Each result is traced to a stage. A concat's pieces either stay in one stage, where a test picks
+among them, or are cut into stages that run side by side. Stages that read the same memory join.
+A reduction is done whole or in phases. Wherever there is a choice, the cost model makes it.
+"""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count, zip_longest
+from math import prod
+
+from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import shape_of
+from ...dialects.targets import Target
+from ..gpu.schedule.products.cost import ProductTiling
+from ..gpu.schedule.scheduler import Scheduler
+from ..kernel_ir.accesses import accesses_of, mixes_directions
+from ..kernel_ir.combiners import depends_on_order
+from ..kernel_ir.products import contraction_of
+from ..kernel_ir.rewrites.alignment import share_rows, share_space
+from ..kernel_ir.rewrites.cuts import cut_at_pieces
+from ..kernel_ir.rewrites.interleaved import read_whole_rows
+from ..kernel_ir.stage import Stage, size_of
+from ..kernel_ir.terms import Buffer, Reduce, postorder
+from ..kernel_ir.trace import Refusal, Tracer
+from ..support.memo import memo_of
+from .split_rows import Phase
+
+TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
+_FEW_PIECES = 8
+"""With more pieces than this, testing for each costs more than a shared load could save."""
+_HOSTS = 4
+"""A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
+_MOST_STORES = 64
+"""In one stage. Each that joins has it walked again, and saves ever less of its traffic."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    inputs: list[ir.Value]
+    """In the order in which loads number their buffers."""
+    launches: list[list[Phase]]
+    """The stages of each, side by side. There is one launch, unless a reduction is split."""
+    seconds: float
+    """Modelled, with its launches."""
+    rounded_sums: tuple[int, ...]
+    """For each stage that has any, how many of its values depend on the order of a reduction."""
+
+    @property
+    def stages(self) -> list[Phase]:
+        return [phase for launch in self.launches for phase in launch]
+
+    @property
+    def converts_and_computes(self) -> bool:
+        """Whether it both changes direction and does arithmetic, which `block` mode forbids."""
+        stages = [stage for stage, _ in self.stages]
+        mixes = any(mixes_directions(accesses_of(stage)) for stage in stages)
+        return mixes and not all(stage.moves_only for stage in stages)
+
+
+def describe_kernel(
+    work: Container[ir.OpView],
+    results: Sequence[tuple[ir.Value, MemoryLayout]],
+    layout_of: Callable[[ir.Value], MemoryLayout],
+    target: Target,
+    may_split: bool = True,
+) -> Kernel:
+    """The cheapest way to compute the results from tensors outside `work`. Raises Refusal."""
+    tracer = Tracer(work, layout_of)
+    traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
+    if tracer.pointers + len(results) > target.max_buffers:
+        raise Refusal(TOO_MANY_PARAMETERS)
+    known, question = memo_of(describe_kernel), (tuple(traced), target, may_split)
+    if question not in known:
+        try:
+            known[question] = _cheapest(traced, target, may_split)
+        except Refusal as refusal:
+            known[question] = str(refusal)
+    if isinstance(kernel := known[question], Kernel):
+        return replace(kernel, inputs=list(tracer.buffers))
+    raise Refusal(kernel)
+
+
+def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
+    """Without its inputs, so that it serves any layer that traces to these stages."""
+
+    def priced(stages: Sequence[Stage]) -> Kernel:
+        joined = _join_siblings([share_rows(stage) for stage in stages])
+        if target.is_gpu:
+            joined = [_with_whole_rows(stage) for stage in joined]
+        total, numbers = sum(stage.size for stage in joined), count() if may_split else None
+        plans = [Scheduler(target, stage.size / total, numbers).best(stage) for stage in joined]
+        launches = [_longest_first(filter(None, turn)) for turn in zip_longest(*plans)]
+        if any(_pointers(launch) > target.max_buffers for launch in launches):
+            raise Refusal(TOO_MANY_PARAMETERS)
+        seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
+        seconds += len(launches) * target.launch_seconds
+        return Kernel([], launches, seconds, tuple(filter(None, map(_rounded_sums, joined))))
+
+    cut = [part for stage in traced for part in cut_at_pieces(stage)]
+    kernels = []
+    for stages in [cut, traced] if len(traced) < len(cut) <= _FEW_PIECES else [cut]:
+        with suppress(Refusal):
+            kernels.append(priced(stages))
+    if not kernels:
+        return priced(
+            [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
+        )
+    return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _rounded_sums(stage: Stage) -> int:
+    return sum(size_of(term.dims) for term in stage.reductions if depends_on_order(term))
+
+
+def _longest_first(phases: Iterable[Phase]) -> list[Phase]:
+    """Blocks start in order, so those of the deepest product should not be left until last."""
+    return sorted(
+        phases, key=lambda phase: -size_of(phase[0].reduced) * isinstance(phase[1], ProductTiling)
+    )
+
+
+def _pointers(launch: Sequence[Phase]) -> int:
+    buffers = {access.origin.buffer for stage, _ in launch for access in accesses_of(stage)}
+    return sum(len(buffer.members) or 1 for buffer in buffers)
+
+
+def _with_whole_rows(stage: Stage) -> Stage:
+    picking = read_whole_rows(stage)
+    return stage if picking is stage else share_rows(picking)
+
+
+def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:
+    dims, store = tracer.store(value, layout, Buffer(position, prod(shape_of(value)), "result"))
+    reduced = {
+        d for term in postorder(store.operands) if isinstance(term, Reduce) for d in term.over
+    }
+    every = (*dims, *sorted(reduced))
+    return Stage(every, (store,)).renumbered(every).split_at_divisions()
+
+
+def _join_siblings(stages: list[Stage]) -> list[Stage]:
+    joined: list[Stage] = []
+    readers: dict[Buffer, list[int]] = {}
+    for stage in stages:
+        buffers = [load.buffer for load in stage.loads]
+        recent = {place for buffer in buffers for place in readers.get(buffer, [])[-_HOSTS:]}
+        for place in sorted(recent):
+            both = len(joined[place].stores) < _MOST_STORES and share_space(joined[place], stage)
+            if both and _keeps_products(both, joined[place], stage):
+                joined[place] = both.split_at_divisions()
+                break
+        else:
+            place = len(joined)
+            joined.append(stage)
+        for buffer in buffers:
+            readers.setdefault(buffer, []).append(place)
+    return joined
+
+
+def _keeps_products(both: Stage, *apart: Stage) -> bool:
+    """Products that only have a factor in common run side by side, each with tiles of full size."""
+    if not any(map(contraction_of, apart)):
+        return True
+    return len(both.reductions) <= max(len(stage.reductions) for stage in apart)

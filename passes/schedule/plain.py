@@ -1,0 +1,18 @@
+"""The plain loop, which can run any stage, whatever its directions."""
+
+from math import prod
+
+from ..gpu.schedule.cost import Tiling
+from ..kernel_ir.stage import Stage
+from .split_rows import Phase
+
+_THREADS = 256
+
+
+def plain_phase(stage: Stage) -> Phase:
+    """An element a thread, along what is written."""
+    tile = dict.fromkeys(stage.dims, 1)
+    for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):
+        room = _THREADS // prod(tile.values())
+        tile[dim] = min(dim.extent, 1 << room.bit_length() - 1)
+    return stage, Tiling(tile, _THREADS)

@@ -1,0 +1,1 @@
+"""Passes that rewrite the graph of tensors into a simpler one with the same values."""

@@ -1,0 +1,143 @@
+"""Writing tensors into others, which at static offsets is a concat.
+
+A chain of inserts is collected first and cut up once: along the first axis at every patch's edges,
+then each slab along the next axis, until a box shows one patch or none. Patches that tile their
+destination so become its pieces, and a pad becomes a concat around a concat.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Index
+from ....dialects.algebra.index_map import IndexMap, dims_of
+from .concats import concat
+from .generics import elementwise, extract, read
+from .nodes import Scalar, Tensor, replaced
+from .scalars import arith, is_below, known, literal, loop
+from .views import is_inside, reshape, view, window
+
+
+class _Patch(NamedTuple):
+    tensor: Tensor
+    starts: Sequence[int]
+
+    def span(self, axis: int) -> range:
+        return range(self.starts[axis], self.starts[axis] + self.tensor.shape[axis])
+
+    def covers(self, box: Sequence[range]) -> bool:
+        return all(
+            s[0] in self.span(axis) and s[-1] in self.span(axis) for axis, s in enumerate(box)
+        )
+
+
+class Canvas:
+    """A tensor and the inserts into it so far. What falls outside it is dropped."""
+
+    def __init__(self, base: Tensor) -> None:
+        self._shape = base.shape
+        self._reset(base)
+
+    def insert(self, piece: Tensor, offsets: Sequence[Scalar], strides: Sequence[Scalar]) -> None:
+        starts, steps = (
+            [number for number in map(known, scalars) if number is not None]
+            for scalars in (offsets, strides)
+        )
+        if len(starts) == len(steps) == len(self._shape):
+            self.place(piece, starts, steps)
+        elif 0 not in piece.shape:
+            self._reset(_select(self.finish(), piece, offsets, strides))
+
+    def place(self, piece: Tensor, starts: Sequence[int], steps: Sequence[int] = ()) -> None:
+        """An insert at static offsets."""
+        strided = [axis for axis, step in enumerate(steps) if step != 1 and piece.shape[axis] > 1]
+        if 0 in piece.shape:
+            return
+        if not strided:
+            self._patches.append(_Patch(piece, starts))
+        elif is_inside(IndexMap.slice(piece.shape, starts, steps).results, self._shape):
+            self._interleave(piece, starts, steps, strided[0])
+        else:
+            scalars = ([literal(number) for number in numbers] for numbers in (starts, steps))
+            self._reset(_select(self.finish(), piece, *scalars))
+
+    def finish(self) -> Tensor:
+        if 0 in self._shape or len(self._patches) == 1:
+            return self._patches[0].tensor
+        return _cut(self._patches, [range(extent) for extent in self._shape], 0)
+
+    def _reset(self, base: Tensor) -> None:
+        self._patches = [_Patch(base, [0] * len(self._shape))]
+
+    def _interleave(
+        self, piece: Tensor, starts: Sequence[int], steps: Sequence[int], axis: int
+    ) -> None:
+        """Folds the axis into rows as long as the step, of which the piece is one column."""
+        start, step, rows = starts[axis], steps[axis], piece.shape[axis]
+        if step <= 0:
+            point = IndexMap.identity(piece.shape).results
+            flipped = IndexMap(piece.shape, replaced(point, axis, rows - 1 - point[axis]))
+            starts = replaced(starts, axis, start + step * (rows - 1))
+            return self.place(view(piece, flipped), starts, replaced(steps, axis, -step or 1))
+
+        column, extent = start % step, self._shape[axis]
+        first = start - column
+        folded = IndexMap.identity(replaced(self._shape, axis, rows, step))
+        row, place = folded.results[axis : axis + 2]
+        # The last row may reach past the end. It wraps around there, and is cut off below.
+        position = (row * step + place + first) % extent
+        coordinates = (*folded.results[:axis], position, *folded.results[axis + 2 :])
+        self._reset(base := self.finish())
+        grid = Canvas(view(base, IndexMap(folded.shape, coordinates)))
+        grid.place(
+            reshape(piece, replaced(piece.shape, axis, rows, 1)),
+            replaced(starts, axis, 0, column),
+            replaced(steps, axis, 1, 1),
+        )
+        unfolded = reshape(grid.finish(), replaced(self._shape, axis, rows * step))
+        self.place(unfolded, replaced([0] * len(starts), axis, first))
+
+
+def _cut(patches: Sequence[_Patch], box: Sequence[range], axis: int) -> Tensor:
+    """The patches, of which later ones lie on top, all span the box on the axes before `axis`."""
+    bottom = max(number for number, patch in enumerate(patches) if patch.covers(box))
+    patches = patches[bottom:]
+    if len(patches) == 1:
+        tensor, starts = patches[0]
+        corner = [span.start - start for span, start in zip(box, starts, strict=True)]
+        return window(tensor, corner, [len(span) for span in box])
+
+    spans = [patch.span(axis) for patch in patches]
+    edges = {edge for span in spans for edge in (span.start, span.stop) if edge in box[axis]}
+    cuts = sorted({box[axis].start, *edges, box[axis].stop})
+    slabs: list[list[_Patch]] = [[] for _ in cuts[1:]]
+    for patch, span in zip(patches, spans, strict=True):
+        hides = patch.covers(replaced(box, axis, span))
+        for slab in slabs[bisect_left(cuts, span.start) : bisect_left(cuts, span.stop)]:
+            slab[0 if hides else len(slab) :] = [patch]
+
+    pieces = []
+    for slab, group in groupby(range(len(slabs)), slabs.__getitem__):
+        numbers = list(group)
+        span = range(cuts[numbers[0]], cuts[numbers[-1] + 1])
+        pieces.append(_cut(slab, replaced(box, axis, span), axis + 1))
+    return concat(axis, pieces)
+
+
+def _select(
+    base: Tensor, piece: Tensor, offsets: Sequence[Scalar], strides: Sequence[Scalar]
+) -> Tensor:
+    """An insert at any offsets: each element finds out whether it lies in the piece."""
+    dims = dims_of(base.shape)
+    indices, conditions = [], []
+    for dim, offset, stride, extent in zip(dims, offsets, strides, piece.shape, strict=True):
+        distance = arith("subi", loop(dim), offset)
+        indices.append(arith("divsi", distance, stride))
+        conditions.append(is_below(indices[-1], extent))
+        if known(stride) != 1:
+            conditions.append(is_below(arith("remsi", distance, stride), 1))
+    old, value = read(base, [Index.of(dim) for dim in dims]), extract(piece, indices)
+    for condition in conditions:
+        value = arith("select", condition, value, old)
+    return elementwise(base.shape, value)

@@ -1,0 +1,171 @@
+"""Scalar arithmetic, folded as it is built.
+
+Integers that the loops determine also carry their value as an `Index`. That is how a generic that
+computes `n - 1 - i` and extracts there is known to be a view.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.support.constants import fold
+from ....dialects.support.elements import float_attribute
+from ....dialects.support.mlir import ir
+from ...analysis.reshapes import is_tangled
+from .nodes import Literal, Loop, Operation, Scalar, refusal
+
+# Reshapes and transposes in turn can double the size of an index with every pair.
+MAX_DIVISIONS = 128
+
+_RIGHT_IDENTITIES = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.divsi": 1}
+_SIGNED_LESS, _UNSIGNED_LESS = 2, 6  # Predicates of arith.cmpi.
+
+
+def literal(value: float, kind: ir.Type | None = None) -> Scalar:
+    """An index, unless another type is given."""
+    if isinstance(kind, ir.FloatType):
+        return Literal(float_attribute(kind, value))
+    return Literal(ir.IntegerAttr.get(kind or ir.IndexType.get(), value))
+
+
+def known(scalar: Scalar) -> int | None:
+    """The value of an integer that is known at compile time."""
+    return int(scalar.value.value) if isinstance(scalar, Literal) else None
+
+
+def loop(dim: Dim) -> Scalar:
+    return Loop(dim) if dim.extent > 1 else literal(0)
+
+
+def is_tractable(indices: Sequence[Index]) -> bool:
+    """Whether they are small, with no division of a sum inside another.
+
+    No layout lets two reshapes that both cut across dimensions be read along the grain.
+    """
+    divisions = (division for index in indices for division in index.divisions())
+    first = list(islice(divisions, MAX_DIVISIONS + 1))
+    return len(first) <= MAX_DIVISIONS and not any(is_tangled(each.operand) for each in first)
+
+
+def arith(name: str, *operands: Scalar, to: ir.Type | None = None) -> Scalar:
+    """An op without attributes. By default its result has the type of its last operand."""
+    return apply(f"arith.{name}", operands, (), (to or operands[-1].type,))
+
+
+def is_below(value: Scalar, limit: int, signed: bool = False) -> Scalar:
+    boolean = ir.IntegerType.get_signless(1)
+    if value.affine is not None and 0 <= value.affine.bounds[0] <= value.affine.bounds[1] < limit:
+        return literal(1, boolean)
+    predicate = literal(_SIGNED_LESS if signed else _UNSIGNED_LESS, ir.IntegerType.get_signless(64))
+    assert isinstance(predicate, Literal)
+    operands = value, literal(limit, value.type)
+    return apply("arith.cmpi", operands, (("predicate", predicate.value),), (boolean,))
+
+
+def apply(
+    name: str,
+    operands: tuple[Scalar, ...],
+    attributes: tuple[tuple[str, ir.Attribute], ...],
+    types: tuple[ir.Type, ...],
+    position: int = 0,
+) -> Scalar:
+    """One result of any arith or math op."""
+    if name == "arith.select" and (known(operands[0]) is not None or operands[1] is operands[2]):
+        return operands[1] if known(operands[0]) else operands[2]
+    if name in _RIGHT_IDENTITIES and known(operands[1]) == _RIGHT_IDENTITIES[name]:
+        return operands[0]
+    if name == "arith.addi" and known(operands[0]) == 0:
+        return operands[1]
+
+    affine = _affine_value(name, operands, types[position])
+    if affine is not None and affine.is_constant:
+        return literal(affine.constant, types[position])
+    values = [operand.value for operand in operands if isinstance(operand, Literal)]
+    if len(values) == len(operands):
+        folded = fold(name, values, types, dict(attributes))[position]
+        if folded is not None:
+            return Literal(folded)
+    operation = Operation(name, operands, attributes, types, position)
+    operation.affine = affine
+    return operation
+
+
+def _affine_value(name: str, operands: Sequence[Scalar], kind: ir.Type) -> Index | None:
+    indices = [operand.affine for operand in operands if operand.affine is not None]
+    if len(indices) < len(operands):
+        return None
+    value = _exact_value(name.removeprefix("arith."), *indices[:2])
+    if value is None or not is_tractable([value]):
+        return None
+    bits = 64 if isinstance(kind, ir.IndexType) else kind.width
+    wraps = bits == 1 or max(map(abs, value.bounds)) >= 2 ** (bits - 1)
+    return None if wraps else value
+
+
+def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | None:
+    natural = left.bounds[0] >= 0
+    if right is None:
+        keeps = name in ("index_cast", "extsi", "trunci")
+        return left if keeps or (natural and name in ("index_castui", "extui")) else None
+    divisor = right.constant if right.is_constant and right.constant > 0 else 0
+    match name:
+        case "addi":
+            return left + right
+        case "subi":
+            return left - right
+        case "muli" if left.is_constant or right.is_constant:
+            return right * left.constant if left.is_constant else left * right.constant
+        case "floordivsi" if divisor:
+            return left // divisor
+        case "ceildivsi" if divisor:
+            return (left + divisor - 1) // divisor
+        case "divsi" | "divui" if divisor and natural:
+            return left // divisor
+        case "remsi" | "remui" if divisor and natural:
+            return left % divisor
+    return None
+
+
+def expand_affine(expression: Any, dims: Sequence[Scalar], symbols: Sequence[Scalar]) -> Scalar:
+    """An affine expression as arithmetic."""
+    match expression:
+        case ir.AffineDimExpr():
+            return dims[int(expression.position)]
+        case ir.AffineSymbolExpr():
+            return symbols[int(expression.position)]
+        case ir.AffineConstantExpr():
+            return literal(expression.value)
+    left, right = (expand_affine(side, dims, symbols) for side in (expression.lhs, expression.rhs))
+    match expression:
+        case ir.AffineAddExpr():
+            return arith("addi", left, right)
+        case ir.AffineMulExpr():
+            return arith("muli", left, right)
+        case ir.AffineFloorDivExpr():
+            return arith("floordivsi", left, right)
+        case ir.AffineCeilDivExpr():
+            return arith("ceildivsi", left, right)
+    return _modulo(left, right)
+
+
+def _modulo(value: Scalar, divisor: Scalar) -> Scalar:
+    """Never negative, unlike a remainder."""
+    if value.affine is not None and (period := known(divisor)):
+        lift = -min(value.affine.bounds[0] // period, 0) * period
+        return arith("remsi", arith("addi", value, literal(lift)), divisor)
+    remainder = arith("remsi", value, divisor)
+    negative = is_below(remainder, 0, signed=True)
+    return arith("select", negative, arith("addi", remainder, divisor), remainder)
+
+
+def static_size(scalar: Scalar) -> int:
+    size = known(scalar)
+    if size is None:
+        raise refusal(
+            "this op's shape depends on data, and ongrain needs static shapes",
+            "compute it from constants and the shapes of the arguments",
+        )
+    if size < 0:
+        raise refusal(f"this op gives a dimension the size {size}", "check the arguments' shapes")
+    return size

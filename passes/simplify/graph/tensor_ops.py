@@ -1,0 +1,191 @@
+"""What the tensor dialect's ops mean. Each rule takes the op and the values of its operands.
+
+Shapes come from the operands, so a type may be dynamic wherever its sizes fold to constants.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+from ....dialects.algebra.index import Index
+from ....dialects.algebra.index_map import Shape, dims_of
+from ....dialects.support.attributes import from_attribute, index_map_from
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import name_of, shape_of
+from .concats import concat
+from .generics import elementwise, extract, read
+from .inserts import Canvas
+from .nodes import Scalar, Tensor, refusal, replaced
+from .scalars import arith, known, literal, loop, static_size
+from .views import reshape, view, zeros
+
+# From the indices of an element to the value that an op's region yields there.
+Generator = Callable[[Sequence[Scalar]], Scalar]
+
+_DYNAMIC = ir.ShapedType.get_dynamic_size()
+_INSERTS = ("tensor.insert", "tensor.insert_slice")
+
+
+def _mixed(numbers: Sequence[int], operands: Iterator[Scalar]) -> list[Scalar]:
+    """Takes an operand for each number that is marked as dynamic."""
+    return [next(operands) if number == _DYNAMIC else literal(number) for number in numbers]
+
+
+def _sizes(numbers: Sequence[int], operands: Sequence[Scalar]) -> Shape:
+    return tuple(map(static_size, _mixed(numbers, iter(operands))))
+
+
+def _slice(op: ir.OpView, operands: Sequence[Scalar]) -> tuple[list[Scalar], Shape, list[Scalar]]:
+    remaining = iter(operands)
+    offsets, sizes, strides = (
+        _mixed(op.attributes[f"static_{name}"], remaining)
+        for name in ("offsets", "sizes", "strides")
+    )
+    return offsets, tuple(map(static_size, sizes)), strides
+
+
+def _extract_slice(op: ir.OpView, source: Tensor, *operands: Scalar) -> Tensor:
+    offsets, sizes, strides = _slice(op, operands)
+    written = list(zip(op.attributes["static_sizes"], sizes, strict=True))
+    remaining = iter(written)
+    # The result's type leaves out some of the sizes that are 1.
+    shape = [next(size for static, size in remaining if static == n) for n in shape_of(op.result)]
+    indices = [
+        arith("addi", arith("muli", loop(dim), stride), offset)
+        for dim, offset, stride in zip(dims_of(sizes), offsets, strides, strict=True)
+    ]
+    return reshape(elementwise(sizes, extract(source, indices)), shape)
+
+
+def _insert(op: ir.OpView, piece: Any, into: Tensor | Canvas, *operands: Scalar) -> Tensor | Canvas:
+    """Gives the unfinished canvas if it only goes on to another insert."""
+    canvas = into if isinstance(into, Canvas) else Canvas(into)
+    if isinstance(piece, Scalar):
+        ones = (1,) * len(operands)
+        canvas.insert(elementwise(ones, piece), operands, list(map(literal, ones)))
+    else:
+        offsets, sizes, strides = _slice(op, operands)
+        canvas.insert(_reshape_checked(piece, sizes), offsets, strides)
+    match list(op.result.uses):
+        case [use] if name_of(use.owner) in _INSERTS and use.operand_number == 1:
+            return canvas
+    return canvas.finish()
+
+
+def _reshape_checked(source: Tensor, shape: Sequence[int]) -> Tensor:
+    if prod(shape) != prod(source.shape):
+        raise refusal(
+            f"a tensor of shape {list(source.shape)} cannot take the shape {list(shape)}",
+            "check the arguments' shapes",
+        )
+    return reshape(source, shape)
+
+
+def _collapse_shape(op: ir.OpView, source: Tensor) -> Tensor:
+    groups = from_attribute(op.attributes["reassociation"])
+    return reshape(source, [prod(source.shape[axis] for axis in group) for group in groups])
+
+
+def _expand_shape(op: ir.OpView, source: Tensor, *sizes: Scalar) -> Tensor:
+    return _reshape_checked(source, _sizes(op.attributes["static_output_shape"], sizes))
+
+
+def _reshape(op: ir.OpView, source: Tensor, sizes: Tensor) -> Tensor:
+    shape = [
+        static_size(extract(sizes, [literal(axis)])) if extent == _DYNAMIC else extent
+        for axis, extent in enumerate(shape_of(op.result))
+    ]
+    return _reshape_checked(source, shape)
+
+
+def _dim(_: ir.OpView, source: Tensor, position: Scalar) -> Scalar:
+    axis = known(position)
+    if axis is None or not 0 <= axis < len(source.shape):
+        raise refusal(f"the dimension must be a constant below the rank, {len(source.shape)}")
+    return literal(source.shape[axis])
+
+
+def _concat(op: ir.OpView, *pieces: Tensor) -> Tensor:
+    axis = op.attributes["dim"].value
+    if len({replaced(piece.shape, axis) for piece in pieces}) > 1:
+        raise refusal(f"the pieces differ in more than dimension {axis}", "check their shapes")
+    return concat(axis, pieces)
+
+
+def _from_elements(op: ir.OpView, *elements: Scalar) -> Tensor:
+    if not elements:
+        return zeros(shape_of(op.result), op.result.type.element_type)
+    return reshape(concat(0, [elementwise((1,), each) for each in elements]), shape_of(op.result))
+
+
+def _bitcast(op: ir.OpView, source: Tensor) -> Tensor:
+    element = op.result.type.element_type
+    return elementwise(source.shape, arith("bitcast", read(source), to=element))
+
+
+def _gather(op: ir.OpView, source: Tensor, indices: Tensor) -> Tensor:
+    gathered, batch = list(op.attributes["gather_dims"]), indices.shape[:-1]
+    shape = (*batch, *(n for axis, n in enumerate(source.shape) if axis not in gathered))
+    if 0 in shape:
+        return zeros(shape_of(op.result), source.element)
+    dims = dims_of(shape)
+    point, sliced = [Index.of(dim) for dim in dims[: len(batch)]], iter(dims[len(batch) :])
+
+    def coordinate(axis: int) -> Scalar:
+        if axis not in gathered:
+            return loop(next(sliced))
+        index = read(indices, [*point, Index.of(gathered.index(axis))])
+        is_index = isinstance(index.type, ir.IndexType)
+        return index if is_index else arith("index_cast", index, to=ir.IndexType.get())
+
+    element = extract(source, [coordinate(axis) for axis in range(len(source.shape))])
+    return reshape(elementwise(shape, element), shape_of(op.result))
+
+
+def generate(op: ir.OpView, generator: Generator, *sizes: Scalar) -> Tensor:
+    return _generated(_sizes(shape_of(op.result), sizes), generator)
+
+
+def _generated(shape: Shape, generator: Generator) -> Tensor:
+    return elementwise(shape, generator([loop(dim) for dim in dims_of(shape)]))
+
+
+def pad(op: ir.OpView, generator: Generator, source: Tensor, *amounts: Scalar) -> Tensor:
+    remaining = iter(amounts)
+    lows, highs = (_mixed(op.attributes[name], remaining) for name in ("static_low", "static_high"))
+    shape = tuple(
+        static_size(arith("addi", arith("addi", low, high), literal(size))) if n == _DYNAMIC else n
+        for n, size, low, high in zip(shape_of(op.result), source.shape, lows, highs, strict=True)
+    )
+    canvas = Canvas(_generated(shape, generator))
+    canvas.insert(source, lows, [literal(1)] * len(shape))
+    return canvas.finish()
+
+
+GENERATORS: dict[str, Callable[..., Tensor]] = {"tensor.generate": generate, "tensor.pad": pad}
+
+RULES: dict[str, Callable[..., Any]] = {
+    "layout.view": lambda op, source: view(
+        source, index_map_from(op.attributes["map"], shape_of(op.result))
+    ),
+    "tensor.bitcast": _bitcast,
+    "tensor.cast": lambda _, source: source,
+    "tensor.collapse_shape": _collapse_shape,
+    "tensor.concat": _concat,
+    "tensor.dim": _dim,
+    "tensor.empty": lambda op, *sizes: zeros(
+        _sizes(shape_of(op.result), sizes), op.result.type.element_type
+    ),
+    "tensor.expand_shape": _expand_shape,
+    "tensor.extract": lambda _, source, *indices: extract(source, indices),
+    "tensor.extract_slice": _extract_slice,
+    "tensor.from_elements": _from_elements,
+    "tensor.gather": _gather,
+    "tensor.insert": _insert,
+    "tensor.insert_slice": _insert,
+    "tensor.rank": lambda _, source: literal(len(source.shape)),
+    "tensor.reshape": _reshape,
+    "tensor.splat": lambda op, value, *sizes: elementwise(
+        _sizes(shape_of(op.result), sizes), value
+    ),
+}

@@ -1,0 +1,104 @@
+"""Constants, splats, and views that compose as they are built."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from hashlib import sha256
+from math import prod
+
+import numpy as np
+
+from ....dialects.algebra.index import Index
+from ....dialects.algebra.index_map import IndexMap, linearize
+from ....dialects.support.constants import Array, dense_attribute
+from ....dialects.support.mlir import ir
+from .nodes import Concat, Constant, Elementwise, Literal, Read, Scalar, Tensor, View, replaced
+from .scalars import is_tractable, literal
+
+# A view remembers no more source ops than this, or a long chain would take quadratic time.
+_MAX_LOCATIONS = 32
+
+
+def splat(shape: Sequence[int], value: Scalar) -> Tensor:
+    return Elementwise(tuple(shape), literal(0, value.type) if 0 in shape else value)
+
+
+def zeros(shape: Sequence[int], element: ir.Type) -> Tensor:
+    return splat(shape, literal(0, element))
+
+
+def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = None) -> Tensor:
+    """`attribute`, if there is one that holds the array already, saves a copy."""
+    if not array.size:
+        return zeros(array.shape, element)
+    # By bits, since NaN is equal to itself here and the two zeros differ.
+    bits = np.ascontiguousarray(array if any(array.strides) else array.flat[:1]).reshape(-1)
+    bits = bits.view(f"u{array.itemsize}")
+    if bits[0] == bits[-1] and (bits == bits[0]).all():
+        return splat(array.shape, Literal(dense_attribute(bits[:1], element).get_splat_value()))
+    node = Constant(array.shape, element, sha256(bits.data).digest())
+    return node.hold(bits.reshape(array.shape), attribute)
+
+
+def view(source: Tensor, index_map: IndexMap, locations: tuple[ir.Location, ...] = ()) -> Tensor:
+    """The tensor whose element i is source[index_map(i)]. `locations` are of views it replaces."""
+    shape = index_map.shape
+    if 0 in shape:
+        return zeros(shape, source.element)
+    while not index_map.is_identity_on(source.shape):
+        if source.uniform:
+            return splat(shape, source.uniform)
+        if isinstance(source, Constant) and prod(shape) <= prod(source.shape):
+            return constant(gather(source.array, index_map), source.element)
+        if isinstance(source, Concat) and (piece := _only_piece(source, index_map)):
+            source, index_map = piece
+        elif not isinstance(source, View):
+            node = View(source, index_map)
+            node.locations = tuple(dict.fromkeys(locations + node.locations))[-_MAX_LOCATIONS:]
+            return node
+        elif composed := _compose(index_map, source.map):
+            source, index_map, locations = source.source, composed, source.locations + locations
+        else:
+            copy = Read(source, IndexMap.identity(source.shape).results)
+            source = Elementwise(source.shape, copy)
+    return source
+
+
+def reshape(source: Tensor, shape: Sequence[int]) -> Tensor:
+    return view(source, IndexMap.reshape(source.shape, shape))
+
+
+def window(source: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tensor:
+    return view(source, IndexMap.slice(shape, starts, [1] * len(shape)))
+
+
+def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
+    if not is_tractable([*outer.results, *inner.results]):
+        return None
+    composed = outer.then(inner)
+    return composed if is_tractable(composed.results) else None
+
+
+def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[Tensor, IndexMap] | None:
+    coordinate = index_map.results[concat.axis]
+    count = len(concat.pieces)
+    first, last = (bisect_right(concat.starts, end, 1, count) - 1 for end in coordinate.bounds)
+    if first != last:
+        return None
+    results = replaced(index_map.results, concat.axis, coordinate - concat.starts[first])
+    return concat.pieces[first], IndexMap(index_map.shape, results)
+
+
+def gather(array: Array, index_map: IndexMap) -> Array:
+    flat, position = np.ravel(array), linearize(index_map.results, array.shape)
+    if not any(position.divisions()):
+        strides = [position.slope(dim) * array.itemsize for dim in index_map.dims]
+        offset = position.constant * array.itemsize
+        return np.ndarray(index_map.shape, array.dtype, flat.view("u1").data, offset, strides)
+    grid = dict(zip(index_map.dims, np.indices(index_map.shape, sparse=True), strict=True))
+    return np.broadcast_to(flat.take(position.evaluate(grid), mode="clip"), index_map.shape)
+
+
+def is_inside(coordinates: Sequence[Index], shape: Sequence[int]) -> bool:
+    """Whether the bounds prove it."""
+    ranges = zip(coordinates, shape, strict=True)
+    return all(index.bounds[0] >= 0 and index.bounds[1] < extent for index, extent in ranges)

@@ -1,0 +1,31 @@
+"""What every pass is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ...dialects.support.mlir import ir
+from ...dialects.support.units import alone, units_of
+from .memo import memo_scope
+
+
+class Pass(ABC):
+    """A named step from valid IR to valid IR.
+
+    Subclasses are frozen dataclasses whose fields are the pass's options: `max_size` is
+    `--name="max-size=3"` to ongrain-opt. The docstring's first line is the help text.
+    A pass refuses its input by raising `error_at(...)`.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, module: ir.Module) -> None:
+        """Works on the module's entry function."""
+
+    def apply(self, module: ir.Module) -> None:
+        """Runs on the entry, and on each body of a loop or a branch as if it were one."""
+        with memo_scope():
+            for unit in units_of(module):
+                with alone(unit) as own:
+                    self.run(own)
+            self.run(module)

@@ -1,0 +1,46 @@
+"""Repeating a region's ops elsewhere, and passing scalars where tensors are expected."""
+
+from collections.abc import Sequence
+
+from ...dialects.support.mlir import ir
+from ...dialects.support.ops import create, defining_op, nested_ops, tensor_type, terminator_of
+
+
+def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    """Copies a block to the insertion point, and gives what it yields."""
+    values = dict(zip(block.arguments, arguments, strict=True))
+    *ops, end = block
+    for op in ops:
+        copy = op.operation.clone()
+        for user in (copy, *nested_ops(copy)):
+            for position, operand in enumerate(list(user.operands)):
+                if operand in values:
+                    user.operands[position] = values[operand]
+        values.update(zip(op.results, copy.results, strict=True))
+    return [values.get(operand, operand) for operand in end.operands]
+
+
+def only_op(block: ir.Block) -> ir.OpView | None:
+    """The op whose result a block yields, if it takes just the first two arguments."""
+    op = defining_op(terminator_of(block).operands[0])
+    return op if op is not None and set(op.operands) == set(block.arguments[:2]) else None
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def boxed_type(kind: ir.Type) -> ir.RankedTensorType:
+    return kind if isinstance(kind, ir.RankedTensorType) else tensor_type((), kind)
+
+
+def boxed(value: ir.Value) -> ir.Value:
+    """A scalar as a tensor of rank 0. A tensor stays as it is."""
+    if is_tensor(value):
+        return value
+    return create("tensor.from_elements", [value], [boxed_type(value.type)]).result
+
+
+def unboxed(value: ir.Value, kind: ir.Type) -> ir.Value:
+    """The inverse of `boxed`, given the type that went in."""
+    return value if value.type == kind else create("tensor.extract", [value], [kind]).result
