@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import count, cycle
+from itertools import count, cycle, product
 from random import Random
 from statistics import median
 from typing import Any
@@ -85,12 +85,12 @@ def sums(arguments: int, results: int) -> ongrain.Program:
     return ongrain.compile(source, "cuda:sm_90", fusion="off" if arguments < 10 else "tiled")
 
 
-def microseconds(program: ongrain.Program, make: Make, has_out: bool, moving: int) -> float:
-    """Calls take turns over sets of arrays, in which `out` and `moving` arguments differ."""
+def microseconds(program: ongrain.Program, make: Make, has_out: bool, all_move: bool) -> float:
+    moving = len(program.inputs) if all_move else 1
     fixed, calls = [make() for _ in program.inputs[moving:]], []
-    for seed in range(4):
-        given = [make() for _ in (*program.inputs[:moving], *program.outputs)]
-        Random(seed).shuffle(given)
+    spares, random = [make() for _ in range(moving + len(program.outputs) + 32)], Random(0)
+    for _ in range(_ROUND_CALLS if all_move else 4):
+        given = random.sample(spares, moving + len(program.outputs))
         calls.append(([*given[:moving], *fixed], given[moving:] if has_out else None))
     return median(_round(program, calls) for _ in range(_ROUNDS))
 
@@ -104,16 +104,17 @@ def _round(program: ongrain.Program, calls: Sequence[tuple[list[Any], Any]]) -> 
 
 def main() -> int:
     print(__doc__)
-    print("Microseconds a call, with one argument or all at other addresses than in the last.")
+    print("Microseconds a call. Usually, one argument and `out` go round four sets of addresses.")
+    print("At worst, every array is somewhere new in every call.")
     rows = []
     with idle_gpu() as makers:
         for arguments, results in _PROGRAMS:
             program = sums(arguments, results)
             for kind, make in makers.items():
-                ways = ((has_out, n) for has_out in (False, True) for n in (1, arguments))
+                ways = product((False, True), repeat=2)
                 times = (f"{microseconds(program, make, *way):.1f}" for way in ways)
                 rows.append([kind, *map(str, (arguments, results, len(program.kernels))), *times])
-    ways_headings = ["one\nmoves", "all\nmove", "out=,\none", "out=,\nall"]
+    ways_headings = ["usual", "worst", "out=,\nusual", "out=,\nworst"]
     print_table(["<arrays", "arguments", "results", "kernels", *ways_headings], rows)
     return 0
 

@@ -267,7 +267,12 @@ class Device:
 
     def is_capturing(self, stream: int) -> bool:
         """The default stream never is."""
-        return stream != DEFAULT_STREAM and bool(self._call(self._api.cuStreamIsCapturing, stream))
+        if stream == DEFAULT_STREAM:
+            return False
+        status, capture = self._api.cuStreamIsCapturing(stream)
+        if status:
+            raise self._failure("cuStreamIsCapturing", status)
+        return bool(capture)
 
     def default_stream_is_usable(self) -> bool:
         """It is not while a stream that implicitly waits for it is being captured."""

@@ -29,6 +29,7 @@ from .view import span_bytes
 Start = Callable[[list[int], object, int], None]
 """Runs a program, given the addresses of its arguments and results, their owners, and a stream."""
 
+_REMEMBERED = 16
 _MANY = 48
 """From so many arrays on, NumPy is faster than Python's own lists."""
 
@@ -65,8 +66,8 @@ class Shortcut:
             nulls=sum(not views[at].pointer for at in ranks),
         ).are_sound
         self._writes = bool(written)
-        self._cleared: list[int] | None = None
-        """The last addresses that passed."""
+        self._cleared: set[tuple[int, ...]] = set()
+        """Addresses that have passed. An allocator soon goes round the same few."""
 
         self._homes = [
             executable.donations.get(position, call.kind.maker(recycler))
@@ -87,12 +88,14 @@ class Shortcut:
             distinct = self._distinct(given)
         if not self._guard(distinct):
             return None
-        addresses = list(map(kind.address, distinct))
-        if addresses != self._cleared:
+        addresses = tuple(map(kind.address, distinct))
+        if addresses not in self._cleared:
             if not self._may_be_used(addresses):
                 return None
-            self._cleared = addresses
-        pointers = [*self._spread(addresses)] if self._has_twins else addresses.copy()
+            if len(self._cleared) >= _REMEMBERED:
+                self._cleared.clear()
+            self._cleared.add(addresses)
+        pointers = [*(self._spread(addresses) if self._has_twins else addresses)]
         results = outs or [given[home] if isinstance(home, int) else home() for home in self._homes]
         if not outs:
             pointers += map(kind.address, results)
@@ -115,7 +118,7 @@ class _FewRanges:
         self._spans, self._alignment, self._nulls = spans, alignment, nulls
         self._written, self._count = picker(written), len(written)
 
-    def are_sound(self, starts: list[int]) -> bool:
+    def are_sound(self, starts: tuple[int, ...]) -> bool:
         if gcd(self._alignment, *starts) != self._alignment or starts.count(0) != self._nulls:
             return False
         if not self._count:
@@ -134,7 +137,7 @@ class _ManyRanges:
         self._low_bits, self._present = np.uint64(alignment - 1), len(spans) - nulls
         self._pack = struct.Struct(f"{len(spans)}Q").pack
 
-    def are_sound(self, addresses: list[int]) -> bool:
+    def are_sound(self, addresses: tuple[int, ...]) -> bool:
         starts, written = np.frombuffer(self._pack(*addresses), np.uint64), self._written
         if np.count_nonzero(starts & self._low_bits) or np.count_nonzero(starts) != self._present:
             return False
