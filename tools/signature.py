@@ -9,7 +9,6 @@ from ..compiler.frontends.registry import open_model
 from ..compiler.frontends.source import Source
 from ..compiler.program import Program, load
 from ..compiler.storage.archive import MAGIC
-from ..errors import CompileError
 from .command import UsageError
 
 
@@ -25,12 +24,7 @@ def read_signature(path: Path) -> OpenFile:
         return OpenFile(arguments, [spec.name for spec in program.outputs], program)
     from ..compiler.compilation import signature_of  # It loads MLIR.
 
-    try:
-        found = signature_of(open_model(source := Source.read(path)))
-    except CompileError as error:
-        if not error.location and str(path) not in error.message:
-            error.message = f"{path}: {error.message}"
-        raise
+    found = signature_of(open_model(source := Source.read(path)))
     return OpenFile(found.arguments, found.result_names, source)
 
 

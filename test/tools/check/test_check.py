@@ -59,7 +59,7 @@ def statuses(steps):
 
 
 def test_without_a_gpu_the_cpu_is_checked(check, cache_folder):
-    names = "launch reduction/split control/while calls bandwidth/concat"
+    names = "launch reduction/split control calls bandwidth/concat"
     (status, out, err), steps = check(machines.no_gpu, f"--quick {names}")
     assert (status, err, steps["machine/device"]["target"]) == (0, "", "cpu")
     assert "no GPU: there is no driver" in " ".join(out.split())
@@ -69,9 +69,10 @@ def test_without_a_gpu_the_cpu_is_checked(check, cache_folder):
 
 
 def test_a_gpu_is_checked_and_its_record_can_fit_the_model(check):
-    names = "launch product/f16 calls bandwidth/transpose-add"
-    (status, _, err), steps = check(machines.gpu, f"--quick {names}")
-    assert (status, err, set(statuses(steps).values())) == (0, "", {"ok"})
+    costly = {"sort", "torch", "jax", "bandwidth", "throughput"}
+    names = " ".join({step.group for step in STEPS} - costly)
+    outcome, steps = check(machines.gpu, f"--quick {names} bandwidth/transpose-add")
+    assert (outcome.status, set(statuses(steps).values())) == (0, {"ok"}), outcome.out
     device, timed = steps["machine/device"], steps["bandwidth/transpose-add"]
     assert (device["target"], device["gpu"]["driver"]) == ("cuda:sm_90", "12.4")
     assert device["gpu"]["max_threads_per_multiprocessor"] == 2048
