@@ -9,6 +9,7 @@ A fork copies one thread, and every lock that the others hold. So it waits until
 busy in ongrain has come to a `safepoint`, where it holds no lock but a `fork_safe_lock`.
 """
 
+import _thread
 import atexit
 import functools
 import inspect
@@ -19,7 +20,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import pairwise
 from types import FrameType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -127,15 +128,17 @@ _exclusive: Any = fork_safe_lock()
 @contextmanager
 def exclusive() -> Iterator[None]:
     """One thread at a time is inside. What it isolates there runs in place."""
-    was_exclusive = _this.is_exclusive
-    if not _exclusive.acquire(blocking=False):
-        _wait_for(_exclusive)
+    if _this.is_exclusive:
+        yield
+        return
     try:
+        _wait_for(_exclusive)
         _this.is_exclusive = True
         yield
     finally:
-        _this.is_exclusive = was_exclusive
-        _exclusive.release()
+        _this.is_exclusive = False
+        with suppress(RuntimeError):  # The wait may have been interrupted.
+            _exclusive.release()
 
 
 class _Job(Generic[_T]):
@@ -147,17 +150,26 @@ class _Job(Generic[_T]):
         self.is_cancelled = False
 
     def start(self) -> None:
+        """`Thread.start` cannot be interrupted safely, so a bare thread calls it."""
         self._running.acquire()
-        thread = threading.Thread(target=self._run, name="ongrain", daemon=True)
+        self._run_on(lambda: _thread.start_new_thread(self._run_on, (self._start_thread,)))
+
+    def _start_thread(self) -> None:
         with _gate:  # The size is a setting of the process.
-            earlier, usual = sys.exception(), threading.stack_size(_STACK_BYTES)
+            usual = threading.stack_size(_STACK_BYTES)
             try:
-                return thread.start()
-            except RuntimeError as refusal:  # The system has no more threads to give.
-                if interruption_in(refusal, earlier):
-                    raise
+                threading.Thread(target=self._run, name="ongrain", daemon=True).start()
             finally:
                 threading.stack_size(usual)
+
+    def _run_on(self, start_thread: Callable[[], object]) -> None:
+        earlier = sys.exception()
+        try:
+            start_thread()
+            return
+        except RuntimeError as refusal:  # The system has no more threads to give.
+            if interruption_in(refusal, earlier):
+                raise
         self._run()
 
     def result(self) -> _T:
@@ -194,6 +206,8 @@ def _run(jobs: Sequence[_Job[_T]]) -> list[_T]:
 
 
 def _wait_for(lock: Any) -> None:
+    if lock.acquire(blocking=False):
+        return
     was_busy = _set_busy(False)
     try:
         while not lock.acquire(timeout=_POLL_SECONDS):

@@ -2,7 +2,7 @@
 
 python examples/generate.py ["PROMPT"]
 
-It downloads the model, 270 MB, and needs `pip install 'ongrain[torch]' transformers`. The KV cache
+It downloads the model, 270 MB, and needs `pip install '.[torch]' transformers`. The KV cache
 is static, so there are two programs: one for the prompt and one for a token. Both have the weights
 as packed constants, and write only the new rows of the cache, which is donated to them.
 """

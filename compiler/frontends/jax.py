@@ -3,7 +3,7 @@
 import io
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
 
 def lower(traced: Any) -> Any:
     """For a TPU, since for a CPU or a GPU JAX lowers some ops to calls of XLA's libraries."""
+    isolation.isolated(_load_lowering)
     try:
         try:
             return traced.lower(lowering_platforms=("tpu",))
@@ -63,6 +64,12 @@ def lower(traced: Any) -> Any:
         hint = "express it with other ops, or compute it in a jax.pure_callback"
         message = f"JAX cannot lower {traced.fun_name} to portable StableHLO: {failure}"
         raise CompileError(message, hint=hint) from failure
+
+
+@cache
+def _load_lowering() -> None:
+    """The first lowering imports native code, and a signal must not cut that short."""
+    jax.jit(lambda x: x + 1).trace(0).lower(lowering_platforms=("tpu",))
 
 
 def _deserialize(source: Source) -> Any:

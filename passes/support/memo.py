@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from ...isolation import cancellation_point
+
 _TABLES: ContextVar[dict[Any, dict[Any, Any]] | None] = ContextVar("tables", default=None)
 _MOST_ENTRIES = 2048
 
@@ -24,6 +26,7 @@ def memo_scope() -> Iterator[None]:
 
 def memo_of(owner: Callable[..., Any]) -> dict[Any, Any]:
     """A function's own table. It may have been emptied, and outside a pass it always is."""
+    cancellation_point()  # Every search comes by here.
     tables = _TABLES.get()
     table = {} if tables is None else tables.setdefault(owner, {})
     if len(table) > _MOST_ENTRIES:

@@ -96,11 +96,12 @@ def test_an_earlier_timeout_is_not_raised_again(raise_on_signal):
             ongrain.compile("missing.mlir")
 
 
-def test_without_threads_the_caller_does_the_work(monkeypatch):
-    def refuse(_):
+@pytest.mark.parametrize("start", ["threading.Thread.start", "_thread.start_new_thread"])
+def test_where_the_system_refuses_a_thread(start, monkeypatch):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(start, refuse)
     assert isolation.in_parallel(abs, [-3, 1, -2], threads=2) == [3, 1, 2]
     assert_array_equal(ongrain.compile(TURN, "cpu")(X), X.T)
 

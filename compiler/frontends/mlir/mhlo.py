@@ -1,6 +1,6 @@
 """Today's spelling of IR that was printed by older tools: MHLO, and early StableHLO.
 
-MHLO is StableHLO under another name, with a few more ops that `passes/importing/stablehlo/xla.py` rewrites.
+MHLO is StableHLO under another name, with a few more ops that `rewrite_xla_ops` removes.
 The edits are made in the text, since the parser would refuse it, and each stays on its line.
 """
 

@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from ....dialects.context import mlir_context
 from ....dialects.support.elements import DTYPES
 from ....errors import CompileError
+from ....isolation import exclusive
 from ..model import Argument, Imported, Model, Signature
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
@@ -39,8 +40,13 @@ def open_model(source: Any, example_inputs: Any, _: Any) -> Model:
         torch.cuda.current_stream(device).synchronize()  # Another thread reads them.
     examples = by_position(given, list(_user_tensors(program).values()))
     specs = {at: example_spec(each, f"example {at}") for at, each in examples.items()}
+
+    @exclusive()  # PyTorch's tracers share the state of the process.
+    def lower() -> Imported:
+        return _Functional(program).lower(specs)
+
     return Model(
-        lambda: _Functional(program).lower(specs),
+        lower,
         _identity(program, specs),
         examples,
         lambda: _Functional(program).signature(),

@@ -1,6 +1,7 @@
 """From what compile() was given to an exported program, and an example for each of its tensors."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from traceback import format_tb
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ....errors import CompileError
+from ....isolation import exclusive, isolated
 from ...options.examples import read_example
 from ..source import Source
 from .pt2 import read_program
@@ -71,6 +73,13 @@ def check_plain(tensor: torch.Tensor, label: str) -> None:
         raise CompileError(f"{label}: {refusal}", hint="convert it first") from None
 
 
+@exclusive()
+@cache
+def _load_exporter() -> None:
+    """The first export imports much, and a signal must not cut that short."""
+    torch.export.export(torch.nn.ReLU(), (torch.zeros(2, device="cpu"),))
+
+
 def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, Any]:
     if examples is None:
         raise CompileError("a torch module cannot be traced without examples", hint=GIVE_EXAMPLES)
@@ -81,8 +90,9 @@ def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, An
             check_plain(leaf, f"example {position}")
     traced = tree_map_only(np.ndarray, lambda x: example_spec(x, "an example").empty(), examples)
     args, kwargs = ((), dict(traced)) if isinstance(traced, Mapping) else (tuple(traced), {})
+    isolated(_load_exporter)
     try:
-        with torch.no_grad():
+        with exclusive(), torch.no_grad():
             program = torch.export.export(module, args, kwargs)
     except Exception as failure:  # It runs the user's code.
         reason = f"{type(failure).__name__}: {gist(failure)}"
