@@ -88,6 +88,41 @@ def test_max_pool_picks_the_last_nan_or_the_first_of_the_largest():
     check_gradients({"1-D": lambda x: F.max_pool1d(x[:, 0], 4, 2)}, image)
 
 
+def test_what_is_not_finite_spreads_no_further_than_in_eager_mode():
+    def with_infinity(x):
+        return torch.where(x == x.flatten()[0], inf, x)
+
+    grid = torch.tensor([[[[1.0, 1.0], [1.2, 0.6], [3, -3]]]])
+    table = {
+        "dropout": lambda x: F.dropout(with_infinity(x), 1.0),
+        "grid": lambda x: [
+            F.grid_sample(with_infinity(x), grid, "bilinear", padding, True)
+            for padding in ("zeros", "border")
+        ],
+        "softmax": lambda x: torch._softmax_backward_data(with_infinity(x), x + 1, -1, x.dtype),
+        "one window": lambda x: F.adaptive_max_pool3d(torch.where(x > 9, nan, x), 1, True),
+    }
+    check(table, numbered(1, 1, 4, 5))
+
+
+def test_gradients():
+    target, weights = torch.tensor([1, 1, -100]), torch.tensor([1.0, 0, 2, 3])
+    table = {
+        "weightless targets": lambda x: F.nll_loss(x[0, 0], target, weights),
+        "wide output padding": lambda x: F.conv_transpose2d(x, x, output_padding=2, dilation=3),
+    }
+    check_gradients(table, numbered(1, 1, 3, 4))
+
+
+def test_evenly_spaced_integers():
+    table = {
+        "long": lambda x: torch.linspace(0, 2**40 + 4, 5, dtype=torch.long),
+        "truncated ends": lambda x: torch.linspace(4.3, -3.9, 8, dtype=torch.int32),
+        "from tensors": lambda x: torch.linspace(x[0], x[1], 3, dtype=torch.long),
+    }
+    check(table, torch.tensor([0.9, 4.9]))
+
+
 def test_writing_to_the_diagonal_of_a_view():
     def shift(x):
         y = x * 2

@@ -28,7 +28,9 @@ _EARLY = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
 
 def _dropout(tensor: Tensor, probability: float, train: bool) -> Tensor:
     """With nothing to drop, the result is the operand itself, and no copy."""
-    return aten.native_dropout(tensor, probability, True)[0] if train and probability else tensor
+    if not (train and probability and tensor.numel()):
+        return tensor
+    return tensor * 0 if probability == 1 else aten.native_dropout(tensor, probability, True)[0]
 
 
 def _unsafe_split(split: Any, tensor: Tensor, *args: Any) -> list[Tensor]:
@@ -48,6 +50,7 @@ def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any)
 
 _KERNELS: dict[Any, Callable[..., Any] | None] = {
     aten.dropout.default: _dropout,
+    aten.polygamma_.default: lambda tensor, order: tensor.copy_(tensor.polygamma(order)),
     aten.unsafe_split.Tensor: partial(_unsafe_split, aten.split.Tensor),
     aten.unsafe_split_with_sizes.default: partial(_unsafe_split, aten.split_with_sizes.default),
 }

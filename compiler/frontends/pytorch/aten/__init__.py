@@ -10,12 +10,14 @@ from . import (  # noqa: F401
     elementwise,
     indexing,
     lists,
+    losses,
     networks,
     pooling,
     products,
     recurrent,
     reductions,
     resizing,
+    sampling,
     views,
 )
 from .tracer import Lowered, lower

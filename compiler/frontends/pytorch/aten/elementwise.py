@@ -44,6 +44,7 @@ _ROUNDINGS = {
     "round": "round_nearest_even",
     "trunc": "math.trunc",
 }
+_LINSPACES = "default", "Scalar_Tensor", "Tensor_Scalar", "Tensor_Tensor"
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 
 
@@ -104,10 +105,15 @@ for _name, _theirs in _ROUNDINGS.items():
     _primitive(getattr(prims, _name))(partial(_to_whole, _theirs))
 
 
-@decomposition(inductor_prims.fma)
-def _multiply_add(left: torch.Tensor, right: Any, addend: torch.Tensor) -> torch.Tensor:
+@rule(inductor_prims.fma)
+def _multiply_add(op: Op, *operands: Any) -> ir.Value:
     """Dynamo writes it for `x.add_(y, alpha=tensor)` and `addcmul_`."""
-    return left * right + addend
+    is_real = isinstance(op.element, ir.FloatType)
+    element = ir.F32Type.get() if is_real and op.element.width < 32 else op.element
+    left, right, addend = (expand(operand, op.shape, element) for operand in operands)
+    if is_real:
+        return convert(apply("math.fma", left, right, addend), op.element)
+    return apply("add", apply("multiply", left, right), addend)
 
 
 @_primitive(prims.remainder)
@@ -219,6 +225,20 @@ def _full(op: Op, *arguments: Any, **_: Any) -> ir.Value:
 def _iota(op: Op, _: int, *, start: int, step: int, **__: Any) -> ir.Value:
     counted = iota(op.shape, 0, op.element)
     return apply("add", apply("multiply", counted, like(step, counted)), like(start, counted))
+
+
+@decomposition(*(getattr(aten.linspace, name) for name in _LINSPACES))
+def _whole_steps(start: Any, end: Any, count: int, **options: Any) -> Any:
+    """On a CPU, eager finds integers in f64 from ends that it has truncated. PyTorch's uses f32."""
+    like = torch.empty(0, **options)
+    if like.is_floating_point() or like.is_complex() or not like.is_cpu or count < 2:
+        return NotImplemented
+    ends = (n if torch.is_tensor(n) else like.new_full((), int(n)) for n in (start, end))
+    first, last = (each.to(like.dtype).double() for each in ends)
+    places, step = torch.arange(count, device=like.device), (last - first) / (count - 1)
+    is_early = places < count // 2
+    steps = torch.where(is_early, places, places - (count - 1)).double()
+    return inductor_prims.fma(steps, step, torch.where(is_early, first, last)).to(like.dtype)
 
 
 def _compare_promoted(name: str, left: Any, right: Any) -> torch.Tensor:

@@ -24,6 +24,13 @@ def _relu(tensor: Tensor) -> Tensor:
     return torch.maximum(tensor, tensor.new_zeros(()))
 
 
+@decomposition(aten._softmax_backward_data)
+def _softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    """PyTorch's multiplies the bracket out, and so takes one infinity from another."""
+    grad, output = widened(grad), widened(output)
+    return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(dtype)
+
+
 def _softmax_parts(scores: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The softmax, or zeros in a row that is all masked; and the logarithm of its divisor."""
     peak = scores.amax(dim, keepdim=True)

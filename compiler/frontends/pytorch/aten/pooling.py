@@ -115,6 +115,14 @@ def _max_pool_backward(
     return zeros.scatter_add(-1, positions, grad.flatten(-rank)).reshape(image.shape)
 
 
+def _adaptive_max_pool(rank: int, image: torch.Tensor, counts: Numbers) -> Any:
+    """PyTorch's picks the first NaN of a single window."""
+    pairs = list(zip(image.shape[-rank:], counts, strict=True))
+    if not all(count and extent % count == 0 for extent, count in pairs):
+        return NotImplemented
+    return getattr(aten, f"max_pool{rank}d_with_indices")(image, [n // count for n, count in pairs])
+
+
 def _divisor(
     slides: Sequence[_Slide], device: torch.device, counts_padding: bool, fixed: int | None
 ) -> Any:
@@ -164,6 +172,7 @@ def _average_pool_backward(
 
 _POOLS: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "adaptive_max_pool{}d": _adaptive_max_pool,
     "avg_pool{}d": _average_pool,
     "avg_pool{}d_backward": _average_pool_backward,
 }

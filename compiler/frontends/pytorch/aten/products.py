@@ -139,7 +139,8 @@ def _convolution_backward(
     )
 
     def of_image() -> torch.Tensor:
-        return aten.convolution(grad, weight, None, *window, not transposed, unseen, groups)
+        found = aten.convolution(grad, weight, None, *window, not transposed, unseen, groups)
+        return found[tuple(map(slice, image.shape))]  # An output padding can add windows.
 
     def of_weight() -> torch.Tensor:
         """Sums over the batch as if it were the features, with `small` as the filters."""

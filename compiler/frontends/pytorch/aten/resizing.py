@@ -69,15 +69,19 @@ def _nearest(axis: _Axis, is_exact: bool, is_general: bool, real: Any) -> _Taps:
     return _Taps(found.astype(np.float32).astype(np.int64).clip(0, axis.old - 1)[None])
 
 
+def cubic_weights(fraction: Any) -> list[Any]:
+    """Those of four pixels in a row, for a point that is so far from the second to the third."""
+    near = [((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap * gap + 1 for gap in (fraction, 1 - fraction)]
+    far = [(((gap - 5) * gap + 8) * gap - 4) * _CUBIC for gap in (1 + fraction, 2 - fraction)]
+    return [far[0], *near, far[1]]
+
+
 def _blended(axis: _Axis, is_cubic: bool, real: Any) -> _Taps:
     positions = axis.positions(real) if is_cubic else axis.positions(real).clip(0)
     left = np.floor(positions.astype(np.float32)).clip(None, axis.old - 1)
-    offsets = np.array([-1, 0, 1, 2] if is_cubic else [0, 1])[:, None]
-    gaps = np.abs((positions - left).clip(0, 1) - offsets)
-    weights = 1 - gaps
-    if is_cubic:
-        near, far = [_CUBIC + 2, -_CUBIC - 3, 0, 1], _CUBIC * np.array([1, -5, 8, -4])
-        weights = np.where(gaps <= 1, np.polyval(near, gaps), np.polyval(far, gaps))
+    fractions = (positions - left).clip(0, 1).astype(np.float64)
+    weights = np.array(cubic_weights(fractions) if is_cubic else [1 - fractions, fractions])
+    offsets = np.arange(len(weights))[:, None] - is_cubic
     return _Taps((left.astype(np.int64) + offsets).clip(0, axis.old - 1), weights)
 
 
