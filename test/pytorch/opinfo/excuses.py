@@ -1,0 +1,78 @@
+"""Why a case may differ from eager mode. Each excuse checks as much as can still be checked."""
+
+import re
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from .outcomes import Outcome, difference_in_values, in_float64
+
+_EXCUSES = []
+
+
+def excuse(case, ours, eager):
+    """The first reason that holds, or None."""
+    for ops, holds in _EXCUSES:
+        if re.fullmatch(ops, case.op.removeprefix("nn.functional.")) and holds(case, ours, eager):
+            return " ".join(holds.__doc__.split())
+    return None
+
+
+def _excuses(ops):
+    return lambda holds: _EXCUSES.append((ops, holds))
+
+
+def _changed(outcome, change):
+    return Outcome(*tree_map_only(torch.Tensor, change, list(vars(outcome).values())))
+
+
+def _is_finite(tensors):
+    return all(tensor.isfinite().all() for tensor in tensors)
+
+
+@_excuses("(new_)?empty.*|resize_(as_)?")
+def _uninitialized(case, ours, eager):
+    """New memory has undefined contents."""
+    return ours.results[0].shape == eager.results[0].shape
+
+
+@_excuses("byte|char|short|int|long")
+def _out_of_range(case, ours, eager):
+    """The cast of NaN or an infinity to an integer is undefined."""
+    is_defined = case.tensors[0].isfinite()
+    return torch.equal(ours.results[0][is_defined], eager.results[0][is_defined])
+
+
+@_excuses("topk|sort|argsort|msort")
+def _ties(case, ours, eager):
+    """The order of equal elements is undefined, unless a stable sort is asked for."""
+    (tensor, *args), kwargs = case.arguments(case.tensors)
+    if kwargs.get("stable") or tensor.unique().isfinite().sum() == tensor.numel():
+        return False
+    args = args[1:] if case.op == "topk" else args
+    dim = kwargs.get("dim", args[0] if args else -1)
+
+    def elements(outcome):
+        found = [each for each in outcome.results if case.op != "argsort"][:1]
+        if case.op != "msort":
+            found.append(tensor.gather(dim, outcome.results[-1]))
+        return Outcome([], found)
+
+    return not difference_in_values(elements(ours), elements(eager))
+
+
+@_excuses("unsafe_(split|chunk)")
+def _untracked_views(case, ours, eager):
+    """Autograd cannot follow these views, so the pieces of a tensor with a gradient are copies."""
+    return case.tensors[0].requires_grad and not difference_in_values(ours, eager)
+
+
+@_excuses(".*(var|std|_norm).*")
+def _infinite_statistics(case, ours, eager):
+    """The order of a sum decides whether a statistic of infinities is infinite or NaN."""
+
+    def blurred(tensor):
+        return torch.where(tensor.isinf(), torch.nan, tensor).to(tensor.dtype)
+
+    pair = (_changed(outcome, blurred) for outcome in (ours, eager, in_float64(case)))
+    return not _is_finite(case.tensors) and not difference_in_values(*pair)
