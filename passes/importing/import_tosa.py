@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import inf, isfinite, nan
 from typing import ClassVar
 
 from ...dialects.support.diagnostics import error_at
@@ -120,6 +120,28 @@ def _start_from_infinity(module: ir.Module) -> None:
                 op.operands[0] = start.constant(_EXTREMES[source_name(op)]).value
 
 
+def _keep_windows_of_nan(pool: ir.OpView) -> Sequence[ir.Value] | None:
+    """Where NaN is ignored, a window of nothing else still gives NaN. Upstream gives its start."""
+    x, kind = pool.operands[0], pool.result.type
+    ignores = "IGNORE" in str(pool.attributes.get("nan_mode"))
+    if not (ignores and isinstance(kind.element_type, ir.FloatType)):
+        return None
+
+    def equal(a: ir.Value, b: ir.Value) -> ir.Value:
+        flags = tensor_type(shape_of(a), ir.IntegerType.get_signless(1))
+        return create("tosa.equal", [a, b], [flags]).result
+
+    def full(like: ir.Type, number: float) -> ir.Value:
+        values = ir.DenseElementsAttr.get_splat(like, ir.FloatAttr.get(kind.element_type, number))
+        return create("tosa.const", [], [like], values=values).result
+
+    numbers = create("tosa.select", [equal(x, x), full(x.type, 1), full(x.type, 0)], [x.type])
+    maxima, has_number = pool.operation.clone(), pool.operation.clone()
+    has_number.operands[0] = numbers.result
+    is_empty = equal(has_number.result, full(kind, 0))
+    return [create("tosa.select", [is_empty, full(kind, nan), maxima.result], [kind]).result]
+
+
 def _flag_unsigned(rescale: ir.OpView) -> None:
     for flag, value in ("input_unsigned", rescale.operands[0]), ("output_unsigned", rescale.result):
         if is_unsigned(value.type):
@@ -141,6 +163,7 @@ def _widen_unsigned(cast: ir.OpView) -> Sequence[ir.Value] | None:
 _RULES: dict[str, Rule] = {
     "tosa.concat": _concat,
     "tosa.cond_if": _unwrap_condition,
+    "tosa.max_pool2d": _keep_windows_of_nan,
     "tosa.scatter": _scatter,
     "tosa.while_loop": lambda op: _unwrap_condition(terminator_of(body_of(op))),
 }

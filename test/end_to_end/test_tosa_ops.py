@@ -75,3 +75,20 @@ def test_extremes_of_infinities(run):
     found = run(source, x.reshape(1, 3, 2, 1))
     for result, expected in zip(found, (x.max(1), x.min(1), x.max(1), x.argmax(1)), strict=True):
         assert result.ravel().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("f16", np.float16)])
+def test_ignoring_nan_leaves_it_where_there_is_nothing_else(run, element, dtype):
+    x = np.array([np.nan, np.nan, -np.inf, np.nan, 3, -2, np.nan], dtype).reshape(1, 1, 7, 1)
+    x = np.concatenate([x, x[:, :, ::-1]], axis=3)
+    a, b, c = (f"tensor<1x1x{shape}x{element}>" for shape in ("7x2", "8x2", "7x1"))
+    text = f"""func.func @main(%x: {a}) -> ({b}, {c}) {{
+      %p = tosa.max_pool2d %x {{kernel = array<i64: 1, 2>, stride = array<i64: 1, 1>,
+        pad = array<i64: 0, 0, 1, 1>, nan_mode = IGNORE}} : ({a}) -> {b}
+      %r = tosa.reduce_max %x {{axis = 3 : i32, nan_mode = IGNORE}} : ({a}) -> {c}
+      return %p, %r : {b}, {c}
+    }}"""
+    pooled, reduced = run(text, x)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=np.nan)
+    np.testing.assert_array_equal(pooled, np.fmax(padded[:, :, 1:], padded[:, :, :-1]))
+    np.testing.assert_array_equal(reduced, np.fmax.reduce(x, axis=3, keepdims=True))
