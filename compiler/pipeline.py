@@ -2,14 +2,9 @@
 
 from ..dialects.targets import TARGETS, Target
 from ..passes.arithmetic.legalize_arithmetic import LegalizeArithmetic
-from ..passes.cpu.lower_to_cpu import LowerToCpu
-from ..passes.cpu.panels.assign import AssignPanels
-from ..passes.cpu.panels.chains import ChainProducts
-from ..passes.cpu.panels.constants import PackConstants
+from ..passes.backend import backend_of
 from ..passes.fuse import Fuse
-from ..passes.gpu.emit.lower_to_gpu import LowerToGpu
 from ..passes.gpu.print_tile_layouts import PrintTileLayouts
-from ..passes.gpu.relay_constants import RelayConstants
 from ..passes.importing.check_limits import CheckLimits
 from ..passes.importing.elided_constants import FillElidedConstants
 from ..passes.importing.import_stablehlo import ImportStablehlo
@@ -50,30 +45,25 @@ IMPORT: tuple[Pass, ...] = (
 
 
 def pipeline(target: Target) -> list[Pass]:
-    def on_gpu(*passes: Pass) -> tuple[Pass, ...]:
-        return passes if target.is_gpu else ()
-
-    def on_cpu(*passes: Pass) -> tuple[Pass, ...]:
-        return () if target.is_gpu else passes
-
+    backend = backend_of(target)
     return [
         *IMPORT,
         WidenHalves(),
         FoldConstants(),
         HoistChecks(),
         ProtectOperands(),
-        *on_gpu(RelayConstants()),
+        *backend.before_layouts,
         AssignLayouts(),
         Fuse(),
-        *on_cpu(AssignPanels()),
+        *backend.after_fusion,
         LowerConcat(),
         Tile(),
         Predict(),
-        *on_cpu(ChainProducts(), PackConstants()),
+        *backend.after_tiling,
         PlanMemory(),
         VerifyMemory(),
         LegalizeArithmetic(),
-        LowerToGpu() if target.is_gpu else LowerToCpu(),
+        backend.lowering,
     ]
 
 

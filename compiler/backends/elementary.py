@@ -6,7 +6,7 @@ as `exp(x) - 1`.
 
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import body_of, create
-from ...passes.arithmetic.scalar import Rule, Term
+from ...passes.arithmetic.scalar import Rule, Scalar
 
 _SAME_NAME = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
@@ -26,18 +26,18 @@ def library_calls(kernel: ir.Operation, prefix: str = "") -> dict[str, Rule]:
     """Rules that call the library, and declare in the kernel's module what they call."""
     declared: set[str] = set()
 
-    def call(op: ir.Operation, x: Term, *others: Term) -> Term:
+    def call(op: ir.Operation, x: Scalar, *others: Scalar) -> Scalar:
         name = prefix + C_NAMES[op.name] + ("f" if x.width == 32 else "")
         if name not in declared:
             declared.add(name)
             _declare(kernel, name, x.element, len(op.operands))
-        operands, callee = [term.value for term in (x, *others)], ir.FlatSymbolRefAttr.get(name)
+        operands, callee = [scalar.value for scalar in (x, *others)], ir.FlatSymbolRefAttr.get(name)
         if not isinstance(x.value.type, ir.VectorType):
-            return Term(llvm.call(x.element, operands, [], [], callee=callee))
+            return Scalar(llvm.call(x.element, operands, [], [], callee=callee))
         lanes = (create("vector.to_elements", [v], [x.element] * v.type.shape[0]) for v in operands)
         rows = zip(*(op.results for op in lanes), strict=True)
         results = [llvm.call(x.element, list(row), [], [], callee=callee) for row in rows]
-        return Term(create("vector.from_elements", results, [x.value.type]).result)
+        return Scalar(create("vector.from_elements", results, [x.value.type]).result)
 
     return dict.fromkeys(C_NAMES, call)
 

@@ -13,7 +13,7 @@ from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import dtype_of
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import create
-from ...passes.arithmetic.scalar import Term, apply_rule, element_of, integer, ops_in
+from ...passes.arithmetic.scalar import Scalar, apply_rule, element_of, integer, ops_in
 from ...passes.support.upstream import run_upstream
 
 _CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
@@ -91,16 +91,16 @@ def _hide_float_constants(ops: list[ir.Operation]) -> None:
             constants.add(op.result)
         elif operands and op.results and all(operand in constants for operand in operands):
             with ir.InsertionPoint(op), op.location:
-                operands[0] = Term(operands[0]).apply("llvm.freeze").value
+                operands[0] = Scalar(operands[0]).apply("llvm.freeze").value
 
 
 def _is_float(type: ir.Type) -> bool:
     return isinstance(element_of(type), ir.FloatType)
 
 
-def _from_frozen_bits(op: ir.Operation) -> Term:
+def _from_frozen_bits(op: ir.Operation) -> Scalar:
     bits = float_bits(op.attributes["value"])
-    constant = Term(create(op.name, [], [bits.type], value=bits).result)
+    constant = Scalar(create(op.name, [], [bits.type], value=bits).result)
     return constant.apply("llvm.freeze").apply("llvm.bitcast", to=element_of(op.result.type))
 
 

@@ -8,7 +8,7 @@ import llvmlite.binding as binding
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import body_of, defining_op, name_of
 from ...dialects.targets import Target
-from ...passes.arithmetic.scalar import Rule, Term, apply_rules
+from ...passes.arithmetic.scalar import Rule, Scalar, apply_rules
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
 from .llvm import lower, optimize, parsed, private_copy, translate
@@ -69,31 +69,31 @@ def _machine(architecture: str) -> binding.TargetMachine:
     return nvptx.create_target_machine(cpu=architecture, features="+ptx80", opt=3)
 
 
-def _intrinsic(name: str, *operands: Term) -> Term:
+def _intrinsic(name: str, *operands: Scalar) -> Scalar:
     values = [operand.value for operand in operands]
-    return Term(llvm.call_intrinsic(values[0].type, f"llvm.{name}", values, [], []))
+    return Scalar(llvm.call_intrinsic(values[0].type, f"llvm.{name}", values, [], []))
 
 
-def _divide(shared: set[ir.Value], op: ir.Operation, x: Term, y: Term) -> Term | None:
+def _divide(shared: set[ir.Value], op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     if x.width == 32 and x.literal == 1 and _is_one_plus_exp(y):
         return _intrinsic("nvvm.div.full", x, y)
     return divide_byte(op, x, y) or (divide_by_reciprocal(x, y) if y.value in shared else None)
 
 
-def _is_one_plus_exp(term: Term) -> bool:
+def _is_one_plus_exp(scalar: Scalar) -> bool:
     """The logistic function is an elementary one, whose last place is not promised anyway."""
-    total = defining_op(term.value)
+    total = defining_op(scalar.value)
     if total is None or name_of(total) != "arith.addf":
         return False
-    parts = [Term(x).literal or ((op := defining_op(x)) and name_of(op)) for x in total.operands]
+    parts = [Scalar(x).literal or ((op := defining_op(x)) and name_of(op)) for x in total.operands]
     return set(parts) == {1, "math.exp"}
 
 
-def _reciprocal_root(op: ir.Operation, x: Term) -> Term:
+def _reciprocal_root(op: ir.Operation, x: Scalar) -> Scalar:
     return x.constant(1).apply("arith.divf", _intrinsic("sqrt", x))
 
 
-def _exact(op: ir.Operation, *operands: Term) -> Term:
+def _exact(op: ir.Operation, *operands: Scalar) -> Scalar:
     return _intrinsic(_EXACT[op.name], *operands)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import add_block, create, defining_op, name_of, users_of
-from ...passes.arithmetic.scalar import Rule, Term, integer, ops_in
+from ...passes.arithmetic.scalar import Rule, Scalar, integer, ops_in
 
 _BYTES = {"arith.uitofp": np.arange(256.0), "arith.sitofp": np.arange(-128.0, 128.0)}
 _HIGH_BITS, _BITS = 16, 40
@@ -16,7 +16,7 @@ _ORDINARY = 2.0**60
 _WORTH_A_RECIPROCAL = 4
 
 
-def divide_byte(op: ir.Operation, x: Term, y: Term) -> Term | None:
+def divide_byte(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     """A byte over a constant, as in `pixel / 255`, with no division.
 
     A divider takes several cycles for each vector. The reciprocal, to 40 bits and in two parts,
@@ -24,7 +24,7 @@ def divide_byte(op: ir.Operation, x: Term, y: Term) -> Term | None:
     numerators, so each is tried before the division is given up.
     """
     cast, divisor = defining_op(x.value), _unbroadcast(y).literal
-    if cast is None or name_of(cast) not in _BYTES or Term(cast.operands[0]).width != 8:
+    if cast is None or name_of(cast) not in _BYTES or Scalar(cast.operands[0]).width != 8:
         return None
     if x.width != 32 or divisor is None or not 1 / _ORDINARY < divisor < _ORDINARY:
         return None
@@ -42,12 +42,12 @@ def shared_divisors(kernel: ir.Operation) -> set[ir.Value]:
     return {
         divisor
         for divisor in divisors
-        if Term(divisor).width == 32 and not _is_power_of_two(Term(divisor))
+        if Scalar(divisor).width == 32 and not _is_power_of_two(Scalar(divisor))
         if sum(name_of(user) == "arith.divf" for user in users_of(divisor)) >= _WORTH_A_RECIPROCAL
     }
 
 
-def divide_by_reciprocal(x: Term, y: Term) -> Term:
+def divide_by_reciprocal(x: Scalar, y: Scalar) -> Scalar:
     """Markstein's correction of `x * (1 / y)` is correctly rounded, if nothing is out of range.
 
     LLVM takes the reciprocal and the bound once for all the numerators.
@@ -68,14 +68,14 @@ def divide_by_reciprocal(x: Term, y: Term) -> Term:
         division = "div.rn.f32 $0, $1, $2;", "=f,f,f"
         slow = llvm.inline_asm(x.value.type, [x.value, y.value], *division, has_side_effects=True)
         create("scf.yield", [slow])
-    return Term(branch.result)
+    return Scalar(branch.result)
 
 
-def _is_power_of_two(term: Term) -> bool:
-    return term.literal is not None and abs(math.frexp(term.literal)[0]) == 0.5
+def _is_power_of_two(scalar: Scalar) -> bool:
+    return scalar.literal is not None and abs(math.frexp(scalar.literal)[0]) == 0.5
 
 
-def _divide_in_floats(op: ir.Operation, x: Term, y: Term) -> Term | None:
+def _divide_in_floats(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     """Integers have no vector divider. LLVM needs no help with a constant divisor.
 
     A quotient of n-bit integers that is not whole is at least 2^-n of itself from any that is. In
@@ -95,7 +95,7 @@ def _divide_in_floats(op: ir.Operation, x: Term, y: Term) -> Term | None:
     return x - quotient * y if op.name.startswith("arith.rem") else quotient
 
 
-def _truncated_quotient(x: Term, y: Term, sign: str, floats: ir.Type) -> Term:
+def _truncated_quotient(x: Scalar, y: Scalar, sign: str, floats: ir.Type) -> Scalar:
     a, b = (each.apply(f"arith.{sign}tofp", to=floats) for each in (x, y))
     return a.apply("arith.divf", b).apply(f"arith.fpto{sign}", to=x.element)
 
@@ -105,9 +105,9 @@ INTEGER_DIVISIONS: dict[str, Rule] = dict.fromkeys(
 )
 
 
-def _unbroadcast(term: Term) -> Term:
-    op = defining_op(term.value)
-    return Term(op.operands[0]) if op and name_of(op) == "vector.broadcast" else term
+def _unbroadcast(scalar: Scalar) -> Scalar:
+    op = defining_op(scalar.value)
+    return Scalar(op.operands[0]) if op and name_of(op) == "vector.broadcast" else scalar
 
 
 def _truncated(number: float, bits: int) -> float:

@@ -9,7 +9,7 @@ from functools import partial
 
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import create
-from ...passes.arithmetic.scalar import Rule, Term, element_of, integer, is_half, ops_in
+from ...passes.arithmetic.scalar import Rule, Scalar, element_of, integer, is_half, ops_in
 from ...passes.arithmetic.small_floats import shift_to_nearest_even
 from .llvm import float_bits
 
@@ -21,7 +21,7 @@ _EXTRA_BITS = 13  # of f32's significand over f16's
 _EXTRA_BIAS = (127 - 15) << 23  # of f32's exponent over f16's, in place
 
 
-def _from_f16(bits: Term) -> Term:
+def _from_f16(bits: Scalar) -> Scalar:
     size = bits & 0x7FFF
     aligned = size << _EXTRA_BITS
     subnormal = size.apply("arith.sitofp", to=ir.F32Type.get()) * 2.0**-24
@@ -32,7 +32,7 @@ def _from_f16(bits: Term) -> Term:
     return result | ((bits ^ size) << 16)
 
 
-def _to_f16(x: Term) -> Term:
+def _to_f16(x: Scalar) -> Scalar:
     i32 = integer(32)
     normal = shift_to_nearest_even(abs(x).bitcast(i32) - _EXTRA_BIAS, _EXTRA_BITS)
     # Just above 0.5, f32 has the spacing of f16's subnormals, so the addition does the rounding.
@@ -42,12 +42,12 @@ def _to_f16(x: Term) -> Term:
     return size | ((x.bitcast(i32) >> 16) & 0x8000)
 
 
-def _to_bf16(x: Term) -> Term:
+def _to_bf16(x: Scalar) -> Scalar:
     bits = x.bitcast(integer(32))
     return shift_to_nearest_even(bits, 16).where(x.compare("uno", x), (bits >> 16) | 0x40)
 
 
-def _extend(natively: bool, op: ir.Operation, x: Term) -> Term | None:
+def _extend(natively: bool, op: ir.Operation, x: Scalar) -> Scalar | None:
     if not is_half(x.element):
         return None
     f32, words = ir.F32Type.get(), x.bitcast(integer(16))
@@ -59,7 +59,7 @@ def _extend(natively: bool, op: ir.Operation, x: Term) -> Term | None:
     return single.to_float(element_of(op.result.type))
 
 
-def _truncate(natively: bool, op: ir.Operation, x: Term) -> Term | None:
+def _truncate(natively: bool, op: ir.Operation, x: Scalar) -> Scalar | None:
     half = element_of(op.result.type)
     if not is_half(half):
         return None
@@ -69,11 +69,11 @@ def _truncate(natively: bool, op: ir.Operation, x: Term) -> Term | None:
     return bits.apply("arith.trunci", to=integer(16)).bitcast(half)
 
 
-def _constant(op: ir.Operation) -> Term | None:
+def _constant(op: ir.Operation) -> Scalar | None:
     if not is_half(op.result.type):
         return None
     bits = float_bits(op.attributes["value"])
-    words = Term(create(op.name, [], [bits.type], value=bits).result)
+    words = Scalar(create(op.name, [], [bits.type], value=bits).result)
     return words.bitcast(element_of(op.result.type))
 
 
@@ -92,4 +92,4 @@ def carry_halves_as_integers(kernel: ir.Operation) -> None:
         arguments = [x for region in op.regions for block in region for x in block.arguments]
         for value in () if op.name in _NATIVE else (*op.results, *arguments):
             if is_half(value.type):
-                value.set_type(Term(value).type_with(integer(16)))
+                value.set_type(Scalar(value).type_with(integer(16)))

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...dialects.support.mlir import ir
-from ...passes.arithmetic.scalar import Term, integer
+from ...passes.arithmetic.scalar import Scalar, integer
 
 _LN2_HIGH = 0.693145751953125
 """Short enough for its product with any exponent to be exact."""
@@ -39,23 +39,23 @@ _LOG_ERFC = -0.12850742, -0.6357421, -0.105230026, 0.022869289, -0.0032084258, 0
 """log(erfc(x)) / x + 1, from the split to 4, where erf rounds to 1."""
 
 
-def _fma(x: Term, factor: Term | float, addend: Term | float) -> Term:
+def _fma(x: Scalar, factor: Scalar | float, addend: Scalar | float) -> Scalar:
     return x.apply("math.fma", factor, addend)
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
     return total
 
 
-def _at_most(x: Term, limit: float) -> Term:
+def _at_most(x: Scalar, limit: float) -> Scalar:
     """It passes NaN on, and is one instruction."""
     return x.where(x.compare("ogt", limit), limit)
 
 
-def _brief_exp(x: Term, scale: float = 1) -> Term:
+def _brief_exp(x: Scalar, scale: float = 1) -> Scalar:
     """exp(scale * x), for callers that need little of its accuracy at large x, and no NaN.
 
     Its latency bounds theirs, so the polynomial is taken in pairs of terms.
@@ -69,7 +69,7 @@ def _brief_exp(x: Term, scale: float = 1) -> Term:
     return (factor.bitcast(power.element) + power).bitcast(x.element)
 
 
-def _exp(x: Term) -> Term:
+def _exp(x: Scalar) -> Scalar:
     """The power of two is applied in halves, so that overflow and subnormals round rightly."""
     vanishes = x.compare("olt", -104)
     # Some processors are very slow to underflow, and masked attention scores are all -inf.
@@ -84,7 +84,7 @@ def _exp(x: Term) -> Term:
     return factor * first * second.where(vanishes, 0)
 
 
-def _double_exp(x: Term) -> Term:
+def _double_exp(x: Scalar) -> Scalar:
     """As `_exp`. The series is so short on its interval that it needs no fitting."""
     vanishes = x.compare("olt", -746)
     x = _at_most(x.where(vanishes, 0), 710)
@@ -96,7 +96,7 @@ def _double_exp(x: Term) -> Term:
     return factor * first * second.where(vanishes, 0)
 
 
-def _log(x: Term) -> Term:
+def _log(x: Scalar) -> Scalar:
     is_tiny = x.compare("olt", 2.0**-126)
     bits = x.where(is_tiny, x * 2.0**_FRACTION_BITS).bitcast(integer(32))
     power = (bits - _TWO_THIRDS).apply("arith.shrsi", _FRACTION_BITS)
@@ -107,7 +107,7 @@ def _log(x: Term) -> Term:
     return result.where(x.compare("oeq", 0), -math.inf).where(x.compare("olt", 0), math.nan)
 
 
-def _tanh(x: Term) -> Term:
+def _tanh(x: Scalar) -> Scalar:
     size = _at_most(abs(x), 10)
     square = size * size
     small = _fma(_polynomial(square, _TANH) * square, size, size)
@@ -115,7 +115,7 @@ def _tanh(x: Term) -> Term:
     return small.where(size.compare("oge", _TANH_SPLIT), large).apply("math.copysign", x)
 
 
-def _erf(x: Term) -> Term:
+def _erf(x: Scalar) -> Scalar:
     size = _at_most(abs(x), 4)
     small = _fma(_polynomial(size * size, _ERF), size, size)
     exponent = _fma(_polynomial(size, _LOG_ERFC), size, size.apply("arith.negf"))
@@ -123,7 +123,7 @@ def _erf(x: Term) -> Term:
     return small.where(size.compare("oge", _ERF_SPLIT), large).apply("math.copysign", x)
 
 
-_FUNCTIONS: dict[str, Callable[[Term], Term]] = {
+_FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
     "math.exp": _exp,
     "math.log": _log,
     "math.tanh": _tanh,
@@ -131,7 +131,7 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
 }
 
 
-def _inline(op: ir.Operation, x: Term) -> Term | None:
+def _inline(op: ir.Operation, x: Scalar) -> Scalar | None:
     if x.width == 64:
         return _double_exp(x) if op.name == "math.exp" else None
     return _FUNCTIONS[op.name](x)

@@ -4,7 +4,7 @@ The error is in the last place, but a floor or a cast to an integer makes it a d
 """
 
 from ...dialects.support.mlir import ir
-from ...passes.arithmetic.scalar import Term, integer
+from ...passes.arithmetic.scalar import Scalar, integer
 
 _ULPS = {"math.cbrt": 3, "math.log2": 1, "math.log10": 1, "math.powf": 1}
 """The most by which each is known to miss in f64."""
@@ -12,12 +12,12 @@ MISSED_BY_LIBDEVICE = tuple(_ULPS)
 MISSED_BY_LIBM = ("math.cbrt",)
 
 
-def in_f64(op: ir.Operation, x: Term, *others: Term) -> Term:
-    wide, *rest = (term.to_float(ir.F64Type.get()) for term in (x, *others))
+def in_f64(op: ir.Operation, x: Scalar, *others: Scalar) -> Scalar:
+    wide, *rest = (scalar.to_float(ir.F64Type.get()) for scalar in (x, *others))
     return wide.apply(op.name, *rest).to_float(x.element)
 
 
-def exact_if_whole(op: ir.Operation, x: Term, *others: Term) -> Term:
+def exact_if_whole(op: ir.Operation, x: Scalar, *others: Scalar) -> Scalar:
     """In f64, which is enough for an f32. An f64 is moved to a whole number that is that near."""
     result = in_f64(op, x, *others)
     if x.width < 64:

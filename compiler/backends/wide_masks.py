@@ -8,7 +8,7 @@ comparison passes a fence, which costs no instruction and keeps LLVM from narrow
 
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, name_of
-from ...passes.arithmetic.scalar import PREDICATES, Term, integer, ops_in
+from ...passes.arithmetic.scalar import PREDICATES, Scalar, integer, ops_in
 
 _BITWISE = "arith.andi", "arith.ori", "arith.xori"
 _EQUAL, _UNEQUAL = map(PREDICATES["i"].split().index, ("eq", "ne"))
@@ -16,7 +16,7 @@ _SPLATS = "arith.constant", "vector.broadcast"
 
 
 def widen_masks(kernel: ir.Operation) -> None:
-    wide: dict[ir.Value, Term] = {}
+    wide: dict[ir.Value, Scalar] = {}
     """For the result of each op that was rewritten, its lanes."""
     for op in filter(_is_logic, ops_in(kernel)):
         moving = [operand for operand in op.operands if not _is_splat(operand)]
@@ -52,11 +52,11 @@ def _predicate(op: ir.Operation) -> int:
 def _compared_width(mask: ir.Value) -> int:
     """0 unless it is a comparison."""
     op = defining_op(mask)
-    return Term(op.operands[0]).width if op and name_of(op) in ("arith.cmpi", "arith.cmpf") else 0
+    return Scalar(op.operands[0]).width if op and name_of(op) in ("arith.cmpi", "arith.cmpf") else 0
 
 
-def _widened(mask: ir.Value, width: int) -> Term:
-    lanes = Term(mask).apply("arith.extsi", to=integer(width))
+def _widened(mask: ir.Value, width: int) -> Scalar:
+    lanes = Scalar(mask).apply("arith.extsi", to=integer(width))
     fenced = lanes.bitcast((ir.F32Type if width == 32 else ir.F64Type).get()).apply(
         "llvm.call_intrinsic",
         intrin="llvm.arithmetic.fence",
@@ -66,7 +66,7 @@ def _widened(mask: ir.Value, width: int) -> Term:
     return fenced.bitcast(lanes.element)
 
 
-def _logic(op: ir.Operation, operands: list[Term]) -> Term:
+def _logic(op: ir.Operation, operands: list[Scalar]) -> Scalar:
     first, second, *rest = operands
     if op.name == "arith.select":
         return rest[0].where(first.compare("slt", 0), second)

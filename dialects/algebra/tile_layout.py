@@ -43,6 +43,12 @@ class TileLayout:
     lane: LinearLayout
     warp: LinearLayout
 
+    @staticmethod
+    def for_one_thread(tile: Shape) -> TileLayout:
+        axes = tuple((dim,) for dim, size in enumerate(tile) if size > 1)
+        bits = tuple(bit for bits in axis_bits(tile, axes).values() for bit in bits)
+        return TileLayout(tile, axes, LinearLayout(bits), LinearLayout(()), LinearLayout(()))
+
     @property
     def thread(self) -> LinearLayout:
         return self.lane + self.warp

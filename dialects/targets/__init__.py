@@ -43,6 +43,12 @@ class Target:
     """What the blocks on one processor divide among them."""
     tensor_products_per_second: float = 0
     """Multiply-adds of 16-bit floats, by `mma.sync`."""
+    scatters_in_order: bool = False
+    """Whether a kernel can take a scatter's rows one after another, as a plain loop would."""
+    sorts_by_rank: bool = False
+    """Whether counting the elements that go before each beats merging, for a few hundred."""
+    reuses_outputs: bool = True
+    """Whether a temporary may lie in a result that has yet to be written."""
     allows_tf32: bool = False
     """Whether the user lets f32 products round their factors for the tensor cores."""
     rival: int = 0
@@ -92,6 +98,9 @@ CPU = Target(
     launch_seconds=1e-6,
     latency_seconds=0,
     max_buffers=512,
+    scatters_in_order=True,
+    sorts_by_rank=True,
+    reuses_outputs=False,  # They may be aligned only to their elements, and not for another type's.
 )
 
 DEFAULT_TARGET = SM_90

@@ -7,7 +7,7 @@ result is rounded here: those that need not be are in f32 already, from `widen-h
 from ...dialects.support.elements import dtype_of, float_limits
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, create
-from .scalar import Rule, Term, element_of, integer, is_half
+from .scalar import Rule, Scalar, element_of, integer, is_half
 
 _LARGEST_EXACT = 1 << 24
 """f32 holds every integer up to this."""
@@ -21,15 +21,15 @@ def computes_on_halves(name: str, first_operand: ir.Type) -> bool:
     return name not in _KEEP_HALVES and is_half(first_operand)
 
 
-def in_f32(op: ir.Operation, *operands: Term) -> Term:
+def in_f32(op: ir.Operation, *operands: Scalar) -> Scalar:
     wide = [x.to_float(ir.F32Type.get()).value for x in operands]
     gives_half = is_half(op.result.type)
     result_type = wide[0].type if gives_half else op.result.type
-    result = Term(create(op.name, wide, [result_type], **attributes_of(op)).result)
+    result = Scalar(create(op.name, wide, [result_type], **attributes_of(op)).result)
     return result.to_float(element_of(op.result.type)) if gives_half else result
 
 
-def _round_to_odd(x: Term) -> Term:
+def _round_to_odd(x: Scalar) -> Scalar:
     """From f64 to f32, toward zero, with the last bit set if anything was lost.
 
     Rounding that to 16 bits gives what rounding x would have. Rounding to nearest twice does not.
@@ -41,18 +41,18 @@ def _round_to_odd(x: Term) -> Term:
     return bits.where(back.compare("one", x), bits | 1).bitcast(nearest.element)
 
 
-def to_single(x: Term) -> Term:
+def to_single(x: Scalar) -> Scalar:
     """Any float as an f32 that rounds to a narrower type as the float itself would."""
     return _round_to_odd(x) if x.width == 64 else x.to_float(ir.F32Type.get())
 
 
-def _from_float(op: ir.Operation, x: Term) -> Term | None:
+def _from_float(op: ir.Operation, x: Scalar) -> Scalar | None:
     if not is_half(op.result.type) or x.width == 32:
         return None
     return to_single(x).to_float(element_of(op.result.type))
 
 
-def integer_to_single(op: ir.Operation, n: Term, narrower: ir.Type) -> Term:
+def integer_to_single(op: ir.Operation, n: Scalar, narrower: ir.Type) -> Scalar:
     """The op's cast, to an f32 that rounds to the narrower type as the integer itself would."""
     if n.width <= 16 or float(float_limits(dtype_of(narrower)).max) < _LARGEST_EXACT:
         return n.apply(op.name, to=ir.F32Type.get())
@@ -63,7 +63,7 @@ def integer_to_single(op: ir.Operation, n: Term, narrower: ir.Type) -> Term:
     return _round_to_odd(n.apply(op.name, to=ir.F64Type.get()))
 
 
-def _from_integer(op: ir.Operation, n: Term) -> Term | None:
+def _from_integer(op: ir.Operation, n: Scalar) -> Scalar | None:
     half = element_of(op.result.type)
     return integer_to_single(op, n, half).to_float(half) if is_half(half) else None
 

@@ -1,10 +1,10 @@
 """Arithmetic in Python's notation, and rules that replace one op by such arithmetic.
 
-    def average(op: ir.Operation, x: Term, y: Term) -> Term:
+    def average(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar:
         return (x & y) + ((x ^ y) >> 1)
 
-A rule reads the same for scalars, vectors and tensors: all that a term creates, constants included,
-has that term's shape and encoding.
+A `Scalar` may also stand for each element of a vector or a tensor, and a rule reads the same: all
+that it creates, constants included, has its shape and encoding.
 """
 
 from collections.abc import Callable, Mapping
@@ -36,7 +36,7 @@ def is_half(type_: ir.Type) -> bool:
 
 
 @dataclass(frozen=True)
-class Term:
+class Scalar:
     """A value whose operators create ops at the insertion point. `>>` shifts zeros in."""
 
     value: ir.Value
@@ -66,8 +66,8 @@ class Term:
             return ir.RankedTensorType.get(own.shape, element, own.encoding)
         return ir.VectorType.get(own.shape, element) if isinstance(own, ir.VectorType) else element
 
-    def constant(self, number: float) -> "Term":
-        """A constant of this term's type. An integer wraps around."""
+    def constant(self, number: float) -> "Scalar":
+        """A constant of this scalar's type. An integer wraps around."""
         if isinstance(self.element, ir.FloatType):
             attribute = float_attribute(self.element, number)
         else:
@@ -76,28 +76,28 @@ class Term:
             attribute = ir.IntegerAttr.get(self.element, wrapped)
         if isinstance(self.value.type, _SHAPED):
             attribute = ir.DenseElementsAttr.get_splat(self.value.type, attribute)
-        return Term(create("arith.constant", [], [self.value.type], value=attribute).result)
+        return Scalar(create("arith.constant", [], [self.value.type], value=attribute).result)
 
     def apply(
-        self, name: str, *others: "Term | float", to: ir.Type | None = None, **attributes: Any
-    ) -> "Term":
-        """The op `name` on this term and the others. `to` is the element type of the result."""
+        self, name: str, *others: "Scalar | float", to: ir.Type | None = None, **attributes: Any
+    ) -> "Scalar":
+        """The op `name` on this scalar and the others. `to` is the element type of the result."""
         operands = [self.value, *(self._coerce(other).value for other in others)]
         result = self.value.type if to is None else self.type_with(to)
-        return Term(create(name, operands, [result], **attributes).result)
+        return Scalar(create(name, operands, [result], **attributes).result)
 
-    def compare(self, predicate: str, other: "Term | float") -> "Term":
+    def compare(self, predicate: str, other: "Scalar | float") -> "Scalar":
         number = PREDICATES[self._kind].split().index(predicate)
         return self.apply(f"arith.cmp{self._kind}", other, to=integer(1), predicate=number)
 
-    def where(self, condition: "Term", other: "Term | float") -> "Term":
-        """This term, except that it is `other` where the condition holds."""
+    def where(self, condition: "Scalar", other: "Scalar | float") -> "Scalar":
+        """This scalar, except that it is `other` where the condition holds."""
         return condition.apply("arith.select", self._coerce(other), self, to=self.element)
 
-    def bitcast(self, element: ir.Type) -> "Term":
+    def bitcast(self, element: ir.Type) -> "Scalar":
         return self.apply("arith.bitcast", to=element)
 
-    def to_float(self, element: ir.Type) -> "Term":
+    def to_float(self, element: ir.Type) -> "Scalar":
         """This float, extended or rounded to another width."""
         if element == self.element:
             return self
@@ -105,43 +105,43 @@ class Term:
             "arith.extf" if element.width > self.width else "arith.truncf", to=element
         )
 
-    def __add__(self, other: "Term | float") -> "Term":
+    def __add__(self, other: "Scalar | float") -> "Scalar":
         return self.apply(f"arith.add{self._kind}", other)
 
-    def __sub__(self, other: "Term | float") -> "Term":
+    def __sub__(self, other: "Scalar | float") -> "Scalar":
         return self.apply(f"arith.sub{self._kind}", other)
 
-    def __mul__(self, other: "Term | float") -> "Term":
+    def __mul__(self, other: "Scalar | float") -> "Scalar":
         return self.apply(f"arith.mul{self._kind}", other)
 
-    def __abs__(self) -> "Term":
+    def __abs__(self) -> "Scalar":
         return self.apply(f"math.abs{self._kind}")
 
-    def __and__(self, other: "Term | int") -> "Term":
+    def __and__(self, other: "Scalar | int") -> "Scalar":
         return self.apply("arith.andi", other)
 
-    def __or__(self, other: "Term | int") -> "Term":
+    def __or__(self, other: "Scalar | int") -> "Scalar":
         return self.apply("arith.ori", other)
 
-    def __xor__(self, other: "Term | int") -> "Term":
+    def __xor__(self, other: "Scalar | int") -> "Scalar":
         return self.apply("arith.xori", other)
 
-    def __lshift__(self, other: int) -> "Term":
+    def __lshift__(self, other: int) -> "Scalar":
         return self.apply("arith.shli", other)
 
-    def __rshift__(self, other: int) -> "Term":
+    def __rshift__(self, other: int) -> "Scalar":
         return self.apply("arith.shrui", other)
 
     @property
     def _kind(self) -> str:
         return "f" if isinstance(self.element, ir.FloatType) else "i"
 
-    def _coerce(self, other: "Term | float") -> "Term":
-        return other if isinstance(other, Term) else self.constant(other)
+    def _coerce(self, other: "Scalar | float") -> "Scalar":
+        return other if isinstance(other, Scalar) else self.constant(other)
 
 
-Rule = Callable[..., Term | tuple[Term, ...] | None]
-"""From an op and a term for each operand, to what replaces its results; None leaves the op."""
+Rule = Callable[..., Scalar | tuple[Scalar, ...] | None]
+"""From an op and a scalar for each operand, to what replaces its results; None leaves the op."""
 
 
 def ops_in(root: ir.Operation) -> list[ir.Operation]:
@@ -158,12 +158,12 @@ def ops_in(root: ir.Operation) -> list[ir.Operation]:
 
 def apply_rule(op: ir.Operation, rule: Rule) -> None:
     with ir.InsertionPoint(op), op.location:
-        replacement = rule(op, *map(Term, op.operands))
+        replacement = rule(op, *map(Scalar, op.operands))
     if replacement is None:
         return
-    terms = replacement if isinstance(replacement, tuple) else (replacement,)
-    for result, term in zip(op.results, terms, strict=True):
-        result.replace_all_uses_with(term.value)
+    scalars = replacement if isinstance(replacement, tuple) else (replacement,)
+    for result, scalar in zip(op.results, scalars, strict=True):
+        result.replace_all_uses_with(scalar.value)
     op.erase()
 
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from ...dialects.support.elements import float_limits
 from ...dialects.support.mlir import ir
-from .scalar import Term, integer
+from .scalar import Scalar, integer
 
 _F32_FRACTION, _F32_BIAS = 23, 127
 _HALF_SMALLEST_NORMAL = 1 << (_F32_FRACTION - 1)
 
 
-def shift_to_nearest_even(bits: Term, amount: int) -> Term:
+def shift_to_nearest_even(bits: Scalar, amount: int) -> Scalar:
     return (bits + ((1 << (amount - 1)) - 1) + ((bits >> amount) & 1)) >> amount
 
 
@@ -36,7 +36,7 @@ class SignedFormat:
         self._largest, self._overflow, self._nan, negative_zero = specials.view("u1").tolist()
         self._has_infinity, self._has_negative_zero = np.isinf(specials[1]), bool(negative_zero)
 
-    def decode(self, byte: Term) -> Term:
+    def decode(self, byte: Scalar) -> Scalar:
         f32, code = ir.F32Type.get(), byte.apply("arith.extui", to=integer(32))
         size = code & (self._sign - 1)
         normal = (size << self._dropped) + self._extra_bias
@@ -52,7 +52,7 @@ class SignedFormat:
         sign = (code & self._sign) << (32 - self._bits)
         return (value.bitcast(code.element) | sign).bitcast(f32)
 
-    def encode(self, x: Term) -> Term:
+    def encode(self, x: Scalar) -> Scalar:
         i32, magnitude = integer(32), abs(x)
         normal = shift_to_nearest_even(magnitude.bitcast(i32) - self._extra_bias, self._dropped)
         # Just above 2^23, f32 has a spacing of 1, so the addition does the rounding.
@@ -69,12 +69,12 @@ class SignedFormat:
 class PowersOfTwo:
     """f8E8M0FNU, the scale of a block: f32's exponent alone. It has no sign and no zero."""
 
-    def decode(self, byte: Term) -> Term:
+    def decode(self, byte: Scalar) -> Scalar:
         bits = byte.apply("arith.extui", to=integer(32)) << _F32_FRACTION
         value = bits.apply("arith.maxui", _HALF_SMALLEST_NORMAL).bitcast(ir.F32Type.get())
         return value.where(byte.compare("eq", 0xFF), nan)
 
-    def encode(self, x: Term) -> Term:
+    def encode(self, x: Scalar) -> Scalar:
         """A tie rounds up."""
         bits = x.bitcast(integer(32))
         code = (bits + _HALF_SMALLEST_NORMAL) >> _F32_FRACTION

@@ -6,13 +6,13 @@ division, which can trap, needs its operand changed.
 """
 
 from ...dialects.support.mlir import ir
-from .scalar import Rule, Term, element_of, integer
+from .scalar import Rule, Scalar, element_of, integer
 
 _SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui", "arith.ceildivui")
 
 
-def _divide(op: ir.Operation, x: Term, y: Term) -> Term | None:
+def _divide(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     """x / 0 has all bits set, and x % 0 is x. MIN / -1 is MIN, and MIN % -1 is 0."""
     signed, remainder = op.name in _SIGNED_DIVISIONS, op.name.startswith("arith.rem")
     if x.width == 1:
@@ -25,7 +25,7 @@ def _divide(op: ir.Operation, x: Term, y: Term) -> Term | None:
     return x.apply(op.name, y.where(unsafe, 1)).where(by_zero, x if remainder else -1)
 
 
-def _shift(op: ir.Operation, x: Term, amount: Term) -> Term | None:
+def _shift(op: ir.Operation, x: Scalar, amount: Scalar) -> Scalar | None:
     """An amount counts as unsigned. One of the width or more shifts every bit out."""
     if amount.literal is not None and 0 <= amount.literal < x.width:
         return None
@@ -34,7 +34,7 @@ def _shift(op: ir.Operation, x: Term, amount: Term) -> Term | None:
     return shifted if op.name == "arith.shrsi" else shifted.where(amount.compare("uge", x.width), 0)
 
 
-def _to_integer(op: ir.Operation, x: Term) -> Term:
+def _to_integer(op: ir.Operation, x: Scalar) -> Scalar:
     """Saturates, and takes NaN to 0. Both bounds are exact in f32, being powers of two."""
     width = element_of(op.result.type).width
     low = -(1 << (width - 1)) if op.name == "arith.fptosi" else 0

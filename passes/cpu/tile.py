@@ -6,23 +6,25 @@ in_order    on a stage whose reduction must take its elements in order
 span        on a guarded load: how many elements of its buffer may be read, wanted or not
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
+from ...dialects.algebra.tile_layout import TileLayout
 from ...dialects.panel import set_blocking
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, nested_ops
 from ...dialects.targets import Target
 from ..analysis.layouts import Layouts
-from ..gpu.schedule.cost import Tiling
 from ..kernel_ir.accesses import accesses_of
 from ..kernel_ir.combiners import with_wide_extremes, with_wide_sums
 from ..kernel_ir.reader import IN_ORDER, SPAN, STREAMS, THREADED
 from ..kernel_ir.stage import Stage, size_of
+from ..kernel_ir.terms import Buffer
+from ..kernel_ir.writer import StageWriter
+from ..schedule.launches import Launches
 from ..schedule.plain import plain_phase
-from ..schedule.split_rows import Phase
-from ..tile.launches import Launches
+from ..schedule.tiling import Phase, Tiling
 from .emit.folds import LONGEST_SUM
 from .panels.marks import with_packs
 from .schedule.blocking import ProductTiling
@@ -30,13 +32,20 @@ from .schedule.cost import WORTH_THREADS
 from .schedule.tiles import CpuTiling
 
 
-def add_cpu_launch(
-    launches: Launches, phases: Sequence[Phase], layouts: Layouts, target: Target, plain: bool
-) -> None:
+def write_kernel(
+    launches: Launches, phases: Sequence[Phase], target: Target, plain: bool
+) -> ir.OpView:
     phases = [(stage, _rival_product(tiling, target)) for stage, tiling in phases]
-    # One thread holds a whole tile, so there is one layout and nothing to convert.
-    launches.add([_as_written(*phase, target, plain) for phase in phases], plain=True)
-    _annotate(launches.ops[-1], phases, layouts, target)
+    kernel = launches.write([_as_written(*phase, target, plain) for phase in phases], _write_stage)
+    _annotate(kernel, phases, launches.layouts, target)
+    return kernel
+
+
+def _write_stage(stage: Stage, tiling: Tiling, _: int, buffers: Mapping[Buffer, ir.Value]) -> int:
+    """One thread holds a whole tile, so there is one layout and nothing to convert."""
+    layout = TileLayout.for_one_thread(tuple(tiling.tile[dim] for dim in stage.dims))
+    StageWriter(stage, [layout], buffers).write()
+    return 0
 
 
 def _rival_product(tiling: Tiling, target: Target) -> Tiling:

@@ -15,6 +15,8 @@ from ...dialects.support.ops import add_block, create, types_of
 
 _UNEQUAL, _SIGNED_AT_LEAST = 1, 5
 """arith.cmpi's numbers for ne and sge."""
+_DYNAMIC = -(1 << 31)
+"""Marks an index of llvm.getelementptr that is an operand."""
 
 
 class Builder:
@@ -91,6 +93,23 @@ class Builder:
             return self.arith("remui", operand, atom.divisor)
         quotient = self.arith("divui", operand, atom.divisor)
         return self.arith("subi", quotient, shift) if shift else quotient
+
+    def advance(self, pointer: ir.Value, elements: ir.Value | Index, size: int = 1) -> ir.Value:
+        """An index's constant is added last, so that it becomes the instruction's own offset."""
+        if isinstance(elements, Index):
+            parts = elements.variable_part, Index.of(elements.constant)
+            steps = [self.index(part, self.i64) for part in parts if part.alignment]
+        else:
+            steps = [elements]
+        for step in steps:
+            pointer = self.op(
+                "llvm.getelementptr",
+                [pointer, step],
+                pointer.type,
+                elem_type=ir.TypeAttr.get(integer(8 * size)),
+                rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC]),
+            )
+        return pointer
 
     def holds(self, conditions: Sequence[Index]) -> ir.Value:
         """Whether all are at least 0. There must be at least one."""

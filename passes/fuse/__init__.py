@@ -24,7 +24,7 @@ from ...dialects.support.ops import body_of, terminator_of
 from ...errors import CompileError
 from ..analysis.graph import require_normal_form
 from ..analysis.layouts import Layouts, signature_layouts
-from ..gpu.operand_copies import copy_awkward_factors
+from ..backend import backend_of
 from ..support.base import Pass
 from .buffer_layouts import BufferLayouts
 from .concats import chunk_wide_concats, join_in_place
@@ -54,15 +54,16 @@ class Fuse(Pass):
                 f"unknown fusion mode {mode!r}", hint=f"use {', '.join(FUSION_MODES)}"
             )
         function, target = entry_function(module), target_of(module)
+        backend = backend_of(target)
         require_normal_form(function)
         chunk_wide_concats(function, target)
         chooses_layouts = mode in ("tiled", "block")
-        if chooses_layouts and target.is_gpu:  # A CPU's products pack their factors anyway.
-            copy_awkward_factors(function)
+        if chooses_layouts:
+            backend.add_copies(function)
         partition, layouts = Partition(function), Layouts(function)
         _require_operands_in_place(partition, layouts)
         partition.replace([], first_groups(partition, mode))
-        planner = Planner(partition, layouts, target, mode)
+        planner = Planner(partition, layouts, backend.scheduler, mode)
         if mode == "off":
             for group in partition.groups:
                 group.reason = "fusion is off"
@@ -70,7 +71,7 @@ class Fuse(Pass):
             planner.fuse_producers()
         join_in_place(partition, layouts, target)
         if chooses_layouts:
-            buffers = BufferLayouts(function, partition, layouts, target, mode)
+            buffers = BufferLayouts(function, partition, layouts, backend.scheduler, mode)
             buffers.settle(copies_only=True)
             planner.fuse_siblings()
             buffers.settle()

@@ -20,11 +20,11 @@ from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.entry import RESULTS
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, terminator_of
-from ...dialects.targets import Target
 from ..analysis.graph import COPY, is_update, through_views
 from ..analysis.layouts import Layouts, dense_in, layout_order, signature_layouts
 from ..kernel_ir.trace import Refusal
 from ..schedule.kernel import Kernel
+from ..schedule.scheduler import Scheduler
 from ..support.minimize import Cost, Setting, minimize
 from .concats import has_wide_pieces
 from .partition import Group, Partition
@@ -43,10 +43,15 @@ _Placement = tuple[tuple[ir.Value, MemoryLayout], ...]
 
 class BufferLayouts:
     def __init__(
-        self, function: ir.OpView, partition: Partition, layouts: Layouts, target: Target, mode: str
+        self,
+        function: ir.OpView,
+        partition: Partition,
+        layouts: Layouts,
+        scheduler: Scheduler,
+        mode: str,
     ) -> None:
         self.function, self.partition, self.layouts = function, partition, layouts
-        self.target, self.mode = target, mode
+        self.scheduler, self.mode = scheduler, mode
         self._described: dict[tuple[Group, _Placement], Kernel | None] = {}
         self._budget = _BUDGET + _BUDGET_PER_OP * len(partition.reads)
         self._joins = {
@@ -127,7 +132,9 @@ class BufferLayouts:
         for buffer, layout in trial:
             self._place(buffer, layout)
         kernel = self._describe(group)
-        orders = list(wishes_of(kernel, group.results, self.layouts, self.target)) if kernel else []
+        orders = (
+            list(wishes_of(kernel, group.results, self.layouts, self.scheduler)) if kernel else []
+        )
         for buffer, layout in present:
             self._place(buffer, layout)
         wholes = ((self._whole(tensor), order) for tensor, order in dict.fromkeys(orders))
@@ -161,14 +168,14 @@ class BufferLayouts:
         """The most that other layouts could save in this kernel."""
         kernel = self._describe(group)
         tensors = [] if self._removable_copy(group) else [v for v, _ in self._placement(group)]
-        return kernel.seconds - least_seconds(tensors, self.target) if kernel else 0
+        return kernel.seconds - least_seconds(tensors, self.scheduler.target) if kernel else 0
 
     def _describe(self, group: Group) -> Kernel | None:
         """With the layouts as they are. None if it is refused."""
         key = group, self._placement(group)
         if key not in self._described:
             try:
-                kernel = group.describe(self.layouts.__getitem__, self.target)
+                kernel = group.describe(self.layouts.__getitem__, self.scheduler)
             except Refusal:
                 kernel = None
             self._described[key] = kernel

@@ -13,10 +13,10 @@ from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import BARRIER, FOR_PRODUCTS
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, terminator_of
-from ...dialects.targets import Target
 from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
 from ..schedule.kernel import Kernel, describe_kernel
+from ..schedule.scheduler import Scheduler
 
 _BARRIERS = {
     FOR_PRODUCTS: "a product would read its source off grain, many times over",
@@ -40,10 +40,12 @@ class Group:
     def is_for_products(self) -> bool:
         return any(FOR_PRODUCTS in value.owner.attributes for value in self.results)
 
-    def describe(self, layout_of: Callable[[ir.Value], MemoryLayout], target: Target) -> Kernel:
+    def describe(
+        self, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler
+    ) -> Kernel:
         """What it would be as a kernel with these layouts. Raises Refusal."""
         results = [(value, layout_of(value)) for value in self.results]
-        return describe_kernel(self.work, results, layout_of, target)
+        return describe_kernel(self.work, results, layout_of, scheduler)
 
 
 class Partition:

@@ -12,11 +12,11 @@ from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, name_of, shape_of, users_of
-from ...dialects.targets import Target
 from ..analysis.graph import CONCAT, is_reduction
 from ..analysis.layouts import Layouts, dense_in, layout_order
 from ..kernel_ir.trace import Refusal
 from ..schedule.kernel import TOO_MANY_PARAMETERS, Kernel
+from ..schedule.scheduler import Scheduler
 from .concats import has_wide_pieces
 from .first_groups import epilogues
 from .partition import Group, Partition
@@ -35,8 +35,11 @@ _SIBLING = "; not fused with a sibling: "
 
 
 class Planner:
-    def __init__(self, partition: Partition, layouts: Layouts, target: Target, mode: str) -> None:
-        self.partition, self.layouts, self.target, self.mode = partition, layouts, target, mode
+    def __init__(
+        self, partition: Partition, layouts: Layouts, scheduler: Scheduler, mode: str
+    ) -> None:
+        self.partition, self.layouts = partition, layouts
+        self.scheduler, self.mode = scheduler, mode
         self._epilogues = epilogues(partition)
 
     def fuse_producers(self) -> None:
@@ -107,7 +110,7 @@ class Planner:
         )
         tables = {read.source for read in reads if read.map is None}.intersection(producer.results)
         for reader in readers if tables else ():
-            wishes = wishes_of(self._kernel(reader), reader.results, self.layouts, self.target)
+            wishes = wishes_of(self._kernel(reader), reader.results, self.layouts, self.scheduler)
             for table, order in dict.fromkeys(wishes):
                 if table in tables and order != layout_order(self.layouts[table]):
                     turned = {table: dense_in(order, shape_of(table))}
@@ -218,7 +221,7 @@ class Planner:
         # Tracing the merged groups would find this out too, but slowly.
         read = {value for group in old for value in self._kernel(group).inputs}
         read.difference_update(*(group.results for group in old))
-        if len(read) > len(new) * self.target.max_buffers:
+        if len(read) > len(new) * self.scheduler.target.max_buffers:
             raise Refusal(TOO_MANY_PARAMETERS)
         for group in new:
             if self.mode == "block" and self._kernel(group).converts_and_computes:
@@ -247,7 +250,7 @@ class Planner:
         return group.kernel
 
     def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> Kernel:
-        return group.describe(lambda value: changed.get(value) or self.layouts[value], self.target)
+        return group.describe(lambda x: changed.get(x) or self.layouts[x], self.scheduler)
 
 
 def _is_concat(op: ir.OpView | None) -> bool:

@@ -2,8 +2,7 @@
 
 It would like each access to run in the direction of each other large one, and so a kernel that has
 one direction wishes only for what it has. A slow reduction would also try its rows as the fastest
-dimensions, and as the slowest. A matrix product can turn its factors, and asks only for whole
-vectors.
+dimensions, and as the slowest. A target's scheduler may know better.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from ...dialects.algebra.index import Dim
 from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.mlir import ir
-from ...dialects.targets import VECTOR_BYTES, Target
+from ...dialects.targets import Target
 from ..analysis.layouts import Layouts, Order, layout_order, rearranged
-from ..gpu.schedule.products.cost import ProductTiling
 from ..kernel_ir.accesses import Access, accesses_of
-from ..kernel_ir.products import Contraction
 from ..kernel_ir.stage import Stage
 from ..schedule.kernel import Kernel
+from ..schedule.scheduler import Scheduler
 
 _NEGLIGIBLE = 16
 """An access does not turn to follow one that is this many times smaller."""
@@ -26,11 +24,11 @@ _SLOW = 1.1
 
 
 def wishes_of(
-    kernel: Kernel, results: Sequence[ir.Value], layouts: Layouts, target: Target
+    kernel: Kernel, results: Sequence[ir.Value], layouts: Layouts, scheduler: Scheduler
 ) -> Iterator[tuple[ir.Value, Order]]:
     """`layouts` are those with which the kernel was described."""
     tensors = {"input": kernel.inputs, "result": results}
-    is_slow = kernel.seconds > _SLOW * least_seconds([*kernel.inputs, *results], target)
+    is_slow = kernel.seconds > _SLOW * least_seconds([*kernel.inputs, *results], scheduler.target)
     for stage, tiling in kernel.stages:
         accesses = sorted(accesses_of(stage), key=lambda access: -access.bytes)
         leaders = {tuple(access.direction): access.bytes for access in reversed(accesses)}
@@ -41,9 +39,8 @@ def wishes_of(
             large = [d for d in leaders if leaders[d] * _NEGLIGIBLE > access.bytes]
             large.sort(key=lambda direction: -leaders[direction])
             walks = [rearranged(access.direction, direction) for direction in large]
-            if isinstance(tiling, ProductTiling):
-                is_narrow = access.vector(tiling.tile) * access.element_bytes < VECTOR_BYTES
-                walks = _longest_first(access, tiling.form) if is_narrow else []
+            if (own := scheduler.preferred_walks(access, tiling)) is not None:
+                walks = own
             elif is_slow and stage.reduced:
                 walks += _rows_first_and_last(access, stage)
             tensor = tensors[buffer.role][buffer.position]
@@ -61,16 +58,6 @@ def _rows_first_and_last(access: Access, stage: Stage) -> list[tuple[Dim, ...]]:
     along = [dim for dim in access.direction if dim in stage.reduced]
     across = [dim for dim in access.direction if dim not in stage.reduced]
     return [(*along, *across), (*across, *along)]
-
-
-def _longest_first(access: Access, form: Contraction) -> list[tuple[Dim, ...]]:
-    """Its own order, but led by the longest dimension of a kind, as by a convolution's channels."""
-    walks = []
-    for kind in form.depth, form.columns, form.rows:
-        if along := [dim for dim in access.direction if dim in kind]:
-            longest = max(along, key=lambda dim: dim.extent)
-            walks.append((longest, *(dim for dim in access.direction if dim != longest)))
-    return walks
 
 
 def _order_for(walk: Sequence[Dim], access: Access, tensor: ir.Value, layouts: Layouts) -> Order:

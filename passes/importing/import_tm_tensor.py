@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
-from ..arithmetic.scalar import Term
+from ..arithmetic.scalar import Scalar
 from ..kernel_ir.combiners import is_associative
 from ..support.base import Pass
 from ..support.regions import inline, only_op
@@ -41,7 +41,7 @@ class ImportTmTensor(Pass):
 
 
 def _as_function(op: ir.OpView) -> Callable[[Terms], Terms]:
-    return lambda terms: [*map(Term, inline(body_of(op), [term.value for term in terms]))]
+    return lambda terms: [*map(Scalar, inline(body_of(op), [term.value for term in terms]))]
 
 
 def _combiner(op: ir.OpView, combine: Callable[[Terms, Terms], Terms]) -> Combiner:
@@ -75,10 +75,10 @@ def _sort(op: ir.OpView) -> Sequence[ir.Value]:
     """The region says whether two elements may stay as they are, so it holds of equal ones."""
     axis, shape = int(op.attributes["dimension"].value), shape_of(op.operands[0])
 
-    def may_stay(left: Terms, right: Terms) -> Term:
+    def may_stay(left: Terms, right: Terms) -> Scalar:
         return _as_function(op)(interleaved(left, right))[0]
 
-    def precedes(left: Terms, right: Terms) -> Term:
+    def precedes(left: Terms, right: Terms) -> Scalar:
         return may_stay(left, right) & negated(may_stay(right, left))
 
     def reach(user: ir.OpView) -> int:
@@ -109,7 +109,7 @@ def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
     shape = [1 if n in indexed else extent for n, extent in enumerate(window)]
     rows = count * prod(moved)
 
-    def in_window(point: Point) -> tuple[Term, list[Term]]:
+    def in_window(point: Point) -> tuple[Scalar, list[Scalar]]:
         row, *offsets = digits(point[axis], [count, *moved])
         return row, [offsets[indexed.index(n)] if n in indexed else x for n, x in enumerate(point)]
 

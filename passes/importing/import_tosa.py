@@ -17,7 +17,7 @@ from ...dialects.support.ops import (
     tensor_type,
     terminator_of,
 )
-from ..arithmetic.scalar import Term
+from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
 from ..support.signature import is_unsigned
 from .indexed.building import pointwise
@@ -113,7 +113,7 @@ def _start_from_infinity(module: ir.Module) -> None:
     for op in list(nested_ops(module.operation)):
         if name_of(op) not in ("linalg.fill", "tensor.yield") or source_name(op) not in _EXTREMES:
             continue
-        start = Term(op.operands[0])
+        start = Scalar(op.operands[0])
         is_float = isinstance(start.element, ir.FloatType) and not is_narrow(start.element)
         if is_float and start.literal is not None and isfinite(start.literal):
             with ir.InsertionPoint(op), op.location:

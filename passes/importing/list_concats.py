@@ -3,23 +3,21 @@
 Each gets its number in its location. Later ops inherit that, so the report can tell its fate.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from ...dialects.support.attributes import to_attribute
-from ...dialects.support.diagnostics import line_and_column, source_ops
+from ...dialects.support.diagnostics import line_and_column
 from ...dialects.support.entry import CONCATS, entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, users_of
+from ..analysis.concat_marks import marked
 from ..support.base import Pass
 
 _AXIS = {"stablehlo.concatenate": "dimension", "tosa.concat": "axis", "tensor.concat": "dim"}
 _INSERT = "tensor.insert_slice"
-_MARK = "ongrain.concat."
-_MARKED = re.compile(rf"{re.escape(_MARK)}(\d+)")
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,7 @@ class ListConcats(Pass):
             return
         for op, axis, operands in _concats(entry_function(module)):
             shape, place = shape_of(op.result), op.location
-            marked = ir.Location.name(f"{_MARK}{len(concats)}", place)
-            op.operation.location = ir.Location.name(name_of(op), marked)
+            op.operation.location = ir.Location.name(name_of(op), marked(place, len(concats)))
             concats.append(
                 {
                     "location": line_and_column(place),
@@ -47,12 +44,6 @@ class ListConcats(Pass):
             )
         if concats:
             attributes[CONCATS] = to_attribute(concats)
-
-
-def concat_numbers(op: ir.OpView) -> list[int | None]:
-    """For each of the source's ops that went into an op: its place in the list, if it has one."""
-    marks = (getattr(source.child_loc, "name_str", "") for source in source_ops(op.location))
-    return [int(found[1]) if (found := _MARKED.fullmatch(mark)) else None for mark in marks]
 
 
 def _concats(function: ir.OpView) -> Iterator[tuple[ir.OpView, int, int]]:

@@ -26,7 +26,7 @@ from ...dialects.support.ops import (
 )
 from ...dialects.support.units import UNIT
 from ..analysis.graph import BRANCH, LOOP
-from ..arithmetic.scalar import Term, integer
+from ..arithmetic.scalar import Scalar, integer
 from ..support.base import Pass
 from ..support.regions import boxed, boxed_type, inline, is_tensor, unboxed
 from ..support.signature import update_signature
@@ -90,14 +90,14 @@ class _Outliner:
         return self._loop(op, first, lambda state: inline(before, inline(after, state[1:])))[1:]
 
     def _for(self, op: ir.OpView) -> Values:
-        (start, stop, step), initial = map(Term, op.operands[:3]), list(op.operands)[3:]
+        (start, stop, step), initial = map(Scalar, op.operands[:3]), list(op.operands)[3:]
         below = "ult" if "unsignedCmp" in op.attributes else "slt"
 
         def trip(state: Values) -> Values:
-            return [(Term(state[0]) + step).value, *inline(body_of(op), state)]
+            return [(Scalar(state[0]) + step).value, *inline(body_of(op), state)]
 
         def flagged(state: Values) -> Values:
-            return [Term(state[0]).compare(below, stop).value, *state]
+            return [Scalar(state[0]).compare(below, stop).value, *state]
 
         bounds = [start.literal, stop.literal, step.literal]
         is_counted = None not in bounds and bounds[2] > 0 and below == "slt"
@@ -128,7 +128,7 @@ class _Outliner:
 
     def _branch(self, op: ir.OpView) -> Values:
         """The regions of scf.if are for 1 and then 0, and an index_switch's default comes first."""
-        [default, *cases], selector = op.regions, Term(op.operands[0])
+        [default, *cases], selector = op.regions, Scalar(op.operands[0])
         if name_of(op) == "scf.index_switch":
             index, selector = selector, number(len(cases), integer(32))
             for place, case in enumerate(op.attributes["cases"]):

@@ -1,4 +1,4 @@
-"""Writes one stage, with its tile and layouts chosen, as tile ops."""
+"""Writes one stage, with its tile and layouts given, as tile ops."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,15 +9,11 @@ from typing import Any
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, linearize
+from ...dialects.algebra.tile_layout import TileLayout
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import add_block, create, types_of
-from ...dialects.targets import SHARED_BYTES, VECTOR_BYTES
 from ...dialects.tile import tile_layout_attribute
-from ..gpu.tile.conversions import choose_route
-from ..gpu.tile.placement import place_conversions
-from ..gpu.tile.thread_layouts import Assignment
-from ..gpu.tile.thread_mapping import Style
 from ..support.recursion import Memoized
 from .accesses import accesses_of
 from .dynamic import multiple_of
@@ -42,25 +38,25 @@ _BYTES_IN_FLIGHT_PER_THREAD = 400
 
 
 class StageWriter:
+    """As it stands, for a tile that one thread holds in one layout. A subclass may convert."""
+
     def __init__(
-        self, stage: Stage, assignment: Assignment, buffers: Mapping[Buffer, ir.Value]
+        self, stage: Stage, layouts: Sequence[TileLayout], buffers: Mapping[Buffer, ir.Value]
     ) -> None:
-        self.stage, self.assignment, self.buffers = stage, assignment, buffers
+        self.stage, self.layouts, self.buffers = stage, layouts, buffers
         self.accesses = {access.origin: access for access in accesses_of(stage)}
         self.space = tuple(dim.extent for dim in stage.dims)
-        self.tile = assignment.layouts[0].tile
+        self.tile = layouts[0].tile
         covered = all(self.tile[dim.position] == dim.extent for dim in stage.reduced)
         self.sweeps = not (covered or stage.partial)
-        self.sources = place_conversions(stage, assignment)
         self.values: dict[_Placed, ir.Value] = {}
-        self.shared_bytes = self._shared_end = 0
 
     @property
     def reduced_dims(self) -> list[int]:
         return [dim.position for dim in self.stage.reduced]
 
     def write(self) -> None:
-        stage, layouts = self.stage, self.assignment.layouts
+        stage, layouts = self.stage, self.layouts
         op = create(
             "tile.stage",
             regions=1,
@@ -83,7 +79,7 @@ class StageWriter:
         self._store(along_rows, sweep=self.sweeps and bool(along_rows))
 
     def _store(self, stores: Sequence[Store], sweep: bool) -> None:
-        layout_of = self.assignment.of_access
+        layout_of = {store: self._layout_of(store) for store in stores}
         with self._pass([(term, layout_of[s]) for s in stores for term in s.operands], [], sweep):
             for store in stores:
                 value, *offsets = (self.values[term, layout_of[store]] for term in store.operands)
@@ -117,21 +113,14 @@ class StageWriter:
             for fold, span in zip(folds, spans, strict=True):
                 operands = [*carried[span], *(self.values[term, 0] for term in fold.elements)]
                 op = create("tile.accumulate", operands, types_of(carried[span]), regions=1)
-                _write_combiner(op, fold.combiner, operands)
+                write_combiner(op, fold.combiner, operands)
                 carried[span] = op.results
         for fold, span in zip(folds, spans, strict=True):
             totals = self._across_threads(fold.combiner, carried[span])
             self.values |= {(term, 0): x for term, x in zip(fold.siblings, totals, strict=True)}
 
     def _across_threads(self, combiner: Combiner, partial: list[ir.Value]) -> list[ir.Value]:
-        layout, reduced = self.assignment.layouts[0], self.reduced_dims
-        if not any(image & layout.mask(reduced) for image in layout.thread.images):
-            return partial
-        sizes = (element_bytes(value.type.element_type) for value in partial)
-        offset = self._allocate(layout.partial_results(reduced) * sum(sizes))
-        op = create("tile.reduce", partial, types_of(partial), regions=1, offset=offset)
-        _write_combiner(op, combiner, partial * 2)
-        return list(op.results)
+        return partial
 
     @contextmanager
     def _pass(self, wanted: list[_Placed], carried: list[ir.Value], sweep: bool) -> Iterator[None]:
@@ -161,7 +150,7 @@ class StageWriter:
         def visit(placed: _Placed) -> Generator[_Placed, None, None]:
             if placed not in self.values:
                 term, layout = placed
-                source = self.sources[term][layout]
+                source = self._source(term, layout)
                 yield from (
                     [(x, layout) for x in term.operands] if source == layout else [(term, source)]
                 )
@@ -175,19 +164,25 @@ class StageWriter:
             element_bytes(term.type) * prod(self.tile[dim.position] for dim in term.address.dims)
             for term in {term for term, _ in loads}
         )
-        if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.assignment.layouts[0].thread.size:
+        if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.layouts[0].thread.size:
             return steps
-        loads.sort(key=lambda placed: self.sources[placed[0]][placed[1]] != placed[1])
+        loads.sort(key=lambda placed: self._source(*placed) != placed[1])
         return list(dict.fromkeys(loads + steps))
 
     def _compute(self, steps: Sequence[_Placed]) -> None:
         for term, layout in steps:
-            type = self._type(term, layout)
-            if (source := self.sources[term][layout]) != layout:
-                op = self._convert(term, source, layout, type)
-            else:
-                op = self._op(term, [self.values[x, layout] for x in term.operands], type)
-            self.values[term, layout] = op.result
+            self.values[term, layout] = self._step(term, layout).result
+
+    def _step(self, term: Term, layout: int) -> ir.OpView:
+        operands = [self.values[operand, layout] for operand in term.operands]
+        return self._op(term, operands, self._type(term, layout))
+
+    def _layout_of(self, store: Store) -> int:
+        return 0
+
+    def _source(self, term: Term, layout: int) -> int:
+        """The layout in which a term is computed, if it is wanted in this one."""
+        return layout
 
     def _type(self, term: Term, layout: int) -> ir.Type:
         return ir.RankedTensorType.get(self.tile, term.type, ir.StringAttr.get(_name(layout)))
@@ -219,25 +214,6 @@ class StageWriter:
             attributes["overreach"] = ir.UnitAttr.get()
         return create("tile.load", [self.buffers[buffer], *offsets], [type], **attributes)
 
-    def _convert(self, term: Term, source: int, target: int, type: ir.Type) -> ir.OpView:
-        writer, reader = (self.assignment.layouts[number] for number in (source, target))
-        ignored = [dim.position for dim in self.stage.dims if dim not in term.dims]
-        if self.assignment.style is Style.PADDED:
-            ignored = []
-        through, size = choose_route(writer, reader, element_bytes(term.type), ignored)
-        if size:
-            through["offset"] = self._allocate(size)
-        return create("tile.convert", [self.values[term, source]], [type], through=through)
-
-    def _allocate(self, size: int) -> int:
-        """Fresh shared memory while it lasts, which saves barriers; then it is used again."""
-        offset = -(-self._shared_end // VECTOR_BYTES) * VECTOR_BYTES
-        if offset + size > SHARED_BYTES:
-            offset = 0
-        self._shared_end = offset + size
-        self.shared_bytes = max(self.shared_bytes, self._shared_end)
-        return offset
-
     def _map(self, *indices: Index) -> IndexMap:
         return IndexMap(self.space, indices)
 
@@ -250,7 +226,7 @@ def _name(layout: int) -> str:
     return ascii_lowercase[layout] if layout < len(ascii_lowercase) else f"layout{layout}"
 
 
-def _write_combiner(op: ir.OpView, combiner: Combiner, tiles: Sequence[ir.Value]) -> None:
+def write_combiner(op: ir.OpView, combiner: Combiner, tiles: Sequence[ir.Value]) -> None:
     block = add_block(op, [tile.type.element_type for tile in tiles])
     values: dict[Term, ir.Value] = {}
     with ir.InsertionPoint(block):

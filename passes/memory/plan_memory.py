@@ -93,8 +93,7 @@ class PlanMemory(Pass):
 
         temporaries = [s for s in dict.fromkeys(storages.values()) if s.space == "arena"]
         temporaries = [storage for storage in temporaries if storage.first >= 0]
-        # A CPU's results may be aligned only to their elements, and not for another type's.
-        hosts = _hosts(block, storages) if target_of(module).is_gpu else []
+        hosts = _hosts(block, storages) if target_of(module).reuses_outputs else []
         end = _place_temporaries(temporaries, hosts)
         function.attributes[TEMP_BYTES] = to_attribute(end)
         for kernel, used in zip(kernels, uses, strict=True):

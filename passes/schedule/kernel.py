@@ -5,7 +5,7 @@ among them, or are cut into stages that run side by side. Stages that read the s
 A reduction is done whole or in phases. Wherever there is a choice, the cost model makes it.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count, zip_longest
@@ -14,20 +14,17 @@ from math import prod
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
-from ...dialects.targets import Target
-from ..gpu.schedule.products.cost import ProductTiling
-from ..gpu.schedule.scheduler import Scheduler
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
 from ..kernel_ir.products import contraction_of
 from ..kernel_ir.rewrites.alignment import share_rows, share_space
 from ..kernel_ir.rewrites.cuts import cut_at_pieces
-from ..kernel_ir.rewrites.interleaved import read_whole_rows
 from ..kernel_ir.stage import Stage, size_of
 from ..kernel_ir.terms import Buffer, Reduce, postorder
 from ..kernel_ir.trace import Refusal, Tracer
 from ..support.memo import memo_of
-from .split_rows import Phase
+from .scheduler import Scheduler
+from .tiling import Phase
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
@@ -65,18 +62,18 @@ def describe_kernel(
     work: Container[ir.OpView],
     results: Sequence[tuple[ir.Value, MemoryLayout]],
     layout_of: Callable[[ir.Value], MemoryLayout],
-    target: Target,
+    scheduler: Scheduler,
     may_split: bool = True,
 ) -> Kernel:
     """The cheapest way to compute the results from tensors outside `work`. Raises Refusal."""
     tracer = Tracer(work, layout_of)
     traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
-    if tracer.pointers + len(results) > target.max_buffers:
+    if tracer.pointers + len(results) > scheduler.target.max_buffers:
         raise Refusal(TOO_MANY_PARAMETERS)
-    known, question = memo_of(describe_kernel), (tuple(traced), target, may_split)
+    known, question = memo_of(describe_kernel), (tuple(traced), scheduler, may_split)
     if question not in known:
         try:
-            known[question] = _cheapest(traced, target, may_split)
+            known[question] = _cheapest(traced, scheduler, may_split)
         except Refusal as refusal:
             known[question] = str(refusal)
     if isinstance(kernel := known[question], Kernel):
@@ -84,16 +81,16 @@ def describe_kernel(
     raise Refusal(kernel)
 
 
-def _cheapest(traced: list[Stage], target: Target, may_split: bool) -> Kernel:
+def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Kernel:
     """Without its inputs, so that it serves any layer that traces to these stages."""
+    target = scheduler.target
 
     def priced(stages: Sequence[Stage]) -> Kernel:
         joined = _join_siblings([share_rows(stage) for stage in stages])
-        if target.is_gpu:
-            joined = [_with_whole_rows(stage) for stage in joined]
+        joined = list(map(scheduler.prepared, joined))
         total, numbers = sum(stage.size for stage in joined), count() if may_split else None
-        plans = [Scheduler(target, stage.size / total, numbers).best(stage) for stage in joined]
-        launches = [_longest_first(filter(None, turn)) for turn in zip_longest(*plans)]
+        plans = [scheduler.schedule(stage, stage.size / total, numbers) for stage in joined]
+        launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*plans)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
         seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
@@ -116,21 +113,9 @@ def _rounded_sums(stage: Stage) -> int:
     return sum(size_of(term.dims) for term in stage.reductions if depends_on_order(term))
 
 
-def _longest_first(phases: Iterable[Phase]) -> list[Phase]:
-    """Blocks start in order, so those of the deepest product should not be left until last."""
-    return sorted(
-        phases, key=lambda phase: -size_of(phase[0].reduced) * isinstance(phase[1], ProductTiling)
-    )
-
-
 def _pointers(launch: Sequence[Phase]) -> int:
     buffers = {access.origin.buffer for stage, _ in launch for access in accesses_of(stage)}
     return sum(len(buffer.members) or 1 for buffer in buffers)
-
-
-def _with_whole_rows(stage: Stage) -> Stage:
-    picking = read_whole_rows(stage)
-    return stage if picking is stage else share_rows(picking)
 
 
 def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:

@@ -2,9 +2,8 @@
 
 from math import prod
 
-from ..gpu.schedule.cost import Tiling
 from ..kernel_ir.stage import Stage
-from .split_rows import Phase
+from .tiling import Phase, Tiling
 
 _THREADS = 256
 

@@ -11,11 +11,9 @@ from math import ceil, prod
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import linearize
-from ..gpu.schedule.cost import Tiling
 from ..kernel_ir.stage import Stage, Store, size_of
 from ..kernel_ir.terms import Buffer, Load, Reduce, Term, postorder
-
-Phase = tuple[Stage, Tiling]
+from .tiling import Phase, Tiling
 
 
 def split_rows(

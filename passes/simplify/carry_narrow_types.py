@@ -27,7 +27,15 @@ from ...dialects.support.ops import attributes_of, body_of, defining_op, name_of
 from ..arithmetic.compound import EXPANSIONS, TYPE_DEPENDENT, as_if_of_type
 from ..arithmetic.halves import integer_to_single, to_single
 from ..arithmetic.legalize_arithmetic import refuse_unsupported
-from ..arithmetic.scalar import Term, apply_rule, apply_rules, element_of, integer, is_half, ops_in
+from ..arithmetic.scalar import (
+    Scalar,
+    apply_rule,
+    apply_rules,
+    element_of,
+    integer,
+    is_half,
+    ops_in,
+)
 from ..arithmetic.small_floats import format_of
 from ..support.base import Pass
 from ..support.signature import signature_types, update_signature
@@ -65,7 +73,7 @@ class CarryNarrowTypes(Pass):
             if op.name == "arith.constant" and kinds[0]:
                 op.attributes["value"] = _as_bytes(op)
         for value in carried:
-            value.set_type(Term(value).type_with(integer(8)))
+            value.set_type(Scalar(value).type_with(integer(8)))
         update_signature(function)
         for op, kinds in ops:
             if any(kinds):
@@ -101,7 +109,7 @@ def _cast_before_reduction(value: ir.Value) -> None:
     if between.width > wide.width:
         return
     with ir.InsertionPoint(generic), cast.location:
-        source = Term(generic.operands[value.arg_number])
+        source = Scalar(generic.operands[value.arg_number])
         generic.operands[value.arg_number] = source.apply(name_of(cast), to=between).value
     value.set_type(between)
     if between == wide:
@@ -141,7 +149,7 @@ def _rewrite(op: ir.Operation, kinds: list[ir.Type | None]) -> None:
         apply_rule(op, lambda op, *operands: _compute(op, operands, kinds))
 
 
-def _compute(op: ir.Operation, operands: Sequence[Term], kinds: list[ir.Type | None]) -> Term:
+def _compute(op: ir.Operation, operands: Sequence[Scalar], kinds: list[ir.Type | None]) -> Scalar:
     result = kinds[-1]
     if op.name == "arith.bitcast":
         return operands[0]
@@ -170,14 +178,14 @@ def _is_signed(op: ir.Operation) -> bool:
     return bool(op.name.endswith(_READ_AS_SIGNED))
 
 
-def _open(byte: Term, kind: ir.Type, signed: bool) -> Term:
+def _open(byte: Scalar, kind: ir.Type, signed: bool) -> Scalar:
     if isinstance(kind, ir.FloatType):
         return format_of(dtype_of(kind)).decode(byte)
     spare: int = 8 - kind.width
     return (byte << spare).apply("arith.shrsi" if signed else "arith.shrui", spare)
 
 
-def _close_integer(name: str, value: Term, width: int) -> Term:
+def _close_integer(name: str, value: Scalar, width: int) -> Scalar:
     """Corrects the ops whose results depend on the width by more than wrapping around."""
     match name:
         case "arith.fptosi":

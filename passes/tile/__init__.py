@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 
 from ...dialects.layout import COMBINE, result_layouts
+from ...dialects.support.attributes import from_attribute, to_attribute
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.entry import entry_function, target_of
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of
-from ...dialects.targets import Target
 from ..analysis.graph import is_work
 from ..analysis.layouts import Layouts
-from ..cpu.tile import add_cpu_launch
+from ..backend import backend_of
 from ..kernel_ir.trace import Refusal
+from ..schedule.backend import Backend
 from ..schedule.kernel import describe_kernel
-from ..schedule.plain import plain_phase
+from ..schedule.launches import Launches
 from ..support.base import Pass
-from .launches import Launches
+from .summary import summarize
 
 
 @dataclass(frozen=True)
@@ -25,46 +26,45 @@ class Tile(Pass):
     name = "tile"
 
     def run(self, module: ir.Module) -> None:
-        function, target = entry_function(module), target_of(module)
+        function, backend = entry_function(module), backend_of(target_of(module))
         layouts = Layouts(function)
         for op in list(body_of(function)):
             if is_work(op):
                 raise error_at(op, "this op is in no kernel", "run fuse and lower-concat first")
             if name_of(op) == "layout.fusion":
                 with ir.InsertionPoint(op), op.location:
-                    results = _tile(op, layouts, target)
+                    results = _tile(op, layouts, backend)
                 for old, new in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
 
 
-def _tile(fusion: ir.OpView, layouts: Layouts, target: Target) -> list[ir.Value]:
+def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend) -> list[ir.Value]:
     """The fusion's results, as those of one or more tile kernels."""
     body = body_of(fusion)
     outside = dict(zip(body.arguments, fusion.operands, strict=True))
     results = list(zip(terminator_of(body).operands, result_layouts(fusion), strict=True))
     work = {op for op in body if is_work(op)}
-    if target.is_gpu and any(COMBINE in op.attributes for op in work):
+    if not backend.target.scatters_in_order and any(COMBINE in op.attributes for op in work):
         raise error_at(fusion, "only a CPU scatters in order", "import the source for this target")
 
     def write(plain: bool) -> Launches:
         try:
             kernel = describe_kernel(
-                work, results, lambda x: layouts[outside[x]], target, not plain
+                work, results, lambda x: layouts[outside[x]], backend.scheduler, not plain
             )
         except Refusal as refusal:
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
-        inputs = [outside[value] for value in kernel.inputs]
-        launches = Launches(fusion, inputs, layouts, target.rival if target.is_gpu else 0)
+        launches = Launches(fusion, [outside[value] for value in kernel.inputs], layouts)
         for phases in kernel.launches:
-            if target.is_gpu:
-                launches.add([plain_phase(s) for s, _ in phases] if plain else phases, plain)
-            else:
-                add_cpu_launch(launches, phases, layouts, target, plain)
+            op = backend.write_kernel(launches, phases, plain)
+            report = from_attribute(op.report) | summarize(fusion, [stage for stage, _ in phases])
+            op.attributes["report"] = to_attribute(report)
+            launches.keep(op, phases)
         return launches
 
     launches = write(plain="plain" in fusion.attributes)
-    if not launches.fit:
+    if not all(map(backend.fits, launches.ops)):
         for op in reversed(launches.ops):
             op.erase()
         launches = write(plain=True)

@@ -1,38 +1,15 @@
-"""The predict pass: a kernel's counters, worked out from its tile ops.
-
-It counts the accesses that code generation emits. It shares nothing with the simulator, which
-counts the same things by running the PTX, and tests hold the two together. Nothing is predicted of
-a kernel in which data decides an address.
-"""
+"""The predict pass: what the report can say of a kernel before it has run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ...dialects.support.attributes import from_attribute, to_attribute
-from ...dialects.support.elements import element_bytes
 from ...dialects.support.entry import entry_function, target_of, tensor_labels
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, nested_ops, shape_of
-from ...dialects.targets import (
-    BANK_ROW_BYTES,
-    DRAM_UNIT_BYTES,
-    ON_GRAIN,
-    ON_GRAIN_IF_MISALIGNED,
-    Target,
-)
-from ...dialects.tile import offsets_of
+from ...dialects.support.ops import body_of, name_of
 from ..analysis.layouts import Layouts
-from ..emit.kernels import code_key
-from ..gpu.predict.instructions import count_instructions
-from ..gpu.predict.occupancy import model_occupancy
-from ..gpu.predict.traffic import Totals, Traffic
+from ..backend import backend_of
 from ..support.base import Pass
 from .exceptions import find_exceptions
-
-_EFFORT = 1 << 15
-"""About how many addresses are evaluated for each access. A kernel's stages share it."""
-_EFFICIENCIES = "load", "store", "dram"
-_SHARED_BYTES_PER_GLOBAL_BYTE = 4
 
 
 @dataclass(frozen=True)
@@ -42,80 +19,9 @@ class Predict(Pass):
     name = "predict"
 
     def run(self, module: ir.Module) -> None:
-        function, target = entry_function(module), target_of(module)
+        function, backend = entry_function(module), backend_of(target_of(module))
         layouts, labels = Layouts(function), tensor_labels(function)
-        known: dict[object, dict[str, Any]] = {}
         for kernel in (op for op in body_of(function) if name_of(op) == "tile.kernel"):
-            report = from_attribute(kernel.report)
+            report = from_attribute(kernel.report) | backend.counters(kernel, layouts)
             report["exceptions"] = find_exceptions(kernel, layouts, labels)
-            if target.is_gpu:
-                aligned = _is_aligned(kernel, layouts)
-                if (key := (aligned, code_key(kernel))) not in known:
-                    known[key] = _figures(kernel, aligned, target)
-                report |= known[key]
             kernel.attributes["report"] = to_attribute(report)
-
-
-def grain_margin(kernel: ir.OpView, layouts: Layouts) -> float:
-    """The factor by which a kernel clears the tightest bound of the guarantee. Below 1 it fails."""
-    totals = sum((stage.totals for stage in _traffic(kernel)), Totals())
-    return _margin(totals, _is_aligned(kernel, layouts))
-
-
-def _traffic(kernel: ir.OpView) -> list[Traffic]:
-    stages = list(body_of(kernel))
-    return [Traffic(stage, kernel.threads.value, _EFFORT // len(stages)) for stage in stages]
-
-
-def _is_aligned(kernel: ir.OpView, layouts: Layouts) -> bool:
-    return all(_rows_align(tensor, layouts) for tensor in (*kernel.operands, *kernel.results))
-
-
-def _efficiencies(totals: Totals) -> dict[str, float]:
-    return {
-        f"{kind}_efficiency": float(totals[f"{kind}_fewest"] / touched) if touched else 1.0
-        for kind in _EFFICIENCIES
-        for touched in [totals[f"{kind}_touched"]]
-    }
-
-
-def _margin(totals: Totals, aligned: bool) -> float:
-    threshold = ON_GRAIN if aligned else ON_GRAIN_IF_MISALIGNED
-    margin = min(_efficiencies(totals).values()) / threshold
-    if not totals["conflicts"]:
-        return margin
-    allowed = _SHARED_BYTES_PER_GLOBAL_BYTE * (totals["load_bytes"] + totals["store_bytes"])
-    return min(margin, allowed / (BANK_ROW_BYTES * totals["wavefronts"]))
-
-
-def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
-    traffic = _traffic(kernel)
-    figures = {"modelled": model_occupancy(kernel, traffic, target)}
-    if not any(map(offsets_of, nested_ops(kernel))):
-        figures["predicted"] = _counters(traffic, aligned)
-    return figures
-
-
-def _rows_align(tensor: ir.Value, layouts: Layouts) -> bool:
-    """Whether its rows, along the fastest dimension, all start on a unit of DRAM."""
-    layout, size = layouts[tensor], element_bytes(tensor.type.element_type)
-    steps = sorted(s for s, n in zip(layout.strides, shape_of(tensor), strict=True) if s and n > 1)
-    return all(start * size % DRAM_UNIT_BYTES == 0 for start in (layout.offset, *steps[1:]))
-
-
-def _counters(stages: list[Traffic], aligned: bool) -> dict[str, Any]:
-    totals = sum((stage.totals for stage in stages), Totals())
-    moved = totals["load_bytes"] + totals["store_bytes"]
-    counts = {
-        "global_bytes": moved,
-        "global_requests": totals["requests"],
-        "dram_bytes": totals["dram_touched"] * DRAM_UNIT_BYTES,
-        "shared_wavefronts": totals["wavefronts"],
-        "bank_conflicts": totals["conflicts"],
-        "instructions": sum(map(count_instructions, stages)),
-    }
-    return {
-        **{name: round(count) for name, count in counts.items()},
-        **{name: round(share, 3) for name, share in _efficiencies(totals).items()},
-        "on_grain": bool(_margin(totals, aligned) >= 1),
-    }

@@ -7,19 +7,17 @@ from typing import Any
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import result_layouts
 from ...dialects.support.diagnostics import line_and_column, source_ops
-from ...dialects.support.elements import element_bytes, tensor_bytes
+from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of
-from ...dialects.tile import updates_of
+from ..analysis.concat_marks import concat_numbers
 from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW
-from ..gpu.schedule.cost import Tiling
-from ..importing.list_concats import concat_numbers
-from ..kernel_ir.stage import Stage, size_of
+from ..kernel_ir.stage import Stage
 
 _SPLIT = "a reduction is split among blocks to fill the machine, and the next launch takes it up"
 
 
-def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
+def summarize(fusion: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
     body = body_of(fusion)
     # A copy has the location of the op that wanted it, but does none of that op's work.
     shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, UPDATE, VIEW))
@@ -29,7 +27,6 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
         "ops": [source.name_str for source in sources.values()] or [COPY],
         "locations": [line_and_column(source) for source in sources.values()] or [""],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
-        "bytes": _moved_bytes(kernel, stages),
     }
     if all(stage.moves_only for stage in stages):
         summary["move"] = _verb(fusion)
@@ -38,28 +35,6 @@ def summarize(fusion: ir.OpView, kernel: ir.OpView, stages: Sequence[Stage]) -> 
         fates = [fate for op in body for fate in concat_fates(op, written)]
         summary["concats"] = [*fates, *_copies(body)]
     return summary
-
-
-def modelled(tiling: Tiling) -> dict[str, Any]:
-    """What the cost model made of a stage, to be set beside a measured time."""
-    return {
-        "extents": [dim.extent for dim in tiling.tile],
-        "tile": list(tiling.tile.values()),
-        "seconds": float(tiling.seconds),
-        "shortfall": float(tiling.shortfall),
-    }
-
-
-def _moved_bytes(kernel: ir.OpView, stages: Sequence[Stage]) -> int:
-    """Of a tensor that is updated, only the part that is written counts."""
-    bases = {base for base, _ in updates_of(kernel)}
-    written = (
-        (size_of(store.address.dims) if store.buffer.role == "result" else store.buffer.elements)
-        * element_bytes(store.value.type)
-        for stage in stages
-        for store in stage.stores
-    )
-    return sum(written) + sum(tensor_bytes(x.type) for x in kernel.operands if x not in bases)
 
 
 def _verb(fusion: ir.OpView) -> str:

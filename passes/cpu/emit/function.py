@@ -20,11 +20,11 @@ from ....dialects.support.ops import add_block, body_of, create, types_of
 from ....dialects.targets.processors import Processor, host_processor
 from ...emit.builder import Builder, integer
 from ...emit.kernels import overlapping
-from ...gpu.emit.memory import Memory
 from ...kernel_ir.terms import Buffer, simplest_guards
 
 Values = list[ir.Value]
 
+_POINTER_BYTES = 8
 _FIRST_VARIABLE = 1000
 """Above the position of any stage's dimension."""
 _MOST_INLINE_NESTS = 8
@@ -74,10 +74,9 @@ class KernelFunction:
         """A buffer's position is its block argument's. A table's members come after it."""
         builder, position = self.builder, Index.of(buffer.position)
         if buffer.role == "scratch":
-            return Memory(builder, integer(8)).advance(self._scratch, position)
-        words = Memory(builder, builder.i64)
-        entry = words.advance(self._buffers, position)
-        entry = entry if member is None else words.advance(entry, member)
+            return builder.advance(self._scratch, position)
+        entry = builder.advance(self._buffers, position, _POINTER_BYTES)
+        entry = entry if member is None else builder.advance(entry, member, _POINTER_BYTES)
         return builder.op("llvm.load", [entry], entry.type, invariant=ir.UnitAttr.get())
 
     def loop(

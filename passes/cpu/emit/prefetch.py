@@ -13,7 +13,6 @@ from ....dialects.algebra.index_map import delinearize
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...emit.builder import integer
-from ...gpu.emit.memory import Memory
 from ...kernel_ir.accesses import Access, Tile
 from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import simplest_guards
@@ -95,6 +94,6 @@ class Prefetch:
         flags = {"rw": 0, "hint": _INTO_L2, "cache": 1}
         attributes = {name: ir.IntegerAttr.get(builder.i32, n) for name, n in flags.items()}
         for offset in offsets:
-            line = Memory(builder, integer(8)).advance(pointer, start + offset)
+            line = builder.advance(pointer, start + offset)
             create("llvm.intr.prefetch", [line], **attributes)
         return []

@@ -9,9 +9,8 @@ and the run on its other side does the same.
 
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
-from ...arithmetic.scalar import Term
+from ...arithmetic.scalar import Scalar
 from ...emit.builder import integer
-from ...gpu.emit.memory import Memory
 from .function import KernelFunction
 
 _WORD = 4
@@ -25,7 +24,7 @@ def stream(
     builder, vector = function.builder, function.cpu.vector_bytes
     address = builder.op("llvm.ptrtoint", [target], builder.i64)
     ahead, beyond = builder.arith("muli", address, -1), builder.arith("addi", address, size)
-    end, memory = builder.constant(size, builder.i64), Memory(builder, integer(8))
+    end = builder.constant(size, builder.i64)
 
     def copy(start: ir.Value, stop: ir.Value, width: int, streams: bool) -> None:
         words = width // _WORD
@@ -33,7 +32,7 @@ def stream(
         flags = {"nontemporal": ir.UnitAttr.get()} if streams else {}
         loop = create("scf.for", [start, stop, builder.constant(width, builder.i64)], regions=1)
         with builder.inside(block := add_block(loop, [builder.i64])):
-            here, there = (memory.advance(base, block.arguments[0]) for base in (source, target))
+            here, there = (builder.advance(base, block.arguments[0]) for base in (source, target))
             data = create("llvm.load", [here], [type], alignment=1).result
             create("llvm.store", [data, there], alignment=width, **flags)
             create("scf.yield")
@@ -41,7 +40,9 @@ def stream(
     def ragged(distance: ir.Value) -> ir.Value:
         """The bytes to the line's edge, if they are no whole words."""
         zero = builder.constant(0, builder.i64)
-        is_whole = Term(builder.arith("andi", distance, _WORD - 1)).compare("eq", Term(zero)).value
+        is_whole = (
+            Scalar(builder.arith("andi", distance, _WORD - 1)).compare("eq", Scalar(zero)).value
+        )
         edge = builder.arith("andi", distance, function.cpu.line_bytes - 1)
         return builder.op("arith.select", [is_whole, zero, edge], builder.i64)
 

@@ -22,7 +22,6 @@ from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...emit.builder import integer
-from ...gpu.emit.memory import Memory
 from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import Buffer
 from .function import KernelFunction, Values
@@ -72,7 +71,7 @@ def pointer_to(
 ) -> ir.Value:
     builder, pitch = function.builder, buffer.pitch
     start = function.pointer(buffer, builder.index(address // pitch) if pitch else None)
-    return Memory(builder, element).advance(start, address % pitch if pitch else address)
+    return builder.advance(start, address % pitch if pitch else address, element_bytes(element))
 
 
 @dataclass(frozen=True)
@@ -249,8 +248,8 @@ class Transfer:
 
     def _pointer(self, address: Index, offset: ir.Value | None = None) -> ir.Value:
         pointer = pointer_to(self.function, self.buffer, self.element, address)
-        memory = Memory(self.function.builder, self.element)
-        return pointer if offset is None else memory.advance(pointer, offset)
+        advance = self.function.builder.advance
+        return pointer if offset is None else advance(pointer, offset, self._size)
 
     def _read(self, pointer: ir.Value, length: int) -> ir.Value:
         type = ir.VectorType.get([length], self._word) if length > 1 else self._word

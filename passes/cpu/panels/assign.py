@@ -28,6 +28,7 @@ from ...schedule.kernel import Kernel, describe_kernel
 from ...support.base import Pass
 from ...support.minimize import Cost, Setting, minimize
 from ..schedule.blocks import panel_width
+from ..schedule.scheduler import CpuScheduler
 from . import carries_panels
 
 _LEAST_BYTES = 16 << 10
@@ -173,7 +174,7 @@ class _Assignment:
             work = set(filter(is_work, body))
             try:
                 kernel = describe_kernel(
-                    work, results, lambda x: layouts[x.arg_number], self._target
+                    work, results, lambda x: layouts[x.arg_number], CpuScheduler(self._target)
                 )
             except Refusal:
                 kernel = None

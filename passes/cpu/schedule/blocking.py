@@ -16,10 +16,10 @@ from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
 from ....dialects.targets.processors import Processor
-from ...gpu.schedule.cost import Tiling
 from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import Load, Term, postorder
+from ...schedule.tiling import Tiling
 from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
 from .cost import byte_weight
 from .matrices import Matrices, as_matrices, is_packed_ahead

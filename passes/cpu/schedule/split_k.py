@@ -12,7 +12,7 @@ from ....dialects.targets import Target
 from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.rewrites.split_k import split_depth
 from ...kernel_ir.stage import Stage, size_of
-from ...schedule.split_rows import Phase
+from ...schedule.tiling import Phase
 from .blocking import ProductTiling
 
 _LEAST_DEPTH = 64

@@ -11,8 +11,8 @@ from functools import lru_cache
 from math import log2, prod
 
 from ....dialects.targets import Target
-from ...gpu.schedule.cost import Tiling
 from ...kernel_ir.stage import Stage
+from ...schedule.tiling import Tiling
 from .cost import CpuModel, Sizes
 
 _FIRST_RUN_BYTES = 64

@@ -19,9 +19,6 @@ from .packing import WORD_BYTES, fields_of, join, pack, split, struct_of, unpack
 
 Registers = dict[int, ir.Value]
 
-_DYNAMIC = -(1 << 31)
-"""Marks an index of llvm.getelementptr that is an operand."""
-
 
 @dataclass(frozen=True)
 class Transfer:
@@ -42,22 +39,7 @@ class Memory:
         self.builder, self.element, self.size = builder, element, element_bytes(element)
 
     def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
-        """An index's constant is added last, so that it becomes the instruction's own offset."""
-        builder = self.builder
-        if isinstance(elements, Index):
-            parts = elements.variable_part, Index.of(elements.constant)
-            steps = [builder.index(part, builder.i64) for part in parts if part.alignment]
-        else:
-            steps = [elements]
-        for step in steps:
-            pointer = builder.op(
-                "llvm.getelementptr",
-                [pointer, step],
-                pointer.type,
-                elem_type=ir.TypeAttr.get(integer(8 * self.size)),
-                rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC]),
-            )
-        return pointer
+        return self.builder.advance(pointer, elements, self.size)
 
     def load(self, transfers: Iterable[Transfer]) -> Registers:
         """The value of each register; 0 where a guard fails. Equal guards share one branch."""

@@ -8,7 +8,6 @@ The figures rank plans. They come from data sheets and others' measurements, not
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import ceil, gcd, log2, prod
 
 from ....dialects.algebra.linear_layout import ceil_log2
@@ -33,6 +32,7 @@ from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Load, Parameter, Reduce, Term, postorder
 from ...kernel_ir.traffic import Demand
+from ...schedule.tiling import Tiling
 
 # What one thread may hold, and a block.
 _ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
@@ -54,22 +54,6 @@ _INSTRUCTIONS |= dict.fromkeys(("math.exp", "math.sqrt", "math.rsqrt"), 10)
 _INSTRUCTIONS |= {"arith.divf": 12}
 _INSTRUCTIONS |= dict.fromkeys(("math.sin", "math.cos", "math.tan", "math.powf"), 100)
 _OTHER_MATH = 25
-
-
-@dataclass(frozen=True)
-class Tiling:
-    tile: Tile
-    threads: int
-    seconds: float = 0
-    blocks: int = 0
-    shortfall: float = 0
-    """How far it is from the guarantee, in efficiency. 0 if it is on grain and fills the GPU."""
-    rivals: tuple[Tiling, ...] = ()
-    """The next best."""
-
-    def rival(self, rank: int) -> Tiling:
-        """Itself for 0, and the last of its rivals if it has too few."""
-        return (self, *self.rivals)[: rank + 1][-1]
 
 
 def penalty(shortfall: float) -> float:
@@ -209,7 +193,7 @@ class CostModel:
         whole_kernel = self.demand.bytes / self.share
         # The phases of a split reduction are small, but belong to something large.
         is_phase = any(load.buffer.role == "scratch" for load in self.stage.loads)
-        if not self.target.is_gpu or (whole_kernel < SMALL_KERNEL_BYTES and not is_phase):
+        if whole_kernel < SMALL_KERNEL_BYTES and not is_phase:
             return 0
         held = self.demand.held_bytes(tile)
         is_idle = self._streams and running * held < BYTES_IN_FLIGHT

@@ -13,12 +13,10 @@ from math import log2, prod
 
 from ....dialects.algebra.index import Dim
 from ....dialects.targets import FULL_GRID, WARP_SIZE, Target
-from ...cpu.schedule.blocking import best_blocking
-from ...cpu.schedule.tiles import best_cpu_tiling
 from ...kernel_ir.accesses import Tile
 from ...kernel_ir.stage import Stage, size_of
-from ...support.memo import memo_of
-from .cost import MOST_THREADS, CostModel, Tiling
+from ...schedule.tiling import Tiling
+from .cost import MOST_THREADS, CostModel
 
 RIVALS = 2
 _FAR_OFF_GRAIN = 0.2
@@ -28,22 +26,6 @@ _HOPELESS = 16
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
-    known, question = memo_of(best_tiling), (stage, target, share)
-    if question not in known:
-        known[question] = (_best_on_gpu if target.is_gpu else _best_on_cpu)(*question)
-    tiling: Tiling = known[question]
-    return tiling
-
-
-def _best_on_cpu(stage: Stage, target: Target, share: float) -> Tiling:
-    product = None if stage.partial else best_blocking(stage, target)
-    if product and product.is_unrivalled:
-        return product
-    plain = best_cpu_tiling(stage, target, share)
-    return product if product and product.seconds < plain.seconds else plain
-
-
-def _best_on_gpu(stage: Stage, target: Target, share: float) -> Tiling:
     model, ones = CostModel(stage, target, share), dict.fromkeys(stage.dims, 1)
     paths = [_growth(model, ones)]
     if stage.reduced and not (stage.is_sequential or stage.partial):

@@ -20,15 +20,15 @@ from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import Buffer, Term
-from ...kernel_ir.writer import StageWriter
 from ..schedule.products.cost import ProductTiling
 from ..schedule.products.flattening import Sums, epilogue_stage, factor_stage
 from .operand_layouts import Supply, plan_supplies
 from .thread_layouts import Assignment, assign_thread_layouts
 from .thread_mapping import Style
+from .writer import BlockWriter
 
 
-class ProductWriter(StageWriter):
+class ProductWriter(BlockWriter):
     def __init__(
         self, stage: Stage, tiling: ProductTiling, threads: int, buffers: Mapping[Buffer, ir.Value]
     ) -> None:
@@ -68,7 +68,7 @@ class ProductWriter(StageWriter):
         return op
 
 
-class _FactorWriter(StageWriter):
+class _FactorWriter(BlockWriter):
     def __init__(
         self,
         stage: Stage,

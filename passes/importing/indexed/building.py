@@ -18,11 +18,11 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, shape_of, tensor_type
 from ....dialects.targets import DEFAULT_TARGET, Target
 from ...analysis.graph import UPDATE
-from ...arithmetic.scalar import Term
+from ...arithmetic.scalar import Scalar
 
 Tensors = Sequence[ir.Value]
-Terms = Sequence[Term]
-Point = Sequence[Term]
+Terms = Sequence[Scalar]
+Point = Sequence[Scalar]
 _Item = TypeVar("_Item")
 
 
@@ -31,21 +31,21 @@ def current_target() -> Target:
     return target_around(ir.InsertionPoint.current.block.owner) or DEFAULT_TARGET
 
 
-def number(value: float, kind: ir.Type | None = None) -> Term:
+def number(value: float, kind: ir.Type | None = None) -> Scalar:
     """An index, unless another type is given."""
     scalar = float_attribute if isinstance(kind, ir.FloatType) else ir.IntegerAttr.get
     attribute = scalar(kind or ir.IndexType.get(), value)
-    return Term(create("arith.constant", [], [attribute.type], value=attribute).result)
+    return Scalar(create("arith.constant", [], [attribute.type], value=attribute).result)
 
 
-def at(tensor: ir.Value, point: Point) -> Term:
+def at(tensor: ir.Value, point: Point) -> Scalar:
     """An element. Along an axis of extent 1 the tensor is broadcast."""
     pairs = zip(point, shape_of(tensor), strict=True)
     indices = [(index if extent > 1 else number(0)).value for index, extent in pairs]
-    return Term(create("tensor.extract", [tensor, *indices], [tensor.type.element_type]).result)
+    return Scalar(create("tensor.extract", [tensor, *indices], [tensor.type.element_type]).result)
 
 
-def each_at(tensors: Tensors, point: Point) -> list[Term]:
+def each_at(tensors: Tensors, point: Point) -> list[Scalar]:
     return [at(tensor, point) for tensor in tensors]
 
 
@@ -54,22 +54,22 @@ def along(items: Sequence[_Item], axis: int, item: _Item) -> tuple[_Item, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
-def choose(condition: Term, these: Terms, those: Terms) -> list[Term]:
+def choose(condition: Scalar, these: Terms, those: Terms) -> list[Scalar]:
     return [that.where(condition, this) for this, that in zip(these, those, strict=True)]
 
 
-def negated(condition: Term) -> Term:
+def negated(condition: Scalar) -> Scalar:
     return condition ^ 1
 
 
-def divided(index: Term, divisor: int) -> tuple[Term, Term]:
+def divided(index: Scalar, divisor: int) -> tuple[Scalar, Scalar]:
     """The quotient and the remainder of an index that is not negative."""
     return index.apply("arith.divui", divisor), index.apply("arith.remui", divisor)
 
 
-def digits(index: Term, extents: Sequence[int]) -> list[Term]:
+def digits(index: Scalar, extents: Sequence[int]) -> list[Scalar]:
     """The point that comes at this place in row-major order."""
-    point: list[Term] = []
+    point: list[Scalar] = []
     for extent in reversed(extents):
         index, digit = divided(index, extent)
         point.insert(0, digit)
@@ -93,14 +93,14 @@ def fold(
     shape: Shape,
     steps: int,
     first: Callable[[Point], Terms],
-    body: Callable[[Point, Term, Terms], Terms],
+    body: Callable[[Point, Scalar, Terms], Terms],
 ) -> list[ir.Value]:
     """At each point, what `body(point, step, so_far)` makes of the `first` values, step by step."""
     generic = _generic(pointwise(shape, first), [_empty((steps,), ir.IndexType.get())])
     block = add_block(generic, [operand.type.element_type for operand in generic.operands])
     with ir.InsertionPoint(block):
         *point, step = _loops(len(shape) + 1)
-        results = body(point, step, list(map(Term, block.arguments[1:])))
+        results = body(point, step, list(map(Scalar, block.arguments[1:])))
         create("linalg.yield", [term.value for term in results])
     return list(generic.results)
 
@@ -108,7 +108,7 @@ def fold(
 def reduction(
     shape: Shape,
     count: int,
-    element: Callable[[Point, Term], Terms],
+    element: Callable[[Point, Scalar], Terms],
     identity: Callable[[], Terms],
     combine: Callable[[Terms, Terms], Terms],
 ) -> list[ir.Value]:
@@ -118,7 +118,7 @@ def reduction(
     generic.attributes[REORDERABLE] = ir.UnitAttr.get()
     block = add_block(generic, [operand.type.element_type for operand in generic.operands])
     with ir.InsertionPoint(block):
-        terms = list(map(Term, block.arguments))
+        terms = list(map(Scalar, block.arguments))
         results = combine(terms[len(elements) :], terms[: len(elements)])
         create("linalg.yield", [term.value for term in results])
     return list(generic.results)
@@ -168,18 +168,20 @@ def padded_to_multiple(tensors: Tensors, axis: int, unit: int) -> list[ir.Value]
     return [padded(tensor, along(shape_of(tensor), axis, extent)) for tensor in tensors]
 
 
-def repeat(trips: Term, state: Tensors, body: Callable[[Term, Tensors], Tensors]) -> list[ir.Value]:
+def repeat(
+    trips: Scalar, state: Tensors, body: Callable[[Scalar, Tensors], Tensors]
+) -> list[ir.Value]:
     """The state after `body(trip, state)` has run so many times. It is compiled once."""
     bounds, types = [number(0).value, trips.value, number(1).value], [x.type for x in state]
     loop = create("scf.for", [*bounds, *state], types, regions=1)
     with ir.InsertionPoint(block := add_block(loop, [trips.element, *types])):
-        create("scf.yield", body(Term(block.arguments[0]), list(block.arguments[1:])))
+        create("scf.yield", body(Scalar(block.arguments[0]), list(block.arguments[1:])))
     return list(loop.results)
 
 
-def _loops(count: int) -> list[Term]:
+def _loops(count: int) -> list[Scalar]:
     index = ir.IndexType.get()
-    return [Term(create("linalg.index", [], [index], dim=loop).result) for loop in range(count)]
+    return [Scalar(create("linalg.index", [], [index], dim=loop).result) for loop in range(count)]
 
 
 def _empty(shape: Shape, element: ir.Type) -> ir.Value:

@@ -16,7 +16,7 @@ from math import prod
 from ....dialects.algebra.index_map import Shape
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Term
+from ...arithmetic.scalar import Scalar
 from .building import (
     Point,
     Tensors,
@@ -83,7 +83,7 @@ def _in_blocks(tensors: Tensors, axis: int, size: int) -> Tensors:
     return pointwise((*shape[:axis], shape[axis] // size, size, *shape[axis + 1 :]), element)
 
 
-def _spliced(point: Point, axis: int, block: Term, place: Term) -> Point:
+def _spliced(point: Point, axis: int, block: Scalar, place: Scalar) -> Point:
     return *point[:axis], block, place, *point[axis + 1 :]
 
 
@@ -127,14 +127,14 @@ def _prefixes(
     def end(point: Point) -> Point:
         return along(point, axis, point[axis] + (size - shape[axis]))
 
-    def masked(point: Point, step: Term) -> Terms:
+    def masked(point: Point, step: Scalar) -> Terms:
         there, counts = along(point, axis, step), step.compare("sle", end(point)[axis])
         for key in keys:
             counts &= at(key, there).compare("eq", at(key, end(point)))
         elements = each_at(tensors, there)
         return choose(counts, elements, neutral()) if keys or shape[axis] > 1 else elements
 
-    def in_order(point: Point, step: Term, so_far: Terms) -> Terms:
+    def in_order(point: Point, step: Scalar, so_far: Terms) -> Terms:
         total = combiner.combine(so_far, each_at(tensors, along(point, axis, step + 1)))
         return choose(step.compare("slt", end(point)[axis]), total, so_far)
 

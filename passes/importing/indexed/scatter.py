@@ -19,7 +19,7 @@ from ....dialects.algebra.index_map import Shape
 from ....dialects.layout import REPLACE, combiners_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Term, integer, is_half
+from ...arithmetic.scalar import Scalar, integer, is_half
 from .building import (
     Point,
     Tensors,
@@ -70,7 +70,7 @@ def scatter(
     rows = _Rows(shape_of(bases[0]), {axis: places[axis] for axis in sorted(places)})
     if unique or rows.count == 1:
         return rows.apply(bases, pieces, combiner)
-    if not current_target().is_gpu and (done := _in_order(rows, bases, pieces, combiner)):
+    if current_target().scatters_in_order and (done := _in_order(rows, bases, pieces, combiner)):
         return done
     if combiner is None:
         return rows.only(_are_last(rows)).apply(bases, pieces, None)
@@ -193,7 +193,7 @@ def _are_last(rows: _Rows) -> ir.Value:
         return _Rows(rows.shape, {rows.axis: back}).apply([blank], [ends], None)[0]
     keys = rows.keys()
 
-    def step(point: Point, row: Term, so_far: Terms) -> Terms:
+    def step(point: Point, row: Scalar, so_far: Terms) -> Terms:
         differs = at(keys, along(point, rows.axis, row)).compare("ne", at(keys, point))
         return [so_far[0] & (differs | row.compare("sle", point[rows.axis]))]
 
@@ -228,7 +228,7 @@ def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Co
     pieces, window = combiner.accumulating_in(pieces), shape_of(pieces[0])
     shape = tuple(n if axis in rows.places else window[axis] for axis, n in enumerate(rows.into))
 
-    def masked(point: Point, row: Term) -> Terms:
+    def masked(point: Point, row: Scalar) -> Terms:
         there, goes_here = along(point, rows.axis, row), number(1, integer(1))
         for axis, places in rows.places.items():
             goes_here &= at(places, there).compare("eq", point[axis])
@@ -252,12 +252,12 @@ def _in_rounds(
     ones = pointwise(rows.shape, lambda _: [number(1)])
     [turns] = scan(ones, rows.axis, Combiner.of("addi"), keys)
 
-    def longest(_: Point, place: Term, so_far: Terms) -> Terms:
+    def longest(_: Point, place: Scalar, so_far: Terms) -> Terms:
         point = digits(place, rows.shape)
         turn = at(turns, point).where(at(keys, point).compare("eq", _NOWHERE), 0)
         return [so_far[0].apply("arith.maxsi", turn)]
 
-    def one_round(trip: Term, state: Tensors) -> Tensors:
+    def one_round(trip: Scalar, state: Tensors) -> Tensors:
         [due] = pointwise(rows.shape, lambda point: [at(turns, point).compare("eq", trip + 1)])
         return rows.only(due).apply(state, pieces, combiner)
 

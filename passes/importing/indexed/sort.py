@@ -22,7 +22,7 @@ from math import isqrt
 from ....dialects.layout import REPLACE
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Term, integer
+from ...arithmetic.scalar import Scalar, integer
 from .building import (
     Point,
     Tensors,
@@ -45,7 +45,7 @@ from .building import (
     scattered,
 )
 
-Precedes = Callable[[Terms, Terms], Term]
+Precedes = Callable[[Terms, Terms], Scalar]
 """Whether the first elements, one of each tensor, must go before the second."""
 
 _CHUNK = 16
@@ -66,7 +66,7 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
         return tensors
     if first and (few := _first_few(tensors, axis, precedes, first)):
         return [padded(tensor, shape) for tensor in few]
-    if _CHUNK < shape[axis] <= _LONGEST_RANKED and not current_target().is_gpu:
+    if _CHUNK < shape[axis] <= _LONGEST_RANKED and current_target().sorts_by_rank:
         return _by_rank([*tensors, positions(shape, axis)], axis, _stably(precedes))[:-1]
     if shape[axis] <= _LONGEST_COUNTED:
         return _sorted_runs(tensors, axis, precedes, shape[axis])
@@ -83,7 +83,7 @@ def interleaved(left: Terms, right: Terms) -> Terms:
 def with_nans_largest(precedes: Precedes) -> Precedes:
     """A bare < or > on the first tensor's floats is no order, and could lose elements."""
 
-    def ordered(left: Terms, right: Terms) -> Term:
+    def ordered(left: Terms, right: Terms) -> Scalar:
         nans = [side[0].compare("uno", side[0]) for side in (left, right)]
         sides = (
             [key.where(nans[0] | nans[1], key.constant(0).where(nan, 1)), *rest]
@@ -99,24 +99,24 @@ def positions(shape: tuple[int, ...], axis: int) -> ir.Value:
     return pointwise(shape, lambda point: [_position(point[axis], shape[axis])])[0]
 
 
-def position_at(tensor: ir.Value, point: Point) -> Term:
+def position_at(tensor: ir.Value, point: Point) -> Scalar:
     return at(tensor, point).apply("arith.index_cast", to=ir.IndexType.get())
 
 
-def _position(place: Term, extent: int) -> Term:
+def _position(place: Scalar, extent: int) -> Scalar:
     return place.apply("arith.index_cast", to=integer(32 if extent < 1 << 30 else 64))
 
 
 def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> Tensors:
     shape, whole = shape_of(tensors[0]), padded_to_multiple(tensors, axis, run)
 
-    def in_run(point: Point, place: Term) -> Point:
+    def in_run(point: Point, place: Scalar) -> Point:
         return along(point, axis, divided(point[axis], run)[0] * run + place)
 
     def zero(_: Point) -> Terms:
         return [number(0, integer(32))]
 
-    def count(point: Point, step: Term, so_far: Terms) -> Terms:
+    def count(point: Point, step: Scalar, so_far: Terms) -> Terms:
         there, here = in_run(point, step), point[axis]
         own, other = each_at(whole, point), each_at(whole, there)
         is_real = here.compare("slt", shape[axis]) & there[axis].compare("slt", shape[axis])
@@ -126,7 +126,7 @@ def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> T
 
     [ranks] = fold(shape_of(whole[0]), run, zero, count)
 
-    def find(point: Point, step: Term, so_far: Terms) -> Terms:
+    def find(point: Point, step: Scalar, so_far: Terms) -> Terms:
         misses = position_at(ranks, in_run(point, step)).compare("ne", divided(point[axis], run)[1])
         return [so_far[0] + step.apply("arith.index_cast", to=integer(32)).where(misses, 0)]
 
@@ -141,7 +141,7 @@ def _by_rank(tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
     def zero(_: Point) -> Terms:
         return [number(0, integer(32))]
 
-    def count(point: Point, step: Term, so_far: Terms) -> Terms:
+    def count(point: Point, step: Scalar, so_far: Terms) -> Terms:
         own, other = each_at(tensors, point), each_at(tensors, along(point, axis, step))
         return [so_far[0] + precedes(other, own).apply("arith.extui", to=integer(32))]
 
@@ -151,18 +151,18 @@ def _by_rank(tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
     return pointwise(shape, lambda p: each_at(tensors, along(p, axis, position_at(sources, p))))
 
 
-def _merged(trip: Term, tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
+def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
     shape = shape_of(tensors[0])
     run, extent = number(_CHUNK).apply("arith.shli", trip), shape[axis]
 
-    def pair(place: Term) -> tuple[Term, Term, Term]:
+    def pair(place: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         """Where the two runs start that are merged there, and where they end."""
         left = place & (number(0) - run * 2)
         right = (left + run).apply("arith.minsi", extent)
         return left, right, (right + run).apply("arith.minsi", extent)
 
     def plan(point: Point) -> Terms:
-        def right_goes_first(i: Term, j: Term) -> Term:
+        def right_goes_first(i: Scalar, j: Scalar) -> Scalar:
             return precedes(*(each_at(tensors, along(point, axis, index)) for index in (j, i)))
 
         start = point[axis] * _CHUNK
@@ -199,7 +199,7 @@ def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> T
     extent = shape_of(tensors[0])[axis]
     are_many = first > (1 if first * extent > _WORTH_LEVELS else _MOST_ONE_BY_ONE)
     has_levels = first <= _LONGEST_RANKED and _small_group(extent, first)
-    if are_many and has_levels and not current_target().is_gpu:
+    if are_many and has_levels and current_target().sorts_by_rank:
         return _by_levels(tensors, axis, precedes, first, [extent])[:-1]
     if first <= min(_MOST_ONE_BY_ONE, extent // 4):
         return _one_by_one(tensors, axis, precedes, first)
@@ -229,14 +229,14 @@ def _by_levels(
         return _by_rank(tensors, axis, is_before)
     groups, whole = -(-shape[axis] // size), padded_to_multiple(tensors, axis, size)
 
-    def member(point: Point, step: Term) -> Terms:
+    def member(point: Point, step: Scalar) -> Terms:
         place = step * groups + point[axis]
         terms, here = each_at(whole, along(point, axis, place)), _position(place, lengths[0])
         if len(lengths) == 1:
             return [*terms, here]
         return [*terms[:-1], terms[-1].where(here.compare("sge", shape[axis]), lengths[0])]
 
-    def better(point: Point, step: Term, best: Terms) -> Terms:
+    def better(point: Point, step: Scalar, best: Terms) -> Terms:
         new = member(point, step + 1)
         return choose(is_before(new, best), new, best)
 
@@ -286,7 +286,7 @@ def _best_of_groups(
     extent, whole = shape_of(tensors[0])[axis], padded_to_multiple(tensors, axis, group)
     is_before = _by_position_too(precedes, extent)
 
-    def element(point: Point, step: Term) -> Terms:
+    def element(point: Point, step: Scalar) -> Terms:
         place = point[axis] * group + step
         values, position = each_at(whole, along(point, axis, place)), _position(place, extent)
         if after:
@@ -307,7 +307,7 @@ def _best_of_groups(
 def _by_position_too(precedes: Precedes, extent: int) -> Precedes:
     """As `_stably`, and an element whose position is past the end goes before none."""
 
-    def is_before(left: Terms, right: Terms) -> Term:
+    def is_before(left: Terms, right: Terms) -> Scalar:
         wins = _stably(precedes)(left, right)
         return left[-1].compare("slt", extent) & (wins | right[-1].compare("sge", extent))
 
@@ -317,7 +317,7 @@ def _by_position_too(precedes: Precedes, extent: int) -> Precedes:
 def _stably(precedes: Precedes) -> Precedes:
     """For elements that end with their position, which breaks ties."""
 
-    def is_before(left: Terms, right: Terms) -> Term:
+    def is_before(left: Terms, right: Terms) -> Scalar:
         (*a, i), (*b, j) = left, right
         ahead, behind = precedes(a, b), precedes(b, a)
         return ahead.where(ahead.compare("eq", behind), i.compare("slt", j))

@@ -11,7 +11,7 @@ from ....dialects.support.ops import (
     terminator_of,
     types_of,
 )
-from ...arithmetic.scalar import Term
+from ...arithmetic.scalar import Scalar
 from ...support.regions import inline
 from ..indexed.building import at, number, repeat
 from ..rewriting import Rule
@@ -71,7 +71,7 @@ def _case(op: ir.OpView) -> Sequence[ir.Value]:
 
 
 def _conditional(
-    name: str, op: ir.OpView, selector: Term, regions: list[ir.Region], **attributes: ir.Attribute
+    name: str, op: ir.OpView, selector: Scalar, regions: list[ir.Region], **attributes: ir.Attribute
 ) -> Sequence[ir.Value]:
     new = create(name, [selector.value], types_of(op.results), len(regions), **attributes)
     for position, region in enumerate(regions):

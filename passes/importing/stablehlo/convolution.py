@@ -20,7 +20,7 @@ from ....dialects.support.constants import Array, create_constant
 from ....dialects.support.elements import is_narrow
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Term, integer
+from ...arithmetic.scalar import Scalar, integer
 from ...support.signature import signless
 from ..indexed.building import (
     Point,
@@ -219,7 +219,7 @@ class _Convolution:
         shape = (self.groups, *taps, self.features, self.filters)
         weights = build("reshape", [convert(weights, self.element)], shape)
 
-        def bounds(point: Point, place: Term) -> Terms:
+        def bounds(point: Point, place: Scalar) -> Terms:
             *window, feature = digits(place, (*taps, self.features))
             weight, taker = at(weights, (point[0], *window, feature, point[1])), at(takers, window)
             is_finite = abs(weight).compare("olt", inf)

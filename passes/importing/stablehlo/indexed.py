@@ -5,7 +5,7 @@ from math import prod
 
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
-from ...arithmetic.scalar import Term, integer
+from ...arithmetic.scalar import Scalar, integer
 from ...support.regions import boxed, inline, only_op
 from ...support.signature import is_unsigned, signless
 from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
@@ -60,7 +60,7 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
     block, shape = body_of(op), shape_of(op.operands[0])
     axis = (op.attributes["dimension"].value if "dimension" in op.attributes else -1) % len(shape)
 
-    def precedes(left: Terms, right: Terms) -> Term:
+    def precedes(left: Terms, right: Terms) -> Scalar:
         return as_function(block)(interleaved(left, right))[0]
 
     def reach(user: ir.OpView) -> int:
@@ -122,7 +122,7 @@ def _as_starts(indices: ir.Value) -> ir.Value:
     return convert(saturated(indices), integer(64)) if is_unsigned(indices.type) else indices
 
 
-def _start(indices: ir.Value, row: Point, vector: int, component: int) -> Term:
+def _start(indices: ir.Value, row: Point, vector: int, component: int) -> Scalar:
     """One component of a row's index vector, whose dimension may be left out if it is the last."""
     place = (*row[:vector], number(component), *row[vector:])
     return position_at(indices, place[: indices.type.rank])

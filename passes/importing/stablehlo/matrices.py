@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Term
+from ...arithmetic.scalar import Scalar
 from ..indexed.building import (
     Point,
     Tensors,
@@ -28,7 +28,7 @@ def expand_cholesky(op: ir.OpView) -> Sequence[ir.Value]:
     is_lower = _flag(op, "lower")
     matrix = _transposed(matrix) if is_lower else matrix
 
-    def next_row(row: Term, upper: ir.Value) -> ir.Value:
+    def next_row(row: Scalar, upper: ir.Value) -> ir.Value:
         rest = _remainder(matrix, upper, row, lambda batch, k: at(upper, (*batch, k, row)))
 
         def element(point: Point) -> Terms:
@@ -54,7 +54,7 @@ def expand_triangular_solve(op: ir.OpView) -> Sequence[ir.Value]:
     if is_upper := _flag(op, "lower") == (is_turned == is_left):
         a, b = _reversed(_reversed(a, -1), -2), _reversed(b, -2)
 
-    def next_row(row: Term, x: ir.Value) -> ir.Value:
+    def next_row(row: Scalar, x: ir.Value) -> ir.Value:
         rest = _remainder(b, x, row, lambda batch, k: at(a, (*batch, row, k)))
 
         def element(point: Point) -> Terms:
@@ -67,10 +67,10 @@ def expand_triangular_solve(op: ir.OpView) -> Sequence[ir.Value]:
     return [converted(x if is_left else _transposed(x), op.result.type.element_type)]
 
 
-def _row_by_row(like: ir.Value, next_row: Callable[[Term, ir.Value], ir.Value]) -> ir.Value:
+def _row_by_row(like: ir.Value, next_row: Callable[[Scalar, ir.Value], ir.Value]) -> ir.Value:
     shape, axis = shape_of(like), like.type.rank - 2
 
-    def trip(row: Term, state: Tensors) -> Tensors:
+    def trip(row: Scalar, state: Tensors) -> Tensors:
         [place] = pointwise((1,) * len(shape), lambda _: [row])
         return scatter(state, [next_row(row, state[0])], {axis: place}, None)
 
@@ -79,13 +79,13 @@ def _row_by_row(like: ir.Value, next_row: Callable[[Term, ir.Value], ir.Value]) 
 
 
 def _remainder(
-    given: ir.Value, solved: ir.Value, row: Term, weight: Callable[[Point, Term], Term]
+    given: ir.Value, solved: ir.Value, row: Scalar, weight: Callable[[Point, Scalar], Scalar]
 ) -> ir.Value:
     """A row of what is given, less the weighted sum of the rows that are solved before it."""
     axis = given.type.rank - 2
     shape = along(shape_of(given), axis, 1)
 
-    def term(point: Point, k: Term) -> Terms:
+    def term(point: Point, k: Scalar) -> Terms:
         product = weight(point[:axis], k) * at(solved, along(point, axis, k))
         return [product.where(k.compare("sge", row), 0)]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
-from ...arithmetic.scalar import Term, integer
+from ...arithmetic.scalar import Scalar, integer
 from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
 from ..indexed.sort import position_at
 from .indexed import as_function, as_results, combiner_of, without_signs
@@ -40,7 +40,7 @@ class _Axis(NamedTuple):
         before = self.overlap - 1 + max(-(low // self.stride), 0)
         return before, max((self.extent + low - 1) // self.stride + 1 - self.windows, 0), 0
 
-    def around(self, index: Term, nth: Term) -> tuple[Term, Term]:
+    def around(self, index: Scalar, nth: Scalar) -> tuple[Scalar, Scalar]:
         """An element's nth window, counted with the margin, and its place there."""
         shift = self.padding[0] + (self.margins[0] - self.overlap + 1) * self.stride
         first, within = divided(index + shift, self.stride)
@@ -60,7 +60,7 @@ def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
     choices = pad(_choices(op, operand, axes), splat(_NOTHING, (), integer(32)), margins)
     source, combiner = pad(source, initial, margins), combiner_of(op.regions[1].blocks[0])
 
-    def step(point: Point, step: Term, so_far: Terms) -> Terms:
+    def step(point: Point, step: Scalar, so_far: Terms) -> Terms:
         window, offset, is_inside = [], number(0), number(1, integer(1))
         for axis, index, nth in zip(axes, point, digits(step, overlaps), strict=True):
             which, place = axis.around(index, nth)
@@ -82,7 +82,7 @@ def _choices(op: ir.OpView, operand: ir.Value, axes: Sequence[_Axis]) -> ir.Valu
     def nothing(_: Point) -> Terms:
         return [number(0, element), number(_NOTHING, integer(32))]
 
-    def step(point: Point, step: Term, so_far: Terms) -> Terms:
+    def step(point: Point, step: Scalar, so_far: Terms) -> Terms:
         places, is_real = [], number(1, integer(1))
         for axis, window, offset in zip(axes, point, digits(step, sizes), strict=True):
             places.append(window * axis.stride + offset)

@@ -11,9 +11,9 @@ from math import ceil
 
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.panel import Axis, Blocking
+from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import create
-from ....gpu.emit.memory import Memory
 from ....kernel_ir.stage import Store
 from ....kernel_ir.terms import Load
 from ...schedule.operands import accessed_type
@@ -53,11 +53,11 @@ def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn
 def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
     """Those along one side of a place, from its corner."""
     function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}
-    memory, i32 = Memory(function.builder, accessed_type(access)), function.builder.i32
+    size, i32 = element_bytes(accessed_type(access)), function.builder.i32
     attributes = {name: ir.IntegerAttr.get(i32, value) for name, value in _READ_INTO_L2.items()}
-    for part in place[along].unrolled(function.cpu.line_bytes // memory.size):
+    for part in place[along].unrolled(function.cpu.line_bytes // size):
         address = access.address.substitute(corner | {dims[along]: part.start + part.length - 1})
-        pointer = memory.advance(function.pointer(access.buffer), address)
+        pointer = function.builder.advance(function.pointer(access.buffer), address, size)
         create("llvm.intr.prefetch", [pointer], **attributes)
 
 

@@ -31,7 +31,8 @@ from ....kernel_ir.products import Contraction
 from ....kernel_ir.stage import size_of
 from ....kernel_ir.terms import Load, Reduce, Term, postorder
 from ....kernel_ir.traffic import Demand
-from ..cost import Tiling, instructions_of, penalty
+from ....schedule.tiling import Tiling
+from ..cost import instructions_of, penalty
 from .flattening import Multiplication, multiplication_of
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4

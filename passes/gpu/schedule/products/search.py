@@ -20,7 +20,7 @@ from ....kernel_ir.rewrites.split_k import split_depth
 from ....kernel_ir.rewrites.windows import slides
 from ....kernel_ir.stage import Stage, memory_order, size_of
 from ....kernel_ir.traffic import Demand
-from ....schedule.split_rows import Phase
+from ....schedule.tiling import Phase
 from ..tile_search import RIVALS
 from .cost import Block, ProductModel, ProductTiling, spread
 from .flattening import multiplication_of

@@ -1,0 +1,27 @@
+"""The CPU, as the shared passes see it."""
+
+from collections.abc import Sequence
+
+from ...dialects.support.mlir import ir
+from ..schedule.backend import Backend
+from ..schedule.launches import Launches
+from ..schedule.tiling import Phase
+from .lower_to_cpu import LowerToCpu
+from .panels.assign import AssignPanels
+from .panels.chains import ChainProducts
+from .panels.constants import PackConstants
+from .schedule.scheduler import CpuScheduler
+from .tile import write_kernel
+
+
+class CpuBackend(Backend):
+    after_fusion = (AssignPanels(),)
+    after_tiling = ChainProducts(), PackConstants()
+    lowering = LowerToCpu()
+
+    @property
+    def scheduler(self) -> CpuScheduler:
+        return CpuScheduler(self.target)
+
+    def write_kernel(self, launches: Launches, phases: Sequence[Phase], plain: bool) -> ir.OpView:
+        return write_kernel(launches, phases, self.target, plain)

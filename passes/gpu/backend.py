@@ -1,0 +1,39 @@
+"""The GPU, as the shared passes see it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...dialects.support.mlir import ir
+from ..analysis.layouts import Layouts
+from ..schedule.backend import Backend
+from ..schedule.launches import Launches
+from ..schedule.tiling import Phase
+from .emit.lower_to_gpu import LowerToGpu
+from .operand_copies import copy_awkward_factors
+from .predict.counters import predicted_figures
+from .relay_constants import RelayConstants
+from .schedule.scheduler import GpuScheduler
+from .tile.attempts import fits, write_best, write_plain
+
+
+class GpuBackend(Backend):
+    before_layouts = (RelayConstants(),)
+    lowering = LowerToGpu()
+
+    @property
+    def scheduler(self) -> GpuScheduler:
+        return GpuScheduler(self.target)
+
+    def write_kernel(self, launches: Launches, phases: Sequence[Phase], plain: bool) -> ir.OpView:
+        if plain:
+            return write_plain(launches, phases)
+        return write_best(launches, phases, self.target.rival)
+
+    def fits(self, kernel: ir.OpView) -> bool:
+        return fits(kernel)
+
+    def add_copies(self, function: ir.OpView) -> None:
+        copy_awkward_factors(function)
+
+    def counters(self, kernel: ir.OpView, layouts: Layouts) -> dict[str, Any]:
+        return predicted_figures(kernel, layouts, self.target)

@@ -1,0 +1,99 @@
+"""Writing a GPU's kernel, which is where the guarantee is kept.
+
+A large kernel's counters are predicted as soon as it is written, and if they fall short, other
+layouts and the next best tiles are tried.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
+
+from ....dialects.support.elements import tensor_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import body_of
+from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
+from ....dialects.tile import factors_of
+from ...kernel_ir.stage import Stage
+from ...kernel_ir.terms import Buffer
+from ...schedule.launches import Launches
+from ...schedule.plain import plain_phase
+from ...schedule.tiling import Phase, Tiling
+from ...support.memo import memo_of
+from ..predict.counters import grain_margin
+from ..schedule.products.cost import ProductTiling
+from ..schedule.tile_search import RIVALS
+from .product_writer import ProductWriter
+from .thread_layouts import assign_thread_layouts
+from .thread_mapping import Style
+from .writer import BlockWriter
+
+_SAFE_MARGIN = 1.02
+"""The prediction samples tiles, so it may be a little off."""
+_Attempt = tuple[int, Style]
+"""Which of the model's best tiles, and how it is distributed among threads."""
+
+
+def write_plain(launches: Launches, phases: Sequence[Phase]) -> ir.OpView:
+    return launches.write([plain_phase(x) for x, _ in phases], partial(_write_stage, Style.PLAIN))
+
+
+def write_best(launches: Launches, phases: Sequence[Phase], first_rank: int) -> ir.OpView:
+    """A repeated layer takes the attempt that won for the first."""
+    known = memo_of(write_best)
+    key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in phases)
+    if key in known:
+        return _write(launches, phases, known[key])
+    tried: dict[_Attempt, ir.OpView] = {}
+    margins: dict[_Attempt, float] = {}
+    for attempt in _attempts(phases, first_rank):
+        tried[attempt] = _write(launches, phases, attempt)
+        margins[attempt] = _margin(tried[attempt], launches)
+        if margins[attempt] >= _SAFE_MARGIN:
+            break
+    # A later attempt is modelled as slower, so it must be clearly better on grain.
+    known[key] = max(margins, key=lambda attempt: round(margins[attempt], 2))
+    best = tried.pop(known[key])
+    for op in tried.values():
+        op.erase()
+    return best
+
+
+def fits(kernel: ir.OpView) -> bool:
+    """Whether it has no more shared memory than a block may."""
+    multiplies = any(map(factors_of, body_of(kernel)))
+    return bool(kernel.shared_bytes.value <= (PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES))
+
+
+def _attempts(phases: Sequence[Phase], first_rank: int) -> Iterator[_Attempt]:
+    all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
+    styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
+    return product(sorted(range(1 + RIVALS), key=lambda rank: rank != first_rank), styles)
+
+
+def _write(launches: Launches, phases: Sequence[Phase], attempt: _Attempt) -> ir.OpView:
+    rank, style = attempt
+    # The sizes of a split reduction's scratch buffers depend on its tile.
+    ranked = [(stage, tiling.rival(0 if stage.partial else rank)) for stage, tiling in phases]
+    return launches.write(ranked, partial(_write_stage, style))
+
+
+def _write_stage(
+    style: Style, stage: Stage, tiling: Tiling, threads: int, buffers: Mapping[Buffer, ir.Value]
+) -> int:
+    if isinstance(tiling, ProductTiling):
+        writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers)
+    else:
+        assignment = assign_thread_layouts(stage, tiling.tile, threads, style)
+        writer = BlockWriter(stage, assignment, buffers)
+    writer.write()
+    return writer.shared_bytes
+
+
+def _margin(kernel: ir.OpView, launches: Launches) -> float:
+    if not fits(kernel):
+        return 0
+    moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
+    if moved < SMALL_KERNEL_BYTES / 2:
+        return _SAFE_MARGIN
+    launches.layouts.infer(kernel)
+    return grain_margin(kernel, launches.layouts)

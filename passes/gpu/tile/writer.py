@@ -1,0 +1,64 @@
+"""Writes a stage whose tile a block's threads share, with its conversions and exchanges."""
+
+from collections.abc import Mapping
+
+from ....dialects.support.elements import element_bytes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import create, types_of
+from ....dialects.targets import SHARED_BYTES, VECTOR_BYTES
+from ...kernel_ir.stage import Stage, Store
+from ...kernel_ir.terms import Buffer, Combiner, Term
+from ...kernel_ir.writer import StageWriter, write_combiner
+from .conversions import choose_route
+from .placement import place_conversions
+from .thread_layouts import Assignment
+from .thread_mapping import Style
+
+
+class BlockWriter(StageWriter):
+    def __init__(
+        self, stage: Stage, assignment: Assignment, buffers: Mapping[Buffer, ir.Value]
+    ) -> None:
+        super().__init__(stage, assignment.layouts, buffers)
+        self.assignment, self._sources = assignment, place_conversions(stage, assignment)
+        self.shared_bytes = self._shared_end = 0
+
+    def _layout_of(self, store: Store) -> int:
+        return self.assignment.of_access[store]
+
+    def _source(self, term: Term, layout: int) -> int:
+        return self._sources[term][layout]
+
+    def _step(self, term: Term, layout: int) -> ir.OpView:
+        if (source := self._source(term, layout)) == layout:
+            return super()._step(term, layout)
+        return self._convert(term, source, layout, self._type(term, layout))
+
+    def _across_threads(self, combiner: Combiner, partial: list[ir.Value]) -> list[ir.Value]:
+        layout, reduced = self.layouts[0], self.reduced_dims
+        if not any(image & layout.mask(reduced) for image in layout.thread.images):
+            return partial
+        sizes = (element_bytes(value.type.element_type) for value in partial)
+        offset = self._allocate(layout.partial_results(reduced) * sum(sizes))
+        op = create("tile.reduce", partial, types_of(partial), regions=1, offset=offset)
+        write_combiner(op, combiner, partial * 2)
+        return list(op.results)
+
+    def _convert(self, term: Term, source: int, target: int, type: ir.Type) -> ir.OpView:
+        writer, reader = (self.layouts[number] for number in (source, target))
+        ignored = [dim.position for dim in self.stage.dims if dim not in term.dims]
+        if self.assignment.style is Style.PADDED:
+            ignored = []
+        through, size = choose_route(writer, reader, element_bytes(term.type), ignored)
+        if size:
+            through["offset"] = self._allocate(size)
+        return create("tile.convert", [self.values[term, source]], [type], through=through)
+
+    def _allocate(self, size: int) -> int:
+        """Fresh shared memory while it lasts, which saves barriers; then it is used again."""
+        offset = -(-self._shared_end // VECTOR_BYTES) * VECTOR_BYTES
+        if offset + size > SHARED_BYTES:
+            offset = 0
+        self._shared_end = offset + size
+        self.shared_bytes = max(self.shared_bytes, self._shared_end)
+        return offset

@@ -1,0 +1,53 @@
+"""What fusion and layout assignment ask of a target: how would you run this, and how fast?"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ...dialects.algebra.index import Dim
+from ...dialects.targets import Target
+from ..kernel_ir.accesses import Access
+from ..kernel_ir.stage import Stage
+from ..support.memo import memo_of
+from .tiling import Phase, Plan, Tiling
+
+
+@dataclass(frozen=True)
+class Scheduler(ABC):
+    """A `share` is how much of the machine a stage has, beside the others in its kernel."""
+
+    target: Target
+
+    @abstractmethod
+    def schedule(self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None) -> Plan:
+        """The fastest way. Without numbers for the buffers between launches, it takes only one."""
+
+    @abstractmethod
+    def best_tiling(self, stage: Stage, share: float) -> Tiling:
+        """For a stage that runs as it is, in one launch."""
+
+    def prepared(self, stage: Stage) -> Stage:
+        """The form in which the target would have a stage, before it is given its share."""
+        return stage
+
+    def in_launch_order(self, phases: Iterable[Phase]) -> list[Phase]:
+        return list(phases)
+
+    def preferred_walks(self, access: Access, tiling: Tiling) -> list[tuple[Dim, ...]] | None:
+        """The orders, fastest first, in which it would find a buffer; None for the usual ones."""
+        return None
+
+    def tiled(self, stage: Stage, share: float) -> Phase:
+        simple = stage.simplified()
+        known, question = memo_of(Scheduler.tiled), (simple, self, share)
+        if question not in known:
+            known[question] = self.best_tiling(simple, share)
+        return simple, known[question]
+
+    def seconds(self, plan: Plan) -> float:
+        return sum(tiling.seconds + self.target.launch_seconds for _, tiling in plan)
+
+    def may_gain_from_launches(self, stage: Stage, whole: Phase) -> bool:
+        """Another launch cannot speed up what takes less time than a launch."""
+        is_brief = self.seconds([whole]) < 2 * self.target.launch_seconds and not whole[1].shortfall
+        return bool(stage.reduced) and not (stage.is_sequential or is_brief)
