@@ -10,7 +10,7 @@ from typing import Any
 
 from ..dialects.context import mlir_context
 from ..dialects.support.attributes import to_attribute
-from ..dialects.support.entry import RIVAL
+from ..dialects.support.entry import CANDIDATE_RANK
 from ..dialects.support.mlir import ir
 from ..dialects.targets import Target
 from ..dialects.targets.processors import host_processor
@@ -89,14 +89,14 @@ def _lower(model: Model) -> Imported:
 
 
 @default_float_mode()
-def _build(imported: Imported, options: Options, progress: Progress, rival: int) -> Saved:
+def _build(imported: Imported, options: Options, progress: Progress, rank: int) -> Saved:
     from .assemble import build  # The passes take longer to import than the cache to answer.
 
     try:
         with mlir_context(), imported.source.diagnostics():
             module = imported.source.parse()
             options.apply(module, imported)
-            module.operation.attributes[RIVAL] = to_attribute(rival)
+            module.operation.attributes[CANDIDATE_RANK] = to_attribute(rank)
             return Saved(*build(module, progress))
     except _NO_FAULT_OF_OURS:
         raise

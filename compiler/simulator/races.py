@@ -66,7 +66,7 @@ class AccessHistory:
         np.minimum.at(high.reshape(-1), words, least)
         return race
 
-    def rivals(self, words: Array, threads: Array) -> Array:
+    def conflicting(self, words: Array, threads: Array) -> Array:
         """For each store that was just noted, another thread that stores there, or else itself."""
         last, first = (end.take(words) for end in self._intervals["store"])
         return np.where(threads < last, last, first)

@@ -76,8 +76,8 @@ class Place(NamedTuple):
             differs = self.load().view(bits) != values.view(bits)
             if (lost := restrict(self.mask, differs)) is not None:
                 lane = first(lost)
-                rivals = within(self.mask, self.indices == value_at(self.indices, lane))
-                raise self.clash(lane, int(np.nonzero(rivals)[1][-1]))
+                conflicting = within(self.mask, self.indices == value_at(self.indices, lane))
+                raise self.clash(lane, int(np.nonzero(conflicting)[1][-1]))
 
 
 class _Copy(NamedTuple):
@@ -357,11 +357,11 @@ class SharedSpace:
                 raise self._fault(access, address, lane_of(written.argmin()), _UNWRITTEN)
             return False
         history.written.put(words, True)
-        rivals = history.rivals(words, threads)
-        if (strangers := (rivals ^ threads) >= WARP).any():
+        conflicting = history.conflicting(words, threads)
+        if (strangers := (conflicting ^ threads) >= WARP).any():
             at = int(strangers.argmax())
-            raise self._race(access, address, "store", lane_of(at), int(rivals[at]))
-        return bool((rivals != threads).any())
+            raise self._race(access, address, "store", lane_of(at), int(conflicting[at]))
+        return bool((conflicting != threads).any())
 
     def _race(self, access: Access, address: Array, kind: str, lane: Lane, other: int) -> Fault:
         detail = f", with no barrier between it and the {kind} by thread {other}"

@@ -28,7 +28,7 @@ TEMP_BYTES = "ongrain.temp_bytes"
 FUSION = "ongrain.fusion"
 PRECISION = "ongrain.precision"
 PROPAGATE_PANELS = "ongrain.propagate_panels"
-RIVAL = "ongrain.rival"
+CANDIDATE_RANK = "ongrain.candidate_rank"
 """On the module: which of the cost model's plans each kernel takes. Its best is 0."""
 CONCATS = "ongrain.concats"
 
@@ -96,10 +96,12 @@ def tensor_labels(function: ir.OpView) -> dict[ir.Value, str]:
 def target_of(module: ir.Module) -> Target:
     attributes = module.operation.attributes
     target = find_target(attributes[TARGET].value) if TARGET in attributes else DEFAULT_TARGET
-    rival = getattr(attributes.get(RIVAL), "value", 0)
-    if type(rival) is not int or rival < 0:
-        raise CompileError(f"{RIVAL} cannot be {attributes[RIVAL]}", hint="the best plan is 0")
-    return replace(target, allows_tf32=precision_of(module) == "tf32", rival=rival)
+    rank = getattr(attributes.get(CANDIDATE_RANK), "value", 0)
+    if type(rank) is not int or rank < 0:
+        raise CompileError(
+            f"{CANDIDATE_RANK} cannot be {attributes[CANDIDATE_RANK]}", hint="the best plan is 0"
+        )
+    return replace(target, allows_tf32=precision_of(module) == "tf32", candidate_rank=rank)
 
 
 def target_around(op: ir.OpView | ir.Operation) -> Target | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...dialects.support.mlir import ir
 from ..schedule.backend import Backend
 from ..schedule.launches import Launches
-from ..schedule.tiling import Phase
+from ..schedule.tiling import ScheduledStage
 from .lower_to_cpu import LowerToCpu
 from .panels.assign import AssignPanels
 from .panels.chains import ChainProducts
@@ -23,5 +23,7 @@ class CpuBackend(Backend):
     def scheduler(self) -> CpuScheduler:
         return CpuScheduler(self.target)
 
-    def write_kernel(self, launches: Launches, phases: Sequence[Phase], plain: bool) -> ir.OpView:
-        return write_kernel(launches, phases, self.target, plain)
+    def write_kernel(
+        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+    ) -> ir.OpView:
+        return write_kernel(launches, scheduled, self.target, plain)

@@ -20,11 +20,11 @@ from ..kernel_ir.accesses import accesses_of
 from ..kernel_ir.combiners import with_wide_extremes, with_wide_sums
 from ..kernel_ir.reader import IN_ORDER, SPAN, STREAMS, THREADED
 from ..kernel_ir.stage import Stage, size_of
-from ..kernel_ir.terms import Buffer
+from ..kernel_ir.terms import BufferRef
 from ..kernel_ir.writer import StageWriter
 from ..schedule.launches import Launches
-from ..schedule.plain import plain_phase
-from ..schedule.tiling import Phase, Tiling
+from ..schedule.plain import scheduled_plainly
+from ..schedule.tiling import ScheduledStage, Tiling
 from .emit.folds import LONGEST_SUM
 from .panels.marks import with_packs
 from .schedule.blocking import ProductTiling
@@ -33,33 +33,37 @@ from .schedule.tiles import CpuTiling
 
 
 def write_kernel(
-    launches: Launches, phases: Sequence[Phase], target: Target, plain: bool
+    launches: Launches, scheduled: Sequence[ScheduledStage], target: Target, plain: bool
 ) -> ir.OpView:
-    phases = [(stage, _rival_product(tiling, target)) for stage, tiling in phases]
-    kernel = launches.write([_as_written(*phase, target, plain) for phase in phases], _write_stage)
-    _annotate(kernel, phases, launches.layouts, target)
+    scheduled = [(stage, _ranked_product(tiling, target)) for stage, tiling in scheduled]
+    kernel = launches.write([_as_written(*each, target, plain) for each in scheduled], _write_stage)
+    _annotate(kernel, scheduled, launches.layouts, target)
     return kernel
 
 
-def _write_stage(stage: Stage, tiling: Tiling, _: int, buffers: Mapping[Buffer, ir.Value]) -> int:
+def _write_stage(
+    stage: Stage, tiling: Tiling, _: int, buffers: Mapping[BufferRef, ir.Value]
+) -> int:
     """One thread holds a whole tile, so there is one layout and nothing to convert."""
     layout = TileLayout.for_one_thread(tuple(tiling.tile[dim] for dim in stage.dims))
     StageWriter(stage, [layout], buffers).write()
     return 0
 
 
-def _rival_product(tiling: Tiling, target: Target) -> Tiling:
-    return tiling.rival(target.rival) if isinstance(tiling, ProductTiling) else tiling
+def _ranked_product(tiling: Tiling, target: Target) -> Tiling:
+    return tiling.candidate(target.candidate_rank) if isinstance(tiling, ProductTiling) else tiling
 
 
-def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Phase:
+def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> ScheduledStage:
     if isinstance(tiling, ProductTiling):
         stage = with_packs(stage, tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1, tiling.seconds)
     if plain:
-        tiling = Tiling({**plain_phase(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1)
+        tiling = Tiling(
+            {**scheduled_plainly(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1
+        )
     elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
-        tiling = tiling.rival(target.rival)
+        tiling = tiling.candidate(target.candidate_rank)
     stage = with_wide_extremes(stage)
     return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
 
@@ -71,15 +75,17 @@ def _has_long_sums(stage: Stage, tiling: Tiling) -> bool:
     return max(4 * in_tile / LONGEST_SUM, tiles) > LONGEST_SUM
 
 
-def _annotate(kernel: ir.OpView, phases: Sequence[Phase], layouts: Layouts, target: Target) -> None:
+def _annotate(
+    kernel: ir.OpView, scheduled: Sequence[ScheduledStage], layouts: Layouts, target: Target
+) -> None:
     flag, cpu = ir.UnitAttr.get(), target.cpu
-    work = sum(tiling.work for _, tiling in phases if isinstance(tiling, CpuTiling))
+    work = sum(tiling.work for _, tiling in scheduled if isinstance(tiling, CpuTiling))
     if work > WORTH_THREADS:
         kernel.attributes[THREADED] = flag
-    accesses = [access for stage, _ in phases for access in accesses_of(stage)]
+    accesses = [access for stage, _ in scheduled for access in accesses_of(stage)]
     written = sum(access.bytes for access in accesses if access.is_store)
     overflows = kernel.report["bytes"].value > cpu.shared_cache and written > cpu.shared_cache / 4
-    for op, (stage, tiling) in zip(body_of(kernel), phases, strict=True):
+    for op, (stage, tiling) in zip(body_of(kernel), scheduled, strict=True):
         if isinstance(tiling, ProductTiling):
             set_blocking(op, tiling.blocking)
         elif overflows and cpu.streams:

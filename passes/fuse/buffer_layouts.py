@@ -2,8 +2,8 @@
 
 A buffer is free unless the signature, a custom call or the source pins it. The pieces of a join
 are windows of one buffer. Each free buffer has a few candidates: the layout that it has, and those
-that its kernels wish for. A candidate makes the kernel on its other side wish in turn, so that a
-change of direction can move along a chain to the place where it is cheapest.
+that its kernels prefer. A candidate makes the kernel on its other side state preferences of its
+own, so that a change of direction can move along a chain to the place where it is cheapest.
 
 Each kernel's modelled time is then a function of the choices for its buffers, and `search`
 minimizes the sum. A kernel that only copies costs nothing if its two sides agree, since it goes.
@@ -23,12 +23,12 @@ from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, ter
 from ..analysis.graph import COPY, is_update, through_views
 from ..analysis.layouts import Layouts, dense_in, layout_order, signature_layouts
 from ..kernel_ir.trace import Refusal
-from ..schedule.kernel import Kernel
+from ..schedule.kernel import KernelPlan
 from ..schedule.scheduler import Scheduler
 from ..support.minimize import Cost, Setting, minimize
 from .concats import has_wide_pieces
 from .partition import Group, Partition
-from .preferences import least_seconds, wishes_of
+from .preferences import least_seconds, preferred_orders
 
 _TINY_BYTES = 64 * 1024
 """Moving this much takes a hundredth as long as a launch."""
@@ -52,7 +52,7 @@ class BufferLayouts:
     ) -> None:
         self.function, self.partition, self.layouts = function, partition, layouts
         self.scheduler, self.mode = scheduler, mode
-        self._described: dict[tuple[Group, _Placement], Kernel | None] = {}
+        self._described: dict[tuple[Group, _Placement], KernelPlan | None] = {}
         self._budget = _BUDGET + _BUDGET_PER_OP * len(partition.reads)
         self._joins = {
             g.results[0]: g.results[0].owner for g in partition.groups if g.takes_no_kernel
@@ -104,7 +104,7 @@ class BufferLayouts:
         reserve = max(0, self._budget // 2)
         while pending and self._budget > reserve:
             group, trial = pending.popleft()
-            for buffer, layout in self._wishes(group, trial):
+            for buffer, layout in self._preferences(group, trial):
                 if buffer in found and self._is_worth_trying(buffer, layout, found[buffer]):
                     found[buffer].append(layout)
                     for user in users[buffer]:
@@ -126,14 +126,16 @@ class BufferLayouts:
             if not is_bound and (matters or value in copied):
                 yield value
 
-    def _wishes(self, group: Group, trial: _Placement) -> list[tuple[ir.Value, MemoryLayout]]:
+    def _preferences(self, group: Group, trial: _Placement) -> list[tuple[ir.Value, MemoryLayout]]:
         """What a kernel would like, if some of its buffers had other layouts."""
         present = [(buffer, self.layouts[buffer]) for buffer, _ in trial]
         for buffer, layout in trial:
             self._place(buffer, layout)
         kernel = self._describe(group)
         orders = (
-            list(wishes_of(kernel, group.results, self.layouts, self.scheduler)) if kernel else []
+            list(preferred_orders(kernel, group.results, self.layouts, self.scheduler))
+            if kernel
+            else []
         )
         for buffer, layout in present:
             self._place(buffer, layout)
@@ -170,7 +172,7 @@ class BufferLayouts:
         tensors = [] if self._removable_copy(group) else [v for v, _ in self._placement(group)]
         return kernel.seconds - least_seconds(tensors, self.scheduler.target) if kernel else 0
 
-    def _describe(self, group: Group) -> Kernel | None:
+    def _describe(self, group: Group) -> KernelPlan | None:
         """With the layouts as they are. None if it is refused."""
         key = group, self._placement(group)
         if key not in self._described:
@@ -220,7 +222,7 @@ class BufferLayouts:
         return self._wholes.get(value, value)
 
 
-def _effort(kernel: Kernel | None) -> int:
+def _effort(kernel: KernelPlan | None) -> int:
     """Pieces that share a table are one term, but each of them has to be traced."""
     if kernel is None:
         return 1

@@ -15,7 +15,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, terminator_of
 from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
-from ..schedule.kernel import Kernel, describe_kernel
+from ..schedule.kernel import KernelPlan, describe_kernel
 from ..schedule.scheduler import Scheduler
 
 _BARRIERS = {
@@ -31,7 +31,7 @@ class Group:
     position: float
     """Groups run in this order."""
     reason: str = "it computes a result"
-    kernel: Kernel | None = None
+    kernel: KernelPlan | None = None
     """Its description, once one has been needed."""
     takes_no_kernel: bool = False
     """A concat whose pieces other groups write in place, or a custom call."""
@@ -42,7 +42,7 @@ class Group:
 
     def describe(
         self, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler
-    ) -> Kernel:
+    ) -> KernelPlan:
         """What it would be as a kernel with these layouts. Raises Refusal."""
         results = [(value, layout_of(value)) for value in self.results]
         return describe_kernel(self.work, results, layout_of, scheduler)

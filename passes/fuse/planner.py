@@ -15,12 +15,12 @@ from ...dialects.support.ops import defining_op, name_of, shape_of, users_of
 from ..analysis.graph import CONCAT, is_reduction
 from ..analysis.layouts import Layouts, dense_in, layout_order
 from ..kernel_ir.trace import Refusal
-from ..schedule.kernel import TOO_MANY_PARAMETERS, Kernel
+from ..schedule.kernel import TOO_MANY_PARAMETERS, KernelPlan
 from ..schedule.scheduler import Scheduler
 from .concats import has_wide_pieces
 from .first_groups import epilogues
 from .partition import Group, Partition
-from .preferences import wishes_of
+from .preferences import preferred_orders
 
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03
@@ -110,8 +110,10 @@ class Planner:
         )
         tables = {read.source for read in reads if read.map is None}.intersection(producer.results)
         for reader in readers if tables else ():
-            wishes = wishes_of(self._kernel(reader), reader.results, self.layouts, self.scheduler)
-            for table, order in dict.fromkeys(wishes):
+            preferences = preferred_orders(
+                self._kernel(reader), reader.results, self.layouts, self.scheduler
+            )
+            for table, order in dict.fromkeys(preferences):
                 if table in tables and order != layout_order(self.layouts[table]):
                     turned = {table: dense_in(order, shape_of(table))}
                     apart = sum(self._describe(g, turned).seconds for g in (producer, *readers))
@@ -244,12 +246,12 @@ class Planner:
     def _seconds(self, groups: Sequence[Group]) -> float:
         return sum(self._kernel(group).seconds for group in groups)
 
-    def _kernel(self, group: Group) -> Kernel:
+    def _kernel(self, group: Group) -> KernelPlan:
         if group.kernel is None:
             group.kernel = self._describe(group, {})
         return group.kernel
 
-    def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> Kernel:
+    def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> KernelPlan:
         return group.describe(lambda x: changed.get(x) or self.layouts[x], self.scheduler)
 
 

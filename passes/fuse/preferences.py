@@ -1,7 +1,7 @@
 """The orders of dimensions in which a kernel would like to find its buffers.
 
 It would like each access to run in the direction of each other large one, and so a kernel that has
-one direction wishes only for what it has. A slow reduction would also try its rows as the fastest
+one direction prefers only what it has. A slow reduction would also try its rows as the fastest
 dimensions, and as the slowest. A target's scheduler may know better.
 """
 
@@ -14,7 +14,7 @@ from ...dialects.targets import Target
 from ..analysis.layouts import Layouts, Order, layout_order, rearranged
 from ..kernel_ir.accesses import Access, accesses_of
 from ..kernel_ir.stage import Stage
-from ..schedule.kernel import Kernel
+from ..schedule.kernel import KernelPlan
 from ..schedule.scheduler import Scheduler
 
 _NEGLIGIBLE = 16
@@ -23,8 +23,8 @@ _SLOW = 1.1
 """Times as long as moving the bytes takes."""
 
 
-def wishes_of(
-    kernel: Kernel, results: Sequence[ir.Value], layouts: Layouts, scheduler: Scheduler
+def preferred_orders(
+    kernel: KernelPlan, results: Sequence[ir.Value], layouts: Layouts, scheduler: Scheduler
 ) -> Iterator[tuple[ir.Value, Order]]:
     """`layouts` are those with which the kernel was described."""
     tensors = {"input": kernel.inputs, "result": results}

@@ -7,7 +7,7 @@ from ...dialects.support.mlir import ir
 from ..analysis.layouts import Layouts
 from ..schedule.backend import Backend
 from ..schedule.launches import Launches
-from ..schedule.tiling import Phase
+from ..schedule.tiling import ScheduledStage
 from .emit.lower_to_gpu import LowerToGpu
 from .operand_copies import copy_awkward_factors
 from .predict.counters import predicted_figures
@@ -24,10 +24,12 @@ class GpuBackend(Backend):
     def scheduler(self) -> GpuScheduler:
         return GpuScheduler(self.target)
 
-    def write_kernel(self, launches: Launches, phases: Sequence[Phase], plain: bool) -> ir.OpView:
+    def write_kernel(
+        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+    ) -> ir.OpView:
         if plain:
-            return write_plain(launches, phases)
-        return write_best(launches, phases, self.target.rival)
+            return write_plain(launches, scheduled)
+        return write_best(launches, scheduled, self.target.candidate_rank)
 
     def fits(self, kernel: ir.OpView) -> bool:
         return fits(kernel)

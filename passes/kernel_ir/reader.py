@@ -12,7 +12,7 @@ from ...dialects.tile import indices_of
 from .stage import Stage, Store, StoreOrder
 from .terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Combiner,
     Coordinate,
     Load,
@@ -78,7 +78,7 @@ class StageReader:
 
     def _load(self, op: ir.OpView) -> Load:
         (source, *offsets), attributes = op.operands, op.attributes
-        buffer = Buffer(source.arg_number, 0)
+        buffer = BufferRef(source.arg_number, 0)
         if "table" in attributes:
             count, pitch = from_attribute(attributes["table"])
             buffer = buffer._replace(elements=count * pitch, role="table", pitch=pitch)
@@ -92,7 +92,7 @@ class StageReader:
         (value, buffer, *offsets), order = op.operands, None
         if COMBINE in op.attributes:
             order = StoreOrder(self._indices(op, "turn")[0], op.attributes[COMBINE].value)
-        [address], target = self._indices(op, "address"), Buffer(buffer.arg_number, 0)
+        [address], target = self._indices(op, "address"), BufferRef(buffer.arg_number, 0)
         return Store(target, address, self.terms[value], self._of(offsets), order)
 
     def _of(self, values: Sequence[ir.Value]) -> tuple[Term, ...]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ...dialects.algebra.index import Dim, Index, Quotient
 from .terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Coordinate,
     Load,
     Reduce,
@@ -42,7 +42,7 @@ class StoreOrder(NamedTuple):
 
 @dataclass(frozen=True)
 class Store:
-    buffer: Buffer
+    buffer: BufferRef
     address: Index
     value: Term
     offsets: tuple[Term, ...] = ()

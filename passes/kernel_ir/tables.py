@@ -10,7 +10,7 @@ from itertools import groupby
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.linear_layout import ceil_log2
-from .terms import Buffer, Load, Term, postorder, rewrite, simplest_guards
+from .terms import BufferRef, Load, Term, postorder, rewrite, simplest_guards
 
 FEWEST_IN_A_TABLE = 8
 
@@ -30,13 +30,13 @@ def _pattern_of(piece: Term) -> Term:
     def step(term: Term, operands: tuple[Term, ...]) -> Term:
         if not isinstance(term, Load):
             return term.rebuilt(operands, {})
-        slot = Buffer(slots.index(term.buffer), term.buffer.elements)
+        slot = BufferRef(slots.index(term.buffer), term.buffer.elements)
         return Load(term.type, operands, slot, term.address, term.guards)
 
     return rewrite([piece], step)[0]
 
 
-def tabulate(pieces: Sequence[Term], number: Index, tables: list[Buffer]) -> Term:
+def tabulate(pieces: Sequence[Term], number: Index, tables: list[BufferRef]) -> Term:
     """The piece with that number, or anything if there is none. New tables are appended."""
     columns = zip(*map(_buffers_of, pieces), strict=True)
     members_of = {members[0]: members for members in columns}
@@ -46,7 +46,7 @@ def tabulate(pieces: Sequence[Term], number: Index, tables: list[Buffer]) -> Ter
     # The gap keeps members from looking like one run, and a power of two keeps them aligned.
     pitch = 128 << ceil_log2(reach + 1)
     table_of = {
-        first: Buffer(len(tables) + n, sum(b.elements for b in members), "table", members, pitch)
+        first: BufferRef(len(tables) + n, sum(b.elements for b in members), "table", members, pitch)
         for n, (first, members) in enumerate(members_of.items())
         if len(set(members)) > 1
     }
@@ -65,5 +65,5 @@ def tabulate(pieces: Sequence[Term], number: Index, tables: list[Buffer]) -> Ter
     return rewrite(pieces[:1], step)[0]
 
 
-def _buffers_of(piece: Term) -> list[Buffer]:
+def _buffers_of(piece: Term) -> list[BufferRef]:
     return list(dict.fromkeys(x.buffer for x in postorder([piece]) if isinstance(x, Load)))

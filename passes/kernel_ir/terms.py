@@ -93,12 +93,12 @@ class Test(Term):
         return Test(self.type, (), simplest_condition(self.condition.substitute(values)))
 
 
-class Buffer(NamedTuple):
+class BufferRef(NamedTuple):
     position: int
     """Among the kernel's buffers of the same role."""
     elements: int
     role: Literal["input", "result", "scratch", "table"] = "input"
-    members: tuple[Buffer, ...] = ()
+    members: tuple[BufferRef, ...] = ()
     """A table stands for several inputs, as if they lay `pitch` elements apart in one."""
     pitch: int = 0
     is_dense: bool = False
@@ -110,7 +110,7 @@ class Buffer(NamedTuple):
 class Load(Term):
     """Reads only where all guards are at least 0. An operand is an offset that data decides."""
 
-    buffer: Buffer
+    buffer: BufferRef
     address: Index
     guards: tuple[Index, ...]
 

@@ -31,7 +31,7 @@ from .stage import Store, StoreOrder
 from .tables import FEWEST_IN_A_TABLE, runs_of_one_pattern, tabulate
 from .terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Combiner,
     Coordinate,
     Load,
@@ -77,9 +77,9 @@ class Tracer:
         self._positions = count()
         self._reduction_dims: dict[tuple[ir.OpView, tuple[Index, ...]], tuple[Dim, ...]] = {}
         self._visits: dict[ir.OpView, int] = {}
-        self.buffers: dict[ir.Value, Buffer] = {}
+        self.buffers: dict[ir.Value, BufferRef] = {}
         """The tensors that are read from memory, or updated there."""
-        self._tables: list[Buffer] = []
+        self._tables: list[BufferRef] = []
         self._updated: set[ir.Value] = set()
 
     @property
@@ -89,7 +89,7 @@ class Tracer:
         return len(self.buffers) + len(tabled) - len(set(tabled))
 
     def store(
-        self, value: ir.Value, layout: MemoryLayout, buffer: Buffer
+        self, value: ir.Value, layout: MemoryLayout, buffer: BufferRef
     ) -> tuple[tuple[Dim, ...], Store]:
         """The store that writes a result, and the variables that it runs over."""
         self._visits.clear()
@@ -100,7 +100,7 @@ class Tracer:
         return dims, Store(buffer, layout.address(point), self._element(_Element(value, point, ())))
 
     def _update(
-        self, op: ir.OpView, layout: MemoryLayout, buffer: Buffer
+        self, op: ir.OpView, layout: MemoryLayout, buffer: BufferRef
     ) -> tuple[tuple[Dim, ...], Store]:
         """It runs over the piece alone. The rest of the result is in memory already."""
         (base, piece, *_), type = op.operands, ir.IndexType.get()
@@ -137,11 +137,11 @@ class Tracer:
             order = StoreOrder(here[corner.index(FOR_EACH)], op.attributes[COMBINE].value)
         return dims, Store(buffer, address, value, offsets, order)
 
-    def _buffer(self, value: ir.Value) -> Buffer:
+    def _buffer(self, value: ir.Value) -> BufferRef:
         if value not in self.buffers:
             elements, layout = prod(shape_of(value)), self._layout_of(value)
             is_dense = layout.span == elements and layout.is_injective
-            self.buffers[value] = Buffer(
+            self.buffers[value] = BufferRef(
                 len(self.buffers), elements, is_dense=is_dense, is_constant=is_constant(value)
             )
         return self.buffers[value]

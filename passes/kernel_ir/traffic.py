@@ -9,7 +9,7 @@ from ...dialects.algebra.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
 from .accesses import Access, Run, Tile, accesses_of
 from .stage import Stage
-from .terms import Buffer, Load, Reduce, Term, postorder
+from .terms import BufferRef, Load, Reduce, Term, postorder
 
 _CACHED = 0.3
 """What it costs another block to read a byte again, beside reading it from DRAM."""
@@ -20,7 +20,7 @@ _SHORT_LOAD_LOSS, _SHORT_STORE_LOSS = 0.2, 0.7
 """What the shortest runs lose beyond the bytes that they waste."""
 
 
-class Demand:
+class MemoryTraffic:
     def __init__(self, stage: Stage) -> None:
         self.stage, self.accesses = stage, accesses_of(stage)
         self.bytes = sum(access.bytes for access in self.accesses)
@@ -30,7 +30,7 @@ class Demand:
         self._from_dram = _from_dram(self.accesses)
         firsts = {(a.origin.buffer, a.address.variable_part): a for a in reversed(self.accesses)}
         self._shifted = set(self.accesses).difference(firsts.values())
-        taps = Counter[Buffer]()
+        taps = Counter[BufferRef]()
         for access in self.accesses:
             taps[access.origin.buffer] += access.bytes // access.element_bytes
         tapped = (access.origin.buffer for access in self._shifted)

@@ -20,7 +20,7 @@ from .dynamic import multiple_of
 from .stage import Stage, Store, size_of
 from .terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Combiner,
     Coordinate,
     Load,
@@ -41,7 +41,7 @@ class StageWriter:
     """As it stands, for a tile that one thread holds in one layout. A subclass may convert."""
 
     def __init__(
-        self, stage: Stage, layouts: Sequence[TileLayout], buffers: Mapping[Buffer, ir.Value]
+        self, stage: Stage, layouts: Sequence[TileLayout], buffers: Mapping[BufferRef, ir.Value]
     ) -> None:
         self.stage, self.layouts, self.buffers = stage, layouts, buffers
         self.accesses = {access.origin: access for access in accesses_of(stage)}

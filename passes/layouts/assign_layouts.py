@@ -52,28 +52,28 @@ class AssignLayouts(Pass):
         if not all(layout is None or layout.is_injective for layout in pinned):
             raise error_at(function, "a result's layout overlaps itself", "use strides that nest")
         *ops, end = body_of(function)
-        wishes = _wishes(ops, zip(end.operands, pinned, strict=True))
+        preferences = _preferred_orders(ops, zip(end.operands, pinned, strict=True))
         copies = _Copies(list)
         for op in ops:
             if name_of(op) == VIEW:
                 _untangle(op, layouts)
             elif is_work(op):
-                _agree_on_order(op, layouts, wishes.get(op.results[0]), copies)
+                _agree_on_order(op, layouts, preferences.get(op.results[0]), copies)
             elif is_call(op):
                 _deliver_operands(op, layouts)
         _deliver_results(end, layouts, pinned)
 
 
-def _wishes(
+def _preferred_orders(
     ops: list[ir.OpView], results: Iterable[tuple[ir.Value, MemoryLayout | None]]
 ) -> dict[ir.Value, Order]:
     """The order in which each tensor would reach a call or a pinned result with no copy."""
-    wishes: dict[ir.Value, Order] = {}
+    preferences: dict[ir.Value, Order] = {}
 
     def pass_back(value: ir.Value, index_map: IndexMap, order: Order) -> None:
         source, view = through_views(value)
         if (seen := _order_through(index_map.then(view), order)) is not None:
-            wishes.setdefault(source, seen)
+            preferences.setdefault(source, seen)
 
     required = (zip(op.operands, op.required_layouts, strict=True) for op in ops if is_call(op))
     for value, layout in chain(*required, results):
@@ -81,10 +81,10 @@ def _wishes(
         if layout and (order := order_of(layout.address(identity.results))) is not None:
             pass_back(value, identity, order)
     for op in reversed(ops):
-        if is_work(op) and (order := wishes.get(op.results[0])) is not None:
+        if is_work(op) and (order := preferences.get(op.results[0])) is not None:
             for position, index_map in directed_operands(op):
                 pass_back(op.operands[position], index_map, order)
-    return wishes
+    return preferences
 
 
 def _order_through(index_map: IndexMap, order: Order) -> Order | None:
@@ -105,10 +105,12 @@ def _untangle(view: ir.OpView, layouts: Layouts) -> None:
         layouts.infer(view.source.owner)
 
 
-def _agree_on_order(op: ir.OpView, layouts: Layouts, wish: Order | None, copies: _Copies) -> None:
+def _agree_on_order(
+    op: ir.OpView, layouts: Layouts, preferred: Order | None, copies: _Copies
+) -> None:
     orders, votes = list(layouts.operand_orders(op)), Counter[Order]()
-    if wish is not None:
-        votes[wish] = tensor_bytes(op.results[0].type)
+    if preferred is not None:
+        votes[preferred] = tensor_bytes(op.results[0].type)
     for position, order in orders:
         if order is not None:
             votes[order] += tensor_bytes(op.operands[position].type)

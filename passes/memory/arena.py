@@ -35,8 +35,8 @@ def pack(lives: Sequence[Life]) -> list[int]:
             continue
         nodes = list(_cover(leaves + life.first, leaves + life.last + 1))
         above = sorted({node >> up for node in nodes for up in range(1, node.bit_length())})
-        rivals = [*(throughout[node] for node in above), *(at_times[node] for node in nodes)]
-        start = offsets[number] = _lowest_gap([each for each in rivals if each.edges], size)
+        interfering = [*(throughout[node] for node in above), *(at_times[node] for node in nodes)]
+        start = offsets[number] = _lowest_gap([each for each in interfering if each.edges], size)
         for ranges in (*(throughout[n] for n in nodes), *(at_times[n] for n in nodes + above)):
             ranges.add(start, start + size)
     return offsets
@@ -85,12 +85,12 @@ def _cover(start: int, stop: int) -> Iterator[int]:
         start, stop = (start + 1) // 2, stop // 2
 
 
-def _lowest_gap(rivals: Sequence[_Ranges], size: int) -> int:
+def _lowest_gap(interfering: Sequence[_Ranges], size: int) -> int:
     start = 0
     for _ in range(_MOST_ROUNDS):
         tried = start
-        for ranges in rivals:
+        for ranges in interfering:
             start = ranges.past(start, size)
         if start == tried:
             return start
-    return max(ranges.edges[-1] for ranges in rivals)
+    return max(ranges.edges[-1] for ranges in interfering)

@@ -11,7 +11,7 @@ from ..analysis.layouts import Layouts
 from ..support.base import Pass
 from .launches import Launches
 from .scheduler import Scheduler
-from .tiling import Phase
+from .tiling import ScheduledStage
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Backend(ABC):
         """It gives a stage's schedules, and the layouts that a schedule prefers."""
 
     @abstractmethod
-    def write_kernel(self, launches: Launches, phases: Sequence[Phase], plain: bool) -> ir.OpView:
+    def write_kernel(
+        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+    ) -> ir.OpView:
         """The tile.kernel of one launch. A `plain` one converts no layout, and always fits."""
 
     def fits(self, kernel: ir.OpView) -> bool:

@@ -2,7 +2,8 @@
 
 Each result is traced to a stage. A concat's pieces either stay in one stage, where a test picks
 among them, or are cut into stages that run side by side. Stages that read the same memory join.
-A reduction is done whole or in phases. Wherever there is a choice, the cost model makes it.
+A reduction is done whole or in several launches. Wherever there is a choice, the cost model makes
+it.
 """
 
 from collections.abc import Callable, Container, Sequence
@@ -20,11 +21,11 @@ from ..kernel_ir.products import contraction_of
 from ..kernel_ir.rewrites.alignment import share_rows, share_space
 from ..kernel_ir.rewrites.cuts import cut_at_pieces
 from ..kernel_ir.stage import Stage, size_of
-from ..kernel_ir.terms import Buffer, Reduce, postorder
+from ..kernel_ir.terms import BufferRef, Reduce, postorder
 from ..kernel_ir.trace import Refusal, Tracer
 from ..support.memo import memo_of
 from .scheduler import Scheduler
-from .tiling import Phase
+from .tiling import ScheduledStage
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
@@ -36,10 +37,10 @@ _MOST_STORES = 64
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelPlan:
     inputs: list[ir.Value]
     """In the order in which loads number their buffers."""
-    launches: list[list[Phase]]
+    launches: list[list[ScheduledStage]]
     """The stages of each, side by side. There is one launch, unless a reduction is split."""
     seconds: float
     """Modelled, with its launches."""
@@ -47,8 +48,8 @@ class Kernel:
     """For each stage that has any, how many of its values depend on the order of a reduction."""
 
     @property
-    def stages(self) -> list[Phase]:
-        return [phase for launch in self.launches for phase in launch]
+    def stages(self) -> list[ScheduledStage]:
+        return [each for launch in self.launches for each in launch]
 
     @property
     def converts_and_computes(self) -> bool:
@@ -64,7 +65,7 @@ def describe_kernel(
     layout_of: Callable[[ir.Value], MemoryLayout],
     scheduler: Scheduler,
     may_split: bool = True,
-) -> Kernel:
+) -> KernelPlan:
     """The cheapest way to compute the results from tensors outside `work`. Raises Refusal."""
     tracer = Tracer(work, layout_of)
     traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
@@ -76,26 +77,26 @@ def describe_kernel(
             known[question] = _cheapest(traced, scheduler, may_split)
         except Refusal as refusal:
             known[question] = str(refusal)
-    if isinstance(kernel := known[question], Kernel):
+    if isinstance(kernel := known[question], KernelPlan):
         return replace(kernel, inputs=list(tracer.buffers))
     raise Refusal(kernel)
 
 
-def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Kernel:
+def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> KernelPlan:
     """Without its inputs, so that it serves any layer that traces to these stages."""
     target = scheduler.target
 
-    def priced(stages: Sequence[Stage]) -> Kernel:
+    def priced(stages: Sequence[Stage]) -> KernelPlan:
         joined = _join_siblings([share_rows(stage) for stage in stages])
         joined = list(map(scheduler.prepared, joined))
         total, numbers = sum(stage.size for stage in joined), count() if may_split else None
-        plans = [scheduler.schedule(stage, stage.size / total, numbers) for stage in joined]
-        launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*plans)]
+        schedules = [scheduler.schedule(stage, stage.size / total, numbers) for stage in joined]
+        launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*schedules)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
-        seconds = sum(tiling.seconds for plan in plans for _, tiling in plan)
+        seconds = sum(tiling.seconds for schedule in schedules for _, tiling in schedule)
         seconds += len(launches) * target.launch_seconds
-        return Kernel([], launches, seconds, tuple(filter(None, map(_rounded_sums, joined))))
+        return KernelPlan([], launches, seconds, tuple(filter(None, map(_rounded_sums, joined))))
 
     cut = [part for stage in traced for part in cut_at_pieces(stage)]
     kernels = []
@@ -113,13 +114,13 @@ def _rounded_sums(stage: Stage) -> int:
     return sum(size_of(term.dims) for term in stage.reductions if depends_on_order(term))
 
 
-def _pointers(launch: Sequence[Phase]) -> int:
+def _pointers(launch: Sequence[ScheduledStage]) -> int:
     buffers = {access.origin.buffer for stage, _ in launch for access in accesses_of(stage)}
     return sum(len(buffer.members) or 1 for buffer in buffers)
 
 
 def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, position: int) -> Stage:
-    dims, store = tracer.store(value, layout, Buffer(position, prod(shape_of(value)), "result"))
+    dims, store = tracer.store(value, layout, BufferRef(position, prod(shape_of(value)), "result"))
     reduced = {
         d for term in postorder(store.operands) if isinstance(term, Reduce) for d in term.over
     }
@@ -129,7 +130,7 @@ def _trace_result(tracer: Tracer, value: ir.Value, layout: MemoryLayout, positio
 
 def _join_siblings(stages: list[Stage]) -> list[Stage]:
     joined: list[Stage] = []
-    readers: dict[Buffer, list[int]] = {}
+    readers: dict[BufferRef, list[int]] = {}
     for stage in stages:
         buffers = [load.buffer for load in stage.loads]
         recent = {place for buffer in buffers for place in readers.get(buffer, [])[-_HOSTS:]}

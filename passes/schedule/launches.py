@@ -21,10 +21,10 @@ from ...dialects.tile import updates_of
 from ..analysis.graph import is_update
 from ..analysis.layouts import Layouts
 from ..kernel_ir.stage import Stage, size_of
-from ..kernel_ir.terms import Buffer
-from .tiling import Phase, Tiling
+from ..kernel_ir.terms import BufferRef
+from .tiling import ScheduledStage, Tiling
 
-WriteStage = Callable[[Stage, Tiling, int, Mapping[Buffer, ir.Value]], int]
+WriteStage = Callable[[Stage, Tiling, int, Mapping[BufferRef, ir.Value]], int]
 """Writes a tile.stage for so many threads, and returns the shared memory that it takes."""
 
 
@@ -42,19 +42,19 @@ class Launches:
     def results(self) -> list[ir.Value]:
         return [self._values["result", position] for position in range(len(self._fusion.results))]
 
-    def keep(self, kernel: ir.OpView, phases: Sequence[Phase]) -> None:
+    def keep(self, kernel: ir.OpView, scheduled: Sequence[ScheduledStage]) -> None:
         """Makes a kernel that was written for these stages the next launch."""
-        pairs = zip(_written(phases), kernel.results, strict=True)
+        pairs = zip(_written(scheduled), kernel.results, strict=True)
         self._values |= {(buffer.role, buffer.position): value for buffer, value in pairs}
         self.layouts.infer(kernel)
         self.ops.append(kernel)
 
-    def write(self, phases: Sequence[Phase], write_stage: WriteStage) -> ir.OpView:
+    def write(self, scheduled: Sequence[ScheduledStage], write_stage: WriteStage) -> ir.OpView:
         """A tile.kernel that could be the next launch."""
-        written = _written(phases)
-        places, operands = dict[Buffer, int](), list[ir.Value]()
+        written = _written(scheduled)
+        places, operands = dict[BufferRef, int](), list[ir.Value]()
         for buffer in sorted(
-            {load.buffer for stage, _ in phases for load in stage.loads}, key=_order
+            {load.buffer for stage, _ in scheduled for load in stage.loads}, key=_order
         ):
             places[buffer] = len(operands)
             operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
@@ -67,21 +67,21 @@ class Launches:
         places |= {buffer: len(operands) + n for n, buffer in enumerate(written)}
         types, layouts = zip(*(self._result(*item) for item in written.items()), strict=True)
 
-        threads = max(tiling.threads for _, tiling in phases)
+        threads = max(tiling.threads for _, tiling in scheduled)
         op = create("tile.kernel", operands, types, regions=1, layouts=layouts, threads=threads)
         if updates:
             op.attributes["updates"] = to_attribute(updates)
         block = add_block(op, [*types_of(operands), *types])
         buffers = {buffer: block.arguments[place] for buffer, place in places.items()}
         with ir.InsertionPoint(block):
-            shared_bytes = max([write_stage(*phase, threads, buffers) for phase in phases])
+            shared_bytes = max([write_stage(*each, threads, buffers) for each in scheduled])
         op.attributes["shared_bytes"] = to_attribute(shared_bytes)
-        moved = _moved_bytes(op, [stage for stage, _ in phases])
-        report = {"bytes": moved, "stages": [_modelled(tiling) for _, tiling in phases]}
+        moved = _moved_bytes(op, [stage for stage, _ in scheduled])
+        report = {"bytes": moved, "stages": [_modelled(tiling) for _, tiling in scheduled]}
         op.attributes["report"] = to_attribute(report)
         return op
 
-    def _result(self, buffer: Buffer, element: ir.Type) -> tuple[ir.Type, ir.Attribute]:
+    def _result(self, buffer: BufferRef, element: ir.Type) -> tuple[ir.Type, ir.Attribute]:
         if buffer.role == "result":
             fusion, position = self._fusion, buffer.position
             return fusion.results[position].type, fusion.attributes["layouts"][position]
@@ -89,8 +89,8 @@ class Launches:
         return tensor_type(shape, element), layout_attribute(MemoryLayout.dense(shape))
 
 
-def _written(phases: Sequence[Phase]) -> dict[Buffer, ir.Type]:
-    elements = {store.buffer: store.value.type for stage, _ in phases for store in stage.stores}
+def _written(scheduled: Sequence[ScheduledStage]) -> dict[BufferRef, ir.Type]:
+    elements = {store.buffer: store.value.type for stage, _ in scheduled for store in stage.stores}
     return dict(sorted(elements.items(), key=lambda item: _order(item[0])))
 
 
@@ -100,7 +100,7 @@ def _modelled(tiling: Tiling) -> dict[str, Any]:
         "extents": [dim.extent for dim in tiling.tile],
         "tile": list(tiling.tile.values()),
         "seconds": float(tiling.seconds),
-        "shortfall": float(tiling.shortfall),
+        "efficiency_gap": float(tiling.efficiency_gap),
     }
 
 
@@ -116,5 +116,5 @@ def _moved_bytes(kernel: ir.OpView, stages: Sequence[Stage]) -> int:
     return sum(written) + sum(tensor_bytes(x.type) for x in kernel.operands if x not in bases)
 
 
-def _order(buffer: Buffer) -> tuple[str, int]:
+def _order(buffer: BufferRef) -> tuple[str, int]:
     return buffer.role, buffer.position

@@ -3,12 +3,12 @@
 from math import prod
 
 from ..kernel_ir.stage import Stage
-from .tiling import Phase, Tiling
+from .tiling import ScheduledStage, Tiling
 
 _THREADS = 256
 
 
-def plain_phase(stage: Stage) -> Phase:
+def scheduled_plainly(stage: Stage) -> ScheduledStage:
     """An element a thread, along what is written."""
     tile = dict.fromkeys(stage.dims, 1)
     for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):

@@ -9,7 +9,7 @@ from ...dialects.targets import Target
 from ..kernel_ir.accesses import Access
 from ..kernel_ir.stage import Stage
 from ..support.memo import memo_of
-from .tiling import Phase, Plan, Tiling
+from .tiling import Schedule, ScheduledStage, Tiling
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,9 @@ class Scheduler(ABC):
     target: Target
 
     @abstractmethod
-    def schedule(self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None) -> Plan:
+    def schedule(
+        self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None
+    ) -> Schedule:
         """The fastest way. Without numbers for the buffers between launches, it takes only one."""
 
     @abstractmethod
@@ -30,24 +32,26 @@ class Scheduler(ABC):
         """The form in which the target would have a stage, before it is given its share."""
         return stage
 
-    def in_launch_order(self, phases: Iterable[Phase]) -> list[Phase]:
-        return list(phases)
+    def in_launch_order(self, scheduled: Iterable[ScheduledStage]) -> list[ScheduledStage]:
+        return list(scheduled)
 
     def preferred_walks(self, access: Access, tiling: Tiling) -> list[tuple[Dim, ...]] | None:
         """The orders, fastest first, in which it would find a buffer; None for the usual ones."""
         return None
 
-    def tiled(self, stage: Stage, share: float) -> Phase:
+    def tiled(self, stage: Stage, share: float) -> ScheduledStage:
         simple = stage.simplified()
         known, question = memo_of(Scheduler.tiled), (simple, self, share)
         if question not in known:
             known[question] = self.best_tiling(simple, share)
         return simple, known[question]
 
-    def seconds(self, plan: Plan) -> float:
-        return sum(tiling.seconds + self.target.launch_seconds for _, tiling in plan)
+    def seconds(self, schedule: Schedule) -> float:
+        return sum(tiling.seconds + self.target.launch_seconds for _, tiling in schedule)
 
-    def may_gain_from_launches(self, stage: Stage, whole: Phase) -> bool:
+    def may_gain_from_launches(self, stage: Stage, whole: ScheduledStage) -> bool:
         """Another launch cannot speed up what takes less time than a launch."""
-        is_brief = self.seconds([whole]) < 2 * self.target.launch_seconds and not whole[1].shortfall
+        is_brief = (
+            self.seconds([whole]) < 2 * self.target.launch_seconds and not whole[1].efficiency_gap
+        )
         return bool(stage.reduced) and not (stage.is_sequential or is_brief)

@@ -12,18 +12,18 @@ from math import ceil, prod
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import linearize
 from ..kernel_ir.stage import Stage, Store, size_of
-from ..kernel_ir.terms import Buffer, Load, Reduce, Term, postorder
-from .tiling import Phase, Tiling
+from ..kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
+from .tiling import ScheduledStage, Tiling
 
 
 def split_rows(
-    stage: Stage, tiled: Callable[[Stage], Phase], numbers: Iterator[int], blocks: int
-) -> list[Phase]:
+    stage: Stage, tiled: Callable[[Stage], ScheduledStage], numbers: Iterator[int], blocks: int
+) -> list[ScheduledStage]:
     """Into about that many blocks.
 
     `tiled` picks a stage's tile, and scratch buffers take their positions from `numbers`.
     """
-    phases = []
+    schedule = []
     while stage.reductions:
         level = stage.reduction_levels[0]
         early = [store for store in stage.stores if store.value not in _after(stage, level)]
@@ -31,29 +31,29 @@ def split_rows(
         stage = replace(stage, stores=tuple(s for s in stage.stores if s not in early))
         partial, totals = _reduce_tiles(stage, level, early, tiled, numbers, blocks)
         finish, stage = _finish(stage, totals, numbers)
-        phases += [partial, tiled(finish)]
-    return [*phases, tiled(stage)] if stage.stores else phases
+        schedule += [partial, tiled(finish)]
+    return [*schedule, tiled(stage)] if stage.stores else schedule
 
 
 def _reduce_tiles(
     stage: Stage,
     level: list[Reduce],
     early: list[Store],
-    tiled: Callable[[Stage], Phase],
+    tiled: Callable[[Stage], ScheduledStage],
     numbers: Iterator[int],
     blocks: int,
-) -> tuple[Phase, dict[Term, Term]]:
-    """The phase that writes partial results, and each reduction as a fold of those."""
+) -> tuple[ScheduledStage, dict[Term, Term]]:
+    """The stage that writes partial results, and each reduction as a fold of those."""
     rows, row = size_of(stage.parallel), _row_number(stage)
     parts = list(dict.fromkeys(part for term in level for part in term.siblings))
-    unplaced = [Store(Buffer(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
+    unplaced = [Store(BufferRef(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
     first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
     count = prod(ceil(dim.extent / tiling.tile[dim]) for dim in first.reduced)
     if not early and (divided := _divided(first, tiling, blocks)):
         first, tiling = tiled(divided)
         count = size_of(first.parallel) // rows
 
-    buffers = {part: Buffer(next(numbers), count * rows, "scratch") for part in parts}
+    buffers = {part: BufferRef(next(numbers), count * rows, "scratch") for part in parts}
     placed = zip(first.stores[len(early) :], buffers.values(), strict=True)
     stores = *first.stores[: len(early)], *(replace(s, buffer=buffer) for s, buffer in placed)
 
@@ -106,7 +106,9 @@ def _finish(stage: Stage, totals: dict[Term, Term], numbers: Iterator[int]) -> t
     wanted = postorder((store.value for store in left.stores), stop=known.__contains__)
     rows, row = size_of(stage.parallel), _row_number(stage)
     kept = [
-        Store(Buffer(next(numbers), rows, "scratch"), row, term) for term in wanted if term in known
+        Store(BufferRef(next(numbers), rows, "scratch"), row, term)
+        for term in wanted
+        if term in known
     ]
     loads: dict[Term, Term] = {s.value: Load(s.value.type, (), s.buffer, row, ()) for s in kept}
 

@@ -16,16 +16,16 @@ class Tiling:
     threads: int
     seconds: float = 0
     blocks: int = 0
-    shortfall: float = 0
+    efficiency_gap: float = 0
     """How far it is from the guarantee, in efficiency. 0 if on grain with a full grid."""
-    rivals: tuple[Tiling, ...] = ()
-    """The next best."""
+    runners_up: tuple[Tiling, ...] = ()
+    """The next best candidates, which tuning times too."""
 
-    def rival(self, rank: int) -> Tiling:
-        """Itself for 0, and the last of its rivals if it has too few."""
-        return (self, *self.rivals)[: rank + 1][-1]
+    def candidate(self, rank: int) -> Tiling:
+        """Itself for 0, and the last of its runners-up if it has too few."""
+        return (self, *self.runners_up)[: rank + 1][-1]
 
 
-Phase = tuple[Stage, Tiling]
-Plan = list[Phase]
+ScheduledStage = tuple[Stage, Tiling]
+Schedule = list[ScheduledStage]
 """The stages, one for each launch, that together do the work of one."""

@@ -56,11 +56,13 @@ def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend) -> list[ir.Valu
         except Refusal as refusal:
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
         launches = Launches(fusion, [outside[value] for value in kernel.inputs], layouts)
-        for phases in kernel.launches:
-            op = backend.write_kernel(launches, phases, plain)
-            report = from_attribute(op.report) | summarize(fusion, [stage for stage, _ in phases])
+        for scheduled in kernel.launches:
+            op = backend.write_kernel(launches, scheduled, plain)
+            report = from_attribute(op.report) | summarize(
+                fusion, [stage for stage, _ in scheduled]
+            )
             op.attributes["report"] = to_attribute(report)
-            launches.keep(op, phases)
+            launches.keep(op, scheduled)
         return launches
 
     launches = write(plain="plain" in fusion.attributes)

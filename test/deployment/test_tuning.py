@@ -64,7 +64,7 @@ def test_plans_with_other_buffers_are_not_spliced(monkeypatch):
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_rival_plans_are_timed_and_right_and_the_winner_is_cached(target, builds, monkeypatch):
+def test_candidate_plans_are_timed_and_right_and_the_winner_is_cached(target, builds, monkeypatch):
     timed = []
 
     def last_wins(executables, threads):

@@ -98,11 +98,11 @@ class _Chooser:
         whole = self.cpu.vector_bytes
         widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
         for own, theirs in widths:
-            lanes = self._wish(self.leader, own)
+            lanes = self._preferred_lanes(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None
             others = [a for a in self.accesses if a is not self.leader and last in a.dims]
-            for wish in (self._wish(access, theirs) for access in others if theirs):
-                lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in wish.items()}
+            for preferred in (self._preferred_lanes(access, theirs) for access in others if theirs):
+                lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in preferred.items()}
             if _size(lanes) <= self.most:
                 break
         if _size(lanes) > self.most:
@@ -111,7 +111,7 @@ class _Chooser:
             lanes = {self.axes[-1]: min(self.axes[-1].extent, whole // self.size)}
         return lanes
 
-    def _wish(self, access: Access, vector_bytes: int) -> Counts:
+    def _preferred_lanes(self, access: Access, vector_bytes: int) -> Counts:
         """The lanes with which an access fills vectors of this size, fastest first."""
         width = max(1, min(vector_bytes // access.element_bytes, 2 * vector_bytes // self.size))
         lanes, length = Counts(), access.element_bytes

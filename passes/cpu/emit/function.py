@@ -20,7 +20,7 @@ from ....dialects.support.ops import add_block, body_of, create, types_of
 from ....dialects.targets.processors import Processor, host_processor
 from ...emit.builder import Builder, integer
 from ...emit.kernels import overlapping
-from ...kernel_ir.terms import Buffer, simplest_guards
+from ...kernel_ir.terms import BufferRef, simplest_guards
 
 Values = list[ir.Value]
 
@@ -52,8 +52,8 @@ class KernelFunction:
         self.builder.variables[dim := self.lane(extent)] = value
         return Index.of(dim)
 
-    def scratch(self, elements: int, element: ir.Type) -> Buffer:
-        buffer, line = Buffer(self._scratch_end, elements, "scratch"), self.cpu.line_bytes
+    def scratch(self, elements: int, element: ir.Type) -> BufferRef:
+        buffer, line = BufferRef(self._scratch_end, elements, "scratch"), self.cpu.line_bytes
         self._scratch_end += -(-elements * element_bytes(element) // line) * line
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_end)
         return buffer
@@ -63,14 +63,14 @@ class KernelFunction:
         self._scratch_end = 0
         self.slot.cache_clear()
 
-    def _slot(self, purpose: str, elements: int) -> Buffer:
+    def _slot(self, purpose: str, elements: int) -> BufferRef:
         """Scratch memory for any type, which all who ask for the same purpose use in turn."""
         return self.scratch(elements, self.builder.i64)
 
-    def is_read_only(self, buffer: Buffer) -> bool:
+    def is_read_only(self, buffer: BufferRef) -> bool:
         return buffer.role != "scratch" and buffer.position in self._read_only
 
-    def pointer(self, buffer: Buffer, member: ir.Value | None = None) -> ir.Value:
+    def pointer(self, buffer: BufferRef, member: ir.Value | None = None) -> ir.Value:
         """A buffer's position is its block argument's. A table's members come after it."""
         builder, position = self.builder, Index.of(buffer.position)
         if buffer.role == "scratch":

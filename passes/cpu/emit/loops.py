@@ -16,7 +16,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import types_of
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import Buffer, Term, simplest_guards
+from ...kernel_ir.terms import BufferRef, Term, simplest_guards
 from ..schedule.cost import instructions_of, leading_access
 from ..schedule.tiles import even_size
 from .axes import Axis, axes_of, choose_lanes, in_order
@@ -56,7 +56,7 @@ class Walk:
 class _Outlet:
     """A streaming store, which leaves through a buffer that holds one chunk."""
 
-    buffer: Buffer
+    buffer: BufferRef
     axes: list[Axis]
     """Slowest first."""
     run: list[Axis]

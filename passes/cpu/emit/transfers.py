@@ -23,7 +23,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...emit.builder import integer
 from ...kernel_ir.stage import size_of
-from ...kernel_ir.terms import Buffer
+from ...kernel_ir.terms import BufferRef
 from .function import KernelFunction, Values
 from .shuffles import length_of, rearrange
 from .vector_tile import Box, Bundle, Numbers, coordinates, gather, piece_types, spread
@@ -67,7 +67,7 @@ def split(index: Index, box: Box) -> Split:
 
 
 def pointer_to(
-    function: KernelFunction, buffer: Buffer, element: ir.Type, address: Index
+    function: KernelFunction, buffer: BufferRef, element: ir.Type, address: Index
 ) -> ir.Value:
     builder, pitch = function.builder, buffer.pitch
     start = function.pointer(buffer, builder.index(address // pitch) if pitch else None)
@@ -79,7 +79,7 @@ class Transfer:
     """One access to a buffer, for each point of a box."""
 
     function: KernelFunction
-    buffer: Buffer
+    buffer: BufferRef
     element: ir.Type
     address: Index
     box: Box

@@ -1,7 +1,7 @@
 """Keeps the tensors between a CPU's kernels in panels, where that spares products their packing.
 
 A product would like to find a factor with its rows or columns in the lanes of vectors. Whichever
-kernel writes that tensor would then like its own operands so, and the wish spreads: a norm, a
+kernel writes that tensor would then like its own operands so, and the preference spreads: a norm, a
 rotation or a softmax between two products runs on panels, with one row in each lane. The search
 that settles the other layouts then decides, for all these tensors at once, by the model's prices.
 """
@@ -24,7 +24,7 @@ from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import Load, postorder
 from ...kernel_ir.trace import Refusal
-from ...schedule.kernel import Kernel, describe_kernel
+from ...schedule.kernel import KernelPlan, describe_kernel
 from ...support.base import Pass
 from ...support.minimize import Cost, Setting, minimize
 from ..schedule.blocks import panel_width
@@ -37,7 +37,7 @@ _BUDGET_PER_KERNEL = 32
 _INERTIA = 1.001
 """On a kernel's time for each tensor in panels, so that a tie leaves layouts as they are."""
 
-_Wish = tuple[ir.Value, int]
+_Preference = tuple[ir.Value, int]
 """A tensor, and the axis that it would have in lanes."""
 
 
@@ -63,7 +63,7 @@ class _Assignment:
             if tensor_bytes(tensor.type) >= _LEAST_BYTES and self._layouts[tensor].is_strided
             if all(map(_is_plain_fusion, users_of(tensor)))
         }
-        self._known: dict[object, Kernel | None] = {}
+        self._known: dict[object, KernelPlan | None] = {}
 
     def settle(self) -> None:
         candidates = self._candidates()
@@ -81,10 +81,10 @@ class _Assignment:
             set_result_layouts(fusion, [self._layouts[result] for result in fusion.results])
 
     def _candidates(self) -> dict[ir.Value, list[MemoryLayout]]:
-        """For each tensor that is wished in panels, its present layout and then those."""
+        """For each tensor that is preferred in panels, its present layout and then those."""
         found: dict[ir.Value, list[MemoryLayout]] = {}
-        pending = [wish for fusion in self._fusions for wish in self._factors_wishes(fusion)]
-        for tensor, axis in pending:  # It grows as the wishes spread.
+        pending = [each for fusion in self._fusions for each in self._operand_preferences(fusion)]
+        for tensor, axis in pending:  # It grows as the preferences spread.
             layouts = found.setdefault(tensor, [self._layouts[tensor]])
             wanted = self._in_panels(tensor, axis)
             if wanted and wanted not in layouts and len(layouts) <= _MOST_CANDIDATES:
@@ -94,7 +94,7 @@ class _Assignment:
                         pending += self._following(fusion, tensor, axis)
         return {tensor: layouts for tensor, layouts in found.items() if len(layouts) > 1}
 
-    def _factors_wishes(self, fusion: ir.OpView) -> Iterator[_Wish]:
+    def _operand_preferences(self, fusion: ir.OpView) -> Iterator[_Preference]:
         """None beside constant weights: those are in panels, and the other side is broadcast."""
         reduces = any(map(is_reduction, body_of(fusion)))
         if not reduces or self._free.isdisjoint(fusion.operands) or _has_weights(fusion):
@@ -107,9 +107,9 @@ class _Assignment:
                 if isinstance(term, Load) and term.buffer.role == "input":
                     tensor = tensors["input"][term.buffer.position]
                     for dim in contraction.columns[-1], contraction.rows[-1]:
-                        yield from self._wish(tensor, term.address.slope(dim))
+                        yield from self._preference(tensor, term.address.slope(dim))
 
-    def _following(self, fusion: ir.OpView, tensor: ir.Value, axis: int) -> Iterator[_Wish]:
+    def _following(self, fusion: ir.OpView, tensor: ir.Value, axis: int) -> Iterator[_Preference]:
         """The axes of a kernel's tensors along which it moves as it does along this one."""
         stride = self._layouts[tensor].strides[axis]
         for stage, tensors in self._stages(fusion):
@@ -127,9 +127,9 @@ class _Assignment:
             )
             for dim, steps in dict.fromkeys(moves):
                 for other, address in accesses:
-                    yield from self._wish(other, address.slope(dim) * steps)
+                    yield from self._preference(other, address.slope(dim) * steps)
 
-    def _wish(self, tensor: ir.Value, stride: int) -> Iterator[_Wish]:
+    def _preference(self, tensor: ir.Value, stride: int) -> Iterator[_Preference]:
         layout = self._layouts[tensor]
         axes = layout_order(layout) if tensor in self._free else ()
         return ((tensor, axis) for axis in axes if layout.strides[axis] == stride)
@@ -162,7 +162,7 @@ class _Assignment:
             inputs = [fusion.operands[argument.arg_number] for argument in kernel.inputs]
             yield from ((x, {"input": inputs, "result": fusion.results}) for x, _ in kernel.stages)
 
-    def _describe(self, fusion: ir.OpView) -> Kernel | None:
+    def _describe(self, fusion: ir.OpView) -> KernelPlan | None:
         """With the layouts as they are. Repeated layers are described once."""
         body, layouts = body_of(fusion), tuple(self._layouts[x] for x in _tensors(fusion))
         text = fusion.get_asm(use_local_scope=True, assume_verified=True)

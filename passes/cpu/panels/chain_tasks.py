@@ -46,7 +46,7 @@ def chain_blockings(
     saved = (saved_bytes / target.bytes_per_second + target.launch_seconds) * CYCLES_PER_SECOND
     if cycles(members, ranked[0]) >= apart + saved:
         return None
-    return ranked[min(target.rival, len(ranked) - 1)]
+    return ranked[min(target.candidate_rank, len(ranked) - 1)]
 
 
 class _Member:

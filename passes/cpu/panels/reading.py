@@ -8,7 +8,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, name_of
 from ...kernel_ir.reader import StageReader
 from ...kernel_ir.stage import Store
-from ...kernel_ir.terms import Buffer
+from ...kernel_ir.terms import BufferRef
 from ..schedule.matrices import Matrices
 
 HANDED = -1
@@ -21,6 +21,6 @@ def read_matrices(stage: ir.OpView) -> Matrices:
     for op in body_of(stage):
         if name_of(op) == HAND_OVER:
             layout = panel_layout(op.attributes)
-            buffer = Buffer(HANDED, layout.span, "scratch")
+            buffer = BufferRef(HANDED, layout.span, "scratch")
             stores.append(Store(buffer, panel_address(layout, point), reader.terms[op.source]))
     return Matrices(replace(reader.stage, stores=tuple(stores)))

@@ -59,7 +59,7 @@ class ProductTiling(Tiling):
         return any(is_packed_ahead(load, stage.dims) for load in stage.loads)
 
     @property
-    def is_unrivalled(self) -> bool:
+    def is_clear_winner(self) -> bool:
         """Whether a plain reduction could not keep up. It can if each element is used once."""
         _, rows, columns, _ = self.matrices.extents
         return min(rows, columns) >= _LEAST_REUSE or self.has_weights
@@ -138,15 +138,15 @@ class _Model:
         )
 
     def best(self, stage: Stage) -> ProductTiling:
-        """Its rivals differ in their tasks alone, and by a factor of two or more."""
+        """The candidates differ in their tasks alone, and by a factor of two or more."""
         plans = map(self._plan, dict.fromkeys(self._tasks()))
         best, *others = sorted(plans, key=lambda plan: plan.cycles)
-        rivals: list[_Plan] = []
+        runners_up: list[_Plan] = []
         for axis in Axis.COLUMN, Axis.ROW:
             unlike = (p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7)
-            rivals += islice((plan for plan in unlike if plan not in rivals), 1)
-        tilings = tuple(self._tiling(stage, plan) for plan in rivals)
-        return replace(self._tiling(stage, best), rivals=tilings)
+            runners_up += islice((plan for plan in unlike if plan not in runners_up), 1)
+        tilings = tuple(self._tiling(stage, plan) for plan in runners_up)
+        return replace(self._tiling(stage, best), runners_up=tilings)
 
     def _tiling(self, stage: Stage, plan: _Plan) -> ProductTiling:
         block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth

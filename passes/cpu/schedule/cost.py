@@ -1,8 +1,8 @@
 """The CPU's cost model: how long a stage takes with a given tile.
 
 A tile is what one thread works through while it has it in cache. Each access pays for its runs in
-the tile, and for each run a toll, which stands for the lines and pages that are used only in part.
-Arithmetic pays by the vector, at every point where it is repeated. The two mostly overlap.
+the tile, and for each run an overhead, which stands for the lines and pages that are used only in
+part. Arithmetic pays by the vector, at every point where it is repeated. The two mostly overlap.
 
 The model is plain numbers, so that equal stages, such as those of repeated layers, share a search.
 Its figures rank plans, and are never reported as timings.
@@ -24,16 +24,16 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder
-from ...kernel_ir.traffic import Demand
+from ...kernel_ir.traffic import MemoryTraffic
 
 Sizes = tuple[int, ...]
 """One for each of a stage's dimensions."""
 
 WORTH_THREADS = 12e-6
 """The seconds of work that merit two threads. Twice as many threads take four times as much."""
-_LOAD_TOLL, _STORE_TOLL = 96, 320
+_LOAD_OVERHEAD, _STORE_OVERHEAD = 96, 320
 """In bytes."""
-_FAR_LOAD_TOLL, _STREAM_TOLL = 320, 160
+_FAR_LOAD_OVERHEAD, _STREAM_OVERHEAD = 320, 160
 """From DRAM, a run takes time to start. Whole lines that are streamed there are never fetched."""
 _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
@@ -109,7 +109,7 @@ class Flow(NamedTuple):
     """The position of each dimension of its direction, fastest first, and the step in bytes."""
     dims: tuple[int, ...]
     element_bytes: int
-    toll: int
+    overhead: int
     weight: float
     """What a byte costs, beside one from DRAM."""
     sweeps: int
@@ -144,8 +144,8 @@ class CpuModel:
 
     @staticmethod
     def of(stage: Stage, target: Target, share: float) -> CpuModel:
-        demand, cpu = Demand(stage), target.cpu
-        accesses, sweeps = demand.accesses, demand.sweeps
+        memory, cpu = MemoryTraffic(stage), target.cpu
+        accesses, sweeps = memory.accesses, memory.sweeps
         lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
         walks_down = bool(stage.reduced) and lead in stage.parallel
         moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
@@ -187,8 +187,8 @@ class CpuModel:
         total, sweeps = 0.0, self._sweeps(tile)
         for flow in self.flows:
             count, length = flow.runs(tile)
-            toll = _STORE_TOLL if self.walks_down else flow.toll
-            total += count * (length + toll) * flow.weight * (flow.sweeps if sweeps else 1)
+            overhead = _STORE_OVERHEAD if self.walks_down else flow.overhead
+            total += count * (length + overhead) * flow.weight * (flow.sweeps if sweeps else 1)
         return total * tiles
 
     def work(self, tile: Sizes, spills: bool = True) -> float:
@@ -244,23 +244,23 @@ def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> f
     return vectors * access.is_store
 
 
-def _toll(access: Access, cpu: Processor, is_in_dram: bool) -> int:
+def _overhead(access: Access, cpu: Processor, is_in_dram: bool) -> int:
     if not access.is_store:
-        return _FAR_LOAD_TOLL if is_in_dram else _LOAD_TOLL
+        return _FAR_LOAD_OVERHEAD if is_in_dram else _LOAD_OVERHEAD
     line = cpu.line_bytes
     has_whole_lines = all(step < line or step % line == 0 for step in access.steps.values())
-    return _STREAM_TOLL if is_in_dram and cpu.streams and has_whole_lines else _STORE_TOLL
+    return _STREAM_OVERHEAD if is_in_dram and cpu.streams and has_whole_lines else _STORE_OVERHEAD
 
 
 def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
     weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
-    toll = _toll(access, cpu, is_in_dram=weight == 1)
+    overhead = _overhead(access, cpu, is_in_dram=weight == 1)
     weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
     return Flow(
         steps=tuple((dim.position, step) for dim, step in access.steps.items()),
         dims=tuple(sorted(dim.position for dim in access.dims)),
         element_bytes=access.element_bytes,
-        toll=toll,
+        overhead=overhead,
         weight=weight,
         sweeps=max(1, sweeps[access.origin]) if isinstance(access.origin, Load) else 1,
     )

@@ -12,7 +12,7 @@ from ....dialects.targets import Target
 from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.rewrites.split_k import split_depth
 from ...kernel_ir.stage import Stage, size_of
-from ...schedule.tiling import Phase
+from ...schedule.tiling import ScheduledStage
 from .blocking import ProductTiling
 
 _LEAST_DEPTH = 64
@@ -23,8 +23,11 @@ _SPLIT = 1.15
 
 
 def in_parts(
-    whole: Phase, target: Target, tiled: Callable[[Stage], Phase], scratch_numbers: Iterator[int]
-) -> list[Phase]:
+    whole: ScheduledStage,
+    target: Target,
+    tiled: Callable[[Stage], ScheduledStage],
+    scratch_numbers: Iterator[int],
+) -> list[ScheduledStage]:
     """Empty unless it is a product that a split may suit. Constants keep their one packing."""
     stage, tiling = whole
     if not isinstance(tiling, ProductTiling) or tiling.has_weights:

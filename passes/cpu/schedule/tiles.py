@@ -31,12 +31,12 @@ class CpuTiling(Tiling):
 
 
 def best_cpu_tiling(stage: Stage, target: Target, share: float) -> CpuTiling:
-    """Its rivals are the best of much smaller tiles, and of much larger ones."""
-    best, *rivals = (
+    """Its runners-up are the best of much smaller tiles, and of much larger ones."""
+    best, *runners_up = (
         replace(tiling, tile=dict(zip(stage.dims, tile, strict=True)))
         for tile, tiling in _search(CpuModel.of(stage, target, share))
     )
-    return replace(best, rivals=tuple(rivals))
+    return replace(best, runners_up=tuple(runners_up))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -31,7 +31,7 @@ from ...kernel_ir.accesses import Tile, is_contraction, mixes_directions, widest
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Load, Parameter, Reduce, Term, postorder
-from ...kernel_ir.traffic import Demand
+from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.tiling import Tiling
 
 # What one thread may hold, and a block.
@@ -56,9 +56,9 @@ _INSTRUCTIONS |= dict.fromkeys(("math.sin", "math.cos", "math.tan", "math.powf")
 _OTHER_MATH = 25
 
 
-def penalty(shortfall: float) -> float:
+def penalty(efficiency_gap: float) -> float:
     """The factor on the time of a tile that breaks the guarantee."""
-    return 1.25 + 2 * shortfall if shortfall else 1
+    return 1.25 + 2 * efficiency_gap if efficiency_gap else 1
 
 
 def instructions_of(term: Term) -> int:
@@ -72,8 +72,13 @@ def instructions_of(term: Term) -> int:
 class CostModel:
     def __init__(self, stage: Stage, target: Target, share: float) -> None:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
-        self.stage, self.target, self.share, self.demand = stage, target, share, Demand(stage)
-        accesses = self.demand.accesses
+        self.stage, self.target, self.share, self.memory = (
+            stage,
+            target,
+            share,
+            MemoryTraffic(stage),
+        )
+        accesses = self.memory.accesses
         self._picks = converts_to_pick(stage)
         self._columns = columns_of(stage)
         self._converts = self._picks or mixes_directions(accesses)
@@ -100,7 +105,7 @@ class CostModel:
         if self._contracts:
             folded = vector if self._lanes_follow_rows else 1
             most = min(most, max(1, _ACCUMULATORS * folded // len(self.stage.reductions)))
-        needed = max(elements / most, self.demand.held_bytes(tile) / _DATA_BYTES)
+        needed = max(elements / most, self.memory.held_bytes(tile) / _DATA_BYTES)
         wanted = min(_USUAL_THREADS, elements / (vector * (4 if self._converts else 1)))
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
 
@@ -116,7 +121,7 @@ class CostModel:
         stage, target, elements = self.stage, self.target, prod(tile.values())
         threads, blocks = min(self.threads(tile), MOST_THREADS), self.blocks(tile)
         tiles = prod(ceil(dim.extent / tile[dim]) for dim in stage.dims)
-        rounds = tiles // blocks * max(self.demand.passes(tile).values(), default=1)
+        rounds = tiles // blocks * max(self.memory.passes(tile).values(), default=1)
         slots = tiles * max(elements, threads)
 
         processors, resident = target.processors * self.share, self._resident(tile, threads)
@@ -126,7 +131,7 @@ class CostModel:
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
         slowest, *others = sorted(
             (
-                self.demand.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
+                self.memory.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
                 instructions / target.instructions_per_second / busy,
                 waves * rounds * target.latency_seconds * self.share,
             ),
@@ -138,8 +143,8 @@ class CostModel:
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
-        shortfall = self._shortfall(tile, min(resident, max(1, blocks / processors)))
-        return Tiling(tile, threads, seconds * penalty(shortfall), blocks, shortfall)
+        efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / processors)))
+        return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
 
     def _reciprocals(self, tile: Tile) -> int:
         """About how many a thread takes, of divisors that its elements share."""
@@ -150,23 +155,23 @@ class CostModel:
     def _resident(self, tile: Tile, threads: int) -> int:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
             return 1
-        held = self.demand.held_bytes(tile) + threads * _THREAD_STATE_BYTES
+        held = self.memory.held_bytes(tile) + threads * _THREAD_STATE_BYTES
         by_registers = PROCESSOR_REGISTERS * REGISTER_BYTES // held
         return max(1, min(PROCESSOR_BLOCKS, PROCESSOR_THREADS // threads, by_registers))
 
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""
         rows = prod(tile[dim] for dim in self.stage.parallel)
-        is_along_rows = isinstance(term, Reduce) or term in self.demand.sweeps
+        is_along_rows = isinstance(term, Reduce) or term in self.memory.sweeps
         if self._picks and is_along_rows and not isinstance(term, Load):
             return 0  # In a thread's own registers, a pick is only a name.
         if isinstance(term, Reduce):
             results, sharing = term.combiner.results, self._threads_per_row(tile, threads)
             across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)
             return sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
-        if self.stage.reduced and term not in self.demand.sweeps:
+        if self.stage.reduced and term not in self.memory.sweeps:
             return instructions_of(term) * self.blocks(tile) * max(threads, rows)
-        return instructions_of(term) * self.demand.passes(tile).get(term, 1) * slots
+        return instructions_of(term) * self.memory.passes(tile).get(term, 1) * slots
 
     def _threads_per_row(self, tile: Tile, threads: int) -> float:
         """About how many must combine their results for each."""
@@ -182,22 +187,22 @@ class CostModel:
     def _rereads(self, tile: Tile, threads: int) -> float:
         """The bytes of broadcasts that a block's threads load again for lack of registers."""
         spare, total = max(1, prod(tile.values()) / threads / self._vector), 0.0
-        for access in self.demand.accesses:
+        for access in self.memory.accesses:
             if not access.is_store and access.dims & self._lead:
                 copies = prod(size for dim, size in tile.items() if dim not in access.varies_along)
-                total += self.demand.moved(access, tile) * (copies / min(copies, spare) - 1)
+                total += self.memory.moved(access, tile) * (copies / min(copies, spare) - 1)
         return total
 
-    def _shortfall(self, tile: Tile, running: float) -> float:
+    def _efficiency_gap(self, tile: Tile, running: float) -> float:
         """`running` is how many blocks a processor has at a time."""
-        whole_kernel = self.demand.bytes / self.share
-        # The phases of a split reduction are small, but belong to something large.
-        is_phase = any(load.buffer.role == "scratch" for load in self.stage.loads)
-        if whole_kernel < SMALL_KERNEL_BYTES and not is_phase:
+        whole_kernel = self.memory.bytes / self.share
+        # The stages of a split reduction are small, but belong to something large.
+        is_part = any(load.buffer.role == "scratch" for load in self.stage.loads)
+        if whole_kernel < SMALL_KERNEL_BYTES and not is_part:
             return 0
-        held = self.demand.held_bytes(tile)
+        held = self.memory.held_bytes(tile)
         is_idle = self._streams and running * held < BYTES_IN_FLIGHT
         starved = whole_kernel >= LARGE_KERNEL_BYTES and (
             is_idle or self.blocks(tile) < FULL_GRID * self.share
         )
-        return max(0.125 if starved else 0, ON_GRAIN - self.demand.worst_efficiency(tile))
+        return max(0.125 if starved else 0, ON_GRAIN - self.memory.worst_efficiency(tile))

@@ -17,9 +17,9 @@ from ...kernel_ir.rewrites.windows import written_out
 from ...kernel_ir.stage import Stage, size_of
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
-from ...schedule.tiling import Phase, Plan, Tiling
+from ...schedule.tiling import Schedule, ScheduledStage, Tiling
 from .products.cost import ProductTiling
-from .products.search import product_phases
+from .products.search import product_schedule
 from .tile_search import best_tiling
 
 _GRAIN_WEIGHT = 10
@@ -27,7 +27,9 @@ _GRAIN_WEIGHT = 10
 
 
 class GpuScheduler(Scheduler):
-    def schedule(self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None) -> Plan:
+    def schedule(
+        self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None
+    ) -> Schedule:
         special = stage.reduced and self._as_product_or_window(stage, share, scratch_numbers)
         return special or self._as_rows(stage, share, scratch_numbers)
 
@@ -38,14 +40,14 @@ class GpuScheduler(Scheduler):
         picking = read_whole_rows(stage)
         return stage if picking is stage else share_rows(picking)
 
-    def in_launch_order(self, phases: Iterable[Phase]) -> list[Phase]:
+    def in_launch_order(self, scheduled: Iterable[ScheduledStage]) -> list[ScheduledStage]:
         """Blocks start in order, so those of the deepest product should not be left until last."""
 
-        def depth(phase: Phase) -> int:
-            stage, tiling = phase
+        def depth(each: ScheduledStage) -> int:
+            stage, tiling = each
             return size_of(stage.reduced) if isinstance(tiling, ProductTiling) else 0
 
-        return sorted(phases, key=depth, reverse=True)
+        return sorted(scheduled, key=depth, reverse=True)
 
     def preferred_walks(self, access: Access, tiling: Tiling) -> list[tuple[Dim, ...]] | None:
         """A product can transpose its operands, and asks only for whole vectors.
@@ -65,31 +67,33 @@ class GpuScheduler(Scheduler):
 
     def _as_product_or_window(
         self, stage: Stage, share: float, numbers: Iterator[int] | None
-    ) -> Plan:
+    ) -> Schedule:
         """Empty if it is neither."""
         tiled = partial(self.tiled, share=share)
-        product = product_phases(stage, self.target, share, tiled, numbers)
-        if product and not product[0][1].shortfall:
+        product = product_schedule(stage, self.target, share, tiled, numbers)
+        if product and not product[0][1].efficiency_gap:
             return product
-        plans = [product] if product else []
+        schedules = [product] if product else []
         if window := written_out(stage):
-            plans.append([tiled(window)])
-        if not plans:
+            schedules.append([tiled(window)])
+        if not schedules:
             return []
         return min(
-            [*plans, [tiled(stage)]],
-            key=lambda plan: self.seconds(plan) * (1 + _GRAIN_WEIGHT * plan[0][1].shortfall),
+            [*schedules, [tiled(stage)]],
+            key=lambda schedule: (
+                self.seconds(schedule) * (1 + _GRAIN_WEIGHT * schedule[0][1].efficiency_gap)
+            ),
         )
 
-    def _as_rows(self, stage: Stage, share: float, numbers: Iterator[int] | None) -> Plan:
+    def _as_rows(self, stage: Stage, share: float, numbers: Iterator[int] | None) -> Schedule:
         tiled = partial(self.tiled, share=share)
         if not self.may_gain_from_launches(stage, whole := tiled(stage)):
             return [whole]
-        forms, plans = [stage], [[whole]]
+        forms, schedules = [stage], [[whole]]
         if (merged := in_one_pass(stage)) != stage:
             forms.append(merged)
-            plans.append([tiled(merged)])
-        [(_, best)] = min(plans, key=self.seconds)
-        if numbers and (best.blocks < FULL_GRID * share or best.shortfall):
-            plans += [split_rows(form, tiled, numbers, 4 * FULL_GRID) for form in forms]
-        return min(plans, key=self.seconds)
+            schedules.append([tiled(merged)])
+        [(_, best)] = min(schedules, key=self.seconds)
+        if numbers and (best.blocks < FULL_GRID * share or best.efficiency_gap):
+            schedules += [split_rows(form, tiled, numbers, 4 * FULL_GRID) for form in forms]
+        return min(schedules, key=self.seconds)

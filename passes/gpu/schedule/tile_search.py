@@ -18,9 +18,9 @@ from ...kernel_ir.stage import Stage, size_of
 from ...schedule.tiling import Tiling
 from .cost import MOST_THREADS, CostModel
 
-RIVALS = 2
+RUNNERS_UP = 2
 _FAR_OFF_GRAIN = 0.2
-"""A tile with a larger shortfall comes after every other that is not hopeless."""
+"""A tile with a larger efficiency gap comes after every other that is not hopeless."""
 _HOPELESS = 16
 """Times as slow as the fastest."""
 
@@ -34,21 +34,21 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
     tiles = {tuple(tile.values()): tile for path in paths for tile in path}
     tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
     best, *others = sorted(tilings, key=partial(_is_a_last_resort, fastest=tilings[0]))
-    return replace(best, rivals=tuple(others[:RIVALS]))
+    return replace(best, runners_up=tuple(others[:RUNNERS_UP]))
 
 
 def _is_a_last_resort(tiling: Tiling, fastest: Tiling) -> bool:
     """A tile that does not fill a warp is on grain only because it moves next to nothing."""
     is_idle = prod(tiling.tile.values()) < min(WARP_SIZE, prod(fastest.tile.values()))
     is_hopeless = tiling.seconds > _HOPELESS * fastest.seconds
-    return is_idle or is_hopeless or tiling.shortfall > _FAR_OFF_GRAIN
+    return is_idle or is_hopeless or tiling.efficiency_gap > _FAR_OFF_GRAIN
 
 
 def _growth(model: CostModel, tile: dict[Dim, int], fewest_blocks: float = 0) -> Iterator[Tile]:
     stage = model.stage
     growable = stage.parallel if stage.is_sequential else stage.dims
     # A reduction's few results count for more than their bytes: they too must be on grain.
-    traffic = partial(model.demand.traffic, least_store=model.demand.bytes / 200)
+    traffic = partial(model.memory.traffic, least_store=model.memory.bytes / 200)
     while prod(tile.values()) == 1 or model.threads(tile) <= MOST_THREADS:
         yield tile
         grown = [tile | {dim: size} for dim in growable for size in _next_sizes(dim, tile[dim])]

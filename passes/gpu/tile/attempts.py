@@ -14,14 +14,14 @@ from ....dialects.support.ops import body_of
 from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
 from ....dialects.tile import factors_of
 from ...kernel_ir.stage import Stage
-from ...kernel_ir.terms import Buffer
+from ...kernel_ir.terms import BufferRef
 from ...schedule.launches import Launches
-from ...schedule.plain import plain_phase
-from ...schedule.tiling import Phase, Tiling
+from ...schedule.plain import scheduled_plainly
+from ...schedule.tiling import ScheduledStage, Tiling
 from ...support.memo import memo_of
 from ..predict.counters import grain_margin
 from ..schedule.products.cost import ProductTiling
-from ..schedule.tile_search import RIVALS
+from ..schedule.tile_search import RUNNERS_UP
 from .product_writer import ProductWriter
 from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Style
@@ -33,20 +33,24 @@ _Attempt = tuple[int, Style]
 """Which of the model's best tiles, and how it is distributed among threads."""
 
 
-def write_plain(launches: Launches, phases: Sequence[Phase]) -> ir.OpView:
-    return launches.write([plain_phase(x) for x, _ in phases], partial(_write_stage, Style.PLAIN))
+def write_plain(launches: Launches, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
+    return launches.write(
+        [scheduled_plainly(x) for x, _ in scheduled], partial(_write_stage, Style.PLAIN)
+    )
 
 
-def write_best(launches: Launches, phases: Sequence[Phase], first_rank: int) -> ir.OpView:
+def write_best(
+    launches: Launches, scheduled: Sequence[ScheduledStage], first_rank: int
+) -> ir.OpView:
     """A repeated layer takes the attempt that won for the first."""
     known = memo_of(write_best)
-    key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in phases)
+    key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in scheduled)
     if key in known:
-        return _write(launches, phases, known[key])
+        return _write(launches, scheduled, known[key])
     tried: dict[_Attempt, ir.OpView] = {}
     margins: dict[_Attempt, float] = {}
-    for attempt in _attempts(phases, first_rank):
-        tried[attempt] = _write(launches, phases, attempt)
+    for attempt in _attempts(scheduled, first_rank):
+        tried[attempt] = _write(launches, scheduled, attempt)
         margins[attempt] = _margin(tried[attempt], launches)
         if margins[attempt] >= _SAFE_MARGIN:
             break
@@ -64,21 +68,23 @@ def fits(kernel: ir.OpView) -> bool:
     return bool(kernel.shared_bytes.value <= (PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES))
 
 
-def _attempts(phases: Sequence[Phase], first_rank: int) -> Iterator[_Attempt]:
-    all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in phases)
+def _attempts(scheduled: Sequence[ScheduledStage], first_rank: int) -> Iterator[_Attempt]:
+    all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in scheduled)
     styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
-    return product(sorted(range(1 + RIVALS), key=lambda rank: rank != first_rank), styles)
+    return product(sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank), styles)
 
 
-def _write(launches: Launches, phases: Sequence[Phase], attempt: _Attempt) -> ir.OpView:
+def _write(launches: Launches, scheduled: Sequence[ScheduledStage], attempt: _Attempt) -> ir.OpView:
     rank, style = attempt
     # The sizes of a split reduction's scratch buffers depend on its tile.
-    ranked = [(stage, tiling.rival(0 if stage.partial else rank)) for stage, tiling in phases]
+    ranked = [
+        (stage, tiling.candidate(0 if stage.partial else rank)) for stage, tiling in scheduled
+    ]
     return launches.write(ranked, partial(_write_stage, style))
 
 
 def _write_stage(
-    style: Style, stage: Stage, tiling: Tiling, threads: int, buffers: Mapping[Buffer, ir.Value]
+    style: Style, stage: Stage, tiling: Tiling, threads: int, buffers: Mapping[BufferRef, ir.Value]
 ) -> int:
     if isinstance(tiling, ProductTiling):
         writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers)

@@ -19,7 +19,7 @@ from ....dialects.targets import LINE_BYTES
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage, Store, size_of
-from ...kernel_ir.terms import Buffer, Term
+from ...kernel_ir.terms import BufferRef, Term
 from ..schedule.products.cost import ProductTiling
 from ..schedule.products.flattening import Sums, epilogue_stage, factor_stage
 from .operand_layouts import Supply, plan_supplies
@@ -30,7 +30,11 @@ from .writer import BlockWriter
 
 class ProductWriter(BlockWriter):
     def __init__(
-        self, stage: Stage, tiling: ProductTiling, threads: int, buffers: Mapping[Buffer, ir.Value]
+        self,
+        stage: Stage,
+        tiling: ProductTiling,
+        threads: int,
+        buffers: Mapping[BufferRef, ir.Value],
     ) -> None:
         form, step = tiling.form, tiling.shape.depth
         self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
@@ -73,7 +77,7 @@ class _FactorWriter(BlockWriter):
         self,
         stage: Stage,
         supply: Supply,
-        buffers: Mapping[Buffer, ir.Value],
+        buffers: Mapping[BufferRef, ir.Value],
         offset: int,
         slots: int,
     ) -> None:

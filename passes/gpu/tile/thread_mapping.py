@@ -71,7 +71,7 @@ class Dealer:
             return [self._layout(direction, []) for direction in directions]
         for direction in directions:
             direction.vector = direction.vector or self._widest_vector(direction)
-        return [self._layout(d, self._wishes(d, directions)) for d in directions]
+        return [self._layout(d, self._preferred_bits(d, directions)) for d in directions]
 
     def sectors(self, access: Access, layout: TileLayout) -> tuple[float, float]:
         """The fewest that an access's requests could touch, and those that they do, in a tile."""
@@ -143,12 +143,12 @@ class Dealer:
                 return False
         return True
 
-    def _layout(self, direction: Direction, wishes: list[int]) -> TileLayout:
+    def _layout(self, direction: Direction, preferred: list[int]) -> TileLayout:
         walk = self._bits_along(direction, direction.order)
         thread_bits, lane_bits = ceil_log2(self.threads), ceil_log2(WARP_SIZE)
         vector = walk[: ceil_log2(direction.vector or 1)]
         count = max(len(vector), len(walk) - thread_bits)
-        registers = list(dict.fromkeys([*vector, *wishes, *reversed(walk)]))[:count]
+        registers = list(dict.fromkeys([*vector, *preferred, *reversed(walk)]))[:count]
         threads = [bit for bit in walk if bit not in registers]
         threads += [0] * (thread_bits - len(threads))
         parts = (
@@ -157,7 +157,7 @@ class Dealer:
         )
         return TileLayout(self.shape, tuple(sorted(self.axes(direction))), *parts)
 
-    def _wishes(self, direction: Direction, directions: Sequence[Direction]) -> list[int]:
+    def _preferred_bits(self, direction: Direction, directions: Sequence[Direction]) -> list[int]:
         """The bits that spare registers should hold, the most useful first."""
         sector, line = (self._first_bits(direction, size) for size in (SECTOR_BYTES, LINE_BYTES))
         in_a_warp = self._first_bits(

@@ -7,7 +7,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create, types_of
 from ....dialects.targets import SHARED_BYTES, VECTOR_BYTES
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import Buffer, Combiner, Term
+from ...kernel_ir.terms import BufferRef, Combiner, Term
 from ...kernel_ir.writer import StageWriter, write_combiner
 from .conversions import choose_route
 from .placement import place_conversions
@@ -17,7 +17,7 @@ from .thread_mapping import Style
 
 class BlockWriter(StageWriter):
     def __init__(
-        self, stage: Stage, assignment: Assignment, buffers: Mapping[Buffer, ir.Value]
+        self, stage: Stage, assignment: Assignment, buffers: Mapping[BufferRef, ir.Value]
     ) -> None:
         super().__init__(stage, assignment.layouts, buffers)
         self.assignment, self._sources = assignment, place_conversions(stage, assignment)

@@ -87,8 +87,8 @@ def _choices(op: ir.OpView, operand: ir.Value, axes: Sequence[_Axis]) -> ir.Valu
         for axis, window, offset in zip(axes, point, digits(step, sizes), strict=True):
             places.append(window * axis.stride + offset)
             is_real &= (places[-1] - axis.padding[0]).compare("ult", axis.extent)
-        rival = [at(padded, places), step.apply("arith.index_cast", to=integer(32))]
-        loses = so_far[1].compare("ne", _NOTHING) & keeps([so_far[0], rival[0]])[0]
-        return choose(is_real & negated(loses), rival, so_far)
+        candidate = [at(padded, places), step.apply("arith.index_cast", to=integer(32))]
+        loses = so_far[1].compare("ne", _NOTHING) & keeps([so_far[0], candidate[0]])[0]
+        return choose(is_real & negated(loses), candidate, so_far)
 
     return fold(shape_of(op.operands[1]), prod(sizes), nothing, step)[1]

@@ -24,7 +24,7 @@ from ..combiners import combiner_of
 from ..stage import FEW_PIECES, Stage, size_of
 from ..terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Load,
     Reduce,
     Term,
@@ -44,7 +44,7 @@ _WORTHWHILE_ELEMENTS = 1 << 14
 
 @dataclass(frozen=True)
 class _Rows:
-    buffer: Buffer
+    buffer: BufferRef
     base: Index
     guards: tuple[Index, ...]
     cell: int

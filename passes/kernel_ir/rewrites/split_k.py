@@ -9,7 +9,7 @@ from ..products import Contraction, digits_of
 from ..stage import Stage, Store, size_of
 from ..terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Load,
     Reduce,
     Term,
@@ -38,7 +38,7 @@ def split_depth(
         factors = tuple(masked(x, inside) for x in substituted(element.operands, digits))
         operands = *total.initial, element.rebuilt(factors, {})
         partial = Reduce(total.type, operands, (within,), total.combiner, 0)
-        stores.append(Store(Buffer(next(numbers), size_of(kept), "scratch"), address, partial))
+        stores.append(Store(BufferRef(next(numbers), size_of(kept), "scratch"), address, partial))
         operands = *total.initial, Load(total.type, (), stores[-1].buffer, address, ())
         totals[total] = Reduce(total.type, operands, (part,), total.combiner, 0)
     first = Stage((*kept, within), tuple(stores))

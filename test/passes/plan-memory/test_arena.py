@@ -22,11 +22,11 @@ def test_each_buffer_is_in_the_lowest_gap_that_the_larger_ones_leave(number):
     lives = random_lives(number, 40, 1 + number)
     placed = []
     for life, offset in sorted(zip(lives, pack(lives), strict=True), key=lambda p: -p[0].size):
-        rivals = [(at, at + other.size) for other, at in placed if meet(life, other)]
+        interfering = [(at, at + other.size) for other, at in placed if meet(life, other)]
         lowest = next(
             start
             for start in range(0, 1 << 30, ALIGNMENT)
-            if all(stop <= start or start + life.size <= at for at, stop in rivals)
+            if all(stop <= start or start + life.size <= at for at, stop in interfering)
         )
         assert offset == lowest
         placed.append((life, offset))

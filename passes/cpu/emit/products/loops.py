@@ -26,7 +26,7 @@ from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, name_of, nested_ops
 from ....kernel_ir.products import Product
 from ....kernel_ir.stage import Store
-from ....kernel_ir.terms import Apply, Buffer, Load, Term, apply
+from ....kernel_ir.terms import Apply, BufferRef, Load, Term, apply
 from ...panels.marks import skewed
 from ...panels.reading import HANDED, read_matrices
 from ...schedule.operands import far_loads, far_results
@@ -79,7 +79,7 @@ class _Pack:
 class _Emitter:
     """Of one stage. `taken` is what the stage before it in a chain has `handed` over."""
 
-    def __init__(self, function: KernelFunction, op: ir.OpView, taken: Buffer | None) -> None:
+    def __init__(self, function: KernelFunction, op: ir.OpView, taken: BufferRef | None) -> None:
         self._function, self._blocking, self._taken = function, blocking_of(op), taken
         matrices = read_matrices(op)
         self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
@@ -103,7 +103,7 @@ class _Emitter:
             self.handed = function.scratch(last.buffer.elements, last.value.type)
             self._stores[-1] = replace(last, buffer=self.handed)
 
-    def _staged(self, value: Term, layout: MemoryLayout, buffer: Buffer | None = None) -> Store:
+    def _staged(self, value: Term, layout: MemoryLayout, buffer: BufferRef | None = None) -> Store:
         buffer = buffer or self._function.scratch(layout.span, value.type)
         return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
 

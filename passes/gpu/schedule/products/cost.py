@@ -30,7 +30,7 @@ from ....kernel_ir.accesses import Access, Tile
 from ....kernel_ir.products import Contraction
 from ....kernel_ir.stage import size_of
 from ....kernel_ir.terms import Load, Reduce, Term, postorder
-from ....kernel_ir.traffic import Demand
+from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import Tiling
 from ..cost import instructions_of, penalty
 from .flattening import Multiplication, multiplication_of
@@ -98,22 +98,24 @@ def spread(form: Contraction, shape: Box) -> dict[Dim, int]:
 
 
 class ProductModel:
-    def __init__(self, demand: Demand, form: Contraction, target: Target, share: float) -> None:
-        self.form, self.target, self.share, self.demand = form, target, share, demand
+    def __init__(
+        self, memory: MemoryTraffic, form: Contraction, target: Target, share: float
+    ) -> None:
+        self.form, self.target, self.share, self.memory = form, target, share, memory
         self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
         self.extents = Box(*map(size_of, form.kinds))
-        self._accesses = {access.origin: access for access in self.demand.accesses}
+        self._accesses = {access.origin: access for access in self.memory.accesses}
         self._factors = [
             [self._factor(side, term) for side, term in enumerate(each.factors)]
             for each in self.multiplications
         ]
-        values = (term for store in demand.stage.stores for term in store.operands)
+        values = (term for store in memory.stage.stores for term in store.operands)
         epilogue = postorder(values, stop=lambda term: isinstance(term, Reduce))
         self._epilogue = sum(map(instructions_of, epilogue))
         beside = [self._accesses[term] for term in epilogue if isinstance(term, Load)]
         whole = [a for a in beside if all(a.dims & {*kind} for kind in (form.rows, form.columns))]
         self._beside_bytes = sum(access.element_bytes for access in whole)
-        stores = [access for access in self.demand.accesses if access.is_store]
+        stores = [access for access in self.memory.accesses if access.is_store]
         self._around = whole + stores
         """The accesses of the epilogue that are as large as its tile."""
         self._numbers = range(len(self._factors))
@@ -155,13 +157,13 @@ class ProductModel:
 
     def price(self, block: Block, parts: int) -> ProductTiling:
         """With the depth split into that many parts."""
-        traffic, shortfall = self._memory_side(block)
+        traffic, efficiency_gap = self._memory_side(block)
         return ProductTiling(
             block.tile,
             block.threads,
-            seconds=self._seconds(block, parts, traffic) * penalty(shortfall),
+            seconds=self._seconds(block, parts, traffic) * penalty(efficiency_gap),
             blocks=prod(self.counts(block.shape).sums) * parts,
-            shortfall=shortfall,
+            efficiency_gap=efficiency_gap,
             form=self.form,
             multiplications=self.multiplications,
             shape=block.shape,
@@ -169,12 +171,12 @@ class ProductModel:
         )
 
     def _memory_side(self, block: Block) -> tuple[float, float]:
-        """The traffic and the shortfall. DRAM sees all of a block's depth, the cache a step's."""
+        """The traffic and the efficiency gap. DRAM sees all of a block's K, the cache a step's."""
         if block not in self._memory_sides:
-            tile, traffic = block.tile, self.demand.traffic
+            tile, traffic = block.tile, self.memory.traffic
             swept = {**tile, **{dim: dim.extent for dim in self.form.depth}}
             mean = (3 * traffic(swept) + traffic(tile)) / 4
-            self._memory_sides[block] = mean, self._shortfall(tile, swept)
+            self._memory_sides[block] = mean, self._efficiency_gap(tile, swept)
         return self._memory_sides[block]
 
     def _seconds(self, block: Block, parts: int, traffic: float) -> float:
@@ -274,12 +276,12 @@ class ProductModel:
         """On one processor."""
         return instructions * self.target.processors / self.target.instructions_per_second
 
-    def _shortfall(self, tile: Tile, swept: Tile) -> float:
-        moved = sum(self.demand.moved(access, tile) for access in self.demand.accesses)
+    def _efficiency_gap(self, tile: Tile, swept: Tile) -> float:
+        moved = sum(self.memory.moved(access, tile) for access in self.memory.accesses)
         if moved / self.share < SMALL_KERNEL_BYTES:
             return 0
         crossed = any(self._is_crossed(factor, tile) for pair in self._factors for factor in pair)
-        efficiency = self.demand.worst_efficiency(tile, swept)
+        efficiency = self.memory.worst_efficiency(tile, swept)
         return max(0, ON_GRAIN - efficiency * (_CROSSED if crossed else 1))
 
     def _is_crossed(self, factor: _Factor, tile: Tile) -> bool:

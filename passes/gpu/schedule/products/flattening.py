@@ -19,7 +19,7 @@ from ....kernel_ir.rewrites.split_k import EXTENSIONS, masked
 from ....kernel_ir.stage import Stage, Store, size_of
 from ....kernel_ir.terms import (
     Apply,
-    Buffer,
+    BufferRef,
     Term,
     substituted,
 )
@@ -83,7 +83,7 @@ def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stag
     dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
     [value] = substituted([factor], flattened(kinds, dims))
     value = without_zero_padding(masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
-    return Stage(dims, (Store(Buffer(0, 0, "scratch"), Index.of(0), value),))
+    return Stage(dims, (Store(BufferRef(0, 0, "scratch"), Index.of(0), value),))
 
 
 def epilogue_stage(stage: Stage, form: Contraction, sum_types: Sequence[ir.Type]) -> Stage:

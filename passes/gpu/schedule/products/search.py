@@ -19,9 +19,9 @@ from ....kernel_ir.products import Contraction, contraction_of, without_idle_gua
 from ....kernel_ir.rewrites.split_k import split_depth
 from ....kernel_ir.rewrites.windows import slides
 from ....kernel_ir.stage import Stage, memory_order, size_of
-from ....kernel_ir.traffic import Demand
-from ....schedule.tiling import Phase
-from ..tile_search import RIVALS
+from ....kernel_ir.traffic import MemoryTraffic
+from ....schedule.tiling import ScheduledStage
+from ..tile_search import RUNNERS_UP
 from .cost import Block, ProductModel, ProductTiling, spread
 from .flattening import multiplication_of
 
@@ -41,13 +41,13 @@ _SPLIT = 1.15
 """A split takes scratch memory and a launch that cannot overlap, so it must be clearly faster."""
 
 
-def product_phases(
+def product_schedule(
     stage: Stage,
     target: Target,
     share: float,
-    tiled: Callable[[Stage], Phase],
+    tiled: Callable[[Stage], ScheduledStage],
     scratch_numbers: Iterator[int] | None,
-) -> list[Phase]:
+) -> list[ScheduledStage]:
     """Empty unless the stage is a matrix product. It is split only if there are scratch numbers."""
     stage = without_idle_guards(stage).split_at_divisions().merged()
     if not (model := _model(stage, target, share)):
@@ -55,15 +55,15 @@ def product_phases(
     blocks = [block for shape in _shapes(model) if (block := model.block(shape))]
     if not blocks:
         return []
-    whole, *rivals = _fastest(model, blocks, 1, 1 + RIVALS)
+    whole, *runners_up = _fastest(model, blocks, 1, 1 + RUNNERS_UP)
     if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
         count, step = split
         depth = ceil(model.extents.depth / step / count) * step
         count = ceil(model.extents.depth / depth)
         first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
-        for part, plan in product_phases(first, target, share, tiled, None):
-            return [(part, replace(plan, seconds=_SPLIT * plan.seconds)), tiled(second)]
-    return [(stage, replace(whole, rivals=tuple(rivals)))]
+        for part, tiling in product_schedule(first, target, share, tiled, None):
+            return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
+    return [(stage, replace(whole, runners_up=tuple(runners_up)))]
 
 
 def _fastest(
@@ -103,10 +103,10 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
     form = contraction_of(stage)
     if not form or len(form.products) > _MOST_PRODUCTS or not _has_reuse(stage, form, target):
         return None
-    demand = Demand(stage)
-    traffic = {x: demand.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(demand, form)}
+    memory = MemoryTraffic(stage)
+    traffic = {x: memory.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(memory, form)}
     form = next(x for x in traffic if traffic[x] <= _NEAR * min(traffic.values()))
-    model = ProductModel(demand, form, target, share)
+    model = ProductModel(memory, form, target, share)
     return model if len({each.instruction for each in model.multiplications}) == 1 else None
 
 
@@ -120,9 +120,9 @@ def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
     return on_tensor_cores and side > 1 and depth >= _GREAT_DEPTH and slides(stage.loads)
 
 
-def _orders(demand: Demand, form: Contraction) -> Iterator[Contraction]:
+def _orders(memory: MemoryTraffic, form: Contraction) -> Iterator[Contraction]:
     """Each kind of dimension follows one of the large accesses that run along it."""
-    accesses = sorted(demand.accesses, key=lambda access: -access.bytes)
+    accesses = sorted(memory.accesses, key=lambda access: -access.bytes)
 
     def choices(kind: tuple[Dim, ...]) -> list[tuple[Dim, ...]]:
         along = (a.address for a in accesses if not a.address.dims.isdisjoint(kind))
