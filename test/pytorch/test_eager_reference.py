@@ -100,6 +100,7 @@ def test_what_is_not_finite_spreads_no_further_than_in_eager_mode():
             for padding in ("zeros", "border")
         ],
         "softmax": lambda x: torch._softmax_backward_data(with_infinity(x), x + 1, -1, x.dtype),
+        "margin": lambda x: F.multi_margin_loss(torch.where(x > 9, nan, x)[0, 0], torch.arange(4)),
         "one window": lambda x: F.adaptive_max_pool3d(torch.where(x > 9, nan, x), 1, True),
     }
     check(table, numbered(1, 1, 4, 5))
@@ -107,8 +108,13 @@ def test_what_is_not_finite_spreads_no_further_than_in_eager_mode():
 
 def test_gradients():
     target, weights = torch.tensor([1, 1, -100]), torch.tensor([1.0, 0, 2, 3])
+    labels = torch.tensor([[3, 1, -1, 2], [-1, 0, 1, 2], [2, 2, 0, -1]])
     table = {
         "weightless targets": lambda x: F.nll_loss(x[0, 0], target, weights),
+        "labels that end": lambda x: F.multilabel_margin_loss(
+            x[0, 0] / 9, labels, reduction="none"
+        ),
+        "margin": lambda x: F.multi_margin_loss(x[0, 0], target.abs() % 3, 2, 1.0, weights),
         "wide output padding": lambda x: F.conv_transpose2d(x, x, output_padding=2, dilation=3),
     }
     check_gradients(table, numbered(1, 1, 3, 4))

@@ -147,6 +147,7 @@ def test_strides_that_tracing_gets_wrong():
     table = {
         "roll": lambda x: [x.roll(1, 2), x.roll(1, 2).contiguous(), x.roll(1)],
         "shuffle": lambda x: F.channel_shuffle(x, 2),
+        "resize": lambda x: F.interpolate(x[0], scale_factor=1.7),
         "row-major": lambda x: [F.logsigmoid(x), 2**x],
         "batch norm": lambda x: F.batch_norm(x[0].mT, x[0, 0, 0].exp(), x[0, 0, 1].exp()),
     }

@@ -26,6 +26,7 @@ def _restrided(op: Any, format_of: Callable[[torch.Tensor], Any], *args: Any, **
 
 
 _KEEP_CHANNELS_LAST = (
+    aten._batch_norm_with_update_functional.default,
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit_no_training.default,
     aten.channel_shuffle.default,

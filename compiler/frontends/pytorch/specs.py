@@ -120,7 +120,8 @@ class Call:
 def infer(call: Call) -> Any:
     """What eager mode would return, as Specs. Raises if that depends on data."""
     fakes = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv())
-    with fakes, enable_python_dispatcher(), torch.no_grad():
+    # At autograd's level, some ops turn into decompositions that have other strides.
+    with fakes, enable_python_dispatcher(), torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
         args, kwargs = call.fake_arguments()
         results = call.op(*args, **kwargs)
     if fakes.shape_env.var_to_range:

@@ -76,3 +76,23 @@ def _infinite_statistics(case, ours, eager):
 
     pair = (_changed(outcome, blurred) for outcome in (ours, eager, in_float64(case)))
     return not _is_finite(case.tensors) and not difference_in_values(*pair)
+
+
+@_excuses("conv_transpose.d")
+def _infinite_weights(case, ours, eager):
+    """A weight that is not finite also meets the zeros that are put between the pixels."""
+    return not _is_finite(case.tensors[1:2])
+
+
+@_excuses("multi_head_attention_forward|scaled_dot_product_attention")
+def _ill_conditioned(case, ours, eager):
+    """The exact result moves as far if the inputs move by a few ULP."""
+    generator = torch.Generator().manual_seed(0)
+
+    def nudged(tensor):
+        if not tensor.is_floating_point():
+            return tensor
+        noise = torch.randn(tensor.shape, generator=generator, dtype=torch.float64)
+        return tensor * (1 + 2 * torch.finfo(tensor.dtype).eps * noise)
+
+    return not difference_in_values(ours, in_float64(case.converted(nudged)), in_float64(case))
