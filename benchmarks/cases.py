@@ -65,7 +65,7 @@ def _element_and_precision(kind: str) -> tuple[str, str]:
 
 
 def product(kind: str, m: int, n: int, k: int) -> Case:
-    """As in a linear layer, both factors run along K."""
+    """As in a linear layer, both operands run along K."""
     element, precision = _element_and_precision(kind)
     op = "dot_general %0, %1, contracting_dims = [1] x [1]"
     source = _one_op(op, element, (m, k), (n, k), (m, n))

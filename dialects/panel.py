@@ -1,7 +1,7 @@
-"""The panel dialect: how a CPU takes the factors of a matrix product through its caches.
+"""The panel dialect: how a CPU takes the operands of a matrix product through its caches.
 
 A product is a `tile.stage` over (batch, row, column, depth) with a `blocking` attribute. Vectors
-run along the columns, so the right factor is read in vectors and the left one is broadcast. Each
+run along the columns, so the right operand is read in vectors and the left one is broadcast. Each
 is read where it lies unless one of these ops stages it in panels, in the thread's own memory.
 
 Each op's `layout` is a memory layout of one block of the stage's space, and repeats from block to
@@ -45,7 +45,7 @@ class Blocking:
     task: tuple[int, int, int]
     """The matrices, rows and columns that a thread takes at a time."""
     block: tuple[int, int]
-    """The columns and the depth of the right factor that stay in cache while the rows pass."""
+    """The columns and the depth of the right operand that stay in cache while the rows pass."""
     tile: tuple[int, int]
     """The rows and columns whose sums are in registers."""
     runs: tuple[int, ...]
@@ -86,7 +86,7 @@ def _verify_panel(op: ir.OpView) -> None:
 
 
 class PackOp(ext.Operation, dialect=PanelDialect, name="pack"):
-    """The same factor, computed once for each block, in boxes of `lanes`, and kept in panels."""
+    """The same operand, computed once for each block, in boxes of `lanes`, and kept in panels."""
 
     source: ext.Operand[Tensor]
     lanes: ir.ArrayAttr
@@ -111,7 +111,7 @@ class HandOverOp(ext.Operation, dialect=PanelDialect, name="hand_over"):
 
 
 class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
-    """A factor that the stage before has handed over."""
+    """An operand that the stage before has handed over."""
 
     output: ext.Result[Tensor]
 

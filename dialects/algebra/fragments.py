@@ -1,16 +1,16 @@
-"""Fragments: the layouts in which threads hold the factors of a matrix product, and its sums.
+"""Fragments: the layouts in which threads hold the operands of a matrix product, and its sums.
 
-A product's tiles have three dimensions: the left factor's is (batch, rows, depth), the right one's
+A product's tiles have three dimensions: the left operand's is (batch, rows, depth), the right one's
 (batch, columns, depth), and that of the sums (batch, rows, columns). A tile usually has one matrix
 of the batch. If it has more, as for a convolution's small groups, each has warps of its own.
 
 An instruction fixes what its lanes mean, but not which rows they are. For `mma.sync`, lane bits 0
 and 1 pick a place in the depth and bits 2 to 4 a row or a column. Any bit of the tile can play any
-of those parts, so long as both factors agree about the depth. That freedom is spent on memory:
+of those parts, so long as both operands agree about the depth. That freedom is spent on memory:
 whichever bits are neighbours there go to registers. Plain multiply-adds are the same scheme, with
 three lane bits for columns, two for rows, and all of the depth in registers.
 
-A factor's registers count through the depth first, and then through its rows or columns.
+An operand's registers count through the depth first, and then through its rows or columns.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from .linear_layout import LinearLayout, ceil_log2
 from .tile_layout import TileLayout
 
 MMA_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
-"""The types of factor that `mma.sync` takes, by PTX's names."""
+"""The types of operand that `mma.sync` takes, by PTX's names."""
 MMA_DEPTH_BYTES = 32
 
 Pair = tuple[int, int]
@@ -38,7 +38,7 @@ class Box(NamedTuple):
     columns: int
     depth: int
 
-    def factor(self, side: int) -> Shape:
+    def operand(self, side: int) -> Shape:
         """The left one's is 0."""
         return self.batch, self[1 + side], self.depth
 
@@ -50,13 +50,13 @@ class Box(NamedTuple):
 @dataclass(frozen=True)
 class Instruction:
     mma: tuple[str, ...]
-    """The types of the two factors. With none, it is a multiply-add in each thread."""
-    factor_bytes: int
+    """The types of the two operands. With none, it is a multiply-add in each thread."""
+    operand_bytes: int
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The rows, columns and depth that a warp covers with one."""
-        return (16, 8, MMA_DEPTH_BYTES // self.factor_bytes) if self.mma else (4, 8, 1)
+        return (16, 8, MMA_DEPTH_BYTES // self.operand_bytes) if self.mma else (4, 8, 1)
 
     def warp_tile(self, tile: Box, threads: int) -> Pair:
         """As square as can be. Warps for which no work is left repeat that of others."""
@@ -69,7 +69,7 @@ class Instruction:
         return rows, columns
 
 
-def factor_layouts(
+def operand_layouts(
     instruction: Instruction, tile: Box, threads: int, runs: Pair, depth_run: int
 ) -> tuple[TileLayout, TileLayout]:
     """Where it can, a thread holds `runs` of neighbouring rows and columns, and one of depth."""
@@ -78,7 +78,7 @@ def factor_layouts(
     depth_registers = [bit for bit in depth_bits if bit not in depth_lanes]
     layouts, warps_taken = [], 0
     for side, own in enumerate(instruction.warp_tile(tile, threads)):
-        _, extent, depth = shape = tile.factor(side)
+        _, extent, depth = shape = tile.operand(side)
         bits = [bit * depth for bit in _bits(extent)]
         inside, warps = bits[: ceil_log2(own)], bits[ceil_log2(own) :]
         count = 3 if instruction.mma or side else 2
@@ -132,7 +132,7 @@ def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout)
 
 
 def depth_registers(layout: TileLayout) -> int:
-    """How many of a factor's registers hold each of its rows or columns."""
+    """How many of an operand's registers hold each of its rows or columns."""
     return 1 << sum(image < layout.tile[2] for image in layout.register.images)
 
 

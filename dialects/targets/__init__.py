@@ -50,7 +50,7 @@ class Target:
     reuses_outputs: bool = True
     """Whether a temporary may lie in a result that has yet to be written."""
     allows_tf32: bool = False
-    """Whether the user lets f32 products round their factors for the tensor cores."""
+    """Whether the user lets f32 products round their operands for the tensor cores."""
     candidate_rank: int = 0
     """Which of the model's best plans each kernel takes, when they are being timed."""
 

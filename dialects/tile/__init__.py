@@ -37,12 +37,12 @@ from .checks import (
 )
 from .routes import Route, route_from, shared_bytes, verify_route
 from .structure import (
-    factors_of,
     indices_of,
-    is_factor,
+    is_operand,
     kernel_of,
     layout_name,
     offsets_of,
+    operand_stages,
     ops_of,
     reached_buffers,
     stage_of,
@@ -51,11 +51,11 @@ from .structure import (
 
 __all__ = [
     "TileDialect",
-    "factors_of",
     "indices_of",
-    "is_factor",
+    "is_operand",
     "layout_name",
     "offsets_of",
+    "operand_stages",
     "ops_of",
     "reached_buffers",
     "stage_of",
@@ -177,7 +177,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         space, tile, kernel = self.space, self.tile_shape, kernel_of(self)
         require(all(type(n) is int for n in space + tile), "needs integer extents and tile")
         # An instruction's rows and columns may be more than a matrix has.
-        multiplies = is_factor(self) or "tile.product" in map(name_of, body_of(self))
+        multiplies = is_operand(self) or "tile.product" in map(name_of, body_of(self))
         sizes = zip(tile, space, strict=False)
         fits = len(tile) == len(space) and all(t > 0 and (t <= e or multiplies) for t, e in sizes)
         require(fits, "needs a tile that fits in its extents")
@@ -254,8 +254,8 @@ class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
 class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     """The same tile in another layout. `through` holds one of the routes of routes.py.
 
-    A route through shared memory also has an `offset`, the byte at which it starts. At the end of a
-    factor it has `slots`, each for one step's tile; and with `async`, it takes the place of the
+    A route through shared memory also has an `offset`, the byte at which it starts. At the end of
+    an operand it has `slots`, each for one step's tile; and with `async`, it takes the place of the
     load that it converts, whose elements never stop in registers.
     """
 
@@ -278,10 +278,10 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
         through = from_attribute(self.through)
         if needed := shared_bytes(self.route, writer.tile, size):
             verify_shared(self, through.get("offset"), needed * through.get("slots", 1))
-        if is_factor(stage := stage_of(self)):
+        if is_operand(stage := stage_of(self)):
             is_last = list(terminator_of(body_of(stage)).operands) == [self.output]
             require(
-                is_last and isinstance(self.route, Swizzle), "must end its factor, by a swizzle"
+                is_last and isinstance(self.route, Swizzle), "must end its operand, by a swizzle"
             )
             fewest = min(2, stage.tile_counts[-1])
             require(through.get("slots", 0) >= fewest, f"needs at least {fewest} slots")
@@ -292,30 +292,30 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
 class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.NoTerminatorTrait]):
     """A tile of a matrix product, in a stage over a batch, rows and columns.
 
-    It holds a stage for each factor, over the batch, the rows or the columns, and the depth. Each
+    It holds a stage for each operand, over the batch, the rows or the columns, and the depth. Each
     yields fragments. `mma` has their types for `mma.sync`, and is empty for plain multiply-adds.
     """
 
     mma: ir.ArrayAttr
     output: ext.Result[Tensor]
-    factors: ext.Region
+    stages: ext.Region
 
     @verifier
     def verify_invariants(self) -> None:
         verify_tiles(self, [self.result])
-        stage, factors, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
-        require([*map(name_of, factors)] == ["tile.stage"] * 2, "needs a stage for each factor")
-        (batch, *sides), depth = stage.space, factors[0].space[-1]
+        stage, operands, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
+        require([*map(name_of, operands)] == ["tile.stage"] * 2, "needs a stage for each operand")
+        (batch, *sides), depth = stage.space, operands[0].space[-1]
         layouts, types = [], []
-        for factor, side in zip(factors, sides, strict=True):
-            fits = factor.space == (batch, side, depth) and factor.reduced_dims == (2,)
-            require(fits, "needs factors over its batch, its rows or columns, and one depth")
-            [value] = terminator_of(body_of(factor)).operands
-            layouts.append(factor.tile_layouts[layout_name(value)])
+        for operand, side in zip(operands, sides, strict=True):
+            fits = operand.space == (batch, side, depth) and operand.reduced_dims == (2,)
+            require(fits, "needs operands over its batch, its rows or columns, and one depth")
+            [value] = terminator_of(body_of(operand)).operands
+            layouts.append(operand.tile_layouts[layout_name(value)])
             types.append(value.type.element_type)
         size, sums = element_bytes(types[0]), self.result.type.element_type
         takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums
-        require(takes and types[0] == types[1], "has factors that its instruction does not take")
+        require(takes and types[0] == types[1], "has operands that its instruction does not take")
         instruction, result = Instruction(mma, size), stage.tile_layouts[layout_name(self.result)]
         require(are_fragments(instruction, *layouts), "needs its instruction's fragments")
         require(sum_layout(instruction, *layouts) == result, "leaves its sums in another layout")
@@ -374,6 +374,6 @@ class ReduceOp(
 
 
 class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):
-    """Ends a sweep, a combiner or a factor."""
+    """Ends a sweep, a combiner or an operand."""
 
     values: Sequence[ext.Operand[Any]]

@@ -28,25 +28,25 @@ def stage_of(op: ir.OpView) -> Any:
 
 
 def kernel_of(stage: ir.OpView) -> ir.OpView:
-    parent = (stage_of(stage) if is_factor(stage) else stage).operation.parent
+    parent = (stage_of(stage) if is_operand(stage) else stage).operation.parent
     require(parent.name == "tile.kernel", "must be inside a tile.kernel")
     return parent.opview
 
 
-def is_factor(stage: ir.OpView) -> bool:
+def is_operand(stage: ir.OpView) -> bool:
     return name_of(stage.operation.parent) == "tile.product"
 
 
 def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
-    """Its ops in order, with those of its sweeps, but not those of combiners or factors."""
+    """Its ops in order, with those of its sweeps, but not those of combiners or operands."""
     for op in body_of(stage):
         yield op
         if name_of(op) == "tile.sweep":
             yield from body_of(op)
 
 
-def factors_of(stage: ir.OpView) -> list[ir.OpView]:
-    """The stages of its products' factors: left, right, left, and so on."""
+def operand_stages(stage: ir.OpView) -> list[ir.OpView]:
+    """The stages of its products' operands: left, right, left, and so on."""
     return [each for op in body_of(stage) if name_of(op) == "tile.product" for each in body_of(op)]
 
 

@@ -9,7 +9,7 @@ from ..schedule.backend import Backend
 from ..schedule.launches import Launches
 from ..schedule.tiling import ScheduledStage
 from .emit.lower_to_gpu import LowerToGpu
-from .operand_copies import copy_awkward_factors
+from .operand_copies import copy_awkward_operands
 from .predict.counters import predicted_figures
 from .relay_constants import RelayConstants
 from .schedule.scheduler import GpuScheduler
@@ -35,7 +35,7 @@ class GpuBackend(Backend):
         return fits(kernel)
 
     def add_copies(self, function: ir.OpView) -> None:
-        copy_awkward_factors(function)
+        copy_awkward_operands(function)
 
     def counters(self, kernel: ir.OpView, layouts: Layouts) -> dict[str, Any]:
         return predicted_figures(kernel, layouts, self.target)

@@ -26,31 +26,31 @@ _MANY_USES, _LEAST_WORK = 256, 1 << 24
 """Multiply-adds, for each element of an argument and in all. Below them a copy would not pay."""
 
 
-def copy_awkward_factors(function: ir.OpView) -> None:
+def copy_awkward_operands(function: ir.OpView) -> None:
     layouts, copies = Layouts(function), dict[tuple[ir.Value, Order], ir.Value]()
     for product in list(filter(is_reduction, body_of(function))):
         loops = loops_of(product)
         varying = [frozenset().union(*(x.dims for x in at.results)) for _, at in loops.inputs]
         shared = frozenset.intersection(*varying) if varying else frozenset()
-        for position, (operand, index_map) in enumerate(loops.inputs):
-            source, seen = through_views(operand)
+        for position, (value, index_map) in enumerate(loops.inputs):
+            source, seen = through_views(value)
             least = max(_MANY_USES * prod(shape_of(source)), _LEAST_WORK)
             if defining_op(source) is not None or prod(loops.extents) < least:
                 continue
-            factor = _Factor(source, layouts, index_map.then(seen).results, loops.rank, shared)
-            if not (order := factor.order_for_a_copy()):
+            operand = _Operand(source, layouts, index_map.then(seen).results, loops.rank, shared)
+            if not (order := operand.order_for_a_copy()):
                 continue
             with ir.InsertionPoint(product), product.location:
                 if (source, order) not in copies:
                     copies[source, order] = made = copy(source, dense_in(order, shape_of(source)))
-                    for mark in (FOR_PRODUCTS, PINNED) if factor.skips else (FOR_PRODUCTS,):
+                    for mark in (FOR_PRODUCTS, PINNED) if operand.skips else (FOR_PRODUCTS,):
                         made.owner.attributes[mark] = ir.UnitAttr.get()
                 is_plain = seen.is_identity_on(shape_of(source))
                 copied = copies[source, order]
                 product.operands[position] = copied if is_plain else view(copied, seen)
 
 
-class _Factor:
+class _Operand:
     def __init__(
         self,
         source: ir.Value,
@@ -59,7 +59,7 @@ class _Factor:
         parallel_loops: int,
         shared: frozenset[Dim],
     ) -> None:
-        """`shared` are the loops along which all factors vary."""
+        """`shared` are the loops along which all operands vary."""
         self._shape, self._size = shape_of(source), element_bytes(source.type.element_type)
         self._order, self._address = layout_order(layouts[source]), layouts[source].address(point)
         self._whole = [a for a in self._order if size_of(point[a].dims) == self._shape[a]]

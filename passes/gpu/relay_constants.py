@@ -25,7 +25,7 @@ _Axes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class RelayConstants(Pass):
-    """Transposes the constant factors of products, so that they are read in whole vectors."""
+    """Transposes the constant operands of products, so that they are read in whole vectors."""
 
     name = "relay-constants"
 

@@ -91,7 +91,7 @@ def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
 
 
 def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
-    """Upstream casts the factors to the result's type as if they were all signed."""
+    """Upstream casts the operands to the result's type as if they were all signed."""
     if "algorithm" in op.attributes:
         del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
@@ -102,12 +102,12 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
         numbers = op.attributes["dot_dimension_numbers"]
         counts = build("dot_general", counted, shape_of(op.result), dot_dimension_numbers=numbers)
         return [convert(counts, result)]
-    for position, factor in enumerate(list(op.operands)):
-        element = factor.type.element_type
+    for position, operand in enumerate(list(op.operands)):
+        element = operand.type.element_type
         signed = not is_unsigned(element) and element.width > 1
         same_kind = isinstance(element, ir.FloatType) == isinstance(result, ir.FloatType)
         if not (signed and same_kind and element.width < result.width):
-            op.operands[position] = convert(factor, result)
+            op.operands[position] = convert(operand, result)
     return None
 
 

@@ -1,15 +1,15 @@
 """Recognizing a stage as matrix products, whatever ops it came from.
 
 A product is a sum of `left * right`. What makes it worth a schedule of its own is reuse: each
-factor ignores some of the dimensions, so an element that is fetched once serves a whole row or
+operand ignores some of the dimensions, so an element that is fetched once serves a whole row or
 column of results. That sorts a stage's dimensions into four kinds:
 
-    rows      only the left factors vary along them      a convolution's pixels
-    columns   only the right factors do                  its filters
+    rows      only the left operands vary along them      a convolution's pixels
+    columns   only the right operands do                  its filters
     batch     both do, or neither                        its groups
     depth     the sums run over them                     its window and channels
 
-A factor is any graph of terms, so views, padding and prologues are all in it, and the rest of the
+An operand is any graph of terms, so views, padding and prologues are all in it, and the rest of the
 stage is the epilogue. A stage may hold several products, as a gated layer does.
 """
 
@@ -111,7 +111,7 @@ def digits_of(place: Index, dims: Sequence[Dim]) -> Substitution:
 def without_idle_guards(stage: Stage) -> Stage:
     """Drops the guards that only spare a load, and keep no address in bounds.
 
-    A product that is padded or concatenated has those on both factors, which would then seem to
+    A product that is padded or concatenated has those on both operands, which would then seem to
     vary along both its rows and its columns.
     """
 
@@ -134,18 +134,18 @@ def _is_idle(guard: Index, load: Load) -> bool:
     return is_simple and bool(range_under(load.guards, dim))
 
 
-def without_zero_padding(factor: Term) -> Term:
+def without_zero_padding(operand: Term) -> Term:
     """A load gives 0 where its guards fail, so padding it with zeros needs no test."""
-    tests, inner = [], factor
+    tests, inner = [], operand
     while isinstance(inner, Apply) and inner.name == "arith.select":
         test, first, second = inner.operands
         if not isinstance(test, Test) or not any(map(_is_zero, (first, second))):
-            return factor
+            return operand
         holds = _is_zero(second)
         tests.append(test.condition if holds else Index.of(-1) - test.condition)
         inner = first if holds else second
     is_masked = isinstance(inner, Load) and simplest_guards([*inner.guards, *tests]) == inner.guards
-    return inner if is_masked else factor
+    return inner if is_masked else operand
 
 
 def _is_zero(term: Term) -> bool:

@@ -148,7 +148,7 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
 
 
 def _keeps_products(both: Stage, *apart: Stage) -> bool:
-    """Products that only have a factor in common run side by side, each with tiles of full size."""
+    """Products that only share an operand run side by side, each with tiles of full size."""
     if not any(map(contraction_of, apart)):
         return True
     return len(both.reductions) <= max(len(stage.reductions) for stage in apart)

@@ -17,7 +17,7 @@ from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of
 from ...dialects.targets import DRAM_UNIT_BYTES
-from ...dialects.tile import factors_of, indices_of, offsets_of, ops_of, updates_of
+from ...dialects.tile import indices_of, offsets_of, operand_stages, ops_of, updates_of
 from ..analysis.graph import is_stored_constant
 from ..analysis.layouts import Layouts
 from ..analysis.variation import variation
@@ -62,7 +62,7 @@ def find_exceptions(
 ) -> list[str]:
     tensors = dict(zip(body_of(kernel).arguments, kernel.operands, strict=False))
     gathered, reads = dict[ir.Value, None](), dict[ir.Value, list[_Reach]]()
-    for stage in (each for outer in body_of(kernel) for each in (outer, *factors_of(outer))):
+    for stage in (each for outer in body_of(kernel) for each in (outer, *operand_stages(outer))):
         loads = [op for op in ops_of(stage) if name_of(op) == "tile.load"]
         varies = variation(stage) if any(map(offsets_of, loads)) else {}
         for load in loads:

@@ -96,7 +96,7 @@ class NetworkGenerator(FullGenerator):
         return self.epilogue(y)
 
     def attend(self, x):
-        """Rows against rows, in a batch: neither factor is a constant."""
+        """Rows against rows, in a batch: neither operand is a constant."""
         require(x.rank >= 2 and x.size * x.shape[-2] <= MAX_PRODUCTS)
         *batch, row, depth = range(x.rank)
         left, right = [*batch, row, depth], [*batch, x.rank, depth]

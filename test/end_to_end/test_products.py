@@ -64,7 +64,7 @@ def dequantized(x, packed, scales):
 @pytest.mark.parametrize("dtype", [F16, I8, F32], ids=lambda dtype: dtype.__name__)
 @pytest.mark.parametrize("equation", ["mk,kn->mn", "km,nk->mn"])
 @pytest.mark.parametrize("sizes", [(80, 48, 208), (37, 29, 53)], ids=str)
-def test_either_factor_may_run_either_way(run, dtype, equation, sizes):
+def test_either_operand_may_run_either_way(run, dtype, equation, sizes):
     extents = dict(zip("mnk", sizes, strict=True))
     a, b = (whole(*map(extents.get, x), dtype=dtype) for x in equation[:5].split(","))
     check(run, einsum(equation), a, b)
@@ -149,7 +149,7 @@ def test_two_products_with_one_epilogue(run):
     check(run, lambda x, gate, up: jnp.maximum(x @ gate, 0) * (x @ up.T), *arrays)
 
 
-def test_factors_that_are_joined_gathered_and_reversed(run):
+def test_operands_that_are_joined_gathered_and_reversed(run):
     def layer(table, rows, extra, w):
         return jnp.concatenate([table[rows], extra], 1) @ w[::-1]
 
@@ -158,7 +158,7 @@ def test_factors_that_are_joined_gathered_and_reversed(run):
 
 
 @pytest.mark.parametrize("dtype", [F16, F32], ids=lambda dtype: dtype.__name__)
-def test_factors_that_are_gathered_from_small_tables(run, dtype):
+def test_operands_that_are_gathered_from_small_tables(run, dtype):
     codes, rows = np.abs(whole(32, 16, dtype=np.int32, limit=15)), np.int32([0, 1, 1] * 20)
     tables = whole(16, dtype=dtype), whole(2, 32, dtype=dtype)
     check(run, lambda book, table, codes, rows: table[rows] @ book[codes], *tables, codes, rows)

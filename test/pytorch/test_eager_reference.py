@@ -19,7 +19,7 @@ def compiled(function):
     return torch.compile(function, backend="ongrain", options={"fallback": False})
 
 
-def test_factors_and_terms_that_are_scaled_by_zero_are_not_read():
+def test_operands_and_terms_that_are_scaled_by_zero_are_not_read():
     table = {
         "addmm": lambda x, bad: [
             torch.addmm(x[0], bad, x.T @ x, alpha=0, beta=n) for n in (0, 1, 2)

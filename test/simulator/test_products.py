@@ -21,7 +21,7 @@ def product(a, b):
 
 
 @pytest.mark.parametrize(
-    ("name", "tile", "factor", "total"),
+    ("name", "tile", "operand", "total"),
     [
         ("halves", (16, 16, 16), "f2", "f4"),
         ("only_halves", (32, 8, 16), "f2", "f2"),
@@ -31,9 +31,9 @@ def product(a, b):
         ("doubles", (8, 8, 4), "f8", "f8"),
     ],
 )
-def test_wmma(ptx, name, tile, factor, total):
+def test_wmma(ptx, name, tile, operand, total):
     m, n, k = 64, 96, 48
-    a, b, c = matrix(m, k, factor), np.asfortranarray(matrix(k, n, factor)), matrix(m, n, total)
+    a, b, c = matrix(m, k, operand), np.asfortranarray(matrix(k, n, operand)), matrix(m, n, total)
     d = np.zeros_like(c)
     grid = n // tile[1], m // tile[0]
     counters = simulate_ptx(ptx("wmma"), name, grid, 32, [d, a, b, c, n, k])
@@ -63,17 +63,17 @@ def run_triton(text, a, b, total):
 
 
 @pytest.mark.parametrize(
-    ("name", "factor", "total", "order", "mma"),
+    ("name", "operand", "total", "order", "mma"),
     [
         ("halves", "f2", "f4", "C", "m16n8k16.row.col.f32.f16"),
         ("tensor_floats", "f4", "f4", "C", "m16n8k8.row.col.f32.tf32"),
         ("bytes", "i1", "i4", "F", "m16n8k32.row.col.satfinite.s32.s8"),
     ],
 )
-def test_triton_with_ragged_edges(ptx, name, factor, total, order, mma):
+def test_triton_with_ragged_edges(ptx, name, operand, total, order, mma):
     text = ptx(f"triton_{name}")
     assert all(word in text for word in (f"mma.sync.aligned.{mma}", "ldmatrix", "cp.async.cg"))
-    a, b = matrix(101, 272, factor), matrix(272, 80, factor).copy(order)
+    a, b = matrix(101, 272, operand), matrix(272, 80, operand).copy(order)
     d, _ = run_triton(text, a, b, total)
     np.testing.assert_array_equal(d, product(a, b))
 

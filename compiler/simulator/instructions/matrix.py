@@ -106,7 +106,7 @@ def _mma(op: Decoder) -> Step:
         raise UnknownError
     multiply_add = take_multiply_add(op, d_type)
     d, a, b, c = op.operands(4)
-    read_a, read_b = _factor(op, a, a_type, m, k), _factor(op, b, b_type, n, k)
+    read_a, read_b = _operand(op, a, a_type, m, k), _operand(op, b, b_type, n, k)
     read_c, write_d = _accumulator(op, c, c_type, m), _result(op, d, d_type, m)
 
     def step(batch: Batch) -> None:
@@ -120,8 +120,8 @@ def _mma(op: Decoder) -> Step:
 def _take_types(op: Decoder) -> tuple[str, str, str, str, tuple[str, ...]]:
     types = [suffix for suffix in op.instruction.opcode.split(".") if suffix in _ELEMENTS]
     op.modifiers = [modifier for modifier in op.modifiers if modifier not in _ELEMENTS]
-    for factors, (accumulators, shapes) in _FAMILIES.items():
-        if len(types) == 4 and {*types[1:3]} <= {*factors} and {*types[::3]} <= {*accumulators}:
+    for operands, (accumulators, shapes) in _FAMILIES.items():
+        if len(types) == 4 and {*types[1:3]} <= {*operands} and {*types[::3]} <= {*accumulators}:
             return types[0], types[1], types[2], types[3], shapes
     raise UnknownError
 
@@ -130,7 +130,7 @@ def _register_count(element: str, rows: int, columns: int) -> int:
     return rows * columns * _ELEMENTS[element].itemsize // register_type(element).itemsize // WARP
 
 
-def _factor(op: Decoder, operand: Operand, element: str, rows: int, depth: int) -> Read:
+def _operand(op: Decoder, operand: Operand, element: str, rows: int, depth: int) -> Read:
     """Reads A, or B's transpose, as (blocks, warps, rows, depth)."""
     names = registers(op, operand, _register_count(element, rows, depth))
     reads, bands = [op.source(name, register_type(element)) for name in names], rows // 8

@@ -27,17 +27,17 @@ from .matrix import (
 from .warp import by_warp
 
 _SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4")
-_FACTORS = {"f16": 16, "bf16": 16, "s8": 16, "u8": 16, "tf32": 8, "f64": 4}
+_INPUTS = {"f16": 16, "bf16": 16, "s8": 16, "u8": 16, "tf32": 8, "f64": 4}
 """With the depth that goes with each."""
 _SUMS = {"f16": ("f16",), "f32": ("f16", "bf16", "tf32"), "s32": ("s8", "u8"), "f64": ("f64",)}
-"""With the factors that go with each."""
+"""With the inputs that go with each."""
 
 
 class _Fragment(NamedTuple):
     element: str
     rows: int
     columns: int
-    is_factor: bool
+    is_input: bool
 
     @property
     def words(self) -> int:
@@ -46,7 +46,7 @@ class _Fragment(NamedTuple):
         return size // WARP // register_type(self.element).itemsize
 
     def names(self, op: Decoder, operand: Operand) -> list[Operand]:
-        return registers(op, operand, 8 if self.is_factor and self.element == "f16" else self.words)
+        return registers(op, operand, 8 if self.is_input and self.element == "f16" else self.words)
 
     def reader(self, op: Decoder, operand: Operand) -> Read:
         """Gives (blocks, warps, rows, columns)."""
@@ -71,7 +71,7 @@ class _Fragment(NamedTuple):
         return write
 
 
-@rule("wmma", types={*_FACTORS, *_SUMS})
+@rule("wmma", types={*_INPUTS, *_SUMS})
 def _wmma(op: Decoder) -> Step:
     check, (m, n, k) = take_collective(op), take_shape(op, *_SHAPES)
     if op.take("mma"):
@@ -79,11 +79,11 @@ def _wmma(op: Decoder) -> Step:
     else:
         kind = op.require("load", "store")
         role = op.require("a", "b", "c") if kind == "load" else op.require("d")
-        is_factor = role in "ab"
-        if len(op.types) > 1 or not (_FACTORS.get(op.type) == k if is_factor else op.type in _SUMS):
+        is_input = role in "ab"
+        if len(op.types) > 1 or not (_INPUTS.get(op.type) == k if is_input else op.type in _SUMS):
             raise UnknownError
         rows, columns = {"a": (m, k), "b": (k, n)}.get(role, (m, n))
-        work = _transfer(op, kind, _Fragment(op.type, rows, columns, is_factor))
+        work = _transfer(op, kind, _Fragment(op.type, rows, columns, is_input))
 
     def step(batch: Batch) -> None:
         check(batch)
@@ -95,17 +95,17 @@ def _wmma(op: Decoder) -> Step:
 def _product(op: Decoder, m: int, n: int, k: int) -> Step:
     op.require("row", "col")  # The loads have undone both layouts.
     op.require("row", "col")
-    d_type, *factors, c_type = op.types if len(op.types) > 1 else ("", "")
-    factors = factors or ["f16", "f16"]
-    fits = [f in _SUMS.get(s, ()) and _FACTORS[f] == k for f in factors for s in (d_type, c_type)]
-    if len(factors) != 2 or not all(fits):
+    d_type, *inputs, c_type = op.types if len(op.types) > 1 else ("", "")
+    inputs = inputs or ["f16", "f16"]
+    fits = [f in _SUMS.get(s, ()) and _INPUTS[f] == k for f in inputs for s in (d_type, c_type)]
+    if len(inputs) != 2 or not all(fits):
         raise UnknownError
-    (a_type, b_type), multiply_add = factors, take_multiply_add(op, d_type)
+    (a_type, b_type), multiply_add = inputs, take_multiply_add(op, d_type)
     d, a, b, c = op.operands(4)
-    read_a = _Fragment(a_type, m, k, is_factor=True).reader(op, a)
-    read_b = _Fragment(b_type, k, n, is_factor=True).reader(op, b)
-    read_c = _Fragment(c_type, m, n, is_factor=False).reader(op, c)
-    write = _Fragment(d_type, m, n, is_factor=False).writer(op, d)
+    read_a = _Fragment(a_type, m, k, is_input=True).reader(op, a)
+    read_b = _Fragment(b_type, k, n, is_input=True).reader(op, b)
+    read_c = _Fragment(c_type, m, n, is_input=False).reader(op, c)
+    write = _Fragment(d_type, m, n, is_input=False).writer(op, d)
 
     def step(batch: Batch) -> None:
         batch.launch.tally.warp_mmas += batch.active_warps()

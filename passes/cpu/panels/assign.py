@@ -1,6 +1,6 @@
 """Keeps the tensors between a CPU's kernels in panels, where that spares products their packing.
 
-A product would like to find a factor with its rows or columns in the lanes of vectors. Whichever
+A product would like to find an operand with its rows or columns in the lanes of vectors. Whichever
 kernel writes that tensor would then like its own operands so, and the preference spreads: a norm, a
 rotation or a softmax between two products runs on panels, with one row in each lane. The search
 that settles the other layouts then decides, for all these tensors at once, by the model's prices.

@@ -64,7 +64,7 @@ class _Member:
 
     @property
     def held_bytes(self) -> int:
-        """For each row of a task: its factor, and its sums unless they go at once."""
+        """For each row of a task: its operand, and its sums unless they go at once."""
         depth = self.extents[Axis.DEPTH]
         holds_sums = self.blocking.turns or self.blocking.block[1] < depth
         return (depth + holds_sums * self.extents[self._other]) * self._matrices.element_bytes

@@ -1,6 +1,6 @@
 """Joins products into chains, through which a block of rows goes while it is in cache.
 
-If a product's result is the next one's factor, row for row, then a task that has computed some
+If a product's result is the next one's operand, row for row, then a task that has computed some
 rows of the one can go on with the same rows of the other. It writes them straight into the panels
 that the next micro-kernel reads. So only the first product of a chain packs, and the tensors
 between them are never in memory. Where the vectors run along those rows, they are called columns,
@@ -78,7 +78,7 @@ class _Link(NamedTuple):
     tensor: ir.Value
     store: ir.OpView
     reading: list[ir.OpView]
-    """From the load to the factor."""
+    """From the load to the operand."""
     axis: Axis
 
 
@@ -102,7 +102,7 @@ def _extended(chain: ir.OpView, kernel: ir.OpView, target: Target) -> ir.OpView 
 
 
 def _link(chain: ir.OpView, kernel: ir.OpView) -> _Link | None:
-    """The one tensor between the two, if it is all of a factor, as its last stage stores it."""
+    """The one tensor between the two, if it is all of an operand, as its last stage stores it."""
     shared = [(n, x) for n, x in enumerate(kernel.operands) if x in list(chain.results)]
     if len(shared) != 1:
         return None
@@ -111,14 +111,14 @@ def _link(chain: ir.OpView, kernel: ir.OpView) -> _Link | None:
     stores = users_of(body_of(chain).arguments[len(chain.operands) + tensor.result_number])
     if len(loads) != 1 or len(stores) != 1 or stage_of(stores[0]) != list(body_of(chain))[-1]:
         return None
-    reading = _way_to_factor(loads[0])
+    reading = _way_to_operand(loads[0])
     if not all(map(_is_summed, users_of(reading[-1].result))):
         return None
     axes = (axis for axis in (Axis.ROW, Axis.COLUMN) if _mirrors(stores[0], loads[0], axis))
     return next((_Link(tensor, stores[0], reading, axis) for axis in axes), None)
 
 
-def _way_to_factor(load: ir.OpView) -> list[ir.OpView]:
+def _way_to_operand(load: ir.OpView) -> list[ir.OpView]:
     """The load, and the widenings and the packing that are each the only user of the one before."""
     ops = [load]
     while len(users := users_of(ops[-1].result)) == 1 and name_of(users[0]) in (*_WIDENINGS, PACK):
@@ -149,16 +149,16 @@ def _axis_of(op: ir.OpView) -> Axis:
 
 def _hand_over(link: _Link, is_kept: bool) -> None:
     """The layouts are settled later, with the size of a task."""
-    value, factor, later = link.store.value, link.reading[-1], ir.UnitAttr.get()
+    value, operand, later = link.store.value, link.reading[-1], ir.UnitAttr.get()
     with ir.InsertionPoint(link.store), link.store.location:
         for op in link.reading:
             if name_of(op) in _WIDENINGS:
                 tile = value.type.shape, op.result.type.element_type, value.type.encoding
                 value = create(name_of(op), [value], [ir.RankedTensorType.get(*tile)]).result
         create(HAND_OVER, [value], layout=later)
-    with ir.InsertionPoint(factor), factor.location:
-        taken = create(TAKE, [], [factor.result.type], layout=later)
-    factor.result.replace_all_uses_with(taken.result)
+    with ir.InsertionPoint(operand), operand.location:
+        taken = create(TAKE, [], [operand.result.type], layout=later)
+    operand.result.replace_all_uses_with(taken.result)
     for op in [*reversed(link.reading), *([] if is_kept else [link.store])]:
         op.erase()
 

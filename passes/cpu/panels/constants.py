@@ -34,7 +34,7 @@ _CHUNK = 1 << 16
 
 @dataclass(frozen=True)
 class PackConstants(Pass):
-    """Lays out the constant factors of a CPU's products in panels."""
+    """Lays out the constant operands of a CPU's products in panels."""
 
     name = "pack-constants"
 

@@ -18,18 +18,18 @@ def with_packs(stage: Stage, tiling: ProductTiling) -> Stage:
     """The stores go to the stage's buffers. Those of a split sum are sized after its tiling."""
     matrices, products = tiling.matrices, {p.total: p for p in tiling.matrices.products}
 
-    def packed(factor: Term, across: Axis) -> Term:
-        if (packing := tiling.packings.get(factor)) is None:
-            return factor
+    def packed(operand: Term, across: Axis) -> Term:
+        if (packing := tiling.packings.get(operand)) is None:
+            return operand
         lanes = [{across: packing.across, Axis.DEPTH: packing.depth}.get(axis, 1) for axis in Axis]
         layout = block_layout(tiling.blocking, across, along_depth=packing.depth > 1)
         attributes = ("lanes", to_attribute(lanes)), ("layout", layout_attribute(layout))
-        return Apply(factor.type, (factor,), PACK, attributes)
+        return Apply(operand.type, (operand,), PACK, attributes)
 
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
         if isinstance(old, Reduce):
-            factors = packed(products[old].left, Axis.ROW), packed(products[old].right, Axis.COLUMN)
-            operands = old.initial[0], old.elements[0].rebuilt(factors, {})
+            sides = packed(products[old].left, Axis.ROW), packed(products[old].right, Axis.COLUMN)
+            operands = old.initial[0], old.elements[0].rebuilt(sides, {})
         return old.rebuilt(operands, {})
 
     marked = matrices.stage.rewritten(step)
@@ -38,7 +38,7 @@ def with_packs(stage: Stage, tiling: ProductTiling) -> Stage:
 
 
 def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryLayout:
-    """Of a factor's block. Rows that come along the depth stay so: they are only broadcast."""
+    """Of an operand's block. Rows that come along the depth stay so: they are only broadcast."""
     (columns, depth), rows = blocking.block, blocking.task[Axis.ROW]
     if across is Axis.COLUMN:
         return _panels(across, columns, blocking.tile[1], depth)
@@ -49,7 +49,7 @@ def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryL
 
 
 def handed_layout(blocking: Blocking, across: Axis, depth: int) -> MemoryLayout:
-    """Of all that a task needs of a factor."""
+    """Of all that a task needs of an operand."""
     if across is Axis.COLUMN:
         return _panels(across, blocking.task[across], blocking.tile[1], depth)
     return _rows(blocking.task[across], depth)

@@ -1,6 +1,6 @@
 """Choosing how a CPU multiplies: which side takes the vectors, what is packed, and the tasks.
 
-Each factor is read in place or packed. Packing costs once for each task that needs the factor, so
+Each operand is read in place or packed. Packing costs once for each task that needs the operand, so
 a prologue is priced as often as it would be recomputed. A stage's sums are never shared among
 tasks, so no result depends on the threads. The figures rank plans, and are no timings.
 """
@@ -23,11 +23,11 @@ from ...schedule.tiling import Tiling
 from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
 from .cost import byte_weight
 from .matrices import Matrices, as_matrices, is_packed_ahead
-from .operands import FactorCosts, Packing, accessed_type, far_loads, far_results, is_wide
+from .operands import OperandCosts, Packing, accessed_type, far_loads, far_results, is_wide
 
 CYCLES_PER_SECOND = 3e9
 FAR_BYTES_PER_CYCLE = 32
-"""What it costs to fetch a factor again from the last-level cache, part of it being hidden."""
+"""What it costs to fetch an operand again from the last-level cache, part of it being hidden."""
 MOST_TASKS = 256
 
 _LOADS_PER_CYCLE = 2
@@ -50,11 +50,11 @@ class ProductTiling(Tiling):
     matrices: Matrices
     blocking: Blocking
     packings: Mapping[Term, Packing]
-    """For the factors that are not read in place."""
+    """For the operands that are not read in place."""
 
     @property
     def has_weights(self) -> bool:
-        """Whether a factor is a constant, which is packed at compile time."""
+        """Whether an operand is a constant, which is packed at compile time."""
         stage = self.matrices.stage
         return any(is_packed_ahead(load, stage.dims) for load in stage.loads)
 
@@ -97,7 +97,7 @@ def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
     return (task_cycles + _TASK_CYCLES) * turns + _WAKING_CYCLES
 
 
-class _Factor(NamedTuple):
+class _Operand(NamedTuple):
     term: Term
     axis: Axis
     in_place: float
@@ -111,7 +111,7 @@ class _Plan(NamedTuple):
     cycles: float
     """On the whole machine."""
     task: _Task
-    packed: list[_Factor]
+    packed: list[_Operand]
 
 
 class _Model:
@@ -120,13 +120,13 @@ class _Model:
     def __init__(self, matrices: Matrices, target: Target) -> None:
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._depth = matrices.extents
-        self._tile, costs = register_tile(matrices, self._cpu), FactorCosts(matrices, self._cpu)
+        self._tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
         sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
         distinct = dict.fromkeys(side for both in sides for side in both)
         wide = {axis for term, axis in distinct if self._wide_loads(term, axis)}
         self._block_depth, self._runs = block_depth(matrices, self._tile[0], wide)
         self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
-        self._factors = [self._factor(*side, costs) for side in distinct]
+        self._operands = [self._operand(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
@@ -156,16 +156,16 @@ class _Model:
             seconds=plan.cycles / CYCLES_PER_SECOND,
             matrices=self._matrices,
             blocking=Blocking(plan.task, block, self._tile, self._runs, self._turns),
-            packings={factor.term: factor.packing for factor in plan.packed},
+            packings={operand.term: operand.packing for operand in plan.packed},
         )
 
     def _wide_loads(self, term: Term, axis: Axis) -> int:
         dims = self._matrices.stage.dims
         return sum(is_wide(load, dims) for load in far_loads(term, axis, dims, self._cpu))
 
-    def _factor(self, term: Term, axis: Axis, costs: FactorCosts) -> _Factor:
+    def _operand(self, term: Term, axis: Axis, costs: OperandCosts) -> _Operand:
         uses = ceil(self._matrices.extents[axis.other] / self._tile[axis.other - 1])
-        return _Factor(
+        return _Operand(
             term,
             axis,
             in_place=uses * costs.in_place(term, axis, is_reread=uses > 1),
@@ -223,34 +223,34 @@ class _Model:
         blocks = ceil(self._columns / min(task[Axis.COLUMN], self._block_columns))
         streams = self._far_results * self._batch * self._rows * (blocks - 1)
         cycles, packed = self._computing + streams * _STREAM_CYCLES, []
-        for factor in self._factors:
-            packing = counts[factor.axis.other] * factor.packing.cycles
-            by_tile = factor.packing.depth > 1 and task[Axis.COLUMN] <= self._block_columns
-            fits = factor.axis is Axis.COLUMN or by_tile or task[Axis.ROW] <= self._packable_rows
-            if is_packed := fits and packing < factor.in_place:
-                packed.append(factor)
-            elements = self._batch * extents[factor.axis] * self._depth
-            cycles += elements * (packing if is_packed else factor.in_place)
-            cycles += self._refetching(factor, is_packed, counts, blocks)
-        # The micro-kernel fetches ahead, but not for a left factor that is packed all at once.
-        waits = any(factor.axis is Axis.ROW and factor.wide_loads for factor in packed)
+        for operand in self._operands:
+            packing = counts[operand.axis.other] * operand.packing.cycles
+            by_tile = operand.packing.depth > 1 and task[Axis.COLUMN] <= self._block_columns
+            fits = operand.axis is Axis.COLUMN or by_tile or task[Axis.ROW] <= self._packable_rows
+            if is_packed := fits and packing < operand.in_place:
+                packed.append(operand)
+            elements = self._batch * extents[operand.axis] * self._depth
+            cycles += elements * (packing if is_packed else operand.in_place)
+            cycles += self._refetching(operand, is_packed, counts, blocks)
+        # The micro-kernel fetches ahead, but not for a left operand that is packed all at once.
+        waits = any(operand.axis is Axis.ROW and operand.wide_loads for operand in packed)
         cycles = max(cycles, self._fetching) + min(cycles, self._fetching) * (1 if waits else 0.5)
         share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
         return _Plan(parallel_cycles(cycles * share, prod(counts), self._target), task, packed)
 
     def _refetching(
-        self, factor: _Factor, is_packed: bool, counts: list[int], blocks: int
+        self, operand: _Operand, is_packed: bool, counts: list[int], blocks: int
     ) -> float:
-        """The cycles that go to reading a factor more than once, or in short runs."""
+        """The cycles that go to reading an operand more than once, or in short runs."""
         matrices, down, across = counts
-        if factor.axis is Axis.COLUMN:  # A thread's next task has the same columns.
-            fetches, held, streams = down, factor.bytes / across, down * blocks
+        if operand.axis is Axis.COLUMN:  # A thread's next task has the same columns.
+            fetches, held, streams = down, operand.bytes / across, down * blocks
         else:  # Its streams are not prefetched, and count for more.
             fetches, streams = across if is_packed else blocks, 4 * down * across
-            held = factor.bytes / (down if blocks > across else 1)
+            held = operand.bytes / (down if blocks > across else 1)
         rate = FAR_BYTES_PER_CYCLE * (4 if held / matrices <= self._cpu.l2_bytes / 2 else 1)
-        streams *= factor.wide_loads * self._batch * self._depth
-        return factor.bytes * (fetches - 1) / rate + streams * self._stream_cycles
+        streams *= operand.wide_loads * self._batch * self._depth
+        return operand.bytes * (fetches - 1) / rate + streams * self._stream_cycles
 
 
 def _step_cycles(rows: int, vectors: int) -> float:

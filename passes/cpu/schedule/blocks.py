@@ -2,7 +2,7 @@
 
 A task is some rows and columns of a few matrices. For each matrix, it runs:
 
-    for each block of the depth:      pack the left factor, if it is packed
+    for each block of the depth:      pack the left operand, if it is packed
       for each block of the columns:  pack the right one, which stays in the second-level cache
         for each tile of rows:        they stay in the first
           for each tile of columns:   the micro-kernel, and after the last depth the epilogue
@@ -23,7 +23,7 @@ _DEPTH_BYTES = 4096
 """Of one row in a block. Deep blocks spare the sums their trips through memory."""
 _STREAMS = 8
 _SHALLOW = (32, 32), (255, 64), (767, 256)
-"""A wide right factor is best read in long runs, and so in shallow blocks: a few streams side by
+"""A wide right operand is best read in long runs, and so in shallow blocks: a few streams side by
 side if each element is used once, and else these depths, for up to so many rows."""
 _MOST_ROWS = 8
 """In a tile. Each may need a register for its address."""
@@ -31,7 +31,7 @@ _WIDEST_VECTOR = 16
 
 
 def panel_width(cpu: Processor, element_bytes: int) -> int:
-    """In columns. Six rows of so many vectors, and one step of each factor, fill the registers."""
+    """In columns. Six rows of so many vectors, and one step of each operand, fill the registers."""
     return cpu.registers // 8 * cpu.vector_bytes // element_bytes
 
 
@@ -53,7 +53,7 @@ def block_depth(
     """The depth, and the runs within it. Blocks are about equal, and do not straddle runs."""
     (_, rows, _, depth), (fastest, *slower) = matrices.extents, matrices.depth_extents
     limits = ((tile_rows, _STREAMS), *_SHALLOW) if Axis.COLUMN in wide else ()
-    # A wide left factor is packed whole, for which a shallow block leaves more rows.
+    # A wide left operand is packed whole, for which a shallow block leaves more rows.
     deepest = _DEPTH_BYTES // matrices.element_bytes // (4 if Axis.ROW in wide else 1)
     most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
     if not slower:

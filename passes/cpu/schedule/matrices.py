@@ -49,7 +49,7 @@ class Matrices:
 
     @property
     def element_bytes(self) -> int:
-        """Of the sums, and so of the factors."""
+        """Of the sums, and so of the operands."""
         return element_bytes(self.stage.reductions[0].type)
 
     def lanes(self, cpu: Processor) -> int:
@@ -69,8 +69,8 @@ def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Mat
 
 def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
     """Constants can be laid out in any order, so the largest other load decides."""
-    factors = [factor for each in contraction.products for factor in (each.left, each.right)]
-    loads = [term for term in postorder(factors) if isinstance(term, Load)]
+    operands = [operand for each in contraction.products for operand in (each.left, each.right)]
+    loads = [term for term in postorder(operands) if isinstance(term, Load)]
     read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
     if read is None:
         return contraction.depth

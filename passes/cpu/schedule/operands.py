@@ -41,27 +41,27 @@ class Packing:
     """For each element."""
 
 
-class FactorCosts:
+class OperandCosts:
     def __init__(self, matrices: Matrices, cpu: Processor) -> None:
         self._matrices, self._cpu, self._dims = matrices, cpu, matrices.stage.dims
         self._lanes = matrices.lanes(cpu)
 
-    def in_place(self, factor: Term, across: Axis, is_reread: bool) -> float:
+    def in_place(self, operand: Term, across: Axis, is_reread: bool) -> float:
         """For each use of an element, beyond one load of it from a panel."""
         width = self._lanes if across is Axis.COLUMN else 1
         depth, cycles = self._dims[Axis.DEPTH], -_ACCESS
-        for term in postorder([factor]):
+        for term in postorder([operand]):
             if depth in term.dims:
                 cycles += self._term(term, {across: width})
                 cycles += self._striding(term, across, is_reread) if isinstance(term, Load) else 0
         return max(0, cycles) / width
 
-    def packing(self, factor: Term, across: Axis, width: int, run: int) -> Packing:
+    def packing(self, operand: Term, across: Axis, width: int, run: int) -> Packing:
         """The best way into panels of this width."""
 
         def priced(across_lanes: int, depth_lanes: int) -> Packing:
             box = {across: across_lanes, Axis.DEPTH: depth_lanes}
-            cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([factor]))
+            cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([operand]))
             cycles += _TURN if min(box.values()) > 1 else 0
             longest = min(self._lanes, max(box.values()))
             return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
@@ -126,9 +126,9 @@ class FactorCosts:
         return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
 
 
-def far_loads(factor: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
-    """Those of a factor that run along one of its sides, and are too large to stay in cache."""
-    loads = (term for term in postorder([factor]) if isinstance(term, Load))
+def far_loads(operand: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
+    """Those of an operand that run along one of its sides, and are too large to stay in cache."""
+    loads = (term for term in postorder([operand]) if isinstance(term, Load))
     return [load for load in loads if _is_far(load, dims[along], dims, cpu)]
 
 

@@ -1,7 +1,7 @@
 """Splitting the depth of a CPU's product among tasks.
 
-Where the result is small beside the factors, tasks that cut its rows and columns each read the
-factors again, or read them in short runs. Tasks that cut the depth read long runs, once, and leave
+Where the result is small beside the operands, tasks that cut its rows and columns each read the
+operands again, or read them in short runs. Tasks that cut the depth read long runs, once, and leave
 only a few partial sums for a second launch to add.
 """
 
@@ -44,7 +44,7 @@ def in_parts(
         return []
     first, second = split_depth(stage, form, parts, size_of(form.depth) // parts, scratch_numbers)
     first, split = tiled(first)
-    # A part of a factor may look small enough to be read across its grain, but it is as far away.
+    # A part of an operand may look small enough to be read across its grain, but it is as far away.
     if isinstance(split, ProductTiling) and split.blocking.turns and not tiling.blocking.turns:
         return []
     return [(first, replace(split, seconds=_SPLIT * split.seconds)), tiled(second)]

@@ -11,7 +11,7 @@ from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create
 from ....dialects.targets import PROCESSOR_REGISTERS, VECTOR_BYTES
-from ....dialects.tile import factors_of
+from ....dialects.tile import operand_stages
 from ...emit.builder import Builder
 from ...emit.kernels import lower_kernels, overlapping
 from ...support.base import Pass
@@ -97,7 +97,7 @@ def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir
         kernel=ir.UnitAttr.get(),
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.
-    registers = _REGISTERS_PER_THREAD * (2 if any(map(factors_of, body_of(kernel))) else 1)
+    registers = _REGISTERS_PER_THREAD * (2 if any(map(operand_stages, body_of(kernel))) else 1)
     resident = 2 if 2 * threads * registers <= PROCESSOR_REGISTERS else 1
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return add_block(function, types)

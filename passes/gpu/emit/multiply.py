@@ -1,4 +1,4 @@
-"""One step of a matrix product in one thread: fragments of both factors, added to the sums."""
+"""One step of a matrix product in one thread: fragments of both operands, added to the sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,8 +54,8 @@ def _on_tensor_cores(
     """An instruction takes two words of depth, of two rows and of one column, in each thread."""
     per_word = WORD_BYTES // MMA_BYTES[mma[0]]
 
-    def word(factor: Fragments, line: int, number: int) -> ir.Value:
-        elements = [factor.at(line, number * per_word + n) for n in range(per_word)]
+    def word(operand: Fragments, line: int, number: int) -> ir.Value:
+        elements = [operand.at(line, number * per_word + n) for n in range(per_word)]
         return _operand(builder, mma[0], elements)
 
     attributes, type = _mma_attributes(mma), struct_of([sums[0].type] * 4)

@@ -3,7 +3,7 @@
     wait until the copies of this step have arrived
     barrier
     start the copies of a step further on, into the slots that the last step has finished with
-    load the next step's share of any factor that takes arithmetic
+    load the next step's share of any operand that takes arithmetic
     multiply
     do that arithmetic, and put the result in its other slot, or keep it for the next step
 
@@ -44,24 +44,24 @@ class ProductStageEmitter(StageEmitter):
 class _Pipeline:
     def __init__(self, outer: StageEmitter, op: ir.OpView) -> None:
         self.outer, self.builder, self.op = outer, outer.builder, op
-        self.factors = [_Factor(outer, stage, side) for side, stage in enumerate(body_of(op))]
-        self.copied = [factor for factor in self.factors if factor.is_copied]
-        self.computed = [factor for factor in self.factors if not factor.is_copied]
-        self.steps = self.factors[0].stage.tile_counts[-1]
+        self.operands = [_Operand(outer, stage, side) for side, stage in enumerate(body_of(op))]
+        self.copied = [operand for operand in self.operands if operand.is_copied]
+        self.computed = [operand for operand in self.operands if not operand.is_copied]
+        self.steps = self.operands[0].stage.tile_counts[-1]
         self.step = Dim(-2, self.steps)
-        slots = min((factor.slots for factor in self.copied), default=0)
+        slots = min((operand.slots for operand in self.copied), default=0)
         self.ahead = slots - (0 < slots < self.steps)
         """How many steps' copies are on their way at a time."""
         self.count = outer.accesses.layout(op.result).register.size
 
     def run(self) -> list[ir.Value]:
-        builder, end = self.builder, max(factor.shared_end for factor in self.factors)
+        builder, end = self.builder, max(operand.shared_end for operand in self.operands)
         self.shared = self.outer.block.claim(0, end) if end else None
         if self.copied:
             early = Dim(-2, self.ahead)
             builder.loops([early], [], lambda _: self._start_copies(Index.of(early)))
         first = Index.of(0)
-        held = self._deliver([factor.fetch(first) for factor in self.computed], first)
+        held = self._deliver([operand.fetch(first) for operand in self.computed], first)
         sums = [builder.zero(self.op.result.type.element_type)] * self.count
         return builder.loops([self.step], sums + held, self._step)[: self.count]
 
@@ -75,7 +75,7 @@ class _Pipeline:
             self._start_copies(now + self.ahead)
         goes_on = self._exists(now + 1)
         fetched = [] if never(goes_on) else [f.fetch(now + 1, goes_on) for f in self.computed]
-        left, right = (factor.fragments(self.shared, now, held) for factor in self.factors)
+        left, right = (operand.fragments(self.shared, now, held) for operand in self.operands)
         sums = multiply(builder, tuple(from_attribute(self.op.mma)), left, right, sums)
         if fetched:
             held = builder.guarded(
@@ -90,8 +90,8 @@ class _Pipeline:
         """Past the last step the group is empty, which keeps the count that is waited for right."""
 
         def start() -> list[ir.Value]:
-            for factor in self.copied:
-                factor.copy(self.shared, step)
+            for operand in self.copied:
+                operand.copy(self.shared, step)
             return []
 
         if not never(exists := self._exists(step)):
@@ -99,12 +99,12 @@ class _Pipeline:
         create("nvvm.cp.async.commit.group")
         return []
 
-    def _deliver(self, fetched: Sequence["_FactorEmitter"], step: Index) -> list[ir.Value]:
+    def _deliver(self, fetched: Sequence["_OperandEmitter"], step: Index) -> list[ir.Value]:
         pairs = zip(self.computed, fetched, strict=True)
-        return [word for factor, it in pairs for word in factor.deliver(it, self.shared, step)]
+        return [word for operand, it in pairs for word in operand.deliver(it, self.shared, step)]
 
 
-class _Factor:
+class _Operand:
     """One of a product's two stages. Each step that is generated of it has a new emitter."""
 
     def __init__(self, outer: StageEmitter, stage: ir.OpView, side: int) -> None:
@@ -120,13 +120,13 @@ class _Factor:
             self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
         self.shared_end = self.offset + self.slots * self.slot_bytes
 
-    def fetch(self, step: Index, guards: Guards = ()) -> "_FactorEmitter":
+    def fetch(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
         emitter = self._emitter(step, guards)
         with emitter.bound():
             emitter.emit()
         return emitter
 
-    def deliver(self, fetched: "_FactorEmitter", shared: ir.Value, step: Index) -> list[ir.Value]:
+    def deliver(self, fetched: "_OperandEmitter", shared: ir.Value, step: Index) -> list[ir.Value]:
         """Returns the words of fragments that stay in registers."""
         with fetched.bound():
             if not self.convert:
@@ -186,12 +186,12 @@ class _Factor:
         start = step % self.slots * self.slot_bytes + self.offset
         return Memory(self.builder, integer(8)).advance(shared, start)
 
-    def _emitter(self, step: Index, guards: Guards = ()) -> "_FactorEmitter":
+    def _emitter(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
         batch, *sides = map(Index.of, self.outer.frame.tile_numbers)
-        return _FactorEmitter(self.outer, self.stage, (batch, sides[self.side], step), guards)
+        return _OperandEmitter(self.outer, self.stage, (batch, sides[self.side], step), guards)
 
 
-class _FactorEmitter(StageEmitter):
+class _OperandEmitter(StageEmitter):
     def __init__(
         self, outer: StageEmitter, stage: ir.OpView, tile: Sequence[Index], guards: Guards
     ) -> None:

@@ -37,7 +37,7 @@ def count_instructions(traffic: Traffic) -> float:
         if not _is_settled(op, traffic):
             total += _per_thread(op, dims, traffic) * traffic.repeats(op)
     return float(total * traffic.threads * traffic.copies) + sum(
-        map(count_instructions, traffic.factors)
+        map(count_instructions, traffic.operands)
     )
 
 
@@ -68,11 +68,11 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
     transfers = traffic.transfers[op]
     match name:
         case "tile.product":
-            factor = body_of(op).operations[0]
-            per_step = layout.register.size * factor.tile_shape[-1]
+            operand = body_of(op).operations[0]
+            per_step = layout.register.size * operand.tile_shape[-1]
             if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
                 per_step //= 4 * MMA_DEPTH_BYTES // MMA_BYTES[mma[0]]
-            return float(per_step * factor.tile_counts[-1])
+            return float(per_step * operand.tile_counts[-1])
         case "tile.load" | "tile.store" | "tile.convert":
             divisions = sum(
                 _PER_DIVISION for index in maps_of(op, traffic.space) for _ in index.divisions()

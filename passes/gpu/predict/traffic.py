@@ -18,7 +18,7 @@ from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of
 from ....dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, WARP_SIZE
-from ....dialects.tile import factors_of, indices_of, is_factor, ops_of
+from ....dialects.tile import indices_of, is_operand, operand_stages, ops_of
 from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
@@ -56,7 +56,7 @@ class Traffic:
     def __init__(self, stage: ir.OpView, threads: int, effort: int, copies: int = 1) -> None:
         """`effort` is about how many addresses to evaluate for each access.
 
-        The stage of a factor is run in `copies`, one for each tile along the other factor.
+        The stage of an operand is run in `copies`, one for each tile along the other operand.
         """
         self.copies = copies
         self.stage, self.threads, self.effort = stage, threads, effort
@@ -84,19 +84,19 @@ class Traffic:
         for accesses in self._boxes.values():
             self._count_units(list(accesses))
         self.totals = Totals({name: count * copies for name, count in self.totals.items()})
-        self.factors = [
-            Traffic(factor, threads, effort, stage.tile_counts[2 - number % 2])
-            for number, factor in enumerate(factors_of(stage))
+        self.operands = [
+            Traffic(operand, threads, effort, stage.tile_counts[2 - number % 2])
+            for number, operand in enumerate(operand_stages(stage))
         ]
-        for factor in self.factors:
-            self.totals.update(factor.totals)
+        for operand in self.operands:
+            self.totals.update(operand.totals)
 
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""
         return prod(self.frame.tile_numbers[dim].extent for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:
-        in_sweep = name_of(op.operation.parent) == "tile.sweep" or is_factor(self.stage)
+        in_sweep = name_of(op.operation.parent) == "tile.sweep" or is_operand(self.stage)
         return range(len(self.space)) if in_sweep else self.parallel
 
     def _load(self, op: ir.OpView) -> None:

@@ -12,7 +12,7 @@ from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of
 from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
-from ....dialects.tile import factors_of
+from ....dialects.tile import operand_stages
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
 from ...schedule.launches import Launches
@@ -64,7 +64,7 @@ def write_best(
 
 def fits(kernel: ir.OpView) -> bool:
     """Whether it has no more shared memory than a block may."""
-    multiplies = any(map(factors_of, body_of(kernel)))
+    multiplies = any(map(operand_stages, body_of(kernel)))
     return bool(kernel.shared_bytes.value <= (PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES))
 
 

@@ -1,8 +1,8 @@
-"""How a product's factors get from memory into fragments.
+"""How a product's operands get from memory into fragments.
 
-A factor is loaded in a layout that follows its largest load, and converted like any other tile.
+An operand is loaded in a layout that follows its largest load, and converted like any other tile.
 Shared memory keeps it in the direction in which it came, 16 bytes together, so a plain load can be
-copied there with no stop in registers, and is turned, if need be, as it is read. A factor that
+copied there with no stop in registers, and is turned, if need be, as it is read. An operand that
 takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
 """
 
@@ -14,9 +14,9 @@ from math import prod
 from ....dialects.algebra.fragments import (
     Box,
     Instruction,
-    factor_layouts,
     matrix_layout,
     matrix_load,
+    operand_layouts,
 )
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.linear_layout import ceil_log2
@@ -37,7 +37,7 @@ _TOLERABLE_WASTE = 1.1
 
 @dataclass(frozen=True)
 class Supply:
-    """The way of one factor."""
+    """The way of one operand."""
 
     loaded: TileLayout
     fragments: TileLayout
@@ -50,33 +50,33 @@ class Supply:
 def plan_supplies(
     instruction: Instruction, stages: Sequence[Stage], shape: Box, threads: int
 ) -> list[Supply]:
-    """For the left factor and the right."""
-    factors = [_Factor(stage, shape.factor(n), threads) for n, stage in enumerate(stages)]
+    """For the left operand and the right."""
+    operands = [_Operand(stage, shape.operand(n), threads) for n, stage in enumerate(stages)]
     own = instruction.warp_tile(shape, threads)
-    size, depth_run, direct = instruction.factor_bytes, 1, None
+    size, depth_run, direct = instruction.operand_bytes, 1, None
     if instruction.mma:
         depth_run = BANK_BYTES // size
-        for side, factor in enumerate(factors):
-            if own[1 - side] == shape[2 - side] and factor.fragment_run >= depth_run:
-                direct, depth_run = factor, factor.fragment_run
+        for side, operand in enumerate(operands):
+            if own[1 - side] == shape[2 - side] and operand.fragment_run >= depth_run:
+                direct, depth_run = operand, operand.fragment_run
                 break
     # `ldmatrix` turns pairs of bytes, and anything wider is read in vectors.
     run = 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
-    runs = [1 if instruction.mma and factor.lead == _DEPTH else run for factor in factors]
-    layouts = factor_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)
+    runs = [1 if instruction.mma and operand.lead == _DEPTH else run for operand in operands]
+    layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)
     return [
-        Supply(fragments, fragments, None) if factor is direct else factor.staged(fragments)
-        for factor, fragments in zip(factors, layouts, strict=True)
+        Supply(fragments, fragments, None) if operand is direct else operand.staged(fragments)
+        for operand, fragments in zip(operands, layouts, strict=True)
     ]
 
 
-class _Factor:
+class _Operand:
     def __init__(self, stage: Stage, shape: Shape, threads: int) -> None:
         self.shape, self.threads, self.value = shape, threads, stage.stores[0].value
         self.size = element_bytes(self.value.type)
         self.frame = frame_of(tuple(dim.extent for dim in stage.dims), shape, threads)
         loads = [access for access in accesses_of(stage) if not access.is_store]
-        # A factor that is one load follows it, however many indices it gathers by.
+        # An operand that is one load follows it, however many indices it gathers by.
         own = [load for load in loads if load.origin is self.value]
         self.leader = max(own or loads, key=_distinct_bytes, default=None)
         directed = (dim.position for dim in (self.leader.direction if self.leader else ()))

@@ -21,7 +21,7 @@ from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import BufferRef, Term
 from ..schedule.products.cost import ProductTiling
-from ..schedule.products.flattening import Sums, epilogue_stage, factor_stage
+from ..schedule.products.flattening import Sums, epilogue_stage, operand_stage
 from .operand_layouts import Supply, plan_supplies
 from .thread_layouts import Assignment, assign_thread_layouts
 from .thread_mapping import Style
@@ -38,13 +38,13 @@ class ProductWriter(BlockWriter):
     ) -> None:
         form, step = tiling.form, tiling.shape.depth
         self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
-        self.factors: list[list[tuple[Stage, Supply]]] = []
+        self.operands: list[list[tuple[Stage, Supply]]] = []
         layouts = []
         for each in tiling.multiplications:
             depth = self.steps * step
-            stages = [factor_stage(x, form, side, depth) for side, x in enumerate(each.factors)]
+            stages = [operand_stage(x, form, side, depth) for side, x in enumerate(each.operands)]
             left, right = plan_supplies(each.instruction, stages, tiling.shape, threads)
-            self.factors.append([(stages[0], left), (stages[1], right)])
+            self.operands.append([(stages[0], left), (stages[1], right)])
             layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
         tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
@@ -63,16 +63,16 @@ class ProductWriter(BlockWriter):
         mma = self.tiling.multiplications[term.number].instruction.mma
         op, offset = create("tile.product", (), [type], regions=1, mma=mma), 0
         with ir.InsertionPoint(add_block(op)):
-            for stage, supply in self.factors[term.number]:
+            for stage, supply in self.operands[term.number]:
                 slots = min(self.steps, self.tiling.slots if supply.is_copied else 2)
-                writer = _FactorWriter(stage, supply, self.buffers, offset, slots)
+                writer = _OperandWriter(stage, supply, self.buffers, offset, slots)
                 writer.write()
                 offset += writer.shared_bytes
         self.shared_bytes = max(self.shared_bytes, offset)
         return op
 
 
-class _FactorWriter(BlockWriter):
+class _OperandWriter(BlockWriter):
     def __init__(
         self,
         stage: Stage,

@@ -25,8 +25,8 @@ def expand_einsum(op: ir.OpView) -> Sequence[ir.Value]:
         raise error_at(op, "the letters do not fit the shapes", "give each letter one size")
     box = tuple(extents.values())
     point = dict(zip(extents, IndexMap.identity(box).results, strict=True))
-    factors = [indexed_view(x, box, [point[c] for c in term]) for term, x in tensors[:2]]
+    operands = [indexed_view(x, box, [point[c] for c in term]) for term, x in tensors[:2]]
     batch, summed = list(range(len(kept))), list(range(len(kept), len(box)))
     numbers = stablehlo.DotDimensionNumbers.get(batch, batch, summed, summed)
     shape, element = shape_of(op.result), op.result.type.element_type
-    return [build("dot_general", factors, shape, element, dot_dimension_numbers=numbers)]
+    return [build("dot_general", operands, shape, element, dot_dimension_numbers=numbers)]

@@ -35,8 +35,8 @@ def split_depth(
     stores, totals = [], dict[Term, Term]()
     for total in (product.total for product in form.products):
         [element], inside = total.elements, size_of(form.depth) - 1 - place
-        factors = tuple(masked(x, inside) for x in substituted(element.operands, digits))
-        operands = *total.initial, element.rebuilt(factors, {})
+        sides = tuple(masked(x, inside) for x in substituted(element.operands, digits))
+        operands = *total.initial, element.rebuilt(sides, {})
         partial = Reduce(total.type, operands, (within,), total.combiner, 0)
         stores.append(Store(BufferRef(next(numbers), size_of(kept), "scratch"), address, partial))
         operands = *total.initial, Load(total.type, (), stores[-1].buffer, address, ())
@@ -46,12 +46,12 @@ def split_depth(
     return first.renumbered(first.dims), second.renumbered(second.dims)
 
 
-def masked(factor: Term, condition: Index) -> Term:
-    """0 where the condition is negative. The other factor is too, since 0 times NaN is not 0."""
+def masked(operand: Term, condition: Index) -> Term:
+    """0 where the condition is negative. The other operand is too, since 0 times NaN is not 0."""
     if condition.bounds[0] >= 0:
-        return factor
-    if isinstance(factor, Apply) and factor.name in EXTENSIONS:
-        return factor.rebuilt((masked(factor.operands[0], condition),), {})
+        return operand
+    if isinstance(operand, Apply) and operand.name in EXTENSIONS:
+        return operand.rebuilt((masked(operand.operands[0], condition),), {})
 
     def guarded(term: Term, operands: tuple[Term, ...]) -> Term:
         if not isinstance(term, Load) or term.dims.isdisjoint(condition.dims):
@@ -59,4 +59,4 @@ def masked(factor: Term, condition: Index) -> Term:
         guards = simplest_guards([*term.guards, condition])
         return Load(term.type, operands, term.buffer, term.address, guards)
 
-    return choose(condition, rewrite([factor], guarded)[0], constant(factor.type, 0))
+    return choose(condition, rewrite([operand], guarded)[0], constant(operand.type, 0))

@@ -45,6 +45,6 @@ def written_out(stage: Stage) -> Stage | None:
 
 def _with_tap(fold: Reduce, carried: list[Term], elements: list[Term]) -> list[Term]:
     match elements:
-        case [Apply(name="arith.mulf", operands=factors)] if is_sum(fold):
-            return [apply("math.fma", *factors, *carried)]
+        case [Apply(name="arith.mulf", operands=operands)] if is_sum(fold):
+            return [apply("math.fma", *operands, *carried)]
     return fold.combiner([*carried, *elements])

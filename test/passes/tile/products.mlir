@@ -3,7 +3,7 @@
 // RUN: ongrain-opt %t --split-input-file --predict --plan-memory --legalize-arithmetic --lower-to-gpu \
 // RUN:   | FileCheck %s --check-prefix=GPU
 
-// Plain factors are copied into shared memory. The sums are converted once they are narrow.
+// Plain operands are copied into shared memory. The sums are converted once they are narrow.
 // CHECK-LABEL: func.func
 // CHECK:         "tile.product"()
 // CHECK-COUNT-2:   "tile.convert"({{.*}}async
@@ -24,7 +24,7 @@ func.func @main(%a: tensor<96x256xf16>, %b: tensor<256x160xf16>) -> tensor<96x16
 
 // -----
 
-// A prologue is part of its factor's stage. In f32, each thread multiplies and adds.
+// A prologue is part of its operand's stage. In f32, each thread multiplies and adds.
 // CHECK-LABEL: func.func
 // CHECK:      "tile.product"()
 // CHECK:        math.absf

@@ -7,7 +7,7 @@ from ..case import DTYPES, Case, Shape, integers, normal
 
 _SUMS = {"f16": "f32", "bf16": "f32", "i8": "i32", "ui8": "i32"}
 _LARGEST = {"f32": 4099, "f64": 1 << 30, "tf32": 2047, "f16": 2047, "bf16": 255, "i8": 127}
-"""The left factor takes every bit that it may, so that one which is rounded or cut short shows."""
+"""The left operand takes every bit that it may, so that one which is rounded or cut short shows."""
 
 
 def product(kind: str, equation: str, extents: dict[str, int], scale: int) -> Case:

@@ -15,7 +15,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """In f32 at least, though a factor in 16 bits is still multiplied as such."""
+    """In f32 at least, though an operand in 16 bits is still multiplied as such."""
     return widened(left) @ widened(right)
 
 

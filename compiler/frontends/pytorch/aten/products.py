@@ -25,7 +25,7 @@ def _before_widening(value: ir.Value) -> ir.Value:
 
 @rule(aten.mm, aten.bmm, aten.matmul, aten._int_mm)
 def _product(op: Op, *factors: ir.Value) -> Any:
-    """Decompositions widen 16-bit factors to get a sum in f32, which the product does itself."""
+    """Decompositions widen 16-bit operands to get a sum in f32, which the product does itself."""
     if min(len(shape_of(factor)) for factor in factors) < 2:
         return NotImplemented
     if 0 in shape_of(factors[0]):
@@ -52,7 +52,7 @@ def _linear(tensor: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
 def _without_product(
     base: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: Any = 1, alpha: Any = 1
 ) -> Any:
-    """With an alpha of 0, BLAS reads neither factor, so that their NaNs do not show.
+    """With an alpha of 0, BLAS reads neither operand, so that their NaNs do not show.
 
     On a CPU, eager's own loops take the 16-bit types and small batched products, and do read them.
     """

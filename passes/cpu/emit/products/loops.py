@@ -1,7 +1,7 @@
 """The loops around the micro-kernel, as `analysis/cpu/blocks.py` draws them.
 
 Every panel becomes a buffer in the thread's scratch memory. A pack or a hand-over is then a store
-to it, and the factor a load. The sums pass through scratch memory too, on their way from the
+to it, and the operand a load. The sums pass through scratch memory too, on their way from the
 micro-kernel to the epilogue, which keeps the one free of the other's registers.
 """
 
@@ -56,8 +56,8 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     for stage in stages:
         emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
     counts = emitters[0].task_counts
-    # A thread's tasks are neighbours. They share their rows, unless the right factor is large.
-    inner = Axis.ROW if emitters[0].has_far_right_factor else Axis.COLUMN
+    # A thread's tasks are neighbours. They share their rows, unless the right operand is large.
+    inner = Axis.ROW if emitters[0].has_far_right_operand else Axis.COLUMN
     order = Axis.BATCH, inner.other, inner
 
     def run(task: Index) -> None:
@@ -91,7 +91,7 @@ class _Emitter:
             each.total: far_loads(each.right, Axis.COLUMN, self._dims, function.cpu)
             for each in matrices.products
         }
-        self.has_far_right_factor = any(self._far_rights.values())
+        self.has_far_right_operand = any(self._far_rights.values())
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
@@ -109,10 +109,13 @@ class _Emitter:
 
     def _in_panels(self, product: Product) -> Product:
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
-        left, right = self._factor(product.left, Axis.ROW), self._factor(product.right, Axis.COLUMN)
+        left, right = (
+            self._operand(product.left, Axis.ROW),
+            self._operand(product.right, Axis.COLUMN),
+        )
         return Product(product.total, left, right)
 
-    def _factor(self, term: Term, across: Axis) -> Term:
+    def _operand(self, term: Term, across: Axis) -> Term:
         if not isinstance(term, Apply) or term.name not in (PACK, TAKE):
             return term
         attributes, packs = dict(term.attributes), self._packs[across]
@@ -164,7 +167,7 @@ class _Emitter:
             if pack.lanes[Axis.DEPTH] > 1:
                 self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.DEPTH)})
                 continue
-            # The micro-kernel has prefetched the right factor, but not the left.
+            # The micro-kernel has prefetched the right operand, but not the left.
             far = far_loads(pack.store.value, Axis.ROW, self._dims, self._function.cpu)
             for step in place[Axis.DEPTH].parts(1):
                 for load in far:

@@ -1,6 +1,6 @@
 """The micro-kernel: a tile of sums that stays in registers while the depth goes by.
 
-Each step loads the right factor in vectors, broadcasts one element of the left for each row, and
+Each step loads the right operand in vectors, broadcasts one element of the left for each row, and
 multiplies and adds. It is the same on every processor, but for the sizes of tile and vector.
 """
 

@@ -1,7 +1,7 @@
 """Fetches what a product is about to need from far away, while it works on what it has.
 
 Otherwise a thread would first wait for memory and then leave it idle. Most of that is the right
-factor: each turn of the micro-kernel's loop asks for one step of its next block, so a few tiles of
+operand: each turn of the micro-kernel's loop asks for one step of its next block, so a few tiles of
 rows cover all of it. No address can fault.
 """
 
@@ -44,7 +44,7 @@ def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, tur
 
 
 def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
-    """Of a left factor that is read in place. Each tile of columns fetches one of them."""
+    """Of a left operand that is read in place. Each tile of columns fetches one of them."""
     (batch, rows, columns, steps), (height, width) = turn, blocking.tile
     row = replace(rows, start=rows.start + height + columns.start // width % height)
     prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.DEPTH)

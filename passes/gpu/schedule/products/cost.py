@@ -45,7 +45,7 @@ _STEP_CODE, _EPILOGUE_CODE = 1400, 4000
 _STEP_OVERHEAD, _ADDRESSING = 12, 80
 """A thread's instructions for each step, and once."""
 _CROSSED = 0.3
-"""The share of its efficiency that a factor keeps if its loads run in both directions."""
+"""The share of its efficiency that an operand keeps if its loads run in both directions."""
 _PER_TRANSFER = 8
 """Of the epilogue, with its address and its way through shared memory."""
 
@@ -57,11 +57,11 @@ class ProductTiling(Tiling):
     multiplications: tuple[Multiplication, ...]
     shape: Box
     slots: int
-    """How many steps' tiles of a factor shared memory holds, if they are copied as they are."""
+    """How many steps' tiles of an operand shared memory holds, if they are copied as they are."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Factor:
+class _Operand:
     side: int
     size: int
     loads: list[Access]
@@ -69,8 +69,8 @@ class _Factor:
     """Instructions for each element. With none, it need not pass through registers."""
 
 
-_Loads = Mapping[_Factor, float]
-"""How many each factor takes in a step, in all threads."""
+_Loads = Mapping[_Operand, float]
+"""How many each operand takes in a step, in all threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +105,8 @@ class ProductModel:
         self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
         self.extents = Box(*map(size_of, form.kinds))
         self._accesses = {access.origin: access for access in self.memory.accesses}
-        self._factors = [
-            [self._factor(side, term) for side, term in enumerate(each.factors)]
+        self._operands = [
+            [self._operand(side, term) for side, term in enumerate(each.operands)]
             for each in self.multiplications
         ]
         values = (term for store in memory.stage.stores for term in store.operands)
@@ -118,16 +118,16 @@ class ProductModel:
         stores = [access for access in self.memory.accesses if access.is_store]
         self._around = whole + stores
         """The accesses of the epilogue that are as large as its tile."""
-        self._numbers = range(len(self._factors))
-        self._is_copied = not any(factor.arithmetic for pair in self._factors for factor in pair)
+        self._numbers = range(len(self._operands))
+        self._is_copied = not any(operand.arithmetic for pair in self._operands for operand in pair)
         self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
         self._memory_sides: dict[Block, tuple[float, float]] = {}
 
-    def _factor(self, side: int, term: Term) -> _Factor:
+    def _operand(self, side: int, term: Term) -> _Operand:
         terms = postorder([term])
         loads = [self._accesses[each] for each in terms if isinstance(each, Load)]
         arithmetic = sum(instructions_of(each) for each in terms if not isinstance(each, Load))
-        return _Factor(side, element_bytes(term.type), loads, arithmetic)
+        return _Operand(side, element_bytes(term.type), loads, arithmetic)
 
     def counts(self, shape: Box) -> Box:
         """How many tiles there are along each kind of dimension."""
@@ -140,7 +140,7 @@ class ProductModel:
         if not slots or converted > SHARED_BYTES:
             return None
         tile, threads = spread(self.form, shape), self._threads(shape)
-        loads = {f: self._transfers(f, shape, tile) for pair in self._factors for f in pair}
+        loads = {f: self._transfers(f, shape, tile) for pair in self._operands for f in pair}
         if not (registers := self._registers(shape, tile, threads, loads)):
             return None
         resident = min(
@@ -212,7 +212,9 @@ class ProductModel:
 
     def _pipeline(self, shape: Box, steps: int) -> tuple[int, int]:
         """The slots, or 0 if three do not fit, and their bytes. A fourth must leave much room."""
-        step = max(sum(prod(shape.factor(f.side)) * f.size for f in pair) for pair in self._factors)
+        step = max(
+            sum(prod(shape.operand(f.side)) * f.size for f in pair) for pair in self._operands
+        )
         room = max(min(3, PRODUCT_SHARED_BYTES // step), PRODUCT_SHARED_BYTES // 2 // step)
         slots = min(_MOST_SLOTS, steps, room)
         return slots if slots >= min(3, steps) else 0, slots * step
@@ -223,25 +225,25 @@ class ProductModel:
         held = sums * self._sum_bytes / 4
         has_tensor_cores = all(each.instruction.mma for each in self.multiplications)
         loaded = code = 0.0
-        for factor, transfers in loads.items():
-            elements = prod(shape.factor(factor.side)) / threads
+        for operand, transfers in loads.items():
+            elements = prod(shape.operand(operand.side)) / threads
             # Each load in flight has an address too, and a narrow one a whole register.
             vectors = transfers / threads
-            data = sum(load.bytes_in(tile) for load in factor.loads) / threads / 4
-            loaded += vectors + (max(vectors, data) if factor.arithmetic else 0)
-            code += elements * factor.arithmetic + 4 * vectors
+            data = sum(load.bytes_in(tile) for load in operand.loads) / threads / 4
+            loaded += vectors + (max(vectors, data) if operand.arithmetic else 0)
+            code += elements * operand.arithmetic + 4 * vectors
         code += 0 if has_tensor_cores else sums * shape.depth
         most = held + max(loaded, sums * self._beside_bytes / 4)
-        too_long = code > _STEP_CODE * len(self._factors) or sums * self._epilogue > _EPILOGUE_CODE
+        too_long = code > _STEP_CODE * len(self._operands) or sums * self._epilogue > _EPILOGUE_CODE
         if held > _SUM_REGISTERS[has_tensor_cores] or most > _DATA_REGISTERS or too_long:
             return 0
         return min(255, round(_STATE_REGISTERS + most + held / 2))
 
-    def _transfers(self, factor: _Factor, shape: Box, tile: Tile) -> float:
+    def _transfers(self, operand: _Operand, shape: Box, tile: Tile) -> float:
         """A step's loads, in all threads. Each loads a broadcast once for each of its vectors."""
-        elements, total = prod(shape.factor(factor.side)), 0.0
-        own = self.form.batch + self.form.kinds[1 + factor.side] + self.form.depth
-        for load in factor.loads:
+        elements, total = prod(shape.operand(operand.side)), 0.0
+        own = self.form.batch + self.form.kinds[1 + operand.side] + self.form.depth
+        for load in operand.loads:
             repeats = prod(tile[dim] for dim in own if dim not in load.varies_along)
             total += elements / min(2 * VECTOR_BYTES, repeats * load.vector(tile))
         return total
@@ -252,19 +254,19 @@ class ProductModel:
         if instruction.mma:
             issued = products * WARP_SIZE / prod(instruction.shape)
             read = sum(own) * threads // WARP_SIZE
-            rate = self.target.tensor_products_per_second * 2 / instruction.factor_bytes
+            rate = self.target.tensor_products_per_second * 2 / instruction.operand_bytes
             tensor_seconds = products * self.target.processors / rate
         else:
-            issued, tensor_seconds = products * max(1, instruction.factor_bytes / 4), 0.0
+            issued, tensor_seconds = products * max(1, instruction.operand_bytes / 4), 0.0
             # Lanes that read the same words are served together.
             read = (own[0] // 4 + own[1] // 8) * threads // 2
-        shared: float = read * shape.depth * instruction.factor_bytes
+        shared: float = read * shape.depth * instruction.operand_bytes
         issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
-        for factor in self._factors[number]:
-            elements, copies = prod(shape.factor(factor.side)), loads[factor]
-            guards = sum(len(load.guards) for load in factor.loads) / max(1, len(factor.loads))
-            issued += elements * factor.arithmetic + copies * (2 + guards)
-            shared += max(elements * factor.size, copies * BANK_BYTES)
+        for operand in self._operands[number]:
+            elements, copies = prod(shape.operand(operand.side)), loads[operand]
+            guards = sum(len(load.guards) for load in operand.loads) / max(1, len(operand.loads))
+            issued += elements * operand.arithmetic + copies * (2 + guards)
+            shared += max(elements * operand.size, copies * BANK_BYTES)
         # A processor moves as many bytes of shared memory in a cycle as it has lanes.
         return _overlapped(tensor_seconds, self._seconds_of(issued), self._seconds_of(shared))
 
@@ -280,14 +282,16 @@ class ProductModel:
         moved = sum(self.memory.moved(access, tile) for access in self.memory.accesses)
         if moved / self.share < SMALL_KERNEL_BYTES:
             return 0
-        crossed = any(self._is_crossed(factor, tile) for pair in self._factors for factor in pair)
+        crossed = any(
+            self._is_crossed(operand, tile) for pair in self._operands for operand in pair
+        )
         efficiency = self.memory.worst_efficiency(tile, swept)
         return max(0, ON_GRAIN - efficiency * (_CROSSED if crossed else 1))
 
-    def _is_crossed(self, factor: _Factor, tile: Tile) -> bool:
+    def _is_crossed(self, operand: _Operand, tile: Tile) -> bool:
         """Whether it has large loads in both directions. All are done in the layout of one."""
-        most = max((load.bytes_in(tile) for load in factor.loads), default=0)
-        large = (load for load in factor.loads if load.steps and 8 * load.bytes_in(tile) > most)
+        most = max((load.bytes_in(tile) for load in operand.loads), default=0)
+        large = (load for load in operand.loads if load.steps and 8 * load.bytes_in(tile) > most)
         return len({load.direction[0] in self.form.depth for load in large}) > 1
 
 

@@ -39,16 +39,16 @@ class Sums(Term):
 
 @dataclass(frozen=True)
 class Multiplication:
-    """A product as the hardware does it: its factors are as narrow as the instruction takes."""
+    """A product as the hardware does it: its operands are as narrow as the instruction takes."""
 
     instruction: Instruction
-    factors: tuple[Term, Term]
+    operands: tuple[Term, Term]
     sum_type: ir.Type
 
 
 def multiplication_of(product: Product, target: Target) -> Multiplication:
     total, wide = product.total.type, (product.left, product.right)
-    (left, first), (right, second) = (_narrowed(factor, target) for factor in wide)
+    (left, first), (right, second) = (_narrowed(operand, target) for operand in wide)
     if first and first == second and isinstance(total, ir.F32Type):
         return Multiplication(_mma(first, second, left), (left, right), total)
     if first.endswith("8") and second.endswith("8") and total.width <= 32:
@@ -59,29 +59,30 @@ def multiplication_of(product: Product, target: Target) -> Multiplication:
     return Multiplication(Instruction((), element_bytes(total)), (left, right), total)
 
 
-def _mma(first: str, second: str, factor: Term) -> Instruction:
-    return Instruction((first, second), element_bytes(factor.type))
+def _mma(first: str, second: str, operand: Term) -> Instruction:
+    return Instruction((first, second), element_bytes(operand.type))
 
 
-def _narrowed(factor: Term, target: Target) -> tuple[Term, str]:
-    """A factor before it was widened, and what `mma.sync` calls its type, if it takes that."""
-    is_unsigned, factor = False, without_zero_padding(factor)
-    if isinstance(factor, Apply) and factor.name in EXTENSIONS:
-        is_unsigned, factor = factor.name == "arith.extui", without_zero_padding(factor.operands[0])
+def _narrowed(operand: Term, target: Target) -> tuple[Term, str]:
+    """An operand before it was widened, and what `mma.sync` calls its type, if it takes that."""
+    is_unsigned, operand = False, without_zero_padding(operand)
+    if isinstance(operand, Apply) and operand.name in EXTENSIONS:
+        is_unsigned = operand.name == "arith.extui"
+        operand = without_zero_padding(operand.operands[0])
     names = {"f16": "f16", "bf16": "bf16", "i8": "u8" if is_unsigned else "s8"}
     if target.allows_tf32:
         names["f32"] = "tf32"
-    return factor, names.get(str(factor.type), "")
+    return operand, names.get(str(operand.type), "")
 
 
-def factor_stage(factor: Term, form: Contraction, side: int, depth: int) -> Stage:
-    """One factor, over its batch, its rows or columns, and a depth that is padded with zeros.
+def operand_stage(operand: Term, form: Contraction, side: int, depth: int) -> Stage:
+    """One operand, over its batch, its rows or columns, and a depth that is padded with zeros.
 
     It has a store, so that it is a stage, but that goes nowhere.
     """
     kinds = form.batch, form.kinds[1 + side], form.depth
     dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
-    [value] = substituted([factor], flattened(kinds, dims))
+    [value] = substituted([operand], flattened(kinds, dims))
     value = without_zero_padding(masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
     return Stage(dims, (Store(BufferRef(0, 0, "scratch"), Index.of(0), value),))
 

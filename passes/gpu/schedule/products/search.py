@@ -134,13 +134,13 @@ def _orders(memory: MemoryTraffic, form: Contraction) -> Iterator[Contraction]:
 
 def _shapes(model: ProductModel) -> Iterator[Box]:
     instruction, (batch, rows, columns, depth) = model.multiplications[0].instruction, model.extents
-    vector = VECTOR_BYTES // instruction.factor_bytes
-    usual = min(DRAM_UNIT_BYTES // instruction.factor_bytes, 64 if instruction.mma else 16)
+    vector = VECTOR_BYTES // instruction.operand_bytes
+    usual = min(DRAM_UNIT_BYTES // instruction.operand_bytes, 64 if instruction.mma else 16)
     least = [max(size, vector) for size in instruction.shape]
     heights, widths = (_sizes(least[n], _LONGEST_SIDE, e) for n, e in enumerate((rows, columns)))
     # A matrix that has room for more never gains from fewer rows, or from shorter runs.
     heights = [size for size in heights if size >= _SHORTEST_SIDE] or heights[-1:]
-    run = DRAM_UNIT_BYTES // instruction.factor_bytes
+    run = DRAM_UNIT_BYTES // instruction.operand_bytes
     widths = [size for size in widths if size >= max(run, _SHORTEST_SIDE)] or widths[-1:]
     depths = _sizes(max(least[2], usual // 2), 4 * usual, depth)
     if len(depths) > 1 and depth % usual == 0 and depths[0] < usual:
