@@ -118,8 +118,8 @@ class Program:
     def _run(self, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
         outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)
         for runner in self._runners.values():
-            shortcut = runner.shortcuts.get(out is not None)
-            if shortcut and (results := shortcut(arrays, outs)) is not None:
+            fast_path = runner.fast_paths.get(out is not None)
+            if fast_path and (results := fast_path(arrays, outs)) is not None:
                 return results
         call = bind(self._executable, arrays, {}, out)
         return self._runner(call).run(call)

@@ -24,9 +24,9 @@ class Prediction:
 class Occupancy:
     blocks: int
     resident_blocks: int
-    """How many fit on one processor."""
+    """How many fit on one SM."""
     bytes_in_flight: int
-    """What the blocks on one processor load before they wait."""
+    """What the blocks on one SM load before they wait."""
     last_wave_fill: float
     fills_gpu: bool
     """Whether the first three are enough to keep memory busy."""

@@ -16,13 +16,13 @@ import numpy as np
 from ...errors import RunError
 from ..executable import TensorSpec
 from . import dlpack
+from .buffer_pool import BufferPool, HostBufferPool
 from .device_array import DeviceArray
 from .driver import DEFAULT_STREAM, open_device
-from .recycling import HostRecycler, Recycler
 from .transfer import copy
 from .view import View, data_address, host_empty, numpy_view, row_major_strides, steps_of
 
-_WORTH_RECYCLING = 1 << 20
+_WORTH_POOLING = 1 << 20
 """In bytes. A smaller tensor is torch's own, so that it can be resized."""
 _PACKED_BY_JAX = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
 """Our kernels take a byte for each element, as NumPy does, so these cross through the host."""
@@ -103,9 +103,9 @@ class Kind:
     _form: Any = attrgetter("shape", "dtype", "strides", "flags.writeable")
     address: Any = staticmethod(data_address)
 
-    def maker(self, recycler: Recycler) -> Callable[[], Any]:
+    def maker(self, pool: BufferPool) -> Callable[[], Any]:
         """What makes arrays for a result, on the device that the program runs on."""
-        return recycler.empty
+        return pool.empty
 
     def result(self, view: View) -> Any:
         """What the caller gets for memory that came from `empty` or a maker."""
@@ -210,10 +210,10 @@ class Torch(Kind):
 
         return are_alike
 
-    def maker(self, recycler: Recycler) -> Callable[[], Any]:
-        if isinstance(recycler, HostRecycler) and recycler.size >= _WORTH_RECYCLING:
-            return partial(self._over_lease, recycler)
-        return self._allocator(recycler.spec, recycler.gpu)
+    def maker(self, pool: BufferPool) -> Callable[[], Any]:
+        if isinstance(pool, HostBufferPool) and pool.size >= _WORTH_POOLING:
+            return partial(self._over_lease, pool)
+        return self._allocator(pool.spec, pool.gpu)
 
     def overwritten(self, arrays: Sequence[Any]) -> None:
         """Autograd then refuses a backward pass that needs the old values."""
@@ -236,9 +236,9 @@ class Torch(Kind):
 
         return allocate
 
-    def _over_lease(self, recycler: HostRecycler) -> Any:
-        spec, torch = recycler.spec, self._torch
-        storage = torch.frombuffer(recycler.lease(), dtype=torch.uint8).untyped_storage()
+    def _over_lease(self, pool: HostBufferPool) -> Any:
+        spec, torch = pool.spec, self._torch
+        storage = torch.frombuffer(pool.lease(), dtype=torch.uint8).untyped_storage()
         array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
         return array.set_(storage, 0, spec.shape, spec.strides)
 

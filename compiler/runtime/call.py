@@ -68,18 +68,18 @@ def check_writes(executable: Executable, call: Call) -> set[int]:
         if not call.inputs[donor].writable:
             raise RunError(f"argument {inputs[donor].name!r} is donated but read-only; pass a copy")
     views = call.inputs + call.outs
-    entangled = set()
+    overlapping = set()
     for one, other in crossing_pairs(views):
         if one >= count:
             is_donor = executable.donations.get(one - count) == other
             if not (is_donor and views[one].is_same(views[other])):
-                entangled.add(one - count)
+                overlapping.add(one - count)
         elif one in donors and other < count and share_memory(views[one], views[other]):
             raise RunError(
                 f"argument {inputs[one].name!r} is donated but overlaps "
                 f"argument {inputs[other].name!r}; pass a copy"
             )
-    return entangled
+    return overlapping
 
 
 def in_order(

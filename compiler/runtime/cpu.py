@@ -14,11 +14,11 @@ from ...dialects.targets.processors import host_processor
 from ...errors import RunError
 from ..executable import Buffer, Check, Copy, CustomCall, Executable, TensorSpec
 from .addresses import address_of, locate
+from .buffer_pool import SPARES
 from .control import follow, unrolled, verify
 from .custom_calls import call_on_host
 from .library import Library
-from .pool import MOST_THREADS, Frame, Launch, available_threads, pool_of
-from .recycling import SPARES
+from .pool import MOST_THREADS, CallContext, Launch, available_threads, pool_of
 from .runner import Runner
 from .view import HOST_ALIGNMENT, View, host_bytes, mapped_bytes, steps_of
 
@@ -73,7 +73,7 @@ class _Machine:
             if isinstance(step, range):
                 if step:
                     first = self._first_launch + step.start * _LAUNCH_BYTES
-                    run(space.frame_address, first, len(step))
+                    run(space.context_address, first, len(step))
             elif isinstance(step, Copy):
                 target, source = space.address(step.target), space.address(step.source)
                 ctypes.memmove(target, source, step.source.size)
@@ -101,8 +101,8 @@ class _Workspace:
         self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
         self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]
         bases, table = ctypes.addressof(self.bases), ctypes.addressof(self._table)
-        self._frame = Frame(bases, table, self._scratch.ctypes.data, stride, threads)
-        self.frame_address = ctypes.addressof(self._frame)
+        self._context = CallContext(bases, table, self._scratch.ctypes.data, stride, threads)
+        self.context_address = ctypes.addressof(self._context)
 
     def address(self, buffer: Buffer) -> int:
         return address_of(self._executable, buffer, self.bases)

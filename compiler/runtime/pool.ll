@@ -2,13 +2,13 @@
 ; The functions of float_mode.py are added to these.
 
 %Launch = type { ptr, i64, ptr, i64 }
-%Frame = type { ptr, ptr, ptr, i64, i64 }
+%CallContext = type { ptr, ptr, ptr, i64, i64 }
 %Share = type { i64, i64, [112 x i8] }  ; The next task and the end, on cache lines of their own.
 
 @taken = internal global i64 0, align 128     ; 1 while a caller has the pool.
 @epoch = internal global i64 0, align 128     ; Odd while workers may join the launch.
 @launch = internal global ptr null
-@frame = internal global ptr null
+@context = internal global ptr null
 @caller.cpu = internal global i32 -1
 @inside = internal global i64 0, align 128    ; The workers that have joined and not left.
 @asleep = internal global i64 0, align 128
@@ -33,15 +33,15 @@ define i32 @spawn(ptr %number) {
 }
 
 ; Runs at least one launch, in order.
-define void @run(ptr %frame, ptr %launches, i64 %count) {
+define void @run(ptr %context, ptr %launches, i64 %count) {
 entry:
   %callers.mode = call i64 @enter_default_mode()
   br label %next
 next:
   %n = phi i64 [0, %entry], [%n.next, %next]
   %launch = getelementptr %Launch, ptr %launches, i64 %n
-  call void @fill_table(ptr %frame, ptr %launch)
-  call void @run_one(ptr %frame, ptr %launch)
+  call void @fill_table(ptr %context, ptr %launch)
+  call void @run_one(ptr %context, ptr %launch)
   fence seq_cst  ; Streaming stores are in no order without it.
   %n.next = add i64 %n, 1
   %more = icmp slt i64 %n.next, %count
@@ -51,12 +51,12 @@ done:
   ret void
 }
 
-define internal void @fill_table(ptr %frame, ptr %launch) {
+define internal void @fill_table(ptr %context, ptr %launch) {
 entry:
-  %f = load %Frame, ptr %frame
+  %f = load %CallContext, ptr %context
   %l = load %Launch, ptr %launch
-  %bases = extractvalue %Frame %f, 0
-  %table = extractvalue %Frame %f, 1
+  %bases = extractvalue %CallContext %f, 0
+  %table = extractvalue %CallContext %f, 1
   %places = extractvalue %Launch %l, 2
   %count = extractvalue %Launch %l, 3
   br label %test
@@ -80,11 +80,11 @@ done:
   ret void
 }
 
-define internal void @run_one(ptr %frame, ptr %launch) {
+define internal void @run_one(ptr %context, ptr %launch) {
 entry:
-  %f = load %Frame, ptr %frame
+  %f = load %CallContext, ptr %context
   %l = load %Launch, ptr %launch
-  %threads = extractvalue %Frame %f, 4
+  %threads = extractvalue %CallContext %f, 4
   %tasks = extractvalue %Launch %l, 1
   %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
   %divides = icmp sgt i64 %useful, 1
@@ -95,8 +95,8 @@ ask:
   br i1 %is.mine, label %deal, label %alone
 alone:
   %kernel = extractvalue %Launch %l, 0
-  %table = extractvalue %Frame %f, 1
-  %scratch = extractvalue %Frame %f, 2
+  %table = extractvalue %CallContext %f, 1
+  %scratch = extractvalue %CallContext %f, 2
   call void %kernel(ptr %table, i64 0, i64 %tasks, ptr %scratch)
   ret void
 deal:
@@ -112,7 +112,7 @@ deal:
   %more = icmp slt i64 %t.next, %useful
   br i1 %more, label %deal, label %open
 open:
-  store ptr %frame, ptr @frame
+  store ptr %context, ptr @context
   store ptr %launch, ptr @launch
   %cpu = call i32 @current_cpu()
   store atomic i32 %cpu, ptr @caller.cpu monotonic, align 4
@@ -128,14 +128,14 @@ open:
 ; Claims a quarter of what is left of a share at a time. False if the launch has no use for it.
 define internal i1 @work(i64 %me) {
 entry:
-  %frame = load ptr, ptr @frame
+  %context = load ptr, ptr @context
   %launch = load ptr, ptr @launch
-  %f = load %Frame, ptr %frame
+  %f = load %CallContext, ptr %context
   %l = load %Launch, ptr %launch
-  %table = extractvalue %Frame %f, 1
-  %scratches = extractvalue %Frame %f, 2
-  %stride = extractvalue %Frame %f, 3
-  %threads = extractvalue %Frame %f, 4
+  %table = extractvalue %CallContext %f, 1
+  %scratches = extractvalue %CallContext %f, 2
+  %stride = extractvalue %CallContext %f, 3
+  %threads = extractvalue %CallContext %f, 4
   %kernel = extractvalue %Launch %l, 0
   %tasks = extractvalue %Launch %l, 1
   %offset = mul i64 %me, %stride

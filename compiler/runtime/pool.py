@@ -32,7 +32,7 @@ class Launch(ctypes.Structure):
     )
 
 
-class Frame(ctypes.Structure):
+class CallContext(ctypes.Structure):
     """The memory of one call."""
 
     _fields_ = (
@@ -52,7 +52,7 @@ class _Pool:
         library.keep_forever()  # Workers run this code until the process is gone.
         pointer = ctypes.c_void_p
         self.run = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_int64)(library["run"])
-        """Takes a frame, an array of launches and its length."""
+        """Takes a context, an array of launches and its length."""
         self._spawn = ctypes.CFUNCTYPE(ctypes.c_int, pointer)(library["spawn"])
         self._reset = ctypes.CFUNCTYPE(None)(library["reset"])
         self.forget_workers()

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from ..executable import Check, Executable, TensorSpec, every_step
 from .arrays import PLAIN, kind_of
+from .buffer_pool import DeviceBufferPool, HostBufferPool
 from .call import Call, check_writes
 from .driver import Device
-from .recycling import DeviceRecycler, HostRecycler
-from .shortcut import Shortcut, Start
+from .fast_path import FastPath, Start
 from .streams import borrowing
 from .transfer import copy, folded
 from .view import View, steps_of
@@ -41,26 +41,24 @@ class Runner:
         self._output_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.outputs]
         self._donors = frozenset(executable.donations.values())
         self._has_checks = any(isinstance(step, Check) for step in every_step(executable.steps))
-        self._recyclers = [
-            DeviceRecycler(spec, device) if device else HostRecycler(spec)
+        self._pools = [
+            DeviceBufferPool(spec, device) if device else HostBufferPool(spec)
             for spec in executable.outputs
         ]
-        self.shortcuts: dict[bool, Shortcut] = {}
+        self.fast_paths: dict[bool, FastPath] = {}
         """By whether the call is given `out`."""
 
     def run(self, call: Call) -> list[Any]:
-        entangled = check_writes(self.executable, call)
+        overlapping = check_writes(self.executable, call)
         with borrowing(call.inputs + call.outs, call.stream):
             inputs = self._stage_inputs(call)
-            results = self._stage_results(call, inputs, entangled)
+            results = self._stage_results(call, inputs, overlapping)
             arrays = inputs + [result.output for result in results]
             self.launch(arrays, call.stream)
             delivered = [_deliver(result, call) for result in results]
         if self._is_direct(call, arrays):
-            shortcut = Shortcut(
-                self.executable, call, self._alignment, self._recyclers, self._start
-            )
-            self.shortcuts[bool(call.outs)] = shortcut
+            fast_path = FastPath(self.executable, call, self._alignment, self._pools, self._start)
+            self.fast_paths[bool(call.outs)] = fast_path
         return delivered
 
     def launch(self, arrays: Sequence[View], stream: int) -> None:
@@ -75,7 +73,9 @@ class Runner:
             for view, own in zip(given, used, strict=False)
         )
 
-    def _stage_results(self, call: Call, inputs: list[View], entangled: set[int]) -> list[_Result]:
+    def _stage_results(
+        self, call: Call, inputs: list[View], overlapping: set[int]
+    ) -> list[_Result]:
         """A donor among the inputs is replaced by the memory that its result takes."""
         results = []
         for position, spec in enumerate(self.executable.outputs):
@@ -87,7 +87,7 @@ class Runner:
             )
             is_at_risk = moves and self._has_checks and not is_new
             fits = self._fits(output, spec, self._output_steps[position])
-            if position in entangled or is_at_risk or not fits:
+            if position in overlapping or is_at_risk or not fits:
                 output = self._temporary(call, spec)
             if donor is not None:
                 if not output.is_same(inputs[donor]):
@@ -121,7 +121,7 @@ class Runner:
     def _new_result(self, call: Call, position: int) -> View:
         if call.gpu != self._gpu:
             return call.kind.empty(self.executable.outputs[position], call.gpu)
-        array = call.kind.maker(self._recyclers[position])()
+        array = call.kind.maker(self._pools[position])()
         return kind_of(array).view(array, call.stream)
 
     def _temporary(self, call: Call, spec: TensorSpec) -> View:

@@ -118,7 +118,7 @@ def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) ->
 
 
 def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout) -> bool:
-    """Whether both layouts deal the depth alike, and as the instruction wants it."""
+    """Whether both layouts distribute the depth alike, and as the instruction wants it."""
 
     def in_depth(layout: TileLayout) -> list[_Bits]:
         count, depth = ceil_log2(depth_registers(layout)), layout.tile[2]

@@ -16,23 +16,24 @@ LINE_BYTES = 128
 BANK_BYTES = 4
 BANK_ROW_BYTES = 128
 REGISTER_BYTES = 4
-PROCESSOR_REGISTERS, PROCESSOR_THREADS, PROCESSOR_BLOCKS = 1 << 16, 2048, 32
-"""The most that each of a GPU's processors holds at a time."""
+SM_REGISTERS, SM_THREADS, SM_BLOCKS = 1 << 16, 2048, 32
+"""The most that each of a GPU's SMs holds at a time."""
 SHARED_BYTES = 64 * 1024
-"""The most that a block uses, so that several fit on a processor."""
+"""The most that a block uses, so that several fit on an SM."""
 PRODUCT_SHARED_BYTES = 96 * 1024
 """The same for a matrix product, whose registers leave room for few blocks anyway."""
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
 SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.5
 LARGE_KERNEL_BYTES, FULL_GRID, FEWEST_RESIDENT, BYTES_IN_FLIGHT = 4 << 20, 128, 2, 16 << 10
-"""The last is 3 TB/s for a latency of 600 ns, over 132 processors."""
+"""The last is 3 TB/s for a latency of 600 ns, over 132 SMs."""
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    processors: int
+    compute_units: int
+    """A GPU's SMs, or a CPU's cores."""
     bytes_per_second: float
     instructions_per_second: float
     launch_seconds: float
@@ -40,7 +41,7 @@ class Target:
     max_buffers: int
     """The most pointers that one kernel may take."""
     shared_bytes: int = 0
-    """What the blocks on one processor divide among them."""
+    """What the blocks on one SM divide among them."""
     tensor_products_per_second: float = 0
     """Multiply-adds of 16-bit floats, by `mma.sync`."""
     scatters_in_order: bool = False
@@ -71,7 +72,7 @@ class Target:
 
 SM_90 = Target(
     name="cuda:sm_90",
-    processors=132,
+    compute_units=132,
     bytes_per_second=3.0e12,
     instructions_per_second=25e12,
     launch_seconds=2e-6,
@@ -83,7 +84,7 @@ SM_90 = Target(
 SM_80 = replace(
     SM_90,
     name="cuda:sm_80",
-    processors=108,
+    compute_units=108,
     bytes_per_second=1.7e12,
     instructions_per_second=14e12,
     shared_bytes=164 * 1024,
@@ -92,7 +93,7 @@ SM_80 = replace(
 CPU = Target(
     name="cpu",
     # Code must not depend on the number of threads, so every CPU is planned for as if it had these.
-    processors=8,
+    compute_units=8,
     bytes_per_second=60e9,
     instructions_per_second=60e9,
     launch_seconds=1e-6,

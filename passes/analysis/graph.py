@@ -90,7 +90,7 @@ def loops_of(generic: ir.OpView) -> Loops:
 
 
 @dataclass(frozen=True)
-class Read:
+class OperandRead:
     """An edge: work reads `source`, which is no view."""
 
     source: ir.Value
@@ -106,18 +106,18 @@ class Read:
         return all(dim in used for dim in self.map.dims if dim.extent > 1)
 
 
-def reads_of(op: ir.OpView) -> Iterator[Read]:
+def reads_of(op: ir.OpView) -> Iterator[OperandRead]:
     if is_call(op):
         sources = (through_views(operand)[0] for operand in op.operands)
-        yield from (Read(source, None) for source in sources if not is_placeholder(source))
+        yield from (OperandRead(source, None) for source in sources if not is_placeholder(source))
         return
     if is_update(op):
         base, piece, *starts = op.operands
-        yield Read(*through_views(piece))
-        yield from (Read(through_views(value)[0], None) for value in (base, *starts))
+        yield OperandRead(*through_views(piece))
+        yield from (OperandRead(through_views(value)[0], None) for value in (base, *starts))
         return
     if name_of(op) != GENERIC:
-        yield from (Read(*through_views(operand)) for operand in op.operands)
+        yield from (OperandRead(*through_views(operand)) for operand in op.operands)
         return
     loops, body = loops_of(op), body_of(op)
     starts = [
@@ -128,10 +128,10 @@ def reads_of(op: ir.OpView) -> Iterator[Read]:
     ):
         source, view = through_views(operand)
         if is_used(argument) and not is_placeholder(source):
-            yield Read(source, index_map.then(view))
+            yield OperandRead(source, index_map.then(view))
     for inner in body:
         if name_of(inner) == "tensor.extract":
-            yield Read(through_views(inner.operands[0])[0], None)
+            yield OperandRead(through_views(inner.operands[0])[0], None)
 
 
 def is_placeholder(value: ir.Value) -> bool:

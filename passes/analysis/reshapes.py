@@ -1,4 +1,4 @@
-"""Reshapes that cut across a tensor's dimensions, such as 6x10 to 4x15.
+"""Non-aligned reshapes: those that cut across a tensor's dimensions, such as 6x10 to 4x15.
 
 Such a reshape is free only from the one order in which its source is flat. From any other, a step
 along any dimension of the view jumps in memory, and no tile of the view can follow the grain.
@@ -14,13 +14,13 @@ from .layouts import dense_in, layout_order
 _MOST_AXES = 4
 
 
-def untangling_layout(layout: MemoryLayout, shape: Shape, view: IndexMap) -> MemoryLayout | None:
+def aligning_layout(layout: MemoryLayout, shape: Shape, view: IndexMap) -> MemoryLayout | None:
     """A layout in which a view would read its source in longer runs than it does in this one."""
     address = layout.address(view.results)
-    if not is_tangled(address):
+    if not is_non_aligned(address):
         return None
     order = layout_order(layout)
-    cut = [axis for axis in order if is_tangled(view.results[axis])][:_MOST_AXES]
+    cut = [axis for axis in order if is_non_aligned(view.results[axis])][:_MOST_AXES]
     others = [axis for axis in order if axis not in cut]
     rest = others[: order.index(cut[0])] if cut else []
     orders = (
@@ -32,7 +32,7 @@ def untangling_layout(layout: MemoryLayout, shape: Shape, view: IndexMap) -> Mem
     return best if _jumps(best.address(view.results)) < _jumps(address) else None
 
 
-def is_tangled(index: Index) -> bool:
+def is_non_aligned(index: Index) -> bool:
     """Whether it divides a sum of several variables or digits."""
     return any(len(division.operand.terms) > 1 for division in index.divisions())
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...dialects.support.mlir import ir
 from ..schedule.backend import Backend
-from ..schedule.launches import Launches
+from ..schedule.launches import LaunchWriter
 from ..schedule.tiling import ScheduledStage
 from .lower_to_cpu import LowerToCpu
 from .panels.assign import AssignPanels
@@ -24,6 +24,6 @@ class CpuBackend(Backend):
         return CpuScheduler(self.target)
 
     def write_kernel(
-        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+        self, launches: LaunchWriter, scheduled: Sequence[ScheduledStage], plain: bool
     ) -> ir.OpView:
         return write_kernel(launches, scheduled, self.target, plain)

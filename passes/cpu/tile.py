@@ -22,18 +22,18 @@ from ..kernel_ir.reader import IN_ORDER, SPAN, STREAMS, THREADED
 from ..kernel_ir.stage import Stage, size_of
 from ..kernel_ir.terms import BufferRef
 from ..kernel_ir.writer import StageWriter
-from ..schedule.launches import Launches
+from ..schedule.launches import LaunchWriter
 from ..schedule.plain import scheduled_plainly
 from ..schedule.tiling import ScheduledStage, Tiling
 from .emit.folds import LONGEST_SUM
 from .panels.marks import with_packs
-from .schedule.blocking import ProductTiling
+from .schedule.blocking import CpuProductTiling
 from .schedule.cost import WORTH_THREADS
 from .schedule.tiles import CpuTiling
 
 
 def write_kernel(
-    launches: Launches, scheduled: Sequence[ScheduledStage], target: Target, plain: bool
+    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], target: Target, plain: bool
 ) -> ir.OpView:
     scheduled = [(stage, _ranked_product(tiling, target)) for stage, tiling in scheduled]
     kernel = launches.write([_as_written(*each, target, plain) for each in scheduled], _write_stage)
@@ -51,11 +51,13 @@ def _write_stage(
 
 
 def _ranked_product(tiling: Tiling, target: Target) -> Tiling:
-    return tiling.candidate(target.candidate_rank) if isinstance(tiling, ProductTiling) else tiling
+    return (
+        tiling.candidate(target.candidate_rank) if isinstance(tiling, CpuProductTiling) else tiling
+    )
 
 
 def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> ScheduledStage:
-    if isinstance(tiling, ProductTiling):
+    if isinstance(tiling, CpuProductTiling):
         stage = with_packs(stage, tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1, tiling.seconds)
     if plain:
@@ -86,7 +88,7 @@ def _annotate(
     written = sum(access.bytes for access in accesses if access.is_store)
     overflows = kernel.report["bytes"].value > cpu.shared_cache and written > cpu.shared_cache / 4
     for op, (stage, tiling) in zip(body_of(kernel), scheduled, strict=True):
-        if isinstance(tiling, ProductTiling):
+        if isinstance(tiling, CpuProductTiling):
             set_blocking(op, tiling.blocking)
         elif overflows and cpu.streams:
             op.attributes[STREAMS] = flag

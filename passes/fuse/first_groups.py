@@ -10,8 +10,8 @@ from ...dialects.algebra.index_map import IndexMap
 from ...dialects.layout import COMBINE
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of
-from ..analysis.graph import CONCAT, COPY, GENERIC, Read, is_reduction
-from ..analysis.reshapes import is_tangled
+from ..analysis.graph import CONCAT, COPY, GENERIC, OperandRead, is_reduction
+from ..analysis.reshapes import is_non_aligned
 from .partition import Group, Partition
 
 _MOST_READS = 500
@@ -29,7 +29,7 @@ def epilogues(partition: Partition) -> set[ir.OpView]:
 
 
 def first_groups(partition: Partition, mode: str) -> list[Group]:
-    uses: dict[ir.OpView | None, list[tuple[ir.OpView, Read]]] = {}
+    uses: dict[ir.OpView | None, list[tuple[ir.OpView, OperandRead]]] = {}
     for op, reads in partition.reads.items():
         for read in reads:
             uses.setdefault(defining_op(read.source), []).append((op, read))
@@ -50,7 +50,7 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         # A scatter that goes row by row has no use for vectors along its rows, so that is priced.
         if read.source in partition.barriers or COMBINE in consumer.attributes:
             return None
-        if read.map and any(map(is_tangled, read.map.results)):
+        if read.map and any(map(is_non_aligned, read.map.results)):
             return None
         if COPY in (kind, into) and (mode == "block" or (kind == COPY and into != CONCAT)):
             return None
@@ -85,7 +85,9 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
     return list(dict.fromkeys(group_of.values()))
 
 
-def _is_padding(op: ir.OpView, partition: Partition, uses: list[tuple[ir.OpView, Read]]) -> bool:
+def _is_padding(
+    op: ir.OpView, partition: Partition, uses: list[tuple[ir.OpView, OperandRead]]
+) -> bool:
     """Whether it is one constant, and only ever a piece. Each concat then has it for nothing."""
     is_splat = name_of(op) == GENERIC and not partition.reads[op] and not is_reduction(op)
     is_splat = is_splat and {*map(name_of, body_of(op))} <= {"arith.constant", "linalg.yield"}

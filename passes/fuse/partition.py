@@ -14,7 +14,7 @@ from ...dialects.layout import BARRIER, FOR_PRODUCTS
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, terminator_of
 from ..analysis.donations import callers_donations, may_fail
-from ..analysis.graph import Read, is_call, is_update, is_work, reads_of
+from ..analysis.graph import OperandRead, is_call, is_update, is_work, reads_of
 from ..schedule.kernel import KernelPlan, describe_kernel
 from ..schedule.scheduler import Scheduler
 
@@ -52,7 +52,7 @@ class Partition:
     def __init__(self, function: ir.OpView) -> None:
         block = body_of(function)
         self.positions: dict[ir.OpView, float] = {op: n for n, op in enumerate(block)}
-        self.reads: dict[ir.OpView, list[Read]] = {
+        self.reads: dict[ir.OpView, list[OperandRead]] = {
             op: list(reads_of(op)) for op in block if is_work(op)
         }
         self.returned = set(terminator_of(block).operands)

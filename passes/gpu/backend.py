@@ -6,18 +6,18 @@ from typing import Any
 from ...dialects.support.mlir import ir
 from ..analysis.layouts import Layouts
 from ..schedule.backend import Backend
-from ..schedule.launches import Launches
+from ..schedule.launches import LaunchWriter
 from ..schedule.tiling import ScheduledStage
 from .emit.lower_to_gpu import LowerToGpu
 from .operand_copies import copy_awkward_operands
 from .predict.counters import predicted_figures
-from .relay_constants import RelayConstants
+from .relayout_constants import RelayoutConstants
 from .schedule.scheduler import GpuScheduler
 from .tile.attempts import fits, write_best, write_plain
 
 
 class GpuBackend(Backend):
-    before_layouts = (RelayConstants(),)
+    before_layouts = (RelayoutConstants(),)
     lowering = LowerToGpu()
 
     @property
@@ -25,7 +25,7 @@ class GpuBackend(Backend):
         return GpuScheduler(self.target)
 
     def write_kernel(
-        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+        self, launches: LaunchWriter, scheduled: Sequence[ScheduledStage], plain: bool
     ) -> ir.OpView:
         if plain:
             return write_plain(launches, scheduled)

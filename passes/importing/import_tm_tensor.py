@@ -23,7 +23,7 @@ from .indexed.building import (
     pointwise,
 )
 from .indexed.scan import scan
-from .indexed.scan_op import Combiner
+from .indexed.scan_op import ScanOp
 from .indexed.scatter import scatter
 from .indexed.sort import interleaved, position_at, sort, with_nans_largest
 from .rewriting import Rule, apply_rules, dialects_in
@@ -44,11 +44,11 @@ def _as_function(op: ir.OpView) -> Callable[[Terms], Terms]:
     return lambda terms: [*map(Scalar, inline(body_of(op), [term.value for term in terms]))]
 
 
-def _combiner(op: ir.OpView, combine: Callable[[Terms, Terms], Terms]) -> Combiner:
+def _combiner(op: ir.OpView, combine: Callable[[Terms, Terms], Terms]) -> ScanOp:
     step = only_op(body_of(op))
     if step is not None and is_associative(name_of(step)):
-        return Combiner.of(name_of(step).removeprefix("arith."))
-    return Combiner(combine)
+        return ScanOp.of(name_of(step).removeprefix("arith."))
+    return ScanOp(combine)
 
 
 def _scan(op: ir.OpView) -> Sequence[ir.Value]:

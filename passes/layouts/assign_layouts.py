@@ -31,7 +31,7 @@ from ..analysis.layouts import (
     order_of,
     signature_layouts,
 )
-from ..analysis.reshapes import untangling_layout
+from ..analysis.reshapes import aligning_layout
 from ..support.base import Pass
 
 _MOST_EQUAL_COPIES = 8
@@ -56,7 +56,7 @@ class AssignLayouts(Pass):
         copies = _Copies(list)
         for op in ops:
             if name_of(op) == VIEW:
-                _untangle(op, layouts)
+                _align_reshape(op, layouts)
             elif is_work(op):
                 _agree_on_order(op, layouts, preferences.get(op.results[0]), copies)
             elif is_call(op):
@@ -97,9 +97,9 @@ def _order_through(index_map: IndexMap, order: Order) -> Order | None:
     return tuple(places[position] for position in order if position in places)
 
 
-def _untangle(view: ir.OpView, layouts: Layouts) -> None:
+def _align_reshape(view: ir.OpView, layouts: Layouts) -> None:
     source = view.source
-    if wanted := untangling_layout(layouts[source], shape_of(source), view.index_map):
+    if wanted := aligning_layout(layouts[source], shape_of(source), view.index_map):
         with ir.InsertionPoint(view), view.location:
             view.operands[0] = copy(source, wanted)
         layouts.infer(view.source.owner)

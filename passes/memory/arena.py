@@ -1,8 +1,8 @@
-"""Packing buffers whose lives are known into one arena.
+"""Packing buffers whose live ranges are known into one arena.
 
 The largest goes first, into the lowest gap among those alive with it. To find these without
 listing them, time is a binary tree, and each node keeps the bytes taken during its steps as merged
-ranges. A life is a few nodes, so a thousand buffers that are alive together are a few ranges.
+ranges. A live range is a few nodes, so a thousand buffers that are alive together are a few ranges.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,27 +13,27 @@ from typing import NamedTuple
 ALIGNMENT = 256
 _MOST_ROUNDS = 32
 """Of looking for a gap. After that the buffer goes on top, which bounds the time that it takes."""
-_MOST_VACANCIES = 64
+_MOST_OUTPUTS = 64
 
 
-class Life(NamedTuple):
+class LiveRange(NamedTuple):
     size: int
     first: int
     last: int
     """Inclusive."""
 
 
-def pack(lives: Sequence[Life]) -> list[int]:
+def pack(live_ranges: Sequence[LiveRange]) -> list[int]:
     """An aligned offset for each."""
-    leaves = 1 << max((life.last for life in lives), default=0).bit_length()
+    leaves = 1 << max((live.last for live in live_ranges), default=0).bit_length()
     # What is taken during all of a node's steps, and during any of them.
     throughout, at_times = (defaultdict[int, _Ranges](_Ranges) for _ in range(2))
-    offsets = [0] * len(lives)
-    for number, life in sorted(enumerate(lives), key=lambda item: -item[1].size):
-        size = -(-life.size // ALIGNMENT) * ALIGNMENT
+    offsets = [0] * len(live_ranges)
+    for number, live in sorted(enumerate(live_ranges), key=lambda item: -item[1].size):
+        size = -(-live.size // ALIGNMENT) * ALIGNMENT
         if not size:
             continue
-        nodes = list(_cover(leaves + life.first, leaves + life.last + 1))
+        nodes = list(_cover(leaves + live.first, leaves + live.last + 1))
         above = sorted({node >> up for node in nodes for up in range(1, node.bit_length())})
         interfering = [*(throughout[node] for node in above), *(at_times[node] for node in nodes)]
         start = offsets[number] = _lowest_gap([each for each in interfering if each.edges], size)
@@ -42,22 +42,24 @@ def pack(lives: Sequence[Life]) -> list[int]:
     return offsets
 
 
-def lodge(lives: Sequence[Life], vacancies: Sequence[Life]) -> dict[int, int]:
-    """For some buffers, the number of a vacancy that each has to itself while it lives.
+def reuse_outputs(live_ranges: Sequence[LiveRange], outputs: Sequence[LiveRange]) -> dict[int, int]:
+    """For some buffers, the number of an idle output that each has to itself while it is live.
 
-    The largest go first, and of equals the latest: those of a chain then take turns with the arena.
+    The largest go first, and of equals the latest: those of a chain then alternate with the arena.
     """
-    roomiest = sorted(range(len(vacancies)), key=lambda n: -vacancies[n].size)[:_MOST_VACANCIES]
-    booked, lodged = {room: _Ranges() for room in reversed(roomiest)}, {}
-    for number, life in sorted(enumerate(lives), key=lambda item: (-item[1].size, -item[1].last)):
+    roomiest = sorted(range(len(outputs)), key=lambda n: -outputs[n].size)[:_MOST_OUTPUTS]
+    booked, reused = {room: _Ranges() for room in reversed(roomiest)}, {}
+    for number, live in sorted(
+        enumerate(live_ranges), key=lambda item: (-item[1].size, -item[1].last)
+    ):
         for room, steps in booked.items():
-            size, first, last = vacancies[room]
-            fits = 0 < life.size <= size and first <= life.first and life.last <= last
-            if fits and steps.past(life.first, life.last + 1 - life.first) == life.first:
-                steps.add(life.first, life.last + 1)
-                lodged[number] = room
+            size, first, last = outputs[room]
+            fits = 0 < live.size <= size and first <= live.first and live.last <= last
+            if fits and steps.past(live.first, live.last + 1 - live.first) == live.first:
+                steps.add(live.first, live.last + 1)
+                reused[number] = room
                 break
-    return lodged
+    return reused
 
 
 class _Ranges:

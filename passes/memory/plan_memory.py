@@ -3,8 +3,8 @@
 Each kernel and call gets the attribute `buffers`: a space, a position and a size in bytes for each
 operand and result. The pieces of a join share its storage, and so do the versions of a tensor that
 is updated. A result takes a donated argument's memory where that is safe, and temporaries whose
-lives do not overlap share the arena's bytes. On a GPU they may also lodge in a result that has yet
-to be written. `verify-memory` checks all of it.
+live ranges do not overlap share the arena's bytes. On a GPU they may also reuse a result that has
+yet to be written. `verify-memory` checks all of it.
 """
 
 from collections import defaultdict, deque
@@ -51,7 +51,7 @@ from ..analysis.graph import (
 )
 from ..analysis.layouts import Layouts, signature_layouts
 from ..support.base import Pass
-from .arena import Life, lodge, pack
+from .arena import LiveRange, pack, reuse_outputs
 
 _IN_EVERY_THREAD = "tile.convert", "tile.accumulate", "tile.reduce"
 
@@ -93,8 +93,8 @@ class PlanMemory(Pass):
 
         temporaries = [s for s in dict.fromkeys(storages.values()) if s.space == "arena"]
         temporaries = [storage for storage in temporaries if storage.first >= 0]
-        hosts = _hosts(block, storages) if target_of(module).reuses_outputs else []
-        end = _place_temporaries(temporaries, hosts)
+        outputs = _reusable_outputs(block, storages) if target_of(module).reuses_outputs else []
+        end = _place_temporaries(temporaries, outputs)
         function.attributes[TEMP_BYTES] = to_attribute(end)
         for kernel, used in zip(kernels, uses, strict=True):
             kernel.attributes["buffers"] = to_attribute(
@@ -133,30 +133,34 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
     return storages | {view: storages[through_views(view)[0]] for view in views}
 
 
-def _hosts(block: ir.Block, storages: _Storages) -> list[_Storage]:
-    """The results in which a temporary may lodge. Gaps in one are the caller's own memory."""
+def _reusable_outputs(block: ir.Block, storages: _Storages) -> list[_Storage]:
+    """The results that a temporary may reuse. Gaps in one are the caller's own memory."""
     results = {storages[value]: tensor_bytes(value.type) for value in terminator_of(block).operands}
     return [s for s, size in results.items() if s.space == "output" and s.size == size]
 
 
-def _place_temporaries(temporaries: list[_Storage], hosts: list[_Storage]) -> int:
-    """Returns the size of the arena. None lodges in a result unless that makes it smaller."""
-    lives = [Life(storage.size, storage.first, storage.last) for storage in temporaries]
+def _place_temporaries(temporaries: list[_Storage], outputs: list[_Storage]) -> int:
+    """Returns the size of the arena. None reuses a result unless that makes it smaller."""
+    live_ranges = [LiveRange(storage.size, storage.first, storage.last) for storage in temporaries]
 
-    def plan(lodged: dict[int, int]) -> tuple[int, list[int], dict[int, int]]:
-        left = [life._replace(size=0) if n in lodged else life for n, life in enumerate(lives)]
+    def plan(reused: dict[int, int]) -> tuple[int, list[int], dict[int, int]]:
+        left = [
+            live._replace(size=0) if n in reused else live for n, live in enumerate(live_ranges)
+        ]
         offsets = pack(left)
-        ends = (offset + life.size for offset, life in zip(offsets, left, strict=True))
-        return max(ends, default=0), offsets, lodged
+        ends = (offset + live.size for offset, live in zip(offsets, left, strict=True))
+        return max(ends, default=0), offsets, reused
 
     plans = [plan({})]
-    if lodged := lodge(lives, [Life(host.size, 0, host.first - 1) for host in hosts]):
-        plans.append(plan(lodged))
-    size, offsets, lodged = min(plans, key=lambda plan: plan[0])
+    if reused := reuse_outputs(
+        live_ranges, [LiveRange(output.size, 0, output.first - 1) for output in outputs]
+    ):
+        plans.append(plan(reused))
+    size, offsets, reused = min(plans, key=lambda plan: plan[0])
     for storage, offset in zip(temporaries, offsets, strict=True):
         storage.position = offset
-    for number, room in lodged.items():
-        temporaries[number].space, temporaries[number].position = "output", hosts[room].position
+    for number, room in reused.items():
+        temporaries[number].space, temporaries[number].position = "output", outputs[room].position
     return size
 
 

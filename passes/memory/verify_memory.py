@@ -228,8 +228,8 @@ class _Plan:
                 place in writable or not is_written, op, f"it writes {place}, which holds no result"
             )
             tenant = self._settle(_viewed(value), place, op)
-            if is_written and tenant is not (host := self._tenant(writable[place])):
-                has_room = size <= host.size == tensor_bytes(writable[place].type)
+            if is_written and tenant is not (owner := self._tenant(writable[place])):
+                has_room = size <= owner.size == tensor_bytes(writable[place].type)
                 _require(has_room, op, f"a temporary would write outside the elements of {place}")
             tenant.hold(step)
             _require(size == tenant.size, op, f"a buffer of {tenant.size} bytes is given {size}")

@@ -9,7 +9,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.targets import Target
 from ..analysis.layouts import Layouts
 from ..support.base import Pass
-from .launches import Launches
+from .launches import LaunchWriter
 from .scheduler import Scheduler
 from .tiling import ScheduledStage
 
@@ -31,7 +31,7 @@ class Backend(ABC):
 
     @abstractmethod
     def write_kernel(
-        self, launches: Launches, scheduled: Sequence[ScheduledStage], plain: bool
+        self, launches: LaunchWriter, scheduled: Sequence[ScheduledStage], plain: bool
     ) -> ir.OpView:
         """The tile.kernel of one launch. A `plain` one converts no layout, and always fits."""
 

@@ -30,7 +30,7 @@ from .tiling import ScheduledStage
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
 """With more pieces than this, testing for each costs more than a shared load could save."""
-_HOSTS = 4
+_RECENT_READERS = 4
 """A stage tries to join only the last few readers of each buffer, which keeps the time linear."""
 _MOST_STORES = 64
 """In one stage. Each that joins has it walked again, and saves ever less of its traffic."""
@@ -133,7 +133,9 @@ def _join_siblings(stages: list[Stage]) -> list[Stage]:
     readers: dict[BufferRef, list[int]] = {}
     for stage in stages:
         buffers = [load.buffer for load in stage.loads]
-        recent = {place for buffer in buffers for place in readers.get(buffer, [])[-_HOSTS:]}
+        recent = {
+            place for buffer in buffers for place in readers.get(buffer, [])[-_RECENT_READERS:]
+        }
         for place in sorted(recent):
             both = len(joined[place].stores) < _MOST_STORES and share_space(joined[place], stage)
             if both and _keeps_products(both, joined[place], stage):

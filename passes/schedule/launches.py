@@ -28,7 +28,7 @@ WriteStage = Callable[[Stage, Tiling, int, Mapping[BufferRef, ir.Value]], int]
 """Writes a tile.stage for so many threads, and returns the shared memory that it takes."""
 
 
-class Launches:
+class LaunchWriter:
     def __init__(self, fusion: ir.OpView, inputs: list[ir.Value], layouts: Layouts) -> None:
         self._fusion, self.layouts = fusion, layouts
         self._values = {("input", position): value for position, value in enumerate(inputs)}

@@ -26,7 +26,7 @@ from .graph.nodes import (
     Operation,
     Read,
     Reduction,
-    Scalar,
+    ScalarNode,
     new_graph,
     postorder,
     scalars_in,
@@ -120,7 +120,7 @@ def _is_arithmetic(node: Node) -> TypeGuard[Operation]:
     )
 
 
-def _way_from_arithmetic(operand: Scalar) -> list[Node]:
+def _way_from_arithmetic(operand: ScalarNode) -> list[Node]:
     """The op that computes an operand at the same point, and the nodes that pass it on."""
     way: list[Node] = [operand]
     if isinstance(operand, Read) and isinstance(tensor := operand.tensor, Elementwise):
@@ -130,5 +130,5 @@ def _way_from_arithmetic(operand: Scalar) -> list[Node]:
     return way if _is_arithmetic(way[-1]) else []
 
 
-def _extended(half: Scalar) -> Scalar:
+def _extended(half: ScalarNode) -> ScalarNode:
     return arith("extf", half, to=ir.F32Type.get())

@@ -14,7 +14,7 @@ from ..backend import backend_of
 from ..kernel_ir.trace import Refusal
 from ..schedule.backend import Backend
 from ..schedule.kernel import describe_kernel
-from ..schedule.launches import Launches
+from ..schedule.launches import LaunchWriter
 from ..support.base import Pass
 from .summary import summarize
 
@@ -48,14 +48,14 @@ def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend) -> list[ir.Valu
     if not backend.target.scatters_in_order and any(COMBINE in op.attributes for op in work):
         raise error_at(fusion, "only a CPU scatters in order", "import the source for this target")
 
-    def write(plain: bool) -> Launches:
+    def write(plain: bool) -> LaunchWriter:
         try:
             kernel = describe_kernel(
                 work, results, lambda x: layouts[outside[x]], backend.scheduler, not plain
             )
         except Refusal as refusal:
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
-        launches = Launches(fusion, [outside[value] for value in kernel.inputs], layouts)
+        launches = LaunchWriter(fusion, [outside[value] for value in kernel.inputs], layouts)
         for scheduled in kernel.launches:
             op = backend.write_kernel(launches, scheduled, plain)
             report = from_attribute(op.report) | summarize(

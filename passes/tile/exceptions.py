@@ -46,9 +46,9 @@ class _Reach:
 
     def bitmap(self) -> int:
         """Bit n tells whether it reads the address `low` + n."""
-        tangled = {dim for division in self.address.divisions() for dim in division.operand.dims}
+        divided = {dim for division in self.address.divisions() for dim in division.operand.dims}
         straight = [
-            (a, s) for a, s in self.address.terms if isinstance(a, Dim) and a not in tangled
+            (a, s) for a, s in self.address.terms if isinstance(a, Dim) and a not in divided
         ]
         rest = self.address - Index(straight)
         bits = _enumerated(rest - rest.bounds[0])

@@ -1,4 +1,4 @@
-"""Tables, interleaved rows and tangled reshapes, and movement that other compilers got wrong."""
+"""Tables, interleaved rows, non-aligned reshapes, and movement that other compilers got wrong."""
 
 import numpy as np
 import pytest

@@ -230,7 +230,7 @@ def test_constant_weights_are_read_in_whole_vectors():
     assert launch.global_bytes > 400 * launch.global_requests
 
 
-def test_relaid_weights_give_the_same_values(run):
+def test_prepacked_weights_give_the_same_values(run):
     x, w = whole(2, 5, 9, 7), whole(12, 5, 3, 2)
     check(run, conv("NCHW OIHW NCHW"), x, w, constants={1: w})
 

@@ -283,7 +283,7 @@ def test_jax_arrays_of_four_bits(dtype):
 @pytest.mark.parametrize("donate", [False, True])
 def test_autograd_learns_that_a_tensor_it_saved_was_overwritten(torch, donate):
     mix, b = programs.mix("cpu", donate), torch.from_numpy(strided(B, ROTATED))
-    for _ in range(2):  # The second call takes the shortcut.
+    for _ in range(2):  # The second call takes the fast path.
         saved = torch.tensor(A)
         loss = (torch.ones(A.shape, requires_grad=True) * saved).sum()
         mix(saved, b) if donate else mix(torch.tensor(A), b, out=saved)

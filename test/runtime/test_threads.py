@@ -1,4 +1,4 @@
-"""The pool of threads, recycled results, and the short way through a repeated call."""
+"""The pool of threads, recycled results, and the fast path through a repeated call."""
 
 import os
 import subprocess

@@ -26,22 +26,22 @@ _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
 
 
-class Axis(NamedTuple):
+class LoopAxis(NamedTuple):
     dim: Dim
     """Its fastest dimension, whose coordinate runs on through the others."""
     extent: int
     is_reduced: bool
 
 
-Counts = dict[Axis, int]
+Counts = dict[LoopAxis, int]
 
 
-def axes_of(step: Stage, tile: Tile) -> list[Axis]:
+def axes_of(step: Stage, tile: Tile) -> list[LoopAxis]:
     """In the order of the loops, outermost first. They follow the largest access to memory."""
-    axes = [Axis(dim, tile[dim], dim in step.reduced) for dim in step.dims if tile[dim] > 1]
+    axes = [LoopAxis(dim, tile[dim], dim in step.reduced) for dim in step.dims if tile[dim] > 1]
     scales = [dict(index.terms) for index in step.indices]
 
-    def runs_on(outer: Axis, inner: Axis) -> bool:
+    def runs_on(outer: LoopAxis, inner: LoopAxis) -> bool:
         if outer.is_reduced != inner.is_reduced or (inner.is_reduced and step.is_sequential):
             return False
         return all(s.get(outer.dim, 0) == s.get(inner.dim, 0) * inner.extent for s in scales)
@@ -59,12 +59,12 @@ def axes_of(step: Stage, tile: Tile) -> list[Axis]:
     return [axis for axis in ordered if not axis.is_reduced] + reduced
 
 
-def in_order(axes: Sequence[Axis], access: Access) -> list[Axis]:
+def in_order(axes: Sequence[LoopAxis], access: Access) -> list[LoopAxis]:
     """Slowest first. Those along which the access stands still are the slowest of all."""
     return sorted(axes, key=lambda axis: (axis.dim in access.steps, -access.steps.get(axis.dim, 0)))
 
 
-def choose_lanes(step: Stage, axes: Sequence[Axis], cpu: Processor) -> Counts:
+def choose_lanes(step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> Counts:
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
     lanes = chooser.widened(chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses())))
@@ -72,7 +72,7 @@ def choose_lanes(step: Stage, axes: Sequence[Axis], cpu: Processor) -> Counts:
 
 
 class _Chooser:
-    def __init__(self, step: Stage, axes: Sequence[Axis], cpu: Processor) -> None:
+    def __init__(self, step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> None:
         self.step, self.cpu, self.accesses = step, cpu, accesses_of(step)
         self.leader = leading_access(step, self.accesses)
         cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
@@ -126,7 +126,7 @@ class _Chooser:
             lanes[axis], length = axis.extent, step * axis.extent
         return lanes
 
-    def _all_run_along(self, axis: Axis) -> bool:
+    def _all_run_along(self, axis: LoopAxis) -> bool:
         return all(a.steps.get(axis.dim, 0) <= a.element_bytes for a in self.accesses)
 
     def with_pieces(self, lanes: Counts) -> Counts:
@@ -171,5 +171,5 @@ def _wastes_little(extent: int, count: int) -> bool:
     return 2 * count <= extent and more <= 1.15 * covered
 
 
-def _size(counts: Mapping[Axis, int]) -> int:
+def _size(counts: Mapping[LoopAxis, int]) -> int:
     return prod(counts.values())

@@ -10,7 +10,7 @@ from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import Apply, Combiner, Parameter, Reduce, Term
 from .function import KernelFunction, Values
 from .lanes import Lanes
-from .vector_tile import Box, Bundle, coordinates, gather, piece_types, positions, spread
+from .vector_tile import Box, VectorTile, coordinates, gather, piece_types, positions, spread
 
 LONGEST_SUM = 1024
 """About the most terms that an f32 accumulator takes. It would lose much of any further ones."""
@@ -29,79 +29,79 @@ class Accumulators:
         self.folds = list(dict.fromkeys(total.siblings[0] for total in totals))
 
     def start(self, lanes: Lanes) -> Values:
-        firsts = (lanes.bundle(term) for fold in self.folds for term in fold.initial)
+        firsts = (lanes.tile_of(term) for fold in self.folds for term in fold.initial)
         return [piece for first in firsts for piece in self._over(first, self.box).pieces]
 
     def update(self, carried: Values, lanes: Lanes) -> Values:
         """At the end of a row, the lanes may cover only a corner of the box."""
         updated = []
-        for fold, before in zip(self.folds, self._bundles(carried), strict=True):
-            corners = [self._window(bundle, lanes.box) for bundle in before]
-            elements = [self._over(lanes.bundle(term), lanes.box) for term in fold.elements]
+        for fold, before in zip(self.folds, self._tiles(carried), strict=True):
+            corners = [self._window(tile, lanes.box) for tile in before]
+            elements = [self._over(lanes.tile_of(term), lanes.box) for term in fold.elements]
             after = self._combine(fold.combiner, corners + elements)
             updated += [self._patched(*pair) for pair in zip(before, after, strict=True)]
-        return [piece for bundle in updated for piece in bundle.pieces]
+        return [piece for tile in updated for piece in tile.pieces]
 
     def merge(self, carried: Values, more: Values) -> Values:
-        triples = zip(self.folds, self._bundles(carried), self._bundles(more), strict=True)
+        triples = zip(self.folds, self._tiles(carried), self._tiles(more), strict=True)
         merged = (x for fold, old, new in triples for x in self._combine(fold.combiner, old + new))
-        return [piece for bundle in merged for piece in bundle.pieces]
+        return [piece for tile in merged for piece in tile.pieces]
 
-    def totals(self, carried: Values, reduced: Sequence[Dim]) -> dict[Term, Bundle]:
-        totals: dict[Term, Bundle] = {}
-        for fold, bundles in zip(self.folds, self._bundles(carried), strict=True):
+    def totals(self, carried: Values, reduced: Sequence[Dim]) -> dict[Term, VectorTile]:
+        totals: dict[Term, VectorTile] = {}
+        for fold, tiles in zip(self.folds, self._tiles(carried), strict=True):
             for lane in _proper(reduced):
-                bundles = self._across(fold.combiner, bundles, lane)
-            totals.update(zip(fold.siblings, bundles, strict=True))
+                tiles = self._across(fold.combiner, tiles, lane)
+            totals.update(zip(fold.siblings, tiles, strict=True))
         return totals
 
-    def _across(self, combiner: Combiner, bundles: list[Bundle], lane: Dim) -> list[Bundle]:
+    def _across(self, combiner: Combiner, tiles: list[VectorTile], lane: Dim) -> list[VectorTile]:
         """Folds one half of the lanes onto the other until one is left. Odd ones out come last."""
 
-        def part(start: int, count: int) -> list[Bundle]:
-            sides = (x._replace(extent=count) if x == lane else x for x in bundles[0].box)
+        def part(start: int, count: int) -> list[VectorTile]:
+            sides = (x._replace(extent=count) if x == lane else x for x in tiles[0].box)
             box = _proper(tuple(sides))
-            return [self._window(bundle, box, {lane: start}) for bundle in bundles]
+            return [self._window(tile, box, {lane: start}) for tile in tiles]
 
         odd = []
         while lane.extent > 1:
             half = lane.extent // 2
             odd += [part(2 * half, 1)] if lane.extent % 2 else []
-            bundles = self._combine(combiner, part(0, half) + part(half, half))
+            tiles = self._combine(combiner, part(0, half) + part(half, half))
             lane = lane._replace(extent=half)
         for extra in odd:
-            bundles = self._combine(combiner, bundles + extra)
-        return bundles
+            tiles = self._combine(combiner, tiles + extra)
+        return tiles
 
-    def _combine(self, combiner: Combiner, arguments: Sequence[Bundle]) -> list[Bundle]:
+    def _combine(self, combiner: Combiner, arguments: Sequence[VectorTile]) -> list[VectorTile]:
         box = arguments[0].box
-        given: dict[Term, Bundle] = {
+        given: dict[Term, VectorTile] = {
             Parameter(x.element, (), n): x for n, x in enumerate(arguments)
         }
         lanes = Lanes(self.function, {}, box, given)
-        return [self._over(lanes.bundle(result), box) for result in combiner.results]
+        return [self._over(lanes.tile_of(result), box) for result in combiner.results]
 
-    def _bundles(self, carried: Values) -> list[list[Bundle]]:
+    def _tiles(self, carried: Values) -> list[list[VectorTile]]:
         pieces, count = iter(carried), len(piece_types(self.box, self.function.builder.i1))
         return [
-            [Bundle(self.box, list(islice(pieces, count))) for _ in fold.initial]
+            [VectorTile(self.box, list(islice(pieces, count))) for _ in fold.initial]
             for fold in self.folds
         ]
 
-    def _over(self, bundle: Bundle, box: Box) -> Bundle:
-        return spread(self.function, bundle, box)
+    def _over(self, tile: VectorTile, box: Box) -> VectorTile:
+        return spread(self.function, tile, box)
 
-    def _window(self, bundle: Bundle, box: Box, starts: dict[Dim, int] | None = None) -> Bundle:
+    def _window(
+        self, tile: VectorTile, box: Box, starts: dict[Dim, int] | None = None
+    ) -> VectorTile:
         """A smaller box's elements. A lane is known by its position, whatever its extent."""
-        if box == bundle.box:
-            return bundle
+        if box == tile.box:
+            return tile
         along = {lane.position: steps for lane, steps in coordinates(box).items()}
-        points = {x: along.get(x.position, 0) + (starts or {}).get(x, 0) for x in bundle.box}
-        return gather(
-            self.function, bundle.pieces, positions(bundle.box, points, size_of(box)), box
-        )
+        points = {x: along.get(x.position, 0) + (starts or {}).get(x, 0) for x in tile.box}
+        return gather(self.function, tile.pieces, positions(tile.box, points, size_of(box)), box)
 
-    def _patched(self, whole: Bundle, corner: Bundle) -> Bundle:
+    def _patched(self, whole: VectorTile, corner: VectorTile) -> VectorTile:
         if corner.box == whole.box:
             return corner
         along = {lane.position: steps for lane, steps in coordinates(whole.box).items()}

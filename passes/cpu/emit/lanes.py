@@ -29,7 +29,16 @@ from ...support.recursion import Memoized
 from .function import KernelFunction
 from .shuffles import join
 from .transfers import Transfer
-from .vector_tile import Box, Bundle, coordinates, elementwise, gather, literal, positions, spread
+from .vector_tile import (
+    Box,
+    VectorTile,
+    coordinates,
+    elementwise,
+    gather,
+    literal,
+    positions,
+    spread,
+)
 
 _SIGNED_AT_LEAST = 5
 """arith.cmpi's number for sge."""
@@ -41,31 +50,31 @@ class Lanes:
         function: KernelFunction,
         point: Substitution,
         box: Sequence[Dim],
-        given: Mapping[Term, Bundle | ir.Value] | None = None,
+        given: Mapping[Term, VectorTile | ir.Value] | None = None,
         assumed: Sequence[Index] = (),
     ) -> None:
-        """`given` has the values of some terms: bundles, scalars, or vectors of the whole box.
+        """`given` has the values of some terms: vector tiles, scalars, or vectors of the whole box.
 
         The `assumed` conditions, on the stage's dimensions, are known to hold all over the box.
         """
         self._assumed = {guard.variable_part: guard.constant for guard in assumed}
         self.function, self.point = function, point
         self.box = tuple(lane for lane in box if lane.extent > 1)
-        self.bundle = Memoized(self._evaluate)
+        self.tile_of = Memoized(self._evaluate)
         for term, value in (given or {}).items():
-            if not isinstance(value, Bundle):
+            if not isinstance(value, VectorTile):
                 box = self.box if isinstance(value.type, ir.VectorType) else ()
                 value = gather(function, [value], np.arange(size_of(box)), box)
-            self.bundle.known[term] = value
+            self.tile_of.known[term] = value
 
     def value(self, term: Term) -> ir.Value:
         """One vector of the whole box, or a scalar if there are no lanes."""
-        whole = spread(self.function, self.bundle(term), self.box)
+        whole = spread(self.function, self.tile_of(term), self.box)
         return join(self.function.builder, whole.pieces)
 
     def store(self, store: Store) -> None:
-        offsets = [self.bundle(offset) for offset in store.offsets]
-        address, value = store.address.substitute(self.point), self.bundle(store.value)
+        offsets = [self.tile_of(offset) for offset in store.offsets]
+        address, value = store.address.substitute(self.point), self.tile_of(store.value)
         box = self._box(address.dims, *(offset.box for offset in offsets))
         transfer = Transfer(self.function, store.buffer, store.value.type, address, box, *offsets)
         transfer.store(value, store.order.combine if store.order else REPLACE)
@@ -74,7 +83,7 @@ class Lanes:
         used = set[Dim]().union(*dims)
         return tuple(lane for lane in self.box if lane in used)
 
-    def _evaluate(self, term: Term) -> Generator[Term, Bundle, Bundle]:
+    def _evaluate(self, term: Term) -> Generator[Term, VectorTile, VectorTile]:
         match term:
             case Apply(name="arith.select", operands=[Test() as test, first, second]):
                 condition = self._condition(test)
@@ -110,12 +119,12 @@ class Lanes:
         return condition.constant >= self._assumed.get(condition.variable_part, inf)
 
     def _apply(
-        self, name: str, operands: Sequence[Bundle], element: ir.Type, /, **attributes: object
-    ) -> Bundle:
+        self, name: str, operands: Sequence[VectorTile], element: ir.Type, /, **attributes: object
+    ) -> VectorTile:
         box = self._box(*(operand.box for operand in operands))
         return elementwise(self.function, name, operands, box, element, **attributes)
 
-    def _merge(self, condition: Index, first: Bundle, second: Bundle) -> Bundle:
+    def _merge(self, condition: Index, first: VectorTile, second: VectorTile) -> VectorTile:
         """A choice that depends on the lane alone is a shuffle."""
         box = self._box(condition.dims, first.box, second.box)
         points = coordinates(box)
@@ -125,15 +134,15 @@ class Lanes:
         )
         return gather(self.function, first.pieces + second.pieces, indices, box)
 
-    def _pick(self, holds: Bundle, first: Bundle, second: Bundle) -> Bundle:
+    def _pick(self, holds: VectorTile, first: VectorTile, second: VectorTile) -> VectorTile:
         """One choice for all lanes stays a scalar, which LLVM joins with the loads' branches."""
         box, select = self._box(first.box, second.box), self.function.builder.op
         pairs = zip(*(spread(self.function, x, box).pieces for x in (first, second)), strict=True)
-        return Bundle(
+        return VectorTile(
             box, [select("arith.select", [*holds.pieces, a, b], a.type) for a, b in pairs]
         )
 
-    def _load(self, load: Load, offsets: Sequence[Bundle]) -> Bundle:
+    def _load(self, load: Load, offsets: Sequence[VectorTile]) -> VectorTile:
         address = load.address.substitute(self.point)
         open_guards = (guard for guard in load.guards if not self._is_known(guard))
         guards = simplest_guards(guard.substitute(self.point) for guard in open_guards)
@@ -153,27 +162,27 @@ class Lanes:
             return guards
         return [guard for guard in guards if guard not in apart]
 
-    def _holds(self, condition: Index) -> Bundle:
+    def _holds(self, condition: Index) -> VectorTile:
         builder = self.function.builder
         if condition.dims.isdisjoint(self.box):
-            return Bundle((), [builder.holds([condition])])
+            return VectorTile((), [builder.holds([condition])])
         index = self._index(condition)
-        zero = Bundle((), [builder.constant(0, index.element)])
+        zero = VectorTile((), [builder.constant(0, index.element)])
         return self._apply("arith.cmpi", [index, zero], builder.i1, predicate=_SIGNED_AT_LEAST)
 
-    def _index(self, index: Index, type: ir.Type | None = None) -> Bundle:
+    def _index(self, index: Index, type: ir.Type | None = None) -> VectorTile:
         builder = self.function.builder
         if type is None:
             every = index, *(division.operand for division in index.divisions())
             is_small = all(abs(end) < 1 << 30 for each in every for end in each.bounds)
             type = builder.i32 if is_small else builder.i64
 
-        def apply(name: str, bundle: Bundle, number: int) -> Bundle:
-            return self._apply(name, [bundle, Bundle((), [builder.constant(number, type)])], type)
+        def apply(name: str, tile: VectorTile, number: int) -> VectorTile:
+            return self._apply(name, [tile, VectorTile((), [builder.constant(number, type)])], type)
 
         scalar = Index(term for term in index.terms if Index([term]).dims.isdisjoint(self.box))
         fixed = Index(term for term in index.terms if Index([term]).dims <= set(self.box))
-        parts = [Bundle((), [builder.index(scalar + index.constant, type)])]
+        parts = [VectorTile((), [builder.index(scalar + index.constant, type)])]
         if box := self._box(fixed.dims):
             parts.append(literal(self.function, fixed.evaluate(coordinates(box)), box, type))
         for atom, scale in index.terms:

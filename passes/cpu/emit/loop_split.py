@@ -1,4 +1,4 @@
-"""Covering an extent with parts of one size: tiles, chunks, or boxes of lanes.
+"""Splitting a loop into parts of one size: tiles, chunks, or boxes of lanes.
 
 What is left over can be covered by moving the last part back, so that it overlaps the one before.
 That needs no more code and no mask, at any width of element. Where doing a point twice would be
@@ -20,7 +20,7 @@ class Part(NamedTuple):
     number: Index
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """Parts of one size, side by side, but for the last, which ends at `stop`."""
 
     start: int
@@ -41,7 +41,7 @@ class Stretch(NamedTuple):
         return Part(step + self.start, self.size, number + self.first)
 
 
-class Cover(NamedTuple):
+class LoopSplit(NamedTuple):
     extent: int
     size: int
     is_exact: bool
@@ -55,40 +55,40 @@ class Cover(NamedTuple):
         return -(-self.extent // self.size)
 
     @property
-    def stretches(self) -> list[Stretch]:
+    def segments(self) -> list[Segment]:
         ends = pairwise([0, *self.cuts, self.extent])
-        return [stretch for start, stop in ends for stretch in self._between(start, stop)]
+        return [segment for start, stop in ends for segment in self._between(start, stop)]
 
-    def _between(self, start: int, stop: int) -> list[Stretch]:
+    def _between(self, start: int, stop: int) -> list[Segment]:
         size = min(self.size, stop - start)
         whole, rest = divmod(stop - start, size)
         last = rest if self.is_exact else size
-        tail = [Stretch(stop - last, stop, last, whole)] if rest else []
+        tail = [Segment(stop - last, stop, last, whole)] if rest else []
         if whole + len(tail) <= self.unrolled:
             starts = enumerate(range(start, stop - rest, size))
-            return [Stretch(at, at + size, size, number) for number, at in starts] + tail
+            return [Segment(at, at + size, size, number) for number, at in starts] + tail
         if self.is_exact:
-            return [Stretch(start, stop - rest, size, 0), *tail]
-        return [Stretch(start, stop, size, 0)]
+            return [Segment(start, stop - rest, size, 0), *tail]
+        return [Segment(start, stop, size, 0)]
 
 
 def nest(
     function: KernelFunction,
-    covers: Sequence[Cover],
+    splits: Sequence[LoopSplit],
     body: Callable[[list[Part], Values], Values],
     carried: Sequence[ir.Value] = (),
 ) -> Values:
-    """Loops, outermost first. The body gets a part of each cover, and the carried values."""
+    """Loops, outermost first. The body gets a part of each split, and the carried values."""
 
     def descend(parts: list[Part], carried: Values) -> Values:
-        if len(parts) == len(covers):
+        if len(parts) == len(splits):
             return body(parts, carried)
-        for stretch in covers[len(parts)].stretches:
+        for segment in splits[len(parts)].segments:
 
-            def step(number: Index, now: Values, stretch: Stretch = stretch) -> Values:
-                return descend([*parts, stretch.part(function, number)], now)
+            def step(number: Index, now: Values, segment: Segment = segment) -> Values:
+                return descend([*parts, segment.part(function, number)], now)
 
-            carried = function.loop(stretch.parts, step, carried)
+            carried = function.loop(segment.parts, step, carried)
         return carried
 
     return descend([], list(carried))

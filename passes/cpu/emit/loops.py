@@ -19,16 +19,16 @@ from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Term, simplest_guards
 from ..schedule.cost import instructions_of, leading_access
 from ..schedule.tiles import even_size
-from .axes import Axis, axes_of, choose_lanes, in_order
+from .axes import LoopAxis, axes_of, choose_lanes, in_order
 from .folds import LONGEST_SUM, Accumulators, is_float_sum
 from .function import KernelFunction, Values
 from .lanes import Lanes
-from .loop_split import Cover, Part, nest
+from .loop_split import LoopSplit, Part, nest
 from .streams import SHORTEST_RUN_BYTES, stream
 from .transfers import pointer_to, split
-from .vector_tile import Bundle
+from .vector_tile import VectorTile
 
-Parts = Mapping[Axis, Part]
+Parts = Mapping[LoopAxis, Part]
 Hook = Callable[[Index, int], None]
 """Takes a chunk's number, and how many there are."""
 
@@ -57,9 +57,9 @@ class _Outlet:
     """A streaming store, which leaves through a buffer that holds one chunk."""
 
     buffer: BufferRef
-    axes: list[Axis]
+    axes: list[LoopAxis]
     """Slowest first."""
-    run: list[Axis]
+    run: list[LoopAxis]
     """The last of them, along which memory is contiguous."""
 
 
@@ -97,7 +97,7 @@ class StepLoops:
         may_regroup = any(map(is_float_sum, self.step.reductions)) and not self.step.is_sequential
         return may_regroup and terms > LONGEST_SUM // 4
 
-    def _chunk(self, leader: Access) -> dict[Axis, int]:
+    def _chunk(self, leader: Access) -> dict[LoopAxis, int]:
         """Whole boxes. A fold has one box of rows at a time, since registers hold their totals."""
         chunk = {axis: self.lanes.get(axis, 1) for axis in self.axes}
         room = _CHUNK_BYTES // leader.element_bytes
@@ -110,10 +110,10 @@ class StepLoops:
 
     def _outlet(self, store: Store, access: Access) -> _Outlet | None:
         axes = [axis for axis in in_order(self.axes, access) if axis.dim in access.dims]
-        tangled = {dim for division in access.address.divisions() for dim in division.operand.dims}
-        run, length = list[Axis](), 1
+        divided = {dim for division in access.address.divisions() for dim in division.operand.dims}
+        run, length = list[LoopAxis](), 1
         for axis in reversed(axes):
-            if axis.dim in tangled or access.address.slope(axis.dim) != length:
+            if axis.dim in divided or access.address.slope(axis.dim) != length:
                 break
             run, length = [axis, *run], length * self.chunk[axis]
         is_plain = not (access.offsets or self.is_exact or store.buffer.role == "scratch")
@@ -124,7 +124,7 @@ class StepLoops:
 
     def _chunks(
         self,
-        axes: Sequence[Axis],
+        axes: Sequence[LoopAxis],
         outer: Parts,
         body: Callable[[Parts, Values], Values],
         carried: Sequence[ir.Value] = (),
@@ -132,8 +132,8 @@ class StepLoops:
         def visit(parts: list[Part], now: Values) -> Values:
             return body({**outer, **dict(zip(axes, parts, strict=True))}, now)
 
-        covers = [self._cover(axis, axis.extent, self.chunk) for axis in axes]
-        return nest(self.function, covers, visit, carried)
+        splits = [self._split(axis, axis.extent, self.chunk) for axis in axes]
+        return nest(self.function, splits, visit, carried)
 
     def _boxes(
         self, chunk: Parts, body: Callable[[Lanes, Parts, Values], Values], carried: Values
@@ -146,9 +146,9 @@ class StepLoops:
             counts = [-(-axis.extent // self.chunk[axis]) for axis in self.axes]
             number = linearize([chunk[axis].number for axis in self.axes], counts)
             self.walk.on_chunk(number, prod(counts))
-        covers = [self._cover(axis, chunk[axis].size, self.lanes) for axis in self.axes]
-        if covers:
-            covers[-1] = covers[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
+        splits = [self._split(axis, chunk[axis].size, self.lanes) for axis in self.axes]
+        if splits:
+            splits[-1] = splits[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
 
         def visit(parts: list[Part], now: Values) -> Values:
             if len(self.step.loads) > _MANY_LOADS:
@@ -163,9 +163,9 @@ class StepLoops:
                 types_of(now),
             )
 
-        return nest(self.function, covers, visit, carried)
+        return nest(self.function, splits, visit, carried)
 
-    def _cuts(self, axis: Axis) -> list[int]:
+    def _cuts(self, axis: LoopAxis) -> list[int]:
         """Where a concat's pieces meet, if the chunk has them all. Each then gets its own boxes."""
         cuts = sorted({place for dim, place in self.step.boundaries() if dim == axis.dim})
         is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
@@ -174,8 +174,8 @@ class StepLoops:
         is_one_box = self.lanes.get(axis) == axis.extent
         return cuts if is_whole and not (are_thin or is_long or is_one_box) else []
 
-    def _cover(self, axis: Axis, extent: int, sizes: Mapping[Axis, int]) -> Cover:
-        return Cover(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
+    def _split(self, axis: LoopAxis, extent: int, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
+        return LoopSplit(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
 
     def _map(self, chunk: Parts) -> Values:
         def store(lanes: Lanes, box: Parts, _: Values) -> Values:
@@ -212,15 +212,15 @@ class StepLoops:
         stores = [store for store in self.step.stores if store not in kept]
         return _store_all(self._lanes(rows, row_box, totals), stores)
 
-    def _inside(self, box: Parts) -> dict[Axis, Index]:
+    def _inside(self, box: Parts) -> dict[LoopAxis, Index]:
         """The coordinates of a box's points in their chunk."""
         lanes = {axis: Index.of(lane) for axis, lane in self._box(box).items()}
         return {axis: part.start + lanes.get(axis, 0) for axis, part in box.items()}
 
-    def _box(self, box: Parts) -> dict[Axis, Dim]:
+    def _box(self, box: Parts) -> dict[LoopAxis, Dim]:
         return {a: x._replace(extent=box[a].size) for a, x in self.variables.items() if a in box}
 
-    def _point(self, chunk: Parts, inside: Mapping[Axis, Index]) -> dict[Dim, Index]:
+    def _point(self, chunk: Parts, inside: Mapping[LoopAxis, Index]) -> dict[Dim, Index]:
         steps = {axis.dim: part.start + inside.get(axis, 0) for axis, part in chunk.items()}
         return {dim: start + steps.get(dim, 0) for dim, start in self.walk.corner.items()}
 
@@ -228,13 +228,13 @@ class StepLoops:
         self,
         chunk: Parts,
         box: Parts,
-        given: Mapping[Term, Bundle] | None = None,
+        given: Mapping[Term, VectorTile] | None = None,
         assumed: Sequence[Index] = (),
     ) -> Lanes:
         point = self._point(chunk, self._inside(box))
         return Lanes(self.function, point, list(self._box(box).values()), given, assumed)
 
-    def _redirected(self, store: Store, inside: Mapping[Axis, Index]) -> Store:
+    def _redirected(self, store: Store, inside: Mapping[LoopAxis, Index]) -> Store:
         if (outlet := self.outlets.get(store)) is None:
             return store
         place = linearize([inside[a] for a in outlet.axes], [self.chunk[a] for a in outlet.axes])
@@ -265,7 +265,7 @@ def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:
     """Everything is read before anything is written, for a store may be to the same place."""
     for store in stores:
         for term in store.operands:
-            lanes.bundle(term)
+            lanes.tile_of(term)
     for store in stores:
         lanes.store(store)
     return []

@@ -13,10 +13,10 @@ from ...kernel_ir.reader import STREAMS, read_stage
 from ...kernel_ir.stage import Stage
 from ..schedule.cost import instructions_of, lead_of, leading_access
 from .function import KernelFunction, Values
-from .loop_split import Cover, Part, Stretch, nest
+from .loop_split import LoopSplit, Part, Segment, nest
 from .loops import Hook, StepLoops, Walk
 from .prefetch import Prefetch
-from .steps import Pass, plan_steps
+from .steps import RowPass, plan_steps
 
 Tasks = Callable[[int, Callable[[Index], object]], object]
 """Runs a body for each number below a count."""
@@ -35,8 +35,8 @@ class _StageLoops:
         self.tile = dict(zip(stage.dims, op.tile_shape, strict=True))
         self.origins = {dim: function.lane(dim.extent) for dim in stage.dims}
         self.passes = plan_steps(function, stage, self.tile, self.origins, self.streams)
-        self.covers = {
-            dim: Cover(dim.extent, size, is_in_place or dim in stage.reduced)
+        self.splits = {
+            dim: LoopSplit(dim.extent, size, is_in_place or dim in stage.reduced)
             for dim, size in self.tile.items()
         }
         sweeps = any(each.sweeps for each in self.passes)
@@ -44,14 +44,14 @@ class _StageLoops:
         self.apart = [dim for dim in stage.dims if dim not in self.swept]
 
     def emit(self, tasks: Tasks) -> None:
-        for stretches in product(*(self.covers[dim].stretches for dim in self.apart)):
+        for segments in product(*(self.splits[dim].segments for dim in self.apart)):
 
-            def run(task: Index, stretches: Sequence[Stretch] = stretches) -> None:
-                numbers = delinearize(task, [stretch.parts for stretch in stretches])
-                parts = (s.part(self.function, n) for s, n in zip(stretches, numbers, strict=True))
+            def run(task: Index, segments: Sequence[Segment] = segments) -> None:
+                numbers = delinearize(task, [segment.parts for segment in segments])
+                parts = (s.part(self.function, n) for s, n in zip(segments, numbers, strict=True))
                 self._run_tile(dict(zip(self.apart, parts, strict=True)))
 
-            tasks(prod(stretch.parts for stretch in stretches), run)
+            tasks(prod(segment.parts for segment in segments), run)
 
     def _run_tile(self, rows: _Parts) -> None:
         if not self.swept:
@@ -64,12 +64,12 @@ class _StageLoops:
             else:
                 self._run(each.steps, rows, moving=())
 
-    def _sweep(self, each: Pass, rows: _Parts) -> None:
+    def _sweep(self, each: RowPass, rows: _Parts) -> None:
         def visit(parts: list[Part], _: Values) -> Values:
             self._run(each.steps, {**rows, **dict(zip(self.swept, parts, strict=True))}, self.swept)
             return []
 
-        nest(self.function, [self.covers[dim] for dim in self.swept], visit)
+        nest(self.function, [self.splits[dim] for dim in self.swept], visit)
 
     def _run(self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]) -> None:
         """`moving` has the dimensions along which the next tile lies."""
@@ -90,7 +90,7 @@ class _StageLoops:
     def _prefetcher(
         self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]
     ) -> Hook | None:
-        counts = [self.covers[dim].parts for dim in moving]
+        counts = [self.splits[dim].parts for dim in moving]
         loads = {
             (access.origin.buffer, access.address.variable_part): access
             for step in steps

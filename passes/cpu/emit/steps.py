@@ -32,17 +32,17 @@ _SET_BYTES = 256
 """Rows whose pitch is a multiple of this would crowd into a few sets of a cache."""
 
 
-class Pass(NamedTuple):
+class RowPass(NamedTuple):
     steps: list[Stage]
     sweeps: bool = False
 
 
 def plan_steps(
     function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim], streams: bool
-) -> list[Pass]:
+) -> list[RowPass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
     if len(stage.terms) == len(stage.stores) == 1 and not streams:
-        return [Pass([stage])]  # A copy within the caches is turned on its way.
+        return [RowPass([stage])]  # A copy within the caches is turned on its way.
     return _Planner(function, stage, tile, origins).plan()
 
 
@@ -56,14 +56,14 @@ class _Planner:
         self.walked = [dim for dim in stage.dims if tile[dim] > 1]
         self.known: dict[Term, Term] = {}
         """The loads from scratch memory that stand for terms which earlier steps computed."""
-        self.passes: list[Pass] = []
+        self.passes: list[RowPass] = []
         self.after_folds = set[Term](stage.reductions)
         for term in stage.terms:
             if not self.after_folds.isdisjoint(term.operands):
                 self.after_folds.add(term)
         self.wide = [store for store in stage.stores if not self._is_of_a_row(store)]
 
-    def plan(self) -> list[Pass]:
+    def plan(self) -> list[RowPass]:
         levels = [_with_siblings(level) for level in self.stage.reduction_levels]
         roots = [[x for total in level for x in total.elements] for level in levels]
         roots.append(_operands(self.wide))
@@ -186,10 +186,10 @@ class _Planner:
 
     def _on_rows(self, stores: Sequence[Store]) -> None:
         if stores:
-            self.passes.append(Pass([self._step(self.stage.parallel, stores)]))
+            self.passes.append(RowPass([self._step(self.stage.parallel, stores)]))
 
     def _add(self, steps: list[Stage]) -> None:
-        self.passes.append(Pass(steps, self.sweeps))
+        self.passes.append(RowPass(steps, self.sweeps))
         if self.sweeps:
             self.known = {term: x for term, x in self.known.items() if term in self.after_folds}
 

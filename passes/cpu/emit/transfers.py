@@ -1,7 +1,7 @@
-"""Loading and storing bundles.
+"""Loading and storing vector tiles.
 
 An address is split into a scalar, which loops move, and a constant for each lane. Sorted, those
-constants show the runs of memory to move, and the shuffle between the runs and the bundle. That one
+constants show the runs of memory to move, and the shuffle between the runs and the tile. That one
 rule covers contiguous, reversed, strided, interleaved and transposed accesses.
 
 The split may not hold everywhere: a remainder may wrap between two lanes, or a guard may fail at
@@ -26,7 +26,7 @@ from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import BufferRef
 from .function import KernelFunction, Values
 from .shuffles import length_of, rearrange
-from .vector_tile import Box, Bundle, Numbers, coordinates, gather, piece_types, spread
+from .vector_tile import Box, Numbers, VectorTile, coordinates, gather, piece_types, spread
 
 WIDEST_GAP = 4
 """A load reads the elements between two that it wants, if those are no further apart."""
@@ -83,10 +83,10 @@ class Transfer:
     element: ir.Type
     address: Index
     box: Box
-    offset: Bundle | None = None
+    offset: VectorTile | None = None
     """What data adds to the address."""
 
-    def load(self, guards: Sequence[Index] = ()) -> Bundle:
+    def load(self, guards: Sequence[Index] = ()) -> VectorTile:
         """Where a guard is negative, a lane gets any value, and no foreign memory is read."""
         active, moving = self._every_lane, []
         for guard in (split(guard, self.box) for guard in guards):
@@ -110,7 +110,7 @@ class Transfer:
 
         return self._from_words(self.function.either(for_any, read, self._zeros, self._word_types))
 
-    def store(self, value: Bundle, combine: str = REPLACE) -> None:
+    def store(self, value: VectorTile, combine: str = REPLACE) -> None:
         """Nothing is touched where the offset is negative. `combine` is as on a layout.update."""
         words = self._to_words(spread(self.function, value, self.box).pieces)
 
@@ -277,8 +277,8 @@ class Transfer:
     def _zeros(self) -> Values:
         return [self.function.builder.zero(type) for type in self._word_types]
 
-    def _from_words(self, words: Values) -> Bundle:
-        return Bundle(self.box, self._cast(words, self.element))
+    def _from_words(self, words: Values) -> VectorTile:
+        return VectorTile(self.box, self._cast(words, self.element))
 
     def _to_words(self, pieces: Values) -> Values:
         return self._cast(pieces, self._word)

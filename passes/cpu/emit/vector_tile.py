@@ -1,7 +1,7 @@
-"""Bundles: the values of a term at a small box of points, in vectors.
+"""Vector tiles: the values of a term at a small box of points, in vectors.
 
-The box's sides are the lanes: variables that no loop counts. As with NumPy's broadcasting, a bundle
-has only the lanes along which it varies, and one with none is a scalar. Its elements are in
+The box's sides are the lanes: variables that no loop counts. As with NumPy's broadcasting, a vector
+tile has only the lanes along which it varies, and one with none is a scalar. Its elements are in
 row-major order, in pieces whose lengths are powers of two. LLVM keeps such a piece in registers,
 whereas it takes a vector of 24 apart at every branch.
 """
@@ -28,7 +28,7 @@ _SHORT = 8
 """Fewer elements than this are one piece, of any length."""
 
 
-class Bundle(NamedTuple):
+class VectorTile(NamedTuple):
     box: Box
     pieces: list[ir.Value]
 
@@ -64,41 +64,41 @@ def positions(box: Box, points: Mapping[Dim, Numbers | int], count: int) -> Numb
 
 def gather(
     function: KernelFunction, sources: Sequence[ir.Value], indices: Numbers, box: Box
-) -> Bundle:
+) -> VectorTile:
     """The sources' elements at these indices, counting from one source on into the next."""
     builder, lengths = function.builder, piece_lengths(box)
     if len(sources) == 1 and not isinstance(sources[0].type, ir.VectorType):
-        return Bundle(box, [splat(builder, sources[0], n) for n in lengths] if box else [*sources])
+        return VectorTile(
+            box, [splat(builder, sources[0], n) for n in lengths] if box else [*sources]
+        )
     pieces = rearrange(builder, sources, indices.tolist(), lengths, function.cpu.vector_bytes)
-    return Bundle(box, pieces if box else [extract(builder, pieces[0], 0)])
+    return VectorTile(box, pieces if box else [extract(builder, pieces[0], 0)])
 
 
-def spread(function: KernelFunction, bundle: Bundle, box: Box) -> Bundle:
+def spread(function: KernelFunction, tile: VectorTile, box: Box) -> VectorTile:
     """The same values over another box."""
-    if bundle.box == box:
-        return bundle
-    return gather(
-        function, bundle.pieces, positions(bundle.box, coordinates(box), size_of(box)), box
-    )
+    if tile.box == box:
+        return tile
+    return gather(function, tile.pieces, positions(tile.box, coordinates(box), size_of(box)), box)
 
 
 def elementwise(
     function: KernelFunction,
     name: str,
-    operands: Iterable[Bundle],
+    operands: Iterable[VectorTile],
     box: Box,
     element: ir.Type,
     **attributes: Any,
-) -> Bundle:
+) -> VectorTile:
     columns = [spread(function, operand, box).pieces for operand in operands]
     pieces = [
         function.builder.op(name, row, type, **attributes)
         for type, *row in zip(piece_types(box, element), *columns, strict=True)
     ]
-    return Bundle(box, pieces)
+    return VectorTile(box, pieces)
 
 
-def literal(function: KernelFunction, numbers: Numbers, box: Box, element: ir.Type) -> Bundle:
+def literal(function: KernelFunction, numbers: Numbers, box: Box, element: ir.Type) -> VectorTile:
     """Of integers of 32 or 64 bits."""
     numbers = numbers.astype(f"int{element.width}")
     ends = pairwise(accumulate(piece_lengths(box), initial=0))
@@ -108,4 +108,4 @@ def literal(function: KernelFunction, numbers: Numbers, box: Box, element: ir.Ty
         )
         for type, (a, b) in zip(piece_types(box, element), ends, strict=True)
     ]
-    return Bundle(box, pieces)
+    return VectorTile(box, pieces)

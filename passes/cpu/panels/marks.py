@@ -8,13 +8,13 @@ from ....dialects.panel import PACK, Axis, Blocking
 from ....dialects.support.attributes import to_attribute
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Apply, Reduce, Term
-from ..schedule.blocking import ProductTiling
+from ..schedule.blocking import CpuProductTiling
 
 _SKEW = 16
 """The elements of a cache line. A pitch that is a power of two would use few of a cache's sets."""
 
 
-def with_packs(stage: Stage, tiling: ProductTiling) -> Stage:
+def with_packs(stage: Stage, tiling: CpuProductTiling) -> Stage:
     """The stores go to the stage's buffers. Those of a split sum are sized after its tiling."""
     matrices, products = tiling.matrices, {p.total: p for p in tiling.matrices.products}
 

@@ -46,7 +46,7 @@ _Task = tuple[int, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductTiling(Tiling):
+class CpuProductTiling(Tiling):
     matrices: Matrices
     blocking: Blocking
     packings: Mapping[Term, Packing]
@@ -65,7 +65,7 @@ class ProductTiling(Tiling):
         return min(rows, columns) >= _LEAST_REUSE or self.has_weights
 
 
-def best_blocking(stage: Stage, target: Target) -> ProductTiling | None:
+def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
     """None unless the stage is products of matrices, of one depth and a type that has vectors."""
     stage = without_idle_guards(stage)
     contraction = contraction_of(stage)
@@ -92,7 +92,7 @@ def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
     """The threads are not known yet, so tasks should share out well among two as well as many."""
     if tasks == 1:
         return task_cycles
-    many = target.processors
+    many = target.compute_units
     turns = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
     return (task_cycles + _TASK_CYCLES) * turns + _WAKING_CYCLES
 
@@ -131,13 +131,13 @@ class _Model:
 
         epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
         self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
-        rate = target.bytes_per_second / target.processors / CYCLES_PER_SECOND
+        rate = target.bytes_per_second / target.compute_units / CYCLES_PER_SECOND
         self._fetching = _traffic(matrices.stage, self._cpu) / rate
         self._stream_cycles = (
             _STREAM_CYCLES if self._rows > self._tile[0] else _BARE_STREAM_BYTES / rate
         )
 
-    def best(self, stage: Stage) -> ProductTiling:
+    def best(self, stage: Stage) -> CpuProductTiling:
         """The candidates differ in their tasks alone, and by a factor of two or more."""
         plans = map(self._plan, dict.fromkeys(self._tasks()))
         best, *others = sorted(plans, key=lambda plan: plan.cycles)
@@ -148,9 +148,9 @@ class _Model:
         tilings = tuple(self._tiling(stage, plan) for plan in runners_up)
         return replace(self._tiling(stage, best), runners_up=tilings)
 
-    def _tiling(self, stage: Stage, plan: _Plan) -> ProductTiling:
+    def _tiling(self, stage: Stage, plan: _Plan) -> CpuProductTiling:
         block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth
-        return ProductTiling(
+        return CpuProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,

@@ -205,11 +205,13 @@ class CpuModel:
             self.traffic(tile, tiles) * (1 + 0.1 * log2(spill)) / target.bytes_per_second,
             instructions * tiles / target.instructions_per_second,
         )
-        return (max(times) + 0.4 * min(times)) * target.processors
+        return (max(times) + 0.4 * min(times)) * target.compute_units
 
     def threads(self, tile: Sizes, work: float) -> tuple[float, float]:
         """How many its kernel would keep busy on average, and how many its work would merit."""
-        merited = max(1, min(self.target.processors, 2 * sqrt(work / self.share / WORTH_THREADS)))
+        merited = max(
+            1, min(self.target.compute_units, 2 * sqrt(work / self.share / WORTH_THREADS))
+        )
         tasks = self.tasks(tile) / self.share
         # Real machines have any number of threads, so several tasks for each even them out.
         return min(max(1, tasks), merited / (1 + (merited - 1) / tasks / 4)), merited

@@ -21,7 +21,7 @@ class CpuScheduler(Scheduler):
         if scratch_numbers and self.may_gain_from_launches(stage, whole):
             if whole[1].efficiency_gap:
                 schedules.append(
-                    split_rows(stage, tiled, scratch_numbers, 4 * self.target.processors)
+                    split_rows(stage, tiled, scratch_numbers, 4 * self.target.compute_units)
                 )
             if parts := in_parts(whole, self.target, tiled, scratch_numbers):
                 schedules.append(parts)

@@ -13,7 +13,7 @@ from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.rewrites.split_k import split_depth
 from ...kernel_ir.stage import Stage, size_of
 from ...schedule.tiling import ScheduledStage
-from .blocking import ProductTiling
+from .blocking import CpuProductTiling
 
 _LEAST_DEPTH = 64
 _DEPTH_FOR_EACH_SUM = 16
@@ -30,11 +30,11 @@ def in_parts(
 ) -> list[ScheduledStage]:
     """Empty unless it is a product that a split may suit. Constants keep their one packing."""
     stage, tiling = whole
-    if not isinstance(tiling, ProductTiling) or tiling.has_weights:
+    if not isinstance(tiling, CpuProductTiling) or tiling.has_weights:
         return []
     batch, rows, columns, depth = tiling.matrices.extents
     least_depth = max(_LEAST_DEPTH, _DEPTH_FOR_EACH_SUM * min(rows, columns))
-    most = min(2 * target.processors // batch, depth // least_depth)
+    most = min(2 * target.compute_units // batch, depth // least_depth)
     stage = without_idle_guards(stage)
     form = contraction_of(stage)
     assert form is not None
@@ -45,6 +45,6 @@ def in_parts(
     first, second = split_depth(stage, form, parts, size_of(form.depth) // parts, scratch_numbers)
     first, split = tiled(first)
     # A part of an operand may look small enough to be read across its grain, but it is as far away.
-    if isinstance(split, ProductTiling) and split.blocking.turns and not tiling.blocking.turns:
+    if isinstance(split, CpuProductTiling) and split.blocking.turns and not tiling.blocking.turns:
         return []
     return [(first, replace(split, seconds=_SPLIT * split.seconds)), tiled(second)]

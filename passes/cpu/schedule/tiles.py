@@ -87,7 +87,7 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
     def traffic(tile: Sizes) -> float:
         return model.traffic(tile, prod(model.extents) / prod(tile))
 
-    fewest_tasks = 2 * model.target.processors * model.share
+    fewest_tasks = 2 * model.target.compute_units * model.share
     largest = _LARGEST_IN_L2S * model.target.cpu.l2_bytes
     while model.footprint(tile) <= largest or prod(tile) <= _FIRST_RUN_BYTES:
         yield tile

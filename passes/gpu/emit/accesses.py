@@ -11,9 +11,9 @@ from ....dialects.algebra.index import Index
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.tile import indices_of, offsets_of
-from ..tile.thread_indexing import frame_of
+from ..tile.thread_indexing import thread_indexing
 from ..tile.vectors import Guards, Vector, find_vectors
-from .demanded import Needs
+from .demanded import DemandedElements
 from .staging import Staged, staged
 
 Element = tuple[ir.Value, int]
@@ -31,9 +31,12 @@ class Loads:
 
 class Accesses:
     def __init__(self, stage: ir.OpView, threads: int) -> None:
-        self._space, self.frame = stage.space, frame_of(stage.space, stage.tile_shape, threads)
-        self.needs = Needs(stage, self.frame)
-        self.layout = self.needs.layout
+        self._space, self.indexing = (
+            stage.space,
+            thread_indexing(stage.space, stage.tile_shape, threads),
+        )
+        self.demanded = DemandedElements(stage, self.indexing)
+        self.layout = self.demanded.layout
         self._loaded: dict[Hashable, dict[Hashable, Element]] = {}
 
     def load(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> Loads:
@@ -41,7 +44,7 @@ class Accesses:
         tile = op.result
         source = op.operation.parent, "table" in op.attributes, *op.operands
         loaded, loads = self._loaded.setdefault(source, {}), Loads([], {})
-        for vector in self.needs.restrict(tile, self.vectors(op, offsets)):
+        for vector in self.demanded.restrict(tile, self.vectors(op, offsets)):
             elements = {
                 (vector.address + step, vector.context, offsets(registers[0])): registers
                 for step, registers in enumerate(vector.registers)
@@ -56,21 +59,21 @@ class Accesses:
 
     def vectors(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> list[Vector[Guards]]:
         """All of a load's, with nothing saved."""
-        frame, layout = self.frame, self.layout(op.result)
+        indexing, layout = self.indexing, self.layout(op.result)
         [address], guards = (indices_of(op, name, self._space) for name in ("address", "guards"))
-        places = {r: frame.access(layout, r, address, guards) for r in frame.places(layout)}
+        places = {r: indexing.access(layout, r, address, guards) for r in indexing.places(layout)}
         return _vectors(op, op.result, places, offsets)
 
     def store(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> list[Vector[Guards]]:
         layout, [address] = self.layout(op.value), indices_of(op, "address", self._space)
-        places = {r: self.frame.store(layout, r, address) for r in self.frame.places(layout)}
+        places = {r: self.indexing.store(layout, r, address) for r in self.indexing.places(layout)}
         return _vectors(op, op.value, places, offsets)
 
     def convert(self, op: ir.OpView) -> tuple[Staged, Staged]:
         """The writes and the reads, for a route through shared memory."""
         layouts = self.layout(op.source), self.layout(op.result)
-        writes, reads = (staged(self.frame, op, *layouts, writing) for writing in (True, False))
-        return writes, replace(reads, vectors=self.needs.restrict(op.result, reads.vectors))
+        writes, reads = (staged(self.indexing, op, *layouts, writing) for writing in (True, False))
+        return writes, replace(reads, vectors=self.demanded.restrict(op.result, reads.vectors))
 
 
 def _vectors(

@@ -40,7 +40,7 @@ def all_reduce(
     rows = _butterflies(block, rows, lanes, combine)
     if not layout.warp.reach & mask:
         return rows
-    partials = Partials(block.frame.thread, layout, mask)
+    partials = Partials(block.indexing.thread, layout, mask)
     gathered = _gather_from_warps(block, rows, partials, offset, needed)
     rows = [reduce(lambda left, right: combine(left + right), parts) for parts in gathered]
     return _butterflies(block, rows, partials.lanes, combine)

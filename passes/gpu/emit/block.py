@@ -13,15 +13,15 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ....dialects.targets import WARP_SIZE
 from ...emit.builder import Builder, integer
-from ..tile.thread_indexing import Frame
+from ..tile.thread_indexing import ThreadIndexing
 from .memory import Memory
 
 SHARED_SYMBOL = "shared"
 
 
 class Block:
-    def __init__(self, builder: Builder, frame: Frame) -> None:
-        self.builder, self.frame = builder, frame
+    def __init__(self, builder: Builder, indexing: ThreadIndexing) -> None:
+        self.builder, self.indexing = builder, indexing
         self._written: list[range] = []
         self._read: list[range] = []
         """These and those above: the bytes touched since the last barrier."""
@@ -58,7 +58,7 @@ class Block:
     def shuffle(self, word: ir.Value, mode: str, lane: ir.Value) -> ir.Value:
         """Another lane's 32 bits. `lane` is its number ("idx"), or how that differs ("xor")."""
         builder, attribute = self.builder, ir.Attribute.parse(f"#gpu<shuffle_mode {mode}>")
-        width = builder.constant(min(self.frame.thread.extent, WARP_SIZE), builder.i32)
+        width = builder.constant(min(self.indexing.thread.extent, WARP_SIZE), builder.i32)
         op = create("gpu.shuffle", [word, lane, width], [builder.i32, builder.i1], mode=attribute)
         return op.results[0]
 
@@ -71,7 +71,7 @@ class Block:
                     masks[target - source] = masks.get(target - source, 0) | 1 << source
         total = builder.constant(0, builder.i32)
         for shift, mask in masks.items():
-            bits = builder.arith("andi", builder.variables[self.frame.thread], mask)
+            bits = builder.arith("andi", builder.variables[self.indexing.thread], mask)
             moved = builder.arith("shli" if shift > 0 else "shrui", bits, abs(shift))
             total = builder.arith("xori", total, moved)
         return total

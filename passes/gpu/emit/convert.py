@@ -11,7 +11,7 @@ from ....dialects.algebra.swizzle import Swizzle
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.tile.routes import Shuffles, Strides, shared_bytes
+from ....dialects.tile.routes import Shuffles, StridedRoute, shared_bytes
 from .accesses import Accesses
 from .block import Block
 from .memory import Memory, Registers, Transfer
@@ -31,9 +31,9 @@ def convert(
 ) -> None:
     """Takes the writer's values now, and delivers the reader's by the time the block settles."""
     writer, reader = accesses.layout(op.source), accesses.layout(op.result)
-    conversion, places = _Conversion(block, op, writer, reader), block.frame.places
+    conversion, places = _Conversion(block, op, writer, reader), block.indexing.places
     values = {register: value_of(register) for register in places(writer)}
-    if isinstance(route := op.route, Strides | Swizzle):
+    if isinstance(route := op.route, StridedRoute | Swizzle):
         conversion.through_memory(*accesses.convert(op), values, deliver)
         return
     held = {writer.register(register): value for register, value in values.items()}
@@ -44,7 +44,7 @@ def convert(
 
 class _Conversion:
     def __init__(self, block: Block, op: ir.OpView, writer: TileLayout, reader: TileLayout) -> None:
-        self.block, self.builder, self.frame = block, block.builder, block.frame
+        self.block, self.builder, self.indexing = block, block.builder, block.indexing
         self.op, self.writer, self.reader = op, writer, reader
         self.memory = Memory(self.builder, op.result.type.element_type)
         self.padding = self.builder.zero(self.memory.element)
@@ -87,7 +87,7 @@ class _Conversion:
         builder, (first, second) = self.builder, pair
         if not bit or first == second:
             return [first, second]
-        thread = builder.variables[self.frame.thread]
+        thread = builder.variables[self.indexing.thread]
         has_bit = builder.at_least(builder.arith("andi", thread, 1 << lanes.images.index(bit)), 1)
         return [
             [builder.op("arith.select", [has_bit, *w], builder.i32) for w in zip(*o, strict=True)]

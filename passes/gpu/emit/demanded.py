@@ -23,20 +23,20 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import defining_op, name_of
 from ....dialects.targets import WARP_SIZE
 from ....dialects.tile import indices_of, layout_name, ops_of
-from ....dialects.tile.routes import Strides
+from ....dialects.tile.routes import StridedRoute
 from ...kernel_ir.terms import simplest_guards
-from ..tile.thread_indexing import Frame
+from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import NEVER, Guards, Vector, never
 from .staging import staged
 
 
 @dataclass(frozen=True)
-class _Need:
+class _Demand:
     registers: frozenset[int] = frozenset()
     guards: Guards = NEVER
     """They hold wherever one of those registers is used."""
 
-    def __or__(self, other: "_Need") -> "_Need":
+    def __or__(self, other: "_Demand") -> "_Demand":
         if not (self.registers and other.registers):
             return self if self.registers else other
         limits = {guard.variable_part: guard.constant for guard in other.guards}
@@ -45,15 +45,15 @@ class _Need:
             for guard in self.guards
             if (part := guard.variable_part) in limits
         )
-        return _Need(self.registers | other.registers, tuple(weaker))
+        return _Demand(self.registers | other.registers, tuple(weaker))
 
 
-class Needs:
-    def __init__(self, stage: ir.OpView, frame: Frame) -> None:
-        self._space, self._layouts, self._frame = stage.space, stage.tile_layouts, frame
-        self._of = defaultdict[ir.Value, _Need](_Need)
+class DemandedElements:
+    def __init__(self, stage: ir.OpView, indexing: ThreadIndexing) -> None:
+        self._space, self._layouts, self._indexing = stage.space, stage.tile_layouts, indexing
+        self._of = defaultdict[ir.Value, _Demand](_Demand)
         self._test = cache(self._test_of)
-        self._counters = {frame.tile_numbers[dim] for dim in stage.swept_dims}
+        self._counters = {indexing.tile_numbers[dim] for dim in stage.swept_dims}
         for op in reversed(list(ops_of(stage))):
             self._visit(op)
 
@@ -66,12 +66,12 @@ class Needs:
         if (test := self._test(condition)) is None:
             return None
         index, layout = test
-        low, high = index.substitute(self._frame.points(layout)[register]).bounds
+        low, high = index.substitute(self._indexing.points(layout)[register]).bounds
         return low >= 0 if low >= 0 or high < 0 else None
 
     def warps(self, *tiles: ir.Value) -> Guards:
         """Conditions that hold in all lanes of the warps that need one of the tiles."""
-        thread = self._frame.thread
+        thread = self._indexing.thread
         numbers = np.arange(thread.extent)
         for guard in reduce(or_, (self._of[tile] for tile in tiles)).guards:
             if guard.dims == {thread}:
@@ -95,12 +95,14 @@ class Needs:
         name, operands = name_of(op), list(op.operands)
         if name == "tile.store":
             layout, [address] = self.layout(op.value), indices_of(op, "address", self._space)
-            for register in self._frame.places(layout):
-                self._write(op.value, [register], self._frame.store(layout, register, address)[1])
+            for register in self._indexing.places(layout):
+                self._write(
+                    op.value, [register], self._indexing.store(layout, register, address)[1]
+                )
             self._need_whole(operands[2:])
-        elif name == "tile.convert" and isinstance(op.route, Strides | Swizzle):
+        elif name == "tile.convert" and isinstance(op.route, StridedRoute | Swizzle):
             layouts = self.layout(op.source), self.layout(op.result)
-            for vector in staged(self._frame, op, *layouts, writing=True).vectors:
+            for vector in staged(self._indexing, op, *layouts, writing=True).vectors:
                 self._write(op.source, [r for rs in vector.registers for r in rs], vector.context)
         elif name.startswith("tile."):
             self._need_whole(operands[1:] if name == "tile.load" else operands)
@@ -111,17 +113,17 @@ class Needs:
                 if name == "arith.select" and position:
                     passed_over = position == 2
                     registers = [r for r in registers if self.known(operands[0], r) != passed_over]
-                self._of[operand] |= _Need(frozenset(registers), need.guards)
+                self._of[operand] |= _Demand(frozenset(registers), need.guards)
 
     def _need_whole(self, tiles: Sequence[ir.Value]) -> None:
         for tile in tiles:
-            self._of[tile] = _Need(frozenset(self._frame.places(self.layout(tile))), ())
+            self._of[tile] = _Demand(frozenset(self._indexing.places(self.layout(tile))), ())
 
     def _write(self, tile: ir.Value, registers: Sequence[int], guards: Guards) -> None:
         if not never(guards):
             # A read may come before the sweep, where its counters have no value.
             steady = tuple(guard for guard in guards if guard.dims.isdisjoint(self._counters))
-            self._of[tile] |= _Need(frozenset(registers), steady)
+            self._of[tile] |= _Demand(frozenset(registers), steady)
 
     def _test_of(self, condition: ir.Value) -> tuple[Index, TileLayout] | None:
         op = defining_op(condition)

@@ -10,7 +10,7 @@ from ....dialects.algebra.index_map import delinearize
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create
-from ....dialects.targets import PROCESSOR_REGISTERS, VECTOR_BYTES
+from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES
 from ....dialects.tile import operand_stages
 from ...emit.builder import Builder
 from ...emit.kernels import lower_kernels, overlapping
@@ -98,7 +98,7 @@ def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.
     registers = _REGISTERS_PER_THREAD * (2 if any(map(operand_stages, body_of(kernel))) else 1)
-    resident = 2 if 2 * threads * registers <= PROCESSOR_REGISTERS else 1
+    resident = 2 if 2 * threads * registers <= SM_REGISTERS else 1
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return add_block(function, types)
 
@@ -128,7 +128,7 @@ def _dispatch(
     emitter = ProductStageEmitter(builder, stages[0], threads, parameters)
     counts = [counter.extent for counter in emitter.block_counters]
     number = Dim(-1, prod(counts))
-    builder.variables |= {number: block, emitter.frame.thread: thread}
+    builder.variables |= {number: block, emitter.indexing.thread: thread}
     for counter, index in zip(
         emitter.block_counters, delinearize(Index.of(number), counts), strict=True
     ):

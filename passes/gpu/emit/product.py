@@ -187,7 +187,7 @@ class _Operand:
         return Memory(self.builder, integer(8)).advance(shared, start)
 
     def _emitter(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
-        batch, *sides = map(Index.of, self.outer.frame.tile_numbers)
+        batch, *sides = map(Index.of, self.outer.indexing.tile_numbers)
         return _OperandEmitter(self.outer, self.stage, (batch, sides[self.side], step), guards)
 
 
@@ -196,12 +196,12 @@ class _OperandEmitter(StageEmitter):
         self, outer: StageEmitter, stage: ir.OpView, tile: Sequence[Index], guards: Guards
     ) -> None:
         """`tile` says which one it works on, in the outer stage's variables."""
-        builder, thread = outer.builder, outer.frame.thread
+        builder, thread = outer.builder, outer.indexing.thread
         scoped = builder.scoped[1:]
         super().__init__(builder, stage, thread.extent, outer.parameters)
         builder.scoped[1:1] = scoped
         self._guards = guards
-        numbers = zip(self.frame.tile_numbers, tile, strict=True)
+        numbers = zip(self.indexing.tile_numbers, tile, strict=True)
         self._variables = builder.variables | {dim: builder.index(at) for dim, at in numbers}
 
     @contextmanager

@@ -32,13 +32,13 @@ class StageEmitter:
         self.builder, self.stage, self.parameters = builder, stage, parameters
         self.space, self.reduced = stage.space, stage.reduced_dims
         self.accesses = Accesses(stage, threads)
-        self.frame, self._layout = self.accesses.frame, self.accesses.layout
-        self.block = Block(builder, self.frame)
+        self.indexing, self._layout = self.accesses.indexing, self.accesses.layout
+        self.block = Block(builder, self.indexing)
         self._filled: dict[ir.Value, Registers] = {}
         self._elements = Memoized(self._compute)
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
-        numbers = [number for number in self.frame.tile_numbers if number.extent > 1]
+        numbers = [number for number in self.indexing.tile_numbers if number.extent > 1]
         self.block_counters = [n for n in numbers if n.position not in stage.swept_dims]
         """They say which tile this is, slowest first. The caller gives them values."""
         self._sweep_counters = [n for n in numbers if n.position in stage.swept_dims]
@@ -80,12 +80,12 @@ class StageEmitter:
             return self._filled[tile][register]
         builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
         if name == "tile.index":
-            index = attributes["map"].substitute(self.frame.points(self._layout(tile))[register])
+            index = attributes["map"].substitute(self.indexing.points(self._layout(tile))[register])
             if type == builder.i1:
                 return builder.holds([simplest_condition(index)])
             return builder.op("arith.index_cast", [builder.index(index)], type)
-        needs = self.accesses.needs
-        if name == "arith.select" and (known := needs.known(operands[0], register)) is not None:
+        demanded = self.accesses.demanded
+        if name == "arith.select" and (known := demanded.known(operands[0], register)) is not None:
             return (yield operands[1 if known else 2], register)
         values = []
         for operand in operands:
@@ -146,7 +146,7 @@ class StageEmitter:
         layout, rows = self._layout(tile), dict[int, list[int]]()
         mask = layout.mask(self.reduced)
         along = sum(1 << bit for bit, image in enumerate(layout.register.images) if image & mask)
-        for register in sorted(self.frame.places(layout), key=layout.register):
+        for register in sorted(self.indexing.places(layout), key=layout.register):
             rows.setdefault(register & ~along, []).append(register)
         return rows
 
@@ -185,12 +185,12 @@ class StageEmitter:
 
     def _accumulate(self, op: ir.OpView) -> None:
         tiles, count = list(op.operands), len(op.results)
-        layout, reduced = self._layout(tiles[0]), [self.frame.dims[dim] for dim in self.reduced]
+        layout, reduced = self._layout(tiles[0]), [self.indexing.dims[dim] for dim in self.reduced]
         combine, rows = self._combiner(op), self._accumulators(tiles[:count])
         for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
             elements = [[self.element(tile, r) for tile in tiles[count:]] for r in registers]
             masks = [
-                simplest_guards(self.frame.within_space(layout, r, reduced)) for r in registers
+                simplest_guards(self.indexing.within_space(layout, r, reduced)) for r in registers
             ]
             if count > 1 and len(elements) > 1 and not any(masks):
                 # Among themselves, elements have known weights, and LLVM folds their arithmetic.
@@ -207,7 +207,7 @@ class StageEmitter:
     def _reduce(self, op: ir.OpView) -> None:
         layout, rows = self._layout(op.results[0]), self._accumulators(list(op.operands))
         mask, combine = layout.mask(self.reduced), self._combiner(op)
-        needed = self.accesses.needs.warps(*op.results)
+        needed = self.accesses.demanded.warps(*op.results)
         totals = all_reduce(self.block, rows, layout, mask, op.offset.value, combine, needed)
         self._spread(list(op.results), totals)
 

@@ -11,9 +11,9 @@ from ....dialects.algebra.tile_layout import TileLayout, bit_of
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import VECTOR_BYTES
-from ....dialects.tile.routes import Strides
+from ....dialects.tile.routes import StridedRoute
 from ...kernel_ir.terms import simplest_guards
-from ..tile.thread_indexing import Frame
+from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import Guards, Vector
 
 
@@ -29,16 +29,16 @@ class Staged:
 
 
 def staged(
-    frame: Frame, op: ir.OpView, writer: TileLayout, reader: TileLayout, writing: bool
+    indexing: ThreadIndexing, op: ir.OpView, writer: TileLayout, reader: TileLayout, writing: bool
 ) -> Staged:
     """Of a tile.convert that goes through shared memory."""
     layout, route = writer if writing else reader, op.route
     size = element_bytes(op.result.type.element_type)
-    if isinstance(route, Strides):
-        return Staged(frame.staged(layout, route, size, writing))
+    if isinstance(route, StridedRoute):
+        return Staged(indexing.staged(layout, route, size, writing))
 
     holders: dict[int, list[int]] = {}
-    for register in frame.places(layout):
+    for register in indexing.places(layout):
         holders.setdefault(layout.register(register), []).append(register)
     unit = route.memory.images[: ceil_log2(VECTOR_BYTES // size)]
     if not writing and "slots" in op.through and (matrices := matrix_load(layout, unit)):
@@ -51,7 +51,7 @@ def staged(
             break
         starts, width = [start for start in starts if not start & width], 2 * width
 
-    guards = simplest_guards([layout.replica(frame.thread) * -1] if writing else [])
+    guards = simplest_guards([layout.replica(indexing.thread) * -1] if writing else [])
     vectors = [
         Vector(Index.of(at), guards, [holders.get(route.memory(at + n), []) for n in range(width)])
         for at in starts

@@ -53,7 +53,7 @@ def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
             test = op.result
         case _:
             return False
-    registers = traffic.frame.places(traffic.layout(test))
+    registers = traffic.indexing.places(traffic.layout(test))
     return all(traffic.needs.known(test, register) is not None for register in registers)
 
 
@@ -64,7 +64,7 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
     tiles = op.operands if name == "tile.store" else op.results
     layout = traffic.layout(tiles[0])
     mask = layout.mask(list(dims))
-    values = len({layout.register(register) & mask for register in traffic.frame.places(layout)})
+    values = len({layout.register(register) & mask for register in traffic.indexing.places(layout)})
     transfers = traffic.transfers[op]
     match name:
         case "tile.product":

@@ -10,10 +10,10 @@ from ....dialects.targets import (
     BYTES_IN_FLIGHT,
     FEWEST_RESIDENT,
     FULL_GRID,
-    PROCESSOR_BLOCKS,
-    PROCESSOR_REGISTERS,
-    PROCESSOR_THREADS,
     REGISTER_BYTES,
+    SM_BLOCKS,
+    SM_REGISTERS,
+    SM_THREADS,
     Target,
 )
 from .traffic import Traffic
@@ -27,14 +27,14 @@ def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target
     held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
     registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
     resident = min(
-        PROCESSOR_BLOCKS,
-        PROCESSOR_THREADS // threads,
-        PROCESSOR_REGISTERS // (threads * registers),
+        SM_BLOCKS,
+        SM_THREADS // threads,
+        SM_REGISTERS // (threads * registers),
         target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
     )
     loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
-    in_flight = round(loading * min(resident, blocks / target.processors))
-    wave = resident * target.processors
+    in_flight = round(loading * min(resident, blocks / target.compute_units))
+    wave = resident * target.compute_units
     has_blocks = blocks >= FULL_GRID and resident >= FEWEST_RESIDENT
     return {
         "blocks": blocks,

@@ -14,7 +14,7 @@ from math import ceil, gcd, lcm, prod
 import numpy as np
 
 from ....dialects.algebra.index import Dim, Remainder
-from ..tile.thread_indexing import Frame
+from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import Array, Guards
 
 _FEWEST, _MOST = 16, 128
@@ -23,22 +23,24 @@ _FEWEST, _MOST = 16, 128
 @dataclass(frozen=True)
 class Samples:
     numbers: dict[Dim, Array]
-    """For each of the frame's tile numbers, its value in each sample."""
+    """For each of the tile numbers, its value in each sample."""
     weights: Array
     """How many tiles each sample stands for."""
 
 
-def sample_tiles(frame: Frame, varying: Sequence[int], wanted: int, guards: Guards = ()) -> Samples:
+def sample_tiles(
+    indexing: ThreadIndexing, varying: Sequence[int], wanted: int, guards: Guards = ()
+) -> Samples:
     """About that many of the tiles along the `varying` dimensions. The other numbers are 0."""
     wanted, random = min(max(wanted, _FEWEST), _MOST), np.random.default_rng(0)
-    spans, periods = [], _periods(frame, guards)
-    for dim, size, number in zip(frame.dims, frame.tile, frame.tile_numbers, strict=True):
+    spans, periods = [], _periods(indexing, guards)
+    for dim, size, number in zip(indexing.dims, indexing.tile, indexing.tile_numbers, strict=True):
         whole = range(dim.extent // size if dim.position in varying else 1)
         is_ragged = dim.position in varying and dim.extent % size
         period = min(periods.get(dim, 1), len(whole))
         phases = [whole[phase::period] for phase in range(period)]
         spans.append([*phases, range(whole.stop, number.extent)] if is_ragged else phases)
-    total = prod(frame.tile_numbers[position].extent for position in varying)
+    total = prod(indexing.tile_numbers[position].extent for position in varying)
     points: list[Sequence[int]] = []
     weights: list[float] = []
     for stratum in product(*spans):
@@ -55,15 +57,15 @@ def sample_tiles(frame: Frame, varying: Sequence[int], wanted: int, guards: Guar
             points += zip(*columns, strict=True)
         weights += [size / count] * count
     numbers = np.array(points, np.int64).reshape(len(points), len(spans)).T
-    return Samples(dict(zip(frame.tile_numbers, numbers, strict=True)), np.array(weights))
+    return Samples(dict(zip(indexing.tile_numbers, numbers, strict=True)), np.array(weights))
 
 
-def _periods(frame: Frame, guards: Guards) -> dict[Dim, int]:
+def _periods(indexing: ThreadIndexing, guards: Guards) -> dict[Dim, int]:
     """After how many tiles the guards repeat, as far as the samples can follow them."""
     periods: dict[Dim, int] = {}
     for part in (x for guard in guards for x in guard.divisions() if isinstance(x, Remainder)):
         for dim in sorted(part.operand.dims):
-            period = part.divisor // gcd(part.divisor, frame.tile[dim.position])
+            period = part.divisor // gcd(part.divisor, indexing.tile[dim.position])
             longer = periods | {dim: lcm(period, periods.get(dim, 1))}
             if prod(longer.values()) <= _FEWEST:
                 periods = longer

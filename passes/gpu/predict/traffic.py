@@ -19,7 +19,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of
 from ....dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, WARP_SIZE
 from ....dialects.tile import indices_of, is_operand, operand_stages, ops_of
-from ....dialects.tile.routes import Strides
+from ....dialects.tile.routes import StridedRoute
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
 from ..tile.vectors import (
@@ -64,8 +64,8 @@ class Traffic:
         self.swept = stage.swept_dims
         self.parallel = [dim for dim in range(len(self.space)) if dim not in self.swept]
         self._accesses = Accesses(stage, threads)
-        self.frame, self.layout = self._accesses.frame, self._accesses.layout
-        self.needs = self._accesses.needs
+        self.indexing, self.layout = self._accesses.indexing, self._accesses.layout
+        self.demanded = self._accesses.demanded
         self.totals = Totals()
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""
@@ -93,7 +93,7 @@ class Traffic:
 
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""
-        return prod(self.frame.tile_numbers[dim].extent for dim in self._varying(op))
+        return prod(self.indexing.tile_numbers[dim].extent for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:
         in_sweep = name_of(op.operation.parent) == "tile.sweep" or is_operand(self.stage)
@@ -131,20 +131,22 @@ class Traffic:
         self, varying: Sequence[int], wanted: int, guards: Guards = ()
     ) -> tuple[Points, Array]:
         """A row of threads for each of some tiles, and how many tiles each stands for."""
-        samples = sample_tiles(self.frame, varying, wanted, guards)
+        samples = sample_tiles(self.indexing, varying, wanted, guards)
         values = {number: column[:, None] for number, column in samples.numbers.items()}
-        return Points(values | {self.frame.thread: np.arange(self.threads)[None]}), samples.weights
+        return Points(
+            values | {self.indexing.thread: np.arange(self.threads)[None]}
+        ), samples.weights
 
     def _count_units(self, accesses: Sequence[_Access]) -> None:
         """Of one buffer, over all of a block's loads of it, or all of its stores."""
-        frame, size = self.frame, accesses[0].size
+        indexing, size = self.indexing, accesses[0].size
         spans = [a.address.dims.union(*(guard.dims for guard in a.guards)) for a in accesses]
         used = sorted(frozenset().union(*spans))
-        box = {d: d.extent if d.position in self.swept else frame.tile[d.position] for d in used}
+        box = {d: d.extent if d.position in self.swept else indexing.tile[d.position] for d in used}
         scale = _shrink(box, [dim for dim in used if dim.position in self.swept], accesses[0])
         elements = sum(prod(box[dim] for dim in dims) for dims in spans)
         every_guard = tuple(guard for access in accesses for guard in access.guards)
-        samples = sample_tiles(frame, self.parallel, self.effort // elements, every_guard)
+        samples = sample_tiles(indexing, self.parallel, self.effort // elements, every_guard)
 
         rows = []
         for access, dims in zip(accesses, spans, strict=True):
@@ -153,8 +155,8 @@ class Traffic:
             )
             values, guards = {Dim(-1, 1): first}, list(access.guards)
             for dim, step in zip(sorted(dims), steps, strict=True):
-                tiles = samples.numbers[frame.tile_numbers[dim.position]][first]
-                values[dim] = tiles * frame.tile[dim.position] + step
+                tiles = samples.numbers[indexing.tile_numbers[dim.position]][first]
+                values[dim] = tiles * indexing.tile[dim.position] + step
                 if dim.extent % box[dim]:
                     guards.append(dim.extent - 1 - Index.of(dim))
             rows.append(Points(values).where(guards, access.address).reshape(first.size, -1))
@@ -165,7 +167,7 @@ class Traffic:
         self.totals["dram_touched"] += round(scale * float(touched @ samples.weights))
 
     def _convert(self, op: ir.OpView) -> None:
-        if isinstance(op.route, Strides | Swizzle):
+        if isinstance(op.route, StridedRoute | Swizzle):
             size = element_bytes(op.result.type.element_type)
             for side in self._accesses.convert(op):
                 if side.matrices:
@@ -184,9 +186,9 @@ class Traffic:
         mask = layout.mask(self.reduced)
         if not layout.warp.reach & mask:
             return
-        partials = Partials(self.frame.thread, layout, mask)
-        needed, vectors = self.needs.warps(*op.results), []
-        for row in range(len({layout.register(r) & ~mask for r in self.frame.places(layout)})):
+        partials = Partials(self.indexing.thread, layout, mask)
+        needed, vectors = self.demanded.warps(*op.results), []
+        for row in range(len({layout.register(r) & ~mask for r in self.indexing.places(layout)})):
             vectors.append(Vector(partials.written(row), partials.writers, [[row]]))
             vectors += [Vector(slot, needed, [[row]]) for slot in partials.read(row)]
         for total in op.results:
@@ -202,7 +204,7 @@ class Traffic:
         """Lanes are served a row of banks at a time, until the busiest bank is done."""
         self.transfers[op] += len(vectors)
         dims = {dim for vector in vectors for guard in vector.context for dim in guard.dims}
-        points, weights = self._sample([n.position for n in dims - {self.frame.thread}], 1)
+        points, weights = self._sample([n.position for n in dims - {self.indexing.thread}], 1)
         weights = weights * (self.repeats(op) / weights.sum())
         flips = np.array([*map(swizzle, range(self.threads))]) * size if swizzle else 0
         for width, plain in by_width(vectors, size, points):

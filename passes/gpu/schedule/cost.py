@@ -17,11 +17,11 @@ from ....dialects.targets import (
     FULL_GRID,
     LARGE_KERNEL_BYTES,
     ON_GRAIN,
-    PROCESSOR_BLOCKS,
-    PROCESSOR_REGISTERS,
-    PROCESSOR_THREADS,
     REGISTER_BYTES,
     SHARED_BYTES,
+    SM_BLOCKS,
+    SM_REGISTERS,
+    SM_THREADS,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
@@ -124,8 +124,8 @@ class CostModel:
         rounds = tiles // blocks * max(self.memory.passes(tile).values(), default=1)
         slots = tiles * max(elements, threads)
 
-        processors, resident = target.processors * self.share, self._resident(tile, threads)
-        busy, waves = min(1, blocks / processors), max(1, blocks / (processors * resident))
+        sms, resident = target.compute_units * self.share, self._resident(tile, threads)
+        busy, waves = min(1, blocks / sms), max(1, blocks / (sms * resident))
         instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
         instructions += blocks * threads * _RECIPROCAL * self._reciprocals(tile)
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
@@ -143,7 +143,7 @@ class CostModel:
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
-        efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / processors)))
+        efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / sms)))
         return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
 
     def _reciprocals(self, tile: Tile) -> int:
@@ -156,8 +156,8 @@ class CostModel:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
             return 1
         held = self.memory.held_bytes(tile) + threads * _THREAD_STATE_BYTES
-        by_registers = PROCESSOR_REGISTERS * REGISTER_BYTES // held
-        return max(1, min(PROCESSOR_BLOCKS, PROCESSOR_THREADS // threads, by_registers))
+        by_registers = SM_REGISTERS * REGISTER_BYTES // held
+        return max(1, min(SM_BLOCKS, SM_THREADS // threads, by_registers))
 
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""
@@ -194,7 +194,7 @@ class CostModel:
         return total
 
     def _efficiency_gap(self, tile: Tile, running: float) -> float:
-        """`running` is how many blocks a processor has at a time."""
+        """`running` is how many blocks an SM has at a time."""
         whole_kernel = self.memory.bytes / self.share
         # The stages of a split reduction are small, but belong to something large.
         is_part = any(load.buffer.role == "scratch" for load in self.stage.loads)

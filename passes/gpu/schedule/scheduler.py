@@ -18,7 +18,7 @@ from ...kernel_ir.stage import Stage, size_of
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, ScheduledStage, Tiling
-from .products.cost import ProductTiling
+from .products.cost import GpuProductTiling
 from .products.search import product_schedule
 from .tile_search import best_tiling
 
@@ -45,7 +45,7 @@ class GpuScheduler(Scheduler):
 
         def depth(each: ScheduledStage) -> int:
             stage, tiling = each
-            return size_of(stage.reduced) if isinstance(tiling, ProductTiling) else 0
+            return size_of(stage.reduced) if isinstance(tiling, GpuProductTiling) else 0
 
         return sorted(scheduled, key=depth, reverse=True)
 
@@ -54,7 +54,7 @@ class GpuScheduler(Scheduler):
 
         It gets them if the longest dimension of a kind leads, as a convolution's channels do.
         """
-        if not isinstance(tiling, ProductTiling):
+        if not isinstance(tiling, GpuProductTiling):
             return None
         if access.vector(tiling.tile) * access.element_bytes >= VECTOR_BYTES:
             return []

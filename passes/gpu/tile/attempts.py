@@ -15,32 +15,32 @@ from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNE
 from ....dialects.tile import operand_stages
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
-from ...schedule.launches import Launches
+from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
 from ...schedule.tiling import ScheduledStage, Tiling
 from ...support.memo import memo_of
 from ..predict.counters import grain_margin
-from ..schedule.products.cost import ProductTiling
+from ..schedule.products.cost import GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP
 from .product_writer import ProductWriter
 from .thread_layouts import assign_thread_layouts
-from .thread_mapping import Style
+from .thread_mapping import Distribution
 from .writer import BlockWriter
 
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
-_Attempt = tuple[int, Style]
+_Attempt = tuple[int, Distribution]
 """Which of the model's best tiles, and how it is distributed among threads."""
 
 
-def write_plain(launches: Launches, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
+def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
     return launches.write(
-        [scheduled_plainly(x) for x, _ in scheduled], partial(_write_stage, Style.PLAIN)
+        [scheduled_plainly(x) for x, _ in scheduled], partial(_write_stage, Distribution.PLAIN)
     )
 
 
 def write_best(
-    launches: Launches, scheduled: Sequence[ScheduledStage], first_rank: int
+    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], first_rank: int
 ) -> ir.OpView:
     """A repeated layer takes the attempt that won for the first."""
     known = memo_of(write_best)
@@ -69,33 +69,43 @@ def fits(kernel: ir.OpView) -> bool:
 
 
 def _attempts(scheduled: Sequence[ScheduledStage], first_rank: int) -> Iterator[_Attempt]:
-    all_multiply = all(isinstance(tiling, ProductTiling) for _, tiling in scheduled)
-    styles = [Style.PADDED] if all_multiply else [Style.FLAT, Style.PADDED]
-    return product(sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank), styles)
+    all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
+    distributions = (
+        [Distribution.PADDED] if all_multiply else [Distribution.FLAT, Distribution.PADDED]
+    )
+    return product(
+        sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank), distributions
+    )
 
 
-def _write(launches: Launches, scheduled: Sequence[ScheduledStage], attempt: _Attempt) -> ir.OpView:
-    rank, style = attempt
+def _write(
+    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
+) -> ir.OpView:
+    rank, distribution = attempt
     # The sizes of a split reduction's scratch buffers depend on its tile.
     ranked = [
         (stage, tiling.candidate(0 if stage.partial else rank)) for stage, tiling in scheduled
     ]
-    return launches.write(ranked, partial(_write_stage, style))
+    return launches.write(ranked, partial(_write_stage, distribution))
 
 
 def _write_stage(
-    style: Style, stage: Stage, tiling: Tiling, threads: int, buffers: Mapping[BufferRef, ir.Value]
+    distribution: Distribution,
+    stage: Stage,
+    tiling: Tiling,
+    threads: int,
+    buffers: Mapping[BufferRef, ir.Value],
 ) -> int:
-    if isinstance(tiling, ProductTiling):
+    if isinstance(tiling, GpuProductTiling):
         writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers)
     else:
-        assignment = assign_thread_layouts(stage, tiling.tile, threads, style)
+        assignment = assign_thread_layouts(stage, tiling.tile, threads, distribution)
         writer = BlockWriter(stage, assignment, buffers)
     writer.write()
     return writer.shared_bytes
 
 
-def _margin(kernel: ir.OpView, launches: Launches) -> float:
+def _margin(kernel: ir.OpView, launches: LaunchWriter) -> float:
     if not fits(kernel):
         return 0
     moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))

@@ -27,7 +27,7 @@ from ....dialects.targets import BANK_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SI
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Load
-from .thread_indexing import frame_of
+from .thread_indexing import thread_indexing
 from .vectors import Guards, Vector, find_vectors, never
 
 _BATCH, _SIDE, _DEPTH = range(3)
@@ -36,8 +36,8 @@ _TOLERABLE_WASTE = 1.1
 
 
 @dataclass(frozen=True)
-class Supply:
-    """The way of one operand."""
+class OperandStaging:
+    """How one operand gets from memory into fragments."""
 
     loaded: TileLayout
     fragments: TileLayout
@@ -47,9 +47,9 @@ class Supply:
     """Whether it goes from global to shared memory by itself, while the block works."""
 
 
-def plan_supplies(
+def plan_staging(
     instruction: Instruction, stages: Sequence[Stage], shape: Box, threads: int
-) -> list[Supply]:
+) -> list[OperandStaging]:
     """For the left operand and the right."""
     operands = [_Operand(stage, shape.operand(n), threads) for n, stage in enumerate(stages)]
     own = instruction.warp_tile(shape, threads)
@@ -65,7 +65,9 @@ def plan_supplies(
     runs = [1 if instruction.mma and operand.lead == _DEPTH else run for operand in operands]
     layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)
     return [
-        Supply(fragments, fragments, None) if operand is direct else operand.staged(fragments)
+        OperandStaging(fragments, fragments, None)
+        if operand is direct
+        else operand.staged(fragments)
         for operand, fragments in zip(operands, layouts, strict=True)
     ]
 
@@ -74,7 +76,7 @@ class _Operand:
     def __init__(self, stage: Stage, shape: Shape, threads: int) -> None:
         self.shape, self.threads, self.value = shape, threads, stage.stores[0].value
         self.size = element_bytes(self.value.type)
-        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), shape, threads)
+        self.indexing = thread_indexing(tuple(dim.extent for dim in stage.dims), shape, threads)
         loads = [access for access in accesses_of(stage) if not access.is_store]
         # An operand that is one load follows it, however many indices it gathers by.
         own = [load for load in loads if load.origin is self.value]
@@ -93,14 +95,16 @@ class _Operand:
         first = self._vectors(self.leader, self._layout(self.lead, run))[0]
         return run if 4 * len(first.registers) * self.leader.element_bytes >= SECTOR_BYTES else 0
 
-    def staged(self, fragments: TileLayout) -> Supply:
+    def staged(self, fragments: TileLayout) -> OperandStaging:
         unit = tuple(self._bits(self.lead)[: ceil_log2(VECTOR_BYTES // self.size)])
         matrices = matrix_load(fragments, unit)
         reading = matrices.addressing if matrices else fragments.lane
         memory = swizzle_around(unit, self.loaded.lane, reading, self.loaded.padded_size, self.size)
         held = set(self.loaded.register.images) & set(fragments.register.images)
         vector = 1 << len(list(takewhile(held.__contains__, unit)))
-        return Supply(self.loaded, fragments, Swizzle(memory, vector), self._can_be_copied())
+        return OperandStaging(
+            self.loaded, fragments, Swizzle(memory, vector), self._can_be_copied()
+        )
 
     def _can_be_copied(self) -> bool:
         """Each vector must be a word at least, and arrive as it is."""
@@ -113,7 +117,7 @@ class _Operand:
 
     def _widest_vector(self) -> int:
         """The most elements whose largest load is one instruction, in every thread."""
-        if not self.leader or self.frame.dims[self.lead] in self.leader.gathered:
+        if not self.leader or self.indexing.dims[self.lead] in self.leader.gathered:
             return 1
         # Two elements may come out of each one that is loaded.
         most = 2 * VECTOR_BYTES // self.leader.element_bytes
@@ -151,7 +155,7 @@ class _Operand:
     def _waste(self, layout: TileLayout) -> float:
         assert self.leader
         vectors = self._vectors(self.leader, layout)
-        fewest, touched = self.frame.sectors(vectors, self.leader.element_bytes)
+        fewest, touched = self.indexing.sectors(vectors, self.leader.element_bytes)
         return touched / fewest if fewest else 1
 
     def _layout(self, lead: int, vector: int, lanes_along: int = _LANE_BITS) -> TileLayout:
@@ -168,9 +172,10 @@ class _Operand:
         return [prod(self.shape[dim + 1 :]) << bit for bit in range(ceil_log2(self.shape[dim]))]
 
     def _vectors(self, load: Access, layout: TileLayout) -> list[Vector[Guards]]:
-        frame = self.frame
+        indexing = self.indexing
         places = {
-            r: frame.access(layout, r, load.address, load.guards) for r in frame.places(layout)
+            r: indexing.access(layout, r, load.address, load.guards)
+            for r in indexing.places(layout)
         }
         found = find_vectors(places, load.element_bytes, load.offset_multiple, load.may_overreach)
         return [vector for vector in found if not never(vector.context)] or found[:1]

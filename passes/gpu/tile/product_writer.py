@@ -20,11 +20,11 @@ from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import BufferRef, Term
-from ..schedule.products.cost import ProductTiling
+from ..schedule.products.cost import GpuProductTiling
 from ..schedule.products.flattening import Sums, epilogue_stage, operand_stage
-from .operand_layouts import Supply, plan_supplies
+from .operand_layouts import OperandStaging, plan_staging
 from .thread_layouts import Assignment, assign_thread_layouts
-from .thread_mapping import Style
+from .thread_mapping import Distribution
 from .writer import BlockWriter
 
 
@@ -32,23 +32,23 @@ class ProductWriter(BlockWriter):
     def __init__(
         self,
         stage: Stage,
-        tiling: ProductTiling,
+        tiling: GpuProductTiling,
         threads: int,
         buffers: Mapping[BufferRef, ir.Value],
     ) -> None:
         form, step = tiling.form, tiling.shape.depth
         self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
-        self.operands: list[list[tuple[Stage, Supply]]] = []
+        self.operands: list[list[tuple[Stage, OperandStaging]]] = []
         layouts = []
         for each in tiling.multiplications:
             depth = self.steps * step
             stages = [operand_stage(x, form, side, depth) for side, x in enumerate(each.operands)]
-            left, right = plan_supplies(each.instruction, stages, tiling.shape, threads)
+            left, right = plan_staging(each.instruction, stages, tiling.shape, threads)
             self.operands.append([(stages[0], left), (stages[1], right)])
             layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
         tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
-        usual = assign_thread_layouts(epilogue, tile, threads, Style.PADDED)
+        usual = assign_thread_layouts(epilogue, tile, threads, Distribution.PADDED)
         super().__init__(epilogue, _with_sums(usual, epilogue, layouts), buffers)
 
     def _fill(self) -> None:
@@ -63,9 +63,9 @@ class ProductWriter(BlockWriter):
         mma = self.tiling.multiplications[term.number].instruction.mma
         op, offset = create("tile.product", (), [type], regions=1, mma=mma), 0
         with ir.InsertionPoint(add_block(op)):
-            for stage, supply in self.operands[term.number]:
-                slots = min(self.steps, self.tiling.slots if supply.is_copied else 2)
-                writer = _OperandWriter(stage, supply, self.buffers, offset, slots)
+            for stage, staging in self.operands[term.number]:
+                slots = min(self.steps, self.tiling.slots if staging.is_copied else 2)
+                writer = _OperandWriter(stage, staging, self.buffers, offset, slots)
                 writer.write()
                 offset += writer.shared_bytes
         self.shared_bytes = max(self.shared_bytes, offset)
@@ -76,31 +76,31 @@ class _OperandWriter(BlockWriter):
     def __init__(
         self,
         stage: Stage,
-        supply: Supply,
+        staging: OperandStaging,
         buffers: Mapping[BufferRef, ir.Value],
         offset: int,
         slots: int,
     ) -> None:
-        layouts = list(dict.fromkeys((supply.loaded, supply.fragments)))
+        layouts = list(dict.fromkeys((staging.loaded, staging.fragments)))
         accesses: list[Term | Store] = [*stage.loads, *stage.stores]
         pins = dict.fromkeys(accesses, 0)
-        super().__init__(stage, Assignment(Style.PADDED, layouts, pins), buffers)
-        self.supply, self.offset, self.slots = supply, offset, slots
+        super().__init__(stage, Assignment(Distribution.PADDED, layouts, pins), buffers)
+        self.staging, self.offset, self.slots = staging, offset, slots
 
     @property
     def reduced_dims(self) -> list[int]:
         return [len(self.space) - 1]
 
     def _fill(self) -> None:
-        term, supply = self.stage.stores[0].value, self.supply
+        term, staging = self.stage.stores[0].value, self.staging
         self._compute(self._schedule([(term, 0)]))
         value = self.values[term, 0]
-        if supply.swizzle:
-            through = route_fields(supply.swizzle) | {"offset": self.offset, "slots": self.slots}
-            through |= {"async": ir.UnitAttr.get()} if supply.is_copied else {}
-            type = self._type(term, self.assignment.layouts.index(supply.fragments))
+        if staging.swizzle:
+            through = route_fields(staging.swizzle) | {"offset": self.offset, "slots": self.slots}
+            through |= {"async": ir.UnitAttr.get()} if staging.is_copied else {}
+            type = self._type(term, self.assignment.layouts.index(staging.fragments))
             value = create("tile.convert", [value], [type], through=through).result
-            size = shared_bytes(supply.swizzle, self.tile, element_bytes(term.type))
+            size = shared_bytes(staging.swizzle, self.tile, element_bytes(term.type))
             self.shared_bytes = self.slots * size
         create("tile.yield", [value])
 

@@ -11,7 +11,7 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.tile_layout import Axis, TileLayout
-from ....dialects.tile.routes import Strides
+from ....dialects.tile.routes import StridedRoute
 from ...kernel_ir.terms import simplest_guards
 from .vectors import Guards, Points, Vector, count_requests, find_vectors
 
@@ -19,12 +19,12 @@ _SAMPLES = 4
 
 
 @lru_cache(maxsize=32)
-def frame_of(space: Shape, tile: Shape, threads: int) -> Frame:
+def thread_indexing(space: Shape, tile: Shape, threads: int) -> ThreadIndexing:
     """Tiling, prediction and code generation ask the same questions, so they share the answers."""
-    return Frame(space, tile, threads)
+    return ThreadIndexing(space, tile, threads)
 
 
-class Frame:
+class ThreadIndexing:
     def __init__(self, space: Shape, tile: Shape, threads: int) -> None:
         self.dims, self.tile = dims_of(space), tile
         self.tile_numbers = dims_of(-(-e // size) for e, size in zip(space, tile, strict=True))
@@ -90,7 +90,7 @@ class Frame:
         )
 
     def staged(
-        self, layout: TileLayout, route: Strides, element_bytes: int, writing: bool
+        self, layout: TileLayout, route: StridedRoute, element_bytes: int, writing: bool
     ) -> list[Vector[Guards]]:
         """One side's accesses to shared memory. Padding has no address, so it is masked."""
         ignored = [dim for dim, stride in enumerate(route.strides) if not stride]

@@ -17,7 +17,7 @@ from ...kernel_ir.accesses import Access, Tile, accesses_of, is_contraction
 from ...kernel_ir.rewrites.interleaved import converts_to_pick
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import Term
-from .thread_mapping import Dealer, Direction, Style
+from .thread_mapping import Direction, Distribution, ThreadMapper
 
 _WORTH_COUNTING = 1 << 18
 _TOLERABLE_WASTE = 0.08
@@ -25,23 +25,25 @@ _TOLERABLE_WASTE = 0.08
 
 @dataclass(frozen=True)
 class Assignment:
-    style: Style
+    distribution: Distribution
     layouts: list[TileLayout]
     """The first is where reductions are done."""
     of_access: dict[Term | Store, int]
     """Loads that are not here can be done in any layout."""
 
 
-def assign_thread_layouts(stage: Stage, tile: Tile, threads: int, style: Style) -> Assignment:
-    return _Designer(stage, tile, threads, style).assign()
+def assign_thread_layouts(
+    stage: Stage, tile: Tile, threads: int, distribution: Distribution
+) -> Assignment:
+    return _Designer(stage, tile, threads, distribution).assign()
 
 
 class _Designer:
-    def __init__(self, stage: Stage, tile: Tile, threads: int, style: Style) -> None:
-        self.stage, self.tile, self.style = stage, tile, style
+    def __init__(self, stage: Stage, tile: Tile, threads: int, distribution: Distribution) -> None:
+        self.stage, self.tile, self.distribution = stage, tile, distribution
         self.accesses = sorted(accesses_of(stage), key=self._rank)
-        self.dealer = Dealer(stage, self.accesses, tile, threads, style)
-        self.free = set(self.dealer.broadcasts)
+        self.mapper = ThreadMapper(stage, self.accesses, tile, threads, distribution)
+        self.free = set(self.mapper.broadcasts)
         """Those that are done in whichever layout has or needs their values."""
 
     def _rank(self, access: Access) -> tuple[bool, int]:
@@ -51,10 +53,11 @@ class _Designer:
     def assign(self) -> Assignment:
         widest = max(access.element_bytes for access in self.accesses)
         may_convert = (
-            self.style is not Style.PLAIN and prod(self.tile.values()) * widest <= SHARED_BYTES
+            self.distribution is not Distribution.PLAIN
+            and prod(self.tile.values()) * widest <= SHARED_BYTES
         )
         directions = self._directions(only_one=not may_convert)
-        layouts = self.dealer.layouts(directions)
+        layouts = self.mapper.layouts(directions)
         if may_convert and sum(access.bytes for access in self.accesses) >= _WORTH_COUNTING:
             layouts = self._repair(directions, layouts)
         return self._assignment(directions, layouts)
@@ -65,7 +68,7 @@ class _Designer:
         for direction, layout in zip(directions, layouts, strict=True):
             pinned = (access.origin for access in direction.members if access not in self.free)
             of_access |= dict.fromkeys(pinned, distinct.index(layout))
-        return Assignment(self.style, distinct, of_access)
+        return Assignment(self.distribution, distinct, of_access)
 
     def _repair(self, directions: list[Direction], layouts: list[TileLayout]) -> list[TileLayout]:
         """Counts sectors, and gives a direction of its own to any access that wastes too many."""
@@ -74,7 +77,7 @@ class _Designer:
             homes = [n for n, direction in enumerate(directions) if access in direction.members]
             if access in self.free:
                 homes = [0] if access.is_store else list(range(len(layouts)))
-            counted[access] = [self.dealer.sectors(access, layouts[home]) for home in homes]
+            counted[access] = [self.mapper.sectors(access, layouts[home]) for home in homes]
         for access, counts in counted.items():
             peers = sum(counted[a][0][0] for a in self.accesses if a.is_store == access.is_store)
             waste = max(touched - fewest for fewest, touched in counts)
@@ -82,11 +85,11 @@ class _Designer:
             if waste <= _TOLERABLE_WASTE * peers or (contracts and not access.is_store):
                 continue
             own = Direction(self._order(access), [access])
-            fewest, touched = self.dealer.sectors(access, self.dealer.layouts([own])[0])
+            fewest, touched = self.mapper.sectors(access, self.mapper.layouts([own])[0])
             if waste - (touched - fewest) > _TOLERABLE_WASTE * peers:
                 self._move(access, own, directions)
         directions[1:] = [direction for direction in directions[1:] if direction.members]
-        return self.dealer.layouts(directions)
+        return self.mapper.layouts(directions)
 
     def _move(self, access: Access, own: Direction, directions: list[Direction]) -> None:
         self.free.discard(access)
@@ -116,33 +119,33 @@ class _Designer:
                 directions[0].members.append(access)
             elif direction := next(serving, None):
                 direction.members.append(access)
-            elif access not in self.dealer.broadcasts:
+            elif access not in self.mapper.broadcasts:
                 directions.append(Direction(self._order(access), [access]))
         return directions
 
     def _order(self, leader: Access) -> list[Dim]:
         """The leader's direction, but with a concat's pieces last if the runs stay long."""
         every = chain(
-            leader.direction, *(a.direction for a in self.accesses), self.dealer.dims[::-1]
+            leader.direction, *(a.direction for a in self.accesses), self.mapper.dims[::-1]
         )
-        order = [dim for dim in dict.fromkeys(every) if dim in self.dealer.dims]
-        apart = sorted(order, key=lambda dim: dim in self.dealer.pieces)
+        order = [dim for dim in dict.fromkeys(every) if dim in self.mapper.dims]
+        apart = sorted(order, key=lambda dim: dim in self.mapper.pieces)
         return apart if self._serves(apart, leader) else order
 
     def _serves(self, order: Sequence[Dim], access: Access) -> bool:
         """Whether lanes that walk the tile in this order keep an access coalesced."""
         run = access.run_along(order, self.tile)
         # A piece of a concat has its neighbours in the same tile, so whole sectors will do.
-        is_piece = not access.varies_along.isdisjoint(self.dealer.pieces)
+        is_piece = not access.varies_along.isdisjoint(self.mapper.pieces)
         aligned = SECTOR_BYTES if is_piece else DRAM_UNIT_BYTES
         enough = LINE_BYTES if run.alignment % SECTOR_BYTES else aligned
         return run.bytes >= min(enough, access.run(self.tile).bytes)
 
     def _can_reduce_in(self, direction: Direction) -> bool:
         """Rows must have axes of their own. Short ones are loaded as a flat run, and converted."""
-        axes = self.dealer.axes(direction)
-        flat = self.dealer.axes(replace(direction, reduces=False))
-        if axes[:1] == flat[:1] or direction.members[0] in self.dealer.broadcasts:
+        axes = self.mapper.axes(direction)
+        flat = self.mapper.axes(replace(direction, reduces=False))
+        if axes[:1] == flat[:1] or direction.members[0] in self.mapper.broadcasts:
             return True
-        run = prod(self.dealer.shape[dim] for dim in axes[0]) * direction.element_bytes
+        run = prod(self.mapper.shape[dim] for dim in axes[0]) * direction.element_bytes
         return run >= LINE_BYTES or run % SECTOR_BYTES == 0

@@ -1,4 +1,4 @@
-"""Dealing the bits of a tile out to registers, lanes and warps, for one direction.
+"""Mapping the bits of a tile to registers, lanes and warps, for one direction.
 
 Bits go in the direction's order: a vector's to registers, the next to lanes, then warps, then the
 rest to registers again. Those spare registers are what there is to choose. They go to the other
@@ -20,13 +20,13 @@ from ....dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BY
 from ...kernel_ir.accesses import Access, Tile, widest_element
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import FEW_PIECES, Stage
-from .thread_indexing import frame_of
+from .thread_indexing import thread_indexing
 from .vectors import Guards, Vector, find_vectors
 
 _LONG_ROW_BYTES = 512
 
 
-class Style(Enum):
+class Distribution(Enum):
     FLAT = auto()
     """Odd extents run on into the next dimension, so that no lane idles."""
     PADDED = auto()
@@ -49,13 +49,20 @@ class Direction:
         return widest_element(self.members) if self.members else VECTOR_BYTES
 
 
-class Dealer:
+class ThreadMapper:
     def __init__(
-        self, stage: Stage, accesses: Sequence[Access], tile: Tile, threads: int, style: Style
+        self,
+        stage: Stage,
+        accesses: Sequence[Access],
+        tile: Tile,
+        threads: int,
+        distribution: Distribution,
     ) -> None:
-        self.stage, self.tile, self.threads, self.style = stage, tile, threads, style
+        self.stage, self.tile, self.threads, self.distribution = stage, tile, threads, distribution
         self.shape = tuple(tile[dim] for dim in stage.dims)
-        self.frame = frame_of(tuple(dim.extent for dim in stage.dims), self.shape, threads)
+        self.indexing = thread_indexing(
+            tuple(dim.extent for dim in stage.dims), self.shape, threads
+        )
         self.dims = [dim for dim in stage.dims if tile[dim] > 1]
         self.broadcasts = [a for a in accesses if not a.varies_along.issuperset(self.dims)]
         guards = [guard for access in accesses for guard in access.guards]
@@ -67,7 +74,7 @@ class Dealer:
 
     def layouts(self, directions: Sequence[Direction]) -> list[TileLayout]:
         """One for each direction, which suits the conversions between them."""
-        if self.style is Style.PLAIN:
+        if self.distribution is Distribution.PLAIN:
             return [self._layout(direction, []) for direction in directions]
         for direction in directions:
             direction.vector = direction.vector or self._widest_vector(direction)
@@ -75,15 +82,15 @@ class Dealer:
 
     def sectors(self, access: Access, layout: TileLayout) -> tuple[float, float]:
         """The fewest that an access's requests could touch, and those that they do, in a tile."""
-        frame = self.frame
+        indexing = self.indexing
         places = {
-            r: frame.store(layout, r, access.address)
+            r: indexing.store(layout, r, access.address)
             if access.is_store
-            else frame.access(layout, r, access.address, access.guards)
-            for r in frame.places(layout)
+            else indexing.access(layout, r, access.address, access.guards)
+            for r in indexing.places(layout)
         }
         vectors = _vectors(access, places)
-        return frame.sectors(vectors, access.element_bytes)
+        return indexing.sectors(vectors, access.element_bytes)
 
     def axes(self, direction: Direction) -> list[Axis]:
         """Fastest first."""
@@ -99,7 +106,7 @@ class Dealer:
         reduced = self.stage.reduced if direction.reduces else ()
         # Whole lines, times a few, need no merging: the few go to registers.
         even = size & -size
-        if self.style is Style.PADDED or (
+        if self.distribution is Distribution.PADDED or (
             even * direction.element_bytes >= LINE_BYTES and size < even * FEW_PIECES
         ):
             return False
@@ -132,10 +139,10 @@ class Dealer:
         return 1
 
     def _moves_whole_vectors(self, access: Access, layout: TileLayout, width: int) -> bool:
-        places = self.frame.places(layout)
+        places = self.indexing.places(layout)
         for _, registers in groupby(places, key=lambda register: register // width):
             found = {
-                r: self.frame.access(layout, r, access.address, access.guards) for r in registers
+                r: self.indexing.access(layout, r, access.address, access.guards) for r in registers
             }
             vectors = _vectors(access, found)
             straddles = access.may_overreach and width * access.element_bytes == VECTOR_BYTES

@@ -12,7 +12,7 @@ from ...kernel_ir.writer import StageWriter, write_combiner
 from .conversions import choose_route
 from .placement import place_conversions
 from .thread_layouts import Assignment
-from .thread_mapping import Style
+from .thread_mapping import Distribution
 
 
 class BlockWriter(StageWriter):
@@ -47,7 +47,7 @@ class BlockWriter(StageWriter):
     def _convert(self, term: Term, source: int, target: int, type: ir.Type) -> ir.OpView:
         writer, reader = (self.layouts[number] for number in (source, target))
         ignored = [dim.position for dim in self.stage.dims if dim not in term.dims]
-        if self.assignment.style is Style.PADDED:
+        if self.assignment.distribution is Distribution.PADDED:
             ignored = []
         through, size = choose_route(writer, reader, element_bytes(term.type), ignored)
         if size:

@@ -33,7 +33,7 @@ from .building import (
     pointwise,
     reduction,
 )
-from .scan_op import Combiner, converted
+from .scan_op import ScanOp, converted
 
 _BLOCK, _SMALL_BLOCK = 16, 4
 _HEAVY = 1 << 20
@@ -44,7 +44,7 @@ MOST_IN_ORDER = 1024
 
 
 def scan(
-    tensors: Tensors, axis: int, combiner: Combiner, keys: ir.Value | None = None
+    tensors: Tensors, axis: int, combiner: ScanOp, keys: ir.Value | None = None
 ) -> list[ir.Value]:
     """With `keys`, each run of equal ones is scanned by itself. They may be broadcast, and
     need a combiner that `can_reorder`.
@@ -55,7 +55,7 @@ def scan(
     return [converted(x, like.type.element_type) for x, like in zip(totals, tensors, strict=True)]
 
 
-def _scan(tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors) -> Tensors:
+def _scan(tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors) -> Tensors:
     shape = shape_of(tensors[0])
     if shape[axis] == 1:
         return tensors
@@ -88,7 +88,7 @@ def _spliced(point: Point, axis: int, block: Scalar, place: Scalar) -> Point:
 
 
 def _with_earlier_blocks(
-    within: Tensors, tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors
+    within: Tensors, tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors
 ) -> Tensors:
     """Combines each total within a block with what the blocks before it come to."""
     blocked = shape_of(tensors[0])
@@ -119,7 +119,7 @@ def _delayed(tensor: ir.Value, axis: int) -> ir.Value:
 
 
 def _prefixes(
-    tensors: Tensors, axis: int, combiner: Combiner, keys: Tensors, shape: Shape
+    tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors, shape: Shape
 ) -> Tensors:
     """The total up to each place along the axis; or up to the last, if the shape has only one."""
     size = shape_of(tensors[0])[axis]

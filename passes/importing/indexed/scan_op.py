@@ -10,7 +10,7 @@ from .building import Tensors, Terms, at, each_at, number, pointwise
 
 
 @dataclass(frozen=True)
-class Combiner:
+class ScanOp:
     combine: Callable[[Terms, Terms], Terms]
     """From the earlier elements and the later ones, one of each tensor."""
     op: str = ""
@@ -19,7 +19,7 @@ class Combiner:
     """Of rank 0. With one, or with an op, the combiner must commute."""
 
     @classmethod
-    def of(cls, op: str) -> "Combiner":
+    def of(cls, op: str) -> "ScanOp":
         return cls(lambda left, right: [left[0].apply(f"arith.{op}", right[0])], op)
 
     @property

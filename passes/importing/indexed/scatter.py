@@ -39,7 +39,7 @@ from .building import (
     scattered,
 )
 from .scan import scan
-from .scan_op import Combiner, converted
+from .scan_op import ScanOp, converted
 from .sort import position_at, positions, sort
 
 _MOST_COMBINED_DIRECTLY = 16
@@ -55,7 +55,7 @@ def scatter(
     bases: Tensors,
     pieces: Tensors,
     places: Mapping[int, ir.Value],
-    combiner: Combiner | None,
+    combiner: ScanOp | None,
     unique: bool = False,
 ) -> Tensors:
     """Writes each piece into its base, or with a combiner, combines it with what is there.
@@ -148,7 +148,7 @@ class _Rows:
 
         return replace(self, places=self.places | {self.axis: pointwise(self.shape, place)[0]})
 
-    def apply(self, bases: Tensors, pieces: Tensors, combiner: Combiner | None) -> Tensors:
+    def apply(self, bases: Tensors, pieces: Tensors, combiner: ScanOp | None) -> Tensors:
         """No two rows may meet. The pieces may be wider floats than their bases."""
 
         def combined(point: Point) -> Terms:
@@ -169,7 +169,7 @@ def _like(models: Terms, terms: Terms) -> Terms:
     return [term.to_float(model.element) for model, term in zip(models, terms, strict=True)]
 
 
-def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner | None) -> Tensors:
+def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp | None) -> Tensors:
     """Nothing, unless an update can combine in this way. 16-bit floats do so in an f32 copy."""
     name, element = combiner.op if combiner else REPLACE, bases[0].type.element_type
     if name in combiners_of(element):
@@ -210,7 +210,7 @@ def _end_runs(keys: ir.Value, axis: int) -> ir.Value:
     return pointwise(shape_of(keys), ends)[0]
 
 
-def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
+def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp) -> Tensors:
     keys, pieces = rows.keys(), combiner.accumulating_in(pieces)
 
     def total(point: Point) -> Terms:
@@ -224,7 +224,7 @@ def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: C
     return pointwise(shape_of(pieces[0]), total)
 
 
-def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Combiner) -> Tensors:
+def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp) -> Tensors:
     pieces, window = combiner.accumulating_in(pieces), shape_of(pieces[0])
     shape = tuple(n if axis in rows.places else window[axis] for axis, n in enumerate(rows.into))
 
@@ -247,10 +247,10 @@ def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: Co
 
 
 def _in_rounds(
-    rows: _Rows, keys: ir.Value, bases: Tensors, pieces: Tensors, combiner: Combiner
+    rows: _Rows, keys: ir.Value, bases: Tensors, pieces: Tensors, combiner: ScanOp
 ) -> Tensors:
     ones = pointwise(rows.shape, lambda _: [number(1)])
-    [turns] = scan(ones, rows.axis, Combiner.of("addi"), keys)
+    [turns] = scan(ones, rows.axis, ScanOp.of("addi"), keys)
 
     def longest(_: Point, place: Scalar, so_far: Terms) -> Terms:
         point = digits(place, rows.shape)

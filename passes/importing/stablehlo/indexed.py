@@ -9,7 +9,7 @@ from ...arithmetic.scalar import Scalar, integer
 from ...support.regions import boxed, inline, only_op
 from ...support.signature import is_unsigned, signless
 from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
-from ..indexed.scan_op import Combiner
+from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
 from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
 from .ops import build, convert, saturated
@@ -44,16 +44,14 @@ def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
     return call
 
 
-def combiner_of(block: ir.Block) -> Combiner:
+def combiner_of(block: ir.Block) -> ScanOp:
     op, kind = only_op(block), block.arguments[0].type.element_type
     if op is None or name_of(op) not in _ASSOCIATIVE or len(block.arguments) > 2:
-        return Combiner(lambda left, right: as_function(block)([*left, *right]))
+        return ScanOp(lambda left, right: as_function(block)([*left, *right]))
     of_floats, signed, unsigned, of_booleans = _ASSOCIATIVE[name_of(op)]
     if isinstance(kind, ir.FloatType):
-        return Combiner.of(of_floats)
-    return Combiner.of(
-        of_booleans if kind.width == 1 else unsigned if is_unsigned(kind) else signed
-    )
+        return ScanOp.of(of_floats)
+    return ScanOp.of(of_booleans if kind.width == 1 else unsigned if is_unsigned(kind) else signed)
 
 
 def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:

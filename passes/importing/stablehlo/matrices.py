@@ -16,10 +16,10 @@ from ..indexed.building import (
     reduction,
     repeat,
 )
-from ..indexed.scan_op import Combiner, converted
+from ..indexed.scan_op import ScanOp, converted
 from ..indexed.scatter import scatter
 
-_SUM = Combiner.of("addf")
+_SUM = ScanOp.of("addf")
 
 
 def expand_cholesky(op: ir.OpView) -> Sequence[ir.Value]:

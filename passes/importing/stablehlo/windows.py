@@ -16,7 +16,7 @@ from ....dialects.support.ops import add_block, body_of, create, shape_of, tenso
 from ...support.signature import signless
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.scan import MOST_IN_ORDER
-from ..indexed.scan_op import Combiner
+from ..indexed.scan_op import ScanOp
 from .indexed import as_results, combiner_of
 from .ops import array, build, convert, leading_part, splat
 
@@ -60,7 +60,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     return list(reduce.results)
 
 
-def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: Combiner) -> ir.Value:
+def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: ScanOp) -> ir.Value:
     """Threads could gain nothing by sharing so few sums, so they round as a plain loop would."""
     [wide] = combiner.accumulating_in([windows])
 

@@ -46,28 +46,28 @@ def share_rows(stage: Stage) -> Stage:
     return stage.renumbered([dim for dim in stage.dims if dim not in values], values)
 
 
-def share_space(host: Stage, guest: Stage) -> Stage | None:
+def share_space(kept: Stage, other: Stage) -> Stage | None:
     """One stage that does the work of both, if they then read the same memory."""
-    if guest.reduced and not host.reduced:
-        host, guest = guest, host
-    if host.size != guest.size or host.is_sequential or guest.is_sequential:
+    if other.reduced and not kept.reduced:
+        kept, other = other, kept
+    if kept.size != other.size or kept.is_sequential or other.is_sequential:
         return None
-    if any(store.order for store in host.stores + guest.stores):
+    if any(store.order for store in kept.stores + other.stores):
         return None
-    if guest.reduced and size_of(guest.reduced) != size_of(host.reduced):
+    if other.reduced and size_of(other.reduced) != size_of(kept.reduced):
         return None
-    pair = _common_read(guest.loads, host.loads)
+    pair = _common_read(other.loads, kept.loads)
     if pair is None:
         return None
-    if guest.reduced:
-        values = _match(guest.parallel, host.parallel, pair)
-        values |= _match(guest.reduced, host.reduced, pair)
+    if other.reduced:
+        values = _match(other.parallel, kept.parallel, pair)
+        values |= _match(other.reduced, kept.reduced, pair)
     else:
-        values = _match(guest.dims, host.dims, pair)
-    moved = guest.substitute(values, host.dims)
-    if not any(_are_neighbours(mine, theirs) for mine in moved.loads for theirs in host.loads):
+        values = _match(other.dims, kept.dims, pair)
+    moved = other.substitute(values, kept.dims)
+    if not any(_are_neighbours(mine, theirs) for mine in moved.loads for theirs in kept.loads):
         return None
-    return Stage(host.dims, host.stores + moved.stores)
+    return Stage(kept.dims, kept.stores + moved.stores)
 
 
 def _are_neighbours(first: Load, second: Load) -> bool:

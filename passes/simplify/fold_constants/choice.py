@@ -24,13 +24,13 @@ from ..graph.nodes import (
     Constant,
     Elementwise,
     Extract,
-    Loop,
+    LoopIndex,
     Node,
     Operation,
     Read,
     Reduced,
-    Scalar,
-    Tensor,
+    ScalarNode,
+    TensorNode,
     View,
     postorder,
     scalars_in,
@@ -79,9 +79,9 @@ def fold_known_values(roots: Sequence[Node]) -> dict[Node, Replacement]:
 
 
 def _stored(node: Node, table: Table, _: object) -> Node:
-    if isinstance(node, Tensor):
+    if isinstance(node, TensorNode):
         return elementwise(node.shape, table.as_scalar(node.element))
-    assert isinstance(node, Scalar)
+    assert isinstance(node, ScalarNode)
     return table.as_scalar(node.type)
 
 
@@ -112,7 +112,7 @@ def _dims(node: Node, inputs: Sequence[_Known]) -> frozenset[Dim]:
     """Those of a tensor's axes, or of a scalar's loops, along which its value may change."""
     dims = frozenset[Dim]().union(*(each.dims for each in inputs))
     match node:
-        case Loop():
+        case LoopIndex():
             return frozenset([node.dim])
         case Read() | View():
             point = node.coordinates if isinstance(node, Read) else node.map.results
@@ -141,11 +141,11 @@ def _choose(order: Sequence[Node], roots: Iterable[Node], known: dict[Node, _Kno
                 chosen.add(node)
                 continue
         needed.update(
-            node.inputs if isinstance(node, Scalar | Elementwise) else _tensors_read(node)
+            node.inputs if isinstance(node, ScalarNode | Elementwise) else _tensors_read(node)
         )
     return chosen
 
 
 def _tensors_read(node: Node) -> list[Node]:
-    body = scalars_in(each for each in node.inputs if isinstance(each, Scalar))
-    return [x for user in (node, *body) for x in user.inputs if not isinstance(x, Scalar)]
+    body = scalars_in(each for each in node.inputs if isinstance(each, ScalarNode))
+    return [x for user in (node, *body) for x in user.inputs if not isinstance(x, ScalarNode)]

@@ -15,7 +15,7 @@ from ..graph.nodes import (
     Elementwise,
     Extract,
     Literal,
-    Loop,
+    LoopIndex,
     Node,
     Operation,
     Read,
@@ -25,7 +25,7 @@ from ..graph.nodes import (
 from .numpy_ops import numpy_function
 from .tables import Table
 
-_MOVES = Constant, Literal, Loop, Read, Extract, View, Concat, Elementwise
+_MOVES = Constant, Literal, LoopIndex, Read, Extract, View, Concat, Elementwise
 
 
 def operands_of(node: Node) -> Sequence[Node] | None:
@@ -59,7 +59,7 @@ def _value(node: Node, operands: list[Table]) -> Table:
             return Table.of(node.array.view(dtype_of(node.element)))
         case Literal():
             return Table((), _number(node))
-        case Loop():
+        case LoopIndex():
             return Table((node.dim,), np.arange(node.dim.extent, dtype=np.int64))
         case Read():
             return operands[0].at(node.coordinates)

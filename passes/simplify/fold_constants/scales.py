@@ -28,7 +28,7 @@ from ..graph.nodes import (
     Operation,
     Read,
     Reduced,
-    Scalar,
+    ScalarNode,
     View,
     postorder,
 )
@@ -147,14 +147,14 @@ def _follow(product: Reduced, users: _Users) -> Iterator[tuple[Operation, _Chain
         node = user
 
 
-def _through_views(scalar: Scalar) -> list[Node]:
+def _through_views(scalar: ScalarNode) -> list[Node]:
     path: list[Node] = [scalar]
     while isinstance(path[-1], Read | View):
         path += path[-1].inputs
     return path
 
 
-def _constant_table(scalar: Scalar) -> Table | None:
+def _constant_table(scalar: ScalarNode) -> Table | None:
     path = _through_views(scalar)
     if not isinstance(path[-1], Constant | Literal):
         return None
@@ -204,7 +204,7 @@ def _scale_by_channel(product: Reduced, path: list[Node], chain: _Chain) -> Arra
 
 def _folded(
     product: Reduced, path: list[Node], weights: Array, chain: _Chain, new: dict[Node, Node]
-) -> Scalar:
+) -> ScalarNode:
     changed = ChainMap[Node, Any]({path[-1]: constant(weights, product.element)}, new)
     for node in (*path[-2::-1], product.reduction, product):
         changed[node] = rebuilt(node, changed)

@@ -13,7 +13,7 @@ from ....dialects.algebra.index_map import dims_of
 from ....dialects.support.constants import Array
 from ....dialects.support.mlir import ir
 from ..graph.generics import over_own_loops, read
-from ..graph.nodes import Scalar
+from ..graph.nodes import ScalarNode
 from ..graph.views import constant, gather
 
 
@@ -45,5 +45,5 @@ class Table:
         loops, index_map = over_own_loops([coordinates[dim.position] for dim in self.dims])
         return Table(loops, gather(self.array, index_map))
 
-    def as_scalar(self, element: ir.Type) -> Scalar:
+    def as_scalar(self, element: ir.Type) -> ScalarNode:
         return read(constant(self.array, element), [Index.of(dim) for dim in self.dims])

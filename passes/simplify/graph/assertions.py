@@ -18,13 +18,13 @@ from .generics import accumulate, accumulators_in, elementwise, read
 from .nodes import (
     Constant,
     Elementwise,
-    Loop,
+    LoopIndex,
     Node,
     Opaque,
     Operation,
     Read,
-    Scalar,
-    Tensor,
+    ScalarNode,
+    TensorNode,
     View,
     postorder,
     refusal,
@@ -44,10 +44,10 @@ class Assertions:
 
     def __init__(self, always_runs: bool) -> None:
         self._always_runs = always_runs
-        self._pending: dict[Scalar, str] = {}
+        self._pending: dict[ScalarNode, str] = {}
         self._location = ir.Location.unknown()
 
-    def add(self, condition: Scalar, message: str, unless: Sequence[Scalar] = ()) -> None:
+    def add(self, condition: ScalarNode, message: str, unless: Sequence[ScalarNode] = ()) -> None:
         """It need not hold where any of `unless` does, for those branches are not taken."""
         if known(condition) == 0 and self._always_runs and not unless:
             raise refusal(f"the assertion '{message}' always fails", "check the arguments' shapes")
@@ -65,16 +65,16 @@ class Assertions:
         for node in postorder(pending if writes else ()):
             latest = max((awaited[each] for each in node.inputs), default=0)
             awaited[node] = node.serial if node in writes else latest
-        rounds: dict[int, dict[Scalar, str]] = {}
+        rounds: dict[int, dict[ScalarNode, str]] = {}
         for condition in sorted(pending, key=lambda condition: awaited.get(condition, 0)):
             rounds.setdefault(awaited.get(condition, 0), {})[condition] = pending[condition]
         with self._location:
             return [_check(each, n) for n, each in enumerate(rounds.values(), effect)]
 
 
-def _check(messages: Mapping[Scalar, str], effect: int) -> Opaque:
+def _check(messages: Mapping[ScalarNode, str], effect: int) -> Opaque:
     number = partial(literal, kind=ir.IntegerType.get_signless(32))
-    firsts: dict[Shape, Scalar] = {}
+    firsts: dict[Shape, ScalarNode] = {}
     for place, condition in reversed(list(enumerate(messages))):
         later = firsts.get(shape := _space_of(condition), number(_NONE_FAILS))
         firsts[shape] = arith("select", condition, later, number(place))
@@ -85,16 +85,16 @@ def _check(messages: Mapping[Scalar, str], effect: int) -> Opaque:
     return Opaque(CHECK, (status,), attributes, (), effect)
 
 
-def _space_of(condition: Scalar) -> Shape:
+def _space_of(condition: ScalarNode) -> Shape:
     """The loops around it, with extent 1 for those that make no difference."""
     scalars = scalars_in([condition])
-    dims = {each.dim for each in scalars if isinstance(each, Loop)}
+    dims = {each.dim for each in scalars if isinstance(each, LoopIndex)}
     dims.update(d for s in scalars if isinstance(s, Read) for i in s.coordinates for d in i.dims)
     extents = {dim.position: dim.extent for dim in dims}
     return tuple(extents.get(position, 1) for position in range(max(extents, default=-1) + 1))
 
 
-def _least(shape: Shape, number: Scalar) -> Scalar:
+def _least(shape: Shape, number: ScalarNode) -> ScalarNode:
     flat = reshape(elementwise(shape, number), [size := prod(shape)])
     if size == 1:
         return read(reshape(flat, []))
@@ -102,7 +102,7 @@ def _least(shape: Shape, number: Scalar) -> Scalar:
     return read(accumulate((size,), "minui", splat((), literal(_NONE_FAILS, number.type)), element))
 
 
-def _bounds(scalar: Scalar, depth: int) -> tuple[float, float]:
+def _bounds(scalar: ScalarNode, depth: int) -> tuple[float, float]:
     """Of a signed integer, or of a condition as 0 or 1."""
     if isinstance(scalar.type, ir.FloatType):
         return _UNKNOWN
@@ -129,7 +129,7 @@ def _bounds(scalar: Scalar, depth: int) -> tuple[float, float]:
     return _UNKNOWN
 
 
-def _tensor_bounds(tensor: Tensor, depth: int) -> tuple[float, float]:
+def _tensor_bounds(tensor: TensorNode, depth: int) -> tuple[float, float]:
     source = tensor.source if isinstance(tensor, View) else tensor
     if isinstance(source, Constant) and not is_narrow(source.element):
         signed = source.array.view(f"i{source.array.itemsize}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap
-from .nodes import Concat, Constant, Tensor, View, replaced
+from .nodes import Concat, Constant, TensorNode, View, replaced
 from .views import constant, splat, view, zeros
 
 # Each irregular jump between pieces costs a division at every element.
@@ -21,8 +21,8 @@ _MAX_JUMPS = 8
 Point = tuple[Index, ...]
 
 
-def concat(axis: int, pieces: Sequence[Tensor]) -> Tensor:
-    kept: list[Tensor] = []
+def concat(axis: int, pieces: Sequence[TensorNode]) -> TensorNode:
+    kept: list[TensorNode] = []
     for uniform, group in groupby((p for p in pieces if 0 not in p.shape), lambda p: p.uniform):
         run = tuple(group)
         kept += [splat(Concat(axis, run).shape, uniform)] if uniform else run
@@ -39,7 +39,7 @@ def concat(axis: int, pieces: Sequence[Tensor]) -> Tensor:
     return whole
 
 
-def _as_view(whole: Concat) -> Tensor | None:
+def _as_view(whole: Concat) -> TensorNode | None:
     sources = [piece.source if isinstance(piece, View) else piece for piece in whole.pieces]
     if any(source is not sources[0] for source in sources):
         return None

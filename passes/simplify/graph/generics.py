@@ -17,8 +17,8 @@ from .nodes import (
     Recurrence,
     Reduced,
     Reduction,
-    Scalar,
-    Tensor,
+    ScalarNode,
+    TensorNode,
     refusal,
     scalars_in,
 )
@@ -40,7 +40,7 @@ IDENTITIES: dict[str, Callable[[int], float]] = {
 }
 
 
-def read(tensor: Tensor, coordinates: Sequence[Index] | None = None) -> Scalar:
+def read(tensor: TensorNode, coordinates: Sequence[Index] | None = None) -> ScalarNode:
     """An element of an input: by default, the one at the loops' own point."""
     if tensor.uniform:
         return tensor.uniform
@@ -70,7 +70,7 @@ def bare_loop(index: Index) -> Dim | None:
     return None
 
 
-def extract(tensor: Tensor, indices: Sequence[Scalar]) -> Scalar:
+def extract(tensor: TensorNode, indices: Sequence[ScalarNode]) -> ScalarNode:
     """An element at any indices. If the loops alone determine them, it is read from a view."""
     coordinates = _static_coordinates(tensor, indices)
     if tensor.uniform or coordinates is None:
@@ -90,13 +90,15 @@ def over_own_loops(coordinates: Sequence[Index]) -> tuple[tuple[Dim, ...], Index
     return loops, IndexMap(shape, tuple(index.substitute(renamed) for index in coordinates))
 
 
-def _static_coordinates(tensor: Tensor, indices: Sequence[Scalar]) -> tuple[Index, ...] | None:
+def _static_coordinates(
+    tensor: TensorNode, indices: Sequence[ScalarNode]
+) -> tuple[Index, ...] | None:
     coordinates = tuple(index.affine for index in indices if index.affine is not None)
     is_static = len(coordinates) == len(indices) and is_inside(coordinates, tensor.shape)
     return coordinates if is_static else None
 
 
-def elementwise(shape: Shape, body: Scalar) -> Tensor:
+def elementwise(shape: Shape, body: ScalarNode) -> TensorNode:
     """The tensor whose element at each point of the loops is `body`."""
     if isinstance(body, Read):
         return view(body.tensor, IndexMap(shape, body.coordinates))
@@ -107,14 +109,14 @@ def elementwise(shape: Shape, body: Scalar) -> Tensor:
     return splat(shape, body)
 
 
-def sinkable(scalar: Scalar) -> Scalar:
+def sinkable(scalar: ScalarNode) -> ScalarNode:
     """A function's scalar, in a form that is small enough to repeat in every body that uses it."""
     return scalar if scalar.size <= MAX_SUNK_OPS else Extract(Elementwise((), scalar), ())
 
 
 def reduce(
-    reduced: Shape, recurrences: Sequence[Recurrence], elements: tuple[Scalar, ...] | None
-) -> list[Tensor]:
+    reduced: Shape, recurrences: Sequence[Recurrence], elements: tuple[ScalarNode, ...] | None
+) -> list[TensorNode]:
     """The last values of recurrences that depend on each other."""
     if step := associative_step(recurrences):
         combiner, init = step[0].name.removeprefix("arith."), recurrences[0].init
@@ -126,7 +128,7 @@ def reduce(
     return [Reduced(reduction, position) for position in range(len(recurrences))]
 
 
-def associative_step(recurrences: Sequence[Recurrence]) -> tuple[Operation, Scalar] | None:
+def associative_step(recurrences: Sequence[Recurrence]) -> tuple[Operation, ScalarNode] | None:
     """The op and its term, if all that happens is that one associative op takes in a term."""
     match recurrences:
         case [Recurrence(accumulator, _, Operation() as update)]:
@@ -137,20 +139,20 @@ def associative_step(recurrences: Sequence[Recurrence]) -> tuple[Operation, Scal
     return None
 
 
-def accumulators_in(scalar: Scalar) -> list[int]:
+def accumulators_in(scalar: ScalarNode) -> list[int]:
     return [node.number for node in scalars_in([scalar]) if isinstance(node, Accumulator)]
 
 
 def accumulate(
-    reduced: Shape, combiner: str, init: Tensor, term: Scalar, reorderable: bool = False
-) -> Tensor:
+    reduced: Shape, combiner: str, init: TensorNode, term: ScalarNode, reorderable: bool = False
+) -> TensorNode:
     """A reduction by one associative op. It starts from a constant, whatever the init is."""
     narrow = term.type
     is_sum_or_product = combiner in ("addf", "mulf")
     widens = isinstance(narrow, ir.FloatType) and narrow.width <= (16 if is_sum_or_product else 8)
     wide = ir.F32Type.get() if widens else narrow
 
-    def widen(scalar: Scalar) -> Scalar:
+    def widen(scalar: ScalarNode) -> ScalarNode:
         return arith("extf", scalar, to=wide) if widens else scalar
 
     if widens and isinstance(term, Operation) and term.name == "arith.mulf":

@@ -14,13 +14,13 @@ from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, dims_of
 from .concats import concat
 from .generics import elementwise, extract, read
-from .nodes import Scalar, Tensor, replaced
+from .nodes import ScalarNode, TensorNode, replaced
 from .scalars import arith, is_below, known, literal, loop
 from .views import is_inside, reshape, view, window
 
 
 class _Patch(NamedTuple):
-    tensor: Tensor
+    tensor: TensorNode
     starts: Sequence[int]
 
     def span(self, axis: int) -> range:
@@ -35,11 +35,13 @@ class _Patch(NamedTuple):
 class Canvas:
     """A tensor and the inserts into it so far. What falls outside it is dropped."""
 
-    def __init__(self, base: Tensor) -> None:
+    def __init__(self, base: TensorNode) -> None:
         self._shape = base.shape
         self._reset(base)
 
-    def insert(self, piece: Tensor, offsets: Sequence[Scalar], strides: Sequence[Scalar]) -> None:
+    def insert(
+        self, piece: TensorNode, offsets: Sequence[ScalarNode], strides: Sequence[ScalarNode]
+    ) -> None:
         starts, steps = (
             [number for number in map(known, scalars) if number is not None]
             for scalars in (offsets, strides)
@@ -49,7 +51,7 @@ class Canvas:
         elif 0 not in piece.shape:
             self._reset(_select(self.finish(), piece, offsets, strides))
 
-    def place(self, piece: Tensor, starts: Sequence[int], steps: Sequence[int] = ()) -> None:
+    def place(self, piece: TensorNode, starts: Sequence[int], steps: Sequence[int] = ()) -> None:
         """An insert at static offsets."""
         strided = [axis for axis, step in enumerate(steps) if step != 1 and piece.shape[axis] > 1]
         if 0 in piece.shape:
@@ -62,16 +64,16 @@ class Canvas:
             scalars = ([literal(number) for number in numbers] for numbers in (starts, steps))
             self._reset(_select(self.finish(), piece, *scalars))
 
-    def finish(self) -> Tensor:
+    def finish(self) -> TensorNode:
         if 0 in self._shape or len(self._patches) == 1:
             return self._patches[0].tensor
         return _cut(self._patches, [range(extent) for extent in self._shape], 0)
 
-    def _reset(self, base: Tensor) -> None:
+    def _reset(self, base: TensorNode) -> None:
         self._patches = [_Patch(base, [0] * len(self._shape))]
 
     def _interleave(
-        self, piece: Tensor, starts: Sequence[int], steps: Sequence[int], axis: int
+        self, piece: TensorNode, starts: Sequence[int], steps: Sequence[int], axis: int
     ) -> None:
         """Folds the axis into rows as long as the step, of which the piece is one column."""
         start, step, rows = starts[axis], steps[axis], piece.shape[axis]
@@ -99,7 +101,7 @@ class Canvas:
         self.place(unfolded, replaced([0] * len(starts), axis, first))
 
 
-def _cut(patches: Sequence[_Patch], box: Sequence[range], axis: int) -> Tensor:
+def _cut(patches: Sequence[_Patch], box: Sequence[range], axis: int) -> TensorNode:
     """The patches, of which later ones lie on top, all span the box on the axes before `axis`."""
     bottom = max(number for number, patch in enumerate(patches) if patch.covers(box))
     patches = patches[bottom:]
@@ -126,8 +128,11 @@ def _cut(patches: Sequence[_Patch], box: Sequence[range], axis: int) -> Tensor:
 
 
 def _select(
-    base: Tensor, piece: Tensor, offsets: Sequence[Scalar], strides: Sequence[Scalar]
-) -> Tensor:
+    base: TensorNode,
+    piece: TensorNode,
+    offsets: Sequence[ScalarNode],
+    strides: Sequence[ScalarNode],
+) -> TensorNode:
     """An insert at any offsets: each element finds out whether it lies in the piece."""
     dims = dims_of(base.shape)
     indices, conditions = [], []

@@ -15,12 +15,12 @@ from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.mlir import ir, linalg
 from .generics import accumulate, accumulators_in, elementwise, read, reduce
 from .inserts import Canvas
-from .nodes import Accumulator, Recurrence, Scalar, Tensor, refusal, replaced
+from .nodes import Accumulator, Recurrence, ScalarNode, TensorNode, refusal, replaced
 from .scalars import apply, arith, literal, loop
 from .views import splat, view
 
 # From a body's arguments and the value of each linalg.index, to what it yields.
-Body = Callable[[Sequence[Scalar], Sequence[Scalar]], list[Scalar]]
+Body = Callable[[Sequence[ScalarNode], Sequence[ScalarNode]], list[ScalarNode]]
 
 
 class _Axis(NamedTuple):
@@ -39,7 +39,7 @@ class Structured:
         self._loops = dims_of(self._extents())
         self._placements = [self._placement(number) for number in range(len(op.results))]
 
-    def results(self) -> list[Tensor]:
+    def results(self) -> list[TensorNode]:
         results = list(self._operands[self._first_out :])
         if any(dim.extent == 0 for dim in self._loops):
             return results
@@ -92,7 +92,7 @@ class Structured:
         parallel = [axis.loop for axis in self._placements[number]]
         return [dim for dim in self._loops if dim not in parallel and dim.extent > 1]
 
-    def _compute(self, numbers: Sequence[int]) -> dict[int, Tensor]:
+    def _compute(self, numbers: Sequence[int]) -> dict[int, TensorNode]:
         """Runs the body with the loops renumbered: those of these results' axes, then the rest."""
         parallel = [axis.loop for axis in self._placements[numbers[0]]]
         others = self._reduced_loops(numbers[0])
@@ -101,11 +101,11 @@ class Structured:
         renumbered = dict(zip([*parallel, *others], dims_of(shape + reduced), strict=True))
         dims = [renumbered.get(dim, Dim(0, 1)) for dim in self._loops]
 
-        arguments: list[Scalar] = []
-        starts: dict[int, tuple[Accumulator, Tensor]] = {}
+        arguments: list[ScalarNode] = []
+        starts: dict[int, tuple[Accumulator, TensorNode]] = {}
         for position, operand in enumerate(self._operands):
             coordinates, number = self._coordinates(position, dims), position - self._first_out
-            if isinstance(operand, Scalar):
+            if isinstance(operand, ScalarNode):
                 arguments.append(operand)
             elif number < 0 or not self._reduced_loops(number):
                 arguments.append(read(operand, coordinates))
@@ -115,8 +115,8 @@ class Structured:
                     starts[number] = accumulator, view(operand, IndexMap(shape, coordinates))
 
         updates = self._body(arguments, [loop(dim) for dim in dims])
-        results: dict[int, Tensor] = {}
-        for group in _entangled(updates, numbers):
+        results: dict[int, TensorNode] = {}
+        for group in _interdependent(updates, numbers):
             if not reduced and len(group) == 1:
                 results[group[0]] = elementwise(shape, updates[group[0]])
             elif starts.keys() >= set(group):
@@ -133,7 +133,7 @@ class Structured:
         return results
 
 
-def _entangled(updates: Sequence[Scalar], wanted: Sequence[int]) -> list[list[int]]:
+def _interdependent(updates: Sequence[ScalarNode], wanted: Sequence[int]) -> list[list[int]]:
     """The wanted results and those that they need, in groups that share no accumulator."""
     groups: list[set[int]] = []
     needed = list(wanted)
@@ -146,7 +146,7 @@ def _entangled(updates: Sequence[Scalar], wanted: Sequence[int]) -> list[list[in
     return sorted(map(sorted, groups))
 
 
-def softmax(op: ir.OpView, source: Tensor, _: Tensor) -> Tensor:
+def softmax(op: ir.OpView, source: TensorNode, _: TensorNode) -> TensorNode:
     shape, element, axis = source.shape, source.element, op.attributes["dimension"].value
     if not isinstance(element, ir.FloatType):
         raise refusal(f"a softmax needs floats, not {element}", "convert its input first")
@@ -157,7 +157,7 @@ def softmax(op: ir.OpView, source: Tensor, _: Tensor) -> Tensor:
     *row, along = IndexMap.identity((*rows, shape[axis])).results
     across = (*row[:axis], along, *row[axis:])
 
-    def combine(combiner: str, start: float, tensor: Tensor) -> Scalar:
+    def combine(combiner: str, start: float, tensor: TensorNode) -> ScalarNode:
         if shape[axis] == 1:
             return read(tensor)
         init, term = splat(rows, literal(start, element)), read(tensor, across)
@@ -175,7 +175,7 @@ def _tiling(op: ir.OpView, rank: int) -> tuple[Sequence[int], Sequence[int]]:
     return outer or range(rank), from_attribute(attributes["inner_dims_pos"])
 
 
-def pack(op: ir.OpView, source: Tensor, packed: Tensor, *scalars: Scalar) -> Tensor:
+def pack(op: ir.OpView, source: TensorNode, packed: TensorNode, *scalars: ScalarNode) -> TensorNode:
     rank = len(source.shape)
     outer, inner = _tiling(op, rank)
     point = IndexMap.identity(packed.shape).results
@@ -191,7 +191,7 @@ def pack(op: ir.OpView, source: Tensor, packed: Tensor, *scalars: Scalar) -> Ten
     return view(canvas.finish(), IndexMap(packed.shape, tuple(coordinates)))
 
 
-def unpack(op: ir.OpView, packed: Tensor, plain: Tensor, *_: Scalar) -> Tensor:
+def unpack(op: ir.OpView, packed: TensorNode, plain: TensorNode, *_: ScalarNode) -> TensorNode:
     rank = len(plain.shape)
     outer, inner = _tiling(op, rank)
     point = IndexMap.identity(plain.shape).results
@@ -201,7 +201,7 @@ def unpack(op: ir.OpView, packed: Tensor, plain: Tensor, *_: Scalar) -> Tensor:
     return view(packed, IndexMap(plain.shape, tuple(coordinates)))
 
 
-RULES: dict[str, Callable[..., Tensor]] = {
+RULES: dict[str, Callable[..., TensorNode]] = {
     "linalg.softmax": softmax,
     "linalg.pack": pack,
     "linalg.unpack": unpack,

@@ -73,24 +73,24 @@ def postorder(roots: Iterable[Node], follow: Callable[[Node], bool] = bool) -> I
                 yield finished
 
 
-class Scalar(Node):
+class ScalarNode(Node):
     type: ir.Type
     varies = True  # Whether it has a meaning only inside its own loops.
     size = 1  # The ops in it, counted as a tree, up to one more than MAX_SUNK_OPS.
     affine: Index | None = None  # Its value, if it is an integer that the loops determine.
 
-    def _derive_from(self, operands: tuple[Scalar, ...]) -> None:
+    def _derive_from(self, operands: tuple[ScalarNode, ...]) -> None:
         self.varies = any(operand.varies for operand in operands)
         self.size = 1 + min(sum(operand.size for operand in operands), MAX_SUNK_OPS)
 
 
-def scalars_in(roots: Iterable[Scalar]) -> list[Scalar]:
+def scalars_in(roots: Iterable[ScalarNode]) -> list[ScalarNode]:
     """The body that computes the roots, in order."""
-    return list(postorder(roots, lambda node: isinstance(node, Scalar)))  # type: ignore[arg-type]
+    return list(postorder(roots, lambda node: isinstance(node, ScalarNode)))  # type: ignore[arg-type]
 
 
 @dataclass(eq=False)
-class Literal(Scalar):
+class Literal(ScalarNode):
     value: ir.Attribute
 
     def __post_init__(self) -> None:
@@ -101,7 +101,7 @@ class Literal(Scalar):
 
 
 @dataclass(eq=False)
-class Loop(Scalar):
+class LoopIndex(ScalarNode):
     dim: Dim
 
     def __post_init__(self) -> None:
@@ -109,16 +109,16 @@ class Loop(Scalar):
 
 
 @dataclass(eq=False)
-class Accumulator(Scalar):
+class Accumulator(ScalarNode):
     number: int
     type: ir.Type
 
 
 @dataclass(eq=False)
-class Read(Scalar):
+class Read(ScalarNode):
     """An element of one of a generic's inputs."""
 
-    tensor: Tensor
+    tensor: TensorNode
     coordinates: tuple[Index, ...]
 
     def __post_init__(self) -> None:
@@ -130,9 +130,9 @@ class Read(Scalar):
 
 
 @dataclass(eq=False)
-class Extract(Scalar):
-    tensor: Tensor
-    indices: tuple[Scalar, ...]
+class Extract(ScalarNode):
+    tensor: TensorNode
+    indices: tuple[ScalarNode, ...]
 
     def __post_init__(self) -> None:
         self.type = self.tensor.element
@@ -144,11 +144,11 @@ class Extract(Scalar):
 
 
 @dataclass(eq=False)
-class Operation(Scalar):
+class Operation(ScalarNode):
     """One result of an arith or math op."""
 
     name: str
-    operands: tuple[Scalar, ...]
+    operands: tuple[ScalarNode, ...]
     attributes: tuple[tuple[str, ir.Attribute], ...]
     types: tuple[ir.Type, ...]
     position: int
@@ -162,14 +162,14 @@ class Operation(Scalar):
         return self.operands
 
 
-class Tensor(Node):
+class TensorNode(Node):
     shape: Shape
     element: ir.Type
-    uniform: Scalar | None = None  # The value of every element, if consumers should inline it.
+    uniform: ScalarNode | None = None  # The value of every element, if consumers should inline it.
 
 
 @dataclass(eq=False)
-class Argument(Tensor):
+class Argument(TensorNode):
     value: ir.Value
 
     def __post_init__(self) -> None:
@@ -177,7 +177,7 @@ class Argument(Tensor):
 
 
 @dataclass(eq=False)
-class Constant(Tensor):
+class Constant(TensorNode):
     shape: Shape
     element: ir.Type
     digest: bytes
@@ -189,8 +189,8 @@ class Constant(Tensor):
 
 
 @dataclass(eq=False)
-class View(Tensor):
-    source: Tensor
+class View(TensorNode):
+    source: TensorNode
     map: IndexMap
 
     def __post_init__(self) -> None:
@@ -202,9 +202,9 @@ class View(Tensor):
 
 
 @dataclass(eq=False)
-class Concat(Tensor):
+class Concat(TensorNode):
     axis: int
-    pieces: tuple[Tensor, ...]
+    pieces: tuple[TensorNode, ...]
 
     def __post_init__(self) -> None:
         self.element = self.pieces[0].element
@@ -217,9 +217,9 @@ class Concat(Tensor):
 
 
 @dataclass(eq=False)
-class Elementwise(Tensor):
+class Elementwise(TensorNode):
     shape: Shape
-    body: Scalar
+    body: ScalarNode
 
     def __post_init__(self) -> None:
         self.element = self.body.type
@@ -232,11 +232,11 @@ class Elementwise(Tensor):
 
 
 @dataclass(eq=False)
-class Boxed(Tensor):
+class Boxed(TensorNode):
     """A scalar wrapped up inside a body, as StableHLO's lowering does. Only extracts read it."""
 
     shape: Shape
-    uniform: Scalar
+    uniform: ScalarNode
 
     def __post_init__(self) -> None:
         self.element = self.uniform.type
@@ -247,8 +247,8 @@ class Recurrence:
     """The accumulator starts as an element of `init`, and each step makes it `update`."""
 
     accumulator: Accumulator
-    init: Tensor
-    update: Scalar
+    init: TensorNode
+    update: ScalarNode
 
 
 @dataclass(eq=False)
@@ -258,7 +258,7 @@ class Reduction(Node):
     reduced: Shape
     recurrences: tuple[Recurrence, ...]
     # None unless it is reorderable. Then a general combiner's inputs, one for each accumulator.
-    elements: tuple[Scalar, ...] | None
+    elements: tuple[ScalarNode, ...] | None
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -266,7 +266,7 @@ class Reduction(Node):
 
 
 @dataclass(eq=False)
-class Reduced(Tensor):
+class Reduced(TensorNode):
     reduction: Reduction
     position: int
 
@@ -284,7 +284,7 @@ class Opaque(Node):
     """A copy, an update, or an op that the host runs, which is written as it was read."""
 
     name: str
-    operands: tuple[Tensor, ...]
+    operands: tuple[TensorNode, ...]
     attributes: tuple[tuple[str, ir.Attribute], ...]
     types: tuple[ir.Type, ...]
     effect: int | None
@@ -296,7 +296,7 @@ class Opaque(Node):
 
 
 @dataclass(eq=False)
-class OpaqueResult(Tensor):
+class OpaqueResult(TensorNode):
     op: Opaque
     position: int
 

@@ -15,7 +15,17 @@ from ...analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops
 from .assertions import Assertions
 from .generics import elementwise, read, sinkable
-from .nodes import Argument, Boxed, Literal, Node, Opaque, OpaqueResult, Scalar, Tensor, refusal
+from .nodes import (
+    Argument,
+    Boxed,
+    Literal,
+    Node,
+    Opaque,
+    OpaqueResult,
+    ScalarNode,
+    TensorNode,
+    refusal,
+)
 from .scalars import apply, arith, expand_affine, known, literal
 from .views import constant, zeros
 
@@ -26,7 +36,7 @@ _SUPPORTED = "ongrain compiles linalg, tensor, arith, math and scf ops on tensor
 _MOST_TRIPS = 1024
 
 
-def read_function(function: ir.OpView) -> tuple[list[Tensor], list[Opaque]]:
+def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
     """Its results, and the calls that it makes for their effects."""
     signature = function.attributes["function_type"].value
     for kind in (*signature.inputs, *signature.results):
@@ -57,7 +67,7 @@ class _Reader:
         self._values: dict[ir.Value, Any] = {}
         self._supported: set[ir.Type] = set()
         self._assertions = assertions
-        self._not_taken: list[Scalar] = []
+        self._not_taken: list[ScalarNode] = []
         """For each branch that is being read, the condition under which it is not taken."""
         self.effects: list[Opaque] = []
         self.donated: set[Node] = set()
@@ -65,7 +75,7 @@ class _Reader:
         self._overwrites: set[Node] = set()
 
     def run(
-        self, block: ir.Block, arguments: Sequence[Any], loops: Sequence[Scalar] | None
+        self, block: ir.Block, arguments: Sequence[Any], loops: Sequence[ScalarNode] | None
     ) -> list[Any]:
         """What a block yields. `loops` is None outside the body of any op."""
         self._values.update(zip(block.arguments, arguments, strict=False))
@@ -77,9 +87,9 @@ class _Reader:
                 operands = [self._values[operand] for operand in op.operands]
                 values = self._evaluate(op, name_of(op), operands, loops)
                 for result, value in zip(op.results, values, strict=True):
-                    if isinstance(value, Tensor):
+                    if isinstance(value, TensorNode):
                         _check_shape(result.type, value)
-                    elif isinstance(value, Scalar) and loops is None:
+                    elif isinstance(value, ScalarNode) and loops is None:
                         value = sinkable(value)
                     self._values[result] = value
         return [self._values[operand] for operand in terminator.operands]
@@ -102,7 +112,7 @@ class _Reader:
         self.effects += self._assertions.checks(len(self.effects), self._overwrites)
 
     def _evaluate(
-        self, op: ir.OpView, name: str, operands: list[Any], loops: Sequence[Scalar] | None
+        self, op: ir.OpView, name: str, operands: list[Any], loops: Sequence[ScalarNode] | None
     ) -> Sequence[Any]:
         on_tensors = any(isinstance(result.type, ir.RankedTensorType) for result in op.results)
         if name == "arith.constant":
@@ -135,7 +145,7 @@ class _Reader:
             return []
         raise refusal(f"'{name}' is not supported", _SUPPORTED)
 
-    def _opaque(self, op: ir.OpView, operands: list[Tensor]) -> list[Tensor]:
+    def _opaque(self, op: ir.OpView, operands: list[TensorNode]) -> list[TensorNode]:
         has_effects = "has_effects" in op.attributes and op.attributes["has_effects"].value
         if has_effects or name_of(op) == LOOP:  # A loop on bad data might never end.
             self.check_assertions()
@@ -152,7 +162,7 @@ class _Reader:
         return [zeros(each.shape, each.element) if 0 in each.shape else each for each in results]
 
     def _branch(
-        self, op: ir.OpView, condition: Scalar, loops: Sequence[Scalar] | None
+        self, op: ir.OpView, condition: ScalarNode, loops: Sequence[ScalarNode] | None
     ) -> Sequence[Any]:
         """Both sides run. That is safe, as later passes clamp indices and make division total."""
         taken = known(condition)
@@ -170,7 +180,7 @@ class _Reader:
         ]
 
     def _unrolled(
-        self, op: ir.OpView, operands: list[Any], loops: Sequence[Scalar] | None
+        self, op: ir.OpView, operands: list[Any], loops: Sequence[ScalarNode] | None
     ) -> Sequence[Any]:
         state = operands[3:]
         for trip in _trips(op, operands[:3]):
@@ -178,7 +188,7 @@ class _Reader:
         return state
 
 
-def _trips(loop: ir.OpView, bounds: Sequence[Scalar]) -> range:
+def _trips(loop: ir.OpView, bounds: Sequence[ScalarNode]) -> range:
     match [known(bound) for bound in bounds]:
         case [int(start), int(stop), int(step)] if step > 0 and stop - start <= _MOST_TRIPS * step:
             if "unsignedCmp" not in loop.attributes or min(start, stop) >= 0:
@@ -193,20 +203,20 @@ def _is_scalar(kind: ir.Type) -> bool:
     return isinstance(kind, ir.FloatType | ir.IndexType)
 
 
-def _check_shape(kind: ir.RankedTensorType, tensor: Tensor) -> None:
+def _check_shape(kind: ir.RankedTensorType, tensor: TensorNode) -> None:
     sizes = enumerate(zip(kind.shape, tensor.shape, strict=True))
     if any(stated != found and not kind.is_dynamic_dim(axis) for axis, (stated, found) in sizes):
         message = f"a tensor of shape {list(tensor.shape)} is not a {kind}"
         raise refusal(message, "check the arguments' shapes")
 
 
-def _constant(op: ir.OpView) -> Tensor:
+def _constant(op: ir.OpView) -> TensorNode:
     value = op.attributes["value"]
     dense = value if isinstance(value, ir.DenseElementsAttr) else None
     return constant(constant_array(op), op.result.type.element_type, dense)
 
 
-def _affine(op: ir.OpView, operands: Sequence[Scalar]) -> Scalar:
+def _affine(op: ir.OpView, operands: Sequence[ScalarNode]) -> ScalarNode:
     affine_map = op.attributes["map"].value
     dims, symbols = operands[: affine_map.n_dims], operands[affine_map.n_dims :]
     results = [expand_affine(result, dims, symbols) for result in affine_map.results]
@@ -224,10 +234,14 @@ def _arithmetic(op: ir.OpView, operands: Sequence[Any]) -> list[Any]:
     return [_lifted(partial(operation, position=n), operands) for n in range(len(types))]
 
 
-def _lifted(operation: Callable[[tuple[Scalar, ...]], Scalar], operands: Sequence[Any]) -> Any:
+def _lifted(
+    operation: Callable[[tuple[ScalarNode, ...]], ScalarNode], operands: Sequence[Any]
+) -> Any:
     """A scalar operation, on scalars or on each element of tensors."""
-    shapes = [operand.shape for operand in operands if isinstance(operand, Tensor)]
+    shapes = [operand.shape for operand in operands if isinstance(operand, TensorNode)]
     if len(set(shapes)) > 1:
         raise refusal("the operands' shapes differ", "check the arguments' shapes")
-    value = operation(tuple(read(each) if isinstance(each, Tensor) else each for each in operands))
+    value = operation(
+        tuple(read(each) if isinstance(each, TensorNode) else each for each in operands)
+    )
     return elementwise(shapes[0], value) if shapes else value

@@ -14,7 +14,7 @@ from .nodes import (
     Node,
     Read,
     Recurrence,
-    Scalar,
+    ScalarNode,
     View,
     postorder,
 )
@@ -46,7 +46,7 @@ def replace_nodes(roots: Sequence[Node], replacements: Mapping[Node, Replacement
         return rebuilt(node, new)
 
     for node in postorder(roots):
-        if isinstance(node, Scalar):
+        if isinstance(node, ScalarNode):
             everywhere[node] = renew(node, everywhere, replaces=False)
             in_elementwise[node] = renew(node, in_elementwise, replaces=True)
         else:

@@ -12,8 +12,8 @@ from ....dialects.algebra.index import Dim, Index
 from ....dialects.support.constants import fold
 from ....dialects.support.elements import float_attribute
 from ....dialects.support.mlir import ir
-from ...analysis.reshapes import is_tangled
-from .nodes import Literal, Loop, Operation, Scalar, refusal
+from ...analysis.reshapes import is_non_aligned
+from .nodes import Literal, LoopIndex, Operation, ScalarNode, refusal
 
 # Reshapes and transposes in turn can double the size of an index with every pair.
 MAX_DIVISIONS = 128
@@ -22,20 +22,20 @@ _RIGHT_IDENTITIES = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.d
 _SIGNED_LESS, _UNSIGNED_LESS = 2, 6  # Predicates of arith.cmpi.
 
 
-def literal(value: float, kind: ir.Type | None = None) -> Scalar:
+def literal(value: float, kind: ir.Type | None = None) -> ScalarNode:
     """An index, unless another type is given."""
     if isinstance(kind, ir.FloatType):
         return Literal(float_attribute(kind, value))
     return Literal(ir.IntegerAttr.get(kind or ir.IndexType.get(), value))
 
 
-def known(scalar: Scalar) -> int | None:
+def known(scalar: ScalarNode) -> int | None:
     """The value of an integer that is known at compile time."""
     return int(scalar.value.value) if isinstance(scalar, Literal) else None
 
 
-def loop(dim: Dim) -> Scalar:
-    return Loop(dim) if dim.extent > 1 else literal(0)
+def loop(dim: Dim) -> ScalarNode:
+    return LoopIndex(dim) if dim.extent > 1 else literal(0)
 
 
 def is_tractable(indices: Sequence[Index]) -> bool:
@@ -45,15 +45,15 @@ def is_tractable(indices: Sequence[Index]) -> bool:
     """
     divisions = (division for index in indices for division in index.divisions())
     first = list(islice(divisions, MAX_DIVISIONS + 1))
-    return len(first) <= MAX_DIVISIONS and not any(is_tangled(each.operand) for each in first)
+    return len(first) <= MAX_DIVISIONS and not any(is_non_aligned(each.operand) for each in first)
 
 
-def arith(name: str, *operands: Scalar, to: ir.Type | None = None) -> Scalar:
+def arith(name: str, *operands: ScalarNode, to: ir.Type | None = None) -> ScalarNode:
     """An op without attributes. By default its result has the type of its last operand."""
     return apply(f"arith.{name}", operands, (), (to or operands[-1].type,))
 
 
-def is_below(value: Scalar, limit: int, signed: bool = False) -> Scalar:
+def is_below(value: ScalarNode, limit: int, signed: bool = False) -> ScalarNode:
     boolean = ir.IntegerType.get_signless(1)
     if value.affine is not None and 0 <= value.affine.bounds[0] <= value.affine.bounds[1] < limit:
         return literal(1, boolean)
@@ -65,11 +65,11 @@ def is_below(value: Scalar, limit: int, signed: bool = False) -> Scalar:
 
 def apply(
     name: str,
-    operands: tuple[Scalar, ...],
+    operands: tuple[ScalarNode, ...],
     attributes: tuple[tuple[str, ir.Attribute], ...],
     types: tuple[ir.Type, ...],
     position: int = 0,
-) -> Scalar:
+) -> ScalarNode:
     """One result of any arith or math op."""
     if name == "arith.select" and (known(operands[0]) is not None or operands[1] is operands[2]):
         return operands[1] if known(operands[0]) else operands[2]
@@ -91,7 +91,7 @@ def apply(
     return operation
 
 
-def _affine_value(name: str, operands: Sequence[Scalar], kind: ir.Type) -> Index | None:
+def _affine_value(name: str, operands: Sequence[ScalarNode], kind: ir.Type) -> Index | None:
     indices = [operand.affine for operand in operands if operand.affine is not None]
     if len(indices) < len(operands):
         return None
@@ -127,7 +127,9 @@ def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | 
     return None
 
 
-def expand_affine(expression: Any, dims: Sequence[Scalar], symbols: Sequence[Scalar]) -> Scalar:
+def expand_affine(
+    expression: Any, dims: Sequence[ScalarNode], symbols: Sequence[ScalarNode]
+) -> ScalarNode:
     """An affine expression as arithmetic."""
     match expression:
         case ir.AffineDimExpr():
@@ -149,7 +151,7 @@ def expand_affine(expression: Any, dims: Sequence[Scalar], symbols: Sequence[Sca
     return _modulo(left, right)
 
 
-def _modulo(value: Scalar, divisor: Scalar) -> Scalar:
+def _modulo(value: ScalarNode, divisor: ScalarNode) -> ScalarNode:
     """Never negative, unlike a remainder."""
     if value.affine is not None and (period := known(divisor)):
         lift = -min(value.affine.bounds[0] // period, 0) * period
@@ -159,7 +161,7 @@ def _modulo(value: Scalar, divisor: Scalar) -> Scalar:
     return arith("select", negative, arith("addi", remainder, divisor), remainder)
 
 
-def static_size(scalar: Scalar) -> int:
+def static_size(scalar: ScalarNode) -> int:
     size = known(scalar)
     if size is None:
         raise refusal(

@@ -15,27 +15,29 @@ from ....dialects.support.ops import name_of, shape_of
 from .concats import concat
 from .generics import elementwise, extract, read
 from .inserts import Canvas
-from .nodes import Scalar, Tensor, refusal, replaced
+from .nodes import ScalarNode, TensorNode, refusal, replaced
 from .scalars import arith, known, literal, loop, static_size
 from .views import reshape, view, zeros
 
 # From the indices of an element to the value that an op's region yields there.
-Generator = Callable[[Sequence[Scalar]], Scalar]
+Generator = Callable[[Sequence[ScalarNode]], ScalarNode]
 
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 _INSERTS = ("tensor.insert", "tensor.insert_slice")
 
 
-def _mixed(numbers: Sequence[int], operands: Iterator[Scalar]) -> list[Scalar]:
+def _mixed(numbers: Sequence[int], operands: Iterator[ScalarNode]) -> list[ScalarNode]:
     """Takes an operand for each number that is marked as dynamic."""
     return [next(operands) if number == _DYNAMIC else literal(number) for number in numbers]
 
 
-def _sizes(numbers: Sequence[int], operands: Sequence[Scalar]) -> Shape:
+def _sizes(numbers: Sequence[int], operands: Sequence[ScalarNode]) -> Shape:
     return tuple(map(static_size, _mixed(numbers, iter(operands))))
 
 
-def _slice(op: ir.OpView, operands: Sequence[Scalar]) -> tuple[list[Scalar], Shape, list[Scalar]]:
+def _slice(
+    op: ir.OpView, operands: Sequence[ScalarNode]
+) -> tuple[list[ScalarNode], Shape, list[ScalarNode]]:
     remaining = iter(operands)
     offsets, sizes, strides = (
         _mixed(op.attributes[f"static_{name}"], remaining)
@@ -44,7 +46,7 @@ def _slice(op: ir.OpView, operands: Sequence[Scalar]) -> tuple[list[Scalar], Sha
     return offsets, tuple(map(static_size, sizes)), strides
 
 
-def _extract_slice(op: ir.OpView, source: Tensor, *operands: Scalar) -> Tensor:
+def _extract_slice(op: ir.OpView, source: TensorNode, *operands: ScalarNode) -> TensorNode:
     offsets, sizes, strides = _slice(op, operands)
     written = list(zip(op.attributes["static_sizes"], sizes, strict=True))
     remaining = iter(written)
@@ -57,10 +59,12 @@ def _extract_slice(op: ir.OpView, source: Tensor, *operands: Scalar) -> Tensor:
     return reshape(elementwise(sizes, extract(source, indices)), shape)
 
 
-def _insert(op: ir.OpView, piece: Any, into: Tensor | Canvas, *operands: Scalar) -> Tensor | Canvas:
+def _insert(
+    op: ir.OpView, piece: Any, into: TensorNode | Canvas, *operands: ScalarNode
+) -> TensorNode | Canvas:
     """Gives the unfinished canvas if it only goes on to another insert."""
     canvas = into if isinstance(into, Canvas) else Canvas(into)
-    if isinstance(piece, Scalar):
+    if isinstance(piece, ScalarNode):
         ones = (1,) * len(operands)
         canvas.insert(elementwise(ones, piece), operands, list(map(literal, ones)))
     else:
@@ -72,7 +76,7 @@ def _insert(op: ir.OpView, piece: Any, into: Tensor | Canvas, *operands: Scalar)
     return canvas.finish()
 
 
-def _reshape_checked(source: Tensor, shape: Sequence[int]) -> Tensor:
+def _reshape_checked(source: TensorNode, shape: Sequence[int]) -> TensorNode:
     if prod(shape) != prod(source.shape):
         raise refusal(
             f"a tensor of shape {list(source.shape)} cannot take the shape {list(shape)}",
@@ -81,16 +85,16 @@ def _reshape_checked(source: Tensor, shape: Sequence[int]) -> Tensor:
     return reshape(source, shape)
 
 
-def _collapse_shape(op: ir.OpView, source: Tensor) -> Tensor:
+def _collapse_shape(op: ir.OpView, source: TensorNode) -> TensorNode:
     groups = from_attribute(op.attributes["reassociation"])
     return reshape(source, [prod(source.shape[axis] for axis in group) for group in groups])
 
 
-def _expand_shape(op: ir.OpView, source: Tensor, *sizes: Scalar) -> Tensor:
+def _expand_shape(op: ir.OpView, source: TensorNode, *sizes: ScalarNode) -> TensorNode:
     return _reshape_checked(source, _sizes(op.attributes["static_output_shape"], sizes))
 
 
-def _reshape(op: ir.OpView, source: Tensor, sizes: Tensor) -> Tensor:
+def _reshape(op: ir.OpView, source: TensorNode, sizes: TensorNode) -> TensorNode:
     shape = [
         static_size(extract(sizes, [literal(axis)])) if extent == _DYNAMIC else extent
         for axis, extent in enumerate(shape_of(op.result))
@@ -98,32 +102,32 @@ def _reshape(op: ir.OpView, source: Tensor, sizes: Tensor) -> Tensor:
     return _reshape_checked(source, shape)
 
 
-def _dim(_: ir.OpView, source: Tensor, position: Scalar) -> Scalar:
+def _dim(_: ir.OpView, source: TensorNode, position: ScalarNode) -> ScalarNode:
     axis = known(position)
     if axis is None or not 0 <= axis < len(source.shape):
         raise refusal(f"the dimension must be a constant below the rank, {len(source.shape)}")
     return literal(source.shape[axis])
 
 
-def _concat(op: ir.OpView, *pieces: Tensor) -> Tensor:
+def _concat(op: ir.OpView, *pieces: TensorNode) -> TensorNode:
     axis = op.attributes["dim"].value
     if len({replaced(piece.shape, axis) for piece in pieces}) > 1:
         raise refusal(f"the pieces differ in more than dimension {axis}", "check their shapes")
     return concat(axis, pieces)
 
 
-def _from_elements(op: ir.OpView, *elements: Scalar) -> Tensor:
+def _from_elements(op: ir.OpView, *elements: ScalarNode) -> TensorNode:
     if not elements:
         return zeros(shape_of(op.result), op.result.type.element_type)
     return reshape(concat(0, [elementwise((1,), each) for each in elements]), shape_of(op.result))
 
 
-def _bitcast(op: ir.OpView, source: Tensor) -> Tensor:
+def _bitcast(op: ir.OpView, source: TensorNode) -> TensorNode:
     element = op.result.type.element_type
     return elementwise(source.shape, arith("bitcast", read(source), to=element))
 
 
-def _gather(op: ir.OpView, source: Tensor, indices: Tensor) -> Tensor:
+def _gather(op: ir.OpView, source: TensorNode, indices: TensorNode) -> TensorNode:
     gathered, batch = list(op.attributes["gather_dims"]), indices.shape[:-1]
     shape = (*batch, *(n for axis, n in enumerate(source.shape) if axis not in gathered))
     if 0 in shape:
@@ -131,7 +135,7 @@ def _gather(op: ir.OpView, source: Tensor, indices: Tensor) -> Tensor:
     dims = dims_of(shape)
     point, sliced = [Index.of(dim) for dim in dims[: len(batch)]], iter(dims[len(batch) :])
 
-    def coordinate(axis: int) -> Scalar:
+    def coordinate(axis: int) -> ScalarNode:
         if axis not in gathered:
             return loop(next(sliced))
         index = read(indices, [*point, Index.of(gathered.index(axis))])
@@ -142,15 +146,17 @@ def _gather(op: ir.OpView, source: Tensor, indices: Tensor) -> Tensor:
     return reshape(elementwise(shape, element), shape_of(op.result))
 
 
-def generate(op: ir.OpView, generator: Generator, *sizes: Scalar) -> Tensor:
+def generate(op: ir.OpView, generator: Generator, *sizes: ScalarNode) -> TensorNode:
     return _generated(_sizes(shape_of(op.result), sizes), generator)
 
 
-def _generated(shape: Shape, generator: Generator) -> Tensor:
+def _generated(shape: Shape, generator: Generator) -> TensorNode:
     return elementwise(shape, generator([loop(dim) for dim in dims_of(shape)]))
 
 
-def pad(op: ir.OpView, generator: Generator, source: Tensor, *amounts: Scalar) -> Tensor:
+def pad(
+    op: ir.OpView, generator: Generator, source: TensorNode, *amounts: ScalarNode
+) -> TensorNode:
     remaining = iter(amounts)
     lows, highs = (_mixed(op.attributes[name], remaining) for name in ("static_low", "static_high"))
     shape = tuple(
@@ -162,7 +168,7 @@ def pad(op: ir.OpView, generator: Generator, source: Tensor, *amounts: Scalar) -
     return canvas.finish()
 
 
-GENERATORS: dict[str, Callable[..., Tensor]] = {"tensor.generate": generate, "tensor.pad": pad}
+GENERATORS: dict[str, Callable[..., TensorNode]] = {"tensor.generate": generate, "tensor.pad": pad}
 
 RULES: dict[str, Callable[..., Any]] = {
     "layout.view": lambda op, source: view(

@@ -11,22 +11,32 @@ from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, linearize
 from ....dialects.support.constants import Array, dense_attribute
 from ....dialects.support.mlir import ir
-from .nodes import Concat, Constant, Elementwise, Literal, Read, Scalar, Tensor, View, replaced
+from .nodes import (
+    Concat,
+    Constant,
+    Elementwise,
+    Literal,
+    Read,
+    ScalarNode,
+    TensorNode,
+    View,
+    replaced,
+)
 from .scalars import is_tractable, literal
 
 # A view remembers no more source ops than this, or a long chain would take quadratic time.
 _MAX_LOCATIONS = 32
 
 
-def splat(shape: Sequence[int], value: Scalar) -> Tensor:
+def splat(shape: Sequence[int], value: ScalarNode) -> TensorNode:
     return Elementwise(tuple(shape), literal(0, value.type) if 0 in shape else value)
 
 
-def zeros(shape: Sequence[int], element: ir.Type) -> Tensor:
+def zeros(shape: Sequence[int], element: ir.Type) -> TensorNode:
     return splat(shape, literal(0, element))
 
 
-def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = None) -> Tensor:
+def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = None) -> TensorNode:
     """`attribute`, if there is one that holds the array already, saves a copy."""
     if not array.size:
         return zeros(array.shape, element)
@@ -39,7 +49,9 @@ def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = No
     return node.hold(bits.reshape(array.shape), attribute)
 
 
-def view(source: Tensor, index_map: IndexMap, locations: tuple[ir.Location, ...] = ()) -> Tensor:
+def view(
+    source: TensorNode, index_map: IndexMap, locations: tuple[ir.Location, ...] = ()
+) -> TensorNode:
     """The tensor whose element i is source[index_map(i)]. `locations` are of views it replaces."""
     shape = index_map.shape
     if 0 in shape:
@@ -63,11 +75,11 @@ def view(source: Tensor, index_map: IndexMap, locations: tuple[ir.Location, ...]
     return source
 
 
-def reshape(source: Tensor, shape: Sequence[int]) -> Tensor:
+def reshape(source: TensorNode, shape: Sequence[int]) -> TensorNode:
     return view(source, IndexMap.reshape(source.shape, shape))
 
 
-def window(source: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tensor:
+def window(source: TensorNode, starts: Sequence[int], shape: Sequence[int]) -> TensorNode:
     return view(source, IndexMap.slice(shape, starts, [1] * len(shape)))
 
 
@@ -78,7 +90,7 @@ def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
     return composed if is_tractable(composed.results) else None
 
 
-def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[Tensor, IndexMap] | None:
+def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[TensorNode, IndexMap] | None:
     coordinate = index_map.results[concat.axis]
     count = len(concat.pieces)
     first, last = (bisect_right(concat.starts, end, 1, count) - 1 for end in coordinate.bounds)

@@ -20,7 +20,7 @@ from .nodes import (
     Elementwise,
     Extract,
     Literal,
-    Loop,
+    LoopIndex,
     Node,
     Opaque,
     OpaqueResult,
@@ -28,8 +28,8 @@ from .nodes import (
     Read,
     Reduced,
     Reduction,
-    Scalar,
-    Tensor,
+    ScalarNode,
+    TensorNode,
     View,
     postorder,
     scalars_in,
@@ -37,7 +37,7 @@ from .nodes import (
 
 
 class Writer:
-    def __init__(self, results: Sequence[Tensor], effects: Sequence[Opaque]) -> None:
+    def __init__(self, results: Sequence[TensorNode], effects: Sequence[Opaque]) -> None:
         self._results = results
         live = list(postorder([*results, *effects]))
         uses = Counter([*results, *(used for node in live for used in node.inputs)])
@@ -56,14 +56,14 @@ class Writer:
         work = [node for node in live if _is_work(node)]
         self._order = list(postorder([*sorted(work, key=lambda node: node.serial), *results]))
         self._written: dict[Node, Any] = {}
-        self._outs: dict[tuple[ir.Type, Scalar | None], ir.Value] = {}
+        self._outs: dict[tuple[ir.Type, ScalarNode | None], ir.Value] = {}
 
     def replace_body(self, function: ir.OpView) -> None:
         block = body_of(function)
         *old, terminator = block
         with ir.InsertionPoint(terminator):
             for node in self._order:
-                if not (isinstance(node, Scalar) or node in self.flattened or _is_splat(node)):
+                if not (isinstance(node, ScalarNode) or node in self.flattened or _is_splat(node)):
                     self._value(node)
             results = [self._value(result) for result in self._results]
         for position, result in enumerate(results):
@@ -113,7 +113,7 @@ class Writer:
             op.attributes[REORDERABLE] = ir.UnitAttr.get()
         return op
 
-    def _pieces(self, concat: Concat) -> list[Tensor]:
+    def _pieces(self, concat: Concat) -> list[TensorNode]:
         pieces, pending = [], list(reversed(concat.pieces))
         while pending:
             piece = pending.pop()
@@ -123,7 +123,7 @@ class Writer:
                 pieces.append(piece)
         return pieces
 
-    def _init(self, init: Tensor) -> ir.Value:
+    def _init(self, init: TensorNode) -> ir.Value:
         if isinstance(init.uniform, Literal):
             return self._out(_type_of(init), init.uniform)
         return self._value(init)
@@ -143,7 +143,7 @@ class Writer:
     def _generic(
         self,
         outs: Sequence[ir.Value],
-        yielded: Sequence[Scalar],
+        yielded: Sequence[ScalarNode],
         reduction: Reduction | None = None,
     ) -> ir.OpView:
         rank, reduced = outs[0].type.rank, reduction.reduced if reduction else ()
@@ -171,7 +171,7 @@ class Writer:
         )
         block = add_block(op, [operand.type.element_type for operand in (*inputs, *outs)])
         arguments = list(block.arguments)
-        values: dict[Scalar, ir.Value] = dict(zip(reads, arguments, strict=False))
+        values: dict[ScalarNode, ir.Value] = dict(zip(reads, arguments, strict=False))
         if reduction:
             accumulators = [each.accumulator for each in reduction.recurrences]
             values.update(zip(accumulators, arguments[len(inputs) :], strict=True))
@@ -182,11 +182,11 @@ class Writer:
             create("linalg.yield", [values[scalar] for scalar in yielded])
         return op
 
-    def _scalar(self, scalar: Scalar, values: dict[Scalar, ir.Value]) -> ir.Value:
+    def _scalar(self, scalar: ScalarNode, values: dict[ScalarNode, ir.Value]) -> ir.Value:
         match scalar:
             case Literal():
                 return create("arith.constant", [], [scalar.type], value=scalar.value).result
-            case Loop():
+            case LoopIndex():
                 return create("linalg.index", [], [scalar.type], dim=scalar.dim.position).result
             case Extract():
                 operands = [self._value(scalar.tensor), *(values[i] for i in scalar.indices)]
@@ -198,14 +198,14 @@ class Writer:
 
 
 def _is_splat(node: Node) -> bool:
-    return isinstance(node, Tensor) and node.uniform is not None
+    return isinstance(node, TensorNode) and node.uniform is not None
 
 
 def _is_work(node: Node) -> bool:
     return isinstance(node, Concat | Elementwise | Reduction | Opaque) and not _is_splat(node)
 
 
-def _type_of(tensor: Tensor) -> ir.RankedTensorType:
+def _type_of(tensor: TensorNode) -> ir.RankedTensorType:
     return tensor_type(tensor.shape, tensor.element)
 
 

@@ -61,7 +61,7 @@ def test_a_chain_of_views(check):
     check("%x: <4x6x5>", body, [x], expected, ops="view")
 
 
-def test_a_chain_too_tangled_for_one_map(normalize):
+def test_a_chain_too_complex_for_one_map(normalize):
     x = expected = counting(7, 11)
     lines = ["%e = tensor.empty() : <11x7>"]
     for n in range(40):

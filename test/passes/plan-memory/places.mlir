@@ -17,7 +17,7 @@ func.func @main(%x: tensor<100xf32>) -> tensor<100xf16> {
 
 // -----
 
-// Every other temporary lodges in the result.
+// Every other temporary reuses the result.
 // CHECK-LABEL: ongrain.temp_bytes = 400 :
 // CHECK: buffers = {{\[}}["input", 0, 400], ["arena", 0, 400]]
 // CHECK: buffers = {{\[}}["arena", 0, 400], ["output", 0, 400]]

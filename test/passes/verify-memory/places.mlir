@@ -230,7 +230,7 @@ func.func @call_in_place(%x: !t {ongrain.donated})
 !t = tensor<64xf32>
 !h = tensor<64xf16>
 #l = #layout.memory<[64], [1], 0>
-func.func @lodger_too_large(%x: !t) -> (!h) attributes {ongrain.temp_bytes = 256} {
+func.func @too_large_to_reuse_a_result(%x: !t) -> (!h) attributes {ongrain.temp_bytes = 256} {
   // expected-error @below {{a temporary would write outside the elements of output 0}}
   %0 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 256]],
     callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#l]
@@ -246,7 +246,7 @@ func.func @lodger_too_large(%x: !t) -> (!h) attributes {ongrain.temp_bytes = 256
 !t = tensor<64xf32>
 #l = #layout.memory<[64], [1], 0>
 #gaps = #layout.memory<[64], [2], 0>
-func.func @lodger_in_gaps(%x: !t) -> (!t) attributes {ongrain.temp_bytes = 256} {
+func.func @reuses_a_result_with_gaps(%x: !t) -> (!t) attributes {ongrain.temp_bytes = 256} {
   // expected-error @below {{a temporary would write outside the elements of output 0}}
   %0 = "layout.call"(%x) {buffers = [["input", 0, 256], ["output", 0, 256]],
     callee = "f", has_effects = 0, unsigned = [], operand_layouts = [#l], layouts = [#l]

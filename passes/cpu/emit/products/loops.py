@@ -33,7 +33,7 @@ from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
 from .micro_kernel import lanes_at, multiply
 from .prefetch import prefetch_lines, prefetch_next_block, prefetch_next_rows
-from .ranges import Place, Span, where
+from .ranges import LoopRange, Place, where
 
 _EPILOGUE_VECTORS = 2
 _STEPS_AHEAD = 16
@@ -143,7 +143,7 @@ class _Emitter:
 
     def emit(self, task: Sequence[Index]) -> None:
         blocking = self._blocking
-        whole = Span(self._function, Index.of(0), self._dims[Axis.DEPTH].extent)
+        whole = LoopRange(self._function, Index.of(0), self._dims[Axis.DEPTH].extent)
         batches, rows, columns = (
             whole.part(number * size, size, dim.extent)
             for number, size, dim in zip(task, blocking.task, self._dims, strict=False)

@@ -16,7 +16,7 @@ from ...schedule.matrices import UNROLLED
 from ..function import Values
 from ..lanes import Lanes
 from ..shuffles import element_of, length_of, pick, splat
-from .ranges import Place, Span
+from .ranges import LoopRange, Place
 
 _UNROLL = 4
 
@@ -24,7 +24,7 @@ _UNROLL = 4
 def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
     """Evaluates terms at every point of a small box."""
     function = place[0].function
-    box = [function.lane(span.length) for span in place]
+    box = [function.lane(each.length) for each in place]
     point = {d: s.start + Index.of(x) for d, s, x in zip(dims, place, box, strict=True)}
     return Lanes(function, point, box, given)
 
@@ -45,9 +45,9 @@ def multiply(
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
     unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], depth.end or 0, _UNROLL)
 
-    def steps(span: Span, sums: Values) -> Values:
-        each_turn((batch, rows, columns, span))
-        for step in span.unrolled(1):
+    def steps(along: LoopRange, sums: Values) -> Values:
+        each_turn((batch, rows, columns, along))
+        for step in along.unrolled(1):
             rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
             rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]
             before, sums = iter(sums), []
@@ -65,12 +65,15 @@ def multiply(
 
 
 def _nest(
-    span: Span, sizes: Sequence[int], body: Callable[[Span, Values], Values], sums: Values
+    along: LoopRange,
+    sizes: Sequence[int],
+    body: Callable[[LoopRange, Values], Values],
+    sums: Values,
 ) -> Values:
     """A loop for each size, the last one outermost."""
     if not sizes:
-        return body(span, sums)
-    return span.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
+        return body(along, sums)
+    return along.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
 
 
 def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:

@@ -63,7 +63,7 @@ def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, alon
 
 def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
     """The same column of it, and its first step. Tasks follow one another down the rows."""
-    _, row, column, step = (span.start for span in place)
+    _, row, column, step = (each.start for each in place)
     (width, depth), (_, height, task) = blocking.block, blocking.task
     across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
     number = step // depth * across + column % task // width + 1  # Among the task's blocks.

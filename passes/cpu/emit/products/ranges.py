@@ -18,7 +18,7 @@ from ..function import KernelFunction, Values
 
 
 @dataclass(frozen=True)
-class Span:
+class LoopRange:
     """So many places from a start. Its generators yield inside the code that they create."""
 
     function: KernelFunction
@@ -28,16 +28,16 @@ class Span:
     """Where it stops short, if it does in the last block."""
 
     @property
-    def first(self) -> Span:
-        return Span(self.function, self.start, 1)
+    def first(self) -> LoopRange:
+        return LoopRange(self.function, self.start, 1)
 
-    def part(self, start: Index, length: int, end: int | None) -> Span:
+    def part(self, start: Index, length: int, end: int | None) -> LoopRange:
         if end is not None and start.is_constant:
             length = min(length, end - start.constant)
         is_cut = end is not None and start.bounds[1] + length > end
-        return Span(self.function, start, length, end if is_cut else None)
+        return LoopRange(self.function, start, length, end if is_cut else None)
 
-    def blocks(self, size: int) -> Iterator[Span]:
+    def blocks(self, size: int) -> Iterator[LoopRange]:
         """One loop. The last block may be short."""
         if size >= self.length:
             yield self
@@ -50,35 +50,39 @@ class Span:
             yield self.part(start, size, end)
             create("scf.yield")
 
-    def parts(self, size: int) -> Iterator[Span]:
+    def parts(self, size: int) -> Iterator[LoopRange]:
         """A loop over those of exactly this size, and then the rest."""
         if self.end is None and size >= self.length:
             yield self
             return
         if self.length >= size:
             with self._loop(self.length // size, size) as (start, _):
-                yield Span(self.function, start, size)
+                yield LoopRange(self.function, start, size)
                 create("scf.yield")
         if self.end is None:
             if rest := self.length % size:
-                yield Span(self.function, self.start + (self.length - rest), rest)
+                yield LoopRange(self.function, self.start + (self.length - rest), rest)
         elif rest := self.end % size:
             assert self.length % size == 0, "a block holds whole parts"
             with where(self.function, self.start + (self.length - self.end)):
-                yield Span(self.function, Index.of(self.end - rest), rest)
+                yield LoopRange(self.function, Index.of(self.end - rest), rest)
 
-    def unrolled(self, size: int) -> list[Span]:
+    def unrolled(self, size: int) -> list[LoopRange]:
         """As `parts`, with no loop. It must not stop short."""
         starts = range(0, self.length, size)
-        return [Span(self.function, self.start + n, min(size, self.length - n)) for n in starts]
+        return [
+            LoopRange(self.function, self.start + n, min(size, self.length - n)) for n in starts
+        ]
 
-    def fold(self, size: int, body: Callable[[Span, Values], Values], values: Values) -> Values:
-        """A loop that carries values, over parts whose size divides the span."""
+    def fold(
+        self, size: int, body: Callable[[LoopRange, Values], Values], values: Values
+    ) -> Values:
+        """A loop that carries values, over parts whose size divides the range."""
         if size == self.length:
-            return body(Span(self.function, self.start, size), values)
+            return body(LoopRange(self.function, self.start, size), values)
         with self._loop(self.length // size, size, carried=values) as (start, op):
             carried = list(op.regions[0].blocks[0].arguments)[1:]
-            create("scf.yield", body(Span(self.function, start, size), carried))
+            create("scf.yield", body(LoopRange(self.function, start, size), carried))
         return list(op.results)
 
     @contextmanager
@@ -95,8 +99,8 @@ class Span:
             yield self.start + self.function.variable(block.arguments[0], most) * size, op
 
 
-Place = Sequence[Span]
-"""A span of each dimension: batch, row, column and depth."""
+Place = Sequence[LoopRange]
+"""A range of each dimension: batch, row, column and depth."""
 
 
 @contextmanager

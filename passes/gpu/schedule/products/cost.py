@@ -18,9 +18,9 @@ from .....dialects.support.elements import element_bytes
 from .....dialects.targets import (
     BANK_BYTES,
     ON_GRAIN,
-    PROCESSOR_REGISTERS,
     PRODUCT_SHARED_BYTES,
     SHARED_BYTES,
+    SM_REGISTERS,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
@@ -51,7 +51,7 @@ _PER_TRANSFER = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductTiling(Tiling):
+class GpuProductTiling(Tiling):
     form: Contraction
     """With each kind of dimension in the order in which it is flattened, slowest first."""
     multiplications: tuple[Multiplication, ...]
@@ -74,7 +74,7 @@ _Loads = Mapping[_Operand, float]
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class BlockPlan:
     """What one block does with a tile of some shape, apart from waiting for memory."""
 
     shape: Box
@@ -82,7 +82,7 @@ class Block:
     threads: int
     slots: int
     resident: int
-    """How many fit on a processor."""
+    """How many fit on an SM."""
     step_seconds: float
     last_seconds: float
 
@@ -121,7 +121,7 @@ class ProductModel:
         self._numbers = range(len(self._operands))
         self._is_copied = not any(operand.arithmetic for pair in self._operands for operand in pair)
         self._sum_bytes = sum(max(4, element_bytes(x.sum_type)) for x in self.multiplications)
-        self._memory_sides: dict[Block, tuple[float, float]] = {}
+        self._memory_sides: dict[BlockPlan, tuple[float, float]] = {}
 
     def _operand(self, side: int, term: Term) -> _Operand:
         terms = postorder([term])
@@ -133,7 +133,7 @@ class ProductModel:
         """How many tiles there are along each kind of dimension."""
         return Box(*map(ceil, map(truediv, self.extents, shape)))
 
-    def block(self, shape: Box) -> Block | None:
+    def block(self, shape: Box) -> BlockPlan | None:
         """None if it does not fit."""
         slots, shared = self._pipeline(shape, self.counts(shape).depth)
         converted = prod(shape.sums) * max(access.element_bytes for access in self._around)
@@ -145,20 +145,20 @@ class ProductModel:
             return None
         resident = min(
             self.target.shared_bytes // max(shared, converted),
-            PROCESSOR_REGISTERS // (threads * registers),
+            SM_REGISTERS // (threads * registers),
         )
         step = sum(self._step_seconds(n, shape, threads, loads) for n in self._numbers)
         last = self._last_seconds(shape, tile, threads)
-        return Block(shape, tile, threads, slots, resident, step, last)
+        return BlockPlan(shape, tile, threads, slots, resident, step, last)
 
-    def least_seconds(self, block: Block, parts: int) -> float:
+    def least_seconds(self, block: BlockPlan, parts: int) -> float:
         """A bound on `price`, for a fraction of the work: as if memory cost nothing."""
         return self._seconds(block, parts, traffic=0)
 
-    def price(self, block: Block, parts: int) -> ProductTiling:
+    def price(self, block: BlockPlan, parts: int) -> GpuProductTiling:
         """With the depth split into that many parts."""
         traffic, efficiency_gap = self._memory_side(block)
-        return ProductTiling(
+        return GpuProductTiling(
             block.tile,
             block.threads,
             seconds=self._seconds(block, parts, traffic) * penalty(efficiency_gap),
@@ -170,7 +170,7 @@ class ProductModel:
             slots=block.slots,
         )
 
-    def _memory_side(self, block: Block) -> tuple[float, float]:
+    def _memory_side(self, block: BlockPlan) -> tuple[float, float]:
         """The traffic and the efficiency gap. DRAM sees all of a block's K, the cache a step's."""
         if block not in self._memory_sides:
             tile, traffic = block.tile, self.memory.traffic
@@ -179,26 +179,26 @@ class ProductModel:
             self._memory_sides[block] = mean, self._efficiency_gap(tile, swept)
         return self._memory_sides[block]
 
-    def _seconds(self, block: Block, parts: int, traffic: float) -> float:
-        target, processors = self.target, self.target.processors * self.share
+    def _seconds(self, block: BlockPlan, parts: int, traffic: float) -> float:
+        target, sms = self.target, self.target.compute_units * self.share
         counts, sums = self.counts(block.shape), prod(block.shape.sums)
         blocks, steps = prod(counts.sums) * parts, ceil(counts.depth / parts)
         # The blocks of its neighbours fill what its last turn leaves idle.
-        turns = ceil(blocks / processors) if self.share == 1 else max(1, blocks / processors)
+        turns = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
         together, waves = min(block.resident, turns), ceil(turns / block.resident)
         # Each scheduler needs a warp, and more than one unless each has many sums to work on.
         warps = together * block.threads / WARP_SIZE
         stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(sums / block.threads)
         stalls *= max(1, _SCHEDULERS / warps)
         working = turns * (steps * block.step_seconds + block.last_seconds) * stalls
-        # While a block stores its results, only its neighbours keep the processor busy.
+        # While a block stores its results, only its neighbours keep the SM busy.
         stored = sums * sum(access.element_bytes for access in self._around)
-        working += turns * stored * target.processors / target.bytes_per_second / together**2
+        working += turns * stored * target.compute_units / target.bytes_per_second / together**2
         steps_ahead = max(1, block.slots - 1) if self._is_copied else 1
         waits = 1 + 0.6 * steps * len(self._numbers) / steps_ahead
         return _overlapped(
             working * self.share,
-            traffic / target.bytes_per_second / min(1, 1.5 * blocks / processors),
+            traffic / target.bytes_per_second / min(1, 1.5 * blocks / sms),
             waves * waits * target.latency_seconds * self.share,
         )
 
@@ -255,7 +255,7 @@ class ProductModel:
             issued = products * WARP_SIZE / prod(instruction.shape)
             read = sum(own) * threads // WARP_SIZE
             rate = self.target.tensor_products_per_second * 2 / instruction.operand_bytes
-            tensor_seconds = products * self.target.processors / rate
+            tensor_seconds = products * self.target.compute_units / rate
         else:
             issued, tensor_seconds = products * max(1, instruction.operand_bytes / 4), 0.0
             # Lanes that read the same words are served together.
@@ -267,7 +267,7 @@ class ProductModel:
             guards = sum(len(load.guards) for load in operand.loads) / max(1, len(operand.loads))
             issued += elements * operand.arithmetic + copies * (2 + guards)
             shared += max(elements * operand.size, copies * BANK_BYTES)
-        # A processor moves as many bytes of shared memory in a cycle as it has lanes.
+        # An SM moves as many bytes of shared memory in a cycle as it has lanes.
         return _overlapped(tensor_seconds, self._seconds_of(issued), self._seconds_of(shared))
 
     def _last_seconds(self, shape: Box, tile: Tile, threads: int) -> float:
@@ -275,8 +275,8 @@ class ProductModel:
         return self._seconds_of(prod(shape.sums) * each + threads * _ADDRESSING)
 
     def _seconds_of(self, instructions: float) -> float:
-        """On one processor."""
-        return instructions * self.target.processors / self.target.instructions_per_second
+        """On one SM."""
+        return instructions * self.target.compute_units / self.target.instructions_per_second
 
     def _efficiency_gap(self, tile: Tile, swept: Tile) -> float:
         moved = sum(self.memory.moved(access, tile) for access in self.memory.accesses)

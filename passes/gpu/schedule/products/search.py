@@ -22,7 +22,7 @@ from ....kernel_ir.stage import Stage, memory_order, size_of
 from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import ScheduledStage
 from ..tile_search import RUNNERS_UP
-from .cost import Block, ProductModel, ProductTiling, spread
+from .cost import BlockPlan, GpuProductTiling, ProductModel, spread
 from .flattening import multiplication_of
 
 _SMALLEST = (4, 8), (8, 3)
@@ -67,10 +67,10 @@ def product_schedule(
 
 
 def _fastest(
-    model: ProductModel, blocks: Sequence[Block], parts: int, most: int, limit: float = inf
-) -> list[ProductTiling]:
+    model: ProductModel, blocks: Sequence[BlockPlan], parts: int, most: int, limit: float = inf
+) -> list[GpuProductTiling]:
     """The first few. Those whose bound is past the last of them, or the limit, are not priced."""
-    found: list[tuple[float, int, ProductTiling]] = []
+    found: list[tuple[float, int, GpuProductTiling]] = []
     for bound, n in sorted((model.least_seconds(b, parts), n) for n, b in enumerate(blocks)):
         if bound > limit:
             break
@@ -82,10 +82,10 @@ def _fastest(
 
 
 def _best_split(
-    model: ProductModel, blocks: Sequence[Block], seconds: float
+    model: ProductModel, blocks: Sequence[BlockPlan], seconds: float
 ) -> tuple[int, int] | None:
     """The number of parts and the depth of a step, if a split takes less time than that."""
-    suited: dict[int, list[Block]] = {}
+    suited: dict[int, list[BlockPlan]] = {}
     for block in blocks:
         for parts in _parts(model, block.shape):
             suited.setdefault(parts, []).append(block)
@@ -162,7 +162,7 @@ def _sizes(least: int, most: int, extent: int) -> list[int]:
 
 
 def _parts(model: ProductModel, shape: Box) -> list[int]:
-    """The depth is split only so far as to give each processor a few blocks."""
+    """The depth is split only so far as to give each SM a few blocks."""
     counts = model.counts(shape)
     blocks, steps, parts = prod(counts.sums), counts.depth, [1]
     wanted = 4 * FULL_GRID * model.share / blocks if blocks < FULL_GRID * model.share else 1

@@ -1,4 +1,4 @@
-"""Temporaries that lodge in a result before it is written."""
+"""Temporaries that reuse a result's buffer before it is written."""
 
 import numpy as np
 import pytest

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from ongrain import RunError
 from ongrain.benchmarks import calls
 from ongrain.compiler import program as program_module
-from ongrain.compiler.runtime import shortcut
+from ongrain.compiler.runtime import fast_path
 from ongrain.compiler.runtime.device_array import DeviceArray
 
 from . import programs
@@ -88,7 +88,7 @@ def test_other_forms_and_kinds_go_the_long_way(place):
 
 @pytest.mark.parametrize("many", [1, 100])
 def test_every_overlap_of_out_and_an_argument_is_seen(monkeypatch, bindings, many):
-    monkeypatch.setattr(shortcut, "_MANY", many)
+    monkeypatch.setattr(fast_path, "_MANY", many)
     move, memory = programs.move("cpu", spec("x"), spec("y", ROTATED)), np.empty(800, np.uint8)
     out = np.ndarray(A.shape, A.dtype, memory, 256, [4 * stride for stride in ROTATED])
     move(A, out=out)

@@ -24,7 +24,7 @@ _Axes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class RelayConstants(Pass):
+class RelayoutConstants(Pass):
     """Transposes the constant operands of products, so that they are read in whole vectors."""
 
     name = "relay-constants"
@@ -32,7 +32,7 @@ class RelayConstants(Pass):
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)
         require_normal_form(function)
-        relaid: dict[tuple[ir.Value, _Axes], ir.Value] = {}
+        transposed: dict[tuple[ir.Value, _Axes], ir.Value] = {}
         for op in list(filter(is_reduction, body_of(function))):
             loops = loops_of(op)
             for position, (operand, index_map) in enumerate(loops.inputs):
@@ -41,10 +41,10 @@ class RelayConstants(Pass):
                     continue
                 order = _best_order(operand, index_map, loops.rank)
                 if order != tuple(sorted(order)):
-                    if (operand, order) not in relaid:
-                        relaid[operand, order] = _transposed(source, order)
-                    op.operands[position] = relaid[operand, order]
-        for constant in dict.fromkeys(constant for constant, _ in relaid):
+                    if (operand, order) not in transposed:
+                        transposed[operand, order] = _transposed(source, order)
+                    op.operands[position] = transposed[operand, order]
+        for constant in dict.fromkeys(constant for constant, _ in transposed):
             if not is_used(constant):
                 constant.owner.erase()
 

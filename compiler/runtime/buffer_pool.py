@@ -32,7 +32,7 @@ class _Terms(weakref.ref[Any]):
     memory: Any
 
 
-class Recycler:
+class BufferPool:
     """Makes arrays for one result of one program."""
 
     gpu: int | None = None
@@ -50,7 +50,7 @@ class Recycler:
         return lease
 
 
-class HostRecycler(Recycler):
+class HostBufferPool(BufferPool):
     def __init__(self, spec: TensorSpec) -> None:
         super().__init__(spec)
         self._steps = steps_of(spec.strides, spec.dtype)
@@ -70,7 +70,7 @@ class HostRecycler(Recycler):
         return self._lend(self._lease_type.from_address(memory[1]), memory)
 
 
-class DeviceRecycler(Recycler):
+class DeviceBufferPool(BufferPool):
     """Its arrays are all ordered on the default stream, so a spare can be used at once."""
 
     def __init__(self, spec: TensorSpec, device: Device) -> None:

@@ -1,4 +1,4 @@
-"""A short way through a call whose arrays are like those of an earlier one.
+"""A fast path through a call whose arrays are like those of an earlier one.
 
 Checking arguments in full takes microseconds each, which is more than a small program runs for. But
 once a call has needed no copy, nor will any other whose arrays have the same forms: the same class,
@@ -21,9 +21,9 @@ import numpy as np
 
 from ..executable import Executable
 from .addresses import picker
+from .buffer_pool import BufferPool
 from .call import Call
 from .driver import DEFAULT_STREAM
-from .recycling import Recycler
 from .view import span_bytes
 
 Start = Callable[[list[int], object, int], None]
@@ -34,13 +34,13 @@ _MANY = 48
 """From so many arrays on, NumPy is faster than Python's own lists."""
 
 
-class Shortcut:
+class FastPath:
     def __init__(
         self,
         executable: Executable,
         call: Call,
         alignment: int,
-        recyclers: Sequence[Recycler],
+        pools: Sequence[BufferPool],
         start: Start,
     ) -> None:
         """The call must have used all its arrays where they lie, and they must be of its kind."""
@@ -70,8 +70,8 @@ class Shortcut:
         """Addresses that have passed. An allocator soon goes round the same few."""
 
         self._homes = [
-            executable.donations.get(position, call.kind.maker(recycler))
-            for position, recycler in enumerate(() if call.outs else recyclers)
+            executable.donations.get(position, call.kind.maker(pool))
+            for position, pool in enumerate(() if call.outs else pools)
         ]
         """For each result, the position of the argument that it is, or what makes a new array."""
         self._donors = picker([*executable.donations.values()])
