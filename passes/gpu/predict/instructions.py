@@ -54,7 +54,7 @@ def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
         case _:
             return False
     registers = traffic.indexing.places(traffic.layout(test))
-    return all(traffic.needs.known(test, register) is not None for register in registers)
+    return all(traffic.demanded.known(test, register) is not None for register in registers)
 
 
 def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
