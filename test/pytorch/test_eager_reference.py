@@ -101,6 +101,9 @@ def test_what_is_not_finite_spreads_no_further_than_in_eager_mode():
         ],
         "softmax": lambda x: torch._softmax_backward_data(with_infinity(x), x + 1, -1, x.dtype),
         "margin": lambda x: F.multi_margin_loss(torch.where(x > 9, nan, x)[0, 0], torch.arange(4)),
+        "bins": lambda x: torch.ops.aten._adaptive_avg_pool2d_backward(
+            with_infinity(x[..., :3, :2]), x
+        ),
         "one window": lambda x: F.adaptive_max_pool3d(torch.where(x > 9, nan, x), 1, True),
     }
     check(table, numbered(1, 1, 4, 5))
@@ -118,6 +121,22 @@ def test_gradients():
         "wide output padding": lambda x: F.conv_transpose2d(x, x, output_padding=2, dilation=3),
     }
     check_gradients(table, numbered(1, 1, 3, 4))
+
+
+def test_a_number_is_rounded_to_16_bits_where_that_matters():
+    table = {
+        "remainders": lambda x: [x % 0.1, x.fmod(0.1), 1000.1 % x, x % x[0].double().sqrt()],
+        "power": lambda x: [1.0001**x, x**3.0001],
+        "not rounded": lambda x: torch.ops.aten.threshold_backward(x, x, 0.09997),
+    }
+    check(table, torch.tensor([0.1, 1, 2049, -300], dtype=torch.half))
+
+
+def test_a_decomposition_that_overflows_falls_back():
+    x = numbered(3) / 7
+    with pytest.warns(UserWarning, match="round"):
+        found = torch.compile(lambda: x.round(decimals=25), backend="ongrain")()
+    assert torch.equal(found, x.round(decimals=25))
 
 
 def test_evenly_spaced_integers():

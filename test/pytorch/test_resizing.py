@@ -10,8 +10,8 @@ import ongrain
 
 torch = pytest.importorskip("torch")
 
+from ongrain.compiler.frontends.pytorch.aten.resizing import RESIZES  # noqa: E402
 from ongrain.compiler.frontends.pytorch.aten.table import DECOMPOSITIONS  # noqa: E402
-from ongrain.compiler.frontends.pytorch.eager_kernels import RESIZES  # noqa: E402
 
 from .tables import check, check_gradients, numbered  # noqa: E402
 

@@ -13,15 +13,10 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._dynamo.convert_frame import compile_lock
 
-aten = torch.ops.aten
+from .aten.losses import multi_margin, multilabel_margin
+from .aten.resizing import RESIZES
 
-RESIZES = {
-    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
-    **{f"upsample_{name}d": "linear" for name in ("linear1", "bilinear2", "trilinear3")},
-    "upsample_bicubic2d": "cubic",
-}
-"""The ops of `interpolate`, with their modes."""
+aten = torch.ops.aten
 
 _EARLY = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
 
@@ -48,43 +43,10 @@ def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any)
     return op(image, sizes, *aligns_corners, *scales or ())
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
-    return (Tensor.clone, Tensor.mean, Tensor.sum)[reduction](losses)
-
-
-def _multi_margin(
-    scores: Tensor,
-    target: Tensor,
-    power: int = 1,
-    margin: float = 1,
-    weights: Tensor | None = None,
-    reduction: int = 1,
-) -> Tensor:
-    """Only a positive shortfall counts, so not one that is NaN."""
-    rows, right = torch.atleast_2d(scores), target.reshape(-1, 1)
-    shortfalls = margin - rows.gather(1, right) + rows
-    counts = (shortfalls > 0) & (torch.arange(rows.shape[1], device=rows.device) != right)
-    terms = shortfalls**power if weights is None else shortfalls**power * weights.view(-1)[right]
-    return _reduced(torch.where(counts, terms, 0).mean(1).reshape(target.shape), reduction)
-
-
-def _multilabel_margin(scores: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
-    """A row's labels end at its first negative one."""
-    rows, labels = torch.atleast_2d(scores, target)
-    is_label = (labels < 0).cumsum(1) == 0
-    classes = torch.arange(rows.shape[1], device=rows.device)
-    is_right = ((labels[..., None] == classes) & is_label[..., None]).any(1)
-    shortfalls = 1 - rows.gather(1, labels * is_label)[..., None] + rows[:, None]
-    counts = (shortfalls > 0) & is_label[..., None] & ~is_right[:, None]
-    losses = torch.where(counts, shortfalls, 0).sum((1, 2)) / rows.shape[1]
-    marks = is_right.to(scores.dtype).reshape(target.shape)
-    return _reduced(losses.reshape(scores.shape[:-1]), reduction), marks
-
-
 _KERNELS: dict[Any, Callable[..., Any] | None] = {
     aten.dropout.default: _dropout,
-    aten.multi_margin_loss.default: _multi_margin,
-    aten.multilabel_margin_loss_forward.default: _multilabel_margin,
+    aten.multi_margin_loss.default: multi_margin,
+    aten.multilabel_margin_loss_forward.default: multilabel_margin,
     aten.polygamma_.default: lambda tensor, order: tensor.copy_(tensor.polygamma(order)),
     aten.unsafe_split.Tensor: partial(_unsafe_split, aten.split.Tensor),
     aten.unsafe_split_with_sizes.default: partial(_unsafe_split, aten.split_with_sizes.default),

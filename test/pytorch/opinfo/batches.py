@@ -7,7 +7,7 @@ shares one piece of the graph, and the graph runs once for each member.
 import traceback
 import warnings
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,15 +101,16 @@ def families_of(cases, edges):
 
 
 def batches_of(families):
-    batch = []
-    for family in families:
-        if family.is_solitary:
-            yield [family]
-        elif len(batch := [*batch, family]) == FAMILIES_IN_A_GRAPH:
+    for _, alike in groupby(families, lambda family: family.members[0].mode):
+        batch = []
+        for family in alike:
+            if family.is_solitary:
+                yield [family]
+            elif len(batch := [*batch, family]) == FAMILIES_IN_A_GRAPH:
+                yield batch
+                batch = []
+        if batch:
             yield batch
-            batch = []
-    if batch:
-        yield batch
 
 
 def judge(batch, traces=False, guard=lambda function, *args: function(*args)):

@@ -1,7 +1,7 @@
 """PyTorch's OpInfo samples, each in several modes.
 
-A mode is a dtype and any of "backward", "strided" and "inplace", joined by plus signs. A case is
-one sample in one mode, and has a name such as "float32+strided addmm 3".
+A mode is a dtype and any of "backward", "strided", "inplace" and "inference", joined by plus
+signs. A case is one sample in one mode, and has a name such as "float32+strided addmm 3".
 """
 
 import random

@@ -7,6 +7,7 @@ MODES = (
     "float32+inplace+strided",
     "float16+strided",
     "bool",
+    "bfloat16+inference",
     "uint8+inplace",
     "bfloat16+backward",
 )

@@ -45,7 +45,7 @@ def observe(function, cases, context=nullcontext):
     """`function` takes all the cases' tensors, and returns a list with each case's results."""
     inputs = [case.inputs() for case in cases]
     torch.default_generator.manual_seed(0)
-    with context():
+    with context(), torch.inference_mode("inference" in cases[0].mode):
         results = function(*(tensor for tensors in inputs for tensor in tensors))
     outcomes = [Outcome(*pair) for pair in zip(inputs, map(tree_leaves, results), strict=True)]
     ends = [result for outcome in outcomes for result in outcome.results if _is_tracked(result)]

@@ -241,18 +241,47 @@ def _whole_steps(start: Any, end: Any, count: int, **options: Any) -> Any:
     return inductor_prims.fma(steps, step, torch.where(is_early, first, last)).to(like.dtype)
 
 
-def _compare_promoted(name: str, left: Any, right: Any) -> torch.Tensor:
-    """Eager rounds a number to a 16-bit tensor's type first; PyTorch's decomposition does not."""
-    dtype = torch.result_type(left, right)
-    if not isinstance(right, torch.Tensor):
-        right = torch.scalar_tensor(right, dtype=dtype, device=left.device)
-    return getattr(prims, name)(*torch.broadcast_tensors(left.to(dtype), right.to(dtype)))
+def _with_rounded_operands(primitive: Any, *operands: Any) -> torch.Tensor:
+    """Eager rounds a number to a 16-bit tensor's type first; PyTorch's decompositions do not.
+
+    That makes all the difference to a comparison, a remainder or a power.
+    """
+    dtype = torch.result_type(*operands)
+    device = next(each.device for each in operands if torch.is_tensor(each))
+    tensors = [
+        each.to(dtype)
+        if torch.is_tensor(each)
+        else torch.scalar_tensor(each, dtype=dtype, device=device)
+        for each in operands
+    ]
+    return primitive(*torch.broadcast_tensors(*tensors))
 
 
-for _name in _COMPARISONS:
+for _name in *_COMPARISONS, "fmod", "remainder":
     decomposition(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(
-        partial(_compare_promoted, _name)
+        partial(_with_rounded_operands, getattr(prims, _name))
     )
+decomposition(aten.remainder.Scalar_Tensor)(partial(_with_rounded_operands, prims.remainder))
+
+
+@decomposition(aten.pow.Scalar, aten.pow.Tensor_Scalar)
+def _power_with_number(base: Any, exponent: Any) -> Any:
+    tensor, number = (base, exponent) if torch.is_tensor(base) else (exponent, base)
+    is_exact = abs(number) <= 64 and number % 0.5 == 0  # These have quicker forms.
+    if tensor.dtype not in (torch.half, torch.bfloat16) or is_exact:
+        return NotImplemented
+    return _with_rounded_operands(prims.pow, base, exponent)
+
+
+def _with_exact_bound(op: Any, grad: torch.Tensor, tensor: torch.Tensor, bound: Any = None) -> Any:
+    """These gradients, on a CPU, do not round the number that they compare with."""
+    if not (bound and tensor.is_cpu and tensor.dtype in (torch.half, torch.bfloat16)):
+        return NotImplemented
+    return op(grad.float(), tensor.float(), bound).to(grad.dtype)
+
+
+for _op in aten.logit_backward, aten.threshold_backward:
+    decomposition(_op)(partial(_with_exact_bound, _op))
 
 
 @rule(aten._assert_async, aten._assert_async.msg)

@@ -182,16 +182,15 @@ for _rank in 2, 3:
         decomposition(getattr(aten, _name.format(_rank)))(partial(_function, _rank))
 
 
-def _bins(extent: int, count: int, like: torch.Tensor) -> torch.Tensor:
-    """[count, extent]: each element's weight in the mean of each of an adaptive pool's bins."""
-    bins = torch.arange(count, device=like.device).unsqueeze(1)
-    starts, stops = bins * extent // count, ((bins + 1) * extent + count - 1) // count
-    places = torch.arange(extent, device=like.device)
-    is_in_bin = (places >= starts) & (places < stops)
-    return is_in_bin.to(like.dtype) / (stops - starts).to(like.dtype)
-
-
 @decomposition(aten._adaptive_avg_pool2d_backward)
 def _adaptive_pool_backward(grad: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-    rows, columns = (_bins(image.shape[axis], grad.shape[axis], grad) for axis in (-2, -1))
-    return rows.t() @ grad @ columns
+    """By selection: a product with zeros and ones would spread an infinity over the whole image."""
+    total = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    for extent in image.shape[-2:]:  # Each turn spreads the rows, and transposes.
+        count = total.shape[-2]
+        bins = torch.arange(count, device=grad.device).unsqueeze(1)
+        starts, stops = bins * extent // count, ((bins + 1) * extent + count - 1) // count
+        places = torch.arange(extent, device=grad.device)
+        shares = (total / (stops - starts)).mT.unsqueeze(-1)
+        total = torch.where((places >= starts) & (places < stops), shares, 0).sum(-2)
+    return total.to(grad.dtype)

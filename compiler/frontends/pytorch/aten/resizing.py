@@ -17,8 +17,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..eager_kernels import RESIZES
 from .table import aten, decomposition, prims
+
+RESIZES = {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **{f"upsample_{name}d": "linear" for name in ("linear1", "bilinear2", "trilinear3")},
+    "upsample_bicubic2d": "cubic",
+}
+"""The ops of `interpolate`, with their modes."""
 
 _CUBIC = -0.75
 """The slope of the cubic kernel at a distance of one pixel."""

@@ -42,7 +42,7 @@ def lower(call: Call) -> Lowered | Unsupported:
         return _lower(call)
     except Unsupported as refusal:
         return refusal.with_traceback(None)
-    except (RuntimeError, ValueError, AssertionError) as failure:
+    except (RuntimeError, ValueError, AssertionError, OverflowError) as failure:
         return Unsupported(f"PyTorch cannot decompose it: {gist(failure)}")
 
 

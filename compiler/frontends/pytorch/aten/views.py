@@ -21,6 +21,7 @@ from .table import Op, aten, decomposition, prims, rule
 
 @rule(aten.view, aten._unsafe_view, aten.reshape, aten._reshape_alias, aten.alias, aten.detach)
 @rule(aten.squeeze, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze, aten.contiguous)
+@rule(aten.detach_)  # torch.tensor calls it.
 @rule(
     prims.copy_strided,
     prims.view_of,
