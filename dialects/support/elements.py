@@ -59,6 +59,16 @@ def is_narrow(element: ir.Type) -> bool:
     return str(element) in NARROW_DTYPES
 
 
+def integer(width: int) -> ir.Type:
+    return ir.IntegerType.get_signless(width)
+
+
+def integer_attribute(element: ir.Type, number: int) -> ir.Attribute:
+    """A number that does not fit wraps around."""
+    half = 1 << (63 if isinstance(element, ir.IndexType) else element.width - 1)
+    return ir.IntegerAttr.get(element, (number + half) % (2 * half) - half)
+
+
 def float_attribute(element: ir.Type, number: float) -> ir.Attribute:
     """In a type without infinities, the largest number stands for one, as a maximum's start."""
     if isinf(number) and not np.isinf(np.array(number).astype(dtype := dtype_of(element))):

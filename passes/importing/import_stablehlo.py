@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...dialects.support.constants import constant_array, create_constant
-from ...dialects.support.elements import is_narrow
+from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.entry import REORDERABLE
-from ...dialects.support.mlir import ir
+from ...dialects.support.mlir import ir, stablehlo
 from ...dialects.support.ops import body_of, shape_of
 from ..support.base import Pass
 from ..support.signature import is_unsigned, signless
@@ -21,18 +21,32 @@ from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.control import CONTROL_FLOW
 from .stablehlo.convolution import expand_convolution
 from .stablehlo.einsum import expand_einsum
-from .stablehlo.indexed import expand_dynamic_pad, expand_gather, expand_scatter, expand_sort
+from .stablehlo.indexed import (
+    expand_dynamic_pad,
+    expand_gather,
+    expand_scatter,
+    expand_sort,
+    saturated,
+)
 from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
 from .stablehlo.norms import (
     expand_batch_norm_grad,
     expand_batch_norm_inference,
     expand_batch_norm_training,
 )
-from .stablehlo.ops import array, broadcast, build, convert, is_boolean, saturated, splat
 from .stablehlo.scans import expand_running_totals
 from .stablehlo.selection import expand_select_and_scatter
 from .stablehlo.tuples import expand_tuple_element
 from .stablehlo.windows import expand_reduce_window
+from .tensors import (
+    array,
+    broadcast,
+    convert,
+    dot,
+    full,
+    is_boolean,
+    reshape,
+)
 
 
 @dataclass(frozen=True)
@@ -78,16 +92,16 @@ def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
 
 def _dimension_size(op: ir.OpView) -> Sequence[ir.Value]:
     size = shape_of(op.operands[0])[op.attributes["dimension"].value]
-    return [splat(size, (), op.result.type.element_type)]
+    return [full(size, (), op.result.type.element_type)]
 
 
 def _reshape(op: ir.OpView) -> Sequence[ir.Value]:
     """The sizes that data gives must be those of the result's type."""
-    return [build("reshape", op.operands[:1], shape_of(op.result))]
+    return [reshape(op.operands[0], shape_of(op.result))]
 
 
 def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
-    return [splat(0, (), op.result.type.element_type)]
+    return [full(0, (), op.result.type.element_type)]
 
 
 def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -96,11 +110,11 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
         del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
     if is_boolean(op.result):  # It is true wherever any of the products is.
-        counted = [
-            convert(convert(x, result), ir.IntegerType.get_signless(32)) for x in op.operands
-        ]
-        numbers = op.attributes["dot_dimension_numbers"]
-        counts = build("dot_general", counted, shape_of(op.result), dot_dimension_numbers=numbers)
+        left, right = (convert(convert(x, result), integer(32)) for x in op.operands)
+        axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
+        batched = axes.lhs_batching_dimensions, axes.rhs_batching_dimensions
+        summed = axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions
+        counts = dot(left, right, batched, summed, integer(32))
         return [convert(counts, result)]
     for position, operand in enumerate(list(op.operands)):
         element = operand.type.element_type
@@ -114,7 +128,7 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
 def _prepare_index_select(op: ir.OpView) -> None:
     """Upstream reads unsigned indices as signed."""
     if is_unsigned(op.operands[1].type):
-        op.operands[1] = convert(saturated(op.operands[1]), ir.IntegerType.get_signless(64))
+        op.operands[1] = convert(saturated(op.operands[1]), integer(64))
 
 
 def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -126,7 +140,7 @@ def _prepare_reduce(op: ir.OpView) -> Sequence[ir.Value] | None:
         return [broadcast(start, shape_of(op.results[0])) for start in list(op.operands)[count:]]
     if not len(op.attributes["dimensions"]):
         for position in range(count):
-            op.operands[position] = build("reshape", [op.operands[position]], (*shape, 1))
+            op.operands[position] = reshape(op.operands[position], (*shape, 1))
         op.attributes["dimensions"] = array([len(shape)])
     op.attributes[REORDERABLE] = ir.UnitAttr.get()  # Upstream copies it to the generic.
     return None

@@ -71,6 +71,15 @@ def known_array(value: ir.Value) -> Array | None:
     return constant_array(op) if is_constant else None
 
 
+def scalar_constant(value: ir.Value) -> float | None:
+    """The number in a tensor of rank 0, if it is a constant."""
+    op = defining_op(value)
+    while op is not None and name_of(op) in ("stablehlo.broadcast_in_dim", "stablehlo.reshape"):
+        op = defining_op(op.operands[0])
+    is_known = op is not None and name_of(op) == "stablehlo.constant"
+    return constant_array(op).item() if is_known else None
+
+
 def concat(op: ir.OpView, axis: int) -> Sequence[ir.Value]:
     """Upstream would lower a concat to branches or to slices, which hide what it is."""
     return [create("tensor.concat", op.operands, [op.result.type], dim=axis).result]

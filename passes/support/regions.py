@@ -1,9 +1,45 @@
-"""Repeating a region's ops elsewhere, and passing scalars where tensors are expected."""
+"""Filling regions, repeating their ops elsewhere, and passing scalars in place of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import create, defining_op, nested_ops, tensor_type, terminator_of
+from ...dialects.support.ops import (
+    add_block,
+    body_of,
+    create,
+    defining_op,
+    nested_ops,
+    tensor_type,
+    terminator_of,
+)
+
+Body = Callable[..., Sequence[ir.Value]]
+"""From a block's arguments to what it yields."""
+Region: TypeAlias = Body | ir.Block
+
+
+def add_region(
+    op: ir.OpView, types: Sequence[ir.Type], body: Region, terminator: str, region: int = 0
+) -> None:
+    """A block is moved there, and gets the arguments that it lacks."""
+    if isinstance(body, ir.Block):
+        for kind in types[len(body.arguments) :]:
+            body.add_argument(kind, op.location)
+        body.append_to(op.regions[region])
+    else:
+        with ir.InsertionPoint(block := add_block(op, types, region)):
+            create(terminator, body(*block.arguments))
+
+
+@contextmanager
+def drafted(body: Body, terminator: str) -> Iterator[tuple[ir.Block, list[ir.Value]]]:
+    """A block and what it yields, to learn their types. It is erased unless it is moved."""
+    holder = create("scf.execute_region", regions=1)
+    add_region(holder, [], body, terminator)
+    yield body_of(holder), list(terminator_of(body_of(holder)).operands)
+    holder.erase()
 
 
 def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:

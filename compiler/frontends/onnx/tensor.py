@@ -1,4 +1,4 @@
-"""Tensors that behave as NumPy's do, and write StableHLO at the current insertion point.
+"""Tensors that behave as NumPy's do, over the builder of StableHLO.
 
 ONNX defines its ops in NumPy's terms, so a rule reads much like its op's definition:
 `exp(x - x.max(axes))`. Shapes are static. Operands that do not fit raise an error.
@@ -12,16 +12,16 @@ from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ....dialects.algebra.index_map import Shape
-from ....dialects.support.constants import Array, dense_attribute
+from ....dialects.support.constants import Array
 from ....dialects.support.elements import dtype_of, element_type
-from ....dialects.support.mlir import ir, stablehlo
-from ....dialects.support.ops import add_block, create, shape_of, tensor_type
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import defining_op, shape_of
 from ....errors import CompileError
-from ....passes.importing.stablehlo.ops import array, broadcast, convert
+from ....passes.importing import tensors
+from ....passes.support import regions
 
 DType = np.dtype[Any]
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
@@ -33,9 +33,7 @@ def _operator(name: str, swap: bool = False) -> Callable[[Tensor, Operand], Tens
 
 def _comparison(direction: str) -> Callable[[Tensor, Operand], Tensor]:
     def compare(a: Tensor, b: Operand) -> Tensor:
-        attribute = stablehlo.ComparisonDirectionAttr.get(direction)
-        operands = _aligned([a, b])
-        return emit("compare", operands, operands[0].shape, BOOL, comparison_direction=attribute)
+        return built(tensors.compare(direction, *values_of(_aligned([a, b]))))
 
     return compare
 
@@ -88,7 +86,7 @@ class Tensor:
         return axis % (self.rank + added)
 
     def astype(self, dtype: Any) -> Tensor:
-        return Tensor(convert(self.value, element_type(np.dtype(dtype))))
+        return Tensor(tensors.convert(self.value, element_type(np.dtype(dtype))))
 
     def widened(self) -> Tensor:
         """In f32 if it is of narrower floats."""
@@ -100,7 +98,7 @@ class Tensor:
         known = tuple(self.size // max(rest, 1) if extent == -1 else extent for extent in shape)
         if shape.count(-1) > 1 or min(known, default=0) < 0 or prod(known) != self.size:
             raise CompileError(f"cannot reshape {self.shape} to {shape}")
-        return self if known == self.shape else emit("reshape", [self], known)
+        return Tensor(tensors.reshape(self.value, known))
 
     def with_axis(self, axis: int, *extents: int) -> Tensor:
         """Reshapes one dimension into several, or into none."""
@@ -115,10 +113,7 @@ class Tensor:
         return self.reshape(*self.shape, *[1] * (rank - axis - self.rank))
 
     def transpose(self, *order: int) -> Tensor:
-        if order == tuple(range(self.rank)):
-            return self
-        shape = [self.shape[axis] for axis in order]
-        return emit("transpose", [self], shape, permutation=array(order))
+        return built(tensors.transpose(self.value, order))
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         order = list(range(self.rank))
@@ -128,27 +123,17 @@ class Tensor:
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
         if tuple(shape) == self.shape:
             return self
-        if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
+        if tensors.common_shape([self.shape, tuple(shape)]) != tuple(shape):
             raise CompileError(f"cannot broadcast {self.shape} to {tuple(shape)}")
-        return Tensor(broadcast(self.value, shape, range(len(shape) - self.rank, len(shape))))
+        return Tensor(tensors.expand(self.value, shape))
 
     def flip(self, *axes: int) -> Tensor:
-        return emit("reverse", [self], self.shape, dimensions=array(axes))
+        return built(tensors.reverse(self.value, axes))
 
     def slice(self, axis: int, kept: range) -> Tensor:
         if kept.step < 0:
             return self.slice(axis, kept[::-1]).flip(axis)
-        if kept == range(self.shape[axis]):
-            return self
-        ranges = [kept if at == axis else range(extent) for at, extent in enumerate(self.shape)]
-        return emit(
-            "slice",
-            [self],
-            list(map(len, ranges)),
-            start_indices=array(each[0] if each else 0 for each in ranges),
-            limit_indices=array(each[-1] + 1 if each else 0 for each in ranges),
-            strides=array(each.step if len(each) > 1 else 1 for each in ranges),
-        )
+        return built(tensors.narrow(self.value, axis, kept))
 
     def at(self, axis: int, position: int) -> Tensor:
         return self.slice(axis, range(position, position + 1)).with_axis(axis)
@@ -162,14 +147,8 @@ class Tensor:
     def pad(self, fill: Operand, low: Sequence[int], high: Sequence[int]) -> Tensor:
         if not any([*low, *high]):
             return self
-        return emit(
-            "pad",
-            [self, as_tensor(fill, self.dtype).reshape()],
-            [sum(parts) for parts in zip(low, self.shape, high, strict=True)],
-            edge_padding_low=array(low),
-            edge_padding_high=array(high),
-            interior_padding=array([0] * self.rank),
-        )
+        padding = [(before, after, 0) for before, after in zip(low, high, strict=True)]
+        return built(tensors.pad(self.value, as_tensor(fill, self.dtype).reshape().value, padding))
 
     def reduce(self, name: str, axes: Iterable[int]) -> Tensor:
         """By a binary op of StableHLO. The axes are kept, with an extent of 1."""
@@ -198,65 +177,38 @@ def is_float(dtype: DType) -> bool:
 
 def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value."""
-    if dtype == BOOL:
-        return False, True
-    if not is_float(dtype):
-        bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        return bounds.min, bounds.max
-    return -np.inf, np.inf
+    element = element_type(dtype)
+    return tensors.extreme(element, largest=False), tensors.extreme(element, largest=True)
 
 
 def identity(name: str, dtype: DType) -> Any:
-    least, greatest = limits(dtype)
-    return {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}[name]
+    return tensors.neutral(name, element_type(dtype))
 
 
-def emit(
-    name: str,
-    operands: Sequence[Tensor],
-    shape: Sequence[int],
-    dtype: DType | None = None,
-    **attributes: Any,
-) -> Tensor:
-    """An op of StableHLO, or of CHLO. By default its elements are as the last operand's."""
-    if min(shape, default=0) < 0:
-        raise CompileError(f"its result would have the shape {tuple(shape)}")
-    element = operands[-1].value.type.element_type if dtype is None else element_type(dtype)
-    name = name if "." in name else f"stablehlo.{name}"
-    op = create(name, values_of(operands), [tensor_type(shape, element)], **attributes)
-    op.verify()
-    return Tensor(op.result)
+def built(value: ir.Value) -> Tensor:
+    """An op is verified as soon as it is built, so that an error names its node."""
+    if op := defining_op(value):
+        op.verify()
+    return Tensor(value)
 
 
-def emit_with_bodies(
-    name: str,
-    operands: Sequence[Tensor],
-    results: Sequence[tuple[Sequence[int], DType]],
-    parameters: Sequence[tuple[Sequence[int], DType]],
-    *bodies: Body,
-    **attributes: Any,
-) -> list[Tensor]:
-    """An op with a region for each body. Results and parameters are shapes with their dtypes."""
-    types = [tensor_type(shape, element_type(dtype)) for shape, dtype in (*results, *parameters)]
-    result_types, parameter_types = types[: len(results)], types[len(results) :]
-    op = create(f"stablehlo.{name}", values_of(operands), result_types, len(bodies), **attributes)
-    for region, body in enumerate(bodies):
-        block = add_block(op, parameter_types, region)
-        with ir.InsertionPoint(block):
-            create("stablehlo.return", values_of(body(*map(Tensor, block.arguments))))
-    op.verify()
-    return list(map(Tensor, op.results))
+def all_built(results: Sequence[ir.Value]) -> list[Tensor]:
+    """The results of one op."""
+    return [built(results[0]), *map(Tensor, results[1:])]
 
 
-def values_of(tensors: Iterable[Tensor]) -> list[ir.Value]:
-    return [tensor.value for tensor in tensors]
+def on_values(body: Body) -> regions.Body:
+    return lambda *values: values_of(body(*map(Tensor, values)))
+
+
+def values_of(operands: Iterable[Tensor]) -> list[ir.Value]:
+    return [operand.value for operand in operands]
 
 
 def constant(data: Any, dtype: Any = None) -> Tensor:
     with np.errstate(over="ignore"):
         data = np.asarray(data, dtype)
-    value = dense_attribute(data, element_type(data.dtype))
-    return emit("constant", [], data.shape, data.dtype, value=value)
+    return Tensor(tensors.constant(data, element_type(data.dtype)))
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
@@ -267,7 +219,7 @@ def as_tensor(operand: Operand, dtype: DType) -> Tensor:
 
 
 def iota(shape: Sequence[int], axis: int, dtype: DType = INDEX) -> Tensor:
-    return emit("iota", [], shape, dtype, iota_dimension=axis)
+    return built(tensors.iota(shape, axis, element_type(dtype)))
 
 
 def _aligned(operands: Sequence[Operand], shape: Shape = ()) -> list[Tensor]:
@@ -275,15 +227,14 @@ def _aligned(operands: Sequence[Operand], shape: Shape = ()) -> list[Tensor]:
     dtypes = list(dict.fromkeys(each.dtype for each in operands if isinstance(each, Tensor)))
     if len(dtypes) > 1:
         raise CompileError(f"its operands are of {dtypes[0]} and of {dtypes[1]}")
-    tensors = [as_tensor(operand, dtypes[0]) for operand in operands]
-    shape = np.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
-    return [tensor.broadcast_to(shape) for tensor in tensors]
+    given = [as_tensor(operand, dtypes[0]) for operand in operands]
+    shape = tensors.common_shape([shape, *(each.shape for each in given)])
+    return [each.broadcast_to(shape) for each in given]
 
 
 def apply(name: str, *operands: Operand) -> Tensor:
     """An elementwise op."""
-    tensors = _aligned(operands)
-    return emit(name, tensors, tensors[0].shape)
+    return built(tensors.apply(name, *values_of(_aligned(operands))))
 
 
 def chain(name: str, operands: Iterable[Tensor]) -> Tensor:
@@ -292,8 +243,8 @@ def chain(name: str, operands: Iterable[Tensor]) -> Tensor:
 
 def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
     choices = _aligned([yes, no], condition.shape)
-    shape = choices[0].shape
-    return emit("select", [condition.broadcast_to(shape), *choices], shape)
+    operands = [condition.broadcast_to(choices[0].shape), *choices]
+    return built(tensors.apply("select", *values_of(operands)))
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
@@ -301,12 +252,7 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
 
 
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    pieces = [piece for piece in pieces if piece.size] or pieces
-    if len(pieces) == 1:
-        return pieces[0]
-    shape = list(pieces[0].shape)
-    shape[axis] = sum(piece.shape[axis] for piece in pieces)
-    return emit("concatenate", pieces, shape, dimension=axis)
+    return built(tensors.concatenate(values_of(pieces), axis))
 
 
 def stack(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -322,14 +268,6 @@ def fold(
     reduced = sorted({first.axis(axis) for axis in axes})
     if not reduced:
         return list(operands)
-    shape = [extent for axis, extent in enumerate(first.shape) if axis not in reduced]
-    results = emit_with_bodies(
-        "reduce",
-        [*operands, *(constant(start, x.dtype) for start, x in zip(starts, operands, strict=True))],
-        [(shape, x.dtype) for x in operands],
-        [((), x.dtype) for x in operands] * 2,
-        body,
-        dimensions=array(reduced),
-    )
+    results = all_built(tensors.reduce(values_of(operands), starts, reduced, on_values(body)))
     kept = [1 if axis in reduced else extent for axis, extent in enumerate(first.shape)]
     return [result.reshape(*kept) for result in results]

@@ -19,6 +19,8 @@ from ....dialects.support.ops import add_block, create, shape_of, tensor_type
 from ....dialects.targets import DEFAULT_TARGET, Target
 from ...analysis.graph import UPDATE
 from ...arithmetic.scalar import Scalar
+from ...support.generics import empty, generic
+from ...support.regions import drafted
 
 Tensors = Sequence[ir.Value]
 Terms = Sequence[Scalar]
@@ -77,16 +79,8 @@ def digits(index: Scalar, extents: Sequence[int]) -> list[Scalar]:
 
 
 def pointwise(shape: Shape, body: Callable[[Point], Terms]) -> list[ir.Value]:
-    scratch = create("scf.execute_region", regions=1)  # The generic's types are not known yet.
-    with ir.InsertionPoint(block := add_block(scratch)):
-        results = body(_loops(len(shape)))
-        create("linalg.yield", [term.value for term in results])
-    generic = _generic([_empty(shape, term.element) for term in results])
-    for term in results:
-        block.add_argument(term.element, generic.location)
-    block.append_to(generic.regions[0])
-    scratch.erase()
-    return list(generic.results)
+    with drafted(lambda: _values(body(_loops(len(shape)))), "linalg.yield") as (block, results):
+        return list(generic([], [], [empty(shape, x.type) for x in results], block).results)
 
 
 def fold(
@@ -96,13 +90,13 @@ def fold(
     body: Callable[[Point, Scalar, Terms], Terms],
 ) -> list[ir.Value]:
     """At each point, what `body(point, step, so_far)` makes of the `first` values, step by step."""
-    generic = _generic(pointwise(shape, first), [_empty((steps,), ir.IndexType.get())])
-    block = add_block(generic, [operand.type.element_type for operand in generic.operands])
-    with ir.InsertionPoint(block):
+
+    def trip(_: ir.Value, *so_far: ir.Value) -> list[ir.Value]:
         *point, step = _loops(len(shape) + 1)
-        results = body(point, step, list(map(Scalar, block.arguments[1:])))
-        create("linalg.yield", [term.value for term in results])
-    return list(generic.results)
+        return _values(body(point, step, list(map(Scalar, so_far))))
+
+    outs, counter = pointwise(shape, first), empty((steps,), ir.IndexType.get())
+    return list(generic([counter], [range(len(shape), len(shape) + 1)], outs, trip, 1).results)
 
 
 def reduction(
@@ -114,21 +108,22 @@ def reduction(
 ) -> list[ir.Value]:
     """Unlike a fold, it takes its `count` elements in any order, so threads can share them."""
     elements = pointwise((*shape, count), lambda point: element(point[:-1], point[-1]))
-    generic = _generic(pointwise(shape, lambda _: identity()), elements)
-    generic.attributes[REORDERABLE] = ir.UnitAttr.get()
-    block = add_block(generic, [operand.type.element_type for operand in generic.operands])
-    with ir.InsertionPoint(block):
-        terms = list(map(Scalar, block.arguments))
-        results = combine(terms[len(elements) :], terms[: len(elements)])
-        create("linalg.yield", [term.value for term in results])
-    return list(generic.results)
+
+    def body(*scalars: ir.Value) -> list[ir.Value]:
+        terms = list(map(Scalar, scalars))
+        return _values(combine(terms[len(elements) :], terms[: len(elements)]))
+
+    outs = pointwise(shape, lambda _: identity())
+    op = generic(elements, [range(len(shape) + 1)] * len(elements), outs, body, 1)
+    op.attributes[REORDERABLE] = ir.UnitAttr.get()
+    return list(op.results)
 
 
 def padded(tensor: ir.Value, shape: Shape, corner: Sequence[int] = ()) -> ir.Value:
     """The tensor in a larger one, the rest of which is not to be used."""
     if shape == shape_of(tensor):
         return tensor
-    return placed(tensor, _empty(shape, tensor.type.element_type), corner)
+    return placed(tensor, empty(shape, tensor.type.element_type), corner)
 
 
 def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.Value:
@@ -184,22 +179,5 @@ def _loops(count: int) -> list[Scalar]:
     return [Scalar(create("linalg.index", [], [index], dim=loop).result) for loop in range(count)]
 
 
-def _empty(shape: Shape, element: ir.Type) -> ir.Value:
-    return create("tensor.empty", [], [tensor_type(shape, element)]).result
-
-
-def _generic(outs: Tensors, inputs: Tensors = ()) -> ir.OpView:
-    """With inputs, it has one more loop, which reduces. They are indexed by the last loops."""
-    rank = outs[0].type.rank
-    kinds = ["parallel"] * rank + ["reduction"] * bool(inputs)
-    dims = [ir.AffineDimExpr.get(loop) for loop in range(len(kinds))]
-    results = [dims[-tensor.type.rank :] for tensor in inputs] + [dims[:rank]] * len(outs)
-    return create(
-        "linalg.generic",
-        [*inputs, *outs],
-        [out.type for out in outs],
-        regions=1,
-        indexing_maps=[ir.AffineMapAttr.get(ir.AffineMap.get(len(dims), 0, r)) for r in results],
-        iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
-        operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(inputs), len(outs)]),
-    )
+def _values(terms: Terms) -> list[ir.Value]:
+    return [term.value for term in terms]

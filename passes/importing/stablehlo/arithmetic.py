@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create, name_of, nested_ops, shape_of
+from ....dialects.support.ops import create, name_of, nested_ops
 from ...support.regions import boxed, unboxed
 from ...support.signature import is_unsigned, signless
-from .ops import build, convert, is_boolean, splat
+from ..tensors import apply, convert, is_boolean, like
 
 
 def correct_arithmetic(module: ir.Module) -> None:
@@ -21,7 +21,7 @@ def correct_arithmetic(module: ir.Module) -> None:
 
 def _logical(name: str, left: ir.Value, right: ir.Value) -> ir.Value | None:
     """Upstream would add booleans modulo 2."""
-    return _apply(name, left, right) if is_boolean(left) else None
+    return apply(name, left, right) if is_boolean(left) else None
 
 
 def _power(base: ir.Value, exponent: ir.Value) -> ir.Value | None:
@@ -31,10 +31,10 @@ def _power(base: ir.Value, exponent: ir.Value) -> ir.Value | None:
         return None
     if not is_unsigned(element):
         return _signed_power(base, exponent)
-    one = splat(1, shape_of(base), element)
-    root = _signed_power(base, _apply("shift_right_logical", exponent, one))
-    rest = _signed_power(base, _apply("and", exponent, one))
-    return _apply("multiply", _apply("multiply", root, root), rest)
+    one = like(1, base)
+    root = _signed_power(base, apply("shift_right_logical", exponent, one))
+    rest = _signed_power(base, apply("and", exponent, one))
+    return apply("multiply", apply("multiply", root, root), rest)
 
 
 def _signed_power(base: ir.Value, exponent: ir.Value) -> ir.Value:
@@ -44,10 +44,6 @@ def _signed_power(base: ir.Value, exponent: ir.Value) -> ir.Value:
         operands = [unboxed(operand, bits.element_type) for operand in operands]
     power = create("math.ipowi", operands, [operands[0].type]).result
     return convert(boxed(power), base.type.element_type)
-
-
-def _apply(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    return build(name, [left, right], shape_of(left))
 
 
 _CORRECTIONS: dict[str, Callable[..., ir.Value | None]] = {

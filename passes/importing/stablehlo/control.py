@@ -14,8 +14,7 @@ from ....dialects.support.ops import (
 from ...arithmetic.scalar import Scalar
 from ...support.regions import inline
 from ..indexed.building import at, number, repeat
-from ..rewriting import Rule
-from .ops import scalar_constant
+from ..rewriting import Rule, scalar_constant
 
 
 def _while(op: ir.OpView) -> Sequence[ir.Value]:

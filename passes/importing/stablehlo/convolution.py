@@ -21,7 +21,6 @@ from ....dialects.support.elements import is_narrow
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import shape_of
 from ...arithmetic.scalar import Scalar, integer
-from ...support.signature import signless
 from ..indexed.building import (
     Point,
     Terms,
@@ -32,8 +31,19 @@ from ..indexed.building import (
     pointwise,
     reduction,
 )
-from .ops import array, build, convert, splat
-from .windows import Padding, coordinates_in, indexed_view, pad, window_numbers, window_padding
+from ..tensors import (
+    Padding,
+    convert,
+    dot,
+    full,
+    indexed_view,
+    pad,
+    reshape,
+    reverse,
+    transpose,
+    without_sign,
+)
+from .windows import coordinates_in, window_numbers, window_padding
 
 _FEWEST_PRODUCTS = 16
 """For each tap and output place. With fewer, the holes cost less than interleaving the phases."""
@@ -77,7 +87,7 @@ class _Axis:
 def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     shape = shape_of(op.result)
     if 0 in shape:
-        return [splat(0, shape, op.result.type.element_type)]
+        return [full(0, shape, op.result.type.element_type)]
     return [_Convolution(op).expand()]
 
 
@@ -98,7 +108,7 @@ class _Convolution:
 
         along = dict(zip(numbers.input_spatial_dimensions, self.axes, strict=True))
         padding = [along[n].padding if n in along else (0, 0, 0) for n in range(self.rank + 2)]
-        self.padded = pad(tensor, splat(0, (), tensor.type.element_type), padding)
+        self.padded = pad(tensor, 0, padding)
         self.kernel = self._reversed(kernel)
 
     def expand(self) -> ir.Value:
@@ -112,8 +122,8 @@ class _Convolution:
             dims[position], starts[position] = [2 + n, 2 + rank + n], self.axes[n].start
         shape, groups = shape_of(sums), [dims[position] for position in sorted(dims)]
         order = [dim % len(shape) for group in groups for dim in group]
-        ordered = build("transpose", [sums], [shape[d] for d in order], permutation=array(order))
-        whole = build("reshape", [ordered], [prod(shape[d] for d in group) for group in groups])
+        ordered = transpose(sums, order)
+        whole = reshape(ordered, [prod(shape[d] for d in group) for group in groups])
         wanted = coordinates_in(result := shape_of(self.op.result))
         if shape_of(whole) == result:
             return whole
@@ -141,9 +151,7 @@ class _Convolution:
         dims = [
             d for d, on in zip(self.numbers.kernel_spatial_dimensions, flags, strict=False) if on
         ]
-        if not dims:
-            return kernel
-        return build("reverse", [kernel], shape_of(kernel), dimensions=array(dims))
+        return reverse(kernel, dims)
 
     def _sums(self, parts: list[_Axis]) -> ir.Value:
         """Of these phases along the first axes, and of all along the others."""
@@ -152,21 +160,13 @@ class _Convolution:
         pieces = [self._sums([*parts, part]) for part in self.axes[len(parts)].parts()]
         if len(pieces) == 1:
             return pieces[0]
-        element = signless(pieces[0].type).element_type
-        pieces = [convert(piece, element) for piece in pieces]
+        pieces = list(map(without_sign, pieces))
         return convert(concatenated(pieces, 2 + self.rank + len(parts)), self.element)
 
     def _product(self, axes: Sequence[_Axis]) -> ir.Value:
         windows, filters, rank = self._windows(axes), self._filters(axes), self.rank
-        contraction = stablehlo.DotDimensionNumbers.get(
-            lhs_batching_dimensions=[0],
-            rhs_batching_dimensions=[0],
-            lhs_contracting_dimensions=list(range(2 + rank, 3 + 2 * rank)),
-            rhs_contracting_dimensions=list(range(1, 2 + rank)),
-        )
-        shape = (*shape_of(windows)[: 2 + rank], *shape_of(filters)[2 + rank :])
-        operands, element = [windows, filters], self.element
-        return build("dot_general", operands, shape, element, dot_dimension_numbers=contraction)
+        summed = range(2 + rank, 3 + 2 * rank), range(1, 2 + rank)
+        return dot(windows, filters, ([0], [0]), summed, self.element)
 
     def _windows(self, axes: Sequence[_Axis]) -> ir.Value:
         """[group, batch, output..., tap..., feature]"""
@@ -217,7 +217,7 @@ class _Convolution:
         takers = _integers(np.ravel_multi_index(tuple(-1 - np.indices(taps)), periods, mode="wrap"))
         weights = self._filters([replace(axis, period=1, phases=range(1)) for axis in self.axes])
         shape = (self.groups, *taps, self.features, self.filters)
-        weights = build("reshape", [convert(weights, self.element)], shape)
+        weights = reshape(convert(weights, self.element), shape)
 
         def bounds(point: Point, place: Scalar) -> Terms:
             *window, feature = digits(place, (*taps, self.features))

@@ -6,10 +6,8 @@ function that is its op's body, so select-entry keeps those until specialize-sha
 
 from collections.abc import Callable, Sequence
 
-from ....dialects.support.constants import dense_attribute
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import (
-    add_block,
     body_of,
     create,
     name_of,
@@ -17,10 +15,10 @@ from ....dialects.support.ops import (
     tensor_type,
     types_of,
 )
-from ...support.regions import inline
+from ...support.regions import add_region, inline
 from ...support.signature import is_dynamic
 from ..rewriting import known_array, refuse
-from .ops import array, leading_part
+from ..tensors import array, edges_attribute, leading_part
 
 _WINDOW = "window_dimensions", "window_strides", "base_dilations", "window_dilations"
 
@@ -54,8 +52,7 @@ def _with_body(op: ir.OpView, call: ir.OpView) -> Sequence[ir.Value]:
     while owner.parent is not None:
         owner = owner.parent
     body = body_of(ir.SymbolTable(owner)[bodies_of(call)[0]])
-    with ir.InsertionPoint(block := add_block(op, types_of(body.arguments))):
-        create("stablehlo.return", inline(body, list(block.arguments)))
+    add_region(op, types_of(body.arguments), lambda *x: inline(body, x), "stablehlo.return")
     return list(op.results)
 
 
@@ -66,7 +63,7 @@ def _reduce_window(call: ir.OpView) -> Sequence[ir.Value] | None:
         return None
     *lists, edges = amounts
     window = {name: array(each.tolist()) for name, each in zip(_WINDOW, lists, strict=True)}
-    window["padding"] = dense_attribute(edges.astype("i8"), ir.IntegerType.get_signless(64))
+    window["padding"] = edges_attribute(edges)
     op = create("stablehlo.reduce_window", operands[:count], types_of(call.results), 1, **window)
     return _with_body(op, call)
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from ....dialects.algebra.index_map import IndexMap
 from ....dialects.support.diagnostics import error_at
-from ....dialects.support.mlir import ir, stablehlo
+from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
 from ..rewriting import refuse
-from .ops import build
-from .windows import indexed_view
+from ..tensors import dot, element_of, indexed_view
 
 
 def expand_einsum(op: ir.OpView) -> Sequence[ir.Value]:
@@ -25,8 +24,6 @@ def expand_einsum(op: ir.OpView) -> Sequence[ir.Value]:
         raise error_at(op, "the letters do not fit the shapes", "give each letter one size")
     box = tuple(extents.values())
     point = dict(zip(extents, IndexMap.identity(box).results, strict=True))
-    operands = [indexed_view(x, box, [point[c] for c in term]) for term, x in tensors[:2]]
-    batch, summed = list(range(len(kept))), list(range(len(kept), len(box)))
-    numbers = stablehlo.DotDimensionNumbers.get(batch, batch, summed, summed)
-    shape, element = shape_of(op.result), op.result.type.element_type
-    return [build("dot_general", operands, shape, element, dot_dimension_numbers=numbers)]
+    left, right = (indexed_view(x, box, [point[c] for c in term]) for term, x in tensors[:2])
+    batch, summed = range(len(kept)), range(len(kept), len(box))
+    return [dot(left, right, [batch] * 2, [summed] * 2, element_of(op.result))]

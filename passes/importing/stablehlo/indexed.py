@@ -7,12 +7,12 @@ from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ...arithmetic.scalar import Scalar, integer
 from ...support.regions import boxed, inline, only_op
-from ...support.signature import is_unsigned, signless
+from ...support.signature import is_unsigned
 from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
 from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
 from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
-from .ops import build, convert, saturated
+from ..tensors import apply, convert, element_of, like, reshape, without_sign
 
 # For floats, signed integers, unsigned ones and booleans.
 _ASSOCIATIVE = {
@@ -25,12 +25,12 @@ _ASSOCIATIVE = {
 
 
 def without_signs(tensors: Tensors) -> list[ir.Value]:
-    return [convert(tensor, signless(tensor.type).element_type) for tensor in tensors]
+    return list(map(without_sign, tensors))
 
 
 def as_results(tensors: Tensors, op: ir.OpView) -> list[ir.Value]:
     """The inverse of `without_signs`, for what replaces an op."""
-    return [convert(x, like.type.element_type) for x, like in zip(tensors, op.results, strict=True)]
+    return [convert(x, element_of(old)) for x, old in zip(tensors, op.results, strict=True)]
 
 
 def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
@@ -38,7 +38,7 @@ def as_function(block: ir.Block) -> Callable[[Terms], Terms]:
 
     def call(terms: Terms) -> Terms:
         pairs = zip(terms, block.arguments, strict=True)
-        arguments = [convert(boxed(x.value), like.type.element_type) for x, like in pairs]
+        arguments = [convert(boxed(x.value), model.type.element_type) for x, model in pairs]
         return each_at(without_signs(inline(block, arguments)), ())
 
     return call
@@ -116,6 +116,13 @@ def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
     return as_results(pointwise(shape_of(op.result), element), op)
 
 
+def saturated(starts: ir.Value) -> ir.Value:
+    """Starts are read as signed 64-bit numbers, and the largest ui64s must not become negative."""
+    if not (is_unsigned(starts.type) and element_of(starts).width == 64):
+        return starts
+    return apply("minimum", starts, like((1 << 63) - 1, starts))
+
+
 def _as_starts(indices: ir.Value) -> ir.Value:
     return convert(saturated(indices), integer(64)) if is_unsigned(indices.type) else indices
 
@@ -139,10 +146,10 @@ def expand_scatter(op: ir.OpView) -> Sequence[ir.Value]:
     is_promised = "unique_indices" in op.attributes and op.attributes["unique_indices"].value
     unique = plan.is_one_window or is_promised
     if plan.is_lifted:
-        bases = [build("reshape", [base], plan.base_shape) for base in bases]
+        bases = [reshape(base, plan.base_shape) for base in bases]
     results = scatter(bases, pieces, places, None if replaces else combiner_of(block), unique)
     if plan.is_lifted:
-        results = [build("reshape", [result], plan.base_shape[1:]) for result in results]
+        results = [reshape(result, plan.base_shape[1:]) for result in results]
     return as_results(results, op)
 
 

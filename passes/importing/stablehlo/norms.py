@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from math import prod
 
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import add_block, create, shape_of, tensor_type
+from ....dialects.support.ops import shape_of
+from ..tensors import apply, broadcast, combining, convert, like, reduce
 from .indexed import as_results
-from .ops import array, broadcast, build, convert, splat
 
 
 def expand_batch_norm_inference(op: ir.OpView) -> Sequence[ir.Value]:
@@ -50,26 +50,18 @@ class _Features:
         """The right operand may have one value for each feature."""
         if shape_of(right) != shape_of(left):
             right = broadcast(right, self._shape, [self._axis])
-        return build(name, [left, right], shape_of(left))
+        return apply(name, left, right)
 
     def total(self, value: ir.Value) -> ir.Value:
-        element = value.type.element_type
-        result, operands = (
-            tensor_type([self._shape[self._axis]], element),
-            [value, splat(0, (), element)],
-        )
-        op = create("stablehlo.reduce", operands, [result], 1, dimensions=array(self._others))
-        with ir.InsertionPoint(block := add_block(op, [operands[1].type] * 2)):
-            create("stablehlo.return", [build("add", list(block.arguments), ())])
-        return op.result
+        return reduce([value], [0], self._others, combining("add"))[0]
 
     def mean(self, value: ir.Value) -> ir.Value:
         count = prod(self._shape[axis] for axis in self._others)
-        return self.apply("divide", total := self.total(value), _like(total, count))
+        return self.apply("divide", total := self.total(value), like(count, total))
 
     def deviation(self, variance: ir.Value) -> ir.Value:
-        widened = self.apply("add", variance, _like(variance, self._epsilon))
-        return build("sqrt", [widened], shape_of(variance))
+        widened = self.apply("add", variance, like(self._epsilon, variance))
+        return apply("sqrt", widened)
 
     def normalized(
         self, value: ir.Value, scale: ir.Value, offset: ir.Value, mean: ir.Value, variance: ir.Value
@@ -79,7 +71,3 @@ class _Features:
         for name, operand in steps.items():
             value = self.apply(name, value, operand)
         return value
-
-
-def _like(tensor: ir.Value, number: float) -> ir.Value:
-    return splat(number, shape_of(tensor), tensor.type.element_type)

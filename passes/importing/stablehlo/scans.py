@@ -8,8 +8,9 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
 from ..indexed.building import Tensors, along, each_at, pointwise
 from ..indexed.scan import scan
+from ..rewriting import scalar_constant
+from ..tensors import reverse
 from .indexed import as_results, combiner_of, without_signs
-from .ops import array, build, scalar_constant
 from .windows import window_numbers, window_padding
 
 _IDENTITIES = {"addf": 0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
@@ -27,8 +28,7 @@ def expand_running_totals(op: ir.OpView) -> Sequence[ir.Value] | None:
         return None
 
     def turned(tensors: Tensors) -> Tensors:
-        flips = (build("reverse", [x], shape, dimensions=array([axis])) for x in tensors)
-        return list(flips) if is_backwards else tensors
+        return [reverse(x, [axis]) for x in tensors] if is_backwards else tensors
 
     operands = op.operands[:count], op.operands[count:]
     inputs, initial = (without_signs(as_results(side, op)) for side in operands)

@@ -14,9 +14,9 @@ from ....dialects.support.ops import body_of, shape_of
 from ...arithmetic.scalar import Scalar, integer
 from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
 from ..indexed.sort import position_at
+from ..tensors import Padding, broadcast, pad
 from .indexed import as_function, as_results, combiner_of, without_signs
-from .ops import broadcast, splat
-from .windows import Padding, pad, window_numbers, window_padding
+from .windows import window_numbers, window_padding
 
 _NOTHING = -1
 
@@ -57,7 +57,7 @@ def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
     axes = list(map(_Axis, shape, shape_of(source), *numbers, padding))
 
     margins, overlaps = [axis.margins for axis in axes], [axis.overlap for axis in axes]
-    choices = pad(_choices(op, operand, axes), splat(_NOTHING, (), integer(32)), margins)
+    choices = pad(_choices(op, operand, axes), _NOTHING, margins)
     source, combiner = pad(source, initial, margins), combiner_of(op.regions[1].blocks[0])
 
     def step(point: Point, step: Scalar, so_far: Terms) -> Terms:
@@ -76,7 +76,7 @@ def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
 def _choices(op: ir.OpView, operand: ir.Value, axes: Sequence[_Axis]) -> ir.Value:
     """For each window, the place in it of the element that it selects. Padding is never that."""
     keeps, element = as_function(body_of(op)), operand.type.element_type
-    padded = pad(operand, splat(0, (), element), [axis.padding for axis in axes])
+    padded = pad(operand, 0, [axis.padding for axis in axes])
     sizes = [axis.size for axis in axes]
 
     def nothing(_: Point) -> Terms:

@@ -9,19 +9,15 @@ from itertools import product
 from math import prod
 
 from ....dialects.algebra.index import Index
-from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
+from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import add_block, body_of, create, shape_of, tensor_type
-from ...support.signature import signless
+from ....dialects.support.ops import body_of, shape_of
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.scan import MOST_IN_ORDER
 from ..indexed.scan_op import ScanOp
+from ..tensors import Padding, indexed_view, pad, reduce
 from .indexed import as_results, combiner_of
-from .ops import array, build, convert, leading_part, splat
-
-Padding = tuple[int, int, int]
-"""Elements before, after and between those of one dimension."""
 
 _MOST_UNROLLED = 16
 
@@ -49,15 +45,8 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     is_small = prod(shape) <= MOST_IN_ORDER and 0 < prod(box[rank:]) <= _MOST_UNROLLED
     if is_small and (combiner := combiner_of(body_of(op))).op == "addf":
         return as_results([_in_order(as_results(windows, op)[0], initial[0], shape, combiner)], op)
-    reduce = create(
-        "stablehlo.reduce",
-        [*windows, *initial],
-        [result.type for result in op.results],
-        regions=1,
-        dimensions=array(range(rank, len(box))),
-    )
-    body_of(op).append_to(reduce.regions[0])
-    return list(reduce.results)
+    windows, initial = as_results(windows, op), as_results(initial, op)
+    return reduce(windows, initial, range(rank, len(box)), body_of(op))
 
 
 def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: ScanOp) -> ir.Value:
@@ -71,41 +60,6 @@ def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: Scan
         return so_far
 
     return pointwise(shape, total)[0]
-
-
-def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[Index]) -> ir.Value:
-    """A generic that only copies. linalg wants its integers signless."""
-    original, element = source.type.element_type, signless(source.type).element_type
-    if 0 in shape:
-        return splat(0, shape, original)
-    # Where a coordinate is a bare loop, linalg wants the source to end where the loop does.
-    source = leading_part(source, [coordinate.bounds[1] + 1 for coordinate in coordinates])
-    result = tensor_type(shape, element)
-    generic = create(
-        "linalg.generic",
-        [convert(source, element), create("tensor.empty", [], [result]).result],
-        [result],
-        regions=1,
-        indexing_maps=[IndexMap(tuple(shape), tuple(coordinates)), _identity(len(shape))],
-        iterator_types=[ir.Attribute.parse("#linalg.iterator_type<parallel>")] * len(shape),
-        operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, 1]),
-    )
-    block = add_block(generic, [element, element])
-    with ir.InsertionPoint(block):
-        create("linalg.yield", [block.arguments[0]])
-    return convert(generic.result, original)
-
-
-def pad(tensor: ir.Value, fill: ir.Value, padding: Sequence[Padding]) -> ir.Value:
-    if not any(map(any, padding)):
-        return tensor
-    shape = [
-        low + high + extent + max(extent - 1, 0) * between
-        for extent, (low, high, between) in zip(shape_of(tensor), padding, strict=True)
-    ]
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    columns = dict(zip(names, map(array, zip(*padding, strict=True)), strict=True))
-    return build("pad", [tensor, fill], shape, **columns)
 
 
 def window_padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:
@@ -123,7 +77,3 @@ def window_numbers(op: ir.OpView, name: str, rank: int) -> Sequence[int]:
 
 def coordinates_in(shape: Sequence[int]) -> list[Index]:
     return [Index.of(dim) for dim in dims_of(shape)]
-
-
-def _identity(rank: int) -> ir.Attribute:
-    return ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))

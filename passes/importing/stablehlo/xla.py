@@ -27,7 +27,7 @@ from ....dialects.support.ops import (
     types_of,
 )
 from ..rewriting import refuse
-from .ops import array, build
+from ..tensors import bitcast, reshape, transpose
 
 Order = list[int]
 """Dimensions from minor to major."""
@@ -106,23 +106,18 @@ def _order(attribute: ir.Attribute | None, value: ir.Value) -> Order:
     return list(range(rank))[::-1] if attribute is None else [attribute[at] for at in range(rank)]
 
 
-def _transpose(value: ir.Value, permutation: Sequence[int]) -> ir.Value:
-    shape = [shape_of(value)[axis] for axis in permutation]
-    return build("transpose", [value], shape, permutation=array(permutation))
-
-
 def _bitcast(op: ir.OpView) -> ir.Value:
     [source], result, attributes = op.operands, op.result, _attributes(op)
-    stored = _transpose(source, _order(attributes.get("source_layout"), source)[::-1])
+    stored = transpose(source, _order(attributes.get("source_layout"), source)[::-1])
     order, element = _order(attributes.get("result_layout"), result)[::-1], result.type.element_type
     ratio, was = element.width / source.type.element_type.width, source.type.element_type
     shape = [shape_of(result)[axis] for axis in order]
     if ratio < 1:
-        stored = build("bitcast_convert", [stored], (*shape_of(stored), round(1 / ratio)), element)
-    stored = build("reshape", [stored], (*shape, int(ratio)) if ratio > 1 else shape)
+        stored = bitcast(stored, element)
+    stored = reshape(stored, (*shape, int(ratio)) if ratio > 1 else shape)
     if ratio >= 1 and element != was:
-        stored = build("bitcast_convert", [stored], shape, element)
-    return _transpose(stored, [order.index(axis) for axis in range(len(order))])
+        stored = bitcast(stored, element)
+    return transpose(stored, [order.index(axis) for axis in range(len(order))])
 
 
 def _adopt_entry_layouts(module: ir.Module) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, dims_of
 from ....dialects.layout import view
-from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import create_constant
 from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import add_block, body_of, create, tensor_type
+from ....dialects.support.ops import body_of, create, tensor_type
+from ...support.generics import empty, fill, generic
 from .generics import bare_loop
 from .nodes import (
     Argument,
@@ -132,12 +132,9 @@ class Writer:
         """A tensor.empty, or a fill of one."""
         if (kind, filling) not in self._outs:
             if filling is None:
-                op = create("tensor.empty", [], [kind])
+                self._outs[kind, filling] = empty(kind.shape, kind.element_type)
             else:
-                op = _structured("linalg.fill", [self._value(filling)], [self._out(kind)])
-                with ir.InsertionPoint(block := add_block(op, [filling.type] * 2)):
-                    create("linalg.yield", [block.arguments[0]])
-            self._outs[kind, filling] = op.result
+                self._outs[kind, filling] = fill(self._value(filling), self._out(kind))
         return self._outs[kind, filling]
 
     def _generic(
@@ -159,28 +156,18 @@ class Writer:
             inputs.append(self._out(window))
             points.append(tuple(map(Index.of, unsized)))
 
-        kept = ir.AffineMap.get(len(loops), 0, [ir.AffineDimExpr.get(n) for n in range(rank)])
-        maps = [to_attribute(IndexMap(loops, point)) for point in points]
-        kinds = ["parallel"] * rank + ["reduction"] * len(reduced)
-        op = _structured(
-            "linalg.generic",
-            inputs,
-            outs,
-            indexing_maps=maps + [ir.AffineMapAttr.get(kept)] * len(outs),
-            iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
-        )
-        block = add_block(op, [operand.type.element_type for operand in (*inputs, *outs)])
-        arguments = list(block.arguments)
-        values: dict[ScalarNode, ir.Value] = dict(zip(reads, arguments, strict=False))
-        if reduction:
-            accumulators = [each.accumulator for each in reduction.recurrences]
-            values.update(zip(accumulators, arguments[len(inputs) :], strict=True))
-        with ir.InsertionPoint(block):
+        def compute(*arguments: ir.Value) -> list[ir.Value]:
+            values: dict[ScalarNode, ir.Value] = dict(zip(reads, arguments, strict=False))
+            if reduction:
+                accumulators = [each.accumulator for each in reduction.recurrences]
+                values.update(zip(accumulators, arguments[len(inputs) :], strict=True))
             for scalar in body:
                 if scalar not in values:
                     values[scalar] = self._scalar(scalar, values)
-            create("linalg.yield", [values[scalar] for scalar in yielded])
-        return op
+            return [values[scalar] for scalar in yielded]
+
+        maps = [IndexMap(loops, point) for point in points]
+        return generic(inputs, maps, outs, compute, len(reduced))
 
     def _scalar(self, scalar: ScalarNode, values: dict[ScalarNode, ir.Value]) -> ir.Value:
         match scalar:
@@ -207,11 +194,3 @@ def _is_work(node: Node) -> bool:
 
 def _type_of(tensor: TensorNode) -> ir.RankedTensorType:
     return tensor_type(tensor.shape, tensor.element)
-
-
-def _structured(
-    name: str, inputs: Sequence[ir.Value], outs: Sequence[ir.Value], **attributes: Any
-) -> ir.OpView:
-    segments = ir.DenseI32ArrayAttr.get([len(inputs), len(outs)])
-    types = [out.type for out in outs]
-    return create(name, [*inputs, *outs], types, 1, operandSegmentSizes=segments, **attributes)

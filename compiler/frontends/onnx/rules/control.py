@@ -1,14 +1,15 @@
 """If, Loop and Scan. What is known at compile time is decided here, so shapes may depend on it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import onnx
 
 from .....dialects.support.mlir import ir
-from .....dialects.support.ops import add_block, create
 from .....errors import CompileError
+from .....passes.importing import tensors
+from .....passes.support.regions import drafted
 from ..node import CONTROL_FLOW, Node, Result, Value, rule
 from ..tensor import (
     BOOL,
@@ -16,9 +17,10 @@ from ..tensor import (
     Body,
     DType,
     Tensor,
+    all_built,
+    built,
     constant,
-    emit,
-    emit_with_bodies,
+    on_values,
     stack,
     values_of,
 )
@@ -43,19 +45,13 @@ def _if(node: Node) -> tuple[Result, ...]:
     branches = node.attribute("then_branch"), node.attribute("else_branch")
     if node.is_known(0):
         return tuple(node.call(branches[not node.known(0).item()], []))
-    condition = node[0].reshape().value
-    draft = create("stablehlo.if", [condition], regions=2)
-    for region, branch in enumerate(branches):
-        with ir.InsertionPoint(add_block(draft, region=region)):
-            results = node.call(branch, [])
-            create("stablehlo.return", values_of(result.tensor for result in results))
-    # The results' types are known only now.
-    op = create("stablehlo.if", [condition], [each.tensor.value.type for each in results], 2)
-    for old, new in zip(draft.regions, op.regions, strict=True):
-        old.blocks[0].append_to(new)
-    draft.erase()
-    op.verify()
-    return tuple(_varying(Tensor(result)) for result in op.results)
+
+    def convert(branch: onnx.GraphProto) -> list[ir.Value]:
+        return values_of(result.tensor for result in node.call(branch, []))
+
+    then, otherwise = (partial(convert, branch) for branch in branches)
+    results = tensors.branch(node[0].reshape().value, then, otherwise)
+    return tuple(map(_varying, all_built(results)))
 
 
 def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
@@ -67,23 +63,19 @@ def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
     return [*states, *(_varying(stack(column)) for column in zip(*collected, strict=True))]
 
 
-@contextmanager
-def _draft() -> Iterator[None]:
-    """What is converted in it is erased afterwards, or its checks of indices would run."""
-    holder = create("scf.execute_region", regions=1)
-    with ir.InsertionPoint(add_block(holder)):
-        yield
-    holder.erase()
-
-
 def _loop(
     step: Step, count: int | None, states: list[Value], goes_on: Callable[..., Tensor]
 ) -> list[Value]:
     """Each iteration's outputs are written into a buffer of `count` rows, which is a state too."""
     start, kept = constant(0, INDEX), len(states)
-    with _draft():
-        outputs = step(_varying(start), [_varying(state.tensor) for state in states])[kept:]
-        rows = [(each.tensor.shape, each.tensor.dtype) for each in outputs]
+
+    def outputs() -> list[ir.Value]:
+        results = step(_varying(start), [_varying(state.tensor) for state in states])
+        return values_of(each.tensor for each in results[kept:])
+
+    # Only for their types. The draft is erased, or its checks of indices would run.
+    with drafted(outputs, "scf.yield") as (_, values):
+        rows = [(each.shape, each.dtype) for each in map(Tensor, values)]
     if rows and count is None:
         raise CompileError("the size of its stacked outputs depends on when it stops")
     buffers = [constant(0, dtype).broadcast_to((count or 0, *shape)) for shape, dtype in rows]
@@ -93,20 +85,14 @@ def _loop(
     def body(number: Tensor, *carried: Tensor) -> Sequence[Tensor]:
         results = [v.tensor for v in step(_varying(number), list(map(_varying, carried[:kept])))]
         written = [
-            emit(
-                "dynamic_update_slice",
-                [buffer, row.unsqueeze(0), number, *[start] * row.rank],
-                buffer.shape,
-                buffer.dtype,
-            )
+            built(tensors.update_slice(buffer.value, row.unsqueeze(0).value, {0: number.value}))
             for buffer, row in zip(carried[kept:], results[kept:], strict=True)
         ]
         return [number + 1, *results[:kept], *written]
 
-    carried = [start, *(state.tensor for state in states), *buffers]
-    types = [(tensor.shape, tensor.dtype) for tensor in carried]
-    results = emit_with_bodies("while", carried, types, types, lambda *c: [goes_on(*c)], body)
-    return list(map(_varying, results[1:]))
+    carried = values_of([start, *(state.tensor for state in states), *buffers])
+    results = tensors.while_loop(carried, on_values(lambda *c: [goes_on(*c)]), on_values(body))
+    return list(map(_varying, all_built(results)[1:]))
 
 
 def _counted_loop(step: Step, count: int, states: list[Value]) -> list[Value]:

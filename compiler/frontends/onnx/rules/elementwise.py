@@ -6,9 +6,11 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
+from .....dialects.support.elements import element_type
 from .....errors import CompileError
+from .....passes.importing import tensors
 from ..node import RULES, Node, Result, rule
-from ..tensor import DType, Operand, Tensor, apply, chain, clip, constant, emit, where
+from ..tensor import DType, Operand, Tensor, apply, built, chain, clip, constant, where
 
 _CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh")
 _UNARY_OPS = {
@@ -98,7 +100,10 @@ RULES["Where"] = lambda node: where(*node.inputs)
 @rule("BitCast")
 def _bit_cast(node: Node) -> Tensor:
     x = node[0].astype(np.uint8) if node[0].dtype == bool else node[0]
-    return emit("bitcast_convert", [x], x.shape, node.dtype("to"))
+    element = element_type(node.dtype("to"))
+    if element.width != element_type(x.dtype).width:
+        raise CompileError(f"{x.dtype} and {node.dtype('to')} differ in width")
+    return built(tensors.bitcast(x.value, element))
 
 
 @rule("Pow")

@@ -5,21 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from .....dialects.support.constants import Array
-from .....dialects.support.elements import element_type
-from .....dialects.support.mlir import stablehlo
-from .....dialects.support.ops import create
 from .....errors import CompileError
-from .....passes.importing.stablehlo.ops import array
+from .....passes.importing import tensors
 from ..node import Node, rule
 from ..tensor import (
-    BOOL,
     INDEX,
     Tensor,
     apply,
+    built,
     concatenate,
     constant,
-    emit,
-    emit_with_bodies,
     iota,
     stack,
     where,
@@ -31,26 +26,7 @@ _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "
 
 
 def gather(x: Tensor, axes: Sequence[int], indices: Tensor, batches: int = 0) -> Tensor:
-    """The last dimension of `indices` holds a position along each of the adjacent `axes`.
-
-    Its other dimensions take their place. The first `batches` of both tensors run together.
-    """
-    first, last, picked = axes[0], axes[-1], indices.shape[batches:-1]
-    shape = (*x.shape[:first], *picked, *x.shape[last + 1 :])
-    if 0 in shape + x.shape:
-        return constant(0, x.dtype).broadcast_to(shape)
-    numbers = stablehlo.GatherDimensionNumbers.get(
-        offset_dims=[*range(batches, first), *range(first + len(picked), len(shape))],
-        collapsed_slice_dims=list(axes),
-        operand_batching_dims=list(range(batches)),
-        start_indices_batching_dims=list(range(batches)),
-        start_index_map=list(axes),
-        index_vector_dim=indices.rank - 1,
-    )
-    sizes = array(1 if at in axes or at < batches else n for at, n in enumerate(x.shape))
-    return emit(
-        "gather", [x, indices], shape, x.dtype, dimension_numbers=numbers, slice_sizes=sizes
-    )
+    return built(tensors.gather(x.value, axes, indices.value, batches))
 
 
 def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -102,9 +78,8 @@ def _checked(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
     """In ONNX an index out of range is an error, where StableHLO would clamp or drop it."""
     wrapped = _wrapped(indices, extents)
     is_inside = (wrapped >= 0) & (wrapped < np.asarray(extents))
-    all_inside = is_inside.reduce("minimum", range(indices.rank)).reshape()
-    holds = create("tensor.extract", [all_inside.value], [element_type(BOOL)]).result
-    create("cf.assert", [holds], msg=f"an index is out of range for size {extents}")
+    all_inside = is_inside.reduce("minimum", range(indices.rank))
+    tensors.check(all_inside.value, f"an index is out of range for size {extents}")
     return wrapped
 
 
@@ -170,24 +145,8 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None = 
     """The last dimension of `indices` holds a position in the first dimensions of `x`."""
     if not updates.size:
         return x
-    axes = list(range(indices.shape[-1]))
-    numbers = stablehlo.ScatterDimensionNumbers.get(
-        update_window_dims=list(range(indices.rank - 1, updates.rank)),
-        inserted_window_dims=axes,
-        input_batching_dims=[],
-        scatter_indices_batching_dims=[],
-        scattered_dims_to_operand_dims=axes,
-        index_vector_dim=indices.rank - 1,
-    )
-    [result] = emit_with_bodies(
-        "scatter",
-        [x, indices, updates],
-        [(x.shape, x.dtype)],
-        [((), x.dtype)] * 2,
-        lambda old, new: [apply(combiner, old, new) if combiner else new],
-        scatter_dimension_numbers=numbers,
-    )
-    return result
+    axes, window = range(indices.shape[-1]), range(indices.rank - 1, updates.rank)
+    return built(tensors.scatter(x.value, axes, indices.value, updates.value, window, combiner))
 
 
 @rule("Scatter", "ScatterElements")

@@ -5,10 +5,11 @@ from itertools import chain
 
 import numpy as np
 
-from .....dialects.support.mlir import stablehlo
+from .....dialects.support.elements import element_type
 from .....errors import CompileError
+from .....passes.importing import tensors
 from ..node import RULES, Node, rule
-from ..tensor import DType, Tensor, emit, iota, where
+from ..tensor import DType, Tensor, built, iota, where
 
 Label = str | int
 """A letter, or the place from the back of a dimension under an ellipsis."""
@@ -20,12 +21,11 @@ def _dot(left: Labelled, right: Labelled, kept: set[Label], dtype: DType) -> Lab
     (a, on_a), (b, on_b) = left, right
     shared = [label for label in on_a if label in on_b]
     batched, summed = [n for n in shared if n in kept], [n for n in shared if n not in kept]
-    places = [list(map(on.index, group)) for group in (batched, summed) for on in (on_a, on_b)]
-    numbers = stablehlo.DotDimensionNumbers.get(*places)
+    batches, sums = (
+        [list(map(on.index, group)) for on in (on_a, on_b)] for group in (batched, summed)
+    )
     labels = batched + [label for label in on_a + on_b if label not in shared]
-    extents = dict(zip(on_a + on_b, a.shape + b.shape, strict=True))
-    shape = [extents[label] for label in labels]
-    return emit("dot_general", [a, b], shape, dtype, dot_dimension_numbers=numbers), labels
+    return built(tensors.dot(a.value, b.value, batches, sums, element_type(dtype))), labels
 
 
 def _sum_out(x: Tensor, labels: list[Label], kept: set[Label]) -> Labelled:

@@ -5,19 +5,21 @@ from math import prod
 
 import numpy as np
 
+from .....passes.importing import tensors
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
     Tensor,
+    all_built,
     apply,
-    emit_with_bodies,
     fold,
     identity,
     iota,
     limits,
+    on_values,
     where,
 )
-from .windows import Window, first_maximum
+from .windows import first_maximum, pooled
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -179,7 +181,7 @@ def _running(node: Node) -> Tensor:
         x = x.pad(identity(name, x.dtype), *((none, shift) if backward else (shift, none)))
         x = x.slice(axis, range(1, extent + 1) if backward else range(extent))
     before = 0 if backward else extent - 1
-    return Window.along(x.rank, axis, extent, before).reduce(x, name)
+    return pooled(x, name, tensors.window_along(x.rank, axis, extent, before))
 
 
 @rule("TopK")
@@ -193,13 +195,7 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
         high, low = (a, b) if largest else (b, a)
         return [(high > low) | (high.differs(high) & low.equals(low))]  # NaN is the largest.
 
-    ordered = emit_with_bodies(
-        "sort",
-        [x, iota(x.shape, axis)],
-        [(x.shape, x.dtype), (x.shape, INDEX)],
-        [((), dtype) for dtype in (x.dtype, x.dtype, INDEX, INDEX)],
-        precedes,
-        dimension=axis,
-        is_stable=True,
+    ordered = all_built(
+        tensors.sort([x.value, iota(x.shape, axis).value], axis, on_values(precedes))
     )
     return tuple(each.slice(axis, range(k)) for each in ordered)

@@ -1,104 +1,54 @@
 """Convolutions and pools, over dimensions [batch, channel, spatial...]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from .....dialects.support.constants import Array, dense_attribute
+from .....dialects.support.constants import Array
 from .....dialects.support.elements import element_type
-from .....dialects.support.mlir import ir, stablehlo
 from .....errors import CompileError
-from .....passes.importing.stablehlo.ops import array
+from .....passes.importing import tensors
+from .....passes.importing.tensors import Slide
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
-    Body,
     DType,
     Tensor,
+    all_built,
     apply,
+    built,
     constant,
-    emit,
-    emit_with_bodies,
     identity,
     iota,
     limits,
+    on_values,
     stack,
     where,
 )
 from .indexing import scatter
 
 
-@dataclass(frozen=True)
-class Slide:
-    """How a window moves along one dimension."""
-
-    size: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def reach(self) -> int:
-        return (self.size - 1) * self.dilation + 1
-
-    def count(self, extent: int) -> int:
-        return (self.before + extent + self.after - self.reach) // self.stride + 1
-
-    def places(self, count: int) -> Array:
-        """[window, tap]: where each tap lies in the input."""
-        starts = np.arange(count) * self.stride - self.before
-        return np.add.outer(starts, np.arange(self.size) * self.dilation)
-
-    def rounded_up(self, extent: int) -> Slide:
-        """With padding for one more window, unless that would start in the padding."""
-        count = self.count(extent + self.stride - 1)
-        count -= (count - 1) * self.stride >= self.before + extent
-        needed = (count - 1) * self.stride + self.reach - self.before - extent
-        return replace(self, after=max(needed, 0))
+def pooled(x: Tensor, name: str, slides: Sequence[Slide]) -> Tensor:
+    """By a binary op of StableHLO."""
+    start = identity(name, x.dtype)
+    return built(tensors.reduce_window([x.value], [start], slides, tensors.combining(name))[0])
 
 
-@dataclass(frozen=True)
-class Window:
-    slides: Sequence[Slide]
+def _places(slide: Slide, count: int) -> Array:
+    """[window, tap]: where each tap lies in the input."""
+    starts = np.arange(count) * slide.stride - slide.before
+    return np.add.outer(starts, np.arange(slide.size) * slide.dilation)
 
-    @staticmethod
-    def along(rank: int, axis: int, size: int, before: int) -> Window:
-        """One window for each element."""
-        slide = Slide(size, before=before, after=size - 1 - before)
-        return Window([slide if at == axis else Slide() for at in range(rank)])
 
-    def column(self, name: str) -> ir.Attribute:
-        return array(getattr(slide, name) for slide in self.slides)
-
-    def padding(self) -> ir.Attribute:
-        edges = np.array([(slide.before, slide.after) for slide in self.slides], INDEX)
-        return dense_attribute(edges, element_type(INDEX))
-
-    def counts(self, extents: Sequence[int]) -> list[int]:
-        return [slide.count(n) for slide, n in zip(self.slides, extents, strict=True)]
-
-    def fold(self, operands: Sequence[Tensor], starts: Sequence[Any], body: Body) -> list[Tensor]:
-        return emit_with_bodies(
-            "reduce_window",
-            [*operands, *(constant(s, x.dtype) for s, x in zip(starts, operands, strict=True))],
-            [(self.counts(x.shape), x.dtype) for x in operands],
-            [((), x.dtype) for x in operands] * 2,
-            body,
-            window_dimensions=self.column("size"),
-            window_strides=self.column("stride"),
-            window_dilations=self.column("dilation"),
-            padding=self.padding(),
-        )
-
-    def reduce(self, x: Tensor, name: str) -> Tensor:
-        return self.fold([x], [identity(name, x.dtype)], lambda a, b: [apply(name, a, b)])[0]
+def _rounded_up(slide: Slide, extent: int) -> Slide:
+    """With padding for one more window, unless that would start in the padding."""
+    count = slide.count(extent + slide.stride - 1)
+    count -= (count - 1) * slide.stride >= slide.before + extent
+    needed = (count - 1) * slide.stride + slide.reach - slide.before - extent
+    return replace(slide, after=max(needed, 0))
 
 
 def first_maximum(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:
@@ -139,29 +89,20 @@ def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
 
 
 def _convolution(
-    x: Tensor, weights: Tensor, window: Window, groups: int, spread: Sequence[int], dtype: DType
+    x: Tensor,
+    weights: Tensor,
+    slides: Sequence[Slide],
+    spread: Sequence[int],
+    groups: int,
+    dtype: DType,
 ) -> Tensor:
-    spatial = list(range(2, x.rank))
-    extents = [(n - 1) * step + 1 for n, step in zip(x.shape[2:], spread, strict=True)]
-    numbers = stablehlo.ConvDimensionNumbers.get(0, 1, spatial, 1, 0, spatial, 0, 1, spatial)
-    return emit(
-        "convolution",
-        [x, weights],
-        (x.shape[0], weights.shape[0], *window.counts(extents)),
-        dtype,
-        dimension_numbers=numbers,
-        window_strides=window.column("stride"),
-        padding=window.padding(),
-        lhs_dilation=array(spread),
-        rhs_dilation=window.column("dilation"),
-        feature_group_count=groups,
-        batch_group_count=1,
-    )
+    element = element_type(dtype)
+    return built(tensors.convolution(x.value, weights.value, slides, spread, groups, element))
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor, dtype: DType) -> Tensor:
-    window = Window(_slides(node, weights.shape[2:]))
-    return _convolution(x, weights, window, node.attribute("group"), [1] * (x.rank - 2), dtype)
+    slides = _slides(node, weights.shape[2:])
+    return _convolution(x, weights, slides, [1] * len(slides), node.attribute("group"), dtype)
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -191,36 +132,37 @@ def _conv_transpose(node: Node) -> Tensor:
         slides.append(replace(slide, stride=1, before=before, after=after))
     grouped = weights.with_axis(0, groups, -1).move_axis(2, 1)
     kernel = grouped.reshape(-1, *grouped.shape[2:]).flip(*range(2, x.rank))
-    y = _convolution(x, kernel, Window(slides), groups, [s.stride for s in declared], x.dtype)
+    y = _convolution(x, kernel, slides, [s.stride for s in declared], groups, x.dtype)
     return with_bias(y, node.optional(2))
 
 
-def _pool(node: Node) -> tuple[Window, list[Slide]]:
+def _pool(node: Node) -> tuple[list[Slide], list[Slide]]:
     """The window over all dimensions, and the spatial slides before they are rounded up."""
     slides = moved = _slides(node, node.attribute("kernel_shape"))
     if node.attribute("ceil_mode"):
-        moved = [s.rounded_up(n) for s, n in zip(slides, node[0].shape[2:], strict=True)]
-    return Window([Slide(), Slide(), *moved]), slides
+        moved = [_rounded_up(s, n) for s, n in zip(slides, node[0].shape[2:], strict=True)]
+    return [Slide(), Slide(), *moved], slides
 
 
 @rule("MaxPool")
 def _max_pool(node: Node) -> tuple[Tensor, ...]:
     x, (window, _), by_columns = node[0], _pool(node), node.attribute("storage_order")
     if not node.wants(1):
-        return (window.reduce(x, "maximum"),)
+        return (pooled(x, "maximum", window),)
     order = [0, 1, *range(2, x.rank)[:: -1 if by_columns else 1]]
     places = iota([x.size], 0).reshape(*(x.shape[axis] for axis in order)).transpose(*order)
-    return tuple(window.fold([x, places], [limits(x.dtype)[0], limits(INDEX)[1]], first_maximum))
+    starts, body = [limits(x.dtype)[0], limits(INDEX)[1]], on_values(first_maximum)
+    return tuple(all_built(tensors.reduce_window([x.value, places.value], starts, window, body)))
 
 
 @rule("AveragePool")
 def _average_pool(node: Node) -> Tensor:
     x, (window, slides) = node[0].widened(), _pool(node)
-    total, with_padding = window.reduce(x, "add"), node.attribute("count_include_pad")
+    total, with_padding = pooled(x, "add", window), node.attribute("count_include_pad")
     taps = []
     for slide, extent, count in zip(slides, x.shape[2:], total.shape[2:], strict=True):
         low, high = (-slide.before, extent + slide.after) if with_padding else (0, extent)
-        places = slide.places(count)
+        places = _places(slide, count)
         if with_padding and slide.dilation > 1 and places.max() >= high:
             # Without dilations we follow ONNX Runtime and PyTorch, which do not count them.
             raise CompileError("runtimes disagree on whether to count the taps past its padding")
@@ -235,7 +177,7 @@ def _lp_pool(node: Node) -> Tensor:
     x, p = node[0].widened(), node.attribute("p")
     powers = x * x if p == 2 else apply("power", abs(x), p)
     is_global = node.proto.op_type == "GlobalLpPool"
-    total = powers.sum(range(2, x.rank)) if is_global else _pool(node)[0].reduce(powers, "add")
+    total = powers.sum(range(2, x.rank)) if is_global else pooled(powers, "add", _pool(node)[0])
     return apply("power", total, 1 / p).astype(node[0].dtype)
 
 
@@ -248,7 +190,7 @@ def _global_pool(node: Node) -> Tensor:
 @rule("LRN")
 def _lrn(node: Node) -> Tensor:
     x, size = node[0].widened(), node.attribute("size")
-    squares = Window.along(x.rank, 1, size, (size - 1) // 2).reduce(x * x, "add")
+    squares = pooled(x * x, "add", tensors.window_along(x.rank, 1, size, (size - 1) // 2))
     base = squares * (node.attribute("alpha") / size) + node.attribute("bias")
     return (x / apply("power", base, node.attribute("beta"))).astype(node[0].dtype)
 
@@ -257,7 +199,7 @@ def _lrn(node: Node) -> Tensor:
 def _col2im(node: Node) -> Tensor:
     x, image, block = node[0], node.known(1).tolist(), node.known(2).tolist()
     slides = _declared_slides(node, block)
-    counts = Window(slides).counts(image)
+    counts = [slide.count(extent) for slide, extent in zip(slides, image, strict=True)]
     shape = (*counts, *block)
     places = [
         iota(shape, axis) * slide.stride + iota(shape, len(block) + axis) * slide.dilation

@@ -8,24 +8,24 @@ import torch
 from torch._inductor import inductor_prims
 
 from .....dialects.support.mlir import ir
-from .....dialects.support.ops import create, defining_op, name_of
-from .....passes.importing.stablehlo.ops import build, convert
-from .....passes.support.signature import is_unsigned
-from .emit import (
+from .....dialects.support.ops import defining_op, name_of
+from .....passes.importing.tensors import (
     apply,
+    bitcast,
+    check,
     checked,
     compare,
+    convert,
     element_of,
-    element_type,
     expand,
     full,
     iota,
     is_float,
     is_nan,
     like,
-    reshape,
 )
-from .table import Op, aten, decomposition, prims, rule
+from .....passes.support.signature import is_unsigned
+from .table import Op, aten, decomposition, element_type, prims, rule
 
 _MATH = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1"
@@ -208,7 +208,7 @@ def _copy(op: Op, _: ir.Value, source: Any, __: bool) -> ir.Value:
 def _bitcast(op: Op, value: ir.Value, _: torch.dtype) -> Any:
     if op.element.width != element_of(value).width:
         return NotImplemented
-    return build("bitcast_convert", [value], op.shape, op.element)
+    return bitcast(value, op.element)
 
 
 @rule(aten.empty.memory_format, aten.empty_strided, aten.empty_permuted, aten.empty_like)
@@ -286,10 +286,7 @@ for _op in aten.logit_backward, aten.threshold_backward:
 
 @rule(aten._assert_async, aten._assert_async.msg)
 def _assert(op: Op, value: ir.Value, message: str = "torch._assert_async") -> list[ir.Value]:
-    holds = reshape(convert(value, element_type(torch.bool)), ())
-    create(
-        "cf.assert", [create("tensor.extract", [holds], [element_of(holds)]).result], msg=message
-    )
+    check(convert(value, element_type(torch.bool)), message)
     return []
 
 

@@ -5,29 +5,31 @@ from typing import Any
 
 import torch
 
-from .....dialects.support.mlir import ir, stablehlo
+from .....dialects.support.mlir import ir
 from .....dialects.support.ops import create, shape_of
-from .....passes.importing.stablehlo.ops import broadcast, build, convert
-from .....passes.support.signature import signless
-from ..specs import Unsupported
-from .elementwise import cast
-from .emit import (
+from .....passes.importing.tensors import (
     apply,
+    broadcast,
     checked,
+    common_shape,
     compare,
+    concatenate,
+    convert,
     element_of,
-    element_type,
     expand,
     extreme,
-    full,
     iota,
     like,
     map_scalars,
     narrow,
     reshape,
-    with_body,
+    scatter,
+    update_slice,
+    without_sign,
 )
-from .table import Op, aten, decomposition, rule
+from ..specs import Unsupported
+from .elementwise import cast
+from .table import Op, aten, decomposition, element_type, rule
 
 Indices = Sequence[ir.Value | None]
 
@@ -63,7 +65,7 @@ class _Selection:
             if index is not None
         }
         axes = list(self.positions)
-        self.batch = tuple(torch.broadcast_shapes(*map(shape_of, self.positions.values())))
+        self.batch = common_shape(map(shape_of, self.positions.values()))
         self.first = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
         sliced = [axis for axis in range(len(whole)) if axis not in axes]
         self.dims = {a: n + len(self.batch) * (n >= self.first) for n, a in enumerate(sliced)}
@@ -92,7 +94,7 @@ class _Selection:
 
 def _take(value: ir.Value, positions: Mapping[int, ir.Value], dims: Mapping[int, int]) -> ir.Value:
     """Along each axis, reads at a position, or else at the result's own coordinate in a dim."""
-    source, index = convert(value, signless(value.type).element_type), ir.IndexType.get()
+    source, index = without_sign(value), ir.IndexType.get()
 
     def read(*scalars: ir.Value) -> list[ir.Value]:
         point = {axis: create("linalg.index", [], [index], dim=dim) for axis, dim in dims.items()}
@@ -114,24 +116,7 @@ def _scatter(
     axes = list(positions)
     batch = shape_of(positions[axes[0]])
     columns = [reshape(index, (*batch, 1)) for index in positions.values()]
-    if len(columns) > 1:
-        columns = [build("concatenate", columns, (*batch, len(axes)), dimension=len(batch))]
-    numbers = stablehlo.ScatterDimensionNumbers.get(window_dims, axes, [], [], axes, len(batch))
-    operands = [value, columns[0], updates]
-    op = create("stablehlo.scatter", operands, [value.type], 1, scatter_dimension_numbers=numbers)
-    elements = [element_of(value)] * 2
-    [result] = with_body(
-        op, elements, lambda old, new: [apply(combiner, old, new) if combiner else new]
-    )
-    return result
-
-
-def update_slice(value: ir.Value, piece: ir.Value, starts: Mapping[int, Any]) -> ir.Value:
-    """A start is a number or a tensor of one element, and 0 along the axes that have none."""
-    given = [starts.get(axis, 0) for axis in range(len(shape_of(value)))]
-    i64 = element_type(torch.int64)
-    corner = [full(at, (), i64) if isinstance(at, int) else reshape(at, ()) for at in given]
-    return build("dynamic_update_slice", [value, piece, *corner], shape_of(value))
+    return scatter(value, axes, concatenate(columns, len(batch)), updates, window_dims, combiner)
 
 
 @rule(aten.index.Tensor)

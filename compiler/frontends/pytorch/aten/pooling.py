@@ -6,15 +6,22 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from .....dialects.support.constants import dense_attribute
 from .....dialects.support.mlir import ir
-from .....dialects.support.ops import create, shape_of, tensor_type
-from .....passes.importing.stablehlo.ops import array
-from .emit import Body, apply, compare, element_of, extreme, full, iota, is_nan, reshape, with_body
+from .....dialects.support.ops import shape_of
+from .....passes.importing.tensors import (
+    Slide,
+    apply,
+    combining,
+    compare,
+    extreme,
+    iota,
+    is_nan,
+    reduce_window,
+    reshape,
+)
 from .table import Op, aten, decomposition, rule
 
 Numbers = Sequence[int]
@@ -74,24 +81,10 @@ def _max_pool(rank: int, op: Op, image: ir.Value, *settings: Any) -> list[ir.Val
     """The position is that of the last NaN, or else of the first of the largest elements."""
     *window, rounds_up = settings
     shape, leading = shape_of(image), len(op.shape) - rank
-    slides = _slides(rank, shape, rounds_up, *window)
-    edges = [(0, 0)] * leading + [(slide.padding, slide.after) for slide in slides]
-    attributes = {
-        f"window_{name}": array([1] * leading + [getattr(slide, field) for slide in slides])
-        for name, field in {
-            "dimensions": "size",
-            "strides": "stride",
-            "dilations": "dilation",
-        }.items()
-    }
-    attributes["padding"] = dense_attribute(np.array(edges), ir.IntegerType.get_signless(64))
-
-    def pooled(values: Sequence[ir.Value], fills: Sequence[float], body: Body) -> ir.Value:
-        elements = list(map(element_of, values))
-        initial = [full(fill, (), element) for fill, element in zip(fills, elements, strict=True)]
-        types = [tensor_type(op.shape, element) for element in elements]
-        pool = create("stablehlo.reduce_window", [*values, *initial], types, 1, **attributes)
-        return with_body(pool, elements * 2, body)[-1]
+    slides = [Slide()] * leading + [
+        Slide(each.size, each.stride, each.dilation, each.padding, each.after)
+        for each in _slides(rank, shape, rounds_up, *window)
+    ]
 
     def choose(left: ir.Value, left_at: ir.Value, right: ir.Value, right_at: ir.Value) -> Any:
         is_first = apply("and", compare("EQ", left, right), compare("LT", left_at, right_at))
@@ -103,8 +96,8 @@ def _max_pool(rank: int, op: Op, image: ir.Value, *settings: Any) -> list[ir.Val
     least, area = extreme(op.element, largest=False), prod(shape[leading:])
     positions = reshape(iota((*shape[:leading], area), leading), shape)
     return [
-        pooled([image], [least], lambda left, right: [apply("maximum", left, right)]),
-        pooled([image, positions], [least, area], choose),
+        reduce_window([image], [least], slides, combining("maximum"))[0],
+        reduce_window([image, positions], [least, area], slides, choose)[1],
     ]
 
 

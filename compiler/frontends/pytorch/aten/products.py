@@ -6,11 +6,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from .....dialects.support.constants import dense_attribute
-from .....dialects.support.mlir import ir, stablehlo
+from .....dialects.support.mlir import ir
 from .....dialects.support.ops import defining_op, name_of, shape_of
-from .....passes.importing.stablehlo.ops import array, broadcast, build, convert
-from .emit import apply, element_of, expand, full, is_float, reshape, transpose
+from .....passes.importing.tensors import (
+    Slide,
+    apply,
+    broadcast,
+    convert,
+    convolution,
+    dot,
+    element_of,
+    expand,
+    full,
+    is_float,
+    reshape,
+    reverse,
+    transpose,
+)
 from .table import Op, aten, decomposition, rule
 
 Numbers = Sequence[int]
@@ -34,10 +46,9 @@ def _product(op: Op, *factors: ir.Value) -> Any:
     if element_of(narrow[0]) == element_of(narrow[1]):
         factors = narrow
     *batch, _, _ = op.shape
-    operands = [expand(factor, (*batch, *shape_of(factor)[-2:])) for factor in factors]
-    shared = list(range(len(batch)))
-    numbers = stablehlo.DotDimensionNumbers.get(shared, shared, [len(batch) + 1], [len(batch)])
-    return build("dot_general", operands, op.shape, op.element, dot_dimension_numbers=numbers)
+    left, right = (expand(factor, (*batch, *shape_of(factor)[-2:])) for factor in factors)
+    rank = len(batch)
+    return dot(left, right, [range(rank)] * 2, ([rank + 1], [rank]), op.element)
 
 
 @decomposition(aten.linear)
@@ -84,7 +95,7 @@ def _convolution(op: Op, image: ir.Value, weight: ir.Value, bias: Any, *settings
     rank = len(op.shape) - 2
     *window, transposed, _, groups = settings
     strides, padding, dilation = (_each(numbers, rank) for numbers in window)
-    spatial, gaps = list(range(2, 2 + rank)), [1] * rank
+    gaps = [1] * rank
     edges = np.array([padding, padding], np.int64).T
     if transposed:  # The same as a plain one over an image with gaps, by the mirrored filters.
         weight, gaps, strides = _mirrored(weight, groups), strides, gaps
@@ -93,20 +104,8 @@ def _convolution(op: Op, image: ir.Value, weight: ir.Value, bias: Any, *settings
         edges[:, 0] = reach - padding
         edges[:, 1] = np.add(op.shape[2:], reach) - spread - edges[:, 0]
     sums = ir.F32Type.get() if is_float(image) and op.element.width < 32 else op.element
-    numbers = stablehlo.ConvDimensionNumbers.get(0, 1, spatial, 1, 0, spatial, 0, 1, spatial)
-    result = build(
-        "convolution",
-        [image, weight],
-        op.shape,
-        sums,
-        window_strides=array(strides),
-        padding=dense_attribute(edges, ir.IntegerType.get_signless(64)),
-        lhs_dilation=array(gaps),
-        rhs_dilation=array(dilation),
-        dimension_numbers=numbers,
-        feature_group_count=groups,
-        batch_group_count=1,
-    )
+    slides = list(map(Slide, shape_of(weight)[2:], strides, dilation, *edges.T.tolist()))
+    result = convolution(image, weight, slides, gaps, groups, sums)
     if bias is not None:
         result = apply("add", result, broadcast(convert(bias, sums), op.shape, [1]))
     return convert(result, op.element)
@@ -118,9 +117,7 @@ def _mirrored(weight: ir.Value, groups: int) -> ir.Value:
     grouped = reshape(weight, (groups, inputs // groups, outputs, *sizes))
     swapped = transpose(grouped, [0, 2, 1, *range(3, 3 + len(sizes))])
     shape = (groups * outputs, inputs // groups, *sizes)
-    return build(
-        "reverse", [reshape(swapped, shape)], shape, dimensions=array(range(2, len(shape)))
-    )
+    return reverse(reshape(swapped, shape), range(2, len(shape)))
 
 
 @decomposition(aten.convolution_backward)

@@ -5,50 +5,36 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 
-from .....dialects.support.constants import dense_attribute
 from .....dialects.support.mlir import ir
-from .....dialects.support.ops import create, shape_of, tensor_type
-from .....passes.importing.stablehlo.ops import array, convert
-from .elementwise import cast
-from .emit import (
-    Body,
+from .....dialects.support.ops import shape_of
+from .....passes.importing.tensors import (
     apply,
+    combining,
     compare,
+    convert,
     element_of,
     extreme,
-    full,
     iota,
     is_nan,
     narrow,
+    neutral,
+    reduce,
+    reduce_window,
     reshape,
-    with_body,
+    sort,
+    window_along,
 )
+from .elementwise import cast
 from .table import Op, aten, decomposition, prims, rule
 
 
-def _reduce(
-    values: Sequence[ir.Value], starts: Sequence[float], dims: Sequence[int], body: Body
-) -> list[ir.Value]:
-    shape = [extent for axis, extent in enumerate(shape_of(values[0])) if axis not in dims]
-    elements = [element_of(value) for value in values]
-    initial = [full(start, (), element) for start, element in zip(starts, elements, strict=True)]
-    types = [tensor_type(shape, element) for element in elements]
-    op = create("stablehlo.reduce", [*values, *initial], types, 1, dimensions=array(sorted(dims)))
-    return with_body(op, elements * 2, body)
-
-
-def _neutral(combiner: str, element: ir.Type) -> float:
-    return {"add": 0, "multiply": 1}.get(combiner, extreme(element, combiner == "minimum"))
-
-
 def _fold(combiner: str, op: Op, value: ir.Value, dims: Sequence[int], **_: Any) -> ir.Value:
-    start, value = _neutral(combiner, op.element), cast(value, op.element)
+    start, value = neutral(combiner, op.element), cast(value, op.element)
     if not (dims and shape_of(value)):
         return value
-    return _reduce([value], [start], dims, lambda a, b: [apply(combiner, a, b)])[0]
+    return reduce([value], [start], dims, combining(combiner))[0]
 
 
 rule(prims.sum)(partial(_fold, "add"))
@@ -97,7 +83,7 @@ def _find(direction: str, op: Op, value: ir.Value, dim: int | None, _: bool) -> 
         return [apply("select", wins, left, right), apply("select", wins, left_at, right_at)]
 
     starts = extreme(element_of(value), largest=direction == "LT"), shape[dim]
-    found = _reduce([value, iota(shape, dim % len(shape))], starts, [dim % len(shape)], choose)
+    found = reduce([value, iota(shape, dim % len(shape))], starts, [dim % len(shape)], choose)
     return [reshape(each, op.shape) for each in found[-len(op.results) :]]
 
 
@@ -112,17 +98,9 @@ def _scan(combiner: str, op: Op, value: ir.Value, dim: int, **_: Any) -> ir.Valu
     element = (
         ir.F32Type.get() if op.results[0].dtype in (torch.half, torch.bfloat16) else op.element
     )
-    window, padding = [1] * len(op.shape), np.zeros((len(op.shape), 2), np.int64)
-    window[dim], padding[dim, 0] = op.shape[dim], op.shape[dim] - 1
-    scan = create(
-        "stablehlo.reduce_window",
-        [convert(value, element), full(_neutral(combiner, element), (), element)],
-        [tensor_type(op.shape, element)],
-        regions=1,
-        window_dimensions=array(window),
-        padding=dense_attribute(padding, ir.IntegerType.get_signless(64)),
-    )
-    [totals] = with_body(scan, [element] * 2, lambda a, b: [apply(combiner, a, b)])
+    window = window_along(len(op.shape), dim % len(op.shape), op.shape[dim], op.shape[dim] - 1)
+    start = neutral(combiner, element)
+    [totals] = reduce_window([convert(value, element)], [start], window, combining(combiner))
     return convert(totals, op.element)
 
 
@@ -139,10 +117,7 @@ def _sorted(value: ir.Value, dim: int, descending: bool) -> list[ir.Value]:
     def precedes(left: ir.Value, right: ir.Value, *_: ir.Value) -> list[ir.Value]:
         return [_beats("GT", left, right) if descending else _beats("GT", right, left)]
 
-    operands = [value, iota(shape, dim % len(shape))]
-    types = [operand.type for operand in operands]
-    op = create("stablehlo.sort", operands, types, 1, dimension=dim % len(shape), is_stable=True)
-    return with_body(op, [element_of(each) for each in operands for _ in "lr"], precedes)
+    return sort([value, iota(shape, dim % len(shape))], dim % len(shape), precedes)
 
 
 @rule(aten.sort)

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from .....dialects.support.mlir import ir
-from ..specs import Spec
-from .emit import element_type
+from ..specs import Spec, element_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -17,6 +16,10 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 """Ours, which prevail over PyTorch's."""
 
 aten, prims = torch.ops.aten, torch.ops.prims
+
+
+def element_type(dtype: torch.dtype) -> ir.Type:
+    return ir.Type.parse(element_name(dtype))
 
 
 @dataclass(frozen=True)

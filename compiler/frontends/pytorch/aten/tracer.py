@@ -12,16 +12,14 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .....dialects.support.constants import dense_attribute
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import add_block, create, shape_of
-from .....passes.importing.stablehlo.ops import build
+from .....passes.importing.tensors import constant, expand, full
 from .....passes.support.signature import update_signature
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
 from ..specs import Call, Spec, Unsupported, gist, infer
-from .emit import element_type, expand, full
-from .table import DECOMPOSITIONS, RULES, Op, aten
+from .table import DECOMPOSITIONS, RULES, Op, aten, element_type
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         element = element_type(tensor.dtype)  # A decomposition's own torch.tensor([...]).
         with unset_fake_temporarily():
             data = kind_of(tensor).view(tensor.cpu(), DEFAULT_STREAM).as_numpy()
-        return build("constant", [], tensor.shape, element, value=dense_attribute(data, element))
+        return constant(data, element)
 
     def __torch_dispatch__(
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None

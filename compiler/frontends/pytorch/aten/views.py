@@ -10,12 +10,23 @@ from .....dialects.algebra.index import Index
 from .....dialects.algebra.index_map import IndexMap
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import shape_of
-from .....passes.importing.stablehlo.ops import array, broadcast, build
-from .....passes.importing.stablehlo.windows import indexed_view
+from .....passes.importing.tensors import (
+    apply,
+    broadcast,
+    concatenate,
+    element_of,
+    expand,
+    full,
+    indexed_view,
+    narrow,
+    pad,
+    reshape,
+    reverse,
+    transpose,
+    update_slice,
+)
 from ..specs import Spec, Unsupported
 from .elementwise import cast
-from .emit import apply, element_of, expand, full, narrow, reshape, transpose
-from .indexing import update_slice
 from .table import Op, aten, decomposition, prims, rule
 
 
@@ -77,15 +88,13 @@ def _split(op: Op, value: ir.Value, sizes: Sequence[int], dim: int) -> list[ir.V
 
 @rule(prims.rev)
 def _reverse(op: Op, value: ir.Value, dims: Sequence[int]) -> ir.Value:
-    return build("reverse", [value], op.shape, dimensions=array(dims)) if op.shape else value
+    return reverse(value, dims) if op.shape else value
 
 
 @rule(aten.cat, prims.cat)
 def _concat(op: Op, values: Sequence[ir.Value], dim: int) -> ir.Value:
     pieces = [cast(value, op.element) for value in values if 0 not in shape_of(value)]
-    if len(pieces) == 1:
-        return pieces[0]
-    return build("concatenate", pieces, op.shape, dimension=dim % len(op.shape))
+    return concatenate(pieces, dim % len(op.shape))
 
 
 @rule(aten.constant_pad_nd)
@@ -98,9 +107,7 @@ def _constant_pad(op: Op, value: ir.Value, pairs: Sequence[int], fill: float) ->
 def _pad(value: ir.Value, fill: float, shape: Sequence[int], *amounts: Sequence[int]) -> ir.Value:
     if 0 in shape_of(value):
         return full(fill, shape, element_of(value))
-    names = "edge_padding_low", "edge_padding_high", "interior_padding"
-    columns = dict(zip(names, map(array, amounts), strict=True))
-    return build("pad", [value, full(fill, (), element_of(value))], shape, **columns)
+    return pad(value, fill, list(zip(*amounts, strict=True)))
 
 
 @rule(aten.slice_scatter)
