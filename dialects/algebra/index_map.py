@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 from .index import Dim, Index
@@ -17,6 +18,11 @@ Shape = tuple[int, ...]
 
 
 def dims_of(shape: Iterable[int]) -> tuple[Dim, ...]:
+    return _dims_of(tuple(shape))
+
+
+@lru_cache(maxsize=1 << 12)
+def _dims_of(shape: Shape) -> tuple[Dim, ...]:
     return tuple(Dim(position, extent) for position, extent in enumerate(shape))
 
 
@@ -41,13 +47,12 @@ class IndexMap:
 
     @staticmethod
     def identity(shape: Sequence[int]) -> IndexMap:
-        return IndexMap.broadcast(shape, range(len(shape)))
+        return _broadcast(tuple(shape), range(len(shape)))
 
     @staticmethod
     def broadcast(shape: Sequence[int], kept: Iterable[int]) -> IndexMap:
         """Dimension i of the source is dimension kept[i] of the result."""
-        dims = dims_of(shape)
-        return IndexMap(tuple(shape), tuple(Index.of(dims[axis]) for axis in kept))
+        return _broadcast(tuple(shape), tuple(kept))
 
     @staticmethod
     def transpose(source: Sequence[int], permutation: Sequence[int]) -> IndexMap:
@@ -57,8 +62,7 @@ class IndexMap:
 
     @staticmethod
     def reshape(source: Sequence[int], shape: Sequence[int]) -> IndexMap:
-        position = linearize(IndexMap.identity(shape).results, shape)
-        return IndexMap(tuple(shape), delinearize(position, source))
+        return _reshape(tuple(source), tuple(shape))
 
     @staticmethod
     def slice(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
@@ -71,8 +75,7 @@ class IndexMap:
         return dims_of(self.shape)
 
     def __call__(self, point: Sequence[Index]) -> tuple[Index, ...]:
-        values = dict(zip(self.dims, point, strict=True))
-        return tuple(result.substitute(values) for result in self.results)
+        return _at(self, tuple(point))
 
     def then(self, inner: IndexMap) -> IndexMap:
         """The one map that does the work of a view (this) of a view (`inner`)."""
@@ -80,3 +83,23 @@ class IndexMap:
 
     def is_identity_on(self, source: Sequence[int]) -> bool:
         return self == IndexMap.identity(source)
+
+
+# A model's layers ask for the same few maps again and again.
+
+
+@lru_cache(maxsize=1 << 12)
+def _broadcast(shape: Shape, kept: Sequence[int]) -> IndexMap:
+    return IndexMap(shape, tuple(Index.of(dims_of(shape)[axis]) for axis in kept))
+
+
+@lru_cache(maxsize=1 << 12)
+def _reshape(source: Shape, shape: Shape) -> IndexMap:
+    position = linearize(IndexMap.identity(shape).results, shape)
+    return IndexMap(shape, delinearize(position, source))
+
+
+@lru_cache(maxsize=1 << 13)
+def _at(index_map: IndexMap, point: tuple[Index, ...]) -> tuple[Index, ...]:
+    values = dict(zip(index_map.dims, point, strict=True))
+    return tuple(result.substitute(values) for result in index_map.results)

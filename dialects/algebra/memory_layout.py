@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -35,11 +36,7 @@ class MemoryLayout:
     @staticmethod
     def dense(shape: Sequence[int], minor_to_major: Sequence[int] | None = None) -> MemoryLayout:
         """No gaps, with dimensions listed from fastest to slowest. Row-major by default."""
-        strides, stride = [0] * len(shape), 1
-        for axis in reversed(range(len(shape))) if minor_to_major is None else minor_to_major:
-            strides[axis] = stride
-            stride *= max(shape[axis], 1)
-        return MemoryLayout.strided(shape, strides)
+        return _dense(tuple(shape), None if minor_to_major is None else tuple(minor_to_major))
 
     @property
     def padded_shape(self) -> tuple[int, ...]:
@@ -73,13 +70,27 @@ class MemoryLayout:
         return True
 
     def address(self, coordinates: Sequence[Index]) -> Index:
-        parts = []
-        for coordinate, factors in zip(coordinates, self.dimensions, strict=True):
-            digits = delinearize(coordinate, [factor.extent for factor in factors])
-            parts += [(digit, factor.stride) for digit, factor in zip(digits, factors, strict=True)]
-        return Index.sum(parts, self.offset)
+        return _address(self, tuple(coordinates))
 
     def window(self, starts: Sequence[int], shape: Sequence[int]) -> MemoryLayout:
         """The layout of a box inside this one, which must be strided."""
         skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         return MemoryLayout.strided(shape, self.strides, self.offset + skipped)
+
+
+@lru_cache(maxsize=1 << 12)
+def _dense(shape: tuple[int, ...], minor_to_major: tuple[int, ...] | None) -> MemoryLayout:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape))) if minor_to_major is None else minor_to_major:
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return MemoryLayout.strided(shape, strides)
+
+
+@lru_cache(maxsize=1 << 13)
+def _address(layout: MemoryLayout, coordinates: tuple[Index, ...]) -> Index:
+    parts = []
+    for coordinate, factors in zip(coordinates, layout.dimensions, strict=True):
+        digits = delinearize(coordinate, [factor.extent for factor in factors])
+        parts += [(digit, factor.stride) for digit, factor in zip(digits, factors, strict=True)]
+    return Index.sum(parts, layout.offset)

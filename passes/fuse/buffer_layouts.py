@@ -177,7 +177,7 @@ class BufferLayouts:
         key = group, self._placement(group)
         if key not in self._described:
             try:
-                kernel = group.describe(self.layouts.__getitem__, self.scheduler)
+                kernel = self.partition.describe(group, self.layouts.__getitem__, self.scheduler)
             except Refusal:
                 kernel = None
             self._described[key] = kernel

@@ -17,6 +17,7 @@ from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import OperandRead, is_call, is_update, is_work, reads_of
 from ..schedule.kernel import KernelPlan, describe_kernel
 from ..schedule.scheduler import Scheduler
+from ..schedule.work import Form, form_of, work_of
 
 _BARRIERS = {
     FOR_PRODUCTS: "a product would read its source off grain, many times over",
@@ -39,13 +40,6 @@ class Group:
     @property
     def is_for_products(self) -> bool:
         return any(FOR_PRODUCTS in value.owner.attributes for value in self.results)
-
-    def describe(
-        self, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler
-    ) -> KernelPlan:
-        """What it would be as a kernel with these layouts. Raises Refusal."""
-        results = [(value, layout_of(value)) for value in self.results]
-        return describe_kernel(self.work, results, layout_of, scheduler)
 
 
 class Partition:
@@ -74,6 +68,7 @@ class Partition:
         checks = filter(may_fail, block) if callers_donations(function) else ()
         self._checks = [self.positions[op] for op in checks]
         self.producers: dict[ir.Value, Group] = {}
+        self._forms: dict[ir.OpView, Form] = {}
         self._inputs: dict[Group, list[ir.Value]] = {}
         self._readers: dict[ir.Value, dict[Group, None]] = {}
         self.calls: dict[Group, ir.OpView] = {}
@@ -98,9 +93,22 @@ class Partition:
     def add_op(self, op: ir.OpView, position: float) -> None:
         """Takes note of an op that is new, or has new operands."""
         self.positions[op], self.reads[op] = position, list(reads_of(op))
+        self._forms.pop(op, None)
 
     def ordered(self, ops: Iterable[ir.OpView]) -> list[ir.OpView]:
         return sorted(ops, key=self.positions.__getitem__)
+
+    def describe(
+        self, group: Group, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler
+    ) -> KernelPlan:
+        """What a group would be as a kernel with these layouts. Raises Refusal."""
+        forms = [self._form(op) for op in self.ordered(group.work)]
+        return describe_kernel(work_of(group.work, forms, group.results), layout_of, scheduler)
+
+    def _form(self, op: ir.OpView) -> Form:
+        if (form := self._forms.get(op)) is None:
+            form = self._forms[op] = form_of(op)
+        return form
 
     def inputs(self, group: Group) -> list[ir.Value]:
         return self._inputs[group]

@@ -252,7 +252,9 @@ class Planner:
         return group.kernel
 
     def _describe(self, group: Group, changed: Mapping[ir.Value, MemoryLayout]) -> KernelPlan:
-        return group.describe(lambda x: changed.get(x) or self.layouts[x], self.scheduler)
+        return self.partition.describe(
+            group, lambda x: changed.get(x) or self.layouts[x], self.scheduler
+        )
 
 
 def _is_concat(op: ir.OpView | None) -> bool:

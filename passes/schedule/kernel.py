@@ -6,15 +6,16 @@ A reduction is done whole or in several launches. Wherever there is a choice, th
 it.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, zip_longest
 from math import prod
 
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
+from ..analysis.graph import is_constant
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
 from ..kernel_ir.products import contraction_of
@@ -26,6 +27,7 @@ from ..kernel_ir.trace import Refusal, Tracer
 from ..support.memo import memo_of
 from .scheduler import Scheduler
 from .tiling import ScheduledStage
+from .work import Work
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
 _FEW_PIECES = 8
@@ -60,26 +62,44 @@ class KernelPlan:
 
 
 def describe_kernel(
-    work: Container[ir.OpView],
-    results: Sequence[tuple[ir.Value, MemoryLayout]],
+    work: Work,
     layout_of: Callable[[ir.Value], MemoryLayout],
     scheduler: Scheduler,
     may_split: bool = True,
 ) -> KernelPlan:
-    """The cheapest way to compute the results from tensors outside `work`. Raises Refusal."""
-    tracer = Tracer(work, layout_of)
-    traced = [_trace_result(tracer, *result, position) for position, result in enumerate(results)]
-    if tracer.pointers + len(results) > scheduler.target.max_buffers:
-        raise Refusal(TOO_MANY_PARAMETERS)
-    known, question = memo_of(describe_kernel), (tuple(traced), scheduler, may_split)
+    """The cheapest way to do the work, given its inputs' and results' layouts. Raises Refusal."""
+    known, question = memo_of(describe_kernel), (key_of(work, layout_of), scheduler, may_split)
     if question not in known:
         try:
-            known[question] = _cheapest(traced, scheduler, may_split)
+            known[question] = _trace_and_schedule(work, layout_of, scheduler, may_split)
         except Refusal as refusal:
             known[question] = str(refusal)
-    if isinstance(kernel := known[question], KernelPlan):
-        return replace(kernel, inputs=list(tracer.buffers))
-    raise Refusal(kernel)
+    if isinstance(answer := known[question], str):
+        raise Refusal(answer)
+    kernel, read = answer
+    inputs = [work.inputs[position] for position in read]
+    return KernelPlan(inputs, kernel.launches, kernel.seconds, kernel.rounded_sums)
+
+
+def key_of(work: Work, layout_of: Callable[[ir.Value], MemoryLayout]) -> Hashable:
+    """All that its kernel depends on, beside the target."""
+    layouts = tuple(map(layout_of, (*work.inputs, *work.results)))
+    return work.structure, layouts, tuple(map(is_constant, work.inputs))
+
+
+def _trace_and_schedule(
+    work: Work, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler, may_split: bool
+) -> tuple[KernelPlan, list[int]]:
+    """With the positions of the inputs that it reads. Other ops may trace to the same stages."""
+    tracer = Tracer(work.ops, layout_of)
+    traced = [_trace_result(tracer, x, layout_of(x), n) for n, x in enumerate(work.results)]
+    if tracer.pointers + len(work.results) > scheduler.target.max_buffers:
+        raise Refusal(TOO_MANY_PARAMETERS)
+    known, question = memo_of(_cheapest), (tuple(traced), scheduler, may_split)
+    if question not in known:
+        known[question] = _cheapest(traced, scheduler, may_split)
+    positions = {value: position for position, value in enumerate(work.inputs)}
+    return known[question], [positions[value] for value in tracer.buffers]
 
 
 def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> KernelPlan:

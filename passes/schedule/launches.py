@@ -51,20 +51,7 @@ class LaunchWriter:
 
     def write(self, scheduled: Sequence[ScheduledStage], write_stage: WriteStage) -> ir.OpView:
         """A tile.kernel that could be the next launch."""
-        written = _written(scheduled)
-        places, operands = dict[BufferRef, int](), list[ir.Value]()
-        for buffer in sorted(
-            {load.buffer for stage, _ in scheduled for load in stage.loads}, key=_order
-        ):
-            places[buffer] = len(operands)
-            operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
-        updates = []
-        for number, buffer in enumerate(written):
-            # The rest of a result may be an update's base, or the work of an earlier launch.
-            if (base := self._values.get((buffer.role, buffer.position))) is not None:
-                updates.append((len(operands), number))
-                operands.append(base)
-        places |= {buffer: len(operands) + n for n, buffer in enumerate(written)}
+        written, (operands, places, updates) = _written(scheduled), self._parameters(scheduled)
         types, layouts = zip(*(self._result(*item) for item in written.items()), strict=True)
 
         threads = max(tiling.threads for _, tiling in scheduled)
@@ -80,6 +67,32 @@ class LaunchWriter:
         report = {"bytes": moved, "stages": [_modelled(tiling) for _, tiling in scheduled]}
         op.attributes["report"] = to_attribute(report)
         return op
+
+    def copy(self, scheduled: Sequence[ScheduledStage], model: ir.OpView) -> ir.OpView:
+        """The same from the kernel of an equal fusion."""
+        op = model.operation.clone()
+        op.location = ir.Location.current
+        for position, operand in enumerate(self._parameters(scheduled)[0]):
+            op.operands[position] = operand
+        return op.opview
+
+    def _parameters(
+        self, scheduled: Sequence[ScheduledStage]
+    ) -> tuple[list[ir.Value], dict[BufferRef, int], list[tuple[int, int]]]:
+        """A kernel's operands, each buffer's place among its block's arguments, and its updates."""
+        loaded = {load.buffer for stage, _ in scheduled for load in stage.loads}
+        places, operands = dict[BufferRef, int](), list[ir.Value]()
+        for buffer in sorted(loaded, key=_order):
+            places[buffer] = len(operands)
+            operands += [self._values[b.role, b.position] for b in buffer.members or [buffer]]
+        updates, written = [], _written(scheduled)
+        for number, buffer in enumerate(written):
+            # The rest of a result may be an update's base, or the work of an earlier launch.
+            if (base := self._values.get((buffer.role, buffer.position))) is not None:
+                updates.append((len(operands), number))
+                operands.append(base)
+        places |= {buffer: len(operands) + n for n, buffer in enumerate(written)}
+        return operands, places, updates
 
     def _result(self, buffer: BufferRef, element: ir.Type) -> tuple[ir.Type, ir.Attribute]:
         if buffer.role == "result":

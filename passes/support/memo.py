@@ -1,15 +1,13 @@
-"""Answers that are kept while one pass runs, so that a model's repeated layers are planned once.
+"""Answers that are kept for one compile, so that a model's repeated layers are planned once.
 
-Terms are interned, so equal work on other tensors traces to equal stages. A cache of the process
-would keep those terms alive, and through their types the whole MLIR context with its weights.
+A cache of the process would keep terms and attributes alive, and through them the whole MLIR
+context with its weights.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
-
-from ...isolation import cancellation_point
 
 _TABLES: ContextVar[dict[Any, dict[Any, Any]] | None] = ContextVar("tables", default=None)
 _MOST_ENTRIES = 2048
@@ -17,7 +15,9 @@ _MOST_ENTRIES = 2048
 
 @contextmanager
 def memo_scope() -> Iterator[None]:
-    token = _TABLES.set({})
+    """One inside another shares its tables."""
+    outer = _TABLES.get()
+    token = _TABLES.set({} if outer is None else outer)
     try:
         yield
     finally:
@@ -25,10 +25,14 @@ def memo_scope() -> Iterator[None]:
 
 
 def memo_of(owner: Callable[..., Any]) -> dict[Any, Any]:
-    """A function's own table. It may have been emptied, and outside a pass it always is."""
-    cancellation_point()  # Every search comes by here.
+    """A function's own table. It may have been emptied, and outside a scope it always is."""
     tables = _TABLES.get()
     table = {} if tables is None else tables.setdefault(owner, {})
     if len(table) > _MOST_ENTRIES:
         table.clear()
     return table
+
+
+def interned(key: Hashable) -> object:
+    """A stand-in that is quick to hash. Unequal keys never share one, and equal keys mostly do."""
+    return memo_of(interned).setdefault(key, object())

@@ -1,22 +1,27 @@
 """The tile pass: from a fusion of tensor ops to the work of one block on one tile."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from ...dialects.layout import COMBINE, result_layouts
-from ...dialects.support.attributes import from_attribute, to_attribute
+from ...dialects.layout import COMBINE
+from ...dialects.support.attributes import to_attribute
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.entry import entry_function, target_of
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, terminator_of
+from ...dialects.support.ops import body_of, name_of
 from ..analysis.graph import is_work
 from ..analysis.layouts import Layouts
 from ..backend import backend_of
 from ..kernel_ir.trace import Refusal
 from ..schedule.backend import Backend
-from ..schedule.kernel import describe_kernel
+from ..schedule.kernel import describe_kernel, key_of
 from ..schedule.launches import LaunchWriter
+from ..schedule.work import fusion_layouts, work_in
 from ..support.base import Pass
 from .summary import summarize
+
+_Tiled = dict[Hashable, tuple[bool, list[ir.OpView]]]
+"""For each distinct fusion: whether it became plain loops, and its kernels."""
 
 
 @dataclass(frozen=True)
@@ -27,47 +32,49 @@ class Tile(Pass):
 
     def run(self, module: ir.Module) -> None:
         function, backend = entry_function(module), backend_of(target_of(module))
-        layouts = Layouts(function)
+        layouts, tiled = Layouts(function), _Tiled()
         for op in list(body_of(function)):
             if is_work(op):
                 raise error_at(op, "this op is in no kernel", "run fuse and lower-concat first")
             if name_of(op) == "layout.fusion":
                 with ir.InsertionPoint(op), op.location:
-                    results = _tile(op, layouts, backend)
+                    results = _tile(op, layouts, backend, tiled)
                 for old, new in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
 
 
-def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend) -> list[ir.Value]:
-    """The fusion's results, as those of one or more tile kernels."""
-    body = body_of(fusion)
-    outside = dict(zip(body.arguments, fusion.operands, strict=True))
-    results = list(zip(terminator_of(body).operands, result_layouts(fusion), strict=True))
-    work = {op for op in body if is_work(op)}
-    if not backend.target.scatters_in_order and any(COMBINE in op.attributes for op in work):
+def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend, tiled: _Tiled) -> list[ir.Value]:
+    """The fusion's results, as those of one or more tile kernels. An equal one's are copied."""
+    work = work_in(fusion)
+    layout_of = fusion_layouts(work, [layouts[x] for x in (*fusion.operands, *fusion.results)])
+    scatters_in_order = any(COMBINE in op.attributes for op in body_of(fusion))
+    if scatters_in_order and not backend.target.scatters_in_order:
         raise error_at(fusion, "only a CPU scatters in order", "import the source for this target")
 
-    def write(plain: bool) -> LaunchWriter:
+    def write(plain: bool, models: Sequence[ir.OpView] = ()) -> LaunchWriter:
         try:
-            kernel = describe_kernel(
-                work, results, lambda x: layouts[outside[x]], backend.scheduler, not plain
-            )
+            kernel = describe_kernel(work, layout_of, backend.scheduler, not plain)
         except Refusal as refusal:
             raise error_at(fusion, f"these ops cannot be one kernel: {refusal}") from None
-        launches = LaunchWriter(fusion, [outside[value] for value in kernel.inputs], layouts)
-        for scheduled in kernel.launches:
-            op = backend.write_kernel(launches, scheduled, plain)
-            report = from_attribute(op.report) | summarize(
-                fusion, [stage for stage, _ in scheduled]
-            )
-            op.attributes["report"] = to_attribute(report)
+        inputs = [fusion.operands[argument.arg_number] for argument in kernel.inputs]
+        launches = LaunchWriter(fusion, inputs, layouts)
+        for number, scheduled in enumerate(kernel.launches):
+            if models:
+                op = launches.copy(scheduled, models[number])
+            else:
+                op = backend.write_kernel(launches, scheduled, plain)
+            summary = summarize(fusion, [stage for stage, _ in scheduled])
+            op.attributes["report"] = to_attribute({x.name: x.attr for x in op.report} | summary)
             launches.keep(op, scheduled)
         return launches
 
-    launches = write(plain="plain" in fusion.attributes)
+    if (key := key_of(work, layout_of)) in tiled:
+        return write(*tiled[key]).results
+    launches = write(plain := "plain" in fusion.attributes)
     if not all(map(backend.fits, launches.ops)):
         for op in reversed(launches.ops):
             op.erase()
-        launches = write(plain=True)
+        launches = write(plain := True)
+    tiled[key] = plain, launches.ops
     return launches.results

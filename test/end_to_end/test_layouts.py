@@ -16,9 +16,9 @@ from ongrain.dialects.algebra.memory_layout import MemoryLayout
 from ongrain.dialects.context import mlir_context
 from ongrain.dialects.layout import result_layouts, set_result_layouts
 from ongrain.dialects.support.entry import entry_function, target_of
-from ongrain.dialects.support.ops import body_of, name_of, shape_of, terminator_of
-from ongrain.passes.analysis.graph import is_work
+from ongrain.dialects.support.ops import body_of, name_of, shape_of
 from ongrain.passes.analysis.layouts import Layouts
+from ongrain.passes.backend import backend_of
 from ongrain.passes.fuse import Fuse
 from ongrain.passes.fuse.buffer_layouts import BufferLayouts
 from ongrain.passes.kernel_ir.accesses import accesses_of, mixes_directions
@@ -26,6 +26,7 @@ from ongrain.passes.kernel_ir.trace import Refusal
 from ongrain.passes.layouts.assign_layouts import AssignLayouts
 from ongrain.passes.layouts.lower_concat import LowerConcat
 from ongrain.passes.schedule.kernel import describe_kernel
+from ongrain.passes.schedule.work import fusion_layouts, work_in
 
 from . import operations as ops
 from .graph import Graph
@@ -112,11 +113,9 @@ def kernels_of(module):
     layouts = Layouts(function)
     for op in body_of(function):
         if name_of(op) == "layout.fusion":
-            body = body_of(op)
-            inputs = dict(zip(body.arguments, map(layouts.__getitem__, op.operands), strict=True))
-            results = list(zip(terminator_of(body).operands, result_layouts(op), strict=True))
-            work = set(filter(is_work, body))
-            yield describe_kernel(work, results, inputs.__getitem__, target_of(module))
+            work = work_in(op)
+            layout_of = fusion_layouts(work, [layouts[x] for x in (*op.operands, *op.results)])
+            yield describe_kernel(work, layout_of, backend_of(target_of(module)).scheduler)
 
 
 def seconds(module):

@@ -8,7 +8,7 @@ that settles the other layouts then decides, for all these tensors at once, by t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from math import gcd, inf, prod
 
 from ....dialects.algebra.memory_layout import Factor, MemoryLayout
@@ -16,15 +16,16 @@ from ....dialects.layout import set_result_layouts
 from ....dialects.support.elements import element_bytes, tensor_bytes
 from ....dialects.support.entry import entry_function, target_of
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
+from ....dialects.support.ops import body_of, name_of, shape_of, users_of
 from ....dialects.targets import Target
-from ...analysis.graph import is_constant, is_reduction, is_update, is_work, reads_of
+from ...analysis.graph import is_constant, is_reduction, is_update, reads_of
 from ...analysis.layouts import Layouts, layout_order
 from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import Load, postorder
 from ...kernel_ir.trace import Refusal
 from ...schedule.kernel import KernelPlan, describe_kernel
+from ...schedule.work import fusion_layouts, work_in
 from ...support.base import Pass
 from ...support.minimize import Cost, Setting, minimize
 from ..schedule.blocks import panel_width
@@ -63,7 +64,7 @@ class _Assignment:
             if tensor_bytes(tensor.type) >= _LEAST_BYTES and self._layouts[tensor].is_strided
             if all(map(_is_plain_fusion, users_of(tensor)))
         }
-        self._known: dict[object, KernelPlan | None] = {}
+        self._work_in, self._has_weights = cache(work_in), cache(_has_weights)
 
     def settle(self) -> None:
         candidates = self._candidates()
@@ -90,14 +91,14 @@ class _Assignment:
             if wanted and wanted not in layouts and len(layouts) <= _MOST_CANDIDATES:
                 layouts.append(wanted)
                 for fusion in tensor.owner.opview, *users_of(tensor):
-                    if not _has_weights(fusion):
+                    if not self._has_weights(fusion):
                         pending += self._following(fusion, tensor, axis)
         return {tensor: layouts for tensor, layouts in found.items() if len(layouts) > 1}
 
     def _operand_preferences(self, fusion: ir.OpView) -> Iterator[_Preference]:
         """None beside constant weights: those are in panels, and the other side is broadcast."""
         reduces = any(map(is_reduction, body_of(fusion)))
-        if not reduces or self._free.isdisjoint(fusion.operands) or _has_weights(fusion):
+        if not reduces or self._free.isdisjoint(fusion.operands) or self._has_weights(fusion):
             return
         for stage, tensors in self._stages(fusion):
             contraction = contraction_of(without_idle_guards(stage))
@@ -163,23 +164,13 @@ class _Assignment:
             yield from ((x, {"input": inputs, "result": fusion.results}) for x, _ in kernel.stages)
 
     def _describe(self, fusion: ir.OpView) -> KernelPlan | None:
-        """With the layouts as they are. Repeated layers are described once."""
-        body, layouts = body_of(fusion), tuple(self._layouts[x] for x in _tensors(fusion))
-        text = fusion.get_asm(use_local_scope=True, assume_verified=True)
-        key = text, layouts, tuple(map(is_constant, fusion.operands))
-        if key not in self._known:
-            results = list(
-                zip(terminator_of(body).operands, layouts[len(fusion.operands) :], strict=True)
-            )
-            work = set(filter(is_work, body))
-            try:
-                kernel = describe_kernel(
-                    work, results, lambda x: layouts[x.arg_number], CpuScheduler(self._target)
-                )
-            except Refusal:
-                kernel = None
-            self._known[key] = kernel
-        return self._known[key]
+        """With the layouts as they are."""
+        work = self._work_in(fusion)
+        layout_of = fusion_layouts(work, [self._layouts[x] for x in _tensors(fusion)])
+        try:
+            return describe_kernel(work, layout_of, CpuScheduler(self._target))
+        except Refusal:
+            return None
 
 
 def _tensors(fusion: ir.OpView) -> list[ir.Value]:
