@@ -15,7 +15,7 @@ PAST, CACHE_LENGTH = 64, 128
 Case = tuple[torch.nn.Module, list[torch.Tensor]]
 
 
-class _Output(torch.nn.Module):  # type: ignore[misc]
+class Output(torch.nn.Module):  # type: ignore[misc]
     """A model as a function from tensors to one tensor."""
 
     def __init__(self, model: Any, *names: str, **settings: Any) -> None:
@@ -80,7 +80,7 @@ def _tokens(count: int) -> torch.Tensor:
 
 def _prompt() -> Case:
     model = _load("AutoModelForCausalLM", SMOLLM2)
-    return _Output(model, "input_ids", use_cache=False, logits_to_keep=1), [_tokens(PAST)]
+    return Output(model, "input_ids", use_cache=False, logits_to_keep=1), [_tokens(PAST)]
 
 
 def _decode() -> Case:
@@ -90,13 +90,13 @@ def _decode() -> Case:
 
 def _classifier(name: str) -> Case:
     image = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
-    return _Output(_load("AutoModelForImageClassification", name), "pixel_values"), [image]
+    return Output(_load("AutoModelForImageClassification", name), "pixel_values"), [image]
 
 
 def _minilm() -> Case:
     model = _load("AutoModel", "sentence-transformers/all-MiniLM-L6-v2")
     inputs = [torch.from_numpy(array) for array in minilm_inputs(1, 128)]
-    return _Output(model, "input_ids", "attention_mask", "token_type_ids"), inputs
+    return Output(model, "input_ids", "attention_mask", "token_type_ids"), inputs
 
 
 MODELS: dict[str, Callable[[], Case]] = {
