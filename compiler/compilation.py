@@ -60,7 +60,7 @@ def _compile_model(
     key = _key(identity, options) if cache else None
     if cache and key and (saved := cache.find(key)) and _can_be_called(saved):
         return Program(saved.executable, saved.report, options.threads)
-    build = partial(_build, imported or _lower(model), options, progress)
+    build = partial(_build, imported or _lower(model), options, cache, progress)
     saved = tune(build, options.threads, progress) if options.tune else build(0)
     _release_memory(sum(constant.size for constant in saved.executable.constants))
     if cache and key:
@@ -89,7 +89,9 @@ def _lower(model: Model) -> Imported:
 
 
 @default_float_mode()
-def _build(imported: Imported, options: Options, progress: Progress, rank: int) -> Saved:
+def _build(
+    imported: Imported, options: Options, cache: Cache | None, progress: Progress, rank: int
+) -> Saved:
     from .assemble import build  # The passes take longer to import than the cache to answer.
 
     try:
@@ -97,7 +99,7 @@ def _build(imported: Imported, options: Options, progress: Progress, rank: int) 
             module = imported.source.parse()
             options.apply(module, imported)
             module.operation.attributes[CANDIDATE_RANK] = to_attribute(rank)
-            return Saved(*build(module, progress))
+            return Saved(*build(module, progress, cache))
     except _NO_FAULT_OF_OURS:
         raise
     except Exception as failure:

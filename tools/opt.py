@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ..compiler.assemble import emit_code
+from ..compiler.assemble.generating import emit_code
 from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
 from ..compiler.progress import Progress

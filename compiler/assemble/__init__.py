@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ...dialects.support.constants import constant_array
+from ...dialects.support.constants import constant_array, deferring_copies, is_fresh
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import signature_dtype
 from ...dialects.support.entry import (
@@ -17,75 +17,74 @@ from ...dialects.support.entry import (
     target_of,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import name_of
+from ...dialects.support.ops import body_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
-from ..backends.cpu import emit_object
-from ..backends.ptx import emit_ptx
+from ...passes.support.memo import memo_scope
+from ..backends.code import Code
 from ..executable import Executable, Kernel, TensorSpec
 from ..pipeline import pipeline
 from ..progress import Progress
 from ..report import Report
+from ..storage.cache import Cache
 from ..storage.weights import shared_bytes
+from .generating import emit_code
 from .linking import Linked
 from .reporting import gather_report
+from .workers import started_workers
+
+_WORTH_WORKERS = 250
+"""Ops. With fewer, the passes end before a worker has started."""
 
 
-def build(module: ir.Module, progress: Progress | None = None) -> tuple[Executable, Report]:
+def build(
+    module: ir.Module, progress: Progress | None = None, cache: Cache | None = None
+) -> tuple[Executable, Report]:
+    """The module is of no use afterwards: it must not even be printed."""
     progress = progress or Progress()
     steps = pipeline(target := target_of(module))
-    for done, step in enumerate(steps):
-        progress.step(step.name, done, len(steps))
-        step.apply(module)
+    is_large = len(body_of(entry_function(module)).operations) >= _WORTH_WORKERS
+    with started_workers(is_large) as workers, memo_scope(), deferring_copies():
+        for done, step in enumerate(steps):
+            progress.step(step.name, done, len(steps))
+            step.apply(module)
+        code = emit_code(module, progress, cache, workers)
+    progress.step("storing the weights")
     function, linked = entry_function(module), Linked(module)
-    executable = _executable(function, linked, target, emit_code(module, progress))
+    executable = _executable(function, linked, target, code)
     launched = [launch for launch, _ in linked.launches]
     return executable, gather_report(function, launched, linked.arena_bytes)
 
 
-def emit_code(module: ir.Module, progress: Progress) -> dict[str, tuple[str, bytes]]:
-    """For each distinct kernel, its text, and for a CPU its object file."""
-    target, code = target_of(module), {}
-    kernels = [op for op in module.body if name_of(op) in ("gpu.module", "builtin.module")]
-    for done, op in enumerate(kernels):
-        progress.step(f"generating kernel {done + 1} of {len(kernels)}", done, len(kernels))
-        code[op.attributes["sym_name"].value] = _machine_code(op, target)
-    return code
-
-
 def _executable(
-    function: ir.OpView, linked: Linked, target: Target, code: Mapping[str, tuple[str, bytes]]
+    function: ir.OpView, linked: Linked, target: Target, code: Mapping[str, Code]
 ) -> Executable:
     kernels = [
         Kernel(
             name=launch.kernel.value,
-            code=code[launch.kernel.value][0],
+            code=code[launch.kernel.value].text,
             grid=(launch.blocks.value, 1, 1),
             block=(launch.threads.value, 1, 1),
             shared_bytes=launch.shared_bytes.value,
             buffers=buffers,
-            machine_code=code[launch.kernel.value][1],
+            machine_code=code[launch.kernel.value].machine_code,
         )
         for launch, buffers in linked.launches
     ]
-    constants = map(constant_array, linked.constants)
+    arrays = list(map(constant_array, linked.constants))
     arguments, results = (signature_attributes(function, side) for side in (ARGUMENTS, RESULTS))
     return Executable(
         target=target.name,
         inputs=tuple(_specs(function, ARGUMENTS)),
         outputs=tuple(_specs(function, RESULTS)),
         kernels=tuple(kernels),
-        constants=tuple(map(shared_bytes, constants)),
+        constants=shared_bytes(arrays, is_fresh),
         arena_bytes=linked.arena_bytes,
         donations={n: entry[REUSES].value for n, entry in enumerate(results) if REUSES in entry},
         schedule=linked.steps,
         donated=tuple(n for n, entry in enumerate(arguments) if DONATED in entry),
         processor=None if target.is_gpu else target.cpu,
     )
-
-
-def _machine_code(op: ir.OpView, target: Target) -> tuple[str, bytes]:
-    return (emit_ptx(op, target), b"") if target.is_gpu else emit_object(op)
 
 
 def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:

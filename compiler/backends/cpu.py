@@ -1,4 +1,4 @@
-"""From a kernel's `builtin.module` to machine code for its module's processor."""
+"""From a kernel's `builtin.module` to machine code for a processor."""
 
 from functools import cache
 
@@ -7,7 +7,6 @@ import llvmlite.binding as binding
 from ...dialects.support.mlir import ir
 from ...dialects.targets.processors import Processor, host_processor
 from ...passes.arithmetic.scalar import apply_rules
-from ...passes.cpu.emit.function import processor_of
 from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
 from .quotients import INTEGER_DIVISIONS, divide_byte
@@ -17,12 +16,11 @@ from .whole_results import MISSED_BY_LIBM, exact_if_whole
 from .wide_masks import widen_masks
 
 
-def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
+def emit_object(module_op: ir.OpView, cpu: Processor) -> tuple[str, bytes]:
     """The assembly, and a position-independent object that needs only libc and libm.
 
     The arithmetic must have been through `legalize-arithmetic`. The op is left as it was.
     """
-    cpu = processor_of(module_op)
     with private_copy(module_op) as kernel:
         apply_rules(kernel, dict.fromkeys(MISSED_BY_LIBM, exact_if_whole))
         if cpu.has_fma:
@@ -43,11 +41,12 @@ def emit_object(module_op: ir.OpView) -> tuple[str, bytes]:
             with module.clone() as twin:
                 return machine.emit_assembly(twin), machine.emit_object(module)
         assembly = machine.emit_assembly(module)
-    return assembly, _assemble(assembly, machine)
+    return assembly, assemble(assembly, cpu)
 
 
-def _assemble(assembly: str, machine: binding.TargetMachine) -> bytes:
+def assemble(assembly: str, cpu: Processor) -> bytes:
     """It is much faster than generating code again, but llvmlite has only the host's assembler."""
+    machine = _machine(cpu)
     escaped = assembly.replace("\\", "\\5C").replace('"', "\\22")
     with parsed(f'module asm "{escaped}"', machine) as (module, _):
         return bytes(machine.emit_object(module))

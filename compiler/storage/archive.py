@@ -11,19 +11,17 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, BinaryIO
 
-from ...isolation import in_parallel
 from ..executable import Executable
 from ..report import Report
 from ..runtime.view import host_bytes
 from .records import Blob, Reader, Writer
-from .weights import share
+from .weights import checksums, share
 
 MAGIC = b"\x89ONGRAIN"
 FORMAT_VERSION = 1
 
 _HEADER = struct.Struct("<8sIQ32s")
 """The magic, the format's version, and the manifest's size and checksum."""
-_WORTH_THREADS = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -88,15 +86,6 @@ def _read_blobs(file: Any, listed: Sequence[tuple[int, str]], remaining: int) ->
     expected = [checksum for _, checksum in listed]
     _require([checksum.hex() for checksum in found] == expected, "a checksum is wrong")
     return list(map(share, blobs, found))
-
-
-def checksums(blobs: Sequence[Blob]) -> list[bytes]:
-    def checksum(blob: Blob) -> bytes:
-        return sha256(blob.data).digest()
-
-    if sum(blob.size for blob in blobs) < _WORTH_THREADS:
-        return list(map(checksum, blobs))
-    return in_parallel(checksum, blobs, threads=8)
 
 
 def _require(holds: bool, problem: str) -> None:

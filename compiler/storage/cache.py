@@ -1,4 +1,4 @@
-"""Compiled programs, kept in a folder that any number of processes share without a lock.
+"""Compiled programs and kernels, in a folder that any number of processes share without a lock.
 
 An entry is a saved program, named by its key and sealed with it, and appears by a rename. So a
 reader finds a whole entry or none, and takes one that is damaged or misplaced for none. The cache
@@ -8,8 +8,10 @@ only ever saves time: a folder that cannot be read or written is no error.
 import os
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from ...errors import CompileError, RunError
@@ -20,6 +22,8 @@ DEFAULT_BYTES = 5 << 30
 MAX_ENTRIES = 2000
 """Each write lists the folder, so this bounds its time."""
 
+_KERNELS_SHARE = 32
+"""The code of single kernels takes up to this many times less than the programs, beside them."""
 _OURS = re.compile(r"[0-9a-f]{64}\.ongrain")
 
 
@@ -47,6 +51,30 @@ class Cache:
             with atomic_output(self._path(key)) as file:
                 write_archive(file, saved, seal=key.encode())
             self._trim()
+
+    def find_kernel(self, key: str) -> str | None:
+        try:
+            entry = (path := self._kernels._path(key)).read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        checksum, code = entry[:32], entry[32:]
+        return code.decode() if checksum == sha256(key.encode() + code).digest() else None
+
+    def keep_kernels(self, codes: Mapping[str, str]) -> None:
+        with suppress(OSError, RunError):
+            for folder in (self.folder, self._kernels.folder) if codes else ():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for key, code in codes.items():
+                with atomic_output(self._kernels._path(key)) as file:
+                    file.write(sha256(f"{key}{code}".encode()).digest() + code.encode())
+            if codes:
+                self._kernels._trim()
+
+    @property
+    def _kernels(self) -> "Cache":
+        return Cache(self.folder / "kernels", self.max_bytes // _KERNELS_SHARE)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.ongrain"

@@ -2,9 +2,14 @@
 
 A small constant is copied into a dense attribute, where upstream's folders can read it. A large
 one is a resource that borrows the array's memory, and reading it gives that memory back.
+
+A resource must be row-major, so a transposed weight takes a copy. A compile that prints no IR
+needs none: its resource is memory that nothing touches, and reading it gives the strided array.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 from types import SimpleNamespace
 from typing import Any
@@ -12,18 +17,52 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ..algebra.gather import Array as Array
 from .diagnostics import error_at
 from .elements import dtype_of, is_narrow
 from .mlir import ir, rewrite
 from .ops import create, name_of, tensor_type
-
-Array = np.ndarray[Any, np.dtype[Any]]
 
 _USE_DENSE = "write the constant as dense<...>"
 _SMALL_BYTES = 1 << 14
 
 _BORROWED: WeakValueDictionary[tuple[int, str], Array] = WeakValueDictionary()
 """The memory behind our resources, which the bindings can lend to MLIR but not read back."""
+_DEFERS_COPIES = ContextVar("defers_copies", default=False)
+_ALIGNMENT = 64
+
+
+class _Deferred(np.ndarray[Any, Any]):
+    """Memory for a copy of `elements` that has not been made."""
+
+    elements: Array
+
+
+class _Fresh(np.ndarray[Any, Any]):
+    """Memory that the compiler allocated for one constant."""
+
+
+@contextmanager
+def deferring_copies() -> Iterator[None]:
+    """Constants that are made meanwhile must never be printed, nor read by upstream's passes."""
+    token = _DEFERS_COPIES.set(True)
+    try:
+        yield
+    finally:
+        _DEFERS_COPIES.reset(token)
+
+
+def fresh_array(size: int, dtype: np.dtype[Any]) -> Array:
+    """To be filled and made a constant. It is aligned, so that a program can keep it as it is."""
+    memory = np.asarray(_Fresh(size * dtype.itemsize + _ALIGNMENT, np.uint8))
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size * dtype.itemsize].view(dtype)
+
+
+def is_fresh(array: Any) -> bool:
+    while isinstance(array, np.ndarray) and not isinstance(array, _Fresh):
+        array = array.base
+    return isinstance(array, _Fresh)
 
 
 def constant_array(op: ir.OpView) -> Array:
@@ -34,7 +73,9 @@ def constant_array(op: ir.OpView) -> Array:
         return np.empty(shape, dtype)
     if not isinstance(value, ir.DenseElementsAttr):
         if (bits := _BORROWED.get(_resource_key(value))) is not None:
-            return bits.view(dtype).reshape(shape)
+            return (
+                (bits.elements if isinstance(bits, _Deferred) else bits).view(dtype).reshape(shape)
+            )
         blob = _resource_bytes(op)
         if len(blob) != prod(shape) * dtype.itemsize:
             raise error_at(
@@ -53,18 +94,19 @@ def constant_array(op: ir.OpView) -> Array:
     return np.asarray(value).view(dtype)
 
 
-def create_constant(array: Array, element_type: ir.Type) -> ir.Value:
+def create_constant(array: Array, element_type: ir.Type, may_defer: bool = False) -> ir.Value:
     """An arith.constant at the current insertion point. The array holds that type's bits.
 
     It may be borrowed, so it must not change while the module is in use.
     """
-    value = constant_attribute(array, element_type)
+    value = constant_attribute(array, element_type, may_defer and _DEFERS_COPIES.get())
     return create("arith.constant", [], [value.type], value=value).result
 
 
-def constant_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
-    attribute = dense_attribute if array.nbytes <= _SMALL_BYTES else _resource_attribute
-    return attribute(array, element_type)
+def constant_attribute(array: Array, element_type: ir.Type, defers: bool = False) -> ir.Attribute:
+    if array.nbytes <= _SMALL_BYTES:
+        return dense_attribute(array, element_type)
+    return _resource_attribute(array, element_type, defers)
 
 
 def dense_attribute(array: Array, element_type: ir.Type) -> ir.DenseElementsAttr:
@@ -94,8 +136,13 @@ def _bits(array: Array) -> Array:
     return np.minimum(bits, 1) if array.dtype == np.bool_ and bits.max(initial=0) > 1 else bits
 
 
-def _resource_attribute(array: Array, element_type: ir.Type) -> ir.Attribute:
-    bits = _bits(np.require(array, requirements=["C", "A"]).reshape(-1))
+def _resource_attribute(array: Array, element_type: ir.Type, defers: bool) -> ir.Attribute:
+    bits: Array
+    if defers and not array.flags.c_contiguous:
+        bits = _Deferred(array.size, f"u{array.itemsize}")
+        bits.elements = _bits(array)
+    else:
+        bits = _bits(np.require(array, requirements=["C", "A"]).reshape(-1))
     bits.flags.writeable = False
     tensor = tensor_type(array.shape, element_type)
     value = ir.DenseResourceElementsAttr.get_from_buffer(bits, "weights", tensor, array.itemsize)

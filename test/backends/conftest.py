@@ -101,7 +101,11 @@ class Machine:
             LegalizeArithmetic().run(module)
             module.operation.verify()
             kernel = module.body.operations[0]
-            return emit_ptx(kernel, self.target) if self.target.is_gpu else emit_object(kernel)
+            return (
+                emit_ptx(kernel, self.target)
+                if self.target.is_gpu
+                else emit_object(kernel, self.target.cpu)
+            )
 
     def compile(self, body, inputs, outputs, count=1024):
         """`inputs` and `outputs` give the type of each value that the body reads or defines."""

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ongrain
+from ongrain.compiler.assemble import generating
 from ongrain.compiler.frontends import Source
 from ongrain.compiler.frontends.model import Imported, Model
 from ongrain.compiler.runtime import custom_calls
@@ -118,9 +119,9 @@ def test_an_entry_hides_no_error(monkeypatch):
 
 def test_a_damaged_or_misplaced_entry_is_replaced(cache_folder, builds):
     compile(LAYER.replace("multiply", "add"))
-    [other] = cache_folder.iterdir()
+    [other] = cache_folder.glob("*.ongrain")
     compile()
-    [entry] = set(cache_folder.iterdir()) - {other}
+    [entry] = set(cache_folder.glob("*.ongrain")) - {other}
     good = entry.read_bytes()
     for bad in b"", good[:-1], good[:-1] + bytes([good[-1] ^ 1]), other.read_bytes():
         entry.write_bytes(bad)
@@ -184,3 +185,32 @@ def test_where_the_cache_is_and_how_to_turn_it_off(cache_folder, tmp_path, monke
 def test_a_wrong_option_is_refused(option):
     with pytest.raises(ongrain.CompileError, match=next(iter(option))):
         compile(**option)
+
+
+def _steps(*names):
+    lines = [
+        f"%{n + 1} = stablehlo.{name} %{n} : tensor<5x7xf32>\n"
+        f"%b{n} = stablehlo.optimization_barrier %{n + 1} : tensor<5x7xf32>"
+        for n, name in enumerate(names)
+    ]
+    body = "\n".join(line.replace(f" %{n} :", f" %b{n - 1} :") for n, line in enumerate(lines))
+    return f"""func.func @main(%b-1: tensor<5x7xf32>) -> tensor<5x7xf32> {{
+      {body} return %b{len(names) - 1} : tensor<5x7xf32> }}"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_model_with_one_more_layer_generates_only_that(
+    target, is_damaged, cache_folder, monkeypatch
+):
+    ongrain.compile(_steps("tanh", "sine"), target)
+    for entry in (cache_folder / "kernels").iterdir() if is_damaged else ():
+        entry.write_bytes(entry.read_bytes()[:-9])
+    generated, generate = [], generating.generate
+    monkeypatch.setattr(generating, "generate", lambda *a: generated.append(1) or generate(*a))
+    program = ongrain.compile(source := _steps("negate", "tanh", "sine"), target)
+    assert len(generated) == (3 if is_damaged else 1)
+    assert program.kernels == ongrain.compile(source, target, cache=False).kernels
+    x = np.arange(35, dtype=np.float32).reshape(5, 7) / 20
+    result = program(x) if target == "cpu" else program.simulate(x).outputs[0]
+    np.testing.assert_allclose(result, np.sin(np.tanh(-x)), atol=1e-6)

@@ -1,22 +1,14 @@
 """Has a child process read a user's source first, since MLIR crashes on some wrong ones.
 
-The child, `trial_server`, is started at the first such source and kept. It is a new interpreter,
-which holds nothing of the caller's. It answers over a socket, and never by its exit status, which a
-caller that ignores SIGCHLD cannot read. It ends when the socket is closed.
+The child, `trial_server`, is started at the first such source and kept.
 """
 
 import atexit
 import os
-import subprocess
-import sys
-from contextlib import suppress
-from multiprocessing.connection import Pipe
 
 from ....errors import CompileError, SourceLocation
 from ....isolation import cancellation_point
-
-_START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}_server as s; s.serve()"
-_POLL_SECONDS = 0.05
+from ...children import Child
 
 
 def try_reading(source: str | bytes, name: str, allows_unregistered: bool) -> None:
@@ -32,27 +24,7 @@ def try_reading(source: str | bytes, name: str, allows_unregistered: bool) -> No
     )
 
 
-class _Child:
-    def __init__(self) -> None:
-        self.connection, theirs = Pipe()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable or "", "-c", _START, *map(str, sys.path)],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # It forks.
-                start_new_session=True,  # Out of the reach of Ctrl-C.
-            )
-
-    def answer(self) -> int | None:
-        while not self.connection.poll(_POLL_SECONDS):
-            cancellation_point()
-        line: int | None = self.connection.recv()
-        return line
-
-
-_child: _Child | None = None
+_child: Child | None = None
 """One thread at a time uses it: the one that is inside `mlir_context`."""
 
 
@@ -63,10 +35,11 @@ def _fatal_line(source: str | bytes, allows_unregistered: bool) -> int | None:
         try:
             if (child := _child) is None or child.connection.poll():
                 _stop()
-                child = _child = _Child()
+                child = _child = Child(f"{__name__}_server")
                 child.answer()  # Writing to one that failed to start would raise SIGPIPE.
             child.connection.send((source, allows_unregistered))
-            return child.answer()
+            line: int | None = child.answer()
+            return line
         except (OSError, EOFError):
             _stop()
             cancellation_point()
@@ -81,9 +54,7 @@ def _stop() -> None:
     global _child
     if child := _child:
         _child = None
-        child.connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            child.process.wait(5)
+        child.stop()
 
 
 # In the child of a fork this closes a copy of the socket, and finds nothing to wait for.

@@ -7,29 +7,32 @@ are widened by the micro-kernel, and cost only their own bytes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from itertools import product
 from math import prod
 
 import numpy as np
 
+from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.index_map import IndexMap, Shape, dims_of, linearize
+from ....dialects.algebra.index_map import IndexMap, Shape, delinearize, dims_of, linearize
 from ....dialects.panel import Axis, blocking_of, is_product
 from ....dialects.support.attributes import to_attribute
-from ....dialects.support.constants import Array, constant_array, create_constant
+from ....dialects.support.constants import Array, constant_array, create_constant, fresh_array
 from ....dialects.support.entry import entry_function, target_of
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import body_of, defining_op, name_of, shape_of, users_of
+from ....dialects.support.ops import body_of, is_used, name_of, shape_of, users_of
 from ....dialects.targets.processors import Processor
 from ....dialects.tile import indices_of, stage_of
-from ...analysis.graph import is_stored_constant
+from ....isolation import in_parallel
+from ...analysis.graph import is_constant, is_stored_constant
 from ...support.base import Pass
 from ..schedule.blocks import panel_width
 from ..schedule.matrices import is_weight
 from .reading import read_matrices
 
-_CHUNK = 1 << 16
-"""Elements gathered at a time, so that their addresses stay in cache."""
+_CHUNK = 1 << 19
+"""Elements packed at a time. Where strides cannot reach them, each takes an address."""
+_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,20 @@ class PackConstants(Pass):
     name = "pack-constants"
 
     def run(self, module: ir.Module) -> None:
-        cpu, block, packed = target_of(module).cpu, body_of(entry_function(module)), cache(_packed)
-        constants = [op for op in block if is_stored_constant(op)]
-        for kernel in [op for op in block if name_of(op) == "tile.kernel"]:
-            for operand, buffer in zip(
-                list(kernel.operands), body_of(kernel).arguments, strict=False
-            ):
-                source, loads = defining_op(operand), users_of(buffer)
-                if source is None or not is_stored_constant(source):
-                    continue
-                readings = [_reading(load, cpu) for load in loads]
-                if parts := _all_distinct(readings):
-                    kernel.operands[buffer.arg_number] = value = packed(operand, parts)
-                    buffer.set_type(value.type)
-                    for load, reading in zip(loads, readings, strict=True):
-                        _redirect(load, parts[: parts.index(reading) + 1])
-        for op in constants:
-            if not users_of(op.result):
-                op.erase()
+        block = body_of(entry_function(module))
+        uses = _packable_uses(block, target_of(module).cpu)
+        arrays = [(constant_array(constant.owner.opview), parts) for constant, parts in uses]
+        packed = in_parallel(lambda job: _packed(*job), arrays, _THREADS)
+        for ((constant, parts), buffers), array in zip(uses.items(), packed, strict=True):
+            with ir.InsertionPoint(constant.owner), constant.owner.location:
+                value = create_constant(array, constant.type.element_type)
+            for kernel, buffer, readings in buffers:
+                kernel.operands[buffer.arg_number] = value
+                buffer.set_type(value.type)
+                for load, reading in zip(users_of(buffer), readings, strict=True):
+                    _redirect(load, parts[: parts.index(reading) + 1])
+        for op in [op for op in block if is_stored_constant(op) and not is_used(op.result)]:
+            op.erase()
 
 
 @dataclass(frozen=True)
@@ -82,16 +81,26 @@ class _Reading:
         panel = batch, depth // self.depth, across // self.width
         return linearize([*panel, depth % self.depth, across % self.width], self.shape)
 
-    def gather(self, elements: Array, panels: Array) -> None:
-        """Fills a list of panels. Their padding repeats the last element, and is never read."""
-        steps, lanes = np.arange(self.depth)[:, None], np.arange(self.width)
-        count = max(1, _CHUNK // (self.depth * self.width))
-        for first in range(0, len(panels), count):
-            numbers = np.arange(first, min(first + count, len(panels)))[:, None, None]
-            batch, block, panel = np.unravel_index(numbers, self.shape[:3])
-            point = batch, panel * self.width + lanes, block * self.depth + steps
-            inside = {d: np.minimum(x, d.extent - 1) for d, x in zip(self.dims, point, strict=True)}
-            panels[first : first + count] = elements.take(self.address.evaluate(inside))
+    def fill(self, elements: Array, panels: Array) -> None:
+        """Their padding repeats the last element, and is never read."""
+        _, across, depth = (dim.extent for dim in self.dims)
+        count = max(1, _CHUNK // (len(panels) * self.depth * self.width))
+        for block, first in product(range(panels.shape[1]), range(0, panels.shape[2], count)):
+            rows = range(across)[first * self.width :][: count * self.width]
+            steps = range(depth)[block * self.depth :][: self.depth]
+            part = gather(elements, self._window(elements.shape, rows, steps))
+            padding = (0, 0), (0, -len(rows) % self.width), (0, self.depth - len(steps))
+            part = np.pad(part, padding, "edge") if np.any(padding) else part
+            split = part.reshape(len(panels), -1, self.width, self.depth)
+            panels[:, block, first : first + count] = split.swapaxes(2, 3)
+
+    def _window(self, shape: Shape, rows: range, steps: range) -> IndexMap:
+        """From a part of each matrix to the constant's coordinates."""
+        part = IndexMap.slice(
+            (self.dims[0].extent, len(rows), len(steps)), (0, rows.start, steps.start), (1, 1, 1)
+        )
+        address = self.address.substitute(dict(zip(self.dims, part.results, strict=True)))
+        return IndexMap(part.shape, delinearize(address, shape))
 
 
 def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
@@ -112,21 +121,36 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
     return _Reading(address, (batch, across, dims[Axis.DEPTH]), width, blocking.block[1])
 
 
-def _all_distinct(readings: Sequence[_Reading | None]) -> tuple[_Reading, ...]:
-    """Nothing, if any load needs the constant as it is."""
-    return tuple(dict.fromkeys(filter(None, readings))) if all(readings) else ()
+_Use = tuple[ir.OpView, ir.Value, list[_Reading]]
+"""A kernel, its buffer for a constant, and how each load of that reads it."""
 
 
-def _packed(constant: ir.Value, parts: Sequence[_Reading]) -> ir.Value:
+def _packable_uses(
+    block: ir.Block, cpu: Processor
+) -> dict[tuple[ir.Value, tuple[_Reading, ...]], list[_Use]]:
+    """By constant and distinct readings. None where any load needs the constant as it is."""
+    uses: dict[tuple[ir.Value, tuple[_Reading, ...]], list[_Use]] = {}
+    for kernel in (op for op in block if name_of(op) == "tile.kernel"):
+        for operand, buffer in zip(kernel.operands, body_of(kernel).arguments, strict=False):
+            if not is_constant(operand):
+                continue
+            loads = users_of(buffer)
+            readings = [reading for load in loads if (reading := _reading(load, cpu))]
+            if readings and len(readings) == len(loads):
+                key = operand, tuple(dict.fromkeys(readings))
+                uses.setdefault(key, []).append((kernel, buffer, readings))
+    return uses
+
+
+def _packed(elements: Array, parts: Sequence[_Reading]) -> Array:
     """The parts lie one after another."""
-    elements = np.ascontiguousarray(constant_array(constant.owner.opview)).reshape(-1)
+    if any(any(part.address.divisions()) for part in parts):
+        elements = np.ascontiguousarray(elements).reshape(-1)  # Once, and not for each chunk.
     sizes = [prod(part.shape) for part in parts]
-    whole = np.empty(sum(sizes), elements.dtype)
+    whole = fresh_array(sum(sizes), elements.dtype)
     for part, panels in zip(parts, np.split(whole, np.cumsum(sizes)[:-1]), strict=True):
-        part.gather(elements, panels.reshape(-1, part.depth, part.width))
-    with ir.InsertionPoint(constant.owner), constant.owner.location:
-        shape = parts[0].shape if len(parts) == 1 else whole.shape
-        return create_constant(whole.reshape(shape), constant.type.element_type)
+        part.fill(elements, panels.reshape(part.shape))
+    return whole.reshape(parts[0].shape) if len(parts) == 1 else whole
 
 
 def _redirect(load: ir.OpView, parts: Sequence[_Reading]) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import dims_of
 from ....dialects.support.constants import Array
 from ....dialects.support.mlir import ir
 from ..graph.generics import over_own_loops, read
 from ..graph.nodes import ScalarNode
-from ..graph.views import constant, gather
+from ..graph.views import constant
 
 
 @dataclass(frozen=True)

@@ -180,11 +180,12 @@ class Argument(TensorNode):
 class Constant(TensorNode):
     shape: Shape
     element: ir.Type
-    digest: bytes
+    fingerprint: bytes
+    is_held = False
 
     def hold(self, array: Array, attribute: ir.Attribute | None) -> Constant:
         """Attaches the data, which is too large to be part of the node's identity."""
-        self.array, self.attribute = array, attribute
+        self.array, self.attribute, self.is_held = array, attribute, True
         return self
 
 

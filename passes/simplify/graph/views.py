@@ -7,8 +7,9 @@ from math import prod
 
 import numpy as np
 
+from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Index
-from ....dialects.algebra.index_map import IndexMap, linearize
+from ....dialects.algebra.index_map import IndexMap
 from ....dialects.support.constants import Array, dense_attribute
 from ....dialects.support.mlir import ir
 from .nodes import (
@@ -26,6 +27,7 @@ from .scalars import is_tractable, literal
 
 # A view remembers no more source ops than this, or a long chain would take quadratic time.
 _MAX_LOCATIONS = 32
+_SAMPLES = 64
 
 
 def splat(shape: Sequence[int], value: ScalarNode) -> TensorNode:
@@ -41,12 +43,19 @@ def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = No
     if not array.size:
         return zeros(array.shape, element)
     # By bits, since NaN is equal to itself here and the two zeros differ.
-    bits = np.ascontiguousarray(array if any(array.strides) else array.flat[:1]).reshape(-1)
-    bits = bits.view(f"u{array.itemsize}")
-    if bits[0] == bits[-1] and (bits == bits[0]).all():
-        return splat(array.shape, Literal(dense_attribute(bits[:1], element).get_splat_value()))
-    node = Constant(array.shape, element, sha256(bits.data).digest())
-    return node.hold(bits.reshape(array.shape), attribute)
+    bits = array.view(f"u{array.itemsize}")
+    sample = bits.flat[:: bits.size // _SAMPLES | 1]
+    if (sample == sample[0]).all() and not (any(bits.strides) and (bits != sample[0]).any()):
+        return splat(array.shape, Literal(dense_attribute(sample[:1], element).get_splat_value()))
+    # Weights are read through only if a sample cannot tell them apart.
+    node = Constant(array.shape, element, sample.tobytes())
+    if node.is_held and not _are_equal(node.array, bits):
+        node = Constant(array.shape, element, sha256(np.ascontiguousarray(bits).data).digest())
+    return node.hold(bits, attribute)
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    return one.__array_interface__ == other.__array_interface__ or np.array_equal(one, other)
 
 
 def view(
@@ -98,16 +107,6 @@ def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[TensorNode, IndexM
         return None
     results = replaced(index_map.results, concat.axis, coordinate - concat.starts[first])
     return concat.pieces[first], IndexMap(index_map.shape, results)
-
-
-def gather(array: Array, index_map: IndexMap) -> Array:
-    flat, position = np.ravel(array), linearize(index_map.results, array.shape)
-    if not any(position.divisions()):
-        strides = [position.slope(dim) * array.itemsize for dim in index_map.dims]
-        offset = position.constant * array.itemsize
-        return np.ndarray(index_map.shape, array.dtype, flat.view("u1").data, offset, strides)
-    grid = dict(zip(index_map.dims, np.indices(index_map.shape, sparse=True), strict=True))
-    return np.broadcast_to(flat.take(position.evaluate(grid), mode="clip"), index_map.shape)
 
 
 def is_inside(coordinates: Sequence[Index], shape: Sequence[int]) -> bool:

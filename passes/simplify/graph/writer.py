@@ -88,7 +88,7 @@ class Writer:
             case Literal():
                 return self._scalar(node, {})
             case Constant(attribute=None):
-                return create_constant(node.array, node.element)
+                return create_constant(node.array, node.element, may_defer=True)
             case Constant():
                 return create("arith.constant", [], [_type_of(node)], value=node.attribute).result
             case View():
