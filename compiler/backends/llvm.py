@@ -10,10 +10,11 @@ import llvmlite.binding as binding
 import numpy as np
 
 from ...dialects.support.diagnostics import error_at
-from ...dialects.support.elements import dtype_of
+from ...dialects.support.elements import dtype_of, integer
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import create
-from ...passes.arithmetic.scalar import Scalar, apply_rule, element_of, integer, ops_in
+from ...passes.arithmetic.arith import scalar_type
+from ...passes.arithmetic.scalar import Scalar, apply_rule, ops_in
 from ...passes.support.upstream import run_upstream
 
 _CONSTANTS = ("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "llvm.mlir.zero")
@@ -95,13 +96,13 @@ def _hide_float_constants(ops: list[ir.Operation]) -> None:
 
 
 def _is_float(type: ir.Type) -> bool:
-    return isinstance(element_of(type), ir.FloatType)
+    return isinstance(scalar_type(type), ir.FloatType)
 
 
 def _from_frozen_bits(op: ir.Operation) -> Scalar:
     bits = float_bits(op.attributes["value"])
     constant = Scalar(create(op.name, [], [bits.type], value=bits).result)
-    return constant.apply("llvm.freeze").apply("llvm.bitcast", to=element_of(op.result.type))
+    return constant.apply("llvm.freeze").apply("llvm.bitcast", to=scalar_type(op.result.type))
 
 
 @contextmanager

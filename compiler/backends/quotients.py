@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import add_block, create, defining_op, name_of, users_of
-from ...passes.arithmetic.scalar import Rule, Scalar, integer, ops_in
+from ...passes.arithmetic.scalar import Rule, Scalar, ops_in
 
 _BYTES = {"arith.uitofp": np.arange(256.0), "arith.sitofp": np.arange(-128.0, 128.0)}
 _HIGH_BITS, _BITS = 16, 40

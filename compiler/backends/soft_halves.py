@@ -7,9 +7,11 @@ between f16 and f32.
 
 from functools import partial
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import create
-from ...passes.arithmetic.scalar import Rule, Scalar, element_of, integer, is_half, ops_in
+from ...passes.arithmetic.arith import scalar_type, with_element
+from ...passes.arithmetic.scalar import Rule, Scalar, is_half, ops_in
 from ...passes.arithmetic.small_floats import shift_to_nearest_even
 from .llvm import float_bits
 
@@ -56,11 +58,11 @@ def _extend(natively: bool, op: ir.Operation, x: Scalar) -> Scalar | None:
     else:
         bits = words.apply("arith.extui", to=integer(32))
         single = (_from_f16(bits) if isinstance(x.element, ir.F16Type) else bits << 16).bitcast(f32)
-    return single.to_float(element_of(op.result.type))
+    return single.to_float(scalar_type(op.result.type))
 
 
 def _truncate(natively: bool, op: ir.Operation, x: Scalar) -> Scalar | None:
-    half = element_of(op.result.type)
+    half = scalar_type(op.result.type)
     if not is_half(half):
         return None
     if natively and isinstance(half, ir.F16Type):
@@ -74,7 +76,7 @@ def _constant(op: ir.Operation) -> Scalar | None:
         return None
     bits = float_bits(op.attributes["value"])
     words = Scalar(create(op.name, [], [bits.type], value=bits).result)
-    return words.bitcast(element_of(op.result.type))
+    return words.bitcast(scalar_type(op.result.type))
 
 
 def conversions(has_f16: bool) -> dict[str, Rule]:
@@ -92,4 +94,4 @@ def carry_halves_as_integers(kernel: ir.Operation) -> None:
         arguments = [x for region in op.regions for block in region for x in block.arguments]
         for value in () if op.name in _NATIVE else (*op.results, *arguments):
             if is_half(value.type):
-                value.set_type(Scalar(value).type_with(integer(16)))
+                value.set_type(with_element(value.type, integer(16)))

@@ -8,8 +8,9 @@ rest fitted again after each. docs/cpu.md has the measured errors. All need a fu
 import math
 from collections.abc import Callable, Sequence
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
-from ...passes.arithmetic.scalar import Scalar, integer
+from ...passes.arithmetic.scalar import Scalar
 
 _LN2_HIGH = 0.693145751953125
 """Short enough for its product with any exponent to be exact."""

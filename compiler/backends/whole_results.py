@@ -3,8 +3,9 @@
 The error is in the last place, but a floor or a cast to an integer makes it a difference of 1.
 """
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
-from ...passes.arithmetic.scalar import Scalar, integer
+from ...passes.arithmetic.scalar import Scalar
 
 _ULPS = {"math.cbrt": 3, "math.log2": 1, "math.log10": 1, "math.powf": 1}
 """The most by which each is known to miss in f64."""

@@ -6,12 +6,13 @@ the result, which takes most of an argmax's time. So such logic is done on integ
 comparison passes a fence, which costs no instruction and keeps LLVM from narrowing it again.
 """
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, name_of
-from ...passes.arithmetic.scalar import PREDICATES, Scalar, integer, ops_in
+from ...passes.arithmetic.arith import INTEGER_PREDICATES
+from ...passes.arithmetic.scalar import Scalar, ops_in
 
 _BITWISE = "arith.andi", "arith.ori", "arith.xori"
-_EQUAL, _UNEQUAL = map(PREDICATES["i"].split().index, ("eq", "ne"))
 _SPLATS = "arith.constant", "vector.broadcast"
 
 
@@ -32,7 +33,7 @@ def widen_masks(kernel: ir.Operation) -> None:
 
 
 def _is_logic(op: ir.Operation) -> bool:
-    tests_equality = op.name == "arith.cmpi" and _predicate(op) in (_EQUAL, _UNEQUAL)
+    tests_equality = op.name == "arith.cmpi" and _predicate(op) in ("eq", "ne")
     is_known = tests_equality or op.name in (*_BITWISE, "arith.select")
     return is_known and all(_is_mask(operand.type) for operand in op.operands)
 
@@ -45,8 +46,8 @@ def _is_splat(mask: ir.Value) -> bool:
     return (op := defining_op(mask)) is not None and name_of(op) in _SPLATS
 
 
-def _predicate(op: ir.Operation) -> int:
-    return int(op.attributes["predicate"].value)
+def _predicate(op: ir.Operation) -> str:
+    return INTEGER_PREDICATES[int(op.attributes["predicate"].value)]
 
 
 def _compared_width(mask: ir.Value) -> int:
@@ -71,5 +72,5 @@ def _logic(op: ir.Operation, operands: list[Scalar]) -> Scalar:
     if op.name == "arith.select":
         return rest[0].where(first.compare("slt", 0), second)
     if op.name == "arith.cmpi":
-        return first ^ second ^ (-1 if _predicate(op) == _EQUAL else 0)
+        return first ^ second ^ (-1 if _predicate(op) == "eq" else 0)
     return first.apply(op.name, second)

@@ -63,14 +63,14 @@ def integer(width: int) -> ir.Type:
     return ir.IntegerType.get_signless(width)
 
 
-def integer_attribute(element: ir.Type, number: int) -> ir.Attribute:
-    """A number that does not fit wraps around."""
-    half = 1 << (63 if isinstance(element, ir.IndexType) else element.width - 1)
-    return ir.IntegerAttr.get(element, (number + half) % (2 * half) - half)
+def number_attribute(element: ir.Type, number: float) -> ir.Attribute:
+    """An integer that does not fit wraps around.
 
-
-def float_attribute(element: ir.Type, number: float) -> ir.Attribute:
-    """In a type without infinities, the largest number stands for one, as a maximum's start."""
+    In a type without infinities, the largest number stands for one, as a maximum's start.
+    """
+    if not isinstance(element, ir.FloatType):
+        half = 1 << (63 if isinstance(element, ir.IndexType) else element.width - 1)
+        return ir.IntegerAttr.get(element, (int(number) + half) % (2 * half) - half)
     if isinf(number) and not np.isinf(np.array(number).astype(dtype := dtype_of(element))):
         number = copysign(float(float_limits(dtype).max), number)
     return ir.FloatAttr.get(element, number)

@@ -2,10 +2,10 @@
 
 import math
 
-from ...dialects.support.elements import dtype_of, float_limits
+from ...dialects.support.elements import dtype_of, float_limits, integer
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import create
-from .scalar import Rule, Scalar, integer
+from .scalar import Rule, Scalar
 
 # Up to here, repeated multiplication stays within 2 ULP.
 _MULTIPLIED_EXPONENTS = range(4)

@@ -4,10 +4,11 @@ Afterwards a half is only ever moved, selected, bitcast, extended, or rounded fr
 result is rounded here: those that need not be are in f32 already, from `widen-halves`.
 """
 
-from ...dialects.support.elements import dtype_of, float_limits
+from ...dialects.support.elements import dtype_of, float_limits, integer
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, create
-from .scalar import Rule, Scalar, element_of, integer, is_half
+from .arith import scalar_type
+from .scalar import Rule, Scalar, is_half
 
 _LARGEST_EXACT = 1 << 24
 """f32 holds every integer up to this."""
@@ -26,7 +27,7 @@ def in_f32(op: ir.Operation, *operands: Scalar) -> Scalar:
     gives_half = is_half(op.result.type)
     result_type = wide[0].type if gives_half else op.result.type
     result = Scalar(create(op.name, wide, [result_type], **attributes_of(op)).result)
-    return result.to_float(element_of(op.result.type)) if gives_half else result
+    return result.to_float(scalar_type(op.result.type)) if gives_half else result
 
 
 def _round_to_odd(x: Scalar) -> Scalar:
@@ -49,7 +50,7 @@ def to_single(x: Scalar) -> Scalar:
 def _from_float(op: ir.Operation, x: Scalar) -> Scalar | None:
     if not is_half(op.result.type) or x.width == 32:
         return None
-    return to_single(x).to_float(element_of(op.result.type))
+    return to_single(x).to_float(scalar_type(op.result.type))
 
 
 def integer_to_single(op: ir.Operation, n: Scalar, narrower: ir.Type) -> Scalar:
@@ -64,7 +65,7 @@ def integer_to_single(op: ir.Operation, n: Scalar, narrower: ir.Type) -> Scalar:
 
 
 def _from_integer(op: ir.Operation, n: Scalar) -> Scalar | None:
-    half = element_of(op.result.type)
+    half = scalar_type(op.result.type)
     return integer_to_single(op, n, half).to_float(half) if is_half(half) else None
 
 

@@ -11,28 +11,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...dialects.support.elements import float_attribute
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import create, defining_op, name_of
+from ...dialects.support.ops import defining_op, name_of
+from .arith import Arith, scalar_type, with_element
 
-_SHAPED = ir.RankedTensorType, ir.VectorType
-# In the order of arith's enumerations.
-PREDICATES = {
-    "i": "eq ne slt sle sgt sge ult ule ugt uge",
-    "f": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
-}
-
-
-def integer(width: int) -> ir.Type:
-    return ir.IntegerType.get_signless(width)
-
-
-def element_of(type_: ir.Type) -> ir.Type:
-    return type_.element_type if isinstance(type_, _SHAPED) else type_
+_ARITH = Arith()
 
 
 def is_half(type_: ir.Type) -> bool:
-    return isinstance(element_of(type_), ir.F16Type | ir.BF16Type)
+    return isinstance(scalar_type(type_), ir.F16Type | ir.BF16Type)
 
 
 @dataclass(frozen=True)
@@ -43,7 +30,7 @@ class Scalar:
 
     @property
     def element(self) -> ir.Type:
-        return element_of(self.value.type)
+        return scalar_type(self.value.type)
 
     @property
     def width(self) -> int:
@@ -60,35 +47,20 @@ class Scalar:
             attribute = attribute.get_splat_value()
         return attribute.value if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr) else None
 
-    def type_with(self, element: ir.Type) -> ir.Type:
-        own = self.value.type
-        if isinstance(own, ir.RankedTensorType):
-            return ir.RankedTensorType.get(own.shape, element, own.encoding)
-        return ir.VectorType.get(own.shape, element) if isinstance(own, ir.VectorType) else element
-
     def constant(self, number: float) -> "Scalar":
         """A constant of this scalar's type. An integer wraps around."""
-        if isinstance(self.element, ir.FloatType):
-            attribute = float_attribute(self.element, number)
-        else:
-            half_range = 1 << (self.width - 1)
-            wrapped = (int(number) + half_range) % (2 * half_range) - half_range
-            attribute = ir.IntegerAttr.get(self.element, wrapped)
-        if isinstance(self.value.type, _SHAPED):
-            attribute = ir.DenseElementsAttr.get_splat(self.value.type, attribute)
-        return Scalar(create("arith.constant", [], [self.value.type], value=attribute).result)
+        return Scalar(_ARITH.constant(number, self.value.type))
 
     def apply(
         self, name: str, *others: "Scalar | float", to: ir.Type | None = None, **attributes: Any
     ) -> "Scalar":
         """The op `name` on this scalar and the others. `to` is the element type of the result."""
         operands = [self.value, *(self._coerce(other).value for other in others)]
-        result = self.value.type if to is None else self.type_with(to)
-        return Scalar(create(name, operands, [result], **attributes).result)
+        result = self.value.type if to is None else with_element(self.value.type, to)
+        return Scalar(_ARITH.op(name, operands, result, **attributes))
 
     def compare(self, predicate: str, other: "Scalar | float") -> "Scalar":
-        number = PREDICATES[self._kind].split().index(predicate)
-        return self.apply(f"arith.cmp{self._kind}", other, to=integer(1), predicate=number)
+        return Scalar(_ARITH.compare(predicate, self.value, self._coerce(other).value))
 
     def where(self, condition: "Scalar", other: "Scalar | float") -> "Scalar":
         """This scalar, except that it is `other` where the condition holds."""

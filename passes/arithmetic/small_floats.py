@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.support.elements import float_limits
+from ...dialects.support.elements import float_limits, integer
 from ...dialects.support.mlir import ir
-from .scalar import Scalar, integer
+from .scalar import Scalar
 
 _F32_FRACTION, _F32_BIAS = 23, 127
 _HALF_SMALLEST_NORMAL = 1 << (_F32_FRACTION - 1)

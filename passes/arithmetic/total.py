@@ -5,8 +5,10 @@ results are StableHLO's. A select does not pass on poison from the side that it 
 division, which can trap, needs its operand changed.
 """
 
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
-from .scalar import Rule, Scalar, element_of, integer
+from .arith import scalar_type
+from .scalar import Rule, Scalar
 
 _SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui", "arith.ceildivui")
@@ -36,7 +38,7 @@ def _shift(op: ir.Operation, x: Scalar, amount: Scalar) -> Scalar | None:
 
 def _to_integer(op: ir.Operation, x: Scalar) -> Scalar:
     """Saturates, and takes NaN to 0. Both bounds are exact in f32, being powers of two."""
-    width = element_of(op.result.type).width
+    width = scalar_type(op.result.type).width
     low = -(1 << (width - 1)) if op.name == "arith.fptosi" else 0
     beyond = low + (1 << width)
     result = x.apply(op.name, to=integer(width))

@@ -10,16 +10,16 @@ from functools import reduce
 from typing import Any
 
 from ...dialects.algebra.index import Atom, Dim, Index, Quotient
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import add_block, create, types_of
+from ..arithmetic.arith import Arith
 
-_UNEQUAL, _SIGNED_AT_LEAST = 1, 5
-"""arith.cmpi's numbers for ne and sge."""
 _DYNAMIC = -(1 << 31)
 """Marks an index of llvm.getelementptr that is an operand."""
 
 
-class Builder:
+class Builder(Arith):
     def __init__(self, index_bits: int) -> None:
         """Indices take `index_bits` bits where their bounds allow, and otherwise 64."""
         self.i1, self.i32, self.i64 = map(integer, (1, 32, 64))
@@ -33,16 +33,10 @@ class Builder:
     def op(
         self, name: str, operands: Sequence[ir.Value], type: ir.Type, **attributes: Any
     ) -> ir.Value:
-        """An op with one result and no effects."""
         key = name, *operands, type, *attributes.values()
         if (value := self._known.get(key)) is None:
             value = self._known[key] = create(name, operands, [type], **attributes).result
         return value
-
-    def arith(self, name: str, left: ir.Value, right: ir.Value | int) -> ir.Value:
-        if isinstance(right, int):
-            right = self.constant(right, left.type)
-        return self.op(f"arith.{name}", (left, right), left.type)
 
     def intrinsic(self, name: str, operands: Sequence[ir.Value], type: ir.Type) -> ir.Value:
         """One of LLVM's that has no effects."""
@@ -50,14 +44,9 @@ class Builder:
         layout = {"operandSegmentSizes": sizes[0], "op_bundle_sizes": sizes[1]}
         return self.op("llvm.call_intrinsic", operands, type, intrin=name, **layout)
 
-    def constant(self, value: int, type: ir.Type) -> ir.Value:
-        half = 1 << type.width - 1
-        wrapped = (value + half) % (2 * half) - half
-        return self.op("arith.constant", (), type, value=ir.IntegerAttr.get(type, wrapped))
-
     def zero(self, type: ir.Type) -> ir.Value:
         if isinstance(type, ir.IndexType):
-            return self.op("arith.constant", (), type, value=ir.IntegerAttr.get(type, 0))
+            return self.constant(0, type)
         return self.op("llvm.mlir.zero", (), type)
 
     def resize(self, value: ir.Value, type: ir.Type, signed: bool = False) -> ir.Value:
@@ -117,18 +106,12 @@ class Builder:
         for condition in conditions:
             moving, limit = condition.variable_part, -condition.constant
             type = self.type_for(min(moving.bounds[0], limit), max(moving.bounds[1], limit))
-            tests.append(self.at_least(self.index(moving, type), limit))
+            tests.append(self.compare("sge", self.index(moving, type), limit))
         return reduce(lambda left, right: self.arith("andi", left, right), tests)
-
-    def at_least(self, value: ir.Value, limit: int) -> ir.Value:
-        operands = value, self.constant(limit, value.type)
-        return self.op("arith.cmpi", operands, self.i1, predicate=_SIGNED_AT_LEAST)
 
     def is_true(self, byte: ir.Value) -> ir.Value:
         """A bool from memory, or a vector of them. As in NumPy, any byte but 0 is true."""
-        is_vector = isinstance(byte.type, ir.VectorType)
-        type = ir.VectorType.get(byte.type.shape, self.i1) if is_vector else self.i1
-        return self.op("arith.cmpi", (byte, self.zero(byte.type)), type, predicate=_UNEQUAL)
+        return self.compare("ne", byte, self.zero(byte.type))
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:
@@ -181,7 +164,3 @@ class Builder:
             self.variables[counter], *carried = block.arguments
             create("scf.yield", self.loops(inner, carried, body))
         return list(op.results)
-
-
-def integer(bits: int) -> ir.Type:
-    return ir.IntegerType.get_signless(bits)

@@ -6,7 +6,7 @@ from math import inf, isfinite, nan
 from typing import ClassVar
 
 from ...dialects.support.diagnostics import error_at
-from ...dialects.support.elements import is_narrow
+from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
     body_of,
@@ -128,7 +128,7 @@ def _keep_windows_of_nan(pool: ir.OpView) -> Sequence[ir.Value] | None:
         return None
 
     def equal(a: ir.Value, b: ir.Value) -> ir.Value:
-        flags = tensor_type(shape_of(a), ir.IntegerType.get_signless(1))
+        flags = tensor_type(shape_of(a), integer(1))
         return create("tosa.equal", [a, b], [flags]).result
 
     def full(like: ir.Type, number: float) -> ir.Value:

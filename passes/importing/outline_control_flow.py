@@ -13,6 +13,7 @@ from typing import Any
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import layout_attribute
 from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import integer
 from ...dialects.support.entry import ARGUMENTS, DONATED, entry_function, set_signature_attributes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
@@ -26,7 +27,7 @@ from ...dialects.support.ops import (
 )
 from ...dialects.support.units import UNIT
 from ..analysis.graph import BRANCH, LOOP
-from ..arithmetic.scalar import Scalar, integer
+from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
 from ..support.regions import boxed, boxed_type, inline, is_tensor, unboxed
 from ..support.signature import update_signature

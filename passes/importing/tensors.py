@@ -15,7 +15,7 @@ import numpy as np
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, Shape
 from ...dialects.support.constants import Array, dense_attribute
-from ...dialects.support.elements import integer, integer_attribute
+from ...dialects.support.elements import integer, number_attribute
 from ...dialects.support.mlir import ir, stablehlo
 from ...dialects.support.ops import create, shape_of, tensor_type, types_of
 from ...errors import CompileError
@@ -74,7 +74,7 @@ def full(number: float, shape: Sequence[int], element: ir.Type) -> ir.Value:
     if isinstance(element, ir.FloatType):
         scalar = ir.FloatAttr.get(element, float(number))
     else:
-        scalar = integer_attribute(element, bool(number) if element.width == 1 else int(number))
+        scalar = number_attribute(element, bool(number) if element.width == 1 else number)
     value = ir.DenseElementsAttr.get_splat(kind := _type(shape, element), scalar)
     return create("stablehlo.constant", [], [kind], value=value).result
 

@@ -9,14 +9,12 @@ from functools import reduce
 from math import gcd, inf, prod
 
 from ...dialects.algebra.index import Dim, Index, Quotient
-from ...dialects.support.attributes import to_attribute
 from ...dialects.support.mlir import ir
-from .terms import Apply, Coordinate, Load, Term, apply, constant, constant_value, rewrite
+from .terms import Apply, Coordinate, Load, Term, apply, compare, constant, constant_value, rewrite
 
 _DEPTH = 8
 """How far back a proof of bounds or of alignment looks."""
 _MOST_ALIGNED = 64
-_UNSIGNED_LESS = 6
 _BOUNDED = "arith.minsi", "arith.maxsi", "arith.index_cast", "arith.addi"
 _KEEP_LOW_ZEROS = {"addi", "subi", "minsi", "maxsi", "select", "index_cast", "index_castui"}
 
@@ -74,9 +72,7 @@ def clamp(index: Term, last: int) -> Term:
 
 def is_below(index: Term, limit: int) -> Term:
     """Whether an index is in range(limit)."""
-    predicate = ("predicate", to_attribute(_UNSIGNED_LESS))
-    operands = index, constant(index.type, limit)
-    return Apply(ir.IntegerType.get_signless(1), operands, "arith.cmpi", (predicate,))
+    return compare("ult", index, constant(index.type, limit))
 
 
 def scattered(

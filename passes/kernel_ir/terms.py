@@ -15,7 +15,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from ...dialects.algebra.index import Dim, Index
+from ...dialects.support.attributes import to_attribute
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
+from ..arithmetic.arith import comparison
 
 Substitution = Mapping[Dim, Index]
 
@@ -219,6 +222,11 @@ def apply(name: str, *operands: Term) -> Term:
     return Apply(operands[-1].type, operands, name, ())
 
 
+def compare(predicate: str, left: Term, right: Term) -> Term:
+    name, number = comparison(predicate, left.type)
+    return Apply(integer(1), (left, right), name, (("predicate", to_attribute(number)),))
+
+
 def constant(type: ir.Type, value: float) -> Term:
     kind = ir.FloatAttr if isinstance(type, ir.FloatType) else ir.IntegerAttr
     return Apply(type, (), "arith.constant", (("value", kind.get(type, value)),))
@@ -237,7 +245,7 @@ def choose(condition: Index, first: Term, second: Term) -> Term:
     while (position := _only_difference(first, second)) is not None:
         shared.append((first, position))
         first, second = first.operands[position], second.operands[position]
-    test = Test(ir.IntegerType.get_signless(1), (), simplest_condition(condition))
+    test = Test(integer(1), (), simplest_condition(condition))
     result = first if first is second else apply("arith.select", test, first, second)
     for term, position in reversed(shared):
         operands = (*term.operands[:position], result, *term.operands[position + 1 :])

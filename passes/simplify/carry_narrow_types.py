@@ -14,7 +14,7 @@ import numpy as np
 
 from ...dialects.support.constants import constant_array, dense_attribute
 from ...dialects.support.diagnostics import error_at
-from ...dialects.support.elements import CARRIED, dtype_of, is_narrow
+from ...dialects.support.elements import CARRIED, dtype_of, integer, is_narrow
 from ...dialects.support.entry import (
     ARGUMENTS,
     RESULTS,
@@ -24,6 +24,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, defining_op, name_of, users_of
+from ..arithmetic.arith import INTEGER_PREDICATES, scalar_type, with_element
 from ..arithmetic.compound import EXPANSIONS, TYPE_DEPENDENT, as_if_of_type
 from ..arithmetic.halves import integer_to_single, to_single
 from ..arithmetic.legalize_arithmetic import refuse_unsupported
@@ -31,8 +32,6 @@ from ..arithmetic.scalar import (
     Scalar,
     apply_rule,
     apply_rules,
-    element_of,
-    integer,
     is_half,
     ops_in,
 )
@@ -47,7 +46,6 @@ _FLOAT_CASTS = ("arith.extf", "arith.truncf", "arith.convertf")
 _INTEGER_CASTS = ("arith.extsi", "arith.extui", "arith.trunci")
 _INTEGER_TO_FLOAT = ("arith.sitofp", "arith.uitofp")
 _READ_AS_SIGNED = ("si", "sitofp", "index_cast", "absi", "powi")
-_SIGNED_PREDICATES = range(2, 6)
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class CarryNarrowTypes(Pass):
         for value in _narrow_values(function):
             _cast_before_reduction(value)
         _note_in_signature(function)
-        carried = {value: element_of(value.type) for value in _narrow_values(function)}
+        carried = {value: scalar_type(value.type) for value in _narrow_values(function)}
         ops = [
             (op, [carried.get(value) for value in (*op.operands, *op.results)])
             for op in ops_in(function.operation)
@@ -73,7 +71,7 @@ class CarryNarrowTypes(Pass):
             if op.name == "arith.constant" and kinds[0]:
                 op.attributes["value"] = _as_bytes(op)
         for value in carried:
-            value.set_type(Scalar(value).type_with(integer(8)))
+            value.set_type(with_element(value.type, integer(8)))
         update_signature(function)
         for op, kinds in ops:
             if any(kinds):
@@ -82,7 +80,7 @@ class CarryNarrowTypes(Pass):
 
 
 def _narrow_values(function: ir.OpView) -> list[ir.Value]:
-    narrow = cache(lambda kind: is_narrow(element_of(kind)))
+    narrow = cache(lambda kind: is_narrow(scalar_type(kind)))
     values: list[ir.Value] = []
     for op in (function.operation, *ops_in(function.operation)):
         values += [x for region in op.regions for block in region for x in block.arguments]
@@ -155,7 +153,7 @@ def _compute(op: ir.Operation, operands: Sequence[Scalar], kinds: list[ir.Type |
         return operands[0]
     pairs = zip(operands, kinds, strict=False)
     opened = [_open(x, kind, _is_signed(op)) if kind else x for x, kind in pairs]
-    wide = ir.F32Type.get() if isinstance(result, ir.FloatType) else element_of(op.result.type)
+    wide = ir.F32Type.get() if isinstance(result, ir.FloatType) else scalar_type(op.result.type)
     if op.name in _FLOAT_CASTS:
         value = to_single(opened[0]).to_float(wide)
     elif op.name in _INTEGER_TO_FLOAT and result:
@@ -174,7 +172,7 @@ def _compute(op: ir.Operation, operands: Sequence[Scalar], kinds: list[ir.Type |
 
 def _is_signed(op: ir.Operation) -> bool:
     if op.name == "arith.cmpi":
-        return op.attributes["predicate"].value in _SIGNED_PREDICATES
+        return INTEGER_PREDICATES[int(op.attributes["predicate"].value)].startswith("s")
     return bool(op.name.endswith(_READ_AS_SIGNED))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import layout_attribute, layout_from
 from ...dialects.support.diagnostics import error_at
+from ...dialects.support.elements import integer
 from ...dialects.support.entry import (
     ARGUMENTS,
     AUTO,
@@ -45,7 +46,7 @@ def is_unsigned(kind: ir.Type) -> bool:
 def signless(tensor: ir.RankedTensorType) -> ir.RankedTensorType:
     if not is_unsigned(tensor):
         return tensor
-    return tensor_type(tensor.shape, ir.IntegerType.get_signless(tensor.element_type.width))
+    return tensor_type(tensor.shape, integer(tensor.element_type.width))
 
 
 def is_dynamic(kind: ir.Type) -> bool:

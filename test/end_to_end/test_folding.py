@@ -12,7 +12,7 @@ from ongrain.dialects.support.entry import entry_function
 from ongrain.dialects.support.mlir import ir
 from ongrain.dialects.support.ops import name_of, nested_ops
 from ongrain.passes.analysis.graph import is_stored_constant
-from ongrain.passes.arithmetic.scalar import PREDICATES
+from ongrain.passes.arithmetic.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 from ongrain.passes.simplify.fold_constants import FoldConstants
 from ongrain.passes.simplify.fold_constants.numpy_ops import ELEMENTARY
 
@@ -67,7 +67,7 @@ def test_integer_ops_fold_to_what_kernels_compute(element):
     values = np.array([each % 2**bits for each in edges], np.uint64).astype(DTYPES[element])
     names = [*INTEGER_OPS.split(), "shli", "shrsi", "shrui"]
     lines = [(f"arith.{name} %x, %y", element) for name in names]
-    lines += [(f"arith.cmpi {each}, %x, %y", "i1") for each in PREDICATES["i"].split()]
+    lines += [(f"arith.cmpi {each}, %x, %y", "i1") for each in INTEGER_PREDICATES]
     for name in "sitofp", "uitofp":
         lines += cast(name, ["f16", "bf16", "f32", "f64"])
     for name in ["trunci"] if bits == 64 else ["extsi", "extui"]:
@@ -81,7 +81,7 @@ def test_float_ops_fold_to_what_kernels_compute(element):
     values = np.array([*REALS, 1 + 2**-8 + 2**-40, np.inf, -np.inf, np.nan]).astype(DTYPES[element])
     lines = [(f"arith.{name} %x, %y", element) for name in FLOAT_OPS.split()]
     lines += [(f"math.{name} %x", element) for name in ("absf", "floor", "roundeven", "sqrt")]
-    lines += [(f"arith.cmpf {each}, %x, %y", "i1") for each in PREDICATES["f"].split()]
+    lines += [(f"arith.cmpf {each}, %x, %y", "i1") for each in FLOAT_PREDICATES]
     lines += cast("fptosi", ["i8", "i64"]) + cast("fptoui", ["i8", "i64"])
     lines += cast("truncf", ["f16", "bf16", "f32"]) if element == "f64" else cast("extf", ["f64"])
     for line, computed, known in both_ways(element, values, lines):

@@ -13,12 +13,12 @@ from itertools import count
 from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.entry import target_around
 from ....dialects.support.mlir import ir, llvm
 from ....dialects.support.ops import add_block, body_of, create, types_of
 from ....dialects.targets.processors import Processor, host_processor
-from ...emit.builder import Builder, integer
+from ...emit.builder import Builder
 from ...emit.kernels import overlapping
 from ...kernel_ir.terms import BufferRef, simplest_guards
 

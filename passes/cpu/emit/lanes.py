@@ -14,6 +14,7 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index, Quotient
 from ....dialects.layout import REPLACE
 from ....dialects.support.mlir import ir
+from ...arithmetic.arith import INTEGER_PREDICATES
 from ...kernel_ir.stage import Store, size_of
 from ...kernel_ir.terms import (
     Apply,
@@ -40,8 +41,7 @@ from .vector_tile import (
     spread,
 )
 
-_SIGNED_AT_LEAST = 5
-"""arith.cmpi's number for sge."""
+_SIGNED_AT_LEAST = INTEGER_PREDICATES.index("sge")
 
 
 class Lanes:

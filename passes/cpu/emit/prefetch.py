@@ -10,9 +10,9 @@ from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
-from ...emit.builder import integer
 from ...kernel_ir.accesses import Access, Tile
 from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import simplest_guards

@@ -15,6 +15,7 @@ import numpy as np
 
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
+from ...arithmetic.arith import scalar_type
 from ...emit.builder import Builder
 
 ANY = -1
@@ -27,17 +28,13 @@ def length_of(value: ir.Value) -> int:
     return int(value.type.shape[0]) if isinstance(value.type, ir.VectorType) else 1
 
 
-def element_of(value: ir.Value) -> ir.Type:
-    return value.type.element_type if isinstance(value.type, ir.VectorType) else value.type
-
-
 def splat(builder: Builder, scalar: ir.Value, length: int) -> ir.Value:
     return builder.op("vector.broadcast", [scalar], ir.VectorType.get([length], scalar.type))
 
 
 def extract(builder: Builder, vector: ir.Value, position: int) -> ir.Value:
     place = ir.DenseI64ArrayAttr.get([position])
-    return builder.op("vector.extract", [vector], element_of(vector), static_position=place)
+    return builder.op("vector.extract", [vector], scalar_type(vector.type), static_position=place)
 
 
 def pick(
@@ -46,7 +43,7 @@ def pick(
     """One shuffle. Indices run on into a second vector of the same type."""
     if len(indices) == length_of(vector) and all(i in (n, ANY) for n, i in enumerate(indices)):
         return vector
-    type = ir.VectorType.get([len(indices)], element_of(vector))
+    type = ir.VectorType.get([len(indices)], scalar_type(vector.type))
     operands = vector, vector if second is None else second
     mask = ir.DenseI64ArrayAttr.get(list(indices))
     return builder.op("vector.shuffle", operands, type, mask=mask)
@@ -79,7 +76,7 @@ def rearrange(
     given = [length_of(source) for source in sources]
     if given == list(lengths) and list(indices) == list(range(sum(given))):
         return list(sources)
-    size = element_bytes(element_of(sources[0]))
+    size = element_bytes(scalar_type(sources[0].type))
     segment = _SEGMENT_BYTES // size
     width = min(vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
     registers = _Registers(builder, sources, width)

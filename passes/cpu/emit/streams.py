@@ -7,10 +7,9 @@ hundreds of nanoseconds. Only an end in the middle of a word leaves its line to 
 and the run on its other side does the same.
 """
 
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
-from ...arithmetic.scalar import Scalar
-from ...emit.builder import integer
 from .function import KernelFunction
 
 _WORD = 4
@@ -40,9 +39,7 @@ def stream(
     def ragged(distance: ir.Value) -> ir.Value:
         """The bytes to the line's edge, if they are no whole words."""
         zero = builder.constant(0, builder.i64)
-        is_whole = (
-            Scalar(builder.arith("andi", distance, _WORD - 1)).compare("eq", Scalar(zero)).value
-        )
+        is_whole = builder.compare("eq", builder.arith("andi", distance, _WORD - 1), zero)
         edge = builder.arith("andi", distance, function.cpu.line_bytes - 1)
         return builder.op("arith.select", [is_whole, zero, edge], builder.i64)
 

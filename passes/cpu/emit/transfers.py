@@ -18,10 +18,9 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index, Quotient
 from ....dialects.algebra.index_map import linearize
 from ....dialects.layout import REPLACE
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
-from ...emit.builder import integer
 from ...kernel_ir.stage import size_of
 from ...kernel_ir.terms import BufferRef
 from .function import KernelFunction, Values
@@ -233,7 +232,9 @@ class Transfer:
     def _unless_negative(self, offset: ir.Value | None, write: Callable[[], Values]) -> Values:
         if offset is None:
             return write()
-        return self.function.builder.branch(self.function.builder.at_least(offset, 0), write, list)
+        return self.function.builder.branch(
+            self.function.builder.compare("sge", offset, 0), write, list
+        )
 
     def _slot(self, purpose: str, element: ir.Type) -> "Transfer":
         address = linearize([*map(Index.of, self.box)], [lane.extent for lane in self.box])

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from ....dialects.algebra.index import Dim
 from ....dialects.support.mlir import ir
+from ...arithmetic.arith import scalar_type
 from ...kernel_ir.stage import size_of
 from .function import KernelFunction
-from .shuffles import element_of, extract, rearrange, splat
+from .shuffles import extract, rearrange, splat
 
 Box = tuple[Dim, ...]
 """Lanes, slowest first."""
@@ -34,7 +35,7 @@ class VectorTile(NamedTuple):
 
     @property
     def element(self) -> ir.Type:
-        return element_of(self.pieces[0])
+        return scalar_type(self.pieces[0].type)
 
 
 def piece_lengths(box: Box) -> list[int]:

@@ -8,9 +8,8 @@ from functools import reduce
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.tile_layout import TileLayout
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
-from ...emit.builder import integer
 from ..tile.vectors import Guards
 from .block import Block
 from .memory import Memory, Transfer

@@ -9,10 +9,11 @@ from collections.abc import Callable
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.linear_layout import LinearLayout
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ....dialects.targets import WARP_SIZE
-from ...emit.builder import Builder, integer
+from ...emit.builder import Builder
 from ..tile.thread_indexing import ThreadIndexing
 from .memory import Memory
 

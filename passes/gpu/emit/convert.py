@@ -88,7 +88,9 @@ class _Conversion:
         if not bit or first == second:
             return [first, second]
         thread = builder.variables[self.indexing.thread]
-        has_bit = builder.at_least(builder.arith("andi", thread, 1 << lanes.images.index(bit)), 1)
+        has_bit = builder.compare(
+            "sge", builder.arith("andi", thread, 1 << lanes.images.index(bit)), 1
+        )
         return [
             [builder.op("arith.select", [has_bit, *w], builder.i32) for w in zip(*o, strict=True)]
             for o in ((second, first), (first, second))

@@ -121,7 +121,7 @@ def _dispatch(
         first, second = stages[: len(stages) // 2], stages[len(stages) // 2 :]
         beyond = builder.arith("subi", block, sum(stage.blocks for stage in first))
         return builder.branch(
-            builder.at_least(beyond, 0),
+            builder.compare("sge", beyond, 0),
             lambda: _dispatch(builder, second, beyond, thread, threads, parameters),
             lambda: _dispatch(builder, first, block, thread, threads, parameters),
         )

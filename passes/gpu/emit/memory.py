@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from ....dialects.algebra.index import Index
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
-from ...emit.builder import Builder, integer
+from ...emit.builder import Builder
 from ..tile.vectors import Guards, never
 from .packing import WORD_BYTES, fields_of, join, pack, split, struct_of, unpack, vector_of
 
@@ -89,7 +89,7 @@ class Memory:
                 write = partial(self._write, transfer, vector)
                 if transfer.offset is not None:
                     write = partial(
-                        builder.branch, builder.at_least(transfer.offset, 0), write, list
+                        builder.branch, builder.compare("sge", transfer.offset, 0), write, list
                     )
                 builder.guarded(transfer.guards, write)
 

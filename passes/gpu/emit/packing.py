@@ -6,10 +6,10 @@ them: LLVM cancels an unpacking against the packing that follows it.
 
 from collections.abc import Sequence
 
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import defining_op, name_of
-from ...emit.builder import Builder, integer
+from ...emit.builder import Builder
 
 WORD_BYTES = 4
 

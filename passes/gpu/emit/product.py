@@ -17,11 +17,12 @@ from functools import partial
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.support.attributes import from_attribute
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
 from ....dialects.targets import VECTOR_BYTES
 from ....dialects.tile.routes import shared_bytes
-from ...emit.builder import Builder, integer
+from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_guards
 from ..tile.vectors import Guards, Vector, never
 from .convert import shared_transfers

@@ -6,7 +6,7 @@ it. What LLVM then folds, shares or hoists is not known here, least of all in ad
 
 from ....dialects.algebra.fragments import MMA_BYTES, MMA_DEPTH_BYTES
 from ....dialects.support.attributes import from_attribute
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, defining_op, name_of
 from ...analysis.variation import maps_of, variation
@@ -49,7 +49,7 @@ def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
             return source is not None and _is_settled(source, traffic)
         case "arith.select":
             test = op.operands[0]
-        case "tile.index" if op.result.type.element_type == ir.IntegerType.get_signless(1):
+        case "tile.index" if op.result.type.element_type == integer(1):
             test = op.result
         case _:
             return False

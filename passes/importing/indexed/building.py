@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.layout import FOR_EACH, layout_attribute
-from ....dialects.support.elements import float_attribute
 from ....dialects.support.entry import REORDERABLE, target_around
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, shape_of, tensor_type
 from ....dialects.targets import DEFAULT_TARGET, Target
 from ...analysis.graph import UPDATE
+from ...arithmetic.arith import Arith
 from ...arithmetic.scalar import Scalar
 from ...support.generics import empty, generic
 from ...support.regions import drafted
@@ -35,9 +35,7 @@ def current_target() -> Target:
 
 def number(value: float, kind: ir.Type | None = None) -> Scalar:
     """An index, unless another type is given."""
-    scalar = float_attribute if isinstance(kind, ir.FloatType) else ir.IntegerAttr.get
-    attribute = scalar(kind or ir.IndexType.get(), value)
-    return Scalar(create("arith.constant", [], [attribute.type], value=attribute).result)
+    return Scalar(Arith().constant(value, kind or ir.IndexType.get()))
 
 
 def at(tensor: ir.Value, point: Point) -> Scalar:

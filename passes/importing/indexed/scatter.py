@@ -17,9 +17,10 @@ from math import prod
 
 from ....dialects.algebra.index_map import Shape
 from ....dialects.layout import REPLACE, combiners_of
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Scalar, integer, is_half
+from ...arithmetic.scalar import Scalar, is_half
 from .building import (
     Point,
     Tensors,

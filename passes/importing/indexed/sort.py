@@ -20,9 +20,10 @@ from functools import partial
 from math import isqrt
 
 from ....dialects.layout import REPLACE
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Scalar, integer
+from ...arithmetic.scalar import Scalar
 from .building import (
     Point,
     Tensors,

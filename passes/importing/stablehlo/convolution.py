@@ -17,10 +17,10 @@ import numpy as np
 
 from ....dialects.algebra.index_map import Shape
 from ....dialects.support.constants import Array, create_constant
-from ....dialects.support.elements import is_narrow
+from ....dialects.support.elements import integer, is_narrow
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import shape_of
-from ...arithmetic.scalar import Scalar, integer
+from ...arithmetic.scalar import Scalar
 from ..indexed.building import (
     Point,
     Terms,

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
-from ...arithmetic.scalar import Scalar, integer
+from ...arithmetic.scalar import Scalar
 from ...support.regions import boxed, inline, only_op
 from ...support.signature import is_unsigned
 from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise

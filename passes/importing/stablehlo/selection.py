@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
-from ...arithmetic.scalar import Scalar, integer
+from ...arithmetic.scalar import Scalar
 from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
 from ..indexed.sort import position_at
 from ..tensors import Padding, broadcast, pad

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ....dialects.support.elements import integer
 from ....dialects.support.entry import (
     ARGUMENTS,
     RESULTS,
@@ -63,6 +64,6 @@ def _taken_apart(value: ir.Value) -> Iterator[ir.Value]:
         yield value
         return
     for position, member in enumerate(members(value.type)):
-        index = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), position)
+        index = ir.IntegerAttr.get(integer(32), position)
         element = create("stablehlo.get_tuple_element", [value], [member], index=index)
         yield from _taken_apart(element.result)

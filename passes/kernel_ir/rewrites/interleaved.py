@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.support.elements import element_bytes
+from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.targets import SECTOR_BYTES, VECTOR_BYTES
 from ..combiners import combiner_of
@@ -200,7 +200,7 @@ def _row_start(rows: _Rows, family: Sequence[_Columns]) -> int | None:
 def _pick(whole: Term, row: Dim, place: int) -> Term:
     """The OR of the one element's bits with zeros, which keeps every bit of a float too."""
     is_float = isinstance(whole.type, ir.FloatType)
-    type = ir.IntegerType.get_signless(8 * element_bytes(whole.type)) if is_float else whole.type
+    type = integer(8 * element_bytes(whole.type)) if is_float else whole.type
     bits = Apply(type, (whole,), "arith.bitcast", ()) if is_float else whole
     zero, combiner = constant(type, 0), replace(combiner_of("arith.ori", type), picks=True)
     here = choose(Index.of(row) - place, choose(place - Index.of(row), bits, zero), zero)

@@ -11,14 +11,10 @@ and the right-hand sums can be kept up as M or u moves, and merged from parts, w
 
 from collections.abc import Callable
 
-from ....dialects.support.attributes import to_attribute
 from ....dialects.support.mlir import ir
 from ..combiners import combiner_of, is_sum
 from ..stage import Stage
-from ..terms import Apply, Combiner, Parameter, Reduce, Term, apply, constant, postorder
-
-_EQUAL, _GREATER = 1, 2
-"""arith.cmpf's numbers for oeq and ogt."""
+from ..terms import Apply, Combiner, Parameter, Reduce, Term, apply, compare, constant, postorder
 
 
 def in_one_pass(stage: Stage) -> Stage:
@@ -61,8 +57,8 @@ def _sum_of_exponentials(total: Reduce, x: Term, m: Term) -> Term:
         apply("arith.maximumf", top, other_top),
     )
     # Equal infinities have no difference, and need no rescaling.
-    scale = apply("arith.select", _compare(_EQUAL, top, other_top), one, apply("math.exp", gap))
-    mine = _compare(_GREATER, top, other_top)
+    scale = apply("arith.select", compare("oeq", top, other_top), one, apply("math.exp", gap))
+    mine = compare("ogt", top, other_top)
     kept, scaled = (
         apply("arith.select", mine, *pair) for pair in ((sum_, other_sum), (other_sum, sum_))
     )
@@ -105,11 +101,6 @@ def _unrounded(term: Term) -> Term:
 
 def _widened(term: Term, type: ir.Type) -> Term:
     return term if term.type == type else Apply(type, (term,), "arith.extf", ())
-
-
-def _compare(predicate: int, left: Term, right: Term) -> Term:
-    attributes = (("predicate", to_attribute(predicate)),)
-    return Apply(ir.IntegerType.get_signless(1), (left, right), "arith.cmpf", attributes)
 
 
 def _add(left: Term, right: Term) -> Term:

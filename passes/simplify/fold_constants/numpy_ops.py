@@ -13,7 +13,7 @@ import numpy as np
 
 from ....dialects.support.constants import Array
 from ....dialects.support.elements import dtype_of
-from ...arithmetic.scalar import PREDICATES
+from ...arithmetic.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 from ..graph.nodes import Operation
 
 _Function = Callable[..., Any]
@@ -91,9 +91,10 @@ _RELATIONS = {
 def numpy_function(op: Operation) -> Callable[..., Array] | None:
     """What computes the op from an array for each operand, or None if nothing does."""
     attributes, dtype = dict(op.attributes), dtype_of(op.type)
-    if op.name in ("arith.cmpi", "arith.cmpf"):
-        predicate = PREDICATES[op.name[-1]].split()[attributes["predicate"].value]
-        return partial(_compare_floats if op.name[-1] == "f" else _compare_integers, predicate)
+    if op.name == "arith.cmpi":
+        return partial(_compare_integers, INTEGER_PREDICATES[attributes["predicate"].value])
+    if op.name == "arith.cmpf":
+        return partial(_compare_floats, FLOAT_PREDICATES[attributes["predicate"].value])
     if op.name in ("arith.fptosi", "arith.fptoui"):
         return partial(_to_integer, dtype, op.name == "arith.fptosi") if dtype != np.bool_ else None
     if op.name == "arith.bitcast":

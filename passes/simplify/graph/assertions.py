@@ -11,7 +11,7 @@ from math import inf, prod
 
 from ....dialects.algebra.index_map import IndexMap, Shape
 from ....dialects.support.attributes import to_attribute
-from ....dialects.support.elements import is_narrow
+from ....dialects.support.elements import integer, is_narrow
 from ....dialects.support.mlir import ir
 from ...analysis.graph import CHECK
 from .generics import accumulate, accumulators_in, elementwise, read
@@ -73,7 +73,7 @@ class Assertions:
 
 
 def _check(messages: Mapping[ScalarNode, str], effect: int) -> Opaque:
-    number = partial(literal, kind=ir.IntegerType.get_signless(32))
+    number = partial(literal, kind=integer(32))
     firsts: dict[Shape, ScalarNode] = {}
     for place, condition in reversed(list(enumerate(messages))):
         later = firsts.get(shape := _space_of(condition), number(_NONE_FAILS))

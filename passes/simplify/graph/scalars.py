@@ -9,24 +9,23 @@ from itertools import islice
 from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import fold
-from ....dialects.support.elements import float_attribute
+from ....dialects.support.elements import integer, number_attribute
 from ....dialects.support.mlir import ir
 from ...analysis.reshapes import is_non_aligned
+from ...arithmetic.arith import comparison
 from .nodes import Literal, LoopIndex, Operation, ScalarNode, refusal
 
 # Reshapes and transposes in turn can double the size of an index with every pair.
 MAX_DIVISIONS = 128
 
 _RIGHT_IDENTITIES = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.divsi": 1}
-_SIGNED_LESS, _UNSIGNED_LESS = 2, 6  # Predicates of arith.cmpi.
 
 
 def literal(value: float, kind: ir.Type | None = None) -> ScalarNode:
     """An index, unless another type is given."""
-    if isinstance(kind, ir.FloatType):
-        return Literal(float_attribute(kind, value))
-    return Literal(ir.IntegerAttr.get(kind or ir.IndexType.get(), value))
+    return Literal(number_attribute(kind or ir.IndexType.get(), value))
 
 
 def known(scalar: ScalarNode) -> int | None:
@@ -54,13 +53,12 @@ def arith(name: str, *operands: ScalarNode, to: ir.Type | None = None) -> Scalar
 
 
 def is_below(value: ScalarNode, limit: int, signed: bool = False) -> ScalarNode:
-    boolean = ir.IntegerType.get_signless(1)
+    boolean = integer(1)
     if value.affine is not None and 0 <= value.affine.bounds[0] <= value.affine.bounds[1] < limit:
         return literal(1, boolean)
-    predicate = literal(_SIGNED_LESS if signed else _UNSIGNED_LESS, ir.IntegerType.get_signless(64))
-    assert isinstance(predicate, Literal)
+    name, number = comparison("slt" if signed else "ult", value.type)
     operands = value, literal(limit, value.type)
-    return apply("arith.cmpi", operands, (("predicate", predicate.value),), (boolean,))
+    return apply(name, operands, (("predicate", to_attribute(number)),), (boolean,))
 
 
 def apply(

@@ -10,12 +10,13 @@ from math import gcd
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
+from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.terms import Term
 from ...schedule.matrices import UNROLLED
 from ..function import Values
 from ..lanes import Lanes
-from ..shuffles import element_of, length_of, pick, splat
+from ..shuffles import length_of, pick, splat
 from .ranges import LoopRange, Place
 
 _UNROLL = 4
@@ -86,6 +87,6 @@ def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
 
 
 def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
-    if isinstance(element_of(total), ir.IntegerType):
+    if isinstance(scalar_type(total.type), ir.IntegerType):
         return builder.arith("addi", total, builder.arith("muli", a, b))
     return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)

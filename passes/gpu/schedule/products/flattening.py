@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from .....dialects.algebra.fragments import Instruction
 from .....dialects.algebra.index import Index
 from .....dialects.algebra.index_map import dims_of
-from .....dialects.support.elements import element_bytes
+from .....dialects.support.elements import element_bytes, integer
 from .....dialects.support.mlir import ir
 from .....dialects.targets import Target
 from ....kernel_ir.products import Contraction, Product, flattened, without_zero_padding
@@ -53,7 +53,7 @@ def multiplication_of(product: Product, target: Target) -> Multiplication:
         return Multiplication(_mma(first, second, left), (left, right), total)
     if first.endswith("8") and second.endswith("8") and total.width <= 32:
         # Sums wrap, so narrower ones are the low bits of these.
-        word = ir.IntegerType.get_signless(32)
+        word = integer(32)
         return Multiplication(_mma(first, second, left), (left, right), word)
     left, right = map(without_zero_padding, wide)
     return Multiplication(Instruction((), element_bytes(total)), (left, right), total)
