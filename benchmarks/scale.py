@@ -46,7 +46,7 @@ def _transposed(result: str, operand: str) -> str:
 
 
 def chain(ops: int) -> str:
-    """Each step scales the last, turns it, and adds an argument."""
+    """Each step scales the last, transposes it, and adds an argument."""
     lines = []
     for n in range(steps := ops // 4):
         lines += [*_scaled(f"%a{n}", f"%x{n}", n), _transposed(f"%b{n}", f"%a{n}")]
@@ -62,7 +62,7 @@ def fan(ops: int) -> str:
 
 
 def diamonds(ops: int) -> str:
-    """Each value is used twice, once turned, so there are exponentially many paths."""
+    """Each value is used twice, once transposed, so there are exponentially many paths."""
     lines = []
     for n in range(steps := ops // 4):
         lines += [*_scaled(f"%a{n}", f"%x{n}", n), _transposed(f"%b{n}", f"%x{n}")]

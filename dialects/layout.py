@@ -247,15 +247,15 @@ def _row_major_operands(op: ir.OpView) -> list[MemoryLayout]:
 
 
 class LoopOp(ext.Operation, dialect=LayoutDialect, name="loop"):
-    """Runs a unit again and again, on its first operands, the state, and the others.
+    """Runs an outlined body again and again, on its first operands, the state, and the others.
 
-    The unit returns the next state, and the last is this op's results. It runs `trips` times, or if
+    The body returns the next state, and the last is this op's results. It runs `trips` times, or if
     that is absent, while the state's first tensor is true. As with a kernel, `updates` pairs the
     operands that it overwrites with the results that they become.
     """
 
     inputs: Sequence[ext.Operand[Any]]
-    unit: ir.FlatSymbolRefAttr
+    callee: ir.FlatSymbolRefAttr
     layouts: ir.ArrayAttr
     has_effects: ir.IntegerAttr
     outputs: Sequence[ext.Result[Any]]
@@ -272,10 +272,10 @@ class LoopOp(ext.Operation, dialect=LayoutDialect, name="loop"):
 
 
 class BranchOp(ext.Operation, dialect=LayoutDialect, name="branch"):
-    """Runs one unit on all its operands but the first, which says which. By default, the last."""
+    """Runs one body on all its operands but the first, which says which. By default, the last."""
 
     inputs: Sequence[ext.Operand[Any]]
-    units: ir.ArrayAttr
+    callees: ir.ArrayAttr
     layouts: ir.ArrayAttr
     has_effects: ir.IntegerAttr
     outputs: Sequence[ext.Result[Any]]
@@ -286,7 +286,7 @@ class BranchOp(ext.Operation, dialect=LayoutDialect, name="branch"):
     def verify_invariants(self) -> None:
         selector = [str(kind) for kind in types_of(self.operands)[:1]]
         require(selector in (["tensor<i1>"], ["tensor<i32>"]), "needs a tensor<i1> or <i32> first")
-        require(len(self.units) > 0, "needs a unit")
+        require(len(self.callees) > 0, "needs a callee")
         verify_result_layouts(self)
 
 

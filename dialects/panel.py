@@ -50,7 +50,7 @@ class Blocking:
     """The rows and columns whose sums are in registers."""
     runs: tuple[int, ...]
     """The steps in depth that each loop covers, innermost first. Within one, no address divides."""
-    turns: bool
+    transposes: bool
     """Whether results are stored along the rows, and so must be transposed."""
 
 

@@ -16,7 +16,7 @@ func.func @main(
   return %sum : tensor<2x320x64x64xf32>
 }
 
-// One kernel reads each operand along its grain, and turns the tile of `b` in shared memory.
+// One kernel reads each operand along its grain, and transposes the tile of `b` in shared memory.
 // TILED:     "tile.kernel"
 // TILED:     "tile.convert"
 // TILED:     arith.addf

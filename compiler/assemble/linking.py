@@ -1,6 +1,6 @@
-"""Lays out the entry and its units as one list of launches, and the steps that run them.
+"""Lays out the entry and its outlined bodies as one list of launches, and the steps that run them.
 
-A unit's plan of memory speaks of its own inputs, outputs and arena. Here its inputs and outputs
+A body's plan of memory speaks of its own inputs, outputs and arena. Here its inputs and outputs
 become the buffers that its caller passes, and its arena comes after the caller's.
 """
 
@@ -20,7 +20,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, types_of
-from ...dialects.support.units import units_of
+from ...dialects.support.outlined import outlined_bodies
 from ...passes.analysis.graph import BRANCH, CHECK, LOOP, is_call, is_stored_constant
 from ...passes.memory.arena import ALIGNMENT
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step, TensorSpec
@@ -39,10 +39,10 @@ class _Frame:
 class Linked:
     def __init__(self, module: ir.Module) -> None:
         self.launches: list[tuple[ir.OpView, tuple[Buffer, ...]]] = []
-        """Each tile.launch with its buffers. That of a unit may come several times."""
+        """Each tile.launch with its buffers. That of a body may come several times."""
         self.constants: list[ir.OpView] = []
         self.arena_bytes = 0
-        self._units = {unit.attributes["sym_name"].value: unit for unit in units_of(module)}
+        self._bodies = {body.attributes["sym_name"].value: body for body in outlined_bodies(module)}
         self._first_constant: dict[ir.OpView, int] = {}
         self.steps = self._steps(entry_function(module), _Frame())
 
@@ -79,7 +79,7 @@ class Linked:
             return Check(operands[0], from_attribute(op.messages))
         if name_of(op) == BRANCH:
             frame = _Frame(operands[1:], results, arena)
-            cases = (self._steps(self._units[name.value], frame) for name in op.units)
+            cases = (self._steps(self._bodies[name.value], frame) for name in op.callees)
             return Branch(operands[0], tuple(cases))
         if name_of(op) == LOOP:
             return self._loop(op, results, operands[len(results) :], arena)
@@ -91,18 +91,18 @@ class Linked:
     def _loop(
         self, op: ir.OpView, state: Sequence[Buffer], others: Sequence[Buffer], arena: int
     ) -> Loop:
-        """What the unit cannot update in place goes back and forth to a second buffer."""
-        unit, spare = self._units[op.unit.value], list(state)
-        for position, entry in enumerate(signature_attributes(unit, RESULTS)):
+        """What the body cannot update in place goes back and forth to a second buffer."""
+        body, spare = self._bodies[op.callee.value], list(state)
+        for position, entry in enumerate(signature_attributes(body, RESULTS)):
             if REUSES not in entry and state[position].size:
                 spare[position] = replace(state[position], space="arena", position=arena)
                 arena = _aligned(arena + state[position].size)
         settle = tuple(Copy(a, b) for a, b in zip(spare, state, strict=True) if a != b)
-        turns = [(state, spare), (spare, state)] if settle else [(state, state)]
-        bodies = (self._steps(unit, _Frame([*old, *others], new, arena)) for old, new in turns)
+        iterations = [(state, spare), (spare, state)] if settle else [(state, state)]
+        bodies = (self._steps(body, _Frame([*old, *others], new, arena)) for old, new in iterations)
         if "trips" in op.attributes:
             return Loop(tuple(bodies), op.attributes["trips"].value, (), settle)
-        return Loop(tuple(bodies), None, tuple(old[0] for old, _ in turns), settle)
+        return Loop(tuple(bodies), None, tuple(old[0] for old, _ in iterations), settle)
 
 
 def _aligned(offset: int) -> int:

@@ -15,7 +15,7 @@ _SIDES = {RESULTS: "result", ARGUMENTS: "argument"}
 
 
 class Tensors:
-    """Numbers them in the order in which they come to be, the entry's before those of units."""
+    """Numbers them in the order in which they come to be, the entry's before those of bodies."""
 
     def __init__(self, entry: ir.OpView, launches: Iterable[ir.OpView]) -> None:
         self.reports: list[TensorReport] = []

@@ -39,11 +39,11 @@ def verify(check: Check, status: bytes) -> None:
 
 def _repeat(loop: Loop, read: Read) -> Iterator[Action]:
     for trip in count():
-        turn = trip % len(loop.bodies)
-        if trip == loop.trips or (loop.flags and not _integer(read(loop.flags[turn]))):
-            yield from loop.settle if turn else ()
+        which = trip % len(loop.bodies)
+        if trip == loop.trips or (loop.flags and not _integer(read(loop.flags[which]))):
+            yield from loop.settle if which else ()
             return
-        yield from follow(loop.bodies[turn], read)
+        yield from follow(loop.bodies[which], read)
 
 
 def unrolled(steps: Sequence[Step], table: list[int], is_brief: Sequence[bool]) -> tuple[Step, ...]:

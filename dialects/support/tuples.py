@@ -21,7 +21,7 @@ from .verification import has_tuples, problem_with
 _CAST = "builtin.unrealized_conversion_cast"
 _VARIADIC = {
     *(f"layout.{name}" for name in ("branch", "call", "fusion", "join", "loop", "update", "yield")),
-    *(f"tile.{name}" for name in ("accumulate", "kernel", "launch", "reduce", "sweep", "yield")),
+    *(f"tile.{name}" for name in ("accumulate", "kernel", "launch", "loop", "reduce", "yield")),
 }
 
 

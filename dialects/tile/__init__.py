@@ -6,7 +6,7 @@ which says who holds which element; only `tile.convert` changes it. Maps take th
 the whole iteration space, and ops mask whatever lies outside it.
 
 Each block takes one tile of the parallel dimensions. If a tile does not cover the reduced
-dimensions, a `tile.sweep` steps through them. A `tile.product` has a loop of its own.
+dimensions, a `tile.loop` steps through them. A `tile.product` has a loop of its own.
 """
 
 from collections.abc import Sequence
@@ -150,7 +150,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         return tuple(from_attribute(self.reduced))
 
     @property
-    def swept_dims(self) -> tuple[int, ...]:
+    def loop_dims(self) -> tuple[int, ...]:
         """In a stage marked `partial` there are none: each block reduces one tile of a row."""
         return () if "partial" in self.attributes else self.reduced_dims
 
@@ -160,8 +160,8 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
 
     @property
     def blocks(self) -> int:
-        swept = self.swept_dims
-        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in swept)
+        looped = self.loop_dims
+        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in looped)
 
     @property
     def tile_layouts(self) -> dict[str, TileLayout]:
@@ -216,7 +216,8 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     """Writes a tile. Where the address ignores the reduced dimensions, it writes once.
 
-    With `combine`, as on a layout.update, points may meet. They go in the order of the map `turn`.
+    With `combine`, as on a layout.update, points may meet. They go by the rising values of the map
+    `order`.
     """
 
     source: ext.Operand[Tensor]
@@ -234,8 +235,8 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
         if COMBINE in self.attributes:
             known = combiners_of(self.value.type.element_type)
             require(from_attribute(self.attributes[COMBINE]) in known, "cannot combine in that way")
-            require("turn" in self.attributes, "needs a turn to combine in")
-            verify_index(self, "turn")
+            require("order" in self.attributes, "needs an order to combine in")
+            verify_index(self, "order")
 
 
 class IndexOp(ext.Operation, dialect=TileDialect, name="index"):
@@ -321,7 +322,7 @@ class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.N
         require(sum_layout(instruction, *layouts) == result, "leaves its sums in another layout")
 
 
-class SweepOp(ext.Operation, dialect=TileDialect, name="sweep"):
+class LoopOp(ext.Operation, dialect=TileDialect, name="loop"):
     """Runs its body on each tile of the reduced dimensions, in order, carrying accumulators."""
 
     initial: Sequence[ext.Operand[Any]]
@@ -374,6 +375,6 @@ class ReduceOp(
 
 
 class YieldOp(ext.Operation, dialect=TileDialect, name="yield", traits=[ir.IsTerminatorTrait]):
-    """Ends a sweep, a combiner or an operand."""
+    """Ends a loop, a combiner or an operand."""
 
     values: Sequence[ext.Operand[Any]]

@@ -50,7 +50,7 @@ class Shuffles:
 
 
 @dataclass(frozen=True)
-class StridedRoute:
+class Strides:
     """Both fields count elements. A stride of 0 is for a tile that is a broadcast along it.
 
     Lanes that are 16 bytes apart, or a multiple of that, reach only a quarter of the banks with
@@ -70,7 +70,7 @@ class StridedRoute:
         return plain // piece * piece + (plain + plain // row * self.rotation) % piece
 
 
-Route = Nothing | Renaming | Shuffles | Swizzle | StridedRoute
+Route = Nothing | Renaming | Shuffles | Swizzle | Strides
 _KINDS: dict[str, type[Route]] = {kind.__name__.lower(): kind for kind in get_args(Route)}
 
 
@@ -91,7 +91,7 @@ def shared_bytes(route: Route, tile: Shape, element_bytes: int) -> int:
     match route:
         case Swizzle(memory):
             return memory.size * element_bytes
-        case StridedRoute(strides):
+        case Strides(strides):
             span = MemoryLayout.strided(tile, strides).span * element_bytes
             return -(-span // VECTOR_BYTES) * VECTOR_BYTES
     return 0
@@ -100,7 +100,7 @@ def shared_bytes(route: Route, tile: Shape, element_bytes: int) -> int:
 def verify_route(route: Route, writer: TileLayout, reader: TileLayout, element_bytes: int) -> None:
     """Raises ValueError unless the route brings every element to where the reader wants it."""
     match route:
-        case StridedRoute(strides):
+        case Strides(strides):
             require(len(strides) == len(writer.tile) > 0, "needs a stride for each dimension")
             kept = [
                 size if stride else 1 for size, stride in zip(writer.tile, strides, strict=True)

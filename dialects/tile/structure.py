@@ -38,10 +38,10 @@ def is_operand(stage: ir.OpView) -> bool:
 
 
 def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
-    """Its ops in order, with those of its sweeps, but not those of combiners or operands."""
+    """Its ops in order, with those of its loops, but not those of combiners or operands."""
     for op in body_of(stage):
         yield op
-        if name_of(op) == "tile.sweep":
+        if name_of(op) == "tile.loop":
             yield from body_of(op)
 
 

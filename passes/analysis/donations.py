@@ -3,13 +3,13 @@
 from ...dialects.support.entry import ARGUMENTS, DONATED, signature_attributes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of
-from ...dialects.support.units import UNIT
+from ...dialects.support.outlined import OUTLINED
 from .graph import BRANCH, CHECK, LOOP
 
 
 def callers_donations(function: ir.OpView) -> set[ir.Value]:
-    """A unit has none: its state is the program's, unless the loop was found safe to share it."""
-    if UNIT in function.attributes:
+    """A body has none: its state is the program's, unless the loop was found safe to share it."""
+    if OUTLINED in function.attributes:
         return set()
     pairs = zip(body_of(function).arguments, signature_attributes(function, ARGUMENTS), strict=True)
     return {argument for argument, entry in pairs if DONATED in entry}

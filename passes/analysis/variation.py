@@ -6,7 +6,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of
 from ...dialects.tile import indices_of, ops_of
 
-_FOLDS = "tile.sweep", "tile.accumulate", "tile.reduce", "tile.product"
+_FOLDS = "tile.loop", "tile.accumulate", "tile.reduce", "tile.product"
 
 
 def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
@@ -17,7 +17,7 @@ def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
         own = frozenset(dim.position for index in maps_of(op, space) for dim in index.dims)
         ops[op] = own.union(*(values.get(operand, ()) for operand in op.operands))
         values |= dict.fromkeys(op.results, kept if name_of(op) in _FOLDS else ops[op])
-        if name_of(op) == "tile.sweep":
+        if name_of(op) == "tile.loop":
             values |= dict.fromkeys(body_of(op).arguments, kept)
     return ops
 

@@ -7,7 +7,7 @@ from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, types_of
-from ...dialects.support.units import kernel_prefix
+from ...dialects.support.outlined import kernel_prefix
 
 
 def lower_kernels(

@@ -84,7 +84,7 @@ class BufferLayouts:
         for group in groups:
             group.kernel = self._described.get((group, self._placement(group)))
         for group in groups:
-            # A product's copy may yet be wanted, once its other operand has been turned.
+            # A product's copy may yet be wanted, once its other operand has been transposed.
             if self._is_pointless(group) and not (copies_only and group.is_for_products):
                 self.partition.bypass(group)
 

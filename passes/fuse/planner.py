@@ -104,7 +104,7 @@ class Planner:
     def _check_tables(
         self, producer: Group, readers: Sequence[Group], fused: Sequence[Group]
     ) -> None:
-        """A gather cannot turn its table in a tile, as other readers can. Its producer can."""
+        """A gather cannot transpose its table in a tile, as other readers can. Its producer can."""
         reads = (
             read for group in readers for op in group.work for read in self.partition.reads[op]
         )
@@ -115,8 +115,8 @@ class Planner:
             )
             for table, order in dict.fromkeys(preferences):
                 if table in tables and order != layout_order(self.layouts[table]):
-                    turned = {table: dense_in(order, shape_of(table))}
-                    apart = sum(self._describe(g, turned).seconds for g in (producer, *readers))
+                    transposed = {table: dense_in(order, shape_of(table))}
+                    apart = sum(self._describe(g, transposed).seconds for g in (producer, *readers))
                     if self._seconds(fused) > apart * _WORTH_OF_A_TEMPORARY:
                         raise Refusal("a gather is faster from a copy in another layout")
 

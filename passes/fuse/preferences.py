@@ -18,7 +18,7 @@ from ..schedule.kernel import KernelPlan
 from ..schedule.scheduler import Scheduler
 
 _NEGLIGIBLE = 16
-"""An access does not turn to follow one that is this many times smaller."""
+"""An access is not transposed to follow one that is this many times smaller."""
 _SLOW = 1.1
 """Times as long as moving the bytes takes."""
 

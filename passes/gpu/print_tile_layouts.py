@@ -14,7 +14,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import name_of, nested_ops
 from ...dialects.targets import BANK_BYTES, BANK_ROW_BYTES
 from ...dialects.tile import layout_name
-from ...dialects.tile.routes import StridedRoute, route_fields
+from ...dialects.tile.routes import Strides, route_fields
 from ...errors import CompileError
 from ..support.base import Pass
 
@@ -53,7 +53,7 @@ class PrintTileLayouts(Pass):
         if isinstance(route, Swizzle):
             yield f"{title}, in vectors of {route.vector}, as banks"
             yield _steps("offset", route.memory, writer)
-        elif isinstance(route, StridedRoute):
+        elif isinstance(route, Strides):
             yield f"{title} {list(route.strides)}, rotated by {route.rotation}, as banks"
         else:
             yield title
@@ -90,7 +90,7 @@ def _holder(layout: TileLayout, point: Shape) -> str:
     return f"{thread}:{register}"
 
 
-def _bank(route: Swizzle | StridedRoute, writer: TileLayout, size: int, point: Shape) -> str:
+def _bank(route: Swizzle | Strides, writer: TileLayout, size: int, point: Shape) -> str:
     if isinstance(route, Swizzle):
         offset = route.memory.inverse()(writer.position(point))
     else:

@@ -1,8 +1,8 @@
-"""Turns each loop and conditional into one op that runs units, which are compiled by themselves.
+"""Turns each loop and conditional into one op that runs outlined bodies, each compiled by itself.
 
 A loop is rotated: its condition is computed once before it, and then at the end of each trip, where
-it can share a kernel with the body. Its state is donated to the unit, so it is updated in place
-wherever an entry's argument would be. Scalars cross a unit's edge as tensors of rank 0.
+it can share a kernel with the body. Its state is donated to the body, so it is updated in place
+wherever an entry's argument would be. Scalars cross a body's edge as tensors of rank 0.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +25,7 @@ from ...dialects.support.ops import (
     nested_ops,
     types_of,
 )
-from ...dialects.support.units import UNIT
+from ...dialects.support.outlined import OUTLINED
 from ..analysis.graph import BRANCH, LOOP
 from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
@@ -119,13 +119,13 @@ class _Outliner:
             message = f"loops are nested more than {_DEEPEST} deep"
             raise error_at(op, message, "merge some into one loop, with one counter")
         self._depth += 1
-        unit = self._unit(initial, trip)
+        outlined = self._outline(initial, trip)
         self._depth -= 1
-        others = _close([unit], op)
+        others = _close([outlined], op)
         given = [{DONATED: ir.UnitAttr.get()}] * len(initial) + [{}] * len(others)
-        set_signature_attributes(unit, ARGUMENTS, given)
+        set_signature_attributes(outlined, ARGUMENTS, given)
         operands = [*initial, *others]
-        return _run(LOOP, op, operands, types_of(initial), unit=self._name(unit), **trips)
+        return _run(LOOP, op, operands, types_of(initial), callee=self._name(outlined), **trips)
 
     def _branch(self, op: ir.OpView) -> Values:
         """The regions of scf.if are for 1 and then 0, and an index_switch's default comes first."""
@@ -134,30 +134,33 @@ class _Outliner:
             index, selector = selector, number(len(cases), integer(32))
             for place, case in enumerate(op.attributes["cases"]):
                 selector = selector.where(index.compare("eq", case), place)
-        units = [self._case(region) for region in (*cases, default)]
-        operands = [selector.value, *_close(units, op)]
-        return _run(BRANCH, op, operands, types_of(op.results), units=[*map(self._name, units)])
+        bodies = [self._case(region) for region in (*cases, default)]
+        operands = [selector.value, *_close(bodies, op)]
+        return _run(BRANCH, op, operands, types_of(op.results), callees=[*map(self._name, bodies)])
 
     def _case(self, region: ir.Region) -> ir.OpView:
-        return self._unit([], lambda _: inline(region.blocks[0], []) if region.blocks else [])
+        return self._outline([], lambda _: inline(region.blocks[0], []) if region.blocks else [])
 
-    def _unit(self, like: Values, body: Callable[[Values], Values]) -> ir.OpView:
+    def _outline(self, like: Values, body: Callable[[Values], Values]) -> ir.OpView:
         """A function that may still read values from outside."""
         with ir.InsertionPoint(self._entry):
             signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
-            unit = create("func.func", regions=1, function_type=signature, sym_visibility="private")
-        unit.attributes[UNIT] = ir.UnitAttr.get()
-        with ir.InsertionPoint(block := add_block(unit)):
+            outlined = create(
+                "func.func", regions=1, function_type=signature, sym_visibility="private"
+            )
+        outlined.attributes[OUTLINED] = ir.UnitAttr.get()
+        with ir.InsertionPoint(block := add_block(outlined)):
             create("func.return", [*map(boxed, body([_parameter(block, x) for x in like]))])
         self.flatten(block)
-        return unit
+        return outlined
 
-    def _name(self, unit: ir.OpView) -> ir.Attribute:
-        """Equal units, such as those of repeated layers, are compiled once."""
-        if (key := _structure(unit)) in self._names:
-            unit.erase()
+    def _name(self, outlined: ir.OpView) -> ir.Attribute:
+        """Equal bodies, such as those of repeated layers, are compiled once."""
+        if (key := _structure(outlined)) in self._names:
+            outlined.erase()
         else:
-            unit.attributes["sym_name"] = ir.StringAttr.get(name := f"unit_{len(self._names)}")
+            # Its kernels take this name as a prefix, so users see it.
+            outlined.attributes["sym_name"] = ir.StringAttr.get(name := f"unit_{len(self._names)}")
             self._names[key] = ir.FlatSymbolRefAttr.get(name)
         return self._names[key]
 
@@ -179,30 +182,32 @@ def _run(
     return list(map(unboxed, call.results, results))
 
 
-def _close(units: Sequence[ir.OpView], origin: ir.OpView) -> Values:
-    """Makes the values that any of the units reads from outside arguments of them all."""
-    reads = [_outside_reads(unit, origin) for unit in units]
+def _close(bodies: Sequence[ir.OpView], origin: ir.OpView) -> Values:
+    """Makes the values that any of the bodies reads from outside arguments of them all."""
+    reads = [_outside_reads(outlined, origin) for outlined in bodies]
     captured = list(dict.fromkeys(value for each in reads for value, _, _ in each))
-    for unit, uses in zip(units, reads, strict=True):
-        with ir.InsertionPoint.at_block_begin(block := body_of(unit)):
+    for outlined, uses in zip(bodies, reads, strict=True):
+        with ir.InsertionPoint.at_block_begin(block := body_of(outlined)):
             inside = {value: _parameter(block, value) for value in captured}
         for value, user, position in uses:
             user.operands[position] = inside[value]
-        update_signature(unit)
+        update_signature(outlined)
     return captured
 
 
-def _outside_reads(unit: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Value, ir.OpView, int]]:
+def _outside_reads(outlined: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Value, ir.OpView, int]]:
     """Each with its user and its place there, once what is cheap to repeat has been copied in."""
-    users, reads, copies = list(nested_ops(unit)), [], dict[ir.Value, ir.Value]()
-    local = set(_values_in(unit))
+    users, reads, copies = list(nested_ops(outlined)), [], dict[ir.Value, ir.Value]()
+    local = set(_values_in(outlined))
     insiders = {op.operation for op in (origin, *nested_ops(origin), *users)}
     for user in users:
         for position, value in enumerate(list(user.operands)):
             if value in local:
                 continue
             if value not in copies and _belongs_inside(value, insiders):
-                copy = value.owner.operation.clone(ir.InsertionPoint.at_block_begin(body_of(unit)))
+                copy = value.owner.operation.clone(
+                    ir.InsertionPoint.at_block_begin(body_of(outlined))
+                )
                 copies[value] = copy.result
                 users.append(copy)
             if value in copies:
@@ -222,20 +227,20 @@ def _belongs_inside(value: ir.Value, insiders: set[ir.Operation]) -> bool:
     return is_splat or all(use.owner.operation in insiders for use in value.uses)
 
 
-def _values_in(unit: ir.OpView) -> Values:
-    ops = unit, *nested_ops(unit)
+def _values_in(outlined: ir.OpView) -> Values:
+    ops = outlined, *nested_ops(outlined)
     arguments = (x for op in ops for region in op.regions for b in region for x in b.arguments)
     return [*arguments, *(result for op in ops for result in op.results)]
 
 
-def _structure(unit: ir.OpView) -> Hashable:
+def _structure(outlined: ir.OpView) -> Hashable:
     """Equal for functions that do the same. Unlike their text, it does not spell out weights."""
-    numbers = {value: number for number, value in enumerate(_values_in(unit))}
+    numbers = {value: number for number, value in enumerate(_values_in(outlined))}
     return tuple(types_of(numbers)), *(
         (
             name_of(op),
             *(numbers[operand] for operand in op.operands),
             *((name, op.attributes[name]) for name in op.attributes),
         )
-        for op in (unit, *nested_ops(unit))
+        for op in (outlined, *nested_ops(outlined))
     )

@@ -53,7 +53,7 @@ class StageReader:
 
     def _results(self, op: ir.OpView) -> Sequence[Term]:
         match name_of(op):
-            case "tile.sweep":
+            case "tile.loop":
                 return self._region(op, self._of(op.operands))
             case "tile.accumulate":
                 operands = self._of(op.operands)
@@ -91,7 +91,7 @@ class StageReader:
     def _store(self, op: ir.OpView) -> Store:
         (value, buffer, *offsets), order = op.operands, None
         if COMBINE in op.attributes:
-            order = StoreOrder(self._indices(op, "turn")[0], op.attributes[COMBINE].value)
+            order = StoreOrder(self._indices(op, "order")[0], op.attributes[COMBINE].value)
         [address], target = self._indices(op, "address"), BufferRef(buffer.arg_number, 0)
         return Store(target, address, self.terms[value], self._of(offsets), order)
 

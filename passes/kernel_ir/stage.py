@@ -34,8 +34,8 @@ FEW_PIECES = 8
 class StoreOrder(NamedTuple):
     """How a store goes about points that may have the same address."""
 
-    turn: Index
-    """It takes them as this rises. Those of one turn never meet."""
+    iteration: Index
+    """It takes them as this rises. Those of one iteration never meet."""
     combine: str
     """As on a layout.update."""
 
@@ -55,11 +55,13 @@ class Store:
 
     @property
     def indices(self) -> tuple[Index, ...]:
-        return (self.address, self.order.turn) if self.order else (self.address,)
+        return (self.address, self.order.iteration) if self.order else (self.address,)
 
     def substitute(self, values: Substitution) -> Store:
         """In its own indices, and not in its terms."""
-        order = self.order and self.order._replace(turn=self.order.turn.substitute(values))
+        order = self.order and self.order._replace(
+            iteration=self.order.iteration.substitute(values)
+        )
         return replace(self, address=self.address.substitute(values), order=order)
 
 
@@ -107,7 +109,7 @@ class Stage:
     def ordered(self) -> tuple[Dim, ...]:
         """Those along which its store must go in order, slowest first. It has no other store."""
         order = self.stores[0].order if self.stores else None
-        return tuple(memory_order(order.turn.dims, order.turn)) if order else ()
+        return tuple(memory_order(order.iteration.dims, order.iteration)) if order else ()
 
     @property
     def is_sequential(self) -> bool:

@@ -24,8 +24,8 @@ class MemoryTraffic:
     def __init__(self, stage: Stage) -> None:
         self.stage, self.accesses = stage, accesses_of(stage)
         self.bytes = sum(access.bytes for access in self.accesses)
-        self.sweeps = _count_sweeps(stage)
-        """Of the terms that vary along a row: how many sweeps compute each, if it takes sweeps."""
+        self.loops = _count_loops(stage)
+        """Of the terms that vary along a row: how many reduction loops compute each, if any do."""
         self._repeats = {access: _repeated_along(stage, access) for access in self.accesses}
         self._from_dram = _from_dram(self.accesses)
         firsts = {(a.origin.buffer, a.address.variable_part): a for a in reversed(self.accesses)}
@@ -38,17 +38,17 @@ class MemoryTraffic:
         """The buffers of which one tap skips only what others use."""
 
     def passes(self, tile: Tile) -> Counter[Term]:
-        """As `sweeps`, but empty if a block has its rows in one tile."""
+        """As `loops`, but empty if a block has its rows in one tile."""
         if self.stage.partial or all(tile[dim] == dim.extent for dim in self.stage.reduced):
             return Counter()
-        return self.sweeps
+        return self.loops
 
     def moved(self, access: Access, tile: Tile) -> int:
         """The bytes that all blocks together ask for."""
         moved = access.bytes
         for dim in self._repeats[access]:
             moved *= -(-dim.extent // tile[dim])
-        if isinstance(load := access.origin, Load) and self.sweeps[load] > 1:
+        if isinstance(load := access.origin, Load) and self.loops[load] > 1:
             moved *= self.passes(tile).get(load, 1)
         return moved
 
@@ -66,16 +66,16 @@ class MemoryTraffic:
         """What a block has in registers once its loads have arrived. Of many, few are alive."""
         return sum(sorted(a.bytes_in(tile) for a in self.accesses if not a.is_store)[-4:])
 
-    def worst_efficiency(self, tile: Tile, swept: Tile | None = None) -> float:
+    def worst_efficiency(self, tile: Tile, covered: Tile | None = None) -> float:
         """Of the guarantee's three, if the lanes make the most of the tile.
 
-        `swept` is all that a block covers, if that is known to be more.
+        `covered` is all that a block covers, if that is known to be more.
         """
         loads, stores = ([a for a in self.accesses if a.is_store == kind] for kind in (False, True))
         return min(
             self._efficiency(loads, tile, SECTOR_BYTES),
             self._efficiency(stores, tile, SECTOR_BYTES),
-            self._efficiency(self.accesses, swept or tile, DRAM_UNIT_BYTES),
+            self._efficiency(self.accesses, covered or tile, DRAM_UNIT_BYTES),
         )
 
     def _efficiency(self, accesses: Sequence[Access], tile: Tile, unit: int) -> float:
@@ -94,12 +94,12 @@ class MemoryTraffic:
         return fewest / touched if touched else 1
 
 
-def _count_sweeps(stage: Stage) -> Counter[Term]:
-    sweeps = [[x for term in level for x in term.operands] for level in stage.reduction_levels]
-    sweeps.append([store.value for store in stage.stores])
+def _count_loops(stage: Stage) -> Counter[Term]:
+    loops = [[x for term in level for x in term.operands] for level in stage.reduction_levels]
+    loops.append([store.value for store in stage.stores])
     return Counter(
         term
-        for roots in sweeps
+        for roots in loops
         for term in postorder(roots, stop=lambda term: isinstance(term, Reduce))
         if not term.dims.isdisjoint(stage.reduced)
     )

@@ -48,7 +48,7 @@ class StageWriter:
         self.space = tuple(dim.extent for dim in stage.dims)
         self.tile = layouts[0].tile
         covered = all(self.tile[dim.position] == dim.extent for dim in stage.reduced)
-        self.sweeps = not (covered or stage.partial)
+        self.is_looped = not (covered or stage.partial)
         self.values: dict[_Placed, ir.Value] = {}
 
     @property
@@ -75,19 +75,19 @@ class StageWriter:
         for level in stage.reduction_levels:
             self._reduce(level)
         along_rows = [store for store in stage.stores if stage.spans_rows(store)]
-        self._store([store for store in stage.stores if store not in along_rows], sweep=False)
-        self._store(along_rows, sweep=self.sweeps and bool(along_rows))
+        self._store([store for store in stage.stores if store not in along_rows], in_loop=False)
+        self._store(along_rows, in_loop=self.is_looped and bool(along_rows))
 
-    def _store(self, stores: Sequence[Store], sweep: bool) -> None:
+    def _store(self, stores: Sequence[Store], in_loop: bool) -> None:
         layout_of = {store: self._layout_of(store) for store in stores}
-        with self._pass([(term, layout_of[s]) for s in stores for term in s.operands], [], sweep):
+        with self._pass([(term, layout_of[s]) for s in stores for term in s.operands], [], in_loop):
             for store in stores:
                 value, *offsets = (self.values[term, layout_of[store]] for term in store.operands)
                 address = self._map(store.address + self._partial_offset(store))
                 operands = value, self.buffers[store.buffer], *offsets
                 attributes = _offset_attributes(store.offsets)
                 if order := store.order:
-                    attributes |= {"combine": order.combine, "turn": self._map(order.turn)}
+                    attributes |= {"combine": order.combine, "order": self._map(order.iteration)}
                 create("tile.store", operands, address=address, **attributes)
 
     def _partial_offset(self, store: Store) -> Index:
@@ -109,7 +109,7 @@ class StageWriter:
             slice(*ends)
             for ends in pairwise(accumulate((len(f.initial) for f in folds), initial=0))
         ]
-        with self._pass(elements, carried, self.sweeps):
+        with self._pass(elements, carried, self.is_looped):
             for fold, span in zip(folds, spans, strict=True):
                 operands = [*carried[span], *(self.values[term, 0] for term in fold.elements)]
                 op = create("tile.accumulate", operands, types_of(carried[span]), regions=1)
@@ -123,16 +123,18 @@ class StageWriter:
         return partial
 
     @contextmanager
-    def _pass(self, wanted: list[_Placed], carried: list[ir.Value], sweep: bool) -> Iterator[None]:
-        """Computes terms, in a sweep if asked. The caller's block updates `carried` in place."""
+    def _pass(
+        self, wanted: list[_Placed], carried: list[ir.Value], in_loop: bool
+    ) -> Iterator[None]:
+        """Computes terms, in a loop if asked. The caller's block updates `carried` in place."""
         steps = self._schedule(wanted)
-        if not sweep:
+        if not in_loop:
             self._compute(steps)
             yield
             return
         inside = [step for step in steps if not step[0].dims.isdisjoint(self.stage.reduced)]
         self._compute([step for step in steps if step[0].dims.isdisjoint(self.stage.reduced)])
-        op = create("tile.sweep", carried, types_of(carried), regions=1)
+        op = create("tile.loop", carried, types_of(carried), regions=1)
         body = add_block(op, types_of(carried))
         carried[:] = body.arguments
         with ir.InsertionPoint(body):

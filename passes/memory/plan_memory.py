@@ -30,7 +30,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, nested_ops, terminator_of
-from ...dialects.support.units import UNIT
+from ...dialects.support.outlined import OUTLINED
 from ...dialects.tile import (
     indices_of,
     layout_name,
@@ -216,7 +216,7 @@ def _kinds(function: ir.OpView, side: Side) -> list[object]:
     types = signature.inputs if side == ARGUMENTS else signature.results
     signs = [(UNSIGNED in e, e.get(CARRIED)) for e in signature_attributes(function, side)]
     # A loop's next trip must find each part of its state where this one did.
-    places = [n if UNIT in function.attributes else None for n in range(len(signs))]
+    places = [n if OUTLINED in function.attributes else None for n in range(len(signs))]
     return list(zip(types, signature_layouts(function, side), signs, places, strict=True))
 
 

@@ -24,7 +24,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, terminator_of, users_of
-from ...dialects.support.units import UNIT
+from ...dialects.support.outlined import OUTLINED
 from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import LOOP, is_call, is_update
 from ..analysis.last_uses import LastUses
@@ -110,7 +110,7 @@ def _spend_arguments(function: ir.OpView, successors: _Successors) -> set[ir.Val
         fits = fits and not (
             versions[0] in callers and any(may_fail(v.owner) for v in versions[1:])
         )
-        if layout and alike and fits and (place == donor or UNIT not in function.attributes):
+        if layout and alike and fits and (place == donor or OUTLINED not in function.attributes):
             spent.add(versions[0])
             results[place][LAYOUT] = layout_attribute(layout)
             if is_update(first):

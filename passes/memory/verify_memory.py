@@ -327,6 +327,6 @@ def _leaves_its_thread(tile: ir.Value, stage: ir.OpView) -> bool:
             reached.update(op.results)
             if name_of(op) == "tile.yield":
                 reached.update(op.parent.results)
-            elif name_of(op) == "tile.sweep":
+            elif name_of(op) == "tile.loop":
                 reached.update(body_of(op).arguments)
     return False

@@ -70,7 +70,7 @@ def _reduce_tiles(
 def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
     """Rows cut into equal parts of several tiles each, if an extent divides so.
 
-    Blocks that sweep a part combine their threads less often, and leave fewer partial results.
+    Blocks that loop over a part combine their threads less often, and leave fewer partial results.
     """
     dim = max(stage.reduced, key=lambda dim: dim.extent / tiling.tile[dim])
     tiles = ceil(dim.extent / tiling.tile[dim])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ...dialects.support.mlir import ir
-from ...dialects.support.units import alone, units_of
+from ...dialects.support.outlined import alone, outlined_bodies
 from .memo import memo_scope
 
 
@@ -25,7 +25,7 @@ class Pass(ABC):
     def apply(self, module: ir.Module) -> None:
         """Runs on the entry, and on each body of a loop or a branch as if it were one."""
         with memo_scope():
-            for unit in units_of(module):
-                with alone(unit) as own:
+            for body in outlined_bodies(module):
+                with alone(body) as own:
                     self.run(own)
             self.run(module)

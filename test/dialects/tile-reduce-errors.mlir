@@ -1,5 +1,5 @@
 // RUN: ongrain-opt %s --split-input-file --verify-diagnostics
-// Sweeps and reductions.
+// Loops and reductions.
 
 func.func @one_argument(%x: tensor<64xf32>) {
   "tile.kernel"(%x) ({
@@ -128,13 +128,13 @@ func.func @no_room_for_the_warps(%x: tensor<64xf32>) {
 
 // -----
 
-func.func @sweep_drops_a_value(%x: tensor<64xf32>) {
+func.func @loop_drops_a_value(%x: tensor<64xf32>) {
   "tile.kernel"(%x) ({
   ^bb0(%in: tensor<64xf32>):
     "tile.stage"() ({
       %0 = arith.constant dense<0.0> : tensor<64xf32, "a">
       // expected-error @+1 {{must return what it carries}}
-      "tile.sweep"(%0) ({
+      "tile.loop"(%0) ({
       ^bb0(%a: tensor<64xf32, "a">):
         "tile.yield"() : () -> ()
       }) : (tensor<64xf32, "a">) -> ()
@@ -146,13 +146,13 @@ func.func @sweep_drops_a_value(%x: tensor<64xf32>) {
 
 // -----
 
-func.func @nested_sweeps(%x: tensor<64xf32>) {
+func.func @nested_loops(%x: tensor<64xf32>) {
   "tile.kernel"(%x) ({
   ^bb0(%in: tensor<64xf32>):
     "tile.stage"() ({
-      "tile.sweep"() ({
+      "tile.loop"() ({
       // expected-error @+1 {{cannot be inside another}}
-        "tile.sweep"() ({
+        "tile.loop"() ({
           "tile.yield"() : () -> ()
         }) : () -> ()
         "tile.yield"() : () -> ()

@@ -15,8 +15,8 @@ func.func @every_op(%x: !buffer) -> !buffer {
     // CHECK: "tile.stage"
     "tile.stage"() ({
       %zero = arith.constant dense<0.0> : !a
-      // CHECK: %[[SWEPT:.*]] = "tile.sweep"
-      %swept = "tile.sweep"(%zero) ({
+      // CHECK: %[[SUMS:.*]] = "tile.loop"
+      %sums = "tile.loop"(%zero) ({
       ^bb0(%carried: !a):
         // CHECK: %[[INDEX:.*]] = "tile.index"() {map = affine_map<(d0) -> (d0)>}
         %i = "tile.index"() {map = #all} : () -> !indices
@@ -32,8 +32,8 @@ func.func @every_op(%x: !buffer) -> !buffer {
         }) : (!a, !a) -> !a
         "tile.yield"(%1) : (!a) -> ()
       }) : (!a) -> !a
-      // CHECK: "tile.reduce"(%[[SWEPT]])
-      %0 = "tile.reduce"(%swept) ({
+      // CHECK: "tile.reduce"(%[[SUMS]])
+      %0 = "tile.reduce"(%sums) ({
       ^bb0(%left: f32, %right: f32):
         %new = arith.addf %left, %right : f32
         "tile.yield"(%new) : (f32) -> ()

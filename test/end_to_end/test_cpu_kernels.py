@@ -1,6 +1,6 @@
 """The CPU's tiles, steps and lanes, on a processor whose caches are tiny.
 
-Graphs of a few hundred kilobytes then take every path that large ones do: ragged tiles, sweeps,
+Graphs of a few hundred kilobytes then take every path that large ones do: ragged tiles, loops,
 prefetches and streaming stores. LLVM splits or widens vectors, so any width runs on any host.
 """
 

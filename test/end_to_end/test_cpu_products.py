@@ -238,7 +238,7 @@ def test_chains_are_one_kernel(run, rows, widths, options, frozen):
 
 @pytest.mark.parametrize("target", ["cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64"])
 def test_layers_that_fill_their_vectors_chain_on_every_target(target):
-    """One of 19 would leave 13 of AVX-512's 32 lanes idle, so it turns, and breaks the chain."""
+    """One of 19 would leave 13 of AVX-512's 32 lanes idle, so it transposes, ending the chain."""
     source, arrays, _ = layers(1501, (70, 128, 64, 96))
     program = compiled(source, arrays, range(1, len(arrays)), target)
     assert (len(program.kernels), program.report.temp_bytes) == (1, 0)

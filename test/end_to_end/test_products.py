@@ -202,7 +202,7 @@ def test_a_padded_convolution_is_one_kernel_on_grain(layouts, groups, dtype):
     assert launch.on_grain(0.8)
 
 
-def test_depthwise_weights_are_turned_to_follow_the_channels(run):
+def test_depthwise_weights_are_transposed_to_follow_the_channels(run):
     function = conv("NHWC OIHW NHWC", feature_group_count=48)
     arrays = whole(5, 48, 56, 48, dtype=F16, limit=1), whole(48, 1, 5, 7, dtype=F16, limit=1)
     check(run, function, *arrays)

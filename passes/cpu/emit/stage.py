@@ -39,9 +39,9 @@ class _StageLoops:
             dim: LoopSplit(dim.extent, size, is_in_place or dim in stage.reduced)
             for dim, size in self.tile.items()
         }
-        sweeps = any(each.sweeps for each in self.passes)
-        self.swept = stage.reduced + stage.ordered if sweeps else ()
-        self.apart = [dim for dim in stage.dims if dim not in self.swept]
+        is_looped = any(each.is_looped for each in self.passes)
+        self.looped = stage.reduced + stage.ordered if is_looped else ()
+        self.apart = [dim for dim in stage.dims if dim not in self.looped]
 
     def emit(self, tasks: Tasks) -> None:
         for segments in product(*(self.splits[dim].segments for dim in self.apart)):
@@ -54,22 +54,24 @@ class _StageLoops:
             tasks(prod(segment.parts for segment in segments), run)
 
     def _run_tile(self, rows: _Parts) -> None:
-        if not self.swept:
+        if not self.looped:
             steps = [step for each in self.passes for step in each.steps]
             self._run(steps, rows, moving=self.apart)
             return
         for each in self.passes:
-            if each.sweeps:
-                self._sweep(each, rows)
+            if each.is_looped:
+                self._loop(each, rows)
             else:
                 self._run(each.steps, rows, moving=())
 
-    def _sweep(self, each: RowPass, rows: _Parts) -> None:
+    def _loop(self, each: RowPass, rows: _Parts) -> None:
         def visit(parts: list[Part], _: Values) -> Values:
-            self._run(each.steps, {**rows, **dict(zip(self.swept, parts, strict=True))}, self.swept)
+            self._run(
+                each.steps, {**rows, **dict(zip(self.looped, parts, strict=True))}, self.looped
+            )
             return []
 
-        nest(self.function, [self.splits[dim] for dim in self.swept], visit)
+        nest(self.function, [self.splits[dim] for dim in self.looped], visit)
 
     def _run(self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]) -> None:
         """`moving` has the dimensions along which the next tile lies."""

@@ -4,11 +4,11 @@ Each step is a stage of its own, simple enough for one loop nest: it has one dir
 copies, and its reductions do not wait for each other. Steps hand their results on in scratch
 memory, which is of the tile's size and so stays in cache. A transposed softmax has four:
 
-    1. turn the tile of x          3. fold the sum, and keep the exponentials
+    1. transpose the tile of x     3. fold the sum, and keep the exponentials
     2. fold the maximum            4. divide, and store
 
-If the tile does not hold whole rows, each pass over them is a sweep that repeats its steps. So is
-a scatter that must take its rows in order.
+If the tile does not hold whole rows, each pass over them is a reduction loop that repeats its
+steps. So is a scatter that must take its rows in order.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -34,7 +34,7 @@ _SET_BYTES = 256
 
 class RowPass(NamedTuple):
     steps: list[Stage]
-    sweeps: bool = False
+    is_looped: bool = False
 
 
 def plan_steps(
@@ -42,7 +42,7 @@ def plan_steps(
 ) -> list[RowPass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
     if len(stage.terms) == len(stage.stores) == 1 and not streams:
-        return [RowPass([stage])]  # A copy within the caches is turned on its way.
+        return [RowPass([stage])]  # A copy within the caches is transposed on its way.
     return _Planner(function, stage, tile, origins).plan()
 
 
@@ -51,8 +51,8 @@ class _Planner:
         self, function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim]
     ) -> None:
         self.function, self.stage, self.tile, self.origins = function, stage, tile, origins
-        self.sweeps = not stage.partial and any(tile[dim] < dim.extent for dim in stage.reduced)
-        self.sweeps |= bool(stage.ordered)
+        self.is_looped = not stage.partial and any(tile[dim] < dim.extent for dim in stage.reduced)
+        self.is_looped |= bool(stage.ordered)
         self.walked = [dim for dim in stage.dims if tile[dim] > 1]
         self.known: dict[Term, Term] = {}
         """The loads from scratch memory that stand for terms which earlier steps computed."""
@@ -82,12 +82,12 @@ class _Planner:
     def _fold(self, level: Sequence[Reduce], later: Sequence[Term]) -> None:
         order = memory_order(self.stage.dims, self._leader(level).address)
         places = {total: self._place(total.type, self.stage.parallel, order) for total in level}
-        if self.sweeps:
+        if self.is_looped:
             self._on_rows([_into(places[total], total.initial[total.position]) for total in level])
         steps, elements = self._prepare(
             level, [x for total in level for x in total.elements], order
         )
-        kept = {} if self.sweeps else self._kept(elements, later, order)
+        kept = {} if self.is_looped else self._kept(elements, later, order)
         stores = [_into(places[total], self._running(total, places)) for total in level]
         stores += [_into(place, term) for term, place in kept.items()]
         self._add([*steps, self._step(self.stage.dims, stores)])
@@ -95,7 +95,7 @@ class _Planner:
 
     def _running(self, total: Reduce, places: Mapping[Reduce, Load]) -> Term:
         """A total as it stands after this tile."""
-        if not self.sweeps:
+        if not self.is_looped:
             return total
         before = tuple(places[sibling] for sibling in total.siblings)
         if total.combiner.reorderable:
@@ -122,20 +122,20 @@ class _Planner:
         lead: Dim | None,
         order: Sequence[Dim],
     ) -> list[Stage]:
-        """One step, and after it one for each store that has to be turned."""
-        stores, turns = [_into(place, term) for term, place in kept.items()], []
+        """One step, and after it one for each store that has to be transposed."""
+        stores, transposes = [_into(place, term) for term, place in kept.items()], []
         for store, access in zip(some, accesses_of(Stage((), tuple(some))), strict=False):
             if crosses(access, lead, self.walked, self.function.cpu):
                 place = self._place(store.value.type, store.address.dims, order)
-                turns.append(self._step(store.address.dims, [replace(store, value=place)]))
+                transposes.append(self._step(store.address.dims, [replace(store, value=place)]))
                 store = _into(place, store.value)
             stores.append(store)
-        return [self._step(self.stage.dims, stores), *turns]
+        return [self._step(self.stage.dims, stores), *transposes]
 
     def _prepare(
         self, level: Sequence[Reduce], roots: list[Term], order: Sequence[Dim]
     ) -> tuple[list[Stage], list[Term]]:
-        """Does a pass's work on rows alone. Returns the steps that turn loads, and its terms."""
+        """Does a pass's work on rows alone. Returns the transposes of loads, and its terms."""
         reduced = self.stage.reduced
         terms = postorder(roots, stop=lambda x: x in self.known or self._is_on_rows(x))
         terms = [term for term in terms if term not in self.known]
@@ -174,9 +174,9 @@ class _Planner:
         return {x: self._place(x.type, x.dims, order) for x in wanted if cost(x) > _WORTH_KEEPING}
 
     def _leader(self, level: Sequence[Reduce]) -> Access:
-        """Passes that share scratch memory all follow the last. Sweeps go their own ways."""
+        """Passes that share scratch memory all follow the last. Looped ones go their own ways."""
         stage = replace(self.stage, stores=tuple(self.wide) or self.stage.stores)
-        if level and (self.sweeps or not self.wide):
+        if level and (self.is_looped or not self.wide):
             totals = (Store(stage.stores[0].buffer, Index.of(0), total) for total in level)
             stage = replace(stage, stores=tuple(totals))
         return leading_access(stage, accesses_of(stage))
@@ -189,8 +189,8 @@ class _Planner:
             self.passes.append(RowPass([self._step(self.stage.parallel, stores)]))
 
     def _add(self, steps: list[Stage]) -> None:
-        self.passes.append(RowPass(steps, self.sweeps))
-        if self.sweeps:
+        self.passes.append(RowPass(steps, self.is_looped))
+        if self.is_looped:
             self.known = {term: x for term, x in self.known.items() if term in self.after_folds}
 
     def _step(self, dims: Iterable[Dim], stores: Sequence[Store]) -> Stage:

@@ -60,13 +60,15 @@ class _Member:
     @property
     def unit(self) -> int:
         """What a task's size must be a multiple of."""
-        return lcm(self.blocking.tile[self._axis - 1], self._lanes if self.blocking.turns else 1)
+        return lcm(
+            self.blocking.tile[self._axis - 1], self._lanes if self.blocking.transposes else 1
+        )
 
     @property
     def held_bytes(self) -> int:
         """For each row of a task: its operand, and its sums unless they go at once."""
         depth = self.extents[Axis.DEPTH]
-        holds_sums = self.blocking.turns or self.blocking.block[1] < depth
+        holds_sums = self.blocking.transposes or self.blocking.block[1] < depth
         return (depth + holds_sums * self.extents[self._other]) * self._matrices.element_bytes
 
     def task_counts(self, blocking: Blocking) -> list[int]:

@@ -166,7 +166,7 @@ def _hand_over(link: _Link, is_kept: bool) -> None:
 def _reblock(stage: ir.OpView, blocking: Blocking) -> None:
     ops = list(nested_ops(stage))
     stores = any(name_of(op) == "tile.store" for op in ops)
-    set_blocking(stage, replace(blocking, turns=blocking.turns and stores))
+    set_blocking(stage, replace(blocking, transposes=blocking.transposes and stores))
     for op in ops:
         if name_of(op) == PACK:
             along_depth = from_attribute(op.lanes)[Axis.DEPTH] > 1

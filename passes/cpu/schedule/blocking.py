@@ -93,8 +93,8 @@ def parallel_cycles(task_cycles: float, tasks: int, target: Target) -> float:
     if tasks == 1:
         return task_cycles
     many = target.compute_units
-    turns = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
-    return (task_cycles + _TASK_CYCLES) * turns + _WAKING_CYCLES
+    rounds = sum((ceil(tasks / threads) + 0.25) * threads / many for threads in (2, many)) / 2
+    return (task_cycles + _TASK_CYCLES) * rounds + _WAKING_CYCLES
 
 
 class _Operand(NamedTuple):
@@ -129,7 +129,9 @@ class _Model:
         self._operands = [self._operand(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 
-        epilogue, self._turns = min((costs.epilogue(turns), turns) for turns in (False, True))
+        epilogue, self._transposes = min(
+            (costs.epilogue(transposes), transposes) for transposes in (False, True)
+        )
         self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
         rate = target.bytes_per_second / target.compute_units / CYCLES_PER_SECOND
         self._fetching = _traffic(matrices.stage, self._cpu) / rate
@@ -155,7 +157,7 @@ class _Model:
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,
             matrices=self._matrices,
-            blocking=Blocking(plan.task, block, self._tile, self._runs, self._turns),
+            blocking=Blocking(plan.task, block, self._tile, self._runs, self._transposes),
             packings={operand.term: operand.packing for operand in plan.packed},
         )
 
@@ -212,9 +214,9 @@ class _Model:
         return round_up(columns, self._block_columns) if is_blocked else columns
 
     def _task_rows(self, wanted: int, columns: int) -> int:
-        if self._turns or self._block_depth < self._depth:  # All of its sums are held.
+        if self._transposes or self._block_depth < self._depth:  # All of its sums are held.
             wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
-        unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._turns else 1)
+        unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
         return min(round_up(wanted, unit), round_up(self._rows, self._tile[0]))
 
     def _plan(self, task: _Task) -> _Plan:

@@ -35,7 +35,7 @@ _LOAD_OVERHEAD, _STORE_OVERHEAD = 96, 320
 """In bytes."""
 _FAR_LOAD_OVERHEAD, _STREAM_OVERHEAD = 320, 160
 """From DRAM, a run takes time to start. Whole lines that are streamed there are never fetched."""
-_TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TURN_INSTRUCTIONS = 200, 20, 6
+_TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TRANSPOSE_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
@@ -112,7 +112,7 @@ class Flow(NamedTuple):
     overhead: int
     weight: float
     """What a byte costs, beside one from DRAM."""
-    sweeps: int
+    loops: int
     """How often it is read, if a tile does not hold whole rows."""
 
     def runs(self, tile: Sizes) -> tuple[int, int]:
@@ -145,7 +145,7 @@ class CpuModel:
     @staticmethod
     def of(stage: Stage, target: Target, share: float) -> CpuModel:
         memory, cpu = MemoryTraffic(stage), target.cpu
-        accesses, sweeps = memory.accesses, memory.sweeps
+        accesses, loops = memory.accesses, memory.loops
         lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
         walks_down = bool(stage.reduced) and lead in stage.parallel
         moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
@@ -153,10 +153,10 @@ class CpuModel:
         if stage.ordered and lead is None:  # Rows of one element leave nothing to fill vectors.
             once = [count * cpu.vector_bytes / 4 for count in once]
         counts = zip(stage.terms, once, strict=True)
-        again = sum(count * (sweeps[term] - 1) for term, count in counts if sweeps[term])
+        again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])
         # Neighbouring reads of one buffer, as in a stencil, fetch the same lines.
         flows = {
-            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, sweeps, cpu) for a in accesses
+            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, loops, cpu) for a in accesses
         }
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
@@ -176,26 +176,26 @@ class CpuModel:
         return [-(-extent // size) for extent, size in zip(self.extents, tile, strict=True)]
 
     def tasks(self, tile: Sizes) -> int:
-        swept = () if self.is_partial else self.reduced + self.ordered
-        return prod(count for dim, count in enumerate(self.counts(tile)) if dim not in swept)
+        looped = () if self.is_partial else self.reduced + self.ordered
+        return prod(count for dim, count in enumerate(self.counts(tile)) if dim not in looped)
 
     def footprint(self, tile: Sizes) -> int:
         return sum(prod(flow.runs(tile)) for flow in self.flows)
 
     def traffic(self, tile: Sizes, tiles: float) -> float:
         """In bytes from DRAM, or their worth."""
-        total, sweeps = 0.0, self._sweeps(tile)
+        total, is_looped = 0.0, self._is_looped(tile)
         for flow in self.flows:
             count, length = flow.runs(tile)
             overhead = _STORE_OVERHEAD if self.walks_down else flow.overhead
-            total += count * (length + overhead) * flow.weight * (flow.sweeps if sweeps else 1)
+            total += count * (length + overhead) * flow.weight * (flow.loops if is_looped else 1)
         return total * tiles
 
     def work(self, tile: Sizes, spills: bool = True) -> float:
         """The seconds that one thread would take."""
         target, tiles = self.target, prod(self.counts(tile))
         rows = prod(size for dim, size in enumerate(tile) if dim not in self.reduced)
-        instructions = prod(tile) * self.instructions[self._sweeps(tile)] + _TILE_INSTRUCTIONS
+        instructions = prod(tile) * self.instructions[self._is_looped(tile)] + _TILE_INSTRUCTIONS
         finish = rows if self.walks_down else min(rows * _ROW_INSTRUCTIONS, prod(tile))
         instructions += self.folds * finish
         # A tile that spills from its cache is fetched again from the next.
@@ -216,7 +216,7 @@ class CpuModel:
         # Real machines have any number of threads, so several tasks for each even them out.
         return min(max(1, tasks), merited / (1 + (merited - 1) / tasks / 4)), merited
 
-    def _sweeps(self, tile: Sizes) -> bool:
+    def _is_looped(self, tile: Sizes) -> bool:
         return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
 
 
@@ -237,12 +237,12 @@ def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> f
     if lead in access.gathered:
         return 4
     if crosses(access, lead, stage.dims, cpu):
-        return _TURN_INSTRUCTIONS * vectors * size_of(access.dims) / stage.size
+        return _TRANSPOSE_INSTRUCTIONS * vectors * size_of(access.dims) / stage.size
     if lead not in access.dims:
         return 0
     step = access.steps.get(lead, 0)
     if step > access.element_bytes:
-        return 2 if step >= cpu.vector_bytes else _TURN_INSTRUCTIONS * vectors
+        return 2 if step >= cpu.vector_bytes else _TRANSPOSE_INSTRUCTIONS * vectors
     return vectors * access.is_store
 
 
@@ -254,7 +254,7 @@ def _overhead(access: Access, cpu: Processor, is_in_dram: bool) -> int:
     return _STREAM_OVERHEAD if is_in_dram and cpu.streams and has_whole_lines else _STORE_OVERHEAD
 
 
-def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
+def _flow(access: Access, loops: Counter[Term], cpu: Processor) -> Flow:
     weight = byte_weight(access.origin.buffer.elements * access.element_bytes, cpu)
     overhead = _overhead(access, cpu, is_in_dram=weight == 1)
     weight *= access.bytes / (size_of(access.dims) * access.element_bytes)
@@ -264,5 +264,5 @@ def _flow(access: Access, sweeps: Counter[Term], cpu: Processor) -> Flow:
         element_bytes=access.element_bytes,
         overhead=overhead,
         weight=weight,
-        sweeps=max(1, sweeps[access.origin]) if isinstance(access.origin, Load) else 1,
+        loops=max(1, loops[access.origin]) if isinstance(access.origin, Load) else 1,
     )

@@ -22,7 +22,7 @@ from ...kernel_ir.stage import Stage, memory_order, size_of
 from ...kernel_ir.terms import Load, Term, postorder
 
 UNROLLED = 7
-"""The most steps in depth that the micro-kernel takes in one turn of its loop."""
+"""The most steps in depth that the micro-kernel takes in one iteration of its loop."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _ACCESS, _OP = 0.5, 0.4
 """For a vector, or a scalar, that is in cache."""
 _PER_LANE = 1.5
 """For each element of a vector that is put together or taken apart."""
-_TURN = 2.5
+_TRANSPOSE = 2.5
 """For each vector of a square that is transposed in registers."""
 _DIVISION = 2.0
 _WIDEST_GAP = 4
@@ -62,7 +62,7 @@ class OperandCosts:
         def priced(across_lanes: int, depth_lanes: int) -> Packing:
             box = {across: across_lanes, Axis.DEPTH: depth_lanes}
             cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([operand]))
-            cycles += _TURN if min(box.values()) > 1 else 0
+            cycles += _TRANSPOSE if min(box.values()) > 1 else 0
             longest = min(self._lanes, max(box.values()))
             return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
 
@@ -70,13 +70,13 @@ class OperandCosts:
         boxes = (width, 1), (self._lanes if across is Axis.COLUMN else 1, along)
         return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
 
-    def epilogue(self, turns: bool) -> float:
+    def epilogue(self, transposes: bool) -> float:
         """For each result."""
         stage = self._matrices.stage
-        box = {Axis.COLUMN: self._lanes, Axis.ROW: self._lanes if turns else 1}
+        box = {Axis.COLUMN: self._lanes, Axis.ROW: self._lanes if transposes else 1}
         roots = [term for store in stage.stores for term in store.operands]
         terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
-        cycles = sum(self._term(term, box) for term in terms) + _TURN * turns
+        cycles = sum(self._term(term, box) for term in terms) + _TRANSPOSE * transposes
         cycles += sum(2 * self._access([store.address], box) for store in stage.stores)
         return cycles / self._lanes
 

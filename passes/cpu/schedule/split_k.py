@@ -45,6 +45,10 @@ def in_parts(
     first, second = split_depth(stage, form, parts, size_of(form.depth) // parts, scratch_numbers)
     first, split = tiled(first)
     # A part of an operand may look small enough to be read across its grain, but it is as far away.
-    if isinstance(split, CpuProductTiling) and split.blocking.turns and not tiling.blocking.turns:
+    if (
+        isinstance(split, CpuProductTiling)
+        and split.blocking.transposes
+        and not tiling.blocking.transposes
+    ):
         return []
     return [(first, replace(split, seconds=_SPLIT * split.seconds)), tiled(second)]

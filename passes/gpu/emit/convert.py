@@ -11,7 +11,7 @@ from ....dialects.algebra.swizzle import Swizzle
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.tile.routes import Shuffles, StridedRoute, shared_bytes
+from ....dialects.tile.routes import Shuffles, Strides, shared_bytes
 from .accesses import Accesses
 from .block import Block
 from .memory import Memory, Registers, Transfer
@@ -33,7 +33,7 @@ def convert(
     writer, reader = accesses.layout(op.source), accesses.layout(op.result)
     conversion, places = _Conversion(block, op, writer, reader), block.indexing.places
     values = {register: value_of(register) for register in places(writer)}
-    if isinstance(route := op.route, StridedRoute | Swizzle):
+    if isinstance(route := op.route, Strides | Swizzle):
         conversion.through_memory(*accesses.convert(op), values, deliver)
         return
     held = {writer.register(register): value for register, value in values.items()}

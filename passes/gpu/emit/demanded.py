@@ -23,7 +23,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import defining_op, name_of
 from ....dialects.targets import WARP_SIZE
 from ....dialects.tile import indices_of, layout_name, ops_of
-from ....dialects.tile.routes import StridedRoute
+from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
 from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import NEVER, Guards, Vector, never
@@ -53,7 +53,7 @@ class DemandedElements:
         self._space, self._layouts, self._indexing = stage.space, stage.tile_layouts, indexing
         self._of = defaultdict[ir.Value, _Demand](_Demand)
         self._test = cache(self._test_of)
-        self._counters = {indexing.tile_numbers[dim] for dim in stage.swept_dims}
+        self._counters = {indexing.tile_numbers[dim] for dim in stage.loop_dims}
         for op in reversed(list(ops_of(stage))):
             self._visit(op)
 
@@ -100,7 +100,7 @@ class DemandedElements:
                     op.value, [register], self._indexing.store(layout, register, address)[1]
                 )
             self._need_whole(operands[2:])
-        elif name == "tile.convert" and isinstance(op.route, StridedRoute | Swizzle):
+        elif name == "tile.convert" and isinstance(op.route, Strides | Swizzle):
             layouts = self.layout(op.source), self.layout(op.result)
             for vector in staged(self._indexing, op, *layouts, writing=True).vectors:
                 self._write(op.source, [r for rs in vector.registers for r in rs], vector.context)
@@ -121,7 +121,7 @@ class DemandedElements:
 
     def _write(self, tile: ir.Value, registers: Sequence[int], guards: Guards) -> None:
         if not never(guards):
-            # A read may come before the sweep, where its counters have no value.
+            # A read may come before the loop, where its counters have no value.
             steady = tuple(guard for guard in guards if guard.dims.isdisjoint(self._counters))
             self._of[tile] |= _Demand(frozenset(registers), steady)
 

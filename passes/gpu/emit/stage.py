@@ -39,9 +39,9 @@ class StageEmitter:
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
         numbers = [number for number in self.indexing.tile_numbers if number.extent > 1]
-        self.block_counters = [n for n in numbers if n.position not in stage.swept_dims]
+        self.block_counters = [n for n in numbers if n.position not in stage.loop_dims]
         """They say which tile this is, slowest first. The caller gives them values."""
-        self._sweep_counters = [n for n in numbers if n.position in stage.swept_dims]
+        self._loop_counters = [n for n in numbers if n.position in stage.loop_dims]
 
     def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
         handlers = self._handlers()
@@ -55,7 +55,7 @@ class StageEmitter:
             "tile.load": self._load,
             "tile.store": self._store,
             "tile.convert": self._convert,
-            "tile.sweep": self._sweep,
+            "tile.loop": self._loop,
             "tile.accumulate": self._accumulate,
             "tile.reduce": self._reduce,
         }
@@ -161,7 +161,7 @@ class StageEmitter:
             pairs = zip(self._rows(tile).values(), rows, strict=True)
             self._filled[tile] = {r: row[position] for registers, row in pairs for r in registers}
 
-    def _sweep(self, op: ir.OpView) -> None:
+    def _loop(self, op: ir.OpView) -> None:
         body, width = body_of(op), len(op.results) or 1
 
         def flatten(tiles: Sequence[ir.Value]) -> list[ir.Value]:
@@ -181,7 +181,7 @@ class StageEmitter:
 
         initial = flatten(op.operands)
         self.block.release()
-        spread(op.results, self.builder.loops(self._sweep_counters, initial, step))
+        spread(op.results, self.builder.loops(self._loop_counters, initial, step))
 
     def _accumulate(self, op: ir.OpView) -> None:
         tiles, count = list(op.operands), len(op.results)

@@ -11,7 +11,7 @@ from ....dialects.algebra.tile_layout import TileLayout, bit_of
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import VECTOR_BYTES
-from ....dialects.tile.routes import StridedRoute
+from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
 from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import Guards, Vector
@@ -34,7 +34,7 @@ def staged(
     """Of a tile.convert that goes through shared memory."""
     layout, route = writer if writing else reader, op.route
     size = element_bytes(op.result.type.element_type)
-    if isinstance(route, StridedRoute):
+    if isinstance(route, Strides):
         return Staged(indexing.staged(layout, route, size, writing))
 
     holders: dict[int, list[int]] = {}

@@ -25,7 +25,7 @@ _COSTS = {
     for name in names.split()
 } | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
 _OTHER_MATH = 18
-_PROLOGUE, _PER_BUFFER, _PER_SWEEP_STEP = 4, 4, 4
+_PROLOGUE, _PER_BUFFER, _PER_ITERATION = 4, 4, 4
 _PER_TRANSFER = 1.5
 _PER_DIVISION = 3
 
@@ -59,8 +59,8 @@ def _is_settled(op: ir.OpView, traffic: Traffic) -> bool:
 
 def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
     name = name_of(op)
-    if name in ("tile.sweep", "tile.yield"):
-        return _PER_SWEEP_STEP
+    if name in ("tile.loop", "tile.yield"):
+        return _PER_ITERATION
     tiles = op.operands if name == "tile.store" else op.results
     layout = traffic.layout(tiles[0])
     mask = layout.mask(list(dims))

@@ -46,5 +46,5 @@ def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target
 
 
 def _at_once(by_region: Counter[ir.Operation]) -> float:
-    """The loads of one step of a sweep are in flight together, as are those outside all sweeps."""
+    """The loads of a loop's iteration are in flight together, as are those outside all loops."""
     return max(by_region.values(), default=0)

@@ -19,7 +19,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of
 from ....dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, WARP_SIZE
 from ....dialects.tile import indices_of, is_operand, operand_stages, ops_of
-from ....dialects.tile.routes import StridedRoute
+from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
 from ..tile.vectors import (
@@ -61,8 +61,8 @@ class Traffic:
         self.copies = copies
         self.stage, self.threads, self.effort = stage, threads, effort
         self.space, self.reduced = stage.space, stage.reduced_dims
-        self.swept = stage.swept_dims
-        self.parallel = [dim for dim in range(len(self.space)) if dim not in self.swept]
+        self.looped = stage.loop_dims
+        self.parallel = [dim for dim in range(len(self.space)) if dim not in self.looped]
         self._accesses = Accesses(stage, threads)
         self.indexing, self.layout = self._accesses.indexing, self._accesses.layout
         self.demanded = self._accesses.demanded
@@ -70,7 +70,7 @@ class Traffic:
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""
         self.loaded_bytes, self.held_bytes = Counter[ir.Operation](), Counter[ir.Operation]()
-        """By stage or sweep: what a block loads in one step of it, and what a thread then holds."""
+        """By stage or loop: what a block loads in one step of it, and what a thread then holds."""
         self._boxes: dict[tuple[str, ir.Value], dict[_Access, None]] = {}
         handlers = {
             "tile.load": self._load,
@@ -96,8 +96,8 @@ class Traffic:
         return prod(self.indexing.tile_numbers[dim].extent for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:
-        in_sweep = name_of(op.operation.parent) == "tile.sweep" or is_operand(self.stage)
-        return range(len(self.space)) if in_sweep else self.parallel
+        in_loop = name_of(op.operation.parent) == "tile.loop" or is_operand(self.stage)
+        return range(len(self.space)) if in_loop else self.parallel
 
     def _load(self, op: ir.OpView) -> None:
         size, region = element_bytes(op.result.type.element_type), op.operation.parent
@@ -142,8 +142,10 @@ class Traffic:
         indexing, size = self.indexing, accesses[0].size
         spans = [a.address.dims.union(*(guard.dims for guard in a.guards)) for a in accesses]
         used = sorted(frozenset().union(*spans))
-        box = {d: d.extent if d.position in self.swept else indexing.tile[d.position] for d in used}
-        scale = _shrink(box, [dim for dim in used if dim.position in self.swept], accesses[0])
+        box = {
+            d: d.extent if d.position in self.looped else indexing.tile[d.position] for d in used
+        }
+        scale = _shrink(box, [dim for dim in used if dim.position in self.looped], accesses[0])
         elements = sum(prod(box[dim] for dim in dims) for dims in spans)
         every_guard = tuple(guard for access in accesses for guard in access.guards)
         samples = sample_tiles(indexing, self.parallel, self.effort // elements, every_guard)
@@ -167,7 +169,7 @@ class Traffic:
         self.totals["dram_touched"] += round(scale * float(touched @ samples.weights))
 
     def _convert(self, op: ir.OpView) -> None:
-        if isinstance(op.route, StridedRoute | Swizzle):
+        if isinstance(op.route, Strides | Swizzle):
             size = element_bytes(op.result.type.element_type)
             for side in self._accesses.convert(op):
                 if side.matrices:
@@ -223,11 +225,11 @@ def _made(vectors: Sequence[Vector[Guards]]) -> list[Vector[Guards]]:
     return [vector for vector in vectors if not never(vector.context)]
 
 
-def _shrink(box: dict[Dim, int], swept: Sequence[Dim], access: _Access) -> float:
-    """Shortens long sweeps, across the grain first. Returns how many such boxes make the whole."""
+def _shrink(box: dict[Dim, int], looped: Sequence[Dim], access: _Access) -> float:
+    """Shortens long loops, across the grain first. Returns how many such boxes make the whole."""
     whole = prod(box.values())
     for least, largest in (32, _LARGEST_BOX), (1, 8 * _LARGEST_BOX):
-        for dim in sorted(swept, key=lambda dim: -abs(access.address.slope(dim))):
+        for dim in sorted(looped, key=lambda dim: -abs(access.address.slope(dim))):
             while prod(box.values()) > largest and box[dim] >= 2 * least:
                 box[dim] //= 2
     return whole / prod(box.values())

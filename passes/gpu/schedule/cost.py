@@ -162,14 +162,14 @@ class CostModel:
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""
         rows = prod(tile[dim] for dim in self.stage.parallel)
-        is_along_rows = isinstance(term, Reduce) or term in self.memory.sweeps
+        is_along_rows = isinstance(term, Reduce) or term in self.memory.loops
         if self._picks and is_along_rows and not isinstance(term, Load):
             return 0  # In a thread's own registers, a pick is only a name.
         if isinstance(term, Reduce):
             results, sharing = term.combiner.results, self._threads_per_row(tile, threads)
             across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)
             return sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
-        if self.stage.reduced and term not in self.memory.sweeps:
+        if self.stage.reduced and term not in self.memory.loops:
             return instructions_of(term) * self.blocks(tile) * max(threads, rows)
         return instructions_of(term) * self.memory.passes(tile).get(term, 1) * slots
 

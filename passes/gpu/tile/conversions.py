@@ -12,7 +12,7 @@ from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.swizzle import derive_swizzle
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.targets import BANK_BYTES, BANK_ROW_BYTES, SHARED_BYTES, VECTOR_BYTES, WARP_SIZE
-from ....dialects.tile.routes import StridedRoute, route_fields, routes_within_warps, shared_bytes
+from ....dialects.tile.routes import Strides, route_fields, routes_within_warps, shared_bytes
 
 _Integers = NDArray[np.int64]
 
@@ -41,7 +41,7 @@ def choose_route(
 
 def _best_strides(
     writer: TileLayout, reader: TileLayout, size: int, ignored: Collection[int]
-) -> StridedRoute:
+) -> Strides:
     """The fewest passes through the banks, as counted for the first warp of each side.
 
     Rotating costs arithmetic for each element, so it is kept for when padding is not enough.
@@ -49,7 +49,7 @@ def _best_strides(
     sides = [_coordinates(writer), _coordinates(reader)]
     tolerable = _TOLERABLE * sum(side[0].size for side in sides) * size // BANK_ROW_BYTES
 
-    def price(route: StridedRoute) -> tuple[int, ...]:
+    def price(route: Strides) -> tuple[int, ...]:
         footprint = shared_bytes(route, writer.tile, size)
         passes = sum(_wavefronts(route.offset(side, size), size) for side in sides)
         return footprint > SHARED_BYTES, max(passes, tolerable), route.rotation, passes, footprint
@@ -58,7 +58,9 @@ def _best_strides(
         s for side in (writer, reader) for s in _padded_strides(side, size, ignored)
     )
     rotations = 0, max(1, BANK_BYTES // size)
-    return min((StridedRoute(strides, turn) for strides in padded for turn in rotations), key=price)
+    return min(
+        (Strides(strides, rotation) for strides in padded for rotation in rotations), key=price
+    )
 
 
 def _padded_strides(layout: TileLayout, size: int, ignored: Collection[int]) -> Iterator[Shape]:

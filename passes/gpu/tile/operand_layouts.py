@@ -2,8 +2,8 @@
 
 An operand is loaded in a layout that follows its largest load, and converted like any other tile.
 Shared memory keeps it in the direction in which it came, 16 bytes together, so a plain load can be
-copied there with no stop in registers, and is turned, if need be, as it is read. An operand that
-takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
+copied there with no stop in registers, and is transposed, if need be, as it is read. An operand
+that takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,7 @@ def plan_staging(
             if own[1 - side] == shape[2 - side] and operand.fragment_run >= depth_run:
                 direct, depth_run = operand, operand.fragment_run
                 break
-    # `ldmatrix` turns pairs of bytes, and anything wider is read in vectors.
+    # `ldmatrix` transposes pairs of bytes, and anything wider is read in vectors.
     run = 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
     runs = [1 if instruction.mma and operand.lead == _DEPTH else run for operand in operands]
     layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)

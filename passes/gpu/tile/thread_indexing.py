@@ -11,7 +11,7 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.tile_layout import Axis, TileLayout
-from ....dialects.tile.routes import StridedRoute
+from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
 from .vectors import Guards, Points, Vector, count_requests, find_vectors
 
@@ -90,7 +90,7 @@ class ThreadIndexing:
         )
 
     def staged(
-        self, layout: TileLayout, route: StridedRoute, element_bytes: int, writing: bool
+        self, layout: TileLayout, route: Strides, element_bytes: int, writing: bool
     ) -> list[Vector[Guards]]:
         """One side's accesses to shared memory. Padding has no address, so it is masked."""
         ignored = [dim for dim, stride in enumerate(route.strides) if not stride]

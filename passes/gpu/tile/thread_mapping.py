@@ -173,12 +173,12 @@ class ThreadMapper:
         apart = [dim for dim in self.pieces if (dim.position,) in self.axes(direction)]
         rows = self._bits_along(direction, self.stage.reduced if direction.reduces else ())
         held = self._bits_along(direction, self.held_whole if direction.reduces else ())
-        turns = zip_longest(*self._claims(direction, directions, line))
+        rounds = zip_longest(*self._claims(direction, directions, line))
         return [
             *reversed(held),
             *(bit for bit in self._bits_along(direction, apart) if bit not in sector),
             *self._padding(direction, sector, line),
-            *(bit for turn in turns for bit in turn if bit and bit not in line),
+            *(bit for turn in rounds for bit in turn if bit and bit not in line),
             *(bit for bit in reversed(rows) if bit not in in_a_warp),
         ]
 

@@ -251,15 +251,15 @@ def _in_rounds(
     rows: _Rows, keys: ir.Value, bases: Tensors, pieces: Tensors, combiner: ScanOp
 ) -> Tensors:
     ones = pointwise(rows.shape, lambda _: [number(1)])
-    [turns] = scan(ones, rows.axis, ScanOp.of("addi"), keys)
+    [ranks] = scan(ones, rows.axis, ScanOp.of("addi"), keys)
 
     def longest(_: Point, place: Scalar, so_far: Terms) -> Terms:
         point = digits(place, rows.shape)
-        turn = at(turns, point).where(at(keys, point).compare("eq", _NOWHERE), 0)
-        return [so_far[0].apply("arith.maxsi", turn)]
+        rank = at(ranks, point).where(at(keys, point).compare("eq", _NOWHERE), 0)
+        return [so_far[0].apply("arith.maxsi", rank)]
 
     def one_round(trip: Scalar, state: Tensors) -> Tensors:
-        [due] = pointwise(rows.shape, lambda point: [at(turns, point).compare("eq", trip + 1)])
+        [due] = pointwise(rows.shape, lambda point: [at(ranks, point).compare("eq", trip + 1)])
         return rows.only(due).apply(state, pieces, combiner)
 
     [rounds] = fold((), prod(rows.shape), lambda _: [number(0)], longest)

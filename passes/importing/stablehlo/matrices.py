@@ -47,11 +47,11 @@ def expand_triangular_solve(op: ir.OpView) -> Sequence[ir.Value]:
     """Views turn every form into one: a lower triangle on the left."""
     a, b = (_SUM.accumulating_in([operand])[0] for operand in op.operands)
     is_left = _flag(op, "left_side")
-    is_turned = stablehlo.TransposeAttr(op.attributes["transpose_a"]).value != "NO_TRANSPOSE"
-    if is_turned == is_left:
+    is_transposed = stablehlo.TransposeAttr(op.attributes["transpose_a"]).value != "NO_TRANSPOSE"
+    if is_transposed == is_left:
         a = _transposed(a)
     b = b if is_left else _transposed(b)
-    if is_upper := _flag(op, "lower") == (is_turned == is_left):
+    if is_upper := _flag(op, "lower") == (is_transposed == is_left):
         a, b = _reversed(_reversed(a, -1), -2), _reversed(b, -2)
 
     def next_row(row: Scalar, x: ir.Value) -> ir.Value:

@@ -27,12 +27,12 @@ def expand_running_totals(op: ir.OpView) -> Sequence[ir.Value] | None:
     if not _counts_once(op.operands[count], combiner.op, shape[axis]):
         return None
 
-    def turned(tensors: Tensors) -> Tensors:
+    def flipped(tensors: Tensors) -> Tensors:
         return [reverse(x, [axis]) for x in tensors] if is_backwards else tensors
 
     operands = op.operands[:count], op.operands[count:]
     inputs, initial = (without_signs(as_results(side, op)) for side in operands)
-    totals = turned(scan(turned(inputs), axis, replace(combiner, identity=initial)))
+    totals = flipped(scan(flipped(inputs), axis, replace(combiner, identity=initial)))
     results = pointwise(shape, lambda p: combiner.combine(each_at(initial, ()), each_at(totals, p)))
     return as_results(results, op)
 

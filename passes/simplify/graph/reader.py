@@ -9,7 +9,7 @@ from ....dialects.support.diagnostics import error_at
 from ....dialects.support.elements import DTYPES
 from ....dialects.support.mlir import ir, linalg
 from ....dialects.support.ops import body_of, name_of, shape_of, types_of
-from ....dialects.support.units import UNIT
+from ....dialects.support.outlined import OUTLINED
 from ...analysis.donations import callers_donations
 from ...analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops
@@ -45,7 +45,7 @@ def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
             raise error_at(function, message, "pass a scalar as a tensor of rank 0")
     if len(function.regions[0].blocks) > 1:
         raise error_at(function, "branches between blocks are not supported", _SUPPORTED)
-    reader, arguments = _Reader(Assertions(always_runs=UNIT not in function.attributes)), []
+    reader, arguments = _Reader(Assertions(always_runs=OUTLINED not in function.attributes)), []
     donated = callers_donations(function)
     with function.location:
         for value in body_of(function).arguments:

@@ -5,17 +5,17 @@
 // CHECK:      "tile.kernel"
 // CHECK:        "panel.pack"
 // CHECK-NOT:    "panel.pack"
-// CHECK:        turns = false
+// CHECK:        transposes = false
 // CHECK-NEXT: layouts = [#layout.memory<{{\[\[}}8, 16], 1024], {{\[\[}}16384, 1], 16], 0 : i64>]
 
 // The second reads panels and writes panels.
 // CHECK-NOT:    "panel.pack"
-// CHECK:        turns = false
+// CHECK:        transposes = false
 // CHECK-NEXT: layouts = [#layout.memory<{{\[\[}}8, 16], 1024], {{\[\[}}16384, 1], 16], 0 : i64>]
 
 // The last reads panels, and writes the caller's layout.
 // CHECK-NOT:    "panel.pack"
-// CHECK:        turns = true
+// CHECK:        transposes = true
 // CHECK-NEXT: layouts = [#layout.memory<[128, 1024], [1024, 1], 0 : i64>]
 
 !x = tensor<128x1024xf32>

@@ -1,7 +1,7 @@
 // RUN: ongrain-opt %s --target=cpu:x86-64-v3 --ongrain-pipeline | FileCheck %s
 // RUN: not ongrain-opt %s --ongrain-import --assign-layouts --fuse --tile --lower-to-cpu 2>&1 | FileCheck %s --check-prefix=GPU
 
-// A function of a range of tasks, which turns squares of 8 by 8 in registers.
+// A function of a range of tasks, which transposes squares of 8 by 8 in registers.
 // CHECK:         func.func @[[NAME:[a-z_0-9]+]](%{{.*}}: !llvm.ptr {{.*}}: i64, %{{.*}}: i64, %{{.*}}: !llvm.ptr
 // CHECK:         scf.for
 // CHECK-COUNT-8: llvm.load {{.*}} -> vector<8xf32>

@@ -4,7 +4,7 @@
 // The rows go in order, each of them whole, and nothing is sorted.
 // CHECK-NOT: layout.loop
 // CHECK:     #[[ROW:.*]] = affine_map<(d0, d1) -> (d0)>
-// CHECK:     "tile.store"{{.*}} combine = "addf"{{.*}} turn = #[[ROW]]
+// CHECK:     "tile.store"{{.*}} combine = "addf"{{.*}} order = #[[ROW]]
 // CHECK:     extents = [5000, 48]{{.*}} tile = [{{[0-9]+}}, 48]
 // CHECK-NOT: layout.loop
 // GPU:       only a CPU scatters in order

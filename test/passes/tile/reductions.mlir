@@ -2,7 +2,7 @@
 
 // A short row stays in registers from its sum to its use.
 // CHECK-LABEL: func.func
-// CHECK-NOT: "tile.sweep"
+// CHECK-NOT: "tile.loop"
 // CHECK:     "tile.load"
 // CHECK:     "tile.reduce"
 // CHECK-NOT: "tile.load"
@@ -18,13 +18,13 @@ func.func @resident(%x: tensor<4096x256xf32>) -> tensor<4096x256xf32> {
 
 // -----
 
-// A long row is swept, and threads meet once, at its end.
+// A long row gets a loop, and threads meet once, at its end.
 // CHECK-LABEL: func.func
-// CHECK:     "tile.sweep"
+// CHECK:     "tile.loop"
 // CHECK:     "tile.accumulate"
 // CHECK:     "tile.reduce"
 // CHECK-NOT: "tile.kernel"
-func.func @swept(%x: tensor<1024x100000xf32>) -> tensor<1024xf32> {
+func.func @looped(%x: tensor<1024x100000xf32>) -> tensor<1024xf32> {
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
   %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1]
     : (tensor<1024x100000xf32>, tensor<f32>) -> tensor<1024xf32>

@@ -96,7 +96,7 @@ class _Emitter:
         self._products = [self._in_panels(product) for product in matrices.products]
         epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
         self._far_results = (
-            [] if self._blocking.turns else far_results(matrices.stage, function.cpu)
+            [] if self._blocking.transposes else far_results(matrices.stage, function.cpu)
         )
         self._stores, self.handed = list(epilogue.stores), None
         if (last := self._stores[-1]).buffer.position == HANDED:
@@ -131,9 +131,9 @@ class _Emitter:
         return _reload(packs[term].store)
 
     def _sums_layout(self) -> MemoryLayout:
-        """A tile's, unless a task must hold them all: to turn them, or to add more depth."""
+        """A tile's, unless a task must hold them all: to transpose them, or for more of K."""
         (_, rows, columns), (height, width) = self._blocking.task, self._blocking.tile
-        if self._blocking.turns:
+        if self._blocking.transposes:
             return MemoryLayout.strided((1, rows, columns, 1), (0, skewed(columns), 1, 0))
         if self._blocking.block[1] >= self._dims[Axis.DEPTH].extent:
             rows, columns = height, width
@@ -157,8 +157,8 @@ class _Emitter:
                         self._pack(Axis.ROW, (batch, some_rows, block.first, depth), by_tile=True)
                         for some_columns in block.blocks(blocking.tile[1]):
                             self._tile((batch, some_rows, some_columns, depth))
-            if blocking.turns:
-                self._finish_turned((batch, rows, columns, whole.first))
+            if blocking.transposes:
+                self._finish_transposed((batch, rows, columns, whole.first))
 
     def _pack(self, across: Axis, place: Place, by_tile: bool) -> None:
         for pack in self._packs[across].values():
@@ -187,7 +187,7 @@ class _Emitter:
             for some_columns in columns.parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, depth))
-        if not self._blocking.turns:
+        if not self._blocking.transposes:
             with where(self._function, beyond_depth):
                 lanes = {Axis.ROW: 1, Axis.COLUMN: min(width, _EPILOGUE_VECTORS * self._lanes)}
                 self._move(self._stores, (batch, rows, columns, depth.first), lanes)
@@ -203,11 +203,11 @@ class _Emitter:
         is_cut = depth.length < self._dims[Axis.DEPTH].extent
         far_rows = far_loads(product.left, Axis.DEPTH, self._dims, self._function.cpu)
 
-        def look_ahead(turn: Place) -> None:
+        def look_ahead(iteration: Place) -> None:
             for load in self._far_rights[total]:
-                prefetch_next_block(load, self._dims, self._blocking, turn)
+                prefetch_next_block(load, self._dims, self._blocking, iteration)
             for load in far_rows if is_cut else ():
-                prefetch_next_rows(load, self._dims, self._blocking, turn)
+                prefetch_next_rows(load, self._dims, self._blocking, iteration)
 
         runs = self._blocking.runs
         sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)
@@ -225,7 +225,7 @@ class _Emitter:
             with where(self._function, depth.start - 1):
                 store(apply(addition, held, total))
 
-    def _finish_turned(self, place: Place) -> None:
+    def _finish_transposed(self, place: Place) -> None:
         self._move(self._stores, place, dict.fromkeys((Axis.COLUMN, Axis.ROW), self._lanes))
 
     def _move(self, stores: Sequence[Store], place: Place, lanes: dict[Axis, int]) -> None:

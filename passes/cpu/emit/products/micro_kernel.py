@@ -36,7 +36,7 @@ def multiply(
     right: Term,
     place: Place,
     runs: Sequence[int],
-    each_turn: Callable[[Place], None],
+    each_iteration: Callable[[Place], None],
 ) -> list[tuple[Place, ir.Value]]:
     """The sums of a tile, register by register. Only the depth may stop short."""
     (batch, rows, columns, depth), function = place, place[0].function
@@ -47,7 +47,7 @@ def multiply(
     unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], depth.end or 0, _UNROLL)
 
     def steps(along: LoopRange, sums: Values) -> Values:
-        each_turn((batch, rows, columns, along))
+        each_iteration((batch, rows, columns, along))
         for step in along.unrolled(1):
             rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
             rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]

@@ -1,8 +1,8 @@
 """Fetches what a product is about to need from far away, while it works on what it has.
 
 Otherwise a thread would first wait for memory and then leave it idle. Most of that is the right
-operand: each turn of the micro-kernel's loop asks for one step of its next block, so a few tiles of
-rows cover all of it. No address can fault.
+operand: each iteration of the micro-kernel's loop asks for one step of its next block, so a few
+tiles of rows cover all of it. No address can fault.
 """
 
 from collections.abc import Sequence
@@ -26,26 +26,31 @@ _FORESEEN = 1024
 """The processor follows a panel or a row of more elements by itself, if each is read only once."""
 
 
-def prefetch_next_block(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
-    """Its share of that, for one turn of the micro-kernel's loop."""
-    (batch, rows, columns, steps), depth = turn, blocking.block[1]
+def prefetch_next_block(
+    load: Load, dims: Sequence[Dim], blocking: Blocking, iteration: Place
+) -> None:
+    """Its share of that, for one iteration of the micro-kernel's loop."""
+    (batch, rows, columns, steps), depth = iteration, blocking.block[1]
     tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
     run = max(depth * blocking.tile[1], blocking.block[0])
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
-    column, first = _next_block(turn, dims, blocking)
-    # The turns of the first few tiles of rows are numbered through, and each takes `count` steps.
-    count, turns = ceil(steps.length / tiles), depth // steps.length
+    column, first = _next_block(iteration, dims, blocking)
+    # The iterations of the first few tiles of rows are numbered through, and each takes `count`
+    # steps.
+    count, iterations = ceil(steps.length / tiles), depth // steps.length
     tile = rows.start // blocking.tile[0] % ceil(steps.length / count)
-    number = tile * turns + steps.start % depth // steps.length
+    number = tile * iterations + steps.start % depth // steps.length
     for step in range(count):
         later = replace(columns, start=column), replace(steps, start=first + number * count + step)
         prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
 
 
-def prefetch_next_rows(load: Load, dims: Sequence[Dim], blocking: Blocking, turn: Place) -> None:
+def prefetch_next_rows(
+    load: Load, dims: Sequence[Dim], blocking: Blocking, iteration: Place
+) -> None:
     """Of a left operand that is read in place. Each tile of columns fetches one of them."""
-    (batch, rows, columns, steps), (height, width) = turn, blocking.tile
+    (batch, rows, columns, steps), (height, width) = iteration, blocking.tile
     row = replace(rows, start=rows.start + height + columns.start // width % height)
     prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.DEPTH)
 

@@ -174,26 +174,26 @@ class ProductModel:
         """The traffic and the efficiency gap. DRAM sees all of a block's K, the cache a step's."""
         if block not in self._memory_sides:
             tile, traffic = block.tile, self.memory.traffic
-            swept = {**tile, **{dim: dim.extent for dim in self.form.depth}}
-            mean = (3 * traffic(swept) + traffic(tile)) / 4
-            self._memory_sides[block] = mean, self._efficiency_gap(tile, swept)
+            covered = {**tile, **{dim: dim.extent for dim in self.form.depth}}
+            mean = (3 * traffic(covered) + traffic(tile)) / 4
+            self._memory_sides[block] = mean, self._efficiency_gap(tile, covered)
         return self._memory_sides[block]
 
     def _seconds(self, block: BlockPlan, parts: int, traffic: float) -> float:
         target, sms = self.target, self.target.compute_units * self.share
         counts, sums = self.counts(block.shape), prod(block.shape.sums)
         blocks, steps = prod(counts.sums) * parts, ceil(counts.depth / parts)
-        # The blocks of its neighbours fill what its last turn leaves idle.
-        turns = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
-        together, waves = min(block.resident, turns), ceil(turns / block.resident)
+        # The blocks of its neighbours fill what its last round leaves idle.
+        rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
+        together, waves = min(block.resident, rounds), ceil(rounds / block.resident)
         # Each scheduler needs a warp, and more than one unless each has many sums to work on.
         warps = together * block.threads / WARP_SIZE
         stalls = 1 + 8 / max(warps, _SCHEDULERS) / sqrt(sums / block.threads)
         stalls *= max(1, _SCHEDULERS / warps)
-        working = turns * (steps * block.step_seconds + block.last_seconds) * stalls
+        working = rounds * (steps * block.step_seconds + block.last_seconds) * stalls
         # While a block stores its results, only its neighbours keep the SM busy.
         stored = sums * sum(access.element_bytes for access in self._around)
-        working += turns * stored * target.compute_units / target.bytes_per_second / together**2
+        working += rounds * stored * target.compute_units / target.bytes_per_second / together**2
         steps_ahead = max(1, block.slots - 1) if self._is_copied else 1
         waits = 1 + 0.6 * steps * len(self._numbers) / steps_ahead
         return _overlapped(
@@ -278,14 +278,14 @@ class ProductModel:
         """On one SM."""
         return instructions * self.target.compute_units / self.target.instructions_per_second
 
-    def _efficiency_gap(self, tile: Tile, swept: Tile) -> float:
+    def _efficiency_gap(self, tile: Tile, covered: Tile) -> float:
         moved = sum(self.memory.moved(access, tile) for access in self.memory.accesses)
         if moved / self.share < SMALL_KERNEL_BYTES:
             return 0
         crossed = any(
             self._is_crossed(operand, tile) for pair in self._operands for operand in pair
         )
-        efficiency = self.memory.worst_efficiency(tile, swept)
+        efficiency = self.memory.worst_efficiency(tile, covered)
         return max(0, ON_GRAIN - efficiency * (_CROSSED if crossed else 1))
 
     def _is_crossed(self, operand: _Operand, tile: Tile) -> bool:

@@ -3,13 +3,13 @@
 // RUN:   | ongrain-opt --split-input-file --normalize --protect-operands --assign-layouts --fuse \
 // RUN:   | ongrain-opt --split-input-file --lower-concat --tile --plan-memory --verify-memory
 
-// The state is donated, what the body reads from outside is passed, and equal bodies are one unit.
+// The state is donated, what the body reads from outside is passed, and equal bodies are shared.
 // CHECK-LABEL: func.func private @unit_0
 // CHECK-SAME:    (%{{.*}}: tensor<3xf32> {ongrain.donated}, %{{.*}}: tensor<3xf32>)
 // CHECK-NOT:   func.func private
 // CHECK:       func.func @counted(%[[X:.*]]: tensor<3xf32>, %[[W:.*]]: tensor<3xf32>)
-// CHECK:         %[[Y:.*]] = "layout.loop"(%[[X]], %[[W]]) {{.*}}trips = 7 : i64, unit = @unit_0
-// CHECK:         "layout.loop"(%[[Y]], %[[X]]) {{.*}}trips = 7 : i64, unit = @unit_0
+// CHECK:         %[[Y:.*]] = "layout.loop"(%[[X]], %[[W]]) {{.*}}callee = @unit_0{{.*}} trips = 7 : i64
+// CHECK:         "layout.loop"(%[[Y]], %[[X]]) {{.*}}callee = @unit_0{{.*}} trips = 7 : i64
 func.func @counted(%x: tensor<3xf32>, %w: tensor<3xf32>) -> tensor<3xf32> {
   %zero = arith.constant 0 : index
   %two = arith.constant 2 : index
@@ -51,12 +51,12 @@ func.func @rotated(%x: tensor<f32>) -> tensor<f32> {
 
 // -----
 
-// The unit for false comes first.
+// The body for false comes first.
 // CHECK-LABEL: func.func private @unit_0
 // CHECK:         math.cos
 // CHECK:       func.func private @unit_1
 // CHECK:         math.sin
-// CHECK:       "layout.branch"{{.*}}units = [@unit_0, @unit_1]
+// CHECK:       "layout.branch"{{.*}}callees = [@unit_0, @unit_1]
 func.func @branch(%flag: tensor<i1>, %x: tensor<3xf32>) -> tensor<3xf32> {
   %taken = tensor.extract %flag[] : tensor<i1>
   %r = scf.if %taken -> tensor<3xf32> {
