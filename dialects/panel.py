@@ -1,11 +1,11 @@
 """The panel dialect: how a CPU takes the operands of a matrix product through its caches.
 
-A product is a `tile.stage` over (batch, row, column, depth) with a `blocking` attribute. Vectors
+A product is a `tile.stage` over (batch, M, N, K) with a `blocking` attribute. Vectors
 run along the columns, so the right operand is read in vectors and the left one is broadcast. Each
 is read where it lies unless one of these ops stages it in panels, in the thread's own memory.
 
 Each op's `layout` is a memory layout of one block of the stage's space, and repeats from block to
-block. For a block of 64 columns and a depth of 256, in panels of 16 columns, it is
+block. For a block of 64 columns and 256 steps of K, in panels of 16 columns, it is
 
     #layout.memory<[1, 1, [4, 16], 256], [0, 0, [4112, 1], 16], 0>
 """
@@ -27,15 +27,17 @@ BLOCKING = "blocking"
 
 
 class Axis(IntEnum):
+    """Of a batch of M x K matrices times K x N ones."""
+
     BATCH = 0
-    ROW = 1
-    COLUMN = 2
-    DEPTH = 3
+    M = 1
+    N = 2
+    K = 3
 
     @property
     def other(self) -> "Axis":
-        """The columns for the rows, and the rows for the columns."""
-        return Axis.COLUMN if self is Axis.ROW else Axis.ROW
+        """N for M, and M for N."""
+        return Axis.N if self is Axis.M else Axis.M
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,11 @@ class Blocking:
     task: tuple[int, int, int]
     """The matrices, rows and columns that a thread takes at a time."""
     block: tuple[int, int]
-    """The columns and the depth of the right operand that stay in cache while the rows pass."""
+    """The N and K of the right operand that stay in cache while the rows pass."""
     tile: tuple[int, int]
     """The rows and columns whose sums are in registers."""
     runs: tuple[int, ...]
-    """The steps in depth that each loop covers, innermost first. Within one, no address divides."""
+    """The steps of K that each loop covers, innermost first. Within one, no address divides."""
     transposes: bool
     """Whether results are stored along the rows, and so must be transposed."""
 

@@ -1,16 +1,16 @@
 """Fragments: the layouts in which threads hold the operands of a matrix product, and its sums.
 
-A product's tiles have three dimensions: the left operand's is (batch, rows, depth), the right one's
-(batch, columns, depth), and that of the sums (batch, rows, columns). A tile usually has one matrix
+A product's tiles have three dimensions: the left operand's is (batch, M, K), the right one's
+(batch, N, K), and that of the sums (batch, M, N). A tile usually has one matrix
 of the batch. If it has more, as for a convolution's small groups, each has warps of its own.
 
 An instruction fixes what its lanes mean, but not which rows they are. For `mma.sync`, lane bits 0
-and 1 pick a place in the depth and bits 2 to 4 a row or a column. Any bit of the tile can play any
-of those parts, so long as both operands agree about the depth. That freedom is spent on memory:
+and 1 pick a place in K and bits 2 to 4 a row or a column. Any bit of the tile can play any
+of those parts, so long as both operands agree about K. That freedom is spent on memory:
 whichever bits are neighbours there go to registers. Plain multiply-adds are the same scheme, with
-three lane bits for columns, two for rows, and all of the depth in registers.
+three lane bits for columns, two for rows, and all of K in registers.
 
-An operand's registers count through the depth first, and then through its rows or columns.
+An operand's registers count through K first, and then through its rows or columns.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from .tile_layout import TileLayout
 
 MMA_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
 """The types of operand that `mma.sync` takes, by PTX's names."""
-MMA_DEPTH_BYTES = 32
+MMA_K_BYTES = 32
 
 Pair = tuple[int, int]
 """For the rows, and for the columns."""
@@ -34,13 +34,13 @@ class Box(NamedTuple):
     """A product's tile, or its extents."""
 
     batch: int
-    rows: int
-    columns: int
-    depth: int
+    m: int
+    n: int
+    k: int
 
     def operand(self, side: int) -> Shape:
         """The left one's is 0."""
-        return self.batch, self[1 + side], self.depth
+        return self.batch, self[1 + side], self.k
 
     @property
     def sums(self) -> Shape:
@@ -55,12 +55,12 @@ class Instruction:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The rows, columns and depth that a warp covers with one."""
-        return (16, 8, MMA_DEPTH_BYTES // self.operand_bytes) if self.mma else (4, 8, 1)
+        """The M, N and K that a warp covers with one."""
+        return (16, 8, MMA_K_BYTES // self.operand_bytes) if self.mma else (4, 8, 1)
 
     def warp_tile(self, tile: Box, threads: int) -> Pair:
         """As square as can be. Warps for which no work is left repeat that of others."""
-        rows, columns = tile.rows, tile.columns
+        rows, columns = tile.m, tile.n
         for _ in range(ceil_log2(threads // WARP_SIZE // tile.batch)):
             if columns > self.shape[1] and (columns > rows or rows == self.shape[0]):
                 columns //= 2
@@ -70,41 +70,41 @@ class Instruction:
 
 
 def operand_layouts(
-    instruction: Instruction, tile: Box, threads: int, runs: Pair, depth_run: int
+    instruction: Instruction, tile: Box, threads: int, runs: Pair, k_run: int
 ) -> tuple[TileLayout, TileLayout]:
-    """Where it can, a thread holds `runs` of neighbouring rows and columns, and one of depth."""
-    depth_bits = _bits(tile.depth)
-    depth_lanes = depth_bits[ceil_log2(depth_run) :][:2] if instruction.mma else []
-    depth_registers = [bit for bit in depth_bits if bit not in depth_lanes]
+    """Where it can, a thread holds `runs` of neighbouring rows and columns, and one along K."""
+    k_bits = _bits(tile.k)
+    k_lanes = k_bits[ceil_log2(k_run) :][:2] if instruction.mma else []
+    k_registers = [bit for bit in k_bits if bit not in k_lanes]
     layouts, warps_taken = [], 0
     for side, own in enumerate(instruction.warp_tile(tile, threads)):
-        _, extent, depth = shape = tile.operand(side)
-        bits = [bit * depth for bit in _bits(extent)]
+        _, extent, k = shape = tile.operand(side)
+        bits = [bit * k for bit in _bits(extent)]
         inside, warps = bits[: ceil_log2(own)], bits[ceil_log2(own) :]
         count = 3 if instruction.mma or side else 2
         lanes = inside[min(ceil_log2(runs[side]), len(inside) - count) :][:count]
-        registers = depth_registers + [bit for bit in inside if bit not in lanes]
+        registers = k_registers + [bit for bit in inside if bit not in lanes]
         if instruction.mma:
-            lanes = depth_lanes + lanes
+            lanes = k_lanes + lanes
         else:
             lanes = [*lanes, 0, 0] if side else [0, 0, 0, *lanes]
         placed = [0] * warps_taken + warps
         warps_taken = len(placed)
         placed += [0] * (ceil_log2(threads // WARP_SIZE // tile.batch) - warps_taken)
-        placed += [bit * extent * depth for bit in _bits(tile.batch)]
+        placed += [bit * extent * k for bit in _bits(tile.batch)]
         layouts.append(matrix_layout(shape, registers, lanes, placed))
     return layouts[0], layouts[1]
 
 
 def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) -> TileLayout:
     """Where the sums end up. Registers count through the columns, and then through the rows."""
-    (batch, rows, depth), (_, columns, _) = left.tile, right.tile
+    (batch, rows, k), (_, columns, _) = left.tile, right.tile
 
     def of_rows(layout: LinearLayout) -> _Bits:
-        return [image // depth * columns for image in layout.images]
+        return [image // k * columns for image in layout.images]
 
     def of_columns(layout: LinearLayout) -> _Bits:
-        return [image // depth % columns for image in layout.images]
+        return [image // k % columns for image in layout.images]
 
     def of_both(first: LinearLayout, second: LinearLayout) -> _Bits:
         return [a | b for a, b in zip(of_rows(first), of_columns(second), strict=True)]
@@ -118,20 +118,20 @@ def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) ->
 
 
 def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout) -> bool:
-    """Whether both layouts distribute the depth alike, and as the instruction wants it."""
+    """Whether both layouts distribute K alike, and as the instruction wants it."""
 
-    def in_depth(layout: TileLayout) -> list[_Bits]:
-        count, depth = ceil_log2(depth_registers(layout)), layout.tile[2]
+    def along_k(layout: TileLayout) -> list[_Bits]:
+        count, k = ceil_log2(k_registers(layout)), layout.tile[2]
         parts = layout.register.images[:count], layout.lane.images, layout.warp.images
-        return [[image % depth for image in part] for part in parts]
+        return [[image % k for image in part] for part in parts]
 
-    registers, lanes, warps = in_depth(left)
+    registers, lanes, warps = along_k(left)
     expected = [bool(instruction.mma)] * 2 + [False] * (len(lanes + warps) - 2)
     is_deep = left.tile[2] == right.tile[2] >= instruction.shape[2] and all(registers)
-    return is_deep and in_depth(left) == in_depth(right) and [*map(bool, lanes + warps)] == expected
+    return is_deep and along_k(left) == along_k(right) and [*map(bool, lanes + warps)] == expected
 
 
-def depth_registers(layout: TileLayout) -> int:
+def k_registers(layout: TileLayout) -> int:
     """How many of an operand's registers hold each of its rows or columns."""
     return 1 << sum(image < layout.tile[2] for image in layout.register.images)
 

@@ -293,7 +293,7 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
 class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.NoTerminatorTrait]):
     """A tile of a matrix product, in a stage over a batch, rows and columns.
 
-    It holds a stage for each operand, over the batch, the rows or the columns, and the depth. Each
+    It holds a stage for each operand, over the batch, M or N, and K. Each
     yields fragments. `mma` has their types for `mma.sync`, and is empty for plain multiply-adds.
     """
 
@@ -306,11 +306,11 @@ class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.N
         verify_tiles(self, [self.result])
         stage, operands, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
         require([*map(name_of, operands)] == ["tile.stage"] * 2, "needs a stage for each operand")
-        (batch, *sides), depth = stage.space, operands[0].space[-1]
+        (batch, *sides), k = stage.space, operands[0].space[-1]
         layouts, types = [], []
         for operand, side in zip(operands, sides, strict=True):
-            fits = operand.space == (batch, side, depth) and operand.reduced_dims == (2,)
-            require(fits, "needs operands over its batch, its rows or columns, and one depth")
+            fits = operand.space == (batch, side, k) and operand.reduced_dims == (2,)
+            require(fits, "needs operands over its batch, its M or N, and one K")
             [value] = terminator_of(body_of(operand)).operands
             layouts.append(operand.tile_layouts[layout_name(value)])
             types.append(value.type.element_type)

@@ -64,7 +64,7 @@ class _Operand:
         self._order, self._address = layout_order(layouts[source]), layouts[source].address(point)
         self._whole = [a for a in self._order if size_of(point[a].dims) == self._shape[a]]
         """The axes of which it takes each element once."""
-        self._depth = [a for a in self._whole if max(point[a].dims).position >= parallel_loops]
+        self._k_axes = [a for a in self._whole if max(point[a].dims).position >= parallel_loops]
         self._channels = [a for a in self._whole if not shared.isdisjoint(point[a].dims)]
 
     @property
@@ -76,11 +76,11 @@ class _Operand:
         if not self._whole or any(self._address.divisions()):
             return ()
         if self.skips:
-            leading = sorted(self._whole, key=self._depth.__contains__)
+            leading = sorted(self._whole, key=self._k_axes.__contains__)
             return tuple(dict.fromkeys((*leading, *self._order)))
-        is_weight = len(self._whole) == len(self._order) and len(self._depth) > 1
-        # With its filters fastest, it is read in whole vectors in any order of its depth.
-        is_fussy = self._order[0] in self._depth
+        is_weight = len(self._whole) == len(self._order) and len(self._k_axes) > 1
+        # With its filters fastest, it is read in whole vectors in any order of K.
+        is_fussy = self._order[0] in self._k_axes
         # With few channels, as in a network's first layer, no order gives long runs.
         is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._channels)
         return self._order if is_weight and is_fussy and is_deep else ()

@@ -1,6 +1,6 @@
 """Lays out constant weights, at compile time, for the GPU's products.
 
-A product walks its depth in the order that suits its activations, and that is not settled until
+A product walks K in the order that suits its activations, and that is not settled until
 their layouts are. With its filters as the fastest dimension, a weight is read in whole vectors in
 any such order. A plain matrix can be read either way round, so it is left alone unless only its
 other direction is aligned.
@@ -54,11 +54,11 @@ def _best_order(weight: ir.Value, index_map: IndexMap, parallel_loops: int) -> _
     shape, width = shape_of(weight), VECTOR_BYTES // element_bytes(weight.type.element_type)
     long = [axis for axis, extent in enumerate(shape) if extent > 1]
     own = [a for a in long if all(d.position < parallel_loops for d in index_map.results[a].dims)]
-    depth = [axis for axis in long if axis not in own]
+    k_axes = [axis for axis in long if axis not in own]
     gains_alignment = prod(shape[axis] for axis in own) % width == 0 and any(
-        shape[axis] % width for axis in depth
+        shape[axis] % width for axis in k_axes
     )
-    if not own or own[0] > max(depth, default=0) or not (len(depth) > 1 or gains_alignment):
+    if not own or own[0] > max(k_axes, default=0) or not (len(k_axes) > 1 or gains_alignment):
         return tuple(range(len(shape)))
     return (*(axis for axis in range(len(shape)) if axis not in own), *own)
 

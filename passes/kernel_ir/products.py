@@ -4,10 +4,10 @@ A product is a sum of `left * right`. What makes it worth a schedule of its own 
 operand ignores some of the dimensions, so an element that is fetched once serves a whole row or
 column of results. That sorts a stage's dimensions into four kinds:
 
-    rows      only the left operands vary along them      a convolution's pixels
-    columns   only the right operands do                  its filters
-    batch     both do, or neither                        its groups
-    depth     the sums run over them                     its window and channels
+    batch   both operands vary along them, or neither   a convolution's groups
+    M       only the left operands do: the rows         its pixels
+    N       only the right operands do: the columns     its filters
+    K       the sums run over them                      its window and channels
 
 An operand is any graph of terms, so views, padding and prologues are all in it, and the rest of the
 stage is the epilogue. A stage may hold several products, as a gated layer does.
@@ -47,18 +47,18 @@ class Product:
 
 @dataclass(frozen=True)
 class Contraction:
-    """Dimensions are in the stage's order. A depthwise convolution has no rows or no columns."""
+    """Dimensions are in the stage's order. A depthwise convolution has no M or no N."""
 
     products: tuple[Product, ...]
     batch: tuple[Dim, ...]
-    rows: tuple[Dim, ...]
-    columns: tuple[Dim, ...]
-    """The largest store runs along these sooner than along the rows."""
-    depth: tuple[Dim, ...]
+    m: tuple[Dim, ...]
+    n: tuple[Dim, ...]
+    """The largest store runs along these sooner than along M."""
+    k: tuple[Dim, ...]
 
     @property
     def kinds(self) -> tuple[tuple[Dim, ...], ...]:
-        return self.batch, self.rows, self.columns, self.depth
+        return self.batch, self.m, self.n, self.k
 
 
 def contraction_of(stage: Stage) -> Contraction | None:

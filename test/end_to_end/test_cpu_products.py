@@ -125,7 +125,7 @@ def test_long_sums_are_accurate(run):
     np.testing.assert_allclose(run(source, [a, b])[1], a.astype(float) @ b, rtol=2e-6)
 
 
-def test_a_split_depth_has_room_for_all_its_parts():
+def test_a_split_k_has_room_for_all_its_parts():
     source, _, expected = einsum("mk,kn->mn", {"m": 1, "k": 1500, "n": 1003})
     program = ongrain.compile(source, target="cpu:x86-64-v3")
     assert len(program.kernels) == 2
@@ -140,7 +140,7 @@ def test_a_split_depth_has_room_for_all_its_parts():
         ("pmq,pnq->mn", (14, 40, 1001, 35), "i32"),
     ],
 )
-def test_a_product_with_a_small_result_is_split_in_depth(run, formula, extents, element):
+def test_a_product_with_a_small_result_is_split_along_k(run, formula, extents, element):
     letters = dict.fromkeys(formula.replace(",", "").replace("->", ""))
     source, arrays, expected = einsum(formula, dict(zip(letters, extents, strict=True)), element)
     assert len(ongrain.compile(source, target="cpu:x86-64-v3").kernels) == 2

@@ -11,7 +11,7 @@ MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
 
 
 LAUNCHES = {"resnet8": 12, "wake_words": 30, "squeezenet": 24}
-"""Without those that finish a split depth."""
+"""Without those that finish a split-K."""
 
 pytestmark = [
     pytest.mark.skipif(not MODELS.is_dir(), reason="shared/models is absent"),

@@ -123,7 +123,7 @@ def test_convolutions(run, name):
     check(run, function, whole(*image, dtype=dtype, limit=1), whole(*filters, dtype=dtype))
 
 
-def test_a_ragged_depth_adds_nothing_whatever_the_prologue_makes_of_zero(run):
+def test_a_ragged_k_adds_nothing_whatever_the_prologue_makes_of_zero(run):
     a, b = 2.0 ** whole(20, 45), 2.0 ** whole(45, 24)
     check(run, lambda a, b: (4 / a) @ (4 / b), a, b)
 
@@ -170,7 +170,7 @@ def test_a_product_is_padded_as_it_is_stored(run):
     )
 
 
-def test_a_long_depth_is_split_with_no_atomics(run):
+def test_a_long_k_is_split_with_no_atomics(run):
     arrays = whole(20, 9001, dtype=F16, limit=1), whole(9001, 24, dtype=F16, limit=1)
     check(run, lambda a, b: jnp.maximum(a @ b, 0), *arrays)
     first, _ = compiled(jnp.matmul, *arrays).kernels

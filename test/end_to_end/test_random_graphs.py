@@ -78,8 +78,8 @@ def test_large_random_graph_is_on_grain(number, request):
 
 LAYERS_OFF_GRAIN = {
     0: "a strided 7 x 7 window over channels-first halves loads at 0.41",
-    35: "a product of halves with a depth of 7 and odd rows loads at 0.49",
-    227: "the same, with a depth of 4, loads at 0.41",
+    35: "a product of halves with a K of 7 and odd rows loads at 0.49",
+    227: "the same, with a K of 4, loads at 0.41",
     309: "a strided convolution with three filters loads at 0.49",
     466: "strided pooling of three interleaved channels loads at 0.45",
 }

@@ -102,12 +102,12 @@ class _Assignment:
             return
         for stage, tensors in self._stages(fusion):
             contraction = contraction_of(without_idle_guards(stage))
-            if not (contraction and contraction.rows and contraction.columns):
+            if not (contraction and contraction.m and contraction.n):
                 continue
             for term in postorder(stage.reductions):
                 if isinstance(term, Load) and term.buffer.role == "input":
                     tensor = tensors["input"][term.buffer.position]
-                    for dim in contraction.columns[-1], contraction.rows[-1]:
+                    for dim in contraction.n[-1], contraction.m[-1]:
                         yield from self._preference(tensor, term.address.slope(dim))
 
     def _following(self, fusion: ir.OpView, tensor: ir.Value, axis: int) -> Iterator[_Preference]:

@@ -67,30 +67,30 @@ class _Member:
     @property
     def held_bytes(self) -> int:
         """For each row of a task: its operand, and its sums unless they go at once."""
-        depth = self.extents[Axis.DEPTH]
-        holds_sums = self.blocking.transposes or self.blocking.block[1] < depth
-        return (depth + holds_sums * self.extents[self._other]) * self._matrices.element_bytes
+        k = self.extents[Axis.K]
+        holds_sums = self.blocking.transposes or self.blocking.block[1] < k
+        return (k + holds_sums * self.extents[self._other]) * self._matrices.element_bytes
 
     def task_counts(self, blocking: Blocking) -> list[int]:
         return [ceil(n / size) for n, size in zip(self.extents, blocking.task, strict=False)]
 
     def reblocked(self, size: int) -> Blocking:
         """With tasks that take so much of the chain's axis, and all of the other side."""
-        (_, depth), tile = self.blocking.block, self.blocking.tile
+        (_, k), tile = self.blocking.block, self.blocking.tile
         whole = round_up(self.extents[self._other], tile[self._other - 1])
-        rows, columns = (size, whole) if self._axis is Axis.ROW else (whole, size)
-        block = min(columns, block_columns(self._matrices, tile[1], depth, self._cpu))
-        while self._axis is Axis.COLUMN and size % block:
+        rows, columns = (size, whole) if self._axis is Axis.M else (whole, size)
+        block = min(columns, block_columns(self._matrices, tile[1], k, self._cpu))
+        while self._axis is Axis.N and size % block:
             block -= tile[1]
-        return replace(self.blocking, task=(1, rows, columns), block=(block, depth))
+        return replace(self.blocking, task=(1, rows, columns), block=(block, k))
 
     def cycles(self, blocking: Blocking) -> float:
         """Of one task."""
         task, total = [*map(min, blocking.task, self.extents)], 0.0
         for product in self._matrices.products:
-            weights = product.right if self._axis is Axis.ROW else product.left
+            weights = product.right if self._axis is Axis.M else product.left
             fetching = self._matrices.element_bytes / FAR_BYTES_PER_CYCLE
             if isinstance(weights, Apply) and weights.name == PACK:
                 fetching += _PACKING_CYCLES / self._lanes
             total += task[self._axis] / self._lanes / FMAS_PER_CYCLE + fetching
-        return total * task[Axis.BATCH] * task[self._other] * self.extents[Axis.DEPTH]
+        return total * task[Axis.BATCH] * task[self._other] * self.extents[Axis.K]

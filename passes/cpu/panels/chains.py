@@ -114,7 +114,7 @@ def _link(chain: ir.OpView, kernel: ir.OpView) -> _Link | None:
     reading = _way_to_operand(loads[0])
     if not all(map(_is_summed, users_of(reading[-1].result))):
         return None
-    axes = (axis for axis in (Axis.ROW, Axis.COLUMN) if _mirrors(stores[0], loads[0], axis))
+    axes = (axis for axis in (Axis.M, Axis.N) if _mirrors(stores[0], loads[0], axis))
     return next((_Link(tensor, stores[0], reading, axis) for axis in axes), None)
 
 
@@ -131,20 +131,20 @@ def _is_summed(op: ir.OpView) -> bool:
 
 
 def _mirrors(store: ir.OpView, load: ir.OpView, axis: Axis) -> bool:
-    """Whether the load reads along the axis and in depth what the store wrote along both sides."""
+    """Whether the load reads along the axis and along K what the store wrote along both sides."""
     written, read, other = stage_of(store).space, stage_of(load).space, axis.other
     if len(store.operands) > 2 or len(load.operands) > 1 or "table" in load.attributes:
         return False
     same = written[Axis.BATCH], written[axis], written[other]
-    if same != (read[Axis.BATCH], read[axis], read[Axis.DEPTH]) or indices_of(load, "guards", read):
+    if same != (read[Axis.BATCH], read[axis], read[Axis.K]) or indices_of(load, "guards", read):
         return False
-    renamed = {dims_of(written)[other]: Index.of(dims_of(read)[Axis.DEPTH])}
+    renamed = {dims_of(written)[other]: Index.of(dims_of(read)[Axis.K])}
     [stored], [loaded] = indices_of(store, "address", written), indices_of(load, "address", read)
     return stored.substitute(renamed) == loaded
 
 
 def _axis_of(op: ir.OpView) -> Axis:
-    return Axis.COLUMN if panel_layout(op.attributes).strides[Axis.COLUMN] else Axis.ROW
+    return Axis.N if panel_layout(op.attributes).strides[Axis.N] else Axis.M
 
 
 def _hand_over(link: _Link, is_kept: bool) -> None:
@@ -169,15 +169,15 @@ def _reblock(stage: ir.OpView, blocking: Blocking) -> None:
     set_blocking(stage, replace(blocking, transposes=blocking.transposes and stores))
     for op in ops:
         if name_of(op) == PACK:
-            along_depth = from_attribute(op.lanes)[Axis.DEPTH] > 1
-            layout = block_layout(blocking, _axis_of(op), along_depth)
+            along_k = from_attribute(op.lanes)[Axis.K] > 1
+            layout = block_layout(blocking, _axis_of(op), along_k)
             op.attributes["layout"] = layout_attribute(layout)
 
 
 def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
-    taken, other = handed_layout(blocking_of(after), axis, after.space[Axis.DEPTH]), axis.other
+    taken, other = handed_layout(blocking_of(after), axis, after.space[Axis.K]), axis.other
     dimensions = list(taken.dimensions)
-    dimensions[other], dimensions[Axis.DEPTH] = dimensions[Axis.DEPTH], dimensions[other]
+    dimensions[other], dimensions[Axis.K] = dimensions[Axis.K], dimensions[other]
     for stage, name, layout in (
         (before, HAND_OVER, MemoryLayout(tuple(dimensions))),
         (after, TAKE, taken),

@@ -64,34 +64,34 @@ class _Reading:
 
     address: Index
     dims: tuple[Dim, Dim, Dim]
-    """The batch, the rows or the columns, and the depth."""
+    """The batch, M or N, and K."""
     width: int
-    depth: int
+    k: int
     """Of a block."""
 
     @property
     def shape(self) -> Shape:
-        """Matrices, blocks of the depth, panels, steps, and the lanes of a step."""
-        batch, across, depth = (dim.extent for dim in self.dims)
-        return batch, -(-depth // self.depth), -(-across // self.width), self.depth, self.width
+        """Matrices, blocks of K, panels, steps, and the lanes of a step."""
+        batch, across, k = (dim.extent for dim in self.dims)
+        return batch, -(-k // self.k), -(-across // self.width), self.k, self.width
 
     @property
     def packed_address(self) -> Index:
-        batch, across, depth = map(Index.of, self.dims)
-        panel = batch, depth // self.depth, across // self.width
-        return linearize([*panel, depth % self.depth, across % self.width], self.shape)
+        batch, across, k = map(Index.of, self.dims)
+        panel = batch, k // self.k, across // self.width
+        return linearize([*panel, k % self.k, across % self.width], self.shape)
 
     def fill(self, elements: Array, panels: Array) -> None:
         """Their padding repeats the last element, and is never read."""
-        _, across, depth = (dim.extent for dim in self.dims)
-        count = max(1, _CHUNK // (len(panels) * self.depth * self.width))
+        _, across, k = (dim.extent for dim in self.dims)
+        count = max(1, _CHUNK // (len(panels) * self.k * self.width))
         for block, first in product(range(panels.shape[1]), range(0, panels.shape[2], count)):
             rows = range(across)[first * self.width :][: count * self.width]
-            steps = range(depth)[block * self.depth :][: self.depth]
+            steps = range(k)[block * self.k :][: self.k]
             part = gather(elements, self._window(elements.shape, rows, steps))
-            padding = (0, 0), (0, -len(rows) % self.width), (0, self.depth - len(steps))
+            padding = (0, 0), (0, -len(rows) % self.width), (0, self.k - len(steps))
             part = np.pad(part, padding, "edge") if np.any(padding) else part
-            split = part.reshape(len(panels), -1, self.width, self.depth)
+            split = part.reshape(len(panels), -1, self.width, self.k)
             panels[:, block, first : first + count] = split.swapaxes(2, 3)
 
     def _window(self, shape: Shape, rows: range, steps: range) -> IndexMap:
@@ -113,12 +113,12 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
         return None
     blocking = blocking_of(stage)
     batch = dims[Axis.BATCH] if dims[Axis.BATCH] in address.dims else Dim(Axis.BATCH, 1)
-    if dims[Axis.ROW] in address.dims:
-        across, width = dims[Axis.ROW], blocking.tile[0]
+    if dims[Axis.M] in address.dims:
+        across, width = dims[Axis.M], blocking.tile[0]
     else:
         usual = panel_width(cpu, read_matrices(stage).element_bytes)
-        across, width = dims[Axis.COLUMN], min(blocking.tile[1], usual)
-    return _Reading(address, (batch, across, dims[Axis.DEPTH]), width, blocking.block[1])
+        across, width = dims[Axis.N], min(blocking.tile[1], usual)
+    return _Reading(address, (batch, across, dims[Axis.K]), width, blocking.block[1])
 
 
 _Use = tuple[ir.OpView, ir.Value, list[_Reading]]

@@ -21,14 +21,14 @@ def with_packs(stage: Stage, tiling: CpuProductTiling) -> Stage:
     def packed(operand: Term, across: Axis) -> Term:
         if (packing := tiling.packings.get(operand)) is None:
             return operand
-        lanes = [{across: packing.across, Axis.DEPTH: packing.depth}.get(axis, 1) for axis in Axis]
-        layout = block_layout(tiling.blocking, across, along_depth=packing.depth > 1)
+        lanes = [{across: packing.across, Axis.K: packing.along_k}.get(axis, 1) for axis in Axis]
+        layout = block_layout(tiling.blocking, across, along_k=packing.along_k > 1)
         attributes = ("lanes", to_attribute(lanes)), ("layout", layout_attribute(layout))
         return Apply(operand.type, (operand,), PACK, attributes)
 
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
         if isinstance(old, Reduce):
-            sides = packed(products[old].left, Axis.ROW), packed(products[old].right, Axis.COLUMN)
+            sides = packed(products[old].left, Axis.M), packed(products[old].right, Axis.N)
             operands = old.initial[0], old.elements[0].rebuilt(sides, {})
         return old.rebuilt(operands, {})
 
@@ -37,32 +37,32 @@ def with_packs(stage: Stage, tiling: CpuProductTiling) -> Stage:
     return replace(marked, stores=tuple(replace(new, buffer=old.buffer) for new, old in pairs))
 
 
-def block_layout(blocking: Blocking, across: Axis, along_depth: bool) -> MemoryLayout:
-    """Of an operand's block. Rows that come along the depth stay so: they are only broadcast."""
-    (columns, depth), rows = blocking.block, blocking.task[Axis.ROW]
-    if across is Axis.COLUMN:
-        return _panels(across, columns, blocking.tile[1], depth)
-    if not along_depth:
-        return _panels(across, rows, blocking.tile[0], depth)
+def block_layout(blocking: Blocking, across: Axis, along_k: bool) -> MemoryLayout:
+    """Of an operand's block. Rows that come along K stay so: they are only broadcast."""
+    (columns, k), rows = blocking.block, blocking.task[Axis.M]
+    if across is Axis.N:
+        return _panels(across, columns, blocking.tile[1], k)
+    if not along_k:
+        return _panels(across, rows, blocking.tile[0], k)
     # If no later block of columns needs them, they are packed tile by tile, and stay close.
-    return _rows(rows if columns < blocking.task[Axis.COLUMN] else blocking.tile[0], depth)
+    return _rows(rows if columns < blocking.task[Axis.N] else blocking.tile[0], k)
 
 
-def handed_layout(blocking: Blocking, across: Axis, depth: int) -> MemoryLayout:
+def handed_layout(blocking: Blocking, across: Axis, k: int) -> MemoryLayout:
     """Of all that a task needs of an operand."""
-    if across is Axis.COLUMN:
-        return _panels(across, blocking.task[across], blocking.tile[1], depth)
-    return _rows(blocking.task[across], depth)
+    if across is Axis.N:
+        return _panels(across, blocking.task[across], blocking.tile[1], k)
+    return _rows(blocking.task[across], k)
 
 
-def _rows(count: int, depth: int) -> MemoryLayout:
-    return MemoryLayout.strided((1, count, 1, depth), (0, skewed(depth), 0, 1))
+def _rows(count: int, k: int) -> MemoryLayout:
+    return MemoryLayout.strided((1, count, 1, k), (0, skewed(k), 0, 1))
 
 
-def _panels(across: Axis, extent: int, width: int, depth: int) -> MemoryLayout:
-    """Panels that are `width` rows or columns wide, each with its steps in depth one by one."""
-    dimensions = [(Factor(1, 0),)] * 3 + [(Factor(depth, width),)]
-    split = Factor(-(-extent // width), skewed(width * depth)), Factor(width, 1)
+def _panels(across: Axis, extent: int, width: int, k: int) -> MemoryLayout:
+    """Panels that are `width` rows or columns wide, each with its steps of K one by one."""
+    dimensions = [(Factor(1, 0),)] * 3 + [(Factor(k, width),)]
+    split = Factor(-(-extent // width), skewed(width * k)), Factor(width, 1)
     return MemoryLayout((*dimensions[:across], split, *dimensions[across + 1 :]))
 
 

@@ -20,7 +20,7 @@ from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import Load, Term, postorder
 from ...schedule.tiling import Tiling
-from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_depth, register_tile, round_up
+from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_k, register_tile, round_up
 from .cost import byte_weight
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .operands import OperandCosts, Packing, accessed_type, far_loads, far_results, is_wide
@@ -32,7 +32,7 @@ MOST_TASKS = 256
 
 _LOADS_PER_CYCLE = 2
 _TILE_CYCLES, _RUN_CYCLES, _STREAM_CYCLES, _TASK_CYCLES, _WAKING_CYCLES = 20, 2, 40, 300, 6000
-"""To start a tile, a run in depth, a stream from memory, a task, and the other threads."""
+"""To start a tile, a run along K, a stream from memory, a task, and the other threads."""
 _BARE_STREAM_BYTES = 1024
 """What could be read while a stream starts, if there is no other tile to prefetch it in."""
 _LEAST_TASK_CYCLES = 12_000
@@ -66,15 +66,15 @@ class CpuProductTiling(Tiling):
 
 
 def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
-    """None unless the stage is products of matrices, of one depth and a type that has vectors."""
+    """None unless the stage is products of matrices, of one K and a type that has vectors."""
     stage = without_idle_guards(stage)
     contraction = contraction_of(stage)
-    if contraction is None or not (contraction.rows or contraction.columns):
+    if contraction is None or not (contraction.m or contraction.n):
         return None
     kinds = {(total.type, total.over) for total in stage.reductions}
     if len(kinds) > 1 or not _has_vectors(stage.reductions[0].type):
         return None
-    lanes_along = {False: contraction.columns, True: contraction.rows}
+    lanes_along = {False: contraction.n, True: contraction.m}
     models = (
         _Model(as_matrices(stage, contraction, transposed), target)
         for transposed, dims in lanes_along.items()
@@ -119,13 +119,13 @@ class _Model:
 
     def __init__(self, matrices: Matrices, target: Target) -> None:
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
-        self._batch, self._rows, self._columns, self._depth = matrices.extents
+        self._batch, self._rows, self._columns, self._k = matrices.extents
         self._tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
-        sides = (((x.left, Axis.ROW), (x.right, Axis.COLUMN)) for x in matrices.products)
+        sides = (((x.left, Axis.M), (x.right, Axis.N)) for x in matrices.products)
         distinct = dict.fromkeys(side for both in sides for side in both)
         wide = {axis for term, axis in distinct if self._wide_loads(term, axis)}
-        self._block_depth, self._runs = block_depth(matrices, self._tile[0], wide)
-        self._block_columns = block_columns(matrices, self._tile[1], self._block_depth, self._cpu)
+        self._block_k, self._runs = block_k(matrices, self._tile[0], wide)
+        self._block_columns = block_columns(matrices, self._tile[1], self._block_k, self._cpu)
         self._operands = [self._operand(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 
@@ -144,14 +144,14 @@ class _Model:
         plans = map(self._plan, dict.fromkeys(self._tasks()))
         best, *others = sorted(plans, key=lambda plan: plan.cycles)
         runners_up: list[_Plan] = []
-        for axis in Axis.COLUMN, Axis.ROW:
+        for axis in Axis.N, Axis.M:
             unlike = (p for p in others if not 0.6 < p.task[axis] / best.task[axis] < 1.7)
             runners_up += islice((plan for plan in unlike if plan not in runners_up), 1)
         tilings = tuple(self._tiling(stage, plan) for plan in runners_up)
         return replace(self._tiling(stage, best), runners_up=tilings)
 
     def _tiling(self, stage: Stage, plan: _Plan) -> CpuProductTiling:
-        block = min(plan.task[Axis.COLUMN], self._block_columns), self._block_depth
+        block = min(plan.task[Axis.N], self._block_columns), self._block_k
         return CpuProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
@@ -178,10 +178,10 @@ class _Model:
 
     def _micro_kernel_cycles(self) -> float:
         matrices, lanes = self._matrices, self._matrices.lanes(self._cpu)
-        blocks, runs = (ceil(self._depth / size) for size in (self._block_depth, self._runs[0]))
+        blocks, runs = (ceil(self._k / size) for size in (self._block_k, self._runs[0]))
         starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
         cycles = sum(
-            down * across * (self._depth * _step_cycles(rows, ceil(columns / lanes)) + starts)
+            down * across * (self._k * _step_cycles(rows, ceil(columns / lanes)) + starts)
             for rows, down in _cut(self._rows, self._tile[0])
             for columns, across in _cut(self._columns, self._tile[1])
         )
@@ -206,7 +206,7 @@ class _Model:
 
     @property
     def _packable_rows(self) -> int:
-        return self._cpu.l2_bytes // self._block_depth // self._matrices.element_bytes
+        return self._cpu.l2_bytes // self._block_k // self._matrices.element_bytes
 
     def _task_columns(self, wanted: int) -> int:
         columns = round_up(wanted, self._tile[1])
@@ -214,7 +214,7 @@ class _Model:
         return round_up(columns, self._block_columns) if is_blocked else columns
 
     def _task_rows(self, wanted: int, columns: int) -> int:
-        if self._transposes or self._block_depth < self._depth:  # All of its sums are held.
+        if self._transposes or self._block_k < self._k:  # All of its sums are held.
             wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
         unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
         return min(round_up(wanted, unit), round_up(self._rows, self._tile[0]))
@@ -222,20 +222,20 @@ class _Model:
     def _plan(self, task: _Task) -> _Plan:
         extents = self._matrices.extents
         counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
-        blocks = ceil(self._columns / min(task[Axis.COLUMN], self._block_columns))
+        blocks = ceil(self._columns / min(task[Axis.N], self._block_columns))
         streams = self._far_results * self._batch * self._rows * (blocks - 1)
         cycles, packed = self._computing + streams * _STREAM_CYCLES, []
         for operand in self._operands:
             packing = counts[operand.axis.other] * operand.packing.cycles
-            by_tile = operand.packing.depth > 1 and task[Axis.COLUMN] <= self._block_columns
-            fits = operand.axis is Axis.COLUMN or by_tile or task[Axis.ROW] <= self._packable_rows
+            by_tile = operand.packing.along_k > 1 and task[Axis.N] <= self._block_columns
+            fits = operand.axis is Axis.N or by_tile or task[Axis.M] <= self._packable_rows
             if is_packed := fits and packing < operand.in_place:
                 packed.append(operand)
-            elements = self._batch * extents[operand.axis] * self._depth
+            elements = self._batch * extents[operand.axis] * self._k
             cycles += elements * (packing if is_packed else operand.in_place)
             cycles += self._refetching(operand, is_packed, counts, blocks)
         # The micro-kernel fetches ahead, but not for a left operand that is packed all at once.
-        waits = any(operand.axis is Axis.ROW and operand.wide_loads for operand in packed)
+        waits = any(operand.axis is Axis.M and operand.wide_loads for operand in packed)
         cycles = max(cycles, self._fetching) + min(cycles, self._fetching) * (1 if waits else 0.5)
         share = prod(min(1, part / extent) for extent, part in zip(extents, task, strict=False))
         return _Plan(parallel_cycles(cycles * share, prod(counts), self._target), task, packed)
@@ -245,13 +245,13 @@ class _Model:
     ) -> float:
         """The cycles that go to reading an operand more than once, or in short runs."""
         matrices, down, across = counts
-        if operand.axis is Axis.COLUMN:  # A thread's next task has the same columns.
+        if operand.axis is Axis.N:  # A thread's next task has the same columns.
             fetches, held, streams = down, operand.bytes / across, down * blocks
         else:  # Its streams are not prefetched, and count for more.
             fetches, streams = across if is_packed else blocks, 4 * down * across
             held = operand.bytes / (down if blocks > across else 1)
         rate = FAR_BYTES_PER_CYCLE * (4 if held / matrices <= self._cpu.l2_bytes / 2 else 1)
-        streams *= operand.wide_loads * self._batch * self._depth
+        streams *= operand.wide_loads * self._batch * self._k
         return operand.bytes * (fetches - 1) / rate + streams * self._stream_cycles
 
 

@@ -2,10 +2,10 @@
 
 A task is some rows and columns of a few matrices. For each matrix, it runs:
 
-    for each block of the depth:      pack the left operand, if it is packed
-      for each block of the columns:  pack the right one, which stays in the second-level cache
+    for each block of K:              pack the left operand, if it is packed
+      for each block of N:            pack the right one, which stays in the second-level cache
         for each tile of rows:        they stay in the first
-          for each tile of columns:   the micro-kernel, and after the last depth the epilogue
+          for each tile of columns:   the micro-kernel, and after K's last block the epilogue
 """
 
 from collections.abc import Container
@@ -19,12 +19,12 @@ from .matrices import Matrices
 
 FMAS_PER_CYCLE, FMA_LATENCY = 2, 4
 
-_DEPTH_BYTES = 4096
+_BLOCK_K_BYTES = 4096
 """Of one row in a block. Deep blocks spare the sums their trips through memory."""
 _STREAMS = 8
 _SHALLOW = (32, 32), (255, 64), (767, 256)
 """A wide right operand is best read in long runs, and so in shallow blocks: a few streams side by
-side if each element is used once, and else these depths, for up to so many rows."""
+side if each element is used once, and else these sizes of K, for up to so many rows."""
 _MOST_ROWS = 8
 """In a tile. Each may need a register for its address."""
 _WIDEST_VECTOR = 16
@@ -47,27 +47,27 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
     return min(rows, most, _MOST_ROWS), vectors * lanes
 
 
-def block_depth(
+def block_k(
     matrices: Matrices, tile_rows: int, wide: Container[Axis]
 ) -> tuple[int, tuple[int, ...]]:
-    """The depth, and the runs within it. Blocks are about equal, and do not straddle runs."""
-    (_, rows, _, depth), (fastest, *slower) = matrices.extents, matrices.depth_extents
-    limits = ((tile_rows, _STREAMS), *_SHALLOW) if Axis.COLUMN in wide else ()
+    """A block's K, and the runs within it. Blocks are about equal, and do not straddle runs."""
+    (_, rows, _, k), (fastest, *slower) = matrices.extents, matrices.k_extents
+    limits = ((tile_rows, _STREAMS), *_SHALLOW) if Axis.N in wide else ()
     # A wide left operand is packed whole, for which a shallow block leaves more rows.
-    deepest = _DEPTH_BYTES // matrices.element_bytes // (4 if Axis.ROW in wide else 1)
+    deepest = _BLOCK_K_BYTES // matrices.element_bytes // (4 if Axis.M in wide else 1)
     most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
     if not slower:
-        size = round_up(ceil(depth / ceil(depth / most)), min(most, _WIDEST_VECTOR))
-        return min(size, depth), (min(size, depth),)
+        size = round_up(ceil(k / ceil(k / most)), min(most, _WIDEST_VECTOR))
+        return min(size, k), (min(size, k),)
     runs = [run for run in accumulate([fastest, *slower[:-1]], mul) if run <= most]
     runs = runs or [max(part for part in range(1, most + 1) if fastest % part == 0)]
-    count = depth // runs[-1]
+    count = k // runs[-1]
     return runs[-1] * ceil(count / ceil(count / (most // runs[-1]))), tuple(runs)
 
 
-def block_columns(matrices: Matrices, tile_width: int, depth: int, cpu: Processor) -> int:
-    """The most that a block of this depth may have."""
-    column_bytes = depth * matrices.element_bytes * len(matrices.products)
+def block_columns(matrices: Matrices, tile_width: int, k: int, cpu: Processor) -> int:
+    """The most that a block with this K may have."""
+    column_bytes = k * matrices.element_bytes * len(matrices.products)
     return max(1, cpu.l2_bytes // 2 // column_bytes // tile_width) * tile_width
 
 

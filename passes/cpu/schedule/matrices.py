@@ -1,4 +1,4 @@
-"""A stage of products as a batch of plain matrices: (batch, row, column, depth).
+"""A stage of products as a batch of plain matrices: (batch, M, N, K).
 
 Each kind of dimension is flattened into one, so a convolution's pixels are rows like any others,
 and its addresses divide by the width of the image. Those divisions leave the inner loops again
@@ -22,15 +22,15 @@ from ...kernel_ir.stage import Stage, memory_order, size_of
 from ...kernel_ir.terms import Load, Term, postorder
 
 UNROLLED = 7
-"""The most steps in depth that the micro-kernel takes in one iteration of its loop."""
+"""The most steps of K that the micro-kernel takes in one iteration of its loop."""
 
 
 @dataclass(frozen=True)
 class Matrices:
     stage: Stage
     """Its dimensions are the four, even where they have one element."""
-    depth_extents: tuple[int, ...] = ()
-    """Of the dimensions that make up the depth, fastest first."""
+    k_extents: tuple[int, ...] = ()
+    """Of the dimensions that make up K, fastest first."""
 
     @cached_property
     def extents(self) -> tuple[int, ...]:
@@ -38,7 +38,7 @@ class Matrices:
 
     @cached_property
     def products(self) -> list[Product]:
-        row, column = self.stage.dims[Axis.ROW], self.stage.dims[Axis.COLUMN]
+        row, column = self.stage.dims[Axis.M], self.stage.dims[Axis.N]
         found = []
         for total in self.stage.reductions:
             left, right = total.elements[0].operands
@@ -58,12 +58,12 @@ class Matrices:
 
 def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:
     """With the rows and the columns exchanged, if `transposed`."""
-    sides = (contraction.rows, contraction.columns)[:: -1 if transposed else 1]
-    depth = _in_reading_order(contraction)
-    kinds = contraction.batch, *sides, depth
+    sides = (contraction.m, contraction.n)[:: -1 if transposed else 1]
+    k = _in_reading_order(contraction)
+    kinds = contraction.batch, *sides, k
     dims = dims_of(map(size_of, kinds))
     return Matrices(
-        stage.substitute(flattened(kinds, dims), dims), tuple(dim.extent for dim in reversed(depth))
+        stage.substitute(flattened(kinds, dims), dims), tuple(dim.extent for dim in reversed(k))
     )
 
 
@@ -73,10 +73,10 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
     loads = [term for term in postorder(operands) if isinstance(term, Load)]
     read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
     if read is None:
-        return contraction.depth
-    *slower, fastest = memory_order(contraction.depth, read.address)
+        return contraction.k
+    *slower, fastest = memory_order(contraction.k, read.address)
     reach = abs(read.address.slope(fastest)) * min(fastest.extent, UNROLLED)
-    steps = (abs(read.address.slope(dim)) for dim in (*contraction.rows, *contraction.columns))
+    steps = (abs(read.address.slope(dim)) for dim in (*contraction.m, *contraction.n))
     if slower and any(0 < step < reach for step in steps):
         # A window slides along it. LLVM would keep the elements that recur, and spill the sums.
         return *slower[:-1], fastest, slower[-1]
@@ -85,7 +85,7 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
 
 def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
     """Whether a constant that is read so is a matrix, with no element in it many times over."""
-    is_matrix = dims[Axis.DEPTH] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
+    is_matrix = dims[Axis.K] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
     return is_matrix and prod(dim.extent for dim in address.dims) <= 2 * elements
 
 

@@ -35,7 +35,7 @@ _CROWDING_STRIDE = 512
 @dataclass(frozen=True)
 class Packing:
     across: int
-    depth: int
+    along_k: int
     """The lanes of the box that is packed at a time."""
     cycles: float
     """For each element."""
@@ -48,10 +48,10 @@ class OperandCosts:
 
     def in_place(self, operand: Term, across: Axis, is_reread: bool) -> float:
         """For each use of an element, beyond one load of it from a panel."""
-        width = self._lanes if across is Axis.COLUMN else 1
-        depth, cycles = self._dims[Axis.DEPTH], -_ACCESS
+        width = self._lanes if across is Axis.N else 1
+        k, cycles = self._dims[Axis.K], -_ACCESS
         for term in postorder([operand]):
-            if depth in term.dims:
+            if k in term.dims:
                 cycles += self._term(term, {across: width})
                 cycles += self._striding(term, across, is_reread) if isinstance(term, Load) else 0
         return max(0, cycles) / width
@@ -59,21 +59,21 @@ class OperandCosts:
     def packing(self, operand: Term, across: Axis, width: int, run: int) -> Packing:
         """The best way into panels of this width."""
 
-        def priced(across_lanes: int, depth_lanes: int) -> Packing:
-            box = {across: across_lanes, Axis.DEPTH: depth_lanes}
+        def priced(across_lanes: int, k_lanes: int) -> Packing:
+            box = {across: across_lanes, Axis.K: k_lanes}
             cycles = 2 * _ACCESS + sum(self._term(term, box) for term in postorder([operand]))
             cycles += _TRANSPOSE if min(box.values()) > 1 else 0
             longest = min(self._lanes, max(box.values()))
-            return Packing(across_lanes, depth_lanes, cycles * longest.bit_count() / longest)
+            return Packing(across_lanes, k_lanes, cycles * longest.bit_count() / longest)
 
-        along = self._lanes if run == self._dims[Axis.DEPTH].extent else gcd(run, self._lanes)
-        boxes = (width, 1), (self._lanes if across is Axis.COLUMN else 1, along)
+        along = self._lanes if run == self._dims[Axis.K].extent else gcd(run, self._lanes)
+        boxes = (width, 1), (self._lanes if across is Axis.N else 1, along)
         return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)
 
     def epilogue(self, transposes: bool) -> float:
         """For each result."""
         stage = self._matrices.stage
-        box = {Axis.COLUMN: self._lanes, Axis.ROW: self._lanes if transposes else 1}
+        box = {Axis.N: self._lanes, Axis.M: self._lanes if transposes else 1}
         roots = [term for store in stage.stores for term in store.operands]
         terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
         cycles = sum(self._term(term, box) for term in terms) + _TRANSPOSE * transposes
@@ -112,18 +112,18 @@ class OperandCosts:
         return cycles + sum(lane in guard.dims for guard in guards)
 
     def _striding(self, load: Load, across: Axis, is_reread: bool) -> float:
-        """Each step in depth may take a line of its own, and evict one that is still needed."""
-        depth = self._dims[Axis.DEPTH]
-        step = abs(load.address.slope(depth)) * element_bytes(load.type)
-        reach = step * self._matrices.depth_extents[0]
+        """Each step of K may take a line of its own, and evict one that is still needed."""
+        k = self._dims[Axis.K]
+        step = abs(load.address.slope(k)) * element_bytes(load.type)
+        reach = step * self._matrices.k_extents[0]
         if is_packed_ahead(load, self._dims) or step <= self._cpu.line_bytes:
             return 0
-        if across is Axis.ROW and reach > self._cpu.l2_bytes:
+        if across is Axis.M and reach > self._cpu.l2_bytes:
             return _CROWDED_MISS
         if not is_reread or reach <= self._cpu.l1_bytes:
             return _ACCESS / 8
         is_crowded = step % _CROWDING_STRIDE == 0
-        return _ACCESS * (2 if across is Axis.COLUMN else 0.5) * (1 if is_crowded else 0.25)
+        return _ACCESS * (2 if across is Axis.N else 0.5) * (1 if is_crowded else 0.25)
 
 
 def far_loads(operand: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:
@@ -134,9 +134,9 @@ def far_loads(operand: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -
 
 def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:
     """The same of the epilogue's loads and stores that run along the columns."""
-    loads = (load for load in stage.loads if stage.dims[Axis.DEPTH] not in load.dims)
+    loads = (load for load in stage.loads if stage.dims[Axis.K] not in load.dims)
     accesses: list[Load | Store] = [*loads, *stage.stores]
-    return [x for x in accesses if _is_far(x, stage.dims[Axis.COLUMN], stage.dims, cpu)]
+    return [x for x in accesses if _is_far(x, stage.dims[Axis.N], stage.dims, cpu)]
 
 
 def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processor) -> bool:
@@ -154,6 +154,6 @@ def accessed_type(access: Load | Store) -> ir.Type:
 
 
 def is_wide(load: Load, dims: Sequence[Dim]) -> bool:
-    """Whether each step in depth goes to another part of memory, which nothing foresees."""
-    step = abs(load.address.slope(dims[Axis.DEPTH])) * element_bytes(load.type)
+    """Whether each step of K goes to another part of memory, which nothing foresees."""
+    step = abs(load.address.slope(dims[Axis.K])) * element_bytes(load.type)
     return step >= _CROWDING_STRIDE and not is_packed_ahead(load, dims)

@@ -1,7 +1,7 @@
-"""Splitting the depth of a CPU's product among tasks.
+"""Split-K: dividing the K of a CPU's product among tasks.
 
 Where the result is small beside the operands, tasks that cut its rows and columns each read the
-operands again, or read them in short runs. Tasks that cut the depth read long runs, once, and leave
+operands again, or read them in short runs. Tasks that cut K read long runs, once, and leave
 only a few partial sums for a second launch to add.
 """
 
@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from ....dialects.targets import Target
 from ...kernel_ir.products import contraction_of, without_idle_guards
-from ...kernel_ir.rewrites.split_k import split_depth
+from ...kernel_ir.rewrites.split_k import split_k
 from ...kernel_ir.stage import Stage, size_of
 from ...schedule.tiling import ScheduledStage
 from .blocking import CpuProductTiling
 
-_LEAST_DEPTH = 64
-_DEPTH_FOR_EACH_SUM = 16
+_LEAST_K = 64
+_K_FOR_EACH_SUM = 16
 """In each part, for each row or column of the result's shorter side."""
 _SPLIT = 1.15
 """A split takes scratch memory and ends a chain, so it must be clearly faster."""
@@ -32,17 +32,17 @@ def in_parts(
     stage, tiling = whole
     if not isinstance(tiling, CpuProductTiling) or tiling.has_weights:
         return []
-    batch, rows, columns, depth = tiling.matrices.extents
-    least_depth = max(_LEAST_DEPTH, _DEPTH_FOR_EACH_SUM * min(rows, columns))
-    most = min(2 * target.compute_units // batch, depth // least_depth)
+    batch, rows, columns, k = tiling.matrices.extents
+    least_k = max(_LEAST_K, _K_FOR_EACH_SUM * min(rows, columns))
+    most = min(2 * target.compute_units // batch, k // least_k)
     stage = without_idle_guards(stage)
     form = contraction_of(stage)
     assert form is not None
     # Equal parts of the slowest dimension need no guards and no divisions.
-    parts = next((n for n in range(most, 1, -1) if form.depth[0].extent % n == 0), None)
+    parts = next((n for n in range(most, 1, -1) if form.k[0].extent % n == 0), None)
     if parts is None:
         return []
-    first, second = split_depth(stage, form, parts, size_of(form.depth) // parts, scratch_numbers)
+    first, second = split_k(stage, form, parts, size_of(form.k) // parts, scratch_numbers)
     first, split = tiled(first)
     # A part of an operand may look small enough to be read across its grain, but it is as far away.
     if (

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
-from ....dialects.algebra.fragments import MMA_BYTES, MMA_DEPTH_BYTES, depth_registers
+from ....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES, k_registers
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
@@ -19,16 +19,16 @@ class Fragments:
     """By register. It is read from shared memory when it is first asked for."""
 
     @property
-    def depth(self) -> int:
-        return depth_registers(self.layout)
+    def k(self) -> int:
+        return k_registers(self.layout)
 
     @property
     def lines(self) -> int:
         """How many rows, or columns, the thread holds."""
-        return self.layout.register.size // self.depth
+        return self.layout.register.size // self.k
 
-    def at(self, line: int, depth: int) -> ir.Value:
-        return self.element(line * self.depth + depth)
+    def at(self, line: int, k: int) -> ir.Value:
+        return self.element(line * self.k + k)
 
 
 def multiply(
@@ -39,8 +39,8 @@ def multiply(
     if mma:
         _on_tensor_cores(builder, mma, left, right, sums)
         return sums
-    for depth, row, column in product(range(left.depth), range(left.lines), range(right.lines)):
-        a, b, register = left.at(row, depth), right.at(column, depth), row * right.lines + column
+    for k, row, column in product(range(left.k), range(left.lines), range(right.lines)):
+        a, b, register = left.at(row, k), right.at(column, k), row * right.lines + column
         if isinstance(a.type, ir.IntegerType):
             sums[register] = builder.arith("addi", sums[register], builder.arith("muli", a, b))
         else:
@@ -51,7 +51,7 @@ def multiply(
 def _on_tensor_cores(
     builder: Builder, mma: tuple[str, ...], left: Fragments, right: Fragments, sums: list[ir.Value]
 ) -> None:
-    """An instruction takes two words of depth, of two rows and of one column, in each thread."""
+    """An instruction takes two words of K, of two rows and of one column, in each thread."""
     per_word = WORD_BYTES // MMA_BYTES[mma[0]]
 
     def word(operand: Fragments, line: int, number: int) -> ir.Value:
@@ -59,7 +59,7 @@ def _on_tensor_cores(
         return _operand(builder, mma[0], elements)
 
     attributes, type = _mma_attributes(mma), struct_of([sums[0].type] * 4)
-    for first in range(0, left.depth // per_word, 2):
+    for first in range(0, left.k // per_word, 2):
         columns = [[word(right, line, first + n) for n in (0, 1)] for line in range(right.lines)]
         for row in range(0, left.lines, 2):
             rows = [word(left, row + below, first + n) for n in (0, 1) for below in (0, 1)]
@@ -91,7 +91,7 @@ def _mma_attributes(mma: tuple[str, ...]) -> dict[str, ir.Attribute]:
         "layoutB": "#nvvm.mma_layout<col>",
         "multiplicandAPtxType": f"#nvvm.mma_type<{mma[0]}>",
         "multiplicandBPtxType": f"#nvvm.mma_type<{mma[1]}>",
-        "shape": f"#nvvm.shape<m = 16, n = 8, k = {MMA_DEPTH_BYTES // MMA_BYTES[mma[0]]}>",
+        "shape": f"#nvvm.shape<m = 16, n = 8, k = {MMA_K_BYTES // MMA_BYTES[mma[0]]}>",
         "operandSegmentSizes": "array<i32: 4, 2, 4>",
     }
     if MMA_BYTES[mma[0]] == 1:

@@ -4,7 +4,7 @@ Each op costs its usual number of PTX instructions for each distinct value that 
 it. What LLVM then folds, shares or hoists is not known here, least of all in address arithmetic.
 """
 
-from ....dialects.algebra.fragments import MMA_BYTES, MMA_DEPTH_BYTES
+from ....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
@@ -71,7 +71,7 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
             operand = body_of(op).operations[0]
             per_step = layout.register.size * operand.tile_shape[-1]
             if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
-                per_step //= 4 * MMA_DEPTH_BYTES // MMA_BYTES[mma[0]]
+                per_step //= 4 * MMA_K_BYTES // MMA_BYTES[mma[0]]
             return float(per_step * operand.tile_counts[-1])
         case "tile.load" | "tile.store" | "tile.convert":
             divisions = sum(

@@ -41,13 +41,13 @@ class GpuScheduler(Scheduler):
         return stage if picking is stage else share_rows(picking)
 
     def in_launch_order(self, scheduled: Iterable[ScheduledStage]) -> list[ScheduledStage]:
-        """Blocks start in order, so those of the deepest product should not be left until last."""
+        """Blocks start in order, so those with the longest K should not be left until last."""
 
-        def depth(each: ScheduledStage) -> int:
+        def k_of(each: ScheduledStage) -> int:
             stage, tiling = each
             return size_of(stage.reduced) if isinstance(tiling, GpuProductTiling) else 0
 
-        return sorted(scheduled, key=depth, reverse=True)
+        return sorted(scheduled, key=k_of, reverse=True)
 
     def preferred_walks(self, access: Access, tiling: Tiling) -> list[tuple[Dim, ...]] | None:
         """A product can transpose its operands, and asks only for whole vectors.
@@ -59,7 +59,7 @@ class GpuScheduler(Scheduler):
         if access.vector(tiling.tile) * access.element_bytes >= VECTOR_BYTES:
             return []
         walks = []
-        for kind in tiling.form.depth, tiling.form.columns, tiling.form.rows:
+        for kind in tiling.form.k, tiling.form.n, tiling.form.m:
             if along := [dim for dim in access.direction if dim in kind]:
                 longest = max(along, key=lambda dim: dim.extent)
                 walks.append((longest, *(dim for dim in access.direction if dim != longest)))

@@ -30,7 +30,7 @@ from ...kernel_ir.terms import Load
 from .thread_indexing import thread_indexing
 from .vectors import Guards, Vector, find_vectors, never
 
-_BATCH, _SIDE, _DEPTH = range(3)
+_BATCH, _SIDE, _K = range(3)
 _LANE_BITS = ceil_log2(WARP_SIZE)
 _TOLERABLE_WASTE = 1.1
 
@@ -53,17 +53,17 @@ def plan_staging(
     """For the left operand and the right."""
     operands = [_Operand(stage, shape.operand(n), threads) for n, stage in enumerate(stages)]
     own = instruction.warp_tile(shape, threads)
-    size, depth_run, direct = instruction.operand_bytes, 1, None
+    size, k_run, direct = instruction.operand_bytes, 1, None
     if instruction.mma:
-        depth_run = BANK_BYTES // size
+        k_run = BANK_BYTES // size
         for side, operand in enumerate(operands):
-            if own[1 - side] == shape[2 - side] and operand.fragment_run >= depth_run:
-                direct, depth_run = operand, operand.fragment_run
+            if own[1 - side] == shape[2 - side] and operand.fragment_run >= k_run:
+                direct, k_run = operand, operand.fragment_run
                 break
     # `ldmatrix` transposes pairs of bytes, and anything wider is read in vectors.
     run = 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
-    runs = [1 if instruction.mma and operand.lead == _DEPTH else run for operand in operands]
-    layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), depth_run)
+    runs = [1 if instruction.mma and operand.lead == _K else run for operand in operands]
+    layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), k_run)
     return [
         OperandStaging(fragments, fragments, None)
         if operand is direct
@@ -82,16 +82,16 @@ class _Operand:
         own = [load for load in loads if load.origin is self.value]
         self.leader = max(own or loads, key=_distinct_bytes, default=None)
         directed = (dim.position for dim in (self.leader.direction if self.leader else ()))
-        self.lead = next((dim for dim in directed if dim != _BATCH), _DEPTH)
+        self.lead = next((dim for dim in directed if dim != _BATCH), _K)
         self.vector = self._widest_vector()
         self.loaded = self._best_layout()
 
     @property
     def fragment_run(self) -> int:
-        """The depth that a thread would load at once, if that is the way to load it. Else 0."""
-        if not self.leader or isinstance(self.value, Load) or self.lead != _DEPTH:
+        """The run of K that a thread would load at once, if that is the way to load it. Else 0."""
+        if not self.leader or isinstance(self.value, Load) or self.lead != _K:
             return 0
-        run = min(self.vector, self.shape[_DEPTH] // 4)
+        run = min(self.vector, self.shape[_K] // 4)
         first = self._vectors(self.leader, self._layout(self.lead, run))[0]
         return run if 4 * len(first.registers) * self.leader.element_bytes >= SECTOR_BYTES else 0
 
@@ -148,7 +148,7 @@ class _Operand:
     def _walks(self) -> Iterator[tuple[int, int]]:
         """A dimension, and how many lane bits follow it. With a vector they fill 16 bytes."""
         fewest = ceil_log2(max(1, VECTOR_BYTES // self.size // self.vector))
-        for lead in (self.lead, _SIDE + _DEPTH - self.lead)[: 1 + (self.vector == 1)]:
+        for lead in (self.lead, _SIDE + _K - self.lead)[: 1 + (self.vector == 1)]:
             for lanes in range(_LANE_BITS, fewest - 1, -1):
                 yield lead, lanes
 
@@ -159,7 +159,7 @@ class _Operand:
         return touched / fewest if fewest else 1
 
     def _layout(self, lead: int, vector: int, lanes_along: int = _LANE_BITS) -> TileLayout:
-        along, across = self._bits(lead), self._bits(_BATCH) + self._bits(_SIDE + _DEPTH - lead)
+        along, across = self._bits(lead), self._bits(_BATCH) + self._bits(_SIDE + _K - lead)
         inside, along = along[: ceil_log2(vector)], along[ceil_log2(vector) :]
         lanes = (along[:lanes_along] + across + along[lanes_along:])[:_LANE_BITS]
         rest = [bit for bit in along + across if bit not in lanes]

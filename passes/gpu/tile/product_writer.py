@@ -36,13 +36,13 @@ class ProductWriter(BlockWriter):
         threads: int,
         buffers: Mapping[BufferRef, ir.Value],
     ) -> None:
-        form, step = tiling.form, tiling.shape.depth
-        self.tiling, self.steps = tiling, ceil(size_of(form.depth) / step)
+        form, step = tiling.form, tiling.shape.k
+        self.tiling, self.steps = tiling, ceil(size_of(form.k) / step)
         self.operands: list[list[tuple[Stage, OperandStaging]]] = []
         layouts = []
         for each in tiling.multiplications:
-            depth = self.steps * step
-            stages = [operand_stage(x, form, side, depth) for side, x in enumerate(each.operands)]
+            k = self.steps * step
+            stages = [operand_stage(x, form, side, k) for side, x in enumerate(each.operands)]
             left, right = plan_staging(each.instruction, stages, tiling.shape, threads)
             self.operands.append([(stages[0], left), (stages[1], right)])
             layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))

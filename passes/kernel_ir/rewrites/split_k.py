@@ -1,4 +1,4 @@
-"""Padding the depth of a matrix product with zeros, and splitting it into parts."""
+"""Padding the K of a matrix product with zeros, and split-K: summing it in parts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,18 +23,18 @@ from ..terms import (
 EXTENSIONS = "arith.extf", "arith.extsi", "arith.extui"
 
 
-def split_depth(
-    stage: Stage, form: Contraction, parts: int, depth: int, numbers: Iterator[int]
+def split_k(
+    stage: Stage, form: Contraction, parts: int, k: int, numbers: Iterator[int]
 ) -> tuple[Stage, Stage]:
-    """A stage that sums parts of that depth side by side, and one that adds those up, in order."""
-    part, within = Dim(len(stage.dims), parts), Dim(len(stage.dims) + 1, depth)
-    place = Index.of(part) * depth + Index.of(within)
-    digits = digits_of(place, form.depth)
-    kept = part, *form.batch, *form.rows, *form.columns
+    """A stage that sums parts of length `k` side by side, and one that adds those up, in order."""
+    part, within = Dim(len(stage.dims), parts), Dim(len(stage.dims) + 1, k)
+    place = Index.of(part) * k + Index.of(within)
+    digits = digits_of(place, form.k)
+    kept = part, *form.batch, *form.m, *form.n
     address = linearize([*map(Index.of, kept)], [dim.extent for dim in kept])
     stores, totals = [], dict[Term, Term]()
     for total in (product.total for product in form.products):
-        [element], inside = total.elements, size_of(form.depth) - 1 - place
+        [element], inside = total.elements, size_of(form.k) - 1 - place
         sides = tuple(masked(x, inside) for x in substituted(element.operands, digits))
         operands = *total.initial, element.rebuilt(sides, {})
         partial = Reduce(total.type, operands, (within,), total.combiner, 0)

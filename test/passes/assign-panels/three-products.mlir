@@ -1,6 +1,6 @@
 // RUN: ongrain-opt %s --target=cpu:x86-64-v3 --ongrain-import --assign-layouts --fuse --assign-panels --tile | FileCheck %s
 
-// The weights run along the depth, so they are broadcast where they lie, and the vectors run along
+// The weights run along K, so they are broadcast where they lie, and the vectors run along
 // the rows of the activations. The first product packs those, and writes panels.
 // CHECK:      "tile.kernel"
 // CHECK:        "panel.pack"

@@ -1,6 +1,6 @@
 // RUN: ongrain-opt %s --target=cpu:x86-64-v3 --ongrain-import --assign-layouts --fuse --tile --pack-constants | FileCheck %s
 
-// Ten columns that ran along the depth become one panel of 16, whose padding repeats the last.
+// Ten columns that ran along K become one panel of 16, whose padding repeats the last.
 // CHECK:      arith.constant dense<{{\[+}}10, 20, 30, 40, 50, 60, 70, 80, 90, 100, 100, 100, 100, 100, 100, 100], [11, 21,
 // CHECK-SAME:   tensor<1x1x1x2x16xi32>
 // CHECK-NOT:  tensor<10x2xi32>

@@ -1,6 +1,6 @@
 // RUN: ongrain-opt %s --split-input-file --ongrain-import --relay-constants | FileCheck %s
 
-// With a depth of two dimensions, the columns become the weights' fastest.
+// With a K of two dimensions, the columns become the weights' fastest.
 // CHECK-LABEL: func.func
 // CHECK:      %[[W:.*]] = arith.constant dense<{{.*}}1.0{{.*}}5.0{{.*}}2.0{{.*}}6.0
 // CHECK:      %[[VIEW:.*]] = "layout.view"(%[[W]])

@@ -57,7 +57,7 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
         emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
     counts = emitters[0].task_counts
     # A thread's tasks are neighbours. They share their rows, unless the right operand is large.
-    inner = Axis.ROW if emitters[0].has_far_right_operand else Axis.COLUMN
+    inner = Axis.M if emitters[0].has_far_right_operand else Axis.N
     order = Axis.BATCH, inner.other, inner
 
     def run(task: Index) -> None:
@@ -86,9 +86,9 @@ class _Emitter:
         self.task_counts = [
             -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
         ]
-        self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.ROW: {}, Axis.COLUMN: {}}
+        self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.M: {}, Axis.N: {}}
         self._far_rights = {
-            each.total: far_loads(each.right, Axis.COLUMN, self._dims, function.cpu)
+            each.total: far_loads(each.right, Axis.N, self._dims, function.cpu)
             for each in matrices.products
         }
         self.has_far_right_operand = any(self._far_rights.values())
@@ -110,8 +110,8 @@ class _Emitter:
     def _in_panels(self, product: Product) -> Product:
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
         left, right = (
-            self._operand(product.left, Axis.ROW),
-            self._operand(product.right, Axis.COLUMN),
+            self._operand(product.left, Axis.M),
+            self._operand(product.right, Axis.N),
         )
         return Product(product.total, left, right)
 
@@ -124,9 +124,7 @@ class _Emitter:
             return _reload(self._staged(term, layout, self._taken))
         if term not in packs:
             store = self._staged(term.operands[0], layout)
-            by_tile = (
-                across is Axis.ROW and layout.padded_shape[across] < self._blocking.task[across]
-            )
+            by_tile = across is Axis.M and layout.padded_shape[across] < self._blocking.task[across]
             packs[term] = _Pack(store, from_attribute(attributes["lanes"]), by_tile)
         return _reload(packs[term].store)
 
@@ -135,7 +133,7 @@ class _Emitter:
         (_, rows, columns), (height, width) = self._blocking.task, self._blocking.tile
         if self._blocking.transposes:
             return MemoryLayout.strided((1, rows, columns, 1), (0, skewed(columns), 1, 0))
-        if self._blocking.block[1] >= self._dims[Axis.DEPTH].extent:
+        if self._blocking.block[1] >= self._dims[Axis.K].extent:
             rows, columns = height, width
         down = Factor(rows // height, height * columns), Factor(height, width)
         along = Factor(columns // width, height * width), Factor(width, 1)
@@ -143,20 +141,20 @@ class _Emitter:
 
     def emit(self, task: Sequence[Index]) -> None:
         blocking = self._blocking
-        whole = LoopRange(self._function, Index.of(0), self._dims[Axis.DEPTH].extent)
+        whole = LoopRange(self._function, Index.of(0), self._dims[Axis.K].extent)
         batches, rows, columns = (
             whole.part(number * size, size, dim.extent)
             for number, size, dim in zip(task, blocking.task, self._dims, strict=False)
         )
         for batch in batches.parts(1):
-            for depth in whole.blocks(blocking.block[1]):
-                self._pack(Axis.ROW, (batch, rows, columns.first, depth), by_tile=False)
+            for k in whole.blocks(blocking.block[1]):
+                self._pack(Axis.M, (batch, rows, columns.first, k), by_tile=False)
                 for block in columns.blocks(blocking.block[0]):
-                    self._pack(Axis.COLUMN, (batch, rows.first, block, depth), by_tile=False)
+                    self._pack(Axis.N, (batch, rows.first, block, k), by_tile=False)
                     for some_rows in rows.blocks(blocking.tile[0]):
-                        self._pack(Axis.ROW, (batch, some_rows, block.first, depth), by_tile=True)
+                        self._pack(Axis.M, (batch, some_rows, block.first, k), by_tile=True)
                         for some_columns in block.blocks(blocking.tile[1]):
-                            self._tile((batch, some_rows, some_columns, depth))
+                            self._tile((batch, some_rows, some_columns, k))
             if blocking.transposes:
                 self._finish_transposed((batch, rows, columns, whole.first))
 
@@ -164,44 +162,44 @@ class _Emitter:
         for pack in self._packs[across].values():
             if pack.by_tile != by_tile:
                 continue
-            if pack.lanes[Axis.DEPTH] > 1:
-                self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.DEPTH)})
+            if pack.lanes[Axis.K] > 1:
+                self._move([pack.store], place, {x: pack.lanes[x] for x in (across, Axis.K)})
                 continue
             # The micro-kernel has prefetched the right operand, but not the left.
-            far = far_loads(pack.store.value, Axis.ROW, self._dims, self._function.cpu)
-            for step in place[Axis.DEPTH].parts(1):
+            far = far_loads(pack.store.value, Axis.M, self._dims, self._function.cpu)
+            for step in place[Axis.K].parts(1):
                 for load in far:
                     later = replace(step, start=step.start + _STEPS_AHEAD)
-                    prefetch_lines(load, self._dims, (*place[:-1], later), Axis.ROW)
+                    prefetch_lines(load, self._dims, (*place[:-1], later), Axis.M)
                 self._move(
-                    [pack.store], (*place[:-1], step), {Axis.DEPTH: 1, across: pack.lanes[across]}
+                    [pack.store], (*place[:-1], step), {Axis.K: 1, across: pack.lanes[across]}
                 )
 
     def _tile(self, place: Place) -> None:
-        (batch, rows, columns, depth), (height, width) = place, self._blocking.tile
-        beyond_depth = depth.start + depth.length - self._dims[Axis.DEPTH].extent
+        (batch, rows, columns, k), (height, width) = place, self._blocking.tile
+        beyond_k = k.start + k.length - self._dims[Axis.K].extent
         if self._far_results:
-            with where(self._function, beyond_depth):  # In the last block of the depth.
+            with where(self._function, beyond_k):  # In the last block of K.
                 self._prefetch_results(place)
         for some_rows in rows.parts(height):
             for some_columns in columns.parts(width):
                 for product in self._products:
-                    self._accumulate(product, (batch, some_rows, some_columns, depth))
+                    self._accumulate(product, (batch, some_rows, some_columns, k))
         if not self._blocking.transposes:
-            with where(self._function, beyond_depth):
-                lanes = {Axis.ROW: 1, Axis.COLUMN: min(width, _EPILOGUE_VECTORS * self._lanes)}
-                self._move(self._stores, (batch, rows, columns, depth.first), lanes)
+            with where(self._function, beyond_k):
+                lanes = {Axis.M: 1, Axis.N: min(width, _EPILOGUE_VECTORS * self._lanes)}
+                self._move(self._stores, (batch, rows, columns, k.first), lanes)
 
     def _prefetch_results(self, place: Place) -> None:
-        batch, rows, columns, depth = place
+        batch, rows, columns, k = place
         for row in rows.parts(1):
             for access in self._far_results:
-                prefetch_lines(access, self._dims, (batch, row, columns, depth), Axis.COLUMN)
+                prefetch_lines(access, self._dims, (batch, row, columns, k), Axis.N)
 
     def _accumulate(self, product: Product, place: Place) -> None:
-        depth, total, held = place[Axis.DEPTH], product.total, self._sums[product.total]
-        is_cut = depth.length < self._dims[Axis.DEPTH].extent
-        far_rows = far_loads(product.left, Axis.DEPTH, self._dims, self._function.cpu)
+        k, total, held = place[Axis.K], product.total, self._sums[product.total]
+        is_cut = k.length < self._dims[Axis.K].extent
+        far_rows = far_loads(product.left, Axis.K, self._dims, self._function.cpu)
 
         def look_ahead(iteration: Place) -> None:
             for load in self._far_rights[total]:
@@ -217,16 +215,16 @@ class _Emitter:
                 lanes = lanes_at(self._dims, at, {total: vector})
                 lanes.store(Store(held.buffer, held.address, value))
 
-        # The first block of the depth starts the sums, and the others add to them.
-        with where(self._function, depth.start * -1):
+        # The first block of K starts the sums, and the others add to them.
+        with where(self._function, k.start * -1):
             store(total)
-        if not depth.start.is_constant:
+        if not k.start.is_constant:
             addition = "arith.addi" if isinstance(total.type, ir.IntegerType) else "arith.addf"
-            with where(self._function, depth.start - 1):
+            with where(self._function, k.start - 1):
                 store(apply(addition, held, total))
 
     def _finish_transposed(self, place: Place) -> None:
-        self._move(self._stores, place, dict.fromkeys((Axis.COLUMN, Axis.ROW), self._lanes))
+        self._move(self._stores, place, dict.fromkeys((Axis.N, Axis.M), self._lanes))
 
     def _move(self, stores: Sequence[Store], place: Place, lanes: dict[Axis, int]) -> None:
         """Does the stores over two dimensions, the outer one first, a box of lanes at a time."""

@@ -1,4 +1,4 @@
-"""The micro-kernel: a tile of sums that stays in registers while the depth goes by.
+"""The micro-kernel: a tile of sums that stays in registers while K goes by.
 
 Each step loads the right operand in vectors, broadcasts one element of the left for each row, and
 multiplies and adds. It is the same on every processor, but for the sizes of tile and vector.
@@ -38,13 +38,13 @@ def multiply(
     runs: Sequence[int],
     each_iteration: Callable[[Place], None],
 ) -> list[tuple[Place, ir.Value]]:
-    """The sums of a tile, register by register. Only the depth may stop short."""
-    (batch, rows, columns, depth), function = place, place[0].function
+    """The sums of a tile, register by register. Only K may stop short."""
+    (batch, rows, columns, k), function = place, place[0].function
     builder = function.builder
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
-    unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], depth.end or 0, _UNROLL)
+    unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], k.end or 0, _UNROLL)
 
     def steps(along: LoopRange, sums: Values) -> Values:
         each_iteration((batch, rows, columns, along))
@@ -60,8 +60,8 @@ def multiply(
         return sums
 
     zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
-    sums = _nest(depth, [unroll, *(run for run in runs if run < depth.length)], steps, zeros)
-    places = ((batch, row, x, depth.first) for row in rows.unrolled(1) for x in vectors)
+    sums = _nest(k, [unroll, *(run for run in runs if run < k.length)], steps, zeros)
+    places = ((batch, row, x, k.first) for row in rows.unrolled(1) for x in vectors)
     return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
 
 

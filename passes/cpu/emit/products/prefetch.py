@@ -30,20 +30,20 @@ def prefetch_next_block(
     load: Load, dims: Sequence[Dim], blocking: Blocking, iteration: Place
 ) -> None:
     """Its share of that, for one iteration of the micro-kernel's loop."""
-    (batch, rows, columns, steps), depth = iteration, blocking.block[1]
-    tiles = ceil(min(blocking.task[Axis.ROW], dims[Axis.ROW].extent) / blocking.tile[0])
-    run = max(depth * blocking.tile[1], blocking.block[0])
+    (batch, rows, columns, steps), k = iteration, blocking.block[1]
+    tiles = ceil(min(blocking.task[Axis.M], dims[Axis.M].extent) / blocking.tile[0])
+    run = max(k * blocking.tile[1], blocking.block[0])
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
     column, first = _next_block(iteration, dims, blocking)
     # The iterations of the first few tiles of rows are numbered through, and each takes `count`
     # steps.
-    count, iterations = ceil(steps.length / tiles), depth // steps.length
+    count, iterations = ceil(steps.length / tiles), k // steps.length
     tile = rows.start // blocking.tile[0] % ceil(steps.length / count)
-    number = tile * iterations + steps.start % depth // steps.length
+    number = tile * iterations + steps.start % k // steps.length
     for step in range(count):
         later = replace(columns, start=column), replace(steps, start=first + number * count + step)
-        prefetch_lines(load, dims, (batch, rows, *later), Axis.COLUMN)
+        prefetch_lines(load, dims, (batch, rows, *later), Axis.N)
 
 
 def prefetch_next_rows(
@@ -52,7 +52,7 @@ def prefetch_next_rows(
     """Of a left operand that is read in place. Each tile of columns fetches one of them."""
     (batch, rows, columns, steps), (height, width) = iteration, blocking.tile
     row = replace(rows, start=rows.start + height + columns.start // width % height)
-    prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.DEPTH)
+    prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.K)
 
 
 def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
@@ -69,10 +69,10 @@ def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, alon
 def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
     """The same column of it, and its first step. Tasks follow one another down the rows."""
     _, row, column, step = (each.start for each in place)
-    (width, depth), (_, height, task) = blocking.block, blocking.task
-    across, down = ceil(task / width), ceil(dims[Axis.DEPTH].extent / depth)
-    number = step // depth * across + column % task // width + 1  # Among the task's blocks.
+    (width, k), (_, height, task) = blocking.block, blocking.task
+    across, down = ceil(task / width), ceil(dims[Axis.K].extent / k)
+    number = step // k * across + column % task // width + 1  # Among the task's blocks.
     row_task = row // height + number // (across * down)
-    onwards = row_task // ceil(dims[Axis.ROW].extent / height)  # 1 after these columns' last task.
+    onwards = row_task // ceil(dims[Axis.M].extent / height)  # 1 after these columns' last task.
     start = (column // task + onwards) * task + number % across * width
-    return start + column % task % width, number // across % down * depth
+    return start + column % task % width, number // across % down * k

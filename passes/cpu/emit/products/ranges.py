@@ -100,7 +100,7 @@ class LoopRange:
 
 
 Place = Sequence[LoopRange]
-"""A range of each dimension: batch, row, column and depth."""
+"""A range of each dimension: batch, M, N and K."""
 
 
 @contextmanager

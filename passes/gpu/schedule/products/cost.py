@@ -1,6 +1,6 @@
 """The cost model for matrix products on a GPU: how long one takes with a given tile.
 
-A block steps through the depth. Each step takes as long as its busiest unit does: the tensor cores,
+A block steps through K. Each step takes as long as its busiest unit does: the tensor cores,
 the issue of instructions, or shared memory. Against that stand the traffic to DRAM and L2, and the
 latency that the pipeline fails to hide. Like the other model, it ranks plans and times nothing.
 """
@@ -113,7 +113,7 @@ class ProductModel:
         epilogue = postorder(values, stop=lambda term: isinstance(term, Reduce))
         self._epilogue = sum(map(instructions_of, epilogue))
         beside = [self._accesses[term] for term in epilogue if isinstance(term, Load)]
-        whole = [a for a in beside if all(a.dims & {*kind} for kind in (form.rows, form.columns))]
+        whole = [a for a in beside if all(a.dims & {*kind} for kind in (form.m, form.n))]
         self._beside_bytes = sum(access.element_bytes for access in whole)
         stores = [access for access in self.memory.accesses if access.is_store]
         self._around = whole + stores
@@ -135,7 +135,7 @@ class ProductModel:
 
     def block(self, shape: Box) -> BlockPlan | None:
         """None if it does not fit."""
-        slots, shared = self._pipeline(shape, self.counts(shape).depth)
+        slots, shared = self._pipeline(shape, self.counts(shape).k)
         converted = prod(shape.sums) * max(access.element_bytes for access in self._around)
         if not slots or converted > SHARED_BYTES:
             return None
@@ -156,7 +156,7 @@ class ProductModel:
         return self._seconds(block, parts, traffic=0)
 
     def price(self, block: BlockPlan, parts: int) -> GpuProductTiling:
-        """With the depth split into that many parts."""
+        """With K split into that many parts."""
         traffic, efficiency_gap = self._memory_side(block)
         return GpuProductTiling(
             block.tile,
@@ -174,7 +174,7 @@ class ProductModel:
         """The traffic and the efficiency gap. DRAM sees all of a block's K, the cache a step's."""
         if block not in self._memory_sides:
             tile, traffic = block.tile, self.memory.traffic
-            covered = {**tile, **{dim: dim.extent for dim in self.form.depth}}
+            covered = {**tile, **{dim: dim.extent for dim in self.form.k}}
             mean = (3 * traffic(covered) + traffic(tile)) / 4
             self._memory_sides[block] = mean, self._efficiency_gap(tile, covered)
         return self._memory_sides[block]
@@ -182,7 +182,7 @@ class ProductModel:
     def _seconds(self, block: BlockPlan, parts: int, traffic: float) -> float:
         target, sms = self.target, self.target.compute_units * self.share
         counts, sums = self.counts(block.shape), prod(block.shape.sums)
-        blocks, steps = prod(counts.sums) * parts, ceil(counts.depth / parts)
+        blocks, steps = prod(counts.sums) * parts, ceil(counts.k / parts)
         # The blocks of its neighbours fill what its last round leaves idle.
         rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
         together, waves = min(block.resident, rounds), ceil(rounds / block.resident)
@@ -232,7 +232,7 @@ class ProductModel:
             data = sum(load.bytes_in(tile) for load in operand.loads) / threads / 4
             loaded += vectors + (max(vectors, data) if operand.arithmetic else 0)
             code += elements * operand.arithmetic + 4 * vectors
-        code += 0 if has_tensor_cores else sums * shape.depth
+        code += 0 if has_tensor_cores else sums * shape.k
         most = held + max(loaded, sums * self._beside_bytes / 4)
         too_long = code > _STEP_CODE * len(self._operands) or sums * self._epilogue > _EPILOGUE_CODE
         if held > _SUM_REGISTERS[has_tensor_cores] or most > _DATA_REGISTERS or too_long:
@@ -242,7 +242,7 @@ class ProductModel:
     def _transfers(self, operand: _Operand, shape: Box, tile: Tile) -> float:
         """A step's loads, in all threads. Each loads a broadcast once for each of its vectors."""
         elements, total = prod(shape.operand(operand.side)), 0.0
-        own = self.form.batch + self.form.kinds[1 + operand.side] + self.form.depth
+        own = self.form.batch + self.form.kinds[1 + operand.side] + self.form.k
         for load in operand.loads:
             repeats = prod(tile[dim] for dim in own if dim not in load.varies_along)
             total += elements / min(2 * VECTOR_BYTES, repeats * load.vector(tile))
@@ -260,7 +260,7 @@ class ProductModel:
             issued, tensor_seconds = products * max(1, instruction.operand_bytes / 4), 0.0
             # Lanes that read the same words are served together.
             read = (own[0] // 4 + own[1] // 8) * threads // 2
-        shared: float = read * shape.depth * instruction.operand_bytes
+        shared: float = read * shape.k * instruction.operand_bytes
         issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
         for operand in self._operands[number]:
             elements, copies = prod(shape.operand(operand.side)), loads[operand]
@@ -292,7 +292,7 @@ class ProductModel:
         """Whether it has large loads in both directions. All are done in the layout of one."""
         most = max((load.bytes_in(tile) for load in operand.loads), default=0)
         large = (load for load in operand.loads if load.steps and 8 * load.bytes_in(tile) > most)
-        return len({load.direction[0] in self.form.depth for load in large}) > 1
+        return len({load.direction[0] in self.form.k for load in large}) > 1
 
 
 def _overlapped(*seconds: float) -> float:

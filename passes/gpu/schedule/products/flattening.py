@@ -1,4 +1,4 @@
-"""A contraction as matrices: a batch of (rows x depth) times (depth x columns).
+"""A contraction as matrices: a batch of (M x K) times (K x N).
 
 Each kind of dimension is flattened to one, so that tiles are powers of two whatever the extents,
 and a convolution's 55 x 55 pixels waste no more of a tile than 3025 rows do. Addresses then divide
@@ -75,15 +75,15 @@ def _narrowed(operand: Term, target: Target) -> tuple[Term, str]:
     return operand, names.get(str(operand.type), "")
 
 
-def operand_stage(operand: Term, form: Contraction, side: int, depth: int) -> Stage:
-    """One operand, over its batch, its rows or columns, and a depth that is padded with zeros.
+def operand_stage(operand: Term, form: Contraction, side: int, k: int) -> Stage:
+    """One operand, over its batch, its M or N, and a K that is padded with zeros.
 
     It has a store, so that it is a stage, but that goes nowhere.
     """
-    kinds = form.batch, form.kinds[1 + side], form.depth
-    dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), depth))
+    kinds = form.batch, form.kinds[1 + side], form.k
+    dims = dims_of((size_of(kinds[0]), size_of(kinds[1]), k))
     [value] = substituted([operand], flattened(kinds, dims))
-    value = without_zero_padding(masked(value, size_of(form.depth) - 1 - Index.of(dims[2])))
+    value = without_zero_padding(masked(value, size_of(form.k) - 1 - Index.of(dims[2])))
     return Stage(dims, (Store(BufferRef(0, 0, "scratch"), Index.of(0), value),))
 
 

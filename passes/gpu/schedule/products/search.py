@@ -1,7 +1,7 @@
 """Finding a matrix product's schedule on a GPU.
 
-That is the order in which its dimensions are flattened, its tile, and whether its depth is split
-among blocks. A product with hardly any rows, columns or depth has no reuse to speak of, and is left
+That is the order in which its dimensions are flattened, its tile, and whether K is split
+among blocks. A product with a tiny M, N or K has no reuse to speak of, and is left
 to be the reduction that it is. So are pooling and depthwise convolution.
 """
 
@@ -16,7 +16,7 @@ from .....dialects.algebra.index import Dim
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from ....kernel_ir.products import Contraction, contraction_of, without_idle_guards
-from ....kernel_ir.rewrites.split_k import split_depth
+from ....kernel_ir.rewrites.split_k import split_k
 from ....kernel_ir.rewrites.windows import slides
 from ....kernel_ir.stage import Stage, memory_order, size_of
 from ....kernel_ir.traffic import MemoryTraffic
@@ -26,15 +26,15 @@ from .cost import BlockPlan, GpuProductTiling, ProductModel, spread
 from .flattening import multiplication_of
 
 _SMALLEST = (4, 8), (8, 3)
-"""Products, by their narrower side and their depth."""
-_GREAT_DEPTH, _MOST_PRODUCTS = 64, 4
+"""Products, by their narrower side and their K."""
+_LONG_K, _MOST_PRODUCTS = 64, 4
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 256
 _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
 _NEAR = 1.1
 """Of orders whose traffic is this near the least, the one that suits the largest access wins."""
 _LEAST_STEPS = 4
-"""In each part of a split depth."""
+"""In each part of a split-K."""
 _SCRATCH_BYTES = 6 << 20
 """With more partial sums than this, there are tiles enough without splitting."""
 _SPLIT = 1.15
@@ -58,9 +58,9 @@ def product_schedule(
     whole, *runners_up = _fastest(model, blocks, 1, 1 + RUNNERS_UP)
     if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
         count, step = split
-        depth = ceil(model.extents.depth / step / count) * step
-        count = ceil(model.extents.depth / depth)
-        first, second = split_depth(stage, model.form, count, depth, scratch_numbers)
+        k = ceil(model.extents.k / step / count) * step
+        count = ceil(model.extents.k / k)
+        first, second = split_k(stage, model.form, count, k, scratch_numbers)
         for part, tiling in product_schedule(first, target, share, tiled, None):
             return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
     return [(stage, replace(whole, runners_up=tuple(runners_up)))]
@@ -84,7 +84,7 @@ def _fastest(
 def _best_split(
     model: ProductModel, blocks: Sequence[BlockPlan], seconds: float
 ) -> tuple[int, int] | None:
-    """The number of parts and the depth of a step, if a split takes less time than that."""
+    """The number of parts and the K of a step, if a split takes less time than that."""
     suited: dict[int, list[BlockPlan]] = {}
     for block in blocks:
         for parts in _parts(model, block.shape):
@@ -94,7 +94,7 @@ def _best_split(
         finishing = _finishing_seconds(model, parts)
         for tiling in _fastest(model, candidates, parts, 1, (seconds - finishing) / _SPLIT):
             if (total := _SPLIT * tiling.seconds + finishing) < seconds:
-                best, seconds = (parts, tiling.shape.depth), total
+                best, seconds = (parts, tiling.shape.k), total
     return best
 
 
@@ -111,13 +111,13 @@ def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
 
 
 def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
-    """Enough to repay padding its narrower side and its depth to those of a tile."""
-    side, depth = min(size_of(form.rows), size_of(form.columns)), size_of(form.depth)
-    if any(side >= narrowest and depth >= shallowest for narrowest, shallowest in _SMALLEST):
+    """Enough to repay padding its narrower side and its K to those of a tile."""
+    side, k = min(size_of(form.m), size_of(form.n)), size_of(form.k)
+    if any(side >= narrowest and k >= shallowest for narrowest, shallowest in _SMALLEST):
         return True
     # Three filters will do on tensor cores, as in a decoder's last layer.
     on_tensor_cores = all(multiplication_of(each, target).instruction.mma for each in form.products)
-    return on_tensor_cores and side > 1 and depth >= _GREAT_DEPTH and slides(stage.loads)
+    return on_tensor_cores and side > 1 and k >= _LONG_K and slides(stage.loads)
 
 
 def _orders(memory: MemoryTraffic, form: Contraction) -> Iterator[Contraction]:
@@ -128,12 +128,12 @@ def _orders(memory: MemoryTraffic, form: Contraction) -> Iterator[Contraction]:
         along = (a.address for a in accesses if not a.address.dims.isdisjoint(kind))
         return list(dict.fromkeys(tuple(memory_order(kind, at)) for at in along))[:3] or [kind]
 
-    for rows, columns, depth in product(*map(choices, (form.rows, form.columns, form.depth))):
-        yield replace(form, batch=choices(form.batch)[0], rows=rows, columns=columns, depth=depth)
+    for m, n, k in product(*map(choices, (form.m, form.n, form.k))):
+        yield replace(form, batch=choices(form.batch)[0], m=m, n=n, k=k)
 
 
 def _shapes(model: ProductModel) -> Iterator[Box]:
-    instruction, (batch, rows, columns, depth) = model.multiplications[0].instruction, model.extents
+    instruction, (batch, rows, columns, k) = model.multiplications[0].instruction, model.extents
     vector = VECTOR_BYTES // instruction.operand_bytes
     usual = min(DRAM_UNIT_BYTES // instruction.operand_bytes, 64 if instruction.mma else 16)
     least = [max(size, vector) for size in instruction.shape]
@@ -142,12 +142,12 @@ def _shapes(model: ProductModel) -> Iterator[Box]:
     heights = [size for size in heights if size >= _SHORTEST_SIDE] or heights[-1:]
     run = DRAM_UNIT_BYTES // instruction.operand_bytes
     widths = [size for size in widths if size >= max(run, _SHORTEST_SIDE)] or widths[-1:]
-    depths = _sizes(max(least[2], usual // 2), 4 * usual, depth)
-    if len(depths) > 1 and depth % usual == 0 and depths[0] < usual:
-        del depths[0]  # Short steps are only for wasting less of the last.
+    k_sizes = _sizes(max(least[2], usual // 2), 4 * usual, k)
+    if len(k_sizes) > 1 and k % usual == 0 and k_sizes[0] < usual:
+        del k_sizes[0]  # Short steps are only for wasting less of the last.
     # Matrices that are narrower than a run are neighbours in memory, and go in one tile.
     batches = _sizes(1, _MOST_MATRICES, batch) if min(rows, columns) < run else [1]
-    for height, width, step in product(heights, widths, depths):
+    for height, width, step in product(heights, widths, k_sizes):
         # A long, thin tile is only for a long, thin matrix.
         if (height <= 4 * width or width >= columns) and (width <= 4 * height or height >= rows):
             yield from (Box(count, height, width, step) for count in batches)
@@ -162,9 +162,9 @@ def _sizes(least: int, most: int, extent: int) -> list[int]:
 
 
 def _parts(model: ProductModel, shape: Box) -> list[int]:
-    """The depth is split only so far as to give each SM a few blocks."""
+    """K is split only so far as to give each SM a few blocks."""
     counts = model.counts(shape)
-    blocks, steps, parts = prod(counts.sums), counts.depth, [1]
+    blocks, steps, parts = prod(counts.sums), counts.k, [1]
     wanted = 4 * FULL_GRID * model.share / blocks if blocks < FULL_GRID * model.share else 1
     most = min(wanted, steps / _LEAST_STEPS, _SCRATCH_BYTES * model.share / _sum_bytes(model))
     while (more := parts[-1] + max(1, parts[-1] // 3)) <= most:
