@@ -18,6 +18,7 @@ BANK_ROW_BYTES = 128
 REGISTER_BYTES = 4
 SM_REGISTERS, SM_THREADS, SM_BLOCKS = 1 << 16, 2048, 32
 """The most that each of a GPU's SMs holds at a time."""
+_RESERVED_SHARED_BYTES = 1024
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on an SM."""
 PRODUCT_SHARED_BYTES = 96 * 1024
@@ -58,6 +59,11 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         return self.name.startswith("cuda")
+
+    def resident_blocks(self, threads: int, registers: float, shared_bytes: int = 0) -> int:
+        """How many blocks one of a GPU's SMs holds at a time, if each takes so much."""
+        by_shared = self.shared_bytes // (shared_bytes + _RESERVED_SHARED_BYTES)
+        return min(SM_BLOCKS, SM_THREADS // threads, int(SM_REGISTERS // registers), by_shared)
 
     @property
     def architecture(self) -> str:

@@ -20,6 +20,14 @@ from ....dialects.algebra.index import Dim
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
+from ....dialects.targets.instructions import (
+    CPU_DIVISION_AS_FLOATS,
+    CPU_DIVISION_OF_I64,
+    CPU_LIBRARY_CALL,
+    CPU_POLYNOMIAL,
+    CPU_VECTOR,
+    INTEGER_DIVISIONS,
+)
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.stage import Stage, size_of
@@ -42,15 +50,6 @@ _IN_L2, _IN_L3 = 0.2, 0.45
 _FREE_GAP_BYTES = 32
 """A run goes on across a gap of up to this."""
 
-# For a vector, or in the last two for each of its lanes.
-_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.divf": 10, "math.sqrt": 16}
-_INSTRUCTIONS |= {"math.rsqrt": 26, "arith.maximumf": 4, "arith.minimumf": 4}
-_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil"), 1)
-_INSTRUCTIONS |= dict.fromkeys(("math.fma", "math.copysign", "math.trunc", "math.roundeven"), 1)
-_INLINED = {"math.exp": 20, "math.log": 26, "math.tanh": 36, "math.erf": 36}
-_LANE_BY_LANE = dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 15)
-_DIVIDED_AS_FLOATS, _LIBRARY_CALL = 4, 60
-
 
 def instructions_of(term: Term, cpu: Processor) -> float:
     """For one element."""
@@ -62,13 +61,13 @@ def instructions_of(term: Term, cpu: Processor) -> float:
     if not isinstance(term, Apply):
         divisions = sum(1 for index in term.indices for _ in index.divisions())
         return (isinstance(term, Load | Coordinate) + divisions + len(term.indices) / 4) * share
-    if term.name in _INLINED and (size <= 4 or term.name == "math.exp"):
-        return _INLINED[term.name] * share
-    if term.name in _LANE_BY_LANE and term.operands[1].operands:
-        return _DIVIDED_AS_FLOATS if size <= 4 else _LANE_BY_LANE[term.name]
-    if term.name not in _INSTRUCTIONS and term.name.startswith(("math.", "arith.remf")):
-        return _LIBRARY_CALL
-    return _INSTRUCTIONS.get(term.name, 1) * share
+    if term.name in CPU_POLYNOMIAL and (size <= 4 or term.name == "math.exp"):
+        return CPU_POLYNOMIAL[term.name] * share
+    if term.name in INTEGER_DIVISIONS and term.operands[1].operands:
+        return CPU_DIVISION_AS_FLOATS if size <= 4 else CPU_DIVISION_OF_I64
+    if term.name not in CPU_VECTOR and term.name.startswith(("math.", "arith.remf")):
+        return CPU_LIBRARY_CALL
+    return CPU_VECTOR.get(term.name, 1) * share
 
 
 def byte_weight(size: int, cpu: Processor) -> float:

@@ -9,30 +9,17 @@ from ....dialects.support.attributes import from_attribute
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, defining_op, name_of
+from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
 from ...analysis.variation import maps_of, variation
 from .traffic import Traffic
 
-_COSTS = {
-    name: cost
-    for cost, names in {
-        0: "arith.constant arith.bitcast arith.trunci arith.index_cast tile.yield",
-        9: "math.exp",
-        12: "arith.divf math.sqrt",
-        16: "arith.divsi arith.divui arith.remsi arith.remui",
-        24: "math.rsqrt",
-        60: "arith.remf math.sin math.cos math.tan math.powf",
-    }.items()
-    for name in names.split()
-} | dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
-_OTHER_MATH = 18
 _PROLOGUE, _PER_BUFFER, _PER_ITERATION = 4, 4, 4
 _PER_TRANSFER = 1.5
-_PER_DIVISION = 3
 
 
 def count_instructions(traffic: Traffic) -> float:
     stage, varies = traffic.stage, variation(traffic.stage)
-    total = (_PROLOGUE + _PER_DIVISION * len(traffic.parallel)) * stage.blocks
+    total = (_PROLOGUE + GPU_INDEX_DIVISION * len(traffic.parallel)) * stage.blocks
     for op, dims in varies.items():
         if not _is_settled(op, traffic):
             total += _per_thread(op, dims, traffic) * traffic.repeats(op)
@@ -75,7 +62,9 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
             return float(per_step * operand.tile_counts[-1])
         case "tile.load" | "tile.store" | "tile.convert":
             divisions = sum(
-                _PER_DIVISION for index in maps_of(op, traffic.space) for _ in index.divisions()
+                GPU_INDEX_DIVISION
+                for index in maps_of(op, traffic.space)
+                for _ in index.divisions()
             )
             is_packed = element_bytes(tiles[0].type.element_type) < 4 and values > transfers
             return _PER_BUFFER + transfers * (_PER_TRANSFER + divisions) + values * is_packed / 2
@@ -90,5 +79,4 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
 
 
 def _cost(op: ir.OpView) -> float:
-    name = name_of(op)
-    return _COSTS.get(name, _OTHER_MATH if name.startswith("math.") else 1)
+    return 0 if name_of(op) == "tile.yield" else gpu_instructions(name_of(op))

@@ -11,14 +11,10 @@ from ....dialects.targets import (
     FEWEST_RESIDENT,
     FULL_GRID,
     REGISTER_BYTES,
-    SM_BLOCKS,
-    SM_REGISTERS,
-    SM_THREADS,
     Target,
 )
 from .traffic import Traffic
 
-_RESERVED_SHARED_BYTES = 1024
 _STATE_REGISTERS, _MOST_DATA_REGISTERS = 24, 104
 
 
@@ -26,12 +22,7 @@ def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target
     threads, blocks = kernel.threads.value, sum(each.stage.blocks for each in stages)
     held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
     registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
-    resident = min(
-        SM_BLOCKS,
-        SM_THREADS // threads,
-        SM_REGISTERS // (threads * registers),
-        target.shared_bytes // (kernel.shared_bytes.value + _RESERVED_SHARED_BYTES),
-    )
+    resident = target.resident_blocks(threads, threads * registers, kernel.shared_bytes.value)
     loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
     in_flight = round(loading * min(resident, blocks / target.compute_units))
     wave = resident * target.compute_units

@@ -19,14 +19,12 @@ from ....dialects.targets import (
     ON_GRAIN,
     REGISTER_BYTES,
     SHARED_BYTES,
-    SM_BLOCKS,
-    SM_REGISTERS,
-    SM_THREADS,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
     Target,
 )
+from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
 from ...kernel_ir.accesses import Tile, is_contraction, mixes_directions, widest_element
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import Stage, size_of
@@ -47,13 +45,6 @@ _ADDRESSING = 40
 """The instructions by which a thread finds its elements."""
 _RECIPROCAL = 24
 """Those by which it prepares a divisor that its elements share."""
-_INSTRUCTIONS = {"arith.constant": 0, "arith.bitcast": 0, "arith.extf": 0, "arith.remf": 60}
-_INSTRUCTIONS |= dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 20)
-_INSTRUCTIONS |= dict.fromkeys(("math.absf", "math.absi", "math.floor", "math.ceil", "math.fma"), 1)
-_INSTRUCTIONS |= dict.fromkeys(("math.exp", "math.sqrt", "math.rsqrt"), 10)
-_INSTRUCTIONS |= {"arith.divf": 12}
-_INSTRUCTIONS |= dict.fromkeys(("math.sin", "math.cos", "math.tan", "math.powf"), 100)
-_OTHER_MATH = 25
 
 
 def penalty(efficiency_gap: float) -> float:
@@ -61,12 +52,18 @@ def penalty(efficiency_gap: float) -> float:
     return 1.25 + 2 * efficiency_gap if efficiency_gap else 1
 
 
+def roofline(*seconds: float, exposed: float = 0.1) -> float:
+    """The time of arithmetic, traffic and waiting together. A share of the lesser is exposed."""
+    slowest, *others = sorted(seconds, reverse=True)
+    return slowest + exposed * sum(others)
+
+
 def instructions_of(term: Term) -> int:
     if isinstance(term, Apply):
-        return _INSTRUCTIONS.get(term.name, _OTHER_MATH if term.name.startswith("math.") else 1)
+        return gpu_instructions(term.name)
     if isinstance(term, Parameter):
         return 0
-    return 1 + sum(3 for index in term.indices for _ in index.divisions())
+    return 1 + sum(GPU_INDEX_DIVISION for index in term.indices for _ in index.divisions())
 
 
 class CostModel:
@@ -129,16 +126,12 @@ class CostModel:
         instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
         instructions += blocks * threads * _RECIPROCAL * self._reciprocals(tile)
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
-        slowest, *others = sorted(
-            (
-                self.memory.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
-                instructions / target.instructions_per_second / busy,
-                waves * rounds * target.latency_seconds * self.share,
-            ),
-            reverse=True,
+        seconds = roofline(
+            self.memory.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
+            instructions / target.instructions_per_second / busy,
+            waves * rounds * target.latency_seconds * self.share,
         )
-        rereading = _FROM_L1 * self._rereads(tile, threads) / target.bytes_per_second
-        seconds = slowest + 0.1 * sum(others) + rereading
+        seconds += _FROM_L1 * self._rereads(tile, threads) / target.bytes_per_second
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
@@ -156,8 +149,7 @@ class CostModel:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
             return 1
         held = self.memory.held_bytes(tile) + threads * _THREAD_STATE_BYTES
-        by_registers = SM_REGISTERS * REGISTER_BYTES // held
-        return max(1, min(SM_BLOCKS, SM_THREADS // threads, by_registers))
+        return max(1, self.target.resident_blocks(threads, held / REGISTER_BYTES))
 
     def _work(self, term: Term, tile: Tile, threads: int, slots: int) -> float:
         """A term's instructions, in all threads. `slots` counts the points, idle ones included."""

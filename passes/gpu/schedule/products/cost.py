@@ -20,7 +20,6 @@ from .....dialects.targets import (
     ON_GRAIN,
     PRODUCT_SHARED_BYTES,
     SHARED_BYTES,
-    SM_REGISTERS,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
@@ -143,10 +142,7 @@ class ProductModel:
         loads = {f: self._transfers(f, shape, tile) for pair in self._operands for f in pair}
         if not (registers := self._registers(shape, tile, threads, loads)):
             return None
-        resident = min(
-            self.target.shared_bytes // max(shared, converted),
-            SM_REGISTERS // (threads * registers),
-        )
+        resident = self.target.resident_blocks(threads, threads * registers, max(shared, converted))
         step = sum(self._step_seconds(n, shape, threads, loads) for n in self._numbers)
         last = self._last_seconds(shape, tile, threads)
         return BlockPlan(shape, tile, threads, slots, resident, step, last)
@@ -200,6 +196,7 @@ class ProductModel:
             working * self.share,
             traffic / target.bytes_per_second / min(1, 1.5 * blocks / sms),
             waves * waits * target.latency_seconds * self.share,
+            exposed=0.2,  # A barrier at each step lets less overlap.
         )
 
     def _threads(self, shape: Box) -> int:
@@ -293,8 +290,3 @@ class ProductModel:
         most = max((load.bytes_in(tile) for load in operand.loads), default=0)
         large = (load for load in operand.loads if load.steps and 8 * load.bytes_in(tile) > most)
         return len({load.direction[0] in self.form.k for load in large}) > 1
-
-
-def _overlapped(*seconds: float) -> float:
-    """Units work at the same time, but not perfectly."""
-    return max(seconds) + 0.2 * (sum(seconds) - max(seconds))
