@@ -31,7 +31,7 @@ from ....kernel_ir.stage import size_of
 from ....kernel_ir.terms import Load, Reduce, Term, postorder
 from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import Tiling
-from ..cost import instructions_of, penalty
+from ..cost import instructions_of, penalty, roofline
 from .flattening import Multiplication, multiplication_of
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
@@ -43,6 +43,8 @@ _DATA_REGISTERS = 168
 _STEP_CODE, _EPILOGUE_CODE = 1400, 4000
 _STEP_OVERHEAD, _ADDRESSING = 12, 80
 """A thread's instructions for each step, and once."""
+_EXPOSED = 0.2
+"""With a barrier at each step, less of the work overlaps than in other kernels."""
 _CROSSED = 0.3
 """The share of its efficiency that an operand keeps if its loads run in both directions."""
 _PER_TRANSFER = 8
@@ -192,11 +194,11 @@ class ProductModel:
         working += rounds * stored * target.compute_units / target.bytes_per_second / together**2
         steps_ahead = max(1, block.slots - 1) if self._is_copied else 1
         waits = 1 + 0.6 * steps * len(self._numbers) / steps_ahead
-        return _overlapped(
+        return roofline(
             working * self.share,
             traffic / target.bytes_per_second / min(1, 1.5 * blocks / sms),
             waves * waits * target.latency_seconds * self.share,
-            exposed=0.2,  # A barrier at each step lets less overlap.
+            exposed=_EXPOSED,
         )
 
     def _threads(self, shape: Box) -> int:
@@ -265,7 +267,8 @@ class ProductModel:
             issued += elements * operand.arithmetic + copies * (2 + guards)
             shared += max(elements * operand.size, copies * BANK_BYTES)
         # An SM moves as many bytes of shared memory in a cycle as it has lanes.
-        return _overlapped(tensor_seconds, self._seconds_of(issued), self._seconds_of(shared))
+        units = tensor_seconds, self._seconds_of(issued), self._seconds_of(shared)
+        return roofline(*units, exposed=_EXPOSED)
 
     def _last_seconds(self, shape: Box, tile: Tile, threads: int) -> float:
         each = self._epilogue + sum(_PER_TRANSFER / access.vector(tile) for access in self._around)
