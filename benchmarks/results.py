@@ -10,7 +10,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def documents() -> dict[Path, str]:
     """What the files in docs/ must hold. Each method's part of the page is between two comments."""
-    page, files = DOCS / "comparison.md", {}
+    page, files = DOCS / "performance.md", {}
     text = page.read_text()
     for results in map(read, sorted(FOLDER.glob("*.json"))):
         chart = DOCS / f"{results.method}.svg"

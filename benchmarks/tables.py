@@ -72,29 +72,27 @@ _FASTEST = "The fastest peer"
 
 
 def as_markdown(results: Results) -> str:
+    """The many transposes are only summarized."""
+    listed = [cases for title, cases in results.sets().items() if title != "TTC"]
     if results.method == "counted":
         verb, legend = "Counted", f"Each cell below is {' / '.join(results.versions)}."
         summary = [_count_scores(results)]
-        tables = {title: _counts(results, cases) for title, cases in results.sets().items()}
+        tables = [_counts(results, cases) for cases in listed]
     else:
         verb = "Timed"
         legend = f"A call's {_TIMES[results.method].title}, and the speedup over the fastest peer."
         summary = summaries(results)
-        tables = {title: times(results, cases) for title, cases in results.sets().items()}
+        tables = [times(results, cases) for cases in listed]
     parts = [
         "\n".join(f"- {name}: {text}" for name, text in results.versions.items()),
         f"{verb} on: {results.hardware}.",
         f"A score is the cases that ongrain wins / ties / loses. A tie is within {_TIE - 1:.0%}.",
         *map(str, summary),
         f"{legend} **Bold** is a peer that beats ongrain.",
-        *(_folded(table) if title == "TTC" else str(table) for title, table in tables.items()),
+        *map(str, tables),
         "\n".join(f"- {remark}" for remark in remarks(results)),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _folded(table: Table) -> str:
-    return f"<details><summary>Each transpose</summary>\n\n{table}\n\n</details>"
 
 
 def remarks(results: Results) -> Iterator[str]:

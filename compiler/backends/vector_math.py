@@ -2,7 +2,7 @@
 
 Each reduces its argument to a short interval and applies a polynomial there. In f32 the
 coefficients are minimax fits of the relative error, rounded one by one from the lowest, with the
-rest fitted again after each. docs/cpu.md has the measured errors. All need a fused multiply-add.
+rest fitted again after each. docs/numerics.md has their errors. All need a fused multiply-add.
 """
 
 import math

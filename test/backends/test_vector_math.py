@@ -1,4 +1,4 @@
-"""The errors of the CPU's own elementary functions. With -rP, the table of docs/cpu.md."""
+"""The errors of the CPU's own elementary functions. With -rP, the table of docs/numerics.md."""
 
 import math
 

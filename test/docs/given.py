@@ -35,23 +35,23 @@ def write_files():
     np.savez("inputs.npz", x=X, w=W, expected=X + W.T)
 
 
-def shown_ir(page):
-    return re.search(r"```mlir\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def shown_ir(page, heading):
+    text = (DOCS / page).read_text()
+    return re.search(rf"# {heading}\n.*?```mlir\n(.*?)```", text, re.DOTALL)[1]
 
 
-def layouts():
+def custom_call():
     t = "tensor<2x3x5xf32>"
-    call = shown_ir("layouts.md")
+    call = shown_ir("runtime.md", "Custom calls")
     Path("model.mlir").write_text(f"func.func @main(%x: {t}) -> {t} {{ {call} return %0 : {t} }}")
+
+
+def gpu():
+    Path("transpose.mlir").write_text(shown_ir("gpu.md", "A worked example"))
     return {}
 
 
-def linear_layouts():
-    Path("transpose.mlir").write_text(shown_ir("linear-layouts.md"))
-    return {}
-
-
-def memory():
+def updates():
     row, cache = "tensor<1x5xf32>", "tensor<3x5xf32>"
     update = f"%x, %at, %zero : ({cache}, {row}, tensor<i32>, tensor<i32>) -> {cache}"
     source = f"""
@@ -74,15 +74,14 @@ def frontends():
 
 
 def runtime():
+    custom_call()
     program = ongrain.compile(MODEL.replace("%x", "%a").replace("%w", "%b"), "cuda")
-    return {"program": program, "a": X, "b": W}
+    return {"program": program, "a": X, "b": W, **updates()}
 
 
 GIVEN = {
     "frontends.md": frontends,
-    "layouts.md": layouts,
-    "linear-layouts.md": linear_layouts,
-    "memory.md": memory,
+    "gpu.md": gpu,
     "runtime.md": runtime,
     "simulator.md": lambda: {name: getattr(simulator, name) for name in simulator.__all__},
 }

@@ -20,7 +20,7 @@ from ..runtime.conftest import stand_in  # noqa: F401 (a fixture)
 from .given import GIVEN, ON_A_GPU, write_files
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 COMMANDS = {"ongrain": cli.main, "ongrain-opt": opt.main}
 FRAMEWORKS = {"torch", "jax", "onnx", "transformers"}
 BLOCK = re.compile(r"^(<!-- not run: .*?-->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)

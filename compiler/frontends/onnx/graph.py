@@ -32,7 +32,7 @@ _MAX_DEPTH = 50
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError)
 """What Python raises in a rule when a node's attributes or operands are not what its op allows."""
 _CHECK_IT = "check the model with onnx.checker.check_model"
-_SUPPORTED = "see docs/onnx.md for what is supported"
+_SUPPORTED = "see docs/frontends.md for what is supported"
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 

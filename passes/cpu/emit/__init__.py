@@ -1,1 +1,1 @@
-"""From tile ops to vector code for a CPU. docs/cpu.md says what each file does."""
+"""From tile ops to vector code for a CPU. docs/cpu.md describes the steps."""
