@@ -83,8 +83,7 @@ def describe_kernel(
 
 def key_of(work: Work, layout_of: Callable[[ir.Value], MemoryLayout]) -> Hashable:
     """All that its kernel depends on, beside the target."""
-    layouts = tuple(map(layout_of, (*work.inputs, *work.results)))
-    return work.structure, layouts, tuple(map(is_constant, work.inputs))
+    return work.key, *map(layout_of, (*work.inputs, *work.results))
 
 
 def _trace_and_schedule(

@@ -6,12 +6,13 @@ looked up first, by what the ops are and how they are wired, whichever tensors t
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of, types_of
-from ..analysis.graph import is_placeholder, is_work, through_views
+from ..analysis.graph import is_constant, is_placeholder, is_work, through_views
 from ..support.memo import interned
 
 
@@ -23,6 +24,11 @@ class Work:
     results: Sequence[ir.Value]
     structure: object
     """Where this is equal, so are the ops, and inputs and results correspond by position."""
+
+    @cached_property
+    def key(self) -> object:
+        """With which of its inputs are constants, since those can be laid out ahead."""
+        return self.structure, *map(is_constant, self.inputs)
 
 
 class Form(NamedTuple):

@@ -65,6 +65,7 @@ class _Assignment:
             if all(map(_is_plain_fusion, users_of(tensor)))
         }
         self._work_in, self._has_weights = cache(work_in), cache(_has_weights)
+        self._tensors = cache(_tensors)
 
     def settle(self) -> None:
         candidates = self._candidates()
@@ -166,7 +167,7 @@ class _Assignment:
     def _describe(self, fusion: ir.OpView) -> KernelPlan | None:
         """With the layouts as they are."""
         work = self._work_in(fusion)
-        layout_of = fusion_layouts(work, [self._layouts[x] for x in _tensors(fusion)])
+        layout_of = fusion_layouts(work, [self._layouts[x] for x in self._tensors(fusion)])
         try:
             return describe_kernel(work, layout_of, CpuScheduler(self._target))
         except Refusal:
