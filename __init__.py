@@ -8,7 +8,7 @@ from ongrain.compiler.simulator import simulate_ptx
 from ongrain.compiler.strides import Strides
 from ongrain.errors import CompileError, Error, RunError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CompileError",
