@@ -35,20 +35,14 @@ def write_files():
     np.savez("inputs.npz", x=X, w=W, expected=X + W.T)
 
 
-def shown_ir(page, heading):
-    text = (DOCS / page).read_text()
-    return re.search(rf"# {heading}\n.*?```mlir\n(.*?)```", text, re.DOTALL)[1]
+def shown_ir(page):
+    return re.search(r"```mlir\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
 
 
 def custom_call():
     t = "tensor<2x3x5xf32>"
-    call = shown_ir("runtime.md", "Custom calls")
+    call = shown_ir("runtime.md")
     Path("model.mlir").write_text(f"func.func @main(%x: {t}) -> {t} {{ {call} return %0 : {t} }}")
-
-
-def gpu():
-    Path("transpose.mlir").write_text(shown_ir("gpu.md", "A worked example"))
-    return {}
 
 
 def updates():
@@ -81,7 +75,6 @@ def runtime():
 
 GIVEN = {
     "frontends.md": frontends,
-    "gpu.md": gpu,
     "runtime.md": runtime,
     "simulator.md": lambda: {name: getattr(simulator, name) for name in simulator.__all__},
 }
