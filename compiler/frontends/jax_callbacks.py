@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.context import mlir_context
+from ...dialects.support.elements import integer
 from ...dialects.support.entry import (
     ARGUMENTS,
     RESULTS,
@@ -22,7 +23,16 @@ from ...dialects.support.entry import (
     signature_attributes,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, create, name_of, nested_ops, terminator_of, types_of
+from ...dialects.support.ops import (
+    body_of,
+    create,
+    name_of,
+    nested_ops,
+    tensor_type,
+    terminator_of,
+    types_of,
+)
+from ...passes.importing.tensors import full
 from ...passes.support.signature import update_signature
 from ..runtime.custom_calls import register_temporarily
 from .model import Imported, import_framework
@@ -99,12 +109,12 @@ def _rewrite_call(op: ir.OpView, name: str) -> int:
 
 def _retire_tokens(module: ir.Module) -> None:
     """The entry loses its own. Those of loops and calls become flags that nothing reads."""
-    entry, flag = entry_function(module), ir.Attribute.parse("dense<false> : tensor<i1>")
+    entry = entry_function(module)
     block, tokens = body_of(entry), sum(map(_is_token, body_of(entry).arguments))
     entries = {side: signature_attributes(entry, side)[tokens:] for side in (ARGUMENTS, RESULTS)}
     with ir.InsertionPoint.at_block_begin(block):
         for _ in range(tokens):
-            block.arguments[0].replace_all_uses_with(_constant(flag))
+            block.arguments[0].replace_all_uses_with(full(False, (), integer(1)))
             block.erase_argument(0)
     with ir.InsertionPoint(old := terminator_of(block)), old.location:
         create("func.return", list(old.operands)[tokens:])
@@ -114,18 +124,14 @@ def _retire_tokens(module: ir.Module) -> None:
             blocks = (block for region in op.regions for block in region)
             for value in (*op.results, *(each for block in blocks for each in block.arguments)):
                 if _is_token(value):
-                    value.set_type(flag.type)
+                    value.set_type(tensor_type((), integer(1)))
             if name_of(op) in ("stablehlo.create_token", "stablehlo.after_all"):
                 with ir.InsertionPoint(op):
-                    op.result.replace_all_uses_with(_constant(flag))
+                    op.result.replace_all_uses_with(full(False, (), integer(1)))
                 op.erase()
         update_signature(function)
     for side, attributes in entries.items():
         set_signature_attributes(entry, side, attributes)
-
-
-def _constant(value: ir.Attribute) -> ir.Value:
-    return create("stablehlo.constant", [], [value.type], value=value).result
 
 
 def _is_token(value: ir.Value) -> bool:

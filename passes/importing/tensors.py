@@ -7,6 +7,7 @@ and nothing is verified: each caller reports in its own terms what does not fit.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import inf
 from typing import Any, TypeAlias
 
@@ -167,8 +168,11 @@ def check(condition: ir.Value, message: str) -> None:
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
     """By NumPy's rules of broadcasting. Raises ValueError."""
-    first, *others = set(shapes)
-    return np.broadcast_shapes(first, *others) if others else first
+    common: list[int] = []
+    for extents in zip_longest(*map(reversed, shapes), fillvalue=1):
+        [extent] = set(extents) - {1} or {1}
+        common.insert(0, extent)
+    return tuple(common)
 
 
 def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -> ir.Value:
@@ -202,7 +206,7 @@ def reverse(value: ir.Value, axes: Sequence[int]) -> ir.Value:
 
 
 def sliced(value: ir.Value, ranges: Sequence[range]) -> ir.Value:
-    """A range for each axis. None runs backwards."""
+    """There is a range for each axis, with a positive step."""
     if list(ranges) == list(map(range, shape_of(value))):
         return value
     shape = list(map(len, ranges))

@@ -27,6 +27,7 @@ HUGE = "s = Constant<value_ints=[1000000, 1000000, 2, 3]>() y = Expand(x, s)"
 FILES = [
     (model("y = Transpose<perm=[0, 5]>(x)"), "Transpose node 'y': .* float32.2, 3., perm=.0, 5.$"),
     (model("y = Concat<axis=[1]>(x, x)"), "node 'y': its attribute axis is of type INTS"),
+    (model("y = BitCast<to=10>(x)", opset='"": 26'), "float32 and float16 differ in width"),
     (model(HUGE), "^, node 'y': error: .* is too large"),
     (model(inputs="string[3] x"), "input 'x': elements of type string"),
     (model(inputs=f"float[{'1,' * 40}1] x"), "input 'x' has rank 41"),

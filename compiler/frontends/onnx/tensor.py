@@ -229,7 +229,7 @@ def _aligned(operands: Sequence[Operand], shape: Shape = ()) -> list[Tensor]:
         raise CompileError(f"its operands are of {dtypes[0]} and of {dtypes[1]}")
     given = [as_tensor(operand, dtypes[0]) for operand in operands]
     shape = tensors.common_shape([shape, *(each.shape for each in given)])
-    return [each.broadcast_to(shape) for each in given]
+    return [x if x.shape == shape else Tensor(tensors.expand(x.value, shape)) for x in given]
 
 
 def apply(name: str, *operands: Operand) -> Tensor:
