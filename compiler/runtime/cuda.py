@@ -28,7 +28,7 @@ from .custom_calls import deliver, invoke
 from .device_array import Allocation, Borrowed, DeviceArray
 from .device_constants import uploaded
 from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, capture_error, open_device
-from .launches import Launches, Parameters
+from .launches import Launches, ParameterBlock
 from .readback import READBACK_BYTES, Readback
 from .reclaim import reclaimer_of
 from .runner import Runner
@@ -178,7 +178,7 @@ class _Machine:
     def _load(self) -> None:
         executable, device = self.executable, self._device
         reclaimer_of(device).unload_retired()
-        functions, self._parameters = self._load_functions(), Parameters(executable)
+        functions, self._parameters = self._load_functions(), ParameterBlock(executable)
         self._steps, kernels = executable.steps, executable.kernels
         self._launches = {
             run: Launches(device, kernels, run, functions, self._parameters, self._cleanup)

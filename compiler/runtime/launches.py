@@ -15,7 +15,7 @@ from .driver import Device, Handle
 _POINTER_BYTES = 8
 
 
-class Parameters:
+class ParameterBlock:
     """Every kernel's parameters in one block, and the `void*[]` by which the driver reads them."""
 
     def __init__(self, executable: Executable) -> None:
@@ -78,7 +78,7 @@ class Launches:
         kernels: Sequence[Kernel],
         run: range,
         functions: Mapping[str, Handle],
-        parameters: Parameters,
+        parameters: ParameterBlock,
         cleanup: ExitStack,
     ) -> None:
         self._device = device

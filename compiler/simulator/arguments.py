@@ -9,7 +9,7 @@ import numpy as np
 from .lanes import Array
 from .layout import EXTENTS
 from .memory import SPACING, Extent, Memory
-from .spaces import Buffer, Buffers
+from .spaces import Buffers, LaunchBuffer
 from .syntax import TYPES, Variable
 
 
@@ -51,7 +51,7 @@ def bind(
         if extent not in addresses:
             addresses[extent] = EXTENTS + len(addresses) * SPACING + extent.address % 256
             region = replace(memory.region(*extent), address=addresses[extent])
-            buffers.add(Buffer(name, region, extent=extent))
+            buffers.add(LaunchBuffer(name, region, extent=extent))
         return addresses[extent]
 
     contents = {}

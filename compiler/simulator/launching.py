@@ -15,7 +15,7 @@ from .kernel import ParsedKernel, parse_kernel
 from .lanes import WARP
 from .layout import Layout
 from .memory import Memory, Region
-from .spaces import Buffer, Buffers
+from .spaces import Buffers, LaunchBuffer
 
 Shape = int | Sequence[int]
 
@@ -141,7 +141,9 @@ def _prepare(
         data[: len(initial)] = np.frombuffer(initial, np.uint8)
         data.flags.writeable = variable.space == "global"
         region = Region(address, data, np.ones(data.size, np.bool_))
-        buffers.add(Buffer(f"'{variable.name}'", region, is_counted=variable.space == "global"))
+        buffers.add(
+            LaunchBuffer(f"'{variable.name}'", region, is_counted=variable.space == "global")
+        )
     return Launch(
         kernel=kernel.function,
         routines=kernel.routines,

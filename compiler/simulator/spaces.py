@@ -90,7 +90,7 @@ class _Copy(NamedTuple):
 
 
 @dataclass(eq=False)
-class Buffer:
+class LaunchBuffer:
     """A region during one launch."""
 
     name: str
@@ -114,10 +114,10 @@ class Buffers:
     def __init__(self, memory: Memory, check_written: bool) -> None:
         self.check_written = check_written
         self._memory = memory
-        self._own: dict[int, Buffer] = {}
-        self._allocations: dict[Region, Buffer] = {}
+        self._own: dict[int, LaunchBuffer] = {}
+        self._allocations: dict[Region, LaunchBuffer] = {}
 
-    def add(self, buffer: Buffer) -> None:
+    def add(self, buffer: LaunchBuffer) -> None:
         """Adds a buffer that lies outside memory, near a multiple of `SPACING`."""
         self._own[buffer.region.address // SPACING] = buffer
 
@@ -125,13 +125,13 @@ class Buffers:
         region = self._memory.region_before(address)
         if region and region.address == address:
             whole = Extent(address, region.data.size)
-            self._allocations.setdefault(region, Buffer(name, region, extent=whole))
+            self._allocations.setdefault(region, LaunchBuffer(name, region, extent=whole))
 
     def writable_extents(self) -> list[Extent]:
         buffers = [*self._own.values(), *self._allocations.values()]
         return [each.extent for each in buffers if each.extent and each.region.data.flags.writeable]
 
-    def find(self, address: int) -> Buffer | None:
+    def find(self, address: int) -> LaunchBuffer | None:
         """The buffer that holds the address or, failing that, one that it has just missed."""
         if own := self._own.get((address + SPACING // 2) // SPACING):
             return own
@@ -140,7 +140,7 @@ class Buffers:
             if region and address - region.address < region.data.size + SPACING // 2:
                 if region not in self._allocations:
                     name = f"the allocation at {region.address:#x}"
-                    self._allocations[region] = Buffer(name, region)
+                    self._allocations[region] = LaunchBuffer(name, region)
                 return self._allocations[region]
         return None
 
@@ -156,7 +156,7 @@ class GlobalSpace:
         self._block_ids, self._thread_ids = block_ids, np.arange(threads)[None]
         self.barriers = 0
         """How many any threads of the batch have passed."""
-        self._footprints: dict[tuple[Buffer, str], Footprint] = defaultdict(Footprint)
+        self._footprints: dict[tuple[LaunchBuffer, str], Footprint] = defaultdict(Footprint)
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
         parts = list(self._by_buffer(access, address, mask))
@@ -183,7 +183,7 @@ class GlobalSpace:
             footprint.count(self._tally.dram_units, self._blocks)
 
     def _count(
-        self, access: Access, address: Array, parts: list[tuple[Buffer, Array, Array]]
+        self, access: Access, address: Array, parts: list[tuple[LaunchBuffer, Array, Array]]
     ) -> None:
         counted = []
         for buffer, offset, lanes in parts:
@@ -204,7 +204,7 @@ class GlobalSpace:
         for kind in _COUNTED_AS[access.kind] if counted else ():
             self._tally.count_global(kind, offsets, access.width, self._blocks // len(offsets))
 
-    def _record(self, access: Access, buffer: Buffer, offset: Array, mask: Array) -> None:
+    def _record(self, access: Access, buffer: LaunchBuffer, offset: Array, mask: Array) -> None:
         if buffer.extent is None or access.kind == "atomic":
             return
         who = self._block_ids, self._thread_ids, self.barriers
@@ -217,7 +217,7 @@ class GlobalSpace:
 
     def _by_buffer(
         self, access: Access, address: Array, mask: Array
-    ) -> Iterator[tuple[Buffer, Array, Array]]:
+    ) -> Iterator[tuple[LaunchBuffer, Array, Array]]:
         """Each buffer that the lanes reach, with the offsets into it and the lanes that do."""
         remaining: Array | None = mask
         while remaining is not None:
@@ -235,7 +235,7 @@ class GlobalSpace:
             yield buffer, offset, remaining if others is None else within(remaining, ~outside)
             remaining = others
 
-    def _place(self, access: Access, buffer: Buffer, offset: Array, mask: Array) -> Place:
+    def _place(self, access: Access, buffer: LaunchBuffer, offset: Array, mask: Array) -> Place:
         region, width = buffer.region, access.width
         index, skip = offset >> (width.bit_length() - 1), -region.address % width
         if access.kind != "store" and self._buffers.check_written and not buffer.is_written:
@@ -405,7 +405,7 @@ def _check_address(access: Access, segment: Segment, address: Array, mask: Array
 
 def _refuse(
     access: Access,
-    memory: Buffer | Segment,
+    memory: LaunchBuffer | Segment,
     address: Array,
     mask: Array,
     wrong: Array,

@@ -216,8 +216,7 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     """Writes a tile. Where the address ignores the reduced dimensions, it writes once.
 
-    With `combine`, as on a layout.update, points may meet. They go by the rising values of the map
-    `order`.
+    With `combine`, as on a layout.update, points may meet. They go as the map `order` rises.
     """
 
     source: ext.Operand[Tensor]

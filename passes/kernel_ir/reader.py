@@ -24,7 +24,7 @@ from .terms import (
 )
 
 THREADED, STREAMS, IN_ORDER, SPAN = "threaded", "streams", "in_order", "span"
-"""The attributes that tile/for_cpu.py sets."""
+"""The attributes that cpu/tile.py sets."""
 
 
 def read_stage(op: ir.OpView) -> Stage:

@@ -59,9 +59,8 @@ class Store:
 
     def substitute(self, values: Substitution) -> Store:
         """In its own indices, and not in its terms."""
-        order = self.order and self.order._replace(
-            iteration=self.order.iteration.substitute(values)
-        )
+        order = self.order
+        order = order and order._replace(iteration=order.iteration.substitute(values))
         return replace(self, address=self.address.substitute(values), order=order)
 
 

@@ -49,9 +49,8 @@ def reuse_outputs(live_ranges: Sequence[LiveRange], outputs: Sequence[LiveRange]
     """
     roomiest = sorted(range(len(outputs)), key=lambda n: -outputs[n].size)[:_MOST_OUTPUTS]
     booked, reused = {room: _Ranges() for room in reversed(roomiest)}, {}
-    for number, live in sorted(
-        enumerate(live_ranges), key=lambda item: (-item[1].size, -item[1].last)
-    ):
+    in_order = sorted(enumerate(live_ranges), key=lambda item: (-item[1].size, -item[1].last))
+    for number, live in in_order:
         for room, steps in booked.items():
             size, first, last = outputs[room]
             fits = 0 < live.size <= size and first <= live.first and live.last <= last

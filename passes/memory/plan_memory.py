@@ -152,9 +152,8 @@ def _place_temporaries(temporaries: list[_Storage], outputs: list[_Storage]) -> 
         return max(ends, default=0), offsets, reused
 
     plans = [plan({})]
-    if reused := reuse_outputs(
-        live_ranges, [LiveRange(output.size, 0, output.first - 1) for output in outputs]
-    ):
+    idle = [LiveRange(output.size, 0, output.first - 1) for output in outputs]
+    if reused := reuse_outputs(live_ranges, idle):
         plans.append(plan(reused))
     size, offsets, reused = min(plans, key=lambda plan: plan[0])
     for storage, offset in zip(temporaries, offsets, strict=True):

@@ -2,8 +2,7 @@
 
 Each result is traced to a stage. A concat's pieces either stay in one stage, where a test picks
 among them, or are cut into stages that run side by side. Stages that read the same memory join.
-A reduction is done whole or in several launches. Wherever there is a choice, the cost model makes
-it.
+A reduction is done whole or in several launches. The cost model makes every choice.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -66,9 +66,8 @@ class _StageLoops:
 
     def _loop(self, each: RowPass, rows: _Parts) -> None:
         def visit(parts: list[Part], _: Values) -> Values:
-            self._run(
-                each.steps, {**rows, **dict(zip(self.looped, parts, strict=True))}, self.looped
-            )
+            along = dict(zip(self.looped, parts, strict=True))
+            self._run(each.steps, {**rows, **along}, self.looped)
             return []
 
         nest(self.function, [self.splits[dim] for dim in self.looped], visit)

@@ -129,9 +129,7 @@ class _Model:
         self._operands = [self._operand(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 
-        epilogue, self._transposes = min(
-            (costs.epilogue(transposes), transposes) for transposes in (False, True)
-        )
+        epilogue, self._transposes = min((costs.epilogue(way), way) for way in (False, True))
         self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
         rate = target.bytes_per_second / target.compute_units / CYCLES_PER_SECOND
         self._fetching = _traffic(matrices.stage, self._cpu) / rate

@@ -31,10 +31,8 @@ class Loads:
 
 class Accesses:
     def __init__(self, stage: ir.OpView, threads: int) -> None:
-        self._space, self.indexing = (
-            stage.space,
-            thread_indexing(stage.space, stage.tile_shape, threads),
-        )
+        self._space = stage.space
+        self.indexing = thread_indexing(stage.space, stage.tile_shape, threads)
         self.demanded = DemandedElements(stage, self.indexing)
         self.layout = self.demanded.layout
         self._loaded: dict[Hashable, dict[Hashable, Element]] = {}

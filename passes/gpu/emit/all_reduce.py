@@ -12,7 +12,7 @@ from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ..tile.vectors import Guards
 from .block import Block
-from .memory import Memory, Transfer
+from .memory import Memory, VectorTransfer
 from .packing import pack, unpack
 from .staging import Partials
 
@@ -64,12 +64,14 @@ def _gather_from_warps(
     arrays = _claim_arrays(block, offset, rows[0], len(rows) * partials.per_row)
     for column, (memory, base) in zip(zip(*rows, strict=True), arrays, strict=True):
         pointers = (memory.advance(base, partials.written(row)) for row in range(len(rows)))
-        writes = (Transfer(at, partials.writers, [[row]]) for row, at in enumerate(pointers))
+        writes = (VectorTransfer(at, partials.writers, [[row]]) for row, at in enumerate(pointers))
         memory.store(writes, column.__getitem__)
     block.settle()
     slots = [slot for row in range(len(rows)) for slot in partials.read(row)]
     columns = [
-        memory.load(Transfer(memory.advance(base, at), needed, [[n]]) for n, at in enumerate(slots))
+        memory.load(
+            VectorTransfer(memory.advance(base, at), needed, [[n]]) for n, at in enumerate(slots)
+        )
         for memory, base in arrays
     ]
     parts = [[column[n] for column in columns] for n in range(len(slots))]

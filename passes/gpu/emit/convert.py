@@ -14,7 +14,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.tile.routes import Shuffles, Strides, shared_bytes
 from .accesses import Accesses
 from .block import Block
-from .memory import Memory, Registers, Transfer
+from .memory import Memory, Registers, VectorTransfer
 from .packing import pack, unpack
 from .staging import Staged
 
@@ -110,7 +110,7 @@ class _Conversion:
 
 def shared_transfers(
     block: Block, memory: Memory, base: ir.Value, side: Staged
-) -> Iterator[Transfer]:
+) -> Iterator[VectorTransfer]:
     for vector in side.vectors:
         pointer, address = base, vector.address
         if swizzle := side.swizzle:
@@ -118,4 +118,4 @@ def shared_transfers(
             start, mixed = block.apply(swizzle), address.constant & swizzle.reach
             step = block.builder.arith("xori", start, mixed) if mixed else start
             pointer, address = memory.advance(base, step), address - mixed
-        yield Transfer(memory.advance(pointer, address), vector.context, vector.registers)
+        yield VectorTransfer(memory.advance(pointer, address), vector.context, vector.registers)

@@ -96,9 +96,8 @@ class DemandedElements:
         if name == "tile.store":
             layout, [address] = self.layout(op.value), indices_of(op, "address", self._space)
             for register in self._indexing.places(layout):
-                self._write(
-                    op.value, [register], self._indexing.store(layout, register, address)[1]
-                )
+                _, guards = self._indexing.store(layout, register, address)
+                self._write(op.value, [register], guards)
             self._need_whole(operands[2:])
         elif name == "tile.convert" and isinstance(op.route, Strides | Swizzle):
             layouts = self.layout(op.source), self.layout(op.result)

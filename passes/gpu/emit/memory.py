@@ -21,7 +21,7 @@ Registers = dict[int, ir.Value]
 
 
 @dataclass(frozen=True)
-class Transfer:
+class VectorTransfer:
     """One vector."""
 
     pointer: ir.Value
@@ -41,9 +41,9 @@ class Memory:
     def advance(self, pointer: ir.Value, elements: ir.Value | Index) -> ir.Value:
         return self.builder.advance(pointer, elements, self.size)
 
-    def load(self, transfers: Iterable[Transfer]) -> Registers:
+    def load(self, transfers: Iterable[VectorTransfer]) -> Registers:
         """The value of each register; 0 where a guard fails. Equal guards share one branch."""
-        groups: dict[Guards, list[Transfer]] = {}
+        groups: dict[Guards, list[VectorTransfer]] = {}
         for transfer in transfers:
             groups.setdefault(transfer.guards, []).append(transfer)
         builder, values = self.builder, Registers()
@@ -60,7 +60,7 @@ class Memory:
                 values |= dict.fromkeys(registers, element)
         return values
 
-    def load_matrices(self, transfer: Transfer, is_transposed: bool) -> Registers:
+    def load_matrices(self, transfer: VectorTransfer, is_transposed: bool) -> Registers:
         """By `ldmatrix`: the pointer is to one row, and the registers are filled from all."""
         builder, count = self.builder, self._bytes(transfer) // WORD_BYTES
         texts = {
@@ -76,7 +76,9 @@ class Memory:
         pairs = zip(transfer.registers, unpack(builder, words, self.element), strict=True)
         return {register: element for registers, element in pairs for register in registers}
 
-    def store(self, transfers: Iterable[Transfer], value_of: Callable[[int], ir.Value]) -> None:
+    def store(
+        self, transfers: Iterable[VectorTransfer], value_of: Callable[[int], ir.Value]
+    ) -> None:
         """Values are asked for outside the guards, since making one may take a barrier."""
         builder = self.builder
         for transfer in transfers:
@@ -93,25 +95,25 @@ class Memory:
                     )
                 builder.guarded(transfer.guards, write)
 
-    def _read(self, transfers: Sequence[Transfer]) -> list[ir.Value]:
+    def _read(self, transfers: Sequence[VectorTransfer]) -> list[ir.Value]:
         return [
             create("llvm.load", [t.pointer], [self._vector(t)], **self._attributes(t)).result
             for t in transfers
         ]
 
-    def _write(self, transfer: Transfer, vector: ir.Value) -> list[ir.Value]:
+    def _write(self, transfer: VectorTransfer, vector: ir.Value) -> list[ir.Value]:
         create("llvm.store", [vector, transfer.pointer], **self._attributes(transfer))
         return []
 
-    def _attributes(self, transfer: Transfer) -> dict[str, Any]:
+    def _attributes(self, transfer: VectorTransfer) -> dict[str, Any]:
         return {"alignment": self._bytes(transfer), "volatile_": ir.UnitAttr.get()}
 
-    def _bytes(self, transfer: Transfer) -> int:
+    def _bytes(self, transfer: VectorTransfer) -> int:
         return len(transfer.registers) * self.size
 
-    def _word(self, transfer: Transfer) -> ir.Type:
+    def _word(self, transfer: VectorTransfer) -> ir.Type:
         return integer(8 * max(self.size, min(self._bytes(transfer), WORD_BYTES)))
 
-    def _vector(self, transfer: Transfer) -> ir.Type:
+    def _vector(self, transfer: VectorTransfer) -> ir.Type:
         word = self._word(transfer)
         return vector_of(self._bytes(transfer) // element_bytes(word), word)

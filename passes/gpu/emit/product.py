@@ -26,7 +26,7 @@ from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_guards
 from ..tile.vectors import Guards, Vector, never
 from .convert import shared_transfers
-from .memory import Memory, Registers, Transfer
+from .memory import Memory, Registers, VectorTransfer
 from .multiply import Fragments, multiply
 from .packing import pack, unpack
 from .stage import StageEmitter
@@ -211,7 +211,7 @@ class _OperandEmitter(StageEmitter):
         yield
         self.builder.variables = outer
 
-    def sources(self, load: ir.OpView) -> list[Transfer]:
+    def sources(self, load: ir.OpView) -> list[VectorTransfer]:
         """The vectors of a load, which is not done. The loads that it depends on are."""
         for op in body_of(self.stage):
             if name_of(op) == "tile.load" and op != load:
@@ -231,12 +231,14 @@ class _OperandEmitter(StageEmitter):
         buffer: ir.Value,
         offsets: Sequence[ir.Value],
         vectors: Sequence[Vector[Guards]],
-    ) -> Iterator[Transfer]:
+    ) -> Iterator[VectorTransfer]:
         guarded = [replace(each, context=each.context + self._guards) for each in vectors]
         return super()._transfers(op, memory, buffer, offsets, guarded)
 
 
-def _copy(builder: Builder, memory: Memory, source: Transfer, target: ir.Value) -> list[ir.Value]:
+def _copy(
+    builder: Builder, memory: Memory, source: VectorTransfer, target: ir.Value
+) -> list[ir.Value]:
     """Where its guards fail, it reads no byte and writes zeros."""
     size, operands = len(source.registers) * memory.size, [target, source.pointer]
     if source.guards:

@@ -21,7 +21,7 @@ from .accesses import Accesses, Element
 from .all_reduce import Combine, all_reduce
 from .block import Block
 from .convert import convert
-from .memory import Memory, Registers, Transfer
+from .memory import Memory, Registers, VectorTransfer
 from .parameters import Parameters
 
 
@@ -116,7 +116,7 @@ class StageEmitter:
         buffer: ir.Value,
         offsets: Sequence[ir.Value],
         vectors: Sequence[Vector[Guards]],
-    ) -> Iterator[Transfer]:
+    ) -> Iterator[VectorTransfer]:
         builder, attributes = self.builder, op.attributes
         for vector in vectors:
             address = vector.address
@@ -133,7 +133,7 @@ class StageEmitter:
             for move in self._moves(offsets, max(vector.registers)[0]):
                 offset = builder.op("arith.index_cast", [move], builder.i64)
                 pointer = memory.advance(pointer, offset)
-            yield Transfer(
+            yield VectorTransfer(
                 memory.advance(pointer, address), vector.context, vector.registers, offset
             )
 

@@ -133,9 +133,8 @@ class Traffic:
         """A row of threads for each of some tiles, and how many tiles each stands for."""
         samples = sample_tiles(self.indexing, varying, wanted, guards)
         values = {number: column[:, None] for number, column in samples.numbers.items()}
-        return Points(
-            values | {self.indexing.thread: np.arange(self.threads)[None]}
-        ), samples.weights
+        threads = {self.indexing.thread: np.arange(self.threads)[None]}
+        return Points(values | threads), samples.weights
 
     def _count_units(self, accesses: Sequence[_Access]) -> None:
         """Of one buffer, over all of a block's loads of it, or all of its stores."""

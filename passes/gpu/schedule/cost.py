@@ -69,12 +69,8 @@ def instructions_of(term: Term) -> int:
 class CostModel:
     def __init__(self, stage: Stage, target: Target, share: float) -> None:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
-        self.stage, self.target, self.share, self.memory = (
-            stage,
-            target,
-            share,
-            MemoryTraffic(stage),
-        )
+        self.stage, self.target, self.share = stage, target, share
+        self.memory = MemoryTraffic(stage)
         accesses = self.memory.accesses
         self._picks = converts_to_pick(stage)
         self._columns = columns_of(stage)

@@ -80,9 +80,7 @@ class GpuScheduler(Scheduler):
             return []
         return min(
             [*schedules, [tiled(stage)]],
-            key=lambda schedule: (
-                self.seconds(schedule) * (1 + _GRAIN_WEIGHT * schedule[0][1].efficiency_gap)
-            ),
+            key=lambda each: self.seconds(each) * (1 + _GRAIN_WEIGHT * each[0][1].efficiency_gap),
         )
 
     def _as_rows(self, stage: Stage, share: float, numbers: Iterator[int] | None) -> Schedule:

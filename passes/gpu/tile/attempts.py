@@ -70,12 +70,9 @@ def fits(kernel: ir.OpView) -> bool:
 
 def _attempts(scheduled: Sequence[ScheduledStage], first_rank: int) -> Iterator[_Attempt]:
     all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
-    distributions = (
-        [Distribution.PADDED] if all_multiply else [Distribution.FLAT, Distribution.PADDED]
-    )
-    return product(
-        sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank), distributions
-    )
+    flat = [] if all_multiply else [Distribution.FLAT]
+    ranks = sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank)
+    return product(ranks, [*flat, Distribution.PADDED])
 
 
 def _write(

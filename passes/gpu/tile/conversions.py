@@ -58,9 +58,8 @@ def _best_strides(
         s for side in (writer, reader) for s in _padded_strides(side, size, ignored)
     )
     rotations = 0, max(1, BANK_BYTES // size)
-    return min(
-        (Strides(strides, rotation) for strides in padded for rotation in rotations), key=price
-    )
+    routes = (Strides(strides, rotation) for strides in padded for rotation in rotations)
+    return min(routes, key=price)
 
 
 def _padded_strides(layout: TileLayout, size: int, ignored: Collection[int]) -> Iterator[Shape]:

@@ -19,11 +19,9 @@ def meet(one, other):
 
 @pytest.mark.parametrize("number", range(20))
 def test_each_buffer_is_in_the_lowest_gap_that_the_larger_ones_leave(number):
-    live_ranges = random_ranges(number, 40, 1 + number)
+    ranges = random_ranges(number, 40, 1 + number)
     placed = []
-    for live, offset in sorted(
-        zip(live_ranges, pack(live_ranges), strict=True), key=lambda p: -p[0].size
-    ):
+    for live, offset in sorted(zip(ranges, pack(ranges), strict=True), key=lambda p: -p[0].size):
         interfering = [(at, at + other.size) for other, at in placed if meet(live, other)]
         lowest = next(
             start
@@ -36,10 +34,8 @@ def test_each_buffer_is_in_the_lowest_gap_that_the_larger_ones_leave(number):
 
 def test_giving_up_on_gaps_is_still_safe(monkeypatch):
     monkeypatch.setattr(arena, "_MOST_ROUNDS", 1)
-    live_ranges = random_ranges(0, 200, 100)
-    for (one, at), (other, there) in combinations(
-        zip(live_ranges, pack(live_ranges), strict=True), 2
-    ):
+    ranges = random_ranges(0, 200, 100)
+    for (one, at), (other, there) in combinations(zip(ranges, pack(ranges), strict=True), 2):
         assert not meet(one, other) or at + one.size <= there or there + other.size <= at
 
 
@@ -53,14 +49,12 @@ def test_ten_thousand_buffers():
 
 @pytest.mark.parametrize("number", range(10))
 def test_a_temporary_fits_the_output_that_it_reuses_and_has_it_to_itself(number):
-    live_ranges, outputs = (
-        random_ranges(number, 40, 3),
-        [LiveRange(4000, 0, 30), LiveRange(2000, 10, 45)],
-    )
-    reused = reuse_outputs(live_ranges, outputs)
+    ranges = random_ranges(number, 40, 3)
+    outputs = [LiveRange(4000, 0, 30), LiveRange(2000, 10, 45)]
+    reused = reuse_outputs(ranges, outputs)
     assert set(reused.values()) == {0, 1}
     for one, room in reused.items():
-        live, output = live_ranges[one], outputs[room]
+        live, output = ranges[one], outputs[room]
         assert live.size <= output.size and output.first <= live.first <= live.last <= output.last
-        others = (live_ranges[other] for other in reused if other != one and reused[other] == room)
+        others = (ranges[other] for other in reused if other != one and reused[other] == room)
         assert not any(meet(live, other) for other in others)

@@ -1,4 +1,4 @@
-"""The loops around the micro-kernel, as `analysis/cpu/blocks.py` draws them.
+"""The loops around the micro-kernel, as `cpu/schedule/blocks.py` draws them.
 
 Every panel becomes a buffer in the thread's scratch memory. A pack or a hand-over is then a store
 to it, and the operand a load. The sums pass through scratch memory too, on their way from the
@@ -109,10 +109,7 @@ class _Emitter:
 
     def _in_panels(self, product: Product) -> Product:
         self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
-        left, right = (
-            self._operand(product.left, Axis.M),
-            self._operand(product.right, Axis.N),
-        )
+        left, right = self._operand(product.left, Axis.M), self._operand(product.right, Axis.N)
         return Product(product.total, left, right)
 
     def _operand(self, term: Term, across: Axis) -> Term:

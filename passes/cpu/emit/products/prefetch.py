@@ -36,8 +36,7 @@ def prefetch_next_block(
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
     column, first = _next_block(iteration, dims, blocking)
-    # The iterations of the first few tiles of rows are numbered through, and each takes `count`
-    # steps.
+    # The first few tiles of rows number their iterations through. Each takes `count` steps.
     count, iterations = ceil(steps.length / tiles), k // steps.length
     tile = rows.start // blocking.tile[0] % ceil(steps.length / count)
     number = tile * iterations + steps.start % k // steps.length
