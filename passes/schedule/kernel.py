@@ -14,7 +14,6 @@ from math import prod
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
-from ..analysis.graph import is_constant
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
 from ..kernel_ir.products import contraction_of

@@ -69,6 +69,17 @@ def test_dropout_gives_its_operand_in_an_exported_program():
     assert torch.equal(ongrain.compile(Model(), example_inputs=[x])(x), x * 2 + 1)
 
 
+def test_noise_is_drawn_in_the_order_of_memory():
+    def drop(x):
+        return F.alpha_dropout(x, 0.5, training=True), F.dropout(x + 1, inplace=True)
+
+    def seeded(function):
+        torch.manual_seed(1)
+        return function(torch.arange(60.0).view(3, 4, 5).permute(1, 2, 0))
+
+    torch.testing.assert_close(seeded(compiled(drop)), seeded(drop))
+
+
 def test_other_back_ends_keep_their_kernels():
     kernels = dict(torch.ops.aten.dropout.default.py_kernels)
     compiled(torch.neg)(torch.ones(2))

@@ -9,7 +9,7 @@ pytest.importorskip("expecttest")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SLICES = 32
+SLICES = 20
 """The quick test takes one op in so many, and another set of them in each mode."""
 
 

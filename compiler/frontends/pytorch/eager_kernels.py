@@ -28,6 +28,13 @@ def _dropout(tensor: Tensor, probability: float, train: bool) -> Tensor:
     return tensor * 0 if probability == 1 else aten.native_dropout(tensor, probability, True)[0]
 
 
+def _bernoulli(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """In place, the numbers are drawn in the order of memory, and not in that of rows."""
+    order = tensor.dim_order()
+    drawn = aten.bernoulli.p(tensor.detach().permute(order), *args or [0.5], **kwargs)
+    return tensor.copy_(drawn.movedim(tuple(range(tensor.ndim)), order))
+
+
 def _unsafe_split(split: Any, tensor: Tensor, *args: Any) -> list[Tensor]:
     """The pieces are views, unless autograd would then refuse to let them change."""
     is_tracked = tensor.requires_grad and torch.is_grad_enabled()
@@ -44,6 +51,7 @@ def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any)
 
 
 _KERNELS: dict[Any, Callable[..., Any] | None] = {
+    aten.bernoulli_.float: _bernoulli,
     aten.dropout.default: _dropout,
     aten.multi_margin_loss.default: multi_margin,
     aten.multilabel_margin_loss_forward.default: multilabel_margin,

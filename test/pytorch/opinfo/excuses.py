@@ -43,6 +43,15 @@ def _out_of_range(case, ours, eager):
     return torch.equal(ours.results[0][is_defined], eager.results[0][is_defined])
 
 
+@_excuses("masked.logsumexp|l(og|in)space.*")
+def _too_large(case, ours, eager):
+    """The cast of a float that no integer can hold is undefined. An x86 gives the least one."""
+    [found], [expected] = ours.results, eager.results
+    if expected.dtype != torch.int64:
+        return False
+    return bool(((found == expected) | (expected == torch.iinfo(torch.int64).min)).all())
+
+
 @_excuses("topk|sort|argsort|msort")
 def _ties(case, ours, eager):
     """The order of equal elements is undefined, unless a stable sort is asked for."""

@@ -98,15 +98,18 @@ def _tables(mode: str, axes: Sequence[_Axis], image: Tensor, is_gradient: bool) 
     is_same = all(axis.old == axis.new for axis in axes)
 
     def takes_shortcut(axis: _Axis) -> bool:
-        if not image.is_cpu:
-            return axis.new == axis.old and len(axes) == 2 if "nearest" in mode else is_same
-        if mode == "nearest":
-            return not is_general and axis.new in (axis.old, 2 * axis.old)
-        return (
-            axis.new == axis.old
-            if mode == "linear"
-            else mode == "cubic" and is_gradient and is_same
-        )
+        match mode, image.is_cpu:
+            case "nearest", True:
+                return not is_general and axis.new in (axis.old, 2 * axis.old)
+            case "linear", True:
+                return axis.new == axis.old
+            case "cubic", True:
+                return is_gradient and is_same
+            case "nearest" | "nearest-exact", False:
+                return axis.new == axis.old and len(axes) == 2
+            case "linear" | "cubic", False:
+                return is_same
+        return False
 
     def table(axis: _Axis) -> _Taps:
         if takes_shortcut(axis):
