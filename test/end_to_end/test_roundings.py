@@ -91,3 +91,13 @@ def test_a_quotient_is_rounded_correctly_on_any_way_to_a_whole_number(run):
     np.testing.assert_array_equal(halves, np.round(a / b / 2))
     np.testing.assert_array_equal(floors, np.floor((a / b).T))
     np.testing.assert_array_equal(pixels, (a / b / 5 * 255).astype(np.uint8))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("shape", [(5, 37, 3), (4, 9, 50)], ids=["last", "first"])
+def test_a_constant_divisor_for_each_channel(run, shape, dtype):
+    divisors = np.array([0.229, -41, 1e-7, 0][: min(shape)], dtype)
+    divisors = divisors.reshape([n if n == min(shape) else 1 for n in shape])
+    x = normal(*shape, dtype=dtype)
+    with np.errstate(all="ignore"):
+        assert_same_bits(run(traced(lambda x: x / divisors, x), x)[0], x / divisors)

@@ -43,8 +43,6 @@ _FROM_L1 = 0.12
 """What it costs a block to read a byte again, beside reading it from DRAM."""
 _ADDRESSING = 40
 """The instructions by which a thread finds its elements."""
-_RECIPROCAL = 24
-"""Those by which it prepares a divisor that its elements share."""
 
 
 def penalty(efficiency_gap: float) -> float:
@@ -120,7 +118,6 @@ class CostModel:
         sms, resident = target.compute_units * self.share, self._resident(tile, threads)
         busy, waves = min(1, blocks / sms), max(1, blocks / (sms * resident))
         instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
-        instructions += blocks * threads * _RECIPROCAL * self._reciprocals(tile)
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
         seconds = roofline(
             self.memory.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
@@ -134,12 +131,6 @@ class CostModel:
         seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
         efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / sms)))
         return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
-
-    def _reciprocals(self, tile: Tile) -> int:
-        """About how many a thread takes, of divisors that its elements share."""
-        quotients = (x for x in self.stage.terms if isinstance(x, Apply) and x.name == "arith.divf")
-        shared = {x.operands[1] for x in quotients if x.operands[1].dims < x.dims}
-        return sum(min(self._vector, prod(tile[d] for d in x.dims)) for x in shared if x.dims)
 
     def _resident(self, tile: Tile, threads: int) -> int:
         if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.

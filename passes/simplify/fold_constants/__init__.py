@@ -4,7 +4,7 @@ It works on the symbolic graph of `normalize`, where a body's scalars are nodes 
 So the `rsqrt(variance + epsilon)` inside a batch norm's one generic is folded like a whole op.
 
 `choice` decides what is worth storing, `evaluation` computes it with NumPy, and `scales` then
-moves what follows a product into its weights.
+moves what follows a product into its weights. `divisors` writes a few constants as literals.
 """
 
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from ..graph.replacing import replace_nodes
 from ..graph.writer import Writer
 from ..normalize import Normalize
 from .choice import fold_known_values
+from .divisors import inline_divisors
 from .scales import fold_scales
 
 
@@ -40,7 +41,7 @@ class FoldConstants(Pass):
             results, effects = read_function(function)
             original: list[Any] = [*results, *effects]
             roots = original
-            for step in fold_known_values, fold_scales:
+            for step in fold_known_values, fold_scales, inline_divisors:
                 roots = replace_nodes(roots, step(roots))
             if roots == original:
                 return
