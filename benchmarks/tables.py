@@ -69,11 +69,12 @@ _TIMES = {
     "cpu": _Measure("microseconds", "milliseconds", lambda time: f"{time / 1e3:.2f}"),
 }
 _FASTEST = "The fastest peer"
+_MOST_LISTED = 40
 
 
 def as_markdown(results: Results) -> str:
-    """The many transposes are only summarized."""
-    listed = [cases for title, cases in results.sets().items() if title != "TTC"]
+    """A set of very many cases, as TTC's transposes are, is only summarized."""
+    listed = [cases for cases in results.sets().values() if len(cases) <= _MOST_LISTED]
     if results.method == "counted":
         verb, legend = "Counted", f"Each cell below is {' / '.join(results.versions)}."
         summary = [_count_scores(results)]

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ongrain
-from ongrain.compiler import assemble
+from ongrain.compiler.backends import code
 from ongrain.errors import InternalError
 from ongrain.passes.fuse import Fuse
 from ongrain.passes.importing.specialize_shapes import SpecializeShapes
@@ -42,7 +42,7 @@ def counted(*shape):
         (Fuse, "run", 7),
         (Fuse, "run", 70_000),
         (SpecializeShapes, "run", 7),
-        (assemble, "emit_ptx", 7),
+        (code, "emit_ptx", 7),
     ],
 )
 def test_an_internal_error_leaves_a_file_that_repeats_it(

@@ -111,6 +111,7 @@ def test_ctrl_c_all_through_the_first_compile():
         def interrupt(event, arguments):
             if event == "import" and arguments[0].startswith(("torch_mlir", "llvmlite")):
                 os.kill(os.getpid(), signal.SIGINT) if armed and armed.pop() else None
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         armed, count = [], 0
         sys.addaudithook(interrupt)
         while True:
