@@ -37,7 +37,7 @@ def _as_literals(divisor: ScalarNode) -> ScalarNode | None:
         return None
     tensor, point = divisor.tensor, divisor.coordinates
     if isinstance(tensor, View):
-        tensor, point = tensor.source, tensor.map(point)
+        point, tensor = tensor.map(point), tensor.source
     moving = [index for index in point if not index.is_constant]
     if not isinstance(tensor, Constant) or len(moving) != 1 or not (dim := bare_loop(moving[0])):
         return None
