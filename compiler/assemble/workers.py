@@ -17,7 +17,7 @@ from ..children import POLL_SECONDS, Child
 from ..runtime.pool import available_threads
 
 _MOST_WORKERS = 4
-"""Each takes about 100 MiB."""
+"""Each holds its own MLIR and LLVM. docs/performance.md has the memory that this takes."""
 
 
 @contextmanager
