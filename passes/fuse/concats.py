@@ -81,15 +81,16 @@ def _take_out(
     """The pieces that no other kernel writes stay together in the kernel, as its results."""
     rest = Group(group.work - {concat}, [], group.position - 0.5, "it writes a concat's pieces")
     pieces, strides = list(concat.operands), layouts[concat.result].strides
-    for position, piece in enumerate(pieces):
-        if position not in written:
-            with ir.InsertionPoint(concat), concat.location:
-                own = copy(piece, MemoryLayout.strided(shape_of(piece), strides))
-            concat.operands[position] = own
-            layouts.infer(own.owner)
-            partition.add_op(own.owner, rest.position + position / len(pieces) / 4)
-            rest.work.add(own.owner)
-            rest.results.append(own)
+    with partition.refiling([concat]):
+        for position, piece in enumerate(pieces):
+            if position not in written:
+                with ir.InsertionPoint(concat), concat.location:
+                    own = copy(piece, MemoryLayout.strided(shape_of(piece), strides))
+                concat.operands[position] = own
+                layouts.infer(own.owner)
+                partition.add_op(own.owner, rest.position + position / len(pieces) / 4)
+                rest.work.add(own.owner)
+                rest.results.append(own)
     partition.add_op(concat, group.position)
     join = Group({concat}, group.results, group.position, takes_no_kernel=True)
     partition.replace([group], [join, rest] if rest.results else [join])

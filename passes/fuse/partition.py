@@ -6,7 +6,8 @@ memory is the result of exactly one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...dialects.algebra.memory_layout import MemoryLayout
@@ -91,9 +92,7 @@ class Partition:
         return sorted([*self.groups, *self.calls], key=lambda group: group.position)
 
     def add_op(self, op: ir.OpView, position: float) -> None:
-        """Takes note of an op that is new, or has new operands."""
         self.positions[op], self.reads[op] = position, list(reads_of(op))
-        self._forms.pop(op, None)
 
     def ordered(self, ops: Iterable[ir.OpView]) -> list[ir.OpView]:
         return sorted(ops, key=self.positions.__getitem__)
@@ -129,15 +128,23 @@ class Partition:
         self.replace([group, *readers], [])
         if copy.result in self.returned:
             self.returned.add(copy.source)
-        # An op's hash depends on its operands, so the readers' ops must be filed again.
-        filed = [(r, op, self.positions[op]) for r in readers for op in self.ordered(r.work)]
-        copy.result.replace_all_uses_with(copy.source)
-        for reader in readers:
-            reader.work, reader.kernel = set(), None
-        for reader, op, position in filed:
-            reader.work.add(op)
-            self.add_op(op, position)
+        works = {reader: list(reader.work) for reader in readers}
+        with self.refiling(set[ir.OpView]().union(*works.values())):
+            copy.result.replace_all_uses_with(copy.source)
+        for reader, work in works.items():
+            reader.work, reader.kernel = set(work), None
         self.replace([], readers)
+
+    @contextmanager
+    def refiling(self, ops: Iterable[ir.OpView]) -> Iterator[None]:
+        """An op's hash follows its operands, so it must be in no table while they change."""
+        filed = [(op, self.positions.pop(op)) for op in self.ordered(ops)]
+        for op, _ in filed:
+            self.reads.pop(op, None)
+            self._forms.pop(op, None)
+        yield
+        for op, position in filed:
+            self.add_op(op, position)
 
     def replace(self, old: Iterable[Group], new: Iterable[Group]) -> None:
         for group in old:
