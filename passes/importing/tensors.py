@@ -28,6 +28,9 @@ Operand: TypeAlias = ir.Value | float
 Padding = tuple[int, int, int]
 """Elements before, after and between those of one dimension."""
 
+SKIPS_ZEROS = "ongrain.skips_zeros"
+"""On a convolution: its holes and padding hold nothing, where StableHLO's hold zeros."""
+
 
 def element_of(value: ir.Value) -> ir.Type:
     return value.type.element_type
@@ -410,15 +413,18 @@ def convolution(
     image: ir.Value,
     filters: ir.Value,
     slides: Sequence[Slide],
-    spread: Sequence[int],
     groups: int,
     element: ir.Type,
+    spread: Sequence[int] = (),
 ) -> ir.Value:
     """Of [batch, feature, place...] by [filter, feature of a group, tap...].
 
-    Along each axis the image's elements lie `spread` places apart, as in a transposed convolution.
+    With a `spread` it is a transposed one: the image's elements lie so many places apart, and a
+    tap between or beyond them adds nothing, even if its weight is not finite.
     """
     batch, _, *extents = shape_of(image)
+    marks = {SKIPS_ZEROS: ir.UnitAttr.get()} if spread else {}
+    spread = spread or [1] * len(extents)
     counts = [s.count(_spread(n, step)) for s, n, step in zip(slides, extents, spread, strict=True)]
     places = list(range(2, 2 + len(slides)))
     return _build(
@@ -434,6 +440,7 @@ def convolution(
         feature_group_count=groups,
         batch_group_count=1,
         **_steps(slides),
+        **marks,
     )
 
 

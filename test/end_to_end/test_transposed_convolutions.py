@@ -95,3 +95,39 @@ def test_no_tap_is_multiplied_by_a_hole_and_every_kernel_is_on_grain():
     with_holes = 4 * 64 * 64 * 128 * 256 * 9
     assert sum(launch.instructions for launch in launches) < with_holes / 2
     assert all(launch.on_grain(0.5) for launch in launches)
+
+
+def onnx_source(weight=None):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        upsample (float[1, 4, 6] x, float[4, 5, 5] w) => (float[1, 5, 18] y) {
+            wide = ConvTranspose <strides = [3], pads = [1, 1]> (x, w)
+            y = Neg(wide)
+        }""")
+    if weight is not None:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return model
+
+
+@pytest.mark.parametrize("is_finite", [False, True])
+@pytest.mark.parametrize("constants", [False, True])
+def test_in_onnx_a_weight_meets_only_the_inputs(run, constants, is_finite):
+    x, w = whole((1, 4, 6), "f4"), whole((4, 5, 5), "f4")
+    if not is_finite:
+        w[2, 0, 1], w[0, 2, 3], w[1, 2, 3], w[3, 3, 4] = np.inf, -np.inf, np.inf, np.nan
+    expected = np.zeros((5, 20), "f4")
+    with np.errstate(invalid="ignore"):
+        for place in range(6):
+            expected[:, 3 * place : 3 * place + 5] += (x[0, :, place, None, None] * w).sum(0)
+    [result] = run(onnx_source(w), x) if constants else run(onnx_source(), x, w)
+    np.testing.assert_array_equal(result[0], -expected[:, 1:-1])
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_finite_constant_weights_need_no_more_kernels_than_in_stablehlo(target):
+    x, w = whole((1, 4, 6), "f4"), whole((4, 5, 5), "f4")
+    function = convolution("NCW IOW NCW", (3,), [(3, 3)])
+    plain = jax.jit(lambda x: -function(x, w)).lower(x).as_text()
+    found, expected = (ongrain.compile(each, target=target) for each in (onnx_source(w), plain))
+    assert len(found.kernels) == len(expected.kernels)

@@ -182,3 +182,64 @@ def test_an_optimizer_step_is_compiled(foreach):
 
     torch.testing.assert_close(train(compiled), train(lambda step: step))
     assert any(record.reports for record in history())
+
+
+def _gates(x):
+    y = x * 2
+    first, second = y.unsafe_chunk(2, 1)
+    return first.sigmoid_() * second.tanh_(), first, y
+
+
+def _changed_whole(x):
+    y = x * 2
+    first, second = y.unsafe_split_with_sizes([1, 3], 1)
+    return y.mul_(3), first + second
+
+
+def _changed_input(x):
+    first, second = x.unsafe_split(2, 1)
+    return (first.mul_(3) * second,)
+
+
+def _changed_and_returned(x):
+    first, second = x.unsafe_split(3, 1)
+    return first.mul_(3), second
+
+
+@pytest.mark.filterwarnings("ignore:ongrain. the whole graph")
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.unsafe_chunk(2), _gates, _changed_whole, _changed_input, _changed_and_returned],
+)
+def test_unsafe_pieces_of_a_tensor_with_a_gradient_are_views(function):
+    def observed(function):
+        leaf = (torch.arange(12.0).view(3, 4) / 7).requires_grad_()
+        tensors = [x := leaf * 1, *function(x)]
+        sum(each.sum() * n for n, each in enumerate(tensors, 1)).backward()
+        memories = [each.untyped_storage().data_ptr() for each in tensors]
+        return tensors, leaf.grad, list(map(memories.index, memories))
+
+    options = {"fallback": function is _changed_and_returned}
+    ours = torch.compile(function, backend="ongrain", options=options)
+    torch.testing.assert_close(observed(ours), observed(function))
+
+
+def test_a_weight_that_is_not_finite_meets_no_hole_or_padding_of_a_transposed_convolution():
+    def input_gradient(grad, weight, stride):
+        return torch.nn.grad.conv2d_input((2, 4, 3 * stride, 5 * stride), weight, grad, stride, 1)
+
+    table = {
+        "phases": lambda x, w: F.conv_transpose2d(x, w, x[0, :4, 0, 0], (2, 3), (0, 1), (1, 2)),
+        "dilated": lambda x, w: F.conv_transpose2d(x, w, None, 2, 1, dilation=(2, 3)),
+        "depthwise": lambda x, w: F.conv_transpose1d(x[0].mT[:, 0], w[:, :1, 0], None, 2, groups=6),
+        "gradients": lambda x, w: [input_gradient(x, w, stride) for stride in (1, 2)],
+    }
+    x, w = numbered(2, 6, 3, 5) % 7 - 3, numbered(6, 4, 3, 3) % 5 - 2
+    w[1, 0, 0, 1], w[2, 0, 0, 1], w[3, 1, 2, 2], w[4, 2, 1, 0], x[1, 1, 1, 1] = (
+        inf,
+        -inf,
+        nan,
+        inf,
+        inf,
+    )
+    check(table, x.double(), w.double())  # In f64, eager's kernel is the same on every processor.

@@ -9,6 +9,7 @@ from operator import add, le
 from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -58,6 +59,22 @@ class Aliasing:
                 chains[-1].append(position)
                 reach = max(reach, end)
         return sorted(sorted(c) for c in chains if len(c) > 1 and not self._written.isdisjoint(c))
+
+
+def loses_an_alias(graph: torch.fx.Graph, facts: Any) -> bool:
+    """Whether it changes an input, and returns a view of it that autograd does not follow.
+
+    AOTAutograd would return that as a view of the new value, before it is copied into the input.
+    """
+    outputs, count = graph.output_node().args[0], facts.num_mutated_inp_runtime_indices
+    copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    new_values = [*outputs[:count], *(copy.args[1] for copy in copies)]
+    return any(
+        torch._C._is_alias_of(output.meta["val"], value.meta["val"])
+        for output, info in zip(outputs[count:], facts.output_info, strict=False)
+        if info.output_type == OutputType.custom_function_view
+        for value in new_values
+    )
 
 
 def _pattern(inputs: Sequence[Any], groups: list[list[int]]) -> list[list[tuple[int, int]]]:

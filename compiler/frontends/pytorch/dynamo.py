@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from ....errors import CompileError, SourceLocation
 from ....isolation import fork_safe_lock, isolated
-from .aliasing import Aliasing
+from .aliasing import Aliasing, loses_an_alias
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .freezing import Frozen
@@ -46,19 +46,21 @@ def backend(
     except CompileError as error:
         return partial(_raise, error)  # Raised here, it would come wrapped in one of Dynamo's.
     names = [_name_of(node) for node in module.graph.find_nodes(op="placeholder")]
-    watch, changes = _watch(), list[bool]()
+    watch, changes, lost = _watch(), list[bool](), list[bool]()
 
     def compiler(kind: str, graph: GraphModule, _: Sequence[Any]) -> _Graph:
         if kind != "backward":
-            changes[:] = [each.mutates_data for each in TracingContext.get().fw_metadata.input_info]
+            facts = TracingContext.get().fw_metadata
+            changes[:] = [each.mutates_data for each in facts.input_info]
+            lost[:] = [loses_an_alias(graph.graph, facts)]
         return _Graph(settings, watch, names, kind, graph)
 
-    def run_eagerly(conflict: Sequence[int], *inputs: Any) -> Any:
-        reason = (
-            f"it changes an input, and {' and '.join(names[at] for at in conflict)} "
-            "share memory in a way that PyTorch did not trace"
-        )
-        fallback = Fallback(WHOLE_GRAPH, reason, _first_line(module))
+    def overlap(conflict: Sequence[int]) -> str:
+        sharers = " and ".join(names[at] for at in conflict)
+        return f"{sharers} share memory in a way that PyTorch did not trace"
+
+    def run_eagerly(hazard: str, *inputs: Any) -> Any:
+        fallback = Fallback(WHOLE_GRAPH, f"it changes an input, and {hazard}", _first_line(module))
         if not settings.fallback:
             raise fallback.as_error("pass a copy")
         watch.note_once(fallback)
@@ -78,14 +80,16 @@ def backend(
         shared = Aliasing(example_inputs, [True] * len(names)).groups(example_inputs)
         if not (shared and "input mutations" in str(failure)):
             raise
-        return partial(run_eagerly, shared[0])  # It cannot merge views of different types.
+        return partial(run_eagerly, overlap(shared[0]))  # It cannot merge views of two types.
+    if any(lost):
+        return partial(run_eagerly, "returns a view of it that autograd does not follow")
     if not any(changes):
         return run  # type: ignore[no-any-return]
     aliasing = Aliasing(example_inputs, changes)
 
     def run_checked(*inputs: Any) -> Any:
         conflict = aliasing.conflict(inputs)
-        return run_eagerly(conflict, *inputs) if conflict else run(*inputs)
+        return run_eagerly(overlap(conflict), *inputs) if conflict else run(*inputs)
 
     return run_checked
 

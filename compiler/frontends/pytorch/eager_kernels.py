@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
+from torch._C import DispatchKey, DispatchKeySet
 from torch._dynamo.convert_frame import compile_lock
 
 from .aten.losses import multi_margin, multilabel_margin
@@ -35,10 +35,22 @@ def _bernoulli(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return tensor.copy_(drawn.movedim(tuple(range(tensor.ndim)), order))
 
 
-def _unsafe_split(split: Any, tensor: Tensor, *args: Any) -> list[Tensor]:
-    """The pieces are views, unless autograd would then refuse to let them change."""
-    is_tracked = tensor.requires_grad and torch.is_grad_enabled()
-    return [piece.clone() if is_tracked else piece for piece in split(tensor, *args)]
+class _UnsafeSplit(torch.autograd.Function):  # type: ignore[misc]
+    """The pieces are views, but autograd takes each for a tensor of its own, which may change."""
+
+    @staticmethod
+    def forward(context: Any, split: Any, tensor: Tensor, sizes: Any, dim: int) -> Any:
+        context.dim = dim
+        with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.ADInplaceOrView)):
+            return tuple(split(tensor, sizes, dim))
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        return None, torch.cat(grads, context.dim), None, None
+
+
+def _unsafe_split(split: Any, tensor: Tensor, sizes: Any, dim: int = 0) -> list[Tensor]:
+    return list(_UnsafeSplit.apply(split, tensor, sizes, dim))
 
 
 def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any) -> Tensor:

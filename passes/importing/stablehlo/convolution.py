@@ -7,6 +7,11 @@ With one hole in each gap and the weights a, b, c, d, the outputs are in turn
 
 So they are two **phases** of an ordinary convolution over x. Phases with as many taps read the same
 window, and are only more filters of one product. Interleaving them afterwards is a view.
+
+Whether a tap meets a zero or nothing matters only if its weight is not finite. StableHLO says that
+it meets a zero, so NaNs are put where the phases would have had them. The transposed convolutions
+of PyTorch and ONNX, marked `SKIPS_ZEROS`, meet nothing, though even a phase reads padding. For such
+weights alone, they are computed again with each tap masked.
 """
 
 from collections.abc import Sequence
@@ -30,14 +35,24 @@ from ..indexed.building import (
     number,
     pointwise,
     reduction,
+    repeat,
 )
 from ..tensors import (
+    SKIPS_ZEROS,
     Padding,
+    apply,
+    broadcast,
+    combining,
+    compare,
     convert,
     dot,
+    element_of,
     full,
     indexed_view,
+    is_float,
+    like,
     pad,
+    reduce,
     reshape,
     reverse,
     transpose,
@@ -76,6 +91,14 @@ class _Axis:
         start = holes - low - first * period
         return _Axis(last + 1 - first, self.taps, 1, 1, padding, period, range(period), start)
 
+    def meets_zeros(self, inputs: int, has_phases: bool) -> bool:
+        """Whether any tap falls on padding, or on a hole that no phase skips."""
+        low, _, holes = self.padding
+        starts = np.arange(self.outputs) * self.stride - low
+        places = np.add.outer(starts, np.arange(self.taps) * self.dilation)
+        element, past = np.divmod(places, holes + 1)
+        return bool(np.where(past, not has_phases, (element < 0) | (element >= inputs)).any())
+
     def parts(self) -> list["_Axis"]:
         """Its phases, in runs that have as many taps each."""
         taps, longer = divmod(self.taps, self.period)
@@ -88,13 +111,30 @@ def expand_convolution(op: ir.OpView) -> Sequence[ir.Value]:
     shape = shape_of(op.result)
     if 0 in shape:
         return [full(0, shape, op.result.type.element_type)]
-    return [_Convolution(op).expand()]
+    convolution = _Convolution(op)
+    result = convolution.expand()
+    if SKIPS_ZEROS not in op.attributes or not convolution.meets_zeros():
+        return [result]
+    # A loop of one trip or none leaves the result where it lies, and constant weights drop it.
+    trips = at(_any_not_finite(op.operands[1]), ()).apply(
+        "arith.index_castui", to=ir.IndexType.get()
+    )
+    return repeat(trips, [result], lambda *_: [_Convolution(op, has_phases=False).masked()])
+
+
+def _any_not_finite(tensor: ir.Value) -> ir.Value:
+    flags = apply("not", compare("LT", apply("abs", _widened(tensor)), inf))
+    return reduce([flags], [False], range(flags.type.rank), combining("or"))[0]
+
+
+def _widened(tensor: ir.Value) -> ir.Value:
+    return convert(tensor, ir.F32Type.get()) if element_of(tensor).width < 32 else tensor
 
 
 class _Convolution:
     """Its sums are [group, batch, output..., phase..., filter]."""
 
-    def __init__(self, op: ir.OpView) -> None:
+    def __init__(self, op: ir.OpView, has_phases: bool = True) -> None:
         self.op, self.element = op, op.result.type.element_type
         self.numbers = numbers = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
         self.batch_groups = op.attributes["batch_group_count"].value
@@ -103,19 +143,53 @@ class _Convolution:
         self.batches = shape_of(op.result)[numbers.output_batch_dimension]
         self.features = shape_of(kernel)[numbers.kernel_input_feature_dimension]
         self.filters = shape_of(kernel)[numbers.kernel_output_feature_dimension] // self.groups
-        self.axes = self._axes()
+        self.inputs = _along(tensor, numbers.input_spatial_dimensions)
+        self.is_empty = 0 in shape_of(tensor) + shape_of(kernel)
+        self.axes = self._declared_axes()
+        is_large = self.features * self.filters >= _FEWEST_PRODUCTS
+        if has_phases and is_large and not (self.is_empty or is_narrow(self.element)):
+            self.axes = list(map(_Axis.without_holes, self.axes, self.inputs))
         self.rank = len(self.axes)
 
         along = dict(zip(numbers.input_spatial_dimensions, self.axes, strict=True))
-        padding = [along[n].padding if n in along else (0, 0, 0) for n in range(self.rank + 2)]
-        self.padded = pad(tensor, 0, padding)
+        self.padding = [along[n].padding if n in along else (0, 0, 0) for n in range(self.rank + 2)]
+        self.padded = pad(tensor, 0, self.padding)
         self.kernel = self._reversed(kernel)
 
     def expand(self) -> ir.Value:
-        sums, numbers, rank = self._sums([]), self.numbers, self.rank
-        if isinstance(self.element, ir.FloatType) and any(axis.period > 1 for axis in self.axes):
+        sums, has_phases = self._sums([]), any(axis.period > 1 for axis in self.axes)
+        if has_phases and is_float(sums) and SKIPS_ZEROS not in self.op.attributes:
             sums = self._with_nans_from_holes(sums)
-        # Back to the result's order, with a group's filters together and the phases interleaved.
+        return self._as_result(sums)
+
+    def meets_zeros(self) -> bool:
+        """Whether `expand` would make a NaN out of an infinite weight and no input."""
+        if self.is_empty or not is_float(self.op.result):
+            return False
+        rows = zip(self._declared_axes(), self.inputs, self.axes, strict=True)
+        return any(axis.meets_zeros(inputs, used.period > 1) for axis, inputs, used in rows)
+
+    def masked(self) -> ir.Value:
+        """Only of the taps that fall on the input. It is a plain reduction, and far slower."""
+        everywhere = full(True, shape_of(self.op.operands[0]), integer(1))
+        inside = self._windows(self.axes, pad(everywhere, False, self.padding))
+        windows, filters = self._windows(self.axes, self.padded), self._filters(self.axes)
+        last = windows.type.rank
+        box, summed = (*shape_of(windows), self.filters), range(2 + self.rank, last)
+        filters = reshape(filters, [box[dim] for dim in (0, *summed, last)])
+        terms = apply(
+            "multiply",
+            broadcast(_widened(windows), box, range(last)),
+            broadcast(_widened(filters), box, [0, *summed, last]),
+        )
+        terms = apply("select", broadcast(inside, box, range(last)), terms, like(0, terms))
+        [sums] = reduce([terms], [0], summed, combining("add"))
+        with_phases = (*box[: summed.start], *[1] * self.rank, self.filters)
+        return self._as_result(convert(reshape(sums, with_phases), self.element))
+
+    def _as_result(self, sums: ir.Value) -> ir.Value:
+        """In its order, with a group's filters together and the phases interleaved."""
+        numbers, rank = self.numbers, self.rank
         dims = {numbers.output_batch_dimension: [1], numbers.output_feature_dimension: [0, -1]}
         starts = [0] * (rank + 2)
         for n, position in enumerate(numbers.output_spatial_dimensions):
@@ -129,9 +203,9 @@ class _Convolution:
             return whole
         return indexed_view(whole, result, [x + n for x, n in zip(wanted, starts, strict=True)])
 
-    def _axes(self) -> list[_Axis]:
+    def _declared_axes(self) -> list[_Axis]:
         op, numbers = self.op, self.numbers
-        rank, (tensor, kernel) = len(numbers.input_spatial_dimensions), op.operands
+        rank, kernel = len(self.inputs), op.operands[1]
         columns = (
             _along(op.result, numbers.output_spatial_dimensions),
             _along(kernel, numbers.kernel_spatial_dimensions),
@@ -139,12 +213,7 @@ class _Convolution:
             window_numbers(op, "rhs_dilation", rank),
             window_padding(op, "lhs_dilation", rank),
         )
-        axes = [_Axis(*fields) for fields in zip(*columns, strict=True)]
-        is_empty = 0 in shape_of(tensor) + shape_of(kernel)
-        if is_empty or is_narrow(self.element) or self.features * self.filters < _FEWEST_PRODUCTS:
-            return axes
-        inputs = _along(tensor, numbers.input_spatial_dimensions)
-        return [axis.without_holes(extent) for axis, extent in zip(axes, inputs, strict=True)]
+        return [_Axis(*fields) for fields in zip(*columns, strict=True)]
 
     def _reversed(self, kernel: ir.Value) -> ir.Value:
         flags = self.op.attributes.get("window_reversal") or ()
@@ -164,11 +233,11 @@ class _Convolution:
         return convert(concatenated(pieces, 2 + self.rank + len(parts)), self.element)
 
     def _product(self, axes: Sequence[_Axis]) -> ir.Value:
-        windows, filters, rank = self._windows(axes), self._filters(axes), self.rank
+        windows, filters, rank = self._windows(axes, self.padded), self._filters(axes), self.rank
         summed = range(2 + rank, 3 + 2 * rank), range(1, 2 + rank)
         return dot(windows, filters, ([0], [0]), summed, self.element)
 
-    def _windows(self, axes: Sequence[_Axis]) -> ir.Value:
+    def _windows(self, axes: Sequence[_Axis], padded: ir.Value) -> ir.Value:
         """[group, batch, output..., tap..., feature]"""
         numbers, outputs, taps = self.numbers, [a.outputs for a in axes], [a.taps for a in axes]
         box = (self.groups, self.batches, *outputs, *taps, self.features)
@@ -180,7 +249,7 @@ class _Convolution:
         point = {numbers.input_batch_dimension: batch, numbers.input_feature_dimension: feature}
         for n, (dim, axis) in enumerate(zip(numbers.input_spatial_dimensions, axes, strict=True)):
             point[dim] = places[n] * axis.stride + places[self.rank + n] * axis.dilation
-        return indexed_view(self.padded, box, [point[dim] for dim in sorted(point)])
+        return indexed_view(padded, box, [point[dim] for dim in sorted(point)])
 
     def _filters(self, axes: Sequence[_Axis]) -> ir.Value:
         """[group, tap..., feature, phase..., filter]"""

@@ -4,7 +4,8 @@ It works on the symbolic graph of `normalize`, where a body's scalars are nodes 
 So the `rsqrt(variance + epsilon)` inside a batch norm's one generic is folded like a whole op.
 
 `choice` decides what is worth storing, `evaluation` computes it with NumPy, and `scales` then
-moves what follows a product into its weights. `divisors` writes a few constants as literals.
+moves what follows a product into its weights. `divisors` writes a few constants as literals,
+and `loops` drops those that turn out to make no trip.
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,10 @@ import numpy as np
 from ....dialects.support.entry import entry_function
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of, nested_ops
+from ....dialects.support.outlined import outlined_bodies
 from ...analysis.graph import GENERIC, is_stored_constant
 from ...support.base import Pass
+from ...support.upstream import run_upstream
 from ..graph.nodes import new_graph
 from ..graph.reader import read_function
 from ..graph.replacing import replace_nodes
@@ -24,6 +27,7 @@ from ..graph.writer import Writer
 from ..normalize import Normalize
 from .choice import fold_known_values
 from .divisors import inline_divisors
+from .loops import skip_idle_loops
 from .scales import fold_scales
 
 
@@ -33,6 +37,11 @@ class FoldConstants(Pass):
 
     name: ClassVar[str] = "fold-constants"
 
+    def apply(self, module: ir.Module) -> None:
+        super().apply(module)
+        if outlined_bodies(module):
+            run_upstream(module, "symbol-dce")
+
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)
         if not any(map(_has_no_input, nested_ops(function))):
@@ -41,7 +50,7 @@ class FoldConstants(Pass):
             results, effects = read_function(function)
             original: list[Any] = [*results, *effects]
             roots = original
-            for step in fold_known_values, fold_scales, inline_divisors:
+            for step in fold_known_values, skip_idle_loops, fold_scales, inline_divisors:
                 roots = replace_nodes(roots, step(roots))
             if roots == original:
                 return

@@ -70,12 +70,6 @@ def _ties(case, ours, eager):
     return not difference_in_values(elements(ours), elements(eager))
 
 
-@_excuses("unsafe_(split|chunk)")
-def _untracked_views(case, ours, eager):
-    """Autograd cannot follow these views, so the pieces of a tensor with a gradient are copies."""
-    return case.tensors[0].requires_grad and not difference_in_values(ours, eager)
-
-
 @_excuses(".*(var|std|_norm).*")
 def _infinite_statistics(case, ours, eager):
     """The order of a sum decides whether a statistic of infinities is infinite or NaN."""
@@ -85,12 +79,6 @@ def _infinite_statistics(case, ours, eager):
 
     pair = (_changed(outcome, blurred) for outcome in (ours, eager, in_float64(case)))
     return not _is_finite(case.tensors) and not difference_in_values(*pair)
-
-
-@_excuses("conv_transpose.d")
-def _infinite_weights(case, ours, eager):
-    """A weight that is not finite also meets the zeros that are put between the pixels."""
-    return not _is_finite(case.tensors[1:2])
 
 
 @_excuses("multi_head_attention_forward|scaled_dot_product_attention")

@@ -97,12 +97,12 @@ def _convolution(
     dtype: DType,
 ) -> Tensor:
     element = element_type(dtype)
-    return built(tensors.convolution(x.value, weights.value, slides, spread, groups, element))
+    return built(tensors.convolution(x.value, weights.value, slides, groups, element, spread))
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor, dtype: DType) -> Tensor:
     slides = _slides(node, weights.shape[2:])
-    return _convolution(x, weights, slides, [1] * len(slides), node.attribute("group"), dtype)
+    return _convolution(x, weights, slides, (), node.attribute("group"), dtype)
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:

@@ -95,17 +95,17 @@ def _convolution(op: Op, image: ir.Value, weight: ir.Value, bias: Any, *settings
     rank = len(op.shape) - 2
     *window, transposed, _, groups = settings
     strides, padding, dilation = (_each(numbers, rank) for numbers in window)
-    gaps = [1] * rank
+    gaps: Numbers = ()
     edges = np.array([padding, padding], np.int64).T
     if transposed:  # The same as a plain one over an image with gaps, by the mirrored filters.
-        weight, gaps, strides = _mirrored(weight, groups), strides, gaps
+        weight, gaps, strides = _mirrored(weight, groups), strides, [1] * rank
         reach = np.multiply(dilation, np.subtract(shape_of(weight)[2:], 1))
         spread = np.multiply(gaps, np.subtract(shape_of(image)[2:], 1)) + 1
         edges[:, 0] = reach - padding
         edges[:, 1] = np.add(op.shape[2:], reach) - spread - edges[:, 0]
     sums = ir.F32Type.get() if is_float(image) and op.element.width < 32 else op.element
     slides = list(map(Slide, shape_of(weight)[2:], strides, dilation, *edges.T.tolist()))
-    result = convolution(image, weight, slides, gaps, groups, sums)
+    result = convolution(image, weight, slides, groups, sums, gaps)
     if bias is not None:
         result = apply("add", result, broadcast(convert(bias, sums), op.shape, [1]))
     return convert(result, op.element)
