@@ -3,7 +3,7 @@
 import re
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 
 from .outcomes import Outcome, difference_in_values, in_float64
 
@@ -22,18 +22,23 @@ def _excuses(ops):
     return lambda holds: _EXCUSES.append((ops, holds))
 
 
-def _changed(outcome, change):
-    return Outcome(*tree_map_only(torch.Tensor, change, list(vars(outcome).values())))
-
-
 def _is_finite(tensors):
     return all(tensor.isfinite().all() for tensor in tensors)
 
 
-@_excuses("(new_)?empty.*|resize_(as_)?")
+@_excuses("(new_)?empty.*")
 def _uninitialized(case, ours, eager):
     """New memory has undefined contents."""
     return ours.results[0].shape == eager.results[0].shape
+
+
+@_excuses("resize_(as_)?")
+def _grown(case, ours, eager):
+    """Memory past the old elements has undefined contents."""
+    found, expected = (
+        each.results[0].flatten()[: case.tensors[0].numel()] for each in (ours, eager)
+    )
+    return not difference_in_values(Outcome([], [found]), Outcome([], [expected]))
 
 
 @_excuses("byte|char|short|int|long")
@@ -72,13 +77,14 @@ def _ties(case, ours, eager):
 
 @_excuses(".*(var|std|_norm).*")
 def _infinite_statistics(case, ours, eager):
-    """The order of a sum decides whether a statistic of infinities is infinite or NaN."""
+    """Eager's running mean of an infinity is NaN, where the true one is infinite."""
 
-    def blurred(tensor):
-        return torch.where(tensor.isinf(), torch.nan, tensor).to(tensor.dtype)
+    def blurred(found, expected):
+        return torch.where(found.isinf() & expected.isnan(), expected, found)
 
-    pair = (_changed(outcome, blurred) for outcome in (ours, eager, in_float64(case)))
-    return not _is_finite(case.tensors) and not difference_in_values(*pair)
+    lenient = Outcome(*tree_map(blurred, list(vars(ours).values()), list(vars(eager).values())))
+    is_alike = not difference_in_values(lenient, eager, in_float64(case))
+    return is_alike and not _is_finite(case.tensors)
 
 
 @_excuses("multi_head_attention_forward|scaled_dot_product_attention")
