@@ -4,7 +4,7 @@ from ongrain.compiler.api import compile
 from ongrain.compiler.jit import jit
 from ongrain.compiler.program import Program, load
 from ongrain.compiler.runtime.custom_calls import register_custom_call
-from ongrain.compiler.simulator import simulate_ptx
+from ongrain.compiler.simulator import TensorMap, simulate_ptx
 from ongrain.compiler.strides import Strides
 from ongrain.errors import CompileError, Error, RunError
 
@@ -16,6 +16,7 @@ __all__ = [
     "Program",
     "RunError",
     "Strides",
+    "TensorMap",
     "compile",
     "jit",
     "load",

@@ -7,6 +7,7 @@ from .counters import Counters, Request
 from .kernel import ParsedKernel, parse_kernel
 from .launching import launch, simulate_ptx
 from .memory import Extent, Memory
+from .tensor_maps import TensorMap
 
 __all__ = [
     "Counters",
@@ -14,6 +15,7 @@ __all__ = [
     "Memory",
     "ParsedKernel",
     "Request",
+    "TensorMap",
     "launch",
     "parse_kernel",
     "simulate_ptx",

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import RunError
 from .lanes import Array
 from .layout import EXTENTS
 from .memory import SPACING, Extent, Memory
 from .spaces import Buffers, LaunchBuffer
 from .syntax import TYPES, Variable
+from .tensor_maps import TensorMap
 
 
 class LaunchError(Exception):
@@ -33,10 +35,12 @@ def map_arrays(arguments: Sequence[Any], memory: Memory) -> list[Any]:
             extents[key] = Extent(memory.map(data), array.nbytes)
         return extents[key]
 
-    return [
-        pointer(index, argument) if isinstance(argument, np.ndarray) else argument
-        for index, argument in enumerate(arguments)
-    ]
+    def mapped(index: int, argument: Any) -> Any:
+        if isinstance(argument, TensorMap):
+            return replace(argument, base=mapped(index, argument.base))
+        return pointer(index, argument) if isinstance(argument, np.ndarray) else argument
+
+    return [mapped(index, argument) for index, argument in enumerate(arguments)]
 
 
 def bind(
@@ -65,6 +69,12 @@ def bind(
             value = np.array(pointers, "<u8").tobytes()
         elif isinstance(value, int) and is_pointer:
             buffers.name_allocation(value, name)
+        elif isinstance(value, TensorMap):
+            base = place(value.base, name) if isinstance(value.base, Extent) else value.base
+            try:
+                value = replace(value, base=base).encode()
+            except RunError as error:
+                raise LaunchError(f"{name}: {error}") from None
         encoded = _encode(value, parameter)
         if encoded is None or len(encoded) != parameter.size:
             found = "an array" if isinstance(value, Extent) else f"{value!r:.60}"

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,16 +23,27 @@ from .syntax import Function, Register
 
 Read: TypeAlias = Callable[["Batch"], Array]
 Step: TypeAlias = Callable[["Batch"], None]
+Gate: TypeAlias = Callable[["Batch"], "Wait | None"]
 Dim3: TypeAlias = tuple[int, int, int]
 
 INSTRUCTION_LIMIT = 1 << 24
 """For one batch. A kernel that needs more probably never ends."""
 
 
+class Wait(NamedTuple):
+    """Warps that cannot yet execute an instruction."""
+
+    warps: list[int]
+    reason: str
+    times_out: bool = False
+
+
 @dataclass(eq=False)
 class BasicBlock:
     steps: list[tuple[Step, int, list[Register]]] = field(default_factory=list)
     """Each with its line, and the registers that are dead after it."""
+    gate: Gate | None = None
+    """That of its first step, where warps are interleaved."""
     cost: int = 0
     last_line: int = 0
     guard: Read | None = None
@@ -60,6 +71,7 @@ class Launch:
     buffers: Buffers
     history: GlobalHistory
     tally: Tally
+    is_dependent: bool
 
 
 class Batch:
@@ -103,14 +115,19 @@ class Batch:
         routine = self.launch.routines[function]
         waiting = {0: self.mask}
         while waiting:
-            position = min(waiting)
-            self.mask = waiting.pop(position)
+            position = self._take_next(routine, waiting)
             self.preserved = frozenset().union(*(routine[at].live for at in waiting))
             if function.is_kernel:
                 self._running, self._waiting = self.mask, waiting
             for target, lanes in self._execute(routine[position]):
                 waiting[target] = union(waiting[target], lanes) if target in waiting else lanes
         self.mask, self.preserved = caller
+
+    def _take_next(self, routine: list[BasicBlock], waiting: dict[int, Array]) -> int:
+        """The block that runs next. Its lanes stop waiting, and become the mask."""
+        position = min(waiting)
+        self.mask = waiting.pop(position)
+        return position
 
     def elsewhere(self) -> Array:
         """The threads that have not exited and do not execute the present instruction."""
@@ -209,6 +226,9 @@ def _special_registers() -> dict[str, Callable[[Batch], Array | int]]:
         return {
             f"%tid.{name}": lambda batch: coordinate(batch.thread_ids, batch.launch.block),
             f"%ctaid.{name}": lambda batch: coordinate(batch.block_ids, batch.launch.grid),
+            f"%clusterid.{name}": lambda batch: coordinate(batch.block_ids, batch.launch.grid),
+            f"%cluster_ctaid.{name}": lambda batch: 0,  # Each block is a cluster of its own.
+            f"%cluster_nctaid.{name}": lambda batch: 1,
             f"%ntid.{name}": lambda batch: batch.launch.block[axis],
             f"%nctaid.{name}": lambda batch: batch.launch.grid[axis],
         }
@@ -217,6 +237,8 @@ def _special_registers() -> dict[str, Callable[[Batch], Array | int]]:
         **along(0),
         **along(1),
         **along(2),
+        "%cluster_ctarank": lambda batch: 0,
+        "%cluster_nctarank": lambda batch: 1,
         "WARP_SZ": lambda batch: WARP,
         "%laneid": lambda batch: batch.thread_ids % WARP,
         "%warpid": lambda batch: batch.thread_ids // WARP,

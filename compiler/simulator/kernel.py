@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import RunError
 from .batch import BasicBlock
-from .instructions import Needs
+from .instructions import Needs, interleaves
 from .ordering import DEEPEST_LOOP, NestingError
 from .parser import parse
 from .routine import build_routine
@@ -50,7 +50,7 @@ def parse_kernel(ptx: str, name: str) -> ParsedKernel:
 
 
 def _decode(module: Module, kernel: Function) -> ParsedKernel:
-    needs = Needs(variables=dict.fromkeys(kernel.parameters))
+    needs = Needs(variables=dict.fromkeys(kernel.parameters), interleaves=interleaves(kernel))
     routines: dict[Function, list[BasicBlock]] = {}
     work = [kernel]
     while work:

@@ -11,6 +11,7 @@ from .arguments import LaunchError, bind, map_arrays
 from .batch import Batch, Dim3, Launch
 from .counters import Counters, Tally
 from .global_races import GlobalHistory
+from .interleaving import InterleavedBatch
 from .kernel import ParsedKernel, parse_kernel
 from .lanes import WARP
 from .layout import Layout
@@ -32,12 +33,20 @@ _SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_120": 9
 
 
 def simulate_ptx(
-    ptx: str, kernel: str, grid: Shape, block: Shape, args: Sequence[Any], shared_bytes: int = 0
+    ptx: str,
+    kernel: str,
+    grid: Shape,
+    block: Shape,
+    args: Sequence[Any],
+    shared_bytes: int = 0,
+    *,
+    dependent: bool = False,
 ) -> Counters:
     """Runs a kernel of anyone's PTX, and returns its counters.
 
     `args` has a NumPy array for each pointer, which is updated in place, and a number for each
-    scalar. `shared_bytes` is the size of the dynamic shared memory.
+    scalar. `shared_bytes` is the size of the dynamic shared memory. A `dependent` launch may
+    start before the one before it ends, so until it waits it may touch only read-only arrays.
     """
     if not isinstance(ptx, str) or not isinstance(kernel, str):
         raise RunError("simulate_ptx takes the PTX's text and the kernel's name as strings")
@@ -48,7 +57,7 @@ def simulate_ptx(
         parameters = map_arrays(args, memory)
     except LaunchError as error:
         raise RunError(f"kernel '{kernel}': {error}") from None
-    return launch(parsed, grid, block, parameters, memory, shared_bytes)
+    return launch(parsed, grid, block, parameters, memory, shared_bytes, dependent=dependent)
 
 
 def launch(
@@ -63,6 +72,7 @@ def launch(
     most_instructions: int | None = None,
     checks_shared: bool = True,
     checks_global: bool = False,
+    dependent: bool = False,
 ) -> Counters:
     """Runs a kernel on `memory`.
 
@@ -79,7 +89,9 @@ def launch(
     """
     try:
         with np.errstate(all="ignore"):
-            state = _prepare(kernel, grid, block, parameters, memory, shared_bytes, blocks)
+            state = _prepare(
+                kernel, grid, block, parameters, memory, shared_bytes, blocks, dependent
+            )
             # Without all the blocks, addresses may come from garbage; and fences are not modelled.
             if checks_global and blocks is None and not kernel.needs.orders_memory:
                 state.history.watch(state.buffers.writable_extents())
@@ -87,10 +99,11 @@ def launch(
             count = min(total, blocks or total)
             batches = -(-count // _blocks_per_batch(kernel, state))
             size = -(-count // batches)
+            kind = InterleavedBatch if kernel.needs.interleaves else Batch
             for start in range(0, count, size):
                 chosen = range(start, min(start + size, count))
                 block_ids = np.array([_spread(i, count, total) for i in chosen])
-                Batch(state, block_ids, most_instructions, checks_shared).run()
+                kind(state, block_ids, most_instructions, checks_shared).run()
     except LaunchError as error:
         raise RunError(f"kernel '{kernel.name}': {error}") from None
     except (MemoryError, RecursionError):
@@ -109,6 +122,8 @@ def _spread(index: int, count: int, total: int) -> int:
 
 
 def _blocks_per_batch(kernel: ParsedKernel, state: Launch) -> int:
+    if kernel.needs.interleaves:
+        return 1
     if kernel.needs.compares_and_swaps:
         return 1  # A retry loop costs the square of the threads that contend at once.
     threads = -(-math.prod(state.block) // WARP) * WARP
@@ -124,12 +139,15 @@ def _prepare(
     memory: Memory,
     shared_bytes: int,
     blocks: int | None,
+    dependent: bool,
 ) -> Launch:
     grid, block = _dim3("grid", grid, _GRID_LIMITS), _dim3("block", block, _BLOCK_LIMITS)
     if not _is_count(shared_bytes, least=0):
         raise LaunchError(f"shared_bytes must be a number of bytes, not {shared_bytes!r}")
     if blocks is not None and not _is_count(blocks, least=1):
         raise LaunchError(f"blocks must be a positive integer or None, not {blocks!r}")
+    if dependent and not kernel.needs.waits_for_earlier_launch:
+        raise LaunchError("a dependent launch needs a griddepcontrol.wait, and it has none")
     _check_block(kernel, block)
     _check_resources(kernel, int(shared_bytes))
     layout = Layout(kernel.needs.variables, int(shared_bytes))
@@ -155,6 +173,7 @@ def _prepare(
         buffers=buffers,
         history=GlobalHistory(kernel.needs.narrowest_access["global"]),
         tally=Tally(),
+        is_dependent=dependent,
     )
 
 

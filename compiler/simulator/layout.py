@@ -17,6 +17,7 @@ WINDOW_BITS = 56
 WINDOWS = {"shared": 0x7E << WINDOW_BITS, "local": 0x7F << WINDOW_BITS}
 MODULE_VARIABLES = 0x70 << WINDOW_BITS
 EXTENTS = 0x60 << WINDOW_BITS
+_INDEX_SHIFT = 16
 
 
 class Segment:
@@ -64,11 +65,18 @@ class Layout:
         self.shared = Segment(shared, gap=1024, dynamic_bytes=dynamic_shared_bytes)
         self.local = Segment(local, gap=16)
         self.globals = {
-            variable: MODULE_VARIABLES + index * SPACING
+            variable: MODULE_VARIABLES + index * SPACING + (index << _INDEX_SHIFT)
             for index, variable in enumerate(variables)
             if variable.space not in WINDOWS
         }
         self.addresses = self.shared.addresses | self.local.addresses | self.globals
+
+
+def whole_parameter_address(address: Array) -> Array:
+    """It may have been cut to 32 bits, so those say which variable it is too."""
+    low = address & 0xFFFFFFFF
+    whole: Array = MODULE_VARIABLES + (low >> _INDEX_SHIFT) * SPACING + low
+    return whole
 
 
 def _align(address: int, alignment: int) -> int:

@@ -298,8 +298,12 @@ class _Parser:
             self.next()
             base = self.name() if _NAME.match(self.peek()) else self.integer()
             offset = self.integer() if self.accept("+") or self.peek() == "-" else 0
+            coordinates = []
+            if self.accept(","):
+                self.expect("{")
+                coordinates = self.separated(self.scalar, "}")
             self.expect("]")
-            return Address(base, offset)
+            return Address(base, offset, tuple(coordinates))
         if token in ("{", "("):
             return self.separated(self.scalar, "}" if self.next() == "{" else ")")
         operand = self.scalar()

@@ -19,15 +19,19 @@ import numpy as np
 
 from .lanes import WARP, Array
 
-_CONFLICTS = {
+CONFLICTS = {
     "load": ("store", "atomic"),
     "store": ("store", "load", "atomic"),
     "atomic": ("store", "load"),
 }
 _LAST_THREAD = 1023
 
-Race = tuple[int, str, int]
-"""Which access, and the other's kind and thread."""
+Race = tuple[int, str]
+"""Which access, and the end of a message about it."""
+
+
+def unordered(kind: str, other: str) -> str:
+    return f", with no barrier between it and the {kind} by {other}"
 
 
 class AccessHistory:
@@ -72,13 +76,14 @@ class AccessHistory:
         return np.where(threads < last, last, first)
 
     def _first_race(self, kind: str, words: Array, least: Array, most: Array) -> Race | None:
-        for other in _CONFLICTS[kind]:
+        for other in CONFLICTS[kind]:
             if other in self._intervals:
                 low, high = (end.take(words) for end in self._intervals[other])
                 racing = (least < low) | (most > high)
                 if racing.any():
                     at = int(racing.argmax())
-                    return at, other, int(low[at] if least[at] < low[at] else high[at])
+                    thread = low[at] if least[at] < low[at] else high[at]
+                    return at, unordered(other, f"thread {thread}")
         return None
 
     def block_barrier(self, arrived: Array) -> None:

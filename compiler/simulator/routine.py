@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from .batch import BasicBlock, Step
-from .instructions import Decoder, Needs, decode
+from .instructions import Decoder, Needs, decode, guard_registers
 from .ordering import schedule
 from .syntax import TYPES, BranchTargets, Function, Label, Operand, Register
 
@@ -14,13 +14,21 @@ _COLLECTIVE = ("bar", "barrier", "shfl", "vote", "mma", "wmma", "ldmatrix", "stm
 def build_routine(function: Function, needs: Needs) -> list[BasicBlock]:
     ops = [Decoder(instruction, function, needs) for instruction in function.body or ()]
     jumps = {index: _targets(op) for index, op in enumerate(ops) if _is_branch(op)}
+    steps = {index: decode(op) for index, op in enumerate(ops) if index not in jumps}
+    guard_registers(ops, steps)
     starts = {0, len(ops), *(index + 1 for index in jumps)}.union(*jumps.values())
+    starts.update(index for index, op in enumerate(ops) if op.gate)
     # Until they are scheduled, blocks go by the index of their first instruction.
     drafts = {
-        start: _Draft(ops[start:end], jumps.get(end - 1), end)
+        start: _Draft(
+            ops[start:end],
+            [steps[n] for n in range(start, end) if n in steps],
+            jumps.get(end - 1),
+            end,
+        )
         for start, end in pairwise(sorted(starts))
     }
-    drafts[len(ops)] = _Draft([], [], len(ops))
+    drafts[len(ops)] = _Draft([], [], [], len(ops))
     barriers = {start for start, draft in drafts.items() if draft.has_barrier}
     order = schedule({start: draft.successors for start, draft in drafts.items()}, barriers)
     _find_live_registers(drafts, order)
@@ -61,12 +69,14 @@ def _targets(op: Decoder) -> list[int]:
 class _Draft:
     """A basic block before its place and its live registers are known."""
 
-    def __init__(self, ops: list[Decoder], targets: list[int] | None, end: int) -> None:
-        self.ops = ops
-        self.steps: list[Step] = [decode(op) for op in (ops if targets is None else ops[:-1])]
+    def __init__(
+        self, ops: list[Decoder], steps: list[Step], targets: list[int] | None, end: int
+    ) -> None:
+        self.ops, self.steps = ops, steps
         self.has_barrier = any(op.name in _COLLECTIVE for op in ops)
         self.live: frozenset[Register] = frozenset()
         self.block = block = BasicBlock(
+            gate=ops[0].gate if ops else None,
             cost=sum(op.cost for op in ops),
             last_line=ops[-1].instruction.line if ops else 0,
             targets=[end] if targets is None else targets,

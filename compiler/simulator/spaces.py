@@ -6,9 +6,10 @@ alignment, written-ness and races, and counts. Loads, stores and atomics then on
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import NamedTuple, SupportsIndex
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from .lanes import (
 )
 from .layout import Segment
 from .memory import SPACING, Extent, Memory, Region
-from .races import AccessHistory
+from .races import AccessHistory, unordered
 
 WORDS: dict[int, DType] = {**UNSIGNED, 16: np.dtype(np.complex128)}
 """For each access width, a type that NumPy moves in one piece."""
@@ -43,6 +44,9 @@ _MISALIGNED = "misaligned access"
 _RACE = "shared-memory race"
 _UNWRITTEN = "read of unwritten memory"
 
+_LaneOf = Callable[[int], Lane]
+"""From a position among the words that an access touches."""
+
 
 class Access(NamedTuple):
     kind: str
@@ -51,9 +55,12 @@ class Access(NamedTuple):
     width: int
     by_warp: bool = False
     """Whether a lane loads on behalf of its whole warp, as in `ldmatrix`."""
+    by: str = ""
+    """What makes it, if that is no lane's load or store."""
 
     def fault(self, lane: Lane, problem: str, where: str) -> Fault:
-        return Fault(lane, f"{problem}: {self.width}-byte {self.space} {self.kind} {where}")
+        access = f"{self.width}-byte {self.space} {self.kind}{self.by and ' by '}{self.by}"
+        return Fault(lane, f"{problem}: {access} {where}")
 
 
 class Place(NamedTuple):
@@ -157,6 +164,14 @@ class GlobalSpace:
         self.barriers = 0
         """How many any threads of the batch have passed."""
         self._footprints: dict[tuple[LaunchBuffer, str], Footprint] = defaultdict(Footprint)
+        self.early_threads: Callable[[], Array] | None = None
+        """In a dependent launch: those that are not yet ordered after the launch before."""
+
+    def for_copy(self, thread: int, pieces: int) -> "GlobalSpace":
+        """The same space, with a lane for each piece of one thread's bulk copy."""
+        space = copy(self)
+        space._threads, space._thread_ids = pieces, uniform(thread, np.int64)
+        return space
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
         parts = list(self._by_buffer(access, address, mask))
@@ -192,6 +207,9 @@ class GlobalSpace:
             rebased: Array = offset.astype(np.int32 if fits else np.int64)
             rebased += buffer.region.address % 256
             _refuse(access, buffer, offset, lanes, rebased & (access.width - 1) != 0, _MISALIGNED)
+            if self.early_threads and buffer.region.data.flags.writeable:
+                early = self.early_threads()[0, self._thread_ids]
+                _refuse(access, buffer, offset, lanes, early, "access ahead of griddepcontrol.wait")
             if buffer.is_counted:
                 offsets = _idle_outside(lanes, rebased, self._threads)
                 counted.append(lanes)
@@ -293,18 +311,25 @@ class SharedSpace:
 
     def locate(self, access: Access, address: Array, mask: Array) -> Iterator[Place]:
         address, mask = _one_row_if_alike(address), _one_row_if_alike(mask)
-        _check_address(access, self._segment, address, mask)
-        addresses = _idle_outside(mask, address, self._threads)
-        times = self._blocks // len(addresses)
-        self._tally.count_shared(access.kind, addresses, access.width, times)
+        self.check_address(access, address, mask)
+        if not access.by:
+            addresses = _idle_outside(mask, address, self._threads)
+            times = self._blocks // len(addresses)
+            self._tally.count_shared(access.kind, addresses, access.width, times)
         may_clash = self._is_checked and self._record(access, address, mask)
         shift = access.width.bit_length() - 1
         yield Place(
             _words(self._data, access.width),
             (self._rows >> shift) + (address >> shift),
             mask,
-            partial(self._race, access, address, "store") if may_clash else None,
+            partial(self._clash, access, address) if may_clash else None,
         )
+
+    def check_address(self, access: Access, address: Array, mask: Array) -> None:
+        _check_address(access, self._segment, address, mask)
+
+    def holds(self, place: Place) -> bool:
+        return np.may_share_memory(place.words, self._data)
 
     def start_copy(self, access: Access, address: Array, mask: Array, values: Array) -> None:
         """The values are stored at once, but any access to them before the wait is a fault."""
@@ -320,14 +345,14 @@ class SharedSpace:
 
     def wait_for_copies(self, mask: Array, pending_groups: int) -> None:
         copies, self._copies = self._copies, []
-        for copy in copies:
-            is_due = _one_row_if_alike(within(mask, copy.group < self._groups - pending_groups))
-            if (landed := restrict(copy.mask, is_due)) is not None:
-                words, threads = self._touched(copy.access, copy.address, landed)
+        for each in copies:
+            is_due = _one_row_if_alike(within(mask, each.group < self._groups - pending_groups))
+            if (landed := restrict(each.mask, is_due)) is not None:
+                words, threads = self._touched(each.access, each.address, landed)
                 self.history.in_flight.put(words, False)
                 self.history.record("store", words, threads, by_warp=False)
-            if (flying := restrict(copy.mask, ~is_due)) is not None:
-                self._copies.append(copy._replace(mask=flying))
+            if (flying := restrict(each.mask, ~is_due)) is not None:
+                self._copies.append(each._replace(mask=flying))
 
     def _touched(self, access: Access, address: Array, mask: Array) -> tuple[Array, Array]:
         """The history's words that an access touches, and the thread that touches each."""
@@ -343,28 +368,38 @@ class SharedSpace:
         history = self.history
         words, threads = self._touched(access, address, mask)
 
-        def lane_of(at: SupportsIndex) -> Lane:
+        def lane_of(at: int) -> Lane:
             return int(words[at]) // history.written.shape[1], int(threads[at])
 
-        if self._copies and (flying := history.in_flight.take(words)).any():
-            detail = ", which a cp.async that has not been waited for may still be writing"
-            raise self._fault(access, address, lane_of(flying.argmax()), _RACE, detail)
+        self._check_copies(access, address, words, lane_of)
         if race := history.record(access.kind, words, threads, access.by_warp):
-            at, kind, thread = race
-            raise self._race(access, address, kind, lane_of(at), thread)
+            raise self._race(access, address, lane_of(race[0]), race[1])
+        self._check_written(access, address, words, lane_of)
         if access.kind != "store":
-            if not (written := history.written.take(words)).all():
-                raise self._fault(access, address, lane_of(written.argmin()), _UNWRITTEN)
             return False
-        history.written.put(words, True)
         conflicting = history.conflicting(words, threads)
         if (strangers := (conflicting ^ threads) >= WARP).any():
             at = int(strangers.argmax())
-            raise self._race(access, address, "store", lane_of(at), int(conflicting[at]))
+            raise self._clash(access, address, lane_of(at), int(conflicting[at]))
         return bool((conflicting != threads).any())
 
-    def _race(self, access: Access, address: Array, kind: str, lane: Lane, other: int) -> Fault:
-        detail = f", with no barrier between it and the {kind} by thread {other}"
+    def _check_copies(self, access: Access, address: Array, words: Array, lane_of: _LaneOf) -> None:
+        if self._copies and (flying := self.history.in_flight.take(words)).any():
+            detail = ", which a cp.async that has not been waited for may still be writing"
+            raise self._race(access, address, lane_of(int(flying.argmax())), detail)
+
+    def _check_written(
+        self, access: Access, address: Array, words: Array, lane_of: _LaneOf
+    ) -> None:
+        if access.kind == "store":
+            self.history.written.put(words, True)
+        elif not (written := self.history.written.take(words)).all():
+            raise self._fault(access, address, lane_of(int(written.argmin())), _UNWRITTEN)
+
+    def _clash(self, access: Access, address: Array, lane: Lane, other: int) -> Fault:
+        return self._race(access, address, lane, unordered("store", f"thread {other}"))
+
+    def _race(self, access: Access, address: Array, lane: Lane, detail: str) -> Fault:
         return self._fault(access, address, lane, _RACE, detail)
 
     def _fault(

@@ -31,10 +31,11 @@ class MalformedError(Exception):
 
 
 class Address(NamedTuple):
-    """`[base + offset]`."""
+    """`[base + offset]`, or for a tensor map `[base, {coordinates}]`."""
 
     base: str | int
     offset: int
+    coordinates: "tuple[Operand, ...]" = ()
 
 
 class Displaced(NamedTuple):

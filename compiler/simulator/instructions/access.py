@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..batch import Batch, Read, Step
-from ..lanes import Array, active, select, spread
-from ..layout import WINDOW_BITS, WINDOWS
+from ..lanes import Array, Fault, active, first, restrict, select, spread
+from ..layout import WINDOW_BITS, WINDOWS, whole_parameter_address
 from ..spaces import WORDS, Access, Place
 from ..syntax import TYPES, Address, Operand, Register, Symbol, Variable, as_list
 from .decoder import (
@@ -29,6 +29,7 @@ _SPACES = (
     "global",
     "shared",
     "shared::cta",
+    "shared::cluster",
     "local",
     "const",
     "param",
@@ -58,7 +59,7 @@ def operands_without_hints(op: Decoder, count: int) -> list[Operand]:
 
 
 def address_reader(op: Decoder, operand: Operand) -> Read:
-    if not isinstance(operand, Address):
+    if not isinstance(operand, Address) or operand.coordinates:
         raise op.malformed(f"expected an address in brackets, found {operand!r}")
     base = _base(op, operand)
     dtype = U32 if isinstance(base, Register) and base.dtype.itemsize < 8 else U64
@@ -224,7 +225,10 @@ def _serialize(operation: Operation, words: Array, index: Array, arguments: list
 @rule("cvta", types=("u64",))
 def _convert_address(op: Decoder) -> Step:
     sign = -1 if op.take("to") else 1
-    window = np.uint64(sign * WINDOWS.get(_take_space(op), 0) % 2**64)
+    space = _take_space(op)
+    if space == "param" and sign > 0:
+        return op.compute(whole_parameter_address, U64)
+    window = np.uint64(sign * WINDOWS.get(space, 0) % 2**64)
     return op.compute(lambda address: address + window if window else address, U64)
 
 
@@ -239,8 +243,23 @@ def _is_in_space(op: Decoder) -> Step:
     return op.apply(test, [U64], PRED)
 
 
-@rule("membar", "fence", "prefetch", "prefetchu", "griddepcontrol")
+@rule("mapa", types=("u32", "u64"))
+def _map_to_block(op: Decoder) -> Step:
+    """Each block is a cluster of its own."""
+    op.take("shared::cluster")
+    target, address, rank = op.operands(3)
+    read, write = op.source(address, op.dtype), op.target(target, op.dtype)
+    read_rank = op.source(rank, U32)
+
+    def step(batch: Batch) -> None:
+        if (lanes := restrict(batch.mask, read_rank(batch) != 0)) is not None:
+            raise Fault(first(lanes), "unknown instruction: mapa to another block of a cluster")
+        write(batch, read(batch))
+
+    return step
+
+
+@rule("prefetch", "prefetchu")
 def _hint(op: Decoder) -> Step:
-    op.needs.orders_memory |= op.name in ("membar", "fence")
     op.modifiers.clear()
     return lambda batch: None

@@ -7,12 +7,15 @@ from ..lanes import Array, Fault, first, restrict, select, uniform
 from ..spaces import WORDS, Access
 from ..syntax import Negated, Operand, Register
 from .access import address_reader, load_from, operands_without_hints, take_access
+from .bulk import bulk_copy
 from .decoder import PRED, U32, Decoder, UnknownError, rule
 
 
 @rule("cp")
 def _cp_async(op: Decoder) -> Step:
     op.require("async")
+    if op.take("bulk"):
+        return bulk_copy(op)
     if op.take("commit_group"):
         op.operands(0)
         return lambda batch: batch.shared_space.commit_copies(batch.mask)
@@ -20,9 +23,7 @@ def _cp_async(op: Decoder) -> Step:
         op.operands(0)
         return _wait_for_all
     if op.take("wait_group"):
-        (count,) = op.operands(1)
-        if not isinstance(count, int) or not 0 <= count < 1 << 31:
-            raise op.malformed(f"expected a number of groups, found {count!r}")
+        count = op.group_count()
         return lambda batch: batch.shared_space.wait_for_copies(batch.mask, count)
     return _copy(op)
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..batch import SPECIAL_REGISTERS, Batch, Read, Step
+from ..batch import SPECIAL_REGISTERS, Batch, Gate, Read, Step
 from ..lanes import (
     EVERY_LANE,
     UNSIGNED,
@@ -88,6 +88,9 @@ class Needs:
     orders_memory: bool = False
     """Whether it has a fence, or an access that is volatile or stronger."""
     compares_and_swaps: bool = False
+    interleaves: bool = False
+    """This one is known before decoding."""
+    waits_for_earlier_launch: bool = False
 
 
 class Decoder:
@@ -101,6 +104,11 @@ class Decoder:
         self.cost = 1
         self.reads: list[Register] = []
         self.writes: list[Register] = []
+        self.gate: Gate | None = None
+        """Set by the rule of an instruction at which interleaved warps may have to wait."""
+        self.sums: list[Register] = []
+        self.factors: list[Register] = []
+        """These and those above: the registers that a `wgmma` keeps until it is waited for."""
 
     @property
     def dtype(self) -> DType:
@@ -130,6 +138,13 @@ class Decoder:
         if len(operands) != count:
             raise self.malformed(f"expected {count} operands, found {len(operands)}")
         return operands
+
+    def group_count(self) -> int:
+        """The only operand of a `wait_group`."""
+        (count,) = self.operands(1)
+        if not isinstance(count, int) or not 0 <= count < 1 << 31:
+            raise self.malformed(f"expected a number of groups, found {count!r}")
+        return count
 
     def symbol(self, operand: Operand, kind: type[T]) -> T:
         symbol = self.instruction.scope.find(operand) if isinstance(operand, str) else None

@@ -23,11 +23,11 @@ from .integer import saturate
 from .rounding import MODES, fused_multiply_add
 from .warp import by_warp, check_whole_warps
 
-_ELEMENTS = TYPES | {
+ELEMENTS = TYPES | {
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
-_FAMILIES = {
+FAMILIES = {
     ("f16",): (("f16", "f32"), ("m16n8k8", "m16n8k16")),
     ("bf16",): (("f32",), ("m16n8k8", "m16n8k16")),
     ("tf32",): (("f32",), ("m16n8k4", "m16n8k8")),
@@ -59,7 +59,7 @@ def registers(op: Decoder, operand: Operand, count: int) -> list[Operand]:
 
 def register_type(element: str) -> DType:
     """Narrow elements are packed into words."""
-    return _ELEMENTS[element] if _ELEMENTS[element].itemsize >= 4 else U32
+    return ELEMENTS[element] if ELEMENTS[element].itemsize >= 4 else U32
 
 
 def widened(words: Array, element: str) -> Array:
@@ -68,13 +68,13 @@ def widened(words: Array, element: str) -> Array:
         return words
     if element == "tf32":  # Tensor cores ignore the low 13 bits.
         return (words & 0xFFFFE000).view(F32)
-    return _values_of(element).take(words.view(UNSIGNED[_ELEMENTS[element].itemsize]))
+    return _values_of(element).take(words.view(UNSIGNED[ELEMENTS[element].itemsize]))
 
 
 @cache
 def _values_of(element: str) -> Array:
     """A look-up is several times faster than NumPy's conversion."""
-    dtype = _ELEMENTS[element]
+    dtype = ELEMENTS[element]
     return np.arange(256**dtype.itemsize, dtype=UNSIGNED[dtype.itemsize]).view(dtype).astype(F32)
 
 
@@ -118,16 +118,16 @@ def _mma(op: Decoder) -> Step:
 
 
 def _take_types(op: Decoder) -> tuple[str, str, str, str, tuple[str, ...]]:
-    types = [suffix for suffix in op.instruction.opcode.split(".") if suffix in _ELEMENTS]
-    op.modifiers = [modifier for modifier in op.modifiers if modifier not in _ELEMENTS]
-    for operands, (accumulators, shapes) in _FAMILIES.items():
+    types = [suffix for suffix in op.instruction.opcode.split(".") if suffix in ELEMENTS]
+    op.modifiers = [modifier for modifier in op.modifiers if modifier not in ELEMENTS]
+    for operands, (accumulators, shapes) in FAMILIES.items():
         if len(types) == 4 and {*types[1:3]} <= {*operands} and {*types[::3]} <= {*accumulators}:
             return types[0], types[1], types[2], types[3], shapes
     raise UnknownError
 
 
 def _register_count(element: str, rows: int, columns: int) -> int:
-    return rows * columns * _ELEMENTS[element].itemsize // register_type(element).itemsize // WARP
+    return rows * columns * ELEMENTS[element].itemsize // register_type(element).itemsize // WARP
 
 
 def _operand(op: Decoder, operand: Operand, element: str, rows: int, depth: int) -> Read:

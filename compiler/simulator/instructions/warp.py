@@ -9,6 +9,7 @@ from ..batch import Batch, Read, Step
 from ..lanes import EVERY_LANE, WARP, Array, Fault, ballot, first, restrict, select, spread, within
 from ..syntax import Operand
 from .decoder import PRED, U32, Decoder, Operation, garbage, rule
+from .waits import named_barrier
 
 _LANES = np.arange(WARP, dtype=U32)
 
@@ -51,9 +52,10 @@ def _members(op: Decoder, operand: Operand) -> Read:
     return members
 
 
-def _block_barrier(op: Decoder, thread_count: list[Operand]) -> Step:
-    op.take("aligned")
-    counts = [op.source(operand, U32) for operand in thread_count]
+def _block_barrier(op: Decoder, operands: list[Operand]) -> Step:
+    """One that all threads reach together. `operands` are its number, and any count of threads."""
+    counts = [op.source(operand, U32) for operand in operands[1:]]
+    leave = named_barrier(op, operands, waits=True) if op.needs.interleaves else None
 
     def step(batch: Batch) -> None:
         if any((count(batch) != batch.threads).any() for count in counts):
@@ -64,6 +66,8 @@ def _block_barrier(op: Decoder, thread_count: list[Operand]) -> Step:
             raise Fault(first(absent), message)
         batch.shared_space.history.block_barrier(arrived[:, 0])
         batch.global_space.barriers += 1
+        if leave:
+            leave(batch)
 
     return step
 
@@ -71,9 +75,12 @@ def _block_barrier(op: Decoder, thread_count: list[Operand]) -> Step:
 @rule("bar", "barrier")
 def _barrier(op: Decoder) -> Step:
     op.take("cta")
-    op.require("sync")
-    if not op.take("warp"):
-        return _block_barrier(op, op.instruction.operands[1:])
+    waits, operands = op.require("sync", "arrive") == "sync", op.instruction.operands
+    if not (waits and op.take("warp")):
+        op.take("aligned")
+        if op.needs.interleaves:
+            return named_barrier(op, operands, waits)
+        return _block_barrier(op, operands)
     members = _members(op, op.operands(1)[0])
 
     def step(batch: Batch) -> None:
@@ -89,8 +96,9 @@ def _reducing_barrier(op: Decoder) -> Step:
     op.take("cta")
     op.require("red")
     kind = op.require("popc") if op.type == "u32" else op.require("and", "or")
-    target, _, *count, source = op.operands(max(len(op.instruction.operands), 3))
-    wait = _block_barrier(op, count)
+    op.take("aligned")
+    target, *barrier, source = op.operands(max(len(op.instruction.operands), 3))
+    wait = _block_barrier(op, barrier)
     read, write = op.source(source, PRED), op.target(target, op.dtype)
 
     def step(batch: Batch) -> None:
@@ -171,6 +179,24 @@ def _vote(op: Decoder) -> Step:
     def step(batch: Batch) -> None:
         voters = participants(batch)
         write(batch, decide(_per_thread(batch, read(batch)) & voters, voters))
+
+    return step
+
+
+@rule("elect")
+def _elect(op: Decoder) -> Step:
+    """The lowest lane leads."""
+    targets, member_mask = op.operands(2)
+    if not isinstance(targets, list) or len(targets) != 2:
+        raise op.malformed(f"expected a register and a predicate, found {targets!r}")
+    write, write_flag = op.target(targets[0], U32), op.target(targets[1], PRED)
+    participants = _participants(op, member_mask)
+
+    def step(batch: Batch) -> None:
+        lanes = participants(batch)
+        leader = np.bitwise_count((lanes & -lanes) - 1).astype(U32)
+        write(batch, leader)
+        write_flag(batch, batch.thread_ids % WARP == leader)
 
     return step
 
