@@ -14,7 +14,6 @@ from pathlib import Path
 from ..compiler.assemble.generating import emit_code
 from ..compiler.frontends import Source
 from ..compiler.pipeline import PASSES
-from ..compiler.progress import Progress
 from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
 from ..dialects.support.entry import PRECISION, TARGET, TEMP_BYTES, set_target, target_of
@@ -123,7 +122,7 @@ class Driver:
                     raise CompileError(
                         f"{self.file} has no kernels yet", hint="add --ongrain-pipeline"
                     )
-                return "".join(text for text, _ in emit_code(module, Progress()).values()).encode()
+                return "".join(text for text, _ in emit_code(module).values()).encode()
             if not self.flags.emit_bytecode:
                 return f"{self._text(module)}\n".encode()
             with packed(module):

@@ -20,6 +20,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
+from ...passes.emit.kernels import Lowering
 from ...passes.support.memo import memo_scope
 from ..backends.code import Code
 from ..executable import Executable, Kernel, TensorSpec
@@ -28,7 +29,7 @@ from ..progress import Progress
 from ..report import Report
 from ..storage.cache import Cache
 from ..storage.weights import shared_bytes
-from .generating import emit_code
+from .generating import CodeGeneration
 from .linking import Linked
 from .reporting import gather_report
 from .workers import started_workers
@@ -45,10 +46,14 @@ def build(
     steps = pipeline(target := target_of(module))
     is_large = len(body_of(entry_function(module)).operations) >= _WORTH_WORKERS
     with started_workers(is_large) as workers, memo_scope(), deferring_copies():
+        generation = CodeGeneration(target, cache, workers)
         for done, step in enumerate(steps):
             progress.step(step.name, done, len(steps))
-            step.apply(module)
-        code = emit_code(module, progress, cache, workers)
+            if isinstance(step, Lowering):
+                step.stream(module, generation.add)
+            else:
+                step.apply(module)
+        code = generation.finish(progress)
     progress.step("storing the weights")
     function, linked = entry_function(module), Linked(module)
     executable = _executable(function, linked, target, code)

@@ -4,13 +4,12 @@ Workers only ever save time. A kernel that none has finished, for whatever reaso
 caller, which then also raises any error as it would have without them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from typing import Any
 
 from ...dialects.targets import Target
-from ...isolation import safepoint
 from ..backends import worker
 from ..backends.code import Code
 from ..children import POLL_SECONDS, Child
@@ -35,22 +34,44 @@ def started_workers(are_wanted: bool) -> Iterator[list[Child]]:
             child.stop()
 
 
-def generate_in(
-    workers: Sequence[Child], texts: Mapping[str, str], target: Target
-) -> Iterator[tuple[str, Code]]:
+class WorkQueue:
     """From kernels' modules, as text and by name, to code. The longest go first."""
-    waiting = sorted(texts, key=lambda name: len(texts[name]))
-    # A worker is silent until it is ready, and then answers each kernel with its code.
-    busy: dict[Any, str | None] = {child.connection: None for child in workers}
-    while busy and (waiting or any(busy.values())):
-        safepoint()
-        ready: list[Any] = wait(list(busy), POLL_SECONDS)
+
+    def __init__(self, workers: Sequence[Child], target: Target) -> None:
+        self._target = target
+        self._waiting: dict[str, str] = {}
+        self._idle: list[Any] = []
+        # A worker is silent until it is ready, and then answers each kernel with its code.
+        self._busy: dict[Any, str | None] = {child.connection: None for child in workers}
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._idle or self._busy)
+
+    @property
+    def is_working(self) -> bool:
+        return self.has_workers and bool(self._waiting or any(self._busy.values()))
+
+    def put(self, name: str, text: str) -> None:
+        self._waiting[name] = text
+
+    def exchange(self, seconds: float = POLL_SECONDS) -> dict[str, Code]:
+        """Takes the code that is finished within that time, and gives idle workers more."""
+        finished = {}
+        ready: list[Any] = wait(list(self._busy), seconds)
         for connection in ready:
-            name = busy.pop(connection)
+            name = self._busy.pop(connection)
             with suppress(OSError, EOFError):
                 code = connection.recv()
+                self._idle.append(connection)
                 if name:
-                    yield name, code
-                if waiting:
-                    connection.send((texts[waiting[-1]], target, target.cpu))
-                    busy[connection] = waiting.pop()
+                    finished[name] = code
+        while self._idle and self._waiting:
+            connection, name = self._idle.pop(), max(self._waiting, key=self._length)
+            with suppress(OSError):
+                connection.send((self._waiting.pop(name), self._target, self._target.cpu))
+                self._busy[connection] = name
+        return finished
+
+    def _length(self, name: str) -> int:
+        return len(self._waiting[name])

@@ -4,7 +4,7 @@ Each is compiled exactly as an entry is, with its own layouts, kernels and plan 
 pass needs to know of control flow: each is shown one flat function at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from .mlir import ir
@@ -22,8 +22,16 @@ def kernel_prefix(function: ir.OpView) -> str:
     return f"{function.attributes['sym_name'].value}_" if OUTLINED in function.attributes else ""
 
 
+def each_function(module: ir.Module) -> Generator[ir.Module, None, None]:
+    """A module for each outlined body in turn, and then the entry's. Close it to stop early."""
+    for body in outlined_bodies(module):
+        with _alone(body) as own:
+            yield own
+    yield module
+
+
 @contextmanager
-def alone(body: ir.OpView) -> Iterator[ir.Module]:
+def _alone(body: ir.OpView) -> Iterator[ir.Module]:
     """Lends a body to a module of its own, and takes back all that is in it afterwards."""
     home, own = body.operation.parent, ir.Module.create()
     for name in home.attributes:

@@ -7,34 +7,29 @@ from ...dialects.panel import is_product
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of
-from ..emit.kernels import lower_kernels, overlapping
+from ..emit.kernels import Lowering, overlapping
 from ..kernel_ir.reader import THREADED
-from ..support.base import Pass
 from .emit.function import KernelFunction, kernel_function
 from .emit.products.loops import emit_products
 from .emit.stage import Tasks, emit_stage
 
 
 @dataclass(frozen=True)
-class LowerToCpu(Pass):
+class LowerToCpu(Lowering):
     """Lowers each tile kernel to a module with a function of vector loops."""
 
     name = "lower-to-cpu"
 
-    def run(self, module: ir.Module) -> None:
-        lower_kernels(module, _emit_module)
-
-
-def _emit_module(kernel: ir.OpView, name: str) -> dict[str, int]:
-    if kernel.threads.value != 1:
-        raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
-    with kernel_function(kernel, name) as function:
-        emit_products(function, kernel)
-        if THREADED in kernel.attributes:
-            _emit_stages(function, kernel, function.tasks)
-        elif not all(map(is_product, body_of(kernel))):
-            function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
-    return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
+    def emit(self, kernel: ir.OpView, name: str) -> dict[str, int]:
+        if kernel.threads.value != 1:
+            raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
+        with kernel_function(kernel, name) as function:
+            emit_products(function, kernel)
+            if THREADED in kernel.attributes:
+                _emit_stages(function, kernel, function.tasks)
+            elif not all(map(is_product, body_of(kernel))):
+                function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
+        return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
 
 
 def _emit_stages(function: KernelFunction, kernel: ir.OpView, tasks: Tasks) -> None:

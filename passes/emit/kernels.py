@@ -1,37 +1,55 @@
 """Lowering on any target: each distinct kernel becomes a module, and each use a launch."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, types_of
-from ...dialects.support.outlined import kernel_prefix
+from ...dialects.support.outlined import each_function, kernel_prefix
+from ..support.base import Pass
 
 
-def lower_kernels(
-    module: ir.Module, emit: Callable[[ir.OpView, str], Mapping[str, int] | None]
-) -> None:
-    """`emit` creates, at the insertion point, a module of the given name for a tile.kernel.
+class Lowering(Pass):
+    @abstractmethod
+    def emit(self, kernel: ir.OpView, name: str) -> Mapping[str, int]:
+        """Creates, at the insertion point, a module of the given name for a tile.kernel.
 
-    It may return attributes for the launches, in place of the kernel's.
-    """
-    function, launches = entry_function(module), dict[object, dict[str, Any]]()
-    for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
-        key = code_key(kernel)
-        if key not in launches:
-            symbol = f"{kernel_prefix(function)}kernel_{len(launches)}"
-            blocks = sum(stage.blocks for stage in body_of(kernel))
-            launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
-            with ir.InsertionPoint(function), ir.Location.unknown():
-                launches[key] |= emit(kernel, symbol) or {}
-        attributes = attributes_of(kernel) | launches[key]
-        with ir.InsertionPoint(kernel), kernel.location:
-            launch = create("tile.launch", kernel.operands, types_of(kernel.results), **attributes)
-        for old, new in zip(kernel.results, launch.results, strict=True):
-            old.replace_all_uses_with(new)
-        kernel.erase()
+        It returns attributes for the launches, in place of the kernel's.
+        """
+
+    def run(self, module: ir.Module) -> None:
+        self._lower(module, lambda _: None)
+
+    def stream(self, module: ir.Module, take: Callable[[ir.OpView], None]) -> None:
+        """As `apply`, but hands over each kernel's module as soon as it is made."""
+        with closing(each_function(module)) as modules:
+            for own in modules:
+                self._lower(own, take)
+
+    def _lower(self, module: ir.Module, take: Callable[[ir.OpView], None]) -> None:
+        function, launches = entry_function(module), dict[object, dict[str, Any]]()
+        for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
+            key = code_key(kernel)
+            if key not in launches:
+                symbol = f"{kernel_prefix(function)}kernel_{len(launches)}"
+                blocks = sum(stage.blocks for stage in body_of(kernel))
+                launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
+                with ir.InsertionPoint(function), ir.Location.unknown():
+                    launches[key] |= self.emit(kernel, symbol)
+                take(ir.SymbolTable(module.operation)[symbol])
+            _replace_by_launch(kernel, attributes_of(kernel) | launches[key])
+
+
+def _replace_by_launch(kernel: ir.OpView, attributes: Mapping[str, Any]) -> None:
+    with ir.InsertionPoint(kernel), kernel.location:
+        launch = create("tile.launch", kernel.operands, types_of(kernel.results), **attributes)
+    for old, new in zip(kernel.results, launch.results, strict=True):
+        old.replace_all_uses_with(new)
+    kernel.erase()
 
 
 def overlapping(kernel: ir.OpView) -> tuple[bool, ...]:

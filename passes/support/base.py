@@ -1,10 +1,11 @@
 """What every pass is."""
 
 from abc import ABC, abstractmethod
+from contextlib import closing
 from typing import ClassVar
 
 from ...dialects.support.mlir import ir
-from ...dialects.support.outlined import alone, outlined_bodies
+from ...dialects.support.outlined import each_function
 from .memo import memo_scope
 
 
@@ -24,8 +25,6 @@ class Pass(ABC):
 
     def apply(self, module: ir.Module) -> None:
         """Runs on the entry, and on each body of a loop or a branch as if it were one."""
-        with memo_scope():
-            for body in outlined_bodies(module):
-                with alone(body) as own:
-                    self.run(own)
-            self.run(module)
+        with memo_scope(), closing(each_function(module)) as modules:
+            for own in modules:
+                self.run(own)

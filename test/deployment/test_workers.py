@@ -37,13 +37,13 @@ def test_workers_give_the_same_code_and_end_with_the_compile(target, request, mo
 
 
 def test_the_caller_does_the_work_of_those_that_die(children, monkeypatch):
-    def killing(given, *rest):
+    def killing(*arguments):
         for child in children:
             child.process.kill()
-        return generate_in(given, *rest)
+        return exchange(*arguments)
 
-    generate_in = generating.generate_in
-    monkeypatch.setattr(generating, "generate_in", killing)
+    exchange = workers.WorkQueue.exchange
+    monkeypatch.setattr(workers.WorkQueue, "exchange", killing)
     assert ongrain.compile(SOURCE, "cpu", cache=False).kernels[0].machine_code
 
 

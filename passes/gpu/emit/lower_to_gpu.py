@@ -13,8 +13,7 @@ from ....dialects.support.ops import add_block, body_of, create
 from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES
 from ....dialects.tile import operand_stages
 from ...emit.builder import Builder
-from ...emit.kernels import lower_kernels, overlapping
-from ...support.base import Pass
+from ...emit.kernels import Lowering, overlapping
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, has_table
 from .product import ProductStageEmitter
@@ -26,13 +25,14 @@ _REGISTERS_PER_THREAD = 128
 
 
 @dataclass(frozen=True)
-class LowerToGpu(Pass):
+class LowerToGpu(Lowering):
     """Lowers each tile kernel to a gpu.module with the code of one thread."""
 
     name = "lower-to-gpu"
 
-    def run(self, module: ir.Module) -> None:
-        lower_kernels(module, _emit_module)
+    def emit(self, kernel: ir.OpView, name: str) -> dict[str, int]:
+        _emit_module(kernel, name)
+        return {}
 
 
 def _emit_module(kernel: ir.OpView, name: str) -> None:
