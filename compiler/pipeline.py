@@ -38,8 +38,8 @@ IMPORT: tuple[Pass, ...] = (
     ImportTosa(),
     OutlineControlFlow(),
     UpdateInPlace(),
-    Normalize(),
     CarryNarrowTypes(),
+    Normalize(),
 )
 """From any source to linalg on tensors, in normal form."""
 

@@ -21,6 +21,7 @@ from ...dialects.support.ops import body_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
 from ...passes.emit.kernels import Lowering
+from ...passes.simplify.graph.rewriting import merge_graph_passes
 from ...passes.support.memo import memo_scope
 from ..backends.code import Code
 from ..executable import Executable, Kernel, TensorSpec
@@ -43,7 +44,7 @@ def build(
 ) -> tuple[Executable, Report]:
     """The module is of no use afterwards: it must not even be printed."""
     progress = progress or Progress()
-    steps = pipeline(target := target_of(module))
+    steps = list(merge_graph_passes(pipeline(target := target_of(module))))
     is_large = len(body_of(entry_function(module)).operations) >= _WORTH_WORKERS
     with started_workers(is_large) as workers, memo_scope(), deferring_copies():
         generation = CodeGeneration(target, cache, workers)

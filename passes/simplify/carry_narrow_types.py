@@ -58,6 +58,7 @@ class CarryNarrowTypes(Pass):
         function = entry_function(module)
         if not _narrow_values(function):
             return
+        Normalize().run(module)
         apply_rules(function.operation, {"math.sincos": EXPANSIONS["math.sincos"]})
         for value in _narrow_values(function):
             _cast_before_reduction(value)

@@ -46,28 +46,15 @@ constructors (`scalars`, `views`, `concats`, `inserts`, `generics`) return only 
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...dialects.support.entry import entry_function
-from ...dialects.support.mlir import ir
-from ..support.base import Pass
-from ..support.upstream import run_upstream
-from .graph.nodes import new_graph
-from .graph.reader import read_function
-from .graph.writer import Writer
+from .graph.nodes import Node
+from .graph.rewriting import GraphPass
 
 
 @dataclass(frozen=True)
-class Normalize(Pass):
+class Normalize(GraphPass):
     """Reduces linalg and tensor ops to constants, views, concats and generics."""
 
     name: ClassVar[str] = "normalize"
 
-    def run(self, module: ir.Module) -> None:
-        function = entry_function(module)
-        run_upstream(function, "trivial-dce")
-        # Only the writer knows which concats have one use. Flattening those may reveal a view.
-        flattened = True
-        while flattened:
-            with new_graph():
-                writer = Writer(*read_function(function))
-                writer.replace_body(function)
-            flattened = bool(writer.flattened)
+    def rewrite(self, roots: list[Node]) -> list[Node]:
+        return roots

@@ -12,13 +12,10 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 from ...dialects.algebra.index_map import IndexMap
-from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import name_of, nested_ops
 from ..arithmetic.compound import TYPE_DEPENDENT
 from ..arithmetic.halves import computes_on_halves
 from ..arithmetic.scalar import is_half
-from ..support.base import Pass
 from .graph.generics import elementwise, read
 from .graph.nodes import (
     Elementwise,
@@ -27,14 +24,12 @@ from .graph.nodes import (
     Read,
     Reduction,
     ScalarNode,
-    new_graph,
     postorder,
     scalars_in,
 )
-from .graph.reader import read_function
 from .graph.replacing import rebuilt
+from .graph.rewriting import GraphPass
 from .graph.scalars import apply, arith
-from .graph.writer import Writer
 
 # One ULP of an operand can change these results entirely. They see what a reader of the stored
 # tensor would, even if the graph computes the value twice, as a backward pass may.
@@ -48,26 +43,16 @@ _Ways = dict[tuple[Node, Node], list[Node]]
 
 
 @dataclass(frozen=True)
-class WidenHalves(Pass):
+class WidenHalves(GraphPass):
     """Keeps a 16-bit result in f32 if its only user is more arithmetic."""
 
     name = "widen-halves"
 
-    def run(self, module: ir.Module) -> None:
-        function = entry_function(module)
-        if not any(map(_rounds_to_half, nested_ops(function))):
-            return
-        with new_graph(), function.location:
-            results, effects = read_function(function)
-            roots = _widened([*results, *effects])
-            if roots != [*results, *effects]:
-                Writer(roots[: len(results)], roots[len(results) :]).replace_body(function)
-
-
-def _rounds_to_half(op: ir.OpView) -> bool:
-    if not (name_of(op).startswith(("arith.", "math.")) and op.operands):
-        return False
-    return computes_on_halves(name_of(op), op.operands[0].type) and is_half(op.results[0].type)
+    def rewrite(self, roots: list[Node]) -> list[Node]:
+        order = list(postorder(roots))
+        if not any(isinstance(node, Operation) and is_half(node.type) for node in order):
+            return roots
+        return _widened(order, roots)
 
 
 def _unrounded_operands(order: Sequence[Node], roots: Sequence[Node]) -> _Ways:
@@ -84,9 +69,8 @@ def _unrounded_operands(order: Sequence[Node], roots: Sequence[Node]) -> _Ways:
     }
 
 
-def _widened(roots: Sequence[Node]) -> list[Any]:
-    order, f32 = list(postorder(roots)), ir.F32Type.get()
-    ways = _unrounded_operands(order, roots)
+def _widened(order: Sequence[Node], roots: Sequence[Node]) -> list[Any]:
+    ways, f32 = _unrounded_operands(order, roots), ir.F32Type.get()
     in_f32 = {node for (user, _), way in ways.items() for node in (user, *way)}
     new: dict[Node, Any] = {}
     wide: dict[Node, Any] = {}

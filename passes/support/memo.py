@@ -7,10 +7,11 @@ context with its weights.
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 _TABLES: ContextVar[dict[Any, dict[Any, Any]] | None] = ContextVar("tables", default=None)
 _MOST_ENTRIES = 2048
+_T = TypeVar("_T")
 
 
 @contextmanager
@@ -31,6 +32,14 @@ def memo_of(owner: Callable[..., Any]) -> dict[Any, Any]:
     if len(table) > _MOST_ENTRIES:
         table.clear()
     return table
+
+
+def recall(function: Callable[..., _T], *arguments: Hashable) -> _T:
+    """What a pure function gives. Nobody may change it."""
+    table: dict[Any, _T] = memo_of(function)
+    if (answer := table.get(arguments)) is None:
+        answer = table[arguments] = function(*arguments)
+    return answer
 
 
 def interned(key: Hashable) -> object:

@@ -1,6 +1,7 @@
 """Elementwise work and reductions, and how their bodies read tensors."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import inf, nan
 
 from ....dialects.algebra.index import Dim, Index
@@ -46,21 +47,24 @@ def read(tensor: TensorNode, coordinates: Sequence[Index] | None = None) -> Scal
         return tensor.uniform
     if coordinates is None:
         return Read(tensor, IndexMap.identity(tensor.shape).results)
-    shape = []
-    for index, extent in zip(coordinates, tensor.shape, strict=True):
-        low, high = index.bounds  # With a division, they may be wider than what it reaches.
-        if (
-            high < 0
-            or low >= extent
-            or not (is_inside([index], [extent]) or any(index.divisions()))
-        ):
-            raise refusal(f"this op reads outside an operand of shape {list(tensor.shape)}")
-        # To linalg, an axis that is indexed by a loop alone has that loop's extent.
-        loop = bare_loop(index)
-        shape.append(loop.extent if loop else extent)
-    if tuple(shape) != tensor.shape:
+    if (shape := _shape_read(point := tuple(coordinates), tensor.shape)) is None:
+        raise refusal(f"this op reads outside an operand of shape {list(tensor.shape)}")
+    if shape != tensor.shape:
         tensor = window(tensor, [0] * len(shape), shape)
-    return tensor.uniform or Read(tensor, tuple(coordinates))
+    return tensor.uniform or Read(tensor, point)
+
+
+@lru_cache(maxsize=1 << 12)
+def _shape_read(coordinates: tuple[Index, ...], shape: Shape) -> Shape | None:
+    """To linalg, an axis that is indexed by a loop alone has that loop's extent."""
+    extents = []
+    for index, extent in zip(coordinates, shape, strict=True):
+        low, high = index.bounds  # With a division, they may be wider than what it reaches.
+        may_be_inside = is_inside([index], [extent]) or any(index.divisions())
+        if high < 0 or low >= extent or not may_be_inside:
+            return None
+        extents.append(loop.extent if (loop := bare_loop(index)) else extent)
+    return tuple(extents)
 
 
 def bare_loop(index: Index) -> Dim | None:

@@ -56,7 +56,9 @@ class Canvas:
         strided = [axis for axis, step in enumerate(steps) if step != 1 and piece.shape[axis] > 1]
         if 0 in piece.shape:
             return
-        if not strided:
+        if not strided and piece.shape == self._shape and not any(starts):
+            self._reset(piece)
+        elif not strided:
             self._patches.append(_Patch(piece, starts))
         elif is_inside(IndexMap.slice(piece.shape, starts, steps).results, self._shape):
             self._interleave(piece, starts, steps, strided[0])

@@ -13,6 +13,7 @@ from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
 from ....dialects.support.attributes import from_attribute, index_from
 from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.mlir import ir, linalg
+from ...support.memo import recall
 from .generics import accumulate, accumulators_in, elementwise, read, reduce
 from .inserts import Canvas
 from .nodes import Accumulator, Recurrence, ScalarNode, TensorNode, refusal, replaced
@@ -31,39 +32,45 @@ class _Axis(NamedTuple):
     step: int
 
 
-class Structured:
-    def __init__(self, op: ir.OpView, operands: Sequence[Any], body: Body) -> None:
-        self._op, self._operands, self._body = op, operands, body
-        self._maps = [list(each.value.results) for each in linalg.get_indexing_maps(op)]
-        self._first_out = len(operands) - len(op.results)
-        self._loops = dims_of(self._extents())
-        self._placements = [self._placement(number) for number in range(len(op.results))]
+class _Order(NamedTuple):
+    """The loops renumbered for some results: those of their axes, then the rest."""
 
-    def results(self) -> list[TensorNode]:
-        results = list(self._operands[self._first_out :])
-        if any(dim.extent == 0 for dim in self._loops):
-            return results
-        groups: dict[tuple[_Axis, ...], list[int]] = {}
-        for number, result in enumerate(self._op.results):
-            if any(result.uses):
-                groups.setdefault(self._placements[number], []).append(number)
-        for axes, numbers in groups.items():
-            tensors = self._compute(numbers)
-            for number in numbers:
-                canvas = Canvas(results[number])
-                canvas.place(tensors[number], [a.start for a in axes], [a.step for a in axes])
-                results[number] = canvas.finish()
-        return results
+    shape: Shape
+    reduced: Shape
+    dims: list[Dim]
+    coordinates: list[tuple[Index, ...]]
+    """Of each operand."""
 
-    def _extents(self) -> list[int]:
+
+class _Loops:
+    """All that follows from an op's maps and shapes, which repeat from layer to layer."""
+
+    def __init__(self, maps: ir.Attribute, shapes: Sequence[Shape], outs: int) -> None:
+        self._maps = [list(each.value.results) for each in maps]
+        self.dims = dims_of(self._extents(shapes))
+        self.placements = [self._placement(out) for out in range(len(shapes) - outs, len(shapes))]
+        self.reduced = [self._reduced(axes) for axes in self.placements]
+        self._orders: dict[int, _Order] = {}
+
+    def order(self, number: int) -> _Order:
+        if number not in self._orders:
+            parallel, others = [axis.loop for axis in self.placements[number]], self.reduced[number]
+            shape = tuple(dim.extent if dim else 1 for dim in parallel)
+            reduced = tuple(dim.extent for dim in others)
+            renumbered = dict(zip([*parallel, *others], dims_of(shape + reduced), strict=True))
+            dims = [renumbered.get(dim, Dim(0, 1)) for dim in self.dims]
+            points = [self._coordinates(operand, dims) for operand in range(len(self._maps))]
+            self._orders[number] = _Order(shape, reduced, dims, points)
+        return self._orders[number]
+
+    def _extents(self, shapes: Sequence[Shape]) -> list[int]:
         extents: dict[int, int] = {}
-        for operand, results in zip(self._operands, self._maps, strict=True):
-            for axis, result in enumerate(results):
-                if isinstance(result, ir.AffineDimExpr):
-                    size = operand.shape[axis]
-                    if (first := extents.setdefault(result.position, size)) != size:
-                        message = f"this op's operands give a loop the extents {first} and {size}"
-                        raise refusal(message, "check the arguments' shapes")
+        for shape, results in zip(shapes, self._maps, strict=True):
+            for size, result in zip(shape, results, strict=True):
+                is_loop = isinstance(result, ir.AffineDimExpr)
+                if is_loop and (first := extents.setdefault(result.position, size)) != size:
+                    message = f"this op's operands give a loop the extents {first} and {size}"
+                    raise refusal(message, "check the arguments' shapes")
         return [extents[position] for position in range(len(extents))]
 
     def _coordinates(self, operand: int, loops: Sequence[Dim]) -> tuple[Index, ...]:
@@ -73,9 +80,9 @@ class Structured:
         except ValueError as failure:
             raise refusal(f"in this op's indexing maps, {failure}") from None
 
-    def _placement(self, number: int) -> tuple[_Axis, ...]:
+    def _placement(self, out: int) -> tuple[_Axis, ...]:
         axes: list[_Axis] = []
-        for index in self._coordinates(self._first_out + number, self._loops):
+        for index in self._coordinates(out, self.dims):
             match index.terms:
                 case []:
                     axes.append(_Axis(None, index.constant, 1))
@@ -88,30 +95,48 @@ class Structured:
                     )
         return tuple(axes)
 
-    def _reduced_loops(self, number: int) -> list[Dim]:
-        parallel = [axis.loop for axis in self._placements[number]]
-        return [dim for dim in self._loops if dim not in parallel and dim.extent > 1]
+    def _reduced(self, axes: Sequence[_Axis]) -> list[Dim]:
+        parallel = [axis.loop for axis in axes]
+        return [dim for dim in self.dims if dim not in parallel and dim.extent > 1]
+
+
+class Structured:
+    def __init__(self, op: ir.OpView, operands: Sequence[Any], body: Body) -> None:
+        self._op, self._operands, self._body = op, operands, body
+        self._first_out = len(operands) - (outs := len(op.results))
+        shapes = tuple(() if isinstance(x, ScalarNode) else x.shape for x in operands)
+        self._loops = recall(_Loops, linalg.get_indexing_maps(op), shapes, outs)
+
+    def results(self) -> list[TensorNode]:
+        results = list(self._operands[self._first_out :])
+        if any(dim.extent == 0 for dim in self._loops.dims):
+            return results
+        groups: dict[tuple[_Axis, ...], list[int]] = {}
+        for number, result in enumerate(self._op.results):
+            if any(result.uses):
+                groups.setdefault(self._loops.placements[number], []).append(number)
+        for axes, numbers in groups.items():
+            tensors = self._compute(numbers)
+            for number in numbers:
+                canvas = Canvas(results[number])
+                canvas.place(tensors[number], [a.start for a in axes], [a.step for a in axes])
+                results[number] = canvas.finish()
+        return results
 
     def _compute(self, numbers: Sequence[int]) -> dict[int, TensorNode]:
-        """Runs the body with the loops renumbered: those of these results' axes, then the rest."""
-        parallel = [axis.loop for axis in self._placements[numbers[0]]]
-        others = self._reduced_loops(numbers[0])
-        shape = tuple(dim.extent if dim else 1 for dim in parallel)
-        reduced = tuple(dim.extent for dim in others)
-        renumbered = dict(zip([*parallel, *others], dims_of(shape + reduced), strict=True))
-        dims = [renumbered.get(dim, Dim(0, 1)) for dim in self._loops]
-
+        """Runs the body, with the loops in these results' order."""
+        shape, reduced, dims, points = self._loops.order(numbers[0])
         arguments: list[ScalarNode] = []
         starts: dict[int, tuple[Accumulator, TensorNode]] = {}
-        for position, operand in enumerate(self._operands):
-            coordinates, number = self._coordinates(position, dims), position - self._first_out
+        for position, (operand, coordinates) in enumerate(zip(self._operands, points, strict=True)):
+            number = position - self._first_out
             if isinstance(operand, ScalarNode):
                 arguments.append(operand)
-            elif number < 0 or not self._reduced_loops(number):
+            elif number < 0 or not self._loops.reduced[number]:
                 arguments.append(read(operand, coordinates))
             else:
                 arguments.append(accumulator := Accumulator(number, operand.element))
-                if self._reduced_loops(number) == others:
+                if self._loops.reduced[number] == self._loops.reduced[numbers[0]]:
                     starts[number] = accumulator, view(operand, IndexMap(shape, coordinates))
 
         updates = self._body(arguments, [loop(dim) for dim in dims])
@@ -135,6 +160,8 @@ class Structured:
 
 def _interdependent(updates: Sequence[ScalarNode], wanted: Sequence[int]) -> list[list[int]]:
     """The wanted results and those that they need, in groups that share no accumulator."""
+    if len(updates) == 1:
+        return [[0]]
     groups: list[set[int]] = []
     needed = list(wanted)
     for number in needed:

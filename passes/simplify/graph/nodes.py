@@ -23,16 +23,29 @@ from ....errors import CompileError
 # A scalar of more ops than this is computed once, not copied into each body that uses it.
 MAX_SUNK_OPS = 32
 
-_NODES: ContextVar[dict[tuple[Any, ...], Node]] = ContextVar("nodes")
+
+class _Nodes:
+    def __init__(self) -> None:
+        self.present: dict[tuple[Any, ...], Node] = {}
+        self.earlier: dict[tuple[Any, ...], Node] = {}
+
+
+_NODES: ContextVar[_Nodes] = ContextVar("nodes")
 
 
 @contextmanager
 def new_graph() -> Iterator[None]:
-    token = _NODES.set({})
+    token = _NODES.set(_Nodes())
     try:
         yield
     finally:
         _NODES.reset(token)
+
+
+def read_again() -> None:
+    """Starts the graph anew. A node that is built again is the old object, in its new place."""
+    nodes = _NODES.get()
+    nodes.present, nodes.earlier = {}, nodes.present
 
 
 def refusal(message: str, hint: str | None = None) -> CompileError:
@@ -43,9 +56,9 @@ def refusal(message: str, hint: str | None = None) -> CompileError:
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         nodes, key = _NODES.get(), (cls, *fields)
-        if (node := nodes.get(key)) is None:
-            node = nodes[key] = super().__call__(*fields)
-            node.serial, node.locations = len(nodes), (ir.Location.current,)
+        if (node := nodes.present.get(key)) is None:
+            node = nodes.present[key] = nodes.earlier.get(key) or super().__call__(*fields)
+            node.serial, node.locations = len(nodes.present), (ir.Location.current,)
         return node
 
 

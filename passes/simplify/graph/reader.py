@@ -82,13 +82,14 @@ class _Reader:
         *ops, terminator = block
         for op in ops:
             with op.location:
-                for result in op.results:
-                    self.check_type(result.type)
+                types = types_of(results := list(op.results))
+                for kind in types:
+                    self.check_type(kind)
                 operands = [self._values[operand] for operand in op.operands]
-                values = self._evaluate(op, name_of(op), operands, loops)
-                for result, value in zip(op.results, values, strict=True):
+                values = self._evaluate(op, types, operands, loops)
+                for result, kind, value in zip(results, types, values, strict=True):
                     if isinstance(value, TensorNode):
-                        _check_shape(result.type, value)
+                        _check_shape(kind, value)
                     elif isinstance(value, ScalarNode) and loops is None:
                         value = sinkable(value)
                     self._values[result] = value
@@ -112,9 +113,13 @@ class _Reader:
         self.effects += self._assertions.checks(len(self.effects), self._overwrites)
 
     def _evaluate(
-        self, op: ir.OpView, name: str, operands: list[Any], loops: Sequence[ScalarNode] | None
+        self,
+        op: ir.OpView,
+        types: Sequence[ir.Type],
+        operands: list[Any],
+        loops: Sequence[ScalarNode] | None,
     ) -> Sequence[Any]:
-        on_tensors = any(isinstance(result.type, ir.RankedTensorType) for result in op.results)
+        name, on_tensors = name_of(op), ir.RankedTensorType in map(type, types)
         if name == "arith.constant":
             return [_constant(op) if on_tensors else Literal(op.attributes["value"])]
         if on_tensors and loops is not None:
@@ -204,6 +209,8 @@ def _is_scalar(kind: ir.Type) -> bool:
 
 
 def _check_shape(kind: ir.RankedTensorType, tensor: TensorNode) -> None:
+    if tuple(kind.shape) == tensor.shape:
+        return
     sizes = enumerate(zip(kind.shape, tensor.shape, strict=True))
     if any(stated != found and not kind.is_dynamic_dim(axis) for axis, (stated, found) in sizes):
         message = f"a tensor of shape {list(tensor.shape)} is not a {kind}"
