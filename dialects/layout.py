@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from .algebra.index_map import IndexMap
+from .algebra.index_map import IndexMap, Shape
 from .algebra.memory_layout import Factor, MemoryLayout
 from .support.attributes import from_attribute, index_map_from, to_attribute
+from .support.memo import memoized
 from .support.mlir import ext, ir
 from .support.ops import body_of, create, name_of, shape_of, tensor_type, terminator_of, types_of
 from .support.verification import require, verifier
@@ -46,6 +47,7 @@ class MemoryAttr(ext.Attribute, dialect=LayoutDialect, name="memory"):
     offset: ir.IntegerAttr
 
 
+@memoized
 def layout_attribute(layout: MemoryLayout) -> ir.Attribute:
     def column(field: int) -> list[Any]:
         lists = [[factor[field] for factor in factors] for factors in layout.dimensions]
@@ -54,7 +56,8 @@ def layout_attribute(layout: MemoryLayout) -> ir.Attribute:
     return MemoryAttr.get(*map(to_attribute, (column(0), column(1), layout.offset)))
 
 
-def layout_from(attribute: ir.Attribute, shape: Sequence[int]) -> MemoryLayout:
+@memoized
+def layout_from(attribute: ir.Attribute, shape: Shape) -> MemoryLayout:
     """Raises ValueError unless the attribute is a layout for a tensor of this shape."""
     require(str(attribute).startswith("#layout.memory<"), "expected a #layout.memory")
     extents, strides, offset = map(from_attribute, ir.DynamicAttr(attribute).params)

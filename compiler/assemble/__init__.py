@@ -16,13 +16,13 @@ from ...dialects.support.entry import (
     signature_attributes,
     target_of,
 )
+from ...dialects.support.memo import memo_scope
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
 from ...passes.emit.kernels import Lowering
 from ...passes.simplify.graph.rewriting import merge_graph_passes
-from ...passes.support.memo import memo_scope
 from ..backends.code import Code
 from ..executable import Executable, Kernel, TensorSpec
 from ..pipeline import pipeline

@@ -58,20 +58,19 @@ Term = tuple[Atom, int]
 class Index:
     """Immutable. Build one with `Index.of`, `Index.sum` and the arithmetic operators."""
 
-    def __init__(self, terms: Iterable[Term] = (), constant: int = 0) -> None:
-        self.terms = tuple(terms)
-        if len(self.terms) > 1:
-            self.terms = _in_order(self.terms)
-        self.constant = constant
-        self._hash = hash((self.terms, constant))
+    terms: tuple[Term, ...]
+    constant: int
+    dims: frozenset[Dim]
+    _hash: int
+
+    def __new__(cls, terms: Iterable[Term] = (), constant: int = 0) -> Index:
+        return _index(tuple(terms), constant)
 
     @staticmethod
     def of(value: Index | Dim | int) -> Index:
-        if isinstance(value, Index):
-            return value
         if isinstance(value, Dim):
-            return Index([(value, 1)] if value.extent > 1 else [])
-        return Index((), value)
+            return _index(((value, 1),) if value.extent > 1 else (), 0)
+        return value if isinstance(value, Index) else _index((), value)
 
     @staticmethod
     def sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
@@ -81,7 +80,7 @@ class Index:
             constant += part.constant * scale
             for atom, coefficient in part.terms:
                 terms[atom] = terms.get(atom, 0) + coefficient * scale
-        return _join_digits(tuple(term for term in terms.items() if term[1])) + constant
+        return _join_digits(tuple([term for term in terms.items() if term[1]])) + constant
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -91,12 +90,6 @@ class Index:
             ends = [coefficient * end for end in _atom_bounds(atom)]
             low, high = low + min(ends), high + max(ends)
         return low, high
-
-    @cached_property
-    def dims(self) -> frozenset[Dim]:
-        return frozenset().union(
-            *([atom] if isinstance(atom, Dim) else atom.operand.dims for atom, _ in self.terms)
-        )
 
     @property
     def is_constant(self) -> bool:
@@ -135,16 +128,7 @@ class Index:
         """Replaces the given variables, all at once."""
         if self.dims.isdisjoint(values):
             return self
-        parts = []
-        for atom, coefficient in self.terms:
-            if isinstance(atom, Dim):
-                part = values[atom] if atom in values else Index.of(atom)
-            elif isinstance(atom, Quotient):
-                part = atom.operand.substitute(values) // atom.divisor
-            else:
-                part = atom.operand.substitute(values) % atom.divisor
-            parts.append((part, coefficient))
-        return Index.sum(parts, self.constant)
+        return _substitute(self, *[(dim, values[dim]) for dim in self.dims if dim in values])
 
     def evaluate(self, values: Mapping[Dim, Any]) -> Any:
         """The value at a point. Coordinates are integers, or NumPy arrays that broadcast."""
@@ -161,7 +145,7 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.constant + other) if other else self
+            return _index(self.terms, self.constant + other) if other else self
         return Index.sum([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
@@ -201,8 +185,34 @@ class Index:
 
 
 @lru_cache(maxsize=1 << 14)
-def _in_order(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-    return tuple(sorted(terms, key=lambda term: _rank(term[0])))
+def _index(terms: tuple[Term, ...], constant: int) -> Index:
+    """Equal indices are mostly one object, so what follows from one is worked out once."""
+    index = object.__new__(Index)
+    index.terms, index.dims = _in_order(terms)
+    index.constant, index._hash = constant, hash((index.terms, constant))
+    return index
+
+
+@lru_cache(maxsize=1 << 14)
+def _in_order(terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], frozenset[Dim]]:
+    """With their variables."""
+    dims = ([atom] if isinstance(atom, Dim) else atom.operand.dims for atom, _ in terms)
+    ordered = tuple(sorted(terms, key=lambda term: _rank(term[0])))
+    return ordered, frozenset().union(*dims)
+
+
+@lru_cache(maxsize=1 << 14)
+def _substitute(index: Index, *pairs: tuple[Dim, Index]) -> Index:
+    values, parts = dict(pairs), []
+    for atom, coefficient in index.terms:
+        if isinstance(atom, Dim):
+            part = values[atom] if atom in values else Index.of(atom)
+        elif isinstance(atom, Quotient):
+            part = atom.operand.substitute(values) // atom.divisor
+        else:
+            part = atom.operand.substitute(values) % atom.divisor
+        parts.append((part, coefficient))
+    return Index.sum(parts, index.constant)
 
 
 def _rank(atom: Atom) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class MemoryLayout:
         """No gaps, with dimensions listed from fastest to slowest. Row-major by default."""
         return _dense(tuple(shape), None if minor_to_major is None else tuple(minor_to_major))
 
-    @property
+    @cached_property
     def padded_shape(self) -> tuple[int, ...]:
         return tuple(prod(factor.extent for factor in factors) for factors in self.dimensions)
 
@@ -46,12 +46,12 @@ class MemoryLayout:
     def is_strided(self) -> bool:
         return all(len(factors) == 1 for factors in self.dimensions)
 
-    @property
+    @cached_property
     def strides(self) -> tuple[int, ...]:
         """The stride of each dimension's fastest factor."""
         return tuple(factors[-1].stride for factors in self.dimensions)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """How many elements a buffer needs to hold this layout."""
         if 0 in self.padded_shape:
@@ -59,7 +59,7 @@ class MemoryLayout:
         reach = sum((extent - 1) * stride for fs in self.dimensions for extent, stride in fs)
         return self.offset + reach + 1
 
-    @property
+    @cached_property
     def is_injective(self) -> bool:
         """Whether the strides nest, which proves that no two elements share an address."""
         reach = 0

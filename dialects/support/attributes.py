@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..algebra.index import Dim, Index, Quotient
-from ..algebra.index_map import IndexMap, dims_of
+from ..algebra.index_map import IndexMap, Shape, dims_of
+from .memo import memoized
 from .mlir import ir
 
 
@@ -22,11 +23,16 @@ def to_attribute(value: Any) -> ir.Attribute:
         case str():
             return ir.StringAttr.get(value)
         case IndexMap():
-            results = [_to_affine(result) for result in value.results]
-            return ir.AffineMapAttr.get(ir.AffineMap.get(len(value.shape), 0, results))
+            return _map_attribute(value)
         case Mapping():
             return ir.DictAttr.get({name: to_attribute(item) for name, item in value.items()})
     return ir.ArrayAttr.get([to_attribute(item) for item in value])
+
+
+@memoized
+def _map_attribute(index_map: IndexMap) -> ir.Attribute:
+    results = [_to_affine(result) for result in index_map.results]
+    return ir.AffineMapAttr.get(ir.AffineMap.get(len(index_map.shape), 0, results))
 
 
 def from_attribute(attribute: ir.Attribute) -> Any:
@@ -43,13 +49,14 @@ def from_attribute(attribute: ir.Attribute) -> Any:
     return attribute
 
 
-def index_map_from(attribute: ir.AffineMapAttr, shape: Sequence[int]) -> IndexMap:
+@memoized
+def index_map_from(attribute: ir.AffineMapAttr, shape: Shape) -> IndexMap:
     """Raises ValueError if the map has symbols, is not affine, or does not fit the shape."""
     affine_map = attribute.value
     if affine_map.n_dims != len(shape) or affine_map.n_symbols:
         raise ValueError(f"expected a map of {len(shape)} dimensions and no symbols")
     inputs = [Index.of(dim) for dim in dims_of(shape)]
-    return IndexMap(tuple(shape), tuple(index_from(item, inputs) for item in affine_map.results))
+    return IndexMap(shape, tuple(index_from(item, inputs) for item in affine_map.results))
 
 
 def index_from(expression: ir.AffineExpr, inputs: Sequence[Index]) -> Index:

@@ -3,16 +3,16 @@
 Views are not work. They are the edges, and every consumer reads through its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 from ...dialects.algebra.index_map import IndexMap, Shape
 from ...dialects.support.attributes import index_map_from
 from ...dialects.support.diagnostics import error_at
+from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, is_used, name_of, shape_of, types_of
-from ..support.memo import memo_of
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE, JOIN = "layout.call", "layout.update", "layout.join"
@@ -60,11 +60,9 @@ def is_reduction(op: ir.OpView) -> bool:
 
 def through_views(value: ir.Value) -> tuple[ir.Value, IndexMap]:
     """The tensor that a value is a view of, or the value itself, and the map to it."""
-    index_map, known = IndexMap.identity(shape_of(value)), memo_of(through_views)
+    index_map = IndexMap.identity(shape_of(value))
     while (op := defining_op(value)) is not None and name_of(op) == VIEW:
-        if (key := (op.attributes["map"], value.type)) not in known:
-            known[key] = op.index_map
-        value, index_map = op.operands[0], index_map.then(known[key])
+        value, index_map = op.operands[0], index_map.then(op.index_map)
     return value, index_map
 
 
@@ -81,18 +79,16 @@ class Loops:
 
 def loops_of(generic: ir.OpView) -> Loops:
     operands, attribute = list(generic.operands), generic.attributes["indexing_maps"]
-    known, key = memo_of(loops_of), (attribute, *types_of(operands))
-    if key not in known:
-        known[key] = _index_maps(list(attribute), list(map(shape_of, operands)))
-    maps, count = known[key], len(operands) - len(generic.results)
+    maps, count = _index_maps(attribute, *types_of(operands)), len(operands) - len(generic.results)
     inputs = tuple(zip(operands[:count], maps, strict=False))
     return Loops(maps[-1].shape, len(maps[-1].results), inputs, tuple(operands[count:]))
 
 
-def _index_maps(attributes: Sequence[ir.AffineMapAttr], shapes: Sequence[Shape]) -> list[IndexMap]:
+@memoized
+def _index_maps(attributes: ir.ArrayAttr, *types: ir.Type) -> list[IndexMap]:
     extents = {}
-    for attribute, shape in zip(attributes, shapes, strict=True):
-        for result, extent in zip(attribute.value.results, shape, strict=True):
+    for attribute, type in zip(attributes, types, strict=True):
+        for result, extent in zip(attribute.value.results, type.shape, strict=True):
             if isinstance(result, ir.AffineDimExpr):
                 extents[result.position] = extent
     space = tuple(extents[loop] for loop in range(len(extents)))

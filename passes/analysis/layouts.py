@@ -5,6 +5,7 @@ dimensions that their operands have, so that they read and write in one directio
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from ...dialects.algebra.index import Index
@@ -78,6 +79,7 @@ def directed_operands(op: ir.OpView) -> list[tuple[int, IndexMap]]:
     return []
 
 
+@lru_cache(maxsize=1 << 12)
 def order_of(address: Index) -> Order | None:
     if any(address.divisions()):
         return None
@@ -85,11 +87,13 @@ def order_of(address: Index) -> Order | None:
     return tuple(dim.position for dim in by_stride)
 
 
+@lru_cache(maxsize=1 << 12)
 def dense_in(order: Order, shape: Shape) -> MemoryLayout:
     """Dimensions that are not listed stay where a row-major layout has them."""
     return MemoryLayout.dense(shape, rearranged(range(len(shape))[::-1], order))
 
 
+@lru_cache(maxsize=1 << 12)
 def layout_order(layout: MemoryLayout) -> Order:
     long = (axis for axis, extent in enumerate(layout.padded_shape) if extent > 1)
     return tuple(sorted(long, key=layout.strides.__getitem__))
@@ -114,7 +118,7 @@ def signature_layouts(function: ir.OpView, side: Side) -> list[MemoryLayout | No
             layouts.append(None)
         else:
             try:
-                layouts.append(layout_from(attributes[LAYOUT], type.shape))
+                layouts.append(layout_from(attributes[LAYOUT], tuple(type.shape)))
             except (ValueError, TypeError) as problem:
                 hint = "write #layout.memory<[extents], [strides], 0>"
                 raise error_at(function, f"bad {LAYOUT} for {type}: {problem}", hint) from None

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...dialects.algebra.index import Atom, Dim, Index, Quotient
 from ...dialects.support.elements import integer
+from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import add_block, create, types_of
 from ..arithmetic.arith import Arith
@@ -38,6 +39,12 @@ class Builder(Arith):
             value = self._known[key] = create(name, operands, [type], **attributes).result
         return value
 
+    def constant(self, number: float, type: ir.Type) -> ir.Value:
+        key = repr(number), type  # The two zeros are equal as numbers.
+        if (value := self._known.get(key)) is None:
+            value = self._known[key] = super().constant(number, type)
+        return value
+
     def intrinsic(self, name: str, operands: Sequence[ir.Value], type: ir.Type) -> ir.Value:
         """One of LLVM's that has no effects."""
         sizes = [ir.DenseI32ArrayAttr.get(each) for each in ([len(operands), 0], [])]
@@ -57,6 +64,12 @@ class Builder(Arith):
 
     def index(self, index: Index, type: ir.Type | None = None) -> ir.Value:
         """Terms are added in a fixed order, so that indices share their common beginnings."""
+        key = index, type, *[self.variables[dim] for dim in index.dims]
+        if (value := self._known.get(key)) is None:
+            value = self._known[key] = self._sum(index, type)
+        return value
+
+    def _sum(self, index: Index, type: ir.Type | None) -> ir.Value:
         natural = self.type_for(*index.bounds)
         parts = [self.resize(self._atom(atom), natural, signed=True) for atom, _ in index.terms]
         parts = [
@@ -91,13 +104,7 @@ class Builder(Arith):
         else:
             steps = [elements]
         for step in steps:
-            pointer = self.op(
-                "llvm.getelementptr",
-                [pointer, step],
-                pointer.type,
-                elem_type=ir.TypeAttr.get(integer(8 * size)),
-                rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC]),
-            )
+            pointer = self.op("llvm.getelementptr", [pointer, step], pointer.type, **_step(size))
         return pointer
 
     def holds(self, conditions: Sequence[Index]) -> ir.Value:
@@ -164,3 +171,10 @@ class Builder(Arith):
             self.variables[counter], *carried = block.arguments
             create("scf.yield", self.loops(inner, carried, body))
         return list(op.results)
+
+
+@memoized
+def _step(size: int) -> dict[str, ir.Attribute]:
+    """The attributes of an llvm.getelementptr that counts elements of this size."""
+    indices = ir.DenseI32ArrayAttr.get([_DYNAMIC])
+    return {"elem_type": ir.TypeAttr.get(integer(8 * size)), "rawConstantIndices": indices}

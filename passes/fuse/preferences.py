@@ -7,8 +7,10 @@ dimensions, and as the slowest. A target's scheduler may know better.
 
 from collections.abc import Iterator, Sequence
 
-from ...dialects.algebra.index import Dim
+from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
 from ...dialects.targets import Target
 from ..analysis.layouts import Layouts, Order, layout_order, rearranged
@@ -30,22 +32,26 @@ def preferred_orders(
     tensors = {"input": kernel.inputs, "result": results}
     is_slow = kernel.seconds > _SLOW * least_seconds([*kernel.inputs, *results], scheduler.target)
     for stage, tiling in kernel.stages:
-        accesses = sorted(accesses_of(stage), key=lambda access: -access.bytes)
-        leaders = {tuple(access.direction): access.bytes for access in reversed(accesses)}
-        for access in accesses:
-            buffer = access.origin.buffer
-            if buffer.role not in tensors:
-                continue
-            large = [d for d in leaders if leaders[d] * _NEGLIGIBLE > access.bytes]
-            large.sort(key=lambda direction: -leaders[direction])
-            walks = [rearranged(access.direction, direction) for direction in large]
-            if (own := scheduler.preferred_walks(access, tiling)) is not None:
-                walks = own
-            elif is_slow and stage.reduced:
-                walks += _rows_first_and_last(access, stage)
-            tensor = tensors[buffer.role][buffer.position]
-            for walk in walks:
-                yield tensor, _order_for(walk, access, tensor, layouts)
+        for access, usual in _usual_walks(stage, is_slow):
+            if (buffer := access.origin.buffer).role in tensors:
+                tensor = tensors[buffer.role][buffer.position]
+                own = scheduler.preferred_walks(access, tiling)
+                for walk in usual if own is None else own:
+                    yield tensor, _order_for(walk, access.address, layouts[tensor])
+
+
+@memoized
+def _usual_walks(stage: Stage, is_slow: bool) -> list[tuple[Access, list[tuple[Dim, ...]]]]:
+    accesses, found = sorted(accesses_of(stage), key=lambda access: -access.bytes), []
+    leaders = {tuple(access.direction): access.bytes for access in reversed(accesses)}
+    for access in accesses:
+        large = [d for d in leaders if leaders[d] * _NEGLIGIBLE > access.bytes]
+        large.sort(key=lambda direction: -leaders[direction])
+        walks = [rearranged(access.direction, direction) for direction in large]
+        if is_slow and stage.reduced:
+            walks += _rows_first_and_last(access, stage)
+        found.append((access, list(dict.fromkeys(walks))))
+    return found
 
 
 def least_seconds(tensors: Sequence[ir.Value], target: Target) -> float:
@@ -60,17 +66,17 @@ def _rows_first_and_last(access: Access, stage: Stage) -> list[tuple[Dim, ...]]:
     return [(*along, *across), (*across, *along)]
 
 
-def _order_for(walk: Sequence[Dim], access: Access, tensor: ir.Value, layouts: Layouts) -> Order:
+@memoized
+def _order_for(walk: tuple[Dim, ...], address: Index, layout: MemoryLayout) -> Order:
     """From a stage's dimensions back to the tensor's, which they may have split or merged.
 
     Each of either spans a range of strides. A stage's moves those of the tensor's that it overlaps.
     Those that none moves, since a slice or data picks the place along them, are best slowest.
     """
-    layout = layouts[tensor]
     order, strides, extents = layout_order(layout), layout.strides, layout.padded_shape
     moved = []
     for dim in walk:
-        step = abs(access.address.slope(dim))
+        step = abs(address.slope(dim))
         moved += [
             axis
             for axis in order

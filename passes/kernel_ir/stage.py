@@ -7,13 +7,14 @@ merged where every address runs straight on, so that what is left are the factor
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
 from math import gcd, prod
 from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index, Quotient
+from ...dialects.support.memo import memoized
 from .terms import (
     Apply,
     BufferRef,
@@ -24,7 +25,7 @@ from .terms import (
     Term,
     Test,
     postorder,
-    rewrite,
+    rewrite_in_order,
 )
 
 FEW_PIECES = 8
@@ -61,7 +62,7 @@ class Store:
         """In its own indices, and not in its terms."""
         order = self.order
         order = order and order._replace(iteration=order.iteration.substitute(values))
-        return replace(self, address=self.address.substitute(values), order=order)
+        return Store(self.buffer, self.address.substitute(values), self.value, self.offsets, order)
 
 
 @dataclass(frozen=True)
@@ -145,13 +146,12 @@ class Stage:
         return not store.address.dims.isdisjoint(self.reduced)
 
     def rewritten(self, step: Callable[[Term, tuple[Term, ...]], Term]) -> Stage:
-        old = [term for store in self.stores for term in store.operands]
-        new = dict(zip(old, rewrite(old, step), strict=True))
+        new = rewrite_in_order(self.terms, step)
         stores = (
-            replace(s, value=new[s.value], offsets=tuple(new[offset] for offset in s.offsets))
+            Store(s.buffer, s.address, new[s.value], tuple(new[x] for x in s.offsets), s.order)
             for s in self.stores
         )
-        return replace(self, stores=tuple(stores))
+        return Stage(self.dims, tuple(stores), self.partial)
 
     def replacing(self, terms: Mapping[Term, Term]) -> Stage:
         return self.rewritten(lambda term, operands: terms.get(term) or term.rebuilt(operands, {}))
@@ -160,7 +160,7 @@ class Stage:
         """The same work over `dims`, given the old variables in terms of them."""
         stage = self.rewritten(lambda term, operands: term.rebuilt(operands, values))
         stores = (store.substitute(values) for store in stage.stores)
-        return replace(stage, dims=tuple(dims), stores=tuple(stores))
+        return Stage(tuple(dims), tuple(stores), self.partial)
 
     def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
         """As `substitute`, but the new variables are numbered from 0, without those of extent 1."""
@@ -210,6 +210,7 @@ class Stage:
                 return self.split(dim, inner).split_at_boundaries()
         return self
 
+    @memoized
     def simplified(self) -> Stage:
         """The fewest dimensions, parallel before reduced, each in its largest access's order."""
         stage = self.split_at_divisions().merged().split_at_boundaries()

@@ -27,7 +27,7 @@ class _Interned(type):
     _terms: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
 
     def __call__(cls, type: ir.Type, operands: tuple[Term, ...], *details: Any) -> Any:
-        key = cls, type, tuple(map(id, operands)), details
+        key = cls, type, details, *map(id, operands)
         if (term := cls._terms.get(key)) is None:
             term = cls._terms[key] = super().__call__(type, operands, *details)
         return term
@@ -42,7 +42,7 @@ class Term(metaclass=_Interned):
 
     def __post_init__(self) -> None:
         parts: tuple[Term | Index, ...] = *self.operands, *self.indices
-        self.dims = frozenset().union(*(part.dims for part in parts))
+        self.dims = frozenset().union(*[part.dims for part in parts])
 
     @property
     def indices(self) -> tuple[Index, ...]:
@@ -65,6 +65,8 @@ class Apply(Term):
             low, high = test.condition.bounds
             if low >= 0 or high < 0:
                 return operands[1 if low >= 0 else 2]
+        if operands == self.operands:
+            return self
         return Apply(self.type, operands, self.name, self.attributes)
 
 
@@ -122,9 +124,8 @@ class Load(Term):
         return self.address, *self.guards
 
     def rebuilt(self, operands: tuple[Term, ...], values: Substitution) -> Term:
-        guards = simplest_guards(guard.substitute(values) for guard in self.guards)
-        address = self.address.substitute(values)
-        if guards:
+        address, guards = self.address.substitute(values), self.guards
+        if guards := guards and simplest_guards([guard.substitute(values) for guard in guards]):
             # Where guards leave a variable one value, the address does not move along it.
             ranges = {dim: range_under(guards, dim) for dim in address.dims}
             pinned = {dim: Index.of(span[0]) for dim, span in ranges.items() if len(span) == 1}
@@ -195,22 +196,35 @@ class Reduce(Term):
 def postorder(roots: Iterable[Term], stop: Callable[[Term], bool] | None = None) -> list[Term]:
     """Each term once, after its operands. The operands of a term that `stop` names are skipped."""
     order: dict[Term, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
+    path: list[Term] = []
+    pending = [iter(roots)]
     while pending:
-        term, ready = pending.pop()
-        if ready or (stop and stop(term)):
+        for term in pending[-1]:
+            if term.operands and term not in order and not (stop and stop(term)):
+                path.append(term)
+                pending.append(iter(term.operands))
+                break
             order[term] = None
-        elif term not in order:
-            pending += [(term, True), *((operand, False) for operand in reversed(term.operands))]
+        else:
+            pending.pop()
+            if path:
+                order[path.pop()] = None
     return list(order)
 
 
 def rewrite(roots: Sequence[Term], step: Callable[[Term, tuple[Term, ...]], Term]) -> list[Term]:
     """Rebuilds from the leaves. `step` gets each old term with its new operands."""
-    new: dict[Term, Term] = {}
-    for term in postorder(roots):
-        new[term] = step(term, tuple(new[operand] for operand in term.operands))
+    new = rewrite_in_order(postorder(roots), step)
     return [new[root] for root in roots]
+
+
+def rewrite_in_order(
+    terms: Iterable[Term], step: Callable[[Term, tuple[Term, ...]], Term]
+) -> dict[Term, Term]:
+    new: dict[Term, Term] = {}
+    for term in terms:
+        new[term] = step(term, tuple(map(new.__getitem__, term.operands)))
+    return new
 
 
 def substituted(roots: Sequence[Term], values: Substitution) -> list[Term]:
@@ -290,6 +304,11 @@ def simplest_condition(condition: Index) -> Index:
 
 def simplest_guards(conditions: Iterable[Index]) -> tuple[Index, ...]:
     """Leaves out those that always hold or that another implies, and orders the rest."""
+    return _simplest_guards(*conditions)
+
+
+@lru_cache(maxsize=1 << 12)
+def _simplest_guards(*conditions: Index) -> tuple[Index, ...]:
     tightest: dict[Index, int] = {}
     for condition in conditions:
         if condition.bounds[0] < 0:

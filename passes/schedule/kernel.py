@@ -12,6 +12,7 @@ from itertools import count, zip_longest
 from math import prod
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.support.memo import memo_of
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
 from ..kernel_ir.accesses import accesses_of, mixes_directions
@@ -22,7 +23,6 @@ from ..kernel_ir.rewrites.cuts import cut_at_pieces
 from ..kernel_ir.stage import Stage, size_of
 from ..kernel_ir.terms import BufferRef, Reduce, postorder
 from ..kernel_ir.trace import Refusal, Tracer
-from ..support.memo import memo_of
 from .scheduler import Scheduler
 from .tiling import ScheduledStage
 from .work import Work

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...dialects.algebra.index import Dim
+from ...dialects.support.memo import memo_of
 from ...dialects.targets import Target
 from ..kernel_ir.accesses import Access
 from ..kernel_ir.stage import Stage
-from ..support.memo import memo_of
 from .tiling import Schedule, ScheduledStage, Tiling
 
 

@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.support.memo import interned
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of, types_of
 from ..analysis.graph import is_constant, is_placeholder, is_work, through_views
-from ..support.memo import interned
 
 
 @dataclass(frozen=True)

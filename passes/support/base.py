@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from typing import ClassVar
 
+from ...dialects.support.memo import memo_scope
 from ...dialects.support.mlir import ir
 from ...dialects.support.outlined import each_function
-from .memo import memo_scope
 
 
 class Pass(ABC):

@@ -156,4 +156,4 @@ class _Search:
 
 
 def _total(costs: Sequence[Cost], values: Sequence[int]) -> float:
-    return sum(cost.price(tuple(values[v] for v in cost.variables)) for cost in costs)
+    return sum([cost.price(tuple(map(values.__getitem__, cost.variables))) for cost in costs])

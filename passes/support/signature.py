@@ -94,7 +94,7 @@ def adopt_layout_modes(function: ir.OpView) -> None:
 
 def _adopt(declared: ir.Attribute, shape: Sequence[int], side: Side) -> ir.Attribute | None:
     if not isinstance(declared, ir.StringAttr):
-        layout = layout_from(declared, shape)
+        layout = layout_from(declared, tuple(shape))
         fits = layout.offset + layout.span <= MAX_SPAN
         require(fits, "it spans more memory than a machine can address")
         require(side == ARGUMENTS or layout.is_injective, "its elements overlap")

@@ -117,4 +117,4 @@ def test_a_flattened_transpose_that_is_undone_leaves_no_trace(shape, data):
 )
 def test_maps_that_do_not_fit_are_refused(context, text):
     with pytest.raises(ValueError):
-        index_map_from(ir.Attribute.parse(f"affine_map<{text}>"), [4])
+        index_map_from(ir.Attribute.parse(f"affine_map<{text}>"), (4,))

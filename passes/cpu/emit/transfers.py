@@ -19,6 +19,7 @@ from ....dialects.algebra.index import Dim, Index, Quotient
 from ....dialects.algebra.index_map import linearize
 from ....dialects.layout import REPLACE
 from ....dialects.support.elements import element_bytes, integer
+from ....dialects.support.memo import memoized
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...kernel_ir.stage import size_of
@@ -65,6 +66,18 @@ def split(index: Index, box: Box) -> Split:
     return Split(scalar, steps, tuple(conditions))
 
 
+@memoized
+def _runs(steps: frozenset[int], gap: int, width: int) -> list[range]:
+    """In order, and none longer than a register. The last of a stretch may overlap another."""
+    wanted, runs = np.array(sorted(steps)), []
+    for stretch in np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1):
+        first, stop = int(stretch[0]), int(stretch[-1]) + 1
+        for start in range(first, stop, width):
+            length = 1 << (min(width, stop - start) - 1).bit_length()
+            runs.append(range(max(first, min(start, stop - length)), min(start + length, stop)))
+    return runs
+
+
 def pointer_to(
     function: KernelFunction, buffer: BufferRef, element: ir.Type, address: Index
 ) -> ir.Value:
@@ -87,6 +100,8 @@ class Transfer:
 
     def load(self, guards: Sequence[Index] = ()) -> VectorTile:
         """Where a guard is negative, a lane gets any value, and no foreign memory is read."""
+        if not (self.box or guards or self.offset):
+            return self._from_words([self._read(self._pointer(self.address), 1)])
         active, moving = self._every_lane, []
         for guard in (split(guard, self.box) for guard in guards):
             if guard.scalar.is_constant and not guard.conditions:
@@ -178,15 +193,7 @@ class Transfer:
         return self._pointer(self._split.scalar + run.start, self._scalar_offset())
 
     def _runs(self, steps: Numbers, gap: int) -> list[range]:
-        """In order, and none longer than a register. The last of a stretch may overlap another."""
-        wanted, width = np.unique(steps), self.function.cpu.vector_bytes // self._size
-        runs = []
-        for stretch in np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1):
-            first, stop = int(stretch[0]), int(stretch[-1]) + 1
-            for start in range(first, stop, width):
-                length = 1 << (min(width, stop - start) - 1).bit_length()
-                runs.append(range(max(first, min(start, stop - length)), min(start + length, stop)))
-        return runs
+        return _runs(frozenset(steps.tolist()), gap, self.function.cpu.vector_bytes // self._size)
 
     def _load_each(self, guards: Sequence[Index]) -> Values:
         slot = self._slot("values", self.element)

@@ -8,12 +8,14 @@ whereas it takes a vector of 24 apart at every branch.
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....dialects.algebra.index import Dim
+from ....dialects.support.memo import memoized
 from ....dialects.support.mlir import ir
 from ...arithmetic.arith import scalar_type
 from ...kernel_ir.stage import size_of
@@ -51,8 +53,14 @@ def piece_types(box: Box, element: ir.Type) -> list[ir.Type]:
 
 
 def coordinates(box: Box) -> dict[Dim, Numbers]:
-    grid = np.indices([lane.extent for lane in box]).reshape(len(box), size_of(box))
-    return dict(zip(box, grid, strict=True))
+    return dict(zip(box, _grid(*[lane.extent for lane in box]), strict=True))
+
+
+@memoized
+def _grid(*extents: int) -> list[Numbers]:
+    grid = np.indices(extents).reshape(len(extents), prod(extents))
+    grid.flags.writeable = False
+    return list(grid)
 
 
 def positions(box: Box, points: Mapping[Dim, Numbers | int], count: int) -> Numbers:

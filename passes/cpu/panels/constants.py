@@ -18,17 +18,17 @@ from ....dialects.algebra.index_map import IndexMap, Shape, delinearize, dims_of
 from ....dialects.panel import Axis, blocking_of, is_product
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import Array, constant_array, create_constant, fresh_array
+from ....dialects.support.elements import element_bytes
 from ....dialects.support.entry import entry_function, target_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, is_used, name_of, shape_of, users_of
 from ....dialects.targets.processors import Processor
-from ....dialects.tile import indices_of, stage_of
+from ....dialects.tile import indices_of, ops_of, stage_of
 from ....isolation import in_parallel
 from ...analysis.graph import is_constant, is_stored_constant
 from ...support.base import Pass
 from ..schedule.blocks import panel_width
 from ..schedule.matrices import is_weight
-from .reading import read_matrices
 
 _CHUNK = 1 << 19
 """Elements packed at a time. Where strides cannot reach them, each takes an address."""
@@ -116,7 +116,8 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
     if dims[Axis.M] in address.dims:
         across, width = dims[Axis.M], blocking.tile[0]
     else:
-        usual = panel_width(cpu, read_matrices(stage).element_bytes)
+        total = next(op for op in ops_of(stage) if name_of(op) == "tile.accumulate")
+        usual = panel_width(cpu, element_bytes(total.result.type.element_type))
         across, width = dims[Axis.N], min(blocking.tile[1], usual)
     return _Reading(address, (batch, across, dims[Axis.K]), width, blocking.block[1])
 

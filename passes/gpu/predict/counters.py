@@ -8,6 +8,7 @@ a kernel in which data decides an address.
 from typing import Any
 
 from ....dialects.support.elements import element_bytes
+from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, nested_ops, shape_of
 from ....dialects.targets import (
@@ -20,7 +21,6 @@ from ....dialects.targets import (
 from ....dialects.tile import offsets_of
 from ...analysis.layouts import Layouts
 from ...emit.kernels import code_key
-from ...support.memo import memo_of
 from .instructions import count_instructions
 from .occupancy import model_occupancy
 from .traffic import Totals, Traffic

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import product
 
 from ....dialects.support.elements import tensor_bytes
+from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of
 from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
@@ -18,7 +19,6 @@ from ...kernel_ir.terms import BufferRef
 from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
 from ...schedule.tiling import ScheduledStage, Tiling
-from ...support.memo import memo_of
 from ..predict.counters import grain_margin
 from ..schedule.products.cost import GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP

@@ -177,7 +177,7 @@ def _scaled_weights(product: Reduced, path: list[Node], chain: _Chain) -> Array 
     if scales is None:
         return None
     scaled = np.multiply(array, scales, out=np.empty_like(array), casting="same_kind")
-    keeps_kinds = np.count_nonzero(scaled) == np.count_nonzero(array) and np.isfinite(scaled).all()
+    keeps_kinds = np.array_equal(scaled == 0, array == 0) and np.isfinite(scaled).all()
     return scaled if keeps_kinds else None
 
 

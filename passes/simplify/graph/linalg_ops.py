@@ -12,8 +12,8 @@ from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
 from ....dialects.support.attributes import from_attribute, index_from
 from ....dialects.support.entry import REORDERABLE
+from ....dialects.support.memo import memoized
 from ....dialects.support.mlir import ir, linalg
-from ...support.memo import recall
 from .generics import accumulate, accumulators_in, elementwise, read, reduce
 from .inserts import Canvas
 from .nodes import Accumulator, Recurrence, ScalarNode, TensorNode, refusal, replaced
@@ -100,12 +100,15 @@ class _Loops:
         return [dim for dim in self.dims if dim not in parallel and dim.extent > 1]
 
 
+_loops_of = memoized(_Loops)
+
+
 class Structured:
     def __init__(self, op: ir.OpView, operands: Sequence[Any], body: Body) -> None:
         self._op, self._operands, self._body = op, operands, body
         self._first_out = len(operands) - (outs := len(op.results))
         shapes = tuple(() if isinstance(x, ScalarNode) else x.shape for x in operands)
-        self._loops = recall(_Loops, linalg.get_indexing_maps(op), shapes, outs)
+        self._loops = _loops_of(linalg.get_indexing_maps(op), shapes, outs)
 
     def results(self) -> list[TensorNode]:
         results = list(self._operands[self._first_out :])

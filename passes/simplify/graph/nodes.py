@@ -6,11 +6,11 @@ inputs are leaves (`Read`) of its body, so an input that nothing uses does not e
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
@@ -28,6 +28,7 @@ class _Nodes:
     def __init__(self) -> None:
         self.present: dict[tuple[Any, ...], Node] = {}
         self.earlier: dict[tuple[Any, ...], Node] = {}
+        self.serials = count()
 
 
 _NODES: ContextVar[_Nodes] = ContextVar("nodes")
@@ -48,6 +49,12 @@ def read_again() -> None:
     nodes.present, nodes.earlier = {}, nodes.present
 
 
+def keep_only(live: Container[Node]) -> None:
+    """A new node would otherwise take the place and the location of a dead one that equals it."""
+    nodes = _NODES.get()
+    nodes.present = {key: node for key, node in nodes.present.items() if node in live}
+
+
 def refusal(message: str, hint: str | None = None) -> CompileError:
     """An error at the op that is being read."""
     return CompileError(message, source_location(ir.Location.current), hint)
@@ -58,7 +65,7 @@ class _Interned(type):
         nodes, key = _NODES.get(), (cls, *fields)
         if (node := nodes.present.get(key)) is None:
             node = nodes.present[key] = nodes.earlier.get(key) or super().__call__(*fields)
-            node.serial, node.locations = len(nodes.present), (ir.Location.current,)
+            node.serial, node.locations = next(nodes.serials), (ir.Location.current,)
         return node
 
 

@@ -15,7 +15,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.outlined import outlined_bodies
 from ...support.base import Pass
 from ...support.upstream import run_upstream
-from .nodes import Node, new_graph, read_again
+from .nodes import Node, keep_only, new_graph, read_again
 from .reader import read_function
 from .writer import Writer
 
@@ -86,5 +86,6 @@ class _Graph:
             self.roots, self._results = list[Node]([*results, *effects]), len(results)
             self._writer = Writer(results, effects)
             if not self._writer.flattened:
+                keep_only(self._writer.live)
                 return
             self.write()

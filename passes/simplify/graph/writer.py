@@ -39,7 +39,7 @@ from .nodes import (
 class Writer:
     def __init__(self, results: Sequence[TensorNode], effects: Sequence[Opaque]) -> None:
         self._results = results
-        live = list(postorder([*results, *effects]))
+        self.live = live = dict.fromkeys(postorder([*results, *effects]))
         uses = Counter([*results, *(used for node in live for used in node.inputs)])
         self.flattened = {
             piece

@@ -7,11 +7,12 @@ context with its weights.
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 _TABLES: ContextVar[dict[Any, dict[Any, Any]] | None] = ContextVar("tables", default=None)
 _MOST_ENTRIES = 2048
-_T = TypeVar("_T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -28,18 +29,24 @@ def memo_scope() -> Iterator[None]:
 def memo_of(owner: Callable[..., Any]) -> dict[Any, Any]:
     """A function's own table. It may have been emptied, and outside a scope it always is."""
     tables = _TABLES.get()
-    table = {} if tables is None else tables.setdefault(owner, {})
-    if len(table) > _MOST_ENTRIES:
-        table.clear()
+    if tables is None:
+        return {}
+    if (table := tables.get(owner)) is None or len(table) > _MOST_ENTRIES:
+        table = tables[owner] = {}
     return table
 
 
-def recall(function: Callable[..., _T], *arguments: Hashable) -> _T:
-    """What a pure function gives. Nobody may change it."""
-    table: dict[Any, _T] = memo_of(function)
-    if (answer := table.get(arguments)) is None:
-        answer = table[arguments] = function(*arguments)
-    return answer
+def memoized(function: _Function) -> _Function:
+    """For a pure function of hashable arguments, given by position, whose answer nobody changes."""
+
+    @wraps(function)
+    def recall(*arguments: Hashable) -> Any:
+        table = memo_of(function)
+        if (answer := table.get(arguments)) is None:
+            answer = table[arguments] = function(*arguments)
+        return answer
+
+    return cast(_Function, recall)
 
 
 def interned(key: Hashable) -> object:
