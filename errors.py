@@ -2,7 +2,10 @@
 
 import os
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+_MOST_PLACES = 5
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,25 @@ class CompileError(Error):
         if self.hint:
             lines.append(f"note: {self.hint}")
         return "\n".join(lines)
+
+
+def all_at_once(errors: Sequence[CompileError]) -> CompileError:
+    """The first of several refusals, rewritten to list them all. Equal ones are counted."""
+    first, places = errors[0], dict[str, list[SourceLocation | None]]()
+    if len(errors) == 1:
+        return first
+    for error in errors:
+        places.setdefault(error.message, []).append(error.location)
+    lines = [f"{len(errors)} ops cannot be compiled"]
+    for message, found in places.items():
+        names = list(dict.fromkeys(repr(at.node) if at.node else str(at) for at in found if at))
+        if len(names) > _MOST_PLACES:
+            names[_MOST_PLACES:] = [f"and {len(names) - _MOST_PLACES} more"]
+        lines.append(f"{len(found):5} x {message}")
+        lines += [f"        at {', '.join(names)}"] * bool(names)
+    first.message = "\n".join(lines)
+    first.hint = "\nnote: ".join(dict.fromkeys(error.hint for error in errors if error.hint))
+    return first
 
 
 class RunError(Error):

@@ -7,7 +7,7 @@ from ...dialects.support.diagnostics import error_at, source_location
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, create, defining_op, name_of, nested_ops
-from ...errors import CompileError
+from ...errors import CompileError, all_at_once
 from ..support.signature import is_unsigned
 from ..support.upstream import run_upstream
 
@@ -54,14 +54,21 @@ def graph_ops(op: ir.OpView) -> Iterator[ir.OpView]:
 
 def apply_rules(module: ir.Module, rules: Mapping[str, Rule]) -> None:
     """Gives each op of the entry's graph, in order, to the rule under its name."""
+    refusals = []
     for op in list(graph_ops(entry_function(module))):
         if rule := rules.get(name_of(op)):
-            with ir.InsertionPoint(op), op.location:
-                values = rule(op)
+            try:
+                with ir.InsertionPoint(op), op.location:
+                    values = rule(op)
+            except CompileError as refusal:
+                refusals.append(refusal)
+                continue
             if values is not None:
                 for old, new in zip(op.results, values, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
+    if refusals:
+        raise all_at_once(refusals)
 
 
 def known_array(value: ir.Value) -> Array | None:
@@ -113,11 +120,16 @@ def lower(module: ir.Module, *passes: str) -> None:
 def finish(module: ir.Module) -> None:
     """Refuses the source's ops that are left, and clears away the conversions' scaffolding."""
     lower(module, "trivial-dce")
-    for op in nested_ops(module.operation):
-        if dialect_of(op) in _SOURCE_DIALECTS:
-            raise refuse(op)
+    if refusals := list(map(refuse, _left_in(module.operation))):
+        raise all_at_once(refusals)
     drop_signs(module)
     lower(module, "canonicalize", "cse")
+
+
+def _left_in(op: ir.OpView | ir.Operation) -> Iterator[ir.OpView]:
+    """The source's ops, but not those in their bodies."""
+    for inner in (each for region in op.regions for block in region for each in block):
+        yield from [inner] if dialect_of(inner) in _SOURCE_DIALECTS else _left_in(inner)
 
 
 def drop_signs(module: ir.Module) -> None:

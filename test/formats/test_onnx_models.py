@@ -42,3 +42,17 @@ def test_minilm():
     result = ongrain.compile(path, target="cpu", example_inputs=arrays)(*arrays)
     assert_close(result, *on_onnx_runtime(onnx.load(path), arrays))
     assert_few_launches_only_move_data(ongrain.compile(path, "cuda", example_inputs=arrays))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"opt_level": 2, "only_onnxruntime": True}], ids=str)
+def test_minilm_after_the_optimizer_of_onnx_runtime(options):
+    pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path, arrays = minilm_path(), minilm_inputs(batch=2, length=23)
+    proto = optimize_model(str(path), "bert", num_heads=12, hidden_size=384, **options).model
+    assert any(node.domain == "com.microsoft" for node in proto.graph.node)
+    fused, plain = (ongrain.compile(x, target="cpu", example_inputs=arrays) for x in (proto, path))
+    assert_close(fused(*arrays), *on_onnx_runtime(proto, arrays))
+    assert len(fused.kernels) <= len(plain.kernels) + 2

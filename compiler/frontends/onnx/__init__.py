@@ -9,6 +9,7 @@ from ..model import import_framework
 import_framework("onnx", "onnx")
 
 from .backend import Backend  # noqa: E402
+from .parts import part_of  # noqa: E402
 from .reading import open_model  # noqa: E402
 
 is_compatible = Backend.is_compatible
@@ -21,6 +22,7 @@ __all__ = [
     "Backend",
     "is_compatible",
     "open_model",
+    "part_of",
     "prepare",
     "run_model",
     "run_node",

@@ -5,18 +5,22 @@ from collections.abc import Mapping
 import onnx
 
 from ....errors import CompileError
-from .node import Node, Value
+from .node import Node
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {"" if s.domain == "ai.onnx" else s.domain: s.version for s in owner.opset_import}
 
 
+def has_body(schema: onnx.defs.OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
 def body_of_op(node: Node) -> onnx.FunctionProto | None:
     """A schema may have bodies for several opsets. They mean the same, so the newest is taken."""
     schema = node.schema
     if versions := schema.context_dependent_function_opset_versions:
-        types = [_type_of(value).SerializeToString() for value in node.values]
+        types = [(x.type_proto if x else onnx.TypeProto()).SerializeToString() for x in node.values]
         body = schema.get_context_dependent_function_with_opset_version(
             max(versions), node.proto.SerializeToString(), types
         )
@@ -27,13 +31,6 @@ def body_of_op(node: Node) -> onnx.FunctionProto | None:
     if not body:
         raise CompileError("the standard does not define it for these inputs and attributes")
     return onnx.FunctionProto.FromString(body)
-
-
-def _type_of(value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(value.tensor.dtype)
-    return onnx.helper.make_tensor_type_proto(code, value.tensor.shape)
 
 
 def with_attributes(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,8 +23,11 @@ from ....passes.importing.rewriting import first_error
 from ....passes.support.signature import update_signature
 from ..source import Source
 from . import rules  # noqa: F401 (fills RULES)
-from .functions import body_of_op, opsets_of, with_attributes
-from .node import RULES, Node, Result, Value
+from .blockers import Blockers, label_of, stand_ins
+from .functions import body_of_op, has_body, opsets_of, with_attributes
+from .node import CONTROL_FLOW, RULES, Node, Result, Value
+from .parts import names_read, nodes_within
+from .schemas import check_against, find_schema, rule_name
 from .tensor import DType, Tensor, constant, values_of
 
 _MAX_INLINE_ELEMENTS = 256
@@ -32,6 +36,8 @@ _MAX_DEPTH = 50
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError)
 """What Python raises in a rule when a node's attributes or operands are not what its op allows."""
 _CHECK_IT = "check the model with onnx.checker.check_model"
+_NO_INFERENCE = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
+_CHECK_INPUTS = "check the inputs' shapes and types, or export the model again"
 _SUPPORTED = "see docs/frontends.md for what is supported"
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
@@ -66,7 +72,7 @@ class Converter:
 
     def convert(self) -> None:
         with ir.InsertionPoint(self._block):
-            results = self._graph(self._model.graph, self._scope)
+            results = self._main_graph(self._model.graph, self._scope)
             for declared, result in zip(self._model.graph.output, results, strict=True):
                 if not isinstance(result.content, Tensor):
                     raise CompileError(f"output {declared.name!r} is not a tensor", hint=_SUPPORTED)
@@ -110,33 +116,102 @@ class Converter:
             hint = "keep the files of external weights beside the model, as they were saved"
             raise CompileError(f"cannot read {stored.name!r}: {failure}", hint=hint) from None
 
-    def _graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+    def _initialize(self, graph: onnx.GraphProto, scope: _Scope) -> None:
         sparse = [(each.values.name, each) for each in graph.sparse_initializer]
         for name, stored in [(each.name, each) for each in graph.initializer] + sparse:
             scope.values[name] = self._constant(self._array(stored), f"the initializer {name!r}")
-        return self._nodes(graph.node, [output.name for output in graph.output], scope)
+
+    def _main_graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+        """It goes on past a refusal, to find the others."""
+        self._initialize(graph, scope)
+        blockers, shapeless = Blockers(self._file), set[str]()
+        for proto in graph.node:
+            if shapeless and not shapeless.isdisjoint(names_read(proto)):
+                blockers.unchecked += 1
+                self._note_missing_rules(proto, blockers)
+            else:
+                try:
+                    self._convert(proto, scope)
+                    continue
+                except CompileError as error:
+                    error.message = error.message.removeprefix(f"{proto.op_type}: ")
+                    blockers.add(proto, proto, error)
+                if self._count > MAX_OPS:
+                    break
+                with suppress(CompileError, *_MALFORMED, *_NO_INFERENCE):
+                    scope.values.update(
+                        stand_ins(proto, find_schema(proto, scope.opsets), scope.values)
+                    )
+            shapeless.update(name for name in proto.output if name and name not in scope.values)
+        if blockers.errors:
+            raise blockers.as_error(graph)
+        return [_find(scope, output.name) for output in graph.output]
+
+    def _note_missing_rules(self, outermost: onnx.NodeProto, blockers: Blockers) -> None:
+        pending, seen = list(nodes_within(outermost)), set()
+        for proto in pending:
+            if function := self._functions.get(
+                key := (proto.domain, proto.op_type, proto.overload)
+            ):
+                if key not in seen:
+                    pending += (inner for node in function.node for inner in nodes_within(node))
+                seen.add(key)
+                continue
+            try:
+                schema = find_schema(proto, self._scope.opsets)
+            except CompileError as error:
+                blockers.add(outermost, proto, error)
+                continue
+            is_known = rule_name(schema) in RULES or has_body(schema) or schema.name == "Constant"
+            if not is_known or schema.name.startswith(_RANDOM):
+                blockers.add(outermost, proto, _without_rule(proto))
 
     def _subgraph(
         self, outer: _Scope, graph: onnx.GraphProto, arguments: Sequence[Value]
     ) -> list[Value]:
         own = dict(zip((each.name for each in graph.input), arguments, strict=True))
-        return self._graph(graph, replace(outer, values=ChainMap(own, outer.values)))
+        self._initialize(graph, scope := replace(outer, values=ChainMap(own, outer.values)))
+        return self._nodes(graph.node, [output.name for output in graph.output], scope)
+
+    def _standard(
+        self,
+        outer: _Scope,
+        op_type: str,
+        *operands: Tensor | Value | Array | None,
+        outputs: int = 1,
+        **given: Any,
+    ) -> list[Tensor]:
+        values: dict[str, Value] = {}
+        for position, x in enumerate(operands):
+            if isinstance(x, Tensor):
+                values[str(position)] = Value(x, sources=frozenset([CONTROL_FLOW]))
+            elif x is not None:
+                values[str(position)] = x if isinstance(x, Value) else self._constant(x)
+        inputs = [name * (name in values) for name in map(str, range(len(operands)))]
+        proto = onnx.helper.make_node(op_type, inputs, [f"y{n}" for n in range(outputs)], **given)
+        scope = _Scope(values, {"": onnx.defs.onnx_opset_version()}, depth=outer.depth + 1)
+        return [result.tensor for result in self._nodes([proto], proto.output, scope)]
 
     def _nodes(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
     ) -> list[Value]:
         for proto in nodes:
-            label = str(proto.name or next(iter(proto.output), ""))
             try:
-                with ir.Location.current if scope.depth else node_location(self._file, label):
-                    results = self._node(with_attributes(proto, scope.attributes), scope)
-                if any(proto.output[len(results) :]):
-                    raise CompileError(f"only its first {len(results)} outputs are supported")
-            except (CompileError, ir.MLIRError, *_MALFORMED) as failure:
-                error = _in_node(_as_error(failure, proto, scope), proto.op_type, scope, label)
-                raise error from (None if error is failure else failure)
-            scope.values.update(zip(proto.output, results, strict=False))
+                self._convert(proto, scope)
+            except CompileError as error:
+                _name_node(error, proto, scope)
+                raise
         return [_find(scope, name) for name in outputs]
+
+    def _convert(self, proto: onnx.NodeProto, scope: _Scope) -> None:
+        try:
+            with ir.Location.current if scope.depth else node_location(self._file, label_of(proto)):
+                results = self._node(with_attributes(proto, scope.attributes), scope)
+        except (ir.MLIRError, *_MALFORMED) as failure:
+            raise _as_error(failure, proto, scope) from failure
+        if any(proto.output[len(results) :]):
+            raise CompileError(f"only its first {len(results)} outputs are supported")
+        scope.values.update(zip(proto.output, results, strict=False))
 
     def _node(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value]:
         self._count += 1
@@ -146,11 +221,12 @@ class Converter:
         values = [_find(scope, name) if name else None for name in proto.input]
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             return self._inline(function, function.attribute_proto, proto, values, scope)
-        schema = _schema(proto, scope.opsets)
-        node = Node(proto, scope.opsets, schema, values, partial(self._subgraph, scope))
+        check_against(schema := find_schema(proto, scope.opsets), proto)
+        helpers = partial(self._subgraph, scope), partial(self._standard, scope)
+        node = Node(proto, scope.opsets, schema, values, *helpers)
         if proto.op_type == "Constant":
             return [self._constant(self._literal(node))]
-        if schema.domain == "" and proto.op_type in RULES:
+        if rule_name(schema) in RULES:
             return self._apply_rule(node)
         if function := body_of_op(node):
             defaults = [each.default_value for each in schema.attributes.values()]
@@ -166,7 +242,7 @@ class Converter:
 
     def _apply_rule(self, node: Node) -> list[Value]:
         node.ignore("consumed_inputs")
-        given = RULES[node.proto.op_type](node)
+        given = RULES[rule_name(node.schema)](node)
         for attribute in node.proto.attribute:
             if attribute.name not in node.read:
                 raise CompileError(f"its attribute {attribute.name} is not supported")
@@ -183,11 +259,9 @@ class Converter:
 
     def _fold(self, node: Node) -> list[Value]:
         """An op with no rule will do on constants, as NonZero does in some exporters' `arange`."""
-        if node.proto.op_type.startswith(_RANDOM):
-            raise CompileError("random ops are not supported", hint="pass the numbers as an input")
-        if any(value and value.sources for value in node.values):
-            hint = "express it with other ops, or cut it out with onnx.utils.extract_model"
-            raise CompileError("this op is not supported", hint=hint)
+        is_random = node.proto.op_type.startswith(_RANDOM)
+        if is_random or any(value and value.sources for value in node.values):
+            raise _without_rule(node.proto)
         for value in filter(None, node.values):
             value.evaluate()
         return [self._constant(np.asarray(array)) for array in node.run_reference()]
@@ -226,27 +300,6 @@ def _find(scope: _Scope, name: str) -> Value:
     return scope.values[name]
 
 
-def _schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema:
-    domain = "" if proto.domain == "ai.onnx" else proto.domain
-    try:
-        schema = onnx.defs.get_schema(str(proto.op_type), opsets.get(domain, 1), str(domain))
-    except onnx.defs.SchemaError:
-        raise CompileError(
-            f"opset {opsets.get(domain)} of {domain or 'ai.onnx'} has no such op that onnx knows",
-            hint="export the model with standard ops, and without a runtime's own optimizations",
-        ) from None
-    if not schema.min_input <= len(proto.input) <= schema.max_input:
-        raise CompileError(f"it cannot take {len(proto.input)} inputs")
-    given = {attribute.name: attribute.type for attribute in proto.attribute}
-    for name, attribute in schema.attributes.items():
-        if attribute.required and name not in given:
-            raise CompileError(f"its attribute {name} is missing")
-        if given.get(name, wanted := int(attribute.type)) != wanted:
-            found, expected = map(onnx.AttributeProto.AttributeType.Name, (given[name], wanted))
-            raise CompileError(f"its attribute {name} is of type {found}, and not {expected}")
-    return schema
-
-
 def _check_tensor(shape: Sequence[int], dtype: DType, label: str) -> None:
     if len(shape) > MAX_RANK:
         message = f"{label} has rank {len(shape)}, and the limit is {MAX_RANK}"
@@ -261,10 +314,8 @@ def _check_tensor(shape: Sequence[int], dtype: DType, label: str) -> None:
 
 def _as_error(failure: Exception, proto: onnx.NodeProto, scope: _Scope) -> CompileError:
     """Where Python or NumPy has refused, its words would say less than the node itself."""
-    if isinstance(failure, CompileError):
-        return failure
     if isinstance(failure, ir.MLIRError):
-        return CompileError(first_error(failure).message)
+        return CompileError(first_error(failure).message, hint=_CHECK_INPUTS)
     contents = (scope.values[name].content for name in proto.input if name in scope.values)
     parts = [
         f"{x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else "a sequence" for x in contents
@@ -272,12 +323,18 @@ def _as_error(failure: Exception, proto: onnx.NodeProto, scope: _Scope) -> Compi
     for each in proto.attribute:
         if each.type in (each.INT, each.INTS, each.FLOAT, each.FLOATS, each.STRING):
             parts.append(f"{each.name}={onnx.helper.get_attribute_value(each)!r:.80}")
-    return CompileError(f"these inputs and attributes do not fit the op: {', '.join(parts):.600}")
+    message = f"these inputs and attributes do not fit the op: {', '.join(parts):.600}"
+    return CompileError(message, hint=_CHECK_INPUTS)
 
 
-def _in_node(error: CompileError, op_type: str, scope: _Scope, label: str) -> CompileError:
+def _name_node(error: CompileError, proto: onnx.NodeProto, scope: _Scope) -> None:
     """The nodes in a function's body have no label that a user would know."""
-    if not error.message.startswith(f"{op_type}: "):
-        error.message = f"{op_type}{'' if scope.depth else f' node {label!r}'}: {error.message}"
-    error.hint = error.hint or "check the inputs' shapes and types, or export the model again"
-    return error
+    label = "" if scope.depth else f" node {label_of(proto)!r}"
+    if not error.message.startswith(f"{proto.op_type}: "):
+        error.message = f"{proto.op_type}{label}: {error.message}"
+
+
+def _without_rule(proto: onnx.NodeProto) -> CompileError:
+    if proto.op_type.startswith(_RANDOM):
+        return CompileError("random ops are not supported")
+    return CompileError("this op is not supported", hint=_SUPPORTED)

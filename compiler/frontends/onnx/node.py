@@ -37,6 +37,11 @@ class Value:
             raise CompileError("a sequence stands where only a tensor is supported")
         return self.content
 
+    @property
+    def type_proto(self) -> onnx.TypeProto:
+        code = onnx.helper.np_dtype_to_tensor_dtype(self.tensor.dtype)
+        return onnx.helper.make_tensor_type_proto(code, self.tensor.shape)
+
     def evaluate(self) -> Array:
         if self.sources:
             raise DependsOnData(sorted(self.sources))
@@ -72,6 +77,13 @@ class Subgraphs(Protocol):
         """Converts a graph that sees the names around the node."""
 
 
+class Standard(Protocol):
+    def __call__(
+        self, op_type: str, *operands: Tensor | Value | Array | None, outputs: int = 1, **given: Any
+    ) -> list[Tensor]:
+        """Converts an op of the newest opset. An attribute that is None is left out."""
+
+
 @dataclass(eq=False)
 class Node:
     proto: onnx.NodeProto
@@ -79,6 +91,7 @@ class Node:
     schema: onnx.defs.OpSchema
     values: list[Value | None]
     call: Subgraphs
+    standard: Standard
     results: list[Value] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The attributes that its rule has asked for. Any other would be ignored, so is refused."""
@@ -132,6 +145,14 @@ class Node:
         if found.type == found.STRINGS:
             return [each.decode() for each in value]
         return value.decode() if isinstance(value, bytes) else value
+
+    def attributes(self, *names: str) -> dict[str, Any]:
+        return {name: self.attribute(name) for name in names}
+
+    def refuse(self, name: str) -> None:
+        """An optional input."""
+        if self.has([each.name for each in self.schema.inputs].index(name)):
+            raise CompileError(f"its input {name} is not supported")
 
     def ignore(self, *names: str) -> None:
         """These attributes make no difference to the result."""

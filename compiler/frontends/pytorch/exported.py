@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ....dialects.context import mlir_context
 from ....dialects.support.elements import DTYPES
-from ....errors import CompileError
+from ....errors import CompileError, all_at_once
 from ....isolation import exclusive
 from ..model import Argument, Imported, Model, Signature
 from .eager_kernels import eager_kernels
@@ -26,7 +26,7 @@ from .functions import lowering_of
 from .records import Fallback
 from .source import import_nodes
 from .specs import Spec, Unsupported, element_name, gist
-from .static import UNKNOWN, is_random, spec_of, static_graph
+from .static import UNKNOWN, has_known_operands, is_random, spec_of, static_graph
 
 _NEW = "new_"
 
@@ -213,10 +213,15 @@ def _boundary(node: Node) -> Spec:
 
 
 def _refuse_eager_ops(nodes: Sequence[Node]) -> None:
+    errors = []
     for node in nodes:
-        if node.target is not getitem and isinstance(refusal := lowering_of(node), Unsupported):
-            if not is_random(node):
-                raise Fallback.of(node, refusal).as_error()
+        if node.target is getitem or not isinstance(refusal := lowering_of(node), Unsupported):
+            continue
+        if is_random(node):
             error = Fallback.of(node, Unsupported("it needs torch's random generator")).as_error()
             error.hint = 'call model.eval(), or use torch.compile(model, backend="ongrain")'
-            raise error
+            errors.append(error)
+        elif has_known_operands(node):  # The others only follow one whose size depends on data.
+            errors.append(Fallback.of(node, refusal).as_error())
+    if errors:
+        raise all_at_once(errors)

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.context import mlir_context
-from ....errors import CompileError, Error, InternalError
+from ....errors import CompileError, Error, InternalError, all_at_once
 from ...api import compile
 from ...program import Program
 from ..model import Model
@@ -59,7 +59,7 @@ def _plan(
     for node, refusal in partition.refusals.items():
         record.fallbacks.append(Fallback.of(node, refusal))
     if record.fallbacks and not settings.fallback:
-        raise record.fallbacks[0].as_error()
+        raise all_at_once([fallback.as_error() for fallback in record.fallbacks])
 
     options = settings.compile_options(partition.device)
     builder = _Builder(graph)

@@ -28,7 +28,7 @@ class Fallback:
         return Fallback(str(name), str(refusal), location_of(node))
 
     def as_error(self, way_out: str = "express it with other ops") -> CompileError:
-        hint = f'{way_out}, or let torch.compile run it with {{"fallback": True}}'
+        hint = f'{way_out}, or let torch.compile(..., backend="ongrain") run it, with "fallback" on'
         return CompileError(f"{self.op} cannot be compiled: {self.reason}", self.location, hint)
 
 

@@ -148,18 +148,22 @@ def _loop_rule(node: Node) -> tuple[Result, ...]:
 
 @rule("Scan")
 def _scan(node: Node) -> tuple[Result, ...]:
-    if node.version < 9:
-        raise CompileError("its batched form of opset 8 is not supported")
-    body, kept = node.attribute("body"), len(node.values) - node.attribute("num_scan_inputs")
-
-    scanned = [
-        x.move_axis(axis, 0).flip(0) if backward else x.move_axis(axis, 0)
-        for x, axis, backward in _ways(node, "input", node.inputs[kept:])
-    ]
+    body, kept = node.attribute("body"), len(node.inputs) - node.attribute("num_scan_inputs")
 
     def step(*tensors: Tensor) -> list[Tensor]:
         return [result.tensor for result in node.call(body, list(map(_varying, tensors)))]
 
+    def sample(*rows: Tensor) -> list[Tensor]:
+        pairs = zip(rows[kept:], node.attribute("directions", [0] * len(rows)), strict=False)
+        return scan(step, rows[:kept], [x.flip(0) if backward else x for x, backward in pairs])
+
+    if node.version < 9:  # Everything had a batch dimension.
+        node.refuse("sequence_lens")
+        return tuple(map(_varying, scan(sample, [], node.inputs)))
+    scanned = [
+        x.move_axis(axis, 0).flip(0) if backward else x.move_axis(axis, 0)
+        for x, axis, backward in _ways(node, "input", node.inputs[kept:])
+    ]
     results = scan(step, node.inputs[:kept], scanned)
     stacked = [
         (y.flip(0) if backward else y).move_axis(0, axis)

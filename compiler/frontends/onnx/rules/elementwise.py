@@ -10,8 +10,10 @@ from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
 from ..node import RULES, Node, Result, rule
-from ..tensor import DType, Operand, Tensor, apply, built, chain, clip, constant, where
+from ..tensor import INDEX, DType, Operand, Tensor, apply, built, chain, clip, constant, where
 
+_POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
+_CARRIES = {"down": 0, "nearest": 1 << 51, "up": (1 << 52) - 1}
 _CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh")
 _UNARY_OPS = {
     **{name: name.lower() for name in ("Ceil", "Floor", "Not", "Sqrt", "Tan", "Tanh")},
@@ -163,9 +165,24 @@ def _selu(node: Node) -> Tensor:
     return gamma * ACTIVATIONS["Elu"](node.attribute("alpha"), 0, node[0])
 
 
-def cast(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
-    if dtype == ml_dtypes.float8_e8m0fnu != x.dtype:
-        raise CompileError(f"rounding to {dtype} is not supported")
+@rule("ai.onnx.ml.Binarizer")
+def _binarizer(node: Node) -> Tensor:
+    threshold: float = node.attribute("threshold")
+    return (node[0] > threshold).astype(node[0].dtype)
+
+
+def _as_power_of_two(x: Tensor, carry: int, saturate: bool) -> Tensor:
+    """Its exponent in f64, after `carry` is added to the fraction, as a byte of float8_e8m0fnu."""
+    bits = built(tensors.bitcast(abs(x.astype(np.float64)).value, element_type(INDEX)))
+    code = apply("shift_right_logical", bits + carry, 52) - (1023 - 127)
+    is_inside = (abs(x.astype(np.float64)) >= 2.0**-127) & (abs(x.astype(np.float64)) <= 2.0**127)
+    code = where(x.equals(x) if saturate else is_inside, clip(code, 0, 254), 255).astype(np.uint8)
+    return built(tensors.bitcast(code.value, element_type(_POWER_OF_TWO)))
+
+
+def cast(x: Tensor, dtype: DType, saturate: bool, carry: int = _CARRIES["up"]) -> Tensor:
+    if dtype == _POWER_OF_TWO != x.dtype:
+        return _as_power_of_two(x, carry, saturate)
     if saturate and dtype.name.startswith("float8") and dtype != x.dtype:
         greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = clip(x.widened() if x.is_float else x.astype(np.float32), -greatest, greatest)
@@ -176,8 +193,8 @@ def cast(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
 
 @rule("Cast")
 def _cast(node: Node) -> Tensor:
-    node.ignore("round_mode")  # It is only for the type that `cast` refuses.
-    return cast(node[0], node.dtype("to"), node.attribute("saturate", True))
+    carry = node.choice("round_mode", _CARRIES, "up")
+    return cast(node[0], node.dtype("to"), node.attribute("saturate", True), carry)
 
 
 @rule("Dropout")

@@ -74,7 +74,7 @@ def _wrapped(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
     return where(indices < 0, indices + np.asarray(extents), indices)
 
 
-def _checked(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
+def checked(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
     """In ONNX an index out of range is an error, where StableHLO would clamp or drop it."""
     wrapped = _wrapped(indices, extents)
     is_inside = (wrapped >= 0) & (wrapped < np.asarray(extents))
@@ -85,7 +85,7 @@ def _checked(indices: Tensor, extents: int | Sequence[int]) -> Tensor:
 
 def _coordinates(indices: Tensor, x: Tensor, axis: int) -> Tensor:
     """For each index along one axis, the whole position in `x` that it stands for."""
-    chosen = _checked(indices, x.shape[axis])
+    chosen = checked(indices, x.shape[axis])
     own = [chosen if at == axis else iota(indices.shape, at, indices.dtype) for at in range(x.rank)]
     return stack(own, -1)
 
@@ -99,7 +99,7 @@ def _gather(node: Node) -> Tensor:
     x, indices = node.inputs
     axis = x.axis(node.attribute("axis"))
     if not node.is_known(1):
-        return take(x, axis, _checked(indices, x.shape[axis]))
+        return take(x, axis, checked(indices, x.shape[axis]))
     positions, extent = node.known(1).reshape(-1).astype(INDEX), x.shape[axis]
     if np.any((positions < -extent) | (positions >= extent)):
         raise CompileError(f"an index is out of range for size {extent}")
@@ -115,7 +115,7 @@ def _gather_elements(node: Node) -> Tensor:
 def _gather_nd(node: Node) -> Tensor:
     (x, indices), batches = node.inputs, node.attribute("batch_dims", 0)
     axes = range(batches, batches + indices.shape[-1])
-    return gather(x, axes, _checked(indices, [x.shape[axis] for axis in axes]), batches)
+    return gather(x, axes, checked(indices, [x.shape[axis] for axis in axes]), batches)
 
 
 @rule("Compress")
@@ -123,6 +123,12 @@ def _compress(node: Node) -> Tensor:
     axis = node.attribute("axis")
     x = node[0].reshape(-1) if axis is None else node[0]
     return select(x, x.axis(axis or 0), np.flatnonzero(node.known(1)))
+
+
+@rule("ai.onnx.ml.ArrayFeatureExtractor")
+def _features(node: Node) -> Tensor:
+    x = node[0].unsqueeze(0) if node[0].rank == 1 else node[0]
+    return take(x, x.rank - 1, checked(node[1].reshape(-1), x.shape[-1]))
 
 
 @rule("OneHot")
@@ -149,18 +155,31 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None = 
     return built(tensors.scatter(x.value, axes, indices.value, updates.value, window, combiner))
 
 
+def _reduced(node: Node, x: Tensor, positions: Tensor, updates: Tensor) -> Tensor:
+    if node.attribute("reduction") != "mean":
+        return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
+    wide = x.widened().dtype if x.is_float else np.dtype(f"{x.dtype.kind}8")
+    sums = scatter(x.astype(wide), positions, updates.astype(wide), "add")
+    one, indexed = constant(1, INDEX), x.shape[: positions.shape[-1]]
+    counts = scatter(
+        one.broadcast_to(indexed), positions, one.broadcast_to(positions.shape[:-1]), "add"
+    )
+    means = sums / (counts := counts.astype(wide).along(0, x.rank))
+    return (means if x.is_float else where(means * counts > sums, means - 1, means)).astype(x.dtype)
+
+
 @rule("Scatter", "ScatterElements")
 def _scatter_elements(node: Node) -> Tensor:
     x, indices, updates = node.inputs
     positions = _coordinates(indices, x, x.axis(node.attribute("axis")))
-    return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
+    return _reduced(node, x, positions, updates)
 
 
 @rule("ScatterND")
 def _scatter_nd(node: Node) -> Tensor:
     x, indices, updates = node.inputs
-    positions = _checked(indices, x.shape[: indices.shape[-1]])
-    return scatter(x, positions, updates, node.choice("reduction", _COMBINERS, "none"))
+    positions = checked(indices, x.shape[: indices.shape[-1]])
+    return _reduced(node, x, positions, updates)
 
 
 @rule("TensorScatter")
@@ -172,4 +191,4 @@ def _tensor_scatter(node: Node) -> Tensor:
         rows += node[2].along(0, axis + 1)
     if node.choice("mode", {"linear": False, "circular": True}):
         rows = apply("remainder", rows, cache.shape[axis])
-    return scatter(cache, stack([*outer, _checked(rows, cache.shape[axis])], -1), update)
+    return scatter(cache, stack([*outer, checked(rows, cache.shape[axis])], -1), update)

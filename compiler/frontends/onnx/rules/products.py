@@ -1,4 +1,4 @@
-"""Matrix products and Einsum."""
+"""Matrix products, Einsum and determinants."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -9,7 +9,8 @@ from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
 from ..node import RULES, Node, rule
-from ..tensor import DType, Tensor, built, iota, where
+from ..tensor import DType, Tensor, built, constant, iota, where
+from .control import scan
 
 Label = str | int
 """A letter, or the place from the back of a dimension under an ellipsis."""
@@ -106,3 +107,27 @@ def _einsum(node: Node) -> Tensor:
     if not arrow:
         result = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     return contract(terms, _labels(result, max(hidden)), node[0].dtype)
+
+
+@rule("Det")
+def _determinant(node: Node) -> Tensor:
+    """Each trip swaps the largest of a column onto the diagonal, and eliminates below it."""
+    x, size = node[0].widened(), node[0].shape[-1]
+    rows, columns = iota([size, 1], 0), iota([size], 0)
+
+    def eliminate(x: Tensor, product: Tensor, step: Tensor) -> list[Tensor]:
+        def row(number: Tensor) -> Tensor:
+            return where(rows.equals(number), x, 0).sum([-2])
+
+        def column(x: Tensor) -> Tensor:
+            return where(columns.equals(step), x, 0).sum([-1])
+
+        [best] = node.standard("ArgMax", where(rows >= step, abs(column(x)), -1), axis=-2)
+        chosen, rest = row(best), where(rows.equals(best), row(step), x)
+        pivot = column(chosen)
+        rest -= where(pivot.equals(0), 0, column(rest) / pivot) * chosen
+        return [rest, product * where(best.equals(step), pivot, -pivot)]
+
+    one = constant(1, x.dtype).broadcast_to((*x.shape[:-2], 1, 1))
+    product = scan(eliminate, [x, one], [columns])[1] if size else one
+    return product.reshape(*x.shape[:-2]).astype(node[0].dtype)

@@ -28,7 +28,7 @@ from ..tensor import (
     stack,
     where,
 )
-from .indexing import scatter
+from .indexing import checked, scatter
 
 
 def pooled(x: Tensor, name: str, slides: Sequence[Slide]) -> Tensor:
@@ -59,7 +59,7 @@ def first_maximum(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:
     return [where(keeps, a, b), where(keeps, i, j)]
 
 
-def _declared_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
+def declared_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
     rank, sizes = len(sizes), node.attribute("kernel_shape", sizes)
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.attribute("pads") or [0] * 2 * rank
@@ -78,7 +78,7 @@ def _auto_pad(node: Node) -> str:
 
 
 def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
-    slides, mode = _declared_slides(node, sizes), _auto_pad(node)
+    slides, mode = declared_slides(node, sizes), _auto_pad(node)
     if not mode.startswith("SAME"):
         return slides
     padded = []
@@ -119,7 +119,7 @@ def _conv_transpose(node: Node) -> Tensor:
     """A convolution of the input, spread out by the strides, with the kernel reversed."""
     x, weights, groups = node[0], node[1], node.attribute("group")
     sizes, mode = weights.shape[2:], _auto_pad(node)
-    declared, wanted = _declared_slides(node, sizes), node.attribute("output_shape")
+    declared, wanted = declared_slides(node, sizes), node.attribute("output_shape")
     extras = node.attribute("output_padding", [0] * len(sizes))
     slides = []
     for axis, (slide, extent, extra) in enumerate(zip(declared, x.shape[2:], extras, strict=True)):
@@ -153,6 +153,17 @@ def _max_pool(node: Node) -> tuple[Tensor, ...]:
     places = iota([x.size], 0).reshape(*(x.shape[axis] for axis in order)).transpose(*order)
     starts, body = [limits(x.dtype)[0], limits(INDEX)[1]], on_values(first_maximum)
     return tuple(all_built(tensors.reduce_window([x.value, places.value], starts, window, body)))
+
+
+@rule("MaxUnpool")
+def _max_unpool(node: Node) -> Tensor:
+    x = node[0]
+    pairs = zip(declared_slides(node, node.attribute("kernel_shape")), x.shape[2:], strict=True)
+    sizes = [(n - 1) * slide.stride + slide.size - slide.before - slide.after for slide, n in pairs]
+    shape = node.known(2).tolist() if node.has(2) else [*x.shape[:2], *sizes]
+    places = checked(node[1].reshape(-1, 1), prod(shape))
+    zeros = constant(0, x.dtype).broadcast_to([prod(shape)])
+    return scatter(zeros, places, x.reshape(-1)).reshape(*shape)
 
 
 @rule("AveragePool")
@@ -198,7 +209,7 @@ def _lrn(node: Node) -> Tensor:
 @rule("Col2Im")
 def _col2im(node: Node) -> Tensor:
     x, image, block = node[0], node.known(1).tolist(), node.known(2).tolist()
-    slides = _declared_slides(node, block)
+    slides = declared_slides(node, block)
     counts = [slide.count(extent) for slide, extent in zip(slides, image, strict=True)]
     shape = (*counts, *block)
     places = [
