@@ -1,7 +1,6 @@
-"""The host's part in loops, branches and assertions. It is the same for every runtime."""
+"""The host's part in loops, branches and assertions. A CPU's is machine code: see plan.py."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 
 from ...errors import RunError
@@ -10,8 +9,6 @@ from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step
 Action = range | CustomCall | Copy | Check
 Read = Callable[[Buffer], bytes]
 """A buffer's contents, once all the actions so far are done."""
-
-_LAUNCHES_AT_ONCE = 64
 
 
 def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
@@ -34,7 +31,11 @@ def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
 
 def verify(check: Check, status: bytes) -> None:
     if number := _integer(status):
-        raise RunError(f"an assertion failed: {check.messages[number - 1]}")
+        raise RunError(failure(check.messages[number - 1]))
+
+
+def failure(message: str) -> str:
+    return f"an assertion failed: {message}"
 
 
 def _repeat(loop: Loop, read: Read) -> Iterator[Action]:
@@ -44,36 +45,6 @@ def _repeat(loop: Loop, read: Read) -> Iterator[Action]:
             yield from loop.settle if which else ()
             return
         yield from follow(loop.bodies[which], read)
-
-
-def unrolled(steps: Sequence[Step], table: list[int], is_brief: Sequence[bool]) -> tuple[Step, ...]:
-    """The same work, with many trips of a counted loop of brief launches as one run.
-
-    The ranges are of places in `table`, which lists launches and is extended with those runs.
-    """
-    result: list[Step] = []
-    for step in steps:
-        if isinstance(step, Branch):
-            step = replace(step, cases=tuple(unrolled(x, table, is_brief) for x in step.cases))
-        elif isinstance(step, Loop):
-            step = replace(step, bodies=tuple(unrolled(x, table, is_brief) for x in step.bodies))
-            once = _launches_of(step, table)
-            if step.trips and once and all(is_brief[launch] for launch in once):
-                rounds = min(max(1, _LAUNCHES_AT_ONCE // len(once)), step.trips // len(step.bodies))
-                runs, rest = divmod(step.trips, max(1, rounds) * len(step.bodies))
-                run = range(len(table), len(table) + rounds * len(once))
-                table += once * rounds
-                result.append(Loop(((run,),), runs, (), ()))
-                step = replace(step, trips=rest)
-        result.append(step)
-    return tuple(result)
-
-
-def _launches_of(loop: Loop, table: Sequence[int]) -> list[int]:
-    """Those of each body in turn, or none if the host has a part in them."""
-    steps = [step for body in loop.bodies for step in body]
-    runs = [step for step in steps if isinstance(step, range)]
-    return [table[place] for run in runs for place in run] if runs == steps else []
 
 
 def _integer(data: bytes) -> int:

@@ -1,8 +1,7 @@
-"""Runs a program's object files in this process. A run of launches is one call into the pool."""
+"""Runs a program's object files in this process. Machine code follows its plan."""
 
 import ctypes
 from collections import deque
-from collections.abc import Sequence
 from itertools import starmap
 from typing import Any
 
@@ -12,20 +11,31 @@ from numpy.typing import NDArray
 from ...dialects.targets import find_target
 from ...dialects.targets.processors import host_processor
 from ...errors import RunError
-from ..executable import Buffer, Check, Copy, CustomCall, Executable, TensorSpec
-from .addresses import address_of, locate
+from ..executable import Buffer, CustomCall, Executable, TensorSpec
+from .addresses import address_of
 from .buffer_pool import SPARES
-from .control import follow, unrolled, verify
 from .custom_calls import call_on_host
 from .library import Library
-from .pool import MOST_THREADS, CallContext, Launch, available_threads, pool_of
+from .plan import Plan
+from .pool import available_threads, pool_of
 from .runner import Runner
 from .view import HOST_ALIGNMENT, View, host_bytes, mapped_bytes, steps_of
 
-_PAGE_BYTES = 4096
-_LAUNCH_BYTES = ctypes.sizeof(Launch)
-_FEW_TASKS = 4
-"""A launch of no more is taken to be brief, so that an interrupt can wait for dozens of them."""
+
+class _Call(ctypes.Structure):
+    """As plan.ll has it."""
+
+    _fields_ = (
+        ("table", ctypes.c_void_p),  # Room for the pointers of any one instruction.
+        ("scratch", ctypes.c_void_p),
+        ("scratch_stride", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("instructions", ctypes.c_void_p),
+        ("places", ctypes.c_void_p),
+        ("kernels", ctypes.c_void_p),
+        ("bases", ctypes.c_void_p),
+        ("counters", ctypes.c_void_p),
+    )
 
 
 class CpuRunner(Runner):
@@ -39,76 +49,60 @@ class _Machine:
     """The loaded code. It runs without the interpreter's lock, and for several callers at once."""
 
     def __init__(self, executable: Executable, threads: int) -> None:
-        self._executable, kernels = executable, executable.kernels
-        most_tasks = max((kernel.grid[0] for kernel in kernels), default=1)
-        self._threads = max(1, min(threads, most_tasks, MOST_THREADS))
-        objects = {kernel.name: kernel.machine_code for kernel in kernels}
-        self._library = Library((code, [name]) for name, code in objects.items())
-        self._places = [
-            np.array([locate(executable, buffer) for buffer in kernel.buffers], np.int64)
-            for kernel in kernels
-        ]
-        table = list(range(len(kernels)))
-        self._steps = unrolled(executable.steps, table, [k.grid[0] <= _FEW_TASKS for k in kernels])
-        self._launches = (Launch * len(table))()
-        for n, launch in enumerate(table):
-            kernel, places = kernels[launch], self._places[launch]
-            function = self._library[kernel.name]
-            self._launches[n] = Launch(function, kernel.grid[0], places.ctypes.data, len(places))
-        self._constants = [_aligned(constant) for constant in executable.constants]
+        self.executable = executable
+        self.plan = plan = Plan(executable)
+        self.threads = max(1, min(threads, plan.most_threads))
+        self._library = Library((code, [name]) for name, code in plan.objects.items())
+        self.kernels = np.array([self._library[name] for name in plan.objects], np.uintp)
+        self.constants = [_aligned(constant) for constant in executable.constants]
         self._idle: deque[_Workspace] = deque(maxlen=SPARES)
         """Each call has its own. Those of a burst are given back, but for a few."""
-        self._first_launch = ctypes.addressof(self._launches)
-        self._is_straight = self._steps == (range(len(kernels)),)
-        pool_of(self._threads)  # LLVM compiles it now, where no signal can cut that short.
+        pool_of(self.threads)  # LLVM compiles it now, where no signal can cut that short.
 
     def start(self, pointers: list[int], owners: object, _stream: int = 0) -> None:
         try:
             space = self._idle.pop()
         except IndexError:
-            space = _Workspace(self._executable, self._constants, self._threads)
+            space = _Workspace(self)
         space.bases[: len(pointers)] = pointers
-        run = pool_of(self._threads).run
-        for step in self._steps if self._is_straight else follow(self._steps, space.read):
-            if isinstance(step, range):
-                if step:
-                    first = self._first_launch + step.start * _LAUNCH_BYTES
-                    run(space.context_address, first, len(step))
-            elif isinstance(step, Copy):
-                target, source = space.address(step.target), space.address(step.source)
-                ctypes.memmove(target, source, step.source.size)
-            elif isinstance(step, Check):
-                verify(step, space.read(step.status))
-            elif isinstance(step, CustomCall):
-                _call(step, space, owners=(owners, space))
+        follow, plan, position = pool_of(self.threads).follow, self.plan, -1
+        while (position := follow(space.call_address, position + 1)) != plan.end:
+            match plan.stops.get(position):
+                case str() as message:
+                    raise RunError(message)
+                case CustomCall() as call:
+                    _call(call, space, owners=(owners, space))
         self._idle.append(space)
 
 
 class _Workspace:
     """What a call needs beside its arrays: the arena, each thread's scratch, and the pointers."""
 
-    def __init__(
-        self, executable: Executable, constants: Sequence[NDArray[np.uint8]], threads: int
-    ) -> None:
-        kernels, arrays = executable.kernels, len(executable.inputs) + len(executable.outputs)
-        scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
-        # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
-        stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
+    def __init__(self, machine: _Machine) -> None:
+        executable, plan = machine.executable, machine.plan
+        arrays = len(executable.inputs) + len(executable.outputs)
         self._executable = executable
-        self._memory = [*constants, mapped_bytes(executable.arena_bytes)]
-        self._scratch = mapped_bytes(threads * stride)
-        self._table = (ctypes.c_void_p * max((len(k.buffers) for k in kernels), default=0))()
+        self._memory = [*machine.constants, mapped_bytes(executable.arena_bytes)]
+        self._scratch = mapped_bytes(machine.threads * plan.scratch_stride)
+        self._table = (ctypes.c_void_p * plan.most_buffers)()
+        self._counters = (ctypes.c_int64 * plan.counters)()
         self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
         self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]
-        bases, table = ctypes.addressof(self.bases), ctypes.addressof(self._table)
-        self._context = CallContext(bases, table, self._scratch.ctypes.data, stride, threads)
-        self.context_address = ctypes.addressof(self._context)
+        self._call = _Call(
+            table=ctypes.addressof(self._table),
+            scratch=self._scratch.ctypes.data,
+            scratch_stride=plan.scratch_stride,
+            threads=machine.threads,
+            instructions=plan.instructions.ctypes.data,
+            places=plan.places.ctypes.data,
+            kernels=machine.kernels.ctypes.data,
+            bases=ctypes.addressof(self.bases),
+            counters=ctypes.addressof(self._counters),
+        )
+        self.call_address = ctypes.addressof(self._call)
 
     def address(self, buffer: Buffer) -> int:
         return address_of(self._executable, buffer, self.bases)
-
-    def read(self, buffer: Buffer) -> bytes:
-        return ctypes.string_at(self.address(buffer), buffer.size)
 
 
 def _call(call: CustomCall, space: _Workspace, owners: object) -> None:

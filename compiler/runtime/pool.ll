@@ -1,22 +1,29 @@
-; The pool of threads. pool.py explains it, and has the same two structures and the same limit.
-; The functions of float_mode.py are added to these.
+; The pool of threads, which pool.py explains. The functions of float_mode.py are added to these.
 
-%Launch = type { ptr, i64, ptr, i64 }
-%CallContext = type { ptr, ptr, ptr, i64, i64 }
+; What a call brings to its launches: the table of a kernel's pointers, the first thread's scratch,
+; the distance to the next one's, and the count of threads.
+%Team = type { ptr, ptr, i64, i64 }
 %Share = type { i64, i64, [112 x i8] }  ; The next task and the end, on cache lines of their own.
 
 @taken = internal global i64 0, align 128     ; 1 while a caller has the pool.
 @epoch = internal global i64 0, align 128     ; Odd while workers may join the launch.
-@launch = internal global ptr null
-@context = internal global ptr null
+@team = internal global ptr null
+@kernel = internal global ptr null
+@tasks = internal global i64 0
+@dismissed = internal global i64 0            ; 1 while the workers are told to end.
 @caller.cpu = internal global i32 -1
 @inside = internal global i64 0, align 128    ; The workers that have joined and not left.
 @asleep = internal global i64 0, align 128
 @mutex = internal global [128 x i8] zeroinitializer, align 128
 @alarm = internal global [128 x i8] zeroinitializer, align 128
 @shares = internal global [1024 x %Share] zeroinitializer, align 128
+@size = internal global i64 0                 ; The threads, with the caller as number 0.
+@workers = internal global [1024 x ptr] zeroinitializer  ; Null where the system refused one.
 
+; Comes first, and again in the child of a fork. This and the next two are for one thread at a time.
 define void @reset() {
+  store i64 1, ptr @size
+  store i64 0, ptr @dismissed
   store i64 0, ptr @taken
   store i64 0, ptr @epoch
   store i64 0, ptr @inside
@@ -26,66 +33,59 @@ define void @reset() {
   ret void
 }
 
-define i32 @spawn(ptr %number) {
-  %thread = alloca ptr
-  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %number)
-  ret i32 %error
-}
-
-; Runs at least one launch, in order.
-define void @run(ptr %context, ptr %launches, i64 %count) {
+; If a thread is refused, the others take its shares.
+define void @grow(i64 %threads) {
 entry:
-  %callers.mode = call i64 @enter_default_mode()
-  br label %next
-next:
-  %n = phi i64 [0, %entry], [%n.next, %next]
-  %launch = getelementptr %Launch, ptr %launches, i64 %n
-  call void @fill_table(ptr %context, ptr %launch)
-  call void @run_one(ptr %context, ptr %launch)
-  fence seq_cst  ; Streaming stores are in no order without it.
-  %n.next = add i64 %n, 1
-  %more = icmp slt i64 %n.next, %count
-  br i1 %more, label %next, label %done
-done:
-  call void @set_mode(i64 %callers.mode)
-  ret void
-}
-
-define internal void @fill_table(ptr %context, ptr %launch) {
-entry:
-  %f = load %CallContext, ptr %context
-  %l = load %Launch, ptr %launch
-  %bases = extractvalue %CallContext %f, 0
-  %table = extractvalue %CallContext %f, 1
-  %places = extractvalue %Launch %l, 2
-  %count = extractvalue %Launch %l, 3
   br label %test
 test:
-  %n = phi i64 [0, %entry], [%n.next, %fill]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %fill, label %done
-fill:
-  %place.at = getelementptr { i64, i64 }, ptr %places, i64 %n
-  %place = load { i64, i64 }, ptr %place.at
-  %slot = extractvalue { i64, i64 } %place, 0
-  %offset = extractvalue { i64, i64 } %place, 1
-  %base.at = getelementptr ptr, ptr %bases, i64 %slot
-  %base = load ptr, ptr %base.at
-  %pointer = getelementptr i8, ptr %base, i64 %offset
-  %pointer.at = getelementptr ptr, ptr %table, i64 %n
-  store ptr %pointer, ptr %pointer.at
-  %n.next = add i64 %n, 1
+  %number = load i64, ptr @size
+  %more = icmp slt i64 %number, %threads
+  br i1 %more, label %spawn, label %done
+spawn:
+  %size = add i64 %number, 1
+  store i64 %size, ptr @size
+  %thread.at = getelementptr ptr, ptr @workers, i64 %number
+  %argument = inttoptr i64 %number to ptr
+  %error = call i32 @pthread_create(ptr %thread.at, ptr null, ptr @worker, ptr %argument)
+  %is.running = icmp eq i32 %error, 0
+  br i1 %is.running, label %test, label %refused
+refused:
+  store ptr null, ptr %thread.at
   br label %test
 done:
   ret void
 }
 
-define internal void @run_one(ptr %context, ptr %launch) {
+; Ends the workers, so that this code can be unloaded. No launch may be running.
+define void @dismiss() {
 entry:
-  %f = load %CallContext, ptr %context
-  %l = load %Launch, ptr %launch
-  %threads = extractvalue %CallContext %f, 4
-  %tasks = extractvalue %Launch %l, 1
+  store atomic i64 1, ptr @dismissed seq_cst, align 8
+  atomicrmw add ptr @epoch, i64 2 seq_cst
+  call void @wake()
+  br label %test
+test:
+  %size = load i64, ptr @size
+  %more = icmp sgt i64 %size, 1
+  br i1 %more, label %last, label %done
+last:
+  %number = sub i64 %size, 1
+  store i64 %number, ptr @size
+  %thread.at = getelementptr ptr, ptr @workers, i64 %number
+  %thread = load ptr, ptr %thread.at
+  %is.running = icmp ne ptr %thread, null
+  br i1 %is.running, label %join, label %test
+join:
+  call i32 @pthread_join(ptr %thread, ptr null)
+  br label %test
+done:
+  store i64 0, ptr @dismissed
+  ret void
+}
+
+define internal void @launch(ptr %team, ptr %kernel, i64 %tasks) {
+entry:
+  %f = load %Team, ptr %team
+  %threads = extractvalue %Team %f, 3
   %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
   %divides = icmp sgt i64 %useful, 1
   br i1 %divides, label %ask, label %alone
@@ -94,9 +94,8 @@ ask:
   %is.mine = icmp eq i64 %was.taken, 0
   br i1 %is.mine, label %deal, label %alone
 alone:
-  %kernel = extractvalue %Launch %l, 0
-  %table = extractvalue %CallContext %f, 1
-  %scratch = extractvalue %CallContext %f, 2
+  %table = extractvalue %Team %f, 0
+  %scratch = extractvalue %Team %f, 1
   call void %kernel(ptr %table, i64 0, i64 %tasks, ptr %scratch)
   ret void
 deal:
@@ -112,8 +111,9 @@ deal:
   %more = icmp slt i64 %t.next, %useful
   br i1 %more, label %deal, label %open
 open:
-  store ptr %context, ptr @context
-  store ptr %launch, ptr @launch
+  store ptr %team, ptr @team
+  store ptr %kernel, ptr @kernel
+  store i64 %tasks, ptr @tasks
   %cpu = call i32 @current_cpu()
   store atomic i32 %cpu, ptr @caller.cpu monotonic, align 4
   atomicrmw add ptr @epoch, i64 1 seq_cst
@@ -128,16 +128,14 @@ open:
 ; Claims a quarter of what is left of a share at a time. False if the launch has no use for it.
 define internal i1 @work(i64 %me) {
 entry:
-  %context = load ptr, ptr @context
-  %launch = load ptr, ptr @launch
-  %f = load %CallContext, ptr %context
-  %l = load %Launch, ptr %launch
-  %table = extractvalue %CallContext %f, 1
-  %scratches = extractvalue %CallContext %f, 2
-  %stride = extractvalue %CallContext %f, 3
-  %threads = extractvalue %CallContext %f, 4
-  %kernel = extractvalue %Launch %l, 0
-  %tasks = extractvalue %Launch %l, 1
+  %team = load ptr, ptr @team
+  %kernel = load ptr, ptr @kernel
+  %tasks = load i64, ptr @tasks
+  %f = load %Team, ptr %team
+  %table = extractvalue %Team %f, 0
+  %scratches = extractvalue %Team %f, 1
+  %stride = extractvalue %Team %f, 2
+  %threads = extractvalue %Team %f, 3
   %offset = mul i64 %me, %stride
   %scratch = getelementptr i8, ptr %scratches, i64 %offset
   %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %tasks)
@@ -180,7 +178,7 @@ entry:
   %is.early = icmp slt i64 %looks, 2000
   br i1 %is.early, label %spin, label %yield
 spin:
-  call void asm sideeffect "PAUSE", ""()
+  PAUSE
   ret void
 yield:
   call i32 @sched_yield()
@@ -233,6 +231,12 @@ leave:
   atomicrmw sub ptr @inside, i64 1 seq_cst
   br label %look
 rest:
+  %dismissed = load atomic i64, ptr @dismissed seq_cst, align 8
+  %is.dismissed = trunc i64 %dismissed to i1
+  br i1 %is.dismissed, label %end, label %wait
+end:
+  ret ptr null
+wait:
   %is.awake = icmp slt i64 %idle, 2500
   br i1 %is.awake, label %linger, label %sleep
 linger:
@@ -323,6 +327,7 @@ done:
 }
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)

@@ -1,9 +1,10 @@
 """The threads that run CPU kernels. There is one pool, and it lives as long as the process.
 
-Its code, in pool.ll, is compiled when first needed, so it takes no C compiler and never holds the
-interpreter's lock. The caller of a launch is one of its threads. Each thread starts on an even
-share of the tasks, which keeps the same rows in the same cache from one kernel to the next, and
-then helps with the others' shares.
+Its code, in pool.ll, is compiled with plan.ll when first needed, so it takes no C compiler and
+never holds the interpreter's lock. An exported library has a pool of its own, of the same code.
+
+The caller of a launch is one of the threads. Each starts on an even share of the tasks, which keeps
+the same rows in the same cache from one kernel to the next, and then helps with the others' shares.
 
 Nobody waits for a thread to arrive, only for those that are at work. So a worker that is asleep, or
 that the system has put aside, holds nothing up. A caller that finds the pool taken works alone.
@@ -18,42 +19,28 @@ from ...isolation import fork_safe_lock
 from .float_mode import mode_functions
 from .library import Library, host_object
 
-MOST_THREADS = 1024
-_PAUSES = {"x86_64": "pause", "aarch64": "isb"}
+_PAUSES = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
+}
 """The instruction for a loop that waits."""
 
 
-class Launch(ctypes.Structure):
-    _fields_ = (
-        ("kernel", ctypes.c_void_p),
-        ("tasks", ctypes.c_int64),
-        ("places", ctypes.c_void_p),  # For each buffer, the number of a base and an offset from it.
-        ("buffers", ctypes.c_int64),
-    )
-
-
-class CallContext(ctypes.Structure):
-    """The memory of one call."""
-
-    _fields_ = (
-        ("bases", ctypes.c_void_p),
-        ("table", ctypes.c_void_p),  # Room for the pointers of any one launch.
-        ("scratch", ctypes.c_void_p),
-        ("scratch_stride", ctypes.c_int64),
-        ("threads", ctypes.c_int64),
-    )
+def runtime_ir(family: str) -> str:
+    """The pool and what follows a plan, for any processor of a family."""
+    pool, plan = (Path(__file__).with_name(name).read_text() for name in ("pool.ll", "plan.ll"))
+    return pool.replace("PAUSE", _PAUSES.get(family, "")) + plan + mode_functions(family)
 
 
 class _Pool:
     def __init__(self) -> None:
-        text, family = Path(__file__).with_suffix(".ll").read_text(), host_processor().family
-        code = host_object(text.replace("PAUSE", _PAUSES.get(family, "")) + mode_functions(family))
-        library = Library([(code, ("run", "spawn", "reset"))])
+        code = host_object(runtime_ir(host_processor().family))
+        library = Library([(code, ("follow", "grow", "reset"))])
         library.keep_forever()  # Workers run this code until the process is gone.
-        pointer = ctypes.c_void_p
-        self.run = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_int64)(library["run"])
-        """Takes a context, an array of launches and its length."""
-        self._spawn = ctypes.CFUNCTYPE(ctypes.c_int, pointer)(library["spawn"])
+        integer = ctypes.c_int64
+        self.follow = ctypes.CFUNCTYPE(integer, ctypes.c_void_p, integer)(library["follow"])
+        """Takes a call and a position in its plan, and returns that at which it stopped."""
+        self._grow = ctypes.CFUNCTYPE(None, integer)(library["grow"])
         self._reset = ctypes.CFUNCTYPE(None)(library["reset"])
         self.forget_workers()
 
@@ -62,11 +49,8 @@ class _Pool:
         self.threads = 1
 
     def grow(self, threads: int) -> None:
-        while self.threads < threads:
-            # If a thread is refused, or an interrupt comes first, the others take its shares. But
-            # two threads of one number would share their scratch.
-            self.threads += 1
-            self._spawn(self.threads - 1)
+        self._grow(threads)
+        self.threads = max(self.threads, threads)
 
 
 _pool: _Pool | None = None

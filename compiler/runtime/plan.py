@@ -1,0 +1,136 @@
+"""A CPU program's steps as a flat list of instructions, which the machine code of plan.ll follows.
+
+Python and an exported library both run a program so, and thus share one meaning of launches, loops,
+branches and checks. The code returns to its host only at a `STOP` or a `PAUSE`, with that
+instruction's position, and the host resumes it at the next. This is a loop of three trips:
+
+    0  SET     counter 0 to 3
+    1  COUNT   counter 0, or else go to 5
+    2  LAUNCH  kernel 0, with 16 tasks
+    3  PAUSE
+    4  JUMP    1
+    5  STOP
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from ..executable import Branch, Buffer, Check, Copy, CustomCall, Executable, Loop, Step
+from .addresses import locate
+from .control import failure
+
+MOST_THREADS = 1024
+_PAGE_BYTES = 4096
+
+
+class _Op(IntEnum):
+    """Each has two numbers, a and b, and some buffers. plan.ll has the same codes."""
+
+    STOP = 0
+    PAUSE = 1
+    """Stops once enough work has been done, so that the host can take an interrupt."""
+    LAUNCH = 2
+    """Kernel a, with b tasks."""
+    COPY = 3
+    """a bytes, to the first buffer from the second."""
+    SKIP = 4
+    """As many instructions as the buffer's unsigned integer of a bytes says, but at most b."""
+    JUMP = 5
+    """To b."""
+    SET = 6
+    """Counter a to b."""
+    COUNT = 7
+    """Takes one from counter a, or if it has run out jumps to b."""
+
+
+class Plan:
+    def __init__(self, executable: Executable) -> None:
+        self._executable, kernels = executable, executable.kernels
+        self.objects = {kernel.name: kernel.machine_code for kernel in kernels}
+        """The kernels, in the order of their numbers."""
+        self._numbers = {name: number for number, name in enumerate(self.objects)}
+        self.stops: dict[int, CustomCall | str] = {}
+        """By position, a call to make or the message to fail with."""
+        self.counters = 0
+        self._rows: list[list[int]] = []
+        self._places: list[tuple[int, int]] = []
+        self._steps(executable.steps, depth=0)
+        self.end = self._add(_Op.STOP)
+        self.instructions = np.array(self._rows, np.int64)
+        """Each is its code, a, b, the first of its places, and their count."""
+        self.places = np.array(self._places, np.int64)
+        """For each buffer, a slot and an offset."""
+        self.most_buffers = max(count for *_, count in self._rows)
+        self.most_threads = min(max([1, *(kernel.grid[0] for kernel in kernels)]), MOST_THREADS)
+        scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
+        # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
+        self.scratch_stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
+
+    def _steps(self, steps: Sequence[Step], depth: int) -> None:
+        for step in steps:
+            match step:
+                case range():
+                    for kernel in (self._executable.kernels[launch] for launch in step):
+                        number = self._numbers[kernel.name]
+                        self._add(_Op.LAUNCH, number, kernel.grid[0], kernel.buffers)
+                case Copy(source, target):
+                    self._add(_Op.COPY, source.size, buffers=(target, source))
+                case CustomCall():
+                    self.stops[self._add(_Op.STOP)] = step
+                case Check():
+                    self._check(step)
+                case Branch():
+                    self._branch(step, depth)
+                case Loop():
+                    self._loop(step, depth)
+
+    def _check(self, check: Check) -> None:
+        self._skip(check.status, len(check.messages))
+        passed = self._add(_Op.JUMP)
+        for message in check.messages:
+            self.stops[self._add(_Op.STOP)] = failure(message)
+        self._land([passed])
+
+    def _branch(self, branch: Branch, depth: int) -> None:
+        self._skip(branch.selector, len(branch.cases) - 1)
+        entries, exits = [self._add(_Op.JUMP) for _ in branch.cases], []
+        for entry, case in zip(entries, branch.cases, strict=True):
+            self._land([entry])
+            self._steps(case, depth)
+            exits.append(self._add(_Op.JUMP))
+        self._land(exits)
+
+    def _loop(self, loop: Loop, depth: int) -> None:
+        """Its counter is its depth among loops."""
+        if loop.trips is not None:
+            self.counters = max(self.counters, depth + 1)
+            self._add(_Op.SET, depth, loop.trips)
+        top, settled, unsettled = len(self._rows), list[int](), list[int]()
+        for which, body in enumerate(loop.bodies):
+            exits = unsettled if which else settled
+            if loop.trips is not None:
+                exits.append(self._add(_Op.COUNT, depth))
+            if loop.flags:
+                self._skip(loop.flags[which], 1)
+                exits.append(self._add(_Op.JUMP))
+            self._steps(body, depth + 1)
+            self._add(_Op.PAUSE)
+        self._add(_Op.JUMP, b=top)
+        self._land(unsettled)
+        self._steps(loop.settle, depth)
+        self._land(settled)
+
+    def _skip(self, integer: Buffer, most: int) -> None:
+        self._add(_Op.SKIP, integer.size, most, [integer])
+
+    def _add(self, op: _Op, a: int = 0, b: int = 0, buffers: Sequence[Buffer] = ()) -> int:
+        self._rows.append([op, a, b, len(self._places), len(buffers)])
+        self._places += (locate(self._executable, buffer) for buffer in buffers)
+        return len(self._rows) - 1
+
+    def _land(self, jumps: Sequence[int]) -> None:
+        """Makes them lead to the next instruction."""
+        for jump in jumps:
+            self._rows[jump][2] = len(self._rows)
