@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import Error, RunError
 from ..isolation import fork_safe_lock, guarded, interruption_in, isolated
 from .executable import Executable, Kernel, TensorSpec
+from .export import Destination, export_library
 from .report import Report
 from .report.figures import Explained
 from .report.page import in_notebook
@@ -96,6 +97,14 @@ class Program:
         """Writes one file, with the code and the constants, for `ongrain.load`."""
         with atomic_output(_as_path(path)) as file:
             write_archive(file, Saved(self._executable, self.report))
+
+    @guarded
+    def export_library(self, path: str | os.PathLike[str]) -> None:
+        """Writes a shared library that runs without Python, with its header and weights beside it.
+
+        For "model.so" those are "model.h" and "model.weights".
+        """
+        export_library(self._executable, Destination(_as_path(path)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, or another process, loads the program on its own devices."""

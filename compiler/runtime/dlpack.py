@@ -32,7 +32,7 @@ _DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
     **{(code, 8): np.dtype(f"float8_{name}") for code, name in enumerate(_BYTE_FLOATS, 7)},
 }
 """By DLPack's type code and bits."""
-_CODES = {dtype: code for (code, _), dtype in _DTYPES.items()}
+CODES = {dtype: code for (code, _), dtype in _DTYPES.items()}
 
 
 class _Tensor(ctypes.Structure):
@@ -104,12 +104,12 @@ def borrow(array: Any, stream: int) -> View:
 
 def lend(view: View, max_version: tuple[int, int] | None, is_copy: bool = False) -> object:
     """A capsule whose consumer keeps `view` alive until it calls the deleter."""
-    if view.dtype not in _CODES:
+    if view.dtype not in CODES:
         raise BufferError(f"{view.dtype} cannot be shared through DLPack")
     carrier = view.as_numpy().view(f"u{view.dtype.itemsize}")
     capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
     tensor, _ = _open(capsule)
-    tensor.code = _CODES[view.dtype]
+    tensor.code = CODES[view.dtype]
     tensor.data = None if 0 in view.shape else view.pointer
     if view.gpu is not None:
         tensor.device_type, tensor.device_id = CUDA, view.gpu

@@ -36,9 +36,13 @@ class Library:
 
 
 def host_object(text: str) -> bytes:
-    """Compiles LLVM's IR for any processor of this machine's family."""
+    return object_for(text, _llvm().get_process_triple())
+
+
+def object_for(text: str, triple: str) -> bytes:
+    """Compiles LLVM's IR for any processor of a family."""
     binding = _llvm()
-    target = binding.Target.from_triple(binding.get_process_triple())
+    target = binding.Target.from_triple(triple)
     machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         return bytes(machine.emit_object(module))
@@ -48,7 +52,7 @@ def host_object(text: str) -> bytes:
 def _llvm() -> Any:
     from llvmlite import binding
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     binding.initialize_native_asmparser()
     return binding

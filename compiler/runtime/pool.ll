@@ -56,7 +56,7 @@ done:
   ret void
 }
 
-; Ends the workers, so that this code can be unloaded. No launch may be running.
+; Ends the workers, so that this code can be unloaded. Each first finishes what it has begun.
 define void @dismiss() {
 entry:
   store atomic i64 1, ptr @dismissed seq_cst, align 8

@@ -22,10 +22,11 @@ PARAMETERS = {
     "Program.__call__": "self, /, *arrays, out=None, **named",
     "Program.simulate": "self, /, *arrays, blocks=None, **named",
     "Program.save": "self, path",
+    "Program.export_library": "self, path",
 }
 COMPILING = "--target --shape --fusion --precision --threads --tune --no-cache --input-layout"
 FLAGS = {
-    "compile": f"{COMPILING} --output-layout --output",
+    "compile": f"{COMPILING} --output-layout --output --emit",
     "run": f"{COMPILING} --output --simulate --tolerance",
     "explain": f"{COMPILING} --json --html --compare --concats --require-on-grain --max-kernels",
     "bench": COMPILING,

@@ -1,0 +1,124 @@
+"""A program as a shared library with a C interface, which runs without Python.
+
+The library holds the very object files that Python loads, the same pool of threads, and the same
+plan with the machine code that follows it. What is left of a runtime is in c/: the checks of a
+caller's tensors, their staging, and memory. tables.py describes the program to it.
+"""
+
+import re
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...dialects.targets import find_target
+from ...errors import RunError
+from ...isolation import isolated
+from ..executable import Executable
+from ..runtime.dlpack import CODES
+from ..runtime.library import object_for
+from ..runtime.plan import Plan
+from ..runtime.pool import runtime_ir
+from ..storage.files import atomic_output
+from . import linker
+from .tables import tables
+from .weights import MAGIC, Weights
+
+_SOURCES = Path(__file__).with_name("c")
+_HEADER_START = b"/* Written by ongrain"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The library's path, and what is named after it."""
+
+    library: Path
+
+    @property
+    def stem(self) -> str:
+        return re.sub(r"\.so(\.\d+)*$", "", self.library.name)
+
+    @property
+    def header(self) -> Path:
+        return self.library.parent / f"{self.stem}.h"
+
+    @property
+    def weights(self) -> Path:
+        return self.library.parent / f"{self.stem}.weights"
+
+    @property
+    def prefix(self) -> str:
+        """Of the functions' names."""
+        return f"ongrain_{re.sub(r'[^A-Za-z0-9]', '_', self.stem)}_"
+
+    def check(self) -> None:
+        """Fails before any work. A file that the caller did not name is replaced only if ours."""
+        linker.find_zig()
+        try:
+            if self.library.exists() and not self.library.is_file():
+                raise RunError(f"cannot write {self.library}: it is no plain file; name one")
+            for path, start in (self.header, _HEADER_START), (self.weights, MAGIC):
+                if path.exists() and not _starts_with(path, start):
+                    raise RunError(
+                        f"that would overwrite {path}, which ongrain did not write; "
+                        "give the library another name, or remove that file first"
+                    )
+        except OSError as failure:
+            raise RunError(f"cannot write {failure.filename}: {failure.strerror}") from None
+
+
+def export_library(executable: Executable, destination: Destination) -> None:
+    _check_program(executable)
+    destination.check()
+    weights = Weights(destination.weights.name, executable.constants)
+    code = isolated(_build, executable, destination, weights)
+    with ExitStack() as files:  # None takes its name until all are complete, the library last.
+        library = files.enter_context(atomic_output(destination.library))
+        library.write(code)
+        library.flush()
+        header = files.enter_context(atomic_output(destination.header))
+        header.write(_source("interface.h", destination))
+        header.flush()
+        if executable.constants:
+            weights.write(files.enter_context(atomic_output(destination.weights)))
+
+
+def _check_program(executable: Executable) -> None:
+    if executable.target.startswith("cuda"):
+        raise RunError(
+            f"a library runs on a CPU, and this program is for {executable.target}; "
+            'compile it with target="cpu"'
+        )
+    if executable.calls:
+        raise RunError(
+            f"a library runs without Python, and this program calls {executable.calls[0].name!r} "
+            "there; write that function with ops, or use program.save"
+        )
+    for spec in executable.inputs + executable.outputs:
+        if spec.dtype not in CODES:
+            raise RunError(
+                f"a library takes DLPack tensors, which cannot hold the {spec.dtype} of "
+                f"{spec.name!r} in a byte each; convert it to a wider type inside the model"
+            )
+
+
+def _build(executable: Executable, destination: Destination, weights: Weights) -> bytes:
+    cpu, plan = executable.processor or find_target(executable.target).cpu, Plan(executable)
+    family = linker.family_of(cpu)
+    files = {path.name: _source(path.name, destination) for path in _SOURCES.glob("*.[ch]")}
+    files["tables.c"] = tables(executable, plan, weights, cpu).encode()
+    files["runtime.o"] = object_for(runtime_ir(family), cpu.triple)
+    files |= {f"{number}.o": code for number, code in enumerate(plan.objects.values())}
+    rank = max([1, *(len(spec.shape) for spec in executable.inputs + executable.outputs)])
+    macros = {"MOST_DIMENSIONS": rank}
+    return linker.link(files, macros, family, destination.library.name, destination.prefix)
+
+
+def _source(name: str, destination: Destination) -> bytes:
+    return (_SOURCES / name).read_bytes().replace(b"ongrain_MODEL_", destination.prefix.encode())
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(start)) in (start, b"")
