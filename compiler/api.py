@@ -37,8 +37,8 @@ def compile(
     Args:
         source: A path, IR text or bytes; an ONNX model; a JAX Lowered or Exported; a torch module
             or ExportedProgram.
-        target: "cuda", "cuda:sm_80", "cuda:sm_90" or "cpu". "auto" is the examples' device if they
-            are a framework's tensors, else a visible GPU, else the CPU.
+        target: "cuda", "cuda:sm_80", "cuda:sm_90", "cuda:sm_90a" or "cpu". "auto" is the examples'
+            device if they are a framework's tensors, else a visible GPU, else the CPU.
         example_inputs: Arrays, or objects with a shape and a dtype. They fix dynamic shapes, and
             the layouts that are not given otherwise.
         input_layouts: For each argument None, its dimensions from minor to major such as

@@ -24,7 +24,7 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help=kinds)
     parser.set_defaults(usual_target=target)
     add = parser.add_argument_group("compiling").add_argument
-    add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90, cpu or cpu:ARCH")
+    add("--target", default=target, help="auto, cuda, cuda:sm_80, cuda:sm_90[a], cpu or cpu:ARCH")
     add("--fusion", default=_FUSION, metavar="MODE", help="tiled, block, blind or off")
     add("--precision", default=_PRECISION, help="exact, or tf32 for f32 products on a GPU")
     add("--threads", type=_count, metavar="N", help="on a CPU; by default one for each core")

@@ -5,10 +5,13 @@ from functools import cache, partial
 
 import llvmlite.binding as binding
 
+from ...dialects.algebra.boxes import TensorView
+from ...dialects.support.attributes import from_attribute, to_attribute
 from ...dialects.support.mlir import ir, llvm
-from ...dialects.support.ops import body_of, defining_op, name_of
-from ...dialects.targets import Target
+from ...dialects.support.ops import attributes_of, body_of, defining_op, name_of
+from ...dialects.targets import SM_90A, Target
 from ...passes.arithmetic.scalar import Rule, Scalar, apply_rules
+from ..tensor_maps import MapParameter, heading
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
 from .llvm import lower, optimize, parsed, private_copy, translate
@@ -24,22 +27,30 @@ _EXACT = {"math.absf": "fabs"} | {
 
 def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     """The arithmetic must have been through `legalize-arithmetic`. The op is left as it was."""
+    listed = attributes_of(gpu_module).get("tensor_maps")
+    maps = [
+        MapParameter(n, TensorView(*view)) for n, view in (from_attribute(listed) if listed else ())
+    ]
     with private_copy(gpu_module) as kernel:
         apply_rules(kernel, {"arith.divf": partial(_divide, shared_divisors(kernel))})
         apply_rules(kernel, _CORRECTIONS)
         apply_rules(kernel, library_calls(kernel, PREFIX) | _INSTRUCTIONS)
-        _lower_to_nvvm(kernel)
+        _lower_to_nvvm(kernel, len(maps))
         text = _forbid_copies(translate(kernel))
     machine = _machine(target.architecture)
     with parsed(text, machine) as (module, context):
         link_libdevice(module, context, machine)
         optimize(module, machine)
         # Accesses are volatile only so that LLVM leaves them alone. ptxas may still schedule them.
-        return str(machine.emit_assembly(module)).replace(".volatile.", ".")
+        return heading(maps) + str(machine.emit_assembly(module)).replace(".volatile.", ".")
 
 
-def _lower_to_nvvm(kernel: ir.Operation) -> None:
-    """Upstream's conversion drops `llvm.byval`, so the parameters' attributes are put back."""
+def _lower_to_nvvm(kernel: ir.Operation, tensor_maps: int) -> None:
+    """Upstream's conversion drops `llvm.byval`, so the parameters' attributes are put back.
+
+    Only then may a tensor map be marked as constant. If it were not, LLVM would copy it to local
+    memory, where TMA cannot read it.
+    """
     promises = {
         op.attributes["sym_name"].value: op.attributes["arg_attrs"]
         for op in body_of(kernel)
@@ -47,7 +58,11 @@ def _lower_to_nvvm(kernel: ir.Operation) -> None:
     }
     lower(kernel, "gpu.module(convert-gpu-to-nvvm)")
     for name, attributes in promises.items():
-        ir.SymbolTable(kernel)[name].attributes["arg_attrs"] = attributes
+        marked = list(attributes)
+        for position in range(tensor_maps):
+            given = {entry.name: entry.attr for entry in marked[position]}
+            marked[position] = given | {"nvvm.grid_constant": ir.UnitAttr.get()}
+        ir.SymbolTable(kernel)[name].attributes["arg_attrs"] = to_attribute(marked)
 
 
 def _forbid_copies(text: str) -> str:
@@ -66,7 +81,9 @@ def _machine(architecture: str) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
-    return nvptx.create_target_machine(cpu=architecture, features="+ptx80", opt=3)
+    # Tensor maps may take parameters past the 4 KiB that PTX 8.0 allows.
+    version = "+ptx81" if architecture == SM_90A.architecture else "+ptx80"
+    return nvptx.create_target_machine(cpu=architecture, features=version, opt=3)
 
 
 def _intrinsic(name: str, *operands: Scalar) -> Scalar:

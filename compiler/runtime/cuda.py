@@ -178,7 +178,7 @@ class _Machine:
     def _load(self) -> None:
         executable, device = self.executable, self._device
         reclaimer_of(device).unload_retired()
-        functions, self._parameters = self._load_functions(), ParameterBlock(executable)
+        functions, self._parameters = self._load_functions(), ParameterBlock(executable, device)
         self._steps, kernels = executable.steps, executable.kernels
         self._launches = {
             run: Launches(device, kernels, run, functions, self._parameters, self._cleanup)
@@ -243,8 +243,14 @@ def _suitable_device(target: str, gpu: int) -> Device:
             f"this program was compiled for {target}, and no GPU is available ({error}); "
             'call program.simulate(...) to run it in the simulator, or compile with target="cpu"'
         ) from None
-    # The driver compiles PTX for its own architecture and for later ones.
-    if int(device.architecture.rpartition("_")[2]) < int(target.rpartition("_")[2]):
+    # The driver compiles PTX for its own architecture and, unless that ends in "a", for later ones.
+    found, wanted = (name.rpartition("_")[2] for name in (device.architecture, target))
+    if wanted.endswith("a") and wanted != f"{found}a":
+        raise RunError(
+            f"this program was compiled for {target}, which runs only on sm_{wanted[:-1]}, and "
+            f'{device.name} is {device.architecture}; compile it with target="cuda"'
+        )
+    if int(found) < int(wanted.removesuffix("a")):
         raise RunError(
             f"this program was compiled for {target}, and {device.name} is only "
             f"{device.architecture}; compile it for that GPU, or call program.simulate(...)"

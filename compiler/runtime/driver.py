@@ -8,11 +8,13 @@ then ends that capture if anyone allocates, frees, loads or waits, so those call
 relaxed mode. A wait for the very stream that is being captured is refused before it does harm.
 """
 
+import ctypes
 import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
 from ...errors import RunError
 from ...isolation import fork_safe_lock
 
@@ -334,6 +336,27 @@ class Device:
         """How many fit on one processor."""
         count = self._api.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(self._call(count, function, threads, shared_bytes))
+
+    def encode_tensor_map(self, destination: int, pointer: int, view: TensorView) -> None:
+        """`destination` is on the host. The elements are only moved, so they count as integers."""
+        api, rank = self._api, len(view.extents)
+        encoded = self._call(
+            api.cuTensorMapEncodeTiled,
+            getattr(
+                api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * view.element_bytes}"
+            ),
+            api.cuuint32_t(rank),
+            pointer + view.offset,
+            [*map(api.cuuint64_t, view.extents)],
+            [*map(api.cuuint64_t, view.strides)],
+            [*map(api.cuuint32_t, view.box)],
+            [api.cuuint32_t(1)] * rank,
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{view.swizzle}B"),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        ctypes.memmove(destination, encoded.getPtr(), TENSOR_MAP_BYTES)
 
     def launch(
         self,

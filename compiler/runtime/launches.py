@@ -8,31 +8,44 @@ from functools import partial
 from itertools import chain, compress
 from operator import ne
 
+from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
 from ..executable import Executable, Kernel
+from ..tensor_maps import tensor_maps_of
 from .addresses import locate, picker
 from .driver import Device, Handle
 
 _POINTER_BYTES = 8
 
 
+class _TensorMap:
+    """It is encoded again only when its buffer moves, which weights and the arena do not."""
+
+    def __init__(self, device: Device, place: int, view: TensorView) -> None:
+        self._device, self._place, self._view = device, place, view
+        self._bytes, self._pointer = ctypes.create_string_buffer(TENSOR_MAP_BYTES), 0
+        self.address = ctypes.addressof(self._bytes)
+
+    def update(self, addresses: Sequence[int]) -> None:
+        if (pointer := addresses[self._place]) != self._pointer:
+            self._device.encode_tensor_map(self.address, pointer, self._view)
+            self._pointer = pointer
+
+
 class ParameterBlock:
     """Every kernel's parameters in one block, and the `void*[]` by which the driver reads them."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable, device: Device) -> None:
         count = sum(len(kernel.buffers) for kernel in executable.kernels)
         self._values = (ctypes.c_uint64 * count)()
         first = ctypes.addressof(self._values)
-        addresses = range(first, first + ctypes.sizeof(self._values), _POINTER_BYTES)
-        self._table = (ctypes.c_void_p * count)(*addresses)
+        table: list[int] = []
         self._arrays = len(executable.inputs) + len(executable.outputs)
         self._places = {(slot, 0): slot for slot in range(self._arrays)}
         """A number for each slot and offset that a kernel is given. The caller's come first."""
         self._users: list[list[int]] = [[] for _ in range(self._arrays)]
         """For each of the caller's arrays, the launches that are given it."""
         self._writers = []
-        self.tables = []
-        """For each launch, the address of its `void*[]`."""
-        start = 0
+        starts, start = [], 0
         for launch, kernel in enumerate(executable.kernels):
             places = [locate(executable, buffer) for buffer in kernel.buffers]
             numbers = [self._places.setdefault(place, len(self._places)) for place in places]
@@ -40,9 +53,18 @@ class ParameterBlock:
                 if number < self._arrays:
                     self._users[number].append(launch)
             pack = partial(struct.Struct(f"{len(places)}Q").pack_into, self._values, start)
-            self._writers.append((pack, picker(numbers)))
-            self.tables.append(ctypes.addressof(self._table) + start)
-            start += len(places) * _POINTER_BYTES
+            maps = [_TensorMap(device, numbers[n], view) for n, view in tensor_maps_of(kernel.code)]
+            self._writers.append((pack, picker(numbers), maps))
+            starts.append(len(table))
+            end = start + len(places) * _POINTER_BYTES
+            table += [
+                *(each.address for each in maps),
+                *range(first + start, first + end, _POINTER_BYTES),
+            ]
+            start = end
+        self._table = (ctypes.c_void_p * len(table))(*table)
+        self.tables = [ctypes.addressof(self._table) + at * _POINTER_BYTES for at in starts]
+        """For each launch, the address of its `void*[]`."""
         self._pointers = [0] * self._arrays
         self._addresses = [0] * len(self._places)
         self.stale: set[int] = set()
@@ -61,8 +83,10 @@ class ParameterBlock:
         self._addresses[self._arrays :] = [bases[slot - self._arrays] + at for slot, at in own]
 
     def write(self, launch: int) -> None:
-        pack, pick = self._writers[launch]
+        pack, pick, maps = self._writers[launch]
         pack(*pick(self._addresses))
+        for each in maps:
+            each.update(self._addresses)
 
 
 class Launches:

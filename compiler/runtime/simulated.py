@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ...errors import RunError
 from ..executable import Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
-from ..simulator import Counters, Extent, Memory, launch, parse_kernel
+from ..simulator import Counters, Extent, Memory, TensorMap, launch, parse_kernel
+from ..tensor_maps import tensor_maps_of
 from .addresses import address_of
 from .call import Call, check_writes
 from .control import follow, verify
@@ -82,8 +83,9 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
 
 def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None) -> Counters:
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
-    in_one_array = len(parsed.parameter_sizes) < len(extents)
-    parameters = [extents] if in_one_array else extents
+    maps = [TensorMap(extents[n], **view._asdict()) for n, view in tensor_maps_of(kernel.code)]
+    in_one_array = len(parsed.parameter_sizes) < len(maps) + len(extents)
+    parameters = [*maps, extents] if in_one_array else [*maps, *extents]
     given = kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes
     return launch(parsed, *given, blocks, checks_global=True)
 

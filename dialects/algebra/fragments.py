@@ -10,6 +10,9 @@ of those parts, so long as both operands agree about K. That freedom is spent on
 whichever bits are neighbours there go to registers. Plain multiply-adds are the same scheme, with
 three lane bits for columns, two for rows, and all of K in registers.
 
+`wgmma` leaves its sums as four warps' `mma.sync`s would, one below another and each as wide as it
+likes. It reads its operands from shared memory, so their fragments only say who needs what.
+
 An operand's registers count through K first, and then through its rows or columns.
 """
 
@@ -24,6 +27,10 @@ from .tile_layout import TileLayout
 MMA_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
 """The types of operand that `mma.sync` takes, by PTX's names."""
 MMA_K_BYTES = 32
+WGMMA_TYPES = "f16", "bf16"
+"""Those for which it is used. It could transpose no others."""
+WGMMA_SIDE = 64
+"""Its rows, and the fewest columns that it is given: one swizzled row, if they are transposed."""
 
 Pair = tuple[int, int]
 """For the rows, and for the columns."""
@@ -52,6 +59,8 @@ class Instruction:
     mma: tuple[str, ...]
     """The types of the two operands. With none, it is a multiply-add in each thread."""
     operand_bytes: int
+    by_warpgroups: bool = False
+    """Whether it is `wgmma`."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,6 +70,9 @@ class Instruction:
     def warp_tile(self, tile: Box, threads: int) -> Pair:
         """As square as can be. Warps for which no work is left repeat that of others."""
         rows, columns = tile.m, tile.n
+        if self.by_warpgroups:
+            abreast = max(1, threads // WARP_SIZE * self.shape[0] // rows)
+            return self.shape[0], max(WGMMA_SIDE, columns // abreast)
         for _ in range(ceil_log2(threads // WARP_SIZE // tile.batch)):
             if columns > self.shape[1] and (columns > rows or rows == self.shape[0]):
                 columns //= 2
@@ -96,6 +108,13 @@ def operand_layouts(
     return layouts[0], layouts[1]
 
 
+def warpgroup_layouts(
+    instruction: Instruction, tile: Box, threads: int
+) -> tuple[TileLayout, TileLayout]:
+    """`wgmma` leaves no freedom: every bit plays the part that the ISA gives it."""
+    return operand_layouts(instruction, tile, threads, (1, 1), 2)
+
+
 def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) -> TileLayout:
     """Where the sums end up. Registers count through the columns, and then through the rows."""
     (batch, rows, k), (_, columns, _) = left.tile, right.tile
@@ -119,6 +138,14 @@ def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) ->
 
 def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout) -> bool:
     """Whether both layouts distribute K alike, and as the instruction wants it."""
+
+    if instruction.by_warpgroups:
+        (batch, m, k), n, threads = left.tile, right.tile[1], left.thread.size
+        is_whole = batch == 1 and WGMMA_SIDE <= m <= threads // 2 and WGMMA_SIDE <= n <= 256
+        is_whole &= k >= instruction.shape[2] and {*instruction.mma} <= {*WGMMA_TYPES}
+        return is_whole and (left, right) == warpgroup_layouts(
+            instruction, Box(1, m, n, k), threads
+        )
 
     def along_k(layout: TileLayout) -> list[_Bits]:
         count, k = ceil_log2(k_registers(layout)), layout.tile[2]

@@ -10,8 +10,10 @@ reader's do. There are always enough of these, so there is never a conflict.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..targets import BANK_BYTES, BANK_ROW_BYTES, VECTOR_BYTES
+from .index_map import Shape
 from .linear_layout import LinearLayout, ceil_log2, independent
 from .tile_layout import TileLayout
 
@@ -47,6 +49,55 @@ class Swizzle:
         of_vector, of_thread = LinearLayout(offsets[:count]), LinearLayout(offsets[count:])
         starts, read = sorted(map(of_vector, range(of_vector.size))), reader.register.reach
         return of_thread, [at for at in starts if not reader.is_padding(self.memory(at) & read)]
+
+
+@dataclass(frozen=True)
+class FixedSwizzle:
+    """The one that TMA writes and `wgmma` reads, for an operand's tile of (1, M or N, K).
+
+    The tile is cut along `lead` into strips of at most 128 bytes, which lie one after another.
+    Within a strip, each 16 bytes' place in their row is XORed with the number of their row of
+    banks. The hardware takes that number from the address, so a tile starts on a multiple of 1,024.
+    """
+
+    tile: Shape
+    lead: int
+    element_bytes: int
+
+    ALIGNMENT = 8 * BANK_ROW_BYTES
+
+    @property
+    def is_along_k(self) -> bool:
+        return self.lead == 2
+
+    @property
+    def width(self) -> int:
+        """Of a strip, in elements."""
+        return min(self.tile[self.lead], BANK_ROW_BYTES // self.element_bytes)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.element_bytes
+
+    @property
+    def period_bytes(self) -> int:
+        return 8 * self.row_bytes
+
+    @property
+    def strip_bytes(self) -> int:
+        return self.tile[3 - self.lead] * self.row_bytes
+
+    @cached_property
+    def memory(self) -> LinearLayout:
+        """As a `Swizzle`'s."""
+        every = LinearLayout.identity(ceil_log2(self.tile[1] * self.tile[2])).images
+        k, side = every[: ceil_log2(self.tile[2])], every[ceil_log2(self.tile[2]) :]
+        (along, across), inside = (k, side) if self.is_along_k else (side, k), ceil_log2(self.width)
+        images = [*along[:inside], *across, *along[inside:]]
+        piece, row = (ceil_log2(n // self.element_bytes) for n in (VECTOR_BYTES, BANK_ROW_BYTES))
+        for bit in range(inside - piece):
+            images[row + bit] ^= images[piece + bit]
+        return LinearLayout(tuple(images))
 
 
 def derive_swizzle(writer: TileLayout, reader: TileLayout, element_bytes: int) -> Swizzle:

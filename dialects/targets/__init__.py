@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...errors import CompileError
 from .processors import PROCESSORS, Processor, host_processor
 
-WARP_SIZE = 32
+WARP_SIZE, WARPGROUP_SIZE = 32, 128
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
 DRAM_UNIT_BYTES = 64
@@ -23,6 +23,9 @@ SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on an SM."""
 PRODUCT_SHARED_BYTES = 96 * 1024
 """The same for a matrix product, whose registers leave room for few blocks anyway."""
+WARPGROUP_SHARED_BYTES = 225 * 1024
+"""The same for one by `wgmma`, which keeps the tensor cores busy with one block on an SM."""
+MBARRIER_BYTES = 8
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
 SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.5
@@ -45,6 +48,8 @@ class Target:
     """What the blocks on one SM divide among them."""
     tensor_products_per_second: float = 0
     """Multiply-adds of 16-bit floats, by `mma.sync`."""
+    warpgroup_products_per_second: float = 0
+    """The same by `wgmma`, if the code may use it and TMA."""
     scatters_in_order: bool = False
     """Whether a kernel can take a scatter's rows one after another, as a plain loop would."""
     sorts_by_rank: bool = False
@@ -87,6 +92,8 @@ SM_90 = Target(
     shared_bytes=228 * 1024,
     tensor_products_per_second=300e12,
 )
+SM_90A = replace(SM_90, name="cuda:sm_90a", warpgroup_products_per_second=470e12)
+"""Its code runs on Hopper alone, so it is never chosen unless it is named."""
 SM_80 = replace(
     SM_90,
     name="cuda:sm_80",
@@ -112,7 +119,7 @@ CPU = Target(
 
 DEFAULT_TARGET = SM_90
 _NAMED_CPUS = (replace(CPU, name=f"cpu:{architecture}") for architecture in PROCESSORS)
-TARGETS = {target.name: target for target in (SM_80, SM_90, CPU, *_NAMED_CPUS)}
+TARGETS = {target.name: target for target in (SM_80, SM_90, SM_90A, CPU, *_NAMED_CPUS)}
 
 
 def find_target(name: str) -> Target:

@@ -13,18 +13,19 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from ..algebra.boxes import Boxes, TensorView
 from ..algebra.fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
-from ..algebra.index_map import Shape
+from ..algebra.index_map import IndexMap, Shape
 from ..algebra.linear_layout import LinearLayout
-from ..algebra.swizzle import Swizzle
+from ..algebra.swizzle import FixedSwizzle, Swizzle
 from ..algebra.tile_layout import TileLayout
 from ..layout import COMBINE, Tensor, combiners_of, verify_result_layouts
-from ..support.attributes import from_attribute, to_attribute
+from ..support.attributes import from_attribute, index_map_from, to_attribute
 from ..support.elements import element_bytes
 from ..support.mlir import ext, ir
 from ..support.ops import body_of, name_of, terminator_of, types_of
 from ..support.verification import require, verifier
-from ..targets import WARP_SIZE
+from ..targets import MBARRIER_BYTES, WARP_SIZE
 from .checks import (
     elements_of,
     verify_access,
@@ -37,6 +38,7 @@ from .checks import (
 )
 from .routes import Route, route_from, shared_bytes, verify_route
 from .structure import (
+    by_warpgroups,
     indices_of,
     is_operand,
     kernel_of,
@@ -47,10 +49,13 @@ from .structure import (
     reached_buffers,
     stage_of,
     updates_of,
+    uses_warpgroups,
 )
 
 __all__ = [
     "TileDialect",
+    "boxes_attribute",
+    "by_warpgroups",
     "indices_of",
     "is_operand",
     "layout_name",
@@ -61,6 +66,7 @@ __all__ = [
     "stage_of",
     "tile_layout_attribute",
     "updates_of",
+    "uses_warpgroups",
 ]
 
 _MOST_THREADS = 1024
@@ -82,6 +88,10 @@ class LayoutAttr(ext.Attribute, dialect=TileDialect, name="layout"):
 def tile_layout_attribute(layout: TileLayout) -> ir.Attribute:
     fields = layout.axes, layout.register.images, layout.lane.images, layout.warp.images
     return LayoutAttr.get(*map(to_attribute, fields))
+
+
+def boxes_attribute(boxes: Boxes, space: Shape) -> ir.Attribute:
+    return to_attribute(boxes.view._asdict() | {"at": IndexMap(space, boxes.coordinates)})
 
 
 class KernelOp(
@@ -256,7 +266,8 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
 
     A route through shared memory also has an `offset`, the byte at which it starts. At the end of
     an operand it has `slots`, each for one step's tile; and with `async`, it takes the place of the
-    load that it converts, whose elements never stop in registers.
+    load that it converts, whose elements never stop in registers. With `boxes` too, TMA copies
+    them: it holds the fields of a `TensorView`, and each point's coordinates in that, under `at`.
     """
 
     source: ext.Operand[Tensor]
@@ -266,6 +277,23 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
     @property
     def route(self) -> Route:
         return route_from(from_attribute(self.through))
+
+    @property
+    def fixed_swizzle(self) -> FixedSwizzle:
+        """Of an operand of `wgmma`."""
+        tile, route = stage_of(self).tile_shape, self.route
+        is_along_k = isinstance(route, Swizzle) and route.memory(1) == 1
+        return FixedSwizzle(tile, 1 + is_along_k, element_bytes(self.output.type.element_type))
+
+    @property
+    def boxes(self) -> Boxes | None:
+        fields = from_attribute(self.through).get("boxes")
+        if fields is None:
+            return None
+        is_whole = isinstance(fields, dict) and {*fields} == {*TensorView._fields, "at"}
+        require(is_whole, "needs a tensor map's fields in its boxes, and coordinates")
+        coordinates = index_map_from(fields.pop("at"), stage_of(self).space).results
+        return Boxes(TensorView(**fields), coordinates, self.fixed_swizzle)
 
     @verifier
     def verify_invariants(self) -> None:
@@ -283,10 +311,25 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
             require(
                 is_last and isinstance(self.route, Swizzle), "must end its operand, by a swizzle"
             )
-            fewest = min(2, stage.tile_counts[-1])
+            fewest = min(2 + by_warpgroups(stage), stage.tile_counts[-1])
             require(through.get("slots", 0) >= fewest, f"needs at least {fewest} slots")
             is_load = name_of(self.source.owner) == "tile.load"
             require(is_load or "async" not in through, "can be async only after a load")
+        if by_warpgroups(stage):
+            swizzle = self.fixed_swizzle
+            is_fixed = isinstance(self.route, Swizzle) and self.route.memory == swizzle.memory
+            is_aligned = through["offset"] % swizzle.ALIGNMENT == 0
+            require(is_fixed and is_aligned, "needs the hardware's swizzle, and its alignment")
+        if boxes := self.boxes:
+            require(
+                by_warpgroups(stage) and "async" in through, "has boxes, but is no async operand"
+            )
+            barriers = stage.operation.parent.attributes
+            offset = from_attribute(barriers["barriers"]) if "barriers" in barriers else None
+            verify_shared(self, offset, through["slots"] * MBARRIER_BYTES)
+            require(
+                len(boxes.coordinates) == len(boxes.view.box), "needs a coordinate for each side"
+            )
 
 
 class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.NoTerminatorTrait]):
@@ -294,6 +337,8 @@ class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.N
 
     It holds a stage for each operand, over the batch, M or N, and K. Each
     yields fragments. `mma` has their types for `mma.sync`, and is empty for plain multiply-adds.
+    With `warpgroups` it is `wgmma`, and the operands stay in shared memory. If TMA copies any,
+    `barriers` is the offset there of an mbarrier for each slot.
     """
 
     mma: ir.ArrayAttr
@@ -313,10 +358,13 @@ class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.N
             [value] = terminator_of(body_of(operand)).operands
             layouts.append(operand.tile_layouts[layout_name(value)])
             types.append(value.type.element_type)
+            is_staged = name_of(value.owner) == "tile.convert"
+            require(is_staged or not by_warpgroups(operand), "needs operands in shared memory")
         size, sums = element_bytes(types[0]), self.result.type.element_type
         takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums
         require(takes and types[0] == types[1], "has operands that its instruction does not take")
-        instruction, result = Instruction(mma, size), stage.tile_layouts[layout_name(self.result)]
+        instruction = Instruction(mma, size, "warpgroups" in self.attributes)
+        result = stage.tile_layouts[layout_name(self.result)]
         require(are_fragments(instruction, *layouts), "needs its instruction's fragments")
         require(sum_layout(instruction, *layouts) == result, "leaves its sums in another layout")
 

@@ -37,6 +37,15 @@ def is_operand(stage: ir.OpView) -> bool:
     return name_of(stage.operation.parent) == "tile.product"
 
 
+def by_warpgroups(stage: ir.OpView) -> bool:
+    """Whether it is an operand of `wgmma`."""
+    return is_operand(stage) and "warpgroups" in stage.operation.parent.attributes
+
+
+def uses_warpgroups(kernel: ir.OpView) -> bool:
+    return any(by_warpgroups(each) for stage in body_of(kernel) for each in operand_stages(stage))
+
+
 def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
     """Its ops in order, with those of its loops, but not those of combiners or operands."""
     for op in body_of(stage):

@@ -27,6 +27,7 @@ from .generator import MIB, random_graph
 from .graph_interpreter import can_interpret, interpret_graph
 from .layer_generator import layer
 from .network_generator import network
+from .product_generator import products
 
 SAMPLED_BLOCKS = 127
 PATIENCE_SECONDS = 120
@@ -164,6 +165,7 @@ def show(graph):
 KINDS = {
     "full": full_graph,
     "network": network,
+    "products": products,
     "plain": random_graph,
     "memory": partial(random_graph, memory=True),
     "large": partial(random_graph, large=True),

@@ -19,7 +19,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 from ongrain import RunError
-from ongrain.compiler.simulator import Memory, launch, parse_kernel
+from ongrain.compiler.simulator import Memory, TensorMap, launch, parse_kernel
 
 LEGACY = 1
 MODES = real.CUstreamCaptureMode
@@ -136,7 +136,7 @@ class StandIn:
         self._is_draining = False
 
     def __getattr__(self, name):
-        if name.startswith("CU") or name == "cuuint64_t":
+        if name.startswith("CU") or name in ("cuuint32_t", "cuuint64_t"):
             return getattr(real, name)
         raise AttributeError(f"the stand-in driver has no {name}")
 
@@ -472,6 +472,25 @@ class StandIn:
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
         self._get(real.CUfunction, function)
         return self.attributes["MAX_THREADS_PER_MULTIPROCESSOR"] // threads
+
+    @entry
+    def cuTensorMapEncodeTiled(self, type, rank, base, extents, strides, box, steps, *options):
+        interleave, swizzle, _, fill = options
+        assert int(rank) == len(extents) and [*map(int, steps)] == [1] * len(extents)
+        assert interleave.name.endswith("NONE") and fill.name.endswith("NONE")
+        size, width = int(type.name.rpartition("UINT")[2]) // 8, int(swizzle) and 16 << int(swizzle)
+        extents, strides, box = ([*map(int, row)] for row in (extents, strides, box))
+        if any(
+            step * n > outer
+            for step, n, outer in zip([size, *strides], extents, strides, strict=False)
+        ):
+            raise Status("INVALID_VALUE")
+        try:
+            data = TensorMap(base, size, extents, strides, box, width).encode()
+        except RunError:
+            raise Status("INVALID_VALUE") from None
+        ctypes.memmove((encoded := real.CUtensorMap()).getPtr(), data, len(data))
+        return encoded
 
     def _prepare(self, handle, grid, block, shared_bytes, table):
         """The work of one launch, with its parameters as they are now."""

@@ -83,12 +83,18 @@ def test_a_gather_within_warps(run_triton):
 def forms(code):
     """Opcodes, with the operands that choose a behaviour: sizes, and the lanes that take part."""
     found, families = set(), r"w?mma|wgmma|(?:ld|st|mov)matrix|cp|shfl|redux|vote|match"
+    families += "|mbarrier|fence|setmaxnreg|griddepcontrol"
     for opcode, rest in re.findall(rf"\s((?:{families})\.[\w.:]+)([^;]*);", code):
-        words, operands = opcode.replace(".L2::128B", "").split("."), re.split(r",\s*", rest)
+        words, operands = re.sub(r"\.L2::\w+", "", opcode).split("."), re.split(r",\s*", rest)
         if words[0] == "ldmatrix":  # Its modifiers may come in any order.
             words[1:] = sorted(words[1:])
         elif words[0] == "shfl":
             words += operands[3:]
+        elif "tensor" in words:  # Its rank has a witness apart from the rest.
+            found.add(words.pop(4))
+        elif "mma_async" in words:  # So have its shape, and where and how its operands lie.
+            found.add(words.pop(4))
+            found.add(re.sub(r"[%a-z]\w*|\s", "", rest.partition("}")[2]))
         elif "shared" in words and words[0] == "cp":
             words += [str(int(operands[2], 0)), *["filled"] * len(operands[3:])]
         found.add(" ".join(words))
@@ -158,10 +164,41 @@ def test_each_form_that_ongrain_emits_has_a_witness(witnessed):
     assert [each for each in witnessed - found if not rare.search(each)] == []
 
 
+@pytest.fixture
+def witnessed_on_hopper(ptx, witnessed):
+    names = (
+        "hopper",
+        *(f"triton_hopper_{x}" for x in ("wide", "turned", "short", "boxes", "pointers")),
+    )
+    return witnessed.union(*(forms(ptx(name)) for name in names))
+
+
+def batched(count):
+    """With that many batch dimensions, which one operand has in the opposite order."""
+    a, b, d = (f"tensor<{'2x' * count}{each}xf16>" for each in ("64x128", "128x64", "64x64"))
+    order = [*range(count)]
+    return f"""func.func @main(%a: {a}, %b: {b}) -> {d} {{
+      %d = stablehlo.dot_general %a, %b, batching_dims = {order} x {order[::-1]},
+        contracting_dims = [{count + 1}] x [{count}] : ({a}, {b}) -> {d}
+      return %d : {d} }}"""
+
+
+def test_so_has_each_for_hopper(witnessed_on_hopper):
+    sizes = (64, 64, 64), (2048, 1024, 256), (8192, 8192, 4096), (130, 132, 134)
+    products = [
+        product(kind, kind, kind, each, at % 2 == 0)
+        for at, (kind, each) in enumerate(zip(["f16", "f16", "bf16", "bf16"], sizes, strict=True))
+    ]
+    found = emitted([*products, batched(1), batched(3)], "cuda:sm_90a")
+    assert found - witnessed_on_hopper == set()
+    assert {"2d", "3d", "5d", "m64n64k16", "m64n256k16", ",,,,1,1,1,0", ",,,,1,1,0,1"} <= found
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90"])
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90", "cuda:sm_90a"])
 @pytest.mark.parametrize("types", TYPES, ids="-".join)
-def test_so_has_each_over_many_more_products(witnessed, types, target):
+def test_so_has_each_over_many_more_products(witnessed, witnessed_on_hopper, types, target):
+    witnessed = witnessed_on_hopper if target.endswith("a") else witnessed
     sizes = [*SIZES, (1, 512, 1024), (2048, 2048, 2048), (17, 3, 4099)]
     products = (product(*types, each, is_turned) for each in sizes for is_turned in (False, True))
     assert emitted(products, target) <= witnessed

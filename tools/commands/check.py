@@ -19,7 +19,7 @@ from ..check.worker import Record, Worker
 from ..command import Format, UsageError, check_output, tidy_termination
 
 FORMAT = 1
-_TARGETS = "auto", "cuda", "cuda:sm_80", "cuda:sm_90", "cpu"
+_TARGETS = "auto", "cuda", "cuda:sm_80", "cuda:sm_90", "cuda:sm_90a", "cpu"
 _GROUPS = list(dict.fromkeys(step.group for step in STEPS))
 _RESERVE_SECONDS = 8
 """To start, to stop the last step, and to write the record."""

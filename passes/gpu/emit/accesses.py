@@ -69,9 +69,12 @@ class Accesses:
 
     def convert(self, op: ir.OpView) -> tuple[Staged, Staged]:
         """The writes and the reads, for a route through shared memory."""
-        layouts = self.layout(op.source), self.layout(op.result)
-        writes, reads = (staged(self.indexing, op, *layouts, writing) for writing in (True, False))
-        return writes, replace(reads, vectors=self.demanded.restrict(op.result, reads.vectors))
+        reads = staged(self.indexing, op, self.layout(op.source), self.layout(op.result), False)
+        needed = self.demanded.restrict(op.result, reads.vectors)
+        return self.writes(op), replace(reads, vectors=needed)
+
+    def writes(self, op: ir.OpView) -> Staged:
+        return staged(self.indexing, op, self.layout(op.source), self.layout(op.result), True)
 
 
 def _vectors(

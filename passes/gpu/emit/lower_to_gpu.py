@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from ....dialects.algebra.boxes import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
+from ....dialects.algebra.swizzle import FixedSwizzle
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create
 from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES
-from ....dialects.tile import operand_stages
+from ....dialects.tile import operand_stages, uses_warpgroups
 from ...emit.builder import Builder
 from ...emit.kernels import Lowering, overlapping
 from .block import SHARED_SYMBOL
-from .parameters import Parameters, has_table
+from .parameters import Parameters, has_table, tensor_maps
 from .product import ProductStageEmitter
 
 _Signature = list[tuple[ir.Type, dict[str, Any]]]
@@ -39,11 +41,16 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
     stages = list(body_of(kernel))
     if sum(stage.blocks for stage in stages) > _MOST_BLOCKS:
         raise error_at(kernel, "this needs more blocks than a GPU has", "use smaller tensors")
-    with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name))):
+    maps = tensor_maps(kernel)
+    listed = {"tensor_maps": maps} if maps else {}
+    with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name, **listed))):
         if kernel.shared_bytes.value:
-            _declare_shared_memory()
+            _declare_shared_memory(
+                FixedSwizzle.ALIGNMENT if uses_warpgroups(kernel) else VECTOR_BYTES
+            )
         pointer, in_array = ir.Type.parse("!llvm.ptr<1>"), has_table(kernel)
-        signature = _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
+        signature = [_by_value(f"{TENSOR_MAP_BYTES} x i8", TENSOR_MAP_ALIGNMENT) for _ in maps]
+        signature += _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
         with ir.InsertionPoint(body := _declare_function(name, signature, kernel)):
             builder = Builder(index_bits=32)
             parameters = Parameters(
@@ -54,7 +61,7 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
             create("gpu.return")
 
 
-def _declare_shared_memory() -> None:
+def _declare_shared_memory(alignment: int) -> None:
     create(
         "llvm.mlir.global",
         regions=1,
@@ -62,7 +69,7 @@ def _declare_shared_memory() -> None:
         global_type=ir.TypeAttr.get(ir.Type.parse("!llvm.array<0 x i8>")),
         linkage=ir.Attribute.parse("#llvm.linkage<external>"),
         addr_space=ir.Attribute.parse("3 : i32"),
-        alignment=VECTOR_BYTES,
+        alignment=alignment,
     )
 
 
@@ -81,8 +88,12 @@ def _pointers(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
 
 def _one_array(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
     """The same bytes as the pointers one by one, but a kernel can index them."""
-    array = ir.Type.parse(f"!llvm.array<{len(body_of(kernel).arguments)} x {pointer}>")
-    return [(ir.Type.parse("!llvm.ptr"), {"llvm.byval": ir.TypeAttr.get(array), "llvm.align": 8})]
+    return [_by_value(f"{len(body_of(kernel).arguments)} x {pointer}", 8)]
+
+
+def _by_value(elements: str, alignment: int) -> tuple[ir.Type, dict[str, Any]]:
+    array = ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{elements}>"))
+    return ir.Type.parse("!llvm.ptr"), {"llvm.byval": array, "llvm.align": alignment}
 
 
 def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir.Block:

@@ -8,6 +8,9 @@
     do that arithmetic, and put the result in its other slot, or keep it for the next step
 
 So every load is in flight while the block multiplies.
+
+`wgmma` is asynchronous too. A step waits only for that of the step before, so slots are refilled a
+step later. What TMA copies is waited for last, at the slot's mbarrier.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,20 +19,25 @@ from dataclasses import replace
 from functools import partial
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index_map import dims_of
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
 from ....dialects.targets import VECTOR_BYTES
+from ....dialects.tile import layout_name
 from ....dialects.tile.routes import shared_bytes
 from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_guards
 from ..tile.vectors import Guards, Vector, never
+from .box_copies import BoxCopies, BoxCopy
 from .convert import shared_transfers
+from .inline_ptx import fence_async_proxy
 from .memory import Memory, Registers, VectorTransfer
 from .multiply import Fragments, multiply
 from .packing import pack, unpack
 from .stage import StageEmitter
+from .warpgroup import SharedMatrix, finish_products, start_products, warpgroup_offset
 
 
 class ProductStageEmitter(StageEmitter):
@@ -46,43 +54,69 @@ class _Pipeline:
     def __init__(self, outer: StageEmitter, op: ir.OpView) -> None:
         self.outer, self.builder, self.op = outer, outer.builder, op
         self.operands = [_Operand(outer, stage, side) for side, stage in enumerate(body_of(op))]
-        self.copied = [operand for operand in self.operands if operand.is_copied]
+        self.boxed = [operand for operand in self.operands if operand.boxes]
+        self.copied = [each for each in self.operands if each.is_copied and not each.boxes]
+        """By `cp.async`."""
         self.computed = [operand for operand in self.operands if not operand.is_copied]
         self.steps = self.operands[0].stage.tile_counts[-1]
         self.step = Dim(-2, self.steps)
-        slots = min((operand.slots for operand in self.copied), default=0)
-        self.ahead = slots - (0 < slots < self.steps)
+        self.mma, self.by_warpgroups = tuple(from_attribute(op.mma)), "warpgroups" in op.attributes
+        self.slots = slots = min((each.slots for each in self.copied + self.boxed), default=0)
+        self.ahead = slots - (1 + self.by_warpgroups) * (0 < slots < self.steps)
         """How many steps' copies are on their way at a time."""
-        self.count = outer.accesses.layout(op.result).register.size
+        self.layout = outer.accesses.layout(op.result)
+        self.count = self.layout.register.size
 
     def run(self) -> list[ir.Value]:
         builder, end = self.builder, max(operand.shared_end for operand in self.operands)
-        self.shared = self.outer.block.claim(0, end) if end else None
-        if self.copied:
+        block = self.outer.block
+        self.shared = block.claim(0, end) if end else None
+        if self.boxed:
+            self.box_copies = BoxCopies(block, self.op.attributes["barriers"].value, self.slots)
+        if self.by_warpgroups:
+            self.offsets = [operand.warpgroup_offset() for operand in self.operands]
+        if self.slots:
             early = Dim(-2, self.ahead)
             builder.loops([early], [], lambda _: self._start_copies(Index.of(early)))
         first = Index.of(0)
         held = self._deliver([operand.fetch(first) for operand in self.computed], first)
         sums = [builder.zero(self.op.result.type.element_type)] * self.count
-        return builder.loops([self.step], sums + held, self._step)[: self.count]
+        sums = builder.loops([self.step], sums + held, self._step)[: self.count]
+        if self.by_warpgroups:
+            sums = finish_products(builder, sums, pending=0)
+        if self.boxed:
+            self.box_copies.end()
+        return sums
 
     def _step(self, carried: list[ir.Value]) -> list[ir.Value]:
         builder, now = self.builder, Index.of(self.step)
         sums, held = carried[: self.count], carried[self.count :]
         if self.copied:
             create("nvvm.cp.async.wait.group", n=ir.Attribute.parse(f"{self.ahead - 1} : i32"))
+        if self.by_warpgroups and (self.copied or self.computed):
+            fence_async_proxy(builder)
         self.outer.block.barrier()
-        if self.copied:
+        if self.slots:
             self._start_copies(now + self.ahead)
         goes_on = self._exists(now + 1)
         fetched = [] if never(goes_on) else [f.fetch(now + 1, goes_on) for f in self.computed]
-        left, right = (operand.fragments(self.shared, now, held) for operand in self.operands)
-        sums = multiply(builder, tuple(from_attribute(self.op.mma)), left, right, sums)
+        if self.boxed:
+            self.box_copies.wait(now)
+        sums = self._multiply(now, sums, held)
         if fetched:
             held = builder.guarded(
                 goes_on, partial(self._deliver, fetched, now + 1), types_of(held)
             )
         return sums + held
+
+    def _multiply(self, step: Index, sums: list[ir.Value], held: list[ir.Value]) -> list[ir.Value]:
+        if not self.by_warpgroups:
+            left, right = (operand.fragments(self.shared, step, held) for operand in self.operands)
+            return multiply(self.builder, self.mma, left, right, sums)
+        pairs = zip(self.operands, self.offsets, strict=True)
+        matrices = [operand.matrix(self.shared, step, offset) for operand, offset in pairs]
+        sums = start_products(self.builder, self.mma, matrices, self.layout, sums)
+        return finish_products(self.builder, sums, pending=1)
 
     def _exists(self, step: Index) -> Guards:
         return simplest_guards([self.steps - 1 - step])
@@ -95,9 +129,16 @@ class _Pipeline:
                 operand.copy(self.shared, step)
             return []
 
-        if not never(exists := self._exists(step)):
-            self.builder.guarded(exists, start)
-        create("nvvm.cp.async.commit.group")
+        def boxes() -> list[BoxCopy]:
+            return [box for operand in self.boxed for box in operand.box_copies(self.shared, step)]
+
+        is_due = not never(exists := self._exists(step))
+        if self.boxed and is_due:
+            self.box_copies.start(step, boxes, exists)
+        if self.copied:
+            if is_due:
+                self.builder.guarded(exists, start)
+            create("nvvm.cp.async.commit.group")
         return []
 
     def _deliver(self, fetched: Sequence["_OperandEmitter"], step: Index) -> list[ir.Value]:
@@ -116,6 +157,7 @@ class _Operand:
         self.convert = last if last is not None and name_of(last) == "tile.convert" else None
         through = from_attribute(self.convert.through) if self.convert else {}
         self.is_copied, self.slots = "async" in through, through.get("slots", 0)
+        self.boxes = self.convert.boxes if self.convert else None
         self.offset, self.slot_bytes = through.get("offset", 0), 0
         if self.convert:
             self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
@@ -134,7 +176,7 @@ class _Operand:
                 count = fetched.accesses.layout(self.value).register.size
                 elements = [fetched.element(self.value, register) for register in range(count)]
                 return pack(self.builder, elements, self.builder.i32)
-            writes, _ = fetched.accesses.convert(self.convert)
+            writes = fetched.accesses.writes(self.convert)
             transfers = shared_transfers(
                 fetched.block, self.memory, self._slot(shared, step), writes
             )
@@ -145,7 +187,7 @@ class _Operand:
         assert self.convert
         emitter = self._emitter(step)
         with emitter.bound():
-            writes, _ = emitter.accesses.convert(self.convert)
+            writes = emitter.accesses.writes(self.convert)
             targets = shared_transfers(emitter.block, self.memory, self._slot(shared, step), writes)
             sources = emitter.sources(self.convert.source.owner.opview)
             places = {
@@ -158,6 +200,29 @@ class _Operand:
                 pointer = self.memory.advance(target.pointer, Index.of(place))
                 copy = partial(_copy, self.builder, self.memory, source, pointer)
                 self.builder.guarded(target.guards, copy)
+
+    def box_copies(self, shared: ir.Value, step: Index) -> Iterator[BoxCopy]:
+        """One for each strip of the tile."""
+        assert self.boxes
+        swizzle, tensor_map = self.boxes.swizzle, self.outer.parameters.tensor_map(self.convert)
+        numbers = zip(dims_of(self.stage.space), self._tile(step), swizzle.tile, strict=True)
+        point = {dim: number * size for dim, number, size in numbers}
+        first, *others = (index.substitute(point) for index in self.boxes.coordinates)
+        for strip in range(self.slot_bytes // swizzle.strip_bytes):
+            start = Index.of(strip * swizzle.strip_bytes)
+            target = self.builder.advance(self._slot(shared, step), start)
+            corner = first + strip * swizzle.width, *others
+            yield BoxCopy(target, tensor_map, corner, swizzle.strip_bytes)
+
+    def warpgroup_offset(self) -> ir.Value:
+        assert self.convert
+        layout = self.stage.tile_layouts[layout_name(self.value)]
+        return warpgroup_offset(self.outer.block, layout, self.convert.fixed_swizzle)
+
+    def matrix(self, shared: ir.Value, step: Index, offset: ir.Value) -> SharedMatrix:
+        assert self.convert
+        start = self._slot(self.memory.advance(shared, offset), step)
+        return SharedMatrix(self.convert.fixed_swizzle, start)
 
     def fragments(self, shared: ir.Value, step: Index, held: list[ir.Value]) -> Fragments:
         emitter = self._emitter(step)
@@ -187,9 +252,12 @@ class _Operand:
         start = step % self.slots * self.slot_bytes + self.offset
         return Memory(self.builder, integer(8)).advance(shared, start)
 
-    def _emitter(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
+    def _tile(self, step: Index) -> tuple[Index, Index, Index]:
         batch, *sides = map(Index.of, self.outer.indexing.tile_numbers)
-        return _OperandEmitter(self.outer, self.stage, (batch, sides[self.side], step), guards)
+        return batch, sides[self.side], step
+
+    def _emitter(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
+        return _OperandEmitter(self.outer, self.stage, self._tile(step), guards)
 
 
 class _OperandEmitter(StageEmitter):

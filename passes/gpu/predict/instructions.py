@@ -10,6 +10,7 @@ from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, defining_op, name_of
 from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
+from ....dialects.tile import by_warpgroups
 from ...analysis.variation import maps_of, variation
 from .traffic import Traffic
 
@@ -59,7 +60,13 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
             per_step = layout.register.size * operand.tile_shape[-1]
             if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
                 per_step //= 4 * MMA_K_BYTES // MMA_BYTES[mma[0]]
+            if "warpgroups" in op.attributes:  # One does that for all of them.
+                per_step //= layout.register.size // 4
             return float(per_step * operand.tile_counts[-1])
+        case "tile.convert" if by_warpgroups(traffic.stage):
+            return _PER_BUFFER + transfers * _PER_TRANSFER
+        case "tile.load" if by_warpgroups(traffic.stage) and not transfers:
+            return _PER_BUFFER
         case "tile.load" | "tile.store" | "tile.convert":
             divisions = sum(
                 GPU_INDEX_DIVISION

@@ -12,13 +12,19 @@ from math import prod
 import numpy as np
 
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.linear_layout import LinearLayout
+from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
 from ....dialects.algebra.swizzle import Swizzle
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of
-from ....dialects.targets import BANK_BYTES, BANK_ROW_BYTES, DRAM_UNIT_BYTES, WARP_SIZE
-from ....dialects.tile import indices_of, is_operand, operand_stages, ops_of
+from ....dialects.targets import (
+    BANK_BYTES,
+    BANK_ROW_BYTES,
+    DRAM_UNIT_BYTES,
+    WARP_SIZE,
+    WARPGROUP_SIZE,
+)
+from ....dialects.tile import by_warpgroups, indices_of, is_operand, operand_stages, ops_of
 from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
@@ -168,13 +174,27 @@ class Traffic:
         self.totals["dram_touched"] += round(scale * float(touched @ samples.weights))
 
     def _convert(self, op: ir.OpView) -> None:
-        if isinstance(op.route, Strides | Swizzle):
-            size = element_bytes(op.result.type.element_type)
+        size = element_bytes(op.result.type.element_type)
+        if by_warpgroups(self.stage):
+            self._count_for_warpgroups(op, size)
+        elif isinstance(op.route, Strides | Swizzle):
             for side in self._accesses.convert(op):
                 if side.matrices:
                     self._count_matrices(op, side.vectors, size)
                 else:
                     self._count_wavefronts(op, _made(side.vectors), size, side.swizzle)
+
+    def _count_for_warpgroups(self, op: ir.OpView, size: int) -> None:
+        """`wgmma` reads its part of a tile once for four warps, and TMA takes no instructions."""
+        writes, layout = self._accesses.writes(op), self.layout(op.result)
+        self._count_wavefronts(op, _made(writes.vectors), size, writes.swizzle)
+        within = (layout.register + layout.thread).images[
+            : len(layout.register.images) + ceil_log2(WARPGROUP_SIZE)
+        ]
+        passes = (size << sum(map(bool, within))) // BANK_ROW_BYTES
+        self.totals["wavefronts"] += passes * self.repeats(op) * self.threads // WARPGROUP_SIZE
+        if op.boxes:
+            self.transfers[op] = self.transfers[op.source.owner.opview] = 0
 
     def _count_matrices(self, op: ir.OpView, vectors: list[Vector[Guards]], size: int) -> None:
         """Each matrix is one row of banks, since the swizzle was derived for its lanes."""

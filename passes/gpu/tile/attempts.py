@@ -12,8 +12,13 @@ from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of
-from ....dialects.targets import PRODUCT_SHARED_BYTES, SHARED_BYTES, SMALL_KERNEL_BYTES
-from ....dialects.tile import operand_stages
+from ....dialects.targets import (
+    PRODUCT_SHARED_BYTES,
+    SHARED_BYTES,
+    SMALL_KERNEL_BYTES,
+    WARPGROUP_SHARED_BYTES,
+)
+from ....dialects.tile import operand_stages, uses_warpgroups
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
 from ...schedule.launches import LaunchWriter
@@ -65,7 +70,10 @@ def write_best(
 def fits(kernel: ir.OpView) -> bool:
     """Whether it has no more shared memory than a block may."""
     multiplies = any(map(operand_stages, body_of(kernel)))
-    return bool(kernel.shared_bytes.value <= (PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES))
+    most = PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES
+    return bool(
+        kernel.shared_bytes.value <= (WARPGROUP_SHARED_BYTES if uses_warpgroups(kernel) else most)
+    )
 
 
 def _attempts(scheduled: Sequence[ScheduledStage], first_rank: int) -> Iterator[_Attempt]:

@@ -4,6 +4,8 @@ An operand is loaded in a layout that follows its largest load, and converted li
 Shared memory keeps it in the direction in which it came, 16 bytes together, so a plain load can be
 copied there with no stop in registers, and is transposed, if need be, as it is read. An operand
 that takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
+
+For `wgmma` the swizzle is the hardware's, and TMA copies any plain load whose tiles are boxes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,16 +13,18 @@ from dataclasses import dataclass
 from itertools import takewhile
 from math import prod
 
+from ....dialects.algebra.boxes import Boxes, find_boxes
 from ....dialects.algebra.fragments import (
     Box,
     Instruction,
     matrix_layout,
     matrix_load,
     operand_layouts,
+    warpgroup_layouts,
 )
 from ....dialects.algebra.index_map import Shape
-from ....dialects.algebra.linear_layout import ceil_log2
-from ....dialects.algebra.swizzle import Swizzle, swizzle_around
+from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
+from ....dialects.algebra.swizzle import FixedSwizzle, Swizzle, swizzle_around
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets import BANK_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
@@ -45,6 +49,8 @@ class OperandStaging:
     """None if the two layouts are the same."""
     is_copied: bool = False
     """Whether it goes from global to shared memory by itself, while the block works."""
+    boxes: Boxes | None = None
+    """If so, TMA does that."""
 
 
 def plan_staging(
@@ -52,6 +58,9 @@ def plan_staging(
 ) -> list[OperandStaging]:
     """For the left operand and the right."""
     operands = [_Operand(stage, shape.operand(n), threads) for n, stage in enumerate(stages)]
+    if instruction.by_warpgroups:
+        pairs = zip(operands, warpgroup_layouts(instruction, shape, threads), strict=True)
+        return [operand.staged_for_warpgroups(fragments) for operand, fragments in pairs]
     own = instruction.warp_tile(shape, threads)
     size, k_run, direct = instruction.operand_bytes, 1, None
     if instruction.mma:
@@ -100,11 +109,29 @@ class _Operand:
         matrices = matrix_load(fragments, unit)
         reading = matrices.addressing if matrices else fragments.lane
         memory = swizzle_around(unit, self.loaded.lane, reading, self.loaded.padded_size, self.size)
-        held = set(self.loaded.register.images) & set(fragments.register.images)
-        vector = 1 << len(list(takewhile(held.__contains__, unit)))
-        return OperandStaging(
-            self.loaded, fragments, Swizzle(memory, vector), self._can_be_copied()
-        )
+        swizzle = self._between(self.loaded, fragments, memory)
+        return OperandStaging(self.loaded, fragments, swizzle, self._can_be_copied())
+
+    def staged_for_warpgroups(self, fragments: TileLayout) -> OperandStaging:
+        if boxes := self._boxes():  # Its layout is then only for counting.
+            loaded = self._layout(boxes.swizzle.lead, VECTOR_BYTES // self.size)
+            swizzle = self._between(loaded, fragments, boxes.swizzle.memory)
+            return OperandStaging(loaded, fragments, swizzle, True, boxes)
+        memory = FixedSwizzle(self.shape, self.lead, self.size).memory
+        swizzle = self._between(self.loaded, fragments, memory)
+        return OperandStaging(self.loaded, fragments, swizzle, self._can_be_copied())
+
+    def _between(self, loaded: TileLayout, fragments: TileLayout, memory: LinearLayout) -> Swizzle:
+        held = set(loaded.register.images) & set(fragments.register.images)
+        unit = memory.images[: ceil_log2(VECTOR_BYTES // self.size)]
+        return Swizzle(memory, 1 << len(list(takewhile(held.__contains__, unit))))
+
+    def _boxes(self) -> Boxes | None:
+        load, space = self.value, tuple(dim.extent for dim in self.indexing.dims)
+        if not isinstance(load, Load) or load.operands or load.buffer.members:
+            return None
+        elements = load.buffer.elements
+        return find_boxes(load.address, load.guards, space, self.shape, self.size, elements)
 
     def _can_be_copied(self) -> bool:
         """Each vector must be a word at least, and arrive as it is."""

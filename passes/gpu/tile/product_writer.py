@@ -12,10 +12,12 @@ from math import ceil
 from ....dialects.algebra.fragments import sum_layout
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.tile_layout import TileLayout
+from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
-from ....dialects.targets import LINE_BYTES
+from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES
+from ....dialects.tile import boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.stage import Stage, Store, size_of
@@ -60,14 +62,21 @@ class ProductWriter(BlockWriter):
     def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
         if not isinstance(term, Sums):
             return super()._op(term, operands, type)
-        mma = self.tiling.multiplications[term.number].instruction.mma
-        op, offset = create("tile.product", (), [type], regions=1, mma=mma), 0
+        instruction = self.tiling.multiplications[term.number].instruction
+        op, offset = create("tile.product", (), [type], regions=1, mma=instruction.mma), 0
+        # A `wgmma` may still be reading the last step's slot while the next one's is written.
+        computed_slots = 2 + instruction.by_warpgroups
         with ir.InsertionPoint(add_block(op)):
             for stage, staging in self.operands[term.number]:
-                slots = min(self.steps, self.tiling.slots if staging.is_copied else 2)
+                slots = min(self.steps, self.tiling.slots if staging.is_copied else computed_slots)
                 writer = _OperandWriter(stage, staging, self.buffers, offset, slots)
                 writer.write()
                 offset += writer.shared_bytes
+        if instruction.by_warpgroups:
+            op.attributes["warpgroups"] = ir.UnitAttr.get()
+        if any(staging.boxes for _, staging in self.operands[term.number]):
+            op.attributes["barriers"] = to_attribute(offset)
+            offset += self.tiling.slots * MBARRIER_BYTES
         self.shared_bytes = max(self.shared_bytes, offset)
         return op
 
@@ -98,6 +107,9 @@ class _OperandWriter(BlockWriter):
         if staging.swizzle:
             through = route_fields(staging.swizzle) | {"offset": self.offset, "slots": self.slots}
             through |= {"async": ir.UnitAttr.get()} if staging.is_copied else {}
+            through |= (
+                {"boxes": boxes_attribute(staging.boxes, self.space)} if staging.boxes else {}
+            )
             type = self._type(term, self.assignment.layouts.index(staging.fragments))
             value = create("tile.convert", [value], [type], through=through).result
             size = shared_bytes(staging.swizzle, self.tile, element_bytes(term.type))

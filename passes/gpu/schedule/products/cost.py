@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import ceil, prod, sqrt
 from operator import truediv
 
-from .....dialects.algebra.fragments import Box
+from .....dialects.algebra.fragments import WGMMA_SIDE, Box
 from .....dialects.algebra.index import Dim
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import (
@@ -23,6 +23,8 @@ from .....dialects.targets import (
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
+    WARPGROUP_SHARED_BYTES,
+    WARPGROUP_SIZE,
     Target,
 )
 from ....kernel_ir.accesses import Access, Tile
@@ -32,7 +34,7 @@ from ....kernel_ir.terms import Load, Reduce, Term, postorder
 from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import Tiling
 from ..cost import instructions_of, penalty, roofline
-from .flattening import Multiplication, multiplication_of
+from .flattening import Multiplication
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
 _SCHEDULERS, _STATE_REGISTERS = 4, 48
@@ -100,10 +102,15 @@ def spread(form: Contraction, shape: Box) -> dict[Dim, int]:
 
 class ProductModel:
     def __init__(
-        self, memory: MemoryTraffic, form: Contraction, target: Target, share: float
+        self,
+        memory: MemoryTraffic,
+        form: Contraction,
+        multiplications: tuple[Multiplication, ...],
+        target: Target,
+        share: float,
     ) -> None:
         self.form, self.target, self.share, self.memory = form, target, share, memory
-        self.multiplications = tuple(multiplication_of(each, target) for each in form.products)
+        self.multiplications, self.instruction = multiplications, multiplications[0].instruction
         self.extents = Box(*map(size_of, form.kinds))
         self._accesses = {access.origin: access for access in self.memory.accesses}
         self._operands = [
@@ -202,7 +209,9 @@ class ProductModel:
         )
 
     def _threads(self, shape: Box) -> int:
-        rows, columns, _ = (instruction := self.multiplications[0].instruction).shape
+        rows, columns, _ = (instruction := self.instruction).shape
+        if instruction.by_warpgroups:
+            return WARPGROUP_SIZE * shape.m // WGMMA_SIDE
         sums = prod(shape.sums)
         if sums * self._sum_bytes > 4 * _SUM_REGISTERS[bool(instruction.mma)] * _USUAL_THREADS:
             return 2 * _USUAL_THREADS
@@ -215,6 +224,9 @@ class ProductModel:
             sum(prod(shape.operand(f.side)) * f.size for f in pair) for pair in self._operands
         )
         room = max(min(3, PRODUCT_SHARED_BYTES // step), PRODUCT_SHARED_BYTES // 2 // step)
+        if self.instruction.by_warpgroups:  # Only a second block is worth the fourth.
+            room = WARPGROUP_SHARED_BYTES // step
+            room = room // 2 if room >= 6 else room
         slots = min(_MOST_SLOTS, steps, room)
         return slots if slots >= min(3, steps) else 0, slots * step
 
@@ -250,7 +262,11 @@ class ProductModel:
     def _step_seconds(self, number: int, shape: Box, threads: int, loads: _Loads) -> float:
         instruction, products = self.multiplications[number].instruction, prod(shape)
         own = instruction.warp_tile(shape, threads)
-        if instruction.mma:
+        if instruction.by_warpgroups:
+            issued, read = 0.0, (WGMMA_SIDE + own[1]) * threads // WARPGROUP_SIZE
+            rate = self.target.warpgroup_products_per_second
+            tensor_seconds = products * self.target.compute_units / rate
+        elif instruction.mma:
             issued = products * WARP_SIZE / prod(instruction.shape)
             read = sum(own) * threads // WARP_SIZE
             rate = self.target.tensor_products_per_second * 2 / instruction.operand_bytes
@@ -260,7 +276,9 @@ class ProductModel:
             # Lanes that read the same words are served together.
             read = (own[0] // 4 + own[1] // 8) * threads // 2
         shared: float = read * shape.k * instruction.operand_bytes
-        issued += shared / VECTOR_BYTES + threads * _STEP_OVERHEAD
+        issued += (
+            0 if instruction.by_warpgroups else shared / VECTOR_BYTES
+        ) + threads * _STEP_OVERHEAD
         for operand in self._operands[number]:
             elements, copies = prod(shape.operand(operand.side)), loads[operand]
             guards = sum(len(load.guards) for load in operand.loads) / max(1, len(operand.loads))

@@ -6,12 +6,12 @@ to be the reduction that it is. So are pooling and depthwise convolution.
 """
 
 from bisect import insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import ceil, inf, prod
 
-from .....dialects.algebra.fragments import Box
+from .....dialects.algebra.fragments import WGMMA_SIDE, WGMMA_TYPES, Box
 from .....dialects.algebra.index import Dim
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
@@ -40,6 +40,9 @@ _SCRATCH_BYTES = 6 << 20
 _SPLIT = 1.15
 """A split takes scratch memory and a launch that cannot overlap, so it must be clearly faster."""
 
+_Searched = tuple[ProductModel, list[BlockPlan], list[GpuProductTiling]]
+"""A model, the tiles that fit, and the fastest of those."""
+
 
 def product_schedule(
     stage: Stage,
@@ -50,12 +53,9 @@ def product_schedule(
 ) -> list[ScheduledStage]:
     """Empty unless the stage is a matrix product. It is split only if there are scratch numbers."""
     stage = without_idle_guards(stage).split_at_divisions().merged()
-    if not (model := _model(stage, target, share)):
+    if not (found := _most_on_grain(_models(stage, target, share))):
         return []
-    blocks = [block for shape in _shapes(model) if (block := model.block(shape))]
-    if not blocks:
-        return []
-    whole, *runners_up = _fastest(model, blocks, 1, 1 + RUNNERS_UP)
+    model, blocks, (whole, *runners_up) = found
     if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
         count, step = split
         k = ceil(model.extents.k / step / count) * step
@@ -64,6 +64,17 @@ def product_schedule(
         for part, tiling in product_schedule(first, target, share, tiled, None):
             return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
     return [(stage, replace(whole, runners_up=tuple(runners_up)))]
+
+
+def _most_on_grain(models: Iterable[ProductModel]) -> _Searched | None:
+    """The first whose best tile is on grain, or else the nearest."""
+    searched: list[_Searched] = []
+    for model in models:
+        if blocks := [block for shape in _shapes(model) if (block := model.block(shape))]:
+            searched.append((model, blocks, tilings := _fastest(model, blocks, 1, 1 + RUNNERS_UP)))
+            if not tilings[0].efficiency_gap:
+                break
+    return min(searched, key=lambda each: each[2][0].efficiency_gap, default=None)
 
 
 def _fastest(
@@ -98,16 +109,27 @@ def _best_split(
     return best
 
 
-def _model(stage: Stage, target: Target, share: float) -> ProductModel | None:
-    """With the order of dimensions in which a typical tile has the least traffic."""
+def _models(stage: Stage, target: Target, share: float) -> Iterator[ProductModel]:
+    """One for each instruction that could do it, the most powerful first.
+
+    They have the order of dimensions in which a typical tile has the least traffic.
+    """
     form = contraction_of(stage)
     if not form or len(form.products) > _MOST_PRODUCTS or not _has_reuse(stage, form, target):
-        return None
+        return
     memory = MemoryTraffic(stage)
     traffic = {x: memory.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(memory, form)}
     form = next(x for x in traffic if traffic[x] <= _NEAR * min(traffic.values()))
-    model = ProductModel(memory, form, target, share)
-    return model if len({each.instruction for each in model.multiplications}) == 1 else None
+    multiplications = tuple(multiplication_of(each, target) for each in form.products)
+    instruction, *others = {each.instruction for each in multiplications}
+    if others:
+        return
+    is_large = min(map(size_of, form.kinds[1:])) >= WGMMA_SIDE
+    if target.warpgroup_products_per_second and is_large and {*instruction.mma} & {*WGMMA_TYPES}:
+        wgmma = replace(instruction, by_warpgroups=True)
+        widened = tuple(replace(each, instruction=wgmma) for each in multiplications)
+        yield ProductModel(memory, form, widened, target, share)
+    yield ProductModel(memory, form, multiplications, target, share)
 
 
 def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
@@ -133,7 +155,12 @@ def _orders(memory: MemoryTraffic, form: Contraction) -> Iterator[Contraction]:
 
 
 def _shapes(model: ProductModel) -> Iterator[Box]:
-    instruction, (batch, rows, columns, k) = model.multiplications[0].instruction, model.extents
+    instruction, (batch, rows, columns, k) = model.instruction, model.extents
+    if instruction.by_warpgroups:
+        # One warpgroup or two, and steps of half a swizzled row or a whole one.
+        sides = _sizes(WGMMA_SIDE, 2 * WGMMA_SIDE, rows), _sizes(WGMMA_SIDE, _LONGEST_SIDE, columns)
+        yield from (Box(1, *each) for each in product(*sides, (WGMMA_SIDE // 2, WGMMA_SIDE)))
+        return
     vector = VECTOR_BYTES // instruction.operand_bytes
     usual = min(DRAM_UNIT_BYTES // instruction.operand_bytes, 64 if instruction.mma else 16)
     least = [max(size, vector) for size in instruction.shape]

@@ -1,0 +1,45 @@
+"""Instructions that are written as PTX, where NVVM's ops lack a form or a tie that is needed."""
+
+from collections.abc import Sequence
+
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import create, types_of
+from ...emit.builder import Builder
+from .packing import fields_of, struct_of
+
+_CONSTRAINTS = {"i1": "b", "i32": "r", "i64": "l", "!llvm.ptr": "l"}
+
+
+def inline_ptx(
+    builder: Builder, text: str, operands: Sequence[ir.Value] = (), sums: Sequence[ir.Value] = ()
+) -> list[ir.Value]:
+    """`{0}` is the first operand, and `{sums}` a list of f32s that are updated and returned.
+
+    LLVM moves no access to memory across it, and no use of those sums.
+    """
+    count = len(sums)
+    names = [f"${n}" for n in range(count + len(operands))]
+    operands = [_as_register(builder, operand) for operand in operands]
+    constraints = ["=f"] * count + [_CONSTRAINTS[str(operand.type)] for operand in operands]
+    op = create(
+        "llvm.inline_asm",
+        [*operands, *sums],
+        [struct_of(types_of(sums))] if sums else [],
+        asm_string=text.format(*names[count:], sums=f"{{{', '.join(names[:count])}}}"),
+        constraints=",".join([*constraints, *map(str, range(count)), "~{memory}"]),
+        has_side_effects=ir.UnitAttr.get(),
+    )
+    return fields_of(builder, op.result, sums[0].type, count) if sums else []
+
+
+def shared_address(builder: Builder, pointer: ir.Value) -> ir.Value:
+    return builder.op("llvm.ptrtoint", [pointer], builder.i32)
+
+
+def _as_register(builder: Builder, value: ir.Value) -> ir.Value:
+    return shared_address(builder, value) if str(value.type) == "!llvm.ptr<3>" else value
+
+
+def fence_async_proxy(builder: Builder) -> None:
+    """Lets `wgmma` and TMA see what this thread has written to shared memory."""
+    inline_ptx(builder, "fence.proxy.async.shared::cta;")

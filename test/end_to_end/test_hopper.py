@@ -1,0 +1,235 @@
+"""Products on cuda:sm_90a, against NumPy. Data are small whole numbers, so every sum is exact."""
+
+import re
+import subprocess
+from itertools import product
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ongrain
+from ongrain.compiler.runtime.driver import visible_architecture
+from ongrain.compiler.tensor_maps import tensor_maps_of
+from ongrain.dialects.algebra.fragments import Box
+from ongrain.passes.gpu.schedule.products import search
+
+from ..backends.conftest import find_ptxas
+from ..simulator.test_hopper_witnesses import triton_product
+from .fuzz import check_values
+from .product_generator import products
+from .text import count
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+HOPPER, F16, BF16, F32 = "cuda:sm_90a", np.float16, ml_dtypes.bfloat16, np.float32
+TILES = [Box(1, *each) for each in product((64, 128), (64, 128, 256), (32, 64))]
+EQUATIONS = "mk,kn->mn", "km,nk->mn", "mk,nk->mn", "km,kn->mn"
+
+
+def whole(*shape, dtype=F16):
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype)
+
+
+def compiled(function, *arrays, **options):
+    source = jax.jit(lambda *xs: function(jnp, *xs)).lower(*arrays).as_text()
+    return ongrain.compile(source, options.pop("target", HOPPER), cache=False, **options)
+
+
+def operands(equation, dtype=F16, **extents):
+    return [whole(*map(extents.get, x), dtype=dtype) for x in equation.split("-")[0].split(",")]
+
+
+def einsum(equation):
+    return lambda xp, a, b: xp.einsum(equation, a, b, optimize=True)
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def check(request):
+    """`function` takes NumPy or JAX first. Returns how many tensor maps the first launch has."""
+    if request.param == "gpu" and visible_architecture() != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+
+    def check(function, *arrays):
+        program = compiled(function, *arrays)
+        result = (
+            program(*arrays) if request.param == "gpu" else program.simulate(*arrays).outputs[0]
+        )
+        expected = function(np, *(x if x.dtype.kind in "iu" else x.astype(F32) for x in arrays))
+        assert_array_equal(result, expected.astype(result.dtype))
+        assert "wgmma" in program.kernels[0].code
+        return len(tensor_maps_of(program.kernels[0].code))
+
+    return check
+
+
+@pytest.fixture
+def tile(request, monkeypatch):
+    """The model gives large tiles only to products that would take minutes to simulate."""
+    monkeypatch.setattr(search, "_shapes", lambda model: [request.param])
+    monkeypatch.setattr(search, "_parts", lambda model, shape: [])
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("tile", "equation", "dtype"),
+    [
+        pytest.param(
+            tile, equation, (F16, BF16)[a % 3 == 0], marks=[pytest.mark.slow] * (a % 4 != b)
+        )
+        for (a, tile), (b, equation) in product(enumerate(TILES), enumerate(EQUATIONS))
+    ],
+    indirect=["tile"],
+    ids=str,
+)
+def test_each_tile_with_ragged_edges(check, tile, equation, dtype):
+    arrays = operands(equation, dtype, m=tile.m + 24, n=tile.n + 8, k=6 * tile.k + 8)
+    assert check(einsum(equation), *arrays) == 2
+
+
+def padded(xp, a, b):
+    return xp.pad(a, ((3, 5), (8, 16))) @ b
+
+
+def heads(xp, a, b):
+    return a.transpose(1, 0, 2).reshape(len(a[0]), -1) @ b
+
+
+def gated(xp, x, gate, up):
+    return xp.maximum(x @ gate, 0) + x @ up.T
+
+
+OPERANDS = {
+    "one step": (einsum("mk,kn->mn"), [(64, 64), (64, 72)], 2),
+    "batches in any order": (einsum("mbck,cknb->bcmn"), [(72, 3, 2, 96), (2, 96, 80, 3)], 1),
+    "five dimensions": (einsum("ambck,cbank->abcmn"), [(2, 72, 3, 2, 80), (2, 3, 2, 64, 80)], 2),
+    "slices": (lambda xp, a, b: a[3:, 8:-16] @ b[1:, 16:], [(75, 224), (201, 96)], 2),
+    "a misaligned slice": (lambda xp, a, b: a[:, 2:-6] @ b, [(75, 208), (200, 96)], 1),
+    "padding": (padded, [(70, 176), (200, 96)], 2),
+    "merged heads": (heads, [(3, 72, 64), (192, 88)], 2),
+    "odd rows": (einsum("mk,kn->mn"), [(77, 333), (333, 130)], 0),
+    "reversed rows": (lambda xp, a, b: a[::-1] @ b, [(72, 328), (328, 80)], 1),
+    "arithmetic": (lambda xp, a, b: (a * a) @ b, [(72, 328), (328, 80)], 1),
+    "a concat": (lambda xp, a, b, c: xp.hstack([a, b]) @ c, [(72, 88), (72, 200), (288, 80)], 1),
+    "two products": (gated, [(72, 328), (328, 80), (80, 328)], 3),
+    "a split K": (einsum("mk,nk->mn"), [(64, 3080), (64, 3080)], 2),
+}
+"""Each with its shapes, and how many tensor maps it takes."""
+
+
+@pytest.mark.parametrize("name", OPERANDS)
+def test_tma_copies_what_it_can_and_threads_the_rest(check, name):
+    function, shapes, maps = OPERANDS[name]
+    assert check(function, *(whole(*shape) for shape in shapes)) == maps
+
+
+@pytest.mark.parametrize("tile", [Box(1, 128, 128, 64)], indirect=True, ids=str)
+def test_gathered_rows_times_dequantized_weights(check, tile):
+    def layer(xp, table, rows, weights, scales):
+        return table[rows] @ (weights.astype(scales.dtype) * scales)
+
+    rows = np.arange(150, dtype=np.int32) * 7 % 40
+    assert check(layer, whole(40, 400), rows, whole(400, 144, dtype=np.int8), whole(144)) == 0
+
+
+def test_what_lies_beside_an_operand_is_not_multiplied(check):
+    a, b = whole(80, 224), whole(216, 96)
+    a[:, :8] = a[:, -16:] = b[200:] = np.nan
+    assert check(lambda xp, a, b: a[:, 8:-16] @ b[:200], a, b) == 2
+
+
+def into_concat(xp, a, b):
+    return xp.hstack([xp.maximum(a @ b[:, :64], 0), a @ b[:, 64:]])
+
+
+LARGE = {
+    "plain": (einsum("mk,kn->mn"), (4096, 2048), (2048, 4096)),
+    "ragged": (einsum("mk,nk->mn"), (3001, 1000), (2056, 1000)),
+    "transposed": (einsum("mk,kn->nm"), (2048, 1024), (1024, 3072)),
+    "into a concat": (into_concat, (4096, 1024), (1024, 1536)),
+}
+
+
+def test_results_that_are_transposed_or_joined(check):
+    for function in einsum("mk,kn->nm"), into_concat:
+        assert check(function, whole(136, 200), whole(200, 136)) >= 2
+
+
+def complaints_of_ptxas(code, folder):
+    """It reports a `wgmma` that it had to serialize, or to fence, only as information."""
+    (folder / "k.ptx").write_text(code)
+    command = [find_ptxas(), "-v", "-arch=sm_90a", "k.ptx", "-o", "k.cubin"]
+    said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    return re.findall(r".*C75\d\d.*|[1-9]\d* bytes (?:stack frame|spill)", said)
+
+
+needs_ptxas = pytest.mark.skipif(not find_ptxas(), reason="there is no ptxas")
+
+
+@needs_ptxas
+@pytest.mark.parametrize("name", LARGE)
+def test_a_large_product_is_one_clean_kernel_as_predicted(name, tmp_path):
+    function, *shapes = LARGE[name]
+    program = compiled(function, *(jax.ShapeDtypeStruct(shape, BF16) for shape in shapes))
+    [kernel], [entry] = program.kernels, program.report.kernels
+    assert "wgmma" in kernel.code
+    assert not re.search(r"ld\.global|cp\.async\.c[ag]", kernel.code)
+    assert complaints_of_ptxas(kernel.code, tmp_path) == []
+    [counted] = count(program, 2)
+    assert counted.on_grain(0.5 if name == "ragged" else 0.8)
+    assert (counted.bank_conflicts, entry.predicted.on_grain) == (0, True)
+    if name in ("plain", "transposed"):
+        assert counted.global_bytes == entry.predicted.global_bytes
+        assert counted.shared_wavefronts == entry.predicted.shared_wavefronts
+
+
+@needs_ptxas
+@pytest.mark.parametrize("name", ["one step", "odd rows", "arithmetic", "two products"])
+def test_so_are_other_pipelines_clean(name, tmp_path):
+    function, shapes, _ = OPERANDS[name]
+    [kernel] = compiled(function, *(whole(*shape) for shape in shapes)).kernels
+    assert complaints_of_ptxas(kernel.code, tmp_path) == []
+
+
+@pytest.mark.parametrize("tile", [Box(1, 128, 256, 64)], indirect=True, ids=str)
+def test_a_step_takes_no_more_instructions_than_tritons(tile, request):
+    """Both have four blocks of this tile, and four more steps the second time."""
+    witness = (
+        request.config.rootpath / "test/simulator/kernels/triton_hopper_wide.ptx"
+    ).read_text()
+    ours, theirs = [], []
+    for k in 512, 768:
+        arrays = whole(152, k, dtype=BF16), whole(k, 264, dtype=BF16)
+        ours += count(compiled(einsum("mk,kn->mn"), *arrays))
+        theirs.append(triton_product(witness, "wide", k=k))
+    assert [each.mma_instructions for each in ours] == [each.mma_instructions for each in theirs]
+    more = [long.instructions - short.instructions for short, long in (ours, theirs)]
+    assert more[0] <= more[1]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "dtype", "target"),
+    [
+        ([(48, 256), (256, 128)], F16, HOPPER),
+        ([(128, 256), (256, 128)], F32, HOPPER),
+        ([(128, 256), (256, 128)], np.int8, HOPPER),
+        ([(128, 256), (256, 128)], F16, "cuda"),
+    ],
+)
+def test_the_rest_has_the_code_for_sm_90(shapes, dtype, target):
+    def bodies(target):
+        program = compiled(
+            einsum("mk,kn->mn"), *(whole(*s, dtype=dtype) for s in shapes), target=target
+        )
+        return [kernel.code.partition(".address_size")[2] for kernel in program.kernels]
+
+    assert bodies(target) == bodies("cuda:sm_90")
+
+
+@pytest.mark.parametrize(
+    "number", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 300))]
+)
+def test_random_products(number):
+    assert check_values(products(number), HOPPER) is None

@@ -1,0 +1,58 @@
+"""Calls of programs for cuda:sm_90a, whose kernels take tensor maps beside their pointers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ongrain
+from ongrain.compiler.runtime.device_array import DeviceArray
+
+HOPPER = "cuda:sm_90a"
+LAYERS = """func.func @main(%x: tensor<72x96xf16>, %v: tensor<96x80xf16>, %w: tensor<80x64xf16>)
+    -> tensor<72x64xf16> {
+  %h = stablehlo.dot_general %x, %v, contracting_dims = [1] x [0]
+    : (tensor<72x96xf16>, tensor<96x80xf16>) -> tensor<72x80xf16>
+  %y = stablehlo.dot_general %h, %w, contracting_dims = [1] x [0]
+    : (tensor<72x80xf16>, tensor<80x64xf16>) -> tensor<72x64xf16>
+  return %y : tensor<72x64xf16>
+}"""
+RANDOM = np.random.default_rng(0)
+X, Y, V, W = (
+    RANDOM.integers(-1, 2, shape).astype("f2") for shape in [(72, 96), (72, 96), (96, 80), (80, 64)]
+)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("hopper") / "layers.ongrain"
+    ongrain.compile(LAYERS, HOPPER, constants={1: V, 2: W}).save(path)
+    return path
+
+
+def test_a_saved_program_follows_its_arguments(device, saved):
+    """Nothing waits until the end, so each launch must keep the maps that it was given."""
+    if device.architecture != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    program, arrays = ongrain.load(saved), [DeviceArray.from_numpy(each) for each in (X, Y)]
+    results = [program(arrays[n]) for n in (0, 1, 0)]
+    assert_array_equal([each.numpy() for each in results], [x @ V @ W for x in (X, Y, X)])
+
+
+def test_only_the_maps_of_arguments_that_move_are_encoded_again(stand_in, saved):
+    program, (x, y) = ongrain.load(saved), map(DeviceArray.from_numpy, (X, Y))
+    counts = []
+    for argument in x, x, y:
+        program(argument)
+        counts.append(stand_in.calls["cuTensorMapEncodeTiled"])
+    assert counts == [4, 4, 5]
+
+
+@pytest.mark.parametrize("capability", [(8, 9), (10, 0), (12, 0)])
+def test_it_runs_on_no_other_gpu(stand_in, saved, capability):
+    stand_in.capabilities = [capability]
+    with pytest.raises(ongrain.RunError, match=r'runs only on sm_90, .* target="cuda"'):
+        ongrain.load(saved)(X)
+
+
+def test_a_visible_hopper_does_not_get_it_unasked(stand_in):
+    assert {ongrain.compile(LAYERS, name).target for name in ("auto", "cuda")} == {"cuda:sm_90"}
