@@ -6,14 +6,13 @@ import sys
 import time
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ..compiler.assemble.generating import emit_code
 from ..compiler.frontends import Source
-from ..compiler.pipeline import PASSES
 from ..compiler.storage.files import atomic_output
 from ..dialects.context import mlir_context
 from ..dialects.support.entry import PRECISION, TARGET, TEMP_BYTES, set_target, target_of
@@ -21,32 +20,50 @@ from ..dialects.support.mlir import ir
 from ..dialects.support.tuples import packed, unpack
 from ..dialects.targets import DEFAULT_TARGET, find_target
 from ..errors import CompileError
+from ..passes.support.base import Pass
 from .command import check_output, exit_status, tidy_termination
 from .opt_diagnostics import Diagnostic, from_failure, from_mlir, mismatches
 from .opt_flags import parse_flags
 from .pass_options import describe_options
-from .pass_pipeline import PIPELINES, Step, format_pipeline, schedule
+from .pass_pipeline import (
+    PIPELINES,
+    Step,
+    format_pipeline,
+    schedule,
+    upstream_defaults,
+    upstream_passes,
+)
+from .pass_plugins import blaming, with_plugins
+from .round_trip import verify_round_trip
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = sys.argv[1:] if arguments is None else arguments
-    return exit_status("ongrain-opt", lambda: _optimize(parse_flags(given)))
+    return exit_status("ongrain-opt", lambda: _command(parse_flags(given)))
 
 
-def _optimize(flags: Namespace) -> bool:
-    if flags.list_passes or flags.show_dialects:
-        print(_pass_list() if flags.list_passes else _dialect_list())
-        return True
+def _command(flags: Namespace) -> bool:
+    with blaming(flags.load_pass_plugin):
+        passes = with_plugins(flags.load_pass_plugin, flags.names)
+        if flags.list_passes or flags.show_dialects:
+            print(_pass_list(passes) if flags.list_passes else _dialect_list())
+            return True
+        return _optimize(flags, passes)
+
+
+def _optimize(flags: Namespace, passes: Mapping[str, type[Pass]]) -> bool:
     with mlir_context():  # Refuses a wrong flag before waiting for stdin.
-        schedule(flags.passes, find_target(flags.target) if flags.target else DEFAULT_TARGET)
+        target = find_target(flags.target) if flags.target else DEFAULT_TARGET
+        schedule(flags.passes, target, passes, flags.names)
 
     if flags.output != "-":  # IR may replace the IR that it came from, but code may not.
-        check_output(Path(flags.output), [Path(flags.input)] if flags.emit_code else [])
+        kept = [*flags.load_pass_plugin, *([flags.input] if flags.emit_code else [])]
+        check_output(Path(flags.output), map(Path, kept))
     if flags.input == "-":
         source = Source("<stdin>", sys.stdin.buffer.read(), is_foreign=True)
     else:
         source = Source.read(Path(flags.input))
-    driver = Driver(flags, source.name)
+    driver = Driver(flags, passes, source.name)
     results = [driver.process(chunk) for chunk in _chunks(source, flags.split_input_file)]
     separator = f"{flags.split_input_file}\n".encode()
     output = separator.join(printed for printed, _ in results)
@@ -75,10 +92,12 @@ def _chunks(source: Source, marker: str | None) -> Iterator[Source]:
 class Driver:
     """Takes modules through the passes, with the dumps and timers that the flags ask for."""
 
-    def __init__(self, flags: Namespace, file: str) -> None:
+    def __init__(self, flags: Namespace, passes: Mapping[str, type[Pass]], file: str) -> None:
         self.flags = flags
+        self.passes = passes
         self.file = file
         self.seconds: dict[str, float] = defaultdict(float)
+        self._steps_begun = 0
 
     def process(self, source: Source) -> tuple[bytes, bool]:
         """The output for one module, and whether all went as it should."""
@@ -111,7 +130,8 @@ class Driver:
             set_target(module, DEFAULT_TARGET)
         if self.flags.precision:
             module.operation.attributes[PRECISION] = ir.StringAttr.get(self.flags.precision)
-        steps = schedule(self.flags.passes, target_of(module))
+        self._check_round_trip(module, "the input")
+        steps = schedule(self.flags.passes, target_of(module), self.passes, self.flags.names)
         if self.flags.dump_pass_pipeline:
             print(format_pipeline(steps), file=sys.stderr)
         for step in steps:
@@ -131,8 +151,9 @@ class Driver:
 
     def _run(self, step: Step, module: ir.Module) -> None:
         flags, name = self.flags, step.call.name
+        self._steps_begun += 1
         if flags.mlir_print_ir_before_all or name in flags.mlir_print_ir_before:
-            _dump(f"Before {step.title}", name, self._text(module))
+            self._dump(f"Before {step.title}", name, ".before", self._text(module))
         before = self._text(module) if flags.mlir_print_ir_after_change else None
         try:
             with self._timed(step.title):
@@ -140,13 +161,30 @@ class Driver:
             if flags.verify_each:
                 with self._timed("Verifier"), packed(module):
                     module.operation.verify()
+            self._check_round_trip(module, f"the IR after {name}")
         except (CompileError, ir.MLIRError):
             if flags.mlir_print_ir_after_failure:
-                _dump(f"After {step.title} Failed", name, self._text(module))
+                self._dump(f"After {step.title} Failed", name, ".failed", self._text(module))
             raise
         wanted = flags.mlir_print_ir_after_all or name in flags.mlir_print_ir_after
         if wanted and (after := self._text(module)) != before:
-            _dump(f"After {step.title}", name, after)
+            self._dump(f"After {step.title}", name, "", after)
+
+    def _check_round_trip(self, module: ir.Module, what: str) -> None:
+        if self.flags.verify_roundtrip:
+            with self._timed("Round trip"):
+                verify_round_trip(module, what)
+
+    def _dump(self, title: str, name: str, mark: str, text: str) -> None:
+        dump = f"// -----// IR Dump {title} ({name}) //----- //\n{text}"
+        if (folder := self.flags.mlir_print_ir_tree_dir) is None:
+            print(dump, file=sys.stderr)
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{self._steps_begun:03}_{name}{mark}.mlir"
+        check_output(path, [Path(self.flags.input)])
+        with tidy_termination(), atomic_output(path) as file:
+            file.write(f"{dump}\n".encode())
 
     def _text(self, module: ir.Module) -> str:
         flags = self.flags
@@ -170,10 +208,6 @@ class Driver:
         self.seconds[title] += time.perf_counter() - start
 
 
-def _dump(title: str, name: str, text: str) -> None:
-    print(f"// -----// IR Dump {title} ({name}) //----- //\n{text}", file=sys.stderr)
-
-
 def _timing_report(seconds: dict[str, float]) -> str:
     total, rule = sum(seconds.values()), f"==={'-' * 73}==="
     rows = [
@@ -189,15 +223,17 @@ def _timing_report(seconds: dict[str, float]) -> str:
     return "\n".join(heading + summary + rows)
 
 
-def _pass_list() -> str:
+def _pass_list(passes: Mapping[str, type[Pass]]) -> str:
     lines = ["Passes:"]
-    for name, kind in PASSES.items():
+    for name, kind in passes.items():
         summary = (kind.__doc__ or "").partition("\n")[0]
-        lines.append(f"  --{name:22}{summary}")
+        lines.append(f"  --{name:21} {summary}")
         lines += [f"      {option}" for option in describe_options(kind)]
     lines.append("Pipelines:")
     lines += [f"  --{name:22}{summary}" for name, (summary, _) in PIPELINES.items()]
-    lines.append("MLIR's and StableHLO's own passes, such as --cse, are accepted too.")
+    lines.append("MLIR's, StableHLO's and torch-mlir's, with their options' defaults:")
+    with mlir_context():
+        lines += [f"  --{name:21} {upstream_defaults(name)}".rstrip() for name in upstream_passes()]
     return "\n".join(lines)
 
 

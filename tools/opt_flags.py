@@ -5,6 +5,7 @@ A flag takes one dash or two. Any flag that the tool does not own names a pass.
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..dialects.support.entry import PRECISIONS
 from .command import ArgumentParser, UsageError
@@ -15,6 +16,7 @@ SPLIT_MARKER = "// -----"
 
 _SWITCHES = {
     "verify-each": "verify the IR after each pass (the default; =0 turns it off)",
+    "verify-roundtrip": "check that the input and each pass's result read back the same",
     "allow-unregistered-dialect": "accept ops of unknown dialects",
     "emit-bytecode": "write bytecode instead of text",
     "emit-code": "write the kernels' PTX or assembly instead of the IR",
@@ -28,9 +30,10 @@ _SWITCHES = {
     "mlir-timing": "report the time that each step took",
     "mlir-disable-threading": "always so; for scripts that were written for mlir-opt",
     "dump-pass-pipeline": "print the pipeline before running it",
-    "list-passes": "list ongrain's passes and their options",
+    "list-passes": "list the passes and their options",
     "show-dialects": "list the dialects",
 }
+_DUMPS = ("before", "after", "before_all", "after_all", "after_failure")
 # A value is optional for these, and so must follow "=": `--split-input-file a.mlir` names a file.
 _IMPLIED = {
     "split-input-file": SPLIT_MARKER,
@@ -40,7 +43,7 @@ _IMPLIED = {
 
 
 def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
-    """The tool's flags, and in `passes` the passes to run."""
+    """The tool's flags, with their names in `names`, and in `passes` the passes to run."""
     parser, names = _parser()
     own, passes = [], []
     for argument in arguments:
@@ -61,6 +64,9 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     if flags.emit_bytecode and flags.emit_code:
         raise UsageError("--emit-bytecode and --emit-code cannot be mixed")
     flags.passes = passes if flags.pass_pipeline is None else parse_pipeline(flags.pass_pipeline)
+    flags.names = sorted(names)
+    asks_for_dumps = any(getattr(flags, f"mlir_print_ir_{when}") for when in _DUMPS)
+    flags.mlir_print_ir_after_all |= bool(flags.mlir_print_ir_tree_dir) and not asks_for_dumps
     return flags
 
 
@@ -108,6 +114,14 @@ def _parser() -> tuple[ArgumentParser, set[str]]:
             default=[],
             help=f"dump the IR {when} these passes",
         )
+    add("--mlir-print-ir-tree-dir", metavar="FOLDER", type=Path, help="write each dump to a file")
+    add(
+        "--load-pass-plugin",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="run this Python file, and accept the passes that it defines",
+    )
     add("--mlir-elide-elementsattrs-if-larger", metavar="N", type=_count, help="in elements")
     add("--mlir-elide-resource-strings-if-larger", metavar="N", type=_count, help="in characters")
     for name, text in _SWITCHES.items():

@@ -111,6 +111,9 @@ def test_any_pipeline_text_is_refused_or_prints_as_it_parsed(text):
     ("arguments", "message"),
     [
         (["--prob"], "unknown option or pass 'prob'\nnote: did you mean 'probe'?"),
+        (["--canonicalise"], "did you mean 'canonicalize'?"),
+        (["-p", "builtin.module(func.func(tosa-to-linalg-name))"], "mean 'tosa-to-linalg-named'?"),
+        (["--mlir-print-ir-afterall"], "did you mean 'mlir-print-ir-after-all'?"),
         (["--probe=size=1"], "'probe' has no option 'size'\nnote: its options are key, fault,"),
         (["--probe=max-size=big"], "option 'max-size' of 'probe' takes <int>, not 'big'"),
         (["--probe=fault=some"], "takes <none|refuse|crash|corrupt>"),
@@ -260,10 +263,105 @@ def test_the_named_pipelines_are_the_compilers(opt, target):
         assert [configure(PASSES[call.name], call.options) for call in calls] == list(passes)
 
 
+def test_dumps_go_to_a_folder_from_which_they_can_be_read(opt):
+    status, _, err = opt("in.mlir", "--probe", "--cse", "--mlir-print-ir-tree-dir=a/b")
+    assert (status, err, sorted(os.listdir("a/b"))) == (0, "", ["001_probe.mlir", "002_cse.mlir"])
+    assert [opt(f"a/b/{name}").out.count("muli") for name in sorted(os.listdir("a/b"))] == [2, 1]
+    when = "--mlir-print-ir-before=cse", "--mlir-print-ir-after-failure"
+    opt("in.mlir", "--cse", "--probe=fault=refuse", *when, "--mlir-print-ir-tree-dir", "c")
+    assert sorted(os.listdir("c")) == ["001_cse.before.mlir", "002_probe.failed.mlir"]
+    again = opt("a/b/001_probe.mlir", "--probe", "--mlir-print-ir-tree-dir=a/b")
+    assert "would overwrite the input" in again.err
+    assert "in.mlir: File exists" in opt("in.mlir", "--cse", "--mlir-print-ir-tree-dir=in.mlir").err
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_every_step_survives_a_round_trip(opt, target):
+    Path("in.mlir").write_text("""
+      func.func @main(%x: tensor<2xf32>, %n: tensor<2xi8>) -> tensor<2xf32> {
+        %w = arith.constant dense_resource<w> : tensor<2xf32>
+        %f = stablehlo.convert %n : (tensor<2xi8>) -> tensor<2xf32>
+        %s = stablehlo.add %x, %f : tensor<2xf32>
+        %y = stablehlo.multiply %s, %w : tensor<2xf32>
+        return %y : tensor<2xf32>
+      }
+      {-# dialect_resources: { builtin: { w: "0x040000000000803F00000040" } } #-}""")
+    flags = "in.mlir", "--ongrain-pipeline", "--target", target
+    assert opt(*flags, "--verify-roundtrip") == (0, opt(*flags).out, "")
+
+
+PLUGIN = """\
+from __future__ import annotations
+from dataclasses import dataclass
+from typing import Literal
+from ongrain.dialects.support.diagnostics import error_at
+from ongrain.dialects.support.mlir import ir
+from ongrain.passes.support.base import Pass
+
+@dataclass(frozen=True)
+class Mine(Pass):
+    "Marks the module."
+    name = "mine"
+    how: Literal["well", "refuse", "crash", "unprintably"] = "well"
+
+    def run(self, module):
+        if self.how == "refuse":
+            raise error_at(module.body.operations[0], "not this one")
+        assert self.how != "crash", "oops"
+        mark = "" if self.how == "unprintably" else "mark"
+        module.operation.attributes["my.mark"] = ir.FlatSymbolRefAttr.get(mark)
+"""
+
+
+def test_a_plugins_passes_are_as_ongrains_own(opt):
+    Path("mine.py").write_text(PLUGIN)
+    loaded = partial(opt, "in.mlir", "--load-pass-plugin=mine.py")
+    assert "my.mark = @mark" in loaded("-p", "builtin.module(cse,mine{how=well})").out
+    assert re.search(r"--mine +Marks the module.\n +how=<well\|", loaded("--list-passes").out)
+    assert loaded("--mine=how=refuse").err.startswith("in.mlir:1:1: error: not this one")
+    crash = "ongrain-opt: error: mine.py:17: AssertionError: oops\n"
+    assert loaded("--mine=how=crash") == (1, "", crash)
+    assert "would overwrite the input" in loaded("-o", "mine.py").err
+    assert "unknown option or pass" in opt("in.mlir", "--mine").err
+
+
+def test_a_round_trip_that_fails_names_the_step(opt):
+    Path("mine.py").write_text(PLUGIN)
+    flags = "in.mlir", "--verify-roundtrip"
+    status, _, err = opt(*flags, "--load-pass-plugin=mine.py", "--mine=how=unprintably")
+    assert status == 1 and "the IR after mine cannot be read back from its text" in err
+    Path("in.mlir").write_text(
+        'func.func @f(%c: i1) { scf.if %c { "scf.yield"() {unprinted} : () -> () } return }'
+    )
+    status, _, err = opt(*flags)
+    assert status == 1 and "the input is changed by a round trip through text" in err
+    assert "{unprinted}" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "mine.py: No such file"),
+        ("def (", "mine.py is not Python: "),
+        ("import no_such_thing", "mine.py:1: ModuleNotFoundError"),
+        ("from ongrain.passes.fuse import Fuse", "mine.py defines no pass"),
+        (PLUGIN.replace('name = "mine"', ""), "Mine has no name"),
+        *((PLUGIN.replace('"mine"', f'"{x}"'), "is taken") for x in ("fuse", "cse", "target")),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_bad_plugin_is_refused(opt, text, message):
+    if text:
+        Path("mine.py").write_text(text)
+    status, _, err = opt("in.mlir", "--load-pass-plugin", "mine.py")
+    assert status == 1 and message in err and "internal" not in err
+
+
 def test_lists(opt):
     passes = opt("--list-passes").out
     assert all(f"--{name} " in passes for name in (*PASSES, "ongrain-pipeline"))
     assert re.search(r"--probe +Counts the ops of the first function.\n +key=<str>", passes)
+    assert re.search(r"--canonicalize .* max-iterations=10 ", passes) and "  --cse\n" in passes
     dialects = opt("--show-dialects").out.removeprefix("Available Dialects: ").strip().split(",")
     assert {"layout", "stablehlo", "tosa", "linalg", "nvvm"} <= set(dialects)
     assert all(name.isidentifier() for name in dialects)
