@@ -17,7 +17,7 @@ PARAMETERS = {
     "load": "path, threads=None",
     "jit": "function=None, /, *, static_argnums=(), static_argnames=(), **options",
     "register_custom_call": "name, function",
-    "simulate_ptx": "ptx, kernel, grid, block, args, shared_bytes=0",
+    "simulate_ptx": "ptx, kernel, grid, block, args, shared_bytes=0, *, dependent=False",
     "Strides": "*strides",
     "Program.__call__": "self, /, *arrays, out=None, **named",
     "Program.simulate": "self, /, *arrays, blocks=None, **named",
@@ -39,7 +39,8 @@ def has(thing, names):
 
 def test_the_names():
     functions = {name for name in PARAMETERS if "." not in name}
-    assert set(ongrain.__all__) == functions | {"Program", "Error", "CompileError", "RunError"}
+    classes = {"Program", "TensorMap", "Error", "CompileError", "RunError"}
+    assert set(ongrain.__all__) == functions | classes
     assert ongrain.CompileError.__bases__ == ongrain.RunError.__bases__ == (ongrain.Error,)
 
 
