@@ -1,8 +1,8 @@
 """A program as a shared library with a C interface, which runs without Python.
 
-The library holds the very object files that Python loads, the same pool of threads, and the same
-plan with the machine code that follows it. What is left of a runtime is in c/: the checks of a
-caller's tensors, their staging, and memory. tables.py describes the program to it.
+The library holds the very kernels that Python loads, the same pool of threads, and the same plan
+with the machine code that follows it. What is left of a runtime is in c/: the checks of a caller's
+tensors, their staging, memory, and calls to a GPU's driver. tables.py describes the program to it.
 """
 
 import re
@@ -11,20 +11,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...dialects.targets import find_target
+from ...dialects.targets.processors import host_processor
 from ...errors import RunError
 from ...isolation import isolated
 from ..executable import Executable
 from ..runtime.dlpack import CODES
 from ..runtime.library import object_for
-from ..runtime.plan import Plan
+from ..runtime.plan import plan_ir
 from ..runtime.pool import runtime_ir
 from ..storage.files import atomic_output
 from . import linker
-from .tables import tables
+from .tables import cpu_tables, gpu_tables
 from .weights import MAGIC, Weights
 
 _SOURCES = Path(__file__).with_name("c")
 _HEADER_START = b"/* Written by ongrain"
+_COMMON = ("interface.h", "library.h", "interface.c", "staging.c", "views.c", "weights.c")
+_FOR_A_CPU = ("cpu.h", "cpu.c", "processor.c")
+_FOR_A_GPU = ("gpu.h", "gpu.c", "driver.c")
+_GPU_ACTIONS = """
+declare void @launch(ptr, ptr, i64)
+declare void @move(ptr, ptr, ptr, i64)
+declare void @fetch(ptr, ptr, ptr, i64)"""
 
 
 @dataclass(frozen=True)
@@ -83,11 +91,6 @@ def export_library(executable: Executable, destination: Destination) -> None:
 
 
 def _check_program(executable: Executable) -> None:
-    if executable.target.startswith("cuda"):
-        raise RunError(
-            f"a library runs on a CPU, and this program is for {executable.target}; "
-            'compile it with target="cpu"'
-        )
     if executable.calls:
         raise RunError(
             f"a library runs without Python, and this program calls {executable.calls[0].name!r} "
@@ -102,12 +105,19 @@ def _check_program(executable: Executable) -> None:
 
 
 def _build(executable: Executable, destination: Destination, weights: Weights) -> bytes:
-    cpu, plan = executable.processor or find_target(executable.target).cpu, Plan(executable)
+    target = find_target(executable.target)
+    cpu = host_processor() if target.is_gpu else executable.processor or target.cpu
     family = linker.family_of(cpu)
-    files = {path.name: _source(path.name, destination) for path in _SOURCES.glob("*.[ch]")}
-    files["tables.c"] = tables(executable, plan, weights, cpu).encode()
-    files["runtime.o"] = object_for(runtime_ir(family), cpu.triple)
-    files |= {f"{number}.o": code for number, code in enumerate(plan.objects.values())}
+    names = _COMMON + (_FOR_A_GPU if target.is_gpu else _FOR_A_CPU)
+    files = {name: _source(name, destination) for name in names}
+    if target.is_gpu:
+        files["tables.c"] = gpu_tables(executable, weights).encode()
+        files["runtime.o"] = object_for(plan_ir(family) + _GPU_ACTIONS, cpu.triple)
+    else:
+        files["tables.c"] = cpu_tables(executable, weights, cpu).encode()
+        files["runtime.o"] = object_for(runtime_ir(family), cpu.triple)
+        objects = {kernel.name: kernel.machine_code for kernel in executable.kernels}
+        files |= {f"{number}.o": code for number, code in enumerate(objects.values())}
     rank = max([1, *(len(spec.shape) for spec in executable.inputs + executable.outputs)])
     macros = {"MOST_DIMENSIONS": rank}
     return linker.link(files, macros, family, destination.library.name, destination.prefix)

@@ -1,16 +1,63 @@
-"""The C source that describes one program to the rest of its library: library.h's `program`."""
+"""The C source that describes one program to the rest of its library. c/'s headers explain it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...dialects.targets.processors import Processor
-from ..executable import Executable, TensorSpec
+from ..executable import Executable, Kernel, TensorSpec
 from ..runtime.dlpack import CODES
 from ..runtime.plan import Plan
+from ..runtime.pool import most_threads, scratch_stride
+from ..tensor_maps import MapParameter, tensor_maps_of
 from .weights import Weights
 
+_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+"""The driver's numbers for a tensor map's unsigned integers and its swizzle, by their bytes."""
+_ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *b'"?\\', *range(127, 256))}
 
-def tables(executable: Executable, plan: Plan, weights: Weights, cpu: Processor) -> str:
+
+def cpu_tables(executable: Executable, weights: Weights, cpu: Processor) -> str:
+    kernels = executable.kernels
+    numbers = _numbers(kernels)
+    on_cpu = {
+        "most_threads": most_threads(kernels),
+        "scratch_stride": scratch_stride(kernels),
+        "processor": _string(cpu.name),
+        "features": _string(f",{','.join(sorted(cpu.enabled))},"),
+    }
+    return _lines(
+        '#include "cpu.h"',
+        *(f"void kernel{n}(void) __asm__({_string(name)});" for name, n in numbers.items()),
+        f"const struct CpuProgram on_cpu = {_struct(on_cpu)};",
+        _program(executable, weights, [f"kernel{numbers[kernel.name]}" for kernel in kernels]),
+    )
+
+
+def gpu_tables(executable: Executable, weights: Weights) -> str:
+    kernels, architecture = executable.kernels, executable.target.rpartition("_")[2]
+    numbers = _numbers(kernels)
+    largest = {kernel.name: kernel for kernel in sorted(kernels, key=lambda k: k.shared_bytes)}
+    on_gpu = {
+        "architecture": architecture.removesuffix("a"),
+        "is_only_for_it": int(architecture.endswith("a")),
+        "function_count": len(numbers),
+        "functions": _array("Function", (_function(largest[name]) for name in numbers)),
+    }
+    launches = [f"&(const Launch){_launch(kernel, numbers[kernel.name])}" for kernel in kernels]
+    return _lines(
+        '#include "gpu.h"',
+        f"const struct GpuProgram on_gpu = {_struct(on_gpu)};",
+        _program(executable, weights, launches),
+    )
+
+
+def _numbers(kernels: Sequence[Kernel]) -> dict[str, int]:
+    return {name: n for n, name in enumerate(dict.fromkeys(kernel.name for kernel in kernels))}
+
+
+def _program(executable: Executable, weights: Weights, kernels: Sequence[str]) -> str:
+    plan = Plan(executable)
     inputs, outputs, donations = executable.inputs, executable.outputs, executable.donations
     specs = [_spec(spec, is_donated=n in executable.donated) for n, spec in enumerate(inputs)]
     specs += (_spec(spec, donor=donations.get(n, -1)) for n, spec in enumerate(outputs))
@@ -24,26 +71,20 @@ def tables(executable: Executable, plan: Plan, weights: Weights, cpu: Processor)
         "arena_bytes": executable.arena_bytes,
         "plan.instructions": _array("int64_t", plan.instructions.flat),
         "plan.places": _array("int64_t", plan.places.flat),
-        "plan.kernels": _array("void *const", (f"kernel{n}" for n in range(len(plan.objects)))),
+        "plan.kernels": _array("void *const", kernels),
         "end": plan.end,
         "failures": _array(
             "char *const", (_string(x) if isinstance(x, str) else 0 for x in failures)
         ),
         "most_buffers": plan.most_buffers,
         "counters": plan.counters,
-        "most_threads": plan.most_threads,
-        "scratch_stride": plan.scratch_stride,
         "weights_name": _string(os.fsencode(weights.name)),
         "weights_start": _string(weights.start),
         "weights_start_bytes": len(weights.start),
         "weights_bytes": weights.size,
         "constant_offsets": _array("size_t", weights.offsets),
-        "processor": _string(cpu.name),
-        "features": _string(f",{','.join(sorted(cpu.enabled))},"),
     }
-    lines = ['#include "library.h"']
-    lines += (f"void kernel{n}(void) __asm__({_string(x)});" for n, x in enumerate(plan.objects))
-    return "\n".join([*lines, f"const struct Program program = {_struct(program)};\n"])
+    return f"const struct Program program = {_struct(program)};"
 
 
 def _spec(spec: TensorSpec, is_donated: bool = False, donor: int = -1) -> str:
@@ -59,15 +100,56 @@ def _spec(spec: TensorSpec, is_donated: bool = False, donor: int = -1) -> str:
     return _struct(fields)
 
 
+def _function(kernel: Kernel) -> str:
+    return _braces([_string(kernel.name), _string(kernel.code), kernel.shared_bytes])
+
+
+def _launch(kernel: Kernel, function: int) -> str:
+    maps = tensor_maps_of(kernel.code)
+    fields = {
+        "function": function,
+        "buffers": len(kernel.buffers),
+        "map_count": len(maps),
+        "grid": _braces(kernel.grid),
+        "block": _braces(kernel.block),
+        "shared_bytes": kernel.shared_bytes,
+        "maps": _array("TensorMap", map(_tensor_map, maps)),
+    }
+    return _struct(fields)
+
+
+def _tensor_map(parameter: MapParameter) -> str:
+    buffer, view = parameter
+    fields = {
+        "buffer": buffer,
+        "offset": view.offset,
+        "data_type": _MAP_TYPES[view.element_bytes],
+        "swizzle": _SWIZZLES[view.swizzle],
+        "rank": len(view.extents),
+        "extents": _braces(view.extents),
+        "strides": _braces(view.strides),
+        "box": _braces(view.box),
+    }
+    return _struct(fields)
+
+
+def _lines(*lines: str) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
 def _struct(fields: Mapping[str, object]) -> str:
     return "{\n" + "".join(f".{name} = {value},\n" for name, value in fields.items()) + "}"
 
 
 def _array(element: str, items: Iterable[object]) -> str:
-    """C has no empty array."""
-    return f"(const {element}[]){{{', '.join(map(str, items)) or '0'}}}"
+    return f"(const {element}[]){_braces(items)}"
+
+
+def _braces(items: Iterable[object]) -> str:
+    """C has no empty list."""
+    return f"{{{', '.join(map(str, items)) or '0'}}}"
 
 
 def _string(text: str | bytes) -> str:
     data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
-    return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
+    return f'"{data.decode("latin-1").translate(_ESCAPES)}"'

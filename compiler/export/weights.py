@@ -1,4 +1,4 @@
-"""A library's file of constants: a mark, a digest, and then each constant on a cache line.
+"""A library's file of constants: a mark, a digest, and then each constant, aligned as a GPU likes.
 
 The library knows the digest, so it never runs on another's weights.
 """
@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.view import HOST_ALIGNMENT
 from ..storage.weights import checksums
 
 MAGIC = b"\x89ONGRAIN WEIGHTS"
+_ALIGNMENT = 256
 
 
 class Weights:
@@ -32,4 +32,4 @@ class Weights:
 
 
 def _padding(part: memoryview) -> int:
-    return -part.nbytes % HOST_ALIGNMENT
+    return -part.nbytes % _ALIGNMENT

@@ -1,4 +1,4 @@
-"""The host's part in loops, branches and assertions. A CPU's is machine code: see plan.py."""
+"""The host's part in loops, branches and assertions. plan.py has it as machine code."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count

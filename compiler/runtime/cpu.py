@@ -17,24 +17,24 @@ from .buffer_pool import SPARES
 from .custom_calls import call_on_host
 from .library import Library
 from .plan import Plan
-from .pool import available_threads, pool_of
+from .pool import available_threads, most_threads, pool_of, scratch_stride
 from .runner import Runner
 from .view import HOST_ALIGNMENT, View, host_bytes, mapped_bytes, steps_of
 
 
 class _Call(ctypes.Structure):
-    """As plan.ll has it."""
+    """plan.ll's Call, and then the rest of pool.ll's Team."""
 
     _fields_ = (
         ("table", ctypes.c_void_p),  # Room for the pointers of any one instruction.
-        ("scratch", ctypes.c_void_p),
-        ("scratch_stride", ctypes.c_int64),
-        ("threads", ctypes.c_int64),
         ("instructions", ctypes.c_void_p),
         ("places", ctypes.c_void_p),
         ("kernels", ctypes.c_void_p),
         ("bases", ctypes.c_void_p),
         ("counters", ctypes.c_void_p),
+        ("scratch", ctypes.c_void_p),
+        ("scratch_stride", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
     )
 
 
@@ -49,11 +49,12 @@ class _Machine:
     """The loaded code. It runs without the interpreter's lock, and for several callers at once."""
 
     def __init__(self, executable: Executable, threads: int) -> None:
-        self.executable = executable
-        self.plan = plan = Plan(executable)
-        self.threads = max(1, min(threads, plan.most_threads))
-        self._library = Library((code, [name]) for name, code in plan.objects.items())
-        self.kernels = np.array([self._library[name] for name in plan.objects], np.uintp)
+        self.executable, kernels = executable, executable.kernels
+        self.plan = Plan(executable)
+        self.threads = max(1, min(threads, most_threads(kernels)))
+        objects = {kernel.name: kernel.machine_code for kernel in kernels}
+        self._library = Library((code, [name]) for name, code in objects.items())
+        self.kernels = np.array([self._library[kernel.name] for kernel in kernels], np.uintp)
         self.constants = [_aligned(constant) for constant in executable.constants]
         self._idle: deque[_Workspace] = deque(maxlen=SPARES)
         """Each call has its own. Those of a burst are given back, but for a few."""
@@ -81,9 +82,10 @@ class _Workspace:
     def __init__(self, machine: _Machine) -> None:
         executable, plan = machine.executable, machine.plan
         arrays = len(executable.inputs) + len(executable.outputs)
+        stride = scratch_stride(executable.kernels)
         self._executable = executable
         self._memory = [*machine.constants, mapped_bytes(executable.arena_bytes)]
-        self._scratch = mapped_bytes(machine.threads * plan.scratch_stride)
+        self._scratch = mapped_bytes(machine.threads * stride)
         self._table = (ctypes.c_void_p * plan.most_buffers)()
         self._counters = (ctypes.c_int64 * plan.counters)()
         self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
@@ -91,7 +93,7 @@ class _Workspace:
         self._call = _Call(
             table=ctypes.addressof(self._table),
             scratch=self._scratch.ctypes.data,
-            scratch_stride=plan.scratch_stride,
+            scratch_stride=stride,
             threads=machine.threads,
             instructions=plan.instructions.ctypes.data,
             places=plan.places.ctypes.data,

@@ -1,9 +1,12 @@
-; Follows a plan. plan.py explains the instructions. This is compiled together with pool.ll.
+; Follows a plan. plan.py explains the instructions. The device supplies three actions, which
+; each take the call first: @launch(kernel, tasks), @move(target, source, bytes) within the device,
+; and @fetch(target, source, bytes) from it to the host. pool.ll has a CPU's.
 
 %Instruction = type { i64, i64, i64, i64, i64 }  ; The code, a, b, the first place and the count.
 %Place = type { i64, i64 }                       ; A slot and an offset.
 %Plan = type { ptr, ptr, ptr }                   ; The instructions, the places and the kernels.
-%Call = type { %Team, %Plan, ptr, ptr }          ; Then each slot's address, and the counters.
+; Room for one instruction's pointers, the plan, each slot's address, and the counters.
+%Call = type { ptr, %Plan, ptr, ptr }
 
 ; Returns the position of the instruction at which it stopped.
 define i64 @follow(ptr %call, i64 %start) {
@@ -13,14 +16,14 @@ entry:
   %spent.at = alloca i64  ; In tasks and trips.
   store i64 0, ptr %spent.at
   %c = load %Call, ptr %call
-  %table = extractvalue %Call %c, 0, 0
+  %table = extractvalue %Call %c, 0
   %instructions = extractvalue %Call %c, 1, 0
   %places = extractvalue %Call %c, 1, 1
   %kernels = extractvalue %Call %c, 1, 2
   %bases = extractvalue %Call %c, 2
   %counters = extractvalue %Call %c, 3
-  br label %fetch
-fetch:
+  br label %decode
+decode:
   %here = phi i64 [%start, %entry], [%next, %advance], [%skipped, %skip], [%b, %jump]
   %next = add i64 %here, 1
   %instruction.at = getelementptr %Instruction, ptr %instructions, i64 %here
@@ -52,7 +55,6 @@ launch:
   %kernel.at = getelementptr ptr, ptr %kernels, i64 %a
   %kernel = load ptr, ptr %kernel.at
   call void @launch(ptr %call, ptr %kernel, i64 %b)
-  fence seq_cst  ; Streaming stores are in no order without it.
   %with.tasks = add i64 %spent, %b
   store i64 %with.tasks, ptr %spent.at
   br label %advance
@@ -60,16 +62,16 @@ copy:
   %target = load ptr, ptr %table
   %source.at = getelementptr ptr, ptr %table, i64 1
   %source = load ptr, ptr %source.at
-  call void @llvm.memmove.p0.p0.i64(ptr %target, ptr %source, i64 %a, i1 false)
+  call void @move(ptr %call, ptr %target, ptr %source, i64 %a)
   br label %advance
 skip:
   %buffer = load ptr, ptr %table
   store i64 0, ptr %integer.at
-  call void @llvm.memcpy.p0.p0.i64(ptr %integer.at, ptr %buffer, i64 %a, i1 false)
+  call void @fetch(ptr %call, ptr %integer.at, ptr %buffer, i64 %a)
   %integer = load i64, ptr %integer.at
   %distance = call i64 @llvm.umin.i64(i64 %integer, i64 %b)
   %skipped = add i64 %next, %distance
-  br label %fetch
+  br label %decode
 set:
   store i64 %b, ptr %counter.at
   br label %advance
@@ -80,9 +82,9 @@ count:
   %any = icmp sgt i64 %left, 0
   br i1 %any, label %advance, label %jump
 jump:
-  br label %fetch
+  br label %decode
 advance:
-  br label %fetch
+  br label %decode
 stop:
   call void @set_mode(i64 %callers.mode)
   ret i64 %here

@@ -1,7 +1,7 @@
-"""A CPU program's steps as a flat list of instructions, which the machine code of plan.ll follows.
+"""A program's steps as a flat list of instructions, which the machine code of plan.ll follows.
 
-Python and an exported library both run a program so, and thus share one meaning of launches, loops,
-branches and checks. The code returns to its host only at a `STOP` or a `PAUSE`, with that
+Python runs a CPU program so, and an exported library any program. They thus share one meaning of
+loops, branches and checks. The code returns to its host only at a `STOP` or a `PAUSE`, with that
 instruction's position, and the host resumes it at the next. This is a loop of three trips:
 
     0  SET     counter 0 to 3
@@ -14,15 +14,19 @@ instruction's position, and the host resumes it at the next. This is a loop of t
 
 from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 
 import numpy as np
 
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Executable, Loop, Step
 from .addresses import locate
 from .control import failure
+from .float_mode import mode_functions
 
-MOST_THREADS = 1024
-_PAGE_BYTES = 4096
+
+def plan_ir(family: str) -> str:
+    """It lacks the actions of a device."""
+    return Path(__file__).with_suffix(".ll").read_text() + mode_functions(family) + "\n"
 
 
 class _Op(IntEnum):
@@ -32,7 +36,7 @@ class _Op(IntEnum):
     PAUSE = 1
     """Stops once enough work has been done, so that the host can take an interrupt."""
     LAUNCH = 2
-    """Kernel a, with b tasks."""
+    """The executable's kernel number a, with b tasks."""
     COPY = 3
     """a bytes, to the first buffer from the second."""
     SKIP = 4
@@ -47,10 +51,7 @@ class _Op(IntEnum):
 
 class Plan:
     def __init__(self, executable: Executable) -> None:
-        self._executable, kernels = executable, executable.kernels
-        self.objects = {kernel.name: kernel.machine_code for kernel in kernels}
-        """The kernels, in the order of their numbers."""
-        self._numbers = {name: number for number, name in enumerate(self.objects)}
+        self._executable = executable
         self.stops: dict[int, CustomCall | str] = {}
         """By position, a call to make or the message to fail with."""
         self.counters = 0
@@ -63,17 +64,13 @@ class Plan:
         self.places = np.array(self._places, np.int64)
         """For each buffer, a slot and an offset."""
         self.most_buffers = max(count for *_, count in self._rows)
-        self.most_threads = min(max([1, *(kernel.grid[0] for kernel in kernels)]), MOST_THREADS)
-        scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
-        # A page between two threads' scratch keeps each one's prefetcher off the other's lines.
-        self.scratch_stride = (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
 
     def _steps(self, steps: Sequence[Step], depth: int) -> None:
         for step in steps:
             match step:
                 case range():
-                    for kernel in (self._executable.kernels[launch] for launch in step):
-                        number = self._numbers[kernel.name]
+                    for number in step:
+                        kernel = self._executable.kernels[number]
                         self._add(_Op.LAUNCH, number, kernel.grid[0], kernel.buffers)
                 case Copy(source, target):
                     self._add(_Op.COPY, source.size, buffers=(target, source))

@@ -1,8 +1,7 @@
-; The pool of threads, which pool.py explains. The functions of float_mode.py are added to these.
+; The pool of threads, which pool.py explains. This follows plan.ll, in one module.
 
-; What a call brings to its launches: the table of a kernel's pointers, the first thread's scratch,
-; the distance to the next one's, and the count of threads.
-%Team = type { ptr, ptr, i64, i64 }
+; A call, then the first thread's scratch, the distance to the next one's, and the count of threads.
+%Team = type { %Call, ptr, i64, i64 }
 %Share = type { i64, i64, [112 x i8] }  ; The next task and the end, on cache lines of their own.
 
 @taken = internal global i64 0, align 128     ; 1 while a caller has the pool.
@@ -82,7 +81,23 @@ done:
   ret void
 }
 
+define internal void @move(ptr %team, ptr %target, ptr %source, i64 %bytes) {
+  call void @llvm.memmove.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
+  ret void
+}
+
+define internal void @fetch(ptr %team, ptr %target, ptr %source, i64 %bytes) {
+  call void @move(ptr %team, ptr %target, ptr %source, i64 %bytes)
+  ret void
+}
+
 define internal void @launch(ptr %team, ptr %kernel, i64 %tasks) {
+  call void @run_tasks(ptr %team, ptr %kernel, i64 %tasks)
+  fence seq_cst  ; Streaming stores are in no order without it.
+  ret void
+}
+
+define internal void @run_tasks(ptr %team, ptr %kernel, i64 %tasks) {
 entry:
   %f = load %Team, ptr %team
   %threads = extractvalue %Team %f, 3
@@ -94,7 +109,7 @@ ask:
   %is.mine = icmp eq i64 %was.taken, 0
   br i1 %is.mine, label %deal, label %alone
 alone:
-  %table = extractvalue %Team %f, 0
+  %table = extractvalue %Team %f, 0, 0
   %scratch = extractvalue %Team %f, 1
   call void %kernel(ptr %table, i64 0, i64 %tasks, ptr %scratch)
   ret void
@@ -132,7 +147,7 @@ entry:
   %kernel = load ptr, ptr @kernel
   %tasks = load i64, ptr @tasks
   %f = load %Team, ptr %team
-  %table = extractvalue %Team %f, 0
+  %table = extractvalue %Team %f, 0, 0
   %scratches = extractvalue %Team %f, 1
   %stride = extractvalue %Team %f, 2
   %threads = extractvalue %Team %f, 3

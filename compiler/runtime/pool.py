@@ -12,13 +12,17 @@ that the system has put aside, holds nothing up. A caller that finds the pool ta
 
 import ctypes
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...dialects.targets.processors import host_processor
 from ...isolation import fork_safe_lock
-from .float_mode import mode_functions
+from ..executable import Kernel
 from .library import Library, host_object
+from .plan import plan_ir
 
+_MOST_THREADS = 1024
+_PAGE_BYTES = 4096
 _PAUSES = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
@@ -27,9 +31,20 @@ _PAUSES = {
 
 
 def runtime_ir(family: str) -> str:
-    """The pool and what follows a plan, for any processor of a family."""
-    pool, plan = (Path(__file__).with_name(name).read_text() for name in ("pool.ll", "plan.ll"))
-    return pool.replace("PAUSE", _PAUSES.get(family, "")) + plan + mode_functions(family)
+    """What follows a plan, with the pool to run its kernels, for any processor of a family."""
+    pool = Path(__file__).with_suffix(".ll").read_text()
+    return plan_ir(family) + pool.replace("PAUSE", _PAUSES.get(family, ""))
+
+
+def most_threads(kernels: Sequence[Kernel]) -> int:
+    """That can have work."""
+    return min(max([1, *(kernel.grid[0] for kernel in kernels)]), _MOST_THREADS)
+
+
+def scratch_stride(kernels: Sequence[Kernel]) -> int:
+    """A page between two threads' scratch keeps each one's prefetcher off the other's lines."""
+    scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
+    return (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
 
 
 class _Pool:

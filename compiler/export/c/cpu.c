@@ -1,7 +1,7 @@
 /* Runs the plan on this machine's processors. The first context maps the weights, and the last one
  * to go unmaps them and ends the pool's threads. */
 
-#include "library.h"
+#include "cpu.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -12,18 +12,13 @@
 
 enum { CACHE_LINE = 64, WORTH_HUGE_PAGES = 1 << 22 };
 
-/* plan.ll's Call, with pool.ll's Team laid flat. */
+/* These are pool.ll's. It calls this a Team. */
 struct Device {
-  void **table;
+  Call call;
   char *scratch;
   int64_t scratch_stride, threads;
-  Plan plan;
-  char **bases;
-  int64_t *counters;
 };
 
-/* Of plan.ll and pool.ll. */
-int64_t follow(struct Device *, int64_t position);
 void reset(void), grow(int64_t threads), dismiss(void);
 
 static pthread_mutex_t sharing = PTHREAD_MUTEX_INITIALIZER;
@@ -87,7 +82,19 @@ OngrainStatus allocate(OngrainContext *context, size_t bytes, char **memory) {
   return ONGRAIN_OK;
 }
 
-void release(OngrainContext *context, char *memory) { free(memory); }
+void release(char *memory) { free(memory); }
+
+bool is_within_reach(const View *view) {
+  return (uintptr_t)view->data % element_bytes(view->spec) == 0;
+}
+
+OngrainStatus transfer(OngrainContext *context, const View *target, const View *source) {
+  return transfer_on_host(context, target, source);
+}
+
+OngrainStatus enter_device(OngrainContext *context) { return ONGRAIN_OK; }
+
+void leave_device(void) {}
 
 static int64_t available_threads(void) {
   cpu_set_t allowed;
@@ -95,17 +102,12 @@ static int64_t available_threads(void) {
   return is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-static char **arena_of(OngrainContext *context) {
-  return &context->bases[program.inputs + program.outputs + program.constants];
-}
-
 static OngrainStatus share_weights(OngrainContext *context) {
   lock();
   contexts++;
   OngrainStatus status = weights ? ONGRAIN_OK : map_weights(context, &weights);
+  context->weights = weights;
   unlock();
-  for (size_t n = 0; !status && n < program.constants; n++)
-    context->bases[program.inputs + program.outputs + n] = weights + program.constant_offsets[n];
   return status;
 }
 
@@ -114,32 +116,27 @@ OngrainStatus open_device(OngrainContext *context, const OngrainOptions *options
     return fail(context, ONGRAIN_BAD_ARGUMENT,
                 "options.threads cannot be %d; pass a count, or 0 for one on each processor",
                 options->threads);
+  if (options->gpu || options->stream)
+    return fail(context, ONGRAIN_BAD_ARGUMENT,
+                "options.gpu and options.stream are for a GPU, and this library runs on a CPU; "
+                "leave them 0");
   TRY(check_processor(context));
   int64_t threads = options->threads ? options->threads : available_threads();
   struct Device *device = context->device = malloc(sizeof *device);
   if (!device) return out_of_memory(context, sizeof *device);
   *device = (struct Device){
-      .table = calloc(program.most_buffers, sizeof(void *)),
-      .scratch_stride = program.scratch_stride,
-      .threads = threads < (int64_t)program.most_threads ? threads : (int64_t)program.most_threads,
-      .plan = program.plan,
-      .bases = context->bases,
-      .counters = calloc(program.counters, sizeof(int64_t)),
+      .call = context->call,
+      .scratch_stride = on_cpu.scratch_stride,
+      .threads = threads < on_cpu.most_threads ? threads : on_cpu.most_threads,
   };
   TRY(share_weights(context));
-  if (!device->table || !device->counters)
-    return out_of_memory(context, program.most_buffers * sizeof(void *));
-  TRY(allocate(context, device->threads * device->scratch_stride, &device->scratch));
-  return allocate(context, program.arena_bytes, arena_of(context));
+  return allocate(context, device->threads * device->scratch_stride, &device->scratch);
 }
 
 void close_device(OngrainContext *context) {
   struct Device *device = context->device;
   if (!device) return;
-  free(*arena_of(context));
   free(device->scratch);
-  free(device->counters);
-  free(device->table);
   free(device);
   lock();
   if (--contexts == 0) {
@@ -153,8 +150,7 @@ void close_device(OngrainContext *context) {
 OngrainStatus execute(OngrainContext *context) {
   struct Device *device = context->device;
   if (pool_threads < device->threads) start_workers(device->threads);
-  for (int64_t at = -1; (at = follow(device, at + 1)) != program.end;)
-    if (program.failures[at])
-      return fail(context, ONGRAIN_CHECK_FAILED, "%s", program.failures[at]);
+  for (int64_t at = -1; (at = follow(&device->call, at + 1)) != program.end;)
+    TRY(stopped_at(context, at));
   return ONGRAIN_OK;
 }

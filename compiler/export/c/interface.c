@@ -20,7 +20,17 @@ OngrainStatus out_of_memory(OngrainContext *context, size_t bytes) {
   return fail(context, ONGRAIN_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
 }
 
+/* For where the plan has stopped before its end: at a failed check, or else only to pause. */
+OngrainStatus stopped_at(OngrainContext *context, int64_t position) {
+  const char *message = program.failures[position];
+  return message ? fail(context, ONGRAIN_CHECK_FAILED, "%s", message) : ONGRAIN_OK;
+}
+
 /* Tensors */
+
+static bool is_on_gpu(const DLTensor *tensor) {
+  return tensor->device.device_type == kDLCUDA || tensor->device.device_type == kDLCUDAManaged;
+}
 
 __attribute__((format(printf, 3, 4)))
 static OngrainStatus refuse(OngrainContext *context, size_t slot, const char *format, ...) {
@@ -63,6 +73,17 @@ static OngrainStatus check_type(OngrainContext *context, size_t slot, const DLTe
   return ONGRAIN_OK;
 }
 
+static OngrainStatus check_device(OngrainContext *context, size_t slot, const DLTensor *tensor) {
+  int type = tensor->device.device_type, id = tensor->device.device_id;
+  if (type == kDLCPU || type == kDLCUDAHost) return ONGRAIN_OK;
+  if (context->gpu == NO_GPU || !is_on_gpu(tensor))
+    return refuse(context, slot, "its device_type is %d, and the program takes kDLCPU%s", type,
+                  context->gpu == NO_GPU ? "" : " or kDLCUDA");
+  if (type == kDLCUDA && id != context->gpu)
+    return refuse(context, slot, "it is on GPU %d, and the context on GPU %d", id, context->gpu);
+  return ONGRAIN_OK;
+}
+
 static OngrainStatus check_call(OngrainContext *context, const DLTensor *inputs, size_t input_count,
                                 const DLTensor *outputs, size_t output_count) {
   TRY(check_count(context, "inputs", inputs, input_count, program.inputs));
@@ -73,13 +94,12 @@ static OngrainStatus check_call(OngrainContext *context, const DLTensor *inputs,
 
 static OngrainStatus bind(OngrainContext *context, size_t slot, const DLTensor *tensor) {
   View *view = &context->arguments[slot].given;
-  int device = tensor->device.device_type;
-  if (device != kDLCPU && device != kDLCUDAHost)
-    return refuse(context, slot, "its device_type is %d, and the program runs on kDLCPU", device);
+  TRY(check_device(context, slot, tensor));
   uintptr_t data;
   if (__builtin_add_overflow((uintptr_t)tensor->data, tensor->byte_offset, &data) ||
       !make_view(view, &program.specs[slot], (void *)data, tensor->strides))
     return refuse(context, slot, "its strides or its byte_offset reach outside of memory");
+  view->is_on_gpu = is_on_gpu(tensor);
   if (!tensor->data && view->low != view->high) return refuse(context, slot, "its data is NULL");
   if (slot >= program.inputs && may_repeat(view))
     return refuse(context, slot, "it has elements that overlap one another");
@@ -92,18 +112,30 @@ static OngrainStatus run(OngrainContext *context, const DLTensor *inputs, const 
     TRY(check_type(context, program.inputs + n, &outputs[n]));
     TRY(bind(context, program.inputs + n, &outputs[n]));
   }
-  return run_staged(context);
+  TRY(enter_device(context));
+  OngrainStatus status = run_staged(context);
+  leave_device();
+  return status;
 }
 
-static void describe(const OngrainSpec *spec, DLTensor *tensor) {
-  *tensor = (DLTensor){
-      .data = tensor->data,
-      .device = {kDLCPU, 0},
-      .ndim = spec->ndim,
-      .dtype = spec->dtype,
-      .shape = (int64_t *)spec->shape,
-      .strides = (int64_t *)spec->strides,
-  };
+static OngrainStatus describe(OngrainContext *context, const DLTensor *inputs, DLTensor *outputs,
+                              size_t *bytes) {
+  DLDevice device = {kDLCPU, 0};
+  for (size_t n = 0; n < program.inputs; n++)
+    if (is_on_gpu(&inputs[n]) && context->gpu != NO_GPU) device = (DLDevice){kDLCUDA, context->gpu};
+  for (size_t n = 0; n < program.outputs; n++) {
+    const OngrainSpec *spec = &program.specs[program.inputs + n];
+    outputs[n] = (DLTensor){
+        .data = outputs[n].data,
+        .device = device,
+        .ndim = spec->ndim,
+        .dtype = spec->dtype,
+        .shape = (int64_t *)spec->shape,
+        .strides = (int64_t *)spec->strides,
+    };
+    if (bytes) bytes[n] = compiled_bytes(spec);
+  }
+  return ONGRAIN_OK;
 }
 
 /* Contexts */
@@ -119,10 +151,35 @@ static OngrainStatus open_context(OngrainContext *context, const OngrainOptions 
   }
   size_t arguments = program.inputs + program.outputs;
   context->arguments = calloc(arguments, sizeof(Argument));
-  context->bases = calloc(arguments + program.constants + 1, sizeof(char *));
-  if (!context->arguments || !context->bases)
+  Call *call = &context->call;
+  call->plan = program.plan;
+  call->table = calloc(program.most_buffers, sizeof(char *));
+  call->bases = calloc(arguments + program.constants + 1, sizeof(char *));
+  call->counters = calloc(program.counters, sizeof(int64_t));
+  if (!context->arguments || !call->table || !call->bases || !call->counters)
     return out_of_memory(context, arguments * sizeof(Argument));
-  return open_device(context, &options);
+  TRY(open_device(context, &options));
+  TRY(enter_device(context));
+  OngrainStatus status = allocate(context, program.arena_bytes, &context->arena);
+  leave_device();
+  for (size_t n = 0; n < program.constants; n++)
+    call->bases[arguments + n] = context->weights + program.constant_offsets[n];
+  call->bases[arguments + program.constants] = context->arena;
+  return status;
+}
+
+static void close_context(OngrainContext *context) {
+  if (!context->created && !enter_device(context)) {
+    for (size_t slot = 0; slot < program.inputs + program.outputs; slot++)
+      release(context->arguments[slot].temporary);
+    release(context->arena);
+    leave_device();
+  }
+  close_device(context);
+  free(context->call.counters);
+  free(context->call.bases);
+  free(context->call.table);
+  free(context->arguments);
 }
 
 static bool is_ours(const OngrainContext *context) {
@@ -162,6 +219,7 @@ OngrainStatus ongrain_MODEL_create(const OngrainOptions *options, OngrainContext
   OngrainContext *context = *result = calloc(1, sizeof *context);
   if (!context) return ONGRAIN_OUT_OF_MEMORY;
   context->program = &program;
+  context->gpu = NO_GPU;
   pthread_mutex_init(&context->lock, NULL);
   return context->created = open_context(context, options);
 }
@@ -171,11 +229,7 @@ OngrainStatus ongrain_MODEL_describe_outputs(OngrainContext *context, const DLTe
                                              size_t output_count, size_t *bytes) {
   TRY(begin_call(context));
   OngrainStatus status = check_call(context, inputs, input_count, outputs, output_count);
-  for (size_t n = 0; !status && n < output_count; n++) {
-    describe(&program.specs[input_count + n], &outputs[n]);
-    if (bytes) bytes[n] = compiled_bytes(&program.specs[input_count + n]);
-  }
-  return end_call(context, status);
+  return end_call(context, status ? status : describe(context, inputs, outputs, bytes));
 }
 
 OngrainStatus ongrain_MODEL_run(OngrainContext *context, const DLTensor *inputs, size_t input_count,
@@ -192,9 +246,7 @@ const char *ongrain_MODEL_error(const OngrainContext *context) {
 
 void ongrain_MODEL_destroy(OngrainContext *context) {
   if (!is_ours(context)) return;
-  close_device(context);
+  close_context(context);
   pthread_mutex_destroy(&context->lock);
-  free(context->bases);
-  free(context->arguments);
   free(context);
 }

@@ -43,7 +43,7 @@ typedef enum {
   ONGRAIN_CHECK_FAILED = 2,  /* One of the model's own, such as of an index. */
   ONGRAIN_OUT_OF_MEMORY = 3,
   ONGRAIN_BAD_WEIGHTS = 4,   /* The file is missing, cut short or another library's. */
-  ONGRAIN_BAD_DEVICE = 5     /* This machine cannot run the code. */
+  ONGRAIN_BAD_DEVICE = 5     /* This machine cannot run the code, or the GPU's driver failed. */
 } OngrainStatus;
 
 /* An extent or a stride that is known only once the inputs are. */
@@ -63,7 +63,9 @@ typedef struct {
 /* Zero is the default of each field after the first. Fields may be added at the end. */
 typedef struct {
   size_t size;     /* sizeof(OngrainOptions) */
-  int32_t threads; /* With the caller's. By default, one for each processor that it may use. */
+  int32_t threads; /* For a CPU, with the caller's. By default, one for each of its processors. */
+  int32_t gpu;     /* For a GPU: its ordinal, */
+  void *stream;    /* and a CUstream of its primary context. By default, the legacy stream. */
 } OngrainOptions;
 
 /* The memory of one run at a time. Contexts share the weights and the threads. */
@@ -86,13 +88,15 @@ const OngrainSpec *ongrain_MODEL_output(size_t position);
 OngrainStatus ongrain_MODEL_create(const OngrainOptions *options, OngrainContext **context);
 
 /* Sets all but `data` of each output to what a run on such inputs gives, and each of `bytes`,
- * unless that is NULL, to the memory which the output needs. No input's data is read. The shapes
- * and strides are the context's, and last until it describes again or is destroyed. */
+ * unless that is NULL, to the memory which the output needs. No input's data is read. The device
+ * is the GPU if any input is there. The shapes and strides are the context's, and last until it
+ * describes again or is destroyed. */
 OngrainStatus ongrain_MODEL_describe_outputs(
     OngrainContext *context, const DLTensor *inputs, size_t input_count,
     DLTensor *outputs, size_t output_count, size_t *bytes);
 
-/* Writes the results to the outputs' memory. Tensors may have any strides, and may overlap. */
+/* Returns once the results are in the outputs' memory. Tensors may have any strides, and may
+ * overlap. For a GPU, each may be on it or on the host. */
 OngrainStatus ongrain_MODEL_run(
     OngrainContext *context, const DLTensor *inputs, size_t input_count,
     const DLTensor *outputs, size_t output_count);

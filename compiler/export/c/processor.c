@@ -1,7 +1,7 @@
 /* Refuses a processor on which a kernel would die of an illegal instruction. The features listed
  * are those that LLVM may use of its own accord. */
 
-#include "library.h"
+#include "cpu.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,11 +15,11 @@ static OngrainStatus require(OngrainContext *context, const Feature *features, s
   for (size_t n = 0; n < count; n++) {
     char listed[32];
     snprintf(listed, sizeof listed, ",%s,", features[n].name);
-    if (!features[n].is_present && strstr(program.features, listed))
+    if (!features[n].is_present && strstr(on_cpu.features, listed))
       return fail(context, ONGRAIN_BAD_DEVICE,
                   "this library is for %s, and this processor lacks %s; compile the model for an "
                   "architecture that it has, such as \"cpu:x86-64-v3\" or \"cpu:aarch64\"",
-                  program.processor, features[n].name);
+                  on_cpu.processor, features[n].name);
   }
   return ONGRAIN_OK;
 }

@@ -39,7 +39,7 @@ size_t compiled_bytes(const OngrainSpec *spec) {
   return view.high;
 }
 
-static bool has_same_steps(const View *a, const View *b) {
+bool has_same_steps(const View *a, const View *b) {
   return !memcmp(a->steps, b->steps, a->spec->ndim * sizeof *a->steps);
 }
 
@@ -63,12 +63,22 @@ bool may_repeat(const View *view) {
   return false;
 }
 
+/* Whether its range may hold bytes of no element. */
+bool has_gaps(const View *view) {
+  size_t bytes = element_bytes(view->spec);
+  for (int axis = 0; axis < view->spec->ndim; axis++) bytes *= view->spec->shape[axis];
+  return bytes != view->high - view->low || may_repeat(view);
+}
+
 bool may_overlap(const View *a, const View *b) {
-  return a->low < b->high && b->low < a->high && a->low != a->high && b->low != b->high;
+  if (a->is_on_gpu != b->is_on_gpu || a->low == a->high || b->low == b->high) return false;
+  return a->low < b->high && b->low < a->high;
 }
 
 /* Of two views of one shape and type. */
-bool is_same(const View *a, const View *b) { return a->data == b->data && has_same_steps(a, b); }
+bool is_same(const View *a, const View *b) {
+  return a->data == b->data && a->is_on_gpu == b->is_on_gpu && has_same_steps(a, b);
+}
 
 typedef bool Visit(char *a, char *b, size_t bytes);
 

@@ -29,7 +29,7 @@ class Spec(ctypes.Structure):
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("threads", c_int32))
+    _fields_ = (("size", c_size_t), ("threads", c_int32), ("gpu", c_int32), ("stream", c_void_p))
 
 
 class Failure(Exception):

@@ -127,6 +127,10 @@ def test_other_bad_calls(program, library, context):
         context.run(inputs, [tensor(outputs[0], strides=integers([23, 1])), *outputs[1:]])
     with pytest.raises(Failure, match=r"options\.threads cannot be -1"):
         Context(library, threads=-1)
+    with pytest.raises(Failure, match="are for a GPU"):
+        Context(library, gpu=1)
+    with Context(library, size=binding.Options.gpu.offset, gpu=1):  # From an older header.
+        pass
     for size in 0, 1000:
         with pytest.raises(Failure, match=r"options\.size"):
             Context(library, size=size)

@@ -121,9 +121,8 @@ def test_too_large_an_arena_is_an_error(tmp_path):
         (EVERYTHING, "cpu", "this program calls 'turn'"),
         (function("%x: <3>", "return %x : <3>", "i4"), "cpu", "the int4 of 'x'"),
         (LAYER, "cpu:riscv64", "for Linux on x86-64 or AArch64"),
-        (LAYER, "cuda", "a library runs on a CPU"),
     ],
-    ids=["custom call", "int4", "riscv64", "cuda"],
+    ids=["custom call", "int4", "riscv64"],
 )
 def test_what_a_library_cannot_hold_is_refused(tmp_path, source, target, message):
     with pytest.raises(ongrain.RunError, match=message):

@@ -1,0 +1,159 @@
+/* Runs the plan on a GPU. All of a context's work goes to its stream, and a run waits for it. */
+
+#include "gpu.h"
+
+#include <stdlib.h>
+
+#define CU_STREAM_LEGACY ((void *)1)
+
+enum { POINTER_ALIGNMENT = 16, CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2 };
+
+typedef struct {
+  _Alignas(64) char bytes[128];
+} EncodedMap;
+
+struct Device {
+  OngrainContext *context;
+  Loaded *loaded;
+  void *stream;
+  OngrainStatus status; /* Of this run. Once it has failed, the plan's actions do nothing. */
+};
+
+typedef struct {
+  Call call;
+  struct Device *device;
+} GpuCall;
+
+/* Memory */
+
+OngrainStatus allocate(OngrainContext *context, size_t bytes, char **memory) {
+  char *start;
+  TRY(CU(context, cuMemAlloc, &start, bytes ? bytes : 1));
+  *memory = start;
+  return ONGRAIN_OK;
+}
+
+void release(char *memory) {
+  if (memory) driver.cuMemFree(memory);
+}
+
+OngrainStatus copy_and_wait(OngrainContext *context, char *target, bool to_gpu, const char *source,
+                            bool from_gpu, size_t bytes) {
+  void *stream = context->device->stream;
+  TRY(!from_gpu ? CU(context, cuMemcpyHtoDAsync, target, source, bytes, stream)
+      : to_gpu  ? CU(context, cuMemcpyDtoDAsync, target, source, bytes, stream)
+                : CU(context, cuMemcpyDtoHAsync, target, source, bytes, stream));
+  return CU(context, cuStreamSynchronize, stream);
+}
+
+/* A view of the same strides on the host. For one on the GPU it has new `*memory`. */
+static OngrainStatus mirror(OngrainContext *context, const View *view, bool needs_contents,
+                            View *on_host, char **memory) {
+  *on_host = *view;
+  if (!view->is_on_gpu) return ONGRAIN_OK;
+  size_t bytes = view->high - view->low;
+  if (!(*memory = malloc(bytes))) return out_of_memory(context, bytes);
+  on_host->data = *memory + ((uintptr_t)view->data - view->low);
+  if (!needs_contents) return ONGRAIN_OK;
+  return copy_and_wait(context, *memory, false, (char *)view->low, true, bytes);
+}
+
+/* Elements change their order on the host. */
+OngrainStatus transfer(OngrainContext *context, const View *target, const View *source) {
+  size_t bytes = target->high - target->low;
+  if (!bytes) return ONGRAIN_OK;
+  if (has_same_steps(target, source) && !has_gaps(target))
+    return copy_and_wait(context, (char *)target->low, target->is_on_gpu, (char *)source->low,
+                         source->is_on_gpu, bytes);
+  View to, from;
+  char *to_memory = NULL, *from_memory = NULL;
+  OngrainStatus status = mirror(context, source, true, &from, &from_memory);
+  if (!status) status = mirror(context, target, has_gaps(target), &to, &to_memory);
+  if (!status) status = transfer_on_host(context, &to, &from);
+  if (!status && to_memory)
+    status = copy_and_wait(context, (char *)target->low, true, to_memory, false, bytes);
+  free(to_memory);
+  free(from_memory);
+  return status;
+}
+
+bool is_within_reach(const View *view) {
+  return view->is_on_gpu && (uintptr_t)view->data % POINTER_ALIGNMENT == 0;
+}
+
+/* The plan's actions */
+
+static OngrainStatus enqueue(struct Device *device, const Launch *kernel, char **table) {
+  static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
+  EncodedMap encoded[kernel->map_count + 1];
+  void *parameters[kernel->map_count + kernel->buffers + 1], **next = parameters;
+  for (size_t n = 0; n < kernel->map_count; n++) {
+    const TensorMap *map = &kernel->maps[n];
+    TRY(CU(device->context, cuTensorMapEncodeTiled, &encoded[n], map->data_type, map->rank,
+           table[map->buffer] + map->offset, map->extents, map->strides, map->box, unit_steps, 0,
+           map->swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
+    *next++ = &encoded[n];
+  }
+  /* A kernel that takes its pointers as one array reads them all from the first. */
+  for (size_t n = 0; n < kernel->buffers; n++) *next++ = &table[n];
+  const unsigned *grid = kernel->grid, *block = kernel->block;
+  return CU(device->context, cuLaunchKernel, device->loaded->code[kernel->function].function,
+            grid[0], grid[1], grid[2], block[0], block[1], block[2], kernel->shared_bytes,
+            device->stream, parameters, NULL);
+}
+
+void launch(GpuCall *call, const Launch *kernel, int64_t tasks) {
+  struct Device *device = call->device;
+  if (!device->status) device->status = enqueue(device, kernel, call->call.table);
+}
+
+void move(GpuCall *call, char *target, const char *source, int64_t bytes) {
+  struct Device *device = call->device;
+  if (!device->status)
+    device->status = CU(device->context, cuMemcpyDtoDAsync, target, source, bytes, device->stream);
+}
+
+/* What fails leaves a 0, which ends a loop. */
+void fetch(GpuCall *call, char *target, const char *source, int64_t bytes) {
+  struct Device *device = call->device;
+  if (!device->status)
+    device->status = copy_and_wait(device->context, target, false, source, true, bytes);
+}
+
+OngrainStatus execute(OngrainContext *context) {
+  struct Device *device = context->device;
+  GpuCall call = {context->call, device};
+  device->status = ONGRAIN_OK;
+  for (int64_t at = -1; !device->status && (at = follow(&call.call, at + 1)) != program.end;)
+    if (!device->status) device->status = stopped_at(context, at);
+  int result = driver.cuStreamSynchronize(device->stream); /* Nothing may outlast a failure. */
+  return device->status ? device->status : checked(context, "cuStreamSynchronize", result);
+}
+
+/* Contexts */
+
+OngrainStatus open_device(OngrainContext *context, const OngrainOptions *options) {
+  if (options->threads)
+    return fail(context, ONGRAIN_BAD_ARGUMENT,
+                "options.threads is for a CPU, and this library runs on a GPU; leave it 0");
+  if (options->gpu < 0)
+    return fail(context, ONGRAIN_BAD_ARGUMENT, "options.gpu cannot be %d", options->gpu);
+  struct Device *device = context->device = malloc(sizeof *device);
+  if (!device) return out_of_memory(context, sizeof *device);
+  *device = (struct Device){context, .stream = options->stream ?: CU_STREAM_LEGACY};
+  context->gpu = options->gpu;
+  TRY(load_on(context, options->gpu, &device->loaded));
+  context->weights = device->loaded->weights;
+  return ONGRAIN_OK;
+}
+
+OngrainStatus enter_device(OngrainContext *context) {
+  return CU(context, cuCtxPushCurrent, context->device->loaded->primary);
+}
+
+void leave_device(void) { pop_context(); }
+
+void close_device(OngrainContext *context) {
+  if (context->device && context->device->loaded) unload(context->device->loaded);
+  free(context->device);
+}
