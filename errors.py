@@ -64,7 +64,7 @@ def all_at_once(errors: Sequence[CompileError]) -> CompileError:
         return first
     for error in errors:
         places.setdefault(error.message, []).append(error.location)
-    lines = [f"{len(errors)} ops cannot be compiled"]
+    lines = [f"{len(errors)} ops are refused"]
     for message, found in places.items():
         names = list(dict.fromkeys(repr(at.node) if at.node else str(at) for at in found if at))
         if len(names) > _MOST_PLACES:

@@ -34,7 +34,7 @@ def refusal(source, **options):
 def test_every_blocker_of_an_onnx_model_is_listed():
     message = refusal(BLOCKED)
     for line in (
-        "5 ops cannot be compiled",
+        "5 ops are refused",
         r"1 x RandomUniformLike: random .*\n +at 'noise'",
         r"1 x Reshape: its shape depends on the data of 'size'\n +at 'shaped'",
         r"2 x NonZero: .*\n +at 'places', 'more'",

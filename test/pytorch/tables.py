@@ -19,7 +19,7 @@ def check(table, *inputs, references=None):
         if not torch.is_tensor(expected):
             pairs = zip(found[name], expected, strict=True)
         for ours, theirs in pairs:
-            bound = TOLERANCES.get(theirs.dtype, 0)
+            bound = TOLERANCES.get(theirs.dtype.to_real(), 0)
             try:
                 torch.testing.assert_close(ours, theirs, rtol=bound, atol=bound, equal_nan=True)
                 assert _steps(ours) == _steps(theirs), (ours.stride(), theirs.stride())

@@ -276,12 +276,12 @@ def test_freezing_is_for_inference():
 
 
 def inverts(x):
-    return torch.special.i0(torch.special.i0(x * 0.1).t() - 1) + x.t()
+    return torch.special.airy_ai(torch.special.airy_ai(x * 0.1).t() - 1) + x.t()
 
 
 def test_an_op_that_cannot_be_compiled_runs_in_eager():
     run = compiled(inverts)
-    with pytest.warns(UserWarning, match="aten.i0.* runs in eager") as caught:
+    with pytest.warns(UserWarning, match="aten.special_airy_ai.* runs in eager") as caught:
         for shape in (2, 3), (4, 3):
             assert_same(run(numbered(*shape)), inverts(numbered(*shape)))
     assert sum("ongrain" in str(each.message) for each in caught) == 1
@@ -289,12 +289,14 @@ def test_an_op_that_cannot_be_compiled_runs_in_eager():
     assert (record.function, len(record.reports)) == ("inverts", 3)
     assert record.reports[0].to_dict()["kernels"]
     assert {(each.op, each.location.line) for each in record.fallbacks} == {
-        ("aten.i0.default", inverts.__code__.co_firstlineno + 1)
+        ("aten.special_airy_ai.default", inverts.__code__.co_firstlineno + 1)
     }
 
 
 def test_without_fallback_it_is_an_error():
-    with pytest.raises(ongrain.CompileError, match=r"test_backend.py:\d+:1: .*aten.i0"):
+    with pytest.raises(
+        ongrain.CompileError, match=r"test_backend.py:\d+:1: .*\n.*2 x aten.special_airy"
+    ):
         compiled(inverts, fallback=False)(numbered(2, 3))
 
 
@@ -364,8 +366,10 @@ def bump(x: torch.Tensor) -> None:
     "function",
     [
         lambda x: x[x > 2].sum() * x,
-        lambda x: torch.fft.rfft(x + 1).abs() * 2,
-        lambda x: torch.cond(x.sum() > 3, lambda y: y.i0(), lambda y: y.cos(), [x / 8]) + 1,
+        lambda x: torch.fft.rfft(x + 1).tanh().abs() * 2,
+        lambda x: (
+            torch.cond(x.sum() > 3, lambda y: y.igamma(y + 1), lambda y: y.cos(), [x / 8]) + 1
+        ),
         lambda x: (y := x * 2, bump(y), y + x)[-1],
     ],
 )

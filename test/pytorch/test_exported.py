@@ -96,9 +96,14 @@ class Branching(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-class Bessel(nn.Module):
+class Airy(nn.Module):
     def forward(self, x):
-        return torch.special.i0(x)
+        return torch.special.airy_ai(x)
+
+
+class Spectrum(nn.Module):
+    def forward(self, x):
+        return torch.fft.rfft(x)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,8 @@ class Bessel(nn.Module):
         (nn.ReLU(), torch.eye(2).to_sparse(), "example 0: torch.sparse_coo"),
         (nn.ReLU(), torch.empty(2, dtype=torch.uint4), "example 0: elements of torch.uint4"),
         (nn.Linear(2, 3, device="meta"), torch.ones(2, device="meta"), "'weight' is on the meta"),
-        (Bessel(), torch.ones(2), r"test_exported.py:\d+:1: error: aten.*i0"),
+        (Spectrum(), torch.ones(2), r"result 0 is complex\n.*view_as_real"),
+        (Airy(), torch.ones(2), r"test_exported.py:\d+:1: error: aten.*airy_ai"),
         (nn.Dropout(), torch.ones(2), "random generator"),
         (torch.ones(2), None, "cannot compile a Tensor"),
         (b"PK\x03\x04 and no more", None, "is not named as one"),

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.source import FSDPNNModuleSource
 from torch._guards import CompileContext, TracingContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
@@ -47,6 +48,9 @@ def backend(
         return partial(_raise, error)  # Raised here, it would come wrapped in one of Dynamo's.
     names = [_name_of(node) for node in module.graph.find_nodes(op="placeholder")]
     watch, changes, lost = _watch(), list[bool](), list[bool]()
+    if settings.freeze and any(map(_is_sharded, module.graph.find_nodes(op="placeholder"))):
+        watch.warn("freeze", "freeze is ignored under FSDP, which frees the weights between calls.")
+        settings = replace(settings, freeze=False)
 
     def compiler(kind: str, graph: GraphModule, _: Sequence[Any]) -> _Graph:
         if kind != "backward":
@@ -105,6 +109,13 @@ def _raise(error: CompileError, *_: Any) -> None:
 def _name_of(placeholder: torch.fx.Node) -> str:
     """Dynamo calls the argument x `l_x_`."""
     return str(placeholder.name).removeprefix("l_").removesuffix("_")
+
+
+def _is_sharded(placeholder: torch.fx.Node) -> bool:
+    source = getattr(placeholder.meta.get("grapharg"), "source", None)
+    while source and not isinstance(source, FSDPNNModuleSource):
+        source = getattr(source, "base", None)
+    return source is not None
 
 
 def _watch() -> Watch:

@@ -25,7 +25,7 @@ from .exporting import GIVE_EXAMPLES, as_exported, by_position, check_plain, exa
 from .functions import lowering_of
 from .records import Fallback
 from .source import import_nodes
-from .specs import Spec, Unsupported, element_name, gist
+from .specs import Spec, Unsupported, as_real, element_name, gist
 from .static import UNKNOWN, has_known_operands, is_random, spec_of, static_graph
 
 _NEW = "new_"
@@ -110,9 +110,11 @@ class _Functional:
         state = {node: spec.target for node, spec in self._inputs.items() if spec.target in changed}
         self._arguments = _user_tensors(program) | state
         stored = _stored(program)
+        for node, name in state.items():
+            check_plain(node.meta["val"], f"changed buffer {name!r}")
         for node, spec in self._inputs.items():
             if node.users and isinstance(weight := stored.get(spec.target), torch.Tensor):
-                check_plain(weight, f"weight {spec.target!r}")
+                check_plain(as_real(weight), f"weight {spec.target!r}")
                 if weight.is_meta:
                     message = f"weight {spec.target!r} is on the meta device, and has no values"
                     raise CompileError(message, hint="load the model's weights first")
@@ -155,11 +157,12 @@ class _Functional:
 
     def _results(self, graph: Graph) -> dict[str, Node]:
         specs = self._program.graph_signature.output_specs
-        own, changes = [], {}
+        own, changes = list[Node](), {}
         for spec, node in zip(specs, graph.output_node().args[0], strict=True):
             if spec.kind != OutputKind.USER_OUTPUT:
                 changes[f"{_NEW}{spec.target}"] = node
             elif isinstance(node, Node) and isinstance(node.meta["val"], torch.Tensor):
+                check_plain(node.meta["val"], f"result {len(own)}")
                 own.append(node)
         return {f"result{position}": node for position, node in enumerate(own)} | changes
 

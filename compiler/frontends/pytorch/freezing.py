@@ -70,4 +70,5 @@ def _seal_and_read(tensor: torch.Tensor) -> str | None:
 def _has_elements(value: Any) -> bool:
     """In its memory, and not by way of a flag."""
     is_plain = isinstance(value, torch.Tensor) and value.layout == torch.strided
-    return is_plain and bool(value.numel() and address_of(value)) and not value.is_neg()
+    is_plain = is_plain and not (value.is_neg() or value.is_conj())
+    return is_plain and bool(value.numel() and address_of(value))

@@ -22,6 +22,14 @@ from .static import has_known_operands, is_random, spec_of
 
 aten = torch.ops.aten
 
+_COLLECTIVES = (
+    "_c10d_functional",
+    "_c10d_functional_autograd",
+    "_dtensor",
+    "c10d",
+    "c10d_functional",
+)
+
 
 @dataclass(frozen=True)
 class Region:
@@ -72,7 +80,7 @@ class Partition:
             return _devices(node) - {self.device} != set()
         is_transfer = len(_devices(node, *node.all_input_nodes)) > 1
         is_routine = is_random(node) or is_transfer or _is_view(node) or _is_write_back(node)
-        if has_known_operands(node) and not is_routine:
+        if has_known_operands(node) and not (is_routine or _is_collective(node)):
             self.refusals[node] = lowering
         return True
 
@@ -102,8 +110,8 @@ class Partition:
             )
             if node not in self._eager:
                 self._steps[node] = ready | 1
-            elif node.target is getitem:
-                self._steps[node] = ready
+            elif node.target is getitem or _is_wait(node):  # No program runs during a collective.
+                self._steps[node] = ready + ready % 2
             else:
                 self._steps[node] = last_eager = max(last_eager, ready + ready % 2)
 
@@ -128,7 +136,7 @@ class Partition:
         step, old, new = self._steps.get(self._base(value), 0), spec_of(target), spec_of(value)
         if not (step % 2 and isinstance(old, Spec)) or old.may_overlap or node.users:
             return False
-        if target.meta["val"].is_neg():  # Its memory holds the negated values.
+        if target.meta["val"].is_neg() or old.dtype.is_complex:  # A flag may change its signs.
             return False
         readers = set(self._consumers(target, through_eager=True)) - {node, self._output}
         # A view that eager mode takes is an argument of its own, which the program must not write.
@@ -173,6 +181,15 @@ def _is_view(node: Node) -> bool:
     if node.target is getitem:
         return _is_view(node.args[0])
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+
+
+def _is_collective(node: Node) -> bool:
+    """It is torch.distributed's to run, in the graph's order, which every process shares."""
+    return getattr(node.target, "namespace", "") in _COLLECTIVES
+
+
+def _is_wait(node: Node) -> bool:
+    return _is_collective(node) and node.target.__name__.startswith("wait_tensor")
 
 
 def _is_write_back(node: Node) -> bool:

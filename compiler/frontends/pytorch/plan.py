@@ -18,7 +18,7 @@ from .partition import Partition, Region
 from .records import WHOLE_GRAPH, Compilation, Fallback
 from .settings import Settings
 from .source import import_nodes
-from .specs import Spec
+from .specs import Spec, as_real
 from .static import spec_of, static_graph
 
 
@@ -126,10 +126,18 @@ class _Builder:
     def launch(self, program: Program, region: Region, arguments: Sequence[Node]) -> None:
         updated = [arguments.index(target) for target in region.updates]
         run = _launcher(program, updated, [_result_spec(node) for node in region.outputs])
-        results = self._graph.call_function(run, tuple(map(self.value, arguments)))
+        results = self._graph.call_function(run, tuple(map(self._argument, arguments)))
         for position, node in enumerate(region.outputs):
             self._values[node] = self._graph.call_function(getitem, (results, position))
         self._values |= {node: self.value(home) for node, home in region.aliases.items()}
+
+    def _argument(self, node: Node) -> Node:
+        value = self.value(node)
+        return (
+            self._graph.call_function(as_real, (value,))
+            if spec_of(node).dtype.is_complex
+            else value
+        )
 
     def finish(self, owner: GraphModule) -> Callable[..., Any]:
         self._graph.output(map_arg(self._old.output_node().args[0], self.value))
@@ -143,7 +151,9 @@ def _launcher(
 
     def run_program(*arguments: torch.Tensor) -> list[torch.Tensor]:
         results = [spec.empty() for spec in specs]
-        program(*arguments, out=[*(arguments[position] for position in updated), *results])
+        program(
+            *arguments, out=[*(arguments[position] for position in updated), *map(as_real, results)]
+        )
         return results
 
     return run_program

@@ -11,7 +11,7 @@ from ...strides import Strides
 from ..model import Imported
 from ..source import Source
 from .functions import write_function
-from .specs import Spec
+from .specs import Spec, as_real
 from .static import spec_of
 
 
@@ -26,9 +26,12 @@ def import_nodes(
     functions = write_function("main", [*inputs, *weights], nodes, [node for node, _ in outputs])
     return Imported(
         Source("<torch>", "\n".join(functions.values()).encode()),
-        weights={at: each.detach().cpu() for at, each in enumerate(weights.values(), len(inputs))},
-        input_layouts=_layouts([spec_of(node) for node in inputs]),
-        output_layouts=_layouts([spec for _, spec in outputs]),
+        weights={
+            at: as_real(each.detach()).cpu()
+            for at, each in enumerate(weights.values(), len(inputs))
+        },
+        input_layouts=_layouts([spec_of(node).real for node in inputs]),
+        output_layouts=_layouts([spec.real for _, spec in outputs]),
         **signature,
     )
 

@@ -21,6 +21,7 @@ _ELEMENTS = {
     for name, dtype in DTYPES.items()
     if name != "index" and hasattr(torch, dtype.name) and not dtype.name.endswith(("int2", "int4"))
 }
+_COMPLEX = torch.complex64, torch.complex128
 
 
 class Unsupported(Exception):
@@ -57,8 +58,16 @@ class Spec:
         return Spec(shape, strides, tensor.dtype, tensor.device, tensor.storage_offset())
 
     @property
+    def real(self) -> Spec:
+        """As a program sees it: a complex tensor has a last dimension for its two parts."""
+        if self.dtype not in _COMPLEX:
+            return self
+        strides = *(2 * stride for stride in self.strides), 1
+        return Spec((*self.shape, 2), strides, self.dtype.to_real(), self.device, 2 * self.offset)
+
+    @property
     def type(self) -> str:
-        return f"tensor<{''.join(f'{n}x' for n in self.shape)}{element_name(self.dtype)}>"
+        return f"tensor<{''.join(f'{n}x' for n in self.real.shape)}{element_name(self.real.dtype)}>"
 
     @property
     def span(self) -> int:
@@ -90,6 +99,11 @@ class Spec:
     def __str__(self) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
         return f"{dtype}{list(self.shape)} with strides {self.strides}"
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that `Spec.real` describes."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def specs_of(values: Any) -> Any:

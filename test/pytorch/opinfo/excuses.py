@@ -5,7 +5,7 @@ import re
 import torch
 from torch.utils._pytree import tree_map
 
-from .outcomes import Outcome, difference_in_values, in_float64
+from .outcomes import Outcome, difference_in_values, in_eager_mode, in_float64
 
 _EXCUSES = []
 
@@ -73,6 +73,30 @@ def _ties(case, ours, eager):
         return Outcome([], found)
 
     return not difference_in_values(elements(ours), elements(eager))
+
+
+@_excuses("kthvalue")
+def _equal_candidates(case, ours, eager):
+    """Which of several equal elements it points at is undefined."""
+    (tensor, _, *args), kwargs = case.arguments(case.tensors)
+    dim, (values, indices) = kwargs.get("dim", args[0] if args else -1), ours.results
+    indices = indices if indices.ndim == tensor.ndim else indices.unsqueeze(dim)
+    found = Outcome([], [values, tensor.gather(dim, indices).view_as(values)])
+    has_ties = tensor.unique().isfinite().sum() < tensor.numel()
+    return has_ties and not difference_in_values(found, Outcome([], [eager.results[0]] * 2))
+
+
+@_excuses(r"fft\..*|stft")
+def _spoilt_transforms(case, ours, eager):
+    """In a transform of an infinity or a NaN, the algorithm decides how far it spreads."""
+    spoilt = case.converted(lambda tensor: torch.where(tensor.isfinite(), tensor, torch.nan))
+    is_sound = in_eager_mode(spoilt).results[0].isfinite()
+    if re.match("fft.(h|ir)fft", case.op):  # Eager's may skip the terms whose cosine is 0.
+        dims = case.arguments(case.tensors)[1].get("dim") or -1
+        last = dims if isinstance(dims, int) else dims[-1]
+        is_sound &= is_sound.all(last, keepdim=True)
+    pair = (Outcome([], [each.results[0][is_sound]]) for each in (ours, eager))
+    return not _is_finite(case.tensors) and not difference_in_values(*pair)
 
 
 @_excuses(".*(var|std|_norm).*")

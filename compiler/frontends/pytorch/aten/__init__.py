@@ -7,17 +7,24 @@ a division and a cast back.
 """
 
 from . import (  # noqa: F401
+    adaptive,
+    antialiasing,
+    complex_numbers,
+    distances,
     elementwise,
     indexing,
     lists,
     losses,
     networks,
+    ordering,
     pooling,
     products,
     recurrent,
     reductions,
     resizing,
     sampling,
+    segments,
+    special,
     views,
 )
 from .tracer import Lowered, lower

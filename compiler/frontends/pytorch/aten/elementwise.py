@@ -300,3 +300,20 @@ def _hypot(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     small, large = torch.minimum(left.abs(), right.abs()), torch.maximum(left.abs(), right.abs())
     length = torch.where(large == 0, 0, large * (1 + (small / large) ** 2).sqrt())
     return torch.where(left.isinf() | right.isinf(), torch.inf, length)
+
+
+@decomposition(aten.angle)
+def _angle(tensor: torch.Tensor) -> torch.Tensor:
+    x = tensor.to(torch.result_type(tensor, 1.0))
+    return torch.where(x < 0, torch.pi, torch.where(x.isnan(), x, 0))
+
+
+@decomposition(prims.frexp)
+def _fraction_and_exponent(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """From the bits of an f64, which is scaled up first if it is subnormal."""
+    x = tensor.double()
+    is_tiny, is_plain = x.abs() < 2.0**-1022, x.isfinite() & (x != 0)
+    bits = torch.where(is_tiny, x * 2.0**64, x).view(torch.int64)
+    exponent = (bits >> 52 & 0x7FF) - torch.where(is_tiny, 1022 + 64, 1022)
+    fraction = (bits & ~(0x7FF << 52) | 1022 << 52).view(torch.float64)
+    return torch.where(is_plain, fraction, x), torch.where(is_plain, exponent, 0)

@@ -152,7 +152,7 @@ def _gather(op: Op, value: ir.Value, dim: int, index: ir.Value, **_: bool) -> ir
 
 @rule(aten.index_put, aten._unsafe_index_put)
 def _index_put(op: Op, value: ir.Value, indices: Indices, updates: ir.Value, adds: bool) -> Any:
-    if any(index is not None and element_of(index).width == 1 for index in indices):
+    if any(index is not None and element_of(index).width <= 8 for index in indices):
         return NotImplemented
     selection = _Selection(value, indices, wraps=True)
     updates = reshape(cast(updates, op.element), shape_of(updates)[-len(selection.shape) or None :])
@@ -163,13 +163,59 @@ def _index_put(op: Op, value: ir.Value, indices: Indices, updates: ir.Value, add
 def _put_by_mask(
     tensor: torch.Tensor, indices: Sequence[Any], update: torch.Tensor, adds: bool = False
 ) -> torch.Tensor:
-    """x[mask] = number."""
+    """x[mask] = update, which has one row for all the places, or one for each."""
     *skipped, mask = indices
-    if update.numel() != 1 or any(index is not None for index in skipped):
+    if mask is None or any(index is not None for index in skipped):
         raise Unsupported("it selects by a mask")
-    mask = mask.reshape(*mask.shape, *[1] * (tensor.ndim - len(skipped) - mask.ndim))
-    update = update.reshape(()).to(tensor.dtype)
+    before, after = len(skipped), tensor.ndim - len(skipped) - mask.ndim
+    rank, mask = before + 1 + after, mask.bool()
+    update = update.to(tensor.dtype).reshape(((1,) * rank + update.shape)[-rank:])
+    if (rows := update.shape[before]) != 1:
+        aten._assert_async.msg(mask.sum() == rows, f"the mask does not select {rows} places")
+        if not rows:
+            return tensor.clone()
+        update = update.index_select(before, _ranks(mask).clamp(max=rows - 1))
+    spread = mask.shape if rows != 1 else [1] * mask.ndim
+    update = update.reshape((*update.shape[:before], *spread, *update.shape[before + 1 :]))
+    mask = mask.reshape((*mask.shape, *[1] * after))
     return torch.where(mask, tensor + update if adds else update, tensor)
+
+
+def _ranks(mask: torch.Tensor) -> torch.Tensor:
+    """For each element that is true, how many come before it."""
+    return (mask.flatten().cumsum(0) - 1).clamp(min=0)
+
+
+@decomposition(aten.masked_scatter)
+def _masked_scatter(tensor: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    tensor, mask = torch.broadcast_tensors(tensor, mask)
+    aten._assert_async.msg(
+        mask.sum() <= source.numel(), "the mask selects more than the source has"
+    )
+    if not source.numel():
+        return tensor.clone()
+    taken = source.take(_ranks(mask).clamp(max=source.numel() - 1))
+    return torch.where(mask, taken.reshape(mask.shape), tensor)
+
+
+@decomposition(aten.masked_scatter_backward)
+def _masked_scatter_backward(grad: torch.Tensor, mask: torch.Tensor, shape: Any) -> torch.Tensor:
+    grad, mask = (each.flatten() for each in torch.broadcast_tensors(grad, mask))
+    places = mask.nonzero_static(size=torch.Size(shape).numel(), fill_value=len(mask))
+    return torch.nn.functional.pad(grad, (0, 1)).take(places).reshape(shape)
+
+
+@decomposition(aten.take)
+def _take_flat(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    return aten.index(tensor.flatten(), [index])
+
+
+@decomposition(aten.put)
+def _put(
+    tensor: torch.Tensor, index: torch.Tensor, source: torch.Tensor, adds: bool = False
+) -> Any:
+    flat = tensor.flatten().index_put([index.flatten()], source.flatten(), adds)
+    return flat.reshape(tensor.shape)
 
 
 @rule(aten.scatter.src, aten.scatter.value)
@@ -198,9 +244,9 @@ def _scatter_add(op: Op, value: ir.Value, dim: int, index: ir.Value, source: ir.
 @rule(aten.scatter_reduce.two)
 def _scatter_reduce(
     op: Op, value: ir.Value, dim: int, index: ir.Value, source: ir.Value, how: str, **options: bool
-) -> ir.Value:
+) -> Any:
     if how not in _COMBINERS:
-        raise Unsupported(f"it reduces by {how}")
+        return NotImplemented
     if not options.get("include_self", True):
         neutral = {"sum": 0, "prod": 1}.get(how, extreme(op.element, largest=how == "amin"))
         value = _scatter_elements(op, value, dim, index, neutral)

@@ -101,19 +101,11 @@ def _max_pool(rank: int, op: Op, image: ir.Value, *settings: Any) -> list[ir.Val
     ]
 
 
-def _max_pool_backward(
+def max_pool_backward(
     rank: int, grad: torch.Tensor, image: torch.Tensor, *rest: Any
 ) -> torch.Tensor:
     zeros, positions = torch.zeros_like(image).flatten(-rank), rest[-1].flatten(-rank)
     return zeros.scatter_add(-1, positions, grad.flatten(-rank)).reshape(image.shape)
-
-
-def _adaptive_max_pool(rank: int, image: torch.Tensor, counts: Numbers) -> Any:
-    """PyTorch's picks the first NaN of a single window."""
-    pairs = list(zip(image.shape[-rank:], counts, strict=True))
-    if not all(count and extent % count == 0 for extent, count in pairs):
-        return NotImplemented
-    return getattr(aten, f"max_pool{rank}d_with_indices")(image, [n // count for n, count in pairs])
 
 
 def _divisor(
@@ -164,8 +156,7 @@ def _average_pool_backward(
 
 
 _POOLS: dict[str, Callable[..., Any]] = {
-    "max_pool{}d_with_indices_backward": _max_pool_backward,
-    "adaptive_max_pool{}d": _adaptive_max_pool,
+    "max_pool{}d_with_indices_backward": max_pool_backward,
     "avg_pool{}d": _average_pool,
     "avg_pool{}d_backward": _average_pool_backward,
 }
@@ -173,17 +164,3 @@ for _rank in 2, 3:
     rule(getattr(aten, f"max_pool{_rank}d_with_indices"))(partial(_max_pool, _rank))
     for _name, _function in _POOLS.items():
         decomposition(getattr(aten, _name.format(_rank)))(partial(_function, _rank))
-
-
-@decomposition(aten._adaptive_avg_pool2d_backward)
-def _adaptive_pool_backward(grad: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-    """By selection: a product with zeros and ones would spread an infinity over the whole image."""
-    total = grad.to(torch.promote_types(grad.dtype, torch.float32))
-    for extent in image.shape[-2:]:  # Each turn spreads the rows, and transposes.
-        count = total.shape[-2]
-        bins = torch.arange(count, device=grad.device).unsqueeze(1)
-        starts, stops = bins * extent // count, ((bins + 1) * extent + count - 1) // count
-        places = torch.arange(extent, device=grad.device)
-        shares = (total / (stops - starts)).mT.unsqueeze(-1)
-        total = torch.where((places >= starts) & (places < stops), shares, 0).sum(-2)
-    return total.to(grad.dtype)

@@ -85,6 +85,27 @@ def _activated_product(*operands: torch.Tensor, use_gelu: bool = False, **scales
     return aten.gelu(total, approximate=form) if use_gelu else total.relu()
 
 
+@decomposition(aten.addbmm)
+def _summed_products(
+    base: torch.Tensor, left: torch.Tensor, right: torch.Tensor, **scales: Any
+) -> Any:
+    return torch.addmm(base, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
+
+
+@decomposition(aten._trilinear)
+def _trilinear(*operands: Any) -> torch.Tensor:
+    """Each of three tensors comes with the dimensions that it lacks."""
+    tensors, lacking, summed = operands[:3], operands[3:6], operands[6]
+    rank = tensors[0].ndim + len(lacking[0])
+    first, second, third, kept = (
+        [dim for dim in range(rank) if dim not in {n % rank for n in dims}]
+        for dims in (*lacking, summed)
+    )
+    wanted = sorted({*first, *second} & {*third, *kept})
+    pair = torch.einsum(tensors[0], first, tensors[1], second, wanted)
+    return torch.einsum(pair, wanted, tensors[2], third, kept)
+
+
 def _each(numbers: Numbers, rank: int) -> list[int]:
     """One number may stand for every spatial dimension."""
     return list(numbers) * (rank // len(numbers))

@@ -17,7 +17,9 @@ from .....passes.importing.tensors import (
     element_of,
     extreme,
     iota,
+    is_float,
     is_nan,
+    like,
     narrow,
     neutral,
     reduce,
@@ -26,6 +28,7 @@ from .....passes.importing.tensors import (
     sort,
     window_along,
 )
+from .....passes.support.regions import Body
 from .elementwise import cast
 from .table import Op, aten, decomposition, prims, rule
 
@@ -91,21 +94,44 @@ rule(aten.argmax, aten.max.dim)(partial(_find, "GT"))
 rule(aten.argmin, aten.min.dim)(partial(_find, "LT"))
 
 
-def _scan(combiner: str, op: Op, value: ir.Value, dim: int, **_: Any) -> ir.Value:
-    value = cast(value, op.element)
-    if not op.shape:
+def _running(value: ir.Value, dim: int, start: float, body: Body) -> ir.Value:
+    shape, element = shape_of(value), element_of(value)
+    if not shape:
         return value
-    element = (
-        ir.F32Type.get() if op.results[0].dtype in (torch.half, torch.bfloat16) else op.element
+    wide = ir.F32Type.get() if is_float(value) and element.width < 32 else element
+    window = window_along(len(shape), dim % len(shape), shape[dim], shape[dim] - 1)
+    return convert(reduce_window([convert(value, wide)], [start], window, body)[0], element)
+
+
+def _scan(combiner: str, op: Op, value: ir.Value, dim: int, **_: Any) -> ir.Value:
+    return _running(
+        cast(value, op.element), dim, neutral(combiner, op.element), combining(combiner)
     )
-    window = window_along(len(op.shape), dim % len(op.shape), op.shape[dim], op.shape[dim] - 1)
-    start = neutral(combiner, element)
-    [totals] = reduce_window([convert(value, element)], [start], window, combining(combiner))
-    return convert(totals, op.element)
+
+
+def _running_extreme(combiner: str, op: Op, value: ir.Value, dim: int) -> list[ir.Value]:
+    """Its position is the last at which an element was the extreme so far, or NaN."""
+    extremes = _scan(combiner, op, value, dim)
+    places = iota(op.shape, dim % len(op.shape)) if op.shape else reshape(iota([1], 0), ())
+    leads = apply("or", compare("EQ", value, extremes), is_nan(value))
+    leaders = apply("select", leads, places, like(0, places))
+    return [extremes, _running(leaders, dim, 0, combining("maximum"))]
+
+
+@rule(aten.logcumsumexp, aten._logcumsumexp)
+def _running_log_sum(op: Op, value: ir.Value, dim: int) -> ir.Value:
+    def log_sum(left: ir.Value, right: ir.Value) -> list[ir.Value]:
+        low, high = (apply(name, left, right) for name in ("minimum", "maximum"))
+        gap = apply("select", compare("EQ", low, high), like(0, low), apply("subtract", low, high))
+        return [apply("add", high, apply("log_plus_one", apply("exponential", gap)))]
+
+    return _running(value, dim, -torch.inf, log_sum)
 
 
 rule(aten.cumsum)(partial(_scan, "add"))
 rule(aten.cumprod)(partial(_scan, "multiply"))
+rule(aten.cummax)(partial(_running_extreme, "maximum"))
+rule(aten.cummin)(partial(_running_extreme, "minimum"))
 
 
 def _sorted(value: ir.Value, dim: int, descending: bool) -> list[ir.Value]:

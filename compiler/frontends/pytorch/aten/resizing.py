@@ -32,7 +32,7 @@ _CUBIC = -0.75
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     old: int
     new: int
     scale: float | None
@@ -65,7 +65,7 @@ class _Taps:
         return times if is_plain else None
 
 
-def _nearest(axis: _Axis, is_exact: bool, is_general: bool, real: Any) -> _Taps:
+def _nearest(axis: Axis, is_exact: bool, is_general: bool, real: Any) -> _Taps:
     """The CPU's general kernel works in the image's precision, and the others in f32."""
     if not is_exact:
         found = axis.positions(real if is_general else np.float32, shift=0)
@@ -83,7 +83,7 @@ def cubic_weights(fraction: Any) -> list[Any]:
     return [far[0], *near, far[1]]
 
 
-def _blended(axis: _Axis, is_cubic: bool, real: Any) -> _Taps:
+def _blended(axis: Axis, is_cubic: bool, real: Any) -> _Taps:
     positions = axis.positions(real) if is_cubic else axis.positions(real).clip(0)
     left = np.floor(positions.astype(np.float32)).clip(None, axis.old - 1)
     fractions = (positions - left).clip(0, 1).astype(np.float64)
@@ -92,12 +92,12 @@ def _blended(axis: _Axis, is_cubic: bool, real: Any) -> _Taps:
     return _Taps((left.astype(np.int64) + offsets).clip(0, axis.old - 1), weights)
 
 
-def _tables(mode: str, axes: Sequence[_Axis], image: Tensor, is_gradient: bool) -> list[_Taps]:
+def _tables(mode: str, axes: Sequence[Axis], image: Tensor, is_gradient: bool) -> list[_Taps]:
     real = np.float64 if image.dtype == torch.float64 else np.float32
     is_general = image.is_cpu and not is_gradient and not _suits_channel_kernel(image, axes)
     is_same = all(axis.old == axis.new for axis in axes)
 
-    def takes_shortcut(axis: _Axis) -> bool:
+    def takes_shortcut(axis: Axis) -> bool:
         match mode, image.is_cpu:
             case "nearest", True:
                 return not is_general and axis.new in (axis.old, 2 * axis.old)
@@ -111,7 +111,7 @@ def _tables(mode: str, axes: Sequence[_Axis], image: Tensor, is_gradient: bool) 
                 return is_same
         return False
 
-    def table(axis: _Axis) -> _Taps:
+    def table(axis: Axis) -> _Taps:
         if takes_shortcut(axis):
             return _Taps(np.arange(axis.old).repeat(axis.new // axis.old)[None])
         if "nearest" in mode:
@@ -121,7 +121,7 @@ def _tables(mode: str, axes: Sequence[_Axis], image: Tensor, is_gradient: bool) 
     return list(map(table, axes))
 
 
-def _suits_channel_kernel(image: Tensor, axes: Sequence[_Axis]) -> bool:
+def _suits_channel_kernel(image: Tensor, axes: Sequence[Axis]) -> bool:
     """Whether the CPU takes its kernel that is vectorized over channels."""
     if len(axes) == 1:
         return False
@@ -130,26 +130,26 @@ def _suits_channel_kernel(image: Tensor, axes: Sequence[_Axis]) -> bool:
     return is_small or (image.is_contiguous(memory_format=layout) and image.shape[1] > 3)
 
 
-def _axes(mode: str, old: Sequence[int], new: Sequence[int], settings: Sequence[Any]) -> Any:
+def axes_of(mode: str, old: Sequence[int], new: Sequence[int], settings: Sequence[Any]) -> Any:
     aligns_corners, *scales = (False, *settings) if "nearest" in mode else settings
     scales += [None] * (len(new) - len(scales))
-    return [_Axis(*each, aligns_corners) for each in zip(old[2:], new, scales, strict=True)]
+    return [Axis(*each, aligns_corners) for each in zip(old[2:], new, scales, strict=True)]
 
 
-def _constant(table: NDArray[Any], device: torch.device) -> Tensor:
+def known(table: NDArray[Any], device: torch.device) -> Tensor:
     with _disable_current_modes():
-        known = torch.from_numpy(np.ascontiguousarray(table))
-    return known if device.type == "cpu" else prims.device_put(known, device)
+        held = torch.from_numpy(np.ascontiguousarray(table))
+    return held if device.type == "cpu" else prims.device_put(held, device)
 
 
-def _along(row: NDArray[Any], dim: int, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def along(row: NDArray[Any], dim: int, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """A constant that broadcasts along one dimension."""
-    table = _constant(row, like.device).to(dtype or torch.int64)
+    table = known(row, like.device).to(dtype or torch.int64)
     return table.reshape(-1, *[1] * (like.ndim - 1 - dim))
 
 
 def _resize(mode: str, image: Tensor, sizes: Sequence[int], *settings: Any) -> Tensor:
-    axes = _axes(mode, image.shape, sizes, settings)
+    axes = axes_of(mode, image.shape, sizes, settings)
     if not image.is_floating_point() and "nearest" not in mode:
         return _resize_bytes(mode == "cubic", image, axes)
     tables = _tables(mode, axes, image, is_gradient=False)
@@ -164,17 +164,17 @@ def _resize(mode: str, image: Tensor, sizes: Sequence[int], *settings: Any) -> T
         if len(chosen) == len(tables):
             return aten._unsafe_index(image, [None, None, *chosen])
         taps, dim = tables[len(chosen)], 2 + len(chosen)
-        parts = [blend(*chosen, _along(row, dim, image)) for row in taps.pixels]
+        parts = [blend(*chosen, along(row, dim, image)) for row in taps.pixels]
         if taps.weights is None:
             return parts[0]
-        weights = (_along(row, dim, image, wide) for row in taps.weights)
+        weights = (along(row, dim, image, wide) for row in taps.weights)
         return reduce(torch.add, map(torch.mul, parts, weights))
 
     return blend().to(image.dtype)
 
 
-def _resize_bytes(is_cubic: bool, image: Tensor, axes: Sequence[_Axis]) -> Tensor:
-    """Columns and then rows, each rounded to bytes, with weights of 16 bits in fixed point."""
+def _resize_bytes(is_cubic: bool, image: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """Columns and then rows, each rounded to bytes."""
     for dim, axis in reversed(list(enumerate(axes, 2))):
         if axis.old == axis.new:
             continue
@@ -183,21 +183,26 @@ def _resize_bytes(is_cubic: bool, image: Tensor, axes: Sequence[_Axis]) -> Tenso
         for tap in range(1, len(weights)):  # Taps past an edge are one with that on the edge.
             moved = weights[tap - 1] * (taps.pixels[tap] == taps.pixels[tap - 1])
             weights[tap - 1 : tap + 1] += -moved, moved
-        bits = sum(int(0.5 + weights.max() * 2**count) < 2**15 for count in range(1, 23))
-        whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
-        total = sum(
-            aten._unsafe_index(image, [*[None] * dim, _constant(pixels, image.device)])
-            * _along(row, dim, image, torch.int32)
-            for pixels, row in zip(taps.pixels, whole, strict=True)
-        )
-        image = torch.clamp(total + 2 ** (bits - 1) >> bits, 0, 255).to(image.dtype)
+        image = in_fixed_point(image, dim, taps.pixels, weights)
     return image
+
+
+def in_fixed_point(image: Tensor, dim: int, pixels: NDArray[Any], weights: NDArray[Any]) -> Tensor:
+    """Bytes, blended along one dimension with weights of 16 bits."""
+    bits = sum(int(0.5 + weights.max() * 2**count) < 2**15 for count in range(1, 23))
+    whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
+    total = sum(
+        aten._unsafe_index(image, [*[None] * dim, known(row, image.device)])
+        * along(factors, dim, image, torch.int32)
+        for row, factors in zip(pixels, whole, strict=True)
+    )
+    return torch.clamp(total + 2 ** (bits - 1) >> bits, 0, 255).to(image.dtype)
 
 
 def _resize_backward(
     mode: str, grad: Tensor, sizes: Sequence[int], shape: Sequence[int], *settings: Any
 ) -> Tensor:
-    tables = _tables(mode, _axes(mode, shape, sizes, settings), grad, is_gradient=True)
+    tables = _tables(mode, axes_of(mode, shape, sizes, settings), grad, is_gradient=True)
     total = grad.to(torch.promote_types(grad.dtype, torch.float32))
     for dim, taps in enumerate(tables, 2):
         if times := taps.repeats(shape[dim]):
@@ -205,10 +210,10 @@ def _resize_backward(
             continue
         if taps.weights is not None:
             total = torch.cat(
-                [total * _along(w, dim, total, total.dtype) for w in taps.weights], dim
+                [total * along(w, dim, total, total.dtype) for w in taps.weights], dim
             )
         zeros = total.new_zeros(*total.shape[:dim], shape[dim], *total.shape[dim + 1 :])
-        total = zeros.index_add(dim, _constant(taps.pixels.ravel(), grad.device), total)
+        total = zeros.index_add(dim, known(taps.pixels.ravel(), grad.device), total)
     return total.to(grad.dtype)
 
 

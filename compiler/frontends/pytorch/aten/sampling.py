@@ -3,12 +3,15 @@ and weighs it by 0, which spreads an infinity or a NaN there all round the borde
 """
 
 from functools import reduce
-from itertools import product
+from itertools import product, starmap
+from operator import and_, mul
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .networks import widened
+from .ordering import places_along
 from .resizing import cubic_weights
 from .table import aten, decomposition
 
@@ -29,7 +32,8 @@ def _taps(
             positions = torch.minimum(lap, 2 * span - lap) + low
         if padding == _ZEROS:
             return positions
-        return torch.where(positions > 0, positions.clamp(max=extent - 1), 0)  # NaN counts as 0.
+        for_nan = extent - 1 if places.is_cpu and places.ndim == 5 else 0
+        return torch.where(positions.isnan(), for_nan, positions.clamp(0, extent - 1))
 
     if mode == _BICUBIC:
         left = positions.floor()
@@ -41,20 +45,23 @@ def _taps(
     return [(left, 1 - (positions - left)), (left + 1, positions - left)]
 
 
-@decomposition(aten.grid_sampler_2d)
+@decomposition(aten.grid_sampler_2d, aten.grid_sampler_3d)
 def _sample(image: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool) -> Tensor:
-    height, width = image.shape[2:]
-    columns, rows = (
-        _taps(widened(grid)[:, None, ..., axis], extent, mode, padding, aligns_corners)
-        for axis, extent in enumerate([width, height])
-    )
-    samples, channels = (torch.arange(n, device=image.device) for n in image.shape[:2])
-    leading = samples[:, None, None, None], channels[:, None, None]
+    extents = image.shape[2:]
+    axes = [
+        _taps(widened(grid)[:, None, ..., -axis], extent, mode, padding, aligns_corners)
+        for axis, extent in enumerate(extents, 1)
+    ]
+    leading = places_along(image, 0), places_along(image, 1)
 
-    def read(y: Tensor, x: Tensor) -> Tensor:
-        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        pixel = (torch.where(is_inside, each, 0).long() for each in (y, x))
-        return torch.where(is_inside, widened(aten._unsafe_index(image, [*leading, *pixel])), 0)
+    def term(*taps: tuple[Tensor, Any]) -> Tensor:
+        point, weights = zip(*taps, strict=True)
+        flags = ((at >= 0) & (at < extent) for at, extent in zip(point, extents, strict=True))
+        is_inside, weight = reduce(and_, flags), reduce(mul, weights)
+        pixel = (torch.where(is_inside, at, 0).long() for at in point)
+        found = widened(aten._unsafe_index(image, [*leading, *pixel]))
+        if image.is_cpu and len(extents) == 2:  # That kernel weighs what is outside, as a zero.
+            return torch.where(is_inside, found, 0) * weight
+        return torch.where(is_inside, found * weight, 0)
 
-    terms = (read(y, x) * (up * across) for (y, up), (x, across) in product(rows, columns))
-    return reduce(torch.add, terms).to(image.dtype)
+    return reduce(torch.add, starmap(term, product(*axes))).to(image.dtype)

@@ -14,6 +14,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 """Ours, which prevail over PyTorch's."""
+COMPLEX_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+"""The only ones for a call with complex numbers."""
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -49,6 +51,10 @@ def rule(*ops: Any) -> Callable[[_Function], _Function]:
 def decomposition(*ops: Any) -> Callable[[_Function], _Function]:
     """A decomposition takes and returns tensors. It may give None for a result that it lacks."""
     return _registrar(DECOMPOSITIONS, ops)
+
+
+def complex_decomposition(*ops: Any) -> Callable[[_Function], _Function]:
+    return _registrar(COMPLEX_DECOMPOSITIONS, ops)
 
 
 def _registrar(table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[_Function], _Function]:

@@ -19,7 +19,10 @@ from .....passes.support.signature import update_signature
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
 from ..specs import Call, Spec, Unsupported, gist, infer
-from .table import DECOMPOSITIONS, RULES, Op, aten, element_type
+from .table import COMPLEX_DECOMPOSITIONS, DECOMPOSITIONS, RULES, Op, aten, element_type
+
+_COMPLEX_RULES = aten.view_as_real.default, aten._fft_c2c.default, aten._fft_c2r.default
+"""The others know only real numbers."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def _lower(call: Call) -> Lowered:
         with ir.InsertionPoint(block), _Tracer(tensors, list(block.arguments)) as tracer:
             results = tree_leaves(call.op(*args, **kwargs))
             found = {
-                position: _as_expected(tracer.value_of(result), spec)
+                position: _as_expected(tracer.value_of(result), spec.real)
                 for position, (result, spec) in enumerate(zip(results, expected, strict=True))
                 if result is not None and isinstance(spec, Spec)
             }
@@ -87,6 +90,11 @@ def _as_expected(value: ir.Value, spec: Spec) -> ir.Value:
     return expand(value, spec.shape, element_type(spec.dtype))
 
 
+def _is_complex(leaf: Any) -> bool:
+    dtype = getattr(leaf, "dtype", leaf)
+    return dtype.is_complex if isinstance(dtype, torch.dtype) else isinstance(leaf, complex)
+
+
 def _tensors_in(values: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
@@ -113,22 +121,26 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op.namespace == "prim":  # A question, such as which device a tensor is on.
             return op(*args, **kwargs)
-        if op == aten.copy_.default:
+        is_complex = op not in _COMPLEX_RULES and any(map(_is_complex, tree_leaves((args, kwargs))))
+        ways = DECOMPOSITIONS.get(op), decomposition_table.get(op)
+        if is_complex:
+            ways = COMPLEX_DECOMPOSITIONS.get(op), None
+        elif op == aten.copy_.default:
             return self._overwrite(*args[:2])
-        if op in RULES and (results := self._emit(op, args, kwargs)) is not NotImplemented:
+        elif op in RULES and (results := self._emit(op, args, kwargs)) is not NotImplemented:
             return results
-        for decompose in DECOMPOSITIONS.get(op), decomposition_table.get(op), op.decompose:
+        for decompose in *ways, op.decompose:
             with self:
                 if decompose and (results := decompose(*args, **kwargs)) is not NotImplemented:
                     return results
-        raise Unsupported(f"{op} has no lowering")
+        raise Unsupported(f"{op} has no lowering{' for complex numbers' * is_complex}")
 
     def _emit(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         results = op(*args, **kwargs)
         operands, tensors = _tensors_in((args, kwargs)), _tensors_in(results)
         facts = Op(list(map(Spec.of, operands)), list(map(Spec.of, tensors)))
         if facts.results and all(0 in spec.shape for spec in facts.results):
-            values = [full(0, spec.shape, element_type(spec.dtype)) for spec in facts.results]
+            values = [full(0, x.real.shape, element_type(x.real.dtype)) for x in facts.results]
         else:
             args, kwargs = tree_map_only(torch.Tensor, self.value_of, _filled(op, args, kwargs))
             values = RULES[op](facts, *args, **kwargs)
