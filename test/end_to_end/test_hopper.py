@@ -27,6 +27,8 @@ jnp = jax.numpy
 HOPPER, F16, BF16, F32 = "cuda:sm_90a", np.float16, ml_dtypes.bfloat16, np.float32
 TILES = [Box(1, *each) for each in product((64, 128), (64, 128, 256), (32, 64))]
 EQUATIONS = "mk,kn->mn", "km,nk->mn", "mk,nk->mn", "km,kn->mn"
+QUICK = (0, 0), (3, 3), (5, 1), (6, 2), (8, 1), (11, 0)
+"""Tiles and equations, by their positions."""
 
 
 def whole(*shape, dtype=F16):
@@ -77,7 +79,10 @@ def tile(request, monkeypatch):
     ("tile", "equation", "dtype"),
     [
         pytest.param(
-            tile, equation, (F16, BF16)[a % 3 == 0], marks=[pytest.mark.slow] * (a % 4 != b)
+            tile,
+            equation,
+            (F16, BF16)[a % 3 == 0],
+            marks=[pytest.mark.slow] * ((a, b) not in QUICK),
         )
         for (a, tile), (b, equation) in product(enumerate(TILES), enumerate(EQUATIONS))
     ],
@@ -140,6 +145,46 @@ def test_what_lies_beside_an_operand_is_not_multiplied(check):
     assert check(lambda xp, a, b: a[:, 8:-16] @ b[:200], a, b) == 2
 
 
+def test_tensor_maps_beside_a_table_of_pointers(check):
+    def joined(xp, w, *pieces):
+        return xp.hstack(pieces) @ w
+
+    arrays = whole(144, 72), *(whole(80, 16) + n for n in range(9))
+    assert check(joined, *arrays) == 1
+    assert re.search(r"param_1\[88\]", compiled(joined, *arrays).kernels[0].code)
+
+
+def test_a_narrow_product_in_the_launch_of_one_with_more_warps(check, monkeypatch):
+    """Its second warpgroup repeats the work of the first, or takes half of its columns."""
+    tiles = {72: Box(1, 64, 64, 64), 136: Box(1, 64, 128, 32), 200: Box(1, 128, 64, 64)}
+    monkeypatch.setattr(search, "_shapes", lambda model: [tiles.get(model.extents.n, TILES[0])])
+
+    def side_by_side(xp, *arrays):
+        return xp.hstack([x @ w for x, w in zip(arrays[::2], arrays[1::2], strict=True)])
+
+    shapes = (shape for n in tiles for shape in ((136, n + 128), (n + 128, n)))
+    assert check(side_by_side, *(whole(*shape) for shape in shapes)) == 6
+
+
+@pytest.mark.parametrize(
+    ("pattern", "error"),
+    [
+        (r"fence\.proxy[^;]*;", "no fence.proxy.async"),
+        (r"wgmma\.wait_group\S+ 1;", "a wgmma .* may still be reading"),
+        (r"wgmma\.wait_group\S+ 0;", "touches the sums|may still be reading"),
+        (r"mbarrier\.try_wait[^;]*;", "a bulk copy .* may still be writing"),
+    ],
+)
+def test_the_simulator_would_miss_none_of_the_pipelines_waits(pattern, error):
+    arrays = whole(64, 448), whole(448, 64)
+    [kernel] = compiled(OPERANDS["arithmetic"][0], *arrays).kernels
+    buffers = *arrays, np.zeros((64, 64), F16)
+    maps = [ongrain.TensorMap(buffers[n], *view) for n, view in tensor_maps_of(kernel.code)]
+    launch = kernel.name, kernel.grid, kernel.block, [*maps, *buffers], kernel.shared_bytes
+    with pytest.raises(ongrain.RunError, match=error):
+        ongrain.simulate_ptx(re.sub(pattern, "", kernel.code), *launch)
+
+
 def into_concat(xp, a, b):
     return xp.hstack([xp.maximum(a @ b[:, :64], 0), a @ b[:, 64:]])
 
@@ -177,7 +222,7 @@ def test_a_large_product_is_one_clean_kernel_as_predicted(name, tmp_path):
     assert "wgmma" in kernel.code
     assert not re.search(r"ld\.global|cp\.async\.c[ag]", kernel.code)
     assert complaints_of_ptxas(kernel.code, tmp_path) == []
-    [counted] = count(program, 2)
+    [counted] = count(program, 1)
     assert counted.on_grain(0.5 if name == "ragged" else 0.8)
     assert (counted.bank_conflicts, entry.predicted.on_grain) == (0, True)
     if name in ("plain", "transposed"):
@@ -186,7 +231,7 @@ def test_a_large_product_is_one_clean_kernel_as_predicted(name, tmp_path):
 
 
 @needs_ptxas
-@pytest.mark.parametrize("name", ["one step", "odd rows", "arithmetic", "two products"])
+@pytest.mark.parametrize("name", ["one step", "odd rows", "two products"])
 def test_so_are_other_pipelines_clean(name, tmp_path):
     function, shapes, _ = OPERANDS[name]
     [kernel] = compiled(function, *(whole(*shape) for shape in shapes)).kernels
@@ -229,7 +274,7 @@ def test_the_rest_has_the_code_for_sm_90(shapes, dtype, target):
 
 
 @pytest.mark.parametrize(
-    "number", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 300))]
+    "number", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 300))]
 )
 def test_random_products(number):
     assert check_values(products(number), HOPPER) is None

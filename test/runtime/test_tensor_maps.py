@@ -6,6 +6,9 @@ from numpy.testing import assert_array_equal
 
 import ongrain
 from ongrain.compiler.runtime.device_array import DeviceArray
+from ongrain.compiler.runtime.driver import open_device
+
+from .device_arrays import captured, imitate_torch
 
 HOPPER = "cuda:sm_90a"
 LAYERS = """func.func @main(%x: tensor<72x96xf16>, %v: tensor<96x80xf16>, %w: tensor<80x64xf16>)
@@ -45,6 +48,18 @@ def test_only_the_maps_of_arguments_that_move_are_encoded_again(stand_in, saved)
         program(argument)
         counts.append(stand_in.calls["cuTensorMapEncodeTiled"])
     assert counts == [4, 4, 5]
+
+
+def test_a_captured_call_has_maps_of_its_own_workspace(stand_in, saved, monkeypatch):
+    program, torch = ongrain.load(saved), imitate_torch(monkeypatch)
+    x, y = torch.tensor(X), torch.tensor(Y)
+    program(y)
+    with captured(torch.stream) as graphs:
+        result = program(x)
+    assert_array_equal(program(y).numpy(), Y @ V @ W)
+    with open_device() as device:
+        device.launch_graph(graphs[1], torch.stream)
+    assert_array_equal(result.numpy(), X @ V @ W)
 
 
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0), (12, 0)])

@@ -11,13 +11,16 @@ from ongrain.compiler.simulator.instructions.decoder import RULES
 from ongrain.compiler.simulator.syntax import TYPES
 from ongrain.errors import RunError
 
+from .test_hopper_witnesses import WITNESSES
+
 ODD_TOKENS = [
     *["", "_", "!", "|", "-", "0", "-1", "1.5", "1e999", "1.e", "09", "0f7F800000", "٣", "²", "\0"],
     *["4294967296", "18446744073709551615", "9" * 5000, "{}", "{", "[0]", "()", '"', "/*"],
 ]
 MODIFIERS = """rn rz rni ftz sat relu approx lo hi wide cc and eq ne v2 v4 global shared local param
     sync aligned add cas max warp red popc down all ballot any to pack satfinite l wrap uni
-    async ca commit_group wait_group m8n8 x1 x2 trans m16n8k8 m8n8k4 row col load a mma"""
+    async ca commit_group wait_group m8n8 x1 x2 trans m16n8k8 m8n8k4 row col load a mma
+    init arrive try_wait parity expect_tx bulk fence proxy wait inc"""
 OPERANDS = """%p1 !%p1 %h1 %r1 %r2 %t %d1 %a [%a] [%r1] [s] [s+4] [a] [0] [%p1] [%h1] s s+4 a k _ 0
     1 4 16 -1 99999999999 0.5 0f3F800000 {} {%r1} {%r1,%r2} {%h1,%h2} {%d1,%d2} {%r1,%r2,%r3,%r4}
     %r1|%p1 %p1|%p2 (%r1) %tid.x"""
@@ -66,6 +69,31 @@ def test_damaged_kernels(ptx, source, count):
         damaged = damage(re.findall(r"[\w%$]+|\s+|.", text), rng)
         refused += is_refused(damaged, name, 2, block, arguments, 1 << 15)
     assert count // 2 < refused < count
+
+
+@pytest.mark.parametrize("count", [10, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["shortest", "attention", "K_SW64"])
+def test_damaged_instructions_of_hopper(ptx, monkeypatch, name, count):
+    monkeypatch.setattr(batch, "INSTRUCTION_LIMIT", 5000)
+    (file, run), rng = WITNESSES[name], random.Random(count)
+    head, *kernels = re.split(r"(?=\.visible \.entry)", ptx(file))
+    lines = (head + next((x for x in kernels if f" {name}(" in x), kernels[0])).splitlines()
+    places = [n for n, line in enumerate(lines) if re.search(r"wgmma|bar|bulk|elect|fence", line)]
+    for _ in range(count):
+        damaged, at = list(lines), rng.choice(places)
+        tokens = re.findall(r"[\w%$]+|\s+|.", lines[at])
+        if rng.random() < 0.5:
+            damaged[at] = damage(tokens, rng)
+        else:
+            values = [n for n, token in enumerate(tokens) if token[0] in "%0123456789"] or [0]
+            tokens[rng.choice(values)] = rng.choice(["%r1", "%rd1", "%p1", *ODD_TOKENS[:17]])
+            damaged[at] = "".join(tokens)
+        try:
+            run("\n".join(damaged))
+        except RunError:
+            continue
+        except AssertionError as error:
+            assert re.search("not equal|Not equal", str(error))
 
 
 @pytest.mark.parametrize("count", [1500, pytest.param(150_000, marks=pytest.mark.slow)])

@@ -188,10 +188,8 @@ class Traffic:
         """`wgmma` reads its part of a tile once for four warps, and TMA takes no instructions."""
         writes, layout = self._accesses.writes(op), self.layout(op.result)
         self._count_wavefronts(op, _made(writes.vectors), size, writes.swizzle)
-        within = (layout.register + layout.thread).images[
-            : len(layout.register.images) + ceil_log2(WARPGROUP_SIZE)
-        ]
-        passes = (size << sum(map(bool, within))) // BANK_ROW_BYTES
+        threads = LinearLayout(layout.thread.images[: ceil_log2(WARPGROUP_SIZE)])
+        passes = (size << (layout.register + threads).reach.bit_count()) // BANK_ROW_BYTES
         self.totals["wavefronts"] += passes * self.repeats(op) * self.threads // WARPGROUP_SIZE
         if op.boxes:
             self.transfers[op] = self.transfers[op.source.owner.opview] = 0

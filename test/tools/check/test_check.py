@@ -83,6 +83,14 @@ def test_a_gpu_is_checked_and_its_record_can_fit_the_model(check):
     assert {"grid", "block", "shared_bytes", "registers", "resident_blocks"} <= kernel.keys()
 
 
+@pytest.mark.slow
+def test_hoppers_own_code_is_checked_when_it_is_named(check):
+    names = "product/wide product/wide-transposed product/wide-odd"
+    outcome, steps = check(machines.gpu, f"--quick --target=cuda:sm_90a {names}")
+    assert statuses(steps) == dict.fromkeys(names.split(), "ok"), outcome.out
+    assert steps["machine/device"]["target"] == "cuda:sm_90a"
+
+
 def test_each_fault_is_told_and_stops_no_other_step(check):
     names = "elementwise/f32 elementwise/i32 transpose/32-bit product/f16 division/f64 calls/graph"
     (status, _, err), steps = check(machines.faulty_gpu, f"--quick {names}")
