@@ -23,7 +23,10 @@ from .support.verification import require, verifier
 from .tile import stage_of
 
 PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
+ONLY_WHERE = "panel.only_where"
 BLOCKING = "blocking"
+BETWEEN = "between"
+"""A unit attribute on a stage that folds along M, between two products of a chain."""
 
 
 class Axis(IntEnum):
@@ -60,6 +63,11 @@ def is_product(stage: ir.OpView) -> bool:
     return BLOCKING in stage.attributes
 
 
+def is_chained(stage: ir.OpView) -> bool:
+    """Whether it runs in a product's tasks."""
+    return is_product(stage) or BETWEEN in stage.attributes
+
+
 def blocking_of(stage: ir.OpView) -> Blocking:
     return Blocking(**from_attribute(stage.attributes[BLOCKING]))
 
@@ -83,7 +91,7 @@ class PanelDialect(ext.Dialect, name="panel"):
 
 def _verify_panel(op: ir.OpView) -> None:
     stage = stage_of(op)
-    require(is_product(stage) and len(stage.space) == len(Axis), "must be in a product's stage")
+    require(is_chained(stage) and len(stage.space) == len(Axis), "must be in a product's stage")
     require(panel_layout(op.attributes).is_injective, "has a layout in which elements overlap")
 
 
@@ -103,7 +111,10 @@ class PackOp(ext.Operation, dialect=PanelDialect, name="pack"):
 
 
 class HandOverOp(ext.Operation, dialect=PanelDialect, name="hand_over"):
-    """Leaves a task's results in panels for the next stage, which the same task then runs."""
+    """Leaves a task's results in panels for the next stage, which the same task then runs.
+
+    A stage that hands over several gives each but the first a `number`, which its take repeats.
+    """
 
     source: ext.Operand[Tensor]
 
@@ -120,3 +131,17 @@ class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
     @verifier
     def verify_invariants(self) -> None:
         _verify_panel(self)
+
+
+class OnlyWhereOp(ext.Operation, dialect=PanelDialect, name="only_where"):
+    """Where the condition fails, its stage ignores what it takes and hands over 0.
+
+    So the chain may skip a block along this stage's M, if the condition fails all over it.
+    """
+
+    condition: ext.Operand[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(BETWEEN in stage_of(self).attributes, "must be between two products")
+        require(str(self.condition.type.element_type) == "i1", "needs a condition of i1")

@@ -75,13 +75,12 @@ def _exp(x: Scalar) -> Scalar:
     vanishes = x.compare("olt", -104)
     # Some processors are very slow to underflow, and masked attention scores are all -inf.
     x = _at_most(x.where(vanishes, 0), 89)
-    rounded = _fma(x, math.log2(math.e), _ROUNDER)
-    whole, power = rounded - _ROUNDER, rounded.bitcast(integer(32))
+    rounder = _ROUNDER + 2 * _BIAS  # Each half of the power then has its bias.
+    rounded = _fma(x, math.log2(math.e), rounder)
+    whole, power = rounded - rounder, rounded.bitcast(integer(32))
     factor = _polynomial(_fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x)), _EXP)
     half = power >> 1
-    first, second = (
-        ((n + _BIAS) << _FRACTION_BITS).bitcast(x.element) for n in (half, power - half)
-    )
+    first, second = ((n << _FRACTION_BITS).bitcast(x.element) for n in (half, power - half))
     return factor * first * second.where(vanishes, 0)
 
 

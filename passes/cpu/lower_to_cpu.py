@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from ...dialects.panel import is_product
+from ...dialects.panel import is_chained
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of
@@ -27,12 +27,12 @@ class LowerToCpu(Lowering):
             emit_products(function, kernel)
             if THREADED in kernel.attributes:
                 _emit_stages(function, kernel, function.tasks)
-            elif not all(map(is_product, body_of(kernel))):
+            elif not all(map(is_chained, body_of(kernel))):
                 function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
         return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
 
 
 def _emit_stages(function: KernelFunction, kernel: ir.OpView, tasks: Tasks) -> None:
     is_in_place = any(overlapping(kernel))
-    for stage in filterfalse(is_product, body_of(kernel)):
+    for stage in filterfalse(is_chained, body_of(kernel)):
         emit_stage(function, stage, is_in_place, tasks)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from ...dialects.algebra.tile_layout import TileLayout
-from ...dialects.panel import set_blocking
+from ...dialects.panel import is_chained, set_blocking
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, nested_ops
@@ -27,8 +27,10 @@ from ..schedule.plain import scheduled_plainly
 from ..schedule.tiling import ScheduledStage, Tiling
 from .emit.folds import LONGEST_SUM
 from .panels.marks import with_packs
+from .panels.writing import write_nested
 from .schedule.blocking import CpuProductTiling
 from .schedule.cost import WORTH_THREADS
+from .schedule.nested import NestedTiling
 from .schedule.tiles import CpuTiling
 
 
@@ -45,8 +47,11 @@ def _write_stage(
     stage: Stage, tiling: Tiling, _: int, buffers: Mapping[BufferRef, ir.Value]
 ) -> int:
     """One thread holds a whole tile, so there is one layout and nothing to convert."""
-    layout = TileLayout.for_one_thread(tuple(tiling.tile[dim] for dim in stage.dims))
-    StageWriter(stage, [layout], buffers).write()
+    if isinstance(tiling, NestedTiling):
+        write_nested(tiling, buffers)
+    else:
+        layout = TileLayout.for_one_thread(tuple(tiling.tile[dim] for dim in stage.dims))
+        StageWriter(stage, [layout], buffers).write()
     return 0
 
 
@@ -60,6 +65,8 @@ def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Sc
     if isinstance(tiling, CpuProductTiling):
         stage = with_packs(stage, tiling)
         return stage, Tiling(dict.fromkeys(stage.dims, 1), 1, tiling.seconds)
+    if isinstance(tiling, NestedTiling):
+        return stage, tiling
     if plain:
         tiling = Tiling(
             {**scheduled_plainly(stage)[1].tile, **dict.fromkeys(stage.ordered[:-1], 1)}, 1
@@ -87,7 +94,9 @@ def _annotate(
     accesses = [access for stage, _ in scheduled for access in accesses_of(stage)]
     written = sum(access.bytes for access in accesses if access.is_store)
     overflows = kernel.report["bytes"].value > cpu.shared_cache and written > cpu.shared_cache / 4
-    for op, (stage, tiling) in zip(body_of(kernel), scheduled, strict=True):
+    unmarked = [op for op in body_of(kernel) if not is_chained(op)]
+    flat = [each for each in scheduled if not isinstance(each[1], NestedTiling)]
+    for op, (stage, tiling) in zip(unmarked, flat, strict=True):
         if isinstance(tiling, CpuProductTiling):
             set_blocking(op, tiling.blocking)
         elif overflows and cpu.streams:

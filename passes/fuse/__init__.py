@@ -64,6 +64,8 @@ class Fuse(Pass):
         _require_operands_in_place(partition, layouts)
         partition.replace([], first_groups(partition, mode))
         planner = Planner(partition, layouts, backend.scheduler, mode)
+        if mode == "tiled":
+            planner.fuse_nests()
         if mode == "off":
             for group in partition.groups:
                 group.reason = "fusion is off"

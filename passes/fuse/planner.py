@@ -19,6 +19,7 @@ from ..schedule.kernel import TOO_MANY_PARAMETERS, KernelPlan
 from ..schedule.scheduler import Scheduler
 from .concats import has_wide_pieces
 from .first_groups import epilogues
+from .nests import nest_from
 from .partition import Group, Partition
 from .preferences import preferred_orders
 
@@ -41,6 +42,14 @@ class Planner:
         self.partition, self.layouts = partition, layouts
         self.scheduler, self.mode = scheduler, mode
         self._epilogues = epilogues(partition)
+
+    def fuse_nests(self) -> None:
+        """Makes one kernel of two products and the folds between them, as in attention."""
+        for first in reversed(self.partition.groups):
+            is_left = self.partition.producers.get(first.results[0]) is first
+            if is_left and (nest := nest_from(first, self.partition)):
+                with suppress(Refusal):
+                    self._inline(nest[:-1], nest[-1:])
 
     def fuse_producers(self) -> None:
         """From the results upwards, moves each group into all of its consumers or into none."""

@@ -65,7 +65,7 @@ def contraction_of(stage: Stage) -> Contraction | None:
     """None unless all of the stage's reductions are products, and none needs another."""
     if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
         return None
-    if stage.partial or not all(map(_is_product, stage.reductions)):
+    if stage.partial or not all(map(is_sum_of_products, stage.reductions)):
         return None
     parallel, products = frozenset(stage.parallel), list[Product]()
     lefts = rights = frozenset[Dim]()
@@ -87,7 +87,7 @@ def contraction_of(stage: Stage) -> Contraction | None:
     return Contraction(tuple(products), batch, sides[0], sides[1], stage.reduced)
 
 
-def _is_product(total: Reduce) -> bool:
+def is_sum_of_products(total: Reduce) -> bool:
     element = total.elements[0] if len(total.elements) == 1 else None
     return (
         isinstance(element, Apply)

@@ -55,7 +55,7 @@ class StageWriter:
     def reduced_dims(self) -> list[int]:
         return [dim.position for dim in self.stage.reduced]
 
-    def write(self) -> None:
+    def write(self) -> ir.OpView:
         stage, layouts = self.stage, self.layouts
         op = create(
             "tile.stage",
@@ -69,6 +69,7 @@ class StageWriter:
             op.attributes["partial"] = ir.UnitAttr.get()
         with ir.InsertionPoint(add_block(op)):
             self._fill()
+        return op
 
     def _fill(self) -> None:
         stage = self.stage
@@ -83,12 +84,15 @@ class StageWriter:
         with self._pass([(term, layout_of[s]) for s in stores for term in s.operands], [], in_loop):
             for store in stores:
                 value, *offsets = (self.values[term, layout_of[store]] for term in store.operands)
-                address = self._map(store.address + self._partial_offset(store))
-                operands = value, self.buffers[store.buffer], *offsets
-                attributes = _offset_attributes(store.offsets)
-                if order := store.order:
-                    attributes |= {"combine": order.combine, "order": self._map(order.iteration)}
-                create("tile.store", operands, address=address, **attributes)
+                self._write_store(store, value, offsets)
+
+    def _write_store(self, store: Store, value: ir.Value, offsets: list[ir.Value]) -> None:
+        address = self._map(store.address + self._partial_offset(store))
+        operands = value, self.buffers[store.buffer], *offsets
+        attributes = _offset_attributes(store.offsets)
+        if order := store.order:
+            attributes |= {"combine": order.combine, "order": self._map(order.iteration)}
+        create("tile.store", operands, address=address, **attributes)
 
     def _partial_offset(self, store: Store) -> Index:
         """Each tile of the rows writes its partial results after those of the one before."""

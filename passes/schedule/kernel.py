@@ -17,6 +17,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
+from ..kernel_ir.nested import is_nested, nested_products
 from ..kernel_ir.products import contraction_of
 from ..kernel_ir.rewrites.alignment import share_rows, share_space
 from ..kernel_ir.rewrites.cuts import cut_at_pieces
@@ -104,10 +105,12 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
     target = scheduler.target
 
     def priced(stages: Sequence[Stage]) -> KernelPlan:
-        joined = _join_siblings([share_rows(stage) for stage in stages])
+        nests = [_scheduled_nest(stage, scheduler) for stage in stages if is_nested(stage)]
+        joined = _join_siblings([share_rows(stage) for stage in stages if not is_nested(stage)])
         joined = list(map(scheduler.prepared, joined))
         total, numbers = sum(stage.size for stage in joined), count() if may_split else None
         schedules = [scheduler.schedule(stage, stage.size / total, numbers) for stage in joined]
+        schedules, joined = schedules + [[nest] for nest in nests], joined + [x for x, _ in nests]
         launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*schedules)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
@@ -125,6 +128,12 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
             [part for stage in traced for part in cut_at_pieces(stage, however_thin=True)]
         )
     return min(kernels, key=lambda kernel: kernel.seconds)
+
+
+def _scheduled_nest(stage: Stage, scheduler: Scheduler) -> ScheduledStage:
+    if (nest := nested_products(stage)) and (tiling := scheduler.nested_tiling(nest)):
+        return nest.stage, tiling
+    raise Refusal("it is a reduction that another one would repeat at every step")
 
 
 def _rounded_sums(stage: Stage) -> int:

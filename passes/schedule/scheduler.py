@@ -8,6 +8,7 @@ from ...dialects.algebra.index import Dim
 from ...dialects.support.memo import memo_of
 from ...dialects.targets import Target
 from ..kernel_ir.accesses import Access
+from ..kernel_ir.nested import NestedProducts
 from ..kernel_ir.stage import Stage
 from .tiling import Schedule, ScheduledStage, Tiling
 
@@ -27,6 +28,10 @@ class Scheduler(ABC):
     @abstractmethod
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         """For a stage that runs as it is, in one launch."""
+
+    def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
+        """None if the target cannot run these products as one kernel."""
+        return None
 
     def prepared(self, stage: Stage) -> Stage:
         """The form in which the target would have a stage, before it is given its share."""

@@ -88,6 +88,26 @@ class KernelFunction:
         counter = self.lane(count)
         return self.builder.loops([counter], initial, lambda now: body(Index.of(counter), now))
 
+    def loop_between(
+        self,
+        start: Index,
+        stop: Index,
+        most: int,
+        body: Callable[[Index, Values], Values],
+        initial: Sequence[ir.Value],
+    ) -> Values:
+        """As `loop`, over those of so many numbers that lie from `start` up to `stop`."""
+        if not most or (start == Index.of(0) and stop.bounds[0] >= most):
+            return self.loop(most, body, initial)
+        builder = self.builder
+        limits = builder.index(start), builder.arith("minsi", builder.index(stop), most)
+        operands = [*limits, builder.constant(1, builder.i64), *initial]
+        op = create("scf.for", operands, types_of(initial), regions=1)
+        with builder.inside(block := add_block(op, [builder.i64, *types_of(initial)])):
+            counter, *carried = block.arguments
+            create("scf.yield", body(self.variable(counter, most), carried))
+        return list(op.results)
+
     def repeat(self, count: int, body: Callable[[Index], object]) -> None:
         """A loop that carries nothing."""
 

@@ -65,7 +65,10 @@ class Lanes:
             if not isinstance(value, VectorTile):
                 box = self.box if isinstance(value.type, ir.VectorType) else ()
                 value = gather(function, [value], np.arange(size_of(box)), box)
-            self.tile_of.known[term] = value
+            self.give(term, value)
+
+    def give(self, term: Term, value: VectorTile) -> None:
+        self.tile_of.known[term] = value
 
     def value(self, term: Term) -> ir.Value:
         """One vector of the whole box, or a scalar if there are no lanes."""

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import dims_of
-from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.layout import layout_attribute
 from ....dialects.panel import (
     HAND_OVER,
@@ -47,7 +46,7 @@ from ...analysis.graph import is_stored_constant
 from ...support.base import Pass
 from . import carries_panels
 from .chain_tasks import chain_blockings
-from .marks import block_layout, handed_layout
+from .marks import as_handed, block_layout, handed_layout
 
 _WIDENINGS = "arith.extf", "arith.extsi", "arith.extui"
 
@@ -175,13 +174,8 @@ def _reblock(stage: ir.OpView, blocking: Blocking) -> None:
 
 
 def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
-    taken, other = handed_layout(blocking_of(after), axis, after.space[Axis.K]), axis.other
-    dimensions = list(taken.dimensions)
-    dimensions[other], dimensions[Axis.K] = dimensions[Axis.K], dimensions[other]
-    for stage, name, layout in (
-        (before, HAND_OVER, MemoryLayout(tuple(dimensions))),
-        (after, TAKE, taken),
-    ):
+    taken = handed_layout(blocking_of(after), axis, after.space[Axis.K])
+    for stage, name, layout in (before, HAND_OVER, as_handed(taken, axis)), (after, TAKE, taken):
         [op] = (op for op in nested_ops(stage) if name_of(op) == name)
         op.attributes["layout"] = layout_attribute(layout)
 

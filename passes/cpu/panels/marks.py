@@ -55,6 +55,13 @@ def handed_layout(blocking: Blocking, across: Axis, k: int) -> MemoryLayout:
     return _rows(blocking.task[across], k)
 
 
+def as_handed(taken: MemoryLayout, across: Axis) -> MemoryLayout:
+    """As the stage before sees it. What is K to the taker is one of its sides."""
+    dimensions, other = list(taken.dimensions), across.other
+    dimensions[other], dimensions[Axis.K] = dimensions[Axis.K], dimensions[other]
+    return MemoryLayout(tuple(dimensions))
+
+
 def _rows(count: int, k: int) -> MemoryLayout:
     return MemoryLayout.strided((1, count, 1, k), (0, skewed(k), 0, 1))
 

@@ -15,7 +15,6 @@ from ....dialects.panel import Axis, Blocking
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
-from ....dialects.targets.processors import Processor
 from ...kernel_ir.products import contraction_of, without_idle_guards
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import Load, Term, postorder
@@ -76,7 +75,7 @@ def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
         return None
     lanes_along = {False: contraction.n, True: contraction.m}
     models = (
-        _Model(as_matrices(stage, contraction, transposed), target)
+        ProductModel(as_matrices(stage, contraction, transposed), target)
         for transposed, dims in lanes_along.items()
         if dims
     )
@@ -114,27 +113,26 @@ class _Plan(NamedTuple):
     packed: list[_Operand]
 
 
-class _Model:
+class ProductModel:
     """Of one choice of rows and columns."""
 
-    def __init__(self, matrices: Matrices, target: Target) -> None:
+    def __init__(self, matrices: Matrices, target: Target, deepest: int | None = None) -> None:
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._k = matrices.extents
-        self._tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
+        self.tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
         sides = (((x.left, Axis.M), (x.right, Axis.N)) for x in matrices.products)
         distinct = dict.fromkeys(side for both in sides for side in both)
         wide = {axis for term, axis in distinct if self._wide_loads(term, axis)}
-        self._block_k, self._runs = block_k(matrices, self._tile[0], wide)
-        self._block_columns = block_columns(matrices, self._tile[1], self._block_k, self._cpu)
+        self._block_k, self._runs = block_k(matrices, self.tile[0], wide, deepest)
+        self.block_columns = block_columns(matrices, self.tile[1], self._block_k, self._cpu)
         self._operands = [self._operand(*side, costs) for side in distinct]
         self._far_results = len(far_results(matrices.stage, self._cpu))
 
         epilogue, self._transposes = min((costs.epilogue(way), way) for way in (False, True))
         self._computing = self._micro_kernel_cycles() + epilogue * prod(matrices.extents[:-1])
-        rate = target.bytes_per_second / target.compute_units / CYCLES_PER_SECOND
-        self._fetching = _traffic(matrices.stage, self._cpu) / rate
+        self._fetching, rate = traffic_cycles(matrices.stage, target), _bytes_per_cycle(target)
         self._stream_cycles = (
-            _STREAM_CYCLES if self._rows > self._tile[0] else _BARE_STREAM_BYTES / rate
+            _STREAM_CYCLES if self._rows > self.tile[0] else _BARE_STREAM_BYTES / rate
         )
 
     def best(self, stage: Stage) -> CpuProductTiling:
@@ -148,14 +146,20 @@ class _Model:
         tilings = tuple(self._tiling(stage, plan) for plan in runners_up)
         return replace(self._tiling(stage, best), runners_up=tilings)
 
+    def with_columns(self, columns: int) -> CpuProductTiling:
+        """For tasks that take so many columns of one matrix, and all its rows."""
+        unit = lcm(self.tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
+        plan = self._plan((1, round_up(self._rows, unit), columns))
+        return self._tiling(self._matrices.stage, plan)
+
     def _tiling(self, stage: Stage, plan: _Plan) -> CpuProductTiling:
-        block = min(plan.task[Axis.N], self._block_columns), self._block_k
+        block = min(plan.task[Axis.N], self.block_columns), self._block_k
         return CpuProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,
             matrices=self._matrices,
-            blocking=Blocking(plan.task, block, self._tile, self._runs, self._transposes),
+            blocking=Blocking(plan.task, block, self.tile, self._runs, self._transposes),
             packings={operand.term: operand.packing for operand in plan.packed},
         )
 
@@ -164,12 +168,12 @@ class _Model:
         return sum(is_wide(load, dims) for load in far_loads(term, axis, dims, self._cpu))
 
     def _operand(self, term: Term, axis: Axis, costs: OperandCosts) -> _Operand:
-        uses = ceil(self._matrices.extents[axis.other] / self._tile[axis.other - 1])
+        uses = ceil(self._matrices.extents[axis.other] / self.tile[axis.other - 1])
         return _Operand(
             term,
             axis,
             in_place=uses * costs.in_place(term, axis, is_reread=uses > 1),
-            packing=costs.packing(term, axis, self._tile[axis - 1], self._runs[0]),
+            packing=costs.packing(term, axis, self.tile[axis - 1], self._runs[0]),
             bytes=sum(_footprints(x for x in postorder([term]) if isinstance(x, Load))),
             wide_loads=self._wide_loads(term, axis),
         )
@@ -180,8 +184,8 @@ class _Model:
         starts = blocks * _TILE_CYCLES + (runs - blocks) * _RUN_CYCLES
         cycles = sum(
             down * across * (self._k * _step_cycles(rows, ceil(columns / lanes)) + starts)
-            for rows, down in _cut(self._rows, self._tile[0])
-            for columns, across in _cut(self._columns, self._tile[1])
+            for rows, down in _cut(self._rows, self.tile[0])
+            for columns, across in _cut(self._columns, self.tile[1])
         )
         lefts = postorder(product.left for product in matrices.products)
         if any(is_packed_ahead(term, matrices.stage.dims) for term in lefts):
@@ -207,25 +211,25 @@ class _Model:
         return self._cpu.l2_bytes // self._block_k // self._matrices.element_bytes
 
     def _task_columns(self, wanted: int) -> int:
-        columns = round_up(wanted, self._tile[1])
-        is_blocked = self._block_columns < columns < self._columns
-        return round_up(columns, self._block_columns) if is_blocked else columns
+        columns = round_up(wanted, self.tile[1])
+        is_blocked = self.block_columns < columns < self._columns
+        return round_up(columns, self.block_columns) if is_blocked else columns
 
     def _task_rows(self, wanted: int, columns: int) -> int:
         if self._transposes or self._block_k < self._k:  # All of its sums are held.
             wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
-        unit = lcm(self._tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
-        return min(round_up(wanted, unit), round_up(self._rows, self._tile[0]))
+        unit = lcm(self.tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
+        return min(round_up(wanted, unit), round_up(self._rows, self.tile[0]))
 
     def _plan(self, task: _Task) -> _Plan:
         extents = self._matrices.extents
         counts = [ceil(extent / part) for extent, part in zip(extents, task, strict=False)]
-        blocks = ceil(self._columns / min(task[Axis.N], self._block_columns))
+        blocks = ceil(self._columns / min(task[Axis.N], self.block_columns))
         streams = self._far_results * self._batch * self._rows * (blocks - 1)
         cycles, packed = self._computing + streams * _STREAM_CYCLES, []
         for operand in self._operands:
             packing = counts[operand.axis.other] * operand.packing.cycles
-            by_tile = operand.packing.along_k > 1 and task[Axis.N] <= self._block_columns
+            by_tile = operand.packing.along_k > 1 and task[Axis.N] <= self.block_columns
             fits = operand.axis is Axis.N or by_tile or task[Axis.M] <= self._packable_rows
             if is_packed := fits and packing < operand.in_place:
                 packed.append(operand)
@@ -272,7 +276,11 @@ def _footprints(accesses: Iterable[Load | Store]) -> Iterable[int]:
     return sizes.values()
 
 
-def _traffic(stage: Stage, cpu: Processor) -> float:
-    """In bytes from DRAM, or their worth."""
+def traffic_cycles(stage: Stage, target: Target) -> float:
+    """What one core takes to fetch and store its buffers."""
     sizes = _footprints([*stage.loads, *stage.stores])
-    return sum(size * byte_weight(size, cpu) for size in sizes)
+    return sum(size * byte_weight(size, target.cpu) for size in sizes) / _bytes_per_cycle(target)
+
+
+def _bytes_per_cycle(target: Target) -> float:
+    return target.bytes_per_second / target.compute_units / CYCLES_PER_SECOND

@@ -48,7 +48,7 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
 
 
 def block_k(
-    matrices: Matrices, tile_rows: int, wide: Container[Axis]
+    matrices: Matrices, tile_rows: int, wide: Container[Axis], limit: int | None
 ) -> tuple[int, tuple[int, ...]]:
     """A block's K, and the runs within it. Blocks are about equal, and do not straddle runs."""
     (_, rows, _, k), (fastest, *slower) = matrices.extents, matrices.k_extents
@@ -56,6 +56,7 @@ def block_k(
     # A wide left operand is packed whole, for which a shallow block leaves more rows.
     deepest = _BLOCK_K_BYTES // matrices.element_bytes // (4 if Axis.M in wide else 1)
     most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
+    most = min(most, limit or most)
     if not slower:
         size = round_up(ceil(k / ceil(k / most)), min(most, _WIDEST_VECTOR))
         return min(size, k), (min(size, k),)

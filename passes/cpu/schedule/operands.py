@@ -80,6 +80,17 @@ class OperandCosts:
         cycles += sum(2 * self._access([store.address], box) for store in stage.stores)
         return cycles / self._lanes
 
+    def between(self, stage: Stage) -> float:
+        """For each result, of a stage that folds them along M, and passes them on."""
+        terms = [term for term in stage.terms if self._dims[Axis.M] in term.dims]
+        passes = len(stage.reduction_levels) + 1
+
+        def cycles(transposes: bool) -> float:
+            box = {Axis.N: self._lanes, Axis.M: self._lanes if transposes else 1}
+            return sum(self._term(term, box) for term in terms) + _TRANSPOSE * transposes
+
+        return (min(map(cycles, (False, True))) + passes * (2 * _ACCESS + _OP)) / self._lanes
+
     def _term(self, term: Term, box: dict[Axis, int]) -> float:
         """For one vector of the box."""
         if isinstance(term, Reduce) or is_packed_ahead(term, self._dims):

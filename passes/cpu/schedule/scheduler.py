@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.stage import Stage
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, Tiling
 from .blocking import best_blocking
+from .nested import best_nested_tiling
 from .split_k import in_parts
 from .tiles import best_cpu_tiling
 
@@ -26,6 +28,9 @@ class CpuScheduler(Scheduler):
             if parts := in_parts(whole, self.target, tiled, scratch_numbers):
                 schedules.append(parts)
         return min(schedules, key=self.seconds)
+
+    def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
+        return best_nested_tiling(nest.normalized_last(), self.target)
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         product = None if stage.partial else best_blocking(stage, self.target)

@@ -22,12 +22,11 @@ def share_rows(stage: Stage) -> Stage:
     """Gives all reductions the same dimensions: if possible, those that they are broadcast along.
 
     A softmax then has one row dimension, which its block reads, reduces twice, and writes.
+    No reduction may be nested in another.
     """
     scopes = list(dict.fromkeys(term.over for term in stage.reductions))
     if not scopes:
         return stage
-    if any(not term.dims.isdisjoint(stage.reduced) for term in stage.reductions):
-        raise Refusal("it is a reduction that another one would repeat at every step")
     if len({size_of(scope) for scope in scopes}) > 1:
         raise Refusal("it reduces rows of another length than its consumer")
     if stage.is_sequential:

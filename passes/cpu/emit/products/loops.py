@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from .....dialects.algebra.index import Index
-from .....dialects.algebra.index_map import delinearize
+from .....dialects.algebra.index_map import delinearize, dims_of
 from .....dialects.algebra.memory_layout import Factor, MemoryLayout
 from .....dialects.panel import (
     PACK,
     TAKE,
     Axis,
     blocking_of,
+    is_chained,
     is_product,
     panel_address,
     panel_layout,
@@ -26,14 +27,22 @@ from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, name_of, nested_ops
 from ....kernel_ir.products import Product
 from ....kernel_ir.stage import Store
-from ....kernel_ir.terms import Apply, BufferRef, Load, Term, apply
+from ....kernel_ir.terms import Apply, Load, Term, apply, postorder
 from ...panels.marks import skewed
-from ...panels.reading import HANDED, read_matrices
+from ...panels.reading import read_matrices, read_wanted
 from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
+from .between import BetweenEmitter
+from .handed import Handed, reload
 from .micro_kernel import lanes_at, multiply
-from .prefetch import prefetch_lines, prefetch_next_block, prefetch_next_rows
+from .prefetch import (
+    prefetch_lines,
+    prefetch_next_block,
+    prefetch_next_rows,
+    prefetch_passing_operand,
+)
 from .ranges import LoopRange, Place, where
+from .skipping import LiveBlocks, every_block, live_blocks
 
 _EPILOGUE_VECTORS = 2
 _STEPS_AHEAD = 16
@@ -42,7 +51,7 @@ _STEPS_AHEAD = 16
 def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
     """Adds the tasks of those of a kernel's stages that are products."""
     chains: list[list[ir.OpView]] = []
-    for stage in filter(is_product, body_of(kernel)):
+    for stage in filter(is_chained, body_of(kernel)):
         if TAKE not in map(name_of, nested_ops(stage)):
             chains.append([])
         chains[-1].append(stage)
@@ -52,9 +61,10 @@ def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
 
 def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     """Each task runs these one after another."""
-    emitters: list[_Emitter] = []
-    for stage in stages:
-        emitters.append(_Emitter(function, stage, emitters[-1].handed if emitters else None))
+    handed = Handed(function)
+    if not all(map(is_product, stages)):
+        return _emit_nest(function, handed, *stages)
+    emitters = [_Emitter(function, stage, handed) for stage in stages]
     counts = emitters[0].task_counts
     # A thread's tasks are neighbours. They share their rows, unless the right operand is large.
     inner = Axis.M if emitters[0].has_far_right_operand else Axis.N
@@ -68,6 +78,26 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     function.tasks(prod(counts), run)
 
 
+def _emit_nest(
+    function: KernelFunction, handed: Handed, before: ir.OpView, op: ir.OpView, after: ir.OpView
+) -> None:
+    """A chain of two products with folds between them."""
+    blocking, wanted = blocking_of(after), read_wanted(op)
+    first = _Emitter(function, before, handed, is_nested=True)
+    between = BetweenEmitter(function, op, handed, blocking)
+    last = _Emitter(function, after, handed, is_nested=True)
+
+    def run(number: Index) -> None:
+        task = delinearize(number, first.task_counts)
+        batch, _, rows = first.ranges(task)
+        live = live_blocks(wanted, dims_of(op.space), batch, rows, blocking.block[1])
+        first.emit(task, live_rows=live)
+        between.emit(batch, rows, live)
+        last.emit(task, live_k=live)
+
+    function.tasks(prod(first.task_counts), run)
+
+
 @dataclass(frozen=True)
 class _Pack:
     store: Store
@@ -77,12 +107,16 @@ class _Pack:
 
 
 class _Emitter:
-    """Of one stage. `taken` is what the stage before it in a chain has `handed` over."""
+    """Of one product's stage."""
 
-    def __init__(self, function: KernelFunction, op: ir.OpView, taken: BufferRef | None) -> None:
-        self._function, self._blocking, self._taken = function, blocking_of(op), taken
+    def __init__(
+        self, function: KernelFunction, op: ir.OpView, handed: Handed, is_nested: bool = False
+    ) -> None:
+        self._function, self._blocking = function, blocking_of(op)
         matrices = read_matrices(op)
         self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
+        takes = (x for x in matrices.stage.terms if isinstance(x, Apply) and x.name == TAKE)
+        self._taken: dict[Term, Term] = {take: handed.taken(take, self._dims) for take in takes}
         self.task_counts = [
             -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
         ]
@@ -92,38 +126,35 @@ class _Emitter:
             for each in matrices.products
         }
         self.has_far_right_operand = any(self._far_rights.values())
+        lefts = postorder(each.left for each in matrices.products) if is_nested else ()
+        self._passing = [term for term in lefts if isinstance(term, Load)]
         self._sums: dict[Term, Load] = {}
         self._products = [self._in_panels(product) for product in matrices.products]
-        epilogue = matrices.stage.rewritten(lambda x, new: self._sums.get(x) or x.rebuilt(new, {}))
+        epilogue = matrices.stage.replacing({**self._sums, **self._taken})
         self._far_results = (
             [] if self._blocking.transposes else far_results(matrices.stage, function.cpu)
         )
-        self._stores, self.handed = list(epilogue.stores), None
-        if (last := self._stores[-1]).buffer.position == HANDED:
-            self.handed = function.scratch(last.buffer.elements, last.value.type)
-            self._stores[-1] = replace(last, buffer=self.handed)
+        self._stores = [*map(handed.anew, epilogue.stores)]
 
-    def _staged(self, value: Term, layout: MemoryLayout, buffer: BufferRef | None = None) -> Store:
-        buffer = buffer or self._function.scratch(layout.span, value.type)
+    def _staged(self, value: Term, layout: MemoryLayout) -> Store:
+        buffer = self._function.scratch(layout.span, value.type)
         return Store(buffer, panel_address(layout, [*map(Index.of, self._dims)]), value)
 
     def _in_panels(self, product: Product) -> Product:
-        self._sums[product.total] = _reload(self._staged(product.total, self._sums_layout()))
+        self._sums[product.total] = reload(self._staged(product.total, self._sums_layout()))
         left, right = self._operand(product.left, Axis.M), self._operand(product.right, Axis.N)
         return Product(product.total, left, right)
 
     def _operand(self, term: Term, across: Axis) -> Term:
-        if not isinstance(term, Apply) or term.name not in (PACK, TAKE):
-            return term
+        if not isinstance(term, Apply) or term.name != PACK:
+            return self._taken.get(term, term)
         attributes, packs = dict(term.attributes), self._packs[across]
         layout = panel_layout(attributes)
-        if term.name == TAKE:
-            return _reload(self._staged(term, layout, self._taken))
         if term not in packs:
             store = self._staged(term.operands[0], layout)
             by_tile = across is Axis.M and layout.padded_shape[across] < self._blocking.task[across]
             packs[term] = _Pack(store, from_attribute(attributes["lanes"]), by_tile)
-        return _reload(packs[term].store)
+        return reload(packs[term].store)
 
     def _sums_layout(self) -> MemoryLayout:
         """A tile's, unless a task must hold them all: to transpose them, or for more of K."""
@@ -136,24 +167,47 @@ class _Emitter:
         along = Factor(columns // width, height * width), Factor(width, 1)
         return MemoryLayout(((Factor(1, 0),), down, along, (Factor(1, 0),)))
 
-    def emit(self, task: Sequence[Index]) -> None:
-        blocking = self._blocking
-        whole = LoopRange(self._function, Index.of(0), self._dims[Axis.K].extent)
-        batches, rows, columns = (
-            whole.part(number * size, size, dim.extent)
-            for number, size, dim in zip(task, blocking.task, self._dims, strict=False)
-        )
+    def ranges(self, task: Sequence[Index]) -> list[LoopRange]:
+        """A task's matrices, rows and columns."""
+        return [
+            self._whole(Axis.K).part(number * size, size, dim.extent)
+            for number, size, dim in zip(task, self._blocking.task, self._dims, strict=False)
+        ]
+
+    def _whole(self, axis: Axis) -> LoopRange:
+        return LoopRange(self._function, Index.of(0), self._dims[axis].extent)
+
+    def emit(
+        self,
+        task: Sequence[Index],
+        live_rows: LiveBlocks | None = None,
+        live_k: LiveBlocks | None = None,
+    ) -> None:
+        """The blocks of `live_k` are its own."""
+        blocking, whole = self._blocking, self._whole(Axis.K)
+        batches, rows, columns = self.ranges(task)
+        live_k = live_k or every_block(whole.length, blocking.block[1])
         for batch in batches.parts(1):
             for k in whole.blocks(blocking.block[1]):
-                self._pack(Axis.M, (batch, rows, columns.first, k), by_tile=False)
-                for block in columns.blocks(blocking.block[0]):
-                    self._pack(Axis.N, (batch, rows.first, block, k), by_tile=False)
-                    for some_rows in rows.blocks(blocking.tile[0]):
-                        self._pack(Axis.M, (batch, some_rows, block.first, k), by_tile=True)
-                        for some_columns in block.blocks(blocking.tile[1]):
-                            self._tile((batch, some_rows, some_columns, k))
+                with where(self._function, *live_k.overlaps(k)):
+                    self._block_of_k((batch, rows, columns, k), live_rows, live_k)
             if blocking.transposes:
                 self._finish_transposed((batch, rows, columns, whole.first))
+
+    def _block_of_k(self, place: Place, live_rows: LiveBlocks | None, live_k: LiveBlocks) -> None:
+        (batch, rows, columns, k), blocking = place, self._blocking
+        self._pack(Axis.M, (batch, rows, columns.first, k), by_tile=False)
+        for block in columns.blocks(blocking.block[0]):
+            self._pack(Axis.N, (batch, rows.first, block, k), by_tile=False)
+            for some_rows in rows.blocks(blocking.tile[0]):
+                with where(self._function, *live_rows.overlaps(some_rows) if live_rows else ()):
+                    for load in self._passing:
+                        prefetch_passing_operand(
+                            load, self._dims, blocking, (batch, some_rows, block, k)
+                        )
+                    self._pack(Axis.M, (batch, some_rows, block.first, k), by_tile=True)
+                    for some_columns in block.blocks(blocking.tile[1]):
+                        self._tile((batch, some_rows, some_columns, k), live_k)
 
     def _pack(self, across: Axis, place: Place, by_tile: bool) -> None:
         for pack in self._packs[across].values():
@@ -172,16 +226,16 @@ class _Emitter:
                     [pack.store], (*place[:-1], step), {Axis.K: 1, across: pack.lanes[across]}
                 )
 
-    def _tile(self, place: Place) -> None:
+    def _tile(self, place: Place, live: LiveBlocks) -> None:
         (batch, rows, columns, k), (height, width) = place, self._blocking.tile
-        beyond_k = k.start + k.length - self._dims[Axis.K].extent
+        beyond_k = k.start - live.last * live.size
         if self._far_results:
             with where(self._function, beyond_k):  # In the last block of K.
                 self._prefetch_results(place)
         for some_rows in rows.parts(height):
             for some_columns in columns.parts(width):
                 for product in self._products:
-                    self._accumulate(product, (batch, some_rows, some_columns, k))
+                    self._accumulate(product, (batch, some_rows, some_columns, k), live)
         if not self._blocking.transposes:
             with where(self._function, beyond_k):
                 lanes = {Axis.M: 1, Axis.N: min(width, _EPILOGUE_VECTORS * self._lanes)}
@@ -193,7 +247,7 @@ class _Emitter:
             for access in self._far_results:
                 prefetch_lines(access, self._dims, (batch, row, columns, k), Axis.N)
 
-    def _accumulate(self, product: Product, place: Place) -> None:
+    def _accumulate(self, product: Product, place: Place, live: LiveBlocks) -> None:
         k, total, held = place[Axis.K], product.total, self._sums[product.total]
         is_cut = k.length < self._dims[Axis.K].extent
         far_rows = far_loads(product.left, Axis.K, self._dims, self._function.cpu)
@@ -213,11 +267,12 @@ class _Emitter:
                 lanes.store(Store(held.buffer, held.address, value))
 
         # The first block of K starts the sums, and the others add to them.
-        with where(self._function, k.start * -1):
+        since_first = k.start - live.first * live.size
+        with where(self._function, since_first * -1):
             store(total)
         if not k.start.is_constant:
             addition = "arith.addi" if isinstance(total.type, ir.IntegerType) else "arith.addf"
-            with where(self._function, k.start - 1):
+            with where(self._function, since_first - 1):
                 store(apply(addition, held, total))
 
     def _finish_transposed(self, place: Place) -> None:
@@ -233,7 +288,3 @@ class _Emitter:
                     evaluator = lanes_at(self._dims, box)
                     for store in stores:
                         evaluator.store(store)
-
-
-def _reload(store: Store) -> Load:
-    return Load(store.value.type, (), store.buffer, store.address, ())

@@ -54,6 +54,24 @@ def prefetch_next_rows(
     prefetch_lines(load, dims, (batch, row, columns, steps.first), Axis.K)
 
 
+def prefetch_passing_operand(
+    load: Load, dims: Sequence[Dim], blocking: Blocking, place: Place
+) -> None:
+    """Of a left operand that passes by few columns, as keys and values do. For one tile of rows."""
+    (batch, rows, columns, k), (height, _), depth = place, blocking.tile, blocking.block[1]
+    if load.operands or load.buffer.pitch or load.buffer.role == "scratch":
+        return
+    if load.address.slope(dims[Axis.K]) == 1:
+        for row in replace(rows, start=rows.start + 2 * height, end=None).parts(1):
+            prefetch_lines(load, dims, (batch, row, columns, k), Axis.K)
+    elif load.address.slope(dims[Axis.M]) == 1 and depth < dims[Axis.K].extent:
+        whole = replace(rows, start=Index.of(0), length=dims[Axis.M].extent, end=None)
+        share = ceil(depth / ceil(whole.length / height))
+        start = k.start + depth + rows.start // height * share
+        for step in replace(k, start=start, length=share, end=None).parts(1):
+            prefetch_lines(load, dims, (batch, whole, columns, step), Axis.M)
+
+
 def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, along: Axis) -> None:
     """Those along one side of a place, from its corner."""
     function, corner = place[0].function, {d: x.start for d, x in zip(dims, place, strict=True)}

@@ -104,12 +104,12 @@ Place = Sequence[LoopRange]
 
 
 @contextmanager
-def where(function: KernelFunction, condition: Index) -> Iterator[None]:
-    """What is built inside runs only if the index is at least 0."""
-    if condition.bounds[0] >= 0:
+def where(function: KernelFunction, *conditions: Index) -> Iterator[None]:
+    """What is built inside runs only if no index is negative."""
+    if not (open := [condition for condition in conditions if condition.bounds[0] < 0]):
         yield
         return
-    op = create("scf.if", [function.builder.holds([condition])], regions=2)
+    op = create("scf.if", [function.builder.holds(open)], regions=2)
     with function.builder.inside(add_block(op)):
         yield
         create("scf.yield")

@@ -1,0 +1,164 @@
+"""The stage between two nested products: passes along the rows of a panel, with a row in each lane.
+
+Each level of folds is a pass. Where all that later passes need of the sums is one term, a pass
+leaves that in their place. So a softmax scales and masks once, and takes each exponential once:
+
+    1. x = mask(scale(sums)); fold the maximum      2. e = exp(x - maximum); fold the sum
+    3. the weights, e / sum
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .....dialects.algebra.index import Dim, Index
+from .....dialects.panel import TAKE, Axis, Blocking
+from .....dialects.support.elements import element_bytes
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import types_of
+from ....kernel_ir.stage import Store
+from ....kernel_ir.terms import Apply, Load, Reduce, Term, postorder
+from ...panels.reading import read_chained
+from ..folds import Accumulators
+from ..function import KernelFunction, Values
+from ..lanes import Lanes
+from ..vector_tile import VectorTile
+from .handed import Handed, reload
+from .ranges import LoopRange
+from .skipping import LiveBlocks
+
+_VECTORS = 4
+"""In a box. Their chains of instructions overlap."""
+_CHEAP = 2
+"""A scale is applied again for less than it takes to store its result."""
+
+
+class _Pass(NamedTuple):
+    held: Term
+    """What is in the panels when it starts."""
+    folds: list[Reduce]
+    left: Term
+    """What it leaves there."""
+
+
+class BetweenEmitter:
+    """`blocking` is that of the product after it."""
+
+    def __init__(
+        self, function: KernelFunction, op: ir.OpView, handed: Handed, blocking: Blocking
+    ) -> None:
+        self._function, self._width, self._block = function, blocking.tile[1], blocking.block[1]
+        stage = read_chained(op)
+        self._dims = stage.dims
+        [weights] = (store for store in stage.stores if stage.spans_rows(store))
+        self._panels = handed.in_place(weights)
+        self._lanes = function.cpu.vector_bytes // element_bytes(weights.value.type)
+        self._row_stores = [handed.anew(store) for store in stage.stores if store is not weights]
+        in_panel = Index.of(stage.dims[Axis.N]) % self._width
+        self._totals = {
+            total: Store(function.scratch(self._width, total.type), in_panel, total)
+            for fold in stage.reductions
+            for total in fold.siblings
+        }
+        [sums] = (x for x in stage.terms if isinstance(x, Apply) and x.name == TAKE)
+        self._passes = _passes(sums, stage.reduction_levels, weights.value)
+
+    def emit(self, batch: LoopRange, rows: LoopRange, live: LiveBlocks) -> None:
+        for panel in rows.parts(self._width):
+            known: list[Reduce] = []
+            for each in self._passes:
+                transposes = any(map(self._crosses, _computed(each)))
+                width = self._lanes if transposes else self._width
+                height = self._lanes if transposes else max(1, _VECTORS * self._lanes // width)
+                for part in panel.parts(width):
+                    self._run(each, self._on_rows(batch, part, known), height, live)
+                known += (total for fold in each.folds for total in fold.siblings)
+            for store in self._row_stores:
+                self._on_rows(batch, panel, known).store(store)
+
+    def _crosses(self, term: Term) -> bool:
+        """Whether it is a load that runs along a row, as a mask's does, and differs by row."""
+        along, across = self._dims[Axis.M], self._dims[Axis.N]
+        return isinstance(term, Load) and across in term.dims and term.address.slope(along) == 1
+
+    def _on_rows(self, batch: LoopRange, rows: LoopRange, known: Sequence[Reduce]) -> Lanes:
+        """With these totals at hand."""
+        lane = self._function.lane(rows.length)
+        point = {
+            self._dims[Axis.BATCH]: batch.start,
+            self._dims[Axis.N]: rows.start + Index.of(lane),
+        }
+        lanes = Lanes(self._function, point, [lane])
+        for total in known:
+            lanes.give(total, lanes.tile_of(reload(self._totals[total])))
+        return lanes
+
+    def _run(self, each: _Pass, rows: Lanes, height: int, live: LiveBlocks) -> None:
+        function, along = self._function, self._function.lane(height)
+        accumulators = Accumulators(function, each.folds, (along, *rows.box))
+        given: dict[Term, VectorTile] = dict(rows.tile_of.known)
+        first = accumulators.start(rows)
+
+        def step(start: Index, lane: Dim, carried: Values) -> Values:
+            point = {**rows.point, self._dims[Axis.M]: start + Index.of(lane)}
+            lanes = Lanes(function, point, [lane, *rows.box], given)
+            lanes.give(each.held, lanes.tile_of(reload(self._panels)))
+            carried = accumulators.update(carried, lanes)
+            if each.left is not each.held:
+                lanes.store(Store(self._panels.buffer, self._panels.address, each.left))
+            return carried
+
+        def block(start: Index, length: int, carried: Values) -> Values:
+            """Its folds start afresh, so that no sum takes in too many terms."""
+            whole, rest = divmod(length, height)
+            own = function.loop(whole, lambda n, now: step(start + n * height, along, now), first)
+            if rest:
+                own = step(start + whole * height, along._replace(extent=rest), own)
+            return accumulators.merge(carried, own)
+
+        last = self._over_blocks(live, block, first)
+        for total, tile in accumulators.totals(last, [along]).items():
+            rows.give(total, tile)
+        for total in (total for fold in accumulators.folds for total in fold.siblings):
+            rows.store(self._totals[total])
+
+    def _over_blocks(
+        self, live: LiveBlocks, body: Callable[[Index, int, Values], Values], carried: Values
+    ) -> Values:
+        function, size = self._function, self._block
+        whole, rest = divmod(self._dims[Axis.M].extent, size)
+        carried = function.loop_between(
+            live.first, live.last + 1, whole, lambda n, now: body(n * size, size, now), carried
+        )
+        if not rest:
+            return carried
+        return function.either(
+            [live.last - whole],
+            lambda: body(Index.of(whole * size), rest, carried),
+            lambda: carried,
+            types_of(carried),
+        )
+
+
+def _passes(sums: Term, levels: Sequence[list[Reduce]], weights: Term) -> list[_Pass]:
+    passes, held = [], sums
+    for number, level in enumerate(levels):
+        later = [x for each in levels[number + 1 :] for fold in each for x in fold.elements]
+        computed = _computed(_Pass(held, level, held))
+        derived = {held}
+        for term in computed:
+            if not isinstance(term, Reduce) and not derived.isdisjoint(term.operands):
+                derived.add(term)
+        needed = derived.intersection(_up_to(set(computed) | derived, [*later, weights]))
+        is_worth = len(derived) > _CHEAP or weights in needed
+        left = needed.pop() if is_worth and [x.type for x in needed] == [sums.type] else held
+        passes.append(_Pass(held, level, left))
+        held = left
+    return passes if held is weights else [*passes, _Pass(held, [], weights)]
+
+
+def _computed(each: _Pass) -> list[Term]:
+    return _up_to({each.held}, [each.left, *(x for fold in each.folds for x in fold.elements)])
+
+
+def _up_to(ends: set[Term], roots: Sequence[Term]) -> list[Term]:
+    return postorder(roots, stop=lambda term: term in ends or isinstance(term, Reduce))

@@ -1,0 +1,59 @@
+"""Writes nested products as the three stages of a chain."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ....dialects.algebra.memory_layout import MemoryLayout
+from ....dialects.algebra.tile_layout import TileLayout
+from ....dialects.layout import layout_attribute
+from ....dialects.panel import BETWEEN, HAND_OVER, ONLY_WHERE, TAKE, Axis, set_blocking
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import create
+from ...kernel_ir.combiners import with_wide_extremes
+from ...kernel_ir.stage import Stage, Store
+from ...kernel_ir.terms import BufferRef, Load
+from ...kernel_ir.writer import StageWriter
+from ..schedule.nested import WANTED, NestedTiling
+from .marks import as_handed, handed_layout, with_packs
+
+
+def write_nested(tiling: NestedTiling, buffers: Mapping[BufferRef, ir.Value]) -> None:
+    first, last, middle = tiling.first, tiling.last, tiling.between.dims[Axis.M].extent
+    taken = handed_layout(last.blocking, Axis.N, middle)
+    handed = as_handed(taken, Axis.N)
+    totals = MemoryLayout.strided((1, 1, last.blocking.task[Axis.N], 1), (0, 0, 1, 0))
+
+    def write(stage: Stage, panels: MemoryLayout, tile: Sequence[int] = (1, 1, 1, 1)) -> ir.OpView:
+        writer = _ChainWriter(stage, [TileLayout.for_one_thread(tuple(tile))], buffers)
+        writer.panels, writer.totals = panels, totals
+        return writer.write()
+
+    set_blocking(write(with_packs(first.matrices.stage, first), handed), first.blocking)
+    between = write(with_wide_extremes(tiling.between), handed, (1, middle, 1, 1))
+    between.attributes[BETWEEN] = ir.UnitAttr.get()
+    set_blocking(write(with_packs(last.matrices.stage, last), taken), last.blocking)
+
+
+class _ChainWriter(StageWriter):
+    """What a stage loads from scratch memory it takes, and what it stores there it hands over."""
+
+    panels: MemoryLayout
+    totals: MemoryLayout
+
+    def _load(self, load: Load, offsets: list[ir.Value], type: ir.Type) -> ir.OpView:
+        if load.buffer.role != "scratch":
+            return super()._load(load, offsets, type)
+        return create(TAKE, [], [type], **self._attributes(load.buffer))
+
+    def _write_store(self, store: Store, value: ir.Value, offsets: list[ir.Value]) -> None:
+        if store.buffer.role != "scratch":
+            super()._write_store(store, value, offsets)
+        elif store.buffer == WANTED:
+            create(ONLY_WHERE, [value])
+        else:
+            create(HAND_OVER, [value], **self._attributes(store.buffer))
+
+    def _attributes(self, buffer: BufferRef) -> dict[str, Any]:
+        if buffer.position:
+            return {"layout": layout_attribute(self.totals), "number": buffer.position}
+        return {"layout": layout_attribute(self.panels)}
