@@ -71,7 +71,7 @@ def measure(case: Case) -> tuple[float, float, int]:
     """The median over rounds of the fastest call, ours and PyTorch's; and our working bytes."""
     module, inputs = _Attention(case), _inputs(case)
     program = compile(module, "cpu", inputs)
-    calls = {"ongrain": partial(program, *inputs), "torch": partial(module, *inputs)}
+    calls = {"ongrain": partial(program, *inputs), "torch": partial(module.forward, *inputs)}
     torch.testing.assert_close(calls["ongrain"](), calls["torch"](), rtol=1e-4, atol=1e-5)
     rounds = {who: partial(fastest_call, call, _BURST_SECONDS, 2) for who, call in calls.items()}
     times = take_turns(rounds, _ROUNDS, _REST_SECONDS)
