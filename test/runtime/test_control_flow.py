@@ -1,5 +1,7 @@
 """Loops, conditionals and assertions, from source text to results, on each runtime."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -79,6 +81,22 @@ def test_a_cpu_takes_many_brief_trips_at_once(trips):
     for _ in range(trips):
         a, b = b.T, a + b + x
     np.testing.assert_array_equal(ongrain.compile(source, "cpu")(x), [a, b])
+
+
+def test_a_loop_without_end_can_be_interrupted():
+    """The handler runs only when the machine code gives way to Python."""
+    endless = SWAPPING.replace("%i, %one", "%i, %zero")
+    source = function("%x: <3x3>, %n: tensor<i32>", f"{endless}\n return %r#1 : <3x3>", "i32")
+    program, x = ongrain.compile(source, "cpu"), np.zeros((3, 3), np.int32)
+    program(x, integer(0))
+    usual = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            program(x, integer(1))
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, usual)
 
 
 PREFIX_SUMS = function(

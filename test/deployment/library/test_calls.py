@@ -12,6 +12,7 @@ import ongrain
 
 from ...end_to_end.text import assert_same_bits, counted, function
 from ...runtime.programs import strided
+from ...runtime.test_control_flow import SWAPPING
 from . import binding, models
 from .binding import Context, Failure, Type, exported, integers, poisoned, tensor, tensors
 
@@ -153,6 +154,17 @@ def test_threads_may_have_a_context_each_or_share_one(program, library, context)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
+
+
+def test_a_long_counted_loop_goes_on_after_each_pause(tmp_path):
+    counting = SWAPPING.replace("dense<5>", "dense<301>").replace("%i, %n", "%i, %five")
+    source = function("%x: <3x3>", f"{counting}\n return %r#1, %r#2 : <3x3>, <3x3>", "i32")
+    program = ongrain.compile(source, "cpu")
+    a = b = x = np.arange(9, dtype=np.int32).reshape(3, 3)
+    for _ in range(301):
+        a, b = b.T, a + b + x
+    with Context(exported(program, tmp_path)) as context:
+        assert_array_equal(context.run([x], poisoned(program)), [a, b])
 
 
 UPDATE = function(
