@@ -77,11 +77,11 @@ class Case:
         return replace(self, leaves=list(map(change, self.leaves)))
 
     def in_float64(self):
-        narrow = torch.half, torch.bfloat16, torch.float32
-        wide = self.converted(lambda each: each.double() if each.dtype in narrow else each)
-        is_narrow = [isinstance(leaf, torch.dtype) and leaf in narrow for leaf in wide.leaves]
-        pairs = zip(wide.leaves, is_narrow, strict=True)
-        return replace(wide, leaves=[torch.float64 if widens else leaf for leaf, widens in pairs])
+        wider = dict.fromkeys([torch.half, torch.bfloat16, torch.float32], torch.float64)
+        wider[torch.complex64] = torch.complex128
+        wide = self.converted(lambda each: each.to(wider.get(each.dtype, each.dtype)))
+        leaves = [wider.get(x, x) if isinstance(x, torch.dtype) else x for x in wide.leaves]
+        return replace(wide, leaves=leaves)
 
     def with_edges(self):
         """The same call, where a quarter of the elements are ties, zeros and extremes."""

@@ -99,6 +99,15 @@ def _spoilt_transforms(case, ours, eager):
     return not _is_finite(case.tensors) and not difference_in_values(*pair)
 
 
+@_excuses("special.*_polynomial_.*")
+def _never_written(case, ours, eager):
+    """For NaN, eager may return a variable that it has not set."""
+    [found], [expected] = ours.results, eager.results
+    is_excused = case.tensors[0].isnan() & found.isnan()
+    lenient = Outcome(ours.inputs, [torch.where(is_excused, expected, found)])
+    return not difference_in_values(lenient, eager, in_float64(case))
+
+
 @_excuses(".*(var|std|_norm).*")
 def _infinite_statistics(case, ours, eager):
     """Eager's running mean of an infinity is NaN, where the true one is infinite."""

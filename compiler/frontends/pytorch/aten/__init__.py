@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     losses,
     networks,
     ordering,
+    polynomials,
     pooling,
     products,
     recurrent,

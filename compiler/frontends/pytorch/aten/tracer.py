@@ -1,20 +1,20 @@
 """Runs one op on fake tensors, and emits MLIR for the ops that it comes down to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import add_block, create, shape_of
-from .....passes.importing.tensors import constant, expand, full
+from .....passes.importing.tensors import constant, expand, full, while_loop
 from .....passes.support.signature import update_signature
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
@@ -115,6 +115,11 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
             data = kind_of(tensor).view(tensor.cpu(), DEFAULT_STREAM).as_numpy()
         return constant(data, element)
 
+    def tensors_for(self, values: Sequence[ir.Value], likes: Sequence[torch.Tensor]) -> Any:
+        tensors = [like.clone() for like in likes]
+        self._bind(tensors, values)
+        return tensors
+
     def __torch_dispatch__(
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
@@ -161,6 +166,21 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def _bind(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:
         self._known |= {id(t): (t, value) for t, value in zip(tensors, values, strict=True)}
+
+
+def loop(
+    goes_on: Callable[..., Any], step: Callable[..., Any], state: Sequence[torch.Tensor]
+) -> Any:
+    """A while loop in a decomposition. The functions take the state, and may read other tensors."""
+    tracer = _get_current_dispatch_mode()
+
+    def traced(function: Callable[..., Any], *values: ir.Value) -> list[ir.Value]:
+        return list(map(tracer.value_of, tree_leaves(function(*tracer.tensors_for(values, state)))))
+
+    first = list(map(tracer.value_of, state))
+    return tracer.tensors_for(
+        while_loop(first, partial(traced, goes_on), partial(traced, step)), state
+    )
 
 
 def _filled(
