@@ -18,6 +18,8 @@ BANK_ROW_BYTES = 128
 REGISTER_BYTES = 4
 SM_REGISTERS, SM_THREADS, SM_BLOCKS = 1 << 16, 2048, 32
 """The most that each of a GPU's SMs holds at a time."""
+LOADED_REGISTERS = 72
+"""The most that a thread fills by loads before it uses any. It has 128 if two blocks are to fit."""
 _RESERVED_SHARED_BYTES = 1024
 SHARED_BYTES = 64 * 1024
 """The most that a block uses, so that several fit on an SM."""
@@ -28,7 +30,9 @@ WARPGROUP_SHARED_BYTES = 225 * 1024
 MBARRIER_BYTES = 8
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
-SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.5
+SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.7
+REQUEST_BYTES = 256
+"""What a warp should move at a time in a copy. Narrow elements, one to a lane, fall far short."""
 LARGE_KERNEL_BYTES, FULL_GRID, FEWEST_RESIDENT, BYTES_IN_FLIGHT = 4 << 20, 128, 2, 16 << 10
 """The last is 3 TB/s for a latency of 600 ns, over 132 SMs."""
 

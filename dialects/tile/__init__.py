@@ -34,6 +34,7 @@ from .checks import (
     verify_fold,
     verify_index,
     verify_shared,
+    verify_staged,
     verify_tiles,
 )
 from .routes import Route, route_from, shared_bytes, verify_route
@@ -46,6 +47,7 @@ from .structure import (
     offsets_of,
     operand_stages,
     ops_of,
+    overreaches,
     reached_buffers,
     stage_of,
     updates_of,
@@ -62,6 +64,7 @@ __all__ = [
     "offsets_of",
     "operand_stages",
     "ops_of",
+    "overreaches",
     "reached_buffers",
     "stage_of",
     "tile_layout_attribute",
@@ -208,6 +211,11 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
     `multiple` promises a divisor of the offset. With `table = [count, pitch]`, addresses run on
     through that many of the kernel's buffers, from this one, as if they were `pitch` apart.
     With `overreach`, it may read whole aligned vectors of which it wants only a part.
+
+    With `staged`, it picks from a copy of the tile's footprint, in `bytes` of shared memory from
+    `offset` on. The footprint is spans of `length` elements, from `first` past the tile's
+    corner, repeated by each [stride, count] of `levels`, and kept `padding` vectors apart.
+    The loads of one buffer in one region share it.
     """
 
     buffer: ext.Operand[Tensor]
@@ -221,12 +229,15 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
         buffer, *offsets = self.operands
         verify_access(self, buffer, self.result, offsets)
         indices_of(self, "guards", stage_of(self).space)
+        verify_staged(self, "first", "length")
 
 
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     """Writes a tile. Where the address ignores the reduced dimensions, it writes once.
 
     With `combine`, as on a layout.update, points may meet. They go as the map `order` rises.
+    With `staged`, its spans are gathered in shared memory: `offset`, `bytes` and `padding` are as
+    on a load.
     """
 
     source: ext.Operand[Tensor]
@@ -241,6 +252,7 @@ class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     @verifier
     def verify_invariants(self) -> None:
         verify_access(self, self.buffer, self.value, offsets_of(self))
+        verify_staged(self)
         if COMBINE in self.attributes:
             known = combiners_of(self.value.type.element_type)
             require(from_attribute(self.attributes[COMBINE]) in known, "cannot combine in that way")

@@ -10,7 +10,7 @@ from ..support.mlir import ir
 from ..support.ops import attributes_of, body_of, name_of, shape_of, terminator_of, types_of
 from ..support.verification import has_tuples, require
 from ..targets import VECTOR_BYTES
-from .structure import indices_of, kernel_of, layout_name, stage_of
+from .structure import indices_of, kernel_of, layout_name, offsets_of, stage_of
 
 _ARITHMETIC = "arith.", "math."
 
@@ -63,6 +63,24 @@ def verify_access(
     count, pitch = given.get("table", (1, 1))
     fits = count in range(1, len(buffers) - buffers.index(buffer) + 1) and pitch > 0
     require(fits, "needs a table of the kernel's buffers, with a positive pitch")
+
+
+def verify_staged(op: ir.OpView, *numbers: str) -> None:
+    """`numbers` are the integers that a footprint has, and a store does not."""
+    if "staged" not in op.attributes:
+        return
+    given, names = from_attribute(op.attributes["staged"]), ("bytes", "padding", *numbers)
+    is_whole = isinstance(given, dict) and all(type(given.get(name)) is int for name in names)
+    require(is_whole, f"needs integers as its staged {', '.join(names)}")
+    require(not offsets_of(op) and "table" not in op.attributes, "cannot stage an indirect access")
+    if numbers:
+        levels = given.get("levels")
+        are_pairs = isinstance(levels, tuple) and all(
+            isinstance(x, tuple) and [type(n) is int and n > 0 for n in x] == [True] * 2
+            for x in levels
+        )
+        require(are_pairs, "needs a positive stride and count for each of its levels")
+    verify_shared(op, given.get("offset"), given["bytes"])
 
 
 def verify_fold(op: ir.OpView, arguments: list[ir.Type]) -> TileLayout:

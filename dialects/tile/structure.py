@@ -73,6 +73,11 @@ def offsets_of(op: ir.OpView) -> list[ir.Value]:
     return [] if first is None else list(op.operands)[first:]
 
 
+def overreaches(load: ir.OpView) -> bool:
+    """Whether it may read elements beside those that it wants."""
+    return "overreach" in load.attributes or "staged" in load.attributes
+
+
 def reached_buffers(access: ir.OpView) -> slice:
     """Which of the kernel's buffers a load or a store touches. A table spans several."""
     first = access.operands[_FIRST_OFFSET[name_of(access)] - 1].arg_number

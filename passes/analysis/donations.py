@@ -9,8 +9,10 @@ from .graph import BRANCH, CHECK, LOOP
 
 def callers_donations(function: ir.OpView) -> set[ir.Value]:
     """A body has none: its state is the program's, unless the loop was found safe to share it."""
-    if OUTLINED in function.attributes:
-        return set()
+    return set() if OUTLINED in function.attributes else donated_arguments(function)
+
+
+def donated_arguments(function: ir.OpView) -> set[ir.Value]:
     pairs = zip(body_of(function).arguments, signature_attributes(function, ARGUMENTS), strict=True)
     return {argument for argument, entry in pairs if DONATED in entry}
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, pairwise
 from math import ceil, gcd, prod
 from statistics import mode
 from typing import NamedTuple
@@ -40,6 +40,8 @@ class Access:
     element_bytes: int
     guards: tuple[Index, ...]
     offsets: tuple[Term, ...]
+    width: int = 1
+    """How many neighbouring elements it and its siblings read at each point, as one run."""
     _runs: dict[tuple[int, ...], Run] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -107,7 +109,7 @@ class Access:
         return bool(self.offsets) or (high - low + 1) * self.element_bytes > self.bytes * _DENSE
 
     @cached_property
-    def may_overreach(self) -> bool:
+    def is_shifted(self) -> bool:
         """Whether it is a load that is only shifted off alignment, as in a roll or a slice.
 
         A thread can then load the two vectors that its elements straddle. The cache has the second.
@@ -144,7 +146,7 @@ class Access:
 
     def run_along(self, order: Sequence[Dim], tile: Tile) -> Run:
         """The runs that are met when a tile is walked in some order."""
-        length, walked = self.element_bytes, set[Dim]()
+        length, walked = self.width * self.element_bytes, set[Dim]()
         for dim in order:
             if tile[dim] == 1 or dim not in self.varies_along:
                 continue
@@ -178,6 +180,19 @@ def accesses_of(stage: Stage) -> list[Access]:
     """Stores first."""
     stores = [Access(s, element_bytes(s.value.type), (), s.offsets) for s in stage.stores]
     return stores + [Access(x, element_bytes(x.type), x.guards, x.operands) for x in stage.loads]
+
+
+def with_siblings(access: Access, accesses: Sequence[Access]) -> Access:
+    """As wide as the unbroken run of loads that it is one of, such as a pixel's channels."""
+    buffer, start = access.origin.buffer, access.address.constant
+    if access.is_store or access.offsets or not buffer.is_dense:
+        return access
+    key = buffer, access.address.variable_part
+    taken = {
+        x.address.constant for x in accesses if (x.origin.buffer, x.address.variable_part) == key
+    }
+    ends = (next(n for n in count(start, step) if n not in taken) for step in (1, -1))
+    return replace(access, width=next(ends) - next(ends) - 1)
 
 
 def widest_element(accesses: Sequence[Access]) -> int:

@@ -18,7 +18,6 @@ from ...dialects.support.memo import memoized
 from .terms import (
     Apply,
     BufferRef,
-    Coordinate,
     Load,
     Reduce,
     Substitution,
@@ -260,7 +259,7 @@ def _only_moves(term: Term) -> bool:
         )
     if isinstance(term, Reduce):
         return term.combiner.picks
-    return not isinstance(term, Coordinate)
+    return isinstance(term, Load | Test)
 
 
 def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:

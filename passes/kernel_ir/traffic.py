@@ -7,7 +7,7 @@ from math import ceil
 
 from ...dialects.algebra.index import Dim
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
-from .accesses import Access, Run, Tile, accesses_of
+from .accesses import Access, Run, Tile, accesses_of, with_siblings
 from .stage import Stage
 from .terms import BufferRef, Load, Reduce, Term, postorder
 
@@ -21,8 +21,11 @@ _SHORT_LOAD_LOSS, _SHORT_STORE_LOSS = 0.2, 0.7
 
 
 class MemoryTraffic:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, stages_footprints: bool = False) -> None:
+        """With `stages_footprints`, neighbouring loads are taken to be fetched together."""
         self.stage, self.accesses = stage, accesses_of(stage)
+        if stages_footprints:
+            self.accesses = [with_siblings(access, self.accesses) for access in self.accesses]
         self.bytes = sum(access.bytes for access in self.accesses)
         self.loops = _count_loops(stage)
         """Of the terms that vary along a row: how many reduction loops compute each, if any do."""
@@ -84,7 +87,8 @@ class MemoryTraffic:
             held, use = access.bytes_in(tile), _use(access.run(tile), unit)
             if access.origin.buffer in self._overlapped and not access.offsets:
                 step = min(access.steps.values(), default=access.element_bytes)
-                use *= access.element_bytes / min(step, unit) if unit == SECTOR_BYTES else 1
+                used = min(1, access.width * access.element_bytes / min(step, unit))
+                use *= used if unit == SECTOR_BYTES else 1
             elif access.skips:  # What the graph itself scatters is beyond any tile's help.
                 best = access.run({dim: dim.extent for dim in self.stage.dims})
                 use /= _use(best, unit) if best.bytes < access.bytes else 1

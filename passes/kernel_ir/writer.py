@@ -1,6 +1,6 @@
 """Writes one stage, with its tile and layouts given, as tile ops."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from math import prod
@@ -89,7 +89,7 @@ class StageWriter:
     def _write_store(self, store: Store, value: ir.Value, offsets: list[ir.Value]) -> None:
         address = self._map(store.address + self._partial_offset(store))
         operands = value, self.buffers[store.buffer], *offsets
-        attributes = _offset_attributes(store.offsets)
+        attributes = _offset_attributes(store.offsets) | self._route(store)
         if order := store.order:
             attributes |= {"combine": order.combine, "order": self._map(order.iteration)}
         create("tile.store", operands, address=address, **attributes)
@@ -151,6 +151,17 @@ class StageWriter:
 
     def _schedule(self, wanted: Sequence[_Placed]) -> list[_Placed]:
         """What is still to be computed, in order. Loads go first, to be in flight together."""
+        steps = self._walk(wanted, lambda term: term.operands)
+        loads = [(t, layout) for t, layout in steps if isinstance(t, Load) and not t.operands]
+        loaded = sum(map(self._loaded_bytes, {term for term, _ in loads}))
+        if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.layouts[0].thread.size:
+            return self._walk(wanted, self._operands_when_crowded)
+        loads.sort(key=lambda placed: self._source(*placed) != placed[1])
+        return list(dict.fromkeys(loads + steps))
+
+    def _walk(
+        self, wanted: Sequence[_Placed], operands: Callable[[Term], Sequence[Term]]
+    ) -> list[_Placed]:
         steps: list[_Placed] = []
 
         def visit(placed: _Placed) -> Generator[_Placed, None, None]:
@@ -158,22 +169,21 @@ class StageWriter:
                 term, layout = placed
                 source = self._source(term, layout)
                 yield from (
-                    [(x, layout) for x in term.operands] if source == layout else [(term, source)]
+                    [(x, layout) for x in operands(term)] if source == layout else [(term, source)]
                 )
                 steps.append(placed)
 
         walk = Memoized(visit)
         for placed in wanted:
             walk(placed)
-        loads = [(t, layout) for t, layout in steps if isinstance(t, Load) and not t.operands]
-        loaded = sum(
-            element_bytes(term.type) * prod(self.tile[dim.position] for dim in term.address.dims)
-            for term in {term for term, _ in loads}
-        )
-        if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.layouts[0].thread.size:
-            return steps
-        loads.sort(key=lambda placed: self._source(*placed) != placed[1])
-        return list(dict.fromkeys(loads + steps))
+        return steps
+
+    def _operands_when_crowded(self, term: Term) -> Sequence[Term]:
+        return term.operands
+
+    def _loaded_bytes(self, load: Load) -> int:
+        """What it takes of a block's registers."""
+        return element_bytes(load.type) * prod(self.tile[dim.position] for dim in load.address.dims)
 
     def _compute(self, steps: Sequence[_Placed]) -> None:
         for term, layout in steps:
@@ -185,6 +195,10 @@ class StageWriter:
 
     def _layout_of(self, store: Store) -> int:
         return 0
+
+    def _route(self, access: Load | Store) -> dict[str, Any]:
+        """The attributes that say how it gets to memory, if not directly."""
+        return {}
 
     def _source(self, term: Term, layout: int) -> int:
         """The layout in which a term is computed, if it is wanted in this one."""
@@ -216,8 +230,7 @@ class StageWriter:
         }
         if buffer.members:
             attributes["table"] = len(buffer.members), buffer.pitch
-        if access.may_overreach:
-            attributes["overreach"] = ir.UnitAttr.get()
+        attributes |= self._route(load)
         return create("tile.load", [self.buffers[buffer], *offsets], [type], **attributes)
 
     def _map(self, *indices: Index) -> IndexMap:

@@ -35,6 +35,7 @@ from ...dialects.tile import (
     indices_of,
     layout_name,
     offsets_of,
+    overreaches,
     reached_buffers,
     stage_of,
     updates_of,
@@ -232,7 +233,7 @@ def _overwritable(kernel: ir.OpView, storages: _Storages) -> Iterator[tuple[_Sto
     last_read, stores = dict[_Storage, int](), defaultdict[_Storage, list[tuple[int, object]]](list)
     for time, op in enumerate(nested_ops(kernel)):
         if name_of(op) == "tile.load":
-            pattern = _pattern(op, op.result)
+            pattern = None if overreaches(op) else _pattern(op, op.result)
             for source in buffers[reached_buffers(op)]:
                 patterns[source].add(pattern)
                 readers[pattern].append(source)

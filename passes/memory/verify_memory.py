@@ -45,6 +45,7 @@ from ...dialects.tile import (
     indices_of,
     layout_name,
     offsets_of,
+    overreaches,
     reached_buffers,
     stage_of,
     updates_of,
@@ -306,6 +307,8 @@ def _hazard(load: _Access, store: _Access) -> str | None:
         return "which is in another stage"
     if read != written:
         return "which reads another address"
+    if overreaches(load.op):
+        return "which reads the elements beside its own too"
     steps = [abs(read.slope(dim)) for dim in dims_of(stage.space)]
     if any(read.divisions()) or not MemoryLayout.strided(stage.space, steps).is_injective:
         return "because several points may have one address"

@@ -118,6 +118,7 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
         seconds += len(launches) * target.launch_seconds
         return KernelPlan([], launches, seconds, tuple(filter(None, map(_rounded_sums, joined))))
 
+    traced = list(map(scheduler.before_cuts, traced))
     cut = [part for stage in traced for part in cut_at_pieces(stage)]
     kernels = []
     for stages in [cut, traced] if len(traced) < len(cut) <= _FEW_PIECES else [cut]:

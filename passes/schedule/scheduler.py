@@ -33,6 +33,10 @@ class Scheduler(ABC):
         """None if the target cannot run these products as one kernel."""
         return None
 
+    def before_cuts(self, stage: Stage) -> Stage:
+        """The form in which the target would have one result, before it is cut at its pieces."""
+        return stage
+
     def prepared(self, stage: Stage) -> Stage:
         """The form in which the target would have a stage, before it is given its share."""
         return stage

@@ -1,10 +1,7 @@
 """Small kernels in the form that the lowering passes write, and machines to run them on."""
 
 import ctypes
-import shutil
 import subprocess
-from functools import cache
-from importlib import metadata
 
 import numpy as np
 import pytest
@@ -18,6 +15,8 @@ from ongrain.dialects.support.elements import DTYPES
 from ongrain.dialects.support.mlir import ir
 from ongrain.dialects.targets import find_target
 from ongrain.passes.arithmetic.legalize_arithmetic import LegalizeArithmetic
+
+from ..end_to_end.ptxas import find_ptxas
 
 BLOCK = 128
 
@@ -149,15 +148,6 @@ def gpu(request):
 @pytest.fixture
 def cpu():
     return Machine("cpu")
-
-
-@cache
-def find_ptxas():
-    for wheel in metadata.distributions(name="nvidia-cuda-nvcc"):
-        for file in wheel.files:
-            if file.name == "ptxas":
-                return str(file.locate())
-    return shutil.which("ptxas")
 
 
 @pytest.fixture

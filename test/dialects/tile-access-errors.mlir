@@ -187,3 +187,51 @@ func.func @float_index(%x: tensor<64xf32>) {
   }) {layouts = [], report = {}, shared_bytes = 0, threads = 32} : (tensor<64xf32>) -> ()
   return
 }
+
+// -----
+
+func.func @footprint_without_a_length(%x: tensor<64xf32>) {
+  "tile.kernel"(%x) ({
+  ^bb0(%in: tensor<64xf32>):
+    "tile.stage"() ({
+      // expected-error @+1 {{needs integers as its staged}}
+      %1 = "tile.load"(%in) {address = affine_map<(i) -> (i)>, guards = affine_map<(i) -> ()>,
+        staged = {offset = 0, bytes = 256, padding = 0, first = 0, levels = []}}
+        : (tensor<64xf32>) -> tensor<64xf32, "a">
+    }) {extents = [64], tile = [64], reduced = [],
+        layouts = {a = #tile.layout<[[0]], [32], [1, 2, 4, 8, 16], []>}} : () -> ()
+  }) {layouts = [], report = {}, shared_bytes = 256, threads = 32} : (tensor<64xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func @footprint_with_an_empty_level(%x: tensor<64xf32>) {
+  "tile.kernel"(%x) ({
+  ^bb0(%in: tensor<64xf32>):
+    "tile.stage"() ({
+      // expected-error @+1 {{needs a positive stride and count}}
+      %1 = "tile.load"(%in) {address = affine_map<(i) -> (i)>, guards = affine_map<(i) -> ()>,
+        staged = {offset = 0, bytes = 256, padding = 0, first = 0, length = 64, levels = [[64, 0]]}}
+        : (tensor<64xf32>) -> tensor<64xf32, "a">
+    }) {extents = [64], tile = [64], reduced = [],
+        layouts = {a = #tile.layout<[[0]], [32], [1, 2, 4, 8, 16], []>}} : () -> ()
+  }) {layouts = [], report = {}, shared_bytes = 256, threads = 32} : (tensor<64xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func @footprint_beyond_shared_memory(%x: tensor<64xf32>) {
+  "tile.kernel"(%x) ({
+  ^bb0(%in: tensor<64xf32>):
+    "tile.stage"() ({
+      // expected-error @+1 {{of 256 bytes of shared memory}}
+      %1 = "tile.load"(%in) {address = affine_map<(i) -> (i)>, guards = affine_map<(i) -> ()>,
+        staged = {offset = 16, bytes = 256, padding = 0, first = 0, length = 64, levels = []}}
+        : (tensor<64xf32>) -> tensor<64xf32, "a">
+    }) {extents = [64], tile = [64], reduced = [],
+        layouts = {a = #tile.layout<[[0]], [32], [1, 2, 4, 8, 16], []>}} : () -> ()
+  }) {layouts = [], report = {}, shared_bytes = 256, threads = 32} : (tensor<64xf32>) -> ()
+  return
+}

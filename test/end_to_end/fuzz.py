@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import re
 import subprocess
 import sys
 import traceback
@@ -11,6 +12,7 @@ from functools import lru_cache, partial
 from itertools import product
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ from .graph_interpreter import can_interpret, interpret_graph
 from .layer_generator import layer
 from .network_generator import network
 from .product_generator import products
+from .ptxas import find_ptxas
 
 SAMPLED_BLOCKS = 127
 PATIENCE_SECONDS = 120
@@ -51,17 +54,37 @@ def check_values(graph, target):
 
 
 def check_grain(graph, target):
-    """The simulator must find each large kernel on grain, and the compiler must predict it."""
+    """The simulator must find each large kernel on grain, and the compiler must predict it.
+
+    No kernel may spill.
+    """
     program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
     misses = [
         _grain(counters, threshold)
         for entry, counters in zip(program.report.kernels, counted, strict=True)
         if entry.bytes >= MIB and not entry.exceptions
-        for threshold in [0.8 if _rows_align(program, entry) else 0.5]
+        for threshold in [0.8 if _rows_align(program, entry) else 0.7]
         if not (counters.on_grain(threshold) and entry.predicted.on_grain)
     ]
-    return Failure("off grain", "; ".join(misses)) if misses else None
+    if misses:
+        return Failure("off grain", "; ".join(misses))
+    codes = {kernel.name: kernel.code for kernel in program.kernels}
+    spills = [f"{name} takes {n} bytes" for name in codes if (n := _local_bytes(codes[name]))]
+    return Failure("spills", "; ".join(spills)) if spills else None
+
+
+def _local_bytes(ptx):
+    """Of stack frame and spills, by ptxas. 0 if that is not installed."""
+    if not (tool := find_ptxas()):
+        return 0
+    with TemporaryDirectory() as folder:
+        Path(folder, "k.ptx").write_text(ptx)
+        command = [tool, "-v", "-arch=" + re.search(r"\.target (\w+)", ptx)[1], "k.ptx"]
+        said = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True
+        ).stderr
+    return max(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", said)))
 
 
 def _rows_align(program, kernel):

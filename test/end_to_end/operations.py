@@ -404,9 +404,9 @@ def _windows(array, filler, sizes, strides, dilations, padding):
     return sliding_window_view(array, spans)[steps]
 
 
-def reduce_window(name, x, sizes, strides, dilations, padding):
+def _window_text(name, x, sizes, strides, dilations, padding):
     t = tensor_type((), x.dtype)
-    text = (
+    return (
         f'"stablehlo.reduce_window"($0, $1) <{{window_dimensions = {array_attribute(sizes)}, '
         f"window_strides = {array_attribute(strides)}, "
         f"window_dilations = {array_attribute(dilations)}, "
@@ -415,10 +415,30 @@ def reduce_window(name, x, sizes, strides, dilations, padding):
         f"      stablehlo.return %c : {t}\n    }})"
     )
 
-    def gathered(array, filler):
-        return _windows(array, filler, sizes, strides, dilations, padding)
 
-    return _reduced(text, name, x, gathered, range(x.rank, 2 * x.rank))
+def reduce_window(name, x, *geometry):
+    """The geometry is the windows' sizes, strides, dilations and padding."""
+
+    def gathered(array, filler):
+        return _windows(array, filler, *geometry)
+
+    return _reduced(_window_text(name, x, *geometry), name, x, gathered, range(x.rank, 2 * x.rank))
+
+
+def scan(name, x, axis, is_reversed):
+    """As `reduce_window` would give it, in linear time. The elements must be whole numbers."""
+    sizes, ones = [extent if n == axis else 1 for n, extent in enumerate(x.shape)], [1] * x.rank
+    padding = [[0, size - 1] if is_reversed else [size - 1, 0] for size in sizes]
+
+    def running(function, array):
+        flipped = [axis] * is_reversed
+        return np.flip(function.accumulate(np.flip(array, flipped), axis, array.dtype), flipped)
+
+    ideal, error = running((EXACT | ARITHMETIC)[name], x.ideal), None
+    if x.is_float and name == "add":
+        error = _sum_error(ideal, x.dtype, 0, running(np.add, abs(x.ideal)), sizes[axis], [x])
+    text = _window_text(name, x, sizes, ones, ones, padding)
+    return _result(text, (x, _identity(name, x.dtype)), x.dtype, ideal, error)
 
 
 def _bilinear(text, function, x, y, terms, dtype):

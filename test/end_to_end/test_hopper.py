@@ -15,10 +15,10 @@ from ongrain.compiler.tensor_maps import tensor_maps_of
 from ongrain.dialects.algebra.fragments import Box
 from ongrain.passes.gpu.schedule.products import search
 
-from ..backends.conftest import find_ptxas
 from ..simulator.test_hopper_witnesses import triton_product
 from .fuzz import check_values
 from .product_generator import products
+from .ptxas import find_ptxas
 from .text import count
 
 jax = pytest.importorskip("jax")

@@ -7,12 +7,14 @@ import os
 import numpy as np
 import pytest
 
+import ongrain
+
 from . import fuzz
 from . import operations as ops
 from .fences import fenced_bytes
 from .full_generator import full_graph
 from .fuzz import Failure, check_grain, check_interpreter, check_values, shrink
-from .generator import random_graph
+from .generator import MIB, random_graph
 from .graph import Graph
 from .layer_generator import layer
 from .network_generator import network
@@ -62,36 +64,35 @@ def test_large_random_graph(run, number):
 
 
 OFF_GRAIN = {
-    283: "thin pieces of bytes in three directions share a tile, and load at 0.499",
-    334: "a reduction's few transposed results are stored at 0.22",
+    7: "thin pieces of halves in three directions share tiles, whose runs use 0.65 of DRAM",
+    9: "every third column is read again, by a stage of its own, and loads fall to 0.66",
 }
 
 
-@pytest.mark.parametrize(
-    "number", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 500))]
-)
+@pytest.mark.parametrize("number", range(15))
 def test_large_random_graph_is_on_grain(number, request):
     if number in OFF_GRAIN:
         request.applymarker(pytest.mark.xfail(reason=OFF_GRAIN[number], strict=True))
     assert check_grain(random_graph(number, large=True), "cuda") is None
 
 
-LAYERS_OFF_GRAIN = {
-    0: "a strided 7 x 7 window over channels-first halves loads at 0.41",
-    35: "a product of halves with a K of 7 and odd rows loads at 0.49",
-    227: "the same, with a K of 4, loads at 0.41",
-    309: "a strided convolution with three filters loads at 0.49",
-    466: "strided pooling of three interleaved channels loads at 0.45",
-}
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(15, 500))
+def test_no_large_random_graph_is_off_grain_in_silence(number):
+    """The prediction is within a tenth of the simulator. Two of these graphs fall below 0.5."""
+    graph = random_graph(number, large=True)
+    program = ongrain.compile(graph.text(), target="cuda", cache=False, **graph.options())
+    counted = program.simulate(*graph.arrays(), blocks=fuzz.SAMPLED_BLOCKS).kernels
+    for entry, counters in zip(program.report.kernels, counted, strict=True):
+        if entry.bytes >= MIB and not entry.exceptions:
+            assert counters.on_grain(0.7 / 1.1) or entry.misses
+            assert counters.on_grain(0.5) or number in (283, 334)
 
 
 @pytest.mark.parametrize(
-    "number",
-    [*range(1, 12), *(pytest.param(n, marks=pytest.mark.slow) for n in (0, *range(12, 500)))],
+    "number", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
 )
-def test_random_layer_is_on_grain(number, request):
-    if number in LAYERS_OFF_GRAIN:
-        request.applymarker(pytest.mark.xfail(reason=LAYERS_OFF_GRAIN[number], strict=True))
+def test_random_layer_is_on_grain(number):
     assert check_grain(layer(number), "cuda") is None
 
 

@@ -13,7 +13,7 @@ import ongrain
 from ongrain.benchmarks.counting import essential_bytes
 from ongrain.benchmarks.workloads import MIB, WORKLOADS
 
-from ..backends.conftest import find_ptxas
+from .ptxas import find_ptxas
 from .references import REFERENCES
 from .text import assert_same_bits, concatenate, count, counted, for_gpu, function, normal, sized
 

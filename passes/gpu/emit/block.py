@@ -27,6 +27,8 @@ class Block:
         self._read: list[range] = []
         """These and those above: the bytes touched since the last barrier."""
         self._waiting: list[Callable[[], None]] = []
+        self._pending: list[Callable[[], None]] = []
+        self._has_copies = False
 
     def claim(self, offset: int, size: int) -> ir.Value:
         """A pointer to bytes that may now be written, since no thread can still want them."""
@@ -37,8 +39,16 @@ class Block:
         start = self.builder.op("llvm.mlir.addressof", (), type, global_name=symbol)
         return Memory(self.builder, integer(8)).advance(start, Index.of(offset))
 
+    def expect_copies(self) -> None:
+        """The next barrier must wait for `cp.async` too."""
+        self._has_copies = True
+
     def after_barrier(self, read: Callable[[], None]) -> None:
         self._waiting.append(read)
+
+    def before_barrier(self, read: Callable[[], None]) -> None:
+        """For a read that is put off, though only for as long as its bytes are sure to stay."""
+        self._pending.append(read)
 
     def settle(self) -> None:
         """Makes all that was written readable, and does the reads that wait for it."""
@@ -51,6 +61,12 @@ class Block:
             self.barrier()
 
     def barrier(self) -> None:
+        while self._pending:
+            self._pending.pop(0)()
+        if self._has_copies:
+            create("nvvm.cp.async.commit.group")
+            create("nvvm.cp.async.wait.group", n=ir.Attribute.parse("0 : i32"))
+            self._has_copies = False
         create("gpu.barrier")
         self._read, self._written = self._written, []
         while self._waiting:

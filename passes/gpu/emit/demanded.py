@@ -26,7 +26,7 @@ from ....dialects.tile import indices_of, layout_name, ops_of
 from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
 from ..tile.thread_indexing import ThreadIndexing
-from ..tile.vectors import NEVER, Guards, Vector, never
+from ..tile.vectors import NEVER, Guards, Places, Vector, implied_by_both, never
 from .staging import staged
 
 
@@ -39,13 +39,7 @@ class _Demand:
     def __or__(self, other: "_Demand") -> "_Demand":
         if not (self.registers and other.registers):
             return self if self.registers else other
-        limits = {guard.variable_part: guard.constant for guard in other.guards}
-        weaker = (
-            part + max(guard.constant, limits[part])
-            for guard in self.guards
-            if (part := guard.variable_part) in limits
-        )
-        return _Demand(self.registers | other.registers, tuple(weaker))
+        return _Demand(self.registers | other.registers, implied_by_both(self.guards, other.guards))
 
 
 class DemandedElements:
@@ -60,6 +54,9 @@ class DemandedElements:
     def layout(self, tile: ir.Value) -> TileLayout:
         layout: TileLayout = self._layouts[layout_name(tile)]
         return layout
+
+    def registers(self, tile: ir.Value) -> frozenset[int]:
+        return self._of[tile].registers
 
     def known(self, condition: ir.Value, register: int) -> bool | None:
         """A test's outcome, if it is the same for this register in every thread."""
@@ -90,6 +87,14 @@ class DemandedElements:
             else replace(read, context=simplest_guards(read.context + need.guards))
             for read in reads
         ]
+
+    def wanted(self, tile: ir.Value, places: Places) -> Places:
+        """The same for each register, before there are vectors."""
+        need = self._of[tile]
+        return {
+            r: (address, simplest_guards(guards + need.guards) if r in need.registers else NEVER)
+            for r, (address, guards) in places.items()
+        }
 
     def _visit(self, op: ir.OpView) -> None:
         name, operands = name_of(op), list(op.operands)

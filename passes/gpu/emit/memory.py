@@ -13,6 +13,7 @@ from ....dialects.algebra.index import Index
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
+from ....dialects.targets import VECTOR_BYTES
 from ...emit.builder import Builder
 from ..tile.vectors import Guards, never
 from .packing import WORD_BYTES, fields_of, join, pack, split, struct_of, unpack, vector_of
@@ -59,6 +60,46 @@ class Memory:
             for registers, element in zip(holders, elements, strict=True):
                 values |= dict.fromkeys(registers, element)
         return values
+
+    def load_words(self, transfer: VectorTransfer, fallback: Sequence[ir.Value]) -> list[ir.Value]:
+        """Where a guard fails they are those of the fallback, and then zeros."""
+        builder, count = self.builder, self._bytes(transfer) // WORD_BYTES
+        type = vector_of(count, builder.i32)
+        otherwise = [*fallback, *[builder.zero(builder.i32)] * count][:count]
+        if never(transfer.guards):
+            return otherwise
+
+        def load() -> list[ir.Value]:
+            attributes = self._attributes(transfer)
+            return split(
+                builder, create("llvm.load", [transfer.pointer], [type], **attributes).result
+            )
+
+        if not transfer.guards:
+            return load()
+        return builder.branch(
+            builder.holds(transfer.guards), load, lambda: otherwise, [builder.i32] * count
+        )
+
+    def copy(
+        self, source: VectorTransfer, target: ir.Value, size: ir.Value | None = None
+    ) -> list[ir.Value]:
+        """By `cp.async`. Zeros follow the first `size` bytes, and are all where a guard fails."""
+        builder, width = self.builder, self._bytes(source)
+        if source.guards:
+            whole, nothing = (builder.constant(count, builder.i32) for count in (width, 0))
+            choices = [builder.holds(source.guards), whole if size is None else size, nothing]
+            size = builder.op("arith.select", choices, builder.i32)
+        policy = (
+            "cg" if width == VECTOR_BYTES else "ca"
+        )  # Only whole vectors may skip the L1 cache.
+        create(
+            "nvvm.cp.async.shared.global",
+            [target, source.pointer, *([] if size is None else [size])],
+            modifier=ir.Attribute.parse(f"#nvvm<load_cache_modifier {policy}>"),
+            size=ir.Attribute.parse(f"{width} : i32"),
+        )
+        return []
 
     def load_matrices(self, transfer: VectorTransfer, is_transposed: bool) -> Registers:
         """By `ldmatrix`: the pointer is to one row, and the registers are filled from all."""

@@ -24,10 +24,8 @@ from ....dialects.support.attributes import from_attribute
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
-from ....dialects.targets import VECTOR_BYTES
 from ....dialects.tile import layout_name
 from ....dialects.tile.routes import shared_bytes
-from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_guards
 from ..tile.vectors import Guards, Vector, never
 from .box_copies import BoxCopies, BoxCopy
@@ -198,7 +196,7 @@ class _Operand:
             for source in sources:
                 target, place = places[source.registers[0][0]]
                 pointer = self.memory.advance(target.pointer, Index.of(place))
-                copy = partial(_copy, self.builder, self.memory, source, pointer)
+                copy = partial(self.memory.copy, source, pointer)
                 self.builder.guarded(target.guards, copy)
 
     def box_copies(self, shared: ir.Value, step: Index) -> Iterator[BoxCopy]:
@@ -302,23 +300,3 @@ class _OperandEmitter(StageEmitter):
     ) -> Iterator[VectorTransfer]:
         guarded = [replace(each, context=each.context + self._guards) for each in vectors]
         return super()._transfers(op, memory, buffer, offsets, guarded)
-
-
-def _copy(
-    builder: Builder, memory: Memory, source: VectorTransfer, target: ir.Value
-) -> list[ir.Value]:
-    """Where its guards fail, it reads no byte and writes zeros."""
-    size, operands = len(source.registers) * memory.size, [target, source.pointer]
-    if source.guards:
-        sizes = [builder.constant(count, builder.i32) for count in (size, 0)]
-        holds = builder.holds(source.guards)
-        operands.append(builder.op("arith.select", [holds, *sizes], builder.i32))
-    policy = "cg" if size == VECTOR_BYTES else "ca"  # Only whole vectors may go past the L1 cache.
-    cache = ir.Attribute.parse(f"#nvvm<load_cache_modifier {policy}>")
-    create(
-        "nvvm.cp.async.shared.global",
-        operands,
-        modifier=cache,
-        size=ir.Attribute.parse(f"{size} : i32"),
-    )
-    return []

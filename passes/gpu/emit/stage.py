@@ -7,22 +7,26 @@ is known not to be in.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cache, partial, reduce
+from math import prod
 from typing import Any
 
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import attributes_of, body_of, name_of, terminator_of
+from ....dialects.support.ops import attributes_of, body_of, name_of, shape_of, terminator_of
+from ....dialects.targets import LOADED_REGISTERS
 from ....dialects.tile import indices_of
 from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_condition, simplest_guards
 from ...support.recursion import Memoized
-from ..tile.vectors import Guards, Vector
-from .accesses import Accesses, Element
+from ..tile.vectors import Guards, Vector, registers_of
+from .accesses import Accesses, Element, Family
 from .all_reduce import Combine, all_reduce
 from .block import Block
 from .convert import convert
 from .memory import Memory, Registers, VectorTransfer
 from .parameters import Parameters
+from .pieces import Transfers, copy_footprint, flush_spans, from_pointer, read
+from .pressure import pin, waiting_at
 
 
 class StageEmitter:
@@ -35,6 +39,9 @@ class StageEmitter:
         self.indexing, self._layout = self.accesses.indexing, self.accesses.layout
         self.block = Block(builder, self.indexing)
         self._filled: dict[ir.Value, Registers] = {}
+        self._picks: dict[ir.Value, list[Callable[[], None]]] = {}
+        """For a load whose footprint has arrived: its picks and those before, done once."""
+        self._held = 0
         self._elements = Memoized(self._compute)
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
@@ -48,6 +55,7 @@ class StageEmitter:
         for op in block or body_of(self.stage):
             if handler := handlers.get(name_of(op)):
                 handler(op)
+        self.block.settle()
         return []
 
     def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
@@ -74,8 +82,11 @@ class StageEmitter:
 
     def _compute(self, element: Element) -> Generator[Element, ir.Value, ir.Value]:
         tile, register = element
-        if tile not in self._filled and self._decode(tile)[0] == "tile.convert":
-            self.block.settle()
+        if register not in self._filled.get(tile, ()):
+            if self._decode(tile)[0] in ("tile.convert", "tile.load") and tile not in self._picks:
+                self.block.settle()
+            for pick in self._picks.get(tile, ()):
+                pick()
         if tile in self._filled:
             return self._filled[tile][register]
         builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
@@ -94,14 +105,70 @@ class StageEmitter:
 
     def _load(self, op: ir.OpView) -> None:
         (buffer, *offsets), memory = op.operands, Memory(self.builder, op.result.type.element_type)
+        if family := self.accesses.family(op):
+            self._make_room(op, family.registers(op.result))
+            self._load_of_family(op, family, memory)
+            return
         loads = self.accesses.load(op, partial(self._moves, offsets))
+        self._make_room(op, registers_of(loads.vectors, memory.size))
         filled = memory.load(self._transfers(op, memory, buffer, offsets, loads.vectors))
         self._filled[op.result] = filled
         filled |= {register: self.element(*same) for register, same in loads.repeats.items()}
 
+    def _make_room(self, load: ir.OpView, needed: int) -> None:
+        """Once loads have filled their share of the registers, what waits for them is done."""
+        self._held += needed
+        if self._held <= LOADED_REGISTERS:
+            return
+        self._held = needed
+        for tile in waiting_at(load):
+            for register in sorted(self.accesses.demanded.registers(tile)):
+                pin(self.builder, self.element(tile, register))
+
+    def _load_of_family(self, op: ir.OpView, family: Family, memory: Memory) -> None:
+        """A footprint is copied at its first load. Each picks from it when it is first used."""
+        buffer = op.operands[0]
+        if not family.copy:
+            self._pick(family, op.result, partial(self._transfers, op, memory, buffer, ()))
+        elif op == family.loads[0]:
+            shared, elements = self._claim(op), prod(shape_of(buffer))
+            copy_footprint(
+                self.block, memory, family.copy, self.parameters[buffer], elements, shared
+            )
+            picks: dict[ir.Value, Callable[[], None]] = {
+                tile: cache(partial(self._pick, family, tile, from_pointer(memory, shared)))
+                for tile in family.reads
+            }
+
+            def allow() -> None:
+                for number, tile in enumerate(picks):
+                    self._picks[tile] = list(picks.values())[: number + 1]
+                    self.block.before_barrier(picks[tile])
+
+            self.block.after_barrier(allow)
+
+    def _pick(self, family: Family, tile: ir.Value, transfers: Transfers) -> None:
+        memory = Memory(self.builder, tile.type.element_type)
+        for number, value in read(memory, transfers, family.reads[tile], family.guarded).items():
+            holder, register = family.elements[number]
+            self._filled.setdefault(holder, {})[register] = value
+
+    def _claim(self, access: ir.OpView) -> ir.Value:
+        staged = from_attribute(access.attributes["staged"])
+        return self.block.claim(staged["offset"], staged["bytes"])
+
     def _store(self, op: ir.OpView) -> None:
         value, buffer, *offsets = op.operands
         memory = Memory(self.builder, value.type.element_type)
+        if "staged" in op.attributes:
+            vectors, flushes = self.accesses.spans(op)
+            values = {r: self.element(value, r) for x in vectors for r, *_ in x.registers}
+            shared, target = self._claim(op), self.parameters[buffer]
+            memory.store(from_pointer(memory, shared)(vectors), values.__getitem__)
+            self.block.after_barrier(
+                partial(flush_spans, self.block, memory, flushes, shared, target)
+            )
+            return
         vectors = self.accesses.store(op, partial(self._moves, offsets))
         transfers = self._transfers(op, memory, buffer, offsets, vectors)
         memory.store(transfers, partial(self.element, value))
@@ -130,7 +197,7 @@ class StageEmitter:
             else:
                 pointer = self.parameters[buffer]
             offset = None
-            for move in self._moves(offsets, max(vector.registers)[0]):
+            for move in self._moves(offsets, vector.registers[0][0]) if offsets else ():
                 offset = builder.op("arith.index_cast", [move], builder.i64)
                 pointer = memory.advance(pointer, offset)
             yield VectorTransfer(

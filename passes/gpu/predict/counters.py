@@ -5,7 +5,7 @@ counts the same things by running the PTX, and tests hold the two together. Noth
 a kernel in which data decides an address.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.memo import memo_of
@@ -31,6 +31,13 @@ _EFFICIENCIES = "load", "store", "dram"
 _SHARED_BYTES_PER_GLOBAL_BYTE = 4
 
 
+class Margin(NamedTuple):
+    factor: float
+    """By which a kernel clears the tightest bound of the guarantee. Below 1 it fails."""
+    request_bytes: float
+    """What a request moves, on average."""
+
+
 def predicted_figures(kernel: ir.OpView, layouts: Layouts, target: Target) -> dict[str, Any]:
     known, aligned = memo_of(predicted_figures), _is_aligned(kernel, layouts)
     if (key := (aligned, code_key(kernel))) not in known:
@@ -38,10 +45,10 @@ def predicted_figures(kernel: ir.OpView, layouts: Layouts, target: Target) -> di
     return dict(known[key])
 
 
-def grain_margin(kernel: ir.OpView, layouts: Layouts) -> float:
-    """The factor by which a kernel clears the tightest bound of the guarantee. Below 1 it fails."""
+def grain_margin(kernel: ir.OpView, layouts: Layouts) -> Margin:
     totals = sum((stage.totals for stage in _traffic(kernel)), Totals())
-    return _margin(totals, _is_aligned(kernel, layouts))
+    per_request = (totals["load_bytes"] + totals["store_bytes"]) / max(totals["requests"], 1)
+    return Margin(min(_margins(totals, _is_aligned(kernel, layouts)).values()), per_request)
 
 
 def _traffic(kernel: ir.OpView) -> list[Traffic]:
@@ -61,20 +68,33 @@ def _efficiencies(totals: Totals) -> dict[str, float]:
     }
 
 
-def _margin(totals: Totals, aligned: bool) -> float:
+def _margins(totals: Totals, aligned: bool) -> dict[str, float]:
+    """The factor by which each bound of the guarantee is cleared, by what to say if it is not."""
     threshold = ON_GRAIN if aligned else ON_GRAIN_IF_MISALIGNED
-    margin = min(_efficiencies(totals).values()) / threshold
-    if not totals["conflicts"]:
-        return margin
-    allowed = _SHARED_BYTES_PER_GLOBAL_BYTE * (totals["load_bytes"] + totals["store_bytes"])
-    return min(margin, allowed / (BANK_ROW_BYTES * totals["wavefronts"]))
+    margins = {
+        f"{name.replace('_', ' ')} is {share:.2f}, below {threshold}": share / threshold
+        for name, share in _efficiencies(totals).items()
+    }
+    if conflicts := totals["conflicts"]:
+        allowed = _SHARED_BYTES_PER_GLOBAL_BYTE * (totals["load_bytes"] + totals["store_bytes"])
+        fault = f"shared memory is the limit, with {conflicts} bank conflicts"
+        margins[fault] = allowed / (BANK_ROW_BYTES * totals["wavefronts"])
+    return margins
+
+
+def _misses(totals: Totals, aligned: bool) -> list[str]:
+    return [fault for fault, margin in _margins(totals, aligned).items() if margin < 1]
 
 
 def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
     traffic = _traffic(kernel)
-    figures = {"modelled": model_occupancy(kernel, traffic, target)}
+    totals = sum((stage.totals for stage in traffic), Totals())
+    figures = {
+        "modelled": model_occupancy(kernel, traffic, target),
+        "misses": _misses(totals, aligned),
+    }
     if not any(map(offsets_of, nested_ops(kernel))):
-        figures["predicted"] = _counters(traffic, aligned)
+        figures["predicted"] = _counters(traffic, totals, aligned)
     return figures
 
 
@@ -85,8 +105,7 @@ def _rows_align(tensor: ir.Value, layouts: Layouts) -> bool:
     return all(start * size % DRAM_UNIT_BYTES == 0 for start in (layout.offset, *steps[1:]))
 
 
-def _counters(stages: list[Traffic], aligned: bool) -> dict[str, Any]:
-    totals = sum((stage.totals for stage in stages), Totals())
+def _counters(stages: list[Traffic], totals: Totals, aligned: bool) -> dict[str, Any]:
     moved = totals["load_bytes"] + totals["store_bytes"]
     counts = {
         "global_bytes": moved,
@@ -99,5 +118,5 @@ def _counters(stages: list[Traffic], aligned: bool) -> dict[str, Any]:
     return {
         **{name: round(count) for name, count in counts.items()},
         **{name: round(share, 3) for name, share in _efficiencies(totals).items()},
-        "on_grain": bool(_margin(totals, aligned) >= 1),
+        "on_grain": not _misses(totals, aligned),
     }

@@ -6,7 +6,7 @@ on which elements a block touches, so they are counted over its box of the itera
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -29,15 +29,13 @@ from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
 from ..tile.vectors import (
-    IDLE,
     Array,
     Guards,
     Points,
     Vector,
-    by_width,
     count_requests,
+    count_wavefronts,
     distinct,
-    firsts,
     never,
 )
 from .samples import sample_tiles
@@ -56,6 +54,8 @@ class _Access:
     size: int
     address: Index
     guards: Guards
+    piece: int = 1
+    """It reads aligned pieces of so many elements."""
 
 
 class Traffic:
@@ -108,25 +108,61 @@ class Traffic:
     def _load(self, op: ir.OpView) -> None:
         size, region = element_bytes(op.result.type.element_type), op.operation.parent
         [address], guards = (indices_of(op, name, self.space) for name in ("address", "guards"))
-        before, vectors = self.totals["load_bytes"], _made(self._accesses.load(op).vectors)
-        self._count_requests(op, _Access("load", op.operands[0], size, address, guards), vectors)
+        access, before = (
+            _Access("load", op.operands[0], size, address, guards),
+            self.totals["load_bytes"],
+        )
+        if not (family := self._accesses.family(op)):
+            vectors = _made(self._accesses.load(op).vectors)
+            self._count_requests(op, access, vectors)
+        else:
+            vectors = family.reads[op.result].instructions
+            pieces = (
+                [family.copy.source]
+                if family.copy
+                else [x.pieces[0] for x in family.reads[op.result].covers]
+            )
+            access = replace(access, piece=max((len(x.registers) for x in pieces), default=1))
+            self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
+            if not family.copy:
+                self._count_requests(op, access, vectors)
+            elif op == family.loads[0]:
+                slot, exists, source = family.copy
+                self._count_requests(op, access, [source], slot)
+                written = Vector(Index.of(slot) * access.piece, exists, source.registers)
+                self._count_wavefronts(op, [written], size, lanes=slot)
+            if family.copy:
+                self._count_wavefronts(op, vectors, size)
         self.loaded_bytes[region] += (self.totals["load_bytes"] - before) // self.repeats(op)
         self.held_bytes[region] += size * sum(len(vector.registers) for vector in vectors)
 
     def _store(self, op: ir.OpView) -> None:
         [address] = indices_of(op, "address", self.space)
         access = _Access("store", op.buffer, element_bytes(op.value.type.element_type), address, ())
-        self._count_requests(op, access, _made(self._accesses.store(op)))
+        if "staged" not in op.attributes:
+            self._count_requests(op, access, _made(self._accesses.store(op)))
+            return
+        vectors, flushes = self._accesses.spans(op)
+        self._count_wavefronts(op, _made(vectors), access.size)
+        for slot, reads, write in flushes:
+            self._count_wavefronts(op, reads.instructions, access.size, lanes=slot)
+            self._count_requests(op, access, [write], slot)
 
     def _count_requests(
-        self, op: ir.OpView, access: _Access, vectors: list[Vector[Guards]]
+        self,
+        op: ir.OpView,
+        access: _Access,
+        vectors: list[Vector[Guards]],
+        lanes: Dim | None = None,
     ) -> None:
+        """Each vector is moved for each value of `lanes`, which is usually the thread's number."""
         if not vectors:
             return
+        lanes = lanes or self.indexing.thread
         self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
-        self.transfers[op] = len(vectors)
-        wanted = self.effort // (self.threads * len(vectors))
-        points, weights = self._sample(self._varying(op), wanted, access.guards)
+        self.transfers[op] += len(vectors) * lanes.extent // self.threads
+        wanted = self.effort // (lanes.extent * len(vectors))
+        points, weights = self._sample(self._varying(op), wanted, lanes, access.guards)
         requests = count_requests(vectors, access.size, points, weights)
         self.totals["requests"] += round(requests.made)
         self.totals[f"{access.kind}_bytes"] += round(requests.bytes)
@@ -134,13 +170,12 @@ class Traffic:
         self.totals[f"{access.kind}_touched"] += round(requests.touched)
 
     def _sample(
-        self, varying: Sequence[int], wanted: int, guards: Guards = ()
+        self, varying: Sequence[int], wanted: int, lanes: Dim, guards: Guards = ()
     ) -> tuple[Points, Array]:
-        """A row of threads for each of some tiles, and how many tiles each stands for."""
+        """A row of lanes for each of some tiles, and how many tiles each stands for."""
         samples = sample_tiles(self.indexing, varying, wanted, guards)
         values = {number: column[:, None] for number, column in samples.numbers.items()}
-        threads = {self.indexing.thread: np.arange(self.threads)[None]}
-        return Points(values | threads), samples.weights
+        return Points(values | {lanes: np.arange(lanes.extent)[None]}), samples.weights
 
     def _count_units(self, accesses: Sequence[_Access]) -> None:
         """Of one buffer, over all of a block's loads of it, or all of its stores."""
@@ -168,7 +203,8 @@ class Traffic:
                     guards.append(dim.extent - 1 - Index.of(dim))
             rows.append(Points(values).where(guards, access.address).reshape(first.size, -1))
         addresses = np.sort(np.concatenate(rows, axis=1))
-        fewest = -(-distinct(addresses) * size // DRAM_UNIT_BYTES)
+        piece = max(access.piece for access in accesses)
+        fewest = -(-distinct(addresses // piece) * piece * size // DRAM_UNIT_BYTES)
         touched = distinct(addresses // (DRAM_UNIT_BYTES // size))
         self.totals["dram_fewest"] += round(scale * float(fewest @ samples.weights))
         self.totals["dram_touched"] += round(scale * float(touched @ samples.weights))
@@ -219,23 +255,16 @@ class Traffic:
         vectors: list[Vector[Guards]],
         size: int,
         swizzle: LinearLayout | None = None,
+        lanes: Dim | None = None,
     ) -> None:
-        """Lanes are served a row of banks at a time, until the busiest bank is done."""
-        self.transfers[op] += len(vectors)
-        dims = {dim for vector in vectors for guard in vector.context for dim in guard.dims}
-        points, weights = self._sample([n.position for n in dims - {self.indexing.thread}], 1)
+        lanes = lanes or self.indexing.thread
+        self.transfers[op] += len(vectors) * lanes.extent // self.threads
+        dims = {dim for x in vectors for index in (x.address, *x.context) for dim in index.dims}
+        points, weights = self._sample([n.position for n in dims - {lanes}], 1, lanes)
         weights = weights * (self.repeats(op) / weights.sum())
         flips = np.array([*map(swizzle, range(self.threads))]) * size if swizzle else 0
-        for width, plain in by_width(vectors, size, points):
-            addresses = np.where(plain == IDLE, IDLE, plain ^ flips)
-            word = max(width, BANK_BYTES)
-            banks = BANK_ROW_BYTES // word
-            served = np.sort(addresses.reshape(-1, banks) // word)
-            slots = served % banks + banks * np.arange(len(served))[:, None]
-            demands = np.bincount(slots[firsts(served)], minlength=served.size)
-            passes = demands.reshape(len(plain), len(weights), -1, banks).max(axis=-1)
-            for name, counts in ("wavefronts", passes), ("conflicts", passes - (passes > 0)):
-                self.totals[name] += round(counts.sum(axis=(0, 2)) @ weights)
+        wavefronts, conflicts = count_wavefronts(vectors, size, points, weights, flips)
+        self.totals.update(wavefronts=round(wavefronts), conflicts=round(conflicts))
 
 
 def _made(vectors: Sequence[Vector[Guards]]) -> list[Vector[Guards]]:

@@ -34,7 +34,7 @@ from ...schedule.tiling import Tiling
 
 # What one thread may hold, and a block.
 _ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
-_USUAL_THREADS, MOST_THREADS = 256, 512
+USUAL_THREADS, MOST_THREADS = 256, 512
 
 _THREAD_STATE_BYTES = 100
 """The registers that a thread takes beside its data."""
@@ -64,11 +64,18 @@ def instructions_of(term: Term) -> int:
     return 1 + sum(GPU_INDEX_DIVISION for index in term.indices for _ in index.divisions())
 
 
+def _instructions(stage: Stage) -> dict[Term, int]:
+    """Loads that are only shifted from one another work out their address once."""
+    firsts = {(x.buffer, x.address.variable_part): x for x in reversed(stage.loads)}
+    shifted = {load for load in stage.loads if not load.guards}.difference(firsts.values())
+    return {term: 1 if term in shifted else instructions_of(term) for term in stage.terms}
+
+
 class CostModel:
     def __init__(self, stage: Stage, target: Target, share: float) -> None:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
         self.stage, self.target, self.share = stage, target, share
-        self.memory = MemoryTraffic(stage)
+        self.memory = MemoryTraffic(stage, stages_footprints=True)
         accesses = self.memory.accesses
         self._picks = converts_to_pick(stage)
         self._columns = columns_of(stage)
@@ -78,7 +85,8 @@ class CostModel:
         self._lead = set(max(accesses, key=lambda access: access.bytes).direction[:1])
         self._lanes_follow_rows = not self._lead.isdisjoint(stage.reduced)
         self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
-        self._code = max(1, sum(map(instructions_of, stage.terms)))
+        self._instructions = _instructions(stage)
+        self._code = max(1, sum(self._instructions.values()))
 
     def blocks(self, tile: Tile) -> int:
         dims = self.stage.dims if self.stage.partial else self.stage.parallel
@@ -97,7 +105,7 @@ class CostModel:
             folded = vector if self._lanes_follow_rows else 1
             most = min(most, max(1, _ACCUMULATORS * folded // len(self.stage.reductions)))
         needed = max(elements / most, self.memory.held_bytes(tile) / _DATA_BYTES)
-        wanted = min(_USUAL_THREADS, elements / (vector * (4 if self._converts else 1)))
+        wanted = min(USUAL_THREADS, elements / (vector * (4 if self._converts else 1)))
         return max(WARP_SIZE, 1 << ceil_log2(ceil(max(needed, wanted))))
 
     def _rows_each(self) -> int:
@@ -133,7 +141,7 @@ class CostModel:
         return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
 
     def _resident(self, tile: Tile, threads: int) -> int:
-        if threads > _USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
+        if threads > USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
             return 1
         held = self.memory.held_bytes(tile) + threads * _THREAD_STATE_BYTES
         return max(1, self.target.resident_blocks(threads, held / REGISTER_BYTES))
@@ -149,8 +157,8 @@ class CostModel:
             across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)
             return sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
         if self.stage.reduced and term not in self.memory.loops:
-            return instructions_of(term) * self.blocks(tile) * max(threads, rows)
-        return instructions_of(term) * self.memory.passes(tile).get(term, 1) * slots
+            return self._instructions[term] * self.blocks(tile) * max(threads, rows)
+        return self._instructions[term] * self.memory.passes(tile).get(term, 1) * slots
 
     def _threads_per_row(self, tile: Tile, threads: int) -> float:
         """About how many must combine their results for each."""

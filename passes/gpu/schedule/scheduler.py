@@ -13,7 +13,8 @@ from ...kernel_ir.accesses import Access
 from ...kernel_ir.rewrites.alignment import share_rows
 from ...kernel_ir.rewrites.interleaved import read_whole_rows
 from ...kernel_ir.rewrites.one_pass import in_one_pass
-from ...kernel_ir.rewrites.windows import written_out
+from ...kernel_ir.rewrites.runs import with_joined_runs
+from ...kernel_ir.rewrites.windows import folds_prefixes, written_out
 from ...kernel_ir.stage import Stage, size_of
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
@@ -35,6 +36,10 @@ class GpuScheduler(Scheduler):
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         return best_tiling(stage, self.target, share)
+
+    def before_cuts(self, stage: Stage) -> Stage:
+        """Short rows are better left to a thread each."""
+        return with_joined_runs(stage) if read_whole_rows(stage) is stage else stage
 
     def prepared(self, stage: Stage) -> Stage:
         picking = read_whole_rows(stage)
@@ -75,6 +80,8 @@ class GpuScheduler(Scheduler):
             return product
         schedules = [product] if product else []
         if window := written_out(stage):
+            if folds_prefixes(stage):  # Threads that shared a row would each add mostly zeros.
+                return [tiled(window)]
             schedules.append([tiled(window)])
         if not schedules:
             return []

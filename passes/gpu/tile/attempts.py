@@ -5,26 +5,38 @@ layouts and the next best tiles are tried.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
+from math import floor, gcd
+from typing import NamedTuple
 
+from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of
 from ....dialects.targets import (
+    BANK_BYTES,
     PRODUCT_SHARED_BYTES,
+    REQUEST_BYTES,
     SHARED_BYTES,
     SMALL_KERNEL_BYTES,
     WARPGROUP_SHARED_BYTES,
 )
-from ....dialects.tile import operand_stages, uses_warpgroups
+from ....dialects.tile import operand_stages, updates_of, uses_warpgroups
+from ...analysis.donations import donated_arguments
+from ...kernel_ir.accesses import accesses_of, widest_element
+from ...kernel_ir.rewrites.runs import permuted_dims
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
+from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
 from ...schedule.tiling import ScheduledStage, Tiling
+from ..emit.pressure import peak_registers
 from ..predict.counters import grain_margin
+from ..schedule.cost import USUAL_THREADS
 from ..schedule.products.cost import GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP
 from .product_writer import ProductWriter
@@ -32,15 +44,38 @@ from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
+_DATA_REGISTERS, _FALLBACK_REGISTERS, _MOST_HALVINGS = 112, 76, 3
+_ROW_THREADS, _MOST_ROW_BYTES = 64, 384
+"""For threads that hold whole rows. With so few threads, each may have 255 registers."""
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
-_Attempt = tuple[int, Distribution]
-"""Which of the model's best tiles, and how it is distributed among threads."""
+
+
+class _Attempt(NamedTuple):
+    rank: int
+    """Among the model's best tiles."""
+    distribution: Distribution
+    stages: bool = False
+    """Whether accesses may go by aligned pieces."""
+    halvings: int = 0
+    """Of each thread's share of the tile."""
+
+
+class _Score(NamedTuple):
+    """Each is a share of what is wanted, and counts only where those before it are equal."""
+
+    grain: float
+    request_bytes: float
+    safety: float
+
+
+_GOOD = _Score(1, 1, _SAFE_MARGIN)
 
 
 def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
     return launches.write(
-        [scheduled_plainly(x) for x, _ in scheduled], partial(_write_stage, Distribution.PLAIN)
+        [scheduled_plainly(x) for x, _ in scheduled],
+        partial(_write_stage, _Attempt(0, Distribution.PLAIN)),
     )
 
 
@@ -52,15 +87,18 @@ def write_best(
     key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in scheduled)
     if key in known:
         return _write(launches, scheduled, known[key])
+    is_narrow_move = all(
+        stage.moves_only and widest_element(accesses_of(stage)) < BANK_BYTES
+        for stage, _ in scheduled
+    )
     tried: dict[_Attempt, ir.OpView] = {}
-    margins: dict[_Attempt, float] = {}
-    for attempt in _attempts(scheduled, first_rank):
-        tried[attempt] = _write(launches, scheduled, attempt)
-        margins[attempt] = _margin(tried[attempt], launches)
-        if margins[attempt] >= _SAFE_MARGIN:
+    scores: dict[_Attempt, _Score] = {}
+    for planned in _attempts(scheduled, first_rank, scores):
+        attempt, kernel = _within_registers(launches, scheduled, planned)
+        tried[attempt], scores[attempt] = kernel, _score(kernel, launches, is_narrow_move)
+        if scores[attempt] == _GOOD:
             break
-    # A later attempt is modelled as slower, so it must be clearly better on grain.
-    known[key] = max(margins, key=lambda attempt: round(margins[attempt], 2))
+    known[key] = max(scores, key=scores.__getitem__)
     best = tried.pop(known[key])
     for op in tried.values():
         op.erase()
@@ -76,45 +114,132 @@ def fits(kernel: ir.OpView) -> bool:
     )
 
 
-def _attempts(scheduled: Sequence[ScheduledStage], first_rank: int) -> Iterator[_Attempt]:
+def _attempts(
+    scheduled: Sequence[ScheduledStage], first_rank: int, scores: Mapping[_Attempt, _Score]
+) -> Iterator[_Attempt]:
+    """Every way with the first tile. The others get the two ways that `scores` then has as best."""
     all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
-    flat = [] if all_multiply else [Distribution.FLAT]
-    ranks = sorted(range(1 + RUNNERS_UP), key=lambda rank: rank != first_rank)
-    return product(ranks, [*flat, Distribution.PADDED])
+    distributions = [*([] if all_multiply else [Distribution.FLAT]), Distribution.PADDED]
+    is_odd = any(size.bit_count() > 1 for _, x in scheduled for size in x.tile.values())
+    if not first_rank and all(_by_rows(*each) for each in scheduled):
+        yield _Attempt(first_rank, Distribution.BY_ROWS, stages=True)
+    yield from (_Attempt(first_rank, each) for each in distributions)
+    yield from (_Attempt(first_rank, each, stages=True) for each in distributions[: 1 + is_odd])
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    for rank, way in product(range(1 + RUNNERS_UP), best):
+        if rank != first_rank and way.distribution is not Distribution.BY_ROWS:
+            yield _Attempt(rank, way.distribution, way.stages)
+
+
+def _by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
+    """If it permutes columns, and a thread can hold a row. It takes a few to make whole words."""
+    match permuted_dims(stage), stage.dims:
+        case [row], (*slower, rows, last) if row == last and not stage.reduced:
+            size = row.extent * widest_element(accesses_of(stage))
+            each = BANK_BYTES // gcd(size, BANK_BYTES)
+            count = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1)
+            if size <= _MOST_ROW_BYTES and count <= rows.extent:
+                tile = dict.fromkeys(slower, 1) | {rows: count, row: row.extent}
+                return replace(tiling, tile=tile, threads=_ROW_THREADS)
+    return None
+
+
+def _within_registers(
+    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
+) -> tuple[_Attempt, ir.OpView]:
+    """The cost model cannot know how well threads will share their loads, or pack them."""
+    kernel = _write(launches, scheduled, attempt)
+    most = 0 if attempt.distribution is Distribution.BY_ROWS else _MOST_HALVINGS
+    while attempt.halvings < most and _is_crowded(kernel, attempt):
+        kernel.erase()
+        attempt = attempt._replace(halvings=attempt.halvings + 1)
+        kernel = _write(launches, scheduled, attempt)
+    return attempt, kernel
+
+
+def _is_crowded(kernel: ir.OpView, attempt: _Attempt) -> bool:
+    """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
+    most = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
+    stages = (stage for stage in body_of(kernel) if not operand_stages(stage))
+    return any(peak_registers(stage, kernel.threads.value) > most for stage in stages)
+
+
+def _halved(stage: Stage, tiling: Tiling) -> Tiling:
+    """With more threads, or else with less of the dimension that matters least to its runs."""
+    if isinstance(tiling, GpuProductTiling):
+        return tiling
+    if tiling.threads < USUAL_THREADS:
+        return replace(tiling, threads=2 * tiling.threads)
+    sizes = ((dim, tiling.tile[dim]) for dim in stage.parallel)
+    halves = [{**tiling.tile, dim: 1 << ceil_log2(size) - 1} for dim, size in sizes if size > 1]
+    return replace(tiling, tile=min(halves, key=MemoryTraffic(stage).traffic, default=tiling.tile))
 
 
 def _write(
     launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
 ) -> ir.OpView:
-    rank, distribution = attempt
     # The sizes of a split reduction's scratch buffers depend on its tile.
     ranked = [
-        (stage, tiling.candidate(0 if stage.partial else rank)) for stage, tiling in scheduled
+        (stage, tiling.candidate(0 if stage.partial else attempt.rank))
+        for stage, tiling in scheduled
     ]
-    return launches.write(ranked, partial(_write_stage, distribution))
+    if attempt.distribution is Distribution.BY_ROWS:
+        ranked = [(stage, _by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
+    for _ in range(attempt.halvings):
+        ranked = [(stage, _halved(stage, tiling)) for stage, tiling in ranked]
+    return launches.write(ranked, partial(_write_stage, attempt))
 
 
 def _write_stage(
-    distribution: Distribution,
+    attempt: _Attempt,
     stage: Stage,
     tiling: Tiling,
     threads: int,
     buffers: Mapping[BufferRef, ir.Value],
 ) -> int:
+    stageable = _stageable(stage, buffers) if attempt.stages else ()
     if isinstance(tiling, GpuProductTiling):
-        writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers)
+        writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers, stageable)
     else:
-        assignment = assign_thread_layouts(stage, tiling.tile, threads, distribution)
+        assignment = assign_thread_layouts(
+            stage, tiling.tile, threads, attempt.distribution, stageable
+        )
         writer = BlockWriter(stage, assignment, buffers)
     writer.write()
     return writer.shared_bytes
 
 
-def _margin(kernel: ir.OpView, launches: LaunchWriter) -> float:
+def _stageable(stage: Stage, buffers: Mapping[BufferRef, ir.Value]) -> set[BufferRef]:
+    """A load must not read more than it wants of what another thread may be overwriting."""
+    if any(store.offsets for store in stage.stores):
+        return set()
+    kernel = ir.InsertionPoint.current.block.owner.opview
+    updated, donated = (
+        {base for base, _ in updates_of(kernel)},
+        donated_arguments(kernel.parent.opview),
+    )
+    stored, unsafe = {store.address for store in stage.stores}, set[BufferRef]()
+    for load in stage.loads:
+        tensor = kernel.operands[buffers[load.buffer].arg_number]
+        if (
+            load.buffer.members
+            or tensor in updated
+            or (tensor in donated and load.address in stored)
+        ):
+            unsafe.add(load.buffer)
+    return set(buffers) - unsafe
+
+
+def _score(kernel: ir.OpView, launches: LaunchWriter, is_narrow_move: bool) -> _Score:
     if not fits(kernel):
-        return 0
+        return _Score(0, 0, 0)
     moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
     if moved < SMALL_KERNEL_BYTES / 2:
-        return _SAFE_MARGIN
+        return _GOOD
     launches.layouts.infer(kernel)
-    return grain_margin(kernel, launches.layouts)
+    factor, request_bytes = grain_margin(kernel, launches.layouts)
+    width = min(1, request_bytes / REQUEST_BYTES / _SAFE_MARGIN) if is_narrow_move else 1
+    # A later attempt is modelled as slower, so it must be clearly better.
+    return _Score(
+        min(floor(100 * factor) / 100, 1), round(width, 2), round(min(factor, _SAFE_MARGIN), 2)
+    )

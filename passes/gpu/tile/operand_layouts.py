@@ -8,9 +8,9 @@ that takes arithmetic, and that no two warps share, is loaded as fragments and s
 For `wgmma` the swizzle is the hardware's, and TMA copies any plain load whose tiles are boxes.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product, takewhile
 from math import prod
 
 from ....dialects.algebra.boxes import Boxes, find_boxes
@@ -29,14 +29,16 @@ from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets import BANK_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...kernel_ir.accesses import Access, accesses_of
-from ...kernel_ir.stage import Stage
-from ...kernel_ir.terms import Load
+from ...kernel_ir.stage import Stage, Store
+from ...kernel_ir.terms import BufferRef, Load, Term
+from .covers import find_reads
+from .routing import may_be_covered
 from .thread_indexing import thread_indexing
 from .vectors import Guards, Vector, find_vectors, never
 
 _BATCH, _SIDE, _K = range(3)
 _LANE_BITS = ceil_log2(WARP_SIZE)
-_TOLERABLE_WASTE = 1.1
+_TOLERABLE_WASTE, _WORTH_COVERING = 1.1, 1.2
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,35 @@ class OperandStaging:
     """Whether it goes from global to shared memory by itself, while the block works."""
     boxes: Boxes | None = None
     """If so, TMA does that."""
+    covered: Collection[Term | Store] = ()
+    """The loads that may read covers."""
+    waste: float = 1
+    """The sectors that its largest load touches, over the fewest."""
 
 
 def plan_staging(
-    instruction: Instruction, stages: Sequence[Stage], shape: Box, threads: int
+    instruction: Instruction,
+    stages: Sequence[Stage],
+    shape: Box,
+    threads: int,
+    stageable: Collection[BufferRef] = (),
 ) -> list[OperandStaging]:
     """For the left operand and the right."""
-    operands = [_Operand(stage, shape.operand(n), threads) for n, stage in enumerate(stages)]
+    operands = [
+        _Operand(stage, shape.operand(n), threads, stageable) for n, stage in enumerate(stages)
+    ]
+    stagings = _stagings(instruction, operands, shape, threads)
+    return [
+        replace(staging, covered=operand.covered, waste=operand.waste)
+        if stageable or operand.covered
+        else staging
+        for operand, staging in zip(operands, stagings, strict=True)
+    ]
+
+
+def _stagings(
+    instruction: Instruction, operands: Sequence["_Operand"], shape: Box, threads: int
+) -> list[OperandStaging]:
     if instruction.by_warpgroups:
         pairs = zip(operands, warpgroup_layouts(instruction, shape, threads), strict=True)
         return [operand.staged_for_warpgroups(fragments) for operand, fragments in pairs]
@@ -82,7 +106,9 @@ def plan_staging(
 
 
 class _Operand:
-    def __init__(self, stage: Stage, shape: Shape, threads: int) -> None:
+    def __init__(
+        self, stage: Stage, shape: Shape, threads: int, stageable: Collection[BufferRef]
+    ) -> None:
         self.shape, self.threads, self.value = shape, threads, stage.stores[0].value
         self.size = element_bytes(self.value.type)
         self.indexing = thread_indexing(tuple(dim.extent for dim in stage.dims), shape, threads)
@@ -92,8 +118,15 @@ class _Operand:
         self.leader = max(own or loads, key=_distinct_bytes, default=None)
         directed = (dim.position for dim in (self.leader.direction if self.leader else ()))
         self.lead = next((dim for dim in directed if dim != _BATCH), _K)
+        self.covered: set[Term | Store] = {load.origin for load in loads if load.is_shifted}
         self.vector = self._widest_vector()
         self.loaded = self._best_layout()
+        if self.leader and may_be_covered(self.leader, stageable):
+            self._try_covers(self.leader)
+
+    @property
+    def waste(self) -> float:
+        return self._waste(self.loaded) if self.leader else 1
 
     @property
     def fragment_run(self) -> int:
@@ -133,9 +166,33 @@ class _Operand:
         elements = load.buffer.elements
         return find_boxes(load.address, load.guards, space, self.shape, self.size, elements)
 
+    def _try_covers(self, leader: Access) -> None:
+        """Takes the widest runs that a thread can cover, if its own loads would waste more."""
+        best, before = self._waste(self.loaded), self.covered
+        if best <= _WORTH_COVERING or leader.is_shifted:
+            return
+        self.covered, chosen = before | {leader.origin}, None
+        widths = range(ceil_log2(VECTOR_BYTES // leader.element_bytes), 0, -1)
+        for width, lead in product((1 << bits for bits in widths), (_K, _SIDE)):
+            if width > self.shape[lead] or not self._has_runs(leader, lead, width):
+                continue
+            for lanes in self._lane_counts(width):
+                layout = self._layout(lead, width, lanes)
+                if (waste := self._waste(layout)) * _TOLERABLE_WASTE < best:
+                    best, chosen = waste, (lead, width, layout)
+        if chosen:
+            self.lead, self.vector, self.loaded = chosen
+        else:
+            self.covered = before
+
+    def _has_runs(self, load: Access, lead: int, width: int) -> bool:
+        layout = self._layout(lead, width)
+        first, *rest = (self.indexing.access(layout, r, load.address, ())[0] for r in range(width))
+        return rest == [first + step for step in range(1, width)]
+
     def _can_be_copied(self) -> bool:
         """Each vector must be a word at least, and arrive as it is."""
-        if not (self.leader and isinstance(self.value, Load)) or self.leader.may_overreach:
+        if not (self.leader and isinstance(self.value, Load)) or self.value in self.covered:
             return False
         return self.vector * self.size >= BANK_BYTES and all(
             each.registers == [[each.registers[0][0] + n] for n in range(self.vector)]
@@ -155,7 +212,7 @@ class _Operand:
             is_small = (
                 not isinstance(self.value, Load) and layout.padded_size < width * self.threads
             )
-            straddles = self.leader.may_overreach and 2 * width == most
+            straddles = self.leader.is_shifted and 2 * width == most
             if count * width <= layout.register.size * (1 + straddles) and not (
                 is_small and width * self.size > VECTOR_BYTES
             ):
@@ -173,11 +230,14 @@ class _Operand:
         return layouts[best]
 
     def _walks(self) -> Iterator[tuple[int, int]]:
-        """A dimension, and how many lane bits follow it. With a vector they fill 16 bytes."""
-        fewest = ceil_log2(max(1, VECTOR_BYTES // self.size // self.vector))
+        """A dimension, and how many lane bits follow it."""
         for lead in (self.lead, _SIDE + _K - self.lead)[: 1 + (self.vector == 1)]:
-            for lanes in range(_LANE_BITS, fewest - 1, -1):
+            for lanes in self._lane_counts(self.vector):
                 yield lead, lanes
+
+    def _lane_counts(self, vector: int) -> range:
+        """Of bits. With a vector they fill 16 bytes at least, or shared memory has conflicts."""
+        return range(_LANE_BITS, ceil_log2(max(1, VECTOR_BYTES // self.size // vector)) - 1, -1)
 
     def _waste(self, layout: TileLayout) -> float:
         assert self.leader
@@ -204,7 +264,12 @@ class _Operand:
             r: indexing.access(layout, r, load.address, load.guards)
             for r in indexing.places(layout)
         }
-        found = find_vectors(places, load.element_bytes, load.offset_multiple, load.may_overreach)
+        if load.origin in self.covered:
+            found = find_reads(
+                places, load.element_bytes, load.origin.buffer.elements, [load.address]
+            ).instructions
+        else:
+            found = find_vectors(places, load.element_bytes, load.offset_multiple)
         return [vector for vector in found if not never(vector.context)] or found[:1]
 
 

@@ -4,12 +4,14 @@ The stage that is written is the epilogue. Each product is one op in it, whose r
 layout that the instruction leaves. From there it is converted and stored like any other tile.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from math import ceil
+from statistics import mean
 
 from ....dialects.algebra.fragments import sum_layout
+from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.attributes import to_attribute
@@ -20,14 +22,20 @@ from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES
 from ....dialects.tile import boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
+from ...kernel_ir.rewrites.split_k import in_whole_runs, padded_to
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import BufferRef, Term
 from ..schedule.products.cost import GpuProductTiling
 from ..schedule.products.flattening import Sums, epilogue_stage, operand_stage
 from .operand_layouts import OperandStaging, plan_staging
+from .routing import Routes
 from .thread_layouts import Assignment, assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
+
+_Operands = list[list[tuple[Stage, OperandStaging]]]
+"""The left and the right of each product."""
+_WORTH_PADDING = 1.3
 
 
 class ProductWriter(BlockWriter):
@@ -37,20 +45,27 @@ class ProductWriter(BlockWriter):
         tiling: GpuProductTiling,
         threads: int,
         buffers: Mapping[BufferRef, ir.Value],
+        stageable: Collection[BufferRef],
     ) -> None:
-        form, step = tiling.form, tiling.shape.k
-        self.tiling, self.steps = tiling, ceil(size_of(form.k) / step)
-        self.operands: list[list[tuple[Stage, OperandStaging]]] = []
-        layouts = []
-        for each in tiling.multiplications:
-            k = self.steps * step
-            stages = [operand_stage(x, form, side, k) for side, x in enumerate(each.operands)]
-            left, right = plan_staging(each.instruction, stages, tiling.shape, threads)
-            self.operands.append([(stages[0], left), (stages[1], right)])
-            layouts.append(sum_layout(each.instruction, left.fragments, right.fragments))
+        form, self.tiling = tiling.form, tiling
+        self.operands = _operands(tiling, threads, stageable, form.k)
+        if (
+            _waste(self.operands) > _WORTH_PADDING
+            and (k := in_whole_runs(form.k, tiling.shape.k)) != form.k
+        ):
+            padded = _operands(tiling, threads, stageable, k)
+            self.operands = min(self.operands, padded, key=_waste)
+        self.steps = self.operands[0][0][0].dims[-1].extent // tiling.shape.k
+        self.slots = max(tiling.slots, min(3, self.steps))  # Padding may have added steps.
+        layouts = [
+            sum_layout(each.instruction, left.fragments, right.fragments)
+            for each, ((_, left), (_, right)) in zip(
+                tiling.multiplications, self.operands, strict=True
+            )
+        ]
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
         tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
-        usual = assign_thread_layouts(epilogue, tile, threads, Distribution.PADDED)
+        usual = assign_thread_layouts(epilogue, tile, threads, Distribution.PADDED, stageable)
         super().__init__(epilogue, _with_sums(usual, epilogue, layouts), buffers)
 
     def _fill(self) -> None:
@@ -68,7 +83,7 @@ class ProductWriter(BlockWriter):
         computed_slots = 2 + instruction.by_warpgroups
         with ir.InsertionPoint(add_block(op)):
             for stage, staging in self.operands[term.number]:
-                slots = min(self.steps, self.tiling.slots if staging.is_copied else computed_slots)
+                slots = min(self.steps, self.slots if staging.is_copied else computed_slots)
                 writer = _OperandWriter(stage, staging, self.buffers, offset, slots)
                 writer.write()
                 offset += writer.shared_bytes
@@ -76,7 +91,7 @@ class ProductWriter(BlockWriter):
             op.attributes["warpgroups"] = ir.UnitAttr.get()
         if any(staging.boxes for _, staging in self.operands[term.number]):
             op.attributes["barriers"] = to_attribute(offset)
-            offset += self.tiling.slots * MBARRIER_BYTES
+            offset += self.slots * MBARRIER_BYTES
         self.shared_bytes = max(self.shared_bytes, offset)
         return op
 
@@ -93,7 +108,8 @@ class _OperandWriter(BlockWriter):
         layouts = list(dict.fromkeys((staging.loaded, staging.fragments)))
         accesses: list[Term | Store] = [*stage.loads, *stage.stores]
         pins = dict.fromkeys(accesses, 0)
-        super().__init__(stage, Assignment(Distribution.PADDED, layouts, pins), buffers)
+        routes = Routes(staging.covered)
+        super().__init__(stage, Assignment(Distribution.PADDED, layouts, pins, routes), buffers)
         self.staging, self.offset, self.slots = staging, offset, slots
 
     @property
@@ -115,6 +131,24 @@ class _OperandWriter(BlockWriter):
             size = shared_bytes(staging.swizzle, self.tile, element_bytes(term.type))
             self.shared_bytes = self.slots * size
         create("tile.yield", [value])
+
+
+def _operands(
+    tiling: GpuProductTiling, threads: int, stageable: Collection[BufferRef], dims: tuple[Dim, ...]
+) -> _Operands:
+    """With these as the dimensions of K, which may be padded."""
+    found, step, form = [], tiling.shape.k, replace(tiling.form, k=dims)
+    k = ceil(size_of(dims) / step) * step
+    for each in tiling.multiplications:
+        operands = [padded_to(x, tiling.form.k, dims) for x in each.operands]
+        stages = [operand_stage(x, form, side, k) for side, x in enumerate(operands)]
+        stagings = plan_staging(each.instruction, stages, tiling.shape, threads, stageable)
+        found.append(list(zip(stages, stagings, strict=True)))
+    return found
+
+
+def _waste(operands: _Operands) -> float:
+    return mean(staging.waste for pair in operands for _, staging in pair)
 
 
 def _with_sums(usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout]) -> Assignment:

@@ -13,7 +13,17 @@ from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.tile_layout import Axis, TileLayout
 from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
-from .vectors import Guards, Points, Vector, count_requests, find_vectors
+from .vectors import (
+    Array,
+    Guards,
+    Places,
+    Points,
+    Requests,
+    Vector,
+    count_requests,
+    count_wavefronts,
+    find_vectors,
+)
 
 _SAMPLES = 4
 
@@ -29,9 +39,17 @@ class ThreadIndexing:
         self.dims, self.tile = dims_of(space), tile
         self.tile_numbers = dims_of(-(-e // size) for e, size in zip(space, tile, strict=True))
         self.thread = Dim(len(space), threads)
+        self.step_dims = [Dim(-3 - position, size) for position, size in enumerate(tile)]
+        """An element's coordinates in its tile."""
+        self.corner = {
+            dim: Index.of(number) * size
+            for dim, number, size in zip(self.dims, self.tile_numbers, tile, strict=True)
+        }
+        self.steps = cache(self._steps)
+        self.within_tile = cache(self._within_tile)
         self.places = cache(self._places)
         self.points = cache(self._points)
-        self._ignored = cache(self._ignored_by)
+        self.ignored = cache(self._ignored_by)
         self.access = cache(self._access)
         self.store = cache(self._store)
         self._edges = cache(self._edges_of)
@@ -39,19 +57,36 @@ class ThreadIndexing:
     def _places(self, layout: TileLayout) -> dict[int, dict[Axis, Index]]:
         return layout.places(self.thread)
 
-    def _points(self, layout: TileLayout) -> dict[int, dict[Dim, Index]]:
-        """For each register, its element's coordinates in the whole space."""
-        corner = [
-            Index.of(number) * size
-            for number, size in zip(self.tile_numbers, self.tile, strict=True)
-        ]
+    def slots(self, count: int) -> Dim:
+        """A variable for so many jobs, which the threads take in turns. The last may not exist."""
+        threads = self.thread.extent
+        return Dim(self.thread.position + 1, -(-count // threads) * threads)
+
+    def _steps(self, layout: TileLayout) -> dict[int, dict[Dim, Index]]:
         return {
-            register: {
-                dim: corner[dim.position] + inner
-                for dim, inner in zip(self.dims, layout.coordinates(place), strict=True)
-            }
+            register: dict(zip(self.step_dims, layout.coordinates(place), strict=True))
             for register, place in self.places(layout).items()
         }
+
+    def _points(self, layout: TileLayout) -> dict[int, dict[Dim, Index]]:
+        """For each register, its element's coordinates in the whole space."""
+        return {
+            register: {
+                d: self.corner[d] + x for d, x in zip(self.dims, steps.values(), strict=True)
+            }
+            for register, steps in self.steps(layout).items()
+        }
+
+    def _within_tile(self, index: Index) -> tuple[Index, Index] | None:
+        """As a sum of what the tile's numbers give and what `step_dims` do, if it is one."""
+        moved, steps = self._from_corner(index), set(self.step_dims)
+        corner = Index(term for term in moved.terms if steps.isdisjoint(Index([term]).dims))
+        offset = moved - corner
+        return (corner, offset) if offset.dims <= steps else None
+
+    def _from_corner(self, index: Index) -> Index:
+        pairs = zip(self.dims, self.step_dims, strict=True)
+        return index.substitute({dim: self.corner[dim] + Index.of(step) for dim, step in pairs})
 
     def within_space(self, layout: TileLayout, register: int, dims: Collection[Dim]) -> list[Index]:
         """The conditions under which a register's coordinates along some dimensions are real."""
@@ -82,11 +117,14 @@ class ThreadIndexing:
         conditions += self.within_space(layout, register, dims)
         return address.substitute(point), simplest_guards(conditions)
 
+    def loaded(self, layout: TileLayout, address: Index, guards: Guards) -> Places:
+        return {r: self.access(layout, r, address, guards) for r in self.places(layout)}
+
     def _store(self, layout: TileLayout, register: int, address: Index) -> tuple[Index, Guards]:
         """As `access`. Of the registers that hold the same element, only the first writes it."""
         at, conditions = self.access(layout, register, address, ())
         return at, simplest_guards(
-            [*conditions, *self._first_copy(layout, register, self._ignored(address))]
+            [*conditions, *self.first_copy(layout, register, self.ignored(address))]
         )
 
     def staged(
@@ -97,27 +135,39 @@ class ThreadIndexing:
         accesses = {}
         for register, place in self.places(layout).items():
             conditions = [layout.extent(axis) - 1 - distance for axis, distance in place.items()]
-            conditions += self._first_copy(layout, register, ignored) if writing else []
+            conditions += self.first_copy(layout, register, ignored) if writing else []
             offset = route.offset(layout.coordinates(place), element_bytes)
             accesses[register] = offset, simplest_guards(conditions)
         return find_vectors(accesses, element_bytes)
 
-    def sectors(self, vectors: Sequence[Vector[Guards]], element_bytes: int) -> tuple[float, float]:
-        """The fewest sectors that a block's requests could touch, and those that they do.
+    def requests(self, vectors: Sequence[Vector[Guards]], element_bytes: int) -> Requests:
+        """A block's. It is the mean over a few tiles, which may be aligned differently."""
+        return count_requests(vectors, element_bytes, *self._sample(self.thread))
 
-        It is the mean over a few tiles, which may be aligned differently.
-        """
+    def sectors(self, vectors: Sequence[Vector[Guards]], element_bytes: int) -> tuple[float, float]:
+        """The fewest sectors that a block's requests could touch, and those that they do."""
+        requests = self.requests(vectors, element_bytes)
+        return requests.fewest, requests.touched
+
+    def conflicts(
+        self, vectors: Sequence[Vector[Guards]], element_bytes: int, lanes: Dim | None = None
+    ) -> float:
+        """A block's, if the vectors are in shared memory."""
+        return count_wavefronts(vectors, element_bytes, *self._sample(lanes or self.thread))[1]
+
+    def _sample(self, lanes: Dim) -> tuple[Points, Array]:
         samples = np.arange(_SAMPLES)[:, None]
         values = {
             n: (samples * (2 * n.position + 1) + n.extent // 3) % n.extent
             for n in self.tile_numbers
         }
-        values[self.thread] = np.arange(self.thread.extent)[None]
-        weights = np.full(_SAMPLES, 1 / _SAMPLES)
-        requests = count_requests(vectors, element_bytes, Points(values), weights)
-        return requests.fewest, requests.touched
+        for number in self.tile_numbers if lanes != self.thread else ():
+            values[number][-1] = number.extent - 1  # Spans have other lengths in the last tile.
+        values[lanes] = np.arange(lanes.extent)[None]
+        points = Points(values)
+        return points, np.full(points.shape[0], 1 / points.shape[0])
 
-    def _first_copy(self, layout: TileLayout, register: int, ignored: Sequence[int]) -> list[Index]:
+    def first_copy(self, layout: TileLayout, register: int, ignored: Sequence[int]) -> list[Index]:
         """The conditions under which a register is at 0 along some dimensions, and no replica."""
         coordinates = layout.coordinates(self.places(layout)[register])
         return [
@@ -126,10 +176,5 @@ class ThreadIndexing:
 
     def _ignored_by(self, address: Index) -> list[int]:
         """The dimensions along which an address does not change within a tile."""
-        steps = [Dim(-1 - position, size) for position, size in enumerate(self.tile)]
-        point = {
-            dim: Index.of(number) * step.extent + Index.of(step)
-            for dim, number, step in zip(self.dims, self.tile_numbers, steps, strict=True)
-        }
-        varying = address.substitute(point).dims
-        return [position for position, step in enumerate(steps) if step not in varying]
+        varying = self._from_corner(address).dims
+        return [position for position, step in enumerate(self.step_dims) if step not in varying]

@@ -5,18 +5,20 @@ are loaded in whichever layout needs them. Those are rules of thumb, so in a lar
 are then counted, and an access that wastes too many gets a direction of its own.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from math import prod
 
 from ....dialects.algebra.index import Dim
+from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES, SECTOR_BYTES, SHARED_BYTES
 from ...kernel_ir.accesses import Access, Tile, accesses_of, is_contraction
 from ...kernel_ir.rewrites.interleaved import converts_to_pick
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import Term
+from ...kernel_ir.terms import BufferRef, Term
+from .routing import Routes
 from .thread_mapping import Direction, Distribution, ThreadMapper
 
 _WORTH_COUNTING = 1 << 18
@@ -30,19 +32,33 @@ class Assignment:
     """The first is where reductions are done."""
     of_access: dict[Term | Store, int]
     """Loads that are not here can be done in any layout."""
+    routes: Routes = field(default_factory=Routes)
 
 
 def assign_thread_layouts(
-    stage: Stage, tile: Tile, threads: int, distribution: Distribution
+    stage: Stage,
+    tile: Tile,
+    threads: int,
+    distribution: Distribution,
+    stageable: Collection[BufferRef] = (),
 ) -> Assignment:
-    return _Designer(stage, tile, threads, distribution).assign()
+    """The accesses to `stageable` buffers may go by aligned pieces."""
+    return _Designer(stage, tile, threads, distribution, stageable).assign()
 
 
 class _Designer:
-    def __init__(self, stage: Stage, tile: Tile, threads: int, distribution: Distribution) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        tile: Tile,
+        threads: int,
+        distribution: Distribution,
+        stageable: Collection[BufferRef],
+    ) -> None:
         self.stage, self.tile, self.distribution = stage, tile, distribution
         self.accesses = sorted(accesses_of(stage), key=self._rank)
-        self.mapper = ThreadMapper(stage, self.accesses, tile, threads, distribution)
+        self.mapper = ThreadMapper(stage, self.accesses, tile, threads, distribution, stageable)
+        self.router = self.mapper.router
         self.free = set(self.mapper.broadcasts)
         """Those that are done in whichever layout has or needs their values."""
 
@@ -51,6 +67,12 @@ class _Designer:
         return access.is_store == bool(self.stage.reduced), -access.bytes_in(self.tile)
 
     def assign(self) -> Assignment:
+        if self.distribution is Distribution.BY_ROWS:
+            [row] = self.mapper.permuted
+            order = list(dict.fromkeys([row, *self._order(self.accesses[0])]))
+            held = (1 << ceil_log2(row.extent)) * self.tile[order[1]] // self.mapper.threads
+            whole = [Direction(order, self.accesses, vector=held)]
+            return self._assignment(whole, self.mapper.layouts(whole))
         widest = max(access.element_bytes for access in self.accesses)
         may_convert = (
             self.distribution is not Distribution.PLAIN
@@ -68,7 +90,10 @@ class _Designer:
         for direction, layout in zip(directions, layouts, strict=True):
             pinned = (access.origin for access in direction.members if access not in self.free)
             of_access |= dict.fromkeys(pinned, distinct.index(layout))
-        return Assignment(self.distribution, distinct, of_access)
+        homes = {access: distinct[of_access.get(access.origin, 0)] for access in self.accesses}
+        return Assignment(
+            self.distribution, distinct, of_access, self.router.routes(homes, self.stage.moves_only)
+        )
 
     def _repair(self, directions: list[Direction], layouts: list[TileLayout]) -> list[TileLayout]:
         """Counts sectors, and gives a direction of its own to any access that wastes too many."""
@@ -77,7 +102,7 @@ class _Designer:
             homes = [n for n, direction in enumerate(directions) if access in direction.members]
             if access in self.free:
                 homes = [0] if access.is_store else list(range(len(layouts)))
-            counted[access] = [self.mapper.sectors(access, layouts[home]) for home in homes]
+            counted[access] = [self.router.sectors(access, layouts[home]) for home in homes]
         for access, counts in counted.items():
             peers = sum(counted[a][0][0] for a in self.accesses if a.is_store == access.is_store)
             waste = max(touched - fewest for fewest, touched in counts)
@@ -85,7 +110,7 @@ class _Designer:
             if waste <= _TOLERABLE_WASTE * peers or (contracts and not access.is_store):
                 continue
             own = Direction(self._order(access), [access])
-            fewest, touched = self.mapper.sectors(access, self.mapper.layouts([own])[0])
+            fewest, touched = self.router.sectors(access, self.mapper.layouts([own])[0])
             if waste - (touched - fewest) > _TOLERABLE_WASTE * peers:
                 self._move(access, own, directions)
         directions[1:] = [direction for direction in directions[1:] if direction.members]

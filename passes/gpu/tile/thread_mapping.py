@@ -7,21 +7,24 @@ at a time from both sides; and to dimensions along which a load is a broadcast, 
 loaded once.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import groupby, pairwise, zip_longest
 from math import gcd, prod
 
-from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
 from ....dialects.algebra.tile_layout import Axis, TileLayout, axis_bits
 from ....dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...kernel_ir.accesses import Access, Tile, widest_element
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
+from ...kernel_ir.rewrites.runs import permuted_dims
 from ...kernel_ir.stage import FEW_PIECES, Stage
+from ...kernel_ir.terms import BufferRef
+from .routing import Router
 from .thread_indexing import thread_indexing
-from .vectors import Guards, Vector, find_vectors
+from .vectors import find_vectors
 
 _LONG_ROW_BYTES = 512
 
@@ -31,6 +34,8 @@ class Distribution(Enum):
     """Odd extents run on into the next dimension, so that no lane idles."""
     PADDED = auto()
     """Odd extents are padded, so that every conversion is linear and has no bank conflict."""
+    BY_ROWS = auto()
+    """A thread holds a whole row of permuted columns, so that each pick is only a name."""
     PLAIN = auto()
     """One layout, with one element a lane, whatever the directions."""
 
@@ -57,18 +62,21 @@ class ThreadMapper:
         tile: Tile,
         threads: int,
         distribution: Distribution,
+        stageable: Collection[BufferRef],
     ) -> None:
         self.stage, self.tile, self.threads, self.distribution = stage, tile, threads, distribution
         self.shape = tuple(tile[dim] for dim in stage.dims)
         self.indexing = thread_indexing(
             tuple(dim.extent for dim in stage.dims), self.shape, threads
         )
+        self.router = Router(self.indexing, accesses, stageable)
         self.dims = [dim for dim in stage.dims if tile[dim] > 1]
         self.broadcasts = [a for a in accesses if not a.varies_along.issuperset(self.dims)]
         guards = [guard for access in accesses for guard in access.guards]
         tested = {dim for guard in guards if len(guard.dims) == 1 for dim in guard.dims}
         self.pieces = [d for d in self.dims if d in tested and tile[d] == d.extent <= FEW_PIECES]
         """The short dimensions that pick among a concat's pieces."""
+        self.permuted = permuted_dims(stage)
         self.held_whole = [*stage.reduced, *columns_of(stage)] if converts_to_pick(stage) else []
         """Those that a thread must have all of, for its picks to be only names."""
 
@@ -79,18 +87,6 @@ class ThreadMapper:
         for direction in directions:
             direction.vector = direction.vector or self._widest_vector(direction)
         return [self._layout(d, self._preferred_bits(d, directions)) for d in directions]
-
-    def sectors(self, access: Access, layout: TileLayout) -> tuple[float, float]:
-        """The fewest that an access's requests could touch, and those that they do, in a tile."""
-        indexing = self.indexing
-        places = {
-            r: indexing.store(layout, r, access.address)
-            if access.is_store
-            else indexing.access(layout, r, access.address, access.guards)
-            for r in indexing.places(layout)
-        }
-        vectors = _vectors(access, places)
-        return indexing.sectors(vectors, access.element_bytes)
 
     def axes(self, direction: Direction) -> list[Axis]:
         """Fastest first."""
@@ -109,6 +105,8 @@ class ThreadMapper:
         if self.distribution is Distribution.PADDED or (
             even * direction.element_bytes >= LINE_BYTES and size < even * FEW_PIECES
         ):
+            return False
+        if previous in self.permuted:
             return False
         if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
             return False
@@ -139,15 +137,27 @@ class ThreadMapper:
         return 1
 
     def _moves_whole_vectors(self, access: Access, layout: TileLayout, width: int) -> bool:
-        places = self.indexing.places(layout)
+        """A cover will do, if it leaves no gap before the next lane's."""
+        if width * (size := access.element_bytes) <= BANK_BYTES and self.router.can_pick(access):
+            return True  # Lanes that pick a word's worth each are still a bank apart.
+        spans = self.router.gathered.get(access)
+        places = (
+            spans.places(layout)
+            if spans
+            else self.indexing.loaded(layout, access.address, access.guards)
+        )
         for _, registers in groupby(places, key=lambda register: register // width):
-            found = {
-                r: self.indexing.access(layout, r, access.address, access.guards) for r in registers
-            }
-            vectors = _vectors(access, found)
-            straddles = access.may_overreach and width * access.element_bytes == VECTOR_BYTES
-            if len(vectors) > 1 + straddles:
-                return False
+            run = {register: places[register] for register in registers}
+            if len(find_vectors(run, size, access.offset_multiple)) > 1:
+                addresses = [address for address, _ in run.values()]
+                steps = [address - addresses[0] for address in addresses]
+                is_short = all(
+                    x.is_constant and abs(x.constant) * size < VECTOR_BYTES for x in steps
+                )
+                is_torn = access.is_shifted and width * size == VECTOR_BYTES
+                pieces = len({address.variable_part for address in addresses})
+                if not (access in self.router.covered and (is_short or (is_torn and pieces == 2))):
+                    return False
         return True
 
     def _layout(self, direction: Direction, preferred: list[int]) -> TileLayout:
@@ -225,7 +235,3 @@ class ThreadMapper:
         """Those that must stay with vectors and lanes for accesses to have runs this long."""
         count = ceil_log2(run_bytes // direction.element_bytes) if direction.members else 0
         return self._bits_along(direction, direction.order)[:count]
-
-
-def _vectors(access: Access, places: Mapping[int, tuple[Index, Guards]]) -> list[Vector[Guards]]:
-    return find_vectors(places, access.element_bytes, access.offset_multiple, access.may_overreach)

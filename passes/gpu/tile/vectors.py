@@ -5,7 +5,7 @@ of the thread. Registers whose addresses differ by consecutive constants, under 
 move as one, if the coefficients prove that the first is aligned for every thread of every block.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,10 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.targets import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
+from ....dialects.targets import (
+    BANK_BYTES,
+    BANK_ROW_BYTES,
+    REGISTER_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP_SIZE,
+)
 
 Array = NDArray[Any]
 Guards = tuple[Index, ...]
+Places = Mapping[int, tuple[Index, Guards]]
+"""For each register: its address, and when it may be touched."""
 Context = TypeVar("Context", bound=Hashable)
 
 NEVER: Guards = (Index.of(-1),)
@@ -27,6 +36,21 @@ IDLE = -1
 
 def never(guards: Guards) -> bool:
     return any(guard.bounds[1] < 0 for guard in guards)
+
+
+def registers_of(vectors: Iterable["Vector[Guards]"], element_bytes: int) -> int:
+    """How many a thread needs to hold them all."""
+    made = (vector for vector in vectors if not never(vector.context))
+    return sum(-(-len(vector.registers) * element_bytes // REGISTER_BYTES) for vector in made)
+
+
+def implied_by_both(first: Guards, second: Guards) -> Guards:
+    limits = {guard.variable_part: guard.constant for guard in second}
+    return tuple(
+        part + max(guard.constant, limits[part])
+        for guard in first
+        if (part := guard.variable_part) in limits
+    )
 
 
 @dataclass(frozen=True)
@@ -42,12 +66,10 @@ def find_vectors(
     accesses: Mapping[int, tuple[Index, Context]],
     element_bytes: int,
     multiple: int = 0,
-    overreach: bool = False,
 ) -> list[Vector[Context]]:
     """Covers the registers with the widest aligned vectors there are.
 
-    Something unknown, a multiple of `multiple`, may be added to the addresses. With `overreach`,
-    vectors are filled up with elements that no register wants.
+    Something unknown, a multiple of `multiple`, may be added to the addresses.
     """
     families: dict[tuple[Index, Context], dict[int, list[int]]] = {}
     for register, (address, context) in accesses.items():
@@ -56,9 +78,6 @@ def find_vectors(
     vectors = []
     for (base, context), family in families.items():
         full = gcd(VECTOR_BYTES // element_bytes, multiple)
-        if overreach and base.alignment % full == 0:
-            starts = {place - place % full for place in family}
-            family = {place + n: family.get(place + n, []) for place in starts for n in range(full)}
         for start in sorted(family):
             if start not in family:
                 continue
@@ -112,6 +131,30 @@ def count_requests(
         counts = moved, moved > 0, -(-moved // SECTOR_BYTES), distinct(warps // SECTOR_BYTES)
         totals += np.sum(counts, axis=(1, 3)) @ weights
     return Requests(*totals.tolist())
+
+
+def count_wavefronts(
+    vectors: Sequence[Vector[Guards]],
+    element_bytes: int,
+    points: Points,
+    weights: Array,
+    flips: Array | int = 0,
+) -> tuple[float, float]:
+    """The passes through the banks, and how many are conflicts. Threads XOR `flips` into addresses.
+
+    Lanes are served a row of banks at a time, until the busiest bank is done.
+    """
+    totals = np.zeros(2)
+    for width, plain in by_width(vectors, element_bytes, points):
+        addresses = np.where(plain == IDLE, IDLE, plain ^ flips)
+        word = max(width, BANK_BYTES)
+        banks = BANK_ROW_BYTES // word
+        served = np.sort(addresses.reshape(-1, banks) // word)
+        slots = served % banks + banks * np.arange(len(served))[:, None]
+        demands = np.bincount(slots[firsts(served)], minlength=served.size)
+        passes = demands.reshape(len(plain), len(weights), -1, banks).max(axis=-1)
+        totals += np.sum([passes, passes - (passes > 0)], axis=(1, 3)) @ weights
+    return totals[0], totals[1]
 
 
 def by_width(

@@ -1,16 +1,20 @@
 """Writes a stage whose tile a block's threads share, with its conversions and exchanges."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create, types_of
-from ....dialects.targets import SHARED_BYTES, VECTOR_BYTES
+from ....dialects.targets import REGISTER_BYTES, SHARED_BYTES, VECTOR_BYTES
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import BufferRef, Combiner, Term
+from ...kernel_ir.terms import BufferRef, Combiner, Load, Term
 from ...kernel_ir.writer import StageWriter, write_combiner
 from .conversions import choose_route
+from .footprints import Footprint
 from .placement import place_conversions
+from .spans import Spans
 from .thread_layouts import Assignment
 from .thread_mapping import Distribution
 
@@ -22,9 +26,39 @@ class BlockWriter(StageWriter):
         super().__init__(stage, assignment.layouts, buffers)
         self.assignment, self._sources = assignment, place_conversions(stage, assignment)
         self.shared_bytes = self._shared_end = 0
+        self._footprints: dict[tuple[ir.Block, BufferRef], dict[str, Any]] = {}
 
     def _layout_of(self, store: Store) -> int:
         return self.assignment.of_access[store]
+
+    def _operands_when_crowded(self, term: Term) -> Sequence[Term]:
+        """The deepest first, so that each load of a long sum comes just before its use."""
+        return sorted(term.operands, key=lambda operand: -self._depths[operand])
+
+    @cached_property
+    def _depths(self) -> dict[Term, int]:
+        depths: dict[Term, int] = {}
+        for term in self.stage.terms:
+            depths[term] = 1 + max(map(depths.__getitem__, term.operands), default=0)
+        return depths
+
+    def _loaded_bytes(self, load: Load) -> int:
+        """An element that is loaded alone takes a whole register, and every thread takes one."""
+        access, tile = self.accesses[load], dict(zip(self.stage.dims, self.tile, strict=True))
+        spread = max(1, REGISTER_BYTES // (access.vector(tile) * access.element_bytes))
+        return max(
+            super()._loaded_bytes(load) * spread, REGISTER_BYTES * self.layouts[0].thread.size
+        )
+
+    def _route(self, access: Load | Store) -> dict[str, Any]:
+        routes = self.assignment.routes
+        if spans := routes.spans.get(access):
+            return {"staged": self._room_for(spans)}
+        if footprint := routes.footprints.get(access.buffer):
+            if (key := (ir.InsertionPoint.current.block, access.buffer)) not in self._footprints:
+                self._footprints[key] = footprint.fields | self._room_for(footprint)
+            return {"staged": self._footprints[key]}
+        return {"overreach": ir.UnitAttr.get()} if access in routes.covered else {}
 
     def _source(self, term: Term, layout: int) -> int:
         return self._sources[term][layout]
@@ -53,6 +87,10 @@ class BlockWriter(StageWriter):
         if size:
             through["offset"] = self._allocate(size)
         return create("tile.convert", [self.values[term, source]], [type], through=through)
+
+    def _room_for(self, copy: Footprint | Spans) -> dict[str, int]:
+        size = copy.elements * copy.element_bytes
+        return {"offset": self._allocate(size), "bytes": size, "padding": copy.padding}
 
     def _allocate(self, size: int) -> int:
         """Fresh shared memory while it lasts, which saves barriers; then it is used again."""

@@ -12,7 +12,7 @@ from ....dialects.algebra.index import Index
 from ..combiners import is_sum
 from ..products import without_zero_padding
 from ..stage import Stage, size_of
-from ..terms import Apply, Load, Reduce, Term, apply, postorder, substituted
+from ..terms import Apply, Coordinate, Load, Reduce, Term, apply, postorder, substituted
 
 _MOST_LOADS = 128
 
@@ -22,15 +22,25 @@ def slides(loads: Iterable[Load]) -> bool:
     return any(size_of(load.address.dims) > load.buffer.elements for load in loads)
 
 
+def folds_prefixes(stage: Stage) -> bool:
+    """Whether it folds rows only up to each result's own place, as a block of a scan does."""
+    inner = postorder(element for term in stage.reductions for element in term.elements)
+    tests = (x.operands[0] for x in inner if isinstance(x, Apply) and x.name == "arith.select")
+    places = (postorder([test]) for test in tests if test.dims.difference(stage.reduced))
+    return any(
+        isinstance(x, Coordinate) and x.dims & {*stage.reduced} for each in places for x in each
+    )
+
+
 def written_out(stage: Stage) -> Stage | None:
-    """The same work with no reduction, if its windows overlap and are small."""
+    """The same work with no reduction, if its windows overlap, or are prefixes, and are small."""
     if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
         return None
     inner = postorder(element for term in stage.reductions for element in term.elements)
     loads = [term for term in inner if isinstance(term, Load)]
     if max(len(loads), len(inner) / 8) * size_of(stage.reduced) > _MOST_LOADS:
         return None
-    if not slides(loads):
+    if not (slides(loads) or folds_prefixes(stage)):
         return None
     stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
     totals: dict[Term, Term] = {}

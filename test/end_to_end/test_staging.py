@@ -1,0 +1,122 @@
+"""Accesses that go by aligned pieces: their values, their counters, and their registers."""
+
+import random
+from math import prod
+
+import numpy as np
+import pytest
+
+import ongrain
+from ongrain.passes.gpu.tile import attempts, routing
+from ongrain.passes.gpu.tile.thread_mapping import Distribution
+
+from . import operations as ops
+from .full_generator import full_graph
+from .fuzz import check_grain, check_values
+from .generator import random_graph
+from .graph import Graph
+from .test_donation import written_inputs
+
+CHANNELS_FIRST, CHANNELS_LAST = ["bf01", "oi01", "bf01"], ["b01f", "01io", "b01f"]
+
+
+def numbered(dtype, *shape):
+    """Floats stay small, so that their sums are exact."""
+    period = 13 if np.dtype(dtype).kind == "f" else 251
+    return ops.argument((np.arange(prod(shape)) % period).reshape(shape).astype(dtype))
+
+
+def transposed(dtype, *shape):
+    x = numbered(dtype, *shape)
+    return Graph((x,), (ops.transpose(x, [*range(1, x.rank), 0]),))
+
+
+def planes(dtype, step, rows, columns):
+    x = numbered(dtype, step * rows, step * columns)
+    ranges = [[(start, extent, step) for start in range(step)] for extent in x.shape]
+    return Graph((x,), tuple(ops.slice_of(x, [a, b]) for a in ranges[0] for b in ranges[1]))
+
+
+def shuffled_runs(dtype, rows, count, width):
+    x = numbered(dtype, rows, count * width)
+    starts = random.Random(count).sample(range(0, count * width, width), count)
+    pieces = [ops.slice_of(x, [(0, rows, 1), (at, at + width, 1)]) for at in starts]
+    return Graph((x,), (ops.concatenate(pieces, 1),))
+
+
+def convolved(dtype, labels, image, weights, groups=1, stride=1, padding=0):
+    x, w = numbered(dtype, *image), numbered(dtype, *weights)
+    geometry = [stride] * 2, [1, 1], [[padding] * 2] * 2
+    return Graph((x, w), (ops.convolution(x, w, labels, groups, *geometry),))
+
+
+def running_total(dtype, *shape):
+    x = numbered(dtype, *shape)
+    return Graph((x,), (ops.scan("add", x, x.rank - 1, is_reversed=False),))
+
+
+def cropped(dtype, *shape):
+    x = numbered(dtype, *shape)
+    return Graph((x,), (ops.slice_of(x, [(0, shape[0], 1), (1, shape[1] - 1, 1)]),))
+
+
+MOVES = {
+    "odd transpose of bytes": lambda: transposed("u1", 1021, 1543),
+    "odd transpose of halves": lambda: transposed("f2", 509, 1031),
+    "mosaic with odd rows": lambda: planes("u2", 2, 301, 509),
+    "thin runs of bytes": lambda: shuffled_runs("u1", 4001, 50, 3),
+    "crop of odd rows": lambda: cropped("u1", 701, 1003),
+}
+LAYERS = {
+    "stem": lambda: convolved("f2", CHANNELS_FIRST, (2, 3, 150, 150), (64, 3, 7, 7), 1, 2, 3),
+    "patches": lambda: convolved("f2", CHANNELS_FIRST, (4, 3, 224, 224), (48, 3, 14, 14), 1, 14),
+    "narrow groups": lambda: convolved(
+        "f4", CHANNELS_LAST, (2, 55, 56, 24), (3, 3, 3, 24), 8, 1, 1
+    ),
+    "wide window": lambda: convolved("f8", CHANNELS_LAST, (1, 31, 33, 128), (7, 7, 1, 128), 128, 2),
+    "thin runs": lambda: shuffled_runs("f4", 1009, 50, 3),
+    "running total": lambda: running_total("f4", 401, 777),
+}
+
+
+@pytest.mark.parametrize("name", [*MOVES, *LAYERS])
+def test_it_is_on_grain_and_does_not_spill(name):
+    assert check_grain((MOVES | LAYERS)[name](), "cuda") is None
+
+
+@pytest.mark.parametrize("name", [*MOVES, *LAYERS])
+def test_values(name):
+    assert check_values((MOVES | LAYERS)[name](), "cuda") is None
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_narrow_elements_move_in_wide_requests(name):
+    graph = MOVES[name]()
+    program = ongrain.compile(graph.text(), target="cuda")
+    [launch] = program.simulate(*graph.arrays(), blocks=31).kernels
+    assert launch.global_bytes >= 256 * launch.global_requests
+
+
+def test_a_donated_argument_is_still_overwritten_in_place():
+    """Its load must not read the elements beside its own, which other threads are storing."""
+    x, y = numbered("u2", 301, 401), numbered("u2", 401, 301)
+    graph = Graph((x, y), (ops.elementwise("add", x, ops.transpose(y, [1, 0])),), donate=(x,))
+    assert check_values(graph, "cuda") is None
+    assert written_inputs(graph, "cuda") == [0]
+
+
+@pytest.fixture(params=[Distribution.FLAT, Distribution.PADDED])
+def always_staged(request, monkeypatch):
+    """Small graphs are never worth staging, but have far more kinds of edges."""
+    attempt = attempts._Attempt(0, request.param, stages=True)
+    monkeypatch.setattr(attempts, "_attempts", lambda *_: [attempt])
+    if request.param is Distribution.FLAT:
+        monkeypatch.setattr(routing, "_is_worth_staging", lambda *_: True)
+
+
+@pytest.mark.parametrize(
+    "number", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 300))]
+)
+@pytest.mark.parametrize("kind", [random_graph, full_graph])
+def test_random_graph(always_staged, kind, number):
+    assert check_values(kind(number), "cuda") is None
