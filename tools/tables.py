@@ -19,7 +19,7 @@ Cell = str | Text
 
 _WORDS = {True: "yes", False: "no"}
 _FILLING_BYTES = 4 << 20
-_NEAR = "near: 0.5 or more, which is on grain if rows do not start on 64-byte boundaries."
+_NEAR = "near: 0.7 or more, which is on grain if rows do not start on 64-byte boundaries."
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[Cell]], gap: int = 2) -> None:
@@ -86,23 +86,29 @@ def print_counters(kernels: Sequence[Kernel], counters: Mapping[int, Counters]) 
 
 def grain_verdict(*kernels: Counters) -> Text:
     """Of the worst kernel."""
-    for threshold, word, colour in (0.8, "yes", "green"), (0.5, "near", "yellow"):
+    for threshold, word, colour in (0.8, "yes", "green"), (0.7, "near", "yellow"):
         if all(counters.on_grain(threshold) for counters in kernels):
             return Text(word, colour)
     return Text("no", "red")
 
 
 def print_predictions(report: Findings) -> None:
-    headings = ["#", "worst\neff.", "dram\nbytes", "<on\ngrain", "resident\nblocks"]
+    headings = ["#", "worst\neff.", "dram\nbytes", "over\nleast", "<on\ngrain", "resident\nblocks"]
     headings += ["in flight\non an SM", "last\nwave", "<fills\nthe GPU"]
     rows = []
     for number, kernel in enumerate(report.kernels):
         counters, occupancy = kernel.predicted, kernel.modelled
         assert occupancy is not None
-        predicted = ["?"] * 3
+        predicted = ["?"] * 4
         if counters:
             worst = f"{min(efficiencies(counters)):.2f}"
-            predicted = [worst, format_bytes(counters.dram_bytes), _WORDS[counters.on_grain]]
+            distance = "?" if kernel.distance is None else f"{kernel.distance:.2f}"
+            predicted = [
+                worst,
+                format_bytes(counters.dram_bytes),
+                distance,
+                _WORDS[counters.on_grain],
+            ]
         modelled = [str(occupancy.resident_blocks), format_bytes(occupancy.bytes_in_flight)]
         modelled += [f"{occupancy.last_wave_fill:.0%}", fill_verdict(kernel)]
         rows.append([str(number), *predicted, *modelled])
@@ -125,3 +131,5 @@ def print_totals(report: Findings) -> None:
         f"launches: {len(report.kernels)}, temporary memory: {format_bytes(report.temp_bytes)}, "
         f"copies: {len(report.copies)}, concats: {len(report.concats)}"
     )
+    moved = format_bytes(sum(kernel.least_bytes for kernel in report.kernels))
+    print(f"bytes: the graph needs {format_bytes(report.least_bytes)}, and its kernels {moved}")

@@ -11,6 +11,7 @@ from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import CONCATS, tensor_labels
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of
+from ...dialects.targets import SMALL_KERNEL_BYTES
 from ...passes.analysis.graph import JOIN
 from ...passes.tile.exceptions import label_of
 from ...passes.tile.summary import concat_fates
@@ -38,10 +39,30 @@ def gather_report(function: ir.OpView, launched: Sequence[ir.OpView], temp_bytes
     tensors = Tensors(function, launches)
     kernels = [_kernel(op, launches[op], tensors) for op in launched]
     concats = list(_concats(function, launches))
-    return Report(kernels, temp_bytes, copies, concats, tensors.reports)
+    least = _least_bytes(launches, tensors)
+    return Report(kernels, temp_bytes, copies, concats, tensors.reports, least)
+
+
+def _least_bytes(launches: Mapping[ir.OpView, _Notes], tensors: Tensors) -> int:
+    """Of an input that several kernels read, it counts the most that one of them needs."""
+    needed, written = defaultdict[int, int](int), dict[int, int]()
+    for op, notes in launches.items():
+        for value, count in zip((*op.operands, *op.results), notes["least_bytes"], strict=True):
+            for number in tensors.numbers([value]):
+                needed[number] = max(needed[number], count)
+                if value in list(op.results):
+                    written[number] = count
+    return sum(
+        written.get(number, tensor.bytes) if tensor.role == "result" else needed[number]
+        for number, tensor in enumerate(tensors.reports)
+        if tensor.role != "temporary"
+    )
 
 
 def _kernel(launch: ir.OpView, notes: _Notes, tensors: Tensors) -> KernelReport:
+    predicted = Prediction(**notes["predicted"]) if "predicted" in notes else None
+    least = sum(notes["least_bytes"])
+    is_guaranteed = notes["bytes"] >= SMALL_KERNEL_BYTES and not notes["exceptions"]
     return KernelReport(
         name=launch.kernel.value,
         ops=list(notes["ops"]),
@@ -49,11 +70,14 @@ def _kernel(launch: ir.OpView, notes: _Notes, tensors: Tensors) -> KernelReport:
         moves_only="move" in notes,
         exceptions=list(notes["exceptions"]),
         bytes=notes["bytes"],
-        predicted=Prediction(**notes["predicted"]) if "predicted" in notes else None,
+        predicted=predicted,
         modelled=Occupancy(**notes["modelled"]) if "modelled" in notes else None,
         locations=list(notes.get("locations", [""] * len(notes["ops"]))),
         reads=tensors.numbers(launch.operands),
         writes=tensors.numbers(launch.results),
+        least_bytes=least,
+        distance=round(predicted.dram_bytes / least, 2) if predicted and least else None,
+        misses=list(notes.get("misses", ())) if is_guaranteed else [],
     )
 
 

@@ -52,10 +52,24 @@ class Explained:
         report = self.report
         return [_judge(report, *pair) for pair in zip(report.kernels, self.counted, strict=False)]
 
+    @property
+    def misses(self) -> dict[int, str]:
+        """A sentence for each launch that the simulator or the prediction finds off grain."""
+        kernels = self.report.kernels
+        faults = {
+            n: f"{'; '.join(x.misses)}, as predicted" for n, x in enumerate(kernels) if x.misses
+        }
+        faults |= {n: x.detail for n, x in enumerate(self.verdicts) if x.word == "off grain"}
+        return {n: f"{_named(n, kernels[n])}, is off grain: {faults[n]}" for n in sorted(faults)}
+
+
+def _named(number: int, kernel: KernelReport) -> str:
+    return f"launch {number}, {kernel.name} ({', '.join(count_ops(kernel.ops))})"
+
 
 def _judge(report: Findings, kernel: KernelReport, counters: Counters) -> Verdict:
     tensors = (report.tensors[number] for number in kernel.reads + kernel.writes)
-    threshold = 0.8 if all(map(_rows_align, tensors)) else 0.5
+    threshold = 0.8 if all(map(_rows_align, tensors)) else 0.7
     if counters.on_grain(threshold):
         return Verdict("on grain")
     shares = zip(_EFFICIENCIES, efficiencies(counters), strict=True)
@@ -83,12 +97,11 @@ def side_by_side(ways: Iterable[Explained]) -> list[list[str]]:
 
 def _totals(explained: Explained) -> dict[str, str]:
     report, counted = explained.report, explained.counted
-    floor = sum(tensor.bytes for tensor in report.tensors if tensor.role != "temporary")
     figures = {
         "launches": str(len(report.kernels)),
         "copies": str(len(report.copies)),
         "temporary memory": format_bytes(report.temp_bytes),
-        "arguments, constants and results": format_bytes(floor),
+        "least bytes": format_bytes(report.least_bytes),
         "tensors read and written": format_bytes(sum(kernel.bytes for kernel in report.kernels)),
     }
     if not counted:

@@ -53,6 +53,12 @@ class KernelReport:
     reads: list[int] = field(default_factory=list)
     writes: list[int] = field(default_factory=list)
     """Positions in the report's tensors. Together they are the kernel's pointers."""
+    least_bytes: int = 0
+    """What it would move if it read each byte that it needs once, and wrote each once."""
+    distance: float | None = None
+    """Its predicted bytes of DRAM, over the least."""
+    misses: list[str] = field(default_factory=list)
+    """The bounds of the guarantee that it is predicted to break, if the guarantee covers it."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,8 @@ class Findings:
     copies: list[CopyReport]
     concats: list[ConcatReport]
     tensors: list[TensorReport] = field(default_factory=list)
+    least_bytes: int = 0
+    """What any program must move: the bytes that it needs of its inputs, and its results."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

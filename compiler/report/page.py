@@ -63,6 +63,10 @@ def _totals(modes: Mapping[str, Explained]) -> Content:
     return tag("dl", (tag("div", tag("dd", value), tag("dt", name)) for name, value in rows))
 
 
+def _predicted_miss(kernel: KernelReport) -> Verdict | None:
+    return Verdict("off grain", "; ".join(kernel.misses)) if kernel.misses else None
+
+
 def _css_class(verdict: Verdict) -> str:
     return verdict.word.replace(" ", "-")
 
@@ -116,7 +120,7 @@ def _kernels(main: Explained) -> Iterator[Content]:
     for number, kernel in enumerate(kernels):
         launch = main.launches[number] if main.launches else None
         counters = main.counted[number] if main.counted else None
-        verdict = main.verdicts[number] if main.counted else None
+        verdict = main.verdicts[number] if main.counted else _predicted_miss(kernel)
         twin = first.setdefault(kernel.name, number)
         yield tag(
             "details",
@@ -180,13 +184,13 @@ def _figures(
     known = {heading: column for heading, column in columns.items() if column}
     if not known:
         return
-    moved = next(iter(known.values())).dram_bytes
+    moved, least = next(iter(known.values())).dram_bytes, kernel.least_bytes or kernel.bytes
     yield tag(
         "p",
         tag("b", "Bytes against the floor: "),
-        f"its blocks move {format_bytes(moved)}, which is {moved / max(kernel.bytes, 1):.2f} times "
-        f"the {format_bytes(kernel.bytes)} of its tensors. ",
-        "A cache may serve what several blocks load." * (moved > kernel.bytes),
+        f"its blocks move {format_bytes(moved)}, which is {moved / max(least, 1):.2f} times "
+        f"the {format_bytes(least)} that it needs. ",
+        "A cache may serve what several blocks load." * (moved > least),
     )
     if launch:
         yield tag(

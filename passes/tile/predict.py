@@ -10,11 +10,12 @@ from ..analysis.layouts import Layouts
 from ..backend import backend_of
 from ..support.base import Pass
 from .exceptions import find_exceptions
+from .least_bytes import least_bytes
 
 
 @dataclass(frozen=True)
 class Predict(Pass):
-    """Adds to each kernel's report its exceptions and, on a GPU, its counters and occupancy."""
+    """Adds to each kernel's report its exceptions, its least bytes and, on a GPU, its counters."""
 
     name = "predict"
 
@@ -24,4 +25,5 @@ class Predict(Pass):
         for kernel in (op for op in body_of(function) if name_of(op) == "tile.kernel"):
             report = from_attribute(kernel.report) | backend.counters(kernel, layouts)
             report["exceptions"] = find_exceptions(kernel, layouts, labels)
+            report["least_bytes"] = least_bytes(kernel, layouts)
             kernel.attributes["report"] = to_attribute(report)

@@ -60,6 +60,12 @@ def test_two_modes_side_by_side(explain):
     assert [len(reports[mode]["kernels"]) > 1 for mode in ("tiled", "off")] == [False, True]
 
 
+def test_a_kernel_that_is_off_grain_is_named_unasked(explain):
+    status, out, _ = explain(ADD, "--fusion", "blind")
+    assert (status, "kernel_0 (transpose, add, cosine), is off grain" in out) == (0, True)
+    assert "is off grain" not in explain(ADD)[1]
+
+
 def test_require_on_grain(explain):
     assert explain(ADD, "--require-on-grain")[::2] == (0, "")
     status, out, err = explain(ADD, "--require-on-grain", "--fusion", "blind", "--json")

@@ -6,10 +6,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from textwrap import fill
 
 from ...compiler.frontends.model import Argument
 from ...compiler.program import Program
-from ...compiler.report.figures import Explained, count_ops, side_by_side
+from ...compiler.report.figures import Explained, side_by_side
 from ...compiler.report.page import render_page
 from ...compiler.simulator import Counters
 from ...compiler.storage.files import atomic_output
@@ -107,6 +108,8 @@ def _print_report(explained: Explained) -> None:
     if report.concats:
         print_concats(report.concats)
     tables.print_totals(report)
+    for sentence in explained.misses.values():
+        print(fill(sentence, subsequent_indent="  "))
 
 
 def _print_comparison(modes: Mapping[str, Explained]) -> None:
@@ -127,9 +130,7 @@ def _failures(flags: Namespace, explained: Explained) -> Iterator[str]:
         yield "\n".join([problem, *notes[:_MOST_NOTES]])
     for number, verdict in enumerate(explained.verdicts if flags.require_on_grain else ()):
         if verdict.word == "off grain":
-            kernel = report.kernels[number]
-            ops = ", ".join(count_ops(kernel.ops))
-            yield f"launch {number}, {kernel.name} ({ops}), is off grain: {verdict.detail}"
+            yield explained.misses[number]
 
 
 def _survey(flags: Namespace) -> bool:
