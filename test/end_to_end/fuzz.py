@@ -53,10 +53,10 @@ def check_values(graph, target):
     return mismatch and Failure("wrong", mismatch)
 
 
-def check_grain(graph, target):
+def check_grain(graph, target, request_bytes=0):
     """The simulator must find each large kernel on grain, and the compiler must predict it.
 
-    No kernel may spill.
+    No kernel may spill, and one that only moves narrow elements must make requests so large.
     """
     program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
@@ -71,7 +71,20 @@ def check_grain(graph, target):
         return Failure("off grain", "; ".join(misses))
     codes = {kernel.name: kernel.code for kernel in program.kernels}
     spills = [f"{name} takes {n} bytes" for name in codes if (n := _local_bytes(codes[name]))]
-    return Failure("spills", "; ".join(spills)) if spills else None
+    if spills:
+        return Failure("spills", "; ".join(spills))
+    narrow = [
+        f"{entry.name} moves {counters.global_bytes // counters.global_requests} bytes in each"
+        for entry, counters in zip(program.report.kernels, counted, strict=True)
+        if entry.bytes >= MIB and entry.moves_only and not entry.exceptions
+        if graph.arguments[0].dtype.itemsize <= 2
+        if counters.global_bytes < request_bytes * counters.global_requests
+    ]
+    return Failure("small requests", "; ".join(narrow)) if narrow else None
+
+
+def check_layer(graph, target):
+    return check_grain(graph, target, request_bytes=256)
 
 
 def _local_bytes(ptx):
@@ -200,7 +213,9 @@ COUNTED_KINDS = "large", "layer"
 def check_of(kind, target):
     if target == INTERPRETER:
         return check_interpreter
-    return check_grain if kind in COUNTED_KINDS and target != "cpu" else check_values
+    if kind not in COUNTED_KINDS or target == "cpu":
+        return check_values
+    return check_layer if kind == "layer" else check_grain
 
 
 def sweep(kind, runs):

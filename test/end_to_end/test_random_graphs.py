@@ -13,7 +13,7 @@ from . import fuzz
 from . import operations as ops
 from .fences import fenced_bytes
 from .full_generator import full_graph
-from .fuzz import Failure, check_grain, check_interpreter, check_values, shrink
+from .fuzz import Failure, check_grain, check_interpreter, check_layer, check_values, shrink
 from .generator import MIB, random_graph
 from .graph import Graph
 from .layer_generator import layer
@@ -93,7 +93,7 @@ def test_no_large_random_graph_is_off_grain_in_silence(number):
     "number", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
 )
 def test_random_layer_is_on_grain(number):
-    assert check_grain(layer(number), "cuda") is None
+    assert check_layer(layer(number), "cuda") is None
 
 
 @pytest.mark.parametrize("kind", [full_graph, network])

@@ -6,13 +6,12 @@ from math import prod
 import numpy as np
 import pytest
 
-import ongrain
 from ongrain.passes.gpu.tile import attempts, routing
 from ongrain.passes.gpu.tile.thread_mapping import Distribution
 
 from . import operations as ops
 from .full_generator import full_graph
-from .fuzz import check_grain, check_values
+from .fuzz import check_layer, check_values
 from .generator import random_graph
 from .graph import Graph
 from .test_donation import written_inputs
@@ -76,25 +75,18 @@ LAYERS = {
     "wide window": lambda: convolved("f8", CHANNELS_LAST, (1, 31, 33, 128), (7, 7, 1, 128), 128, 2),
     "thin runs": lambda: shuffled_runs("f4", 1009, 50, 3),
     "running total": lambda: running_total("f4", 401, 777),
+    "running total of halves": lambda: running_total("f2", 401, 777),
 }
 
 
 @pytest.mark.parametrize("name", [*MOVES, *LAYERS])
-def test_it_is_on_grain_and_does_not_spill(name):
-    assert check_grain((MOVES | LAYERS)[name](), "cuda") is None
+def test_it_is_on_grain_in_wide_requests_and_does_not_spill(name):
+    assert check_layer((MOVES | LAYERS)[name](), "cuda") is None
 
 
 @pytest.mark.parametrize("name", [*MOVES, *LAYERS])
 def test_values(name):
     assert check_values((MOVES | LAYERS)[name](), "cuda") is None
-
-
-@pytest.mark.parametrize("name", MOVES)
-def test_narrow_elements_move_in_wide_requests(name):
-    graph = MOVES[name]()
-    program = ongrain.compile(graph.text(), target="cuda")
-    [launch] = program.simulate(*graph.arrays(), blocks=31).kernels
-    assert launch.global_bytes >= 256 * launch.global_requests
 
 
 def test_a_donated_argument_is_still_overwritten_in_place():

@@ -137,7 +137,11 @@ class Spans:
             # For an edge, the quotient is 0 before the middle and 1 after it.
             place = step + (head if is_whole else ((step - head) // (2 * sector) + 1) * middle)
             guards += [*applies, (count - 1) * width - step]
-            yield self._flush(slot, span * self.pitch + place, start + place, guards, width)
+            # A lone span's edges cost next to nothing apart, and may then not meet in a bank.
+            is_apart = not (is_whole or self.across or head.is_constant)
+            for side in ([head - 1 - step], [step - head]) if is_apart else ([],):
+                source = span * self.pitch + place
+                yield self._flush(slot, source, start + place, guards + side, width)
 
     def _one_by_one(self, length: int, applies: list[Index]) -> Flush:
         slot, span, step = self._slots(length)
