@@ -24,6 +24,7 @@ from .tensors import (
     element_of,
     expand,
     full,
+    like,
     narrow,
     pad,
     reshape,
@@ -55,14 +56,19 @@ def fourier_transform(x: Pair, axis: int, is_inverse: bool, count: int | None = 
 
 
 def real_inverse(half: Pair, axis: int, length: int) -> ir.Value:
-    """The real signal whose first `length // 2 + 1` frequencies these are."""
+    """The real signal whose first `length // 2 + 1` frequencies these are.
 
-    def whole(part: ir.Value, is_imaginary: bool) -> ir.Value:
-        mirrored = reverse(narrow(part, axis, range(1, (length + 1) // 2)), [axis])
-        return concatenate([part, apply("negate", mirrored) if is_imaginary else mirrored], axis)
-
-    spectrum = whole(half[0], False), half[1] and whole(half[1], True)
-    return fourier_transform(spectrum, axis, is_inverse=True)[0]
+    The others mirror them. One that is its own mirror image is real, whatever is given.
+    """
+    (real, imaginary), paired = half, range(1, (length + 1) // 2)
+    real = concatenate([real, reverse(narrow(real, axis, paired), [axis])], axis)
+    if imaginary:
+        inner, zero = narrow(imaginary, axis, paired), like(0, narrow(imaginary, axis, range(1)))
+        middle = [zero] * (1 - length % 2)
+        imaginary = concatenate(
+            [zero, inner, *middle, apply("negate", reverse(inner, [axis]))], axis
+        )
+    return fourier_transform((real, imaginary), axis, is_inverse=True)[0]
 
 
 def _along_rows(x: Pair, sign: int, count: int) -> _Both:

@@ -18,6 +18,7 @@ from ..support.signature import is_unsigned, signless
 from .rewriting import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
+from .stablehlo.complex_numbers import split_complex_numbers
 from .stablehlo.control import CONTROL_FLOW
 from .stablehlo.convolution import expand_convolution
 from .stablehlo.einsum import expand_einsum
@@ -69,6 +70,7 @@ class ImportStablehlo(Pass):
             "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
             "trivial-dce",
         )
+        split_complex_numbers(module)
         correct_arithmetic(module)
         apply_rules(module, CONTROL_FLOW)
         apply_rules(module, _EXPANSIONS)

@@ -18,19 +18,20 @@ from ...dialects.support.entry import (
     signature_attributes,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, nested_ops
+from ...dialects.support.ops import body_of, defining_op, name_of, nested_ops, users_of
 from ...errors import CompileError
 from ..support.base import Pass
 from ..support.signature import adopt_layout_modes, is_unsigned, signature_types
 from ..support.upstream import run_upstream
-from .rewriting import graph_ops, names_an_op
+from .rewriting import dialect_of, graph_ops, names_an_op
 from .stablehlo.calls import keep_calls_without_results
+from .stablehlo.complex_numbers import is_complex
 from .stablehlo.deferred import bodies_of
 from .stablehlo.tuples import flatten_signature
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
 _WAYS_OUT = {
-    "complex": "pass the real and imaginary parts as two tensors of floats",
+    "complex": "pass and return the real and imaginary parts as two tensors of floats",
     "!quant": "export the model in floats, or with its scales as explicit arithmetic",
     "si": "use the signless type, such as i32 for si32",
 }
@@ -137,9 +138,16 @@ def _check_types(function: ir.OpView) -> None:
             raise error_at(function, f"result {position} is of type {result}, not a tensor", hint)
     checked: set[ir.Type] = set()
     for value in (*arguments, *(result for op in nested_ops(function) for result in op.results)):
-        if value.type not in checked:
+        if value.type not in checked and not _is_split_later(value):
             checked.add(value.type)
             _check_elements(value)
+
+
+def _is_split_later(value: ir.Value) -> bool:
+    """StableHLO's complex numbers are, unless the function takes or returns them."""
+    if not is_complex(value) or not (op := defining_op(value)):
+        return False
+    return all(dialect_of(each) in ("stablehlo", "chlo") for each in (op, *users_of(value)))
 
 
 def _check_elements(value: ir.Value) -> None:

@@ -44,11 +44,10 @@ func.func @main() -> f32 {
 
 // -----
 
-func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+func.func @main(%x: tensor<3xf32>) -> tensor<3xcomplex<f32>> {
   // expected-error @below {{elements of type complex<f32> are not supported}}
   %0 = stablehlo.complex %x, %x : tensor<3xcomplex<f32>>
-  %1 = stablehlo.abs %0 : (tensor<3xcomplex<f32>>) -> tensor<3xf32>
-  return %1 : tensor<3xf32>
+  return %0 : tensor<3xcomplex<f32>>
 }
 
 // -----
