@@ -229,15 +229,15 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
         buffer, *offsets = self.operands
         verify_access(self, buffer, self.result, offsets)
         indices_of(self, "guards", stage_of(self).space)
-        verify_staged(self, "first", "length")
+        verify_staged(self, "first")
 
 
 class StoreOp(ext.Operation, dialect=TileDialect, name="store"):
     """Writes a tile. Where the address ignores the reduced dimensions, it writes once.
 
     With `combine`, as on a layout.update, points may meet. They go as the map `order` rises.
-    With `staged`, its spans are gathered in shared memory: `offset`, `bytes` and `padding` are as
-    on a load.
+    With `staged`, its spans are gathered in shared memory: `offset`, `bytes`, `length` and
+    `padding` are as on a load.
     """
 
     source: ext.Operand[Tensor]

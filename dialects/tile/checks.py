@@ -69,7 +69,7 @@ def verify_staged(op: ir.OpView, *numbers: str) -> None:
     """`numbers` are the integers that a footprint has, and a store does not."""
     if "staged" not in op.attributes:
         return
-    given, names = from_attribute(op.attributes["staged"]), ("bytes", "padding", *numbers)
+    given, names = from_attribute(op.attributes["staged"]), ("bytes", "length", "padding", *numbers)
     is_whole = isinstance(given, dict) and all(type(given.get(name)) is int for name in names)
     require(is_whole, f"needs integers as its staged {', '.join(names)}")
     require(not offsets_of(op) and "table" not in op.attributes, "cannot stage an indirect access")

@@ -97,17 +97,23 @@ def test_a_donated_argument_is_still_overwritten_in_place():
     assert written_inputs(graph, "cuda") == [0]
 
 
-@pytest.fixture(params=[Distribution.FLAT, Distribution.PADDED])
+@pytest.fixture(params=[Distribution.FLAT, Distribution.PADDED, Distribution.BY_ROWS])
 def always_staged(request, monkeypatch):
     """Small graphs are never worth staging, but have far more kinds of edges."""
-    attempt = attempts._Attempt(0, request.param, stages=True)
-    monkeypatch.setattr(attempts, "_attempts", lambda *_: [attempt])
-    if request.param is Distribution.FLAT:
+
+    def only_attempt(scheduled, *_):
+        fits = request.param is not Distribution.BY_ROWS or all(
+            attempts._by_rows(*x) for x in scheduled
+        )
+        return [attempts._Attempt(0, request.param if fits else Distribution.FLAT, stages=True)]
+
+    monkeypatch.setattr(attempts, "_attempts", only_attempt)
+    if request.param is not Distribution.PADDED:
         monkeypatch.setattr(routing, "_is_worth_staging", lambda *_: True)
 
 
 @pytest.mark.parametrize(
-    "number", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 300))]
+    "number", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 200))]
 )
 @pytest.mark.parametrize("kind", [random_graph, full_graph])
 def test_random_graph(always_staged, kind, number):

@@ -14,6 +14,7 @@ from ....dialects.support.diagnostics import error_at
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import name_of, shape_of
+from ....dialects.targets import REGISTER_BYTES
 from ....dialects.tile import indices_of, offsets_of, ops_of, overreaches
 from ..tile.covers import Reads, find_reads
 from ..tile.footprints import Copy, Footprint, Level, Read, has_footprint
@@ -35,6 +36,15 @@ class Loads:
     vectors: list[Vector[Guards]]
     repeats: dict[int, Element]
     """The registers for which an earlier load has the value."""
+
+    def registers(self, load: ir.OpView) -> int:
+        """How many they take. Bytes take one each, if there is arithmetic to be done on them."""
+        size, users = (
+            element_bytes(load.result.type.element_type),
+            (x.owner for x in load.result.uses),
+        )
+        is_moved = all(name_of(user) in ("tile.convert", "tile.store") for user in users)
+        return registers_of(self.vectors, size if is_moved or size > 1 else REGISTER_BYTES)
 
 
 @dataclass(frozen=True)
@@ -116,8 +126,9 @@ class Accesses:
         """A staged store's writes to shared memory, and what then takes them on."""
         [address] = indices_of(op, "address", self._space)
         found = spans_of(self.indexing, element_bytes(op.value.type.element_type), address)
-        padding = from_attribute(op.attributes["staged"])["padding"]
-        spans = _checked(op, found and replace(found, padding=padding))
+        given = from_attribute(op.attributes["staged"])
+        alike = (x for x in (found.arrangements() if found else ()) if x.length == given["length"])
+        spans = _checked(op, next((x for x in alike if x.padding == given["padding"]), None))
         return find_vectors(spans.places(self.layout(op.value)), spans.element_bytes), spans.flushes
 
     def load(self, op: ir.OpView, offsets: _Offsets = lambda _: ()) -> Loads:

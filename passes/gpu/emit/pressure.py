@@ -14,7 +14,6 @@ from ....dialects.targets import LOADED_REGISTERS, REGISTER_BYTES
 from ....dialects.tile import ops_of
 from ...analysis.variation import variation
 from ...emit.builder import Builder
-from ..tile.vectors import registers_of
 from .accesses import Accesses
 from .packing import pack
 
@@ -71,12 +70,8 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
 
     for time, op in enumerate(ops):
         if is_load := name_of(op) == "tile.load":
-            family, size = accesses.family(op), element_bytes(op.result.type.element_type)
-            needed = (
-                family.registers(op.result)
-                if family
-                else registers_of(accesses.load(op).vectors, size)
-            )
+            family = accesses.family(op)
+            needed = family.registers(op.result) if family else accesses.load(op).registers(op)
             held += needed
         elif name_of(op) == "tile.convert":
             needed = registers(op.result, 1)

@@ -18,7 +18,7 @@ from ....dialects.tile import indices_of
 from ...emit.builder import Builder
 from ...kernel_ir.terms import simplest_condition, simplest_guards
 from ...support.recursion import Memoized
-from ..tile.vectors import Guards, Vector, registers_of
+from ..tile.vectors import Guards, Vector
 from .accesses import Accesses, Element, Family
 from .all_reduce import Combine, all_reduce
 from .block import Block
@@ -110,7 +110,7 @@ class StageEmitter:
             self._load_of_family(op, family, memory)
             return
         loads = self.accesses.load(op, partial(self._moves, offsets))
-        self._make_room(op, registers_of(loads.vectors, memory.size))
+        self._make_room(op, loads.registers(op))
         filled = memory.load(self._transfers(op, memory, buffer, offsets, loads.vectors))
         self._filled[op.result] = filled
         filled |= {register: self.element(*same) for register, same in loads.repeats.items()}

@@ -45,7 +45,8 @@ from .thread_mapping import Distribution
 from .writer import BlockWriter
 
 _DATA_REGISTERS, _FALLBACK_REGISTERS, _MOST_HALVINGS = 112, 76, 3
-_ROW_THREADS, _MOST_ROW_BYTES = 64, 384
+"""A fallback has shifts, masks or an odd tile, which take registers beside the data."""
+_ROW_THREADS, _MOST_ROW_BYTES, _MOST_PICKS = 64, 512, 400
 """For threads that hold whole rows. With so few threads, each may have 255 registers."""
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
@@ -96,6 +97,8 @@ def write_best(
     for planned in _attempts(scheduled, first_rank, scores):
         attempt, kernel = _within_registers(launches, scheduled, planned)
         tried[attempt], scores[attempt] = kernel, _score(kernel, launches, is_narrow_move)
+        if attempt.stages and _is_crowded(kernel, 2 * _FALLBACK_REGISTERS):
+            scores[attempt] = _Score(0, 0, 0)  # Spills would cost more than staging saves.
         if scores[attempt] == _GOOD:
             break
     known[key] = max(scores, key=scores.__getitem__)
@@ -121,27 +124,41 @@ def _attempts(
     all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
     distributions = [*([] if all_multiply else [Distribution.FLAT]), Distribution.PADDED]
     is_odd = any(size.bit_count() > 1 for _, x in scheduled for size in x.tile.values())
-    if not first_rank and all(_by_rows(*each) for each in scheduled):
-        yield _Attempt(first_rank, Distribution.BY_ROWS, stages=True)
+    by_rows = [_Attempt(0, Distribution.BY_ROWS, stages=True)] * all(
+        _by_rows(*x) for x in scheduled
+    )
+    if permutes := not first_rank and all(permuted_dims(stage) for stage, _ in scheduled):
+        yield from by_rows
     yield from (_Attempt(first_rank, each) for each in distributions)
     yield from (_Attempt(first_rank, each, stages=True) for each in distributions[: 1 + is_odd])
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     for rank, way in product(range(1 + RUNNERS_UP), best):
         if rank != first_rank and way.distribution is not Distribution.BY_ROWS:
             yield _Attempt(rank, way.distribution, way.stages)
+    if not permutes:
+        yield from by_rows
 
 
 def _by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
-    """If it permutes columns, and a thread can hold a row. It takes a few to make whole words."""
-    match permuted_dims(stage), stage.dims:
-        case [row], (*slower, rows, last) if row == last and not stage.reduced:
-            size = row.extent * widest_element(accesses_of(stage))
-            each = BANK_BYTES // gcd(size, BANK_BYTES)
-            count = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1)
-            if size <= _MOST_ROW_BYTES and count <= rows.extent:
-                tile = dict.fromkeys(slower, 1) | {rows: count, row: row.extent}
-                return replace(tiling, tile=tile, threads=_ROW_THREADS)
-    return None
+    """If a thread can hold a row. It takes a few, if that makes whole words."""
+    if (
+        stage.reduced
+        or len(stage.dims) < 2
+        or stage.dims[-1].extent * len(stage.loads) > _MOST_PICKS
+    ):
+        return None
+    *slower, row = stage.dims
+    size = row.extent * widest_element(accesses_of(stage))
+    each = BANK_BYTES // gcd(size, BANK_BYTES)
+    rows, tile = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1), {}
+    for dim in reversed(slower):
+        tile[dim] = min(rows, dim.extent)
+        rows >>= ceil_log2(tile[dim])
+    if size > _MOST_ROW_BYTES or rows > 1:
+        return None
+    return replace(
+        tiling, tile={dim: tile.get(dim, dim.extent) for dim in stage.dims}, threads=_ROW_THREADS
+    )
 
 
 def _within_registers(
@@ -150,16 +167,15 @@ def _within_registers(
     """The cost model cannot know how well threads will share their loads, or pack them."""
     kernel = _write(launches, scheduled, attempt)
     most = 0 if attempt.distribution is Distribution.BY_ROWS else _MOST_HALVINGS
-    while attempt.halvings < most and _is_crowded(kernel, attempt):
+    registers = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
+    while attempt.halvings < most and _is_crowded(kernel, registers):
         kernel.erase()
         attempt = attempt._replace(halvings=attempt.halvings + 1)
         kernel = _write(launches, scheduled, attempt)
     return attempt, kernel
 
 
-def _is_crowded(kernel: ir.OpView, attempt: _Attempt) -> bool:
-    """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
-    most = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
+def _is_crowded(kernel: ir.OpView, most: int) -> bool:
     stages = (stage for stage in body_of(kernel) if not operand_stages(stage))
     return any(peak_registers(stage, kernel.threads.value) > most for stage in stages)
 

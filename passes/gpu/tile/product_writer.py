@@ -18,7 +18,7 @@ from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
-from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES
+from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES, SECTOR_BYTES
 from ....dialects.tile import boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
@@ -66,7 +66,7 @@ class ProductWriter(BlockWriter):
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
         tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
         usual = assign_thread_layouts(epilogue, tile, threads, Distribution.PADDED, stageable)
-        super().__init__(epilogue, _with_sums(usual, epilogue, layouts), buffers)
+        super().__init__(epilogue, _with_sums(usual, epilogue, layouts, stageable), buffers)
 
     def _fill(self) -> None:
         """Products go first, so that nothing else takes up registers while they run."""
@@ -151,7 +151,9 @@ def _waste(operands: _Operands) -> float:
     return mean(staging.waste for pair in operands for _, staging in pair)
 
 
-def _with_sums(usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout]) -> Assignment:
+def _with_sums(
+    usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout], stageable: Collection[BufferRef]
+) -> Assignment:
     """An access keeps the layout that suits it, unless that of the sums has whole lines too."""
     wanted: dict[Term | Store, TileLayout] = {
         term: sums[term.number] for term in epilogue.terms if isinstance(term, Sums)
@@ -159,7 +161,11 @@ def _with_sums(usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout]) -
     for access in accesses_of(epilogue):
         if access.origin in usual.of_access:
             own = usual.layouts[usual.of_access[access.origin]]
-            wanted[access.origin] = sums[0] if _serves(sums[0], access, own) else own
+            has_odd_rows = epilogue.dims[-1].extent * access.element_bytes % SECTOR_BYTES
+            is_routed = has_odd_rows and access.origin.buffer in stageable
+            wanted[access.origin] = (
+                own if is_routed or not _serves(sums[0], access, own) else sums[0]
+            )
     layouts = list(dict.fromkeys([*sums, *wanted.values()]))
     pins = {key: layouts.index(layout) for key, layout in wanted.items()}
     return replace(usual, layouts=layouts, of_access=pins)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TypeVar
 
 from ....dialects.algebra.tile_layout import TileLayout
@@ -20,7 +19,6 @@ InShared = TypeVar("InShared", Footprint, Spans)
 
 _TOLERABLE_WASTE = 0.1
 """For one buffer, as a share of all the sectors that a stage must load, or must store."""
-_SAMPLED_REGISTERS = 32
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ class Router:
         first, reads = family[0], tuple((x.address, x.guards) for x in family)
 
         def conflicts(footprint: Footprint) -> float:
-            places = _some(footprint.places(layouts[first], first.address, first.guards))
+            places = footprint.places(layouts[first], first.address, first.guards)
             picks = find_reads(places, first.element_bytes, footprint.elements).instructions
             return self.indexing.conflicts(picks, first.element_bytes)
 
@@ -130,7 +128,7 @@ class Router:
     def _arranged(self, spans: Spans, layout: TileLayout) -> Spans:
         def conflicts(spans: Spans) -> float:
             size, count = spans.element_bytes, self.indexing.conflicts
-            writes = count(find_vectors(_some(spans.places(layout)), size), size)
+            writes = count(find_vectors(spans.places(layout), size), size)
             return writes + sum(count(x.reads.instructions, size, x.slot) for x in spans.flushes)
 
         return _best_arranged(spans.arrangements(), conflicts) or spans
@@ -156,7 +154,3 @@ def _best_arranged(
             if not conflicts[copy]:
                 break
     return min(conflicts, key=conflicts.__getitem__, default=None)
-
-
-def _some(places: Places) -> Places:
-    return dict(islice(places.items(), _SAMPLED_REGISTERS))

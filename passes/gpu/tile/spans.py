@@ -78,8 +78,17 @@ class Spans:
         period = self.wraps[1] if self.wraps else 0
         return gcd(start.alignment, period, *lengths) % self.width == 0
 
+    @property
+    def fields(self) -> dict[str, int]:
+        """As the `staged` of a tile.store has them."""
+        return {"length": self.length}
+
     def arrangements(self) -> Iterator[Spans]:
-        return (replace(self, padding=n) for n in range(_QUARTER_WARP if self.across else 1))
+        """The same with other pitches. Rows of whole sectors may be kept apart, as spans are."""
+        yield from (replace(self, padding=n) for n in range(_QUARTER_WARP if self.across else 1))
+        *slower, row = self.along
+        if slower and row.extent * self.element_bytes % SECTOR_BYTES == 0:
+            yield replace(self, along=(row,), across=(*self.across, *slower), padding=1)
 
     def places(self, layout: TileLayout) -> Places:
         """Where in shared memory each register goes. What lies past the space's edge goes too."""

@@ -68,9 +68,8 @@ class _Designer:
 
     def assign(self) -> Assignment:
         if self.distribution is Distribution.BY_ROWS:
-            [row] = self.mapper.permuted
-            order = list(dict.fromkeys([row, *self._order(self.accesses[0])]))
-            held = (1 << ceil_log2(row.extent)) * self.tile[order[1]] // self.mapper.threads
+            order = self.mapper.dims[::-1]
+            held = (1 << sum(ceil_log2(self.tile[dim]) for dim in order)) // self.mapper.threads
             whole = [Direction(order, self.accesses, vector=held)]
             return self._assignment(whole, self.mapper.layouts(whole))
         widest = max(access.element_bytes for access in self.accesses)

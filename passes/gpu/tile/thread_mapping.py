@@ -35,7 +35,7 @@ class Distribution(Enum):
     PADDED = auto()
     """Odd extents are padded, so that every conversion is linear and has no bank conflict."""
     BY_ROWS = auto()
-    """A thread holds a whole row of permuted columns, so that each pick is only a name."""
+    """A thread holds a whole row of the last dimension, so that each pick is only a name."""
     PLAIN = auto()
     """One layout, with one element a lane, whatever the directions."""
 
@@ -106,7 +106,7 @@ class ThreadMapper:
             even * direction.element_bytes >= LINE_BYTES and size < even * FEW_PIECES
         ):
             return False
-        if previous in self.permuted:
+        if previous in self.permuted or self.distribution is Distribution.BY_ROWS:
             return False
         if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
             return False

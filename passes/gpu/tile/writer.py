@@ -43,9 +43,11 @@ class BlockWriter(StageWriter):
         return depths
 
     def _loaded_bytes(self, load: Load) -> int:
-        """An element that is loaded alone takes a whole register, and every thread takes one."""
+        """A lone element, or a byte in arithmetic, takes a whole register in each thread."""
         access, tile = self.accesses[load], dict(zip(self.stage.dims, self.tile, strict=True))
-        spread = max(1, REGISTER_BYTES // (access.vector(tile) * access.element_bytes))
+        is_packed = access.element_bytes > 1 or self.stage.moves_only
+        width = access.element_bytes * (access.vector(tile) if is_packed else 1)
+        spread = max(1, REGISTER_BYTES // width)
         return max(
             super()._loaded_bytes(load) * spread, REGISTER_BYTES * self.layouts[0].thread.size
         )
@@ -56,7 +58,7 @@ class BlockWriter(StageWriter):
             return {"staged": self._room_for(spans)}
         if footprint := routes.footprints.get(access.buffer):
             if (key := (ir.InsertionPoint.current.block, access.buffer)) not in self._footprints:
-                self._footprints[key] = footprint.fields | self._room_for(footprint)
+                self._footprints[key] = self._room_for(footprint)
             return {"staged": self._footprints[key]}
         return {"overreach": ir.UnitAttr.get()} if access in routes.covered else {}
 
@@ -88,9 +90,14 @@ class BlockWriter(StageWriter):
             through["offset"] = self._allocate(size)
         return create("tile.convert", [self.values[term, source]], [type], through=through)
 
-    def _room_for(self, copy: Footprint | Spans) -> dict[str, int]:
+    def _room_for(self, copy: Footprint | Spans) -> dict[str, Any]:
         size = copy.elements * copy.element_bytes
-        return {"offset": self._allocate(size), "bytes": size, "padding": copy.padding}
+        return {
+            "offset": self._allocate(size),
+            "bytes": size,
+            "padding": copy.padding,
+            **copy.fields,
+        }
 
     def _allocate(self, size: int) -> int:
         """Fresh shared memory while it lasts, which saves barriers; then it is used again."""
