@@ -23,7 +23,7 @@ from .support.verification import require, verifier
 from .tile import stage_of
 
 PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
-ONLY_WHERE = "panel.only_where"
+ONLY_WHERE, MULTIPLY_PAIRS = "panel.only_where", "panel.multiply_pairs"
 BLOCKING = "blocking"
 BETWEEN = "between"
 """A unit attribute on a stage that folds along M, between two products of a chain."""
@@ -131,6 +131,20 @@ class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
     @verifier
     def verify_invariants(self) -> None:
         _verify_panel(self)
+
+
+class MultiplyPairsOp(ext.Operation, dialect=PanelDialect, name="multiply_pairs"):
+    """The product of two i32's low halves, plus that of their high ones. All four are signed."""
+
+    left: ext.Operand[Tensor]
+    right: ext.Operand[Tensor]
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(is_product(stage_of(self)), "must be in a product's stage")
+        require(self.left.type == self.right.type == self.output.type, "needs one type")
+        require(str(self.output.type.element_type) == "i32", "needs elements of i32")
 
 
 class OnlyWhereOp(ext.Operation, dialect=PanelDialect, name="only_where"):

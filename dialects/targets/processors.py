@@ -35,6 +35,11 @@ class Processor:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
+    def multiplies_pairs(self) -> bool:
+        """Whether one instruction multiplies the halves of 32-bit lanes, and adds each pair."""
+        return self.family == "x86_64"
+
+    @property
     def shared_cache(self) -> int:
         """The bytes of the last level that a kernel can count on, with other work beside it."""
         return min(self.l3_bytes, _LARGEST_L3_BYTES) * 3 // 4

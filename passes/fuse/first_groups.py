@@ -8,14 +8,18 @@ from collections import Counter
 
 from ...dialects.algebra.index_map import IndexMap
 from ...dialects.layout import COMBINE
+from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of
 from ..analysis.graph import CONCAT, COPY, GENERIC, OperandRead, is_reduction
 from ..analysis.reshapes import is_non_aligned
+from .nests import multiplies
 from .partition import Group, Partition
 
 _MOST_READS = 500
 """Within the limit on a kernel's parameters."""
+_WIDENING = {"arith.extsi", "arith.extui", "arith.addi", "arith.subi", "arith.constant"}
+_WIDENING |= {"linalg.yield"}
 
 
 def epilogues(partition: Partition) -> set[ir.OpView]:
@@ -40,7 +44,18 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
     # Ops that are computed at the same point have the same op here.
     anchor: dict[ir.OpView, ir.OpView] = {}
 
+    widenings = _widenings(partition)
+    repeated: dict[ir.OpView, list[Group]] = {}
+
+    def is_free_to_repeat(op: ir.OpView) -> bool:
+        users = (user for user, _ in uses[op] if user not in repeated)
+        if op in widenings:
+            return all(multiplies(user, partition) for user in users)
+        return _is_padding(op, partition, uses[op])
+
     def home(op: ir.OpView) -> Group | None:
+        if any(user in repeated for user, _ in uses[op]):
+            return None
         consumer, read = uses[op][0]
         group, kind, into = group_of[consumer], name_of(op), name_of(consumer)
         points = {(anchor[user], other.map) for user, other in uses[op]}
@@ -62,10 +77,12 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         if op not in uses and not is_returned:
             continue
         anchor[op] = op
-        if mode != "off" and not is_returned and _is_padding(op, partition, uses[op]):
-            for user, _ in uses[op]:
-                group_of[user].work.add(op)
-                read_count[group_of[user]] -= 1
+        if mode != "off" and not is_returned and is_free_to_repeat(op):
+            users = (user for user, _ in uses[op])
+            repeated[op] = [x for user in users for x in repeated.get(user) or [group_of[user]]]
+            for each in repeated[op]:
+                each.work.add(op)
+                read_count[each] += len(partition.reads[op]) - 1
             continue
         if mode != "off" and not is_returned and (group := home(op)):
             consumer, read = uses[op][0]
@@ -83,6 +100,21 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
         if is_reduction(op) or name_of(op) == CONCAT:
             closed.add(group)
     return list(dict.fromkeys(group_of.values()))
+
+
+def _widenings(partition: Partition) -> set[ir.OpView]:
+    """The ops that widen integers, or take a zero point from those that were widened.
+
+    A product does them itself. It then reads fewer bytes, and knows that its operands are small.
+    """
+    found: set[ir.OpView] = set()
+    for op, reads in partition.reads.items():
+        if name_of(op) == GENERIC and reads and not is_reduction(op):
+            size = element_bytes(op.result.type.element_type)
+            wide = (x.source for x in reads if element_bytes(x.source.type.element_type) >= size)
+            if {*map(name_of, body_of(op))} <= _WIDENING and {*map(defining_op, wide)} <= found:
+                found.add(op)
+    return found
 
 
 def _is_padding(

@@ -16,7 +16,7 @@ def nest_from(first: Group, partition: Partition) -> list[Group] | None:
     members, products, folds = [first], 0, 0
     while len(members) <= _MOST_GROUPS:
         reductions = [op for op in members[-1].work if is_reduction(op)]
-        own = sum(_multiplies(op, partition) for op in reductions)
+        own = sum(multiplies(op, partition) for op in reductions)
         products, folds = products + own, folds + len(reductions) - own
         results = [value for group in members for value in group.results]
         readers = [group for group in partition.readers(results) if group not in members]
@@ -30,8 +30,9 @@ def nest_from(first: Group, partition: Partition) -> list[Group] | None:
     return None
 
 
-def _multiplies(reduction: ir.OpView, partition: Partition) -> bool:
-    return len(partition.reads[reduction]) > 1
+def multiplies(op: ir.OpView, partition: Partition) -> bool:
+    """Whether it may be a product. Only its stage can tell for sure."""
+    return is_reduction(op) and len(partition.reads[op]) > 1
 
 
 def _is_closed(members: list[Group], partition: Partition) -> bool:

@@ -72,8 +72,11 @@ def _runs(steps: frozenset[int], gap: int, width: int) -> list[range]:
     wanted, runs = np.array(sorted(steps)), []
     for stretch in np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1):
         first, stop = int(stretch[0]), int(stretch[-1]) + 1
-        for start in range(first, stop, width):
-            length = 1 << (min(width, stop - start) - 1).bit_length()
+        longest = width
+        if stop - first < width and (stop - first).bit_count() > 2:  # LLVM takes one for each bit.
+            longest = 1 << (stop - first).bit_length() - 1
+        for start in range(first, stop, longest):
+            length = 1 << (min(longest, stop - start) - 1).bit_length()
             runs.append(range(max(first, min(start, stop - length)), min(start + length, stop)))
     return runs
 

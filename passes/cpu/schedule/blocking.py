@@ -23,6 +23,7 @@ from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_k, registe
 from .cost import byte_weight
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .operands import OperandCosts, Packing, accessed_type, far_loads, far_results, is_wide
+from .pairs import in_pairs
 
 CYCLES_PER_SECOND = 3e9
 FAR_BYTES_PER_CYCLE = 32
@@ -75,7 +76,7 @@ def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
         return None
     lanes_along = {False: contraction.n, True: contraction.m}
     models = (
-        ProductModel(as_matrices(stage, contraction, transposed), target)
+        ProductModel(in_pairs(as_matrices(stage, contraction, transposed), target.cpu), target)
         for transposed, dims in lanes_along.items()
         if dims
     )

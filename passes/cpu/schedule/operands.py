@@ -93,8 +93,10 @@ class OperandCosts:
 
     def _term(self, term: Term, box: dict[Axis, int]) -> float:
         """For one vector of the box."""
-        if isinstance(term, Reduce) or is_packed_ahead(term, self._dims):
+        if isinstance(term, Reduce):
             return _ACCESS
+        if is_packed_ahead(term, self._dims):  # In a panel, the steps of K lie apart.
+            return _ACCESS if box.get(Axis.K, 1) == 1 else _PER_LANE * box[Axis.K]
         if not isinstance(term, Load):
             return _OP * instructions_of(term, self._cpu) * self._lanes
         lanes = [count for axis, count in box.items() if self._dims[axis] in term.dims]

@@ -135,7 +135,7 @@ def _choose(order: Sequence[Node], roots: Iterable[Node], known: dict[Node, _Kno
     for node in reversed(order):
         if node not in needed:
             continue
-        if isinstance(node, Operation | Extract | Reduced) and node in known:
+        if isinstance(node, Operation | Extract | Reduced) and node in known and not _widens(node):
             element = node.element if isinstance(node, Reduced) else node.type
             if known[node].is_worth_storing(element_bytes(element)):
                 chosen.add(node)
@@ -144,6 +144,11 @@ def _choose(order: Sequence[Node], roots: Iterable[Node], known: dict[Node, _Kno
             node.inputs if isinstance(node, ScalarNode | Elementwise) else _tensors_read(node)
         )
     return chosen
+
+
+def _widens(node: Node) -> bool:
+    """Stored wide, a zero point would no longer show a product that its operands are small."""
+    return isinstance(node, Operation) and node.name in ("arith.extsi", "arith.extui")
 
 
 def _tensors_read(node: Node) -> list[Node]:

@@ -259,7 +259,7 @@ class _Emitter:
                 prefetch_next_rows(load, self._dims, self._blocking, iteration)
 
         runs = self._blocking.runs
-        sums = multiply(self._dims, product.left, product.right, place, runs, look_ahead)
+        sums = multiply(self._dims, product, place, runs, look_ahead)
 
         def store(value: Term) -> None:
             for at, vector in sums:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.support.elements import element_bytes
+from .....dialects.panel import MULTIPLY_PAIRS
+from .....dialects.support.elements import element_bytes, integer
 from .....dialects.support.mlir import ir
 from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
-from ....kernel_ir.terms import Term
+from ....kernel_ir.products import Product
+from ....kernel_ir.terms import Apply, Term
 from ...schedule.matrices import UNROLLED
 from ..function import Values
 from ..lanes import Lanes
@@ -32,19 +34,23 @@ def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | No
 
 def multiply(
     dims: Sequence[Dim],
-    left: Term,
-    right: Term,
+    product: Product,
     place: Place,
     runs: Sequence[int],
     each_iteration: Callable[[Place], None],
 ) -> list[tuple[Place, ir.Value]]:
     """The sums of a tile, register by register. Only K may stop short."""
     (batch, rows, columns, k), function = place, place[0].function
-    builder = function.builder
+    builder, left, right = function.builder, product.left, product.right
+    element = product.total.elements[0]
+    in_pairs = isinstance(element, Apply) and element.name == MULTIPLY_PAIRS
+    multiply_add = _multiply_add_pairs if in_pairs else _multiply_add
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
     unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], k.end or 0, _UNROLL)
+    if in_pairs:  # LLVM would regroup the sums of several steps, and spill them.
+        unroll = 1
 
     def steps(along: LoopRange, sums: Values) -> Values:
         each_iteration((batch, rows, columns, along))
@@ -53,10 +59,10 @@ def multiply(
             rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]
             before, sums = iter(sums), []
             for row in rows.unrolled(1):
-                element = lanes_at(dims, (batch, row, columns.first, step)).value(left)
+                scalar = lanes_at(dims, (batch, row, columns.first, step)).value(left)
                 for vector, width in zip(rights, widths, strict=True):
-                    repeated = _resized(builder, element, width)
-                    sums.append(_multiply_add(builder, repeated, vector, next(before)))
+                    repeated = _resized(builder, scalar, width)
+                    sums.append(multiply_add(builder, repeated, vector, next(before)))
         return sums
 
     zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
@@ -90,3 +96,15 @@ def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -
     if isinstance(scalar_type(total.type), ir.IntegerType):
         return builder.arith("addi", total, builder.arith("muli", a, b))
     return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)
+
+
+def _multiply_add_pairs(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+    """In the form that LLVM makes `pmaddwd` of, or with VNNI `vpdpwssd`, at any width."""
+    count = 2 * length_of(total)
+    halves, words = (ir.VectorType.get([count], integer(bits)) for bits in (16, 32))
+    a, b = (
+        builder.op("arith.extsi", [builder.op("llvm.bitcast", [x], halves)], words) for x in (a, b)
+    )
+    products = builder.arith("muli", a, b)
+    pairs = builder.arith("addi", *(pick(builder, products, range(n, count, 2)) for n in (0, 1)))
+    return builder.arith("addi", total, builder.op("llvm.bitcast", [pairs], total.type))
