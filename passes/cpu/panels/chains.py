@@ -183,8 +183,10 @@ def _agree_on_panels(before: ir.OpView, after: ir.OpView, axis: Axis) -> None:
 def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
     """With those buffers of the two that their stages still use."""
     inputs, outputs, layouts = dict[ir.Value, ir.Value](), dict[ir.Value, ir.Value](), []
+    least_bytes = dict[ir.Value, int]()
     for op in chain, kernel:
         arguments = list(body_of(op).arguments)
+        least_bytes |= zip(arguments, from_attribute(op.report["least_bytes"]), strict=True)
         read, written = arguments[: len(op.operands)], arguments[len(op.operands) :]
         inputs |= {b: x for b, x in zip(read, op.operands, strict=True) if users_of(b)}
         for buffer, result, layout in zip(written, op.results, op.layouts, strict=True):
@@ -193,7 +195,9 @@ def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
                 layouts.append(layout)
     buffers, operands, results = [*inputs, *outputs], [*inputs.values()], [*outputs.values()]
     attributes = attributes_of(kernel)
-    attributes |= {"layouts": layouts, "report": _report([chain, kernel], saved_bytes)}
+    report = _report([chain, kernel], saved_bytes)
+    report["least_bytes"] = [least_bytes[buffer] for buffer in buffers]
+    attributes |= {"layouts": layouts, "report": report}
     with ir.InsertionPoint(kernel), kernel.location:
         merged = create("tile.kernel", operands, types_of(results), regions=1, **attributes)
         block = add_block(merged, types_of(buffers))
@@ -208,5 +212,6 @@ def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
 
 def _report(kernels: Sequence[ir.OpView], saved_bytes: int) -> dict[str, Any]:
     first, second = (from_attribute(kernel.report) for kernel in kernels)
-    summed = {key: first[key] + second[key] for key in ("ops", "bytes", "concats", "exceptions")}
+    keys = "ops", "locations", "bytes", "concats", "exceptions"
+    summed = {key: first[key] + second[key] for key in keys}
     return {**second, **summed, "bytes": summed["bytes"] - saved_bytes}
