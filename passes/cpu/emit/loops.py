@@ -5,7 +5,7 @@ boxes of lanes. With each chunk, a part of the next tile is prefetched and strea
 on their way, so that memory is kept busy in both directions while the vector units work.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -166,8 +166,9 @@ class StepLoops:
         return nest(self.function, splits, visit, carried)
 
     def _cuts(self, axis: LoopAxis) -> list[int]:
-        """Where a concat's pieces meet, if the chunk has them all. Each then gets its own boxes."""
-        cuts = sorted({place for dim, place in self.step.boundaries() if dim == axis.dim})
+        """Where pieces meet, if the chunk has them all. Each then gets its own boxes."""
+        places = *self.step.boundaries(), *_seams(self.step)
+        cuts = sorted({place for dim, place in places if dim == axis.dim})
         is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
         are_thin = axis.extent < _THINNEST_PIECE * (len(cuts) + 1)
         is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
@@ -253,6 +254,15 @@ class StepLoops:
             stream(self.function, target, source, length * size, size)
 
         self.function.repeat(prod(shape), send)
+
+
+def _seams(step: Stage) -> Iterator[tuple[Dim, int]]:
+    """Where an address jumps once along a dimension, as in a roll or at a reflected edge."""
+    for division in (division for index in step.indices for division in index.divisions()):
+        match division.operand.terms:
+            case [(Dim() as dim, 1)] if dim.extent < 2 * division.divisor:
+                first = -division.operand.constant % division.divisor or division.divisor
+                yield from ((dim, place) for place in range(first, dim.extent, division.divisor))
 
 
 def _usual_guards(step: Stage) -> tuple[Index, ...]:

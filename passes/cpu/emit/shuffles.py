@@ -80,6 +80,12 @@ def rearrange(
     segment = _SEGMENT_BYTES // size
     width = min(vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
     registers = _Registers(builder, sources, width)
+    if len(indices) == sum(given) and (steps := _padded_transpose(indices, width)):
+        for step in steps[:-1]:
+            sources = rearrange(
+                builder, sources, step, [width] * (len(step) // width), vector_bytes
+            )
+        return rearrange(builder, sources, steps[-1], lengths, vector_bytes)
     if len(indices) == sum(given):
         places = np.arange(len(indices))
         for held in _rounds(indices, width, segment):
@@ -141,6 +147,23 @@ class _Registers:
 
 def _in_place(indices: Sequence[int]) -> list[int]:
     return [ANY if index == ANY else position for position, index in enumerate(indices)]
+
+
+def _padded_transpose(indices: Sequence[int], width: int) -> list[list[int]] | None:
+    """Of 13 x 32, say: the indices that pad it to 16 x 32, transpose that, and crop it again."""
+    columns = indices[1] if len(indices) > 1 and indices[0] == 0 else 0
+    if columns < 2 or len(indices) % columns:
+        return None
+    numbers = np.arange(len(indices)).reshape(-1, columns)
+    shape = [1 << (side - 1).bit_length() for side in numbers.shape]
+    padded = np.pad(numbers, [(0, more) for more in np.subtract(shape, numbers.shape)], "edge")
+    drawn_on = min(*numbers.shape, width)
+    is_shorter = (drawn_on - 1).bit_length() * padded.size / numbers.size + 2 < drawn_on
+    if padded.size == numbers.size or not is_shorter or list(indices) != [*numbers.T.flat]:
+        return None
+    places = np.arange(padded.size)
+    cropped = places.reshape(shape[::-1])[:columns, : len(numbers)]
+    return [x.ravel().tolist() for x in (padded, places.reshape(shape).T, cropped)]
 
 
 def _rounds(indices: Sequence[int], width: int, segment: int) -> Iterator[list[int]]:

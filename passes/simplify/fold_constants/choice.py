@@ -132,10 +132,12 @@ def _dims(node: Node, inputs: Sequence[_Known]) -> frozenset[Dim]:
 def _choose(order: Sequence[Node], roots: Iterable[Node], known: dict[Node, _Known]) -> set[Node]:
     """The latest nodes that are worth storing. Only an elementwise body is looked into."""
     chosen, needed = set[Node](), set(roots)
+    returned = {root.body for root in needed if isinstance(root, Elementwise)}
     for node in reversed(order):
         if node not in needed:
             continue
-        if isinstance(node, Operation | Extract | Reduced) and node in known and not _widens(node):
+        is_left = _widens(node) and node not in returned
+        if isinstance(node, Operation | Extract | Reduced) and node in known and not is_left:
             element = node.element if isinstance(node, Reduced) else node.type
             if known[node].is_worth_storing(element_bytes(element)):
                 chosen.add(node)

@@ -6,7 +6,7 @@ concat(x[3:8], x[0:3]) the guess (d + 3) mod 8 is d + 3 while d < 5, and d - 5 f
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 import numpy as np
 
@@ -87,8 +87,15 @@ def _guesses(whole: Concat, maps: Sequence[IndexMap]) -> Iterator[Point]:
         [seam] = jumps
         yield line((along - seam) % total - (origin - seam) % total + origin)
 
-    # Equal pieces, evenly spaced.
-    yield _advance(maps[0](replaced(point, axis, along % width)), step, along // width)
+    # Equal pieces on a grid, as the phases of an image are.
+    results, corners = maps[0](replaced(point, axis, along % width)), [x.results for x in maps]
+    number = along // width
+    while len(corners) > 1:
+        steps = [_difference(after, before) for before, after in pairwise(corners)]
+        run = 1 + len(list(takewhile(steps[0].__eq__, steps)))
+        results = _advance(results, steps[0], number % run if run < len(corners) else number)
+        corners, number = corners[::run], number // run
+    yield results
 
     if len(jumps) <= _MAX_JUMPS:
         results = _advance(straight.results, offsets[0], Index.of(1))
