@@ -21,7 +21,8 @@ _GLIBC = "2.34"
 def find_zig() -> Path:
     package = find_spec("ziglang")
     if package is None or package.origin is None:
-        raise RunError("making a library takes a linker; run: pip install 'ongrain[library]'")
+        way_out = "in a clone of ongrain, run: pip install '.[library]'"
+        raise RunError(f"making a library takes a linker; {way_out}")
     return Path(package.origin).with_name("zig")
 
 

@@ -230,3 +230,72 @@ def random_attention(number):
 )
 def test_random_variant(number, host_like):
     check(random_attention(number), host_like("x86-64-v4" if number % 3 == 2 else "x86-64-v3"))
+
+
+def softmax(xp, x):
+    powers = xp.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def attend(xp, q, k, v):
+    return softmax(xp, q @ k.T / 4) @ v
+
+
+def after_an_update(xp, q, k, v):
+    cache = xp.concatenate([k[:40], q[:7], k[47:]]) if xp is np else k.at[40:47].set(q[:7])
+    return attend(xp, q, cache, v), cache
+
+
+def before_an_update(xp, q, k, v):
+    return attend(xp, q, k, v), after_an_update(xp, q, k, v)[1]
+
+
+def by_argmax(xp, q, k, v):
+    scores = q @ k.T
+    return xp.where(xp.arange(len(k)) <= scores.argmax(-1)[:, None], scores, 0) @ v / 64
+
+
+def in_a_loop(xp, q, k, _):
+    if xp is np:
+        return attend(np, attend(np, attend(np, q, k, k), k, k), k, k)
+    return jax.lax.fori_loop(0, 3, lambda _, x: attend(jnp, x, k, k), q)
+
+
+def through_a_page_table(xp, q, k, v):
+    rows = xp.argsort(v[:, 0])
+    return attend(xp, q, k[rows], v[rows])
+
+
+SURROUNDINGS = {
+    "one tensor thrice": (lambda xp, q, k, v: attend(xp, k, k, k), {"donate": [1]}),
+    "into its donated queries": (lambda xp, q, k, v: q + attend(xp, q, k, k), {"donate": [0]}),
+    "after an update": (after_an_update, {"donate": [1]}),
+    "before an update": (before_an_update, {"donate": [1]}),
+    "constant weights": (attend, {"constants": (1, 2)}),
+    "a transposed result": (attend, {"output_layouts": [(0, 1)]}),
+    "two into a concat": (
+        lambda xp, q, k, v: xp.concatenate([attend(xp, q, k, v), q, attend(xp, -q, k, k)], 1),
+        {},
+    ),
+    "a result that is cut and padded": (
+        lambda xp, q, k, v: xp.pad(attend(xp, q, k, v)[3:, ::2], ((2, 70), (1, 0))),
+        {},
+    ),
+    "a fold with two results": (by_argmax, {}),
+    "in a loop": (in_a_loop, {}),
+    "through a page table": (through_a_page_table, {}),
+}
+
+
+@pytest.mark.parametrize("name", SURROUNDINGS)
+def test_in_other_surroundings(name, host_like):
+    (function, options), generator = SURROUNDINGS[name], np.random.default_rng(0)
+    arrays = [generator.standard_normal(x, np.float32) for x in ((93, 22), (211, 22), (211, 35))]
+    expected = function(np, *(x.astype(np.float64) for x in arrays))
+    text = jax.jit(lambda *x: function(jnp, *x), keep_unused=True).lower(*arrays).as_text()
+    constants = {n: arrays[n] for n in options.get("constants", ())}
+    program = ongrain.compile(text, host_like("x86-64-v3"), **options | {"constants": constants})
+    actual = program(*(x for n, x in enumerate(arrays) if n not in constants))
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(got, wanted, 2e-5, 2e-5)
+    assert ([93, 211] in (x.shape for x in program.report.tensors)) == (function is by_argmax)

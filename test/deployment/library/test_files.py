@@ -144,7 +144,7 @@ def test_the_command_fails_before_it_compiles(tmp_path, monkeypatch, capsys, bui
     monkeypatch.chdir(tmp_path)
     Path("model.mlir").write_text(LAYER)
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    for flags, message in ([], "add -o model.so"), (["-o", "m.so"], "install 'ongrain[library]'"):
+    for flags, message in ([], "add -o model.so"), (["-o", "m.so"], "install '.[library]'"):
         assert cli.main(["compile", "model.mlir", "--emit", "library", *flags]) == 1
         assert message in capsys.readouterr().err
     assert not builds
