@@ -83,6 +83,13 @@ def cubic_weights(fraction: Any) -> list[Any]:
     return [far[0], *near, far[1]]
 
 
+def cubic_slopes(fraction: Any) -> list[Any]:
+    """The derivatives of those weights."""
+    near = [(3 * (_CUBIC + 2) * gap - 2 * (_CUBIC + 3)) * gap for gap in (fraction, 1 - fraction)]
+    far = [((3 * gap - 10) * gap + 8) * _CUBIC for gap in (1 + fraction, 2 - fraction)]
+    return [far[0], near[0], -near[1], -far[1]]
+
+
 def _blended(axis: Axis, is_cubic: bool, real: Any) -> _Taps:
     positions = axis.positions(real) if is_cubic else axis.positions(real).clip(0)
     left = np.floor(positions.astype(np.float32)).clip(None, axis.old - 1)
