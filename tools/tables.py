@@ -54,9 +54,9 @@ def format_shape(shape: Sequence[int | None]) -> str:
 def print_kernels(report: Findings) -> None:
     rows = []
     for number, kernel in enumerate(report.kernels):
-        ops = count_ops(kernel.ops)
+        ops = ", ".join(count_ops(kernel.ops)) + f"\nin {kernel.layer}" * bool(kernel.layer)
         reason = "\n".join([kernel.reason, *(f"scatters: {each}" for each in kernel.exceptions)])
-        rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ", ".join(ops), reason])
+        rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ops, reason])
     print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
 
 

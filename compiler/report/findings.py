@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+_HEAVY_OPS = "convolution", "dot", "reduce"
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -59,6 +61,15 @@ class KernelReport:
     """Its predicted bytes of DRAM, over the least."""
     misses: list[str] = field(default_factory=list)
     """The bounds of the guarantee that it is predicted to break, if the guarantee covers it."""
+    layers: list[str] = field(default_factory=list)
+    """The model's own name for each op; empty where it has none."""
+
+    @property
+    def layer(self) -> str:
+        """That of its first product or reduction, or else of its last op that has one."""
+        named = [(op, layer) for op, layer in zip(self.ops, self.layers, strict=False) if layer]
+        heavy = (layer for word in _HEAVY_OPS for op, layer in named if word in op)
+        return next(heavy, named[-1][1] if named else "")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from importlib.resources import files
+from itertools import zip_longest
 from math import prod
 
 from ..executable import Kernel
@@ -110,13 +111,16 @@ def _concats(main: Explained) -> Content:
 
 def _location(location: str) -> Markup:
     """The file "-" is the source itself."""
-    return tag("span", re.sub(r"^-:", "line ", location.rpartition("/")[2]), title=location or None)
+    short = location.partition(", node ")[0].rpartition("/")[2]
+    return tag("span", re.sub(r"^-:", "line ", short), title=location or None)
 
 
 def _kernels(main: Explained) -> Iterator[Content]:
     kernels, first = main.report.kernels, dict[str, int]()
     yield tag("h2", f"Kernels ({len(kernels)})")
-    yield Markup('<input type="search" placeholder="Filter by op, tensor, location or verdict">')
+    yield Markup(
+        '<input type="search" placeholder="Filter by layer, op, tensor, location or verdict">'
+    )
     for number, kernel in enumerate(kernels):
         launch = main.launches[number] if main.launches else None
         counters = main.counted[number] if main.counted else None
@@ -142,7 +146,9 @@ def _kernels(main: Explained) -> Iterator[Content]:
 
 def _summary(number: int, kernel: KernelReport, verdict: Verdict | None) -> Iterator[Markup]:
     yield tag("b", f"{number} {kernel.name}")
-    yield tag("span", shortened(", ".join(count_ops(kernel.ops)), 200), class_="ops")
+    work = ", ".join(count_ops(kernel.ops))
+    work = f"{kernel.layer}: {work}" if kernel.layer else work
+    yield tag("span", shortened(work, 200), class_="ops")
     if kernel.moves_only:
         yield tag("mark", "copy")
     yield tag("span", format_bytes(kernel.bytes))
@@ -157,9 +163,8 @@ def _reasons(kernel: KernelReport, verdict: Verdict | None) -> Iterator[Markup]:
 
 
 def _ops(kernel: KernelReport) -> Markup:
-    locations = kernel.locations or [""] * len(kernel.ops)
-    pairs = zip(kernel.ops, locations, strict=True)
-    return tag("ul", (tag("li", tag("code", op), " ", _location(at)) for op, at in pairs))
+    rows = zip_longest(kernel.ops, kernel.layers, kernel.locations, fillvalue="")
+    return tag("ul", (tag("li", tag("code", op), f" {x} ", _location(at)) for op, x, at in rows))
 
 
 def _tensors(main: Explained, kernel: KernelReport) -> Markup:

@@ -23,9 +23,21 @@ def node_location(file: str, node: str) -> ir.Location:
     return ir.Location.name(node, ir.Location.file(file, 0, 0))
 
 
-def line_and_column(location: ir.Location) -> str:
-    """As a report gives them: `file:line:column`, or nothing."""
-    return str(place) if (place := source_location(location)) and place.line else ""
+def place_of(location: ir.Location) -> str:
+    """As a report gives it: a line and a column, or a node, or nothing."""
+    place = source_location(location)
+    return str(place) if place and (place.line or place.node) else ""
+
+
+def layer_of(source: ir.NameLoc) -> str:
+    """The name that a model has for one of its ops: a node's, a module's path, or a name stack."""
+    pending = [source.child_loc]
+    while pending:
+        current = pending.pop()
+        if isinstance(current, ir.NameLoc) and not current.name_str.startswith("ongrain."):
+            return str(current.name_str)
+        pending += reversed(inner_locations(current))
+    return ""
 
 
 def _is_whole_file(location: ir.Location) -> bool:

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from ...dialects.support.attributes import to_attribute
-from ...dialects.support.diagnostics import line_and_column
+from ...dialects.support.diagnostics import place_of
 from ...dialects.support.entry import CONCATS, entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, users_of
@@ -35,7 +35,7 @@ class ListConcats(Pass):
             op.operation.location = ir.Location.name(name_of(op), marked(place, len(concats)))
             concats.append(
                 {
-                    "location": line_and_column(place),
+                    "location": place_of(place),
                     "shape": shape,
                     "axis": axis,
                     "operands": operands,

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...dialects.algebra.memory_layout import MemoryLayout
 from ...dialects.layout import result_layouts
-from ...dialects.support.diagnostics import line_and_column, source_ops
+from ...dialects.support.diagnostics import layer_of, place_of, source_ops
 from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of
@@ -25,7 +25,8 @@ def summarize(fusion: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     summary = {
         "ops": [source.name_str for source in sources.values()] or [COPY],
-        "locations": [line_and_column(source) for source in sources.values()] or [""],
+        "locations": [place_of(source) for source in sources.values()] or [""],
+        "layers": [layer_of(source) for source in sources.values()] or [""],
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
     }
     if all(stage.moves_only for stage in stages):

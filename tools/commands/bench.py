@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from ...compiler.executable import TensorSpec
 from ...compiler.program import Program
+from ...compiler.report import Report
+from ...compiler.report.figures import count_ops
 from ...compiler.runtime.device_array import DeviceArray
 from ...compiler.runtime.driver import open_device, visible_architecture
 from ...compiler.runtime.pool import available_threads
@@ -21,7 +23,9 @@ from ..command import UsageError
 from ..compiling import add_compiling_flags, compile_file, read_inputs, shaped_arguments
 from ..samples import has_checks, valid_inputs
 from ..signature import read_signature
-from ..tables import format_bytes, print_table
+from ..tables import format_bytes, format_shape, print_table
+
+_COSTLIEST = 10
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -87,6 +91,8 @@ def _print_kernels(program: Program, threads: int | None) -> None:
         for name, kernel in kernels.items()
     }
     total = sum(seconds[name] * count for name, count in launches.items())
+    shares = {name: count * seconds[name] / total for name, count in launches.items()}
+    _print_costliest(program.report, shares)
     rows = [
         [
             name,
@@ -94,8 +100,21 @@ def _print_kernels(program: Program, threads: int | None) -> None:
             format_bytes(sizes[name]),
             f"{seconds[name] * 1e6:,.1f}",
             f"{sizes[name] / seconds[name] / 1e9:,.1f}",
-            f"{count * seconds[name] / total:.0%}",
+            f"{shares[name]:.0%}",
         ]
         for name, count in launches.items()
     ]
     print_table(["<kernel", "launches", "bytes", "us each", "GB/s", "share"], rows)
+
+
+def _print_costliest(report: Report, shares: Mapping[str, float]) -> None:
+    """Each as its first launch is."""
+    first, rows = {kernel.name: kernel for kernel in reversed(report.kernels)}, []
+    for name in sorted(shares, key=shares.__getitem__, reverse=True)[:_COSTLIEST]:
+        kernel = first[name]
+        results = "\n".join(format_shape(report.tensors[n].shape) for n in kernel.writes[:3])
+        work = kernel.layer or ", ".join(count_ops(kernel.ops))
+        rows.append(
+            [f"{shares[name]:.0%}", name, results, f"{work}\n({kernel.reason.partition('; ')[0]})"]
+        )
+    print_table(["share", "<kernel", "<writes", "<layer, and why it ends here"], rows)

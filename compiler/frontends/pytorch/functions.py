@@ -1,5 +1,6 @@
 """Nodes as the text of an MLIR function, in which each is a call. The pipeline inlines them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from operator import getitem
@@ -16,6 +17,7 @@ from .static import (
     call_of,
     has_known_operands,
     location_of,
+    module_path,
     spec_of,
     static_graph,
     tensor_operands,
@@ -106,8 +108,12 @@ def _function(name: str, arguments: _Values, lines: Sequence[str], results: _Val
 def _place(node: Node) -> str:
     if not (place := location_of(node)):
         return ""  # The parser then gives it the line that names the op.
-    file = place.file.replace("\\", "\\\\").replace('"', '\\"')
-    return f'loc("{file}":{place.line}:{place.column})'
+    line, path = f"{_quoted(place.file)}:{place.line}:{place.column}", module_path(node)
+    return f"loc({_quoted(path)}({line}))" if path else f"loc({line})"
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):02X}", text) + '"'
 
 
 def _named_by_content(name: str, functions: Mapping[str, str]) -> Lowered:

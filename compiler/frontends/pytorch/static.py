@@ -29,6 +29,7 @@ _STATIC_CHECKS = {
 }
 _TORCH = f"{torch.__path__[0]}/"
 _NOT_THE_USERS = _TORCH, "<", contextlib.__file__, inspect.__file__
+_DYNAMOS_SPELLING = re.compile(r"^[LG]\['\w+'\]|\b_modules\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -85,6 +86,12 @@ def location_of(node: Node) -> SourceLocation | None:
     """The user's line, or PyTorch's if the model is all its own."""
     trace = node.meta.get("stack_trace") or ""
     return innermost_line(trace, (_TORCH,)) or innermost_line(trace, ())
+
+
+def module_path(node: Node) -> str:
+    """Of the innermost module that made it, as `named_modules` spells it."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return ".".join(re.findall(r"\w+", _DYNAMOS_SPELLING.sub("", paths[-1]))) if paths else ""
 
 
 def innermost_line(trace: str, skipped: tuple[str, ...] = _NOT_THE_USERS) -> SourceLocation | None:
