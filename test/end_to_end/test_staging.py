@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ongrain.passes.gpu.tile import attempts, routing
+from ongrain.passes.gpu.tile.retiling import tiled_by_rows
 from ongrain.passes.gpu.tile.thread_mapping import Distribution
 
 from . import operations as ops
@@ -103,7 +104,7 @@ def always_staged(request, monkeypatch):
 
     def only_attempt(scheduled, *_):
         fits = request.param is not Distribution.BY_ROWS or all(
-            attempts._by_rows(*x) for x in scheduled
+            tiled_by_rows(*x) for x in scheduled
         )
         return [attempts._Attempt(0, request.param if fits else Distribution.FLAT, stages=True)]
 

@@ -1,17 +1,15 @@
 """Writing a GPU's kernel, which is where the guarantee is kept.
 
 A large kernel's counters are predicted as soon as it is written, and if they fall short, other
-layouts and the next best tiles are tried.
+layouts, aligned pieces and the next best tiles are tried. So are smaller tiles, if it would spill.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import floor, gcd
+from math import floor
 from typing import NamedTuple
 
-from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
@@ -30,24 +28,21 @@ from ...kernel_ir.accesses import accesses_of, widest_element
 from ...kernel_ir.rewrites.runs import permuted_dims
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
-from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
 from ...schedule.tiling import ScheduledStage, Tiling
 from ..emit.pressure import peak_registers
 from ..predict.counters import grain_margin
-from ..schedule.cost import USUAL_THREADS
 from ..schedule.products.cost import GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP
 from .product_writer import ProductWriter
+from .retiling import halved, tiled_by_rows
 from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
 _DATA_REGISTERS, _FALLBACK_REGISTERS, _MOST_HALVINGS = 112, 76, 3
 """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
-_ROW_THREADS, _MOST_ROW_BYTES, _MOST_PICKS = 64, 512, 400
-"""For threads that hold whole rows. With so few threads, each may have 255 registers."""
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
 
@@ -124,9 +119,8 @@ def _attempts(
     all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
     distributions = [*([] if all_multiply else [Distribution.FLAT]), Distribution.PADDED]
     is_odd = any(size.bit_count() > 1 for _, x in scheduled for size in x.tile.values())
-    by_rows = [_Attempt(0, Distribution.BY_ROWS, stages=True)] * all(
-        _by_rows(*x) for x in scheduled
-    )
+    has_rows = all(tiled_by_rows(*each) for each in scheduled)
+    by_rows = [_Attempt(0, Distribution.BY_ROWS, stages=True)] if has_rows else []
     if permutes := not first_rank and all(permuted_dims(stage) for stage, _ in scheduled):
         yield from by_rows
     yield from (_Attempt(first_rank, each) for each in distributions)
@@ -137,28 +131,6 @@ def _attempts(
             yield _Attempt(rank, way.distribution, way.stages)
     if not permutes:
         yield from by_rows
-
-
-def _by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
-    """If a thread can hold a row. It takes a few, if that makes whole words."""
-    if (
-        stage.reduced
-        or len(stage.dims) < 2
-        or stage.dims[-1].extent * len(stage.loads) > _MOST_PICKS
-    ):
-        return None
-    *slower, row = stage.dims
-    size = row.extent * widest_element(accesses_of(stage))
-    each = BANK_BYTES // gcd(size, BANK_BYTES)
-    rows, tile = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1), {}
-    for dim in reversed(slower):
-        tile[dim] = min(rows, dim.extent)
-        rows >>= ceil_log2(tile[dim])
-    if size > _MOST_ROW_BYTES or rows > 1:
-        return None
-    return replace(
-        tiling, tile={dim: tile.get(dim, dim.extent) for dim in stage.dims}, threads=_ROW_THREADS
-    )
 
 
 def _within_registers(
@@ -180,17 +152,6 @@ def _is_crowded(kernel: ir.OpView, most: int) -> bool:
     return any(peak_registers(stage, kernel.threads.value) > most for stage in stages)
 
 
-def _halved(stage: Stage, tiling: Tiling) -> Tiling:
-    """With more threads, or else with less of the dimension that matters least to its runs."""
-    if isinstance(tiling, GpuProductTiling):
-        return tiling
-    if tiling.threads < USUAL_THREADS:
-        return replace(tiling, threads=2 * tiling.threads)
-    sizes = ((dim, tiling.tile[dim]) for dim in stage.parallel)
-    halves = [{**tiling.tile, dim: 1 << ceil_log2(size) - 1} for dim, size in sizes if size > 1]
-    return replace(tiling, tile=min(halves, key=MemoryTraffic(stage).traffic, default=tiling.tile))
-
-
 def _write(
     launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
 ) -> ir.OpView:
@@ -200,9 +161,9 @@ def _write(
         for stage, tiling in scheduled
     ]
     if attempt.distribution is Distribution.BY_ROWS:
-        ranked = [(stage, _by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
+        ranked = [(stage, tiled_by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
     for _ in range(attempt.halvings):
-        ranked = [(stage, _halved(stage, tiling)) for stage, tiling in ranked]
+        ranked = [(stage, halved(stage, tiling)) for stage, tiling in ranked]
     return launches.write(ranked, partial(_write_stage, attempt))
 
 

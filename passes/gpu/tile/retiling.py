@@ -1,0 +1,45 @@
+"""Tiles that the cost model did not propose, for when its own are off grain or would spill."""
+
+from dataclasses import replace
+from math import gcd
+
+from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.targets import BANK_BYTES
+from ...kernel_ir.accesses import accesses_of, widest_element
+from ...kernel_ir.stage import Stage
+from ...kernel_ir.traffic import MemoryTraffic
+from ...schedule.tiling import Tiling
+from ..schedule.cost import USUAL_THREADS
+from ..schedule.products.cost import GpuProductTiling
+
+_ROW_THREADS, _MOST_ROW_BYTES, _MOST_PICKS = 64, 512, 400
+"""For threads that hold whole rows. With so few threads, each may have 255 registers."""
+
+
+def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
+    """If a thread can hold a row. It takes a few, if that makes whole words."""
+    if stage.reduced or len(stage.dims) < 2:
+        return None
+    *slower, row = stage.dims
+    size = row.extent * widest_element(accesses_of(stage))
+    each = BANK_BYTES // gcd(size, BANK_BYTES)
+    rows, tile = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1), {}
+    for dim in reversed(slower):
+        tile[dim] = min(rows, dim.extent)
+        rows >>= ceil_log2(tile[dim])
+    if size > _MOST_ROW_BYTES or rows > 1 or row.extent * len(stage.loads) > _MOST_PICKS:
+        return None
+    return replace(
+        tiling, tile={dim: tile.get(dim, dim.extent) for dim in stage.dims}, threads=_ROW_THREADS
+    )
+
+
+def halved(stage: Stage, tiling: Tiling) -> Tiling:
+    """With more threads, or else with less of the dimension that matters least to its runs."""
+    if isinstance(tiling, GpuProductTiling):
+        return tiling
+    if tiling.threads < USUAL_THREADS:
+        return replace(tiling, threads=2 * tiling.threads)
+    sizes = ((dim, tiling.tile[dim]) for dim in stage.parallel)
+    halves = [{**tiling.tile, dim: 1 << ceil_log2(size) - 1} for dim, size in sizes if size > 1]
+    return replace(tiling, tile=min(halves, key=MemoryTraffic(stage).traffic, default=tiling.tile))
