@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch")
 
 from ongrain.compiler.frontends.pytorch import history  # noqa: E402
 
-from .tables import check, named, numbered  # noqa: E402
+from .tables import check, check_gradients, named, numbered  # noqa: E402
 
 F, special = torch.nn.functional, torch.special
 SPECIAL = (
@@ -26,7 +26,7 @@ def compiled(function):
 def test_special_functions_far_from_one(dtype):
     table = named(SPECIAL, special) | {
         "ndtri": lambda x: special.ndtri(x.abs()),
-        "polygamma": lambda x: [special.polygamma(n, x.clamp(min=-77.3)) for n in (1, 2)],
+        "polygamma": lambda x: [special.polygamma(n, x.clamp(min=-77.25)) for n in (1, 2)],
     }
     sizes = torch.cat([torch.logspace(-30, -1.1, 20), torch.logspace(-0.97, 2.03, 90)]).to(dtype)
     exact = {
@@ -66,6 +66,15 @@ def test_forms_that_the_samples_lack():
 def test_counts_that_do_not_agree_fail_the_call(function, message):
     with pytest.raises(ongrain.RunError, match=message):
         compiled(function)(numbered(2, 3))
+
+
+@pytest.mark.slow
+def test_gradients_that_the_samples_lack():
+    table = {
+        "volume": lambda x, grid: F.grid_sample(x[None], grid[None], "bilinear", "border", True),
+        "antialiased": lambda x, _: F.interpolate(x, (7, 2), mode="bicubic", antialias=True),
+    }
+    check_gradients(table, torch.randn(2, 3, 4, 5), torch.randn(2, 4, 5, 3))
 
 
 SLOW_OPTIMIZERS = "ASGD Adadelta Adagrad Adam Adamax NAdam RAdam RMSprop Rprop"

@@ -92,8 +92,8 @@ def _spoilt_transforms(case, ours, eager):
     spoilt = case.converted(lambda tensor: torch.where(tensor.isfinite(), tensor, torch.nan))
     is_sound = in_eager_mode(spoilt).results[0].isfinite()
     if re.match("fft.(h|ir)fft", case.op):  # Eager's may skip the terms whose cosine is 0.
-        dims = case.arguments(case.tensors)[1].get("dim") or -1
-        last = dims if isinstance(dims, int) else dims[-1]
+        dims = case.arguments(case.tensors)[1].get("dim")
+        last = -1 if dims is None else dims if isinstance(dims, int) else dims[-1]
         is_sound &= is_sound.all(last, keepdim=True)
     pair = (Outcome([], [each.results[0][is_sound]]) for each in (ours, eager))
     return not _is_finite(case.tensors) and not difference_in_values(*pair)
