@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...dialects.support.mlir import ir
 from ..schedule.backend import Backend
 from ..schedule.launches import LaunchWriter
+from ..schedule.relayout_constants import RelayoutConstants
 from ..schedule.tiling import ScheduledStage
 from .lower_to_cpu import LowerToCpu
 from .panels.assign import AssignPanels
@@ -15,6 +16,7 @@ from .tile import write_kernel
 
 
 class CpuBackend(Backend):
+    before_layouts = (RelayoutConstants(only_depthwise=True),)
     after_fusion = (AssignPanels(),)
     after_tiling = ChainProducts(), PackConstants()
     lowering = LowerToCpu()

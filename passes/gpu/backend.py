@@ -7,11 +7,11 @@ from ...dialects.support.mlir import ir
 from ..analysis.layouts import Layouts
 from ..schedule.backend import Backend
 from ..schedule.launches import LaunchWriter
+from ..schedule.relayout_constants import RelayoutConstants
 from ..schedule.tiling import ScheduledStage
 from .emit.lower_to_gpu import LowerToGpu
 from .operand_copies import copy_awkward_operands
 from .predict.counters import predicted_figures
-from .relayout_constants import RelayoutConstants
 from .schedule.scheduler import GpuScheduler
 from .tile.attempts import fits, write_best, write_plain
 

@@ -181,6 +181,23 @@ def test_padding_and_thin_pieces_stay_inside_their_arrays(target):
     assert_same_bits(actual, expected)
 
 
+@pytest.mark.parametrize(
+    ("order", "taps", "stride"), [("NHWC", 3, 1), ("NHWC", 3, 2), ("NHWC", 5, 1), ("NCHW", 3, 2)]
+)
+def test_depthwise_windows_stay_inside_their_arrays(target, order, taps, stride):
+    jax = pytest.importorskip("jax")
+    [x] = counted([{"N": 2, "H": 13, "W": 15, "C": 19}[axis] for axis in order])
+    filters = np.arange(19 * taps * taps, dtype="f4").reshape(19, 1, taps, taps) % 7 - 3
+
+    def convolve(x):
+        return jax.lax.conv_general_dilated(
+            x, filters, (stride, stride), "SAME", None, None, (order, "OIHW", order), 19
+        )
+
+    program = ongrain.compile(jax.jit(convolve).lower(x).as_text(), target)
+    np.testing.assert_array_equal(*run_fenced(program, x), convolve(x))
+
+
 @pytest.mark.parametrize("element", ["f16", "bf16"])
 def test_a_maximum_of_halves_is_exact(target, element):
     x = -abs(normal(7, 1031, dtype=DTYPES[element]))

@@ -11,7 +11,7 @@ from itertools import permutations
 from math import gcd, prod
 from typing import NamedTuple
 
-from ....dialects.algebra.index import Dim
+from ....dialects.algebra.index import Dim, Index
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
@@ -67,7 +67,8 @@ def in_order(axes: Sequence[LoopAxis], access: Access) -> list[LoopAxis]:
 def choose_lanes(step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> Counts:
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
-    lanes = chooser.widened(chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses())))
+    lanes = chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses()))
+    lanes = chooser.widened(chooser.with_neighbours(lanes))
     return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
 
 
@@ -154,6 +155,21 @@ class _Chooser:
         is_far = self.leader.origin.buffer.role != "scratch"
         more = lanes | {rows[-1]: min(rows[-1].extent, _ROWS_ABREAST)}
         return more if is_long and is_far and _size(more) <= self.most else lanes
+
+    def with_neighbours(self, lanes: Counts) -> Counts:
+        """Where a window is written out, the next few points have most of their loads in common."""
+        addresses = {load.address for load in self.step.loads}
+        for axis in (axis for axis in self.axes[::-1] if lanes and axis not in lanes):
+            further = (
+                x.substitute({axis.dim: Index.of(axis.dim) + 1})
+                for x in addresses
+                if axis.dim in x.dims
+            )
+            if not addresses.isdisjoint(further):
+                counts = (n for n in range(7, 3, -1) if axis.extent % n == 0)
+                more = lanes | {axis: next(counts, min(4, axis.extent))}
+                return more if _size(more) <= self.most else lanes
+        return lanes
 
     def widened(self, lanes: Counts) -> Counts:
         """A fold waits for its accumulators, so it takes lanes along any axis to have more."""

@@ -155,7 +155,7 @@ class CpuModel:
         again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])
         # Neighbouring reads of one buffer, as in a stencil, fetch the same lines.
         flows = {
-            (a.origin.buffer, *a.steps.items(), a.guards): _flow(a, loops, cpu) for a in accesses
+            (a.origin.buffer, *a.steps.items(), _piece(a)): _flow(a, loops, cpu) for a in accesses
         }
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
@@ -217,6 +217,12 @@ class CpuModel:
 
     def _is_looped(self, tile: Sizes) -> bool:
         return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
+
+
+def _piece(access: Access) -> object:
+    """Its guards, unless they only keep it off an edge."""
+    is_most = 2 * access.bytes > size_of(access.dims) * access.element_bytes
+    return () if is_most else access.guards
 
 
 def _repeats(term: Term, lead: Dim | None, stage: Stage) -> float:

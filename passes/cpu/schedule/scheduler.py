@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.nested import NestedProducts
-from ...kernel_ir.stage import Stage
+from ...kernel_ir.rewrites.windows import slides, written_out
+from ...kernel_ir.stage import Stage, size_of
+from ...kernel_ir.terms import Load
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, Tiling
 from .blocking import best_blocking
 from .nested import best_nested_tiling
 from .split_k import in_parts
-from .tiles import best_cpu_tiling
+from .tiles import CpuTiling, best_cpu_tiling
+
+_FEW_TAPS = 9
 
 
 class CpuScheduler(Scheduler):
@@ -20,6 +25,9 @@ class CpuScheduler(Scheduler):
     ) -> Schedule:
         tiled = partial(self.tiled, share=share)
         schedules = [[whole := tiled(stage)]]
+        is_window = isinstance(whole[1], CpuTiling) and _gains_written_out(stage)
+        if is_window and (taps := written_out(stage, masked_loads_give_zero=False)):
+            return [tiled(taps)]
         if scratch_numbers and self.may_gain_from_launches(stage, whole):
             if whole[1].efficiency_gap:
                 schedules.append(
@@ -38,3 +46,14 @@ class CpuScheduler(Scheduler):
             return product
         plain = best_cpu_tiling(stage, self.target, share)
         return product if product and product.seconds < plain.seconds else plain
+
+
+def _gains_written_out(stage: Stage) -> bool:
+    """Many taps pay for their code only if neighbours share vectors: channels last, stride 1."""
+    for access in accesses_of(stage):
+        if isinstance(access.origin, Load) and slides([access.origin]):
+            taps = {step for dim, step in access.steps.items() if dim in stage.reduced}
+            points = {step for dim, step in access.steps.items() if dim in stage.parallel}
+            shares = taps <= points and access.element_bytes not in taps
+            return shares or size_of(stage.reduced) <= _FEW_TAPS
+    return False

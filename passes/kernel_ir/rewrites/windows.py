@@ -32,7 +32,7 @@ def folds_prefixes(stage: Stage) -> bool:
     )
 
 
-def written_out(stage: Stage) -> Stage | None:
+def written_out(stage: Stage, masked_loads_give_zero: bool = True) -> Stage | None:
     """The same work with no reduction, if its windows overlap, or are prefixes, and are small."""
     if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
         return None
@@ -42,7 +42,8 @@ def written_out(stage: Stage) -> Stage | None:
         return None
     if not (slides(loads) or folds_prefixes(stage)):
         return None
-    stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
+    if masked_loads_give_zero:
+        stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
     totals: dict[Term, Term] = {}
     for fold in dict.fromkeys(term.siblings[0] for term in stage.reductions):
         carried = list(fold.initial)

@@ -1,4 +1,4 @@
-"""Lays out constant weights, at compile time, for the GPU's products.
+"""Lays out constant weights, at compile time, for products and sliding windows.
 
 A product walks K in the order that suits its activations, and that is not settled until
 their layouts are. With its filters as the fastest dimension, a weight is read in whole vectors in
@@ -17,7 +17,7 @@ from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, is_used, shape_of
 from ...dialects.targets import VECTOR_BYTES
-from ..analysis.graph import is_reduction, is_stored_constant, loops_of, require_normal_form
+from ..analysis.graph import Loops, is_reduction, is_stored_constant, loops_of, require_normal_form
 from ..support.base import Pass
 
 _Axes = tuple[int, ...]
@@ -28,6 +28,8 @@ class RelayoutConstants(Pass):
     """Transposes the constant operands of products, so that they are read in whole vectors."""
 
     name = "relay-constants"
+    only_depthwise: bool = False
+    """For a target that packs the weights of all other products later."""
 
     def run(self, module: ir.Module) -> None:
         function = entry_function(module)
@@ -40,7 +42,8 @@ class RelayoutConstants(Pass):
                 if source is None or not is_stored_constant(source):
                     continue
                 order = _best_order(operand, index_map, loops.rank)
-                if order != tuple(sorted(order)):
+                is_wanted = not self.only_depthwise or _is_depthwise(loops, index_map)
+                if is_wanted and order != tuple(sorted(order)):
                     if (operand, order) not in transposed:
                         transposed[operand, order] = _transposed(source, order)
                     op.operands[position] = transposed[operand, order]
@@ -61,6 +64,12 @@ def _best_order(weight: ir.Value, index_map: IndexMap, parallel_loops: int) -> _
     if not own or own[0] > max(k_axes, default=0) or not (len(k_axes) > 1 or gains_alignment):
         return tuple(range(len(shape)))
     return (*(axis for axis in range(len(shape)) if axis not in own), *own)
+
+
+def _is_depthwise(loops: Loops, weights: IndexMap) -> bool:
+    """Whether each filter has an input of its own."""
+    filters = {dim for index in weights.results for dim in index.dims if dim.position < loops.rank}
+    return all(filters <= {d for x in read.results for d in x.dims} for _, read in loops.inputs)
 
 
 def _transposed(constant: ir.OpView, order: _Axes) -> ir.Value:
