@@ -77,7 +77,7 @@ def test_large_random_graph_is_on_grain(number, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", range(15, 500))
+@pytest.mark.parametrize("number", range(500))
 def test_no_large_random_graph_is_off_grain_in_silence(number):
     """The prediction is within a tenth of the simulator. Two of these graphs fall below 0.5."""
     graph = random_graph(number, large=True)
