@@ -6,6 +6,8 @@ import ongrain
 
 torch = pytest.importorskip("torch")
 
+from ongrain.compiler.frontends.pytorch import history  # noqa: E402
+
 from .tables import check, check_gradients  # noqa: E402
 
 
@@ -25,6 +27,18 @@ def test_arguments_and_results_with_any_strides_and_flags():
     }
     z, w = torch.randn(5, 6, dtype=torch.cfloat).T[::2], torch.randn(3, 5, dtype=torch.cfloat)
     check(table, z, w.conj(), torch.randn(3, 5))
+
+
+@pytest.mark.parametrize(("fallback", "programs"), [(True, 2), (False, 1)])
+def test_transforms_are_left_to_pytorch_if_allowed(fallback, programs):
+    def filtered(x):
+        return torch.fft.irfft(torch.fft.rfft(x + 1), 7, 0).relu()
+
+    x, options = torch.randn(3, 10), {"fallback": fallback}
+    torch.compiler.reset()
+    found = torch.compile(filtered, backend="ongrain", options=options)(x)
+    torch.testing.assert_close(found, filtered(x))
+    assert (len(history()[-1].reports), history()[-1].fallbacks) == (programs, [])
 
 
 def test_an_input_that_changes():

@@ -29,6 +29,8 @@ _COLLECTIVES = (
     "c10d",
     "c10d_functional",
 )
+_TRANSFORMS = aten._fft_c2c.default, aten._fft_c2r.default, aten._fft_r2c.default
+"""As matrix products they take 1.6 to 8 times as long as in MKL."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ class Region:
 
 
 class Partition:
-    def __init__(self, graph: Graph) -> None:
-        """Needs an MLIR context."""
+    def __init__(self, graph: Graph, uses_libraries: bool = False) -> None:
+        """Needs an MLIR context. `uses_libraries` leaves to eager mode what it does faster."""
+        self._uses_libraries = uses_libraries
         self._nodes = [node for node in graph.nodes if node.op == "call_function"]
         self._output = graph.output_node()
         self.device = _main_device(graph)
@@ -76,6 +79,8 @@ class Partition:
     def _is_eager(self, node: Node) -> bool:
         if node.target is getitem:
             return node.args[0] in self._eager
+        if self._uses_libraries and node.target in _TRANSFORMS:
+            return True
         if not isinstance(lowering := lowering_of(node), Unsupported):
             return _devices(node) - {self.device} != set()
         is_transfer = len(_devices(node, *node.all_input_nodes)) > 1

@@ -53,7 +53,7 @@ def _plan(
         if isinstance(spec_of(node), Spec):
             weights[node] = attrgetter(node.target)(module)
     with mlir_context():
-        partition = Partition(graph)
+        partition = Partition(graph, uses_libraries=settings.fallback)
         steps = list(partition.schedule())
         models = {id(s): _model(s, weights) for s in steps if isinstance(s, Region)}
     for node, refusal in partition.refusals.items():
