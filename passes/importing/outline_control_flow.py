@@ -200,31 +200,51 @@ def _outside_reads(outlined: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Valu
     users, reads, copies = list(nested_ops(outlined)), [], dict[ir.Value, ir.Value]()
     local = set(_values_in(outlined))
     insiders = {op.operation for op in (origin, *nested_ops(origin), *users)}
-    for user in users:
+    first = body_of(outlined).operations[0]
+
+    def redirect(user: ir.OpView) -> None:
         for position, value in enumerate(list(user.operands)):
             if value in local:
                 continue
             if value not in copies and _belongs_inside(value, insiders):
-                copy = value.owner.operation.clone(
-                    ir.InsertionPoint.at_block_begin(body_of(outlined))
-                )
+                copy = value.owner.operation.clone(ir.InsertionPoint(first))
+                for inner in (copy, *nested_ops(copy)):
+                    local.update(_values_in(inner))
+                    redirect(inner)
+                copy.move_before(first)  # After the copies that it reads.
                 copies[value] = copy.result
-                users.append(copy)
             if value in copies:
                 user.operands[position] = copies[value]
             else:
                 reads.append((value, user, position))
+
+    for user in users:
+        redirect(user)
     return reads
 
 
 def _belongs_inside(value: ir.Value, insiders: set[ir.Operation]) -> bool:
     op = defining_op(value)
     if op is None or name_of(op) != "arith.constant":
-        return op is not None and name_of(op) == "tensor.empty" and not len(op.operands)
+        return op is not None and (_is_empty(op) or _only_enlarges(op))
     if not is_tensor(value) or prod(value.type.shape) <= _SMALL_CONSTANT:
         return True
     is_splat = getattr(op.attributes["value"], "is_splat", False)
     return is_splat or all(use.owner.operation in insiders for use in value.uses)
+
+
+def _is_empty(op: ir.OpView) -> bool:
+    return name_of(op) == "tensor.empty" and not len(op.operands)
+
+
+def _only_enlarges(op: ir.OpView) -> bool:
+    """Windows, broadcasts and pads are free to read. As arguments they would be written out."""
+    if name_of(op) == "tensor.pad":
+        return op.result.type.has_static_shape
+    if name_of(op) != "linalg.generic" or len(op.operands) != 2 or len(body_of(op).operations) > 1:
+        return False
+    source, result = op.operands
+    return is_tensor(source) and prod(source.type.shape) < prod(result.type.shape)
 
 
 def _values_in(outlined: ir.OpView) -> Values:

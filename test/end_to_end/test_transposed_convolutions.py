@@ -131,3 +131,16 @@ def test_finite_constant_weights_need_no_more_kernels_than_in_stablehlo(target):
     plain = jax.jit(lambda x: -function(x, w)).lower(x).as_text()
     found, expected = (ongrain.compile(each, target=target) for each in (onnx_source(w), plain))
     assert len(found.kernels) == len(expected.kernels)
+
+
+def test_windows_that_a_loop_shares_are_not_written_out():
+    torch = pytest.importorskip("torch")
+
+    class Upward(torch.nn.Module):
+        def forward(self, x, w):
+            return torch.nn.functional.conv_transpose2d(x, w, padding=1)
+
+    x, w = torch.randn(2, 16, 21, 23), torch.randn(16, 8, 3, 3)
+    program = ongrain.compile(Upward(), "cpu", [x, w])
+    torch.testing.assert_close(program(x, w), Upward()(x, w), rtol=1e-4, atol=1e-4)
+    assert max(np.prod(tensor.shape) for tensor in program.report.tensors) < 2 * x.numel()
