@@ -240,7 +240,7 @@ def _is_empty(op: ir.OpView) -> bool:
 def _only_enlarges(op: ir.OpView) -> bool:
     """Windows, broadcasts and pads are free to read. As arguments they would be written out."""
     if name_of(op) == "tensor.pad":
-        return op.result.type.has_static_shape
+        return bool(op.result.type.has_static_shape)
     if name_of(op) != "linalg.generic" or len(op.operands) != 2 or len(body_of(op).operations) > 1:
         return False
     source, result = op.operands
