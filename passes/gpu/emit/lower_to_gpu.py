@@ -18,7 +18,7 @@ from ...emit.builder import Builder
 from ...emit.kernels import Lowering, overlapping
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, has_table, tensor_maps
-from .product import ProductStageEmitter
+from .products.main_loop import ProductStageEmitter
 
 _Signature = list[tuple[ir.Type, dict[str, Any]]]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create, types_of
-from ...emit.builder import Builder
-from .packing import fields_of, struct_of
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create, types_of
+from ....emit.builder import Builder
+from ..packing import fields_of, struct_of
 
 _CONSTRAINTS = {"i1": "b", "i32": "r", "i64": "l", "!llvm.ptr": "l"}
 

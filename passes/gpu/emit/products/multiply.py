@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
-from ....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES, k_registers
-from ....dialects.algebra.tile_layout import TileLayout
-from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create
-from ...emit.builder import Builder
-from .packing import WORD_BYTES, fields_of, pack, struct_of
+from .....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES, k_registers
+from .....dialects.algebra.tile_layout import TileLayout
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create
+from ....emit.builder import Builder
+from ..packing import WORD_BYTES, fields_of, pack, struct_of
 
 
 @dataclass(frozen=True)

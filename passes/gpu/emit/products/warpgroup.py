@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....dialects.algebra.fragments import MMA_K_BYTES
-from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
-from ....dialects.algebra.swizzle import FixedSwizzle
-from ....dialects.algebra.tile_layout import TileLayout
-from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create
-from ....dialects.targets import VECTOR_BYTES, WARPGROUP_SIZE
-from ...emit.builder import Builder
-from .block import Block
+from .....dialects.algebra.fragments import MMA_K_BYTES
+from .....dialects.algebra.linear_layout import LinearLayout, ceil_log2
+from .....dialects.algebra.swizzle import FixedSwizzle
+from .....dialects.algebra.tile_layout import TileLayout
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import create
+from .....dialects.targets import VECTOR_BYTES, WARPGROUP_SIZE
+from ....emit.builder import Builder
+from ..block import Block
 from .inline_ptx import inline_ptx, shared_address
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}

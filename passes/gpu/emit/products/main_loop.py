@@ -18,23 +18,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.index_map import dims_of
-from ....dialects.support.attributes import from_attribute
-from ....dialects.support.elements import integer
-from ....dialects.support.mlir import ir
-from ....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
-from ....dialects.tile import layout_name
-from ....dialects.tile.routes import shared_bytes
-from ...kernel_ir.terms import simplest_guards
-from ..tile.vectors import Guards, Vector, never
+from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.index_map import dims_of
+from .....dialects.support.attributes import from_attribute
+from .....dialects.support.elements import integer
+from .....dialects.support.mlir import ir
+from .....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
+from .....dialects.tile import layout_name
+from .....dialects.tile.routes import shared_bytes
+from ....kernel_ir.terms import simplest_guards
+from ...tile.vectors import Guards, Vector, never
+from ..convert import shared_transfers
+from ..memory import Memory, Registers, VectorTransfer
+from ..packing import pack, unpack
+from ..stage import StageEmitter
 from .box_copies import BoxCopies, BoxCopy
-from .convert import shared_transfers
 from .inline_ptx import fence_async_proxy
-from .memory import Memory, Registers, VectorTransfer
 from .multiply import Fragments, multiply
-from .packing import pack, unpack
-from .stage import StageEmitter
 from .warpgroup import SharedMatrix, finish_products, start_products, warpgroup_offset
 
 

@@ -6,11 +6,11 @@ Each slot has a barrier, which counts the bytes of both operands. One thread doe
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ....dialects.algebra.index import Index
-from ....dialects.support.mlir import ir
-from ....dialects.targets import MBARRIER_BYTES
-from ..tile.vectors import Guards
-from .block import Block
+from .....dialects.algebra.index import Index
+from .....dialects.support.mlir import ir
+from .....dialects.targets import MBARRIER_BYTES
+from ...tile.vectors import Guards
+from ..block import Block
 from .inline_ptx import fence_async_proxy, inline_ptx
 
 _WAIT = """{{
