@@ -1,6 +1,7 @@
 """The survey of concats: what became of each, in one model or many, and what that saved."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +19,7 @@ def print_concats(concats: Sequence[ConcatReport]) -> None:
     headings = ["line", "<concat", "axis", "<outer-\nmost", "oper-\nands", "bytes", "<lowering"]
     rows = [
         [
-            each.location.rsplit(":", 2)[1] if each.location else "",
+            _line_or_node(each.location),
             format_shape(each.shape),
             str(each.axis),
             "yes" if each.outermost else "no",
@@ -52,6 +53,11 @@ def survey_as_json(survey: Survey) -> str:
     ]
     whole = {"baseline": BASELINE, "files": files, "totals": _totals(_all(survey))}
     return json.dumps(whole, indent=2)
+
+
+def _line_or_node(location: str) -> str:
+    found = re.search(r":(\d+):\d+$|, node '(.*)'$", location)
+    return found[1] or found[2] if found else ""
 
 
 def _all(survey: Survey) -> list[ConcatReport]:
