@@ -155,23 +155,10 @@ def test_map_and_reduce_precision(run):
     assert_agrees(run, function("%a: <9>, %b: <9>", body), normal(9) * 9, normal(9, seed=1))
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        (
-            "stablehlo.fft %x, type = RFFT, length = [4] : (<4>) -> tensor<3xcomplex<f32>>",
-            "complex",
-        ),
-        ("stablehlo.complex %x, %x : tensor<4xcomplex<f32>>", "complex"),
-        (
-            "stablehlo.uniform_quantize %x : (<4>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>",
-            "quant",
-        ),
-    ],
-)
-def test_complex_and_quantized_programs_are_refused(line, message):
+def test_quantized_programs_are_refused():
+    line = "stablehlo.uniform_quantize %x : (<4>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>"
     source = function("%x: <4>", f"%r = {line}\n return %x : <4>")
-    with pytest.raises(ongrain.CompileError, match=f"{message}.* not supported") as refusal:
+    with pytest.raises(ongrain.CompileError, match="quant.* not supported") as refusal:
         ongrain.compile(source, "cpu")
     assert refusal.value.location.line == 2 and refusal.value.hint
 

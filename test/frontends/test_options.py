@@ -50,7 +50,7 @@ def entry(imported):
 def last_strides(function, side):
     layout = signature_attributes(function, side)[-1].get(LAYOUT)
     shape = signature_types(function, side)[-1].shape
-    return None if layout is None else layout_from(layout, shape).strides
+    return None if layout is None else layout_from(layout, tuple(shape)).strides
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_arguments_and_results_with_any_strides_and_flags():
     check(table, z, w.conj(), torch.randn(3, 5))
 
 
-@pytest.mark.parametrize(("fallback", "programs"), [(True, 2), (False, 1)])
+@pytest.mark.parametrize(("fallback", "programs"), [(True, 3), (False, 1)])
 def test_transforms_are_left_to_pytorch_if_allowed(fallback, programs):
     def filtered(x):
         return torch.fft.irfft(torch.fft.rfft(x + 1), 7, 0).relu()
