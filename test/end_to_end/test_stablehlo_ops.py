@@ -158,7 +158,7 @@ def test_map_and_reduce_precision(run):
 def test_quantized_programs_are_refused():
     line = "stablehlo.uniform_quantize %x : (<4>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>"
     source = function("%x: <4>", f"%r = {line}\n return %x : <4>")
-    with pytest.raises(ongrain.CompileError, match="quant.* not supported") as refusal:
+    with pytest.raises(ongrain.CompileError, match=r"quant.* not supported") as refusal:
         ongrain.compile(source, "cpu")
     assert refusal.value.location.line == 2 and refusal.value.hint
 
