@@ -1,4 +1,8 @@
-"""A compiled program as plain data: all that the runtimes need, and nothing of MLIR."""
+"""A compiled program as plain data: all that the runtimes need, and nothing of MLIR.
+
+Any `Size` here may be an expression in the program's symbols, which a call binds from the shapes of
+its arguments.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..dialects.algebra.size import Size, Symbol
+from ..dialects.algebra.symbols import Constraint
 from ..dialects.targets.processors import Processor
 
 
@@ -16,19 +22,20 @@ class TensorSpec:
     """An argument or a result. Strides count elements, and none is negative."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: np.dtype[Any]
-    strides: tuple[int, ...]
+    strides: tuple[Size, ...]
 
 
 @dataclass(frozen=True)
 class Buffer:
     """The memory behind one of a kernel's pointers."""
 
-    space: Literal["input", "output", "arena", "constant"]
-    position: int
-    """Which input, output or constant; in the arena, the offset in bytes, a multiple of 256."""
-    size: int
+    space: Literal["input", "output", "arena", "constant", "symbol"]
+    """A symbol has no memory: its value is passed in the place of a pointer."""
+    position: Size
+    """Its number among its kind; in the arena, the offset in bytes, a multiple of 256."""
+    size: Size
     """In bytes."""
 
 
@@ -39,9 +46,10 @@ class Kernel:
     name: str
     code: str = field(repr=False)
     """PTX, or the CPU's assembly."""
-    grid: tuple[int, int, int]
+    grid: tuple[Size, int, int]
+    """With no block, nothing is launched."""
     block: tuple[int, int, int]
-    shared_bytes: int
+    shared_bytes: Size
     """All of it is dynamic shared memory."""
     buffers: tuple[Buffer, ...] = field(repr=False)
     """Its parameters, in order. A GPU kernel may declare them as one array; a CPU kernel takes
@@ -116,7 +124,7 @@ class Executable:
     outputs: tuple[TensorSpec, ...]
     kernels: tuple[Kernel, ...]
     constants: tuple[np.ndarray[Any, np.dtype[np.uint8]], ...]
-    arena_bytes: int
+    arena_bytes: Size
     donations: dict[int, int]
     """For an output that lives in a donated input's memory, that input. Their specs match."""
     schedule: tuple[Step, ...] = ()
@@ -125,6 +133,8 @@ class Executable:
     """The inputs that the caller gave up, whether or not an output lives in them."""
     processor: Processor | None = None
     """The CPU that the machine code is for, which a saved program takes with it."""
+    symbols: tuple[Symbol, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:

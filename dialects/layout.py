@@ -1,7 +1,7 @@
 """The layout dialect: views, copies, calls and kernels on whole tensors.
 
 Upstream's canonicalizer drops tensor encodings, so layouts are attributes of these ops and of the
-function's signature, and never part of a type.
+function's signature, and never part of a type. A type has only the names of its symbolic sizes.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,21 @@ from typing import Any
 
 from .algebra.index_map import IndexMap, Shape
 from .algebra.memory_layout import Factor, MemoryLayout
+from .algebra.size import Size, is_at_least, is_symbolic
 from .support.attributes import from_attribute, index_map_from, to_attribute
 from .support.memo import memoized
 from .support.mlir import ext, ir
-from .support.ops import body_of, create, name_of, shape_of, tensor_type, terminator_of, types_of
+from .support.ops import (
+    DYNAMIC,
+    body_of,
+    create,
+    name_of,
+    shape_of,
+    tensor_type,
+    terminator_of,
+    type_shape,
+    types_of,
+)
 from .support.verification import require, verifier
 
 Tensor = ir.RankedTensorType
@@ -44,7 +55,7 @@ class MemoryAttr(ext.Attribute, dialect=LayoutDialect, name="memory"):
 
     extents: ir.ArrayAttr
     strides: ir.ArrayAttr
-    offset: ir.IntegerAttr
+    offset: Any
 
 
 @memoized
@@ -68,11 +79,11 @@ def layout_from(attribute: ir.Attribute, shape: Shape) -> MemoryLayout:
     ]
     numbers = [offset, *(n for factors in dimensions for factor in factors for n in factor)]
     require(
-        all(dimensions) and all(isinstance(n, int) and n >= 0 for n in numbers),
+        all(dimensions) and all(is_symbolic(n) or (isinstance(n, int) and n >= 0) for n in numbers),
         "needs extents, strides and an offset that are integers of at least 0",
     )
     layout = MemoryLayout(tuple(dimensions), offset)
-    covers = all(padded >= size for padded, size in zip(layout.padded_shape, shape, strict=True))
+    covers = all(map(is_at_least, layout.padded_shape, shape))
     require(covers, "has a layout smaller than its tensor")
     return layout
 
@@ -122,20 +133,38 @@ class ViewOp(ext.Operation, dialect=LayoutDialect, name="view", traits=[ext.Pure
     @verifier
     def verify_invariants(self) -> None:
         source, output = self.source.type, self.output.type
-        require(source.has_static_shape and output.has_static_shape, "needs static shapes")
+        require(DYNAMIC not in shape_of(self.output), "needs a result of known shape")
         require(source.element_type == output.element_type, "cannot change the element type")
         coordinates = self.index_map.results
         require(len(coordinates) == source.rank, f"needs a map with {source.rank} results")
-        for axis, (index, extent) in enumerate(zip(coordinates, source.shape, strict=True)):
+        for axis, (index, extent) in enumerate(
+            zip(coordinates, shape_of(self.source), strict=True)
+        ):
             # The bounds of an expression with divisions are too loose to condemn it.
             exact = 0 not in output.shape and not any(index.divisions())
-            inside = index.bounds[0] >= 0 and index.bounds[1] < extent
-            require(inside or not exact, f"reads outside dimension {axis} of its source")
+            low, high = index.bounds
+            outside = is_at_least(-1, low) or (extent != DYNAMIC and is_at_least(high, extent))
+            require(not (exact and outside), f"reads outside dimension {axis} of its source")
 
 
 def view(source: ir.Value, index_map: IndexMap) -> ir.Value:
     result = tensor_type(index_map.shape, source.type.element_type)
     return create("layout.view", [source], [result], map=index_map).result
+
+
+class SizeOp(ext.Operation, dialect=LayoutDialect, name="size", traits=[ext.Pure]):
+    """The value of a symbolic size, which is a constant for the length of a call."""
+
+    value: ir.StringAttr
+    output: ext.Result[ir.IndexType]
+
+
+def size_value(size: Size) -> ir.Value:
+    """An index."""
+    index = ir.IndexType.get()
+    if is_symbolic(size):
+        return create("layout.size", [], [index], value=size).result
+    return create("arith.constant", [], [index], value=ir.IntegerAttr.get(index, size)).result
 
 
 class CopyOp(ext.Operation, dialect=LayoutDialect, name="copy"):
@@ -190,16 +219,16 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
     def verify_invariants(self) -> None:
         require(len(self.operands) >= 2, "needs a base and a piece")
         (base, piece, *starts), corner = types_of(self.operands), from_attribute(self.corner)
-        require(base == self.result.type and base.has_static_shape, "cannot change the type")
+        require(base == self.result.type, "cannot change the type")
         given = [start for start in corner if type(start) is not int]
         placed = len(corner) == base.rank and set(given) <= {AT_RUN_TIME, FOR_EACH}
         require(placed, f'needs an integer or a "{AT_RUN_TIME}" for each dimension')
         fits = (piece.element_type, piece.rank) == (base.element_type, base.rank) and all(
-            size > 0 and (size <= extent or start == FOR_EACH)
-            for size, extent, start in zip(piece.shape, base.shape, corner, strict=True)
+            size != 0 and (start == FOR_EACH or not is_at_least(size, extent + 1))
+            for size, extent, start in zip(type_shape(piece), type_shape(base), corner, strict=True)
         )
         require(fits, "needs a piece that fits in its base")
-        shapes = (piece.shape if start == FOR_EACH else () for start in given)
+        shapes = (type_shape(piece) if start == FOR_EACH else () for start in given)
         wanted = [tensor_type(shape, ir.IndexType.get()) for shape in shapes]
         require(starts == wanted, f'needs a tensor<index> for each "{AT_RUN_TIME}"')
         if COMBINE in self.attributes:
@@ -233,7 +262,7 @@ class CallOp(ext.Operation, dialect=LayoutDialect, name="call"):
     @verifier
     def verify_invariants(self) -> None:
         types = types_of([*self.operands, *self.results])
-        require(all(tensor.has_static_shape for tensor in types), "needs static shapes")
+        require(all(DYNAMIC not in type_shape(tensor) for tensor in types), "needs known shapes")
         for layout in (*self.required_layouts, *result_layouts(self)):
             is_array = layout.is_strided and layout.is_injective and not layout.offset
             require(is_array, "needs layouts of one stride a dimension, with no offset or overlap")

@@ -12,6 +12,8 @@ Every operation simplifies as it builds, using the bounds. With i < 5 and j < 12
 
 so a reshape that is undone leaves no trace, and a contiguous access shows a coefficient of 1.
 Equal structure means equal values; the converse is only attempted.
+
+Each number here may be a symbolic size. With j < n, (n*i + j) // n is i, whatever n is.
 """
 
 from __future__ import annotations
@@ -19,15 +21,37 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from math import gcd
 from typing import Any, NamedTuple
+
+from .size import (
+    Size,
+    common_divisor,
+    divide,
+    hint,
+    is_at_least,
+    is_symbolic,
+    known_divisor,
+    largest,
+    limits,
+    smallest,
+    sort_key,
+)
 
 
 class Dim(NamedTuple):
     """A variable that takes the values 0 to extent - 1."""
 
     position: int
-    extent: int
+    extent: Size
+
+    @property
+    def varies(self) -> bool:
+        """Whether it may take more than one."""
+        return not is_at_least(1, self.extent)
+
+    @property
+    def at_hints(self) -> Dim:
+        return Dim(self.position, max(hint(self.extent), 2)) if is_symbolic(self.extent) else self
 
     def __repr__(self) -> str:
         return f"d{self.position}"
@@ -36,60 +60,101 @@ class Dim(NamedTuple):
 @dataclass(frozen=True)
 class Quotient:
     operand: Index
-    divisor: int
+    divisor: Size
 
     def __repr__(self) -> str:
-        return f"({self.operand}) floordiv {self.divisor}"
+        return f"({self.operand}) floordiv {_factor(self.divisor)}"
 
 
 @dataclass(frozen=True)
 class Remainder:
     operand: Index
-    divisor: int
+    divisor: Size
 
     def __repr__(self) -> str:
-        return f"({self.operand}) mod {self.divisor}"
+        return f"({self.operand}) mod {_factor(self.divisor)}"
 
 
 Atom = Dim | Quotient | Remainder
-Term = tuple[Atom, int]
+Term = tuple[Atom, Size]
 
 
 class Index:
     """Immutable. Build one with `Index.of`, `Index.sum` and the arithmetic operators."""
 
     terms: tuple[Term, ...]
-    constant: int
+    constant: Size
     dims: frozenset[Dim]
     _hash: int
 
-    def __new__(cls, terms: Iterable[Term] = (), constant: int = 0) -> Index:
+    def __new__(cls, terms: Iterable[Term] = (), constant: Size = 0) -> Index:
         return _index(tuple(terms), constant)
 
     @staticmethod
-    def of(value: Index | Dim | int) -> Index:
+    def of(value: Index | Dim | Size) -> Index:
         if isinstance(value, Dim):
-            return _index(((value, 1),) if value.extent > 1 else (), 0)
+            return _index(((value, 1),) if value.varies else (), 0)
         return value if isinstance(value, Index) else _index((), value)
 
     @staticmethod
-    def sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    def sum(parts: Iterable[tuple[Index, Size]], constant: Size = 0) -> Index:
         """The constant plus each part times its scale."""
-        terms: dict[Atom, int] = {}
+        terms: dict[Atom, Size] = {}
         for part, scale in parts:
             constant += part.constant * scale
             for atom, coefficient in part.terms:
                 terms[atom] = terms.get(atom, 0) + coefficient * scale
-        return _join_digits(tuple([term for term in terms.items() if term[1]])) + constant
+        return _join_digits(tuple([term for term in terms.items() if term[1] != 0])) + constant
 
     @cached_property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Size, Size]:
         """Inclusive. Every value lies between them, though they may not be reached."""
         low = high = self.constant
         for atom, coefficient in self.terms:
-            ends = [coefficient * end for end in _atom_bounds(atom)]
-            low, high = low + min(ends), high + max(ends)
+            first, last = _atom_bounds(atom)
+            up, down = largest(coefficient, 0), smallest(coefficient, 0)
+            low, high = low + up * first + down * last, high + up * last + down * first
         return low, high
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """Its bounds over all sizes."""
+        return limits(self.bounds[0])[0], limits(self.bounds[1])[1]
+
+    @property
+    def is_never_negative(self) -> bool:
+        """Whether the bounds prove it."""
+        return is_at_least(self.bounds[0], 0)
+
+    @property
+    def is_always_negative(self) -> bool:
+        return is_at_least(-1, self.bounds[1])
+
+    def is_within(self, extent: Size) -> bool:
+        """Whether the bounds prove that it lies from 0 up to there."""
+        return self.is_never_negative and is_at_least(extent - 1, self.bounds[1])
+
+    @cached_property
+    def sizes(self) -> frozenset[Size]:
+        """The symbolic ones that it takes to compute it. Extents are not among them."""
+        own = self.constant, *(scale for _, scale in self.terms)
+        inner = (x.operand.sizes | {x.divisor} for x, _ in self.terms if not isinstance(x, Dim))
+        return frozenset(filter(is_symbolic, frozenset(own).union(*inner)))
+
+    @cached_property
+    def at_hints(self) -> Index:
+        """What a cost model looks at. Each variable stays, with a static extent."""
+        if not (self.sizes or any(is_symbolic(dim.extent) for dim in self.dims)):
+            return self
+        parts = []
+        for atom, scale in self.terms:
+            if isinstance(atom, Dim):
+                part = Index.of(atom.at_hints)
+            else:
+                digits = _divide(atom.operand.at_hints, max(hint(atom.divisor), 2))
+                part = digits[isinstance(atom, Remainder)]
+            parts.append((part, hint(scale) or 1))
+        return Index.sum(parts, hint(self.constant))
 
     @property
     def is_constant(self) -> bool:
@@ -97,12 +162,12 @@ class Index:
 
     @property
     def variable_part(self) -> Index:
-        return Index(self.terms) if self.constant else self
+        return Index(self.terms) if self.constant != 0 else self
 
     @property
     def alignment(self) -> int:
         """A number that divides every value; 0 if the value is always 0."""
-        return gcd(self.constant, *(coefficient for _, coefficient in self.terms))
+        return known_divisor(self.constant, *(coefficient for _, coefficient in self.terms))
 
     def divisions(self) -> Iterator[Quotient | Remainder]:
         """Every quotient and remainder, nested ones included."""
@@ -111,7 +176,7 @@ class Index:
                 yield atom
                 yield from atom.operand.divisions()
 
-    def slope(self, dim: Dim) -> int:
+    def slope(self, dim: Dim) -> Size:
         """What one step along `dim` adds, away from the places where a remainder wraps."""
         total = 0
         for atom, coefficient in self.terms:
@@ -119,9 +184,11 @@ class Index:
                 total += coefficient * (atom == dim)
             elif dim in atom.operand.dims:
                 inner = atom.operand.slope(dim)
-                quotient, remainder = divmod(abs(inner), atom.divisor)
-                step = quotient if isinstance(atom, Quotient) else remainder
-                total += coefficient * (step if inner > 0 else -step)
+                sign = 1 if hint(inner) > 0 else -1
+                quotient, remainder = divide(inner * sign, atom.divisor)
+                total += (
+                    coefficient * sign * (quotient if isinstance(atom, Quotient) else remainder)
+                )
         return total
 
     def substitute(self, values: Mapping[Dim, Index]) -> Index:
@@ -143,25 +210,25 @@ class Index:
             total = total + coefficient * part
         return total
 
-    def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return _index(self.terms, self.constant + other) if other else self
-        return Index.sum([(self, 1), (other, 1)])
+    def __add__(self, other: Index | Size) -> Index:
+        if isinstance(other, Index):
+            return Index.sum([(self, 1), (other, 1)])
+        return _index(self.terms, self.constant + other) if other != 0 else self
 
-    def __sub__(self, other: Index | int) -> Index:
-        return self + -other if isinstance(other, int) else Index.sum([(self, 1), (other, -1)])
+    def __sub__(self, other: Index | Size) -> Index:
+        return Index.sum([(self, 1), (other, -1)]) if isinstance(other, Index) else self + -other
 
-    def __rsub__(self, other: int) -> Index:
+    def __rsub__(self, other: Size) -> Index:
         return self * -1 + other
 
-    def __mul__(self, scale: int) -> Index:
-        terms = [(atom, coefficient * scale) for atom, coefficient in self.terms if scale]
+    def __mul__(self, scale: Size) -> Index:
+        terms = [(atom, coefficient * scale) for atom, coefficient in self.terms if scale != 0]
         return Index(terms, self.constant * scale)
 
-    def __floordiv__(self, divisor: int) -> Index:
+    def __floordiv__(self, divisor: Size) -> Index:
         return _divide(self, divisor)[0]
 
-    def __mod__(self, divisor: int) -> Index:
+    def __mod__(self, divisor: Size) -> Index:
         return _divide(self, divisor)[1]
 
     def __eq__(self, other: object) -> bool:
@@ -175,17 +242,18 @@ class Index:
         return self._hash
 
     def __repr__(self) -> str:
-        parts = [f"{atom}" if scale == 1 else f"{atom} * {scale}" for atom, scale in self.terms]
-        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+        parts = [f"{x}" if scale == 1 else f"{x} * {_factor(scale)}" for x, scale in self.terms]
+        return " + ".join(parts + [str(self.constant)] * (self.constant != 0 or not parts))
 
     @cached_property
     def sort_key(self) -> tuple[Any, ...]:
         """Orders indices the same way in every process."""
-        return tuple((_rank(atom), scale) for atom, scale in self.terms), self.constant
+        terms = tuple((_rank(atom), sort_key(scale)) for atom, scale in self.terms)
+        return terms, sort_key(self.constant)
 
 
 @lru_cache(maxsize=1 << 14)
-def _index(terms: tuple[Term, ...], constant: int) -> Index:
+def _index(terms: tuple[Term, ...], constant: Size) -> Index:
     """Equal indices are mostly one object, so what follows from one is worked out once."""
     index = object.__new__(Index)
     index.terms, index.dims = _in_order(terms)
@@ -215,13 +283,17 @@ def _substitute(index: Index, *pairs: tuple[Dim, Index]) -> Index:
     return Index.sum(parts, index.constant)
 
 
+def _factor(size: Size) -> str:
+    return f"({size})" if " " in str(size) else str(size)
+
+
 def _rank(atom: Atom) -> tuple[Any, ...]:
     if isinstance(atom, Dim):
-        return 0, atom
-    return 1 + isinstance(atom, Remainder), atom.divisor, atom.operand.sort_key
+        return 0, atom.position, sort_key(atom.extent)
+    return 1 + isinstance(atom, Remainder), sort_key(atom.divisor), atom.operand.sort_key
 
 
-def _atom_bounds(atom: Atom) -> tuple[int, int]:
+def _atom_bounds(atom: Atom) -> tuple[Size, Size]:
     if isinstance(atom, Dim):
         return 0, atom.extent - 1
     if isinstance(atom, Remainder):
@@ -230,33 +302,41 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
     return low // atom.divisor, high // atom.divisor
 
 
-def _peel(index: Index, unit: int) -> tuple[Index, Index]:
+def _peel(index: Index, unit: Size) -> tuple[Index, Index]:
     """`whole` and `rest` such that index = unit * whole + rest, going by coefficients alone."""
-    whole = [(atom, scale // unit) for atom, scale in index.terms if scale % unit == 0]
-    rest = [(atom, scale) for atom, scale in index.terms if scale % unit]
-    return Index(whole, index.constant // unit), Index(rest, index.constant % unit)
+    whole, rest = [], []
+    for atom, scale in index.terms:
+        times, left = divide(scale, unit)
+        whole += [(atom, times)] * (left == 0)
+        rest += [(atom, scale)] * (left != 0)
+    times, left = divide(index.constant, unit)
+    return Index(whole, times), Index(rest, left)
 
 
-def _exact_split(index: Index, unit: int) -> tuple[Index, Index] | None:
+def _exact_split(index: Index, unit: Size) -> tuple[Index, Index] | None:
     """Quotient and remainder, if the bounds show that no division is needed."""
     whole, rest = _peel(index, unit)
     low, high = rest.bounds
-    carry = low // unit
-    return (whole + carry, rest - carry * unit) if high // unit == carry else None
+    for carry in (0, -1, 1) if is_symbolic(unit) else (low // unit,):
+        if is_at_least(low, carry * unit) and is_at_least((carry + 1) * unit - 1, high):
+            return whole + carry, rest - carry * unit
+    return None
 
 
 @lru_cache(maxsize=1 << 16)
-def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
+def _divide(index: Index, divisor: Size) -> tuple[Index, Index]:
     """Quotient and remainder. They are found together, so that `_join_digits` can undo them."""
     if exact := _exact_split(index, divisor):
         return exact
     whole, rest = _peel(index, divisor)
+    if rest.is_constant:
+        return whole + rest.constant // divisor, Index.of(rest.constant % divisor)
 
     # Low digits that cannot carry stay out of the division: (4*t + 1) % 12 is 4*(t % 3) + 1.
     unit = divisor
-    for scale in sorted((abs(scale) for _, scale in rest.terms), reverse=True):
-        unit = gcd(unit, scale)
-        if unit > 1 and (exact := _exact_split(rest, unit)):
+    for scale in largest_scales_first(rest):
+        unit = common_divisor(unit, scale)
+        if unit != 1 and (exact := _exact_split(rest, unit)):
             quotient, remainder = _divide(exact[0], divisor // unit)
             return whole + quotient, remainder * unit + exact[1]
 
@@ -270,9 +350,13 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
                 quotient = merged // (atom.divisor * divisor)
                 break
     match rest.terms:
-        case [(Remainder(operand, first), 1)] if first % divisor == 0 and not rest.constant:
+        case [(Remainder(operand, first), 1)] if first % divisor == 0 and rest.constant == 0:
             quotient, remainder = operand // divisor % (first // divisor), operand % divisor
     return whole + quotient, remainder
+
+
+def largest_scales_first(index: Index) -> list[Size]:
+    return sorted((scale for _, scale in index.terms), key=lambda scale: -abs(hint(scale)))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -285,7 +369,7 @@ def _join_digits(terms: tuple[Term, ...]) -> Index:
     scales = dict(index.terms)
     for digit, scale in remainders:
         radix = digit.divisor
-        readings: list[tuple[Index, int | None]] = [(digit.operand, None)]
+        readings: list[tuple[Index, Size | None]] = [(digit.operand, None)]
         for other, other_scale in remainders:
             if other != digit:
                 readings.append((digit.operand, other.divisor))
@@ -294,9 +378,9 @@ def _join_digits(terms: tuple[Term, ...]) -> Index:
                 dropped = other.operand - digit.operand // radix
                 readings.append((digit.operand + dropped * radix, other.divisor))
         for number, limit in readings:
-            upper = number // radix % limit if limit else number // radix
+            upper = number // radix if limit is None else number // radix % limit
             if upper.terms and all(scales.get(a) == s * scale * radix for a, s in upper.terms):
-                joined = number % (radix * limit) if limit else number
+                joined = number if limit is None else number % (radix * limit)
                 old = [(Index([(digit, 1)]), -scale), (upper, -scale * radix)]
                 if _size(joined) < sum(_size(part) for part, _ in old):
                     return Index.sum([(index, 1), *old, (joined, scale)])

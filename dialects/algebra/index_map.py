@@ -13,8 +13,14 @@ from functools import lru_cache
 from math import prod
 
 from .index import Dim, Index
+from .size import Size, is_symbolic
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
+
+
+def pitch_of(extent: Size) -> Size:
+    """What a dimension multiplies slower strides by. Nothing steps over an empty one."""
+    return extent if is_symbolic(extent) else max(extent, 1)
 
 
 def dims_of(shape: Iterable[int]) -> tuple[Dim, ...]:
@@ -35,8 +41,8 @@ def delinearize(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
     """The point at a row-major position. Past the end, the first coordinate overflows."""
     coordinates = []
     for extent in reversed(shape[1:]):
-        coordinates.append(position % max(extent, 1))
-        position //= max(extent, 1)
+        coordinates.append(position % pitch_of(extent))
+        position //= pitch_of(extent)
     return (position, *reversed(coordinates)) if shape else ()
 
 
@@ -73,6 +79,11 @@ class IndexMap:
     @property
     def dims(self) -> tuple[Dim, ...]:
         return dims_of(self.shape)
+
+    @property
+    def sizes(self) -> frozenset[Size]:
+        """The symbolic ones in its results."""
+        return frozenset[Size]().union(*(index.sizes for index in self.results))
 
     def __call__(self, point: Sequence[Index]) -> tuple[Index, ...]:
         return _at(self, tuple(point))

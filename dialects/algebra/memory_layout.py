@@ -15,18 +15,19 @@ from math import prod
 from typing import NamedTuple
 
 from .index import Index
-from .index_map import delinearize
+from .index_map import delinearize, pitch_of
+from .size import Size, is_at_least, sort_key
 
 
 class Factor(NamedTuple):
-    extent: int
-    stride: int
+    extent: Size
+    stride: Size
 
 
 @dataclass(frozen=True)
 class MemoryLayout:
     dimensions: tuple[tuple[Factor, ...], ...]
-    offset: int = 0
+    offset: Size = 0
 
     @staticmethod
     def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> MemoryLayout:
@@ -52,8 +53,8 @@ class MemoryLayout:
         return tuple(factors[-1].stride for factors in self.dimensions)
 
     @cached_property
-    def span(self) -> int:
-        """How many elements a buffer needs to hold this layout."""
+    def span(self) -> Size:
+        """How many elements a buffer needs to hold this layout, unless a symbolic extent is 0."""
         if 0 in self.padded_shape:
             return 0
         reach = sum((extent - 1) * stride for fs in self.dimensions for extent, stride in fs)
@@ -63,8 +64,11 @@ class MemoryLayout:
     def is_injective(self) -> bool:
         """Whether the strides nest, which proves that no two elements share an address."""
         reach = 0
-        for stride, extent in sorted((s, e) for fs in self.dimensions for e, s in fs if e > 1):
-            if stride <= reach:
+        factors = (x for each in self.dimensions for x in each if not is_at_least(1, x.extent))
+        for extent, stride in sorted(
+            factors, key=lambda x: (sort_key(x.stride), sort_key(x.extent))
+        ):
+            if not is_at_least(stride, reach + 1):
                 return self.span == 0
             reach += (extent - 1) * stride
         return True
@@ -83,7 +87,7 @@ def _dense(shape: tuple[int, ...], minor_to_major: tuple[int, ...] | None) -> Me
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape))) if minor_to_major is None else minor_to_major:
         strides[axis] = stride
-        stride *= max(shape[axis], 1)
+        stride *= pitch_of(shape[axis])
     return MemoryLayout.strided(shape, strides)
 
 

@@ -11,8 +11,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ..algebra.size import hint
 from .entry import UNSIGNED
 from .mlir import ir
+from .ops import type_shape
 
 CARRIED = "ongrain.carried"
 """On an argument or a result of i8: the narrow type that the caller sees in those bytes."""
@@ -81,4 +83,5 @@ def element_bytes(element: ir.Type) -> int:
 
 
 def tensor_bytes(tensor: ir.RankedTensorType) -> int:
-    return int(prod(tensor.shape)) * element_bytes(tensor.element_type)
+    """At the hints."""
+    return hint(prod(type_shape(tensor))) * element_bytes(tensor.element_type)

@@ -5,8 +5,12 @@ from typing import Any
 
 from ...isolation import cancellation_point
 from ..algebra.index_map import Shape
+from ..algebra.size import Size, is_symbolic
 from .attributes import to_attribute
 from .mlir import ir
+from .sizes import current_symbols
+
+DYNAMIC = ir.ShapedType.get_dynamic_size()
 
 
 def create(
@@ -70,12 +74,26 @@ def nested_ops(op: ir.OpView | ir.Operation) -> Iterator[ir.OpView]:
 
 
 def shape_of(value: ir.Value) -> Shape:
-    return tuple(value.type.shape)
+    return type_shape(value.type)
+
+
+def type_shape(tensor: ir.ShapedType) -> Shape:
+    """A `?` is a symbolic size if the type's encoding names it, and otherwise DYNAMIC."""
+    shape = tensor.shape
+    if DYNAMIC not in shape or tensor.encoding is None:
+        return tuple(shape)
+    named, parse = iter(tensor.encoding), current_symbols().parse
+    return tuple(parse(next(named).value) if extent == DYNAMIC else extent for extent in shape)
 
 
 def types_of(values: Iterable[ir.Value]) -> list[ir.Type]:
     return [value.type for value in values]
 
 
-def tensor_type(shape: Sequence[int], element: ir.Type) -> ir.RankedTensorType:
-    return ir.RankedTensorType.get(list(shape), element)
+def tensor_type(shape: Sequence[Size], element: ir.Type) -> ir.RankedTensorType:
+    if not any(map(is_symbolic, shape)):
+        return ir.RankedTensorType.get(list(shape), element)
+    names = to_attribute([str(extent) for extent in shape if is_symbolic(extent)])
+    return ir.RankedTensorType.get(
+        [DYNAMIC if is_symbolic(n) else n for n in shape], element, names
+    )

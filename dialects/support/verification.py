@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any
 
 from .mlir import ir
+from .sizes import symbols_of
 
 
 def require(condition: object, message: str) -> None:
@@ -18,7 +19,8 @@ def has_tuples(op: ir.OpView) -> bool:
 
 def problem_with(op: ir.OpView, check: Callable[[Any], None]) -> str | None:
     try:
-        check(op)
+        with symbols_of(op):
+            check(op)
     except ValueError as failure:
         return f"'{op.operation.name}' op {failure}"
     except (TypeError, AttributeError, LookupError):

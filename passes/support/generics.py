@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.algebra.index_map import IndexMap
+from ...dialects.algebra.size import is_symbolic
+from ...dialects.layout import size_value
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import create, tensor_type, types_of
 from .regions import Region, add_region
 
 
 def empty(shape: Sequence[int], element: ir.Type) -> ir.Value:
-    return create("tensor.empty", [], [tensor_type(shape, element)]).result
+    sizes = [size_value(extent) for extent in shape if is_symbolic(extent)]
+    return create("tensor.empty", sizes, [tensor_type(shape, element)]).result
 
 
 def fill(scalar: ir.Value, out: ir.Value) -> ir.Value:

@@ -1,0 +1,225 @@
+"""The symbols of one program, and what its ops require of them.
+
+A requirement narrows a symbol's range, or defines one symbol by the others, where it can. The
+compiler's proofs then have the use of it, and a call checks it as it binds its arguments' shapes.
+Whatever is left is kept as a constraint, which each call checks too.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from .size import (
+    LARGEST,
+    Size,
+    Symbol,
+    Variable,
+    divide,
+    evaluate,
+    hint,
+    is_at_least,
+    known_divisor,
+    largest,
+    smallest,
+    substitute,
+    symbols_in,
+    variables_of,
+)
+
+_USUAL_HINT = 64
+_OPERATORS: dict[Any, Callable[..., Size]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    "min": smallest,
+    "max": largest,
+}
+
+
+class Contradiction(ValueError):
+    """No sizes meet a requirement."""
+
+
+class Constraint(NamedTuple):
+    size: Size
+    """It must be at least 0."""
+    reason: str
+
+
+@dataclass
+class Symbols:
+    values: dict[str, Size] = field(default_factory=dict)
+    """Under each name its symbol, or the expression in other symbols that has replaced it."""
+    constraints: list[Constraint] = field(default_factory=list)
+
+    @property
+    def free(self) -> list[Symbol]:
+        """Those that a call binds, in the order of their names."""
+        return sorted(symbols_in(self.values.values()), key=lambda symbol: symbol.name)
+
+    def declare(self, name: str, min: int = 0, max: int = LARGEST, hint: int | None = None) -> Size:
+        """A name that is known already keeps its meaning, within these bounds too.
+
+        A hint counts as 2 at least, since a dimension of 1 has no direction to plan for.
+        """
+        if name not in self.values:
+            usual = _USUAL_HINT if hint is None else largest(hint, 2)
+            self.values[name] = _bounded(Symbol(name, min, max, usual), min, max)
+        self.require_at_least(self.values[name], min, f"{name} is at least {min}")
+        if max != LARGEST:
+            self.require_at_least(max, self.values[name], f"{name} is at most {max}")
+        return self.values[name]
+
+    def parse(self, text: str) -> Size:
+        """The inverse of `str` on a size. Raises ValueError."""
+        return parse_size(text, self.values.__getitem__)
+
+    def position_of(self, variable: Variable) -> int:
+        """Among the values. A derived one is listed as it is first asked for."""
+        self.values.setdefault(variable.name, self.parse(variable.name))
+        return list(self.values).index(variable.name)
+
+    def current(self, size: Size) -> Size:
+        """One that was worked out before some requirement, as it is now."""
+        return substitute(size, lambda symbol: self.values[symbol.name])
+
+    def require_equal(self, first: Size, second: Size, reason: str) -> Size:
+        """Returns the size that both are. Raises Contradiction."""
+        gap = self.current(first - second)
+        if gap != 0 and not self._solve(gap):
+            self.require_at_least(first, second, reason)
+            self.require_at_least(second, first, reason)
+        return self.current(first)
+
+    def require_at_least(self, size: Size, limit: Size, reason: str) -> None:
+        """Raises Contradiction."""
+        gap = self.current(size - limit)
+        if is_at_least(-1, gap):
+            raise Contradiction(reason)
+        is_met = is_at_least(gap, 0) or any(is_at_least(gap, x.size) for x in self.constraints)
+        if not (is_met or self._narrow(gap)):
+            self.constraints.append(Constraint(gap, reason))
+
+    def require_multiple(self, size: Size, unit: Size, reason: str) -> Size:
+        """Returns the quotient. Raises Contradiction."""
+        size, unit = self.current(size), self.current(unit)
+        whole, rest = divide(size, unit)
+        if rest == 0:
+            return whole
+        if (
+            type(unit) is int
+            and len(linear := _linear_symbols(rest)) == len(variables_of(rest)) == 1
+        ):
+            [(symbol, scale)] = linear
+            step = unit // known_divisor(scale, unit)
+            starts = range(symbol.min, min(symbol.min + step, symbol.max + 1))
+            first = next((n for n in starts if evaluate(rest, {symbol.name: n}) % unit == 0), None)
+            if first is None or step == 1:
+                raise Contradiction(reason)
+            name, offset = self.fresh_name(f"{symbol.name}_over_{step}"), first % step
+            ends = first // step, (symbol.max - offset) // step
+            self.values[name] = _bounded(Symbol(name, 0, 0, max(symbol.hint // step, 2)), *ends)
+            self._replace(symbol, self.values[name] * step + offset)
+        else:
+            self.require_at_least(0, size % unit, reason)
+        return self.current(size) // self.current(unit)
+
+    def fresh_name(self, name: str) -> str:
+        return self.fresh_name(f"{name}_") if name in self.values else name
+
+    def _solve(self, gap: Size) -> bool:
+        """Takes out the latest symbol that is a sum of the others, if there is one."""
+        order = list(self.values)
+        linear = sorted(_linear_symbols(gap), key=lambda pair: -order.index(pair[0].name))
+        for symbol, scale in linear:
+            value, rest = divide(symbol.size * scale - gap, scale)
+            if rest == 0 and is_at_least(value, 0):
+                self._replace(symbol, value)
+                return True
+        return False
+
+    def _narrow(self, gap: Size) -> bool:
+        """Moves an end of a range, if the gap only rises or only falls with its one symbol."""
+        symbol, *others = symbols_in([gap])
+        if others:
+            return False
+        step = substitute(gap, lambda _: symbol.size + 1) - gap
+        values = range(symbol.min, symbol.max + 1)
+
+        def holds(value: int) -> bool:
+            return evaluate(gap, {symbol.name: value}) >= 0
+
+        if is_at_least(step, 0):
+            values = values[bisect_left(values, True, key=holds) :]
+        elif is_at_least(0, step):
+            values = values[: bisect_left(values, True, key=lambda value: not holds(value))]
+        else:
+            return False
+        if values:
+            self._replace(symbol, _bounded(symbol, values[0], values[-1]))
+        return bool(values)
+
+    def _replace(self, symbol: Symbol, value: Size) -> None:
+        def anew(size: Size) -> Size:
+            return substitute(size, lambda each: value if each == symbol else each.size)
+
+        self.values = {name: anew(size) for name, size in self.values.items()}
+        open_ones, self.constraints = self.constraints, []
+        for size, reason in open_ones:
+            self.require_at_least(size, 0, reason)
+        self.require_at_least(value, symbol.min, f"{symbol} is at least {symbol.min}")
+        if symbol.max != LARGEST:
+            self.require_at_least(symbol.max, value, f"{symbol} is at most {symbol.max}")
+
+
+def _bounded(symbol: Symbol, low: int, high: int) -> Size:
+    if low > high:
+        raise Contradiction(f"{symbol} is at least {low} and at most {high}")
+    usual = min(max(hint(symbol.size), low), high)
+    return low if low == high else replace(symbol, min=low, max=high, hint=usual).size
+
+
+def _linear_symbols(size: Size) -> list[tuple[Symbol, int]]:
+    """Those that it holds only once, times a number."""
+    linear = []
+    for symbol in (each for each in variables_of(size) if isinstance(each, Symbol)):
+        scale, rest = divide(size, symbol.size)
+        if type(scale) is int and symbol not in symbols_in([rest]):
+            linear.append((symbol, scale))
+    return linear
+
+
+def parse_size(text: str, named: Callable[[str], Size]) -> Size:
+    """Sums, products, floored quotients, `min` and `max`, as in Python. Raises ValueError."""
+
+    def value(node: ast.expr) -> Size:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.Name(name):
+                return named(name)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value(operand)
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](value(left), value(right))
+            case ast.Call(ast.Name(name), [left, right], []):
+                return _OPERATORS[name](value(left), value(right))
+        raise SyntaxError
+
+    try:
+        return value(_syntax_of(text))
+    except (SyntaxError, KeyError, ZeroDivisionError):
+        raise ValueError(f"{text!r} is not an expression in known sizes") from None
+
+
+@lru_cache(maxsize=1 << 12)
+def _syntax_of(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
