@@ -57,6 +57,12 @@ class CompileError(Error):
         return "\n".join(lines)
 
 
+class StaticSizeError(CompileError):
+    """An op needs to know sizes that are symbolic. It would compile if they were fixed."""
+
+    symbols: Sequence[str] = ()
+
+
 def all_at_once(errors: Sequence[CompileError]) -> CompileError:
     """The first of several refusals, rewritten to list them all. Equal ones are counted."""
     first, places = errors[0], dict[str, list[SourceLocation | None]]()

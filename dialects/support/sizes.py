@@ -16,8 +16,10 @@ from contextvars import ContextVar
 from dataclasses import asdict
 from typing import Any
 
-from ..algebra.size import Size, Symbol, symbols_in
-from ..algebra.symbols import Constraint, Symbols
+from ...errors import CompileError, StaticSizeError
+from ..algebra.size import Size, Symbol, Undecided, symbols_in
+from ..algebra.symbols import Constraint, Contradiction, Symbols
+from .diagnostics import source_location
 from .mlir import ir
 
 SIZES, CONSTRAINTS = "ongrain.sizes", "ongrain.constraints"
@@ -45,6 +47,30 @@ def symbols_of(op: ir.Module | ir.OpView) -> Iterator[Symbols]:
         _CURRENT.reset(token)
     if (symbols.values, symbols.constraints) != before:
         _write(module.attributes, symbols)
+
+
+@contextmanager
+def refusing_sizes(subject: str, location: ir.Location | None = None) -> Iterator[None]:
+    """Turns what the algebra raises into a user's error. By default it is where ops are built."""
+    try:
+        yield
+    except Undecided as question:
+        names = " and ".join(question.symbols)
+        hint = (
+            f"fix {names} with example_inputs, or with --shape, and leave it out of dynamic_shapes"
+        )
+        place = source_location(location or ir.Location.current)
+        error = StaticSizeError(
+            f"{subject} needs a static size in the place of {names}", place, hint
+        )
+        error.symbols = question.symbols
+        raise error from question
+    except Contradiction as failure:
+        place = source_location(location or ir.Location.current)
+        hint = "give the arguments shapes that agree with each other and with the graph"
+        raise CompileError(
+            f"{subject} can never have what it needs: {failure}", place, hint
+        ) from None
 
 
 def current_symbols() -> Symbols:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from ...dialects.support.memo import memo_scope
 from ...dialects.support.mlir import ir
 from ...dialects.support.outlined import each_function
-from ...dialects.support.sizes import symbols_of
+from ...dialects.support.sizes import refusing_sizes, symbols_of
 
 
 class Pass(ABC):
@@ -28,4 +28,5 @@ class Pass(ABC):
         """Runs on the entry, and on each body of a loop or a branch as if it were one."""
         with memo_scope(), symbols_of(module), closing(each_function(module)) as modules:
             for own in modules:
-                self.run(own)
+                with refusing_sizes(f"the pass {self.name}"):
+                    self.run(own)
