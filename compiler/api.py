@@ -30,6 +30,7 @@ def compile(
     tune: bool = False,
     cache: bool | str | os.PathLike[str] = True,
     *,
+    dynamic_shapes: PerTensor[PerTensor[Any]] = None,
     propagate_panels: bool = True,
 ) -> Program:
     """Compiles a graph into a program that can be called.
@@ -39,8 +40,9 @@ def compile(
             or ExportedProgram.
         target: "cuda", "cuda:sm_80", "cuda:sm_90", "cuda:sm_90a" or "cpu". "auto" is the examples'
             device if they are a framework's tensors, else a visible GPU, else the CPU.
-        example_inputs: Arrays, or objects with a shape and a dtype. They fix dynamic shapes, and
-            the layouts that are not given otherwise.
+        example_inputs: Arrays, or objects with a shape and a dtype. They fix the sizes that
+            `dynamic_shapes` does not name, and the layouts that are not given otherwise. A dynamic
+            size with no example stays symbolic.
         input_layouts: For each argument None, its dimensions from minor to major such as
             (1, 0, 2, 3), or a `Strides`.
         output_layouts: The same for each result, or "auto" to let the compiler choose.
@@ -51,6 +53,8 @@ def compile(
         threads: The most CPU threads that a call uses; by default one for each usable core.
         tune: Whether to time the cost model's best few plans here, and keep the fastest.
         cache: Whether to use the cache in the user's cache folder; or another folder.
+        dynamic_shapes: {argument index or name: {axis: Dim}}, the sizes that vary from call to
+            call. A list will do for either dictionary, and torch.export's Dim for ongrain's.
         propagate_panels: False keeps the result of each of a CPU's products in a plain layout, to
             measure what packed panels and chains save.
 
@@ -68,7 +72,7 @@ def compile(
 
     options = Options(
         target, example_inputs, input_layouts, output_layouts, constants, donate,
-        fusion, precision, threads, tune, propagate_panels,
+        fusion, precision, threads, tune, propagate_panels, dynamic_shapes,
     )  # fmt: skip
     with Progress() as progress:
         return compile_source(source, options, open_cache(cache), progress)

@@ -19,6 +19,7 @@ from ..isolation import isolated
 from .frontends.model import Imported, Model, Signature
 from .frontends.registry import open_model
 from .options import Options, adopt_model, declared_signature
+from .options.dynamic_shapes import described
 from .options.examples import Example, choose_target, read_example
 from .program import Program
 from .progress import Progress
@@ -42,7 +43,9 @@ def compile_source(
 ) -> Program:
     try:
         if not isinstance(source, Model):
-            source = open_model(source, options.example_inputs, options.constants)
+            source = open_model(
+                source, options.example_inputs, options.constants, options.dynamic_shapes
+            )
         if source.examples is not None:
             options = replace(options, example_inputs=source.examples)
         return isolated(_compile_model, source, options, cache, progress)
@@ -128,11 +131,13 @@ def _key(identity: object, options: Options) -> str | None:
             items = given if isinstance(given, list | tuple) else [given]
             examples = dict(enumerate(map(_described, items)))
         target = choose_target(options.target, filter(None, examples.values()))
+        dims = described(options.dynamic_shapes)
     except CompileError:
         return None
-    described = replace(options, example_inputs=(type(given).__name__, examples), threads=None)
+    inputs = type(given).__name__, examples
+    options_as_data = replace(options, example_inputs=inputs, dynamic_shapes=dims, threads=None)
     device = _timed_device(target, options.threads) if options.tune else None
-    return key_of(identity, target, None if target.is_gpu else target.cpu, device, described)
+    return key_of(identity, target, None if target.is_gpu else target.cpu, device, options_as_data)
 
 
 def _timed_device(target: Target, threads: int | None) -> object:

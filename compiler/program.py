@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..errors import Error, RunError
 from ..isolation import fork_safe_lock, guarded, interruption_in, isolated
+from .dims import as_dim
 from .executable import Executable, Kernel, TensorSpec
 from .export import Destination, export_library
 from .report import Report
@@ -47,11 +49,12 @@ class Program:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._executable.inputs
+        """A size that varies is a `Dim`."""
+        return tuple(map(_shown, self._executable.inputs))
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._executable.outputs
+        return tuple(map(_shown, self._executable.outputs))
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -65,7 +68,9 @@ class Program:
         """
         earlier = sys.exception()
         try:
-            results = self._run(in_order(self.inputs, arrays, named) if named else arrays, out)
+            results = self._run(
+                in_order(self._executable.inputs, arrays, named) if named else arrays, out
+            )
         except Exception as failure:
             # What a signal's handler raised may have been taken for a failure of the call.
             cause = interruption_in(failure, earlier)
@@ -112,7 +117,9 @@ class Program:
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
+            ", ".join(
+                f"{spec.name}: {spec.dtype}[{', '.join(map(str, spec.shape))}]" for spec in specs
+            )
             for specs in (self.inputs, self.outputs)
         )
         return f"<Program ({inputs}) -> ({outputs}) for {self.target}>"
@@ -175,6 +182,12 @@ def check_threads(threads: object, error: type[Error]) -> None:
     is_count = isinstance(threads, Integral) and not isinstance(threads, bool) and int(threads) > 0
     if threads is not None and not is_count:
         raise error(f"threads cannot be {threads!r}; pass a count, or None for one on each core")
+
+
+def _shown(spec: TensorSpec) -> TensorSpec:
+    return replace(
+        spec, shape=tuple(map(as_dim, spec.shape)), strides=tuple(map(as_dim, spec.strides))
+    )
 
 
 def _as_path(path: object) -> Path:

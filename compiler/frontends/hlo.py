@@ -27,7 +27,7 @@ _STRINGS_AND_COMMENTS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*')
 _CORRECT_IT = "paste a whole module, or a computation after all those that it calls"
 
 
-def open_model(source: Source, example_inputs: Any, constants: Any) -> Model:
+def open_model(source: Source, example_inputs: Any, constants: Any, dynamic_shapes: Any) -> Model:
     import_framework("jaxlib", "jax")
     return Model(lambda: _lower(source), identity=(source.name, source.data, version("jaxlib")))
 

@@ -32,7 +32,7 @@ for _own in Path(__file__).parents[1], Path(isolation.__file__):
     import_framework("jax.extend.source_info_util", "jax").register_exclusion(str(_own))
 
 
-def open_model(source: Any, example_inputs: Any, constants: Any) -> Model:
+def open_model(source: Any, example_inputs: Any, constants: Any, dynamic_shapes: Any) -> Model:
     file = source if isinstance(source, Source) else None
     if file:
         source = _deserialize(file)

@@ -1,9 +1,12 @@
 """What a front end hands to compile().
 
-A front end is a module with one function, `open_model(source, example_inputs, constants)`. It
-takes a framework's object or a `Source`, and the two options as the user gave them, and returns a
-`Model`. Opening is cheap. The costly work is in `Model.lower`, which is not called if the cache
-knows the model's identity.
+A front end is a module with one function, `open_model(source, example_inputs, constants,
+dynamic_shapes)`. It takes a framework's object or a `Source`, and the three options as the user
+gave them, and returns a `Model`. Opening is cheap. The costly work is in `Model.lower`, which is
+not called if the cache knows the model's identity.
+
+One that needs the options to write IR has them read by `read_arguments` and `read_dims` in
+`options`. `Dim.declare` then gives a size for a type.
 """
 
 from __future__ import annotations
@@ -39,6 +42,9 @@ class Imported:
     donate: Sequence[int] = ()
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Its own custom calls, registered while they live. A model that has any is not cached."""
+    is_sized: bool = False
+    """Whether the arguments' types already say which sizes are fixed and which are symbolic, so
+    that neither the examples' shapes nor `dynamic_shapes` are applied to them again."""
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,16 @@ _HLO = re.compile(
 _HEAD = 1 << 20
 
 
-def open_model(given: object, example_inputs: Any = None, constants: Any = None) -> Model:
+def open_model(
+    given: object, example_inputs: Any = None, constants: Any = None, dynamic_shapes: Any = None
+) -> Model:
     source = given
     if not (name := _object_front_end(given)):
         source = read = Source.read(given)
         if not (name := _file_front_end(read)):
             return Model(lambda: Imported(read))
     front_end = isolated(importlib.import_module, f".{name}", __package__)
-    model: Model = front_end.open_model(source, example_inputs, constants)
+    model: Model = front_end.open_model(source, example_inputs, constants, dynamic_shapes)
     return model
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.algebra.index_map import Shape
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.constants import Array, create_constant
 from ...dialects.support.elements import dtype_of
@@ -27,6 +28,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, create
+from ...dialects.support.sizes import current_symbols, refusing_sizes, symbols_of
 from ...dialects.targets import Target
 from ...errors import CompileError, RunError
 from ...passes.importing.check_limits import CheckLimits
@@ -43,6 +45,7 @@ from ..frontends.model import Argument, Imported, Signature
 from ..program import check_threads
 from ..runtime.arrays import kind_of
 from ..runtime.driver import DEFAULT_STREAM
+from .dynamic_shapes import Dims, dims_of
 from .examples import Example, check_target, choose_target, read_example
 from .sides import FunctionSide, Names
 
@@ -62,6 +65,7 @@ class Options:
     threads: Any = None
     tune: Any = False
     propagate_panels: Any = True
+    dynamic_shapes: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "donate", _as_tuple(self.donate))  # An iterator is read once.
@@ -74,22 +78,24 @@ class Options:
                 raise CompileError(f"{switch} cannot be {given!r}", hint="pass True or False")
 
     def apply(self, module: ir.Module, imported: Imported | None = None) -> None:
-        """Leaves one function, with static shapes and the signature that the program will have."""
-        function = adopt_model(module, imported)
+        """Leaves one function, with the signature that the program will have."""
+        with symbols_of(module), refusing_sizes("the signature", module.operation.location):
+            self._apply(module, adopt_model(module, imported), imported)
+
+    def _apply(self, module: ir.Module, function: ir.OpView, imported: Imported | None) -> None:
         arguments, results = FunctionSide(function, ARGUMENTS), FunctionSide(function, RESULTS)
 
         constants = _constants(arguments, self.constants)
         examples = _examples(arguments, self.example_inputs, constants)
         layouts = arguments.each("input_layouts", self.input_layouts)
         donated = [arguments.find("donate", key) for key in self.donate]
-        for option, positions in ("input_layouts", layouts), ("donate", donated):
-            if both := [position for position in positions if position in constants]:
-                message = f"{arguments.label(both[0])} is in both constants and {option}"
-                raise CompileError(message, hint="a constant is no longer passed: remove one")
+        _check_passed(arguments, "input_layouts", layouts, constants)
+        _check_passed(arguments, "donate", donated, constants)
 
         was_dynamic = any(map(is_dynamic, signature_types(function, ARGUMENTS)))
-        shapes = {position: each.shape for position, each in (examples | constants).items()}
-        set_argument_shapes(function, [shapes.get(at) for at in range(len(arguments.names))])
+        if not (imported and imported.is_sized):
+            shapes = self._shapes(arguments, examples, constants)
+            set_argument_shapes(function, [shapes.get(at) for at in range(len(arguments.names))])
         _bind_constants(function, constants)  # First, as sizes may depend on them.
         SpecializeShapes().run(module)
         if was_dynamic:
@@ -103,6 +109,23 @@ class Options:
         layouts = results.each("output_layouts", wanted)
         results.set_layouts({**(imported.output_layouts if imported else {}), **layouts}, {})
         self._annotate(module, choose_target(self.target, examples.values()))
+
+    def _shapes(
+        self,
+        arguments: FunctionSide,
+        examples: Mapping[int, Example],
+        constants: Mapping[int, Array],
+    ) -> dict[int, Shape]:
+        shapes = {at: each.shape for given in (examples, constants) for at, each in given.items()}
+        dims = dims_of(arguments, arguments.declared_shapes, shapes, self.dynamic_shapes)
+        _check_passed(arguments, "dynamic_shapes", dims, constants)
+        symbols = current_symbols()
+        for position, axes in dims.items():
+            shape = enumerate(shapes.get(position, arguments.shapes[position]))
+            shapes[position] = tuple(
+                axes[at].declare(symbols) if at in axes else n for at, n in shape
+            )
+        return {at: tuple(map(symbols.current, shape)) for at, shape in shapes.items()}
 
     def _annotate(self, module: ir.Module, target: Target) -> None:
         set_target(module, target)
@@ -118,11 +141,26 @@ def read_arguments(
     signature: Signature, example_inputs: Any, constants: Any
 ) -> tuple[dict[int, tuple[int, ...]], dict[int, Array]]:
     """The shapes and the constants by position, for a front end that needs them to write IR."""
-    dtypes = [argument.dtype for argument in signature.arguments]
-    arguments = Names("argument", signature.argument_names, dtypes)
+    arguments = _arguments_of(signature)
     arrays = _constants(arguments, constants)
     given = _examples(arguments, example_inputs, arrays) | arrays
     return {position: each.shape for position, each in given.items()}, arrays
+
+
+def read_dims(
+    signature: Signature, shapes: Mapping[int, Sequence[int]], dynamic_shapes: Any
+) -> Dims:
+    """{position: {axis: Dim}}, with hints from the examples' shapes.
+
+    Only the sizes that are None in the signature may be named.
+    """
+    declared = [argument.shape for argument in signature.arguments]
+    return dims_of(_arguments_of(signature), declared, shapes, dynamic_shapes)
+
+
+def _arguments_of(signature: Signature) -> Names:
+    dtypes = [argument.dtype for argument in signature.arguments]
+    return Names("argument", signature.argument_names, dtypes)
 
 
 def adopt_model(module: ir.Module, imported: Imported | None) -> ir.OpView:
@@ -158,6 +196,14 @@ def declared_signature(function: ir.OpView) -> Signature:
 def _check_choice(option: str, given: object, choices: Sequence[str]) -> None:
     if not isinstance(given, str) or given not in choices:
         raise CompileError(f"unknown {option} {given!r}", hint=f"use one of {', '.join(choices)}")
+
+
+def _check_passed(
+    arguments: Names, option: str, positions: Iterable[int], constants: Mapping[int, Array]
+) -> None:
+    if both := [position for position in positions if position in constants]:
+        message = f"{arguments.label(both[0])} is in both constants and {option}"
+        raise CompileError(message, hint="a constant is no longer passed: remove one")
 
 
 def _constants(arguments: Names, constants: Any) -> dict[int, Array]:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import Size, is_at_least, is_symbolic, limits
 from ...dialects.layout import layout_attribute
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.elements import dtype_of
@@ -23,6 +25,8 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.limits import MAX_SPAN
 from ...dialects.support.mlir import ir
+from ...dialects.support.ops import DYNAMIC, type_shape
+from ...dialects.support.sizes import current_symbols
 from ...errors import CompileError
 from ...passes.support.signature import (
     example_order,
@@ -30,6 +34,7 @@ from ...passes.support.signature import (
     signature_types,
     signless,
 )
+from ..dims import Dim
 from ..strides import Strides
 from .examples import Example
 
@@ -47,7 +52,7 @@ class Names:
     def find(self, option: str, key: Any) -> int:
         if isinstance(key, str) and key in self._positions:
             return self._positions[key]
-        if _is_integer(key) and key in range(len(self.names)):
+        if is_integer(key) and key in range(len(self.names)):
             return int(key)
         raise CompileError(f"{option} names {key!r}, which is no {self._noun}", hint=self._choices)
 
@@ -93,6 +98,15 @@ class FunctionSide(Names):
         noun = "argument" if side == ARGUMENTS else "result"
         super().__init__(noun, [entry[NAME].value for entry in entries], dtypes)
 
+    @property
+    def shapes(self) -> list[Shape]:
+        """As they are now."""
+        return [type_shape(tensor) for tensor in signature_types(self._function, self._side)]
+
+    @property
+    def declared_shapes(self) -> list[tuple[int | None, ...]]:
+        return [tuple(None if n == DYNAMIC else n for n in t.shape) for t in self._types]
+
     def check_shape(self, position: int, shape: tuple[int, ...]) -> None:
         if list(shape) != (tensor := self._types[position]).shape:
             raise CompileError(f"the weights for {self.label(position)}, a {tensor}, are {shape}")
@@ -100,11 +114,10 @@ class FunctionSide(Names):
     def set_layouts(self, layouts: Mapping[int, Any], examples: Mapping[int, Example]) -> None:
         """An option prevails over what the source declares, and that over an example."""
         entries = signature_attributes(self._function, self._side)
-        types = signature_types(self._function, self._side)
-        for position, (entry, tensor) in enumerate(zip(entries, types, strict=True)):
+        for position, (entry, shape) in enumerate(zip(entries, self.shapes, strict=True)):
             if position in layouts:
-                entry[LAYOUT] = self._layout(layouts[position], tensor.shape, position)
-            elif position in examples and (layout := _layout_of(examples[position])):
+                entry[LAYOUT] = self._layout(layouts[position], shape, position)
+            elif position in examples and (layout := _layout_of(examples[position], shape)):
                 entry.setdefault(LAYOUT, layout_attribute(layout))
         set_signature_attributes(self._function, self._side, entries)
 
@@ -116,9 +129,16 @@ class FunctionSide(Names):
         hint = example_order(len(shape))
         try:
             if isinstance(given, Strides):
+                if DYNAMIC in shape:
+                    raise ValueError("needs sizes that are known only later")
                 hint = f"row-major is {Strides(MemoryLayout.dense(shape).strides)}"
-                layout = _strided_layout(shape, given.elements)
+                layout = _strided_layout(shape, list(map(_declared, given.elements)))
             elif isinstance(given, str) or _is_order(given):
+                if DYNAMIC in shape:  # The order waits for the sizes.
+                    ordered_layout([1] * len(shape), given)
+                    return to_attribute(
+                        given if isinstance(given, str) else str(list(map(int, given)))
+                    )
                 layout = ordered_layout(shape, given)
             else:
                 raise ValueError("is neither an order of dimensions nor an ongrain.Strides")
@@ -130,18 +150,23 @@ class FunctionSide(Names):
         return layout_attribute(layout)
 
 
+def _declared(stride: Size | Dim) -> Size:
+    symbols = current_symbols()
+    return stride.declare(symbols) if isinstance(stride, Dim) else symbols.current(stride)
+
+
 def _strided_layout(shape: Sequence[int], strides: Sequence[int]) -> MemoryLayout:
     if len(strides) != len(shape):
         raise ValueError(f"does not have {len(shape)} strides")
-    if min(strides, default=0) < 0:
+    if not all(is_at_least(stride, 0) for stride in strides):
         raise ValueError("has a negative stride")
     layout = MemoryLayout.strided(shape, strides)
-    if max([layout.span, *strides]) > MAX_SPAN:
+    if max(limits(size)[0] for size in (layout.span, *strides)) > MAX_SPAN:
         raise ValueError("spans more memory than a machine can address")
     return layout
 
 
-def _layout_of(example: Example) -> MemoryLayout | None:
+def _layout_of(example: Example, shape: Shape) -> MemoryLayout | None:
     """None where row-major will do, or must: the array is then converted at each call."""
     if example.strides is None or 0 in example.shape:
         return None
@@ -151,15 +176,18 @@ def _layout_of(example: Example) -> MemoryLayout | None:
     strides = tuple(stride if extent > 1 else default for extent, stride, default in choices)
     if strides == row_major or min(strides) < 0:
         return None
-    return MemoryLayout.strided(example.shape, strides)
+    if not any(map(is_symbolic, shape)):
+        return MemoryLayout.strided(example.shape, strides)
+    order = sorted(range(len(shape)), key=lambda axis: (strides[axis], -axis))
+    return None if 0 in strides else MemoryLayout.dense(shape, order)
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _is_order(value: object) -> bool:
-    return isinstance(value, list | tuple | range) and all(map(_is_integer, value))
+    return isinstance(value, list | tuple | range) and all(map(is_integer, value))
 
 
 def _is_one_item(value: Any) -> bool:

@@ -22,7 +22,12 @@ _DAMAGED = "if it was downloaded, check its size; or export the model again"
 _AGREE = "give the inputs shapes that agree with the model and with each other"
 
 
-def open_model(source: Source | onnx.ModelProto, example_inputs: Any, constants: Any) -> Model:
+def open_model(
+    source: Source | onnx.ModelProto,
+    example_inputs: Any,
+    constants: Any,
+    dynamic_shapes: Any = None,
+) -> Model:
     file = source if isinstance(source, Source) else Source("<onnx>", b"")
     with file.diagnostics():
         model = _parse(source) if isinstance(source, Source) else source

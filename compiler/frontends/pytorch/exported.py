@@ -31,7 +31,7 @@ from .static import UNKNOWN, has_known_operands, is_random, spec_of, static_grap
 _NEW = "new_"
 
 
-def open_model(source: Any, example_inputs: Any, _: Any) -> Model:
+def open_model(source: Any, example_inputs: Any, _: Any, dynamic_shapes: Any) -> Model:
     program, given = as_exported(source, example_inputs)
     for node, name in _user_tensors(program).items():
         check_plain(node.meta["val"], f"argument {name!r}")
