@@ -7,6 +7,7 @@ a scalar may stand, so may a vector or a tensor of them.
 from collections.abc import Sequence
 from typing import Any
 
+from ...dialects.algebra.size import Polynomial
 from ...dialects.support.elements import integer, number_attribute
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import create
@@ -48,6 +49,9 @@ class Arith:
         return create(name, operands, [type], **attributes).result
 
     def constant(self, number: float, type: ir.Type) -> ir.Value:
+        if isinstance(number, Polynomial):
+            size = self.op("layout.size", (), ir.IndexType.get(), value=number)
+            return size if size.type == type else self.op("arith.index_cast", (size,), type)
         attribute = number_attribute(scalar_type(type), number)
         if isinstance(type, SHAPED):
             attribute = ir.DenseElementsAttr.get_splat(type, attribute)

@@ -16,6 +16,7 @@ from ...dialects.support.ops import body_of, shape_of
 from ..support.base import Pass
 from ..support.signature import is_unsigned, signless
 from .rewriting import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
+from .size_names import hide_size_names
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.complex_numbers import split_complex_numbers
@@ -60,6 +61,7 @@ class ImportStablehlo(Pass):
         dialects = dialects_in(module.operation)
         if not dialects & {"stablehlo", "chlo"}:
             if "tosa" not in dialects:
+                hide_size_names(module)
                 drop_signs(module)  # A function that returns its arguments has no dialect.
             return
         if "chlo" in dialects:
@@ -75,7 +77,8 @@ class ImportStablehlo(Pass):
         apply_rules(module, CONTROL_FLOW)
         apply_rules(module, _EXPANSIONS)
         apply_rules(module, _CORRECTIONS)
-        lower(module, "trivial-dce", "stablehlo-legalize-to-linalg")
+        hide_size_names(module)
+        lower(module, "trivial-dce", "stablehlo-legalize-to-linalg", "convert-shape-to-std")
         finish(module)
 
 

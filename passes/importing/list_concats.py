@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from ...dialects.algebra.size import hint
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.diagnostics import place_of
 from ...dialects.support.entry import CONCATS, entry_function
@@ -15,6 +16,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, users_of
 from ..analysis.concat_marks import marked
 from ..support.base import Pass
+from ..support.signature import is_dynamic
 
 _AXIS = {"stablehlo.concatenate": "dimension", "tosa.concat": "axis", "tensor.concat": "dim"}
 _INSERT = "tensor.insert_slice"
@@ -39,7 +41,7 @@ class ListConcats(Pass):
                     "shape": shape,
                     "axis": axis,
                     "operands": operands,
-                    "bytes": prod(shape) * _element_bytes(op.result.type.element_type),
+                    "bytes": hint(prod(shape)) * _element_bytes(op.result.type.element_type),
                 }
             )
         if concats:
@@ -49,9 +51,11 @@ class ListConcats(Pass):
 def _concats(function: ir.OpView) -> Iterator[tuple[ir.OpView, int, int]]:
     """Each with its axis and the number of its operands."""
     for op in body_of(function):
+        if any(is_dynamic(result.type) for result in op.results):
+            continue
         if key := _AXIS.get(name_of(op)):
             yield op, op.attributes[key].value, len(op.operands)
-        elif name_of(op) == _INSERT and not _is_continued(op):
+        elif name_of(op) == _INSERT and op.result.type.has_static_shape and not _is_continued(op):
             yield from _chain_as_concat(op)
 
 

@@ -7,6 +7,7 @@ from ...dialects.support.diagnostics import error_at, source_location
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, create, defining_op, name_of, nested_ops
+from ...dialects.support.sizes import refusing_sizes
 from ...errors import CompileError, all_at_once
 from ..support.signature import is_unsigned
 from ..support.upstream import run_upstream
@@ -58,7 +59,7 @@ def apply_rules(module: ir.Module, rules: Mapping[str, Rule]) -> None:
     for op in list(graph_ops(entry_function(module))):
         if rule := rules.get(name_of(op)):
             try:
-                with ir.InsertionPoint(op), op.location:
+                with ir.InsertionPoint(op), op.location, refusing_sizes(source_name(op)):
                     values = rule(op)
             except CompileError as refusal:
                 refusals.append(refusal)

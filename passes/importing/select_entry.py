@@ -18,10 +18,18 @@ from ...dialects.support.entry import (
     signature_attributes,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, defining_op, name_of, nested_ops, users_of
+from ...dialects.support.ops import (
+    DYNAMIC,
+    body_of,
+    defining_op,
+    name_of,
+    nested_ops,
+    type_shape,
+    users_of,
+)
 from ...errors import CompileError
 from ..support.base import Pass
-from ..support.signature import adopt_layout_modes, is_unsigned, signature_types
+from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
 from .rewriting import dialect_of, graph_ops, names_an_op
 from .stablehlo.calls import keep_calls_without_results
@@ -152,7 +160,7 @@ def _is_split_later(value: ir.Value) -> bool:
 
 def _check_elements(value: ir.Value) -> None:
     kind, place = value.type, source_location(value.location)
-    if isinstance(kind, ir.RankedTensorType) and kind.encoding is not None:
+    if is_named(kind) and not _names_its_sizes(kind):
         raise CompileError(f"{kind} has an encoding", place, "use a plain, dense tensor")
     if isinstance(kind, ir.ShapedType | ir.ComplexType):
         element = str(kind.element_type if isinstance(kind, ir.ShapedType) else kind)
@@ -160,6 +168,16 @@ def _check_elements(value: ir.Value) -> None:
             hints = (hint for pattern, hint in _WAYS_OUT.items() if re.match(pattern, element))
             message = f"elements of type {element} are not supported"
             raise CompileError(message, place, next(hints, _SUPPORTED))
+
+
+def _names_its_sizes(tensor: ir.RankedTensorType) -> bool:
+    names, count = tensor.encoding, tensor.shape.count(DYNAMIC)
+    if not (isinstance(names, ir.ArrayAttr) and 0 < len(names) == count):
+        return False
+    try:
+        return all(isinstance(name, ir.StringAttr) for name in names) and bool(type_shape(tensor))
+    except ValueError:
+        return False
 
 
 def _describe(function: ir.OpView, side: Side) -> None:

@@ -10,23 +10,28 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...dialects.algebra.index_map import Shape
+from ...dialects.algebra.symbols import Contradiction
 from ...dialects.support.diagnostics import error_at, source_location
 from ...dialects.support.entry import ARGUMENTS, NAME, entry_function, signature_attributes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
+    DYNAMIC,
     body_of,
     create,
     defining_op,
     name_of,
     nested_ops,
+    shape_of,
     tensor_type,
     users_of,
 )
+from ...dialects.support.sizes import current_symbols
 from ...errors import CompileError
 from ..support.base import Pass
 from ..support.signature import adopt_layout_modes, is_dynamic, update_signature
 from ..support.upstream import run_upstream
 from .check_limits import CheckLimits
+from .extents import any_symbolic, current, require_equal
 from .rewriting import Rule, apply_rules, dialects_in, first_error, known_array, source_name
 from .stablehlo.deferred import expand_deferred, is_deferred
 
@@ -48,10 +53,8 @@ class SpecializeShapes(Pass):
         function = entry_function(module)
         if self.shapes:
             set_argument_shapes(function, [_parse_shape(text) for text in self.shapes])
-        for argument in body_of(function).arguments:
-            if is_dynamic(argument.type):
-                message = f"{_label(argument)} has a dynamic shape, {argument.type}"
-                raise CompileError(message, source_location(argument.location), _GIVE_SHAPES)
+        if any(is_dynamic(argument.type) for argument in body_of(function).arguments):
+            _declare_free_sizes(function)
         try:
             _propagate(module, function)
         except ir.MLIRError as failure:
@@ -61,7 +64,10 @@ class SpecializeShapes(Pass):
 
 
 def set_argument_shapes(function: ir.OpView, shapes: Sequence[Shape | None]) -> None:
-    """Fixes the arguments' dynamic sizes, and nothing else. None leaves an argument as it is."""
+    """Gives the arguments their sizes, and nothing else. None leaves an argument as it is.
+
+    The sizes may be symbolic. Call it within `symbols_of`.
+    """
     block = body_of(function)
     if len(shapes) != len(block.arguments):
         message = f"the function has {len(block.arguments)} arguments, but {len(shapes)} shapes"
@@ -70,10 +76,7 @@ def set_argument_shapes(function: ir.OpView, shapes: Sequence[Shape | None]) -> 
         if shape is None:
             continue
         declared = argument.type
-        if len(shape) != declared.rank or not all(
-            declared.is_dynamic_dim(axis) or declared.shape[axis] == extent
-            for axis, extent in enumerate(shape)
-        ):
+        if not _can_have(argument, shape):
             raise CompileError(
                 f"{_label(argument)} is a {declared}, which cannot have shape {shape}",
                 source_location(argument.location),
@@ -83,14 +86,45 @@ def set_argument_shapes(function: ir.OpView, shapes: Sequence[Shape | None]) -> 
             with ir.InsertionPoint.at_block_begin(block), argument.location:
                 cast = create("tensor.cast", [argument], [declared])
             argument.replace_all_uses_except(cast.result, cast.operation)
-            argument.set_type(tensor_type(shape, declared.element_type))
+            argument.set_type(tensor_type(current(shape), declared.element_type))
     _bypass_casts(function)
+
+
+def _can_have(argument: ir.BlockArgument, shape: Shape) -> bool:
+    """A size that has a name already is required to be the one that is given."""
+    if len(shape) != argument.type.rank:
+        return False
+    try:
+        for axis, extent in enumerate(shape):
+            if (own := shape_of(argument)[axis]) != DYNAMIC:
+                if own != extent and not any_symbolic([own, extent]):
+                    return False
+                require_equal(own, extent, f"as dimension {axis} of {_label(argument)}")
+    except Contradiction:
+        return False
+    return True
+
+
+def _declare_free_sizes(function: ir.OpView) -> None:
+    """Each size that is left open is a symbol of its own, until an op requires otherwise."""
+    symbols, shapes = current_symbols(), []
+    entries = signature_attributes(function, ARGUMENTS)
+    for n, (argument, entry) in enumerate(zip(body_of(function).arguments, entries, strict=True)):
+        name = entry[NAME].value if NAME in entry else f"arg{n}"
+        stem = re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_"))
+        shapes.append(
+            tuple(
+                symbols.declare(symbols.fresh_name(f"{stem}_{axis}")) if size == DYNAMIC else size
+                for axis, size in enumerate(shape_of(argument))
+            )
+        )
+    set_argument_shapes(function, shapes)
 
 
 def _bypass_casts(function: ir.OpView) -> None:
     """Hands static tensors straight to the users into which upstream does not fold their casts."""
     for cast in [op for op in body_of(function) if name_of(op) == "tensor.cast"]:
-        if is_dynamic(cast.result.type) and not is_dynamic(cast.operands[0].type):
+        if is_dynamic(cast.result.type) and cast.operands[0].type.has_static_shape:
             for user in users_of(cast.result):
                 if name_of(user).startswith(_ACCEPT_EXACT_TYPES):
                     user.operation.replace_uses_of_with(cast.result, cast.operands[0])
@@ -105,6 +139,8 @@ def _propagate(module: ir.Module, function: ir.OpView) -> None:
     while dynamic := _unsized_values(function):
         # A round may only fold the sizes that the next one uses, so one idle round is no failure.
         if len(counts) > 2 and len(dynamic) >= counts[-2]:
+            if current_symbols().free:
+                break
             raise _stays_dynamic(dynamic[0])
         counts.append(len(dynamic))
         run_upstream(module, *_refinement_passes(dialects_in(function)))

@@ -3,11 +3,13 @@
 The front ends and the import passes are all written in these, and only here is the type of such an
 op's result worked out. An op that would change nothing is not built. Axes count from the front,
 and nothing is verified: each caller reports in its own terms what does not fit.
+
+Any extent, amount or number may be a symbolic size, and what an op needs of those is required
+(`extents`). StableHLO can move elements only between static shapes, so there it is a `layout.view`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from math import inf
 from typing import Any, TypeAlias
 
@@ -15,14 +17,29 @@ import numpy as np
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, Shape
+from ...dialects.algebra.size import Size, is_symbolic, largest
+from ...dialects.layout import view
 from ...dialects.support.constants import Array, dense_attribute
 from ...dialects.support.elements import integer, number_attribute
 from ...dialects.support.mlir import ir, stablehlo
-from ...dialects.support.ops import create, shape_of, tensor_type, types_of
+from ...dialects.support.ops import create, shape_of, tensor_type, terminator_of, types_of
 from ...errors import CompileError
 from ..support.generics import empty, generic
 from ..support.regions import Body, Region, add_region, drafted
-from ..support.signature import is_unsigned, signless
+from ..support.signature import is_named, is_unsigned, signless
+from .extents import Span as Span
+from .extents import (
+    any_symbolic,
+    current,
+    require_alike,
+    require_as_many,
+    require_at_least,
+    require_broadcast,
+    require_equal,
+)
+from .extents import common_shape as common_shape
+from .indexed import building
+from .indexed.building import along
 
 Operand: TypeAlias = ir.Value | float
 Padding = tuple[int, int, int]
@@ -30,6 +47,8 @@ Padding = tuple[int, int, int]
 
 SKIPS_ZEROS = "ongrain.skips_zeros"
 """On a convolution: its holes and padding hold nothing, where StableHLO's hold zeros."""
+SYMBOLIC = "ongrain.symbolic_"
+"""Before the name of an attribute of a window: its true sizes, where it only holds stand-ins."""
 
 
 def element_of(value: ir.Value) -> ir.Type:
@@ -49,9 +68,32 @@ def array(numbers: Iterable[int]) -> ir.Attribute:
 
 
 def _type(shape: Sequence[int], element: ir.Type) -> ir.RankedTensorType:
-    if shape and min(shape) < 0:
-        raise CompileError(f"its result would have the shape {tuple(shape)}")
-    return tensor_type(shape, element)
+    return tensor_type(_possible(shape), element)
+
+
+def _possible(shape: Sequence[Size]) -> Shape:
+    for extent in shape:
+        require_at_least(extent, 0, "since it is the extent of a tensor")
+    shape = current(shape)
+    if any(not is_symbolic(extent) and extent < 0 for extent in shape):
+        raise CompileError(f"its result would have the shape {shape}")
+    return shape
+
+
+def up_to_date(value: ir.Value) -> ir.Value:
+    """With a type that names its sizes as they are now. Most dialects want equal types."""
+    if not is_named(value.type):
+        return value
+    kind = tensor_type(shape_of(value), element_of(value))
+    return value if value.type == kind else create("tensor.cast", [value], [kind]).result
+
+
+def _alike(values: Sequence[ir.Value]) -> list[ir.Value]:
+    if all(value.type.has_static_shape for value in values):
+        return list(values)
+    shapes = [shape for shape in map(shape_of, values) if shape]
+    require_alike(shapes, "since their tensors are combined element by element")
+    return list(map(up_to_date, values))
 
 
 def _build(
@@ -63,6 +105,7 @@ def _build(
 ) -> ir.Value:
     """By default the result's elements are of the first operand's type."""
     result = _type(shape, element or element_of(operands[0]))
+    operands = list(map(up_to_date, operands))
     return create(f"stablehlo.{name}", operands, [result], **attributes).result
 
 
@@ -75,6 +118,12 @@ def constant(data: Array, element: ir.Type) -> ir.Value:
 
 def full(number: float, shape: Sequence[int], element: ir.Type) -> ir.Value:
     """An integer that does not fit wraps around, and any but 0 is true."""
+    number, *shape = current((number, *shape))  # type: ignore[arg-type]
+    if is_symbolic(number):
+        [size] = building.pointwise((), lambda _: [building.number(number, integer(64))])
+        return expand(size, shape, element)
+    if any_symbolic(shape):
+        return broadcast(full(number, (), element), shape)
     if isinstance(element, ir.FloatType):
         scalar = ir.FloatAttr.get(element, float(number))
     else:
@@ -88,7 +137,13 @@ def like(number: float, value: ir.Value) -> ir.Value:
 
 
 def iota(shape: Sequence[int], axis: int, element: ir.Type | None = None) -> ir.Value:
-    return _build("iota", [], shape, element or integer(64), iota_dimension=axis)
+    shape, element = _possible(shape), element or integer(64)
+    if not any_symbolic(shape):
+        return _build("iota", [], shape, element, iota_dimension=axis)
+    [places] = building.pointwise(
+        shape, lambda point: [point[axis].apply("arith.index_cast", to=integer(64))]
+    )
+    return convert(places, element)
 
 
 def extreme(element: ir.Type, largest: bool) -> float:
@@ -110,7 +165,8 @@ def neutral(combiner: str, element: ir.Type) -> float:
 def apply(name: str, *operands: ir.Value) -> ir.Value:
     """An op of StableHLO, unless it names its dialect. Its type is that of its last operand."""
     name = name if "." in name else f"stablehlo.{name}"
-    return create(name, operands, [operands[-1].type]).result
+    alike = _alike(operands)
+    return create(name, alike, [alike[-1].type]).result
 
 
 def compare(direction: str, left: ir.Value, right: Operand) -> ir.Value:
@@ -144,6 +200,7 @@ def bitcast(value: ir.Value, element: ir.Type) -> ir.Value:
 
 def map_scalars(inputs: Sequence[ir.Value], element: ir.Type, body: Body) -> ir.Value:
     """A generic from a body on signless scalars. The inputs have one shape."""
+    inputs = _alike(inputs)
     shape = shape_of(inputs[0])
     out = empty(shape, signless(_type((), element)).element_type)
     op = generic(inputs, [range(len(shape))] * len(inputs), [out], lambda *x: body(*x[:-1]))
@@ -169,18 +226,20 @@ def check(condition: ir.Value, message: str) -> None:
 # Ops that only move elements
 
 
-def common_shape(shapes: Iterable[Shape]) -> Shape:
-    """By NumPy's rules of broadcasting. Raises ValueError."""
-    common: list[int] = []
-    for extents in zip_longest(*map(reversed, shapes), fillvalue=1):
-        [extent] = set(extents) - {1} or {1}
-        common.insert(0, extent)
-    return tuple(common)
+def _viewed(source: ir.Value, index_map: IndexMap) -> ir.Value:
+    return convert(view(without_sign(source), index_map), element_of(source))
 
 
 def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -> ir.Value:
     """`kept` has the result's axis for each of the value's."""
-    return _build("broadcast_in_dim", [value], shape, broadcast_dimensions=array(kept))
+    shape, kept = _possible(shape), list(kept)
+    for own, axis in enumerate(kept):
+        require_broadcast(shape_of(value)[own], *current([shape[axis]]))
+    if not any_symbolic(source := shape_of(value), shape := current(shape)):
+        return _build("broadcast_in_dim", [value], shape, broadcast_dimensions=array(kept))
+    point = IndexMap.identity(shape).results
+    read = (point[axis] * int(extent != 1) for axis, extent in zip(kept, source, strict=True))
+    return _viewed(value, IndexMap(shape, tuple(read)))
 
 
 def expand(value: Operand, shape: Sequence[int], element: ir.Type | None = None) -> ir.Value:
@@ -188,13 +247,21 @@ def expand(value: Operand, shape: Sequence[int], element: ir.Type | None = None)
     if not isinstance(value, ir.Value):
         return full(value, shape, element)
     value, own = convert(value, element) if element else value, shape_of(value)
-    if own == tuple(shape):
+    if own == current(shape):
         return value
     return broadcast(value, shape, range(len(shape) - len(own), len(shape)))
 
 
 def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    return value if shape_of(value) == tuple(shape) else _build("reshape", [value], shape)
+    require_as_many(shape_of(value), current(shape := _possible(shape)))
+    source, shape = shape_of(value), current(shape)
+    if source == shape:
+        return value
+    if not any_symbolic(source, shape):
+        return _build("reshape", [value], shape)
+    if 0 in source + shape:
+        return full(0, shape, element_of(value))
+    return _viewed(value, IndexMap.reshape(source, shape))
 
 
 def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
@@ -205,55 +272,91 @@ def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
 
 
 def reverse(value: ir.Value, axes: Sequence[int]) -> ir.Value:
-    return _build("reverse", [value], shape_of(value), dimensions=array(axes)) if axes else value
-
-
-def sliced(value: ir.Value, ranges: Sequence[range]) -> ir.Value:
-    """There is a range for each axis, with a positive step."""
-    if list(ranges) == list(map(range, shape_of(value))):
+    if not axes:
         return value
-    shape = list(map(len, ranges))
+    if not any_symbolic(shape := shape_of(value)):
+        return _build("reverse", [value], shape, dimensions=array(axes))
+    point = enumerate(IndexMap.identity(shape).results)
+    return indexed_view(value, shape, [shape[n] - 1 - x if n in axes else x for n, x in point])
+
+
+def sliced(value: ir.Value, ranges: Sequence[Span | range]) -> ir.Value:
+    """There is a range for each axis, with a positive step."""
+    for span, extent in zip(map(Span.of, ranges), shape_of(value), strict=False):
+        if span.count != 0:
+            require_at_least(span.count, 0, "since it is the length of a slice")
+            require_at_least(span.start, 0, "since a slice starts there")
+            require_at_least(extent, span.end, "so that a slice lies inside its tensor")
+    spans, source = list(map(Span.of, ranges)), shape_of(value)
+    starts, shape, steps = ([getattr(x, key) for x in spans] for key in ("start", "count", "step"))
+    steps = [1 if count == 1 else step for count, step in zip(shape, steps, strict=True)]
+    if tuple(shape) == source and all(x == 0 for x in starts) and all(x == 1 for x in steps):
+        return value
     if 0 in shape:
         return full(0, shape, element_of(value))
-    return _build(
-        "slice",
-        [value],
-        shape,
-        start_indices=array(each[0] for each in ranges),
-        limit_indices=array(each[-1] + 1 for each in ranges),
-        strides=array(each.step if len(each) > 1 else 1 for each in ranges),
-    )
+    if any_symbolic(source, starts, shape, steps):
+        return _viewed(value, IndexMap.slice(shape, starts, steps))
+    ends = array(span.end for span in spans)
+    box = {"start_indices": array(starts), "limit_indices": ends, "strides": array(steps)}
+    return _build("slice", [value], shape, **box)
 
 
-def narrow(value: ir.Value, axis: int, taken: range) -> ir.Value:
+def narrow(value: ir.Value, axis: int, taken: Span | range) -> ir.Value:
     return sliced(
-        value, [taken if at == axis else range(n) for at, n in enumerate(shape_of(value))]
+        value, [taken if i == axis else Span(0, n) for i, n in enumerate(shape_of(value))]
     )
 
 
 def leading_part(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     """The first elements along each axis."""
-    return sliced(value, list(map(range, shape)))
+    return sliced(value, [Span(0, largest(extent, 0)) for extent in current(shape)])
 
 
 def pad(value: ir.Value, fill: Operand, padding: Sequence[Padding]) -> ir.Value:
-    if not any(map(any, padding)):
+    rows = list(map(current, padding))
+    if all(amount == 0 for row in rows for amount in row):
+        return value
+    fill = _scalar(fill, value)
+    if any_symbolic(shape_of(value), *rows):
+        for axis in reversed(range(len(rows))):
+            value = _padded_along(value, fill, axis, *rows[axis])
         return value
     shape = [
         low + _spread(extent, between + 1) + high
-        for extent, (low, high, between) in zip(shape_of(value), padding, strict=True)
+        for extent, (low, high, between) in zip(shape_of(value), rows, strict=True)
     ]
     names = "edge_padding_low", "edge_padding_high", "interior_padding"
-    columns = dict(zip(names, map(array, zip(*padding, strict=True)), strict=True))
-    return _build("pad", [value, _scalar(fill, value)], shape, **columns)
+    columns = dict(zip(names, map(array, zip(*rows, strict=True)), strict=True))
+    return _build("pad", [value, fill], shape, **columns)
+
+
+def _padded_along(
+    value: ir.Value, fill: ir.Value, axis: int, low: Size, high: Size, between: Size
+) -> ir.Value:
+    """As concats. What a negative amount crops is sliced off afterwards."""
+    shape = shape_of(value)
+    spread = _spread(shape[axis], between + 1)
+    if between != 0:
+        rows = reshape(value, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+        rows = _padded_along(rows, fill, axis + 1, 0, between, 0)
+        flat = reshape(rows, along(shape, axis, shape[axis] * (between + 1)))
+        value = narrow(flat, axis, Span(0, spread))
+
+    def edge(amount: Size) -> list[ir.Value]:
+        width = largest(amount, 0)
+        return [] if width == 0 else [broadcast(fill, along(shape, axis, width))]
+
+    whole = concatenate([*edge(low), value, *edge(high)], axis)
+    return narrow(whole, axis, Span(largest(-low, 0), low + spread + high))
 
 
 def concatenate(pieces: Sequence[ir.Value], axis: int) -> ir.Value:
     pieces = [piece for piece in pieces if 0 not in shape_of(piece)] or pieces
     if len(pieces) == 1:
         return pieces[0]
-    shape = list(shape_of(pieces[0]))
-    shape[axis] = sum(shape_of(piece)[axis] for piece in pieces)
+    others = [along(shape_of(piece), axis, 0) for piece in pieces]
+    require_alike(others, "since their tensors are concatenated along another axis")
+    shape = along(shape_of(pieces[0]), axis, sum(shape_of(piece)[axis] for piece in pieces))
     return _build("concatenate", pieces, shape, dimension=axis)
 
 
@@ -261,6 +364,8 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
     """A generic that only copies: the coordinates say where in the source each element lies."""
     if 0 in shape:
         return full(0, shape, element_of(source))
+    if any_symbolic(shape, shape_of(source), *(index.sizes for index in coordinates)):
+        return _viewed(source, IndexMap(tuple(shape), tuple(coordinates)))
     # Where a coordinate is a bare loop, linalg wants the source to end where the loop does.
     bits = without_sign(leading_part(source, [each.bounds[1] + 1 for each in coordinates]))
     point, out = IndexMap(tuple(shape), tuple(coordinates)), empty(shape, element_of(bits))
@@ -269,7 +374,7 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
 
 def _spread(extent: int, step: int) -> int:
     """How far so many elements reach, one at each step."""
-    return extent and (extent - 1) * step + 1
+    return largest((extent - 1) * step + 1, 0)
 
 
 def _scalar(operand: Operand, beside: ir.Value) -> ir.Value:
@@ -284,6 +389,7 @@ def gather(value: ir.Value, axes: Sequence[int], indices: ir.Value, batches: int
 
     Its other dimensions take their place. The first `batches` of both tensors run together.
     """
+    require_alike([shape_of(value)[:batches], shape_of(indices)], "as the batches of a gather")
     whole, picked = shape_of(value), shape_of(indices)[batches:-1]
     shape = (*whole[: axes[0]], *picked, *whole[axes[-1] + 1 :])
     if 0 in shape + whole:
@@ -296,7 +402,10 @@ def gather(value: ir.Value, axes: Sequence[int], indices: ir.Value, batches: int
         start_index_map=list(axes),
         index_vector_dim=indices.type.rank - 1,
     )
-    sizes = array(1 if at in axes or at < batches else n for at, n in enumerate(whole))
+    # A symbolic size is read from the result's type.
+    sizes = array(
+        1 if i in axes or i < batches or is_symbolic(n) else n for i, n in enumerate(whole)
+    )
     return _build("gather", [value, indices], shape, dimension_numbers=numbers, slice_sizes=sizes)
 
 
@@ -313,6 +422,11 @@ def scatter(
     `window` has the dimension of the updates for each of the value's other axes.
     """
     axes, vector = list(axes), indices.type.rank - 1
+    rows = tuple(n for dim, n in enumerate(shape_of(updates)) if dim not in window)
+    require_alike([shape_of(indices)[:-1], rows], "since a scatter has an index for each update")
+    others = (n for axis, n in enumerate(shape_of(value)) if axis not in axes)
+    for extent, dim in zip(others, window, strict=False):
+        require_at_least(extent, shape_of(updates)[dim], "so that a scatter's updates fit")
     numbers = stablehlo.ScatterDimensionNumbers.get(list(window), axes, [], [], axes, vector)
     operands = [value, indices, updates]
     op = create("stablehlo.scatter", operands, [value.type], 1, scatter_dimension_numbers=numbers)
@@ -322,9 +436,13 @@ def scatter(
 
 def update_slice(value: ir.Value, piece: ir.Value, starts: Mapping[int, Operand]) -> ir.Value:
     """A start is a number or a tensor of one element, and 0 along the axes that have none."""
+    for extent, size in zip(shape_of(value), shape_of(piece), strict=False):
+        require_at_least(extent, size, "so that an update fits in its tensor")
     shape = shape_of(value)
     given = [starts.get(axis, 0) for axis in range(len(shape))]
-    corner = [full(at, (), integer(64)) if isinstance(at, int) else reshape(at, ()) for at in given]
+    corner = [
+        reshape(x, ()) if isinstance(x, ir.Value) else full(x, (), integer(64)) for x in given
+    ]
     return _build("dynamic_update_slice", [value, piece, *corner], shape)
 
 
@@ -368,6 +486,7 @@ def reduce(
     values: Sequence[ir.Value], starts: Sequence[Operand], axes: Sequence[int], body: Region
 ) -> list[ir.Value]:
     """Of several tensors together. The body takes an element of each, twice."""
+    values = _alike(values)
     shape = [extent for axis, extent in enumerate(shape_of(values[0])) if axis not in axes]
     return _reduction("reduce", values, starts, shape, body, dimensions=array(sorted(axes)))
 
@@ -376,16 +495,18 @@ def reduce_window(
     values: Sequence[ir.Value], starts: Sequence[Operand], slides: Sequence[Slide], body: Region
 ) -> list[ir.Value]:
     """The starts are also the padding."""
-    shape = [slide.count(n) for slide, n in zip(slides, shape_of(values[0]), strict=True)]
-    window = {
-        "window_dimensions": array(slide.size for slide in slides),
-        "window_dilations": array(slide.dilation for slide in slides),
-    }
+    values = _alike(values)
+    shape = _counts(slides, shape_of(values[0]))
+    window = _amounts(
+        window_dimensions=[slide.size for slide in slides],
+        window_dilations=[slide.dilation for slide in slides],
+    )
     return _reduction("reduce_window", values, starts, shape, body, **window, **_steps(slides))
 
 
 def sort(values: Sequence[ir.Value], axis: int, precedes: Body) -> list[ir.Value]:
     """Stable. The body takes two elements of the first tensor, then two of the next."""
+    values = _alike(values)
     op = create("stablehlo.sort", values, types_of(values), 1, dimension=axis, is_stable=True)
     return _with_body(op, [element_of(value) for value in values for _ in "lr"], precedes)
 
@@ -401,6 +522,9 @@ def dot(
 
     The result has the batch's dimensions, the left's others, and the right's others.
     """
+    for axes, role in (batched, "batches"), (summed, "summed dimensions"):
+        for own, other in zip(*axes, strict=True):
+            require_equal(shape_of(left)[own], shape_of(right)[other], f"as a product's {role}")
     shapes = shape_of(left), shape_of(right)
     shape = [shapes[0][axis] for axis in batched[0]]
     for own, batch, sums in zip(shapes, batched, summed, strict=True):
@@ -422,10 +546,12 @@ def convolution(
     With a `spread` it is a transposed one: the image's elements lie so many places apart, and a
     tap between or beyond them adds nothing, even if its weight is not finite.
     """
+    features = shape_of(image)[1], shape_of(filters)[1] * groups
+    require_equal(*features, "as the features of a convolution's image and of its filters")
     batch, _, *extents = shape_of(image)
     marks = {SKIPS_ZEROS: ir.UnitAttr.get()} if spread else {}
     spread = spread or [1] * len(extents)
-    counts = [s.count(_spread(n, step)) for s, n, step in zip(slides, extents, spread, strict=True)]
+    counts = _counts(slides, list(map(_spread, extents, spread)))
     places = list(range(2, 2 + len(slides)))
     return _build(
         "convolution",
@@ -435,20 +561,36 @@ def convolution(
         dimension_numbers=stablehlo.ConvDimensionNumbers.get(
             0, 1, places, 1, 0, places, 0, 1, places
         ),
-        lhs_dilation=array(spread),
-        rhs_dilation=array(slide.dilation for slide in slides),
-        feature_group_count=groups,
+        feature_group_count=int(groups),
         batch_group_count=1,
+        **_amounts(lhs_dilation=spread, rhs_dilation=[slide.dilation for slide in slides]),
         **_steps(slides),
         **marks,
     )
 
 
-def _steps(slides: Sequence[Slide]) -> dict[str, ir.Attribute]:
-    return {
-        "window_strides": array(slide.stride for slide in slides),
-        "padding": edges_attribute([(slide.before, slide.after) for slide in slides]),
-    }
+def _counts(slides: Sequence[Slide], extents: Sequence[Size]) -> Shape:
+    counts = [slide.count(n) for slide, n in zip(slides, extents, strict=True)]
+    for count in counts:
+        require_at_least(count, 0, "since it counts the places where a window fits")
+    return current(counts)
+
+
+def _steps(slides: Sequence[Slide]) -> dict[str, Any]:
+    edges = [amount for slide in slides for amount in (slide.before, slide.after)]
+    return _amounts(window_strides=[slide.stride for slide in slides], padding=edges)
+
+
+def _amounts(**lists: Sequence[Size]) -> dict[str, Any]:
+    """The attributes of a window."""
+    attributes: dict[str, Any] = {}
+    for name, sizes in lists.items():
+        if any_symbolic(sizes := current(sizes)):
+            attributes[SYMBOLIC + name] = sizes
+            sizes = [int(name != "padding") if is_symbolic(n) else n for n in sizes]
+        is_pairs = name == "padding"
+        attributes[name] = edges_attribute(np.reshape(sizes, (-1, 2))) if is_pairs else array(sizes)
+    return attributes
 
 
 def _reduction(
@@ -479,6 +621,7 @@ def branch(condition: ir.Value, then: Body, otherwise: Body) -> list[ir.Value]:
         op = create("stablehlo.if", [condition], types_of(results), 2)
         for region, body in enumerate((block, otherwise)):
             add_region(op, [], body, "stablehlo.return", region)
+    _require_kept(op, "as the two branches give them")
     return list(op.results)
 
 
@@ -486,4 +629,11 @@ def while_loop(state: Sequence[ir.Value], goes_on: Body, step: Body) -> list[ir.
     op = create("stablehlo.while", state, types_of(state), 2)
     for region, body in enumerate((goes_on, step)):
         add_region(op, types_of(state), body, "stablehlo.return", region)
+    _require_kept(op, "since a loop's state keeps its shape")
     return list(op.results)
+
+
+def _require_kept(op: ir.OpView, where: str) -> None:
+    yielded = terminator_of(op.regions[1].blocks[0]).operands
+    for result, value in zip(op.results, yielded, strict=False):
+        require_alike([shape_of(result), shape_of(value)], where)

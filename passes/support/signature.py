@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import is_at_least
 from ...dialects.layout import layout_attribute, layout_from
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import integer
@@ -19,7 +20,7 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.limits import MAX_SPAN
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, tensor_type, terminator_of
+from ...dialects.support.ops import body_of, tensor_type, terminator_of, type_shape
 from ...dialects.support.verification import require
 
 _LAYOUT_MODE = "mhlo.layout_mode"
@@ -46,11 +47,17 @@ def is_unsigned(kind: ir.Type) -> bool:
 def signless(tensor: ir.RankedTensorType) -> ir.RankedTensorType:
     if not is_unsigned(tensor):
         return tensor
-    return tensor_type(tensor.shape, integer(tensor.element_type.width))
+    return tensor_type(type_shape(tensor), integer(tensor.element_type.width))
 
 
 def is_dynamic(kind: ir.Type) -> bool:
-    return isinstance(kind, ir.ShapedType) and not kind.has_static_shape
+    """Whether it has a size that is neither static nor named."""
+    return isinstance(kind, ir.ShapedType) and not (kind.has_static_shape or is_named(kind))
+
+
+def is_named(kind: ir.Type) -> bool:
+    """Whether it is a tensor that names its symbolic sizes."""
+    return isinstance(kind, ir.RankedTensorType) and kind.encoding is not None
 
 
 def ordered_layout(shape: Sequence[int], order: str | Sequence[int]) -> MemoryLayout:
@@ -72,7 +79,7 @@ def example_order(rank: int) -> str:
 
 
 def adopt_layout_modes(function: ir.OpView) -> None:
-    """Turns XLA's layout strings into layouts. A tensor's must wait until its shape is static."""
+    """Turns XLA's layout strings into layouts. A tensor's must wait until its shape is known."""
     for side in (ARGUMENTS, RESULTS):
         entries = signature_attributes(function, side)
         for entry, tensor in zip(entries, signature_types(function, side), strict=True):
@@ -80,7 +87,7 @@ def adopt_layout_modes(function: ir.OpView) -> None:
                 continue
             declared = entry.get(LAYOUT, entry.pop(_LAYOUT_MODE, None))
             try:
-                if declared is not None and (layout := _adopt(declared, tensor.shape, side)):
+                if declared is not None and (layout := _adopt(declared, type_shape(tensor), side)):
                     entry[LAYOUT] = layout
                 else:
                     entry.pop(LAYOUT, None)
@@ -95,7 +102,7 @@ def adopt_layout_modes(function: ir.OpView) -> None:
 def _adopt(declared: ir.Attribute, shape: Sequence[int], side: Side) -> ir.Attribute | None:
     if not isinstance(declared, ir.StringAttr):
         layout = layout_from(declared, tuple(shape))
-        fits = layout.offset + layout.span <= MAX_SPAN
+        fits = not is_at_least(layout.offset + layout.span, MAX_SPAN + 1)
         require(fits, "it spans more memory than a machine can address")
         require(side == ARGUMENTS or layout.is_injective, "its elements overlap")
         return declared

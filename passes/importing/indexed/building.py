@@ -41,7 +41,7 @@ def number(value: float, kind: ir.Type | None = None) -> Scalar:
 def at(tensor: ir.Value, point: Point) -> Scalar:
     """An element. Along an axis of extent 1 the tensor is broadcast."""
     pairs = zip(point, shape_of(tensor), strict=True)
-    indices = [(index if extent > 1 else number(0)).value for index, extent in pairs]
+    indices = [(index if extent not in (0, 1) else number(0)).value for index, extent in pairs]
     return Scalar(create("tensor.extract", [tensor, *indices], [tensor.type.element_type]).result)
 
 

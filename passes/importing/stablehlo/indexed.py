@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
+from ....dialects.algebra.size import smallest
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ...arithmetic.scalar import Scalar
 from ...support.regions import boxed, inline, only_op
 from ...support.signature import is_unsigned
+from ..extents import current, require_at_least
 from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
 from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
@@ -99,10 +101,17 @@ def expand_dynamic_pad(op: ir.OpView) -> Sequence[ir.Value]:
 def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     [source], indices = without_signs(op.operands[:1]), _as_starts(op.operands[1])
-    vector, sizes = numbers.index_vector_dim, op.attributes["slice_sizes"]
+    vector, shape = numbers.index_vector_dim, shape_of(op.result)
     dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
     kept = [axis for axis in range(source.type.rank) if axis not in dropped]
     batches = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    sizes = {axis: shape[dim] for axis, dim in zip(kept, numbers.offset_dims, strict=True)}
+    for axis, extent in enumerate(shape_of(source)):
+        require_at_least(extent, sizes.get(axis, 0), "so that a gather's slices fit")
+        if axis not in sizes and extent not in shape:
+            require_at_least(extent, smallest(prod(shape), 1), "so that there is a row to gather")
+
+    sizes = dict(zip(sizes, current(sizes.values()), strict=True))
 
     def element(point: Point) -> Terms:
         row = [index for dim, index in enumerate(point) if dim not in numbers.offset_dims]
@@ -110,7 +119,7 @@ def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
         places |= {axis: row[dim - (dim > vector)] for axis, dim in batches}
         for component, axis in enumerate(numbers.start_index_map):
             start = _start(indices, row, vector, component).apply("arith.maxsi", 0)
-            start = start.apply("arith.minsi", shape_of(source)[axis] - sizes[axis])
+            start = start.apply("arith.minsi", shape_of(source)[axis] - sizes.get(axis, 1))
             places[axis] = start + places[axis] if axis in places else start
         return [at(source, [places.get(axis) or number(0) for axis in range(source.type.rank)])]
 

@@ -16,7 +16,7 @@ from ....dialects.support.ops import body_of, shape_of
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.scan import MOST_IN_ORDER
 from ..indexed.scan_op import ScanOp
-from ..tensors import Padding, indexed_view, pad, reduce
+from ..tensors import SYMBOLIC, Padding, indexed_view, pad, reduce
 from .indexed import as_results, combiner_of
 
 _MOST_UNROLLED = 16
@@ -64,7 +64,9 @@ def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: Scan
 
 def window_padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:
     edges = [0] * 2 * rank
-    if "padding" in op.attributes:
+    if SYMBOLIC + "padding" in op.attributes:
+        edges = from_attribute(op.attributes[SYMBOLIC + "padding"])
+    elif "padding" in op.attributes:
         edges = [op.attributes["padding"][position] for position in range(2 * rank)]
     gaps = [step - 1 for step in window_numbers(op, dilation, rank)]
     return list(zip(edges[::2], edges[1::2], gaps, strict=True))
@@ -72,6 +74,7 @@ def window_padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:
 
 def window_numbers(op: ir.OpView, name: str, rank: int) -> Sequence[int]:
     """A window's sizes, strides or dilations, which are ones if they are left out."""
+    name = SYMBOLIC + name if SYMBOLIC + name in op.attributes else name
     return (name in op.attributes and from_attribute(op.attributes[name])) or (1,) * rank
 
 
