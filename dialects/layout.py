@@ -213,14 +213,14 @@ class UpdateOp(ext.Operation, dialect=LayoutDialect, name="update"):
     @property
     def starts(self) -> list[int | ir.Value]:
         given = iter(list(self.operands)[2:])
-        return [n if isinstance(n, int) else next(given) for n in from_attribute(self.corner)]
+        return [next(given) if isinstance(n, str) else n for n in from_attribute(self.corner)]
 
     @verifier
     def verify_invariants(self) -> None:
         require(len(self.operands) >= 2, "needs a base and a piece")
         (base, piece, *starts), corner = types_of(self.operands), from_attribute(self.corner)
         require(base == self.result.type, "cannot change the type")
-        given = [start for start in corner if type(start) is not int]
+        given = [start for start in corner if type(start) is not int and not is_symbolic(start)]
         placed = len(corner) == base.rank and set(given) <= {AT_RUN_TIME, FOR_EACH}
         require(placed, f'needs an integer or a "{AT_RUN_TIME}" for each dimension')
         fits = (piece.element_type, piece.rank) == (base.element_type, base.rank) and all(

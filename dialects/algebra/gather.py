@@ -7,12 +7,15 @@ from numpy.lib.stride_tricks import as_strided
 
 from .index import Dim, Index
 from .index_map import IndexMap, linearize
+from .size import Undecided, is_symbolic
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def gather(array: Array, index_map: IndexMap) -> Array:
     """The array whose element i is array[index_map(i)]. It is a view, if strides can do that."""
+    if sizes := [*index_map.sizes, *filter(is_symbolic, index_map.shape)]:
+        raise Undecided(*sizes)
     offset = Index.sum(zip(index_map.results, array.strides, strict=True))
     if any(offset.divisions()):
         positions = _values(linearize(index_map.results, array.shape), index_map)

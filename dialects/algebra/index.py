@@ -29,6 +29,7 @@ from .size import (
     divide,
     hint,
     is_at_least,
+    is_long,
     is_symbolic,
     known_divisor,
     largest,
@@ -43,11 +44,6 @@ class Dim(NamedTuple):
 
     position: int
     extent: Size
-
-    @property
-    def varies(self) -> bool:
-        """Whether it may take more than one."""
-        return not is_at_least(1, self.extent)
 
     @property
     def at_hints(self) -> Dim:
@@ -93,7 +89,7 @@ class Index:
     @staticmethod
     def of(value: Index | Dim | Size) -> Index:
         if isinstance(value, Dim):
-            return _index(((value, 1),) if value.varies else (), 0)
+            return _index(((value, 1),) if is_long(value.extent) else (), 0)
         return value if isinstance(value, Index) else _index((), value)
 
     @staticmethod

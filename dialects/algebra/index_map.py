@@ -7,13 +7,14 @@ Shapes list their slowest dimension first.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 from .index import Dim, Index
-from .size import Size, is_symbolic
+from .size import Size, is_at_least, is_symbolic
 
 Shape = tuple[Size, ...]
 
@@ -30,6 +31,13 @@ def dims_of(shape: Iterable[int]) -> tuple[Dim, ...]:
 @lru_cache(maxsize=1 << 12)
 def _dims_of(shape: Shape) -> tuple[Dim, ...]:
     return tuple(Dim(position, extent) for position, extent in enumerate(shape))
+
+
+def pieces_reached(along: Index, starts: Sequence[Size]) -> range:
+    """The pieces that a coordinate may lie in, given where each starts and where the last ends."""
+    (low, high), inner = along.bounds, starts[1:-1]
+    first = bisect_left(inner, True, key=lambda start: not is_at_least(low, start))
+    return range(first, bisect_left(inner, True, first, key=lambda x: is_at_least(x, high + 1)) + 1)
 
 
 def linearize(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:

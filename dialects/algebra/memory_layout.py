@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .index import Index
 from .index_map import delinearize, pitch_of
-from .size import Size, is_at_least, sort_key
+from .size import Size, hint, is_at_least, is_long, sort_key
 
 
 class Factor(NamedTuple):
@@ -53,6 +53,11 @@ class MemoryLayout:
         return tuple(factors[-1].stride for factors in self.dimensions)
 
     @cached_property
+    def at_hints(self) -> MemoryLayout:
+        dimensions = (tuple(Factor(*map(hint, factor)) for factor in x) for x in self.dimensions)
+        return MemoryLayout(tuple(dimensions), hint(self.offset))
+
+    @cached_property
     def span(self) -> Size:
         """How many elements a buffer needs to hold this layout, unless a symbolic extent is 0."""
         if 0 in self.padded_shape:
@@ -64,7 +69,7 @@ class MemoryLayout:
     def is_injective(self) -> bool:
         """Whether the strides nest, which proves that no two elements share an address."""
         reach = 0
-        factors = (x for each in self.dimensions for x in each if not is_at_least(1, x.extent))
+        factors = (x for each in self.dimensions for x in each if is_long(x.extent))
         for extent, stride in sorted(
             factors, key=lambda x: (sort_key(x.stride), sort_key(x.extent))
         ):

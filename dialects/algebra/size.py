@@ -166,6 +166,11 @@ def is_symbolic(size: object) -> bool:
     return isinstance(size, Polynomial)
 
 
+def is_long(extent: Size) -> bool:
+    """Whether a dimension takes a loop: a symbolic one does, even if a call may make it 0 or 1."""
+    return isinstance(extent, Polynomial) or extent > 1
+
+
 def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return size.terms if isinstance(size, Polynomial) else (((), size),) * (size != 0)
 

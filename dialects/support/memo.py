@@ -26,6 +26,11 @@ def memo_scope() -> Iterator[None]:
         _TABLES.reset(token)
 
 
+def forget() -> None:
+    """For when the meaning of a symbolic size has changed."""
+    (_TABLES.get() or {}).clear()
+
+
 def memo_of(owner: Callable[..., Any]) -> dict[Any, Any]:
     """A function's own table. It may have been emptied, and outside a scope it always is."""
     tables = _TABLES.get()

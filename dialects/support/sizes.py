@@ -54,23 +54,22 @@ def refusing_sizes(subject: str, location: ir.Location | None = None) -> Iterato
     """Turns what the algebra raises into a user's error. By default it is where ops are built."""
     try:
         yield
-    except Undecided as question:
-        names = " and ".join(question.symbols)
-        hint = (
-            f"fix {names} with example_inputs, or with --shape, and leave it out of dynamic_shapes"
-        )
-        place = source_location(location or ir.Location.current)
-        error = StaticSizeError(
-            f"{subject} needs a static size in the place of {names}", place, hint
-        )
-        error.symbols = question.symbols
-        raise error from question
-    except Contradiction as failure:
-        place = source_location(location or ir.Location.current)
+    except (Undecided, Contradiction) as failure:
+        raise size_error(failure, subject, location) from failure
+
+
+def size_error(
+    failure: Undecided | Contradiction, subject: str, location: ir.Location | None = None
+) -> CompileError:
+    place = source_location(location or ir.Location.current)
+    if isinstance(failure, Contradiction):
         hint = "give the arguments shapes that agree with each other and with the graph"
-        raise CompileError(
-            f"{subject} can never have what it needs: {failure}", place, hint
-        ) from None
+        return CompileError(f"{subject} can never have what it needs: {failure}", place, hint)
+    names = " and ".join(failure.symbols)
+    hint = f"fix {names} with example_inputs or --shape, and leave it out of dynamic_shapes"
+    error = StaticSizeError(f"{subject} needs a static size in the place of {names}", place, hint)
+    error.symbols = failure.symbols
+    return error
 
 
 def current_symbols() -> Symbols:

@@ -10,6 +10,7 @@ dimensions, a `tile.loop` steps through them. A `tile.product` has a loop of its
 """
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from math import prod
 from typing import Any
 
@@ -17,13 +18,14 @@ from ..algebra.boxes import Boxes, TensorView
 from ..algebra.fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
 from ..algebra.index_map import IndexMap, Shape
 from ..algebra.linear_layout import LinearLayout
+from ..algebra.size import ceil_div, is_symbolic
 from ..algebra.swizzle import FixedSwizzle, Swizzle
 from ..algebra.tile_layout import TileLayout
 from ..layout import COMBINE, Tensor, combiners_of, verify_result_layouts
 from ..support.attributes import from_attribute, index_map_from, to_attribute
 from ..support.elements import element_bytes
 from ..support.mlir import ext, ir
-from ..support.ops import body_of, name_of, terminator_of, types_of
+from ..support.ops import DYNAMIC, body_of, name_of, shape_of, tensor_type, terminator_of, types_of
 from ..support.verification import require, verifier
 from ..targets import MBARRIER_BYTES, WARP_SIZE
 from .checks import (
@@ -121,8 +123,9 @@ class KernelOp(
     def verify_invariants(self) -> None:
         block, buffers = body_of(self), [*self.operands, *self.results]
         require(types_of(block.arguments) == types_of(buffers), "needs an argument per buffer")
-        plain = (b.type.has_static_shape and b.type.encoding is None for b in buffers)
-        require(all(plain), "needs buffers with static shapes and no encoding")
+        plain = (b.type == tensor_type(shape_of(b), b.type.element_type) for b in buffers)
+        is_known = all(DYNAMIC not in shape_of(buffer) for buffer in buffers)
+        require(is_known and all(plain), "needs buffers of known shapes, with no other encoding")
         require({*map(name_of, block)} == {"tile.stage"}, "must hold stages, and nothing else")
         require(0 < self.threads.value <= _MOST_THREADS, f"needs 1 to {_MOST_THREADS} threads")
         require(self.shared_bytes.value >= 0, "needs at least 0 bytes of shared memory")
@@ -135,9 +138,9 @@ class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):
 
     inputs: Sequence[ext.Operand[Any]]
     kernel: ir.FlatSymbolRefAttr
-    blocks: ir.IntegerAttr
+    blocks: Any
     threads: ir.IntegerAttr
-    shared_bytes: ir.IntegerAttr
+    shared_bytes: Any
     outputs: Sequence[ext.Result[Any]]
 
 
@@ -169,7 +172,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
 
     @property
     def tile_counts(self) -> Shape:
-        return tuple(-(-e // size) for e, size in zip(self.space, self.tile_shape, strict=True))
+        return tuple(map(ceil_div, self.space, self.tile_shape))
 
     @property
     def blocks(self) -> int:
@@ -188,11 +191,14 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
     @verifier
     def verify_invariants(self) -> None:
         space, tile, kernel = self.space, self.tile_shape, kernel_of(self)
-        require(all(type(n) is int for n in space + tile), "needs integer extents and tile")
+        numbers = *filterfalse(is_symbolic, space), *tile
+        require(all(type(n) is int for n in numbers), "needs integer extents and tile")
         # An instruction's rows and columns may be more than a matrix has.
         multiplies = is_operand(self) or "tile.product" in map(name_of, body_of(self))
         sizes = zip(tile, space, strict=False)
-        fits = len(tile) == len(space) and all(t > 0 and (t <= e or multiplies) for t, e in sizes)
+        fits = len(tile) == len(space) and all(
+            t > 0 and (is_symbolic(e) or t <= e or multiplies) for t, e in sizes
+        )
         require(fits, "needs a tile that fits in its extents")
         require(set(self.reduced_dims) <= set(range(len(space))), "reduces an unknown dimension")
         threads = kernel.attributes["threads"].value

@@ -8,17 +8,27 @@ from dataclasses import dataclass
 from math import prod
 
 from ...dialects.algebra.index_map import IndexMap, Shape
+from ...dialects.algebra.size import is_long
 from ...dialects.support.attributes import index_map_from
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, defining_op, is_used, name_of, shape_of, types_of
+from ...dialects.support.ops import (
+    body_of,
+    defining_op,
+    is_used,
+    name_of,
+    shape_of,
+    type_shape,
+    types_of,
+)
 
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE, JOIN = "layout.call", "layout.update", "layout.join"
 LOOP, BRANCH, CHECK = "layout.loop", "layout.branch", "layout.check"
 HOST_OPS = CALL, LOOP, BRANCH, CHECK
-_BESIDE_WORK = VIEW, *HOST_OPS, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
+SIZE = "layout.size"
+_BESIDE_WORK = VIEW, SIZE, *HOST_OPS, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
 
 
 def is_work(op: ir.OpView) -> bool:
@@ -88,7 +98,7 @@ def loops_of(generic: ir.OpView) -> Loops:
 def _index_maps(attributes: ir.ArrayAttr, *types: ir.Type) -> list[IndexMap]:
     extents = {}
     for attribute, type in zip(attributes, types, strict=True):
-        for result, extent in zip(attribute.value.results, type.shape, strict=True):
+        for result, extent in zip(attribute.value.results, type_shape(type), strict=True):
             if isinstance(result, ir.AffineDimExpr):
                 extents[result.position] = extent
     space = tuple(extents[loop] for loop in range(len(extents)))
@@ -109,7 +119,7 @@ class OperandRead:
         if self.map is None or prod(self.map.shape) != prod(shape_of(self.source)):
             return False
         used = frozenset().union(*(result.dims for result in self.map.results))
-        return all(dim in used for dim in self.map.dims if dim.extent > 1)
+        return all(dim in used for dim in self.map.dims if is_long(dim.extent))
 
 
 def reads_of(op: ir.OpView) -> Iterator[OperandRead]:

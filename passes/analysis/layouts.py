@@ -11,11 +11,12 @@ from typing import TypeVar
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, Shape
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint, is_long
 from ...dialects.layout import layout_from, result_layouts
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.entry import ARGUMENTS, AUTO, LAYOUT, Side, signature_attributes
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, shape_of
+from ...dialects.support.ops import body_of, name_of, shape_of, type_shape
 from .graph import CONCAT, GENERIC, is_reduction, is_update, is_work, loops_of, through_views
 
 Order = tuple[int, ...]
@@ -64,7 +65,7 @@ class Layouts:
         for position, index_map in directed_operands(op):
             source, view = through_views(op.operands[position])
             address = self[source].address(index_map.then(view).results)
-            if len(address.dims) == sum(extent > 1 for extent in shape_of(op.results[0])):
+            if len(address.dims) == sum(map(is_long, shape_of(op.results[0]))):
                 yield position, order_of(address)
 
 
@@ -83,7 +84,7 @@ def directed_operands(op: ir.OpView) -> list[tuple[int, IndexMap]]:
 def order_of(address: Index) -> Order | None:
     if any(address.divisions()):
         return None
-    by_stride = sorted(address.dims, key=lambda dim: (abs(address.slope(dim)), -dim.position))
+    by_stride = sorted(address.dims, key=lambda dim: (abs(hint(address.slope(dim))), -dim.position))
     return tuple(dim.position for dim in by_stride)
 
 
@@ -95,8 +96,8 @@ def dense_in(order: Order, shape: Shape) -> MemoryLayout:
 
 @lru_cache(maxsize=1 << 12)
 def layout_order(layout: MemoryLayout) -> Order:
-    long = (axis for axis, extent in enumerate(layout.padded_shape) if extent > 1)
-    return tuple(sorted(long, key=layout.strides.__getitem__))
+    long = (axis for axis, extent in enumerate(layout.padded_shape) if is_long(extent))
+    return tuple(sorted(long, key=layout.at_hints.strides.__getitem__))
 
 
 def rearranged(items: Sequence[_Item], model: Iterable[_Item]) -> tuple[_Item, ...]:
@@ -113,12 +114,12 @@ def signature_layouts(function: ir.OpView, side: Side) -> list[MemoryLayout | No
     layouts: list[MemoryLayout | None] = []
     for type, attributes in zip(types, signature_attributes(function, side), strict=True):
         if LAYOUT not in attributes:
-            layouts.append(MemoryLayout.dense(type.shape))
+            layouts.append(MemoryLayout.dense(type_shape(type)))
         elif attributes[LAYOUT] == ir.StringAttr.get(AUTO):
             layouts.append(None)
         else:
             try:
-                layouts.append(layout_from(attributes[LAYOUT], tuple(type.shape)))
+                layouts.append(layout_from(attributes[LAYOUT], type_shape(type)))
             except (ValueError, TypeError) as problem:
                 hint = "write #layout.memory<[extents], [strides], 0>"
                 raise error_at(function, f"bad {LAYOUT} for {type}: {problem}", hint) from None

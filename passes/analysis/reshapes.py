@@ -9,6 +9,7 @@ from itertools import permutations
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, Shape
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint
 from .layouts import dense_in, layout_order
 
 _MOST_AXES = 4
@@ -39,5 +40,5 @@ def is_non_aligned(index: Index) -> bool:
 
 def _jumps(address: Index) -> tuple[int, int]:
     """The shortest step that it can take, and how many divisions it needs."""
-    steps = (abs(address.slope(dim)) for dim in address.dims)
+    steps = (abs(hint(address.slope(dim))) for dim in address.dims)
     return min(filter(None, steps), default=0), len(list(address.divisions()))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import filterfalse
+from typing import Any
 
 from ...dialects.panel import is_chained
 from ...dialects.support.diagnostics import error_at
@@ -20,7 +21,7 @@ class LowerToCpu(Lowering):
 
     name = "lower-to-cpu"
 
-    def emit(self, kernel: ir.OpView, name: str) -> dict[str, int]:
+    def emit(self, kernel: ir.OpView, name: str) -> dict[str, Any]:
         if kernel.threads.value != 1:
             raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
         with kernel_function(kernel, name) as function:
@@ -29,7 +30,8 @@ class LowerToCpu(Lowering):
                 _emit_stages(function, kernel, function.tasks)
             elif not all(map(is_chained, body_of(kernel))):
                 function.tasks(1, lambda _: _emit_stages(function, kernel, function.repeat))
-        return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes}
+        symbols = {"symbols": function.symbols} if function.symbols else {}
+        return {"blocks": function.task_count, "shared_bytes": function.scratch_bytes, **symbols}
 
 
 def _emit_stages(function: KernelFunction, kernel: ir.OpView, tasks: Tasks) -> None:

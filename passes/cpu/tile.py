@@ -9,6 +9,7 @@ span        on a guarded load: how many elements of its buffer may be read, want
 from collections.abc import Mapping, Sequence
 from math import prod
 
+from ...dialects.algebra.size import is_symbolic
 from ...dialects.algebra.tile_layout import TileLayout
 from ...dialects.panel import is_chained, set_blocking
 from ...dialects.support.attributes import to_attribute
@@ -79,6 +80,9 @@ def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Sc
 
 def _has_long_sums(stage: Stage, tiling: Tiling) -> bool:
     """Sums go by chunk, then by tile, then by row. The last two may have too many terms for f32."""
+    if is_symbolic(size_of(stage.reduced)) and not stage.partial:
+        # Rows that are also written, as a softmax's are, are never long enough to repay f64.
+        return not any(map(stage.spans_rows, stage.stores))
     in_tile = prod(tiling.tile[dim] for dim in stage.reduced)
     tiles = 1 if stage.partial else size_of(stage.reduced) / in_tile
     return max(4 * in_tile / LONGEST_SUM, tiles) > LONGEST_SUM
@@ -89,7 +93,7 @@ def _annotate(
 ) -> None:
     flag, cpu = ir.UnitAttr.get(), target.cpu
     work = sum(tiling.work for _, tiling in scheduled if isinstance(tiling, CpuTiling))
-    if work > WORTH_THREADS:
+    if work > WORTH_THREADS or any(is_symbolic(stage.size) for stage, _ in scheduled):
         kernel.attributes[THREADED] = flag
     accesses = [access for stage, _ in scheduled for access in accesses_of(stage)]
     written = sum(access.bytes for access in accesses if access.is_store)

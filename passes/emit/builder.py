@@ -6,10 +6,19 @@ address. Asking for an op that is already in scope returns it.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from ...dialects.algebra.index import Atom, Dim, Index, Quotient
+from ...dialects.algebra.index import Atom, Dim, Index, Quotient, Remainder
+from ...dialects.algebra.size import (
+    Polynomial,
+    Size,
+    Symbol,
+    Variable,
+    is_at_least,
+    largest,
+    limits,
+)
 from ...dialects.support.elements import integer
 from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
@@ -30,6 +39,8 @@ class Builder(Arith):
         """Tables that forget, when a region ends, what was added inside it."""
         self.variables: dict[Dim, ir.Value] = {}
         """None of them is negative."""
+        self.symbol: Callable[[Symbol], ir.Value]
+        """Gives a symbol's value, as an i64. A target sets it."""
 
     def op(
         self, name: str, operands: Sequence[ir.Value], type: ir.Type, **attributes: Any
@@ -40,10 +51,39 @@ class Builder(Arith):
         return value
 
     def constant(self, number: float, type: ir.Type) -> ir.Value:
+        if isinstance(number, Polynomial):
+            if isinstance(type, ir.IndexType):
+                return self.op("arith.index_cast", [self.size(number)], type)
+            return self.resize(self.size(number), type)
         key = repr(number), type  # The two zeros are equal as numbers.
         if (value := self._known.get(key)) is None:
             value = self._known[key] = super().constant(number, type)
         return value
+
+    def size(self, size: Size) -> ir.Value:
+        """As an i64."""
+        if not isinstance(size, Polynomial):
+            return self.constant(size, self.i64)
+        parts = []
+        for monomial, scale in size.terms:
+            factors = [
+                *map(self._factor, monomial),
+                *[self.size(scale)] * (scale != 1 or not monomial),
+            ]
+            parts.append(reduce(partial(self.arith, "muli"), factors))
+        return reduce(partial(self.arith, "addi"), parts)
+
+    def _factor(self, variable: Variable) -> ir.Value:
+        if isinstance(variable, Symbol):
+            return self.symbol(variable)
+        left = self.size(variable.left)
+        if variable.kind != "//":
+            return self.arith(f"{variable.kind}si", left, self.size(variable.right))
+        divisor = self.size(largest(variable.right, 1))
+        if is_at_least(variable.left, 0):
+            return self.arith("divui", left, divisor)
+        rounding = self.arith("andi", self.arith("shrsi", left, 63), self.arith("subi", divisor, 1))
+        return self.arith("divsi", self.arith("subi", left, rounding), divisor)
 
     def intrinsic(self, name: str, operands: Sequence[ir.Value], type: ir.Type) -> ir.Value:
         """One of LLVM's that has no effects."""
@@ -76,25 +116,24 @@ class Builder(Arith):
             part if scale == 1 else self.arith("muli", part, scale)
             for part, (_, scale) in zip(parts, index.terms, strict=True)
         ]
-        if index.constant or not parts:
+        if index.constant != 0 or not parts:
             parts.append(self.constant(index.constant, natural))
         total = reduce(lambda left, right: self.arith("addi", left, right), parts)
-        return self.resize(total, type or natural, signed=index.bounds[0] < 0)
+        return self.resize(total, type or natural, signed=not index.is_never_negative)
 
-    def type_for(self, low: int, high: int) -> ir.Type:
-        return self._usual_index if low >= -(1 << 31) and high < 1 << 31 else self.i64
+    def type_for(self, low: Size, high: Size) -> ir.Type:
+        fits = limits(low)[0] >= -(1 << 31) and limits(high)[1] < 1 << 31
+        return self._usual_index if fits else self.i64
 
     def _atom(self, atom: Atom) -> ir.Value:
         if isinstance(atom, Dim):
             return self.variables[atom]
-        # Unsigned division is cheaper, and floors once the operand is moved above zero.
-        shift = max(0, -(atom.operand.bounds[0] // atom.divisor))
-        moved = atom.operand + shift * atom.divisor
-        operand = self.index(moved, self.type_for(0, max(moved.bounds[1], atom.divisor)))
+        moved, divisor, shift = unsigned_division(atom)
+        operand = self.index(moved, self.type_for(0, max(moved.limits[1], limits(divisor)[1])))
         if not isinstance(atom, Quotient):
-            return self.arith("remui", operand, atom.divisor)
-        quotient = self.arith("divui", operand, atom.divisor)
-        return self.arith("subi", quotient, shift) if shift else quotient
+            return self.arith("remui", operand, divisor)
+        quotient = self.arith("divui", operand, divisor)
+        return self.arith("subi", quotient, shift) if shift != 0 else quotient
 
     def advance(self, pointer: ir.Value, elements: ir.Value | Index, size: int = 1) -> ir.Value:
         """An index's constant is added last, so that it becomes the instruction's own offset."""
@@ -112,7 +151,8 @@ class Builder(Arith):
         tests = []
         for condition in conditions:
             moving, limit = condition.variable_part, -condition.constant
-            type = self.type_for(min(moving.bounds[0], limit), max(moving.bounds[1], limit))
+            ends = *moving.limits, *limits(limit)
+            type = self.type_for(min(ends), max(ends))
             tests.append(self.compare("sge", self.index(moving, type), limit))
         return reduce(lambda left, right: self.arith("andi", left, right), tests)
 
@@ -171,6 +211,17 @@ class Builder(Arith):
             self.variables[counter], *carried = block.arguments
             create("scf.yield", self.loops(inner, carried, body))
         return list(op.results)
+
+
+def unsigned_division(atom: Quotient | Remainder) -> tuple[Index, Size, Size]:
+    """Its operand, moved above zero where the cheaper division floors; its divisor; and how many
+    times that was added. A symbolic divisor may be 0 where a guard fails, so it is kept above.
+    """
+    divisor = largest(atom.divisor, 1)
+    shift = (
+        0 if atom.operand.is_never_negative else largest(0, -(atom.operand.bounds[0] // divisor))
+    )
+    return atom.operand + shift * divisor, divisor, shift
 
 
 @memoized

@@ -15,10 +15,11 @@ from ..support.base import Pass
 
 class Lowering(Pass):
     @abstractmethod
-    def emit(self, kernel: ir.OpView, name: str) -> Mapping[str, int]:
+    def emit(self, kernel: ir.OpView, name: str) -> Mapping[str, Any]:
         """Creates, at the insertion point, a module of the given name for a tile.kernel.
 
-        It returns attributes for the launches, in place of the kernel's.
+        It returns attributes for the launches, in place of the kernel's. Its `symbols` name
+        those whose values it takes after its buffers.
         """
 
     def run(self, module: ir.Module) -> None:

@@ -1,9 +1,9 @@
 """Which concats need no kernel, because their pieces can be written where they belong."""
 
 from itertools import pairwise
-from math import gcd
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint, is_long, known_divisor
 from ...dialects.layout import copy, piece_starts
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
@@ -45,12 +45,13 @@ def has_wide_pieces(concat: ir.OpView, layouts: Layouts) -> bool:
     if not layout.is_strided:
         return False
     step = layout.strides[concat.attributes["dim"].value]
-    long = (
-        s for s, extent in zip(layout.strides, shape_of(concat.result), strict=True) if extent > 1
-    )
-    slower = [stride for stride in long if stride > step]
+    long = (s for s, n in zip(layout.strides, shape_of(concat.result), strict=True) if is_long(n))
+    slower = [stride for stride in long if hint(stride) > hint(step)]
     return not slower or all(
-        is_wide((stop - start) * step * size, gcd(start * step, stop * step, *slower) * size)
+        is_wide(
+            hint((stop - start) * step) * size,
+            known_divisor(start * step, stop * step, *slower) * size,
+        )
         for start, stop in pairwise(piece_starts(concat))
     )
 

@@ -10,7 +10,7 @@ from ...dialects.algebra.index_map import IndexMap
 from ...dialects.layout import COMBINE
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, defining_op, name_of
+from ...dialects.support.ops import body_of, defining_op, name_of, shape_of
 from ..analysis.graph import CONCAT, COPY, GENERIC, OperandRead, is_reduction
 from ..analysis.reshapes import is_non_aligned
 from .nests import multiplies
@@ -86,7 +86,7 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
             continue
         if mode != "off" and not is_returned and (group := home(op)):
             consumer, read = uses[op][0]
-            same_point = read.map == IndexMap.identity(read.source.type.shape)
+            same_point = read.map == IndexMap.identity(shape_of(read.source))
             if same_point and name_of(consumer) != CONCAT and not is_reduction(op):
                 anchor[op] = anchor[consumer]
             group.work.add(op)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint
 from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.memo import memoized
 from ...dialects.support.mlir import ir
@@ -73,13 +74,14 @@ def _order_for(walk: tuple[Dim, ...], address: Index, layout: MemoryLayout) -> O
     Each of either spans a range of strides. A stage's moves those of the tensor's that it overlaps.
     Those that none moves, since a slice or data picks the place along them, are best slowest.
     """
-    order, strides, extents = layout_order(layout), layout.strides, layout.padded_shape
+    order, strides = layout_order(layout), layout.at_hints.strides
+    extents = layout.at_hints.padded_shape
     moved = []
     for dim in walk:
-        step = abs(address.slope(dim))
+        step = abs(hint(address.slope(dim)))
         moved += [
             axis
             for axis in order
-            if strides[axis] < step * dim.extent and step < strides[axis] * extents[axis]
+            if strides[axis] < step * hint(dim.extent) and step < strides[axis] * extents[axis]
         ]
     return tuple(dict.fromkeys((*moved, *order)))

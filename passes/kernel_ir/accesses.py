@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.size import hint, is_at_least, is_symbolic, known_divisor
 from ...dialects.support.elements import element_bytes
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from .dynamic import multiple_of
@@ -68,14 +69,17 @@ class Access:
 
     @cached_property
     def steps(self) -> dict[Dim, int]:
-        """The bytes between neighbours along each dimension of its direction, fastest first."""
+        """The bytes between neighbours along each dimension of its direction, fastest first.
+
+        These and all other amounts here are at the hints.
+        """
         dims = sorted(self.address.dims - self.gathered, reverse=True)
         steps = {dim: self._step(dim) for dim in dims}
         return dict(sorted(((d, s) for d, s in steps.items() if s), key=lambda item: item[1]))
 
     def _step(self, dim: Dim) -> int:
         """With divisions it is the commonest of a few steps or, if that is none, their mean."""
-        address = self.address
+        address, dim = self.address.at_hints, dim.at_hints
         if not any(dim in division.operand.dims for division in address.divisions()):
             return abs(address.slope(dim)) * self.element_bytes
         point = {d: _SAMPLES * (d.position + 2) % (d.extent - (d == dim)) for d in address.dims}
@@ -105,7 +109,7 @@ class Access:
     @cached_property
     def skips(self) -> bool:
         """Whether it leaves out bytes that lie between those it wants."""
-        low, high = self.address.bounds
+        low, high = self.address.at_hints.bounds
         return bool(self.offsets) or (high - low + 1) * self.element_bytes > self.bytes * _DENSE
 
     @cached_property
@@ -116,11 +120,12 @@ class Access:
         """
         width, lead = VECTOR_BYTES // self.element_bytes, self.direction[:1]
         is_whole = self.origin.buffer.is_dense and self.origin.buffer.elements % width == 0
+        is_whole = is_whole and not is_symbolic(self.address.constant)
         if self.is_store or self.offsets or self.guards or not is_whole:
             return False
         if not lead or self.steps[lead[0]] != self.element_bytes:
             return False
-        lowest = 0 if self.address.slope(lead[0]) > 0 else width - 1
+        lowest = 0 if hint(self.address.slope(lead[0])) > 0 else width - 1
         start = self.address.substitute({lead[0]: Index.of(lead[0]) * width + lowest})
         return start.variable_part.alignment % width == 0 and start.constant % width != 0
 
@@ -159,7 +164,7 @@ class Access:
         for dim, step in self.steps.items():
             if dim not in walked:
                 alignment = gcd(alignment, step)
-            elif tile[dim] < dim.extent:
+            elif not is_at_least(tile[dim], dim.extent):
                 alignment = gcd(alignment, step * tile[dim])
         return Run(length, alignment)
 
@@ -168,11 +173,11 @@ class Access:
         if not self.skips or step > length + SECTOR_BYTES:
             return False
         shorter = (dim for dim, other in self.steps.items() if other < step)
-        return all(dim in walked and tile[dim] >= dim.extent for dim in shorter)
+        return all(dim in walked and is_at_least(tile[dim], dim.extent) for dim in shorter)
 
     @cached_property
     def _first_alignment(self) -> int:
-        first = gcd(self.address.constant, self.offset_multiple) * self.element_bytes
+        first = known_divisor(self.address.constant, self.offset_multiple) * self.element_bytes
         return gcd(DRAM_UNIT_BYTES, first)
 
 
@@ -185,7 +190,7 @@ def accesses_of(stage: Stage) -> list[Access]:
 def with_siblings(access: Access, accesses: Sequence[Access]) -> Access:
     """As wide as the unbroken run of loads that it is one of, such as a pixel's channels."""
     buffer, start = access.origin.buffer, access.address.constant
-    if access.is_store or access.offsets or not buffer.is_dense:
+    if access.is_store or access.offsets or not buffer.is_dense or is_symbolic(start):
         return access
     key = buffer, access.address.variable_part
     taken = {
@@ -214,6 +219,6 @@ def mixes_directions(accesses: Sequence[Access]) -> bool:
         for mine, theirs in zip(first.direction, second.direction, strict=False):
             if mine != theirs:
                 return True
-            if min(first.steps[mine], second.steps[mine]) * mine.extent >= DRAM_UNIT_BYTES:
+            if min(first.steps[mine], second.steps[mine]) * hint(mine.extent) >= DRAM_UNIT_BYTES:
                 break
     return False

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.algebra.index import Dim
+from ...dialects.algebra.size import is_at_least
 from ...dialects.support.mlir import ir
 from .stage import Stage, size_of
 from .terms import (
@@ -110,7 +111,7 @@ def depends_on_order(total: Reduce) -> bool:
 
 def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
-    if size_of(stage.reduced) <= _LONG:
+    if is_at_least(_LONG, size_of(stage.reduced)):
         return stage
     return _widened(stage, ["arith.addf"], ir.F32Type, ir.F64Type.get())
 

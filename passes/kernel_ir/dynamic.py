@@ -6,15 +6,17 @@ is known: a slice whose start is proved to be in range runs along memory like an
 
 from collections.abc import Sequence
 from functools import reduce
-from math import gcd, inf, prod
+from math import gcd, prod
 
 from ...dialects.algebra.index import Dim, Index, Quotient
+from ...dialects.algebra.size import Size, is_at_least, known_divisor, largest, limits, smallest
 from ...dialects.support.mlir import ir
 from .terms import Apply, Coordinate, Load, Term, apply, compare, constant, constant_value, rewrite
 
 _DEPTH = 8
 """How far back a proof of bounds or of alignment looks."""
 _MOST_ALIGNED = 64
+_UNKNOWN = -1 << 63, 1 << 63
 _BOUNDED = "arith.minsi", "arith.maxsi", "arith.index_cast", "arith.addi"
 _KEEP_LOW_ZEROS = {"addi", "subi", "minsi", "maxsi", "select", "index_cast", "index_castui"}
 
@@ -32,7 +34,7 @@ def dynamic_point(
     point, by_data = [], {}
     for index, unknown in zip(indices, unknowns, strict=True):
         low, high = bounds_of(index)
-        if low < 0 or high >= unknown.extent:
+        if not (is_at_least(low, 0) and is_at_least(unknown.extent - 1, high)):
             index = clamp(index, unknown.extent - 1)
         known, rest = _known_part(index)
         if rest is not None:
@@ -90,23 +92,23 @@ def scattered(
     return address - back, (offset,)
 
 
-def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[float, float]:
+def bounds_of(term: Term, depth: int = _DEPTH) -> tuple[Size, Size]:
     """Of a signed integer."""
     if isinstance(term, Coordinate):
         return term.index.bounds
     if (value := constant_value(term)) is not None:
-        return value, value
+        return int(value), int(value)
     if not (isinstance(term, Apply) and term.name in _BOUNDED and depth):
-        return -inf, inf
+        return _UNKNOWN
     lows, highs = zip(*(bounds_of(operand, depth - 1) for operand in term.operands), strict=True)
     if term.name in ("arith.minsi", "arith.maxsi"):
-        pick = min if term.name == "arith.minsi" else max
-        return pick(lows), pick(highs)
+        pick = smallest if term.name == "arith.minsi" else largest
+        return pick(*lows), pick(*highs)
     if isinstance(term.type, ir.IndexType) and term.name in ("arith.index_cast", "arith.addi"):
-        fits = max(map(abs, lows + highs)) < 1 << 62
+        fits = all(abs(x) < 1 << 62 for end in lows + highs for x in limits(end))
         if fits or term.name == "arith.index_cast":
             return sum(lows), sum(highs)
-    return -inf, inf
+    return _UNKNOWN
 
 
 def multiple_of(offset: Term) -> int:
@@ -119,7 +121,7 @@ def multiple_of(offset: Term) -> int:
         case Apply(name="arith.select", operands=[_, taken, _]):
             return multiple_of(taken)
         case Apply(name="arith.muli", operands=[part, scale]):
-            return int(constant_value(scale) or 1) * _power_of_two_in(part)
+            return known_divisor(bounds_of(scale)[0]) * _power_of_two_in(part)
     return 1
 
 
@@ -140,14 +142,18 @@ def _known_part(index: Term) -> tuple[Index, Term | None]:
     """An index that is in range, as a known part plus a term that is not negative."""
     low, high = bounds_of(index)
     if low == high:
-        return Index.of(int(low)), None
+        return Index.of(low), None
     if isinstance(index, Coordinate):
         return index.index, None
     if isinstance(index, Apply) and index.name == "arith.addi":
         for known, rest in (index.operands, index.operands[::-1]):
             low, high = bounds_of(rest)
-            if isinstance(known, Coordinate) and min(low, known.index.bounds[0]) >= 0:
-                return (known.index + int(low), None) if low == high else (known.index, rest)
+            if (
+                isinstance(known, Coordinate)
+                and is_at_least(low, 0)
+                and known.index.is_never_negative
+            ):
+                return (known.index + low, None) if low == high else (known.index, rest)
     return Index.of(0), index
 
 
@@ -159,7 +165,10 @@ def _as_term(index: Index, by_data: ByData) -> Term:
         if isinstance(atom, Dim):
             part = by_data[atom]
         else:
-            operand, divisor = _as_term(atom.operand, by_data), constant(type, atom.divisor)
+            operand, divisor = (
+                _as_term(atom.operand, by_data),
+                constant(type, largest(atom.divisor, 1)),
+            )
             part = apply("arith.floordivsi", operand, divisor)
             if not isinstance(atom, Quotient):
                 part = apply("arith.subi", operand, apply("arith.muli", part, divisor))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import dims_of
+from ...dialects.algebra.size import hint
 from .combiners import combiner_of
 from .products import digits_of, is_sum_of_products, without_idle_guards
 from .rewrites.comparisons import with_tests
@@ -135,7 +136,7 @@ def _kinds(stage: Stage) -> list[list[Sequence[Dim]]] | None:
     columns = [dim for dim in stage.parallel if dim not in shared]
     if not rows or value.dims.isdisjoint(columns):
         return None
-    if (longest := max(rows, key=lambda dim: dim.extent)).extent >= _ENOUGH_ROWS:
+    if (longest := max(rows, key=lambda dim: hint(dim.extent))).at_hints.extent >= _ENOUGH_ROWS:
         rows = [longest]
     batch = [dim for dim in stage.parallel if dim not in (*rows, *columns)]
     return [[batch], [rows], [columns], [*scopes[0]], [*scopes[1]]]

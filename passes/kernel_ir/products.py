@@ -19,6 +19,7 @@ from math import copysign
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import delinearize
+from ...dialects.algebra.size import hint, is_at_least
 from ...dialects.support.mlir import ir
 from .combiners import combiner_of
 from .stage import Stage, memory_order
@@ -30,7 +31,7 @@ from .terms import (
     Term,
     Test,
     constant_value,
-    range_under,
+    ends_under,
     simplest_guards,
 )
 
@@ -78,7 +79,7 @@ def contraction_of(stage: Stage) -> Contraction | None:
         lefts, rights = lefts | left.dims & parallel, rights | right.dims & parallel
 
     rows, columns = lefts - rights, rights - lefts
-    written = max(stage.stores, key=lambda store: store.buffer.elements).address
+    written = max(stage.stores, key=lambda store: hint(store.buffer.elements)).address
     if not rows.isdisjoint(memory_order(sorted(rows | columns), written)[-1:]):
         products = [Product(each.total, each.right, each.left) for each in products]
         rows, columns = columns, rows
@@ -131,7 +132,8 @@ def _is_idle(guard: Index, load: Load) -> bool:
     [dim] = guard.dims
     alike = (other for other in load.guards if dim in other.dims)
     is_simple = all(other.terms in (((dim, 1),), ((dim, -1),)) for other in alike)
-    return is_simple and bool(range_under(load.guards, dim))
+    start, stop = ends_under(load.guards, dim)
+    return is_simple and is_at_least(stop, start + 1)
 
 
 def without_zero_padding(operand: Term) -> Term:

@@ -83,7 +83,7 @@ class StageReader:
             count, pitch = from_attribute(attributes["table"])
             buffer = buffer._replace(elements=count * pitch, role="table", pitch=pitch)
         elif SPAN in attributes:
-            buffer = buffer._replace(elements=attributes[SPAN].value, is_dense=True)
+            buffer = buffer._replace(elements=from_attribute(attributes[SPAN]), is_dense=True)
         guards = simplest_guards(self._indices(op, "guards"))
         [address] = self._indices(op, "address")
         return Load(_element(op), self._of(offsets), buffer, address, guards)

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import permutations
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index, Quotient
+from ...dialects.algebra.size import Size, common_divisor, hint, is_at_least, is_long, is_symbolic
 from ...dialects.support.memo import memoized
 from .terms import (
     Apply,
     BufferRef,
+    Coordinate,
     Load,
     Reduce,
     Substitution,
@@ -121,8 +123,32 @@ class Stage:
         return all(map(_only_moves, self.terms))
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return size_of(self.dims)
+
+    @cached_property
+    def has_sizes(self) -> bool:
+        """Whether anything in it is symbolic."""
+        buffers = [load.buffer for load in self.loads] + [store.buffer for store in self.stores]
+        sizes = self.size, *(buffer.elements for buffer in buffers)
+        return any(map(is_symbolic, sizes)) or any(index.sizes for index in self.indices)
+
+    @cached_property
+    def at_hints(self) -> Stage:
+        """A static stage for a cost model to look at. Its dimensions are in the same places."""
+        if not self.has_sizes:
+            return self
+        stores = (
+            Store(
+                s.buffer.at_hints,
+                s.address.at_hints,
+                s.value,
+                s.offsets,
+                s.order and s.order._replace(iteration=s.order.iteration.at_hints),
+            )
+            for s in self.rewritten(_term_at_hints).stores
+        )
+        return Stage(tuple(dim.at_hints for dim in self.dims), tuple(stores), self.partial)
 
     @cached_property
     def indices(self) -> list[Index]:
@@ -132,14 +158,15 @@ class Stage:
         inner = [division.operand for index in outer for division in index.divisions()]
         return list(dict.fromkeys(outer + inner))
 
-    def boundaries(self) -> Iterator[tuple[Dim, int]]:
+    def boundaries(self) -> Iterator[tuple[Dim, Size]]:
         """The places along single dimensions where one piece of a concat gives way to the next."""
         for term in self.terms:
-            if isinstance(term, Test) and len(term.condition.terms) == 1:
-                (dim, sign), constant = term.condition.terms[0], term.condition.constant
-                place = -constant if sign > 0 else constant + 1
-                if isinstance(dim, Dim) and 0 < place < dim.extent:
-                    yield dim, place
+            match term.condition.terms if isinstance(term, Test) else ():
+                case [(Dim() as dim, 1 | -1 as sign)]:
+                    constant = term.indices[0].constant
+                    place = -constant if sign > 0 else constant + 1
+                    if place not in (0, dim.extent) and Index.of(place).is_within(dim.extent + 1):
+                        yield dim, place
 
     def spans_rows(self, store: Store) -> bool:
         return not store.address.dims.isdisjoint(self.reduced)
@@ -163,7 +190,7 @@ class Stage:
 
     def renumbered(self, dims: Sequence[Dim], values: Substitution | None = None) -> Stage:
         """As `substitute`, but the new variables are numbered from 0, without those of extent 1."""
-        kept = [dim for dim in dims if dim.extent > 1]
+        kept = [dim for dim in dims if is_long(dim.extent)]
         numbered = [Dim(position, dim.extent) for position, dim in enumerate(kept)]
         names = dict(zip(kept, map(Index.of, numbered), strict=True))
         renamed = {dim: index.substitute(names) for dim, index in (values or {}).items()}
@@ -193,19 +220,22 @@ class Stage:
     def _useful_splits(self) -> Iterator[tuple[Dim, int]]:
         for division in (division for index in self.indices for division in index.divisions()):
             operand, period = division.operand, division.divisor
-            if isinstance(division, Quotient) and operand.bounds[1] < 2 * period:
-                period = gcd(period, operand.constant)  # It steps once, at a multiple of this.
+            if isinstance(division, Quotient) and is_at_least(2 * period - 1, operand.bounds[1]):
+                period = common_divisor(
+                    period, operand.constant
+                )  # It steps once, at a multiple of this.
             for dim, scale in operand.terms:
                 if isinstance(dim, Dim):
-                    inner = gcd(period // gcd(scale, period), dim.extent)
-                    if 1 < inner < dim.extent:
+                    inner = common_divisor(period // common_divisor(scale, period), dim.extent)
+                    if inner not in (1, dim.extent):
                         yield dim, inner
 
     def split_at_boundaries(self) -> Stage:
         """Makes a few equal pieces a dimension of their own, which one thread can hold whole."""
         for dim in self.dims:
-            inner = gcd(dim.extent, *(place for at, place in self.boundaries() if at == dim))
-            if 1 < inner < dim.extent <= inner * FEW_PIECES:
+            places = (place for at, place in self.boundaries() if at == dim)
+            inner = reduce(common_divisor, places, dim.extent)
+            if inner not in (1, dim.extent) and is_at_least(FEW_PIECES, dim.extent // inner):
                 return self.split(dim, inner).split_at_boundaries()
         return self
 
@@ -213,8 +243,8 @@ class Stage:
     def simplified(self) -> Stage:
         """The fewest dimensions, parallel before reduced, each in its largest access's order."""
         stage = self.split_at_divisions().merged().split_at_boundaries()
-        written = max(stage.stores, key=lambda store: store.buffer.elements)
-        read = max(stage.loads, key=lambda load: load.buffer.elements, default=None)
+        written = max(stage.stores, key=lambda store: hint(store.buffer.elements))
+        read = max(stage.loads, key=lambda load: hint(load.buffer.elements), default=None)
         reduced = list(stage.reduced)
         if read and not stage.is_sequential:
             reduced = memory_order(reduced, read.address)
@@ -252,6 +282,21 @@ class Stage:
         return [new for old in self.dims for new in changes.get(old, [old])]
 
 
+def _term_at_hints(term: Term, operands: tuple[Term, ...]) -> Term:
+    indices = [index.at_hints for index in term.indices]
+    match term:
+        case Coordinate() | Test():
+            return type(term)(term.type, (), *indices)
+        case Load():
+            return Load(term.type, operands, term.buffer.at_hints, indices[0], tuple(indices[1:]))
+        case Reduce():
+            over = tuple(dim.at_hints for dim in term.over)
+            return Reduce(term.type, operands, over, term.combiner, term.position)
+        case Apply():  # A choice stays open, though the hints may settle it.
+            return Apply(term.type, operands, term.name, term.attributes)
+    return term
+
+
 def _only_moves(term: Term) -> bool:
     if isinstance(term, Apply):
         return (
@@ -262,10 +307,10 @@ def _only_moves(term: Term) -> bool:
     return isinstance(term, Load | Test)
 
 
-def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> int:
+def size_of(dims: Sequence[Dim] | frozenset[Dim]) -> Size:
     return prod(dim.extent for dim in dims)
 
 
 def memory_order(dims: Iterable[Dim], address: Index) -> list[Dim]:
     """Slowest first. Those that the address ignores are the slowest of all."""
-    return sorted(dims, key=lambda dim: (dim in address.dims, -abs(address.slope(dim))))
+    return sorted(dims, key=lambda dim: (dim in address.dims, -abs(hint(address.slope(dim)))))

@@ -10,6 +10,7 @@ from itertools import groupby
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.linear_layout import ceil_log2
+from ...dialects.support.limits import MAX_TENSOR_BYTES
 from .terms import BufferRef, Load, Term, postorder, rewrite, simplest_guards
 
 FEWEST_IN_A_TABLE = 8
@@ -41,10 +42,10 @@ def tabulate(pieces: Sequence[Term], number: Index, tables: list[BufferRef]) -> 
     columns = zip(*map(_buffers_of, pieces), strict=True)
     members_of = {members[0]: members for members in columns}
     reach = max(
-        (x.address.bounds[1] for x in postorder(pieces[:1]) if isinstance(x, Load)), default=0
+        (x.address.limits[1] for x in postorder(pieces[:1]) if isinstance(x, Load)), default=0
     )
     # The gap keeps members from looking like one run, and a power of two keeps them aligned.
-    pitch = 128 << ceil_log2(reach + 1)
+    pitch = 128 << ceil_log2(min(reach, MAX_TENSOR_BYTES) + 1)
     table_of = {
         first: BufferRef(len(tables) + n, sum(b.elements for b in members), "table", members, pitch)
         for n, (first, members) in enumerate(members_of.items())

@@ -10,11 +10,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import gcd
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.index import Dim, Index, largest_scales_first
+from ...dialects.algebra.size import (
+    Polynomial,
+    Size,
+    divide,
+    hint,
+    is_symbolic,
+    known_divisor,
+    smallest,
+)
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
@@ -62,9 +70,9 @@ class Apply(Term):
 
     def rebuilt(self, operands: tuple[Term, ...], values: Substitution) -> Term:
         if self.name == "arith.select" and isinstance(test := operands[0], Test):
-            low, high = test.condition.bounds
-            if low >= 0 or high < 0:
-                return operands[1 if low >= 0 else 2]
+            holds = test.condition.is_never_negative
+            if holds or test.condition.is_always_negative:
+                return operands[1 if holds else 2]
         if operands == self.operands:
             return self
         return Apply(self.type, operands, self.name, self.attributes)
@@ -101,7 +109,7 @@ class Test(Term):
 class BufferRef(NamedTuple):
     position: int
     """Among the kernel's buffers of the same role."""
-    elements: int
+    elements: Size
     role: Literal["input", "result", "scratch", "table"] = "input"
     members: tuple[BufferRef, ...] = ()
     """A table stands for several inputs, as if they lay `pitch` elements apart in one."""
@@ -109,6 +117,11 @@ class BufferRef(NamedTuple):
     is_dense: bool = False
     """Whether its elements are all of its memory, so that any of them may be read."""
     is_constant: bool = False
+
+    @property
+    def at_hints(self) -> BufferRef:
+        members = tuple(member.at_hints for member in self.members)
+        return self._replace(elements=hint(self.elements), members=members)
 
 
 @dataclass(eq=False, repr=False)
@@ -127,8 +140,10 @@ class Load(Term):
         address, guards = self.address.substitute(values), self.guards
         if guards := guards and simplest_guards([guard.substitute(values) for guard in guards]):
             # Where guards leave a variable one value, the address does not move along it.
-            ranges = {dim: range_under(guards, dim) for dim in address.dims}
-            pinned = {dim: Index.of(span[0]) for dim, span in ranges.items() if len(span) == 1}
+            ends = {dim: ends_under(guards, dim) for dim in address.dims}
+            pinned = {
+                dim: Index.of(start) for dim, (start, stop) in ends.items() if stop - start == 1
+            }
             address = address.substitute(pinned)
         return Load(self.type, operands, self.buffer, address, guards)
 
@@ -242,6 +257,9 @@ def compare(predicate: str, left: Term, right: Term) -> Term:
 
 
 def constant(type: ir.Type, value: float) -> Term:
+    """An index may be a symbolic size."""
+    if isinstance(value, Polynomial):
+        return Coordinate(type, (), Index.of(value))
     kind = ir.FloatAttr if isinstance(type, ir.FloatType) else ir.IntegerAttr
     return Apply(type, (), "arith.constant", (("value", kind.get(type, value)),))
 
@@ -294,8 +312,10 @@ def simplest_condition(condition: Index) -> Index:
     4*t + 3 - 16 becomes t - 4, so that the elements of a vector are seen to share a guard.
     """
     unit = 0
-    for scale in sorted((abs(scale) for _, scale in condition.terms), reverse=True):
-        unit = gcd(unit, scale)
+    for scale in largest_scales_first(condition):
+        unit = known_divisor(unit, scale)
+        if is_symbolic(divide(condition.constant, unit)[1]):
+            continue
         quotient = condition // unit
         if set(quotient.divisions()) <= set(condition.divisions()):
             return quotient
@@ -311,20 +331,25 @@ def simplest_guards(conditions: Iterable[Index]) -> tuple[Index, ...]:
 def _simplest_guards(*conditions: Index) -> tuple[Index, ...]:
     tightest: dict[Index, int] = {}
     for condition in conditions:
-        if condition.bounds[0] < 0:
+        if not condition.is_never_negative:
             condition = simplest_condition(condition)
             key = condition.variable_part
-            tightest[key] = min(condition.constant, tightest.get(key, condition.constant))
+            tightest[key] = smallest(condition.constant, tightest.get(key, condition.constant))
     guards = (key + constant for key, constant in tightest.items())
     return tuple(sorted(guards, key=lambda guard: guard.sort_key))
 
 
 def range_under(guards: Iterable[Index], dim: Dim) -> range:
-    """The values of a variable that are left by those guards that mention no other."""
+    """At the hints."""
+    return range(*ends_under((guard.at_hints for guard in guards), dim.at_hints))
+
+
+def ends_under(guards: Iterable[Index], dim: Dim) -> tuple[Size, Size]:
+    """Where a variable's values start and stop, by those guards that mention no other."""
     start, stop = 0, dim.extent
     for guard in guards:
         if guard.terms == ((dim, 1),):
             start = -guard.constant
         elif guard.terms == ((dim, -1),):
             stop = guard.constant + 1
-    return range(start, stop)
+    return start, stop

@@ -1,6 +1,5 @@
 """From a kernel's tensor ops to terms, by asking of each op: what is your element at this point?"""
 
-from bisect import bisect_right
 from collections.abc import Callable, Container, Generator, Sequence
 from functools import cache
 from itertools import count, groupby
@@ -8,7 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.index_map import pieces_reached
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import is_long, is_symbolic
 from ...dialects.layout import COMBINE, FOR_EACH, piece_starts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import REORDERABLE
@@ -17,6 +18,7 @@ from ...dialects.support.ops import attributes_of, body_of, defining_op, is_used
 from ..analysis.graph import (
     CONCAT,
     COPY,
+    SIZE,
     UPDATE,
     VIEW,
     is_constant,
@@ -117,7 +119,7 @@ class Tracer:
                 indices.append(self._element(_Element(start, here, ())))
                 tests.append(is_below(indices[-1], extent))
                 continue
-            is_known = isinstance(start, int)
+            is_known = not isinstance(start, ir.Value)
             first = constant(type, start) if is_known else self._element(_Element(start, (), ()))
             within = Coordinate(type, (), Index.of(dim))
             indices.append(apply("arith.addi", within, clamp(first, extent - dim.extent)))
@@ -183,29 +185,30 @@ class Tracer:
     ) -> _Tracing:
         axis, starts, operands = op.attributes["dim"].value, piece_starts(op), list(op.operands)
         along = point[axis]
-        first, last = (bisect_right(starts, end, 1, len(operands)) - 1 for end in along.bounds)
 
         def piece_at(piece: int, place: Index, guards: tuple[Index, ...]) -> _Element:
             return _Element(operands[piece], (*point[:axis], place, *point[axis + 1 :]), guards)
 
         spans: dict[int, Term] = {}
-        for width, alike in groupby(range(first, last + 1), lambda n: starts[n + 1] - starts[n]):
+        for width, alike in groupby(
+            pieces_reached(along, starts), lambda n: starts[n + 1] - starts[n]
+        ):
             pieces = list(alike)
-            if len(pieces) >= FEWEST_IN_A_TABLE:
+            if len(pieces) >= FEWEST_IN_A_TABLE and not is_symbolic(width):
                 place, terms = (along - starts[pieces[0]]) % width, {}
                 for piece in pieces:
                     terms[piece] = yield piece_at(piece, place, guards)
                 for run in runs_of_one_pattern(terms):
                     number = (along - starts[run[0]]) // width
-                    spans[starts[run[0]]] = tabulate([terms[n] for n in run], number, self._tables)
+                    spans[run[0]] = tabulate([terms[n] for n in run], number, self._tables)
                     pieces = [piece for piece in pieces if piece not in run]
             for piece in pieces:
                 place = along - starts[piece]
                 inside = simplest_guards([*guards, place, width - 1 - place])
-                spans[starts[piece]] = yield piece_at(
-                    piece, place if width > 1 else Index.of(0), inside
+                spans[piece] = yield piece_at(
+                    piece, place if is_long(width) else Index.of(0), inside
                 )
-        return choose_span(along, sorted(spans.items()))
+        return choose_span(along, [(starts[piece], spans[piece]) for piece in sorted(spans)])
 
     def _generic(
         self, op: ir.OpView, point: tuple[Index, ...], guards: tuple[Index, ...]
@@ -246,7 +249,7 @@ class Tracer:
             general = yield from self._scalar_ops(body, terms, whole, guards)
             combiner = Combiner(tuple(general), reorderable=True)
             promised = (combiner, inputs) if is_closed(combiner) else None
-        varying = tuple(dim for dim in over if dim.extent > 1)
+        varying = tuple(dim for dim in over if is_long(dim.extent))
         if (totals := fold(varying, initial, results, promised)) is None:
             raise Refusal("a reduction that gathers by its own accumulator is a loop")
         return totals
@@ -276,7 +279,9 @@ class Tracer:
 
     def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> _Tracing:
         point, by_data = dynamic_point(indices, self._new_dims(shape_of(tensor)))
-        element = yield _Element(tensor, point, guards)
+        # No index can be clamped into an empty dimension.
+        nonempty = (Index.of(dim.extent - 1) for dim in by_data)
+        element = yield _Element(tensor, point, simplest_guards([*guards, *nonempty]))
         if _holds_reduction([element]) or (gathered := with_data(element, by_data)) is None:
             raise Refusal("its consumer gathers from it by data")
         return gathered
@@ -287,4 +292,6 @@ def _holds_reduction(terms: Sequence[Term]) -> bool:
 
 
 def _scalar_op(op: ir.OpView, operands: tuple[Term, ...]) -> Term:
+    if name_of(op) == SIZE:
+        return constant(op.result.type, from_attribute(op.attributes["value"]))
     return Apply(op.result.type, operands, name_of(op), tuple(attributes_of(op).items()))

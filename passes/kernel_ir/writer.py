@@ -9,6 +9,7 @@ from typing import Any
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, linearize
+from ...dialects.algebra.size import ceil_div
 from ...dialects.algebra.tile_layout import TileLayout
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
@@ -100,7 +101,7 @@ class StageWriter:
         if not stage.partial or stage.spans_rows(store):
             return Index.of(0)
         numbers = [Index.of(dim) // self.tile[dim.position] for dim in stage.reduced]
-        counts = [number.bounds[1] + 1 for number in numbers]
+        counts = [ceil_div(dim.extent, self.tile[dim.position]) for dim in stage.reduced]
         return linearize(numbers, counts) * size_of(stage.parallel)
 
     def _reduce(self, level: Sequence[Reduce]) -> None:

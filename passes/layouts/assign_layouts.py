@@ -15,6 +15,7 @@ from itertools import chain
 
 from ...dialects.algebra.index_map import IndexMap
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import is_long
 from ...dialects.layout import copy
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import tensor_bytes
@@ -115,7 +116,7 @@ def _agree_on_order(
         if order is not None:
             votes[order] += tensor_bytes(op.operands[position].type)
     shape = shape_of(op.results[0])
-    row_major = tuple(axis for axis in reversed(range(len(shape))) if shape[axis] > 1)
+    row_major = tuple(axis for axis in reversed(range(len(shape))) if is_long(shape[axis]))
     chosen = max(votes, key=votes.__getitem__, default=row_major)
     if is_update(op):
         chosen = layout_order(layouts[op.result])

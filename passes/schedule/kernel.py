@@ -108,8 +108,11 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
         nests = [_scheduled_nest(stage, scheduler) for stage in stages if is_nested(stage)]
         joined = _join_siblings([share_rows(stage) for stage in stages if not is_nested(stage)])
         joined = list(map(scheduler.prepared, joined))
-        total, numbers = sum(stage.size for stage in joined), count() if may_split else None
-        schedules = [scheduler.schedule(stage, stage.size / total, numbers) for stage in joined]
+        total, numbers = (
+            sum(stage.at_hints.size for stage in joined),
+            count() if may_split else None,
+        )
+        schedules = [scheduler.schedule(x, x.at_hints.size / total, numbers) for x in joined]
         schedules, joined = schedules + [[nest] for nest in nests], joined + [x for x, _ in nests]
         launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*schedules)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
@@ -138,7 +141,7 @@ def _scheduled_nest(stage: Stage, scheduler: Scheduler) -> ScheduledStage:
 
 
 def _rounded_sums(stage: Stage) -> int:
-    return sum(size_of(term.dims) for term in stage.reductions if depends_on_order(term))
+    return sum(size_of(x.dims) for x in stage.at_hints.reductions if depends_on_order(x))
 
 
 def _pointers(launch: Sequence[ScheduledStage]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint
 from ...dialects.layout import layout_attribute
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.elements import element_bytes, tensor_bytes
@@ -110,7 +111,7 @@ def _written(scheduled: Sequence[ScheduledStage]) -> dict[BufferRef, ir.Type]:
 def _modelled(tiling: Tiling) -> dict[str, Any]:
     """What the cost model made of a stage, to be set beside a measured time."""
     return {
-        "extents": [dim.extent for dim in tiling.tile],
+        "extents": [hint(dim.extent) for dim in tiling.tile],
         "tile": list(tiling.tile.values()),
         "seconds": float(tiling.seconds),
         "efficiency_gap": float(tiling.efficiency_gap),
@@ -126,7 +127,7 @@ def _moved_bytes(kernel: ir.OpView, stages: Sequence[Stage]) -> int:
         for stage in stages
         for store in stage.stores
     )
-    return sum(written) + sum(tensor_bytes(x.type) for x in kernel.operands if x not in bases)
+    return hint(sum(written)) + sum(tensor_bytes(x.type) for x in kernel.operands if x not in bases)
 
 
 def _order(buffer: BufferRef) -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from ...dialects.algebra.size import limits
 from ..kernel_ir.stage import Stage
 from .tiling import ScheduledStage, Tiling
 
@@ -13,5 +14,5 @@ def scheduled_plainly(stage: Stage) -> ScheduledStage:
     tile = dict.fromkeys(stage.dims, 1)
     for dim in reversed(stage.parallel if stage.is_sequential else stage.dims):
         room = _THREADS // prod(tile.values())
-        tile[dim] = min(dim.extent, 1 << room.bit_length() - 1)
+        tile[dim] = min(limits(dim.extent)[1], 1 << room.bit_length() - 1)
     return stage, Tiling(tile, _THREADS)

@@ -27,7 +27,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
-        """For a stage that runs as it is, in one launch."""
+        """For a stage that runs as it is, in one launch. Its sizes may be symbolic."""
 
     def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
         """None if the target cannot run these products as one kernel."""

@@ -11,6 +11,7 @@ from math import ceil, prod
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import linearize
+from ...dialects.algebra.size import ceil_div, divide, is_long, is_symbolic
 from ..kernel_ir.stage import Stage, Store, size_of
 from ..kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from .tiling import ScheduledStage, Tiling
@@ -48,10 +49,10 @@ def _reduce_tiles(
     parts = list(dict.fromkeys(part for term in level for part in term.siblings))
     unplaced = [Store(BufferRef(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
     first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
-    count = prod(ceil(dim.extent / tiling.tile[dim]) for dim in first.reduced)
-    if not early and (divided := _divided(first, tiling, blocks)):
+    count = prod(ceil_div(dim.extent, tiling.tile[dim]) for dim in first.reduced)
+    if not (early or is_symbolic(count)) and (divided := _divided(first, tiling, blocks)):
         first, tiling = tiled(divided)
-        count = size_of(first.parallel) // rows
+        count = divide(size_of(first.parallel), rows)[0]
 
     buffers = {part: BufferRef(next(numbers), count * rows, "scratch") for part in parts}
     placed = zip(first.stores[len(early) :], buffers.values(), strict=True)
@@ -63,7 +64,7 @@ def _reduce_tiles(
     for term in level:
         loads = tuple(Load(part.type, (), buffers[part], address, ()) for part in term.siblings)
         fold = Reduce(term.type, term.initial + loads, (tile,), term.combiner, term.position)
-        totals[term] = fold if count > 1 else loads[term.position]
+        totals[term] = fold if is_long(count) else loads[term.position]
     return (replace(first, stores=stores), tiling), totals
 
 

@@ -1,6 +1,7 @@
 """The normal form, on which every later pass relies.
 
-Any mix of linalg, tensor, arith and math ops on static shapes becomes five kinds of op:
+Any mix of linalg, tensor, arith and math ops becomes five kinds of op, whose types name
+any symbolic sizes:
 
 `arith.constant`
     A dense tensor that is not a splat.
@@ -19,10 +20,10 @@ Any mix of linalg, tensor, arith and math ops on static shapes becomes five kind
 `linalg.generic`
     Parallel loops come first and every output map is the identity on them. Inputs are tensors,
     under any affine maps, and all are used, except for a `tensor.empty` that gives the extents of
-    reduction loops. The body is flat and closed: scalar arith and math ops, `linalg.index`, and
-    `tensor.extract` from a tensor outside. Splats are scalars in their consumers' bodies, and
-    generics without inputs where a tensor is needed. An extract that the loops alone index is an
-    input that reads a view, and a splat of one extracted element is a view.
+    reduction loops. The body is flat and closed: scalar arith and math ops, `linalg.index`,
+    `layout.size`, and `tensor.extract` from a tensor outside. Splats are scalars in their
+    consumers' bodies, and generics without inputs where a tensor is needed. An extract that the
+    loops alone index is an input that reads a view, and a splat of one extracted element is a view.
     Without reduction loops, it has one result and never reads its `tensor.empty` out.
     With them, it has several results only if they depend on each other, as in an argmax. Each
     out is a `linalg.fill` of a scalar constant, or else, if the combiner is not one associative

@@ -11,6 +11,7 @@ from math import prod
 
 import numpy as np
 
+from ...dialects.algebra.size import hint
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, shape_of
@@ -31,9 +32,9 @@ def find_exceptions(
     reads, gathered = kernel_reads(kernel)
     found = [f"data decides where {label_of(tensor, labels)} is read" for tensor in gathered]
     for tensor, reaches in reads.items():
-        elements, size = prod(shape_of(tensor)), element_bytes(tensor.type.element_type)
+        elements, size = hint(prod(shape_of(tensor))), element_bytes(tensor.type.element_type)
         whole = any(reach.points == elements for reach in reaches)
-        is_spread = layouts[tensor].span - layouts[tensor].offset > elements
+        is_spread = hint(layouts[tensor].span - layouts[tensor].offset) > elements
         # Where the compiler chose the layout, its gaps are no excuse.
         may_skip = not whole or (is_spread and tensor in labels)
         if may_skip and _gaps(reaches, size) > _HARMLESS_GAPS:

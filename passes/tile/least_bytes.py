@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from ...dialects.algebra.size import hint
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
@@ -18,22 +19,28 @@ def least_bytes(kernel: ir.OpView, layouts: Layouts) -> list[int]:
     (reads, gathered), updated = kernel_reads(kernel), updated_parts(kernel)
     counts = {x: _distinct(reaches, x, layouts) for x, reaches in (reads | updated).items()}
     needed = {x: max(counts.get(x, 0), gathered.get(x, 0)) for x in kernel.operands}
-    needed |= {x: counts.get(x, prod(shape_of(x))) for x in kernel.results}
+    needed |= {x: counts.get(x, _elements(x)) for x in kernel.results}
     return [
-        min(needed.pop(x, 0), prod(shape_of(x))) * element_bytes(x.type.element_type)
+        min(needed.pop(x, 0), _elements(x)) * element_bytes(x.type.element_type)
         for x in (*kernel.operands, *kernel.results)
     ]
 
 
 def _distinct(reaches: Sequence[Reach], tensor: ir.Value, layouts: Layouts) -> int:
-    elements = prod(shape_of(tensor))
+    elements = _elements(tensor)
     if any(x.points == elements == x.high - x.low + 1 for x in reaches):
         return elements
     low = max(0, min((reach.low for reach in reaches), default=0))
-    span = min(layouts[tensor].span, max((reach.high + 1 for reach in reaches), default=0)) - low
+    span = (
+        min(hint(layouts[tensor].span), max((reach.high + 1 for reach in reaches), default=0)) - low
+    )
     bits, window = 0, max(0, min(span, _WINDOW))
     for reach in reaches:
         if (shift := reach.low - low) < window:
             own = reach.bitmap(window - shift)
             bits |= own << shift if shift > 0 else own >> -shift
     return bits.bit_count() * span // window if window else 0
+
+
+def _elements(tensor: ir.Value) -> int:
+    return hint(prod(shape_of(tensor)))

@@ -6,6 +6,7 @@ from math import gcd, prod
 import numpy as np
 
 from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.size import hint
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of
@@ -24,13 +25,14 @@ _MOST_POINTS, _NEARLY_ALL = 1 << 18, 0.9
 
 
 class Reach:
-    """The addresses of an access. Where they are hard to know, it errs towards more."""
+    """The addresses of an access, at the hints. Where it is unsure, it errs towards more."""
 
     def __init__(self, op: ir.OpView, space: tuple[int, ...]) -> None:
         [address] = indices_of(op, "address", space)
         guards = indices_of(op, "guards", space) if "guards" in op.attributes else ()
         if "table" in op.attributes:
             address %= from_attribute(op.attributes["table"])[1]
+        address, guards = address.at_hints, tuple(guard.at_hints for guard in guards)
         spans = {dim: range_under(guards, dim) for dim in address.dims}
         within = {d: Index.of(Dim(d.position, len(s))) + s.start for d, s in spans.items()}
         self.address = address.substitute(within)
@@ -59,7 +61,7 @@ def kernel_reads(kernel: ir.OpView) -> tuple[dict[ir.Value, list[Reach]], dict[i
         for load in loads:
             tensors = list(kernel.operands)[reached_buffers(load)]
             if any(varies[offset.owner.opview] for offset in offsets_of(load)):
-                gathered[tensors[0]] += prod(stage.space[dim] for dim in varies[load])
+                gathered[tensors[0]] += prod(hint(stage.space[dim]) for dim in varies[load])
             else:
                 reach = Reach(load, stage.space)
                 for tensor in tensors:

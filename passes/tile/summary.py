@@ -59,7 +59,11 @@ def concat_fates(op: ir.OpView, written: dict[ir.Value, MemoryLayout]) -> Iterat
     for position, number in enumerate(concat_numbers(op)):
         if number is not None:
             fate = "view" if name == VIEW else "flattened" if position else lowering[name]
-            yield {"concat": number, "lowering": fate, "strides": layout.strides if layout else ()}
+            yield {
+                "concat": number,
+                "lowering": fate,
+                "strides": layout.at_hints.strides if layout else (),
+            }
 
 
 def _copies(body: ir.Block) -> Iterator[dict[str, Any]]:
@@ -75,7 +79,7 @@ def _copies(body: ir.Block) -> Iterator[dict[str, Any]]:
             for owner, count in flows[op.result].items():
                 for operand in op.operands:
                     part = tensor_bytes(operand.type) if name_of(op) == CONCAT else whole
-                    flows[operand][own if owner is None else owner] += count * part // whole
+                    flows[operand][own if owner is None else owner] += count * part // max(whole, 1)
     copied = Counter[int | None]()
     for argument in body.arguments:
         copied.update(flows[argument])

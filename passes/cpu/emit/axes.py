@@ -12,6 +12,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import Size, is_long, limits
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
@@ -29,8 +30,13 @@ _HEAVY = 24
 class LoopAxis(NamedTuple):
     dim: Dim
     """Its fastest dimension, whose coordinate runs on through the others."""
-    extent: int
+    length: Size
     is_reduced: bool
+
+    @property
+    def extent(self) -> int:
+        """Its length in a whole tile."""
+        return limits(self.length)[1]
 
 
 Counts = dict[LoopAxis, int]
@@ -38,17 +44,19 @@ Counts = dict[LoopAxis, int]
 
 def axes_of(step: Stage, tile: Tile) -> list[LoopAxis]:
     """In the order of the loops, outermost first. They follow the largest access to memory."""
-    axes = [LoopAxis(dim, tile[dim], dim in step.reduced) for dim in step.dims if tile[dim] > 1]
+    axes = [
+        LoopAxis(dim, tile[dim], dim in step.reduced) for dim in step.dims if is_long(tile[dim])
+    ]
     scales = [dict(index.terms) for index in step.indices]
 
     def runs_on(outer: LoopAxis, inner: LoopAxis) -> bool:
         if outer.is_reduced != inner.is_reduced or (inner.is_reduced and step.is_sequential):
             return False
-        return all(s.get(outer.dim, 0) == s.get(inner.dim, 0) * inner.extent for s in scales)
+        return all(s.get(outer.dim, 0) == s.get(inner.dim, 0) * inner.length for s in scales)
 
     while pair := next((pair for pair in permutations(axes, 2) if runs_on(*pair)), None):
         outer, inner = pair
-        axes[axes.index(inner)] = inner._replace(extent=outer.extent * inner.extent)
+        axes[axes.index(inner)] = inner._replace(length=outer.length * inner.length)
         axes.remove(outer)
     accesses = accesses_of(step)
     leader = leading_access(step, accesses)
@@ -142,7 +150,7 @@ class _Chooser:
             whole = lanes | {axis: axis.extent}
             is_few = axis.extent <= _FEW_PIECES and {axis.dim} in tested
             jumps = axis in lanes and axis.extent <= _SHORT and {axis.dim} in divided
-            if (is_few or jumps) and axis.extent == axis.dim.extent and _size(whole) <= self.most:
+            if (is_few or jumps) and axis.length == axis.dim.extent and _size(whole) <= self.most:
                 lanes = whole
         return lanes
 

@@ -3,7 +3,8 @@
     void kernel(void **buffers, int64_t first, int64_t last, void *scratch)
 
 It runs the tasks from `first` up to `last`. Tasks are independent, so any thread may run any of
-them. `scratch` is that thread's own memory, aligned to a cache line.
+them. `scratch` is that thread's own memory, aligned to a cache line. After the buffers'
+pointers come the values of the symbols that it uses.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from itertools import count
 from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import Size, Symbol, ceil_div, is_at_least, is_long, largest
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.entry import target_around
 from ....dialects.support.mlir import ir, llvm
@@ -35,7 +37,10 @@ class KernelFunction:
     """Builds a kernel's body, and counts the tasks and the scratch memory that it asks for."""
 
     def __init__(self, kernel: ir.OpView, op: ir.OpView) -> None:
-        self.builder, self.cpu, self._op = _new_builder({}), processor_of(kernel), op
+        self.builder, self.cpu, self._op = self._new_builder({}), processor_of(kernel), op
+        self.symbols: list[str] = []
+        self._first_symbol = len(kernel.operands) + len(kernel.results)
+        self._local_sizes: dict[Symbol, Dim] = {}
         self.task_count = self.scratch_bytes = self._scratch_end = 0
         self._buffers, self._first, self._last, self._scratch = body_of(op).arguments
         shared = overlapping(kernel)[: len(kernel.operands)]
@@ -52,10 +57,33 @@ class KernelFunction:
         self.builder.variables[dim := self.lane(extent)] = value
         return Index.of(dim)
 
-    def scratch(self, elements: int, element: ir.Type) -> BufferRef:
+    def at_most(self, index: Index, limit: int) -> Size:
+        """The least of the two, as a size, for as long as this region lasts. Both are positive."""
+        value = self.builder.arith("minsi", self.builder.index(index), limit)
+        self.builder.variables[dim := self.lane(limit + 1)] = value
+        self._local_sizes[symbol := Symbol(f"_{dim}", 1, limit, limit)] = dim
+        return symbol.size if limit > 1 else 1
+
+    def _new_builder(self, variables: dict[Dim, ir.Value]) -> Builder:
+        """It forgets a variable with the region that defines it."""
+        builder = Builder(index_bits=64)
+        builder.variables, builder.symbol = variables, self._symbol
+        builder.scoped.append(variables)
+        return builder
+
+    def _symbol(self, symbol: Symbol) -> ir.Value:
+        builder = self.builder
+        if symbol in self._local_sizes:
+            return builder.variables[self._local_sizes[symbol]]
+        self.symbols += [symbol.name] * (symbol.name not in self.symbols)
+        position = Index.of(self._first_symbol + self.symbols.index(symbol.name))
+        entry = builder.advance(self._buffers, position, _POINTER_BYTES)
+        return builder.op("llvm.load", [entry], builder.i64, invariant=ir.UnitAttr.get())
+
+    def scratch(self, elements: Size, element: ir.Type) -> BufferRef:
         buffer, line = BufferRef(self._scratch_end, elements, "scratch"), self.cpu.line_bytes
-        self._scratch_end += -(-elements * element_bytes(element) // line) * line
-        self.scratch_bytes = max(self.scratch_bytes, self._scratch_end)
+        self._scratch_end += ceil_div(elements * element_bytes(element), line) * line
+        self.scratch_bytes = largest(self.scratch_bytes, self._scratch_end)
         return buffer
 
     def release_scratch(self) -> None:
@@ -83,7 +111,7 @@ class KernelFunction:
         self, count: int, body: Callable[[Index, Values], Values], initial: Sequence[ir.Value] = ()
     ) -> Values:
         """The body gets the counter and the carried values, and returns the next of those."""
-        if count < 2:
+        if not is_long(count):
             return body(Index.of(0), list(initial)) if count else list(initial)
         counter = self.lane(count)
         return self.builder.loops([counter], initial, lambda now: body(Index.of(counter), now))
@@ -97,7 +125,7 @@ class KernelFunction:
         initial: Sequence[ir.Value],
     ) -> Values:
         """As `loop`, over those of so many numbers that lie from `start` up to `stop`."""
-        if not most or (start == Index.of(0) and stop.bounds[0] >= most):
+        if most == 0 or (start == Index.of(0) and is_at_least(stop.bounds[0], most)):
             return self.loop(most, body, initial)
         builder = self.builder
         limits = builder.index(start), builder.arith("minsi", builder.index(stop), most)
@@ -129,7 +157,7 @@ class KernelFunction:
         types: Sequence[ir.Type],
     ) -> Values:
         """Branches on whether no condition is negative, unless their bounds tell."""
-        if any(condition.bounds[1] < 0 for condition in conditions):
+        if any(condition.is_always_negative for condition in conditions):
             return otherwise()
         if not (conditions := simplest_guards(conditions)):
             return then()
@@ -151,7 +179,7 @@ class KernelFunction:
         op.attributes["llvm.no_inline"] = ir.UnitAttr.get()
         create("func.call", operands, callee=ir.FlatSymbolRefAttr.get(name))
         self._buffers, self._scratch, *values = body_of(op).arguments
-        self.builder = _new_builder(dict(zip(variables, values, strict=True)))
+        self.builder = self._new_builder(dict(zip(variables, values, strict=True)))
         with ir.InsertionPoint(body_of(op)):
             yield
             create("func.return")
@@ -167,14 +195,6 @@ class KernelFunction:
         with builder.inside(block := add_block(loop, [builder.i64])):
             body(self.variable(block.arguments[0], count))
             create("scf.yield")
-
-
-def _new_builder(variables: dict[Dim, ir.Value]) -> Builder:
-    """It forgets a variable with the region that defines it."""
-    builder = Builder(index_bits=64)
-    builder.variables = variables
-    builder.scoped.append(variables)
-    return builder
 
 
 @contextmanager

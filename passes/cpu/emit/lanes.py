@@ -7,14 +7,15 @@ Every point must lie inside the stage's space.
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import reduce
-from math import inf
 
 import numpy as np
 
 from ....dialects.algebra.index import Dim, Index, Quotient
+from ....dialects.algebra.size import is_at_least, limits
 from ....dialects.layout import REPLACE
 from ....dialects.support.mlir import ir
 from ...arithmetic.arith import INTEGER_PREDICATES
+from ...emit.builder import unsigned_division
 from ...kernel_ir.stage import Store, size_of
 from ...kernel_ir.terms import (
     Apply,
@@ -90,10 +91,9 @@ class Lanes:
         match term:
             case Apply(name="arith.select", operands=[Test() as test, first, second]):
                 condition = self._condition(test)
-                low, high = condition.bounds
-                if low >= 0 or high < 0:
-                    return (yield first if low >= 0 else second)
-                if condition.dims <= set(self.box):
+                if condition.is_never_negative or condition.is_always_negative:
+                    return (yield first if condition.is_never_negative else second)
+                if self._is_fixed(condition, self.box):
                     return self._merge(condition, (yield first), (yield second))
                 if condition.dims.isdisjoint(self.box):
                     return self._pick((yield test), (yield first), (yield second))
@@ -119,7 +119,13 @@ class Lanes:
         return simplest_condition(test.condition.substitute(self.point))
 
     def _is_known(self, condition: Index) -> bool:
-        return condition.constant >= self._assumed.get(condition.variable_part, inf)
+        assumed = self._assumed.get(condition.variable_part)
+        return assumed is not None and is_at_least(condition.constant, assumed)
+
+    @staticmethod
+    def _is_fixed(index: Index, lanes: Box) -> bool:
+        """Whether each of these lanes has a value that is known now."""
+        return index.dims <= set(lanes) and not index.sizes
 
     def _apply(
         self, name: str, operands: Sequence[VectorTile], element: ir.Type, /, **attributes: object
@@ -158,7 +164,7 @@ class Lanes:
         """Without those on lanes that all read the same, provided that one of them may."""
         others = tuple(lane for lane in self.box if lane not in read)
         apart = [guard for guard in guards if not guard.dims.isdisjoint(others)]
-        if not apart or any(not guard.dims <= set(others) for guard in apart):
+        if not apart or not all(self._is_fixed(guard, others) for guard in apart):
             return guards
         points = coordinates(others)
         if not np.all([guard.evaluate(points) >= 0 for guard in apart], axis=0).any():
@@ -177,25 +183,29 @@ class Lanes:
         builder = self.function.builder
         if type is None:
             every = index, *(division.operand for division in index.divisions())
-            is_small = all(abs(end) < 1 << 30 for each in every for end in each.bounds)
+            is_small = all(abs(end) < 1 << 30 for each in every for end in each.limits)
+            is_small &= all(limits(x.divisor)[1] < 1 << 30 for x in index.divisions())
             type = builder.i32 if is_small else builder.i64
 
         def apply(name: str, tile: VectorTile, number: int) -> VectorTile:
             return self._apply(name, [tile, VectorTile((), [builder.constant(number, type)])], type)
 
         scalar = Index(term for term in index.terms if Index([term]).dims.isdisjoint(self.box))
-        fixed = Index(term for term in index.terms if Index([term]).dims <= set(self.box))
+        fixed = Index(term for term in index.terms if self._is_fixed(Index([term]), self.box))
         parts = [VectorTile((), [builder.index(scalar + index.constant, type)])]
         if box := self._box(fixed.dims):
             parts.append(literal(self.function, fixed.evaluate(coordinates(box)), box, type))
         for atom, scale in index.terms:
-            if not isinstance(atom, Dim) and (atom, scale) not in scalar.terms + fixed.terms:
-                # Unsigned division floors once the operand is moved above zero.
-                shift = max(0, -(atom.operand.bounds[0] // atom.divisor))
-                moved = self._index(atom.operand + shift * atom.divisor, type)
+            if (atom, scale) in scalar.terms + fixed.terms:
+                continue
+            if isinstance(atom, Dim):
+                part = self._index(Index.of(atom), type)
+            else:
+                moved, divisor, shift = unsigned_division(atom)
+                part = self._index(moved, type)
                 if isinstance(atom, Quotient):
-                    part = apply("arith.subi", apply("arith.divui", moved, atom.divisor), shift)
+                    part = apply("arith.subi", apply("arith.divui", part, divisor), shift)
                 else:
-                    part = apply("arith.remui", moved, atom.divisor)
-                parts.append(apply("arith.muli", part, scale))
+                    part = apply("arith.remui", part, divisor)
+            parts.append(apply("arith.muli", part, scale))
         return reduce(lambda total, part: self._apply("arith.addi", [total, part], type), parts)

@@ -3,6 +3,9 @@
 What is left over can be covered by moving the last part back, so that it overlaps the one before.
 That needs no more code and no mask, at any width of element. Where doing a point twice would be
 wrong, as in a sum or an update in place, the rest gets code of its own.
+
+A symbolic extent may be shorter than one part. So its last tile or chunk is as long as what is
+left. Boxes must have static sizes: narrower ones take over, down to one lane.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,13 +13,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Index
+from ....dialects.algebra.size import Size, ceil_div, is_symbolic, limits
 from ....dialects.support.mlir import ir
 from .function import KernelFunction, Values
 
 
 class Part(NamedTuple):
     start: Index
-    size: int
+    size: Size
     number: Index
 
 
@@ -31,10 +35,12 @@ class Segment(NamedTuple):
 
     @property
     def parts(self) -> int:
-        return -(-(self.stop - self.start) // self.size)
+        return ceil_div(self.stop - self.start, self.size)
 
     def part(self, function: KernelFunction, number: Index) -> Part:
         step, last = number * self.size, self.stop - self.size - self.start
+        if is_symbolic(last):
+            return Part(step, function.at_most(self.stop - step, self.size), number)
         if step.bounds[1] > last:
             builder = function.builder
             step = function.variable(builder.arith("minui", builder.index(step), last), last + 1)
@@ -42,20 +48,24 @@ class Segment(NamedTuple):
 
 
 class LoopSplit(NamedTuple):
-    extent: int
+    extent: Size
     size: int
     is_exact: bool
     cuts: Sequence[int] = ()
     """Places that no part may straddle."""
     unrolled: int = 1
     """Up to so many parts in a row each get code of their own."""
+    narrower: Sequence[int] | None = None
+    """If parts must be static: the sizes for a symbolic rest, each a divisor of the one before."""
 
     @property
     def parts(self) -> int:
-        return -(-self.extent // self.size)
+        return ceil_div(self.extent, self.size)
 
     @property
     def segments(self) -> list[Segment]:
+        if is_symbolic(self.extent):
+            return [Segment(0, self.extent, self.size, 0)]
         ends = pairwise([0, *self.cuts, self.extent])
         return [segment for start, stop in ends for segment in self._between(start, stop)]
 
@@ -83,7 +93,9 @@ def nest(
     def descend(parts: list[Part], carried: Values) -> Values:
         if len(parts) == len(splits):
             return body(parts, carried)
-        for segment in splits[len(parts)].segments:
+        if is_symbolic((split := splits[len(parts)]).extent) and split.narrower is not None:
+            return _narrowing(function, split, lambda x, now: descend([*parts, x], now), carried)
+        for segment in split.segments:
 
             def step(number: Index, now: Values, segment: Segment = segment) -> Values:
                 return descend([*parts, segment.part(function, number)], now)
@@ -92,3 +104,24 @@ def nest(
         return carried
 
     return descend([], list(carried))
+
+
+def _narrowing(
+    function: KernelFunction,
+    split: LoopSplit,
+    body: Callable[[Part, Values], Values],
+    carried: Values,
+) -> Values:
+    """A loop for each size, which goes on from where the wider parts ended."""
+    done, longest = 0, limits(split.extent)[1]
+    for size in (split.size, *(split.narrower or ())):
+
+        def step(number: Index, now: Values, size: int = size) -> Values:
+            return body(Part(number * size, size, number * size // split.size), now)
+
+        first, stop = done // size, split.extent // size
+        if first != stop:
+            ends = Index.of(first), Index.of(stop)
+            carried = function.loop_between(*ends, longest // size, step, carried)
+        done = stop * size
+    return carried

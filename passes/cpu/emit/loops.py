@@ -7,10 +7,11 @@ on their way, so that memory is kept busy in both directions while the vector un
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import gcd, prod
 
-from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.index import Dim, Index, Quotient, Remainder
 from ....dialects.algebra.index_map import delinearize, linearize
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import types_of
@@ -132,7 +133,10 @@ class StepLoops:
         def visit(parts: list[Part], now: Values) -> Values:
             return body({**outer, **dict(zip(axes, parts, strict=True))}, now)
 
-        splits = [self._split(axis, axis.extent, self.chunk) for axis in axes]
+        splits = [self._split(axis, axis.length, self.chunk) for axis in axes]
+        if self.step.reduced:  # A chunk of rows is one box.
+            pairs = zip(axes, splits, strict=True)
+            splits = [x if axis.is_reduced else self._with_static_parts(x) for axis, x in pairs]
         return nest(self.function, splits, visit, carried)
 
     def _boxes(
@@ -147,6 +151,7 @@ class StepLoops:
             number = linearize([chunk[axis].number for axis in self.axes], counts)
             self.walk.on_chunk(number, prod(counts))
         splits = [self._split(axis, chunk[axis].size, self.lanes) for axis in self.axes]
+        splits = [*map(self._with_static_parts, splits)]
         if splits:
             splits[-1] = splits[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
 
@@ -168,7 +173,7 @@ class StepLoops:
     def _cuts(self, axis: LoopAxis) -> list[int]:
         """Where pieces meet, if the chunk has them all. Each then gets its own boxes."""
         places = *self.step.boundaries(), *_seams(self.step)
-        cuts = sorted({place for dim, place in places if dim == axis.dim})
+        cuts = sorted({at for dim, at in places if dim == axis.dim and not is_symbolic(at)})
         is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
         are_thin = axis.extent < _THINNEST_PIECE * (len(cuts) + 1)
         is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
@@ -177,6 +182,11 @@ class StepLoops:
 
     def _split(self, axis: LoopAxis, extent: int, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
         return LoopSplit(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
+
+    def _with_static_parts(self, split: LoopSplit) -> LoopSplit:
+        """After whole boxes come single registers of 32-bit lanes, and then single points."""
+        sizes = {gcd(split.size, self.function.cpu.vector_bytes // 4), 1} - {split.size}
+        return split._replace(narrower=sorted(sizes, reverse=True))
 
     def _map(self, chunk: Parts) -> Values:
         def store(lanes: Lanes, box: Parts, _: Values) -> Values:
@@ -260,15 +270,20 @@ def _seams(step: Stage) -> Iterator[tuple[Dim, int]]:
     """Where an address jumps once along a dimension, as in a roll or at a reflected edge."""
     for division in (division for index in step.indices for division in index.divisions()):
         match division.operand.terms:
-            case [(Dim() as dim, 1)] if dim.extent < 2 * division.divisor:
+            case [(Dim() as dim, 1)] if _jumps_once(dim, division):
                 first = -division.operand.constant % division.divisor or division.divisor
                 yield from ((dim, place) for place in range(first, dim.extent, division.divisor))
 
 
+def _jumps_once(dim: Dim, division: Quotient | Remainder) -> bool:
+    numbers = dim.extent, division.divisor, division.operand.constant
+    return not any(map(is_symbolic, numbers)) and dim.extent < 2 * division.divisor
+
+
 def _usual_guards(step: Stage) -> tuple[Index, ...]:
     """Those that hold at most points."""
-    guards = (guard for load in step.loads for guard in load.guards)
-    return simplest_guards(guard for guard in guards if guard.bounds[1] > -2 * guard.bounds[0])
+    ranges = ((guard, *guard.at_hints.bounds) for load in step.loads for guard in load.guards)
+    return simplest_guards(guard for guard, low, high in ranges if high > -2 * low)
 
 
 def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:

@@ -10,6 +10,7 @@ from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
+from ....dialects.algebra.size import hint
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
@@ -42,7 +43,7 @@ class Prefetch:
     def is_possible(self) -> bool:
         """Not if data decides the addresses, or if guards exclude most of them."""
         access = self.access
-        whole = size_of(access.dims) * access.element_bytes
+        whole = hint(size_of(access.dims)) * access.element_bytes
         return not access.offsets and 2 * access.bytes > whole > self.function.cpu.l2_bytes
 
     def is_left_to_hardware(self, order: Sequence[Dim]) -> bool:
@@ -76,7 +77,7 @@ class Prefetch:
 
     def _point(self, corner: Mapping[Dim, Index], place: Sequence[Index]) -> dict[Dim, Index]:
         """Where a run starts."""
-        backwards = [dim for dim in self.along if self.access.address.slope(dim) < 0]
+        backwards = [dim for dim in self.along if hint(self.access.address.slope(dim)) < 0]
         steps = {dim: Index.of(self.tile[dim] - 1) for dim in backwards}
         steps.update(zip(self.across, place, strict=True))
         return {dim: start + steps.get(dim, 0) for dim, start in corner.items()}

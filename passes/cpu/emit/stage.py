@@ -7,6 +7,7 @@ from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize, linearize
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.reader import STREAMS, read_stage
@@ -74,15 +75,32 @@ class _StageLoops:
 
     def _run(self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]) -> None:
         """`moving` has the dimensions along which the next tile lies."""
+        ragged = {dim: part for dim, part in parts.items() if is_symbolic(part.size)}
+        if not (ragged and self.streams):
+            self._walk(steps, parts, moving, self.streams)
+            return
+        # Streaming stores need runs of a static length, so whole tiles get code of their own.
+        whole = {**parts, **{dim: x._replace(size=self.tile[dim]) for dim, x in ragged.items()}}
+        self.function.either(
+            [Index.of(part.size - self.tile[dim]) for dim, part in ragged.items()],
+            lambda: self._walk(steps, whole, moving, streams=True),
+            lambda: self._walk(steps, parts, (), streams=False),
+            (),
+        )
+
+    def _walk(
+        self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim], streams: bool
+    ) -> Values:
         corner = {dim: part.start for dim, part in parts.items()}
         corner |= {self.origins[dim]: start for dim, start in corner.items()}
         sizes = {dim: part.size for dim, part in parts.items()}
-        walk = Walk(corner, sizes, self.is_in_place, self.streams)
+        walk = Walk(corner, sizes, self.is_in_place, streams)
         busiest = max(reversed(steps), key=self._cost)
         for step in steps:
             hook = self._prefetcher(steps, parts, moving) if step is busiest else None
             with self.function.loop_nest():
                 StepLoops(self.function, step, replace(walk, on_chunk=hook)).emit()
+        return []
 
     def _cost(self, step: Stage) -> float:
         points = prod(self.tile[dim] for dim in step.dims)

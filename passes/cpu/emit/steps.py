@@ -51,7 +51,7 @@ class _Planner:
         self, function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim]
     ) -> None:
         self.function, self.stage, self.tile, self.origins = function, stage, tile, origins
-        self.is_looped = not stage.partial and any(tile[dim] < dim.extent for dim in stage.reduced)
+        self.is_looped = not stage.partial and any(tile[dim] != dim.extent for dim in stage.reduced)
         self.is_looped |= bool(stage.ordered)
         self.walked = [dim for dim in stage.dims if tile[dim] > 1]
         self.known: dict[Term, Term] = {}

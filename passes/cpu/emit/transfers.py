@@ -4,6 +4,8 @@ An address is split into a scalar, which loops move, and a constant for each lan
 constants show the runs of memory to move, and the shuffle between the runs and the tile. That one
 rule covers contiguous, reversed, strided, interleaved and transposed accesses.
 
+Lanes that a symbolic stride parts lie in rows. Each row has its own start, and no run leaves it.
+
 The split may not hold everywhere: a remainder may wrap between two lanes, or a guard may fail at
 the end of a buffer. A test then leads to a loop over the lanes, which can do any access.
 """
@@ -17,6 +19,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Dim, Index, Quotient
 from ....dialects.algebra.index_map import linearize
+from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.layout import REPLACE
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.memo import memoized
@@ -32,29 +35,53 @@ WIDEST_GAP = 4
 """A load reads the elements between two that it wants, if those are no further apart."""
 
 
+_ROW = 1 << 48
+"""Among the steps, rows lie this far apart."""
+
+
 class Split(NamedTuple):
     """An index is `scalar + steps` wherever no condition is negative."""
 
     scalar: Index
     steps: Numbers
     conditions: tuple[Index, ...] = ()
+    rows: tuple[Size, ...] = (0,)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the steps say all, and always."""
+        return not self.conditions and self.rows == (0,)
+
+    def at(self, step: int) -> Index:
+        row, place = divmod(step + _ROW // 2, _ROW)
+        return self.scalar + self.rows[row] + (place - _ROW // 2)
+
+    def ends(self, active: Any = slice(None)) -> tuple[list[Index], list[Index]]:
+        """The least and the greatest value in each row that has an active lane."""
+        steps = np.sort(self.steps[active])
+        rows = np.split(steps, np.flatnonzero(np.diff(steps) > _ROW // 2) + 1)
+        return [self.at(int(row[0])) for row in rows], [self.at(int(row[-1])) for row in rows]
 
     def at_least_zero(self, active: Any = slice(None)) -> list[Index]:
         """The conditions under which it is so in every lane, or in the active ones."""
-        return [*self.conditions, self.scalar + int(self.steps[active].min())]
+        return [*self.conditions, *self.ends(active)[0]]
 
 
 def split(index: Index, box: Box) -> Split:
     points, steps = coordinates(box), np.zeros(size_of(box), np.int64)
     scalar, conditions = Index.of(index.constant), list[Index]()
+    starts = np.zeros(len(steps), object)
     for atom, scale in index.terms:
         part = Index([(atom, 1)])
+        moves: Any = 0
         if part.dims.isdisjoint(box):
             scalar += part * scale
-        elif isinstance(atom, Dim) or part.dims <= set(box):
-            steps = steps + scale * part.evaluate(points)
+        elif isinstance(atom, Dim) or (part.dims <= set(box) and not part.sizes):
+            moves = part.evaluate(points)
         else:
             operand = split(atom.operand, box)
+            if operand.rows != (0,):
+                return Split(scalar, steps, (Index.of(-1),))
             rise = operand.steps - operand.steps.min()
             lowest = operand.scalar + int(operand.steps.min())
             room = atom.divisor - 1 - int(rise.max()) - lowest % atom.divisor
@@ -62,8 +89,16 @@ def split(index: Index, box: Box) -> Split:
             if isinstance(atom, Quotient):
                 scalar += lowest // atom.divisor * scale
             else:
-                scalar, steps = scalar + lowest % atom.divisor * scale, steps + rise * scale
-    return Split(scalar, steps, tuple(conditions))
+                scalar, moves = scalar + lowest % atom.divisor * scale, rise
+        if is_symbolic(scale):
+            starts = starts + np.asarray(moves).astype(object) * scale
+        else:
+            steps = steps + moves * scale
+    if not index.sizes:
+        return Split(scalar, steps, tuple(conditions))
+    rows = list(dict.fromkeys(starts))
+    steps += np.array([_ROW * rows.index(start) for start in starts])
+    return Split(scalar, steps, tuple(conditions), tuple(rows))
 
 
 @memoized
@@ -107,15 +142,15 @@ class Transfer:
             return self._from_words([self._read(self._pointer(self.address), 1)])
         active, moving = self._every_lane, []
         for guard in (split(guard, self.box) for guard in guards):
-            if guard.scalar.is_constant and not guard.conditions:
+            if guard.scalar.is_constant and guard.is_numeric and not guard.scalar.sizes:
                 active &= guard.scalar.constant + guard.steps >= 0
             else:
                 moving.append(guard)
         if not active.any():
             return self._from_words(self._zeros())
         # Each must hold for the guard to hold in any lane. A ragged one may split the lanes.
-        for_any = [g.scalar + int(g.steps[active].max()) for g in moving if not g.conditions]
-        ragged = [g for g in moving if g.conditions or np.ptp(g.steps[active])]
+        for_any = [g.scalar + int(g.steps[active].max()) for g in moving if g.is_numeric]
+        ragged = [g for g in moving if not g.is_numeric or np.ptp(g.steps[active])]
 
         def read() -> Values:
             return self.function.either(
@@ -163,11 +198,11 @@ class Transfer:
         """The conditions under which whole runs may be moved."""
         if self.offset and self.offset.box:
             return [Index.of(-1)]
-        start, steps, conditions = self._split
+        conditions = self._split.conditions
         if ragged and self.buffer.is_dense and not self.offset:
             # Lanes whose guards fail may as well read the buffer's other elements.
-            first, last = (start + int(end) for end in (steps[active].min(), steps[active].max()))
-            return [*conditions, first, self.buffer.elements - 1 - last]
+            firsts, lasts = self._split.ends(active)
+            return [*conditions, *firsts, *(self.buffer.elements - 1 - last for last in lasts)]
         return [*conditions, *(x for guard in ragged for x in guard.at_least_zero(active))]
 
     def _load_runs(self, active: Any) -> Values:
@@ -193,7 +228,7 @@ class Transfer:
         return []
 
     def _start_of(self, run: range) -> ir.Value:
-        return self._pointer(self._split.scalar + run.start, self._scalar_offset())
+        return self._pointer(self._split.at(run.start), self._scalar_offset())
 
     def _runs(self, steps: Numbers, gap: int) -> list[range]:
         return _runs(frozenset(steps.tolist()), gap, self.function.cpu.vector_bytes // self._size)

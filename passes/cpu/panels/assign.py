@@ -62,6 +62,7 @@ class _Assignment:
             for fusion in self._fusions
             for tensor in fusion.results
             if tensor_bytes(tensor.type) >= _LEAST_BYTES and self._layouts[tensor].is_strided
+            if tensor.type.has_static_shape
             if all(map(_is_plain_fusion, users_of(tensor)))
         }
         self._work_in, self._has_weights = cache(work_in), cache(_has_weights)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ....dialects.algebra.size import hint
 from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.rewrites.windows import slides, written_out
@@ -38,10 +39,12 @@ class CpuScheduler(Scheduler):
         return min(schedules, key=self.seconds)
 
     def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
+        if nest.stage.has_sizes:
+            return None
         return best_nested_tiling(nest.normalized_last(), self.target)
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
-        product = None if stage.partial else best_blocking(stage, self.target)
+        product = None if stage.partial or stage.has_sizes else best_blocking(stage, self.target)
         if product and product.is_clear_winner:
             return product
         plain = best_cpu_tiling(stage, self.target, share)
@@ -55,5 +58,5 @@ def _gains_written_out(stage: Stage) -> bool:
             taps = {step for dim, step in access.steps.items() if dim in stage.reduced}
             points = {step for dim, step in access.steps.items() if dim in stage.parallel}
             shares = taps <= points and access.element_bytes not in taps
-            return shares or size_of(stage.reduced) <= _FEW_TAPS
+            return shares or hint(size_of(stage.reduced)) <= _FEW_TAPS
     return False

@@ -33,10 +33,10 @@ class CpuTiling(Tiling):
 def best_cpu_tiling(stage: Stage, target: Target, share: float) -> CpuTiling:
     """Its runners-up are the best of much smaller tiles, and of much larger ones."""
     best, *runners_up = (
-        replace(tiling, tile=dict(zip(stage.dims, tile, strict=True)))
-        for tile, tiling in _search(CpuModel.of(stage, target, share))
+        replace(tiling, tile=dict(zip(stage.at_hints.dims, tile, strict=True)))
+        for tile, tiling in _search(CpuModel.of(stage.at_hints, target, share))
     )
-    return replace(best, runners_up=tuple(runners_up))
+    return replace(best, runners_up=tuple(runners_up)).along(stage.dims)
 
 
 @lru_cache(maxsize=1 << 12)

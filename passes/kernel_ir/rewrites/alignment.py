@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize, linearize
+from ....dialects.algebra.size import hint
 from ..stage import Stage, memory_order, size_of
 from ..terms import Load
 from ..trace import Refusal
@@ -72,7 +73,7 @@ def share_space(kept: Stage, other: Stage) -> Stage | None:
 def _are_neighbours(first: Load, second: Load) -> bool:
     """The same elements, or those beside them."""
     gap = first.address - second.address if first.buffer == second.buffer else None
-    return gap is not None and gap.is_constant and abs(gap.constant) < LONGEST_PERIOD
+    return gap is not None and gap.is_constant and abs(hint(gap.constant)) < LONGEST_PERIOD
 
 
 def _reading(loads: Iterable[Load], dims: Sequence[Dim]) -> list[Load]:
@@ -83,7 +84,7 @@ def _common_read(sources: Sequence[Load], targets: Sequence[Load]) -> _Pair | No
     """Of the largest buffer that both read."""
     addresses = {load.buffer: load.address for load in reversed(targets)}
     common = [load for load in sources if load.buffer in addresses]
-    largest = max(common, key=lambda load: load.buffer.elements, default=None)
+    largest = max(common, key=lambda load: hint(load.buffer.elements), default=None)
     return (largest.address, addresses[largest.buffer]) if largest else None
 
 
@@ -98,4 +99,4 @@ def _match(source: Sequence[Dim], target: Sequence[Dim], pair: _Pair | None) -> 
 
 
 def _forwards(index: Index, dim: Dim, address: Index) -> Index:
-    return dim.extent - 1 - index if address.slope(dim) < 0 else index
+    return dim.extent - 1 - index if hint(address.slope(dim)) < 0 else index

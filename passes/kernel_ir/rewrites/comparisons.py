@@ -56,4 +56,4 @@ def _index(term: Apply | Coordinate, operands: list[Index]) -> Index | None:
 def _fits(index: Index, type: ir.Type) -> bool:
     """With room for the difference of two."""
     bits = 64 if isinstance(type, ir.IndexType) else type.width
-    return bits > 1 and max(map(abs, index.bounds)) < 1 << bits - 2
+    return bits > 1 and max(map(abs, index.limits)) < 1 << bits - 2

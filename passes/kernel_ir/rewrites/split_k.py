@@ -7,6 +7,7 @@ from math import ceil
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import linearize
 from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import hint, is_symbolic
 from ..products import Contraction, digits_of
 from ..stage import Stage, Store, size_of
 from ..terms import (
@@ -53,13 +54,13 @@ def in_whole_runs(k: tuple[Dim, ...], step: int) -> tuple[Dim, ...]:
 
     Rows of a window of 7 become rows of 8. No vector of K then runs over from one into the next.
     """
-    odd = [dim for dim in k[1:] if dim.extent.bit_count() > 1]
-    steps = ceil(size_of(k) / step)
+    odd = [dim for dim in k[1:] if not is_symbolic(dim.extent) and dim.extent.bit_count() > 1]
+    steps = ceil(hint(size_of(k)) / step)
     for dim in odd[-1:]:
         for bits in range(ceil_log2(dim.extent), 0, -1):
             padded = Dim(dim.position, dim.extent + -dim.extent % (1 << bits))
             dims = tuple(padded if each == dim else each for each in k)
-            if size_of(dims) <= step * (steps + max(1, steps // 3)):
+            if hint(size_of(dims)) <= step * (steps + max(1, steps // 3)):
                 return dims
     return k
 
@@ -75,7 +76,7 @@ def padded_to(operand: Term, dims: Sequence[Dim], longer: Sequence[Dim]) -> Term
 
 def masked(operand: Term, condition: Index) -> Term:
     """0 where the condition is negative. The other operand is too, since 0 times NaN is not 0."""
-    if condition.bounds[0] >= 0:
+    if condition.is_never_negative:
         return operand
     if isinstance(operand, Apply) and operand.name in EXTENSIONS:
         return operand.rebuilt((masked(operand.operands[0], condition),), {})

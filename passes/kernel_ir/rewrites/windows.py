@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import product
 
 from ....dialects.algebra.index import Index
+from ....dialects.algebra.size import hint, is_symbolic
 from ..combiners import is_sum
 from ..products import without_zero_padding
 from ..stage import Stage, size_of
@@ -19,7 +20,7 @@ _MOST_LOADS = 128
 
 def slides(loads: Iterable[Load]) -> bool:
     """Whether one of them reads windows that overlap."""
-    return any(size_of(load.address.dims) > load.buffer.elements for load in loads)
+    return any(hint(size_of(x.address.dims)) > hint(x.buffer.elements) for x in loads)
 
 
 def folds_prefixes(stage: Stage) -> bool:
@@ -38,7 +39,8 @@ def written_out(stage: Stage, masked_loads_give_zero: bool = True) -> Stage | No
         return None
     inner = postorder(element for term in stage.reductions for element in term.elements)
     loads = [term for term in inner if isinstance(term, Load)]
-    if max(len(loads), len(inner) / 8) * size_of(stage.reduced) > _MOST_LOADS:
+    taps = size_of(stage.reduced)
+    if is_symbolic(taps) or max(len(loads), len(inner) / 8) * taps > _MOST_LOADS:
         return None
     if not (slides(loads) or folds_prefixes(stage)):
         return None

@@ -17,6 +17,7 @@ from math import prod
 
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.elements import element_bytes
 from ..graph.generics import elementwise
 from ..graph.nodes import (
@@ -94,6 +95,8 @@ def _find_known(order: Iterable[Node], users: Counter[Node]) -> dict[Node, _Know
         inputs = [known[operand] for operand in operands]
         dims = _dims(node, inputs)
         points = prod(dim.extent for dim in dims)
+        if is_symbolic(points) or _depends_on_sizes(node, inputs):
+            continue
         credit = sum(known[operand].credit / users[operand] for operand in dict.fromkeys(operands))
         costly_ops = max((each.costly_ops for each in inputs), default=0)
         if isinstance(node, Constant):
@@ -106,6 +109,13 @@ def _find_known(order: Iterable[Node], users: Counter[Node]) -> dict[Node, _Know
         if 0 < points <= max([_MAX_NEW_ELEMENTS, *(each.count for each in inputs)]):
             known[node] = _Known(dims, credit, costly_ops)
     return known
+
+
+def _depends_on_sizes(node: Node, inputs: Sequence[_Known]) -> bool:
+    if isinstance(node, Read | View):
+        point = node.coordinates if isinstance(node, Read) else node.map.results
+        return any(point[dim.position].sizes for dim in inputs[0].dims)
+    return isinstance(node, Reduced) and is_symbolic(prod(node.reduction.reduced))
 
 
 def _dims(node: Node, inputs: Sequence[_Known]) -> frozenset[Dim]:

@@ -9,6 +9,7 @@ scale. Weights of 16 bits or fewer are left alone, since rounding them again wou
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
+from ....dialects.algebra.size import Undecided
 from ....dialects.support.constants import Array
 from ....dialects.support.elements import dtype_of
 from ..graph.generics import associative_step, bare_loop, over_own_loops, read
@@ -92,13 +94,14 @@ def fold_scales(roots: Sequence[Node]) -> dict[Node, Replacement]:
     for product in order:
         if not (isinstance(product, Reduced) and (path := _path_to_weights(product, users))):
             continue
-        chains = list(_follow(product, users))
-        if len(chains) == 1 and chains[0][0].name == "arith.addf":
-            continue
-        for end, chain in reversed(chains):
-            if (weights := _scaled_weights(product, path, chain)) is not None:
-                replacements[end] = partial(_folded, product, path, weights, chain)
-                break
+        with suppress(Undecided):  # A table cannot lie along a symbolic dimension.
+            chains = list(_follow(product, users))
+            if len(chains) == 1 and chains[0][0].name == "arith.addf":
+                continue
+            for end, chain in reversed(chains):
+                if (weights := _scaled_weights(product, path, chain)) is not None:
+                    replacements[end] = partial(_folded, product, path, weights, chain)
+                    break
     return replacements
 
 

@@ -14,6 +14,7 @@ from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import integer, is_narrow
 from ....dialects.support.mlir import ir
 from ...analysis.graph import CHECK
+from ...arithmetic.arith import INTEGER_PREDICATES
 from .generics import accumulate, accumulators_in, elementwise, read
 from .nodes import (
     Constant,
@@ -30,7 +31,8 @@ from .nodes import (
     refusal,
     scalars_in,
 )
-from .scalars import arith, known, literal
+from .requirements import require_at_least, require_equal
+from .scalars import arith, known, known_size, literal
 from .views import reshape, splat
 
 _DEPTH = 6
@@ -51,6 +53,8 @@ class Assertions:
         """It need not hold where any of `unless` does, for those branches are not taken."""
         if known(condition) == 0 and self._always_runs and not unless:
             raise refusal(f"the assertion '{message}' always fails", "check the arguments' shapes")
+        if self._always_runs and not unless and _require_of_sizes(condition, message):
+            return
         if accumulators_in(condition := reduce(partial(arith, "ori"), unless, condition)):
             message = f"the assertion '{message}' depends on a reduction that is under way"
             raise refusal(message, "check the reduction's result instead")
@@ -70,6 +74,22 @@ class Assertions:
             rounds.setdefault(awaited.get(condition, 0), {})[condition] = pending[condition]
         with self._location:
             return [_check(each, n) for n, each in enumerate(rounds.values(), effect)]
+
+
+def _require_of_sizes(condition: ScalarNode, message: str) -> bool:
+    """Whether it compares sizes, which a call checks before it starts."""
+    if not (isinstance(condition, Operation) and condition.name == "arith.cmpi"):
+        return False
+    left, right = map(known_size, condition.operands)
+    predicate = INTEGER_PREDICATES[dict(condition.attributes)["predicate"].value]
+    if left is None or right is None or predicate not in ("eq", "sge", "sgt", "sle", "slt"):
+        return False
+    if predicate == "eq":
+        require_equal(left, right, message)
+    else:
+        gap = left - right if predicate[1] == "g" else right - left
+        require_at_least(gap, predicate[2] == "t", message)
+    return True
 
 
 def _check(messages: Mapping[ScalarNode, str], effect: int) -> Opaque:
@@ -109,7 +129,7 @@ def _bounds(scalar: ScalarNode, depth: int) -> tuple[float, float]:
     if (value := known(scalar)) is not None:
         return (abs(value),) * 2 if str(scalar.type) == "i1" else (value, value)
     if scalar.affine is not None:
-        return scalar.affine.bounds
+        return scalar.affine.limits
     if isinstance(scalar, Read):
         return _tensor_bounds(scalar.tensor, depth)
     if not (isinstance(scalar, Operation) and depth):

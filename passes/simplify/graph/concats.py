@@ -12,6 +12,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap
+from ....dialects.algebra.size import hint, is_long
 from .nodes import Concat, Constant, TensorNode, View, replaced
 from .views import constant, splat, view, zeros
 
@@ -62,14 +63,14 @@ def _guesses(whole: Concat, maps: Sequence[IndexMap]) -> Iterator[Point]:
     axis, starts, total = whole.axis, whole.starts, whole.starts[-1]
     point = IndexMap.identity(whole.shape).results
     along = point[axis]
-    widest = max(range(len(maps)), key=lambda number: maps[number].shape[axis])
+    widest = max(range(len(maps)), key=lambda number: hint(maps[number].shape[axis]))
     width, origin = maps[widest].shape[axis], starts[widest]
     step = _difference(maps[1].results, maps[0].results)
 
     def line(position: Index) -> Point:
         """The widest piece, continued both ways. Pieces of width 1 have no slope of their own."""
         continued = maps[widest](replaced(point, axis, position - origin))
-        return continued if width > 1 else _advance(continued, step, position)
+        return continued if is_long(width) else _advance(continued, step, position)
 
     straight = IndexMap(whole.shape, line(along))
     yield straight.results

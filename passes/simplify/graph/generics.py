@@ -6,6 +6,7 @@ from math import inf, nan
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
+from ....dialects.algebra.size import Size, is_at_least, is_symbolic
 from ....dialects.support.mlir import ir
 from .nodes import (
     MAX_SUNK_OPS,
@@ -20,9 +21,9 @@ from .nodes import (
     Reduction,
     ScalarNode,
     TensorNode,
-    refusal,
     scalars_in,
 )
+from .requirements import require_at_least
 from .scalars import arith, literal
 from .views import is_inside, splat, view, window
 
@@ -47,29 +48,33 @@ def read(tensor: TensorNode, coordinates: Sequence[Index] | None = None) -> Scal
         return tensor.uniform
     if coordinates is None:
         return Read(tensor, IndexMap.identity(tensor.shape).results)
-    if (shape := _shape_read(point := tuple(coordinates), tensor.shape)) is None:
-        raise refusal(f"this op reads outside an operand of shape {list(tensor.shape)}")
+    shape, margins = _shape_read(point := tuple(coordinates), tensor.shape)
+    for margin in margins:
+        require_at_least(
+            margin, 0, f"this op reads outside an operand of shape {list(tensor.shape)}"
+        )
     if shape != tensor.shape:
         tensor = window(tensor, [0] * len(shape), shape)
     return tensor.uniform or Read(tensor, point)
 
 
 @lru_cache(maxsize=1 << 12)
-def _shape_read(coordinates: tuple[Index, ...], shape: Shape) -> Shape | None:
-    """To linalg, an axis that is indexed by a loop alone has that loop's extent."""
-    extents = []
+def _shape_read(coordinates: tuple[Index, ...], shape: Shape) -> tuple[Shape, list[Size]]:
+    """With what must be at least 0. To linalg, an axis that a loop alone indexes has its extent."""
+    extents, margins = [], []
     for index, extent in zip(coordinates, shape, strict=True):
-        low, high = index.bounds  # With a division, they may be wider than what it reaches.
-        may_be_inside = is_inside([index], [extent]) or any(index.divisions())
-        if high < 0 or low >= extent or not may_be_inside:
-            return None
+        low, high = index.bounds
+        if any(index.divisions()):  # They may be wider than what it reaches.
+            margins += [x for x in (high, extent - 1 - low) if not is_symbolic(x)]
+        else:
+            margins += low, extent - 1 - high
         extents.append(loop.extent if (loop := bare_loop(index)) else extent)
-    return tuple(extents)
+    return tuple(extents), [margin for margin in margins if not is_at_least(margin, 0)]
 
 
 def bare_loop(index: Index) -> Dim | None:
     match index.terms:
-        case [(Dim() as dim, 1)] if not index.constant:
+        case [(Dim() as dim, 1)] if index.constant == 0:
             return dim
     return None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
+from ....dialects.algebra.size import is_long
 from ....dialects.support.attributes import from_attribute, index_from
 from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.memo import memoized
@@ -17,6 +18,7 @@ from ....dialects.support.mlir import ir, linalg
 from .generics import accumulate, accumulators_in, elementwise, read, reduce
 from .inserts import Canvas
 from .nodes import Accumulator, Recurrence, ScalarNode, TensorNode, refusal, replaced
+from .requirements import require_equal
 from .scalars import apply, arith, literal, loop
 from .views import splat, view
 
@@ -48,6 +50,14 @@ class _Loops:
     def __init__(self, maps: ir.Attribute, shapes: Sequence[Shape], outs: int) -> None:
         self._maps = [list(each.value.results) for each in maps]
         self.dims = dims_of(self._extents(shapes))
+        self.shapes = [
+            tuple(
+                self.dims[x.position].extent if _is_loop(x) else n
+                for n, x in zip(*pair, strict=True)
+            )
+            for pair in zip(shapes, self._maps, strict=True)
+        ]
+        """Of the operands, with each loop's extent written in one way."""
         self.placements = [self._placement(out) for out in range(len(shapes) - outs, len(shapes))]
         self.reduced = [self._reduced(axes) for axes in self.placements]
         self._orders: dict[int, _Order] = {}
@@ -67,10 +77,12 @@ class _Loops:
         extents: dict[int, int] = {}
         for shape, results in zip(shapes, self._maps, strict=True):
             for size, result in zip(shape, results, strict=True):
-                is_loop = isinstance(result, ir.AffineDimExpr)
-                if is_loop and (first := extents.setdefault(result.position, size)) != size:
+                if (
+                    _is_loop(result)
+                    and (first := extents.setdefault(result.position, size)) != size
+                ):
                     message = f"this op's operands give a loop the extents {first} and {size}"
-                    raise refusal(message, "check the arguments' shapes")
+                    require_equal(first, size, message)
         return [extents[position] for position in range(len(extents))]
 
     def _coordinates(self, operand: int, loops: Sequence[Dim]) -> tuple[Index, ...]:
@@ -97,7 +109,11 @@ class _Loops:
 
     def _reduced(self, axes: Sequence[_Axis]) -> list[Dim]:
         parallel = [axis.loop for axis in axes]
-        return [dim for dim in self.dims if dim not in parallel and dim.extent > 1]
+        return [dim for dim in self.dims if dim not in parallel and is_long(dim.extent)]
+
+
+def _is_loop(result: ir.AffineExpr) -> bool:
+    return isinstance(result, ir.AffineDimExpr)
 
 
 _loops_of = memoized(_Loops)
@@ -105,10 +121,14 @@ _loops_of = memoized(_Loops)
 
 class Structured:
     def __init__(self, op: ir.OpView, operands: Sequence[Any], body: Body) -> None:
-        self._op, self._operands, self._body = op, operands, body
+        self._op, self._body = op, body
         self._first_out = len(operands) - (outs := len(op.results))
         shapes = tuple(() if isinstance(x, ScalarNode) else x.shape for x in operands)
         self._loops = _loops_of(linalg.get_indexing_maps(op), shapes, outs)
+        self._operands: list[Any] = [
+            x if own == shape else view(x, IndexMap.identity(shape))
+            for x, own, shape in zip(operands, shapes, self._loops.shapes, strict=True)
+        ]
 
     def results(self) -> list[TensorNode]:
         results = list(self._operands[self._first_out :])

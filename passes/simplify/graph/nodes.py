@@ -15,9 +15,11 @@ from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape
+from ....dialects.algebra.size import Size
 from ....dialects.support.constants import Array
 from ....dialects.support.diagnostics import source_location
 from ....dialects.support.mlir import ir
+from ....dialects.support.ops import shape_of, type_shape
 from ....errors import CompileError
 
 # A scalar of more ops than this is computed once, not copied into each body that uses it.
@@ -121,6 +123,14 @@ class Literal(ScalarNode):
 
 
 @dataclass(eq=False)
+class SymbolicSize(ScalarNode):
+    value: Size
+
+    def __post_init__(self) -> None:
+        self.type, self.affine, self.varies = ir.IndexType.get(), Index.of(self.value), False
+
+
+@dataclass(eq=False)
 class LoopIndex(ScalarNode):
     dim: Dim
 
@@ -193,7 +203,7 @@ class Argument(TensorNode):
     value: ir.Value
 
     def __post_init__(self) -> None:
-        self.shape, self.element = tuple(self.value.type.shape), self.value.type.element_type
+        self.shape, self.element = shape_of(self.value), self.value.type.element_type
 
 
 @dataclass(eq=False)
@@ -323,7 +333,7 @@ class OpaqueResult(TensorNode):
 
     def __post_init__(self) -> None:
         tensor = self.op.types[self.position]
-        self.shape, self.element = tuple(tensor.shape), tensor.element_type
+        self.shape, self.element = type_shape(tensor), tensor.element_type
 
     @property
     def inputs(self) -> tuple[Node, ...]:

@@ -4,12 +4,23 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from ....dialects.algebra.size import Undecided
+from ....dialects.algebra.symbols import Contradiction
 from ....dialects.support.constants import constant_array
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.elements import DTYPES
 from ....dialects.support.mlir import ir, linalg
-from ....dialects.support.ops import body_of, name_of, shape_of, types_of
+from ....dialects.support.ops import (
+    DYNAMIC,
+    body_of,
+    name_of,
+    shape_of,
+    tensor_type,
+    type_shape,
+    types_of,
+)
 from ....dialects.support.outlined import OUTLINED
+from ....dialects.support.sizes import size_error
 from ...analysis.donations import callers_donations
 from ...analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops
@@ -26,6 +37,7 @@ from .nodes import (
     TensorNode,
     refusal,
 )
+from .requirements import require_equal, with_shape
 from .scalars import apply, arith, expand_affine, known, literal
 from .views import constant, zeros
 
@@ -50,9 +62,9 @@ def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
     with function.location:
         for value in body_of(function).arguments:
             reader.check_type(value.type)
-            if not value.type.has_static_shape:
-                message = f"an argument of type {value.type} has no static shape"
-                raise refusal(message, "fix its sizes with example inputs")
+            if DYNAMIC in shape_of(value):
+                message = f"an argument of type {value.type} has a size with no name"
+                raise refusal(message, "run specialize-shapes first")
             node = Argument(value)
             arguments.append(zeros(node.shape, node.element) if 0 in node.shape else node)
             if value in donated:
@@ -86,7 +98,10 @@ class _Reader:
                 for kind in types:
                     self.check_type(kind)
                 operands = [self._values[operand] for operand in op.operands]
-                values = self._evaluate(op, types, operands, loops)
+                try:
+                    values = self._evaluate(op, types, operands, loops)
+                except (Undecided, Contradiction) as failure:
+                    raise size_error(failure, "this op") from failure
                 for result, kind, value in zip(results, types, values, strict=True):
                     if isinstance(value, TensorNode):
                         _check_shape(kind, value)
@@ -156,7 +171,12 @@ class _Reader:
             self.check_assertions()
         effect = len(self.effects) if has_effects else None
         attributes = tuple((name, op.attributes[name]) for name in op.attributes)
-        node = Opaque(name_of(op), tuple(operands), attributes, tuple(types_of(op.results)), effect)
+        shapes = [*map(shape_of, op.results)]
+        if name_of(op) in (COPY, UPDATE, LOOP):
+            shapes = [operand.shape for operand in operands]
+        elements = (result.type.element_type for result in op.results)
+        types = tuple(map(tensor_type, shapes, elements))
+        node = Opaque(name_of(op), tuple(operands), attributes, types, effect)
         if has_effects:
             self.effects.append(node)
         results = [OpaqueResult(node, position) for position in range(len(node.types))]
@@ -209,12 +229,12 @@ def _is_scalar(kind: ir.Type) -> bool:
 
 
 def _check_shape(kind: ir.RankedTensorType, tensor: TensorNode) -> None:
-    if tuple(kind.shape) == tensor.shape:
-        return
-    sizes = enumerate(zip(kind.shape, tensor.shape, strict=True))
-    if any(stated != found and not kind.is_dynamic_dim(axis) for axis, (stated, found) in sizes):
-        message = f"a tensor of shape {list(tensor.shape)} is not a {kind}"
-        raise refusal(message, "check the arguments' shapes")
+    if (shape := type_shape(kind)) != tensor.shape:
+        for stated, found in zip(shape, tensor.shape, strict=True):
+            if stated not in (found, DYNAMIC):
+                require_equal(
+                    found, stated, f"a tensor of shape {list(tensor.shape)} is not a {kind}"
+                )
 
 
 def _constant(op: ir.OpView) -> TensorNode:
@@ -246,9 +266,11 @@ def _lifted(
 ) -> Any:
     """A scalar operation, on scalars or on each element of tensors."""
     shapes = [operand.shape for operand in operands if isinstance(operand, TensorNode)]
-    if len(set(shapes)) > 1:
-        raise refusal("the operands' shapes differ", "check the arguments' shapes")
-    value = operation(
-        tuple(read(each) if isinstance(each, TensorNode) else each for each in operands)
+    elements = (
+        read(with_shape(x, shapes[0], "the operands' shapes differ"))
+        if isinstance(x, TensorNode)
+        else x
+        for x in operands
     )
+    value = operation(tuple(elements))
     return elementwise(shapes[0], value) if shapes else value

@@ -11,12 +11,14 @@ from itertools import groupby
 from typing import Any
 
 from ....dialects.support.entry import entry_function
+from ....dialects.support.memo import forget
 from ....dialects.support.mlir import ir
 from ....dialects.support.outlined import outlined_bodies
 from ...support.base import Pass
 from ...support.upstream import run_upstream
 from .nodes import Node, keep_only, new_graph, read_again
 from .reader import read_function
+from .requirements import SymbolsRedefined
 from .writer import Writer
 
 
@@ -82,7 +84,12 @@ class _Graph:
         # Only the writer knows which concats have one use. Flattening those may reveal a view.
         while True:
             read_again()
-            results, effects = read_function(self._function)
+            try:
+                results, effects = read_function(self._function)
+            except SymbolsRedefined:
+                forget()
+                read_again()  # Twice, so that no node comes back.
+                continue
             self.roots, self._results = list[Node]([*results, *effects]), len(results)
             self._writer = Writer(results, effects)
             if not self._writer.flattened:

@@ -4,27 +4,46 @@ Integers that the loops determine also carry their value as an `Index`. That is 
 computes `n - 1 - i` and extracts there is known to be a view.
 """
 
+import operator
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import (
+    Polynomial,
+    Size,
+    is_at_least,
+    is_long,
+    is_symbolic,
+    largest,
+    limits,
+    smallest,
+)
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import fold
 from ....dialects.support.elements import integer, number_attribute
 from ....dialects.support.mlir import ir
 from ...analysis.reshapes import is_non_aligned
-from ...arithmetic.arith import comparison
-from .nodes import Literal, LoopIndex, Operation, ScalarNode, refusal
+from ...arithmetic.arith import INTEGER_PREDICATES, comparison
+from .nodes import Literal, LoopIndex, Operation, ScalarNode, SymbolicSize
 
 # Reshapes and transposes in turn can double the size of an index with every pair.
 MAX_DIVISIONS = 128
 
+_RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _RIGHT_IDENTITIES = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.divsi": 1}
 
 
 def literal(value: float, kind: ir.Type | None = None) -> ScalarNode:
     """An index, unless another type is given."""
+    if isinstance(value, Polynomial):
+        size = SymbolicSize(value)
+        if kind in (None, size.type):
+            return size
+        cast = Operation("arith.index_cast", (size,), (), (kind,), 0)
+        cast.affine = _affine_value(cast.name, [size], kind)
+        return cast
     return Literal(number_attribute(kind or ir.IndexType.get(), value))
 
 
@@ -33,8 +52,14 @@ def known(scalar: ScalarNode) -> int | None:
     return int(scalar.value.value) if isinstance(scalar, Literal) else None
 
 
+def known_size(scalar: ScalarNode) -> Size | None:
+    """The value of an integer that the sizes alone determine."""
+    affine = scalar.affine
+    return affine.constant if affine is not None and affine.is_constant else known(scalar)
+
+
 def loop(dim: Dim) -> ScalarNode:
-    return LoopIndex(dim) if dim.extent > 1 else literal(0)
+    return LoopIndex(dim) if is_long(dim.extent) else literal(0)
 
 
 def is_tractable(indices: Sequence[Index]) -> bool:
@@ -54,7 +79,7 @@ def arith(name: str, *operands: ScalarNode, to: ir.Type | None = None) -> Scalar
 
 def is_below(value: ScalarNode, limit: int, signed: bool = False) -> ScalarNode:
     boolean = integer(1)
-    if value.affine is not None and 0 <= value.affine.bounds[0] <= value.affine.bounds[1] < limit:
+    if value.affine is not None and value.affine.is_within(limit):
         return literal(1, boolean)
     name, number = comparison("slt" if signed else "ult", value.type)
     operands = value, literal(limit, value.type)
@@ -76,6 +101,8 @@ def apply(
     if name == "arith.addi" and known(operands[0]) == 0:
         return operands[1]
 
+    if (decided := _decided_by_sizes(name, operands, attributes)) is not None:
+        return decided
     affine = _affine_value(name, operands, types[position])
     if affine is not None and affine.is_constant:
         return literal(affine.constant, types[position])
@@ -89,6 +116,39 @@ def apply(
     return operation
 
 
+def _decided_by_sizes(
+    name: str, operands: Sequence[ScalarNode], attributes: Sequence[tuple[str, ir.Attribute]]
+) -> ScalarNode | None:
+    """A comparison or an extreme with one outcome at every size, as in exporters' clamps."""
+    indices = [operand.affine for operand in operands if operand.affine is not None]
+    if len(indices) != 2 or not any(map(is_symbolic, (*indices[0].bounds, *indices[1].bounds))):
+        return None
+    gap = indices[0] - indices[1]
+    if name in ("arith.minsi", "arith.maxsi"):
+        is_minimum, (first, second) = name == "arith.minsi", indices
+        if gap.is_never_negative or (gap * -1).is_never_negative:
+            return operands[gap.is_never_negative == is_minimum]
+        if first.is_constant and second.is_constant:
+            extreme = (smallest if is_minimum else largest)(first.constant, second.constant)
+            return literal(extreme, operands[0].type)
+    if name != "arith.cmpi":
+        return None
+    predicate = INTEGER_PREDICATES[dict(attributes)["predicate"].value]
+    if predicate[0] == "u" and not all(index.is_never_negative for index in indices):
+        return None
+    outcomes = {_RELATIONS[predicate[-2:]](sign, 0) for sign in _possible_signs(gap)}
+    return literal(outcomes.pop(), integer(1)) if len(outcomes) == 1 else None
+
+
+def _possible_signs(index: Index) -> list[int]:
+    ruled_out = {
+        -1: index.is_never_negative,
+        0: index.is_always_negative or (index - 1).is_never_negative,
+        1: (index - 1).is_always_negative,
+    }
+    return [sign for sign, is_out in ruled_out.items() if not is_out]
+
+
 def _affine_value(name: str, operands: Sequence[ScalarNode], kind: ir.Type) -> Index | None:
     indices = [operand.affine for operand in operands if operand.affine is not None]
     if len(indices) < len(operands):
@@ -97,16 +157,18 @@ def _affine_value(name: str, operands: Sequence[ScalarNode], kind: ir.Type) -> I
     if value is None or not is_tractable([value]):
         return None
     bits = 64 if isinstance(kind, ir.IndexType) else kind.width
-    wraps = bits == 1 or max(map(abs, value.bounds)) >= 2 ** (bits - 1)
+    # What sizes alone make of 64 bits counts elements, which memory limits long before.
+    ends = [end for end in value.bounds if bits < 64 or not is_symbolic(end)]
+    wraps = bits == 1 or any(abs(x) >= 2 ** (bits - 1) for end in ends for x in limits(end))
     return None if wraps else value
 
 
 def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | None:
-    natural = left.bounds[0] >= 0
+    natural = left.is_never_negative
     if right is None:
         keeps = name in ("index_cast", "extsi", "trunci")
         return left if keeps or (natural and name in ("index_castui", "extui")) else None
-    divisor = right.constant if right.is_constant and right.constant > 0 else 0
+    divisor = right.constant if right.is_constant and is_at_least(right.constant, 1) else 0
     match name:
         case "addi":
             return left + right
@@ -152,20 +214,8 @@ def expand_affine(
 def _modulo(value: ScalarNode, divisor: ScalarNode) -> ScalarNode:
     """Never negative, unlike a remainder."""
     if value.affine is not None and (period := known(divisor)):
-        lift = -min(value.affine.bounds[0] // period, 0) * period
+        lift = -smallest(value.affine.bounds[0] // period, 0) * period
         return arith("remsi", arith("addi", value, literal(lift)), divisor)
     remainder = arith("remsi", value, divisor)
     negative = is_below(remainder, 0, signed=True)
     return arith("select", negative, arith("addi", remainder, divisor), remainder)
-
-
-def static_size(scalar: ScalarNode) -> int:
-    size = known(scalar)
-    if size is None:
-        raise refusal(
-            "this op's shape depends on data, and ongrain needs static shapes",
-            "compute it from constants and the shapes of the arguments",
-        )
-    if size < 0:
-        raise refusal(f"this op gives a dimension the size {size}", "check the arguments' shapes")
-    return size

@@ -1,6 +1,6 @@
 """What the tensor dialect's ops mean. Each rule takes the op and the values of its operands.
 
-Shapes come from the operands, so a type may be dynamic wherever its sizes fold to constants.
+Shapes come from the operands, so a type may have a plain `?` wherever it folds to a size.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,28 +11,28 @@ from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.support.attributes import from_attribute, index_map_from
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import name_of, shape_of
+from ....dialects.support.ops import DYNAMIC, name_of, shape_of
 from .concats import concat
 from .generics import elementwise, extract, read
 from .inserts import Canvas
 from .nodes import ScalarNode, TensorNode, refusal, replaced
-from .scalars import arith, known, literal, loop, static_size
+from .requirements import extent_of, require_equal, with_shape
+from .scalars import arith, known, literal, loop
 from .views import reshape, view, zeros
 
 # From the indices of an element to the value that an op's region yields there.
 Generator = Callable[[Sequence[ScalarNode]], ScalarNode]
 
-_DYNAMIC = ir.ShapedType.get_dynamic_size()
 _INSERTS = ("tensor.insert", "tensor.insert_slice")
 
 
 def _mixed(numbers: Sequence[int], operands: Iterator[ScalarNode]) -> list[ScalarNode]:
     """Takes an operand for each number that is marked as dynamic."""
-    return [next(operands) if number == _DYNAMIC else literal(number) for number in numbers]
+    return [next(operands) if number == DYNAMIC else literal(number) for number in numbers]
 
 
 def _sizes(numbers: Sequence[int], operands: Sequence[ScalarNode]) -> Shape:
-    return tuple(map(static_size, _mixed(numbers, iter(operands))))
+    return tuple(map(extent_of, _mixed(numbers, iter(operands))))
 
 
 def _slice(
@@ -43,7 +43,7 @@ def _slice(
         _mixed(op.attributes[f"static_{name}"], remaining)
         for name in ("offsets", "sizes", "strides")
     )
-    return offsets, tuple(map(static_size, sizes)), strides
+    return offsets, tuple(map(extent_of, sizes)), strides
 
 
 def _extract_slice(op: ir.OpView, source: TensorNode, *operands: ScalarNode) -> TensorNode:
@@ -51,7 +51,7 @@ def _extract_slice(op: ir.OpView, source: TensorNode, *operands: ScalarNode) -> 
     written = list(zip(op.attributes["static_sizes"], sizes, strict=True))
     remaining = iter(written)
     # The result's type leaves out some of the sizes that are 1.
-    shape = [next(size for static, size in remaining if static == n) for n in shape_of(op.result)]
+    shape = [next(size for static, size in remaining if static == n) for n in op.result.type.shape]
     indices = [
         arith("addi", arith("muli", loop(dim), stride), offset)
         for dim, offset, stride in zip(dims_of(sizes), offsets, strides, strict=True)
@@ -78,10 +78,8 @@ def _insert(
 
 def _reshape_checked(source: TensorNode, shape: Sequence[int]) -> TensorNode:
     if prod(shape) != prod(source.shape):
-        raise refusal(
-            f"a tensor of shape {list(source.shape)} cannot take the shape {list(shape)}",
-            "check the arguments' shapes",
-        )
+        reason = f"a tensor of shape {list(source.shape)} cannot take the shape {list(shape)}"
+        require_equal(prod(shape), prod(source.shape), reason)
     return reshape(source, shape)
 
 
@@ -96,7 +94,7 @@ def _expand_shape(op: ir.OpView, source: TensorNode, *sizes: ScalarNode) -> Tens
 
 def _reshape(op: ir.OpView, source: TensorNode, sizes: TensorNode) -> TensorNode:
     shape = [
-        static_size(extract(sizes, [literal(axis)])) if extent == _DYNAMIC else extent
+        extent_of(extract(sizes, [literal(axis)])) if extent == DYNAMIC else extent
         for axis, extent in enumerate(shape_of(op.result))
     ]
     return _reshape_checked(source, shape)
@@ -111,9 +109,9 @@ def _dim(_: ir.OpView, source: TensorNode, position: ScalarNode) -> ScalarNode:
 
 def _concat(op: ir.OpView, *pieces: TensorNode) -> TensorNode:
     axis = op.attributes["dim"].value
-    if len({replaced(piece.shape, axis) for piece in pieces}) > 1:
-        raise refusal(f"the pieces differ in more than dimension {axis}", "check their shapes")
-    return concat(axis, pieces)
+    reason = f"the pieces differ in more than dimension {axis}"
+    shapes = (replaced(pieces[0].shape, axis, piece.shape[axis]) for piece in pieces)
+    return concat(axis, [with_shape(*pair, reason) for pair in zip(pieces, shapes, strict=True)])
 
 
 def _from_elements(op: ir.OpView, *elements: ScalarNode) -> TensorNode:
@@ -147,7 +145,7 @@ def _gather(op: ir.OpView, source: TensorNode, indices: TensorNode) -> TensorNod
 
 
 def generate(op: ir.OpView, generator: Generator, *sizes: ScalarNode) -> TensorNode:
-    return _generated(_sizes(shape_of(op.result), sizes), generator)
+    return _generated(_sizes(op.result.type.shape, sizes), generator)
 
 
 def _generated(shape: Shape, generator: Generator) -> TensorNode:
@@ -160,7 +158,7 @@ def pad(
     remaining = iter(amounts)
     lows, highs = (_mixed(op.attributes[name], remaining) for name in ("static_low", "static_high"))
     shape = tuple(
-        static_size(arith("addi", arith("addi", low, high), literal(size))) if n == _DYNAMIC else n
+        extent_of(arith("addi", arith("addi", low, high), literal(size))) if n == DYNAMIC else n
         for n, size, low, high in zip(shape_of(op.result), source.shape, lows, highs, strict=True)
     )
     canvas = Canvas(_generated(shape, generator))
@@ -174,13 +172,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "layout.view": lambda op, source: view(
         source, index_map_from(op.attributes["map"], shape_of(op.result))
     ),
+    "layout.size": lambda op: literal(from_attribute(op.attributes["value"])),
     "tensor.bitcast": _bitcast,
     "tensor.cast": lambda _, source: source,
     "tensor.collapse_shape": _collapse_shape,
     "tensor.concat": _concat,
     "tensor.dim": _dim,
     "tensor.empty": lambda op, *sizes: zeros(
-        _sizes(shape_of(op.result), sizes), op.result.type.element_type
+        _sizes(op.result.type.shape, sizes), op.result.type.element_type
     ),
     "tensor.expand_shape": _expand_shape,
     "tensor.extract": lambda _, source, *indices: extract(source, indices),
@@ -192,6 +191,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "tensor.rank": lambda _, source: literal(len(source.shape)),
     "tensor.reshape": _reshape,
     "tensor.splat": lambda op, value, *sizes: elementwise(
-        _sizes(shape_of(op.result), sizes), value
+        _sizes(op.result.type.shape, sizes), value
     ),
 }

@@ -1,6 +1,5 @@
 """Constants, splats, and views that compose as they are built."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from hashlib import sha256
 from math import prod
@@ -9,7 +8,8 @@ import numpy as np
 
 from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Index
-from ....dialects.algebra.index_map import IndexMap
+from ....dialects.algebra.index_map import IndexMap, Shape, pieces_reached
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.constants import Array, dense_attribute
 from ....dialects.support.mlir import ir
 from .nodes import (
@@ -68,7 +68,7 @@ def view(
     while not index_map.is_identity_on(source.shape):
         if source.uniform:
             return splat(shape, source.uniform)
-        if isinstance(source, Constant) and prod(shape) <= prod(source.shape):
+        if isinstance(source, Constant) and _is_no_larger(index_map, source.shape):
             return constant(gather(source.array, index_map), source.element)
         if isinstance(source, Concat) and (piece := _only_piece(source, index_map)):
             source, index_map = piece
@@ -92,6 +92,11 @@ def window(source: TensorNode, starts: Sequence[int], shape: Sequence[int]) -> T
     return view(source, IndexMap.slice(shape, starts, [1] * len(shape)))
 
 
+def _is_no_larger(index_map: IndexMap, source: Shape) -> bool:
+    count = prod(index_map.shape)
+    return not (is_symbolic(count) or index_map.sizes) and count <= prod(source)
+
+
 def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
     if not is_tractable([*outer.results, *inner.results]):
         return None
@@ -101,9 +106,8 @@ def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap | None:
 
 def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[TensorNode, IndexMap] | None:
     coordinate = index_map.results[concat.axis]
-    count = len(concat.pieces)
-    first, last = (bisect_right(concat.starts, end, 1, count) - 1 for end in coordinate.bounds)
-    if first != last:
+    first, *others = pieces_reached(coordinate, concat.starts)
+    if others:
         return None
     results = replaced(index_map.results, concat.axis, coordinate - concat.starts[first])
     return concat.pieces[first], IndexMap(index_map.shape, results)
@@ -112,4 +116,4 @@ def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[TensorNode, IndexM
 def is_inside(coordinates: Sequence[Index], shape: Sequence[int]) -> bool:
     """Whether the bounds prove it."""
     ranges = zip(coordinates, shape, strict=True)
-    return all(index.bounds[0] >= 0 and index.bounds[1] < extent for index, extent in ranges)
+    return all(index.is_within(extent) for index, extent in ranges)

@@ -6,13 +6,13 @@ from typing import Any
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, dims_of
-from ....dialects.layout import view
+from ....dialects.layout import size_value, view
 from ....dialects.support.constants import create_constant
 from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import body_of, create, tensor_type
+from ....dialects.support.ops import body_of, create, shape_of, tensor_type, type_shape
 from ...support.generics import empty, fill, generic
-from .generics import bare_loop
+from .generics import bare_loop, over_own_loops
 from .nodes import (
     Argument,
     Concat,
@@ -29,6 +29,7 @@ from .nodes import (
     Reduced,
     Reduction,
     ScalarNode,
+    SymbolicSize,
     TensorNode,
     View,
     postorder,
@@ -61,6 +62,8 @@ class Writer:
     def replace_body(self, function: ir.OpView) -> None:
         block = body_of(function)
         *old, terminator = block
+        for argument in block.arguments:  # Types are equal only if their sizes are spelt alike.
+            argument.set_type(tensor_type(shape_of(argument), argument.type.element_type))
         with ir.InsertionPoint(terminator):
             for node in self._order:
                 if not (isinstance(node, ScalarNode) or node in self.flattened or _is_splat(node)):
@@ -132,7 +135,7 @@ class Writer:
         """A tensor.empty, or a fill of one."""
         if (kind, filling) not in self._outs:
             if filling is None:
-                self._outs[kind, filling] = empty(kind.shape, kind.element_type)
+                self._outs[kind, filling] = empty(type_shape(kind), kind.element_type)
             else:
                 self._outs[kind, filling] = fill(self._value(filling), self._out(kind))
         return self._outs[kind, filling]
@@ -144,11 +147,18 @@ class Writer:
         reduction: Reduction | None = None,
     ) -> ir.OpView:
         rank, reduced = outs[0].type.rank, reduction.reduced if reduction else ()
-        loops = (*outs[0].type.shape, *reduced)
+        loops = (*shape_of(outs[0]), *reduced)
         body = scalars_in([*((reduction and reduction.elements) or ()), *yielded])
         reads = [scalar for scalar in body if isinstance(scalar, Read)]
-        inputs = [self._value(each.tensor) for each in reads]
-        points = [each.coordinates for each in reads]
+        inputs, points = (
+            [self._value(each.tensor) for each in reads],
+            [x.coordinates for x in reads],
+        )
+        for position, point in enumerate(points):
+            if any(index.sizes for index in point):  # The maps of linalg take no symbols.
+                own, index_map = over_own_loops(point)
+                inputs[position] = view(inputs[position], index_map)
+                points[position] = tuple(map(Index.of, own))
 
         sized = {bare_loop(index) for point in points for index in point}
         if unsized := [dim for dim in dims_of(loops)[rank:] if dim not in sized]:
@@ -173,6 +183,8 @@ class Writer:
         match scalar:
             case Literal():
                 return create("arith.constant", [], [scalar.type], value=scalar.value).result
+            case SymbolicSize():
+                return size_value(scalar.value)
             case LoopIndex():
                 return create("linalg.index", [], [scalar.type], dim=scalar.dim.position).result
             case Extract():
