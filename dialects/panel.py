@@ -11,11 +11,12 @@ block. For a block of 64 columns and 256 steps of K, in panels of 16 columns, it
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import IntEnum
 
 from .algebra.index import Index
 from .algebra.memory_layout import MemoryLayout
+from .algebra.size import Size, is_symbolic
 from .layout import Tensor, layout_from
 from .support.attributes import from_attribute, to_attribute
 from .support.mlir import ext, ir
@@ -45,9 +46,12 @@ class Axis(IntEnum):
 
 @dataclass(frozen=True)
 class Blocking:
-    """Each size is a whole number of the next smaller one, unless it covers its dimension."""
+    """Each size is a whole number of the next smaller one, unless it covers its dimension.
 
-    task: tuple[int, int, int]
+    Only a task's rows may be symbolic, and then they are all the rows.
+    """
+
+    task: tuple[int, Size, int]
     """The matrices, rows and columns that a thread takes at a time."""
     block: tuple[int, int]
     """The N and K of the right operand that stay in cache while the rows pass."""
@@ -73,11 +77,13 @@ def blocking_of(stage: ir.OpView) -> Blocking:
 
 
 def set_blocking(stage: ir.OpView, blocking: Blocking) -> None:
-    stage.attributes[BLOCKING] = to_attribute(asdict(blocking))
+    stage.attributes[BLOCKING] = to_attribute(vars(blocking))
 
 
 def panel_address(layout: MemoryLayout, point: Sequence[Index]) -> Index:
-    return layout.address([x % size for x, size in zip(point, layout.padded_shape, strict=True)])
+    """A symbolic extent is all of its dimension, and so does not repeat."""
+    sides = zip(point, layout.padded_shape, strict=True)
+    return layout.address([x if is_symbolic(size) else x % size for x, size in sides])
 
 
 def panel_layout(attributes: Mapping[str, ir.Attribute]) -> MemoryLayout:

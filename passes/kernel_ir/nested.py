@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import dims_of
-from ...dialects.algebra.size import hint
+from ...dialects.algebra.size import hint, is_at_least
 from .combiners import combiner_of
 from .products import digits_of, is_sum_of_products, without_idle_guards
 from .rewrites.comparisons import with_tests
@@ -64,7 +64,9 @@ class NestedProducts:
         while (position := _linear_in(weight, middle)) is not None:
             steps.append((weight, position))
             weight = weight.operands[position]
-        if not steps or not _is_at_most_one(weight):
+        # With no `middle` at all, the total that it would divide by is 0.
+        is_never_empty = any(is_at_least(middle.extent, n) for n in (1, self.dims.rows.extent))
+        if not (steps and is_never_empty and _is_at_most_one(weight)):
             return self
         operands = [weight if x is self.weight else x for x in self.last.elements[0].operands]
         element = self.last.elements[0].rebuilt(tuple(operands), {})

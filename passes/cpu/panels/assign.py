@@ -163,7 +163,8 @@ class _Assignment:
         """Each with the tensors that its buffers stand for, by role."""
         if kernel := self._describe(fusion):
             inputs = [fusion.operands[argument.arg_number] for argument in kernel.inputs]
-            yield from ((x, {"input": inputs, "result": fusion.results}) for x, _ in kernel.stages)
+            tensors = {"input": inputs, "result": fusion.results}
+            yield from ((stage, tensors) for stage, _ in kernel.stages if not stage.has_sizes)
 
     def _describe(self, fusion: ir.OpView) -> KernelPlan | None:
         """With the layouts as they are."""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.layout import layout_attribute
 from ....dialects.panel import (
     HAND_OVER,
@@ -70,7 +71,10 @@ class ChainProducts(Pass):
 
 def _only_multiplies(op: ir.OpView) -> bool:
     is_kernel = name_of(op) == "tile.kernel" and "updates" not in op.attributes
-    return is_kernel and [is_product(stage) for stage in body_of(op)] == [True]
+    if not is_kernel or [is_product(stage) for stage in body_of(op)] != [True]:
+        return False
+    # Only its rows share out a chain's work, and a call may bring few.
+    return not any(map(is_symbolic, body_of(op).operations[0].space))
 
 
 class _Link(NamedTuple):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ....dialects.algebra.memory_layout import Factor, MemoryLayout
+from ....dialects.algebra.size import ceil_div, is_symbolic
 from ....dialects.layout import layout_attribute
 from ....dialects.panel import PACK, Axis, Blocking
 from ....dialects.support.attributes import to_attribute
@@ -75,4 +76,6 @@ def _panels(across: Axis, extent: int, width: int, k: int) -> MemoryLayout:
 
 def skewed(length: int) -> int:
     """The pitch for rows or panels of this length: an odd number of cache lines."""
+    if is_symbolic(length):
+        return (ceil_div(length, 2 * _SKEW) * 2 + 1) * _SKEW
     return (-(-length // _SKEW) | 1) * _SKEW

@@ -6,7 +6,8 @@ from dataclasses import replace
 from ....dialects.algebra.index import Index
 from ....dialects.panel import HAND_OVER, ONLY_WHERE, panel_address, panel_layout
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import attributes_of, body_of, name_of
+from ....dialects.support.ops import attributes_of, name_of
+from ....dialects.tile import ops_of
 from ...kernel_ir.reader import StageReader
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Term
@@ -22,7 +23,7 @@ def handed_buffer(attributes: Mapping[str, ir.Attribute]) -> BufferRef:
 def read_chained(stage: ir.OpView) -> Stage:
     reader = StageReader(stage)
     stores, point = list(reader.stage.stores), [*map(Index.of, reader.dims)]
-    for op in body_of(stage):
+    for op in ops_of(stage):
         if name_of(op) == HAND_OVER:
             address = panel_address(panel_layout(op.attributes), point)
             stores.append(Store(handed_buffer(attributes_of(op)), address, reader.terms[op.source]))
@@ -34,5 +35,5 @@ def read_matrices(stage: ir.OpView) -> Matrices:
 
 
 def read_wanted(stage: ir.OpView) -> Term | None:
-    conditions = [op.condition for op in body_of(stage) if name_of(op) == ONLY_WHERE]
+    conditions = [op.condition for op in ops_of(stage) if name_of(op) == ONLY_WHERE]
     return StageReader(stage).terms[conditions[0]] if conditions else None

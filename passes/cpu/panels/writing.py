@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....dialects.algebra.memory_layout import MemoryLayout
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.layout import layout_attribute
 from ....dialects.panel import BETWEEN, HAND_OVER, ONLY_WHERE, TAKE, Axis, set_blocking
@@ -29,7 +30,9 @@ def write_nested(tiling: NestedTiling, buffers: Mapping[BufferRef, ir.Value]) ->
         return writer.write()
 
     set_blocking(write(with_packs(first.matrices.stage, first), handed), first.blocking)
-    between = write(with_wide_extremes(tiling.between), handed, (1, middle, 1, 1))
+    between = write(
+        with_wide_extremes(tiling.between), handed, (1, 1 if is_symbolic(middle) else middle, 1, 1)
+    )
     between.attributes[BETWEEN] = ir.UnitAttr.get()
     set_blocking(write(with_packs(last.matrices.stage, last), taken), last.blocking)
 

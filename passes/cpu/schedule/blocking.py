@@ -38,6 +38,8 @@ _BARE_STREAM_BYTES = 1024
 _LEAST_TASK_CYCLES = 12_000
 _BROADCAST_WEIGHTS = 1.1
 """Constants are better on the right: they are prefetched, and packed alike for any rows."""
+_LEAST_SIDE = 48
+"""Of a task along a symbolic axis. Many thinner ones would each fetch the other operand."""
 _LEAST_REUSE = 4
 """With so many rows and columns, a plain reduction is not even priced."""
 
@@ -61,7 +63,7 @@ class CpuProductTiling(Tiling):
     @property
     def is_clear_winner(self) -> bool:
         """Whether a plain reduction could not keep up. It can if each element is used once."""
-        _, rows, columns, _ = self.matrices.extents
+        _, rows, columns, _ = self.matrices.at_hints.extents
         return min(rows, columns) >= _LEAST_REUSE or self.has_weights
 
 
@@ -118,6 +120,7 @@ class ProductModel:
     """Of one choice of rows and columns."""
 
     def __init__(self, matrices: Matrices, target: Target, deepest: int | None = None) -> None:
+        self._exact, matrices = matrices, matrices.at_hints
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._k = matrices.extents
         self.tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
@@ -138,7 +141,8 @@ class ProductModel:
 
     def best(self, stage: Stage) -> CpuProductTiling:
         """The candidates differ in their tasks alone, and by a factor of two or more."""
-        plans = map(self._plan, dict.fromkeys(self._tasks()))
+        tasks = list(dict.fromkeys(self._tasks()))
+        plans = map(self._plan, [*filter(self._suits_few_rows, tasks)] or tasks)
         best, *others = sorted(plans, key=lambda plan: plan.cycles)
         runners_up: list[_Plan] = []
         for axis in Axis.N, Axis.M:
@@ -150,18 +154,23 @@ class ProductModel:
     def with_columns(self, columns: int) -> CpuProductTiling:
         """For tasks that take so many columns of one matrix, and all its rows."""
         unit = lcm(self.tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
-        plan = self._plan((1, round_up(self._rows, unit), columns))
-        return self._tiling(self._matrices.stage, plan)
+        tiling = self._tiling(
+            self._exact.stage, self._plan((1, round_up(self._rows, unit), columns))
+        )
+        task = 1, round_up(self._exact.extents[Axis.M], unit), columns
+        return replace(tiling, blocking=replace(tiling.blocking, task=task))
 
     def _tiling(self, stage: Stage, plan: _Plan) -> CpuProductTiling:
         block = min(plan.task[Axis.N], self.block_columns), self._block_k
+        pairs = zip(self._matrices.products, self._exact.products, strict=True)
+        exact = {a: b for x, y in pairs for a, b in ((x.left, y.left), (x.right, y.right))}
         return CpuProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,
-            matrices=self._matrices,
+            matrices=self._exact,
             blocking=Blocking(plan.task, block, self.tile, self._runs, self._transposes),
-            packings={operand.term: operand.packing for operand in plan.packed},
+            packings={exact[operand.term]: operand.packing for operand in plan.packed},
         )
 
     def _wide_loads(self, term: Term, axis: Axis) -> int:
@@ -196,6 +205,10 @@ class ProductModel:
     def _tasks(self) -> Iterator[_Task]:
         """The batch is cut first, which repeats nothing."""
         merited = int(max(self._computing, self._fetching) / _LEAST_TASK_CYCLES)
+        if (
+            Axis.M in self._matrices.hinted
+        ):  # Its columns must be cut, however little the hint merits.
+            merited = max(merited, self._target.compute_units * self._batch)
         for power in range(min(MOST_TASKS, max(1, merited)).bit_length()):
             wanted = 2**power
             matrices = ceil(self._batch / wanted)
@@ -207,20 +220,31 @@ class ProductModel:
                 if rows > self._packable_rows:
                     yield matrices, self._task_rows(self._packable_rows // 2, columns), columns
 
+    def _suits_few_rows(self, task: _Task) -> bool:
+        """A call may bring one task's rows, and then only the columns are there to share out."""
+        if Axis.M not in self._matrices.hinted or Axis.N in self._matrices.hinted:
+            return True
+        wanted = min(self._target.compute_units, self._columns // _LEAST_SIDE)
+        return ceil(self._batch / task[Axis.BATCH]) * ceil(self._columns / task[Axis.N]) >= wanted
+
     @property
     def _packable_rows(self) -> int:
         return self._cpu.l2_bytes // self._block_k // self._matrices.element_bytes
 
     def _task_columns(self, wanted: int) -> int:
-        columns = round_up(wanted, self.tile[1])
-        is_blocked = self.block_columns < columns < self._columns
+        is_hinted = Axis.N in self._matrices.hinted
+        columns = round_up(max(wanted, _LEAST_SIDE * is_hinted), self.tile[1])
+        is_blocked = self.block_columns < columns and (is_hinted or columns < self._columns)
         return round_up(columns, self.block_columns) if is_blocked else columns
 
     def _task_rows(self, wanted: int, columns: int) -> int:
-        if self._transposes or self._block_k < self._k:  # All of its sums are held.
+        hinted = self._matrices.hinted
+        wanted = max(wanted, _LEAST_SIDE * (Axis.M in hinted))
+        if self._transposes or self._block_k < self._k or Axis.K in hinted:  # All sums are held.
             wanted = min(wanted, ceil(self._cpu.l2_bytes / columns / self._matrices.element_bytes))
         unit = lcm(self.tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
-        return min(round_up(wanted, unit), round_up(self._rows, self.tile[0]))
+        rows = round_up(wanted, unit)
+        return rows if Axis.M in hinted else min(rows, round_up(self._rows, self.tile[0]))
 
     def _plan(self, task: _Task) -> _Plan:
         extents = self._matrices.extents

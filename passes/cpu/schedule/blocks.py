@@ -13,6 +13,7 @@ from itertools import accumulate
 from math import ceil
 from operator import mul
 
+from ....dialects.algebra.size import LARGEST
 from ....dialects.panel import Axis
 from ....dialects.targets.processors import Processor
 from .matrices import Matrices
@@ -37,7 +38,10 @@ def panel_width(cpu: Processor, element_bytes: int) -> int:
 
 def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
     """Rows and columns. With few rows it is wider, to keep enough independent sums."""
-    (_, rows, columns, _), lanes = matrices.extents, matrices.lanes(cpu)
+    lanes = matrices.lanes(cpu)
+    rows, columns = (
+        LARGEST if axis in matrices.hinted else matrices.extents[axis] for axis in (Axis.M, Axis.N)
+    )
     vectors = panel_width(cpu, matrices.element_bytes) // lanes
     while 2 * vectors * rows <= FMA_LATENCY * FMAS_PER_CYCLE:
         vectors *= 2
@@ -57,11 +61,15 @@ def block_k(
     deepest = _BLOCK_K_BYTES // matrices.element_bytes // (4 if Axis.M in wide else 1)
     most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
     most = min(most, limit or most)
+    if Axis.K in matrices.hinted and not slower:
+        return most, (most,)
     if not slower:
         size = round_up(ceil(k / ceil(k / most)), min(most, _WIDEST_VECTOR))
         return min(size, k), (min(size, k),)
     runs = [run for run in accumulate([fastest, *slower[:-1]], mul) if run <= most]
     runs = runs or [max(part for part in range(1, most + 1) if fastest % part == 0)]
+    if Axis.K in matrices.hinted:
+        return most // runs[-1] * runs[-1], tuple(runs)
     count = k // runs[-1]
     return runs[-1] * ceil(count / ceil(count / (most // runs[-1]))), tuple(runs)
 

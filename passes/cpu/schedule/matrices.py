@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.size import Size, ceil_div, hint, is_symbolic
 from ....dialects.panel import Axis
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets.processors import Processor
@@ -31,6 +33,20 @@ class Matrices:
     """Its dimensions are the four, even where they have one element."""
     k_extents: tuple[int, ...] = ()
     """Of the dimensions that make up K, fastest first."""
+    hinted: frozenset[int] = frozenset()
+    """The axes whose extents are only hints. A blocking must suit any other."""
+
+    @cached_property
+    def at_hints(self) -> Matrices:
+        """Of K's dimensions it keeps those that are faster than any symbolic one."""
+        if not self.stage.has_sizes:
+            return self
+        stage, runs = self.stage.at_hints, list(takewhile(_is_static, self.k_extents))
+        runs += [ceil_div(stage.dims[Axis.K].extent, prod(runs))] * (
+            len(runs) < len(self.k_extents)
+        )
+        hinted = frozenset(axis for axis in Axis if is_symbolic(self.extents[axis]))
+        return Matrices(stage, tuple(runs), hinted)
 
     @cached_property
     def extents(self) -> tuple[int, ...]:
@@ -56,6 +72,10 @@ class Matrices:
         return cpu.vector_bytes // self.element_bytes
 
 
+def _is_static(extent: Size) -> bool:
+    return not is_symbolic(extent)
+
+
 def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:
     """With the rows and the columns exchanged, if `transposed`."""
     sides = (contraction.m, contraction.n)[:: -1 if transposed else 1]
@@ -71,12 +91,12 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
     """Constants can be laid out in any order, so the largest other load decides."""
     operands = [operand for each in contraction.products for operand in (each.left, each.right)]
     loads = [term for term in postorder(operands) if isinstance(term, Load)]
-    read = max(loads, key=lambda x: (not x.buffer.is_constant, size_of(x.dims)), default=None)
+    read = max(loads, key=lambda x: (not x.buffer.is_constant, hint(size_of(x.dims))), default=None)
     if read is None:
         return contraction.k
     *slower, fastest = memory_order(contraction.k, read.address)
-    reach = abs(read.address.slope(fastest)) * min(fastest.extent, UNROLLED)
-    steps = (abs(read.address.slope(dim)) for dim in (*contraction.m, *contraction.n))
+    reach = abs(hint(read.address.slope(fastest))) * min(hint(fastest.extent), UNROLLED)
+    steps = (abs(hint(read.address.slope(dim))) for dim in (*contraction.m, *contraction.n))
     if slower and any(0 < step < reach for step in steps):
         # A window slides along it. LLVM would keep the elements that recur, and spill the sums.
         return *slower[:-1], fastest, slower[-1]
@@ -86,7 +106,8 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
 def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
     """Whether a constant that is read so is a matrix, with no element in it many times over."""
     is_matrix = dims[Axis.K] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
-    return is_matrix and prod(dim.extent for dim in address.dims) <= 2 * elements
+    count = size_of(address.dims)
+    return is_matrix and not (address.sizes or is_symbolic(count)) and count <= 2 * elements
 
 
 def is_packed_ahead(term: Term, dims: Sequence[Dim]) -> bool:

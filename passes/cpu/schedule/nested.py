@@ -13,7 +13,7 @@ The last may also take totals, if its epilogue has a use for them.
 """
 
 from dataclasses import dataclass
-from math import ceil, prod
+from math import ceil
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import dims_of
@@ -60,29 +60,31 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
     if element != nest.last.type or not isinstance(element, ir.F32Type | ir.F64Type):
         return None
     size, wanted = element.width // 8, wanted_where(nest)
-    if dims.rows.extent * size < target.cpu.vector_bytes:
+    batch, all_rows, _, middle, _ = (dim.at_hints.extent for dim in dims)
+    if all_rows * size < target.cpu.vector_bytes:
         return None
     first, between, last = _stages(nest, wanted, panel_width(target.cpu, size))
     block = _MASKED_BLOCK if wanted else _BLOCK
     models = ProductModel(first, target), ProductModel(last, target, block)
     if (width := models[0].tile[1]) != models[1].tile[1]:
         return None
-    folding = OperandCosts(first, target.cpu).between(between) * prod(first.extents[:-1])
-    folding += traffic_cycles(between, target)
+    sums = batch * middle * all_rows
+    folding = OperandCosts(first.at_hints, target.cpu).between(between.at_hints) * sums
+    folding += traffic_cycles(between.at_hints, target)
 
     def tiling(rows: int) -> NestedTiling:
         before, after = (model.with_columns(rows) for model in models)
-        is_far = rows * dims.middle.extent * size > target.cpu.l2_bytes / 2
-        trips = is_far * _TRIPS * prod(first.extents[:-1]) * size / FAR_BYTES_PER_CYCLE
-        tasks = dims.batch.extent * ceil(dims.rows.extent / rows)
+        is_far = rows * middle * size > target.cpu.l2_bytes / 2
+        trips = is_far * _TRIPS * sums * size / FAR_BYTES_PER_CYCLE
+        tasks = batch * ceil(all_rows / rows)
         cycles = parallel_cycles((folding + trips) / tasks, tasks, target)
         seconds = before.seconds + cycles / CYCLES_PER_SECOND + after.seconds
-        tile = dict.fromkeys(nest.stage.dims, 1) | {dims.rows: min(rows, dims.rows.extent)}
+        tile = dict.fromkeys(nest.stage.dims, 1) | {dims.rows: min(rows, all_rows)}
         return NestedTiling(tile, 1, seconds, first=before, between=between, last=after)
 
     most = min(
-        _MOST_HELD_BYTES // (dims.middle.extent * size),
-        round_up(dims.rows.extent, width),
+        _MOST_HELD_BYTES // (middle * size),
+        round_up(all_rows, width),
         *(model.block_columns for model in models),
     )
     sizes = (width << power for power in range(_MOST_PANELS.bit_length()))

@@ -156,9 +156,10 @@ def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processo
     offsets = access.operands if isinstance(access, Load) else access.offsets
     if offsets or access.buffer.pitch or access.buffer.role == "scratch":
         return False
-    moving = access.address.dims - {dims[Axis.BATCH]}
+    address = access.address.at_hints
+    moving = address.dims - {dims[Axis.BATCH].at_hints}
     size = size_of(moving) * element_bytes(accessed_type(access))
-    is_window = access.address.bounds[1] - access.address.bounds[0] + 1 < size_of(moving)
+    is_window = address.bounds[1] - address.bounds[0] + 1 < size_of(moving)
     return access.address.slope(along) == 1 and size > cpu.l2_bytes and not is_window
 
 

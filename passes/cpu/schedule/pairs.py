@@ -11,6 +11,7 @@ constants are laid out, as for any other, and the weights stay in their own type
 """
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import is_long
 from ....dialects.panel import MULTIPLY_PAIRS, Axis
 from ....dialects.support.elements import integer
 from ....dialects.targets.processors import Processor
@@ -34,7 +35,7 @@ def in_pairs(matrices: Matrices, cpu: Processor) -> Matrices:
     """The same, unless the processor, the types and an even K allow it."""
     stage, (fastest, *slower) = matrices.stage, matrices.k_extents
     operands = [x for product in matrices.products for x in (product.left, product.right)]
-    is_possible = cpu.multiplies_pairs and fastest % 2 == 0 and stage.dims[Axis.K].extent > 2
+    is_possible = cpu.multiplies_pairs and fastest % 2 == 0 and stage.dims[Axis.K].extent != 2
     if not (is_possible and operands[0].type == integer(32) and all(map(_fits_half, operands))):
         return matrices
     k, half = stage.dims[Axis.K], Dim(Axis.K, stage.dims[Axis.K].extent // 2)
@@ -49,7 +50,7 @@ def in_pairs(matrices: Matrices, cpu: Processor) -> Matrices:
         return Reduce(total.type, (*total.initial, element), (half,), total.combiner, 0)
 
     stores = stage.replacing({total: paired(total) for total in stage.reductions}).stores
-    extents = tuple(extent for extent in (fastest // 2, *slower) if extent > 1)
+    extents = tuple(extent for extent in (fastest // 2, *slower) if is_long(extent))
     return Matrices(Stage((*stage.dims[:-1], half), stores), extents)
 
 

@@ -39,12 +39,10 @@ class CpuScheduler(Scheduler):
         return min(schedules, key=self.seconds)
 
     def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
-        if nest.stage.has_sizes:
-            return None
         return best_nested_tiling(nest.normalized_last(), self.target)
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
-        product = None if stage.partial or stage.has_sizes else best_blocking(stage, self.target)
+        product = None if stage.partial else best_blocking(stage, self.target)
         if product and product.is_clear_winner:
             return product
         plain = best_cpu_tiling(stage, self.target, share)

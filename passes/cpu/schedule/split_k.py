@@ -30,7 +30,7 @@ def in_parts(
 ) -> list[ScheduledStage]:
     """Empty unless it is a product that a split may suit. Constants keep their one packing."""
     stage, tiling = whole
-    if not isinstance(tiling, CpuProductTiling) or tiling.has_weights:
+    if not isinstance(tiling, CpuProductTiling) or tiling.has_weights or stage.has_sizes:
         return []
     batch, rows, columns, k = tiling.matrices.extents
     least_k = max(_LEAST_K, _K_FOR_EACH_SUM * min(rows, columns))

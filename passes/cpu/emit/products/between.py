@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.size import ceil_div, is_symbolic
 from .....dialects.panel import TAKE, Axis, Blocking
 from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
@@ -59,11 +60,13 @@ class BetweenEmitter:
             for fold in stage.reductions
             for total in fold.siblings
         }
+        self._reads_rows = any(stage.dims[Axis.N] in load.dims for load in stage.loads)
+        """If not, it may as well take whole panels: what it makes of their padding is never used."""
         [sums] = (x for x in stage.terms if isinstance(x, Apply) and x.name == TAKE)
         self._passes = _passes(sums, stage.reduction_levels, weights.value)
 
     def emit(self, batch: LoopRange, rows: LoopRange, live: LiveBlocks) -> None:
-        for panel in rows.parts(self._width):
+        for panel in (rows if self._reads_rows else rows.padded).parts(self._width):
             known: list[Reduce] = []
             for each in self._passes:
                 transposes = any(map(self._crosses, _computed(each)))
@@ -111,7 +114,10 @@ class BetweenEmitter:
             """Its folds start afresh, so that no sum takes in too many terms."""
             whole, rest = divmod(length, height)
             own = function.loop(whole, lambda n, now: step(start + n * height, along, now), first)
-            if rest:
+            if is_symbolic(rest):
+                single, done = along._replace(extent=1), start + whole * height
+                own = function.loop(rest, lambda n, now: step(done + n, single, now), own)
+            elif rest:
                 own = step(start + whole * height, along._replace(extent=rest), own)
             return accumulators.merge(carried, own)
 
@@ -125,7 +131,14 @@ class BetweenEmitter:
         self, live: LiveBlocks, body: Callable[[Index, int, Values], Values], carried: Values
     ) -> Values:
         function, size = self._function, self._block
-        whole, rest = divmod(self._dims[Axis.M].extent, size)
+        if is_symbolic(extent := self._dims[Axis.M].extent):
+
+            def ragged(number: Index, now: Values) -> Values:
+                return body(number * size, function.at_most(extent - number * size, size), now)
+
+            most = ceil_div(extent, size)
+            return function.loop_between(live.first, live.last + 1, most, ragged, carried)
+        whole, rest = divmod(extent, size)
         carried = function.loop_between(
             live.first, live.last + 1, whole, lambda n, now: body(n * size, size, now), carried
         )

@@ -12,6 +12,7 @@ from math import prod
 from .....dialects.algebra.index import Index
 from .....dialects.algebra.index_map import delinearize, dims_of
 from .....dialects.algebra.memory_layout import Factor, MemoryLayout
+from .....dialects.algebra.size import ceil_div, hint, is_at_least, is_symbolic
 from .....dialects.panel import (
     PACK,
     TAKE,
@@ -98,6 +99,10 @@ def _emit_nest(
     function.tasks(prod(first.task_counts), run)
 
 
+def _is_in_panels(operand: Term) -> bool:
+    return isinstance(operand, Load) and operand.buffer.role == "scratch" and not operand.guards
+
+
 @dataclass(frozen=True)
 class _Pack:
     store: Store
@@ -118,7 +123,8 @@ class _Emitter:
         takes = (x for x in matrices.stage.terms if isinstance(x, Apply) and x.name == TAKE)
         self._taken: dict[Term, Term] = {take: handed.taken(take, self._dims) for take in takes}
         self.task_counts = [
-            -(-n // size) for n, size in zip(op.space, self._blocking.task, strict=False)
+            1 if is_symbolic(size) else ceil_div(extent, size)
+            for extent, size in zip(op.space, self._blocking.task, strict=False)
         ]
         self._packs: dict[Axis, dict[Term, _Pack]] = {Axis.M: {}, Axis.N: {}}
         self._far_rights = {
@@ -152,7 +158,9 @@ class _Emitter:
         layout = panel_layout(attributes)
         if term not in packs:
             store = self._staged(term.operands[0], layout)
-            by_tile = across is Axis.M and layout.padded_shape[across] < self._blocking.task[across]
+            by_tile = (
+                across is Axis.M and layout.padded_shape[across] != self._blocking.task[across]
+            )
             packs[term] = _Pack(store, from_attribute(attributes["lanes"]), by_tile)
         return reload(packs[term].store)
 
@@ -161,7 +169,7 @@ class _Emitter:
         (_, rows, columns), (height, width) = self._blocking.task, self._blocking.tile
         if self._blocking.transposes:
             return MemoryLayout.strided((1, rows, columns, 1), (0, skewed(columns), 1, 0))
-        if self._blocking.block[1] >= self._dims[Axis.K].extent:
+        if is_at_least(self._blocking.block[1], self._dims[Axis.K].extent):
             rows, columns = height, width
         down = Factor(rows // height, height * columns), Factor(height, width)
         along = Factor(columns // width, height * width), Factor(width, 1)
@@ -170,8 +178,10 @@ class _Emitter:
     def ranges(self, task: Sequence[Index]) -> list[LoopRange]:
         """A task's matrices, rows and columns."""
         return [
-            self._whole(Axis.K).part(number * size, size, dim.extent)
-            for number, size, dim in zip(task, self._blocking.task, self._dims, strict=False)
+            whole if is_symbolic(size) else whole.part(number * size, size, whole.length)
+            for number, size, whole in zip(
+                task, self._blocking.task, map(self._whole, Axis), strict=False
+            )
         ]
 
     def _whole(self, axis: Axis) -> LoopRange:
@@ -232,8 +242,10 @@ class _Emitter:
         if self._far_results:
             with where(self._function, beyond_k):  # In the last block of K.
                 self._prefetch_results(place)
+        # Past the end, a panel holds numbers that do no harm, and their sums go nowhere.
+        are_panels = all(_is_in_panels(product.right) for product in self._products)
         for some_rows in rows.parts(height):
-            for some_columns in columns.parts(width):
+            for some_columns in (columns.padded if are_panels else columns).parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, k), live)
         if not self._blocking.transposes:
@@ -249,7 +261,7 @@ class _Emitter:
 
     def _accumulate(self, product: Product, place: Place, live: LiveBlocks) -> None:
         k, total, held = place[Axis.K], product.total, self._sums[product.total]
-        is_cut = k.length < self._dims[Axis.K].extent
+        is_cut = k.length < hint(self._dims[Axis.K].extent)
         far_rows = far_loads(product.left, Axis.K, self._dims, self._function.cpu)
 
         def look_ahead(iteration: Place) -> None:

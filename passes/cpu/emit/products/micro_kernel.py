@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from math import gcd
 
 from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.size import known_divisor
 from .....dialects.panel import MULTIPLY_PAIRS
 from .....dialects.support.elements import element_bytes, integer
 from .....dialects.support.mlir import ir
@@ -48,7 +49,8 @@ def multiply(
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
-    unroll = runs[0] if runs[0] <= UNROLLED else gcd(runs[0], k.end or 0, _UNROLL)
+    whole = known_divisor(runs[0], 0 if k.end is None else k.end)
+    unroll = whole if runs[0] <= UNROLLED else gcd(whole, _UNROLL)
     if in_pairs:  # LLVM would regroup the sums of several steps, and spill them.
         unroll = 1
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import ceil
 
 from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.size import hint
 from .....dialects.panel import Axis, Blocking
 from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
@@ -31,7 +32,7 @@ def prefetch_next_block(
 ) -> None:
     """Its share of that, for one iteration of the micro-kernel's loop."""
     (batch, rows, columns, steps), k = iteration, blocking.block[1]
-    tiles = ceil(min(blocking.task[Axis.M], dims[Axis.M].extent) / blocking.tile[0])
+    tiles = ceil(min(map(hint, (blocking.task[Axis.M], dims[Axis.M].extent))) / blocking.tile[0])
     run = max(k * blocking.tile[1], blocking.block[0])
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
@@ -64,8 +65,8 @@ def prefetch_passing_operand(
     if load.address.slope(dims[Axis.K]) == 1:
         for row in replace(rows, start=rows.start + 2 * height, end=None).parts(1):
             prefetch_lines(load, dims, (batch, row, columns, k), Axis.K)
-    elif load.address.slope(dims[Axis.M]) == 1 and depth < dims[Axis.K].extent:
-        whole = replace(rows, start=Index.of(0), length=dims[Axis.M].extent, end=None)
+    elif load.address.slope(dims[Axis.M]) == 1 and depth < hint(dims[Axis.K].extent):
+        whole = replace(rows, start=Index.of(0), length=dims[Axis.M].at_hints.extent, end=None)
         share = ceil(depth / ceil(whole.length / height))
         start = k.start + depth + rows.start // height * share
         for step in replace(k, start=start, length=share, end=None).parts(1):
@@ -86,7 +87,8 @@ def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, alon
 def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
     """The same column of it, and its first step. Tasks follow one another down the rows."""
     _, row, column, step = (each.start for each in place)
-    (width, k), (_, height, task) = blocking.block, blocking.task
+    (width, k), (_, height, task) = blocking.block, map(hint, blocking.task)
+    dims = [dim.at_hints for dim in dims]
     across, down = ceil(task / width), ceil(dims[Axis.K].extent / k)
     number = step // k * across + column % task // width + 1  # Among the task's blocks.
     row_task = row // height + number // (across * down)

@@ -1,8 +1,8 @@
 """Loops over the parts of a dimension.
 
 The last block of a dimension may be short, which only shortens a loop. The last tile or vector
-needs code of its own, and since shapes are static, it gets exactly that: nothing is masked, and
-no padding is ever read.
+needs code of its own, and gets exactly that: nothing is masked. Where the extent is symbolic, there
+is code for each power of two that the rest may hold.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .....dialects.algebra.index import Index
+from .....dialects.algebra.size import Size, ceil_div, is_at_least, is_symbolic, largest
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import add_block, create, types_of
 from ..function import KernelFunction, Values
@@ -23,8 +24,8 @@ class LoopRange:
 
     function: KernelFunction
     start: Index
-    length: int
-    end: int | None = None
+    length: Size
+    end: Size | None = None
     """Where it stops short, if it does in the last block."""
 
     @property
@@ -32,13 +33,18 @@ class LoopRange:
         return LoopRange(self.function, self.start, 1)
 
     def part(self, start: Index, length: int, end: int | None) -> LoopRange:
-        if end is not None and start.is_constant:
-            length = min(length, end - start.constant)
-        is_cut = end is not None and start.bounds[1] + length > end
+        if end is not None and start.is_constant and is_at_least(length, end - start.constant):
+            length = end - start.constant if is_symbolic(length) == is_symbolic(end) else length
+        is_cut = end is not None and not is_at_least(end, start.bounds[1] + length)
         return LoopRange(self.function, start, length, end if is_cut else None)
 
     def blocks(self, size: int) -> Iterator[LoopRange]:
-        """One loop. The last block may be short."""
+        """One loop. The last block may be short, and an empty range has one that is empty."""
+        if is_symbolic(self.length):
+            with self._loop(largest(ceil_div(self.length, size), 1), size) as (start, _):
+                yield self.part(start, size, self.length)
+                create("scf.yield")
+            return
         if size >= self.length:
             yield self
             return
@@ -52,6 +58,10 @@ class LoopRange:
 
     def parts(self, size: int) -> Iterator[LoopRange]:
         """A loop over those of exactly this size, and then the rest."""
+        if is_symbolic(self.length):
+            for block in self.blocks(size):
+                yield from block.parts(size)
+            return
         if self.end is None and size >= self.length:
             yield self
             return
@@ -62,10 +72,35 @@ class LoopRange:
         if self.end is None:
             if rest := self.length % size:
                 yield LoopRange(self.function, self.start + (self.length - rest), rest)
+        elif is_symbolic(self.end):
+            yield from self._powers_of_two(size, self.end)
         elif rest := self.end % size:
             assert self.length % size == 0, "a block holds whole parts"
             with where(self.function, self.start + (self.length - self.end)):
                 yield LoopRange(self.function, Index.of(self.end - rest), rest)
+
+    def _powers_of_two(self, size: int, end: Size) -> Iterator[LoopRange]:
+        """What whole parts leave over, from the largest piece down."""
+        function, builder, most = self.function, self.function.builder, min(size - 1, self.length)
+        if not most:
+            return
+        count = builder.arith("minsi", builder.index(end - self.start, builder.i64), self.length)
+        whole, rest = (builder.arith(name, count, size) for name in ("divui", "remui"))
+        start = self.start + function.variable(whole, ceil_div(self.length, size)) * size
+        for bit in reversed(range(most.bit_length())):
+            length = 1 << bit
+            above, wanted = (
+                builder.arith("shrui", rest, bit + 1),
+                builder.arith("andi", rest, length),
+            )
+            before = function.variable(above, (most - length) // (2 * length) + 1) * (2 * length)
+            with where(function, function.variable(wanted, length + 1) - 1):
+                yield LoopRange(function, start + before, length)
+
+    @property
+    def padded(self) -> LoopRange:
+        """To its full length, if it is not known where it stops short."""
+        return LoopRange(self.function, self.start, self.length) if is_symbolic(self.end) else self
 
     def unrolled(self, size: int) -> list[LoopRange]:
         """As `parts`, with no loop. It must not stop short."""
@@ -78,7 +113,7 @@ class LoopRange:
         self, size: int, body: Callable[[LoopRange, Values], Values], values: Values
     ) -> Values:
         """A loop that carries values, over parts whose size divides the range."""
-        if size == self.length:
+        if size == self.length and not is_symbolic(self.end):
             return body(LoopRange(self.function, self.start, size), values)
         with self._loop(self.length // size, size, carried=values) as (start, op):
             carried = list(op.regions[0].blocks[0].arguments)[1:]
@@ -106,7 +141,7 @@ Place = Sequence[LoopRange]
 @contextmanager
 def where(function: KernelFunction, *conditions: Index) -> Iterator[None]:
     """What is built inside runs only if no index is negative."""
-    if not (open := [condition for condition in conditions if condition.bounds[0] < 0]):
+    if not (open := [condition for condition in conditions if not condition.is_never_negative]):
         yield
         return
     op = create("scf.if", [function.builder.holds(open)], regions=2)

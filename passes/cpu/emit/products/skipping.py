@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.size import ceil_div, is_at_least, is_symbolic, largest, smallest
 from .....dialects.panel import Axis
 from .....dialects.support.mlir import ir
 from ....kernel_ir.terms import Apply, Term, Test
@@ -34,14 +35,14 @@ class LiveBlocks(NamedTuple):
 
 
 def every_block(extent: int, size: int) -> LiveBlocks:
-    return LiveBlocks(Index.of(0), Index.of((extent - 1) // size), size)
+    return LiveBlocks(Index.of(0), Index.of(largest((extent - 1) // size, 0)), size)
 
 
 def live_blocks(
     wanted: Term | None, dims: Sequence[Dim], batch: LoopRange, rows: LoopRange, size: int
 ) -> LiveBlocks:
     function, extent = batch.function, dims[Axis.M].extent
-    builder, count = function.builder, -(-extent // size)
+    builder, count = function.builder, largest(ceil_div(extent, size), 1)
     if wanted is None or count == 1:
         return every_block(extent, size)
     false = builder.constant(0, builder.i1)
@@ -75,7 +76,9 @@ def live_blocks(
         return [builder.op("arith.select", [found, *pair], builder.i64) for pair in pairs]
 
     nothing = [builder.constant(number, builder.i64) for number in (count, 0)]
-    first, last = function.loop(count, in_block, nothing)
+    first, last = function.loop(
+        count * smallest(count - 1, 1), in_block, nothing
+    )  # One is always live.
     first = builder.arith("minsi", first, last)
     return LiveBlocks(function.variable(first, count), function.variable(last, count), size)
 
@@ -83,12 +86,16 @@ def live_blocks(
 def _linear_tests(condition: Term) -> list[Index] | None:
     """Those that must all hold, if it is nothing else."""
     match condition:
-        case Test() if not any(condition.condition.divisions()):
+        case Test() if _is_linear(condition.condition):
             return [condition.condition]
         case Apply(name="arith.andi"):
             first, second = map(_linear_tests, condition.operands)
             return first + second if first and second else None
     return None
+
+
+def _is_linear(index: Index) -> bool:
+    return not any(index.divisions()) and not any(is_symbolic(scale) for _, scale in index.terms)
 
 
 def _highest(index: Index, dims: Sequence[Dim], place: Place) -> Index:
@@ -98,7 +105,7 @@ def _highest(index: Index, dims: Sequence[Dim], place: Place) -> Index:
 
 def _at_most(function: KernelFunction, index: Index, limit: int) -> Index:
     """Past the end, it looks again at what is inside."""
-    if index.bounds[1] <= limit:
+    if is_at_least(limit, index.bounds[1]):
         return index
     builder = function.builder
     return function.variable(builder.arith("minsi", builder.index(index), limit), limit + 1)
