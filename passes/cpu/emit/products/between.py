@@ -61,7 +61,7 @@ class BetweenEmitter:
             for total in fold.siblings
         }
         self._reads_rows = any(stage.dims[Axis.N] in load.dims for load in stage.loads)
-        """If not, it may as well take whole panels: what it makes of their padding is never used."""
+        """If not, it takes whole panels: what it makes of their padding is never used."""
         [sums] = (x for x in stage.terms if isinstance(x, Apply) and x.name == TAKE)
         self._passes = _passes(sums, stage.reduction_levels, weights.value)
 

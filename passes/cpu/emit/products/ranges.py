@@ -33,8 +33,8 @@ class LoopRange:
         return LoopRange(self.function, self.start, 1)
 
     def part(self, start: Index, length: int, end: int | None) -> LoopRange:
-        if end is not None and start.is_constant and is_at_least(length, end - start.constant):
-            length = end - start.constant if is_symbolic(length) == is_symbolic(end) else length
+        if end is not None and start.is_constant and not is_symbolic(end):
+            length = min(length, end - start.constant)
         is_cut = end is not None and not is_at_least(end, start.bounds[1] + length)
         return LoopRange(self.function, start, length, end if is_cut else None)
 
