@@ -15,6 +15,8 @@ from ...dialects.support.mlir import ir, stablehlo
 from ...dialects.support.ops import body_of, shape_of
 from ..support.base import Pass
 from ..support.signature import is_unsigned, signless
+from .extents import any_symbolic
+from .indexed.building import Point, Terms, at, number, pointwise
 from .rewriting import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
 from .size_names import hide_size_names
 from .stablehlo.arithmetic import correct_arithmetic
@@ -28,7 +30,9 @@ from .stablehlo.indexed import (
     expand_gather,
     expand_scatter,
     expand_sort,
+    expand_update_slice,
     saturated,
+    without_signs,
 )
 from .stablehlo.matrices import expand_cholesky, expand_triangular_solve
 from .stablehlo.norms import (
@@ -42,9 +46,11 @@ from .stablehlo.tuples import expand_tuple_element
 from .stablehlo.windows import expand_reduce_window
 from .tensors import (
     array,
+    bitcast,
     broadcast,
     convert,
     dot,
+    element_of,
     full,
     is_boolean,
     reshape,
@@ -103,6 +109,27 @@ def _dimension_size(op: ir.OpView) -> Sequence[ir.Value]:
 def _reshape(op: ir.OpView) -> Sequence[ir.Value]:
     """The sizes that data gives must be those of the result's type."""
     return [reshape(op.operands[0], shape_of(op.result))]
+
+
+def _split_bits(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream can change the width only of static shapes. The low bits come first."""
+    [source], shape = without_signs(op.operands), shape_of(op.result)
+    old, new = element_of(source).width, element_of(op.result).width
+    if old == new or not any_symbolic(shape):
+        return None
+    bits = bitcast(source, integer(old))
+
+    def element(point: Point) -> Terms:
+        if old > new:
+            shift = (point[-1] * new).apply("arith.index_cast", to=integer(old))
+            part = at(bits, point[:-1]).apply("arith.shrui", shift)
+            return [part.apply("arith.trunci", to=integer(new))]
+        whole = number(0, integer(new))
+        for n in range(new // old):
+            whole |= at(bits, (*point, number(n))).apply("arith.extui", to=integer(new)) << n * old
+        return [whole]
+
+    return [bitcast(pointwise(shape, element)[0], element_of(op.result))]
 
 
 def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
@@ -166,6 +193,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.batch_norm_grad": expand_batch_norm_grad,
     "stablehlo.batch_norm_inference": expand_batch_norm_inference,
     "stablehlo.batch_norm_training": expand_batch_norm_training,
+    "stablehlo.bitcast_convert": _split_bits,
     "stablehlo.cholesky": expand_cholesky,
     "stablehlo.concatenate": lambda op: concat(op, op.attributes["dimension"].value),
     "stablehlo.constant": _unsigned_resource,
@@ -173,6 +201,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.custom_call": expand_custom_call,
     "stablehlo.dynamic_pad": expand_dynamic_pad,
     "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.dynamic_update_slice": expand_update_slice,
     "stablehlo.einsum": expand_einsum,
     "stablehlo.gather": expand_gather,
     "stablehlo.get_dimension_size": _dimension_size,

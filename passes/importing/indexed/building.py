@@ -7,14 +7,16 @@ later passes clamp the others, so a read out of range is harmless where its valu
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.memory_layout import MemoryLayout
-from ....dialects.layout import FOR_EACH, layout_attribute
+from ....dialects.algebra.size import Size, ceil_div, is_symbolic
+from ....dialects.layout import FOR_EACH, layout_attribute, size_value
 from ....dialects.support.entry import REORDERABLE, target_around
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import add_block, create, shape_of, tensor_type
+from ....dialects.support.ops import DYNAMIC, add_block, create, shape_of, tensor_type
 from ....dialects.targets import DEFAULT_TARGET, Target
 from ...analysis.graph import UPDATE
 from ...arithmetic.arith import Arith
@@ -124,15 +126,18 @@ def padded(tensor: ir.Value, shape: Shape, corner: Sequence[int] = ()) -> ir.Val
     return placed(tensor, empty(shape, tensor.type.element_type), corner)
 
 
-def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[int] = ()) -> ir.Value:
+def placed(tensor: ir.Value, whole: ir.Value, corner: Sequence[Size | Scalar] = ()) -> ir.Value:
     """The whole, with the tensor over it, by default at its start."""
     rank = whole.type.rank
     box = {"offsets": corner or [0] * rank, "sizes": shape_of(tensor), "strides": [1] * rank}
-    attributes: dict[str, Any] = {
-        f"static_{name}": ir.DenseI64ArrayAttr.get(list(numbers)) for name, numbers in box.items()
-    }
-    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, 1, 0, 0, 0])
-    return create("tensor.insert_slice", [tensor, whole], [whole.type], **attributes).result
+    operands, attributes = [[tensor], [whole]], dict[str, Any]()
+    for name, amounts in box.items():
+        marks = [DYNAMIC if isinstance(n, Scalar) or is_symbolic(n) else n for n in amounts]
+        given = (n for n, mark in zip(amounts, marks, strict=True) if mark == DYNAMIC)
+        operands.append([n.value if isinstance(n, Scalar) else size_value(n) for n in given])
+        attributes[f"static_{name}"] = ir.DenseI64ArrayAttr.get(marks)
+    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get(list(map(len, operands)))
+    return create("tensor.insert_slice", [*chain(*operands)], [whole.type], **attributes).result
 
 
 def scattered(
@@ -157,7 +162,7 @@ def concatenated(pieces: Tensors, axis: int) -> ir.Value:
 
 
 def padded_to_multiple(tensors: Tensors, axis: int, unit: int) -> list[ir.Value]:
-    extent = -(-shape_of(tensors[0])[axis] // unit) * unit
+    extent = ceil_div(shape_of(tensors[0])[axis], unit) * unit
     return [padded(tensor, along(shape_of(tensor), axis, extent)) for tensor in tensors]
 
 

@@ -8,12 +8,16 @@ folds the part of its own block that leads up to it, and adds what the earlier b
 
 The combiner must be associative. If it also commutes and has an identity, these are all reductions
 of masked elements, which threads can share; otherwise each is a fold in order.
+
+A symbolic length cannot say how many levels it needs. It gets enough for its hint, and at least so
+many that the last, where each total folds all those before it, is cheap up to a million elements.
 """
 
 from functools import partial
 from math import prod
 
 from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.size import hint, is_at_least, is_symbolic, largest
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
 from ...arithmetic.scalar import Scalar
@@ -39,6 +43,8 @@ _BLOCK, _SMALL_BLOCK = 16, 4
 _HEAVY = 1 << 20
 """A block's size is also the work for each element. With more than this, in wide rows that keep
 any block on grain, that counts for more than the launches of another level."""
+_LEAST_COVERED = 256
+"""How many elements of a symbolic axis each total of the last level stands for, at least."""
 MOST_IN_ORDER = 1024
 """So few elements are summed as a plain loop would. Threads could gain nothing by sharing them."""
 
@@ -55,17 +61,24 @@ def scan(
     return [converted(x, like.type.element_type) for x, like in zip(totals, tensors, strict=True)]
 
 
-def _scan(tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors) -> Tensors:
+def _scan(
+    tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors, covered: int = 1
+) -> Tensors:
+    """Each element is the total of `covered` of the first level's."""
     shape = shape_of(tensors[0])
     if shape[axis] == 1:
         return tensors
-    is_heavy = prod(shape[axis + 1 :]) >= _BLOCK and prod(shape) > _HEAVY
-    size = min(_SMALL_BLOCK if is_heavy else _BLOCK, shape[axis])
+    is_heavy = hint(prod(shape[axis + 1 :])) >= _BLOCK and hint(prod(shape)) > _HEAVY
+    size = _SMALL_BLOCK if is_heavy else _BLOCK
+    if not is_symbolic(extent := shape[axis]):
+        size = min(size, extent)
+    elif is_at_least(size, extent) or (covered >= _LEAST_COVERED and hint(extent) <= size):
+        return _prefixes(tensors, axis, combiner, keys, shape)
     tensors, keys = (_in_blocks(group, axis, size) for group in (tensors, keys))
     blocked = shape_of(tensors[0])
     totals = _prefixes(tensors, axis + 1, combiner, keys, blocked)
-    if blocked[axis] > 1:
-        totals = _with_earlier_blocks(totals, tensors, axis, combiner, keys)
+    if blocked[axis] != 1:
+        totals = _with_earlier_blocks(totals, tensors, axis, combiner, keys, covered * size)
     return pointwise(shape, lambda p: each_at(totals, _spliced(p, axis, *divided(p[axis], size))))
 
 
@@ -88,20 +101,20 @@ def _spliced(point: Point, axis: int, block: Scalar, place: Scalar) -> Point:
 
 
 def _with_earlier_blocks(
-    within: Tensors, tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors
+    within: Tensors, tensors: Tensors, axis: int, combiner: ScanOp, keys: Tensors, covered: int
 ) -> Tensors:
     """Combines each total within a block with what the blocks before it come to."""
     blocked = shape_of(tensors[0])
 
     def of_whole_blocks(tensor: ir.Value) -> Shape:
-        return along(along(shape_of(tensor), axis, blocked[axis] - 1), axis + 1, 1)
+        return along(along(shape_of(tensor), axis, largest(blocked[axis] - 1, 0)), axis + 1, 1)
 
     def last(point: Point) -> Terms:
         return each_at(keys, along(point, axis + 1, number(blocked[axis + 1] - 1)))
 
     totals = _prefixes(tensors, axis + 1, combiner, keys, of_whole_blocks(tensors[0]))
     last_keys = pointwise(of_whole_blocks(keys[0]), last) if keys else []
-    carried = [_delayed(x, axis) for x in _scan(totals, axis, combiner, last_keys)]
+    carried = [_delayed(x, axis) for x in _scan(totals, axis, combiner, last_keys, covered)]
     carried_keys = [_delayed(x, axis) for x in last_keys]
 
     def total(point: Point) -> Terms:
@@ -132,13 +145,14 @@ def _prefixes(
         for key in keys:
             counts &= at(key, there).compare("eq", at(key, end(point)))
         elements = each_at(tensors, there)
-        return choose(counts, elements, neutral()) if keys or shape[axis] > 1 else elements
+        return choose(counts, elements, neutral()) if keys or shape[axis] != 1 else elements
 
     def in_order(point: Point, step: Scalar, so_far: Terms) -> Terms:
         total = combiner.combine(so_far, each_at(tensors, along(point, axis, step + 1)))
         return choose(step.compare("slt", end(point)[axis]), total, so_far)
 
     neutral = partial(combiner.neutral, tensors)
-    if keys or (combiner.can_reorder and prod(shape_of(tensors[0])) > MOST_IN_ORDER):
+    if keys or (combiner.can_reorder and hint(prod(shape_of(tensors[0]))) > MOST_IN_ORDER):
         return reduction(shape, size, masked, neutral, combiner.combine)
-    return fold(shape, size - 1, lambda p: each_at(tensors, along(p, axis, number(0))), in_order)
+    steps = largest(size - 1, 0)
+    return fold(shape, steps, lambda p: each_at(tensors, along(p, axis, number(0))), in_order)

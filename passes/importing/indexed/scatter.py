@@ -9,6 +9,8 @@ place only the last is written, and it carries what all of them come to, in thei
     many, to add or the like   if places are few, each is a masked reduction of all rows; else
                                the rows are sorted by place, and each run is scanned
     many, any other combiner   a loop, whose trip n applies the nth row of every place
+
+A symbolic number of rows is never sorted: they count as few, unless the places are fewer.
 """
 
 from collections.abc import Mapping
@@ -16,6 +18,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.layout import REPLACE, combiners_of
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
@@ -75,11 +78,13 @@ def scatter(
         return done
     if combiner is None:
         return rows.only(_are_last(rows)).apply(bases, pieces, None)
-    if rows.count <= _MOST_COMBINED_DIRECTLY:
+    if is_symbolic(rows.count) and combiner.op and hint(rows.room) <= hint(rows.count):
+        return _reduced_by_place(rows, bases, pieces, combiner)
+    if is_symbolic(rows.count) or rows.count <= _MOST_COMBINED_DIRECTLY:
         totals = _combined_directly(rows, bases, pieces, combiner)
         return rows.only(_are_last(rows)).apply(bases, totals, None)
-    window = prod(shape_of(pieces[0])) // prod(rows.shape)
-    if combiner.op and rows.room * window <= _SORT_STEPS + _SCAN_STEPS * window:
+    window = hint(prod(shape_of(pieces[0]))) // max(hint(prod(rows.shape)), 1)
+    if combiner.op and hint(rows.room) * window <= _SORT_STEPS + _SCAN_STEPS * window:
         return _reduced_by_place(rows, bases, pieces, combiner)
     keys, order = rows.sorted_keys()
     moved = rows.taken([*rows.places.values()], order)
@@ -177,7 +182,7 @@ def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp | N
         return [
             scattered(*pair, rows.places, combine=name) for pair in zip(bases, pieces, strict=True)
         ]
-    is_dense = prod(rows.into) <= _WORTH_WIDENING * prod(shape_of(pieces[0]))
+    is_dense = hint(prod(rows.into)) <= _WORTH_WIDENING * hint(prod(shape_of(pieces[0])))
     if not (name and is_half(element) and is_dense):
         return []
     base, piece = (converted(tensors[0], ir.F32Type.get()) for tensors in (bases, pieces))
@@ -186,7 +191,7 @@ def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp | N
 
 def _are_last(rows: _Rows) -> ir.Value:
     """For each row, whether no later one goes to its place."""
-    if rows.count > _MOST_COMPARED_DIRECTLY:
+    if not is_symbolic(rows.count) and rows.count > _MOST_COMPARED_DIRECTLY:
         keys, order = rows.sorted_keys()
         ends = _end_runs(keys, rows.axis)
         [back] = pointwise(rows.shape, lambda point: [position_at(order, point)])
@@ -214,15 +219,24 @@ def _end_runs(keys: ir.Value, axis: int) -> ir.Value:
 def _combined_directly(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp) -> Tensors:
     keys, pieces = rows.keys(), combiner.accumulating_in(pieces)
 
-    def total(point: Point) -> Terms:
-        so_far = _like(each_at(pieces, point), each_at(bases, rows.target(point)))
+    def first(point: Point) -> Terms:
+        return _like(each_at(pieces, point), each_at(bases, rows.target(point)))
+
+    def step(point: Point, row: Scalar, so_far: Terms) -> Terms:
+        other = along(point, rows.axis, row)
+        meets = at(keys, other).compare("eq", at(keys, point))
+        return choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
+
+    def unrolled(point: Point) -> Terms:
+        so_far = first(point)
         for row in range(rows.count):
-            other = along(point, rows.axis, number(row))
-            meets = at(keys, other).compare("eq", at(keys, point))
-            so_far = choose(meets, combiner.combine(so_far, each_at(pieces, other)), so_far)
+            so_far = step(point, number(row), so_far)
         return so_far
 
-    return pointwise(shape_of(pieces[0]), total)
+    shape = shape_of(pieces[0])
+    if is_symbolic(rows.count):
+        return fold(shape, rows.count, first, step)
+    return pointwise(shape, unrolled)
 
 
 def _reduced_by_place(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp) -> Tensors:

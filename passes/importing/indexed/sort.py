@@ -19,6 +19,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import isqrt
 
+from ....dialects.algebra.size import Undecided, is_symbolic
 from ....dialects.layout import REPLACE
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
@@ -65,6 +66,8 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1 or 0 in shape:
         return tensors
+    if is_symbolic(shape[axis]):
+        raise Undecided(shape[axis])
     if first and (few := _first_few(tensors, axis, precedes, first)):
         return [padded(tensor, shape) for tensor in few]
     if _CHUNK < shape[axis] <= _LONGEST_RANKED and current_target().sorts_by_rank:

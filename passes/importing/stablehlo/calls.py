@@ -6,9 +6,9 @@ from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.layout import BARRIER, PINNED, copy, layout_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create, name_of, types_of
+from ....dialects.support.ops import create, name_of, type_shape, types_of
 from ...support.regions import unboxed
-from ...support.signature import is_unsigned
+from ...support.signature import is_dynamic, is_unsigned
 from ..rewriting import graph_ops, known_array, refuse
 from .tuples import members
 
@@ -43,8 +43,8 @@ def expand_barrier(op: ir.OpView) -> Sequence[ir.Value]:
     """Each tensor gets a copy, which its producer writes, or which goes if it is in memory."""
     results = list(op.operands)
     for position, kind in enumerate(types_of(op.operands)):
-        if isinstance(kind, ir.RankedTensorType) and kind.has_static_shape and 0 not in kind.shape:
-            results[position] = copy(results[position], MemoryLayout.dense(kind.shape))
+        if _has_shape(kind) and 0 not in kind.shape:
+            results[position] = copy(results[position], MemoryLayout.dense(type_shape(kind)))
             results[position].owner.attributes[BARRIER] = ir.UnitAttr.get()
     return results
 
@@ -77,11 +77,15 @@ def _result_types(op: ir.OpView) -> list[ir.Type]:
 
 def _layouts(op: ir.OpView, key: str, types: Sequence[ir.Type]) -> list[MemoryLayout]:
     for kind in types:
-        if not (isinstance(kind, ir.RankedTensorType) and kind.has_static_shape):
-            hint = "pass and return tensors of static shape; has_side_effect keeps calls in order"
+        if not _has_shape(kind):
+            hint = "pass and return tensors of known shape; has_side_effect keeps calls in order"
             raise error_at(op, f"a custom call cannot take or return a {kind}", hint)
     orders = map(list, op.attributes.get(key, []))
-    return [MemoryLayout.dense(tensor.shape, next(orders, None)) for tensor in types]
+    return [MemoryLayout.dense(type_shape(tensor), next(orders, None)) for tensor in types]
+
+
+def _has_shape(kind: ir.Type) -> bool:
+    return isinstance(kind, ir.RankedTensorType) and not is_dynamic(kind)
 
 
 def _check_assertion(op: ir.OpView) -> None:

@@ -21,11 +21,13 @@ from math import inf, nan, prod
 import numpy as np
 
 from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.size import hint, is_at_least
 from ....dialects.support.constants import Array, create_constant
 from ....dialects.support.elements import integer, is_narrow
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import shape_of
 from ...arithmetic.scalar import Scalar
+from ..extents import any_symbolic
 from ..indexed.building import (
     Point,
     Terms,
@@ -83,7 +85,9 @@ class _Axis:
 
     def without_holes(self, inputs: int) -> "_Axis":
         low, _, holes = self.padding
-        if not 0 < holes < self.outputs or (self.stride, self.dilation) != (1, 1):
+        if any_symbolic([low, holes, self.taps]) or (self.stride, self.dilation) != (1, 1):
+            return self
+        if not 0 < holes < hint(self.outputs):
             return self
         period = holes + 1
         first, last = -(low // period), -((low + 1 - self.outputs) // period)
@@ -92,8 +96,12 @@ class _Axis:
         return _Axis(last + 1 - first, self.taps, 1, 1, padding, period, range(period), start)
 
     def meets_zeros(self, inputs: int, has_phases: bool) -> bool:
-        """Whether any tap falls on padding, or on a hole that no phase skips."""
-        low, _, holes = self.padding
+        """Whether any tap may fall on padding, or on a hole that no phase skips."""
+        low, high, holes = self.padding
+        if any_symbolic(
+            [inputs, self.outputs, self.taps, self.stride, self.dilation], self.padding
+        ):
+            return not all(is_at_least(0, amount) for amount in (low, high, holes))
         starts = np.arange(self.outputs) * self.stride - low
         places = np.add.outer(starts, np.arange(self.taps) * self.dilation)
         element, past = np.divmod(places, holes + 1)
@@ -146,7 +154,7 @@ class _Convolution:
         self.inputs = _along(tensor, numbers.input_spatial_dimensions)
         self.is_empty = 0 in shape_of(tensor) + shape_of(kernel)
         self.axes = self._declared_axes()
-        is_large = self.features * self.filters >= _FEWEST_PRODUCTS
+        is_large = hint(self.features * self.filters) >= _FEWEST_PRODUCTS
         if has_phases and is_large and not (self.is_empty or is_narrow(self.element)):
             self.axes = list(map(_Axis.without_holes, self.axes, self.inputs))
         self.rank = len(self.axes)

@@ -3,15 +3,26 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ....dialects.algebra.size import smallest
+from ....dialects.algebra.size import Size, smallest
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
 from ...arithmetic.scalar import Scalar
 from ...support.regions import boxed, inline, only_op
 from ...support.signature import is_unsigned
-from ..extents import current, require_at_least
-from ..indexed.building import Point, Tensors, Terms, along, at, digits, each_at, number, pointwise
+from ..extents import any_symbolic, current, require_at_least
+from ..indexed.building import (
+    Point,
+    Tensors,
+    Terms,
+    along,
+    at,
+    digits,
+    each_at,
+    number,
+    placed,
+    pointwise,
+)
 from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
 from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
@@ -65,6 +76,8 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
         return as_function(block)(interleaved(left, right))[0]
 
     def reach(user: ir.OpView) -> int:
+        if name_of(user) == "layout.view":
+            return user.index_map.results[axis].limits[1] + 1
         is_slice = name_of(user) == "stablehlo.slice"
         return int(user.attributes["limit_indices"][axis] if is_slice else shape[axis])
 
@@ -124,6 +137,20 @@ def expand_gather(op: ir.OpView) -> Sequence[ir.Value]:
         return [at(source, [places.get(axis) or number(0) for axis in range(source.type.rank)])]
 
     return as_results(pointwise(shape_of(op.result), element), op)
+
+
+def expand_update_slice(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream lowers only those of static shapes."""
+    if not any_symbolic(*map(shape_of, op.operands[:2])):
+        return None
+    (base, piece), corner = without_signs(op.operands[:2]), list[Size | Scalar]()
+    for start, extent, size in zip(op.operands[2:], shape_of(base), shape_of(piece), strict=True):
+        if extent == size:
+            corner.append(0)
+        else:
+            place = position_at(_as_starts(start), ()).apply("arith.maxsi", 0)
+            corner.append(place.apply("arith.minsi", extent - size))
+    return as_results([placed(piece, base, corner)], op)
 
 
 def saturated(starts: ir.Value) -> ir.Value:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
+from ....dialects.algebra.size import is_at_least
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
 from ..indexed.building import Tensors, along, each_at, pointwise
@@ -42,8 +44,8 @@ def _direction(op: ir.OpView) -> tuple[int, bool] | None:
     shape = shape_of(op.operands[0])
     sizes = window_numbers(op, "window_dimensions", rank := len(shape))
     steps = (window_numbers(op, name, rank) for name in ("window_strides", "window_dilations"))
-    match [axis for axis, size in enumerate(sizes) if size > 1]:
-        case [axis] if sizes[axis] >= shape[axis] and {n for each in steps for n in each} == {1}:
+    match [axis for axis, size in enumerate(sizes) if size != 1]:
+        case [axis] if is_at_least(sizes[axis], shape[axis]) and set(chain(*steps)) == {1}:
             padding, reach = tuple(window_padding(op, "base_dilations", rank)), sizes[axis] - 1
             for is_backwards, edges in (False, (reach, 0, 0)), (True, (0, reach, 0)):
                 if padding == along([(0, 0, 0)] * rank, axis, edges):
@@ -59,4 +61,5 @@ def _counts_once(initial: ir.Value, combiner: str, extent: int) -> bool:
     """
     if combiner in _IDENTITIES:
         return scalar_constant(initial) == _IDENTITIES[combiner]
-    return bool(combiner) or extent > _LONG_AXIS or scalar_constant(initial) in (-inf, inf)
+    is_long = not is_at_least(_LONG_AXIS, extent)
+    return bool(combiner) or is_long or scalar_constant(initial) in (-inf, inf)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from ....dialects.algebra.size import largest
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
@@ -38,8 +39,8 @@ class _Axis(NamedTuple):
     def margins(self) -> Padding:
         """The windows that are not there, but that some element would ask."""
         low = self.padding[0]
-        before = self.overlap - 1 + max(-(low // self.stride), 0)
-        return before, max((self.extent + low - 1) // self.stride + 1 - self.windows, 0), 0
+        before = self.overlap - 1 + largest(-(low // self.stride), 0)
+        return before, largest((self.extent + low - 1) // self.stride + 1 - self.windows, 0), 0
 
     def around(self, index: Scalar, nth: Scalar) -> tuple[Scalar, Scalar]:
         """An element's nth window, counted with the margin, and its place there."""

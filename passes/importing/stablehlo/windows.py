@@ -10,9 +10,11 @@ from math import prod
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import Shape, dims_of
+from ....dialects.algebra.size import hint
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
+from ..extents import any_symbolic
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.scan import MOST_IN_ORDER
 from ..indexed.scan_op import ScanOp
@@ -29,7 +31,7 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
         window_numbers(op, f"window_{name}", rank)
         for name in ("dimensions", "strides", "dilations")
     )
-    sliding = [axis for axis in range(rank) if sizes[axis] > 1]
+    sliding = [axis for axis in range(rank) if sizes[axis] != 1]
     box = (*shape, *(sizes[axis] for axis in sliding))
     dims = coordinates_in(box)
     coordinates = [dims[axis] * strides[axis] for axis in range(rank)]
@@ -42,7 +44,8 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
         indexed_view(pad(tensor, fill, padding), box, coordinates)
         for tensor, fill in zip(inputs, initial, strict=True)
     ]
-    is_small = prod(shape) <= MOST_IN_ORDER and 0 < prod(box[rank:]) <= _MOST_UNROLLED
+    is_small = hint(prod(shape)) <= MOST_IN_ORDER and not any_symbolic(sizes)
+    is_small = is_small and 0 < prod(box[rank:]) <= _MOST_UNROLLED
     if is_small and (combiner := combiner_of(body_of(op))).op == "addf":
         return as_results([_in_order(as_results(windows, op)[0], initial[0], shape, combiner)], op)
     windows, initial = as_results(windows, op), as_results(initial, op)
