@@ -5,7 +5,8 @@ one atom, and its range is the array's extent, outside which a copy gives zeros 
 does. So `96*d1 + d2 - 8` where `8 <= d2 < 88` reads an array of rows of 80, 96 apart, at
 `(d2 - 8, d1)`. A tile is a box if each of its two sides moves one coordinate, in steps of 1.
 
-The limits are those that the driver documents, so the rows of an array may not overlap.
+The limits are those that the driver documents, so the rows of an array may not overlap. A tensor
+map is fixed by the compile, so no size may be symbolic.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from ..targets import VECTOR_BYTES
 from .index import Dim, Index
 from .index_map import Shape, dims_of
+from .size import is_symbolic
 from .swizzle import FixedSwizzle
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
@@ -51,6 +53,8 @@ def find_boxes(
     address: Index, guards: Sequence[Index], space: Shape, tile: Shape, size: int, elements: int
 ) -> Boxes | None:
     """For a load of `size` bytes at a time, from a buffer of so many elements."""
+    if any(map(is_symbolic, (*space, elements))) or any(x.sizes for x in (address, *guards)):
+        return None
     coordinates = _coordinates(address, guards)
     if not 2 <= len(coordinates) <= _MOST_DIMS or coordinates[0].stride != 1:
         return None

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from math import prod
 
 from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.size import hint
 from ...dialects.layout import FOR_PRODUCTS, PINNED, copy, view
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
@@ -34,8 +35,8 @@ def copy_awkward_operands(function: ir.OpView) -> None:
         shared = frozenset.intersection(*varying) if varying else frozenset()
         for position, (value, index_map) in enumerate(loops.inputs):
             source, seen = through_views(value)
-            least = max(_MANY_USES * prod(shape_of(source)), _LEAST_WORK)
-            if defining_op(source) is not None or prod(loops.extents) < least:
+            least = max(_MANY_USES * hint(prod(shape_of(source))), _LEAST_WORK)
+            if defining_op(source) is not None or hint(prod(loops.extents)) < least:
                 continue
             operand = _Operand(source, layouts, index_map.then(seen).results, loops.rank, shared)
             if not (order := operand.order_for_a_copy()):
@@ -69,7 +70,7 @@ class _Operand:
 
     @property
     def skips(self) -> bool:
-        return all(abs(self._address.slope(dim)) != 1 for dim in self._address.dims)
+        return all(self._address.slope(dim) not in (1, -1) for dim in self._address.dims)
 
     def order_for_a_copy(self) -> Order:
         """Empty if it needs none."""
@@ -82,5 +83,5 @@ class _Operand:
         # With its filters fastest, it is read in whole vectors in any order of K.
         is_fussy = self._order[0] in self._k_axes
         # With few channels, as in a network's first layer, no order gives long runs.
-        is_deep = any(self._shape[axis] * self._size >= SECTOR_BYTES for axis in self._channels)
+        is_deep = any(hint(self._shape[a]) * self._size >= SECTOR_BYTES for a in self._channels)
         return self._order if is_weight and is_fussy and is_deep else ()

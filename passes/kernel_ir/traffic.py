@@ -1,4 +1,4 @@
-"""What a stage asks of memory when it is cut into tiles of a given size."""
+"""What a stage asks of memory when it is cut into tiles of a given size, at the hints."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from functools import lru_cache
 from math import ceil
 
 from ...dialects.algebra.index import Dim
+from ...dialects.algebra.size import hint
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES
 from .accesses import Access, Run, Tile, accesses_of, with_siblings
 from .stage import Stage
@@ -37,7 +38,7 @@ class MemoryTraffic:
         for access in self.accesses:
             taps[access.origin.buffer] += access.bytes // access.element_bytes
         tapped = (access.origin.buffer for access in self._shifted)
-        self._overlapped = {buffer for buffer in tapped if taps[buffer] >= buffer.elements}
+        self._overlapped = {buffer for buffer in tapped if taps[buffer] >= hint(buffer.elements)}
         """The buffers of which one tap skips only what others use."""
 
     def passes(self, tile: Tile) -> Counter[Term]:
@@ -50,7 +51,7 @@ class MemoryTraffic:
         """The bytes that all blocks together ask for."""
         moved = access.bytes
         for dim in self._repeats[access]:
-            moved *= -(-dim.extent // tile[dim])
+            moved *= -(-dim.at_hints.extent // tile[dim])
         if isinstance(load := access.origin, Load) and self.loops[load] > 1:
             moved *= self.passes(tile).get(load, 1)
         return moved
@@ -90,7 +91,7 @@ class MemoryTraffic:
                 used = min(1, access.width * access.element_bytes / min(step, unit))
                 use *= used if unit == SECTOR_BYTES else 1
             elif access.skips:  # What the graph itself scatters is beyond any tile's help.
-                best = access.run({dim: dim.extent for dim in self.stage.dims})
+                best = access.run({dim: dim.at_hints.extent for dim in self.stage.dims})
                 use /= _use(best, unit) if best.bytes < access.bytes else 1
             units, times = ceil(held / unit), self.moved(access, tile) / held
             fewest += units * times
@@ -122,7 +123,9 @@ def _from_dram(accesses: Sequence[Access]) -> dict[Access, int]:
     for access in accesses:
         buffer = access.origin.buffer
         key = buffer, *access.direction[:1]
-        first[access] = min(access.bytes, buffer.elements * access.element_bytes - fetched[key])
+        first[access] = min(
+            access.bytes, hint(buffer.elements) * access.element_bytes - fetched[key]
+        )
         fetched[key] += first[access]
     return first
 

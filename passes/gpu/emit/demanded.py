@@ -63,15 +63,15 @@ class DemandedElements:
         if (test := self._test(condition)) is None:
             return None
         index, layout = test
-        low, high = index.substitute(self._indexing.points(layout)[register]).bounds
-        return low >= 0 if low >= 0 or high < 0 else None
+        here = index.substitute(self._indexing.points(layout)[register])
+        return True if here.is_never_negative else False if here.is_always_negative else None
 
     def warps(self, *tiles: ir.Value) -> Guards:
         """Conditions that hold in all lanes of the warps that need one of the tiles."""
         thread = self._indexing.thread
         numbers = np.arange(thread.extent)
         for guard in reduce(or_, (self._of[tile] for tile in tiles)).guards:
-            if guard.dims == {thread}:
+            if guard.dims == {thread} and not guard.sizes:
                 numbers = numbers[guard.evaluate({thread: numbers}) >= 0]
         used = int(np.bitwise_or.reduce(numbers))
         bits = range(ceil_log2(WARP_SIZE), ceil_log2(thread.extent))

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from ....dialects.algebra.boxes import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
+from ....dialects.algebra.size import is_at_least, limits
 from ....dialects.algebra.swizzle import FixedSwizzle
+from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import add_block, body_of, create
+from ....dialects.support.ops import add_block, body_of, create, types_of
 from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES
 from ....dialects.tile import operand_stages, uses_warpgroups
 from ...emit.builder import Builder
-from ...emit.kernels import Lowering, overlapping
+from ...emit.kernels import Lowering
 from .block import SHARED_SYMBOL
-from .parameters import Parameters, has_table, tensor_maps
+from .parameters import Parameters, tensor_maps
 from .products.main_loop import ProductStageEmitter
-
-_Signature = list[tuple[ir.Type, dict[str, Any]]]
+from .thread_builder import ThreadBuilder
 
 _MOST_BLOCKS = (1 << 31) - 1
 _REGISTERS_PER_THREAD = 128
@@ -32,14 +32,15 @@ class LowerToGpu(Lowering):
 
     name = "lower-to-gpu"
 
-    def emit(self, kernel: ir.OpView, name: str) -> dict[str, int]:
-        _emit_module(kernel, name)
-        return {}
+    def emit(self, kernel: ir.OpView, name: str) -> dict[str, Any]:
+        symbols = _emit_module(kernel, name)
+        return {"symbols": symbols} if symbols else {}
 
 
-def _emit_module(kernel: ir.OpView, name: str) -> None:
+def _emit_module(kernel: ir.OpView, name: str) -> list[str]:
+    """Returns the names of the symbols that it takes."""
     stages = list(body_of(kernel))
-    if sum(stage.blocks for stage in stages) > _MOST_BLOCKS:
+    if is_at_least(sum(stage.blocks for stage in stages), _MOST_BLOCKS + 1):
         raise error_at(kernel, "this needs more blocks than a GPU has", "use smaller tensors")
     maps = tensor_maps(kernel)
     listed = {"tensor_maps": maps} if maps else {}
@@ -48,17 +49,17 @@ def _emit_module(kernel: ir.OpView, name: str) -> None:
             _declare_shared_memory(
                 FixedSwizzle.ALIGNMENT if uses_warpgroups(kernel) else VECTOR_BYTES
             )
-        pointer, in_array = ir.Type.parse("!llvm.ptr<1>"), has_table(kernel)
-        signature = [_by_value(f"{TENSOR_MAP_BYTES} x i8", TENSOR_MAP_ALIGNMENT) for _ in maps]
-        signature += _one_array(kernel, pointer) if in_array else _pointers(kernel, pointer)
-        with ir.InsertionPoint(body := _declare_function(name, signature, kernel)):
-            builder = Builder(index_bits=32)
-            parameters = Parameters(
-                builder, kernel, list(body.arguments), pointer if in_array else None
-            )
+        function, builder = _declare_function(name, kernel), ThreadBuilder()
+        with ir.InsertionPoint(body := add_block(function)):
+            parameters = Parameters(builder, kernel, body)
+            builder.symbol = parameters.symbol
             ids = _hardware_id(builder, "gpu.block_id"), _hardware_id(builder, "gpu.thread_id")
             _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
             create("gpu.return")
+        type = ir.FunctionType.get(types_of(body.arguments), [])
+        function.attributes["function_type"] = ir.TypeAttr.get(type)
+        function.attributes["arg_attrs"] = to_attribute(parameters.promises())
+    return list(parameters.symbols)
 
 
 def _declare_shared_memory(alignment: int) -> None:
@@ -73,37 +74,13 @@ def _declare_shared_memory(alignment: int) -> None:
     )
 
 
-def _pointers(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
-    """They promise no alignment: given it, LLVM widens a load of 12 bytes past its buffer's end."""
-    signature: _Signature = []
-    for position, overlaps in enumerate(overlapping(kernel)):
-        promises = {}
-        if not overlaps:
-            promises["llvm.noalias"] = ir.UnitAttr.get()
-            if position < len(kernel.operands):
-                promises["llvm.readonly"] = ir.UnitAttr.get()
-        signature.append((pointer, promises))
-    return signature
-
-
-def _one_array(kernel: ir.OpView, pointer: ir.Type) -> _Signature:
-    """The same bytes as the pointers one by one, but a kernel can index them."""
-    return [_by_value(f"{len(body_of(kernel).arguments)} x {pointer}", 8)]
-
-
-def _by_value(elements: str, alignment: int) -> tuple[ir.Type, dict[str, Any]]:
-    array = ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{elements}>"))
-    return ir.Type.parse("!llvm.ptr"), {"llvm.byval": array, "llvm.align": alignment}
-
-
-def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir.Block:
-    (types, promises), threads = zip(*signature, strict=True), kernel.threads.value
+def _declare_function(name: str, kernel: ir.OpView) -> ir.OpView:
+    """Without its type, which only its body shows."""
+    threads = kernel.threads.value
     function = create(
         "gpu.func",
         regions=1,
         sym_name=name,
-        function_type=ir.TypeAttr.get(ir.FunctionType.get(list(types), [])),
-        arg_attrs=promises,
         known_block_size=ir.DenseI32ArrayAttr.get([threads, 1, 1]),
         kernel=ir.UnitAttr.get(),
     )
@@ -111,7 +88,7 @@ def _declare_function(name: str, signature: _Signature, kernel: ir.OpView) -> ir
     registers = _REGISTERS_PER_THREAD * (2 if any(map(operand_stages, body_of(kernel))) else 1)
     resident = 2 if 2 * threads * registers <= SM_REGISTERS else 1
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
-    return add_block(function, types)
+    return function
 
 
 def _hardware_id(builder: Builder, name: str) -> ir.Value:
@@ -120,7 +97,7 @@ def _hardware_id(builder: Builder, name: str) -> ir.Value:
 
 
 def _dispatch(
-    builder: Builder,
+    builder: ThreadBuilder,
     stages: Sequence[ir.OpView],
     block: ir.Value,
     thread: ir.Value,
@@ -128,6 +105,7 @@ def _dispatch(
     parameters: Parameters,
 ) -> list[ir.Value]:
     """Finds a block's stage by binary search. `block` counts from the first of these stages."""
+    builder.start_here()
     if len(stages) > 1:
         first, second = stages[: len(stages) // 2], stages[len(stages) // 2 :]
         beyond = builder.arith("subi", block, sum(stage.blocks for stage in first))
@@ -138,7 +116,7 @@ def _dispatch(
         )
     emitter = ProductStageEmitter(builder, stages[0], threads, parameters)
     counts = [counter.extent for counter in emitter.block_counters]
-    number = Dim(-1, prod(counts))
+    number = Dim(-1, min(limits(prod(counts))[1], _MOST_BLOCKS))
     builder.variables |= {number: block, emitter.indexing.thread: thread}
     for counter, index in zip(
         emitter.block_counters, delinearize(Index.of(number), counts), strict=True

@@ -1,43 +1,87 @@
-"""A kernel's parameters: tensor maps, then pointers, one by one or in an array that it indexes."""
+"""A kernel's parameters: tensor maps, then pointers, then the symbols that its code asks for.
 
-from collections.abc import Sequence
+Pointers and symbols come one by one, or in an array: the same bytes, but a kernel can index them.
+"""
 
-from ....dialects.algebra.boxes import TensorView
+from typing import Any
+
+from ....dialects.algebra.boxes import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, TensorView
+from ....dialects.algebra.size import Symbol
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, name_of, nested_ops
 from ....dialects.tile import operand_stages
 from ...emit.builder import Builder
+from ...emit.kernels import overlapping
 from .memory import Memory
 
 
 class Parameters:
-    def __init__(
-        self,
-        builder: Builder,
-        kernel: ir.OpView,
-        given: Sequence[ir.Value],
-        array_of: ir.Type | None,
-    ) -> None:
-        """If `array_of` is a type of pointer, they are given as the address of an array."""
-        maps = tensor_maps(kernel)
-        self._maps = dict(zip(maps, given, strict=False))
-        self._builder, self._given, self._array_of = builder, given[len(maps) :], array_of
+    def __init__(self, builder: Builder, kernel: ir.OpView, body: ir.Block) -> None:
+        """It adds them to the arguments of `body`."""
+        self._builder, self._kernel, self._body = builder, kernel, body
+        self._pointer, address = map(ir.Type.parse, ("!llvm.ptr<1>", "!llvm.ptr"))
         self._positions = {buffer: n for n, buffer in enumerate(body_of(kernel).arguments)}
+        self._maps = {each: self._add(address) for each in tensor_maps(kernel)}
+        self._array = self._add(address) if _has_table(kernel) else None
+        self._single = [self._add(self._pointer) for _ in self._positions if self._array is None]
+        self.symbols: dict[str, int] = {}
+        """The position of each, after the buffers."""
 
     def __getitem__(self, buffer: ir.Value) -> ir.Value:
-        if self._array_of is None:
-            return self._given[self._positions[buffer]]
-        return self.after(buffer, self._builder.constant(0, self._builder.i64))
+        return self._at(self._positions[buffer], self._pointer)
+
+    def symbol(self, symbol: Symbol) -> ir.Value:
+        builder = self._builder
+        if symbol.name not in self.symbols:
+            self.symbols[symbol.name] = len(self._positions) + len(self.symbols)
+            self._single += [self._add(builder.i64)] if self._array is None else []
+        value = self._at(self.symbols[symbol.name], builder.i64)
+        # Told that the upper half is 0, LLVM multiplies by the lower one alone.
+        return builder.resize(builder.resize(value, builder.type_for(0, symbol.max)), builder.i64)
 
     def tensor_map(self, convert: ir.OpView) -> ir.Value:
         return self._maps[_tensor_map(convert)]
 
     def after(self, buffer: ir.Value, distance: ir.Value) -> ir.Value:
         """The pointer so many places after a buffer's in the array."""
+        position = self._builder.arith("addi", distance, self._positions[buffer])
+        return self._entry(position, self._pointer)
+
+    def promises(self) -> list[dict[str, Any]]:
+        """The attributes of each parameter so far."""
+        maps = [_by_value(f"{TENSOR_MAP_BYTES} x i8", TENSOR_MAP_ALIGNMENT)] * len(self._maps)
+        if self._array is None:
+            return [*maps, *_pointer_promises(self._kernel), *[{}] * len(self.symbols)]
+        count = len(self._positions) + len(self.symbols)
+        return [*maps, _by_value(f"{count} x {self._pointer}", 8)]
+
+    def _add(self, type: ir.Type) -> ir.Value:
+        return self._body.add_argument(type, ir.Location.current)
+
+    def _at(self, position: int, type: ir.Type) -> ir.Value:
+        if self._array is None:
+            return self._single[position]
+        return self._entry(self._builder.constant(position, self._builder.i64), type)
+
+    def _entry(self, position: ir.Value, type: ir.Type) -> ir.Value:
         builder = self._builder
-        position = builder.arith("addi", distance, self._positions[buffer])
-        entry = Memory(builder, builder.i64).advance(self._given[0], position)
-        return builder.op("llvm.load", [entry], self._array_of, invariant=ir.UnitAttr.get())
+        entry = Memory(builder, builder.i64).advance(self._array, position)
+        return builder.op("llvm.load", [entry], type, invariant=ir.UnitAttr.get())
+
+
+def _pointer_promises(kernel: ir.OpView) -> list[dict[str, Any]]:
+    """None is of alignment: given that, LLVM widens a load of 12 bytes past its buffer's end."""
+    alone = {"llvm.noalias": ir.UnitAttr.get()}
+    read = alone | {"llvm.readonly": ir.UnitAttr.get()}
+    return [
+        {} if overlaps else read if position < len(kernel.operands) else alone
+        for position, overlaps in enumerate(overlapping(kernel))
+    ]
+
+
+def _by_value(elements: str, alignment: int) -> dict[str, Any]:
+    array = ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{elements}>"))
+    return {"llvm.byval": array, "llvm.align": alignment}
 
 
 def tensor_maps(kernel: ir.OpView) -> list[tuple[int, TensorView]]:
@@ -53,5 +97,5 @@ def _tensor_map(convert: ir.OpView) -> tuple[int, TensorView]:
     return convert.source.owner.operands[0].arg_number, convert.boxes.view
 
 
-def has_table(kernel: ir.OpView) -> bool:
+def _has_table(kernel: ir.OpView) -> bool:
     return any(name_of(op) == "tile.load" and "table" in op.attributes for op in nested_ops(kernel))

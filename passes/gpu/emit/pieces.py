@@ -6,13 +6,14 @@ from functools import partial, reduce
 from itertools import pairwise
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import Size
 from ....dialects.support.mlir import ir
 from ....dialects.targets import VECTOR_BYTES
 from ...emit.builder import Builder
 from ..tile.covers import Cover, Reads
 from ..tile.footprints import Copy
 from ..tile.spans import Flush
-from ..tile.vectors import Guards, Places, Vector, find_vectors
+from ..tile.vectors import Guards, Vector, find_vectors
 from .block import Block
 from .memory import Memory, Registers, VectorTransfer
 from .packing import WORD_BYTES, pack, unpack
@@ -54,17 +55,17 @@ def read(
 
 
 def _read_tail(memory: Memory, transfers: Transfers, covers: Sequence[Cover]) -> list[ir.Value]:
-    """The words of a buffer's last piece, if it is not whole, in the threads that come near it."""
+    """The words of a buffer's last piece, if it is cut short, in the threads that come near it."""
     builder, tail = memory.builder, covers[0].tail
     if not tail:
         return []
 
     def words() -> list[ir.Value]:
-        places: Places = {n: (Index.of(n), ()) for n in tail}
-        values = memory.load(transfers(find_vectors(places, memory.size)))
-        return pack(builder, [values[n] for n in tail], builder.i32)
+        values = memory.load(transfers(find_vectors(dict(enumerate(tail)), memory.size)))
+        return pack(builder, [values[n] for n in range(len(tail))], builder.i32)
 
-    reaches = (builder.holds([cover.pieces[-1].address - tail.start]) for cover in covers)
+    start, _ = tail[0]
+    reaches = (builder.holds([cover.pieces[-1].address - start]) for cover in covers)
     zeros = [builder.zero(builder.i32)] * -(-len(tail) * memory.size // WORD_BYTES)
     is_near = reduce(partial(builder.arith, "ori"), reaches)
     return builder.branch(is_near, words, lambda: zeros, [builder.i32] * len(zeros))
@@ -72,11 +73,11 @@ def _read_tail(memory: Memory, transfers: Transfers, covers: Sequence[Cover]) ->
 
 def _shifted(builder: Builder, words: list[ir.Value], skew: Index) -> list[ir.Value]:
     """Without the first `skew` bytes. Whole words move by selects, and the rest by a funnel."""
-    if skew.is_constant:
+    if skew.is_constant and not skew.sizes:
         return words
     amount, zero = builder.index(skew, builder.i32), builder.zero(builder.i32)
     for step in 2, 1:
-        if skew.alignment <= step * WORD_BYTES <= skew.bounds[1]:
+        if skew.alignment <= step * WORD_BYTES and not skew.is_within(step * WORD_BYTES):
             is_set = builder.compare("ne", builder.arith("andi", amount, step * WORD_BYTES), 0)
             pairs = zip([*words[step:], *[zero] * step], words, strict=True)
             words = [builder.op("arith.select", [is_set, *pair], builder.i32) for pair in pairs]
@@ -87,14 +88,14 @@ def _shifted(builder: Builder, words: list[ir.Value], skew: Index) -> list[ir.Va
 
 
 def copy_footprint(
-    block: Block, memory: Memory, copy: Copy, source: ir.Value, elements: int, target: ir.Value
+    block: Block, memory: Memory, copy: Copy, source: ir.Value, elements: Size, target: ir.Value
 ) -> None:
     """From a buffer of so many elements. The pieces have arrived after the next barrier."""
     builder, width = block.builder, len(copy.source.registers)
 
     def piece() -> list[ir.Value]:
         [transfer], size = from_pointer(memory, source)([copy.source]), None
-        if elements % width:
+        if elements % width != 0:
             left = builder.index((elements - copy.source.address) * memory.size, builder.i64)
             size = builder.resize(builder.arith("minsi", left, VECTOR_BYTES), builder.i32)
         return memory.copy(transfer, memory.advance(target, Index.of(copy.slot) * width), size)

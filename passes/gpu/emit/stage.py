@@ -45,7 +45,7 @@ class StageEmitter:
         self._elements = Memoized(self._compute)
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
-        numbers = [number for number in self.indexing.tile_numbers if number.extent > 1]
+        numbers = [number for number in self.indexing.tile_numbers if number.extent != 1]
         self.block_counters = [n for n in numbers if n.position not in stage.loop_dims]
         """They say which tile this is, slowest first. The caller gives them values."""
         self._loop_counters = [n for n in numbers if n.position in stage.loop_dims]

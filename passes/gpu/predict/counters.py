@@ -2,11 +2,12 @@
 
 It counts the accesses that code generation emits. It shares nothing with the simulator, which
 counts the same things by running the PTX, and tests hold the two together. Nothing is predicted of
-a kernel in which data decides an address.
+a kernel in which data decides an address. Symbolic sizes are taken at their hints.
 """
 
 from typing import Any, NamedTuple
 
+from ....dialects.algebra.size import hint
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
@@ -101,8 +102,9 @@ def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]
 def _rows_align(tensor: ir.Value, layouts: Layouts) -> bool:
     """Whether its rows, along the fastest dimension, all start on a unit of DRAM."""
     layout, size = layouts[tensor], element_bytes(tensor.type.element_type)
-    steps = sorted(s for s, n in zip(layout.strides, shape_of(tensor), strict=True) if s and n > 1)
-    return all(start * size % DRAM_UNIT_BYTES == 0 for start in (layout.offset, *steps[1:]))
+    pairs = zip(map(hint, layout.strides), map(hint, shape_of(tensor)), strict=True)
+    steps = sorted(stride for stride, extent in pairs if stride and extent > 1)
+    return all(start * size % DRAM_UNIT_BYTES == 0 for start in (hint(layout.offset), *steps[1:]))
 
 
 def _counters(stages: list[Traffic], totals: Totals, aligned: bool) -> dict[str, Any]:

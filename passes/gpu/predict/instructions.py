@@ -5,6 +5,7 @@ it. What LLVM then folds, shares or hoists is not known here, least of all in ad
 """
 
 from ....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES
+from ....dialects.algebra.size import hint
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
@@ -19,9 +20,8 @@ _PER_TRANSFER = 1.5
 
 
 def count_instructions(traffic: Traffic) -> float:
-    stage, varies = traffic.stage, variation(traffic.stage)
-    total = (_PROLOGUE + GPU_INDEX_DIVISION * len(traffic.parallel)) * stage.blocks
-    for op, dims in varies.items():
+    total: float = (_PROLOGUE + GPU_INDEX_DIVISION * len(traffic.parallel)) * traffic.blocks
+    for op, dims in variation(traffic.stage).items():
         if not _is_settled(op, traffic):
             total += _per_thread(op, dims, traffic) * traffic.repeats(op)
     return float(total * traffic.threads * traffic.copies) + sum(
@@ -62,7 +62,7 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
                 per_step //= 4 * MMA_K_BYTES // MMA_BYTES[mma[0]]
             if "warpgroups" in op.attributes:  # One does that for all of them.
                 per_step //= layout.register.size // 4
-            return float(per_step * operand.tile_counts[-1])
+            return float(per_step * hint(operand.tile_counts[-1]))
         case "tile.convert" if by_warpgroups(traffic.stage):
             return _PER_BUFFER + transfers * _PER_TRANSFER
         case "tile.load" if by_warpgroups(traffic.stage) and not transfers:

@@ -19,11 +19,11 @@ _STATE_REGISTERS, _MOST_DATA_REGISTERS = 24, 104
 
 
 def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target) -> dict[str, Any]:
-    threads, blocks = kernel.threads.value, sum(each.stage.blocks for each in stages)
+    threads, blocks = kernel.threads.value, sum(each.blocks for each in stages)
     held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
     registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
     resident = target.resident_blocks(threads, threads * registers, kernel.shared_bytes.value)
-    loading = sum(_at_once(each.loaded_bytes) * each.stage.blocks for each in stages) / blocks
+    loading = sum(_at_once(each.loaded_bytes) * each.blocks for each in stages) / blocks
     in_flight = round(loading * min(resident, blocks / target.compute_units))
     wave = resident * target.compute_units
     has_blocks = blocks >= FULL_GRID and resident >= FEWEST_RESIDENT

@@ -1,4 +1,4 @@
-"""A few tiles that stand for all of a stage's.
+"""A few tiles that stand for all of a stage's, at the hints.
 
 Tiles differ most in whether the edge of the space cuts them short, so each combination of edges is
 a stratum with its exact weight. So is each phase of a guard that repeats, as that of padding
@@ -14,6 +14,7 @@ from math import ceil, gcd, lcm, prod
 import numpy as np
 
 from ....dialects.algebra.index import Dim, Remainder
+from ....dialects.algebra.size import hint
 from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import Array, Guards
 
@@ -34,13 +35,13 @@ def sample_tiles(
     """About that many of the tiles along the `varying` dimensions. The other numbers are 0."""
     wanted, random = min(max(wanted, _FEWEST), _MOST), np.random.default_rng(0)
     spans, periods = [], _periods(indexing, guards)
-    for dim, size, number in zip(indexing.dims, indexing.tile, indexing.tile_numbers, strict=True):
-        whole = range(dim.extent // size if dim.position in varying else 1)
-        is_ragged = dim.position in varying and dim.extent % size
+    for dim, extent, size in zip(indexing.dims, indexing.usual_space, indexing.tile, strict=True):
+        whole = range(extent // size if dim.position in varying else 1)
+        is_ragged = dim.position in varying and extent % size
         period = min(periods.get(dim, 1), len(whole))
         phases = [whole[phase::period] for phase in range(period)]
-        spans.append([*phases, range(whole.stop, number.extent)] if is_ragged else phases)
-    total = prod(indexing.tile_numbers[position].extent for position in varying)
+        spans.append([*phases, range(whole.stop, whole.stop + 1)] if is_ragged else phases)
+    total = prod(indexing.usual_counts[position] for position in varying)
     points: list[Sequence[int]] = []
     weights: list[float] = []
     for stratum in product(*spans):
@@ -65,7 +66,8 @@ def _periods(indexing: ThreadIndexing, guards: Guards) -> dict[Dim, int]:
     periods: dict[Dim, int] = {}
     for part in (x for guard in guards for x in guard.divisions() if isinstance(x, Remainder)):
         for dim in sorted(part.operand.dims):
-            period = part.divisor // gcd(part.divisor, indexing.tile[dim.position])
+            divisor = max(hint(part.divisor), 1)
+            period = divisor // gcd(divisor, indexing.tile[dim.position])
             longer = periods | {dim: lcm(period, periods.get(dim, 1))}
             if prod(longer.values()) <= _FEWEST:
                 periods = longer

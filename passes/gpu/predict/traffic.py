@@ -13,6 +13,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
+from ....dialects.algebra.size import hint
 from ....dialects.algebra.swizzle import Swizzle
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
@@ -72,6 +73,7 @@ class Traffic:
         self._accesses = Accesses(stage, threads)
         self.indexing, self.layout = self._accesses.indexing, self._accesses.layout
         self.demanded = self._accesses.demanded
+        self.blocks = prod(self.indexing.usual_counts[dim] for dim in self.parallel)
         self.totals = Totals()
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""
@@ -91,7 +93,7 @@ class Traffic:
             self._count_units(list(accesses))
         self.totals = Totals({name: count * copies for name, count in self.totals.items()})
         self.operands = [
-            Traffic(operand, threads, effort, stage.tile_counts[2 - number % 2])
+            Traffic(operand, threads, effort, self.indexing.usual_counts[2 - number % 2])
             for number, operand in enumerate(operand_stages(stage))
         ]
         for operand in self.operands:
@@ -99,7 +101,7 @@ class Traffic:
 
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""
-        return prod(self.indexing.tile_numbers[dim].extent for dim in self._varying(op))
+        return prod(self.indexing.usual_counts[dim] for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:
         in_loop = name_of(op.operation.parent) == "tile.loop" or is_operand(self.stage)
@@ -182,9 +184,8 @@ class Traffic:
         indexing, size = self.indexing, accesses[0].size
         spans = [a.address.dims.union(*(guard.dims for guard in a.guards)) for a in accesses]
         used = sorted(frozenset().union(*spans))
-        box = {
-            d: d.extent if d.position in self.looped else indexing.tile[d.position] for d in used
-        }
+        space = indexing.usual_space
+        box = {d: (space if d.position in self.looped else indexing.tile)[d.position] for d in used}
         scale = _shrink(box, [dim for dim in used if dim.position in self.looped], accesses[0])
         elements = sum(prod(box[dim] for dim in dims) for dims in spans)
         every_guard = tuple(guard for access in accesses for guard in access.guards)
@@ -199,7 +200,7 @@ class Traffic:
             for dim, step in zip(sorted(dims), steps, strict=True):
                 tiles = samples.numbers[indexing.tile_numbers[dim.position]][first]
                 values[dim] = tiles * indexing.tile[dim.position] + step
-                if dim.extent % box[dim]:
+                if space[dim.position] % box[dim]:
                     guards.append(dim.extent - 1 - Index.of(dim))
             rows.append(Points(values).where(guards, access.address).reshape(first.size, -1))
         addresses = np.sort(np.concatenate(rows, axis=1))
@@ -275,7 +276,7 @@ def _shrink(box: dict[Dim, int], looped: Sequence[Dim], access: _Access) -> floa
     """Shortens long loops, across the grain first. Returns how many such boxes make the whole."""
     whole = prod(box.values())
     for least, largest in (32, _LARGEST_BOX), (1, 8 * _LARGEST_BOX):
-        for dim in sorted(looped, key=lambda dim: -abs(access.address.slope(dim))):
+        for dim in sorted(looped, key=lambda dim: -abs(hint(access.address.slope(dim)))):
             while prod(box.values()) > largest and box[dim] >= 2 * least:
                 box[dim] //= 2
     return whole / prod(box.values())

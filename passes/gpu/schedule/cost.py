@@ -8,8 +8,10 @@ The figures rank plans. They come from data sheets and others' measurements, not
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import ceil, gcd, log2, prod
 
+from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.targets import (
     BANK_BYTES,
@@ -56,6 +58,11 @@ def roofline(*seconds: float, exposed: float = 0.1) -> float:
     return slowest + exposed * sum(others)
 
 
+def tile_count(dims: Iterable[Dim], tile: Tile) -> int:
+    """At the hints."""
+    return prod(ceil(dim.at_hints.extent / tile[dim]) for dim in dims)
+
+
 def instructions_of(term: Term) -> int:
     if isinstance(term, Apply):
         return gpu_instructions(term.name)
@@ -86,11 +93,12 @@ class CostModel:
         self._lanes_follow_rows = not self._lead.isdisjoint(stage.reduced)
         self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
         self._instructions = _instructions(stage)
+        self._points = tile_count(stage.dims, dict.fromkeys(stage.dims, 1))
         self._code = max(1, sum(self._instructions.values()))
 
     def blocks(self, tile: Tile) -> int:
         dims = self.stage.dims if self.stage.partial else self.stage.parallel
-        return prod(ceil(dim.extent / tile[dim]) for dim in dims)
+        return tile_count(dims, tile)
 
     def threads(self, tile: Tile) -> int:
         """How many a tile should have. It may be more than a block can."""
@@ -119,7 +127,7 @@ class CostModel:
     def price(self, tile: Tile) -> Tiling:
         stage, target, elements = self.stage, self.target, prod(tile.values())
         threads, blocks = min(self.threads(tile), MOST_THREADS), self.blocks(tile)
-        tiles = prod(ceil(dim.extent / tile[dim]) for dim in stage.dims)
+        tiles = tile_count(stage.dims, tile)
         rounds = tiles // blocks * max(self.memory.passes(tile).values(), default=1)
         slots = tiles * max(elements, threads)
 
@@ -136,7 +144,7 @@ class CostModel:
         # Few resident blocks leave memory idle while they compute, and so does the last wave.
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
-        seconds *= 1 + elements / threads / 2000 + (1 - stage.size / slots) / 10 + 2 / threads
+        seconds *= 1 + elements / threads / 2000 + (1 - self._points / slots) / 10 + 2 / threads
         efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / sms)))
         return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from ....dialects.algebra.index import Dim
+from ....dialects.algebra.size import hint
 from ....dialects.targets import FULL_GRID, VECTOR_BYTES
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.rewrites.alignment import share_rows
@@ -50,7 +51,7 @@ class GpuScheduler(Scheduler):
 
         def k_of(each: ScheduledStage) -> int:
             stage, tiling = each
-            return size_of(stage.reduced) if isinstance(tiling, GpuProductTiling) else 0
+            return hint(size_of(stage.reduced)) if isinstance(tiling, GpuProductTiling) else 0
 
         return sorted(scheduled, key=k_of, reverse=True)
 
@@ -66,7 +67,7 @@ class GpuScheduler(Scheduler):
         walks = []
         for kind in tiling.form.k, tiling.form.n, tiling.form.m:
             if along := [dim for dim in access.direction if dim in kind]:
-                longest = max(along, key=lambda dim: dim.extent)
+                longest = max(along, key=lambda dim: hint(dim.extent))
                 walks.append((longest, *(dim for dim in access.direction if dim != longest)))
         return walks
 

@@ -12,11 +12,13 @@ from functools import partial
 from math import log2, prod
 
 from ....dialects.algebra.index import Dim
+from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import FULL_GRID, WARP_SIZE, Target
 from ...kernel_ir.accesses import Tile
-from ...kernel_ir.stage import Stage, size_of
+from ...kernel_ir.stage import Stage
 from ...schedule.tiling import Tiling
-from .cost import MOST_THREADS, CostModel
+from .cost import MOST_THREADS, CostModel, tile_count
 
 RUNNERS_UP = 2
 _FAR_OFF_GRAIN = 0.2
@@ -29,8 +31,10 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
     model, ones = CostModel(stage, target, share), dict.fromkeys(stage.dims, 1)
     paths = [_growth(model, ones)]
     if stage.reduced and not (stage.is_sequential or stage.partial):
-        paths.append(_growth(model, ones | {dim: dim.extent for dim in stage.reduced}))
-        paths.append(_growth(model, ones, min(FULL_GRID * share, size_of(stage.parallel) / 8)))
+        paths.append(_growth(model, ones | {dim: _whole(dim) for dim in stage.reduced}))
+        paths.append(
+            _growth(model, ones, min(FULL_GRID * share, tile_count(stage.parallel, ones) / 8))
+        )
     tiles = {tuple(tile.values()): tile for path in paths for tile in path}
     tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
     best, *others = sorted(tilings, key=partial(_is_a_last_resort, fastest=tilings[0]))
@@ -61,5 +65,10 @@ def _growth(model: CostModel, tile: dict[Dim, int], fewest_blocks: float = 0) ->
 
 def _next_sizes(dim: Dim, size: int) -> list[int]:
     """Twice as many elements, or all of them if they are near."""
-    doubled = [2 * size] if 2 * size < dim.extent else []
-    return doubled + ([dim.extent] if size < dim.extent < 4 * size else [])
+    whole = _whole(dim)
+    return [2 * size] * (2 * size < whole) + [whole] * (size < whole < 4 * size)
+
+
+def _whole(dim: Dim) -> int:
+    """For a symbolic extent, the power of two that holds its hint."""
+    return 1 << ceil_log2(dim.at_hints.extent) if is_symbolic(dim.extent) else dim.extent

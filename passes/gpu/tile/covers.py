@@ -18,9 +18,10 @@ from math import gcd
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import Size, ceil_div, hint, is_at_least, limits
 from ....dialects.targets import REGISTER_BYTES, VECTOR_BYTES
 from ...kernel_ir.terms import simplest_guards
-from .vectors import Guards, Places, Vector, find_vectors, implied_by_both, never
+from .vectors import Guards, Places, Vector, displaced, find_vectors, implied_by_both, never
 
 MOSTLY_USED = 2 / 3
 """Reading more than is wanted of a sparser run would hide its gaps, and save nothing."""
@@ -34,8 +35,8 @@ class Cover:
     """In elements, from the start of the first piece."""
     picks: dict[int, tuple[int, Guards]]
     """For each register: its element's place after the shift, and the guards that no piece has."""
-    tail: range
-    """The elements of the memory's last piece, if that is not whole and may be one of these."""
+    tail: tuple[tuple[Index, Guards], ...]
+    """The elements of the memory's last piece, if that may be cut short and be one of these."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Reads:
 
 
 def find_reads(
-    places: Places, element_bytes: int, elements: int, addresses: Sequence[Index] = ()
+    places: Places, element_bytes: int, elements: Size, addresses: Sequence[Index] = ()
 ) -> Reads:
     """From a memory of so many elements. A run is covered if that takes no more instructions.
 
@@ -58,10 +59,12 @@ def find_reads(
     takes. So it is read whole, even where a roll's seam tears a thread's run in two.
     """
     rest, covers, whole = dict(places), [], VECTOR_BYTES // element_bytes
-    in_rows = any(abs(x.slope(d)) == 1 and d.extent > whole for x in addresses for d in x.dims)
+    in_rows = any(
+        x.slope(d) in (1, -1) and hint(d.extent) > whole for x in addresses for d in x.dims
+    )
     for run in _runs(places, whole):
         plain = find_vectors(run, element_bytes)
-        alignment = plain[0].address.variable_part.alignment
+        alignment = displaced(plain[0].address)[0].alignment
         fills = in_rows and alignment > 0 and alignment % whole == 0
         if (len(plain) > 1 or fills) and (cover := _cover(run, element_bytes, elements, fills)):
             is_wider = len(cover.pieces[0].registers) > min(len(x.registers) for x in plain)
@@ -74,21 +77,22 @@ def find_reads(
 
 def _runs(places: Places, reach: int) -> Iterator[Places]:
     """The registers whose addresses are at most so far from the next, in every thread."""
-    families: dict[Index, list[int]] = {}
+    families: dict[Index, dict[int, int]] = {}
     for register, (address, guards) in places.items():
         if not never(guards):
-            families.setdefault(address.variable_part, []).append(register)
+            base, displacement = displaced(address)
+            families.setdefault(base, {})[register] = displacement
     for family in families.values():
         run, last = dict[int, tuple[Index, Guards]](), 0
-        for register in sorted(family, key=lambda register: places[register][0].constant):
-            if run and places[register][0].constant - last > reach:
+        for register in sorted(family, key=family.__getitem__):
+            if run and family[register] - last > reach:
                 yield run
                 run = {}
-            run[register], last = places[register], places[register][0].constant
+            run[register], last = places[register], family[register]
         yield run
 
 
-def _cover(run: Places, size: int, elements: int, fills: bool) -> Cover | None:
+def _cover(run: Places, size: int, elements: Size, fills: bool) -> Cover | None:
     addresses = list(dict.fromkeys(address for address, _ in run.values()))
     first, last = addresses[0], addresses[-1]
     length = last.constant - first.constant + 1
@@ -96,21 +100,27 @@ def _cover(run: Places, size: int, elements: int, fills: bool) -> Cover | None:
         return None
     wanted = VECTOR_BYTES if fills else max(1 << ceil_log2(length * size), REGISTER_BYTES)
     width = min(wanted, VECTOR_BYTES) // size
-    known = gcd(first.variable_part.alignment, width)
-    origin = first - first.constant % known
-    count = -(-(width - known + last.constant - origin.constant + 1) // width)
+    base, displacement = displaced(first)
+    known = gcd(base.alignment, width)
+    origin = first - displacement % known
+    count = ceil_div(last.constant - origin.constant + 1 + width - known, width)
     # A small skew may need a piece less. The last is then the one before it again.
     starts = [origin // width * width + n * width for n in range(count - 1)]
     starts.append(last // width * width)
 
     every = list(dict.fromkeys(guards for _, guards in run.values()))
     shared = reduce(implied_by_both, every)
-    tail = range(elements - elements % width, elements if last.bounds[1] >= elements - width else 0)
+    end = elements // width * width
+    is_short_of_it = is_at_least(elements - width - 1, last.bounds[1])
+    beyond = range(0 if is_short_of_it else min(limits(elements - end)[1], width - 1))
+    tail = tuple(
+        (Index.of(end + n), simplest_guards([Index.of(elements - 1 - end - n)])) for n in beyond
+    )
 
     def guards_of(start: Index) -> Guards:
         """Between two elements that may be read, all may."""
         above = [start] if len(every) > 1 else []
-        below = [tail.start - width - start] if len(every) > 1 or tail else []
+        below = [end - width - start] if len(every) > 1 or tail else []
         return simplest_guards([*shared, *above, *below])
 
     pieces = [Vector(start, guards_of(start), [[]] * width) for start in starts]

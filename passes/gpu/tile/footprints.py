@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.targets import BANK_ROW_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ...kernel_ir.terms import simplest_guards
@@ -78,7 +79,7 @@ class Footprint:
     def elements(self) -> int:
         """In shared memory."""
         last = sum((x.repeats - 1) * p for x, p in zip(self.levels, self.pitches, strict=True))
-        end = (self.start % self.width).bounds[1] + last + self.length
+        end = min((self.start % self.width).limits[1], self.width - 1) + last + self.length
         return -(-end // self.width) * self.width
 
     @property
@@ -109,7 +110,7 @@ class Footprint:
             for r, steps in indexing.steps(layout).items()
         }
 
-    def copy(self, buffer_elements: int) -> Copy:
+    def copy(self, buffer_elements: Size) -> Copy:
         """A piece belongs to the span in which its last element falls, or which that follows."""
         width, pieces = self.width, self.elements // self.width
         slot = self.indexing.slots(pieces)
@@ -125,7 +126,7 @@ class Footprint:
         return Copy(slot, exists, Vector(address, simplest_guards(guards), [[]] * width))
 
     def _ends(self) -> Iterator[list[Index]]:
-        """Limits on each digit, and within a span. They are lower in a dimension's last tile."""
+        """Limits on each digit, and within a span. The last tile of a static extent has less."""
         indexing, strides = self.indexing, [level.stride for level in self.levels]
         whole = [*(level.repeats - 1 for level in reversed(self.levels)), self.length - 1]
         yield [Index.of(end) for end in whole]
@@ -133,7 +134,8 @@ class Footprint:
             indexing.dims, indexing.tile, indexing.tile_numbers, strict=True
         ):
             if (
-                number.extent > 1
+                not is_symbolic(dim.extent)
+                and number.extent > 1
                 and dim.extent % size
                 and any(dim in x.dims for x, _ in self.reads)
             ):
@@ -186,7 +188,7 @@ def _offsets(indexing: ThreadIndexing, reads: Sequence[Read], sizes: dict[int, i
         _, offset = _parts(indexing, address)
         holds = np.ones((), np.bool_)
         for corner, guard in filter(None, map(indexing.within_tile, guards)):
-            holds = holds & (guard.evaluate(point) + corner.bounds[1] >= 0)
+            holds = holds & (guard.evaluate(point) >= -corner.limits[1])
         values, holds = np.broadcast_arrays(offset.evaluate(point), holds)
         found.append(values[holds])
     return np.unique(np.concatenate(found))

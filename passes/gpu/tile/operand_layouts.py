@@ -24,6 +24,7 @@ from ....dialects.algebra.fragments import (
 )
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
+from ....dialects.algebra.size import hint
 from ....dialects.algebra.swizzle import FixedSwizzle, Swizzle, swizzle_around
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.elements import element_bytes
@@ -275,4 +276,4 @@ class _Operand:
 
 def _distinct_bytes(load: Access) -> int:
     """Once dimensions are flattened, a broadcast seems to vary along the whole of them."""
-    return min(load.bytes, load.origin.buffer.elements * load.element_bytes)
+    return min(load.bytes, hint(load.origin.buffer.elements) * load.element_bytes)

@@ -7,12 +7,12 @@ layout that the instruction leaves. From there it is converted and stored like a
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from math import ceil
 from statistics import mean
 
 from ....dialects.algebra.fragments import sum_layout
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import ceil_div, hint, limits
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import element_bytes
@@ -55,8 +55,8 @@ class ProductWriter(BlockWriter):
         ):
             padded = _operands(tiling, threads, stageable, k)
             self.operands = min(self.operands, padded, key=_waste)
-        self.steps = self.operands[0][0][0].dims[-1].extent // tiling.shape.k
-        self.slots = max(tiling.slots, min(3, self.steps))  # Padding may have added steps.
+        self.most_steps = limits(self.operands[0][0][0].dims[-1].extent // tiling.shape.k)[1]
+        self.slots = max(tiling.slots, min(3, self.most_steps))  # Padding may have added steps.
         layouts = [
             sum_layout(each.instruction, left.fragments, right.fragments)
             for each, ((_, left), (_, right)) in zip(
@@ -83,7 +83,7 @@ class ProductWriter(BlockWriter):
         computed_slots = 2 + instruction.by_warpgroups
         with ir.InsertionPoint(add_block(op)):
             for stage, staging in self.operands[term.number]:
-                slots = min(self.steps, self.slots if staging.is_copied else computed_slots)
+                slots = min(self.most_steps, self.slots if staging.is_copied else computed_slots)
                 writer = _OperandWriter(stage, staging, self.buffers, offset, slots)
                 writer.write()
                 offset += writer.shared_bytes
@@ -138,7 +138,7 @@ def _operands(
 ) -> _Operands:
     """With these as the dimensions of K, which may be padded."""
     found, step, form = [], tiling.shape.k, replace(tiling.form, k=dims)
-    k = ceil(size_of(dims) / step) * step
+    k = ceil_div(size_of(dims), step) * step
     for each in tiling.multiplications:
         operands = [padded_to(x, tiling.form.k, dims) for x in each.operands]
         stages = [operand_stage(x, form, side, k) for side, x in enumerate(operands)]
@@ -161,7 +161,7 @@ def _with_sums(
     for access in accesses_of(epilogue):
         if access.origin in usual.of_access:
             own = usual.layouts[usual.of_access[access.origin]]
-            has_odd_rows = epilogue.dims[-1].extent * access.element_bytes % SECTOR_BYTES
+            has_odd_rows = hint(epilogue.dims[-1].extent) * access.element_bytes % SECTOR_BYTES
             is_routed = has_odd_rows and access.origin.buffer in stageable
             wanted[access.origin] = (
                 own if is_routed or not _serves(sums[0], access, own) else sums[0]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import gcd
 
 from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import BANK_BYTES
 from ...kernel_ir.accesses import accesses_of, widest_element
 from ...kernel_ir.stage import Stage
@@ -18,14 +19,14 @@ _ROW_THREADS, _MOST_ROW_BYTES, _MOST_PICKS = 64, 512, 400
 
 def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
     """If a thread can hold a row. It takes a few, if that makes whole words."""
-    if stage.reduced or len(stage.dims) < 2:
+    if stage.reduced or len(stage.dims) < 2 or is_symbolic(stage.dims[-1].extent):
         return None
     *slower, row = stage.dims
     size = row.extent * widest_element(accesses_of(stage))
     each = BANK_BYTES // gcd(size, BANK_BYTES)
     rows, tile = _ROW_THREADS * (each if each * size <= _MOST_ROW_BYTES else 1), {}
     for dim in reversed(slower):
-        tile[dim] = min(rows, dim.extent)
+        tile[dim] = rows if is_symbolic(dim.extent) else min(rows, dim.extent)
         rows >>= ceil_log2(tile[dim])
     if size > _MOST_ROW_BYTES or rows > 1 or row.extent * len(stage.loads) > _MOST_PICKS:
         return None

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
 from ....dialects.algebra.linear_layout import ceil_log2
+from ....dialects.algebra.size import Size, hint, is_at_least, is_symbolic, known_divisor, limits
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.targets import BANK_ROW_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ...kernel_ir.terms import simplest_guards
@@ -48,7 +49,7 @@ class Spans:
     along: tuple[Dim, ...]
     across: tuple[Dim, ...]
     """The dimensions within a span, and those that tell spans apart. Slowest first."""
-    wraps: tuple[Index, int] | None
+    wraps: tuple[Index, Size] | None
     """The address jumps wherever this index reaches a multiple of this number."""
     padding: int = 0
     """Pieces between one span and the next in shared memory, to spread them over the banks."""
@@ -76,7 +77,7 @@ class Spans:
         start = self._address_at(Index.of(Dim(-1, self.elements // self.pitch)), Index())[0]
         lengths = (length for length, _ in self._lengths())
         period = self.wraps[1] if self.wraps else 0
-        return gcd(start.alignment, period, *lengths) % self.width == 0
+        return known_divisor(start.alignment, period, *lengths) % self.width == 0
 
     @property
     def fields(self) -> dict[str, int]:
@@ -97,15 +98,17 @@ class Spans:
             for dim, size in zip(dims[::-1], self._sizes(dims)[::-1], strict=True):
                 place += Index.of(indexing.step_dims[dim.position]) * stride
                 stride *= size
-        limits = {axis: prod(self._sizes([indexing.dims[n] for n in axis])) for axis in layout.axes}
+        lengths = {
+            axis: prod(self._sizes([indexing.dims[n] for n in axis])) for axis in layout.axes
+        }
         # Past a span's end there is room for the rest of a vector.
-        if (whole := tuple(dim.position for dim in self.along)) in limits:
-            limits[whole] = -(-self.length // self.width) * self.width
+        if (whole := tuple(dim.position for dim in self.along)) in lengths:
+            lengths[whole] = -(-self.length // self.width) * self.width
         ignored = [dim.position for dim in indexing.dims if dim not in self.along + self.across]
         places = {}
         for register, steps in indexing.steps(layout).items():
             distances = indexing.places(layout)[register]
-            guards = [limits[axis] - 1 - distance for axis, distance in distances.items()]
+            guards = [lengths[axis] - 1 - distance for axis, distance in distances.items()]
             guards += indexing.first_copy(layout, register, ignored)
             places[register] = place.substitute(steps), simplest_guards(guards)
         return places
@@ -114,6 +117,9 @@ class Spans:
     def flushes(self) -> list[Flush]:
         flushes = []
         for length, applies in self._lengths():
+            if is_symbolic(length):
+                flushes.append(self._one_by_one(length, applies))
+                continue
             if self.wraps:
                 index, period = self.wraps
                 room = period - length - index.substitute(self.indexing.corner) % period
@@ -122,12 +128,12 @@ class Spans:
             flushes += self._in_pieces(length, applies)
         return [flush for flush in flushes if not never(flush.write.context)]
 
-    def _lengths(self) -> Iterator[tuple[int, list[Index]]]:
+    def _lengths(self) -> Iterator[tuple[Size, list[Index]]]:
         """Each that spans have, with the conditions on the tile. The last may be cut short."""
         dim, [size, *_] = self.along[0], self._sizes(self.along)
         after = dim.extent // size - 1 - Index.of(self.indexing.tile_numbers[dim.position])
         yield self.length, [after]
-        if dim.extent % size:
+        if dim.extent % size != 0:
             yield self.length // size * (dim.extent % size), [-1 - after]
 
     def _in_pieces(self, length: int, applies: list[Index]) -> Iterator[Flush]:
@@ -152,9 +158,10 @@ class Spans:
                 source = span * self.pitch + place
                 yield self._flush(slot, source, start + place, guards + side, width)
 
-    def _one_by_one(self, length: int, applies: list[Index]) -> Flush:
-        slot, span, step = self._slots(length)
+    def _one_by_one(self, length: Size, applies: list[Index]) -> Flush:
+        slot, span, step = self._slots(self.length if is_symbolic(length) else length)
         address, guards = self._address_at(span, step)
+        guards.append(length - 1 - step)
         return self._flush(slot, span * self.pitch + step, address, guards + applies, 1)
 
     def _flush(
@@ -180,27 +187,32 @@ class Spans:
         return self.address.substitute(point), [prod(sizes) - 1 - span, *edges]
 
     def _sizes(self, dims: tuple[Dim, ...] | list[Dim]) -> list[int]:
-        """A product's tile may be larger than its matrix."""
-        return [min(self.indexing.tile[dim.position], dim.extent) for dim in dims]
+        return [_held_along(self.indexing, dim) for dim in dims]
+
+
+def _held_along(indexing: ThreadIndexing, dim: Dim) -> int:
+    """A product's tile may be larger than its matrix."""
+    return min(indexing.tile[dim.position], limits(dim.extent)[1])
 
 
 def spans_of(indexing: ThreadIndexing, element_bytes: int, address: Index) -> Spans | None:
     """None if they would be shorter than two sectors, or mostly broken by jumps."""
     ignored = indexing.ignored(address)
-    sizes = {dim: min(indexing.tile[dim.position], dim.extent) for dim in sorted(address.dims)}
+    sizes = {dim: _held_along(indexing, dim) for dim in sorted(address.dims)}
     dims = [dim for dim, size in sizes.items() if size > 1 and dim.position not in ignored]
-    along, length, wraps = list[Dim](), 1, set[tuple[Index, int]]()
-    for dim in sorted(dims, key=lambda dim: abs(address.slope(dim))):
+    along, length, wraps = list[Dim](), 1, set[tuple[Index, Size]]()
+    for dim in sorted(dims, key=lambda dim: abs(hint(address.slope(dim)))):
         jumps = {(x.operand, x.divisor) for x in address.divisions() if dim in x.operand.dims}
         if address.slope(dim) != length or (along and (jumps or wraps)):
             break
         along.insert(0, dim)
         length, wraps = length * sizes[dim], jumps
-        if sizes[dim] < dim.extent:
+        if sizes[dim] != dim.extent:
             break
     if length * element_bytes < 2 * SECTOR_BYTES or len(wraps) > 1:
         return None
-    if any(x.variable_part != Index.of(along[0]) or period < length for x, period in wraps):
-        return None
+    for x, period in wraps:
+        if x.variable_part != Index.of(along[0]) or not is_at_least(period, length):
+            return None
     across = tuple(dim for dim in dims if dim not in along)
     return Spans(indexing, element_bytes, address, tuple(along), across, next(iter(wraps), None))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import Shape, dims_of
+from ....dialects.algebra.size import ceil_div, hint
 from ....dialects.algebra.tile_layout import Axis, TileLayout
 from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
@@ -22,6 +23,7 @@ from .vectors import (
     Vector,
     count_requests,
     count_wavefronts,
+    displaced,
     find_vectors,
 )
 
@@ -37,7 +39,10 @@ def thread_indexing(space: Shape, tile: Shape, threads: int) -> ThreadIndexing:
 class ThreadIndexing:
     def __init__(self, space: Shape, tile: Shape, threads: int) -> None:
         self.dims, self.tile = dims_of(space), tile
-        self.tile_numbers = dims_of(-(-e // size) for e, size in zip(space, tile, strict=True))
+        self.tile_numbers = dims_of(map(ceil_div, space, tile))
+        self.usual_space = tuple(max(hint(extent), 1) for extent in space)
+        self.usual_counts = tuple(map(ceil_div, self.usual_space, tile))
+        """The extents at the hints, and how many tiles lie along each."""
         self.thread = Dim(len(space), threads)
         self.step_dims = [Dim(-3 - position, size) for position, size in enumerate(tile)]
         """An element's coordinates in its tile."""
@@ -78,11 +83,12 @@ class ThreadIndexing:
         }
 
     def _within_tile(self, index: Index) -> tuple[Index, Index] | None:
-        """As a sum of what the tile's numbers give and what `step_dims` do, if it is one."""
+        """As what the tile's numbers and the sizes give plus what `step_dims` do, if it is that."""
         moved, steps = self._from_corner(index), set(self.step_dims)
-        corner = Index(term for term in moved.terms if steps.isdisjoint(Index([term]).dims))
+        terms = (term for term in moved.terms if steps.isdisjoint(Index([term]).dims))
+        corner = Index(terms, displaced(moved)[0].constant)
         offset = moved - corner
-        return (corner, offset) if offset.dims <= steps else None
+        return (corner, offset) if offset.dims <= steps and not offset.sizes else None
 
     def _from_corner(self, index: Index) -> Index:
         pairs = zip(self.dims, self.step_dims, strict=True)
@@ -157,12 +163,11 @@ class ThreadIndexing:
 
     def _sample(self, lanes: Dim) -> tuple[Points, Array]:
         samples = np.arange(_SAMPLES)[:, None]
-        values = {
-            n: (samples * (2 * n.position + 1) + n.extent // 3) % n.extent
-            for n in self.tile_numbers
-        }
-        for number in self.tile_numbers if lanes != self.thread else ():
-            values[number][-1] = number.extent - 1  # Spans have other lengths in the last tile.
+        values = {}
+        for number, count in zip(self.tile_numbers, self.usual_counts, strict=True):
+            values[number] = (samples * (2 * number.position + 1) + count // 3) % count
+            if lanes != self.thread:
+                values[number][-1] = count - 1  # Spans have other lengths in the last tile.
         values[lanes] = np.arange(lanes.extent)[None]
         points = Points(values)
         return points, np.full(points.shape[0], 1 / points.shape[0])

@@ -15,6 +15,7 @@ from math import gcd, prod
 
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
+from ....dialects.algebra.size import is_at_least
 from ....dialects.algebra.tile_layout import Axis, TileLayout, axis_bits
 from ....dialects.targets import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE
 from ...kernel_ir.accesses import Access, Tile, widest_element
@@ -24,7 +25,7 @@ from ...kernel_ir.stage import FEW_PIECES, Stage
 from ...kernel_ir.terms import BufferRef
 from .routing import Router
 from .thread_indexing import thread_indexing
-from .vectors import find_vectors
+from .vectors import displaced, find_vectors
 
 _LONG_ROW_BYTES = 512
 
@@ -108,7 +109,7 @@ class ThreadMapper:
             return False
         if previous in self.permuted or self.distribution is Distribution.BY_ROWS:
             return False
-        if self.tile[previous] < previous.extent or (previous in reduced) != (dim in reduced):
+        if self.tile[previous] != previous.extent or (previous in reduced) != (dim in reduced):
             return False
         if dim in self.pieces and dim in direction.order[-len(self.pieces) :]:
             return False
@@ -152,10 +153,11 @@ class ThreadMapper:
                 addresses = [address for address, _ in run.values()]
                 steps = [address - addresses[0] for address in addresses]
                 is_short = all(
-                    x.is_constant and abs(x.constant) * size < VECTOR_BYTES for x in steps
+                    x.is_constant and is_at_least(VECTOR_BYTES - 1, abs(x.constant) * size)
+                    for x in steps
                 )
                 is_torn = access.is_shifted and width * size == VECTOR_BYTES
-                pieces = len({address.variable_part for address in addresses})
+                pieces = len({displaced(address)[0] for address in addresses})
                 if not (access in self.router.covered and (is_short or (is_torn and pieces == 2))):
                     return False
         return True

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import constant_part, hint, largest
 from ....dialects.targets import (
     BANK_BYTES,
     BANK_ROW_BYTES,
@@ -35,7 +36,13 @@ IDLE = -1
 
 
 def never(guards: Guards) -> bool:
-    return any(guard.bounds[1] < 0 for guard in guards)
+    return any(guard.is_always_negative for guard in guards)
+
+
+def displaced(address: Index) -> tuple[Index, int]:
+    """As a base and a plain number. Addresses of one base are a known distance apart."""
+    displacement = constant_part(address.constant)
+    return address - displacement, displacement
 
 
 def registers_of(vectors: Iterable["Vector[Guards]"], element_bytes: int) -> int:
@@ -47,7 +54,7 @@ def registers_of(vectors: Iterable["Vector[Guards]"], element_bytes: int) -> int
 def implied_by_both(first: Guards, second: Guards) -> Guards:
     limits = {guard.variable_part: guard.constant for guard in second}
     return tuple(
-        part + max(guard.constant, limits[part])
+        part + largest(guard.constant, limits[part])
         for guard in first
         if (part := guard.variable_part) in limits
     )
@@ -73,8 +80,8 @@ def find_vectors(
     """
     families: dict[tuple[Index, Context], dict[int, list[int]]] = {}
     for register, (address, context) in accesses.items():
-        family = families.setdefault((address.variable_part, context), {})
-        family.setdefault(address.constant, []).append(register)
+        base, displacement = displaced(address)
+        families.setdefault((base, context), {}).setdefault(displacement, []).append(register)
     vectors = []
     for (base, context), family in families.items():
         full = gcd(VECTOR_BYTES // element_bytes, multiple)
@@ -92,17 +99,18 @@ def find_vectors(
 
 
 class Points:
-    """Evaluates indices on arrays. Unrolled code repeats much, so each part is evaluated once."""
+    """Evaluates indices on arrays, at the hints. Each part that code repeats is evaluated once."""
 
     def __init__(self, values: dict[Dim, Array]) -> None:
-        self._values, self._parts = values, dict[Index, Array]()
+        self._values = {dim.at_hints: array for dim, array in values.items()}
+        self._parts: dict[Index, Array] = {}
         self.shape = np.broadcast_shapes(*(array.shape for array in values.values()))
 
     def __call__(self, index: Index) -> Array:
         part = index.variable_part
         if part not in self._parts:
-            self._parts[part] = np.asarray(part.evaluate(self._values))
-        return self._parts[part] + index.constant
+            self._parts[part] = np.asarray(part.at_hints.evaluate(self._values))
+        return self._parts[part] + hint(index.constant)
 
     def where(self, guards: Sequence[Index], index: Index) -> Array:
         """The index at each point at which no guard is negative."""

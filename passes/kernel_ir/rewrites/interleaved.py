@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import hint, is_at_least, is_symbolic
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.targets import SECTOR_BYTES, VECTOR_BYTES
@@ -31,8 +32,8 @@ from ..terms import (
     choose,
     choose_span,
     constant,
+    ends_under,
     postorder,
-    range_under,
 )
 
 LONGEST_PERIOD = 128
@@ -53,8 +54,8 @@ class _Rows:
     @property
     def period(self) -> int:
         """In cells."""
-        steps = (abs(scale) for _, scale in self.base.terms if abs(scale) >= self.cell)
-        return min(steps, default=0) // self.cell
+        steps = (abs(scale) for _, scale in self.base.terms if not is_symbolic(scale))
+        return min((step for step in steps if step >= self.cell), default=0) // self.cell
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def columns_of(stage: Stage) -> list[Dim]:
         return []
     tested = {dim for dim, _ in stage.boundaries()}.difference(stage.reduced)
     beside = tested.difference(*(pick.dims for pick in picks))
-    return sorted(dim for dim in beside if dim.extent <= FEW_PIECES)
+    return sorted(dim for dim in beside if not is_symbolic(dim.extent) and dim.extent <= FEW_PIECES)
 
 
 def _picks_of(stage: Stage) -> list[Reduce]:
@@ -128,18 +129,21 @@ def _row_bytes(pick: Reduce) -> int:
 
 
 def _as_columns(load: Load) -> tuple[_Rows, _Columns] | None:
-    if load.operands or load.buffer.elements < _WORTHWHILE_ELEMENTS:
-        return None
     address = load.address
-    along = min((dim for dim in address.dims if abs(address.slope(dim)) == 1), default=None)
-    if along and along.extent > _LONGEST_WITH_RUNS:
+    if load.operands or hint(load.buffer.elements) < _WORTHWHILE_ELEMENTS:
+        return None
+    along = min((dim for dim in address.dims if address.slope(dim) in (1, -1)), default=None)
+    if along and (is_symbolic(along.extent) or along.extent > _LONGEST_WITH_RUNS):
         return None
     addresses, cell = {0: address}, 1
     if along and _takes_one_cell(load, along):
         cell, along = along.extent, None
     elif along:
-        span = range_under(load.guards, along)
-        addresses = {at: address.substitute({along: Index.of(at)}) for at in span}
+        if any(map(is_symbolic, ends := ends_under(load.guards, along))):
+            return None
+        addresses = {at: address.substitute({along: Index.of(at)}) for at in range(*ends)}
+    if any(is_symbolic(each.constant) for each in addresses.values()):
+        return None
     if len(bases := {each.variable_part for each in addresses.values()}) != 1:
         return None
     [base] = bases
@@ -162,7 +166,8 @@ def _binding_guards(load: Load, base: Index) -> tuple[Index, ...] | None:
         if guard not in binding:
             # If it can hold, and is about another variable, the address is good wherever it fails.
             dim = guard.terms[0][0] if len(guard.terms) == 1 else None
-            if not (isinstance(dim, Dim) and range_under(load.guards, dim)):
+            start, stop = ends_under(load.guards, dim) if isinstance(dim, Dim) else (0, 0)
+            if not is_at_least(stop, start + 1):
                 return None
     return binding
 
@@ -190,9 +195,8 @@ def _row_start(rows: _Rows, family: Sequence[_Columns]) -> int | None:
     if places == list(range(places[0], places[0] + period)):
         return places[0]
     start = places[0] - places[0] % period
-    low, high = (rows.base + start * rows.cell).bounds
-    last = high + (period - 1) * rows.cell
-    is_safe = rows.buffer.is_dense and low >= 0 and last < rows.buffer.elements
+    room = rows.buffer.elements - (period - 1) * rows.cell
+    is_safe = rows.buffer.is_dense and (rows.base + start * rows.cell).is_within(room)
     uses_most = places[-1] < start + period and 2 * len(places) > period
     return start if is_safe and uses_most else None
 

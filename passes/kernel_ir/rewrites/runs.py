@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets import LINE_BYTES, SECTOR_BYTES
 from ..stage import Stage
@@ -27,7 +28,8 @@ _LONGEST_ROW = 1031
 
 def with_joined_runs(stage: Stage) -> Stage:
     joined: dict[Term, Term] = {}
-    for dim in dict.fromkeys(dim for dim, _ in stage.boundaries() if dim.extent < _LONGEST_ROW):
+    static = (dim for dim, _ in stage.boundaries() if not is_symbolic(dim.extent))
+    for dim in dict.fromkeys(dim for dim in static if dim.extent < _LONGEST_ROW):
         for runs in _families([load for load in stage.loads if load not in joined], dim):
             if _are_thin(runs, dim):
                 joined |= dict.fromkeys(runs, _joined(runs, dim))
@@ -59,11 +61,13 @@ def _families(loads: Sequence[Load], dim: Dim) -> Iterator[list[Load]]:
         own = [guard for guard in load.guards if dim in guard.dims]
         is_part = own and all(guard.terms in (((dim, 1),), ((dim, -1),)) for guard in own)
         is_linear = all(dim not in division.operand.dims for division in load.address.divisions())
-        if is_part and is_linear and load.buffer.is_dense and not load.operands:
+        columns = load.address.slope(dim), *(index.constant for index in (load.address, *own))
+        is_static = not any(map(is_symbolic, columns))
+        if is_part and is_linear and is_static and load.buffer.is_dense and not load.operands:
             families[load.buffer, _row(load, dim), _other_guards(load, dim)].append(load)
     for family in families.values():
-        columns = [column for load in family for column in range_under(load.guards, dim)]
-        if len(set(columns)) == len(columns) > 0:
+        read = [column for load in family for column in range_under(load.guards, dim)]
+        if len(set(read)) == len(read) > 0:
             yield family
 
 

@@ -20,6 +20,7 @@ from functools import partial
 
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.algebra.index_map import dims_of
+from .....dialects.algebra.size import limits
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.elements import integer
 from .....dialects.support.mlir import ir
@@ -60,7 +61,7 @@ class _Pipeline:
         self.step = Dim(-2, self.steps)
         self.mma, self.by_warpgroups = tuple(from_attribute(op.mma)), "warpgroups" in op.attributes
         self.slots = slots = min((each.slots for each in self.copied + self.boxed), default=0)
-        self.ahead = slots - (1 + self.by_warpgroups) * (0 < slots < self.steps)
+        self.ahead = slots - (1 + self.by_warpgroups) * (0 < slots < limits(self.steps)[1])
         """How many steps' copies are on their way at a time."""
         self.layout = outer.accesses.layout(op.result)
         self.count = self.layout.register.size
@@ -77,7 +78,7 @@ class _Pipeline:
             early = Dim(-2, self.ahead)
             builder.loops([early], [], lambda _: self._start_copies(Index.of(early)))
         first = Index.of(0)
-        held = self._deliver([operand.fetch(first) for operand in self.computed], first)
+        held = self._deliver([x.fetch(first, self._exists(first)) for x in self.computed], first)
         sums = [builder.zero(self.op.result.type.element_type)] * self.count
         sums = builder.loops([self.step], sums + held, self._step)[: self.count]
         if self.by_warpgroups:
@@ -161,7 +162,7 @@ class _Operand:
             self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
         self.shared_end = self.offset + self.slots * self.slot_bytes
 
-    def fetch(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
+    def fetch(self, step: Index, guards: Guards) -> "_OperandEmitter":
         emitter = self._emitter(step, guards)
         with emitter.bound():
             emitter.emit()

@@ -14,6 +14,7 @@ from operator import truediv
 
 from .....dialects.algebra.fragments import WGMMA_SIDE, Box
 from .....dialects.algebra.index import Dim
+from .....dialects.algebra.size import ceil_div, limits
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import (
     BANK_BYTES,
@@ -90,13 +91,18 @@ class BlockPlan:
     last_seconds: float
 
 
+def usual_extents(form: Contraction) -> Box:
+    """At the hints."""
+    return Box(*(size_of([dim.at_hints for dim in kind]) for kind in form.kinds))
+
+
 def spread(form: Contraction, shape: Box) -> dict[Dim, int]:
     """About the part of each of the stage's dimensions that a tile covers."""
     tile = {}
     for size, kind in zip(shape, form.kinds, strict=True):
         for dim in reversed(kind):
-            tile[dim] = min(size, dim.extent)
-            size = max(1, round(size / dim.extent))
+            tile[dim] = min(size, dim.at_hints.extent)
+            size = max(1, round(size / dim.at_hints.extent))
     return tile
 
 
@@ -111,7 +117,7 @@ class ProductModel:
     ) -> None:
         self.form, self.target, self.share, self.memory = form, target, share, memory
         self.multiplications, self.instruction = multiplications, multiplications[0].instruction
-        self.extents = Box(*map(size_of, form.kinds))
+        self.extents = usual_extents(form)
         self._accesses = {access.origin: access for access in self.memory.accesses}
         self._operands = [
             [self._operand(side, term) for side, term in enumerate(each.operands)]
@@ -143,7 +149,7 @@ class ProductModel:
 
     def block(self, shape: Box) -> BlockPlan | None:
         """None if it does not fit."""
-        slots, shared = self._pipeline(shape, self.counts(shape).k)
+        slots, shared = self._pipeline(shape, limits(ceil_div(size_of(self.form.k), shape.k))[1])
         converted = prod(shape.sums) * max(access.element_bytes for access in self._around)
         if not slots or converted > SHARED_BYTES:
             return None
@@ -179,7 +185,7 @@ class ProductModel:
         """The traffic and the efficiency gap. DRAM sees all of a block's K, the cache a step's."""
         if block not in self._memory_sides:
             tile, traffic = block.tile, self.memory.traffic
-            covered = {**tile, **{dim: dim.extent for dim in self.form.k}}
+            covered = {**tile, **{dim: dim.at_hints.extent for dim in self.form.k}}
             mean = (3 * traffic(covered) + traffic(tile)) / 4
             self._memory_sides[block] = mean, self._efficiency_gap(tile, covered)
         return self._memory_sides[block]
@@ -218,7 +224,7 @@ class ProductModel:
         usual = min(_USUAL_THREADS, WARP_SIZE * sums // (rows * columns))
         return max(usual, WARP_SIZE * shape.batch)
 
-    def _pipeline(self, shape: Box, steps: int) -> tuple[int, int]:
+    def _pipeline(self, shape: Box, most_steps: int) -> tuple[int, int]:
         """The slots, or 0 if three do not fit, and their bytes. A fourth must leave much room."""
         step = max(
             sum(prod(shape.operand(f.side)) * f.size for f in pair) for pair in self._operands
@@ -227,8 +233,8 @@ class ProductModel:
         if self.instruction.by_warpgroups:  # Only a second block is worth the fourth.
             room = WARPGROUP_SHARED_BYTES // step
             room = room // 2 if room >= 6 else room
-        slots = min(_MOST_SLOTS, steps, room)
-        return slots if slots >= min(3, steps) else 0, slots * step
+        slots = min(_MOST_SLOTS, most_steps, room)
+        return slots if slots >= min(3, most_steps) else 0, slots * step
 
     def _registers(self, shape: Box, tile: Tile, threads: int, loads: _Loads) -> int:
         """About how many a thread needs. 0 if it would have too many, or too much code."""

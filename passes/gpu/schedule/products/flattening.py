@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from .....dialects.algebra.fragments import Instruction
 from .....dialects.algebra.index import Index
 from .....dialects.algebra.index_map import dims_of
+from .....dialects.algebra.size import Size
 from .....dialects.support.elements import element_bytes, integer
 from .....dialects.support.mlir import ir
 from .....dialects.targets import Target
@@ -75,7 +76,7 @@ def _narrowed(operand: Term, target: Target) -> tuple[Term, str]:
     return operand, names.get(str(operand.type), "")
 
 
-def operand_stage(operand: Term, form: Contraction, side: int, k: int) -> Stage:
+def operand_stage(operand: Term, form: Contraction, side: int, k: Size) -> Stage:
     """One operand, over its batch, its M or N, and a K that is padded with zeros.
 
     It has a store, so that it is a stage, but that goes nowhere.

@@ -9,10 +9,11 @@ from bisect import insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from math import ceil, inf, prod
+from math import inf, prod
 
 from .....dialects.algebra.fragments import WGMMA_SIDE, WGMMA_TYPES, Box
 from .....dialects.algebra.index import Dim
+from .....dialects.algebra.size import ceil_div
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from ....kernel_ir.products import Contraction, contraction_of, without_idle_guards
@@ -22,7 +23,7 @@ from ....kernel_ir.stage import Stage, memory_order, size_of
 from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import ScheduledStage
 from ..tile_search import RUNNERS_UP
-from .cost import BlockPlan, GpuProductTiling, ProductModel, spread
+from .cost import BlockPlan, GpuProductTiling, ProductModel, spread, usual_extents
 from .flattening import multiplication_of
 
 _SMALLEST = (4, 8), (8, 3)
@@ -58,8 +59,8 @@ def product_schedule(
     model, blocks, (whole, *runners_up) = found
     if scratch_numbers and (split := _best_split(model, blocks, whole.seconds)):
         count, step = split
-        k = ceil(model.extents.k / step / count) * step
-        count = ceil(model.extents.k / k)
+        count = ceil_div(model.extents.k, ceil_div(model.extents.k, step * count) * step)
+        k = ceil_div(size_of(model.form.k), step * count) * step
         first, second = split_k(stage, model.form, count, k, scratch_numbers)
         for part, tiling in product_schedule(first, target, share, tiled, None):
             return [(part, replace(tiling, seconds=_SPLIT * tiling.seconds)), tiled(second)]
@@ -124,7 +125,7 @@ def _models(stage: Stage, target: Target, share: float) -> Iterator[ProductModel
     instruction, *others = {each.instruction for each in multiplications}
     if others:
         return
-    is_large = min(map(size_of, form.kinds[1:])) >= WGMMA_SIDE
+    is_large = min(usual_extents(form)[1:]) >= WGMMA_SIDE
     if target.warpgroup_products_per_second and is_large and {*instruction.mma} & {*WGMMA_TYPES}:
         wgmma = replace(instruction, by_warpgroups=True)
         widened = tuple(replace(each, instruction=wgmma) for each in multiplications)
@@ -134,7 +135,8 @@ def _models(stage: Stage, target: Target, share: float) -> Iterator[ProductModel
 
 def _has_reuse(stage: Stage, form: Contraction, target: Target) -> bool:
     """Enough to repay padding its narrower side and its K to those of a tile."""
-    side, k = min(size_of(form.m), size_of(form.n)), size_of(form.k)
+    _, rows, columns, k = usual_extents(form)
+    side = min(rows, columns)
     if any(side >= narrowest and k >= shallowest for narrowest, shallowest in _SMALLEST):
         return True
     # Three filters will do on tensor cores, as in a decoder's last layer.
