@@ -1,6 +1,7 @@
 """The layout suite: the graphs that ongrain is measured on, and their budgets.
 
-Each is a StableHLO file in this folder, written by `suite.py`. Only that file needs JAX.
+Each is a StableHLO file in this folder, written by `suite.py`. Only that file and
+`symbolic.py` need JAX.
 """
 
 from dataclasses import dataclass

@@ -12,14 +12,14 @@ from . import WORKLOADS
 
 f32, f16, bf16, u8, i8 = jnp.float32, jnp.float16, jnp.bfloat16, jnp.uint8, jnp.int8
 
-LOWERINGS = {}
-"""For each workload's name, a function that traces it and returns a `jax.stages.Lowered`."""
+FUNCTIONS = {}
+"""For each workload's name, its function and its arguments' types."""
 
 
 def workload(*specs):
     def register(function):
         arguments = [jax.ShapeDtypeStruct(shape, dtype) for dtype, *shape in specs]
-        LOWERINGS[function.__name__] = lambda: jax.jit(function).lower(*arguments)
+        FUNCTIONS[function.__name__] = jax.jit(function), arguments
         return function
 
     return register
@@ -76,8 +76,9 @@ def planar_to_packed(x):
 
 @workload((f16, 8, 256, 128, 128))
 def pixel_shuffle(x):
-    tiles = x.reshape(8, 64, 2, 2, 128, 128).transpose(0, 1, 4, 2, 5, 3)
-    return tiles.reshape(8, 64, 256, 256)
+    height, width = x.shape[2:]
+    tiles = x.reshape(8, -1, 2, 2, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return tiles.reshape(8, -1, 2 * height, 2 * width)
 
 
 @workload((f32, 3001, 4099))
@@ -116,15 +117,16 @@ def interleave(r, g, b):
 @workload(*[(f32, 32, 546, h, w) for h, w in [(20, 10), (10, 10), (5, 5), (3, 3), (3, 3)]])
 def detector_heads(*maps):
     """SSD class heads with SpaghettiNet's 1200, 600, 150, 54 and 54 anchors."""
-    rows = [m.transpose(0, 2, 3, 1).reshape(32, -1, 91) for m in maps]
+    rows = [m.transpose(0, 2, 3, 1).reshape(m.shape[0], -1, 91) for m in maps]
     return jax.nn.sigmoid(jnp.concatenate(rows, 1))
 
 
 @workload(*[(f16, 128, 116, 28, 28)] * 2)
 def channel_shuffle(a, b):
-    joined = jnp.concatenate([a, b], 1).reshape(128, 2, 116, 28, 28)
-    mixed = joined.transpose(0, 2, 1, 3, 4).reshape(128, 232, 28, 28)
-    return mixed[:, :116], mixed[:, 116:]
+    batch, half = a.shape[:2]
+    joined = jnp.concatenate([a, b], 1).reshape(batch, 2, half, 28, 28)
+    mixed = joined.transpose(0, 2, 1, 3, 4).reshape(batch, 2 * half, 28, 28)
+    return mixed[:, :half], mixed[:, half:]
 
 
 @workload((bf16, 4, 2048, 32, 128), (bf16, 2048, 128), (bf16, 2048, 128))
@@ -138,7 +140,7 @@ def rope_heads(x, cos, sin):
 
 @workload((f16, 16, 64, 64, 320), (f16, 320), (f16, 320))
 def groupnorm_silu(x, scale, bias):
-    groups = x.astype(f32).reshape(16, 64, 64, 32, 10)
+    groups = x.astype(f32).reshape(*x.shape[:3], 32, -1)
     y = standardize(groups, (1, 2, 4)).reshape(x.shape) * scale.astype(f32) + bias.astype(f32)
     return (y * lax.logistic(y)).astype(f16).transpose(0, 3, 1, 2)
 
@@ -152,7 +154,8 @@ def transpose_softmax(x):
 def swin_windows(x, scale, bias):
     y = standardize(x.astype(f32), (3,)) * scale.astype(f32) + bias.astype(f32)
     shifted = jnp.roll(y.astype(f16), (-3, -3), (1, 2))
-    return shifted.reshape(64, 8, 7, 8, 7, 96).transpose(0, 1, 3, 2, 4, 5).reshape(4096, 49, 96)
+    windows = shifted.reshape(-1, 8, 7, 8, 7, x.shape[3]).transpose(0, 1, 3, 2, 4, 5)
+    return windows.reshape(-1, 49, x.shape[3])
 
 
 @workload((f32, 4096, 4096))
@@ -180,8 +183,8 @@ def mlp_chain(x, w1, w2, w3):
 @workload((f16, 16, 4096), (u8, 4096, 2048), (f16, 4096, 32))
 def int4_product(x, packed, scales):
     """Weights of 4 bits, two to a byte, with one scale for each 128."""
-    weights = jnp.stack([packed & 15, packed >> 4], -1).reshape(4096, 32, 128).astype(f16) - 8
-    return x @ (weights * scales[..., None]).reshape(4096, 4096).T
+    weights = jnp.stack([packed & 15, packed >> 4], -1).reshape(*scales.shape, 128).astype(f16) - 8
+    return x @ (weights * scales[..., None]).reshape(-1, x.shape[1]).T
 
 
 @workload(*[(f32, 3136, 256), (f32, 256, 64), (f32, 64, 64), (f32, 64, 256)])
@@ -196,15 +199,15 @@ def bottleneck(x, w1, w2, w3):
 def llama_attention(x, scale, wq, wk, wv, wo, cos, sin):
     """One attention layer with Llama 3.2 1B's sizes, on 128 tokens."""
     h = x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * scale
-    q = (h @ wq).reshape(128, 8, 4, 64).transpose(1, 2, 0, 3)
-    k, v = ((h @ w).reshape(128, 8, 64).transpose(1, 0, 2) for w in (wk, wv))
+    q = (h @ wq).reshape(-1, 8, 4, 64).transpose(1, 2, 0, 3)
+    k, v = ((h @ w).reshape(-1, 8, 64).transpose(1, 0, 2) for w in (wk, wv))
     q, k = (t * cos + rotate_half(t) * sin for t in (q, k))
     scores = jnp.einsum("hgqd,hkd->hgqk", q, k) / 8
-    causal = jnp.where(jnp.tri(128, dtype=bool), scores, -jnp.inf)
+    causal = jnp.where(jnp.tri(x.shape[0], dtype=bool), scores, -jnp.inf)
     mixed = jnp.einsum("hgqk,hkd->qhgd", jax.nn.softmax(causal), v)
-    return x + mixed.reshape(128, 2048) @ wo
+    return x + mixed.reshape(-1, 2048) @ wo
 
 
 if __name__ == "__main__":
-    for name, lower in LOWERINGS.items():
-        WORKLOADS[name].path.write_text(lower().as_text(debug_info=False))
+    for name, (function, arguments) in FUNCTIONS.items():
+        WORKLOADS[name].path.write_text(function.lower(*arguments).as_text(debug_info=False))

@@ -58,7 +58,7 @@ def planar_to_packed(x):
 
 @within(None)
 def pixel_shuffle(x):
-    y = np.empty((8, 64, 256, 256), x.dtype)
+    y = np.empty((8, x.shape[1] // 4, 2 * x.shape[2], 256), x.dtype)
     for row, column in np.ndindex(2, 2):
         y[:, :, row::2, column::2] = x[:, 2 * row + column :: 4]
     return [y]
@@ -96,26 +96,30 @@ def interleave(r, g, b):
 
 @within(F32)
 def detector_heads(*maps):
-    return [sigmoid(np.hstack([np.moveaxis(m, 1, 3).reshape(32, -1, 91) for m in maps], dtype=f64))]
+    rows = [np.moveaxis(m, 1, 3).reshape(len(m), -1, 91) for m in maps]
+    return [sigmoid(np.hstack(rows, dtype=f64))]
 
 
 @within(None, None)
 def channel_shuffle(a, b):
-    mixed = np.empty((128, 232, 28, 28), a.dtype)
+    mixed = np.empty((len(a), 2 * a.shape[1], 28, 28), a.dtype)
     mixed[:, 0::2], mixed[:, 1::2] = a, b
     return np.split(mixed, 2, axis=1)
 
 
 @within(BF16_SUM)
 def rope_heads(x, cos, sin):
-    heads = x.astype(f32).swapaxes(1, 2)
-    turned = np.roll(heads, 64, axis=3) * np.repeat(f32([-1, 1]), 64)
+    heads, half = x.astype(f32).swapaxes(1, 2), x.shape[3] // 2
+    turned = np.roll(heads, half, axis=3) * np.repeat(f32([-1, 1]), half)
     return [heads * cos.astype(f32) + turned * sin.astype(f32)]
 
 
 @within(F16)
 def groupnorm_silu(x, scale, bias):
-    y = standardized(x.reshape(16, 4096, 32, 10), (1, 3)).reshape(x.shape) * scale + bias
+    y = (
+        standardized(x.reshape(16, -1, 32, x.shape[3] // 32), (1, 3)).reshape(x.shape) * scale
+        + bias
+    )
     return [np.moveaxis(y * sigmoid(y), 3, 1)]
 
 
@@ -130,7 +134,7 @@ def swin_windows(x, scale, bias):
     y = np.roll(standardized(x, 3) * scale + bias, (-3, -3), (1, 2))
     corners = [(7 * row, 7 * column) for row, column in np.ndindex(8, 8)]
     windows = np.stack([y[:, top : top + 7, left : left + 7] for top, left in corners], 1)
-    return [windows.reshape(4096, 49, 96)]
+    return [windows.reshape(-1, 49, x.shape[3])]
 
 
 @within(None, None, None)
@@ -165,8 +169,8 @@ def mlp_chain(x, *weights):
 
 @within((2**-10, 2**-10))
 def int4_product(x, packed, scales):
-    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(4096, 32, 128).astype(f16) - 8
-    return [x.astype(f64) @ (nibbles * scales[..., None]).reshape(4096, 4096).T.astype(f64)]
+    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(*scales.shape, 128).astype(f16) - 8
+    return [x.astype(f64) @ (nibbles * scales[..., None]).reshape(len(packed), -1).T.astype(f64)]
 
 
 @within(F32_SUM)
@@ -181,9 +185,9 @@ def llama_attention(x, scale, wq, wk, wv, wo, cos, sin):
 
     x = x.astype(f64)
     h = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * scale
-    q = rotated((h @ wq).reshape(128, 8, 4, 64).transpose(1, 2, 0, 3))
-    k, v = ((h @ w).reshape(128, 8, 1, 64).transpose(1, 2, 0, 3) for w in (wk, wv))
-    scores = np.where(np.tri(128, dtype=bool), q @ rotated(k).swapaxes(2, 3) / 8, -np.inf)
+    q = rotated((h @ wq).reshape(-1, 8, 4, 64).transpose(1, 2, 0, 3))
+    k, v = ((h @ w).reshape(-1, 8, 1, 64).transpose(1, 2, 0, 3) for w in (wk, wv))
+    scores = np.where(np.tri(len(x), dtype=bool), q @ rotated(k).swapaxes(2, 3) / 8, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     mixed = weights / weights.sum(-1, keepdims=True) @ v
-    return [x + mixed.transpose(2, 0, 1, 3).reshape(128, 2048) @ wo]
+    return [x + mixed.transpose(2, 0, 1, 3).reshape(-1, 2048) @ wo]
