@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ongrain
+from ongrain.dialects.algebra.size import Undecided
 
 if not __package__:  # Run as a script.
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -31,6 +32,7 @@ from .layer_generator import layer
 from .network_generator import network
 from .product_generator import products
 from .ptxas import find_ptxas
+from .symbolic_generator import symbolic_graph
 
 SAMPLED_BLOCKS = 127
 PATIENCE_SECONDS = 120
@@ -47,10 +49,19 @@ class Failure(NamedTuple):
 
 def check_values(graph, target):
     program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
-    arrays = graph.arrays()
-    outputs = run_fenced(program, *arrays) if target == "cpu" else program.simulate(*arrays).outputs
-    mismatch = graph.mismatch(outputs, arrays)
-    return mismatch and Failure("wrong", mismatch)
+    for words, case in graph.cases():
+        arrays = case.arrays()
+        try:
+            outputs = _run(program, target, arrays)
+        except ongrain.Error as error:
+            return Failure(f"{type(error).__name__} in a call", f"{words}{error}")
+        if mismatch := case.mismatch(outputs, arrays):
+            return Failure("wrong", words + mismatch)
+    return None
+
+
+def _run(program, target, arrays):
+    return run_fenced(program, *arrays) if target == "cpu" else program.simulate(*arrays).outputs
 
 
 def check_grain(graph, target, request_bytes=0):
@@ -154,7 +165,9 @@ def _caught(check, graph, target):
     try:
         return check(graph, target)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)[:-4:-1]
+        source = error.__cause__ if isinstance(error.__cause__, Undecided) else error
+        frames = traceback.extract_tb(source.__traceback__)
+        frames = [frame for frame in frames if Path(frame.filename).name != "size.py"][:-4:-1]
         places = " < ".join(f"{Path(f.filename).name}:{f.lineno} {f.name}" for f in frames)
         message = " ".join(str(error).split())[:300]
         return Failure(f"{type(error).__name__} in {frames[0].name}", f"{message} [{places}]")
@@ -206,8 +219,10 @@ KINDS = {
     "memory": partial(random_graph, memory=True),
     "large": partial(random_graph, large=True),
     "layer": layer,
+    "symbolic": symbolic_graph,
 }
 COUNTED_KINDS = "large", "layer"
+USUAL_TARGETS = dict.fromkeys(COUNTED_KINDS, ("cuda",)) | {"symbolic": ("cpu", "cuda")}
 
 
 def check_of(kind, target):
@@ -274,7 +289,7 @@ def main():
         for number in numbers:
             show(KINDS[kind](number))
         return 0
-    targets = options.target or (["cuda"] if kind in COUNTED_KINDS else TARGETS)
+    targets = options.target or USUAL_TARGETS.get(kind, TARGETS)
     passed, version, failures = passed_in(log, kind), commit(), 0
     runs = [run for run in product(numbers, targets) if run not in passed]
     _load_compiler(targets)

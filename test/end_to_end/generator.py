@@ -5,6 +5,7 @@ pattern of them. A move that does not suit the value is dropped, and another is 
 """
 
 import random
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -12,6 +13,7 @@ from math import prod
 import numpy as np
 
 from ongrain import Strides
+from ongrain.dialects.algebra.size import hint, is_symbolic, sort_key
 
 from . import operations as ops
 from .graph import BF16, BOOL, F32, FLOATS, INTEGERS, Graph
@@ -60,7 +62,8 @@ def random_graph(number, large=False, memory=False):
 
 
 class Generator:
-    dtypes = DTYPES
+    ops = ops
+    dtypes, extents = DTYPES, EXTENTS
     lengths = 1, 2, 3, 4, 5, 6, 8, 10, 14
 
     def __init__(self, number, large):
@@ -82,10 +85,14 @@ class Generator:
             x = self.pool[-1] if self.chance(0.7) else self.pick(self.pool)
             with suppress(Unsuitable):
                 require(not self.large or x.size * x.dtype.itemsize >= MIB)
-                made = getattr(self, move)(x)
-                made = made if isinstance(made, list) else [made]
-                require(all(self.fits(each.shape, each.dtype) for each in made))
+                made = self.made_by(move, x)
                 self.pool += made
+
+    def made_by(self, move, x):
+        made = getattr(self, move)(x)
+        made = made if isinstance(made, list) else [made]
+        require(all(self.fits(each.shape, each.dtype) for each in made))
+        return made
 
     def moves(self):
         return STREAMING_MOVES if self.large else STREAMING_MOVES | OTHER_MOVES
@@ -148,6 +155,17 @@ class Generator:
     def axes(self, x):
         return sorted({self.axis(x) for _ in range(self.pick([1, 1, 1, 2, 2, 3, 9]))})
 
+    def factors(self, extent):
+        return prime_factors(extent)
+
+    def place_in(self, extent):
+        return self.pick(range(1, extent))
+
+    def range_in(self, n):
+        start = self.pick([0, 0, min(1, n // 2), n // 2, self.pick(range(n or 1))])
+        stop = self.pick([n, n, min(start + 1, n), (start + n + 1) // 2])
+        return start, start if self.chance(0.02) else stop, self.pick([1, 1, 1, 2, 3])
+
     def fits(self, shape, dtype):
         size = prod(shape)
         is_small = size * dtype.itemsize <= 16 * MIB if self.large else size <= 400_000
@@ -185,7 +203,7 @@ class Generator:
         return np.asarray(numbers).astype(dtype)
 
     def passed(self, array):
-        self.arguments.append(ops.argument(array))
+        self.arguments.append(self.ops.argument(array))
         return self.arguments[-1]
 
     def argument(self, shape, dtype):
@@ -193,7 +211,7 @@ class Generator:
         return self.passed(self.array(shape, dtype))
 
     def splat(self, number, x):
-        return ops.broadcast(ops.constant(np.array(number, x.dtype)), x.shape, [])
+        return self.ops.broadcast(self.ops.constant(np.array(number, x.dtype)), x.shape, [])
 
     def like(self, shape, dtype, avoid=None):
         """Any value of this type: an old one, a view of one, or something new."""
@@ -202,23 +220,23 @@ class Generator:
         peers = [each for each in self.pool if each.size == prod(shape) and each is not avoid]
         if peers and self.chance(0.6):
             x = self.pick(peers)
-            if x.shape != shape and sorted(x.shape) == sorted(shape):
-                order = np.argsort(x.shape, stable=True)[np.argsort(np.argsort(shape, stable=True))]
-                x = ops.transpose(x, order.tolist())
-            x = x if x.shape == shape else ops.reshape(x, shape)
-            return x if x.dtype == dtype else ops.convert(x, dtype)
+            if x.shape != shape and Counter(x.shape) == Counter(shape):
+                order = np.array(_by_extent(x.shape))[np.argsort(_by_extent(shape))]
+                x = self.ops.transpose(x, order.tolist())
+            x = x if x.shape == shape else self.ops.reshape(x, shape)
+            return x if x.dtype == dtype else self.ops.convert(x, dtype)
         kind = self.pick(["argument"] * 3 + ["transposed", "broadcast"] * 2 + ["iota", "constant"])
         if kind == "transposed" and rank > 1:
             order = self.shuffled(range(rank))
             source = self.argument([shape[order.index(axis)] for axis in range(rank)], dtype)
-            return ops.transpose(source, order)
+            return self.ops.transpose(source, order)
         if kind == "broadcast" and rank:
             axes = [axis for axis in range(rank) if self.chance(0.5)]
-            return ops.broadcast(self.like([shape[axis] for axis in axes], dtype), shape, axes)
+            return self.ops.broadcast(self.like([shape[axis] for axis in axes], dtype), shape, axes)
         if kind == "iota" and rank:
-            return ops.iota(shape, dtype, self.pick(range(rank)))
-        if kind == "constant" and prod(shape) <= 256:
-            return ops.constant(np.asarray(self.array(shape, dtype)))
+            return self.ops.iota(shape, dtype, self.pick(range(rank)))
+        if kind == "constant" and not any(map(is_symbolic, shape)) and prod(shape) <= 256:
+            return self.ops.constant(np.asarray(self.array(shape, dtype)))
         return self.argument(shape, dtype)
 
     def partner(self, x):
@@ -229,7 +247,11 @@ class Generator:
         limits = np.iinfo(dtype)
         low, high = max(-2, limits.min), min(extent + 2, limits.max)
         array = np.asarray(self.data.integers(low, high, shape)).astype(dtype)
-        return ops.constant(array) if array.size <= 64 and self.chance(0.2) else self.passed(array)
+        return (
+            self.ops.constant(array)
+            if array.size <= 64 and self.chance(0.2)
+            else self.passed(array)
+        )
 
     def corner(self, x, sizes):
         dtype = self.pick(INTEGERS)
@@ -242,11 +264,11 @@ class Generator:
 
     def spread_back(self, name, x, axes):
         kept = [axis for axis in range(x.rank) if axis not in axes]
-        return ops.broadcast(ops.reduce(name, x, axes), x.shape, kept)
+        return self.ops.broadcast(self.ops.reduce(name, x, axes), x.shape, kept)
 
     def sliding(self, extent):
         """A window's size, stride, dilation and padding."""
-        size = self.pick([1, 2, 3, 3, 5] if extent > 4 else [1, 2])
+        size = self.pick([1, 2, 3, 3, 5] if hint(extent) > 4 else [1, 2])
         padding = [self.pick([0, size // 2]) for _ in range(2)]
         return size, self.pick([1, 1, 2, 3]), self.pick([1, 1, 1, 2]), padding
 
@@ -254,72 +276,69 @@ class Generator:
 
     def unary(self, x):
         if x.is_float:
-            return ops.elementwise(self.pick(["negate", "abs", *ops.STEPS, *ops.MONOTONIC]), x)
+            return self.ops.elementwise(self.pick(["negate", "abs", *ops.STEPS, *ops.MONOTONIC]), x)
         signed = ["negate", "abs", "sign"] * (x.dtype.kind == "i")
-        return ops.elementwise(self.pick(["not", *signed]), x)
+        return self.ops.elementwise(self.pick(["not", *signed]), x)
 
     def binary(self, x):
         names = ["maximum", "minimum"] + ["and", "or", "xor"] * (not x.is_float)
         if x.dtype != BOOL:
             names += ["add", "subtract"] * 3 + ["multiply", "multiply", "divide"]
         names += ["remainder"] * (x.dtype in INTEGERS)
-        return ops.elementwise(self.pick(names), *self.shuffled([x, self.partner(x)]))
+        return self.ops.elementwise(self.pick(names), *self.shuffled([x, self.partner(x)]))
 
     def select(self, x):
         if x.dtype == BOOL:
             dtype = self.pick(self.dtypes)
-            return ops.select(x, self.like(x.shape, dtype), self.like(x.shape, dtype))
-        condition = ops.compare(self.pick(list(ops.COMPARISONS)), x, self.partner(x))
-        return condition if self.chance(0.25) else ops.select(condition, x, self.partner(x))
+            return self.ops.select(x, self.like(x.shape, dtype), self.like(x.shape, dtype))
+        condition = self.ops.compare(self.pick(list(ops.COMPARISONS)), x, self.partner(x))
+        return condition if self.chance(0.25) else self.ops.select(condition, x, self.partner(x))
 
     def convert(self, x):
-        return ops.convert(x, self.pick(self.dtypes))
+        return self.ops.convert(x, self.pick(self.dtypes))
 
     def transpose(self, x):
         order = self.shuffled(range(x.rank))
         require(order != sorted(order))
-        return ops.transpose(x, order)
+        return self.ops.transpose(x, order)
 
     def reshape(self, x):
         """Deals the prime factors of some neighbouring extents out again, in order or not."""
         first = self.pick(range(x.rank or 1))
         stop = first + self.pick([1, 1, 2, 2, 3, MAX_RANK])
-        factors = [each for extent in x.shape[first:stop] for each in prime_factors(extent)]
+        factors = [each for extent in x.shape[first:stop] for each in self.factors(extent)]
         factors = self.shuffled(factors) if self.chance(0.4) else factors
         cuts = sorted(self.pick(range(len(factors) + 1)) for _ in range(self.pick([0, 1, 1, 2])))
         dealt = [prod(factors[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         shape = (*x.shape[:first], *dealt, *x.shape[stop:])
         require(shape != x.shape)
-        return ops.reshape(x, shape)
+        return self.ops.reshape(x, shape)
 
     def broadcast(self, x):
-        shape = [self.pick(EXTENTS) if n == 1 and self.chance(0.5) else n for n in x.shape]
+        shape = [self.pick(self.extents) if n == 1 and self.chance(0.5) else n for n in x.shape]
         new = self.pick(range(x.rank + 1))
-        shape.insert(new, self.pick(EXTENTS))
+        shape.insert(new, self.pick(self.extents))
         require(self.fits(shape, x.dtype))
         result = list(range(x.rank + 1))
         result = self.shuffled(result) if self.chance(0.2) else result
         axes = [result.index(axis) for axis in range(x.rank + 1) if axis != new]
-        return ops.broadcast(x, [shape[axis] for axis in result], axes)
+        return self.ops.broadcast(x, [shape[axis] for axis in result], axes)
 
     def slice(self, x):
         ranges = [(0, extent, 1) for extent in x.shape]
         for axis in self.axes(x):
-            n = x.shape[axis]
-            start = self.pick([0, 0, min(1, n // 2), n // 2, self.pick(range(n or 1))])
-            stop = self.pick([n, n, min(start + 1, n), (start + n + 1) // 2])
-            ranges[axis] = start, start if self.chance(0.02) else stop, self.pick([1, 1, 1, 2, 3])
-        return ops.slice_of(x, ranges)
+            ranges[axis] = self.range_in(x.shape[axis])
+        return self.ops.slice_of(x, ranges)
 
     def reverse(self, x):
-        return ops.reverse(x, self.axes(x))
+        return self.ops.reverse(x, self.axes(x))
 
     def concat(self, x, axis=None):
         if axis is None and self.chance(0.2):  # A stack: pieces as thin as can be.
             axis = self.pick([x.rank, *range(x.rank + 1)])
-            x = ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+            x = self.ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
         axis = self.axis(x) if axis is None else axis
-        pieces, extents = [x], self.pick([[x.shape[axis]], [0, 1, 1, 2, 3], EXTENTS])
+        pieces, extents = [x], self.pick([[x.shape[axis]], [0, 1, 1, 2, 3], self.extents])
         for _ in range(self.pick([1, 1, 1, 2, 2, 3, 5, 17])):
             shape = (*x.shape[:axis], self.pick(extents), *x.shape[axis + 1 :])
             require(self.fits([sum(each.size for each in pieces) + prod(shape)], x.dtype))
@@ -329,17 +348,19 @@ class Generator:
             elif self.chance(0.1):
                 piece = self.concat(piece, axis)
             pieces.append(piece)
-        whole = ops.concatenate(self.shuffled(pieces), axis)
-        self.pool += [each for each in pieces[1:] if each.size and self.chance(0.1)]
+        whole = self.ops.concatenate(self.shuffled(pieces), axis)
+        self.pool += [each for each in pieces[1:] if each.size != 0 and self.chance(0.1)]
         return whole
 
     def roll(self, x):
         for axis in self.axes(x)[:2]:
-            cut = self.pick(range(1, x.shape[axis]))
+            cut = self.place_in(x.shape[axis])
             whole = [(0, extent, 1) for extent in x.shape]
             parts = (cut, x.shape[axis], 1), (0, cut, 1)
-            pieces = [ops.slice_of(x, [*whole[:axis], part, *whole[axis + 1 :]]) for part in parts]
-            x = ops.concatenate(pieces, axis)
+            pieces = [
+                self.ops.slice_of(x, [*whole[:axis], part, *whole[axis + 1 :]]) for part in parts
+            ]
+            x = self.ops.concatenate(pieces, axis)
         return x
 
     def pad(self, x):
@@ -347,53 +368,55 @@ class Generator:
         for axis in self.axes(x)[:3]:
             low[axis], high[axis] = (self.pick([0, 0, 1, 1, 2, 3, 8, -1, -2]) for _ in range(2))
             interior[axis] = self.pick([0, 0, 0, 0, 1, 2])
-        return ops.pad(x, self.like((), x.dtype), low, high, interior)
+        return self.ops.pad(x, self.like((), x.dtype), low, high, interior)
 
     def reduce(self, x):
-        return ops.reduce(self.combiner(x), x, self.axes(x))
+        return self.ops.reduce(self.combiner(x), x, self.axes(x))
 
     def argmax(self, x):
-        return ops.argmax(x, self.axis(x))
+        return self.ops.argmax(x, self.axis(x))
 
     def center(self, x):
         name = "xor" if x.dtype == BOOL else "subtract"
-        return ops.elementwise(name, x, self.spread_back(self.combiner(x), x, self.axes(x)))
+        return self.ops.elementwise(name, x, self.spread_back(self.combiner(x), x, self.axes(x)))
 
     def softmax(self, x):
         require(x.is_float)
         axes = self.axes(x)
-        shifted = ops.elementwise("subtract", x, self.spread_back("maximum", x, axes))
-        powers = ops.elementwise("exponential", shifted)
-        return ops.elementwise("divide", powers, self.spread_back("add", powers, axes))
+        shifted = self.ops.elementwise("subtract", x, self.spread_back("maximum", x, axes))
+        powers = self.ops.elementwise("exponential", shifted)
+        return self.ops.elementwise("divide", powers, self.spread_back("add", powers, axes))
 
     def normalize(self, x):
-        require(x.is_float and x.size)
+        require(x.is_float and x.size != 0)
         axes = self.axes(x)
         kept = [axis for axis in range(x.rank) if axis not in axes]
 
         def mean(y):
-            total = ops.reduce("add", y, axes)
-            return ops.elementwise("divide", total, self.splat(x.size // total.size, total))
+            total = self.ops.reduce("add", y, axes)
+            return self.ops.elementwise("divide", total, self.splat(x.size // total.size, total))
 
         if self.chance(0.6):
-            x = ops.elementwise("subtract", x, ops.broadcast(mean(x), x.shape, kept))
-        variance = mean(ops.elementwise("multiply", x, x))
-        scale = ops.elementwise("rsqrt", ops.elementwise("add", variance, self.splat(1, variance)))
-        return ops.elementwise("multiply", x, ops.broadcast(scale, x.shape, kept))
+            x = self.ops.elementwise("subtract", x, self.ops.broadcast(mean(x), x.shape, kept))
+        variance = mean(self.ops.elementwise("multiply", x, x))
+        scale = self.ops.elementwise(
+            "rsqrt", self.ops.elementwise("add", variance, self.splat(1, variance))
+        )
+        return self.ops.elementwise("multiply", x, self.ops.broadcast(scale, x.shape, kept))
 
     def dot(self, x):
         left = list(range(x.rank))
         contracted = self.shuffled(self.axes(x)[:2])
         batch = self.shuffled([n for n in left if n not in contracted and self.chance(0.3)])
-        extents = [*x.shape, *(self.pick(EXTENTS) for _ in range(self.pick([0, 1, 1, 1, 2])))]
-        require(prod(extents) <= MAX_PRODUCTS)
+        extents = [*x.shape, *(self.pick(self.extents) for _ in range(self.pick([0, 1, 1, 1, 2])))]
+        require(hint(prod(extents)) <= MAX_PRODUCTS)
         right = self.shuffled([*batch, *contracted, *range(x.rank, len(extents))])
         y = self.like([extents[label] for label in right], x.dtype)
         (x, left), (y, right) = self.shuffled([(x, left), (y, right)])
-        return ops.dot_general(x, y, left, right, batch, contracted)
+        return self.ops.dot_general(x, y, left, right, batch, contracted)
 
     def convolve(self, x):
-        require(3 <= x.rank <= 5 and x.size)
+        require(3 <= x.rank <= 5 and x.size != 0)
         spatial = "012"[: x.rank - 2]
         labels = ["".join(self.shuffled(each + spatial)) for each in ("bf", "io", "bf")]
         extents = dict(zip(labels[0], x.shape, strict=True))
@@ -402,25 +425,25 @@ class Generator:
         sizes, *geometry = map(list, zip(*slides, strict=True))
         filters = dict(zip(spatial, sizes, strict=True))
         filters |= {"i": extents["f"] // groups, "o": groups * self.pick([1, 2, 3, 8, 16])}
-        require(x.size // extents["f"] * prod(filters.values()) <= MAX_PRODUCTS)
+        require(hint(x.size // extents["f"] * prod(filters.values())) <= MAX_PRODUCTS)
         weights = self.like([filters[each] for each in labels[1]], x.dtype)
-        return ops.convolution(x, weights, labels, groups, *geometry)
+        return self.ops.convolution(x, weights, labels, groups, *geometry)
 
     def pool_windows(self, x):
         axes = self.axes(x)[:2]
         slides = [
             self.sliding(n) if a in axes else (1, 1, 1, [0, 0]) for a, n in enumerate(x.shape)
         ]
-        return ops.reduce_window(self.combiner(x), x, *map(list, zip(*slides, strict=True)))
+        return self.ops.reduce_window(self.combiner(x), x, *map(list, zip(*slides, strict=True)))
 
     def gather(self, x):
         axis = self.pick([0, self.axis(x)])
-        shape = [self.pick(EXTENTS) for _ in range(self.pick([0, 1, 1, 1, 2]))]
+        shape = [self.pick(self.extents) for _ in range(self.pick([0, 1, 1, 1, 2]))]
         require(self.fits([*x.shape[:axis], *shape, *x.shape[axis + 1 :]], x.dtype))
-        computed = [each for each in self.pool if each.dtype in INTEGERS and each.size <= 64]
+        computed = [each for each in self.pool if each.dtype in INTEGERS and hint(each.size) <= 64]
         if computed and self.chance(0.5):
-            return ops.gather(x, self.pick(computed), axis)
-        return ops.gather(x, self.indices(shape, x.shape[axis], self.pick(INTEGERS)), axis)
+            return self.ops.gather(x, self.pick(computed), axis)
+        return self.ops.gather(x, self.indices(shape, x.shape[axis], self.pick(INTEGERS)), axis)
 
     def part_of(self, x):
         axes = self.axes(x)
@@ -428,11 +451,11 @@ class Generator:
 
     def window(self, x):
         sizes = self.part_of(x)
-        return ops.dynamic_slice(x, self.corner(x, sizes), sizes)
+        return self.ops.dynamic_slice(x, self.corner(x, sizes), sizes)
 
     def update(self, x):
         sizes = self.part_of(x)
-        return ops.dynamic_update_slice(x, self.like(sizes, x.dtype), self.corner(x, sizes))
+        return self.ops.dynamic_update_slice(x, self.like(sizes, x.dtype), self.corner(x, sizes))
 
 
 class MemoryGenerator(Generator):
@@ -489,12 +512,12 @@ class MemoryGenerator(Generator):
         corner = self.position(shape, x.shape)
         for piece in [x, self.partner(x)][: self.pick([1, 1, 2])]:
             home = self.argument(shape, x.dtype)
-            cache = ops.dynamic_update_slice(home, piece, corner)
+            cache = self.ops.dynamic_update_slice(home, piece, corner)
             while self.chance(0.3):
                 self.pool += [cache] * self.chance(0.15)  # Someone may look at this version.
                 sizes = self.part_of(cache)
                 part = self.like(sizes, x.dtype)
-                cache = ops.dynamic_update_slice(cache, part, self.position(shape, sizes))
+                cache = self.ops.dynamic_update_slice(cache, part, self.position(shape, sizes))
             self.homes[cache] = home
             caches.append(cache)
         return caches
@@ -503,22 +526,26 @@ class MemoryGenerator(Generator):
         """Starts that are all known, or all given, or some of each."""
         dtype, known = self.pick(INTEGERS), self.pick([0, 0.5, 1])
         starts = [self.indices((), n - size, dtype) for n, size in zip(shape, sizes, strict=True)]
-        return [ops.constant(each.array()) if self.chance(known) else each for each in starts]
+        return [self.ops.constant(each.array()) if self.chance(known) else each for each in starts]
 
     def overwrite(self, x):
         """A result of an argument's own type, which reads it in place or out of place."""
         home = y = self.argument(x.shape, x.dtype)
         for _ in range(self.pick([0, 0, 1, 1, 2])):
             y = self.pick([self.reverse, self.roll, self.transpose, self.shift, self.center])(y)
-        y = y if y.shape == x.shape else ops.reshape(y, x.shape)
-        y = _exact(ops.elementwise("maximum" if x.is_float else "xor", y, x))
+        y = y if y.shape == x.shape else self.ops.reshape(y, x.shape)
+        y = _exact(self.ops.elementwise("maximum" if x.is_float else "xor", y, x))
         self.homes[y] = home
         return y
 
     def shift(self, x):
         low, axis = [0] * x.rank, self.axis(x)
         low[axis] = self.pick([-4, -1, 1, 4])
-        return ops.pad(x, self.like((), x.dtype), low, [-n for n in low], [0] * x.rank)
+        return self.ops.pad(x, self.like((), x.dtype), low, [-n for n in low], [0] * x.rank)
+
+
+def _by_extent(shape):
+    return sorted(range(len(shape)), key=lambda axis: sort_key(shape[axis]))
 
 
 def _exact(value):

@@ -154,6 +154,10 @@ class Graph:
         }
         return {name: option for name, option in options.items() if option}
 
+    def cases(self):
+        """The graphs with static shapes to run it as, each after the words that name it."""
+        return [("", self)]
+
     def arrays(self):
         """For a call."""
         return [each.array() for each in self.arguments if each not in self.constants]

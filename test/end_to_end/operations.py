@@ -329,7 +329,7 @@ def _sum_error(ideal, dtype, spread, magnitude, terms, operands):
     return _rounded(ideal, dtype, spread + np.where(is_exact, 0.0, reordered))
 
 
-def _identity(name, dtype):
+def identity(name, dtype):
     if is_float(dtype):
         highest = np.inf if np.isinf(dtype.type(np.inf)) else float(ml_dtypes.finfo(dtype).max)
         lowest = -highest
@@ -342,7 +342,7 @@ def _identity(name, dtype):
 
 def _reduced(text, name, x, gathered, axes):
     """`gathered(array, filler)` puts the terms of each result along `axes`."""
-    start = _identity(name, x.dtype)
+    start = identity(name, x.dtype)
     terms, axes = gathered(x.ideal, start.ideal), tuple(axes)
     ideal = (EXACT | ARITHMETIC)[name].reduce(terms, axes, terms.dtype, initial=start.ideal)
     if x.is_float:
@@ -366,7 +366,7 @@ def argmax(x, axis):
     require(are_exact(x) and x.dtype != BOOL and x.shape[axis] and (x.ideal == x.ideal).all())
     index = np.dtype("i4")
     places = iota(x.shape, index, axis)
-    operands = (x, places, _identity("maximum", x.dtype), _identity("minimum", index))
+    operands = (x, places, identity("maximum", x.dtype), identity("minimum", index))
     first = x.ideal.argmax(axis, keepdims=True)
     ideals = (
         np.take_along_axis(x.ideal, first, axis).squeeze(axis),
@@ -438,7 +438,7 @@ def scan(name, x, axis, is_reversed):
     if x.is_float and name == "add":
         error = _sum_error(ideal, x.dtype, 0, running(np.add, abs(x.ideal)), sizes[axis], [x])
     text = _window_text(name, x, sizes, ones, ones, padding)
-    return _result(text, (x, _identity(name, x.dtype)), x.dtype, ideal, error)
+    return _result(text, (x, identity(name, x.dtype)), x.dtype, ideal, error)
 
 
 def _bilinear(text, function, x, y, terms, dtype):
