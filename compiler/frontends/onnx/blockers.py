@@ -86,11 +86,14 @@ def stand_ins(
         for name, value in given.items()
         if value.known is not None and value.tensor.rank < 2
     }
-    found = {}
+    sizes, found = {str(n): n for value in given.values() for n in value.tensor.shape}, {}
     for name, kind in onnx.shape_inference.infer_node_outputs(schema, node, types, data).items():
-        sizes = kind.tensor_type.shape.dim
-        if kind.tensor_type.HasField("shape") and all(n.HasField("dim_value") for n in sizes):
+        labels = [
+            str(n.dim_value) if n.HasField("dim_value") else n.dim_param
+            for n in kind.tensor_type.shape.dim
+        ]
+        if kind.tensor_type.HasField("shape") and all(n.isdigit() or n in sizes for n in labels):
             zero: Tensor = constant(0, dtype_for(kind.tensor_type.elem_type))
-            like = zero.broadcast_to([n.dim_value for n in sizes])
+            like = zero.broadcast_to([int(n) if n.isdigit() else sizes[n] for n in labels])
             found[name] = Value(like, sources=frozenset([name]))
     return found

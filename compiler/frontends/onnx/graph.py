@@ -12,23 +12,30 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.constants import Array
 from ....dialects.support.diagnostics import node_location
 from ....dialects.support.elements import element_type
 from ....dialects.support.limits import MAX_OPS, MAX_RANK
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, tensor_type
+from ....dialects.support.sizes import refusing_sizes
 from ....errors import CompileError
+from ....passes.importing.extents import any_symbolic, current
 from ....passes.importing.rewriting import first_error
 from ....passes.support.signature import update_signature
 from ..source import Source
 from . import rules  # noqa: F401 (fills RULES)
 from .blockers import Blockers, label_of, stand_ins
+from .dimensions import Dimensions
+from .formulas import formulas_of
 from .functions import body_of_op, has_body, opsets_of, with_attributes
 from .node import CONTROL_FLOW, RULES, Node, Result, Value
 from .parts import names_read, nodes_within
+from .ratios import Ratio
+from .rules.movement import places_of_ones
 from .schemas import check_against, find_schema, rule_name
-from .tensor import DType, Tensor, constant, values_of
+from .tensor import INDEX, DType, Tensor, as_tensor, constant, values_of
 
 _MAX_INLINE_ELEMENTS = 256
 """A larger constant is a weight, which goes beside the IR and not through it."""
@@ -54,9 +61,9 @@ class _Scope:
 class Converter:
     """Writes @main at the current insertion point: its inputs first, then its weights."""
 
-    def __init__(self, model: onnx.ModelProto, file: Source) -> None:
+    def __init__(self, model: onnx.ModelProto, file: Source, dimensions: Dimensions) -> None:
         self.weights: dict[int, Array] = {}
-        self._model, self._file = model, file.name
+        self._model, self._file, self._dimensions = model, file.name, dimensions
         self._folder = file.path.parent if file.path else None
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._scope, self._count = _Scope({}, opsets_of(model)), 0
@@ -204,9 +211,11 @@ class Converter:
         return [_find(scope, name) for name in outputs]
 
     def _convert(self, proto: onnx.NodeProto, scope: _Scope) -> None:
+        place = ir.Location.current if scope.depth else node_location(self._file, label_of(proto))
         try:
-            with ir.Location.current if scope.depth else node_location(self._file, label_of(proto)):
+            with place, refusing_sizes("it"):
                 results = self._node(with_attributes(proto, scope.attributes), scope)
+                self._dimensions.settle()
         except (ir.MLIRError, *_MALFORMED) as failure:
             raise _as_error(failure, proto, scope) from failure
         if any(proto.output[len(results) :]):
@@ -247,18 +256,44 @@ class Converter:
             if attribute.name not in node.read:
                 raise CompileError(f"its attribute {attribute.name} is not supported")
         node.results = [self._result(r, node) for r in (given if type(given) is tuple else [given])]
+        is_computed = all(result.node is node for result in node.results)
+        if is_computed and node.results[0].sizes and (formulas := formulas_of(node)):
+            return list(map(self._with_formulas, node.results, formulas))
         return node.results
 
     def _result(self, result: Result | Any, node: Node) -> Value:
         if isinstance(result, Value):
             return result
         if isinstance(result, np.ndarray):
-            return self._constant(result)
-        sources = frozenset().union(*(value.sources for value in node.values if value))
-        return Value(result, None, sources, node)
+            return self._sizes(result, INDEX) if result.dtype == object else self._constant(result)
+        inputs = list(filter(None, node.values))
+        if sources := frozenset().union(*(value.sources for value in inputs)):
+            return Value(result, None, sources, node)
+        return Value(result, node=node, sizes=frozenset().union(*(value.sizes for value in inputs)))
+
+    def _sizes(self, formulas: Array, dtype: DType) -> Value:
+        formulas = np.array(current(formulas.flat), object).reshape(formulas.shape)
+        if sizes := frozenset(filter(is_symbolic, formulas.flat)):
+            return Value(as_tensor(formulas, dtype), sizes=sizes, symbolic=formulas)
+        return self._constant(formulas.astype(dtype))
+
+    def _with_formulas(self, value: Value, formulas: Array) -> Value:
+        """A float is still computed as the model says, unless the sizes have cancelled out."""
+        if not value.tensor.is_float:
+            return self._sizes(formulas, value.tensor.dtype)
+        ratios = [each for each in formulas.flat if isinstance(each, Ratio)]
+        if any_symbolic(*((each.top, each.bottom) for each in ratios)):
+            value.symbolic = formulas
+            return value
+        for each in ratios:
+            each.require()
+        numbers = [x.top / x.bottom if isinstance(x, Ratio) else x for x in formulas.flat]
+        return self._constant(np.array(numbers, value.tensor.dtype).reshape(formulas.shape))
 
     def _fold(self, node: Node) -> list[Value]:
         """An op with no rule will do on constants, as NonZero does in some exporters' `arange`."""
+        if places := places_of_ones(node):
+            return [self._result(places, node)]
         is_random = node.proto.op_type.startswith(_RANDOM)
         if is_random or any(value and value.sources for value in node.values):
             raise _without_rule(node.proto)

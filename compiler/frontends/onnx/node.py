@@ -2,7 +2,7 @@
 
 ONNX passes shapes, axes and pads as tensors, which exporters compute from other shapes. Every value
 remembers the node that made it. When a rule needs its contents, those nodes are run by the onnx
-package's reference evaluator. Nothing else is evaluated here.
+package's reference evaluator. Those that depend on symbolic sizes have formulas (`formulas.py`).
 """
 
 from __future__ import annotations
@@ -14,8 +14,10 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
+from ....dialects.algebra.size import Size, Undecided, is_symbolic
 from ....dialects.support.constants import Array
 from ....errors import CompileError
+from ....passes.importing.extents import any_symbolic, current
 from .tensor import DType, Tensor
 
 CONTROL_FLOW = ""
@@ -30,6 +32,14 @@ class Value:
     sources: frozenset[str] = frozenset()
     """The model's inputs on whose data it depends."""
     node: Node | None = None
+    sizes: frozenset[Size] = frozenset()
+    """The symbolic sizes on which it depends, if it has no sources."""
+    symbolic: Array | None = None
+    """A formula for each element, where those are known."""
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.sources and not any_symbolic(current(self.sizes))
 
     @property
     def tensor(self) -> Tensor:
@@ -40,15 +50,29 @@ class Value:
     @property
     def type_proto(self) -> onnx.TypeProto:
         code = onnx.helper.np_dtype_to_tensor_dtype(self.tensor.dtype)
-        return onnx.helper.make_tensor_type_proto(code, self.tensor.shape)
+        shape = [str(n) if is_symbolic(n) else n for n in self.tensor.shape]
+        return onnx.helper.make_tensor_type_proto(code, shape)
+
+    def formulas(self) -> Array:
+        """Its elements as objects: numbers, and sizes or their ratios."""
+        if self.symbolic is None:
+            data = self.evaluate()
+            return (data.astype(np.int8) if data.dtype == bool else data).astype(object)
+        return np.array(current(self.symbolic.flat), object).reshape(self.symbolic.shape)
 
     def evaluate(self) -> Array:
         if self.sources:
             raise DependsOnData(sorted(self.sources))
+        if not self.is_constant:
+            raise Undecided(*current(self.sizes))
         pending = [self]
         while pending:
-            node = pending[-1].node
-            if pending[-1].known is not None or node is None:
+            value, node = pending[-1], pending[-1].node
+            if value.known is None and node is None and value.sizes:  # Ops have since fixed them.
+                if value.symbolic is None:
+                    raise Undecided(*value.sizes)
+                value.known = value.formulas().astype(value.tensor.dtype)
+            if value.known is not None or node is None:
                 pending.pop()
             elif unknown := [each for each in node.values if each and each.known is None]:
                 pending += unknown
@@ -68,7 +92,7 @@ class DependsOnData(CompileError):
             super().__init__("its shape depends on what a loop or a branch computes")
         else:
             listed = ", ".join(map(repr, names))
-            hint = f"shapes are fixed at compile time: give {listed} in constants={{name: array}}"
+            hint = f"shapes cannot follow from data: give {listed} in constants={{name: array}}"
             super().__init__(f"its shape depends on the data of {listed}", hint=hint)
 
 
@@ -128,10 +152,16 @@ class Node:
         return node if node and node.proto.op_type == op_type else None
 
     def is_known(self, position: int) -> bool:
-        return not self.value(position).sources
+        return self.value(position).is_constant
 
     def known(self, position: int) -> Array:
         return self.value(position).evaluate()
+
+    def sizes(self, position: int) -> list[Any]:
+        """The elements of an input that follows from shapes. Only integers may be symbolic."""
+        value = self.value(position)
+        data = value.evaluate() if value.tensor.is_float else value.formulas()
+        return list(data.reshape(-1).tolist())
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Falls back on the op's own default, and only then on `default`."""
@@ -161,7 +191,7 @@ class Node:
     def numbers(self, name: str, position: int, default: Any = None) -> Any:
         """A list that is an attribute in older opsets, and an input in newer ones."""
         if self.has(position):
-            return self.known(position).reshape(-1).tolist()
+            return self.sizes(position)
         return self.attribute(name, default)
 
     def choice(self, name: str, choices: Mapping[Any, Any], default: Any = None) -> Any:
@@ -173,12 +203,12 @@ class Node:
         code = self.attribute(name)
         return dtype_for(code) if code else np.dtype(default)
 
-    def run_reference(self) -> list[Any]:
-        """Its results, once all its inputs are known."""
+    def run_reference(self, feeds: Mapping[str, Array] | None = None) -> list[Any]:
+        """Its results for these inputs, or for its own once they are all known."""
         from onnx.reference import ReferenceEvaluator  # It takes longer to load than onnx itself.
 
         pairs = zip(self.proto.input, self.values, strict=True)
-        feeds = {name: value.known for name, value in pairs if value}
+        feeds = feeds or {name: value.known for name, value in pairs if value}
         outputs = [onnx.ValueInfoProto(name=name) for name in self.proto.output if name]
         graph = onnx.GraphProto(node=[self.proto], output=outputs)  # A lone node has no opset.
         try:
@@ -190,7 +220,10 @@ class Node:
 
 
 Result = Tensor | Value | Array | list[Tensor]
-"""An array is a result known at compile time, and a list is a sequence."""
+"""An array is a result known at compile time, and a list is a sequence.
+
+An array of objects holds sizes, as int64.
+"""
 Rule = Callable[[Node], Result | tuple[Result, ...]]
 RULES: dict[str, Rule] = {}
 

@@ -1,25 +1,24 @@
-"""Opening an ONNX model: its file, its signature, and the sizes of its symbolic dimensions."""
+"""Opening an ONNX model: its file and its signature."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from ....dialects.algebra.index_map import Shape
 from ....dialects.context import mlir_context
 from ....dialects.support.mlir import ir
+from ....dialects.support.sizes import refusing_sizes, symbols_of
 from ....errors import CompileError
-from ...options import read_arguments
+from ...options import read_arguments, read_dims
 from ..model import Argument, Imported, Model, Signature
 from ..source import Source
+from .dimensions import Dimensions
 from .functions import opsets_of
 from .graph import Converter
 from .node import dtype_for
 
 _DAMAGED = "if it was downloaded, check its size; or export the model again"
-_AGREE = "give the inputs shapes that agree with the model and with each other"
 
 
 def open_model(
@@ -38,11 +37,18 @@ def open_model(
 
     def lower() -> Imported:
         with mlir_context(), file.diagnostics():
-            shapes, known = read_arguments(signature, example_inputs, constants)
-            module = ir.Module.create()
-            weights = _convert(module, model, file, signature, _shapes(inputs, shapes), known)
+            examples, known = read_arguments(signature, example_inputs, constants)
+            dims, module = read_dims(signature, examples, dynamic_shapes), ir.Module.create()
+            with symbols_of(module) as symbols, refusing_sizes("the signature"):
+                dimensions = Dimensions(symbols)
+                shapes = dimensions.of_inputs(inputs, signature.arguments, examples, dims)
+                with ir.InsertionPoint(module.body):
+                    converter = Converter(model, file, dimensions)
+                for at, argument in enumerate(signature.arguments):
+                    converter.add_input(argument.name, shapes[at], argument.dtype, known.get(at))
+                converter.convert()
             names = signature.argument_names, signature.result_names
-            return Imported(Source.of(module, file.name), weights, *names)
+            return Imported(Source.of(module, file.name), converter.weights, *names, is_sized=True)
 
     # External weights are not among the file's bytes, so only the lowered model tells them apart.
     is_whole = isinstance(source, Source) and b"\x08location" not in source.data
@@ -92,49 +98,3 @@ def _argument(declared: onnx.ValueInfoProto) -> Argument:
     sizes = (size.dim_value if size.HasField("dim_value") else -1 for size in tensor.shape.dim)
     shape = tuple(size if size >= 0 else None for size in sizes)
     return Argument(declared.name, shape, dtype_for(tensor.elem_type))
-
-
-def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[int, Shape]) -> list[Shape]:
-    """A dimension that has a name takes its size from any input that was given a shape."""
-    symbols: dict[str, int] = {}
-    for position, shape in given.items():
-        declared = inputs[position]
-        if not declared.type.tensor_type.HasField("shape"):
-            continue
-        fixed = _argument(declared).shape
-        pairs = zip(fixed, shape, strict=False)
-        if len(fixed) != len(shape) or any(size not in (None, got) for size, got in pairs):
-            message = f"input {_argument(declared)} cannot have shape {shape}"
-            raise CompileError(message, hint=_AGREE)
-        for dimension, size in zip(declared.type.tensor_type.shape.dim, shape, strict=True):
-            symbols.setdefault(dimension.dim_param, size)
-    symbols.pop("", None)
-    return [given[at] if at in given else _shape(each, symbols) for at, each in enumerate(inputs)]
-
-
-def _shape(declared: onnx.ValueInfoProto, symbols: Mapping[str, int]) -> Shape:
-    tensor = declared.type.tensor_type
-    pairs = zip(_argument(declared).shape, tensor.shape.dim, strict=True)
-    shape = tuple(symbols.get(each.dim_param, -1) if size is None else size for size, each in pairs)
-    if -1 in shape or not tensor.HasField("shape"):
-        raise CompileError(
-            f"input {_argument(declared)} has a dynamic shape",
-            hint="pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command",
-        )
-    return shape
-
-
-def _convert(
-    module: ir.Module,
-    model: onnx.ModelProto,
-    file: Source,
-    signature: Signature,
-    shapes: Sequence[Shape],
-    known: Mapping[int, Any],
-) -> Mapping[int, Any]:
-    with ir.InsertionPoint(module.body):
-        converter = Converter(model, file)
-    for position, argument in enumerate(signature.arguments):
-        converter.add_input(argument.name, shapes[position], argument.dtype, known.get(position))
-    converter.convert()
-    return converter.weights

@@ -1,7 +1,8 @@
 """Tensors that behave as NumPy's do, over the builder of StableHLO.
 
 ONNX defines its ops in NumPy's terms, so a rule reads much like its op's definition:
-`exp(x - x.max(axes))`. Shapes are static. Operands that do not fit raise an error.
+`exp(x - x.max(axes))`. Operands that do not fit raise an error. Where their sizes are symbolic,
+what they need to fit is required of each call.
 """
 
 from __future__ import annotations
@@ -9,18 +10,36 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.size import (
+    Size,
+    Symbol,
+    common_divisor,
+    divide,
+    is_symbolic,
+    terms_of,
+    variables_of,
+)
 from ....dialects.support.constants import Array
 from ....dialects.support.elements import dtype_of, element_type
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import defining_op, shape_of
+from ....dialects.support.sizes import current_symbols
 from ....errors import CompileError
 from ....passes.importing import tensors
+from ....passes.importing.extents import (
+    Span,
+    any_symbolic,
+    current,
+    require_at_least,
+    require_equal,
+)
 from ....passes.support import regions
 
 DType = np.dtype[Any]
@@ -60,8 +79,13 @@ class Tensor:
         return self if self.dtype.kind == "u" else apply("abs", self)
 
     @cached_property
-    def shape(self) -> Shape:
+    def _first_shape(self) -> Shape:
         return shape_of(self.value)
+
+    @property
+    def shape(self) -> Shape:
+        """With all that has been learnt of its symbols."""
+        return current(self._first_shape)
 
     @cached_property
     def dtype(self) -> DType:
@@ -69,7 +93,7 @@ class Tensor:
 
     @property
     def rank(self) -> int:
-        return len(self.shape)
+        return len(self._first_shape)
 
     @property
     def size(self) -> int:
@@ -94,9 +118,14 @@ class Tensor:
 
     def reshape(self, *shape: int) -> Tensor:
         """One extent may be -1."""
-        rest = prod(extent for extent in shape if extent != -1)
-        known = tuple(self.size // max(rest, 1) if extent == -1 else extent for extent in shape)
-        if shape.count(-1) > 1 or min(known, default=0) < 0 or prod(known) != self.size:
+        given = current(extent for extent in shape if extent != -1)
+        is_valid = len(shape) - len(given) < 2 and all(is_symbolic(n) or n >= 0 for n in given)
+        known = shape
+        if is_valid and -1 in shape:
+            why = f"to reshape {self.shape} to {shape}"
+            rest = exact_quotient(self.size, 1 if 0 in given else prod(given), why)
+            known = tuple(rest if extent == -1 else extent for extent in shape)
+        if not is_valid or differ(prod(known), self.size):
             raise CompileError(f"cannot reshape {self.shape} to {shape}")
         return Tensor(tensors.reshape(self.value, known))
 
@@ -121,31 +150,34 @@ class Tensor:
         return self.transpose(*order)
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        if tuple(shape) == self.shape:
+        if current(shape) == self.shape:
             return self
-        if tensors.common_shape([self.shape, tuple(shape)]) != tuple(shape):
+        common = tensors.common_shape([self.shape, tuple(shape)])
+        if len(common) != len(shape) or not all(map(agree, common, shape)):
             raise CompileError(f"cannot broadcast {self.shape} to {tuple(shape)}")
         return Tensor(tensors.expand(self.value, shape))
 
     def flip(self, *axes: int) -> Tensor:
         return built(tensors.reverse(self.value, axes))
 
-    def slice(self, axis: int, kept: range) -> Tensor:
-        if kept.step < 0:
+    def slice(self, axis: int, kept: Span | range) -> Tensor:
+        if isinstance(kept, range) and kept.step < 0:
             return self.slice(axis, kept[::-1]).flip(axis)
         return built(tensors.narrow(self.value, axis, kept))
 
     def at(self, axis: int, position: int) -> Tensor:
-        return self.slice(axis, range(position, position + 1)).with_axis(axis)
+        return self.slice(axis, Span(position, 1)).with_axis(axis)
 
     def split(self, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-        if sum(sizes) != self.shape[axis] or min(sizes) < 0:
+        if any(not is_symbolic(n) and n < 0 for n in sizes) or not agree(
+            sum(sizes), self.shape[axis]
+        ):
             raise CompileError(f"cannot split {self.shape[axis]} elements into {list(sizes)}")
-        ends = np.cumsum(sizes).tolist()
-        return [self.slice(axis, range(end - n, end)) for end, n in zip(ends, sizes, strict=True)]
+        starts = accumulate(sizes, initial=0)
+        return [self.slice(axis, Span(start, n)) for start, n in zip(starts, sizes, strict=False)]
 
     def pad(self, fill: Operand, low: Sequence[int], high: Sequence[int]) -> Tensor:
-        if not any([*low, *high]):
+        if all(amount == 0 for amount in (*low, *high)):
             return self
         padding = [(before, after, 0) for before, after in zip(low, high, strict=True)]
         return built(tensors.pad(self.value, as_tensor(fill, self.dtype).reshape().value, padding))
@@ -168,6 +200,37 @@ class Tensor:
 
 Operand = Tensor | float | Array
 Body = Callable[..., Sequence[Tensor]]
+
+
+def differ(first: Size, second: Size) -> bool:
+    """Whether they are unequal numbers."""
+    return first != second and not any_symbolic([first, second])
+
+
+def agree(first: Size, second: Size) -> bool:
+    """Whether they can be equal. If that depends on the sizes, it is required."""
+    require_equal(*current((first, second)), "for an op's operands to fit")
+    return not differ(*current((first, second)))
+
+
+def require_positive(size: Size, why: str) -> None:
+    """Of each factor, since that narrows its range."""
+    for variable in variables_of(size) if len(terms_of(size)) == 1 else ():
+        if isinstance(variable, Symbol):
+            require_at_least(variable.size, 1, why)
+    require_at_least(size, 1, why)
+
+
+def exact_quotient(size: Size, divisor: Size, why: str) -> Size:
+    """Symbolic sizes are required to leave no remainder."""
+    whole, rest = divide(size, divisor)
+    if rest == 0 or not any_symbolic([size, divisor]):
+        return whole
+    unit = common_divisor(size, divisor)
+    size, divisor = size // unit, divisor // unit
+    require_positive(divisor, why)
+    reason = f"{size} is a multiple of {divisor}, {why}"
+    return current_symbols().require_multiple(size, divisor, reason)
 
 
 def is_float(dtype: DType) -> bool:
@@ -212,10 +275,15 @@ def constant(data: Any, dtype: Any = None) -> Tensor:
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
+    """A number may be a symbolic size."""
     if isinstance(operand, Tensor):
         return operand
+    data = np.asarray(operand)
+    if data.dtype == object and any_symbolic(data.flat):
+        sizes = [Tensor(tensors.full(n, [1], element_type(INDEX))) for n in data.flat]
+        return concatenate(sizes, 0).reshape(*data.shape).astype(dtype)
     with np.errstate(over="ignore"):
-        return constant(np.asarray(operand).astype(dtype))
+        return constant(data.astype(dtype))
 
 
 def iota(shape: Sequence[int], axis: int, dtype: DType = INDEX) -> Tensor:

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import onnx
 
+from .....dialects.algebra.index_map import Shape
+from .....dialects.algebra.size import Size, Undecided, is_at_least, is_symbolic, largest
 from .....dialects.support.mlir import ir
 from .....errors import CompileError
 from .....passes.importing import tensors
+from .....passes.importing.extents import current
 from .....passes.support.regions import drafted
-from ..node import CONTROL_FLOW, Node, Result, Value, rule
+from ..node import CONTROL_FLOW, DependsOnData, Node, Result, Value, rule
 from ..tensor import (
     BOOL,
     INDEX,
     Body,
     DType,
     Tensor,
+    agree,
     all_built,
     built,
     constant,
@@ -46,12 +51,38 @@ def _if(node: Node) -> tuple[Result, ...]:
     if node.is_known(0):
         return tuple(node.call(branches[not node.known(0).item()], []))
 
+    condition, converted = node.value(0), list[list[Value]]()
+    refusal = (
+        DependsOnData(sorted(condition.sources))
+        if condition.sources
+        else Undecided(*current(condition.sizes))
+    )
+
     def convert(branch: onnx.GraphProto) -> list[ir.Value]:
-        return values_of(result.tensor for result in node.call(branch, []))
+        converted.append(results := node.call(branch, []))
+        pairs = zip(converted[0], results, strict=True)
+        # What one branch requires is required of every call, and must leave room for the other.
+        if node.is_known(0) or not all(
+            _may_match(a.tensor.shape, b.tensor.shape) for a, b in pairs
+        ):
+            raise refusal
+        return values_of(result.tensor for result in results)
 
     then, otherwise = (partial(convert, branch) for branch in branches)
-    results = tensors.branch(node[0].reshape().value, then, otherwise)
-    return tuple(map(_varying, all_built(results)))
+    results = all_built(tensors.branch(node[0].reshape().value, then, otherwise))
+    if any(value.sources for value in chain([condition], *converted)):
+        return tuple(map(_varying, results))
+    sizes = condition.sizes.union(*(value.sizes for value in chain(*converted)))
+    return tuple(Value(result, sizes=sizes) for result in results)
+
+
+def _may_match(first: Shape, second: Shape) -> bool:
+    """Whether they differ only in unrelated symbols. `past + new` is not meant to match `new`."""
+    return len(first) == len(second) and all(
+        a == b
+        or (is_symbolic(a) and is_symbolic(b) and not is_at_least(a, b) and not is_at_least(b, a))
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
@@ -64,7 +95,7 @@ def _unroll(step: Step, count: int, states: list[Value]) -> list[Value]:
 
 
 def _loop(
-    step: Step, count: int | None, states: list[Value], goes_on: Callable[..., Tensor]
+    step: Step, count: Size | None, states: list[Value], goes_on: Callable[..., Tensor]
 ) -> list[Value]:
     """Each iteration's outputs are written into a buffer of `count` rows, which is a state too."""
     start, kept = constant(0, INDEX), len(states)
@@ -78,7 +109,8 @@ def _loop(
         rows = [(each.shape, each.dtype) for each in map(Tensor, values)]
     if rows and count is None:
         raise CompileError("the size of its stacked outputs depends on when it stops")
-    buffers = [constant(0, dtype).broadcast_to((count or 0, *shape)) for shape, dtype in rows]
+    length = 0 if count is None else count
+    buffers = [constant(0, dtype).broadcast_to((length, *shape)) for shape, dtype in rows]
     if count == 0:
         return [*states, *map(_varying, buffers)]
 
@@ -95,7 +127,7 @@ def _loop(
     return list(map(_varying, all_built(results)[1:]))
 
 
-def _counted_loop(step: Step, count: int, states: list[Value]) -> list[Value]:
+def _counted_loop(step: Step, count: Size, states: list[Value]) -> list[Value]:
     return _loop(step, count, states, lambda number, *_: number < count)
 
 
@@ -106,6 +138,8 @@ def scan(body: Body, states: Sequence[Tensor], inputs: Sequence[Tensor]) -> list
         rows = [take(x, 0, number.tensor) if number.sources else x.at(0, 0) for x in inputs]
         return list(map(_varying, body(*(each.tensor for each in carried), *rows)))
 
+    if not all(agree(inputs[0].shape[0], x.shape[0]) for x in inputs):
+        raise CompileError("the inputs that it scans are not all of one length")
     count = inputs[0].shape[0]
     results = (_unroll if count == 1 else _counted_loop)(step, count, list(map(_varying, states)))
     return [result.tensor for result in results]
@@ -133,9 +167,10 @@ def _loop_rule(node: Node) -> tuple[Result, ...]:
     has_outputs = len(body.output) > 1 + len(states)
     is_fixed = all(node.is_known(position) for position in (0, 1) if node.has(position))
     if node.has(0) and (is_fixed or has_outputs) and _never_stops_early(node):
-        count = max(node.known(0).item(), 0)
+        count = largest(node.sizes(0)[0], 0)
         has_sequence = any(isinstance(state.content, list) for state in states)
-        repeat = _unroll if 0 < count <= _MAX_UNROLLED or has_sequence else _counted_loop
+        is_short = not is_symbolic(count) and 0 < count <= _MAX_UNROLLED
+        repeat = _unroll if is_short or has_sequence else _counted_loop
         return tuple(repeat(lambda n, s: node.call(body, [n, true, *s])[1:], count, states))
 
     def goes_on(number: Tensor, condition: Tensor, *_: Tensor) -> Tensor:

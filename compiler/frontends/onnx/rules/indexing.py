@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .....dialects.algebra.size import is_symbolic
 from .....dialects.support.constants import Array
 from .....errors import CompileError
 from .....passes.importing import tensors
+from .....passes.importing.extents import Span, require_at_least
+from ..formulas import whether_less
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
@@ -35,17 +38,19 @@ def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 def select(x: Tensor, axis: int, positions: Array) -> Tensor:
     """`take` for a list of positions that is known."""
+    if is_symbolic(x.shape[axis]):
+        x = x.slice(axis, range(positions.max(initial=-1) + 1))
     extent, count = x.shape[axis], len(positions)
     repeats = count // max(extent, 1)
     if repeats > 1 and np.array_equal(positions, np.arange(extent).repeat(repeats)):
-        return _repeat(x, axis, repeats)
+        return repeat(x, axis, repeats)
     runs = _runs(positions.tolist())
     if not 0 < len(runs) <= _MAX_RUNS:
         return take(x, axis, constant(positions, INDEX))
     pieces = [
         x.slice(axis, range(start, start + step * length, step))
         if step
-        else _repeat(x.slice(axis, range(start, start + 1)), axis, length)
+        else repeat(x.slice(axis, range(start, start + 1)), axis, length)
         for start, step, length in runs
     ]
     return concatenate(pieces, axis)
@@ -63,7 +68,7 @@ def _runs(positions: Sequence[int]) -> list[tuple[int, int, int]]:
     return runs
 
 
-def _repeat(x: Tensor, axis: int, count: int) -> Tensor:
+def repeat(x: Tensor, axis: int, count: int) -> Tensor:
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     spread = x.unsqueeze(axis + 1).broadcast_to((*before, extent, count, *after))
     return spread.reshape(*before, extent * count, *after)
@@ -94,13 +99,29 @@ def take_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     return gather(x, range(x.rank), _coordinates(indices, x, axis))
 
 
+def _from_the_ends(x: Tensor, axis: int, positions: Array) -> Tensor:
+    """`select` along a symbolic extent, where a negative position counts from the back."""
+    front, back = int(positions.max(initial=-1)) + 1, -int(positions.min(initial=0))
+    require_at_least(x.shape[axis], max(front, back), "so that a Gather's indices are in range")
+    spans = Span(0, front), Span(x.shape[axis] - back, back)
+    ends = concatenate([x.slice(axis, span) for span in spans if span.count] or [x], axis)
+    return select(ends, axis, positions % max(front + back, 1))
+
+
 @rule("Gather")
 def _gather(node: Node) -> Tensor:
     x, indices = node.inputs
     axis = x.axis(node.attribute("axis"))
+    extent = x.shape[axis]
+    if indices.size == 1 and node.value(1).symbolic is not None and not node.is_known(1):
+        [position] = node.sizes(1)
+        chosen = x.slice(axis, Span(position + extent * whether_less(position, 0), 1))
+        return chosen.with_axis(axis, *indices.shape)
     if not node.is_known(1):
-        return take(x, axis, checked(indices, x.shape[axis]))
-    positions, extent = node.known(1).reshape(-1).astype(INDEX), x.shape[axis]
+        return take(x, axis, checked(indices, extent))
+    positions = node.known(1).reshape(-1).astype(INDEX)
+    if is_symbolic(extent):
+        return _from_the_ends(x, axis, positions).with_axis(axis, *indices.shape)
     if np.any((positions < -extent) | (positions >= extent)):
         raise CompileError(f"an index is out of range for size {extent}")
     return select(x, axis, positions % extent).with_axis(axis, *indices.shape)
@@ -133,7 +154,8 @@ def _features(node: Node) -> Tensor:
 
 @rule("OneHot")
 def _one_hot(node: Node) -> Tensor:
-    indices, depth = node[0].astype(INDEX), int(node.known(1).item())
+    indices, [depth] = node[0].astype(INDEX), node.sizes(1)
+    depth = depth if is_symbolic(depth) else int(depth)
     axis = indices.axis(node.attribute("axis"), added=1)
     classes = iota([depth], 0).along(axis, indices.rank + 1)
     is_hot = _wrapped(indices, depth).unsqueeze(axis).equals(classes)
@@ -149,7 +171,7 @@ def _reverse_sequence(node: Node) -> Tensor:
 
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None = None) -> Tensor:
     """The last dimension of `indices` holds a position in the first dimensions of `x`."""
-    if not updates.size:
+    if updates.size == 0:
         return x
     axes, window = range(indices.shape[-1]), range(indices.rank - 1, updates.rank)
     return built(tensors.scatter(x.value, axes, indices.value, updates.value, window, combiner))

@@ -1,22 +1,45 @@
 """Ops that only move data, which become views and concats; and those that make tensors."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
 
+from .....dialects.algebra.size import Size, ceil_div, is_symbolic, largest, smallest
 from .....dialects.support.constants import Array
 from .....errors import CompileError
+from .....passes.importing.extents import (
+    Span,
+    any_symbolic,
+    common_shape,
+    current,
+    require_at_least,
+)
+from ..formulas import whether_less
 from ..node import RULES, Node, Result, rule
-from ..tensor import BOOL, Tensor, concatenate, constant, iota, stack, where
+from ..ratios import Ratio
+from ..tensor import (
+    BOOL,
+    Tensor,
+    agree,
+    concatenate,
+    constant,
+    exact_quotient,
+    iota,
+    require_positive,
+    stack,
+    where,
+)
 from .indexing import select
 
 _NO_END = 2**31 - 1, 2**63 - 1
 """ONNX Runtime takes these for the far end of a backward slice too, and exporters rely on it."""
 
 RULES["Identity"] = lambda node: node.value(0)
-RULES["Size"] = lambda node: np.array(node[0].size, np.int64)
+RULES["Size"] = lambda node: np.array(node[0].size, object)
 RULES["Concat"] = lambda node: concatenate(node.inputs, node[0].axis(node.attribute("axis", 1)))
 RULES["Transpose"] = lambda node: node[0].transpose(
     *node.attribute("perm", range(node[0].rank)[::-1])
@@ -25,14 +48,17 @@ RULES["Transpose"] = lambda node: node[0].transpose(
 
 @rule("Shape")
 def _shape(node: Node) -> Array:
-    return np.array(node[0].shape[node.attribute("start") : node.attribute("end")], np.int64)
+    return np.array(node[0].shape[node.attribute("start") : node.attribute("end")], object)
 
 
 @rule("Reshape")
 def _reshape(node: Node) -> Tensor:
     x, shape = node[0], node.numbers("shape", 1)
     if not node.attribute("allowzero"):
-        shape = [extent or x.shape[axis] for axis, extent in enumerate(shape)]
+        shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
+        for axis, extent in enumerate(shape):
+            if is_symbolic(extent) and x.shape[axis : axis + 1] != current([extent]):
+                require_positive(extent, "since a Reshape takes 0 for its input's own size")
     return x.reshape(*shape)
 
 
@@ -45,8 +71,12 @@ def _flatten(node: Node) -> Tensor:
 @rule("Squeeze")
 def _squeeze(node: Node) -> Tensor:
     x = node[0]
-    ones = [axis for axis, extent in enumerate(x.shape) if extent == 1]
-    axes = {x.axis(axis) for axis in node.numbers("axes", 1, ones)}
+    listed = node.numbers("axes", 1)
+    if listed is None:
+        listed = [axis for axis, extent in enumerate(x.shape) if 1 <= extent <= 1]
+    axes = {x.axis(axis) for axis in listed}
+    if not all(agree(x.shape[axis], 1) for axis in axes):
+        raise CompileError(f"the axes {listed} of {x.shape} are not all of size 1")
     return x.reshape(*(extent for axis, extent in enumerate(x.shape) if axis not in axes))
 
 
@@ -61,13 +91,13 @@ def _unsqueeze(node: Node) -> Tensor:
 
 @rule("Expand")
 def _expand(node: Node) -> Tensor:
-    return node[0].broadcast_to(np.broadcast_shapes(node[0].shape, node.known(1).tolist()))
+    return node[0].broadcast_to(common_shape([node[0].shape, tuple(node.sizes(1))]))
 
 
 @rule("Tile")
 def _tile(node: Node) -> Tensor:
     x = node[0]
-    pairs = list(zip(node.known(1).tolist(), x.shape, strict=True))
+    pairs = list(zip(node.sizes(1), x.shape, strict=True))
     spaced = x.reshape(*(n for extent in x.shape for n in (1, extent)))
     return spaced.broadcast_to([n for pair in pairs for n in pair]).reshape(*map(prod, pairs))
 
@@ -78,12 +108,28 @@ def _slice(node: Node) -> Tensor:
     axes = node.numbers("axes", 3, range(len(starts)))
     steps = node.numbers("steps", 4, [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        extent = x.shape[axis]
-        if step < 0 and end in _NO_END:
-            end = None
-        # Unlike Python, ONNX starts a backward slice at 0 if the start lies before it.
-        x = x.slice(x.axis(axis), range(extent)[max(start, -extent) : end : step])
+        x = _sliced(x, x.axis(axis), *current((start, end)), int(step))
     return x
+
+
+def _sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
+    extent = x.shape[axis]
+
+    def place(position: Size, low: Size, high: Size) -> Size:
+        if is_symbolic(extent) and not is_symbolic(position) and abs(position) >= _NO_END[0]:
+            return high if position > 0 else low
+        return smallest(largest(position + extent * whether_less(position, 0), low), high)
+
+    if step > 0:
+        first = place(start, 0, extent)
+        count = ceil_div(largest(place(end, 0, extent) - first, 0), step)
+        return x.slice(axis, Span(first, count, step))
+    # Unlike Python, ONNX starts a backward slice at 0 if the start lies before it.
+    first = smallest(place(start, 0, extent), extent - 1)
+    last = -1 if end in _NO_END else place(end, -1, extent - 1)
+    count = ceil_div(largest(first - last, 0), -step)
+    lowest = first + (count - 1) * step
+    return x.slice(axis, Span(smallest(lowest, extent), count, -step)).flip(axis)
 
 
 def _even_sizes(extent: int, size: int) -> list[int]:
@@ -94,8 +140,13 @@ def _even_sizes(extent: int, size: int) -> list[int]:
 def _split(node: Node) -> tuple[Tensor, ...]:
     x, count = node[0], node.attribute("num_outputs", len(node.proto.output))
     axis = x.axis(node.attribute("axis", 0))
-    even = _even_sizes(x.shape[axis], max(1, -(-x.shape[axis] // count)))
-    return tuple(x.split(axis, node.numbers("split", 1) or even + [0] * (count - len(even))))
+    extent = x.shape[axis]
+    if sizes := node.numbers("split", 1):
+        return tuple(x.split(axis, sizes))
+    if is_symbolic(extent) and node.version < 18:
+        return tuple(x.split(axis, [exact_quotient(extent, count, "to split it evenly")] * count))
+    ends = [smallest(n * ceil_div(extent, count), extent) for n in range(count)] + [extent]
+    return tuple(x.split(axis, [end - start for start, end in pairwise(ends)]))
 
 
 @rule("Pad")
@@ -108,34 +159,57 @@ def _pad(node: Node) -> Tensor:
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         # A negative pad crops: first the data, and then the padding on the other side.
         extent = x.shape[axis]
-        if (size := before + extent + after) < 0:
+        if not is_symbolic(size := before + extent + after) and size < 0:
             raise CompileError(f"its pads remove more than all of dimension {axis}")
-        x = x.slice(axis, range(max(-before, 0), extent + min(after, 0)))
-        low[axis] = min(max(before, 0), size)
+        require_at_least(size, 0, "since it is what a Pad leaves")
+        start = smallest(largest(-before, 0), extent)
+        x = x.slice(axis, Span(start, largest(extent + smallest(after, 0) - start, 0)))
+        low[axis] = smallest(largest(before, 0), size)
         high[axis] = size - low[axis] - x.shape[axis]
     if mode == "constant":
-        return x.pad(node[2] if node.has(2) and node[2].size else fill, low, high)
+        return x.pad(node[2] if node.has(2) and node[2].size != 0 else fill, low, high)
     for axis in axes:
-        x = select(x, axis, np.pad(np.arange(x.shape[axis]), (low[axis], high[axis]), mode))
+        x = _continued(x, axis, *current((low[axis], high[axis])), mode)
     return x
+
+
+def _continued(x: Tensor, axis: int, low: Size, high: Size, mode: Any) -> Tensor:
+    """Padded with its own elements. A symbolic extent is mirrored or wrapped at most once."""
+    extent = x.shape[axis]
+    if not any_symbolic([extent, low, high]):
+        return select(x, axis, np.pad(np.arange(extent), (low, high), mode))
+
+    def edge(count: Size, is_low: bool) -> list[Tensor]:
+        if count == 0:
+            return []
+        if mode == "wrap":
+            return [x.slice(axis, Span(extent - count if is_low else 0, count))]
+        if mode == "reflect":
+            return [x.slice(axis, Span(1 if is_low else extent - 1 - count, count)).flip(axis)]
+        last = x.slice(axis, Span(0 if is_low else extent - 1, 1))
+        return [last.broadcast_to((*x.shape[:axis], count, *x.shape[axis + 1 :]))]
+
+    return concatenate([*edge(low, True), x, *edge(high, False)], axis)
 
 
 @rule("DepthToSpace")
 def _depth_to_space(node: Node) -> Tensor:
     (n, c, h, w), b = node[0].shape, node.attribute("blocksize")
+    c = exact_quotient(c, b * b, "to make whole blocks")
     if node.choice("mode", {"DCR": True, "CRD": False}, "DCR"):
-        blocks = node[0].reshape(n, b, b, c // (b * b), h, w).transpose(0, 3, 4, 1, 5, 2)
+        blocks = node[0].reshape(n, b, b, c, h, w).transpose(0, 3, 4, 1, 5, 2)
     else:
-        blocks = node[0].reshape(n, c // (b * b), b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(n, c // (b * b), h * b, w * b)
+        blocks = node[0].reshape(n, c, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, c, h * b, w * b)
 
 
 @rule("SpaceToDepth")
 def _space_to_depth(node: Node) -> Tensor:
     (n, c, h, w), b = node[0].shape, node.attribute("blocksize")
     order = node.choice("mode", {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, "DCR")
-    blocks = node[0].reshape(n, c, h // b, b, w // b, b).transpose(*order)
-    return blocks.reshape(n, c * b * b, h // b, w // b)
+    h, w = (exact_quotient(*current((extent, b)), "to make whole blocks") for extent in (h, w))
+    blocks = node[0].reshape(n, c, h, b, w, b).transpose(*order)
+    return blocks.reshape(n, c * b * b, h, w)
 
 
 def _diagonals(shape: Sequence[int]) -> Tensor:
@@ -159,14 +233,29 @@ def _eye_like(node: Node) -> Tensor:
 def _constant_of_shape(node: Node) -> Tensor:
     stored = node.attribute("value")
     fill = np.float32(0) if stored is None else onnx.numpy_helper.to_array(stored)
-    return constant(fill).reshape().broadcast_to(node.known(0).tolist())
+    return constant(fill).reshape().broadcast_to(node.sizes(0))
+
+
+def places_of_ones(node: Node) -> Tensor | None:
+    """Old exporters write `arange(n)` as the NonZero of n ones."""
+    ones = node.producer(0, "ConstantOfShape") if node.proto.op_type == "NonZero" else None
+    if not ones or node.is_known(0) or node[0].rank != 1 or not ones.attribute("value"):
+        return None
+    is_one = onnx.numpy_helper.to_array(ones.attribute("value")).all()
+    return iota((1, *node[0].shape), 1) if is_one else None
 
 
 @rule("Range")
 def _range(node: Node) -> Tensor:
     node.ignore("stash_type")
-    start, limit, delta = (node.known(position).item() for position in range(3))
-    count = max(0, -int((start - limit) // delta))
+    start, limit, delta = (node.value(position).formulas().item() for position in range(3))
+    if any(isinstance(each, Ratio) for each in (start, limit, delta)):
+        count = ((Ratio.of(limit) - Ratio.of(start)) / Ratio.of(delta)).ceil().truncated()
+    elif node[0].is_float or delta < 0:
+        count = -((start - limit) // delta)
+    else:
+        count = ceil_div(limit - start, delta)
+    count = largest(count if is_symbolic(count) else int(count), 0)
     first, step = node[0].widened().reshape(), node[2].widened().reshape()
     return (iota([count], 0).astype(first.dtype) * step + first).astype(node[0].dtype)
 
@@ -207,7 +296,10 @@ def _sequence_erase(node: Node) -> Result:
 @rule("SplitToSequence")
 def _split_to_sequence(node: Node) -> Result:
     x, keeps = node[0], node.attribute("keepdims") or node.has(1)
-    axis, sizes = x.axis(node.attribute("axis")), node.known(1).tolist() if node.has(1) else 1
+    axis, sizes = (
+        x.axis(node.attribute("axis")),
+        node.value(1).formulas().tolist() if node.has(1) else 1,
+    )
     pieces = x.split(axis, sizes if isinstance(sizes, list) else _even_sizes(x.shape[axis], sizes))
     return pieces if keeps else [piece.with_axis(axis) for piece in pieces]
 

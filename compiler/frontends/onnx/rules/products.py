@@ -9,7 +9,7 @@ from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
 from ..node import RULES, Node, rule
-from ..tensor import DType, Tensor, built, constant, iota, where
+from ..tensor import DType, Tensor, agree, built, constant, iota, where
 from .control import scan
 
 Label = str | int
@@ -33,7 +33,7 @@ def _sum_out(x: Tensor, labels: list[Label], kept: set[Label]) -> Labelled:
     """Also takes the diagonal where a label is repeated."""
     firsts = [labels.index(label) for label in labels]
     for axis, first in enumerate(firsts):
-        if first != axis:
+        if first != axis and agree(x.shape[axis], x.shape[first]):
             x = where(iota(x.shape, axis).equals(iota(x.shape, first)), x, 0)
     axes = [at for at, label in enumerate(labels) if firsts[at] == at and label in kept]
     total = x.sum(set(range(x.rank)) - set(axes))
@@ -46,7 +46,7 @@ def contract(terms: Sequence[Labelled], result: Sequence[Label], dtype: DType) -
     pending = []
     for x, labels in terms:
         wide = [(label, n) for label, n in zip(labels, x.shape, strict=True) if n != 1]
-        if any(extents.setdefault(label, n) != n for label, n in wide):
+        if not all(agree(extents.setdefault(label, n), n) for label, n in wide):
             raise CompileError(f"the shapes {[x.shape for x, _ in terms]} do not agree")
         pending.append((x.reshape(*(n for _, n in wide)), [label for label, _ in wide]))
     total = pending.pop(0)
@@ -63,7 +63,7 @@ def contract(terms: Sequence[Labelled], result: Sequence[Label], dtype: DType) -
 def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:
     rows: list[Label] = ["m"] if a.rank > 1 else []
     columns: list[Label] = ["n"] if b.rank > 1 else []
-    if a.shape[-1] != b.shape[-1 - len(columns)]:
+    if not agree(a.shape[-1], b.shape[-1 - len(columns)]):
         raise CompileError(f"cannot multiply shapes {a.shape} and {b.shape}")
     terms: list[Labelled] = [
         (a, [*range(2 - a.rank, 0), *rows, "k"]),
@@ -129,5 +129,5 @@ def _determinant(node: Node) -> Tensor:
         return [rest, product * where(best.equals(step), pivot, -pivot)]
 
     one = constant(1, x.dtype).broadcast_to((*x.shape[:-2], 1, 1))
-    product = scan(eliminate, [x, one], [columns])[1] if size else one
+    product = scan(eliminate, [x, one], [columns])[1] if size != 0 else one
     return product.reshape(*x.shape[:-2]).astype(node[0].dtype)

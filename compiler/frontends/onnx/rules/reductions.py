@@ -5,11 +5,14 @@ from math import prod
 
 import numpy as np
 
+from .....errors import CompileError
 from .....passes.importing import tensors
+from .....passes.importing.extents import Span
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
     Tensor,
+    agree,
     all_built,
     apply,
     fold,
@@ -140,6 +143,8 @@ def _layer_normalization(node: Node) -> tuple[Tensor, ...]:
 @rule("InstanceNormalization", "GroupNormalization")
 def _group_normalization(node: Node) -> Tensor:
     x, scale, bias = node.inputs
+    if node.version != 18 and not agree(x.shape[1], scale.size):
+        raise CompileError(f"it has {scale.size} scales for {x.shape[1]} channels")
     groups = x.reshape(x.shape[0], node.attribute("num_groups", x.shape[1]), -1)
     # A scale is for each channel, or in opset 18 for each group.
     y = _standardize(node, groups, [2])[0].reshape(x.shape[0], scale.size, -1)
@@ -174,12 +179,12 @@ def _running(node: Node) -> Tensor:
     x, name = node[0], "add" if node.proto.op_type == "CumSum" else "multiply"
     axis, backward = x.axis(node.known(1).item()), node.attribute("reverse")
     extent, exclusive = x.shape[axis], node.attribute("exclusive")
-    if not x.size:
+    if x.size == 0:
         return x
     if exclusive:
         shift, none = [int(at == axis) for at in range(x.rank)], [0] * x.rank
         x = x.pad(identity(name, x.dtype), *((none, shift) if backward else (shift, none)))
-        x = x.slice(axis, range(1, extent + 1) if backward else range(extent))
+        x = x.slice(axis, Span(int(backward), extent))
     before = 0 if backward else extent - 1
     return pooled(x, name, tensors.window_along(x.rank, axis, extent, before))
 
@@ -189,7 +194,7 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
     node.ignore("sorted")
     x, largest = node[0], node.attribute("largest", True)
     axis = x.axis(node.attribute("axis"))
-    k = node.known(1).item() if node.has(1) else node.attribute("k")
+    [k] = node.sizes(1) if node.has(1) else [node.attribute("k")]
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
         high, low = (a, b) if largest else (b, a)
@@ -198,4 +203,4 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
     ordered = all_built(
         tensors.sort([x.value, iota(x.shape, axis).value], axis, on_values(precedes))
     )
-    return tuple(each.slice(axis, range(k)) for each in ordered)
+    return tuple(each.slice(axis, Span(0, k)) for each in ordered)

@@ -3,14 +3,30 @@
 Heads are [batch, head, place, feature], and scores are [batch, head, query, key].
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .....dialects.algebra.size import Size, is_at_least, is_symbolic, largest
 from .....errors import CompileError
+from .....passes.importing.extents import Span
+from ..formulas import whether_equal
 from ..node import Node
 from ..schemas import runtime_rule
-from ..tensor import INDEX, Tensor, apply, concatenate, constant, iota, stack, where
+from ..tensor import (
+    BOOL,
+    INDEX,
+    Tensor,
+    agree,
+    apply,
+    as_tensor,
+    concatenate,
+    constant,
+    iota,
+    stack,
+    where,
+)
 from .indexing import checked, scatter
 from .products import matmul
 from .runtime_layers import total
@@ -36,7 +52,7 @@ def _product(x: Tensor, shared: Tensor, dtype: np.dtype[np.generic]) -> Tensor:
 
 
 def _scores(node: Node, query: Tensor, key: Tensor) -> Tensor:
-    scale: float = node.attribute("scale") or query.shape[-1] ** -0.5
+    scale: float = node.attribute("scale") or int(query.shape[-1]) ** -0.5
     return _product(query, key.move_axis(-1, -2), query.widened().dtype) * scale
 
 
@@ -53,11 +69,12 @@ def _is_kept(mask: Tensor, batch: int, keys: int) -> Tensor:
     """From a mask, or from each sentence's end, which the starts may follow."""
     if mask.rank in (2, 3):
         return (mask > 0).reshape(mask.shape[0], 1, -1, mask.shape[-1])
-    if mask.shape not in ((batch,), (2 * batch,)):
+    has_starts = mask.shape == (2 * batch,)
+    if not (has_starts or (mask.rank == 1 and agree(mask.size, batch))):
         raise CompileError(f"a mask of shape {mask.shape} is not supported")
     bounds, places = mask.reshape(-1, batch, 1, 1, 1), iota([keys], 0, mask.dtype)
     is_early = places < bounds.at(0, 0)
-    return is_early & (places >= bounds.at(0, 1)) if mask.size > batch else is_early
+    return is_early & (places >= bounds.at(0, 1)) if has_starts else is_early
 
 
 def _masked_attention(node: Node, heads: list[Tensor], past: int, mask: int, bias: int) -> Tensor:
@@ -68,8 +85,8 @@ def _masked_attention(node: Node, heads: list[Tensor], past: int, mask: int, bia
     if node.has(mask):
         is_kept = _is_kept(node[mask], query.shape[0], key.shape[2])
         penalty = where(is_kept, constant(0, scores.dtype), fill)
-    if node.attribute("unidirectional") and query.shape[2] > 1:
-        if key.shape[2] != past + query.shape[2]:
+    if node.attribute("unidirectional") and not is_at_least(1, query.shape[2]):
+        if not agree(key.shape[2], past + query.shape[2]):
             raise CompileError("it is unidirectional, and has not one new key for each query")
         is_seen = iota(scores.shape[2:], 1) <= iota(scores.shape[2:], 0) + past
         penalty = where(is_seen, penalty or constant(0, scores.dtype), _LOWEST)
@@ -91,7 +108,7 @@ def _attention(node: Node) -> tuple[Tensor, Tensor | list[Tensor]]:
     sizes = node.attribute("qkv_hidden_sizes") or [packed.shape[2] // 3] * 3
     query, *new = (_heads(x, node.attribute("num_heads")) for x in packed.split(2, sizes))
     past = node[4].shape[3] if node.has(4) else 0
-    seen = [concatenate([node[4].at(0, n), x], 2) if past else x for n, x in enumerate(new)]
+    seen = [x if past == 0 else concatenate([node[4].at(0, n), x], 2) for n, x in enumerate(new)]
     y = _masked_attention(node, [query, *seen], past, mask=3, bias=5)
     return y, stack(seen) if node.wants(1) else []
 
@@ -114,7 +131,7 @@ def _multi_head_attention(node: Node) -> tuple[Tensor, ...]:
         for n, bias in enumerate(biases[: 1 if is_cached else 3]):
             heads[n] += bias.reshape(count, 1, -1)
     past = node[6].shape[2] if node.has(6) else 0
-    if past:
+    if past != 0:
         heads[1:] = [concatenate([node[n + 5], heads[n]], 2) for n in (1, 2)]
     return _masked_attention(node, heads, past, mask=4, bias=5), *heads[1:]
 
@@ -140,18 +157,25 @@ def _rotary_embedding(node: Node) -> Tensor:
     x, half = node[0], node.attribute("rotary_embedding_dim") // 2 or node[2].shape[1]
     count = node.attribute("num_heads") or x.shape[-1] // (2 * half)
     heads = _heads(x, count) if x.rank == 3 else x
-    tables = [node[n].slice(1, range(half)) for n in (2, 3)]
+    tables = [node[n].slice(1, Span(0, half)) for n in (2, 3)]
     y = _rotated(
         node, heads, tables, _places(node[1], heads.shape[2]), node.attribute("interleaved")
     )
     return y.transpose(0, 2, 1, 3).reshape(*x.shape) if x.rank == 3 else y
 
 
+def _either(flag: Size, yes: Callable[[], Tensor], no: Callable[[], Tensor]) -> Tensor:
+    """The flag is 1 or 0, perhaps by the sizes."""
+    if is_symbolic(flag):
+        return where(as_tensor(flag, BOOL), yes(), no())
+    return yes() if flag else no()
+
+
 def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: int) -> Tensor:
     """A cache of `length` places: each sentence's past, then its new rows, then zeros."""
     batch, heads, _, features = new.shape
     cache = constant(0, new.dtype).broadcast_to((batch, heads, length, features))
-    if past and past.size:
+    if past and past.size != 0:
         padded = past.pad(0, [0] * 4, [0, 0, length - past.shape[2], 0])
         cache = where(iota([length, 1], 0) < starts.along(0, 4), padded, 0)
     *outer, rows = (iota(new.shape[:3], axis) for axis in range(3))
@@ -179,18 +203,22 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
         query, key, value = (_heads(node[n], count) for n, count in enumerate(counts))
     else:
         query, key, value = _heads(node[0], sum(counts)).split(1, counts)
-    count, longest = query.shape[2], int(node.known(6).item())
+    count, [longest] = query.shape[2], node.sizes(6)
     ends = node[5].reshape(-1).astype(INDEX) + 1
-    is_prompt = count == longest  # Its sentences may be padded on the right.
-    starts = constant(0, INDEX).broadcast_to(ends.shape) if is_prompt else ends - count
+    is_prompt = whether_equal(count, longest)  # Its sentences may be padded on the right.
+    starts = _either(
+        is_prompt, lambda: constant(0, INDEX).broadcast_to(ends.shape), lambda: ends - count
+    )
     places = starts.unsqueeze(1) + iota([count], 0)
     pairs = node.attribute("rotary_interleaved")
     if node.attribute("do_rotary"):
         ids = places
         if node.has(9):
-            ids = _places(node[9].reshape(-1).at(0, 0), count) if is_prompt else node[9]
+            ids = _either(
+                is_prompt, lambda: _places(node[9].reshape(-1).at(0, 0), count), lambda: node[9]
+            )
         query, key = (_rotated(node, x, [node[7], node[8]], ids, pairs) for x in (query, key))
-    length = max(longest, node[3].shape[2] if node.has(3) else 0)
+    length = largest(longest, node[3].shape[2] if node.has(3) else 0)
     key, value = (_appended(node.optional(n), x, starts, length) for n, x in [(3, key), (4, value)])
 
     scores = _scores(node, query, key)

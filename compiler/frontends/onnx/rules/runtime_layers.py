@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .....dialects.algebra.size import is_symbolic
 from ..node import Node, Result
 from ..schemas import runtime_rule
-from ..tensor import Tensor, apply, chain, constant, stack
+from ..tensor import Tensor, apply, chain, constant, iota, stack
 from .products import matmul
 
 _ACTIVATIONS = {
@@ -73,7 +74,9 @@ def _embeddings(node: Node) -> tuple[Tensor, ...]:
     """Its second result is the length of each sentence."""
     node.ignore("mask_index_type")
     ids, epsilon = node[0], node.attribute("epsilon")
-    places = node.value(8) if node.has(8) else np.arange(ids.shape[1])
+    length = ids.shape[1]
+    first = iota([length], 0) if is_symbolic(length) else np.arange(length)
+    places = node.value(8) if node.has(8) else first
     lookups = [(node[2], ids), (node[3], places), *([(node[4], node[1])] if node.has(1) else [])]
     x = total(*(node.standard("Gather", *lookup)[0] for lookup in lookups))
     [y] = node.standard("LayerNormalization", x, node[5], node[6], epsilon=epsilon)

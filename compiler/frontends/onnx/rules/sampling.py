@@ -1,10 +1,10 @@
 """Resize and GridSample.
 
 Resizing is separable, and its taps are known at compile time. Along each axis, tap t of every
-output is one `select` of the input, so a nearest-neighbour upsampling is only a view.
+output is one `select` of the input, so a nearest-neighbour upsampling is only a view. Along an axis
+of symbolic size the program computes the taps, unless it only repeats each element.
 """
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import ceil, floor
@@ -12,20 +12,39 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .....dialects.algebra.size import Size, Undecided, divide, is_symbolic, largest, smallest
 from .....dialects.support.constants import Array
 from .....errors import CompileError
+from .....passes.importing.extents import any_symbolic, current
 from ..node import Node, rule
-from ..tensor import INDEX, Tensor, apply, chain, clip, constant, stack, where
-from .indexing import gather, select
+from ..ratios import Ratio
+from ..tensor import (
+    INDEX,
+    Tensor,
+    apply,
+    as_tensor,
+    chain,
+    clip,
+    constant,
+    iota,
+    require_positive,
+    stack,
+    where,
+)
+from .indexing import gather, repeat, select, take
 
 _Number = TypeVar("_Number", Tensor, Array)
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS = {
+    "round_prefer_floor": ("ceil", -0.5),
+    "round_prefer_ceil": ("floor", 0.5),
+    "floor": ("floor", 0),
+    "ceil": ("ceil", 0),
 }
+"""Each with what is added first."""
+_DIGITS = 9
+"""16.5 / (22 / 18) - 0.5 is 13, but falls just short of it in floats."""
+_F64 = np.dtype(np.float64)
 
 
 def _near_cubic(d: _Number, a: float) -> _Number:
@@ -45,33 +64,32 @@ def _linear(d: Array) -> Array:
     return np.where(d < 1, 1 - d, 0)
 
 
-def _sources(mode: str, extent: int, size: int, scale: float, roi: Array) -> Array:
-    """Where in the input each output lies."""
-    x, exact, (start, end) = np.arange(size, dtype=np.float64), scale * extent, roi
-    centred = (x + 0.5) / scale - 0.5
-    spread = x * (extent - 1) / (size - 1) if size > 1 else x * 0
-    cropped = spread * (end - start) if size > 1 else x * 0 + (end - start) * (extent - 1) / 2
-    sources: dict[str, Array] = {
-        "align_corners": spread,
-        "asymmetric": x / scale,
-        "half_pixel": centred,
-        "half_pixel_symmetric": centred + extent / 2 * (1 - size / exact),
-        "pytorch_half_pixel": centred if size > 1 else x * 0,
-        "tf_crop_and_resize": cropped + start * (extent - 1),
-        "tf_half_pixel_for_nn": centred + 0.5,
-    }
-    if mode not in sources:
-        raise CompileError(f"coordinate_transformation_mode={mode!r} is not supported")
-    return sources[mode]
+def _sources(mode: str, x: _Number, extent: Size, size: Size, scale: Any) -> _Number:
+    """Where in the input each output `x` lies."""
+    match mode:
+        case "align_corners" | "tf_crop_and_resize":
+            return x * (extent - 1) / largest(size - 1, 1)
+        case "asymmetric":
+            return x / scale
+    centred: _Number = (x + 0.5) / scale - 0.5
+    match mode:
+        case "half_pixel":
+            return centred
+        case "half_pixel_symmetric":
+            return centred + (1 - size / (scale * extent)) / 2 * extent  # type: ignore[no-any-return]
+        case "pytorch_half_pixel":
+            return centred * smallest(size - 1, 1)
+        case "tf_half_pixel_for_nn":
+            return centred + 0.5
+    raise CompileError(f"coordinate_transformation_mode={mode!r} is not supported")
 
 
 def _taps(node: Node, sources: Array, extent: int, scale: float) -> tuple[Array, Array]:
     """[tap, output]: positions in the input, and their weights."""
     if not (radius := node.choice("mode", _RADII)):
         default = "floor" if scale >= 1 else "ceil"  # Before opset 11, which has the attribute.
-        rounding = node.choice("nearest_mode", _ROUNDINGS, default)
-        # 16.5 / (22 / 18) - 0.5 is 13, but falls just short of it in floats.
-        return rounding(sources.round(9))[None], np.ones((1, 1))
+        rounding, shift = node.choice("nearest_mode", _ROUNDINGS, default)
+        return getattr(np, rounding)(sources.round(_DIGITS) + shift)[None], np.ones((1, 1))
     kernel = _linear if radius == 1 else partial(_cubic, node.attribute("cubic_coeff_a", -0.75))
     stretch = min(scale, 1) if node.attribute("antialias") else 1
     reach = ceil(radius / stretch)
@@ -83,18 +101,76 @@ def _taps(node: Node, sources: Array, extent: int, scale: float) -> tuple[Array,
         return positions, weights / weights.sum(axis=0)
 
 
-def _sizes_and_scales(node: Node, extents: list[int]) -> tuple[list[int], list[float]]:
+def _weights(t: Tensor, radius: int, a: float) -> list[Tensor]:
+    """Of the taps around a place that lies `t` past the last one before it."""
+    if radius == 1:
+        return [1 - t, t]
+    return [_far_cubic(t + 1, a), _near_cubic(t, a), _near_cubic(1 - t, a), _far_cubic(2 - t, a)]
+
+
+def _resized_at_run_time(
+    node: Node, x: Tensor, axis: int, mode: str, size: Size, scale: float | None
+) -> Tensor:
+    extent, radius = x.shape[axis], node.choice("mode", _RADII)
+    is_smoothed = node.attribute("antialias") and (scale is None or scale < 1)
+    if is_smoothed or mode.startswith("tf_"):
+        raise Undecided(extent, size)
+    if scale and scale == int(scale) and not radius and mode != "align_corners":
+        places = np.arange(3 * scale)  # They recur with each element, so three tell.
+        [positions], _ = _taps(node, _sources(mode, places, 3, len(places), scale), 3, scale)
+        if np.array_equal(positions, places // scale):
+            return repeat(x, axis, int(scale))
+    require_positive(extent, "since it is resized")
+    factor = constant(scale, _F64) if scale else as_tensor(size, _F64) / extent
+    sources = _sources(mode, iota([size], 0).astype(_F64), *current((extent, size)), factor)
+
+    def tap(positions: Tensor) -> Tensor:
+        return take(x, axis, clip(positions.astype(INDEX), 0, extent - 1))
+
+    if not radius:
+        default = "ceil" if scale and scale < 1 else "floor"
+        rounding, shift = node.choice("nearest_mode", _ROUNDINGS, default)
+        rounded = apply("round_nearest_even", sources * 10**_DIGITS) / 10**_DIGITS
+        return tap(apply(rounding, rounded + shift))
+    base = apply("floor", sources)
+    positions = [base + offset for offset in range(1 - radius, radius + 1)]
+    weights = _weights(sources - base, radius, node.attribute("cubic_coeff_a", -0.75))
+    if node.attribute("exclude_outside"):
+        pairs = zip(positions, weights, strict=True)
+        weights = [where((at >= 0) & (at < extent), weight, 0) for at, weight in pairs]
+        weights = [weight / chain("add", weights) for weight in weights]
+    spread = (weight.astype(x.dtype).along(axis, x.rank) for weight in weights)
+    return chain("add", (tap(at) * weight for at, weight in zip(positions, spread, strict=True)))
+
+
+def _scale(size: Size, extent: Size) -> float | None:
+    """None if it depends on the sizes."""
+    if not any_symbolic([size, extent]):
+        return size / extent
+    whole, rest = divide(size, extent)
+    return None if rest != 0 or is_symbolic(whole) else whole
+
+
+def _scaled(extent: Size, scale: float) -> Size:
+    if not is_symbolic(extent):
+        return int(np.float32(scale) * np.float32(extent))
+    if scale == 1:
+        return extent
+    return (Ratio(extent) * Ratio.of(scale)).held_in(np.dtype(np.float32)).truncated()
+
+
+def _sizes_and_scales(node: Node, extents: list[Size]) -> tuple[list[Size], list[Any]]:
     policies: dict[str, Any] = {"stretch": None, "not_larger": min, "not_smaller": max}
     policy = node.choice("keep_aspect_ratio_policy", policies, "stretch")
-    if node.has(3) and node[3].size:
-        sizes = node.known(3).tolist()
-        scales = [size / extent for size, extent in zip(sizes, extents, strict=True)]
-        if policy:
-            scales = [policy(scales)] * len(scales)
-            sizes = [floor(scales[0] * extent + 0.5) for extent in extents]
-        return sizes, scales
-    scales = node.numbers("scales", 2 if node.version >= 11 else 1)
-    return np.multiply(scales, extents, dtype=np.float32).astype(INDEX).tolist(), scales
+    if not node.has(3) or node[3].size == 0:
+        scales = node.numbers("scales", 2 if node.version >= 11 else 1)
+        return [_scaled(*pair) for pair in zip(extents, scales, strict=True)], scales
+    sizes = node.sizes(3)
+    pairs = list(zip(sizes, extents, strict=True))
+    if not policy:
+        return sizes, [_scale(*pair) for pair in pairs]
+    scale = policy(size / extent for size, extent in pairs)
+    return [floor(scale * extent + 0.5) for extent in extents], [scale] * len(sizes)
 
 
 @rule("Resize", "Upsample")
@@ -109,11 +185,17 @@ def _resize(node: Node) -> Tensor:
     if node.attribute("mode") != "nearest":
         x = x.widened() if x.is_float else x.astype(np.float32)
     outside = []
-    for axis, size, scale, roi in zip(axes, sizes, scales, rois, strict=True):
+    for axis, size, scale, (start, end) in zip(axes, sizes, scales, rois, strict=True):
         extent, spaced = x.shape[axis], (-1, *[1] * (x.rank - 1 - axis))
-        if scale == 1 and tuple(roi) == (0, 1):
+        if scale == 1 and (start, end) == (0, 1):
             continue
-        sources = _sources(mode, extent, size, scale, roi)
+        if scale is None or any_symbolic([extent, size]):
+            x = _resized_at_run_time(node, x, axis, mode, size, scale)
+            continue
+        sources = _sources(mode, np.arange(size, dtype=_F64), extent, size, scale)
+        if crops:
+            sources = sources if size > 1 else sources + (extent - 1) / 2
+            sources = sources * (end - start) + start * (extent - 1)
         positions, weights = _taps(node, sources, extent, scale)
         taps = [select(x, axis, row) for row in positions.clip(0, extent - 1).astype(INDEX)]
         if len(taps) > 1:
@@ -127,28 +209,29 @@ def _resize(node: Node) -> Tensor:
     return x.astype(node[0].dtype)
 
 
-def _reflect(x: Tensor, low: float, high: float) -> Tensor:
+def _reflect(x: Tensor, low: float, high: Any) -> Tensor:
     span = high - low
-    return high - abs(apply("remainder", abs(x - low), 2 * span) - span) if span else x * 0 + low
+    if not isinstance(span, Tensor) and not span:
+        return x * 0 + low
+    period = where(span > 0, 2 * span, 1) if isinstance(span, Tensor) else 2 * span
+    return high - abs(apply("remainder", abs(x - low), period) - span)  # type: ignore[no-any-return]
 
 
-def _grid_taps(node: Node, grid: Tensor, extent: int) -> list[tuple[Tensor, Tensor]]:
+def _grid_taps(node: Node, grid: Tensor, extent: Size) -> list[tuple[Tensor, Tensor]]:
     """Along one axis: positions in the input, and their weights."""
     margin = 0 if node.attribute("align_corners") else 0.5
-    low, high = -margin, extent - 1 + margin
+    last = as_tensor(extent - 1, grid.dtype) if is_symbolic(extent) else extent - 1
+    low, high = -margin, last + margin
     x = (grid + 1) * ((high - low) / 2) + low
     padding = node.choice("padding_mode", {n: n for n in ("zeros", "border", "reflection")})
     radius = node.choice("mode", _RADII)
     base = apply("floor" if radius else "round_nearest_even", x)
     t = x - base
-    weights = [t * 0 + 1] if radius == 0 else [1 - t, t]
-    if radius == 2:
-        near = [_near_cubic(d, -0.75) for d in (t, 1 - t)]
-        weights = [_far_cubic(t + 1, -0.75), *near, _far_cubic(2 - t, -0.75)]
+    weights = _weights(t, radius, -0.75) if radius else [t * 0 + 1]
     taps = []
     for offset, weight in enumerate(weights, start=min(1 - radius, 0)):
         place = _reflect(base + offset, low, high) if padding == "reflection" else base + offset
-        inside = clip(place, 0, extent - 1)
+        inside = clip(place, 0, last)
         if padding == "zeros":
             weight = where(inside.equals(place), weight, 0)
         taps.append((inside.astype(np.int32), weight))
@@ -162,6 +245,8 @@ def _grid_sample(node: Node) -> Tensor:
         raise CompileError("only floats are supported")
     axes = range(2, x.rank)
     last = grid.rank - 1
+    for axis in axes:
+        require_positive(x.shape[axis], "since it is sampled")
     taps = [_grid_taps(node, grid.at(last, x.rank - 1 - axis), x.shape[axis]) for axis in axes]
     terms = []
     for corner in product(*taps):

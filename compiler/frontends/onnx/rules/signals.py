@@ -9,7 +9,7 @@ from ..tensor import Tensor, built, stack
 
 
 def _pair(x: Tensor) -> Pair:
-    if x.shape[-1] not in (1, 2):
+    if int(x.shape[-1]) not in (1, 2):
         raise CompileError(f"the last dimension of its signal is {x.shape[-1]}, and not 1 or 2")
     real, *imaginary = (x.widened().at(x.rank - 1, n).value for n in range(x.shape[-1]))
     return real, next(iter(imaginary), None)
@@ -21,7 +21,7 @@ def _resized(x: Tensor, axis: int, length: int) -> Tensor:
 
 
 def _spectrum(x: Tensor, axis: int, is_onesided: bool, is_inverse: bool = False) -> Tensor:
-    length = x.shape[axis]
+    length = int(x.shape[axis])
     parts = fourier_transform(
         _pair(x), axis, is_inverse, length // 2 + 1 if is_onesided else length
     )
@@ -40,7 +40,7 @@ def _dft(node: Node) -> Tensor:
     length = node.known(1).item() if node.has(1) else default
     if not gives_reals:
         return _spectrum(_resized(x, axis, length), axis, is_onesided, is_inverse)
-    y = built(real_inverse(_pair(_resized(x, axis, length // 2 + 1)), axis, length))
+    y = built(real_inverse(_pair(_resized(x, axis, length // 2 + 1)), axis, int(length)))
     return (y / length).unsqueeze(-1).astype(x.dtype)
 
 

@@ -7,19 +7,24 @@ from math import prod
 
 import numpy as np
 
+from .....dialects.algebra.size import Size, Undecided, is_symbolic, largest
 from .....dialects.support.constants import Array
 from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
+from .....passes.importing.extents import Span
 from .....passes.importing.tensors import Slide
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
     DType,
     Tensor,
+    agree,
     all_built,
     apply,
+    as_tensor,
     built,
+    chain,
     constant,
     identity,
     iota,
@@ -45,6 +50,8 @@ def _places(slide: Slide, count: int) -> Array:
 
 def _rounded_up(slide: Slide, extent: int) -> Slide:
     """With padding for one more window, unless that would start in the padding."""
+    if is_symbolic(extent):
+        return replace(slide, after=min(slide.after + slide.stride, slide.reach) - 1)
     count = slide.count(extent + slide.stride - 1)
     count -= (count - 1) * slide.stride >= slide.before + extent
     needed = (count - 1) * slide.stride + slide.reach - slide.before - extent
@@ -60,7 +67,10 @@ def first_maximum(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:
 
 
 def declared_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
-    rank, sizes = len(sizes), node.attribute("kernel_shape", sizes)
+    declared = node.attribute("kernel_shape", sizes)
+    if not all(map(agree, declared, sizes)):
+        raise CompileError(f"its kernel_shape is {declared}, and its weights' is {list(sizes)}")
+    rank, sizes = len(sizes), declared
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.attribute("pads") or [0] * 2 * rank
     columns = zip(sizes, strides, dilations, pads[:rank], pads[rank:], strict=True)
@@ -84,7 +94,7 @@ def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
     padded = []
     for slide, extent in zip(slides, node[0].shape[2:], strict=True):
         total = (extent - 1) // slide.stride * slide.stride + slide.reach - extent
-        padded.append(replace(slide, **_halves(max(total, 0), mode == "SAME_UPPER")))
+        padded.append(replace(slide, **_halves(largest(total, 0), mode == "SAME_UPPER")))
     return padded
 
 
@@ -160,19 +170,37 @@ def _max_unpool(node: Node) -> Tensor:
     x = node[0]
     pairs = zip(declared_slides(node, node.attribute("kernel_shape")), x.shape[2:], strict=True)
     sizes = [(n - 1) * slide.stride + slide.size - slide.before - slide.after for slide, n in pairs]
-    shape = node.known(2).tolist() if node.has(2) else [*x.shape[:2], *sizes]
+    shape = node.sizes(2) if node.has(2) else [*x.shape[:2], *sizes]
     places = checked(node[1].reshape(-1, 1), prod(shape))
     zeros = constant(0, x.dtype).broadcast_to([prod(shape)])
     return scatter(zeros, places, x.reshape(-1)).reshape(*shape)
+
+
+def _taps_within(slide: Slide, count: Size, low: Size, high: Size) -> Tensor:
+    """For each window, how many of its taps lie from `low` up to `high`."""
+    starts = iota([count], 0) * slide.stride - slide.before
+    skipped = apply("maximum", low - starts + (slide.dilation - 1), 0) / slide.dilation
+    reached = apply("minimum", (high - starts + (slide.dilation - 1)) / slide.dilation, slide.size)
+    return reached - skipped
 
 
 @rule("AveragePool")
 def _average_pool(node: Node) -> Tensor:
     x, (window, slides) = node[0].widened(), _pool(node)
     total, with_padding = pooled(x, "add", window), node.attribute("count_include_pad")
-    taps = []
-    for slide, extent, count in zip(slides, x.shape[2:], total.shape[2:], strict=True):
+    taps, divisors = [], []
+    for axis, slide in enumerate(slides, 2):
+        extent, count = x.shape[axis], total.shape[axis]
         low, high = (-slide.before, extent + slide.after) if with_padding else (0, extent)
+        if is_symbolic(extent):
+            is_whole = low == -slide.before and extent + window[axis].after <= high
+            if not is_whole and with_padding and slide.dilation > 1:
+                raise Undecided(extent)
+            taps.append(np.array([slide.size if is_whole else 1]))
+            divisors += (
+                [] if is_whole else [_taps_within(slide, count, low, high).along(axis, x.rank)]
+            )
+            continue
         places = _places(slide, count)
         if with_padding and slide.dilation > 1 and places.max() >= high:
             # Without dilations we follow ONNX Runtime and PyTorch, which do not count them.
@@ -180,7 +208,10 @@ def _average_pool(node: Node) -> Tensor:
         inside = ((low <= places) & (places < high)).sum(axis=1)
         taps.append(inside if len(set(inside)) > 1 else inside[:1])
     counts: Array = reduce(np.multiply.outer, taps)
-    return (total / counts).astype(node[0].dtype)
+    divisor = chain(
+        "multiply", [as_tensor(counts, x.dtype), *(n.astype(x.dtype) for n in divisors)]
+    )
+    return (total / divisor).astype(node[0].dtype)
 
 
 @rule("LpPool", "GlobalLpPool")
@@ -208,7 +239,7 @@ def _lrn(node: Node) -> Tensor:
 
 @rule("Col2Im")
 def _col2im(node: Node) -> Tensor:
-    x, image, block = node[0], node.known(1).tolist(), node.known(2).tolist()
+    x, image, block = node[0], node.sizes(1), node.known(2).tolist()
     slides = declared_slides(node, block)
     counts = [slide.count(extent) for slide, extent in zip(slides, image, strict=True)]
     shape = (*counts, *block)
@@ -221,5 +252,5 @@ def _col2im(node: Node) -> Tensor:
     zeros = constant(0, x.dtype).broadcast_to((*padded, patches.shape[-1]))
     y = scatter(zeros, stack(places, -1), patches, "add")
     for axis, (slide, extent) in enumerate(zip(slides, image, strict=True)):
-        y = y.slice(axis, range(slide.before, slide.before + extent))
+        y = y.slice(axis, Span(slide.before, extent))
     return y.move_axis(-1, 0).with_axis(0, x.shape[0], -1)
