@@ -336,6 +336,8 @@ def _quotient(size: Size, divisor: Size) -> Size:
         if unit != 1:
             return divide(size, unit)[0] // divide(divisor, unit)[0]
         return _of({(Derived("//", size, divisor),): 1})
+    if (ends := limits(rest))[0] // divisor == ends[1] // divisor:
+        return whole + ends[0] // divisor
     if (unit := known_divisor(rest - constant_part(rest), divisor)) > 1:
         return whole + divide(rest, unit)[0] // (divisor // unit)
     match terms_of(rest - constant_part(rest)):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from .size import (
     LARGEST,
+    Derived,
     Size,
     Symbol,
     Variable,
@@ -105,7 +106,10 @@ class Symbols:
         if is_at_least(-1, gap):
             raise Contradiction(reason)
         is_met = is_at_least(gap, 0) or any(is_at_least(gap, x.size) for x in self.constraints)
-        if not (is_met or self._narrow(gap)):
+        if not is_met and (parts := _without_an_extreme(gap)):
+            for part in parts:
+                self.require_at_least(part, 0, reason)
+        elif not (is_met or self._narrow(gap)):
             self.constraints.append(Constraint(gap, reason))
 
     def require_multiple(self, size: Size, unit: Size, reason: str) -> Size:
@@ -185,6 +189,20 @@ def _bounded(symbol: Symbol, low: int, high: int) -> Size:
         raise Contradiction(f"{symbol} is at least {low} and at most {high}")
     usual = min(max(hint(symbol.size), low), high)
     return low if low == high else replace(symbol, min=low, max=high, hint=usual).size
+
+
+def _without_an_extreme(gap: Size) -> list[Size]:
+    """Simpler sizes that are all at least 0 just where it is: `min(n, 512) - n` gives `512 - n`."""
+    for variable in variables_of(gap):
+        if isinstance(variable, Derived) and variable.kind != "//":
+            scale, rest = divide(gap, variable.of(*variable))
+            if type(scale) is int and scale and variable not in variables_of(rest):
+                cases = [scale * operand + rest for operand in variable]
+                if (variable.kind == "min") == (scale > 0):
+                    return cases
+                if len(possible := [case for case in cases if not is_at_least(-1, case)]) == 1:
+                    return possible
+    return []
 
 
 def _linear_symbols(size: Size) -> list[tuple[Symbol, int]]:

@@ -244,7 +244,7 @@ RESHAPE = "(float[2,3] x, int64[2] shape) => (float[?,?] y) { y = Reshape(x, sha
     ("graph", "message"),
     [
         (RESHAPE, r"Reshape node 'y'.*data of 'shape'\n.*constants="),
-        ("(float[n,3] x) => (float[n,3] y) { y = Relu(x) }", r"x: \?x3 float32 has a dynamic"),
+        ("(float[] x) => (float[] y) { y = Relu(x) }", "rank of its input 'x'"),
         ("(float[2] x) => (float[?] y) { y = Unique(x) }", "Unique node 'y': this op is not supp"),
         ("(float[2] x) => (float[2] y) { y = Relu<leak=1>(x) }", "attribute leak"),
         ("(float[2] x) => (float[2] y) { y = local.Mine(x) }", "no such op"),
