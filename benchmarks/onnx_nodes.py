@@ -1,8 +1,9 @@
 """Counts the node tests of the onnx package that pass, by that package's own comparison.
 
-    python -m ongrain.benchmarks.onnx_nodes [--only REGEX] [--log FILE] [--retry]
+    python -m ongrain.benchmarks.onnx_nodes [--only REGEX] [--log FILE] [--retry] [--symbolic]
 
 A case that ongrain refuses is a skip. With a log, a run goes on from where the last one stopped.
+With --symbolic, the inputs' extents above 1 are left open, except those that an op needs fixed.
 """
 
 import argparse
@@ -12,9 +13,15 @@ import sys
 import warnings
 from collections import Counter
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
+
+import numpy as np
+
+from ..compiler.api import compile
+from ..errors import CompileError, StaticSizeError
 
 
 def node_cases() -> list[Any]:
@@ -24,9 +31,8 @@ def node_cases() -> list[Any]:
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
 
 
-def run_case(case: Any) -> tuple[str, str]:
-    """The outcome, which is pass, skip or wrong, and its reason."""
-    import onnx
+def run_case(case: Any, is_symbolic: bool = False) -> tuple[str, str]:
+    """The outcome and its reason: pass, skip or wrong, or static if no size could stay open."""
     from onnx.backend.test.runner import Runner
 
     from ..compiler.frontends import onnx as backend
@@ -34,11 +40,10 @@ def run_case(case: Any) -> tuple[str, str]:
     try:
         model = backend.prepare(case.model, cache=False)
         for inputs, outputs in case.data_sets:
-            expected = [
-                onnx.numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else each
-                for each in outputs
-            ]
-            Runner.assert_similar_outputs(expected, model.run(inputs), case.rtol, case.atol)
+            results = _run_symbolic(case.model, inputs) if is_symbolic else model.run(inputs)
+            if results is None:
+                return "static", ""
+            Runner.assert_similar_outputs(_arrays(outputs), results, case.rtol, case.atol)
     except SkipTest as refusal:
         return "skip", str(refusal)
     except AssertionError as difference:
@@ -46,11 +51,50 @@ def run_case(case: Any) -> tuple[str, str]:
     return "pass", ""
 
 
+def _arrays(given: list[Any]) -> list[Any]:
+    import onnx
+
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in given]
+
+
+def _run_symbolic(model: Any, inputs: list[Any]) -> list[Any] | None:
+    """An op that refuses a symbolic size gets it fixed. A shape that is an input is a constant."""
+    from ..compiler.frontends.onnx.node import DependsOnData
+
+    model, constants = deepcopy(model), dict[str, Any]()
+    pairs = list(zip(model.graph.input, map(np.asarray, _arrays(inputs)), strict=False))
+    arrays, fixed = {declared.name: array for declared, array in pairs}, set[str]()
+    while True:
+        names = set()
+        for position, (declared, array) in enumerate(pairs):
+            declared.type.tensor_type.shape.ClearField("dim")
+            for axis, extent in enumerate(array.shape):
+                name = f"n{position}_{axis}"
+                is_open = extent > 1 and name not in fixed and declared.name not in constants
+                size = {"dim_param": name} if is_open else {"dim_value": extent}
+                declared.type.tensor_type.shape.dim.add(**size)
+                names |= {name} if is_open else set()
+        if not names:
+            return None
+        try:
+            program = compile(model, "cpu", constants=constants, cache=False)
+        except StaticSizeError as error:
+            fixed |= {name.split("_over_")[0] for name in error.symbols} & names or names
+        except CompileError as error:
+            if not isinstance(error, DependsOnData) or not arrays.keys() >= set(error.names):
+                raise SkipTest(str(error)) from None
+            constants |= {name: arrays[name] for name in error.names}
+        else:
+            results = program(*(arrays[each.name] for each in program.inputs))
+            return list(map(np.asarray, results if isinstance(results, tuple) else [results]))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--only", default="", help="run the cases whose names match")
     parser.add_argument("--log", type=Path, help="keep the outcomes here, one a line")
     parser.add_argument("--retry", action="store_true", help="run again what did not pass")
+    parser.add_argument("--symbolic", action="store_true", help="leave the inputs' sizes open")
     flags = parser.parse_args()
     lines = flags.log.read_text().splitlines() if flags.log and flags.log.exists() else []
     outcomes = {name: outcome for name, outcome, _ in map(json.loads, lines)}
@@ -61,12 +105,12 @@ def main() -> int:
             if case.name in outcomes and (outcomes[case.name] == "pass" or not flags.retry):
                 continue
             try:
-                outcomes[case.name], reason = run_case(case)
+                outcomes[case.name], reason = run_case(case, flags.symbolic)
             except Exception as failure:
                 outcomes[case.name], reason = "error", repr(failure)
             if log:
                 print(json.dumps([case.name, outcomes[case.name], reason]), file=log)
-    failed = [name for name in names if outcomes[name] not in ("pass", "skip")]
+    failed = [name for name in names if outcomes[name] not in ("pass", "skip", "static")]
     for name in failed:
         print(f"{outcomes[name]}: {name}")
     for outcome, count in Counter(outcomes[name] for name in names).most_common():

@@ -209,7 +209,8 @@ def differ(first: Size, second: Size) -> bool:
 
 def agree(first: Size, second: Size) -> bool:
     """Whether they can be equal. If that depends on the sizes, it is required."""
-    require_equal(*current((first, second)), "for an op's operands to fit")
+    first, second = current((first, second))
+    require_equal(first, second, "for an op's operands to fit")
     return not differ(*current((first, second)))
 
 
@@ -223,6 +224,7 @@ def require_positive(size: Size, why: str) -> None:
 
 def exact_quotient(size: Size, divisor: Size, why: str) -> Size:
     """Symbolic sizes are required to leave no remainder."""
+    size, divisor = current((size, divisor))
     whole, rest = divide(size, divisor)
     if rest == 0 or not any_symbolic([size, divisor]):
         return whole

@@ -108,12 +108,12 @@ def _slice(node: Node) -> Tensor:
     axes = node.numbers("axes", 3, range(len(starts)))
     steps = node.numbers("steps", 4, [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        x = _sliced(x, x.axis(axis), *current((start, end)), int(step))
+        x = _sliced(x, x.axis(axis), start, end, int(step))
     return x
 
 
 def _sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
-    extent = x.shape[axis]
+    extent, start, end = current((x.shape[axis], start, end))
 
     def place(position: Size, low: Size, high: Size) -> Size:
         if is_symbolic(extent) and not is_symbolic(position) and abs(position) >= _NO_END[0]:
@@ -169,13 +169,13 @@ def _pad(node: Node) -> Tensor:
     if mode == "constant":
         return x.pad(node[2] if node.has(2) and node[2].size != 0 else fill, low, high)
     for axis in axes:
-        x = _continued(x, axis, *current((low[axis], high[axis])), mode)
+        x = _continued(x, axis, low[axis], high[axis], mode)
     return x
 
 
 def _continued(x: Tensor, axis: int, low: Size, high: Size, mode: Any) -> Tensor:
     """Padded with its own elements. A symbolic extent is mirrored or wrapped at most once."""
-    extent = x.shape[axis]
+    extent, low, high = current((x.shape[axis], low, high))
     if not any_symbolic([extent, low, high]):
         return select(x, axis, np.pad(np.arange(extent), (low, high), mode))
 
@@ -207,7 +207,7 @@ def _depth_to_space(node: Node) -> Tensor:
 def _space_to_depth(node: Node) -> Tensor:
     (n, c, h, w), b = node[0].shape, node.attribute("blocksize")
     order = node.choice("mode", {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, "DCR")
-    h, w = (exact_quotient(*current((extent, b)), "to make whole blocks") for extent in (h, w))
+    h, w = (exact_quotient(extent, b, "to make whole blocks") for extent in (h, w))
     blocks = node[0].reshape(n, c, h, b, w, b).transpose(*order)
     return blocks.reshape(n, c * b * b, h, w)
 

@@ -15,7 +15,7 @@ import numpy as np
 from .....dialects.algebra.size import Size, Undecided, divide, is_symbolic, largest, smallest
 from .....dialects.support.constants import Array
 from .....errors import CompileError
-from .....passes.importing.extents import any_symbolic, current
+from .....passes.importing.extents import any_symbolic
 from ..node import Node, rule
 from ..ratios import Ratio
 from ..tensor import (
@@ -64,19 +64,19 @@ def _linear(d: Array) -> Array:
     return np.where(d < 1, 1 - d, 0)
 
 
-def _sources(mode: str, x: _Number, extent: Size, size: Size, scale: Any) -> _Number:
-    """Where in the input each output `x` lies."""
+def _sources(mode: str, x: Any, extent: Size, size: Size, scale: Any) -> Any:
+    """Where in the input each output lies, for an array or a tensor `x` of their numbers."""
     match mode:
         case "align_corners" | "tf_crop_and_resize":
             return x * (extent - 1) / largest(size - 1, 1)
         case "asymmetric":
             return x / scale
-    centred: _Number = (x + 0.5) / scale - 0.5
+    centred = (x + 0.5) / scale - 0.5
     match mode:
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return centred + (1 - size / (scale * extent)) / 2 * extent  # type: ignore[no-any-return]
+            return centred + (1 - size / (scale * extent)) / 2 * extent
         case "pytorch_half_pixel":
             return centred * smallest(size - 1, 1)
         case "tf_half_pixel_for_nn":
@@ -122,7 +122,7 @@ def _resized_at_run_time(
             return repeat(x, axis, int(scale))
     require_positive(extent, "since it is resized")
     factor = constant(scale, _F64) if scale else as_tensor(size, _F64) / extent
-    sources = _sources(mode, iota([size], 0).astype(_F64), *current((extent, size)), factor)
+    sources = _sources(mode, iota([size], 0).astype(_F64), extent, size, factor)
 
     def tap(positions: Tensor) -> Tensor:
         return take(x, axis, clip(positions.astype(INDEX), 0, extent - 1))
