@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ..dialects.algebra.size import Size, Symbol
 from ..dialects.algebra.symbols import Constraint
 from ..dialects.targets.processors import Processor
+from .sizing import Sizing
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Loop:
     """
 
     bodies: tuple[tuple[Step, ...], ...]
-    trips: int | None
+    trips: Size | None
     flags: tuple[Buffer, ...]
     settle: tuple[Copy, ...]
 
@@ -135,6 +137,10 @@ class Executable:
     """The CPU that the machine code is for, which a saved program takes with it."""
     symbols: tuple[Symbol, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+
+    @cached_property
+    def sizing(self) -> Sizing:
+        return Sizing(self)
 
     @property
     def steps(self) -> tuple[Step, ...]:

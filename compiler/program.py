@@ -126,7 +126,8 @@ class Program:
 
     def _repr_html_(self) -> str:
         """In a notebook: the page that `ongrain explain --html` writes."""
-        zeros = (np.zeros(spec.shape, spec.dtype) for spec in self.inputs)
+        usual = self._executable.sizing.at_hints().fixed(self._executable.inputs)
+        zeros = (np.zeros(spec.shape, spec.dtype) for spec in usual)
         counted = self.simulate(*zeros, blocks=_NOTEBOOK_BLOCKS).kernels if self._is_cuda else ()
         explained = Explained(self.report, self.target, self.kernels, counted, _NOTEBOOK_BLOCKS)
         return in_notebook(explained)

@@ -1,4 +1,4 @@
-"""Times programs, and single launches, on the present device."""
+"""Times programs, and single launches, on the present device. Symbolic sizes are at their hints."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import ceil
 from statistics import median
 
+from ..dialects.algebra.size import Size, Symbol
 from .executable import Buffer, Executable, Kernel
 from .program import Program
 from .report import Report
@@ -23,6 +24,8 @@ _LONG_CPU_BYTES, _LONG_GPU_BYTES = 1 << 20, 1 << 28
 """So do kernels that move this much."""
 
 Call = Callable[[], object]
+_Run = tuple[Executable, Sequence[Kernel], int]
+"""Launches of a program, and the size of their arena. Each symbol has but one value."""
 
 
 def time_calls(calls: Sequence[Call], target: str) -> list[float]:
@@ -42,12 +45,20 @@ def time_launches(
     launches: Sequence[tuple[Executable, Kernel]], threads: int | None
 ) -> list[float]:
     """Each launch alone, on zeros and its real constants, with whatever stays in the caches."""
-    return _time_runs([(owner, [kernel], 0) for owner, kernel in launches], threads)
+    return _time_runs([_at_hints(owner, [kernel], 0) for owner, kernel in launches], threads)
 
 
 def time_in_order(executables: Sequence[Executable], threads: int | None) -> list[float]:
     """Each one's launches, once and on zeros: no custom call is made, and no loop repeats."""
-    return _time_runs([(each, each.kernels, each.arena_bytes) for each in executables], threads)
+    return _time_runs(
+        [_at_hints(each, each.kernels, each.arena_bytes) for each in executables], threads
+    )
+
+
+def _at_hints(owner: Executable, kernels: Sequence[Kernel], arena_bytes: Size) -> _Run:
+    sizes = owner.sizing.at_hints()
+    symbols = tuple(Symbol(x.name, *[sizes.of(x.size)] * 3) for x in owner.symbols)
+    return replace(owner, symbols=symbols), sizes.fixed(tuple(kernels)), sizes.of(arena_bytes)
 
 
 def _by_clock(call: Call, count: int) -> float:
@@ -71,9 +82,7 @@ def _between_events(call: Call, count: int) -> float:
         return device.elapsed_seconds(start, end) / count
 
 
-def _time_runs(
-    runs: Sequence[tuple[Executable, Sequence[Kernel], int]], threads: int | None
-) -> list[float]:
+def _time_runs(runs: Sequence[_Run], threads: int | None) -> list[float]:
     """A brief run is repeated within one call, so that the cost of a call does not hide it."""
     first, launches, _ = runs[0]
     long_bytes = _LONG_GPU_BYTES if first.target.startswith("cuda") else _LONG_CPU_BYTES
@@ -90,7 +99,7 @@ def _closed(
     owner: Executable, kernels: Sequence[Kernel], arena_bytes: int, threads: int | None
 ) -> Program:
     """A program without arguments or results: but for an arena, its buffers are all constants."""
-    kept = {"arena"} if arena_bytes else set()
+    kept = {"symbol", "arena"} if arena_bytes else {"symbol"}
     sizes: dict[tuple[str, int], int] = {}
     for buffer in (b for kernel in kernels for b in kernel.buffers if b.space not in kept):
         place = buffer.space, buffer.position
@@ -107,6 +116,14 @@ def _closed(
 
     launches = tuple(replace(each, buffers=tuple(map(moved, each.buffers))) for each in kernels)
     executable = Executable(
-        owner.target, (), (), launches, tuple(memory), arena_bytes, {}, processor=owner.processor
+        owner.target,
+        (),
+        (),
+        launches,
+        tuple(memory),
+        arena_bytes,
+        {},
+        processor=owner.processor,
+        symbols=owner.symbols,
     )
     return Program(executable, Report([], arena_bytes, [], []), threads)

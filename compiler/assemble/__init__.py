@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from ...dialects.support.attributes import from_attribute
 from ...dialects.support.constants import constant_array, deferring_copies, is_fresh
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import signature_dtype
@@ -18,7 +19,8 @@ from ...dialects.support.entry import (
 )
 from ...dialects.support.memo import memo_scope
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of
+from ...dialects.support.ops import body_of, type_shape
+from ...dialects.support.sizes import symbols_of
 from ...dialects.targets import Target
 from ...passes.analysis.layouts import signature_layouts
 from ...passes.emit.kernels import Lowering
@@ -33,6 +35,7 @@ from ..storage.weights import shared_bytes
 from .generating import CodeGeneration
 from .linking import Linked
 from .reporting import gather_report
+from .symbols import with_symbols
 from .workers import started_workers
 
 _WORTH_WORKERS = 250
@@ -56,10 +59,12 @@ def build(
                 step.apply(module)
         code = generation.finish(progress)
     progress.step("storing the weights")
-    function, linked = entry_function(module), Linked(module)
-    executable = _executable(function, linked, target, code)
-    launched = [launch for launch, _ in linked.launches]
-    return executable, gather_report(function, launched, linked.arena_bytes)
+    with symbols_of(module) as symbols:
+        function, linked = entry_function(module), Linked(module)
+        executable = _executable(function, linked, target, code)
+        launched = [launch for launch, _ in linked.launches]
+        executable = with_symbols(executable, launched, symbols)
+        return executable, gather_report(function, launched, executable)
 
 
 def _executable(
@@ -69,9 +74,9 @@ def _executable(
         Kernel(
             name=launch.kernel.value,
             code=code[launch.kernel.value].text,
-            grid=(launch.blocks.value, 1, 1),
+            grid=(from_attribute(launch.attributes["blocks"]), 1, 1),
             block=(launch.threads.value, 1, 1),
-            shared_bytes=launch.shared_bytes.value,
+            shared_bytes=from_attribute(launch.attributes["shared_bytes"]),
             buffers=buffers,
             machine_code=code[launch.kernel.value].machine_code,
         )
@@ -104,4 +109,4 @@ def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:
                 function, message, "give it one stride for each dimension, and no offset"
             )
         dtype = signature_dtype(type, entry)
-        yield TensorSpec(entry[NAME].value, tuple(type.shape), dtype, layout.strides)
+        yield TensorSpec(entry[NAME].value, type_shape(type), dtype, layout.strides)

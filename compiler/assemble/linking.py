@@ -7,6 +7,7 @@ become the buffers that its caller passes, and its arena comes after the caller'
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...dialects.algebra.size import Size, largest
 from ...dialects.layout import result_layouts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.diagnostics import error_at
@@ -19,10 +20,10 @@ from ...dialects.support.entry import (
     signature_attributes,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, types_of
+from ...dialects.support.ops import body_of, name_of, type_shape, types_of
 from ...dialects.support.outlined import outlined_bodies
 from ...passes.analysis.graph import BRANCH, CHECK, LOOP, is_call, is_stored_constant
-from ...passes.memory.arena import ALIGNMENT
+from ...passes.memory.arena import aligned
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step, TensorSpec
 from ..runtime.custom_calls import how_to_register, is_registered
 
@@ -33,7 +34,7 @@ class _Frame:
 
     inputs: Sequence[Buffer] = ()
     outputs: Sequence[Buffer] = ()
-    arena: int = 0
+    arena: Size = 0
 
 
 class Linked:
@@ -50,8 +51,8 @@ class Linked:
         if function not in self._first_constant:
             self._first_constant[function] = len(self.constants)
             self.constants += filter(is_stored_constant, body_of(function))
-        end = frame.arena + function.attributes[TEMP_BYTES].value
-        self.arena_bytes = max(self.arena_bytes, end)
+        end = frame.arena + from_attribute(function.attributes[TEMP_BYTES])
+        self.arena_bytes = largest(self.arena_bytes, end)
         steps: list[Step] = []
         for op in body_of(function):
             if name_of(op) == "tile.launch":
@@ -60,7 +61,7 @@ class Linked:
                 self.launches.append((op, self._buffers(op, function, frame)))
                 steps.append(range(start, len(self.launches)))
             elif is_call(op):
-                steps.append(self._host_step(op, self._buffers(op, function, frame), _aligned(end)))
+                steps.append(self._host_step(op, self._buffers(op, function, frame), aligned(end)))
         return tuple(steps)
 
     def _buffers(self, op: ir.OpView, function: ir.OpView, frame: _Frame) -> tuple[Buffer, ...]:
@@ -73,7 +74,7 @@ class Linked:
             for space, position, size in from_attribute(op.attributes["buffers"])
         )
 
-    def _host_step(self, op: ir.OpView, buffers: Sequence[Buffer], arena: int) -> Step:
+    def _host_step(self, op: ir.OpView, buffers: Sequence[Buffer], arena: Size) -> Step:
         operands, results = buffers[: len(op.operands)], buffers[len(op.operands) :]
         if name_of(op) == CHECK:
             return Check(operands[0], from_attribute(op.messages))
@@ -89,24 +90,20 @@ class Linked:
         return CustomCall(name, arrays[: len(operands)], arrays[len(operands) :])
 
     def _loop(
-        self, op: ir.OpView, state: Sequence[Buffer], others: Sequence[Buffer], arena: int
+        self, op: ir.OpView, state: Sequence[Buffer], others: Sequence[Buffer], arena: Size
     ) -> Loop:
         """What the body cannot update in place goes back and forth to a second buffer."""
         body, spare = self._bodies[op.callee.value], list(state)
         for position, entry in enumerate(signature_attributes(body, RESULTS)):
-            if REUSES not in entry and state[position].size:
+            if REUSES not in entry and state[position].size != 0:
                 spare[position] = replace(state[position], space="arena", position=arena)
-                arena = _aligned(arena + state[position].size)
+                arena = aligned(arena + state[position].size)
         settle = tuple(Copy(a, b) for a, b in zip(spare, state, strict=True) if a != b)
         iterations = [(state, spare), (spare, state)] if settle else [(state, state)]
         bodies = (self._steps(body, _Frame([*old, *others], new, arena)) for old, new in iterations)
         if "trips" in op.attributes:
-            return Loop(tuple(bodies), op.attributes["trips"].value, (), settle)
+            return Loop(tuple(bodies), from_attribute(op.attributes["trips"]), (), settle)
         return Loop(tuple(bodies), None, tuple(old[0] for old, _ in iterations), settle)
-
-
-def _aligned(offset: int) -> int:
-    return -(-offset // ALIGNMENT) * ALIGNMENT
 
 
 def _call_specs(call: ir.OpView) -> Iterator[TensorSpec]:
@@ -115,4 +112,4 @@ def _call_specs(call: ir.OpView) -> Iterator[TensorSpec]:
     layouts = call.required_layouts + result_layouts(call)
     for position, type in enumerate(types_of([*call.operands, *call.results])):
         dtype = dtype_of(type.element_type, position in from_attribute(call.unsigned))
-        yield TensorSpec(names[position], tuple(type.shape), dtype, layouts[position].strides)
+        yield TensorSpec(names[position], type_shape(type), dtype, layouts[position].strides)

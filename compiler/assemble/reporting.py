@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import cache
 from typing import Any
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint
 from ...dialects.layout import result_layouts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import CONCATS, tensor_labels
@@ -15,17 +17,28 @@ from ...dialects.targets import SMALL_KERNEL_BYTES
 from ...passes.analysis.graph import JOIN
 from ...passes.tile.exceptions import label_of
 from ...passes.tile.summary import concat_fates
-from ..report import ConcatReport, CopyReport, KernelReport, Occupancy, Prediction, Report
+from ..executable import Executable
+from ..report import (
+    ConcatReport,
+    CopyReport,
+    KernelReport,
+    Occupancy,
+    Prediction,
+    Report,
+    SizeReport,
+)
 from ..report.findings import LOWERINGS
-from .tensors import Tensors
+from .tensors import Tensors, expression
 
 _Notes = dict[str, Any]
 _NAMED_TENSORS = 3
 
 
-def gather_report(function: ir.OpView, launched: Sequence[ir.OpView], temp_bytes: int) -> Report:
+def gather_report(
+    function: ir.OpView, launched: Sequence[ir.OpView], executable: Executable
+) -> Report:
     """Where the function calls others, the program's launches and arena are not only its own."""
-    launches = {op: from_attribute(op.attributes["report"]) for op in launched}
+    launches = {op: _at_hints(from_attribute(op.attributes["report"])) for op in launched}
     labels_of = cache(tensor_labels)
     copies = [
         CopyReport(
@@ -40,7 +53,26 @@ def gather_report(function: ir.OpView, launched: Sequence[ir.OpView], temp_bytes
     kernels = [_kernel(op, launches[op], tensors) for op in launched]
     concats = list(_concats(function, launches))
     least = _least_bytes(launches, tensors)
-    return Report(kernels, temp_bytes, copies, concats, tensors.reports, least)
+    arena = executable.arena_bytes
+    sizes = [SizeReport(**asdict(symbol)) for symbol in executable.symbols]
+    needs = [f"{size} >= 0: {reason}" for size, reason in executable.constraints]
+    return Report(
+        kernels,
+        hint(arena),
+        copies,
+        concats,
+        tensors.reports,
+        least,
+        sizes,
+        needs,
+        expression(arena),
+    )
+
+
+def _at_hints(notes: Any) -> Any:
+    if isinstance(notes, dict):
+        return {name: _at_hints(note) for name, note in notes.items()}
+    return tuple(map(_at_hints, notes)) if isinstance(notes, tuple) else hint(notes)
 
 
 def _least_bytes(launches: Mapping[ir.OpView, _Notes], tensors: Tensors) -> int:
@@ -122,7 +154,7 @@ def _concats(function: ir.OpView, launches: Mapping[ir.OpView, _Notes]) -> Itera
             fates[note["concat"]].append(note)
     listed = from_attribute(attributes[CONCATS]) if CONCATS in attributes else ()
     for number, concat in enumerate(listed):
-        yield _concat(concat, fates[number])
+        yield _concat(_at_hints(concat), list(map(_at_hints, fates[number])))
 
 
 def _concat(concat: _Notes, notes: list[_Notes]) -> ConcatReport:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.memory_layout import Factor, MemoryLayout
+from ...dialects.algebra.size import Size, hint, is_symbolic
 from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.entry import ARGUMENTS, NAME, RESULTS, signature_attributes
 from ...dialects.support.mlir import ir
@@ -36,18 +37,30 @@ class Tensors:
         role = "constant" if op is not None and is_stored_constant(op) else "temporary"
         name, role = self._names.get(value, (f"{role[0]}{len(self.reports)}", role))
         origin = "" if value in self._names and op is None else _origin(op)
+        shape, usual = shape_of(value), _at_hints(layout)
         return TensorReport(
             name=name,
             role=role,
             element=str(value.type.element_type),
-            shape=list(shape_of(value)),
-            layout=_describe(layout),
-            strides=list(layout.strides),
-            offset=layout.offset,
+            shape=list(map(hint, shape)),
+            layout=_describe(usual),
+            strides=list(usual.strides),
+            offset=usual.offset,
             bytes=tensor_bytes(value.type),
             origin=origin,
             sources=self.numbers(op.operands) if origin and op is not None else [],
+            shape_expressions=list(map(str, shape)) if any(map(is_symbolic, shape)) else [],
         )
+
+
+def expression(size: Size) -> str:
+    """Empty for a number."""
+    return str(size) if is_symbolic(size) else ""
+
+
+def _at_hints(layout: MemoryLayout) -> MemoryLayout:
+    dimensions = (tuple(Factor(*map(hint, x)) for x in factors) for factors in layout.dimensions)
+    return MemoryLayout(tuple(dimensions), hint(layout.offset))
 
 
 def _signature(function: ir.OpView) -> dict[ir.Value, tuple[str, str]]:

@@ -22,7 +22,7 @@ def cpu_tables(executable: Executable, weights: Weights, cpu: Processor) -> str:
     numbers = _numbers(kernels)
     on_cpu = {
         "most_threads": most_threads(kernels),
-        "scratch_stride": scratch_stride(kernels),
+        "scratch_stride": scratch_stride(executable.sizing.scratch_bytes),
         "processor": _string(cpu.name),
         "features": _string(f",{','.join(sorted(cpu.enabled))},"),
     }

@@ -8,6 +8,7 @@ from .findings import (
     KernelReport,
     Occupancy,
     Prediction,
+    SizeReport,
     TensorReport,
 )
 from .page import in_notebook
@@ -19,6 +20,7 @@ __all__ = [
     "Occupancy",
     "Prediction",
     "Report",
+    "SizeReport",
     "TensorReport",
 ]
 

@@ -89,6 +89,18 @@ class TensorReport:
     """What makes it, if no kernel does: a concat of pieces in place, a call, a loop or a branch."""
     sources: list[int]
     """The tensors that it is then made from."""
+    shape_expressions: list[str] = field(default_factory=list)
+    """For each axis, if any is symbolic."""
+
+
+@dataclass(frozen=True)
+class SizeReport:
+    """A symbolic size. All the report's figures are at the hints."""
+
+    name: str
+    min: int
+    max: int
+    hint: int
 
 
 @dataclass(frozen=True)
@@ -130,6 +142,11 @@ class Findings:
     tensors: list[TensorReport] = field(default_factory=list)
     least_bytes: int = 0
     """What any program must move: the bytes that it needs of its inputs, and its results."""
+    sizes: list[SizeReport] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    """What a call's sizes must meet besides their ranges."""
+    temp_expression: str = ""
+    """For `temp_bytes`, if that is symbolic."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

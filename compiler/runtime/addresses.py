@@ -1,14 +1,17 @@
 """Which base address each of a kernel's pointers is measured from."""
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any
+from collections.abc import Sequence
 
+from ...dialects.algebra.size import Size
 from ..executable import Buffer, Executable
+from ..sizing import Sizes
 
 
-def locate(executable: Executable, buffer: Buffer) -> tuple[int, int]:
-    """A slot, and an offset in bytes. Slots run: inputs, outputs, constants, the arena."""
+def locate(executable: Executable, buffer: Buffer) -> tuple[int, Size]:
+    """A slot, and an offset in bytes. Slots run: inputs, outputs, constants, the arena, and null.
+
+    A symbol's value is passed as an offset from null.
+    """
     if buffer.space == "input":
         return buffer.position, 0
     first = len(executable.inputs)
@@ -17,16 +20,12 @@ def locate(executable: Executable, buffer: Buffer) -> tuple[int, int]:
     first += len(executable.outputs)
     if buffer.space == "constant":
         return first + buffer.position, 0
-    return first + len(executable.constants), buffer.position
+    first += len(executable.constants)
+    if buffer.space == "arena":
+        return first, buffer.position
+    return first + 1, executable.symbols[buffer.position].size
 
 
-def address_of(executable: Executable, buffer: Buffer, bases: Sequence[int]) -> int:
+def address_of(executable: Executable, buffer: Buffer, bases: Sequence[int], sizes: Sizes) -> int:
     slot, offset = locate(executable, buffer)
-    return bases[slot] + offset
-
-
-def picker(positions: Sequence[int]) -> Callable[[Any], Any]:
-    """As `itemgetter`, but it gives a sequence for one position or none as well."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    return bases[slot] + sizes.of(offset)

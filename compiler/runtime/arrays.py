@@ -6,7 +6,7 @@ No framework is imported here: whoever passes one of its arrays has imported it 
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from ...errors import RunError
 from ..executable import TensorSpec
+from ..sizing import Geometry
 from . import dlpack
 from .buffer_pool import BufferPool, HostBufferPool
 from .device_array import DeviceArray
@@ -30,6 +31,7 @@ _PACKED_BY_JAX = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes
 
 _is_nested = attrgetter("is_nested")
 Guard = Callable[[Sequence[Any]], bool]
+Maker = Callable[[Geometry], Any]
 
 
 class Description(NamedTuple):
@@ -94,16 +96,23 @@ class Kind:
         """Whether `guard` and `address` tell all that a call needs to know of an array."""
         return isinstance(array, np.ndarray)
 
-    def guard(self, arrays: Sequence[Any]) -> Guard:
-        """Tells whether as many other arrays differ from these only in address and contents."""
-        form = self._form
+    def guard(self, arrays: Sequence[Any], is_sized: bool) -> Guard:
+        """Tells whether as many other arrays differ from these only in address and contents.
+
+        Unless `is_sized`, their extents and strides may differ too.
+        """
+        form = self._form if is_sized else self._form_at_any_size
         types, forms = list(map(type, arrays)), list(map(form, arrays))
         return lambda new: list(map(type, new)) == types and list(map(form, new)) == forms
 
     _form: Any = attrgetter("shape", "dtype", "strides", "flags.writeable")
+    _form_at_any_size: Any = attrgetter("ndim", "dtype", "flags.writeable")
     address: Any = staticmethod(data_address)
+    strides: Any = attrgetter("strides")
+    has_steps = True
+    """Whether `strides` counts bytes, and not elements."""
 
-    def maker(self, pool: BufferPool) -> Callable[[], Any]:
+    def maker(self, pool: BufferPool) -> Maker:
         """What makes arrays for a result, on the device that the program runs on."""
         return pool.empty
 
@@ -125,7 +134,9 @@ class Ours(Kind):
         return isinstance(array, DeviceArray)
 
     _form = attrgetter("form")
+    _form_at_any_size = staticmethod(lambda array: (array.form[::2], len(array.form[1])))
     address = attrgetter("pointer")
+    has_steps = False
 
 
 class MoreThanElements(Kind):
@@ -141,7 +152,7 @@ class MoreThanElements(Kind):
 class Torch(Kind):
     """Tensors are read directly and made by torch, whose allocator then orders their reuse."""
 
-    precedence = 2
+    precedence, has_steps = 2, False
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -152,7 +163,7 @@ class Torch(Kind):
         narrow = [np.dtype(getattr(ml_dtypes, name)) for name in names]
         self._to_torch = {dtype: getattr(torch, dtype.name) for dtype in (*plain, *narrow)}
         self._to_numpy = {theirs: ours for ours, theirs in self._to_torch.items()}
-        self.address = torch.Tensor.data_ptr
+        self.address, self.strides = torch.Tensor.data_ptr, torch.Tensor.stride
 
     def stream(self, array: Any) -> int | None:
         if (gpu := self._gpu_of(array)) is None:
@@ -184,18 +195,20 @@ class Torch(Kind):
         return view
 
     def empty(self, spec: TensorSpec, gpu: int | None) -> View:
-        array, steps = self._allocator(spec, gpu)(), steps_of(spec.strides, spec.dtype)
+        array = self._allocator(spec, gpu)(spec)
+        steps = steps_of(spec.strides, spec.dtype)
         return View(array, array.data_ptr(), spec.shape, spec.dtype, steps, gpu)
 
     def is_direct(self, array: Any) -> bool:
         return isinstance(array, self._torch.Tensor)
 
-    def guard(self, arrays: Sequence[Any]) -> Guard:
+    def guard(self, arrays: Sequence[Any], is_sized: bool) -> Guard:
         """Dynamo's, which sees every flag of a tensor in a fraction of Python's time."""
+        sizes = [list(array.shape) if is_sized else [None] * len(array.shape) for array in arrays]
         check = self._torch._C._dynamo.guards.TensorGuards(
             *arrays,
-            dynamic_dims_sizes=[list(array.shape) for array in arrays],
-            dynamic_dims_strides=[list(array.stride()) for array in arrays],
+            dynamic_dims_sizes=sizes,
+            dynamic_dims_strides=[list(array.stride()) for array in arrays] if is_sized else sizes,
         ).check
         is_recording = self._torch.is_grad_enabled
         may_record = is_recording() or not any(array.requires_grad for array in arrays)
@@ -210,10 +223,11 @@ class Torch(Kind):
 
         return are_alike
 
-    def maker(self, pool: BufferPool) -> Callable[[], Any]:
-        if isinstance(pool, HostBufferPool) and pool.size >= _WORTH_POOLING:
-            return partial(self._over_lease, pool)
-        return self._allocator(pool.spec, pool.gpu)
+    def maker(self, pool: BufferPool) -> Maker:
+        allocate = self._allocator(pool.spec, pool.gpu)
+        if not isinstance(pool, HostBufferPool):
+            return allocate
+        return lambda x: allocate(x) if x.span < _WORTH_POOLING else self._over_lease(pool, x)
 
     def overwritten(self, arrays: Sequence[Any]) -> None:
         """Autograd then refuses a backward pass that needs the old values."""
@@ -225,22 +239,24 @@ class Torch(Kind):
     def _device(self, gpu: int | None) -> Any:
         return self._torch.device("cpu" if gpu is None else f"cuda:{gpu}")
 
-    def _allocator(self, spec: TensorSpec, gpu: int | None) -> Callable[[], Any]:
+    def _allocator(
+        self, spec: TensorSpec, gpu: int | None
+    ) -> Callable[[Geometry | TensorSpec], Any]:
         make, dtype, device = self._torch.empty_strided, self._dtype(spec), self._device(gpu)
 
-        def allocate() -> Any:
+        def allocate(geometry: Geometry | TensorSpec) -> Any:
             try:
-                return make(spec.shape, spec.strides, dtype=dtype, device=device)
+                return make(geometry.shape, geometry.strides, dtype=dtype, device=device)
             except RuntimeError as error:
                 raise RunError(f"torch could not allocate {spec.name!r}: {error}") from error
 
         return allocate
 
-    def _over_lease(self, pool: HostBufferPool) -> Any:
-        spec, torch = pool.spec, self._torch
-        storage = torch.frombuffer(pool.lease(), dtype=torch.uint8).untyped_storage()
-        array = torch.empty(0, dtype=self._dtype(spec), device="cpu")
-        return array.set_(storage, 0, spec.shape, spec.strides)
+    def _over_lease(self, pool: HostBufferPool, geometry: Geometry) -> Any:
+        torch, (shape, strides, _, span) = self._torch, geometry
+        memory = torch.frombuffer(pool.lease(span), dtype=torch.uint8, count=span)
+        array = torch.empty(0, dtype=self._dtype(pool.spec), device="cpu")
+        return array.set_(memory.untyped_storage(), 0, shape, strides)
 
     def _dtype(self, spec: TensorSpec) -> Any:
         if spec.dtype not in self._to_torch:

@@ -10,19 +10,27 @@ No code in Python runs at that moment. An interrupt that came during it would be
 import ctypes
 import weakref
 from collections import deque
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...dialects.algebra.size import is_symbolic
 from ..executable import TensorSpec
+from ..sizing import Geometry
 from .device_array import Allocation, DeviceArray
 from .driver import Device
-from .view import host_bytes, span_bytes, steps_of
+from .view import data_address, host_bytes
 
 SPARES = 2
 _MOST_DEVICE_BYTES = 1 << 20
 """A larger result goes back to the GPU's pool, where all programs can use its memory."""
+
+
+def grown(capacity: int, needed: int) -> int:
+    """The next size of a workspace. Under calls that keep growing, it seldom moves."""
+    return max(needed, capacity + capacity // 2)
 
 
 class _Terms(weakref.ref[Any]):
@@ -38,11 +46,25 @@ class BufferPool:
     gpu: int | None = None
 
     def __init__(self, spec: TensorSpec) -> None:
-        self.spec, self.size = spec, span_bytes(spec)
+        self.spec = spec
+        self._varies = is_symbolic(Geometry.of(spec).span)
         self._spares: deque[_Terms] = deque(maxlen=SPARES)
 
-    def empty(self) -> Any:
+    def empty(self, geometry: Geometry) -> Any:
         raise NotImplementedError
+
+    def _spare(self, size: int) -> Any:
+        """Memory that is large enough, but not so large that a small result would hold it up."""
+        try:
+            memory = self._spares.pop().memory
+        except IndexError:
+            return None
+        return memory if size <= memory.size <= 2 * size else None
+
+    def _capacity(self, size: int) -> int:
+        """A size that varies is rounded up by at most a quarter, so that the next may fit too."""
+        unit = 1 << max(size.bit_length() - 3, 0) if self._varies else 1
+        return size + -size % unit
 
     def _lend(self, lease: Any, memory: object) -> Any:
         lease.terms = terms = _Terms(lease, self._spares.append)
@@ -50,24 +72,28 @@ class BufferPool:
         return lease
 
 
+class _HostMemory:
+    __slots__ = ("address", "bytes", "lease_type", "size")
+
+    def __init__(self, size: int) -> None:
+        self.size, self.bytes = size, host_bytes(size)
+        self.address, self.lease_type = data_address(self.bytes), _lease_type(size)
+
+
+@lru_cache(maxsize=256)
+def _lease_type(size: int) -> Any:
+    return type("Lease", (ctypes.Array,), {"_type_": ctypes.c_char, "_length_": size})
+
+
 class HostBufferPool(BufferPool):
-    def __init__(self, spec: TensorSpec) -> None:
-        super().__init__(spec)
-        self._steps = steps_of(spec.strides, spec.dtype)
-        fields = {"_type_": ctypes.c_char, "_length_": self.size}
-        self._lease_type: Any = type("Lease", (ctypes.Array,), fields)
+    def empty(self, geometry: Geometry) -> NDArray[Any]:
+        shape, _, steps, span = geometry
+        return np.ndarray(shape, self.spec.dtype, self.lease(span), 0, steps)
 
-    def empty(self) -> NDArray[Any]:
-        return np.ndarray(self.spec.shape, self.spec.dtype, self.lease(), 0, self._steps)
-
-    def lease(self) -> Any:
-        """A buffer of bytes."""
-        try:
-            memory = self._spares.pop().memory
-        except IndexError:
-            fresh = host_bytes(self.size)
-            memory = fresh, fresh.ctypes.data
-        return self._lend(self._lease_type.from_address(memory[1]), memory)
+    def lease(self, size: int) -> Any:
+        """A buffer of at least so many bytes."""
+        memory = self._spare(size) or _HostMemory(self._capacity(size))
+        return self._lend(memory.lease_type.from_address(memory.address), memory)
 
 
 class DeviceBufferPool(BufferPool):
@@ -77,15 +103,16 @@ class DeviceBufferPool(BufferPool):
         super().__init__(spec)
         self._device, self.gpu = device, device.ordinal
 
-    def empty(self) -> DeviceArray:
-        try:
-            memory = self._spares.pop().memory
-        except IndexError:
-            memory = None
+    def empty(self, geometry: Geometry) -> DeviceArray:
+        shape, strides, _, span = geometry
+        is_kept, memory = span <= _MOST_DEVICE_BYTES, self._spare(span)
         if memory is None or memory.on_any_stream:
             with self._device as device:
-                memory = Allocation(device, self.size)
-        array = DeviceArray(self._device, self.spec, memory)
-        if self.size <= _MOST_DEVICE_BYTES:
+                memory = Allocation(device, self._capacity(span) if is_kept else span)
+        spec = self.spec
+        if shape != spec.shape or strides != spec.strides:
+            spec = TensorSpec(spec.name, shape, spec.dtype, strides)
+        array = DeviceArray(self._device, spec, memory)
+        if is_kept:
             self._lend(array, memory)
         return array

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...errors import RunError
 from ..executable import Executable, TensorSpec
+from ..sizing import Sizes, Sizing, wrong_shape
 from .arrays import PLAIN, Kind, kind_of
 from .driver import DEFAULT_STREAM
 from .view import View, crossing_pairs, share_memory
@@ -20,6 +21,7 @@ class Call:
     """Where the results belong."""
     kind: Kind
     stream: int
+    sizes: Sizes
 
 
 def bind(
@@ -38,7 +40,7 @@ def bind(
     for kind, array, spec in zip(kinds, arrays, specs, strict=True):
         try:
             view = kind.view(array, stream)
-            if view.shape != spec.shape or view.dtype != spec.dtype:
+            if len(view.shape) != len(spec.shape) or view.dtype != spec.dtype:
                 _check_type(view, spec)
             if gpu is not None and view.gpu not in (None, gpu):
                 raise RunError(f"it is on GPU {view.gpu}, and an earlier one on GPU {gpu}")
@@ -50,7 +52,22 @@ def bind(
         elif view.gpu == gpu and kind.precedence > leader.precedence:
             leader = kind
         views.append(view)
-    return Call(views[:count], views[count:], gpu, leader, stream)
+    sizes = _sizes(executable.sizing, views[:count], views[count:])
+    return Call(views[:count], views[count:], gpu, leader, stream, sizes)
+
+
+def _sizes(sizing: Sizing, inputs: Sequence[View], outs: Sequence[View]) -> Sizes:
+    measured = [
+        inputs[at].steps[axis] // inputs[at].dtype.itemsize if is_stride else inputs[at].shape[axis]
+        for at, axis, is_stride in sizing.measures
+    ]
+    sizes = sizing.bind_or_explain(measured, [view.shape for view in inputs])
+    for position, view in enumerate(outs, len(inputs)):
+        if view.shape != (wanted := sizes.geometries[position].shape):
+            spec = sizing.specs[position]
+            here = f", which is {wanted} for these arguments" * (wanted != spec.shape)
+            raise RunError(f"`out` for {spec.name!r}: {wrong_shape(view.shape, spec)}{here}")
+    return sizes
 
 
 def check_writes(executable: Executable, call: Call) -> set[int]:
@@ -117,8 +134,8 @@ def _callers_stream(kinds: Sequence[Kind], arrays: Sequence[Any]) -> int:
 
 
 def _check_type(view: View, spec: TensorSpec) -> None:
-    if view.shape != spec.shape:
-        raise RunError(f"its shape is {view.shape}, and the program was compiled for {spec.shape}")
+    if len(view.shape) != len(spec.shape):
+        raise RunError(wrong_shape(view.shape, spec))
     if view.native_dtype != spec.dtype:
         raise RunError(
             f"its dtype is {view.native_dtype}, and the program was compiled for {spec.dtype}"

@@ -5,13 +5,14 @@ from itertools import count
 
 from ...errors import RunError
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step
+from ..sizing import Sizes
 
 Action = range | CustomCall | Copy | Check
 Read = Callable[[Buffer], bytes]
 """A buffer's contents, once all the actions so far are done."""
 
 
-def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
+def follow(steps: Sequence[Step], read: Read | None, sizes: Sizes) -> Iterator[Action]:
     """What to do next. The caller does each thing before it asks for another.
 
     Without `read` there is no data to go by, and every step is taken once.
@@ -21,12 +22,12 @@ def follow(steps: Sequence[Step], read: Read | None) -> Iterator[Action]:
             yield step
         elif read is None:
             for inner in step.cases if isinstance(step, Branch) else step.bodies:
-                yield from follow(inner, None)
+                yield from follow(inner, None, sizes)
         elif isinstance(step, Branch):
             case = min(_integer(read(step.selector)), len(step.cases) - 1)
-            yield from follow(step.cases[case], read)
+            yield from follow(step.cases[case], read, sizes)
         else:
-            yield from _repeat(step, read)
+            yield from _repeat(step, read, sizes)
 
 
 def verify(check: Check, status: bytes) -> None:
@@ -38,13 +39,14 @@ def failure(message: str) -> str:
     return f"an assertion failed: {message}"
 
 
-def _repeat(loop: Loop, read: Read) -> Iterator[Action]:
+def _repeat(loop: Loop, read: Read, sizes: Sizes) -> Iterator[Action]:
+    trips = None if loop.trips is None else max(sizes.of(loop.trips), 0)
     for trip in count():
         which = trip % len(loop.bodies)
-        if trip == loop.trips or (loop.flags and not _integer(read(loop.flags[which]))):
+        if trip == trips or (loop.flags and not _integer(read(loop.flags[which]))):
             yield from loop.settle if which else ()
             return
-        yield from follow(loop.bodies[which], read)
+        yield from follow(loop.bodies[which], read, sizes)
 
 
 def _integer(data: bytes) -> int:

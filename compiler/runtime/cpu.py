@@ -1,7 +1,10 @@
 """Runs a program's object files in this process. Machine code follows its plan."""
 
 import ctypes
+import struct
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -12,8 +15,9 @@ from ...dialects.targets import find_target
 from ...dialects.targets.processors import host_processor
 from ...errors import RunError
 from ..executable import Buffer, CustomCall, Executable, TensorSpec
+from ..sizing import Sizes
 from .addresses import address_of
-from .buffer_pool import SPARES
+from .buffer_pool import SPARES, grown
 from .custom_calls import call_on_host
 from .library import Library
 from .plan import Plan
@@ -32,6 +36,7 @@ class _Call(ctypes.Structure):
         ("kernels", ctypes.c_void_p),
         ("bases", ctypes.c_void_p),
         ("counters", ctypes.c_void_p),
+        ("sizes", ctypes.c_void_p),
         ("scratch", ctypes.c_void_p),
         ("scratch_stride", ctypes.c_int64),
         ("threads", ctypes.c_int64),
@@ -60,11 +65,13 @@ class _Machine:
         """Each call has its own. Those of a burst are given back, but for a few."""
         pool_of(self.threads)  # LLVM compiles it now, where no signal can cut that short.
 
-    def start(self, pointers: list[int], owners: object, _stream: int = 0) -> None:
+    def start(self, pointers: list[int], owners: object, _stream: int, sizes: Sizes) -> None:
         try:
             space = self._idle.pop()
         except IndexError:
             space = _Workspace(self)
+        if sizes is not space.sizes:
+            space.fit(sizes)
         space.bases[: len(pointers)] = pointers
         follow, plan, position = pool_of(self.threads).follow, self.plan, -1
         while (position := follow(space.call_address, position + 1)) != plan.end:
@@ -72,7 +79,11 @@ class _Machine:
                 case str() as message:
                     raise RunError(message)
                 case CustomCall() as call:
-                    _call(call, space, owners=(owners, space))
+                    _call(
+                        sizes.fixed(call),
+                        partial(space.address, sizes=sizes),
+                        owners=(owners, space, space.arena),
+                    )
         self._idle.append(space)
 
 
@@ -82,37 +93,52 @@ class _Workspace:
     def __init__(self, machine: _Machine) -> None:
         executable, plan = machine.executable, machine.plan
         arrays = len(executable.inputs) + len(executable.outputs)
-        stride = scratch_stride(executable.kernels)
-        self._executable = executable
-        self._memory = [*machine.constants, mapped_bytes(executable.arena_bytes)]
-        self._scratch = mapped_bytes(machine.threads * stride)
+        self._executable, self._constants = executable, machine.constants
+        self._threads = machine.threads
+        self.sizes: Sizes | None = None
+        """Those that it was last fitted to."""
+        self.arena = self._scratch = np.empty(0, np.uint8)
         self._table = (ctypes.c_void_p * plan.most_buffers)()
         self._counters = (ctypes.c_int64 * plan.counters)()
-        self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._memory)))()
-        self.bases[arrays:] = [memory.ctypes.data for memory in self._memory]
+        self._values = (ctypes.c_int64 * executable.sizing.table.length)()
+        self._pack = struct.Struct(f"{len(self._values)}q").pack_into
+        self.bases: Any = (ctypes.c_uint64 * (arrays + len(self._constants) + 2))()
+        self.bases[arrays:-2] = [constant.ctypes.data for constant in self._constants]
         self._call = _Call(
             table=ctypes.addressof(self._table),
-            scratch=self._scratch.ctypes.data,
-            scratch_stride=stride,
             threads=machine.threads,
             instructions=plan.instructions.ctypes.data,
             places=plan.places.ctypes.data,
             kernels=machine.kernels.ctypes.data,
             bases=ctypes.addressof(self.bases),
             counters=ctypes.addressof(self._counters),
+            sizes=ctypes.addressof(self._values),
         )
         self.call_address = ctypes.addressof(self._call)
 
-    def address(self, buffer: Buffer) -> int:
-        return address_of(self._executable, buffer, self.bases)
+    def fit(self, sizes: Sizes) -> None:
+        """Memory grows as calls need it, and never shrinks."""
+        self._pack(self._values, 0, *sizes.values)
+        if (needed := sizes.of(self._executable.arena_bytes)) > self.arena.size:
+            self.arena = mapped_bytes(grown(self.arena.size, needed))
+            self.bases[-2] = self.arena.ctypes.data
+        stride = scratch_stride(sizes.of(self._executable.sizing.scratch_bytes))
+        if stride > self._call.scratch_stride:
+            stride = max(stride, 2 * self._call.scratch_stride)
+            self._scratch = mapped_bytes(self._threads * stride)
+            self._call.scratch, self._call.scratch_stride = self._scratch.ctypes.data, stride
+        self.sizes = sizes
+
+    def address(self, buffer: Buffer, sizes: Sizes) -> int:
+        return address_of(self._executable, buffer, self.bases, sizes)
 
 
-def _call(call: CustomCall, space: _Workspace, owners: object) -> None:
+def _call(call: CustomCall, address: Callable[[Buffer], int], owners: object) -> None:
     """The views hold their owners, so an operand that the function keeps never dangles."""
 
     def view(spec: TensorSpec, buffer: Buffer) -> View:
         steps = steps_of(spec.strides, spec.dtype)
-        return View(None, space.address(buffer), spec.shape, spec.dtype, steps, loan=owners)
+        return View(None, address(buffer), spec.shape, spec.dtype, steps, loan=owners)
 
     call_on_host(call, list(starmap(view, call.operands)), list(starmap(view, call.results)))
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from itertools import starmap
 from typing import Any
 
+from ...dialects.algebra.size import limits
 from ...errors import RunError
 from ...isolation import fork_safe_lock
 from ..executable import (
@@ -21,7 +22,9 @@ from ..executable import (
     TensorSpec,
     every_step,
 )
+from ..sizing import Sizes
 from .addresses import address_of
+from .buffer_pool import grown
 from .call import Call
 from .control import follow
 from .custom_calls import deliver, invoke
@@ -59,6 +62,8 @@ class _Machine:
         self.executable, self._device = executable, device
         self._lock = fork_safe_lock()
         self._is_in_call = False
+        self._sizes: Sizes | None = None
+        """Those that the arena and the parameters are ready for."""
         self._last_stream = DEFAULT_STREAM
         self._last_uses: dict[int, Handle] = {}
         """An event for each stream that has been called on. The default one's may be behind."""
@@ -73,33 +78,47 @@ class _Machine:
             release()
             raise
 
-    def start(self, pointers: list[int], owners: object, stream: int) -> None:
+    def start(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
         with self._device as device, self._lock:
             if self._is_in_call:
                 raise RunError("a custom call cannot call its own program on a GPU")
             try:
                 self._is_in_call = True
                 self._parameters.set_arrays(pointers)
-                if stream == self._last_stream == DEFAULT_STREAM:
-                    self._enqueue(pointers, owners, stream)
-                elif device.is_capturing(stream):
-                    self._capture(pointers, stream)
-                else:
-                    self._take_turn(pointers, owners, stream)
+                is_usual = stream == self._last_stream == DEFAULT_STREAM
+                if not is_usual and device.is_capturing(stream):
+                    self._capture(pointers, stream, sizes)
+                    return
+                if sizes is not self._sizes:
+                    self._fit(sizes, stream)
+                (self._enqueue if is_usual else self._take_turn)(pointers, owners, stream, sizes)
             finally:
                 self._is_in_call = False
 
-    def _take_turn(self, pointers: list[int], owners: object, stream: int) -> None:
+    def _fit(self, sizes: Sizes, stream: int) -> None:
+        """The arena grows as calls need it. The old one is freed after its last use."""
+        device, arena = self._device, self._memory[-1]
+        self._sizes = None
+        if (needed := sizes.of(self.executable.arena_bytes) + self._readback_bytes) > arena.size:
+            if self._last_stream != DEFAULT_STREAM:
+                device.wait(DEFAULT_STREAM, self._last_use(self._last_stream))
+            self._memory[-1] = Allocation(device, grown(arena.size, needed), for_program=True)
+            self._own_bases[-2] = self._memory[-1].pointer
+            device.order(DEFAULT_STREAM, stream)
+        self._parameters.set_own(self._own_bases, sizes)
+        self._sizes = sizes
+
+    def _take_turn(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
         """There is one arena, so a call on another stream waits for the last to end."""
         device, last = self._device, self._last_stream
-        if stream != last and self._arena_bytes:
+        if stream != last and self._memory[-1].size:
             if last == DEFAULT_STREAM:
                 device.record(self._last_use(last), last)
             device.wait(stream, self._last_use(last))
         event = self._last_use(stream)
         try:
             self._last_stream = stream
-            self._enqueue(pointers, owners, stream)
+            self._enqueue(pointers, owners, stream, sizes)
         finally:
             device.record(event, stream)
 
@@ -108,51 +127,57 @@ class _Machine:
             self._last_uses[stream] = self._device.create_event()
         return self._last_uses[stream]
 
-    def _enqueue(self, pointers: list[int], owners: object, stream: int) -> None:
+    def _enqueue(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
         if self._only_run:
             self._only_run.enqueue(stream)
             return
         device, bases = self._device, pointers + self._own_bases
-        readback = Readback(device, bases[-1] + self.executable.arena_bytes, stream)
+        readback = Readback(device, bases[-2] + sizes.of(self.executable.arena_bytes), stream)
 
         def address(buffer: Buffer) -> int:
-            return address_of(self.executable, buffer, bases)
+            return address_of(self.executable, buffer, bases, sizes)
 
-        for step in follow(self._steps, lambda buffer: readback.read(address(buffer), buffer.size)):
+        def read(buffer: Buffer) -> bytes:
+            return readback.read(address(buffer), buffer.size)
+
+        for step in follow(self._steps, read, sizes):
             if step in self._irreversible:
                 readback.settle()
             if isinstance(step, range):
                 self._launches[step].enqueue(stream)
             elif isinstance(step, Copy):
-                device.copy(address(step.target), address(step.source), step.source.size, stream)
+                self._copy(step, bases, sizes, stream)
             elif isinstance(step, Check):
                 readback.note(step, address(step.status))
             else:
-                self._call(step, owners, address, stream)
+                self._call(sizes.fixed(step), (owners, self._memory[-1]), address, stream)
         readback.settle()
 
-    def _capture(self, pointers: list[int], stream: int) -> None:
+    def _copy(self, copy: Copy, bases: list[int], sizes: Sizes, stream: int) -> None:
+        if size := sizes.of(copy.source.size):
+            ends = copy.target, copy.source
+            target, source = (address_of(self.executable, end, bases, sizes) for end in ends)
+            self._device.copy(target, source, size, stream)
+
+    def _capture(self, pointers: list[int], stream: int, sizes: Sizes) -> None:
         """The caller's graph may run beside any other call, so it gets an arena of its own."""
         if need := next(filter(None, map(_need_of_the_host, every_step(self._steps))), None):
             raise capture_error(f"the program needs the host for {need}")
-        device, size = self._device, self.executable.arena_bytes
+        device, size = self._device, sizes.of(self.executable.arena_bytes)
         reclaimer_of(device).keep_for_graph(self, stream)
-        own = [*self._own_bases[:-1], device.allocate(size, stream) if size else 0]
+        own = [*self._own_bases[:-2], device.allocate(size, stream) if size else 0, 0]
         try:
-            self._parameters.set_own(own)
-            for step in follow(self._steps, lambda _: b""):
+            self._parameters.set_own(own, sizes)
+            for step in follow(self._steps, lambda _: b"", sizes):
                 if isinstance(step, range):
                     self._launches[step].enqueue_each(stream)
                 elif isinstance(step, Copy):
-                    target, source = (
-                        address_of(self.executable, buffer, pointers + own)
-                        for buffer in (step.target, step.source)
-                    )
-                    device.copy(target, source, step.source.size, stream)
+                    self._copy(step, pointers + own, sizes, stream)
         finally:
-            self._parameters.set_own(self._own_bases)
+            self._parameters.forget()
+            self._sizes = None
             if size:
-                device.free(own[-1], stream)
+                device.free(own[-2], stream)
 
     def _call(
         self, call: CustomCall, owners: object, address: Callable[[Buffer], int], stream: int
@@ -189,11 +214,11 @@ class _Machine:
         self._only_run = self._launches[range(len(kernels))] if is_straight else None
         self._irreversible = _irreversible_steps(executable)
         has_checks = any(isinstance(step, Check) for step in every_step(self._steps))
-        self._arena_bytes = executable.arena_bytes + READBACK_BYTES * has_checks
+        self._readback_bytes = READBACK_BYTES * has_checks
         self._memory += (uploaded(device, constant) for constant in executable.constants)
-        self._memory.append(Allocation(device, self._arena_bytes, for_program=True))
-        self._own_bases = [allocation.pointer for allocation in self._memory]
-        self._parameters.set_own(self._own_bases)
+        least = max(limits(executable.arena_bytes)[0], 0) + self._readback_bytes
+        self._memory.append(Allocation(device, least, for_program=True))
+        self._own_bases = [*(allocation.pointer for allocation in self._memory), 0]
 
     def _load_functions(self) -> dict[str, Handle]:
         shared_bytes: dict[str, int] = {}

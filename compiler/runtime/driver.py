@@ -407,6 +407,9 @@ class Device:
         if status := self._api.cuGraphExecKernelNodeSetParams(instance, node, description)[0]:
             raise self._failure("cuGraphExecKernelNodeSetParams", status)
 
+    def enable_node(self, instance: Handle, node: Handle, is_enabled: bool) -> None:
+        self._call(self._api.cuGraphNodeSetEnabled, instance, node, int(is_enabled))
+
     def launch_graph(self, instance: Handle, stream: int) -> None:
         if status := self._api.cuGraphLaunch(instance, stream)[0]:
             raise self._failure("cuGraphLaunch", status)

@@ -1,17 +1,20 @@
-"""A program's launches on a GPU, worked out once so that a call only changes pointers."""
+"""A program's launches on a GPU, worked out once so that a call only changes what has moved."""
 
 import ctypes
 import struct
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain, compress
+from itertools import chain, compress, count
 from operator import ne
 
 from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
+from ...dialects.algebra.size import Size
 from ..executable import Executable, Kernel
+from ..sizing import Sizes, picker
 from ..tensor_maps import tensor_maps_of
-from .addresses import locate, picker
+from .addresses import locate
 from .driver import Device, Handle
 
 _POINTER_BYTES = 8
@@ -35,23 +38,21 @@ class ParameterBlock:
     """Every kernel's parameters in one block, and the `void*[]` by which the driver reads them."""
 
     def __init__(self, executable: Executable, device: Device) -> None:
-        count = sum(len(kernel.buffers) for kernel in executable.kernels)
-        self._values = (ctypes.c_uint64 * count)()
+        total = sum(len(kernel.buffers) for kernel in executable.kernels)
+        self._values = (ctypes.c_uint64 * total)()
         first = ctypes.addressof(self._values)
         table: list[int] = []
         self._arrays = len(executable.inputs) + len(executable.outputs)
-        self._places = {(slot, 0): slot for slot in range(self._arrays)}
+        self._places: dict[tuple[int, Size], int] = {(n, 0): n for n in range(self._arrays)}
         """A number for each slot and offset that a kernel is given. The caller's come first."""
-        self._users: list[list[int]] = [[] for _ in range(self._arrays)]
-        """For each of the caller's arrays, the launches that are given it."""
+        users = defaultdict[int, list[int]](list)
         self._writers = []
         starts, start = [], 0
         for launch, kernel in enumerate(executable.kernels):
             places = [locate(executable, buffer) for buffer in kernel.buffers]
             numbers = [self._places.setdefault(place, len(self._places)) for place in places]
             for number in numbers:
-                if number < self._arrays:
-                    self._users[number].append(launch)
+                users[number].append(launch)
             pack = partial(struct.Struct(f"{len(places)}Q").pack_into, self._values, start)
             maps = [_TensorMap(device, numbers[n], view) for n, view in tensor_maps_of(kernel.code)]
             self._writers.append((pack, picker(numbers), maps))
@@ -65,10 +66,19 @@ class ParameterBlock:
         self._table = (ctypes.c_void_p * len(table))(*table)
         self.tables = [ctypes.addressof(self._table) + at * _POINTER_BYTES for at in starts]
         """For each launch, the address of its `void*[]`."""
+        self._users = [users[number] for number in range(len(self._places))]
+        """For each place, the launches that are given it."""
         self._pointers = [0] * self._arrays
         self._addresses = [0] * len(self._places)
-        self.stale: set[int] = set()
-        """The launches whose parameters have changed since the driver last read them."""
+        operand = executable.sizing.table.operand
+        self._own = [(slot - self._arrays, operand(at)) for slot, at in self._places][
+            self._arrays :
+        ]
+        self._grids = [operand(kernel.grid[0]) for kernel in executable.kernels]
+        self.blocks = [0] * len(self._grids)
+        """For each launch."""
+        self.stale = set(range(len(self._writers)))
+        """The launches whose parameters or grid have changed since the driver last read them."""
 
     def set_arrays(self, pointers: list[int]) -> None:
         if pointers != self._pointers:
@@ -76,11 +86,20 @@ class ParameterBlock:
             self.stale.update(chain.from_iterable(moved))
             self._pointers = self._addresses[: self._arrays] = pointers
 
-    def set_own(self, bases: Sequence[int]) -> None:
-        """The addresses of the constants, and then the arena's."""
+    def set_own(self, bases: Sequence[int], sizes: Sizes) -> None:
+        """The slots after the caller's, and the sizes that offsets and grids are in."""
+        values, first = sizes.values, self._arrays
+        own = [bases[slot] + (at if at >= 0 else values[~at]) for slot, at in self._own]
+        blocks = [grid if grid >= 0 else values[~grid] for grid in self._grids]
+        moved = compress(self._users[first:], map(ne, own, self._addresses[first:]))
+        self.stale.update(
+            chain.from_iterable(moved), compress(count(), map(ne, blocks, self.blocks))
+        )
+        self._addresses[first:], self.blocks = own, blocks
+
+    def forget(self) -> None:
+        """For when the graphs have missed changes."""
         self.stale.update(range(len(self._writers)))
-        own = [*self._places][self._arrays :]
-        self._addresses[self._arrays :] = [bases[slot - self._arrays] + at for slot, at in own]
 
     def write(self, launch: int) -> None:
         pack, pick, maps = self._writers[launch]
@@ -92,7 +111,8 @@ class ParameterBlock:
 class Launches:
     """A run of launches with no work of the host's among them.
 
-    One kernel is launched directly. Several are a chain in a graph, made on the first call.
+    One kernel is launched directly. Several are a chain in a graph, made on the first call. It
+    serves all sizes: a node is updated as its grid changes, and disabled while that is empty.
     The device's context must be current, and callers take turns.
     """
 
@@ -110,45 +130,58 @@ class Launches:
         self._run = frozenset(run)
         self._parameters = parameters
         self._launches = {
-            n: (functions[k.name], k.grid, k.block, k.shared_bytes, parameters.tables[n])
+            n: (functions[k.name], k.grid[1:], (k.block, k.shared_bytes, parameters.tables[n]))
             for n, k in zip(run, kernels[run.start : run.stop], strict=True)
         }
         self._instance: Handle = None
         self._nodes: dict[int, tuple[Handle, Handle]] = {}
+        self._disabled: set[int] = set()
 
     def enqueue(self, stream: int) -> None:
         if len(self._launches) <= 1:
             self.enqueue_each(stream)
             return
-        device, parameters = self._device, self._parameters
         if self._instance is None:
             self._instantiate()
-        elif stale := parameters.stale & self._run:
-            for launch in stale:
-                parameters.write(launch)
-                device.update_node(self._instance, *self._nodes[launch])
-            parameters.stale -= stale
-        device.launch_graph(self._instance, stream)
+        if stale := self._parameters.stale & self._run:
+            self._update(stale)
+        self._device.launch_graph(self._instance, stream)
 
     def enqueue_each(self, stream: int) -> None:
         """Without the graph, which cannot be captured into another. It misses their changes."""
         parameters = self._parameters
-        for launch, arguments in self._launches.items():
-            if launch in parameters.stale:
+        for launch, (function, sides, others) in self._launches.items():
+            if (blocks := parameters.blocks[launch]) > 0:
+                if launch in parameters.stale:
+                    parameters.write(launch)
+                    parameters.stale.remove(launch)
+                self._device.launch(function, (blocks, *sides), *others, stream)
+
+    def _update(self, stale: set[int]) -> None:
+        device, parameters, disabled = self._device, self._parameters, self._disabled
+        for launch in stale:
+            (node, description), blocks = self._nodes[launch], parameters.blocks[launch]
+            if blocks > 0:
                 parameters.write(launch)
-                parameters.stale.remove(launch)
-            self._device.launch(*arguments, stream)
+                description.gridDimX = blocks
+                device.update_node(self._instance, node, description)
+            if (blocks > 0) == (launch in disabled):
+                device.enable_node(self._instance, node, blocks > 0)
+                disabled ^= {launch}
+        parameters.stale -= stale
 
     def _instantiate(self) -> None:
-        device = self._device
+        """The empty launches are left stale, to be disabled."""
+        device, parameters = self._device, self._parameters
         graph = device.create_graph()
         self._cleanup.callback(device.destroy_graph, graph)
         previous: list[Handle] = []
-        for launch, arguments in self._launches.items():
-            self._parameters.write(launch)
-            description = device.describe_node(*arguments)
+        for launch, (function, sides, others) in self._launches.items():
+            if (blocks := parameters.blocks[launch]) > 0:
+                parameters.write(launch)
+            description = device.describe_node(function, (max(blocks, 1), *sides), *others)
             previous = [device.add_node(graph, previous, description)]
             self._nodes[launch] = previous[0], description
         self._instance = device.instantiate(graph)
         self._cleanup.callback(device.destroy_instance, self._instance)
-        self._parameters.stale -= self._run
+        parameters.stale -= {launch for launch in self._run if parameters.blocks[launch] > 0}

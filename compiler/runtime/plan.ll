@@ -5,8 +5,8 @@
 %Instruction = type { i64, i64, i64, i64, i64 }  ; The code, a, b, the first place and the count.
 %Place = type { i64, i64 }                       ; A slot and an offset.
 %Plan = type { ptr, ptr, ptr }                   ; The instructions, the places and the kernels.
-; Room for one instruction's pointers, the plan, each slot's address, and the counters.
-%Call = type { ptr, %Plan, ptr, ptr }
+; Room for one instruction's pointers, the plan, each slot's address, the counters and the sizes.
+%Call = type { ptr, %Plan, ptr, ptr, ptr }
 
 ; Returns the position of the instruction at which it stopped.
 define i64 @follow(ptr %call, i64 %start) {
@@ -22,6 +22,7 @@ entry:
   %kernels = extractvalue %Call %c, 1, 2
   %bases = extractvalue %Call %c, 2
   %counters = extractvalue %Call %c, 3
+  %sizes = extractvalue %Call %c, 4
   br label %decode
 decode:
   %here = phi i64 [%start, %entry], [%next, %advance], [%skipped, %skip], [%b, %jump]
@@ -29,14 +30,16 @@ decode:
   %instruction.at = getelementptr %Instruction, ptr %instructions, i64 %here
   %instruction = load %Instruction, ptr %instruction.at
   %code = extractvalue %Instruction %instruction, 0
-  %a = extractvalue %Instruction %instruction, 1
-  %b = extractvalue %Instruction %instruction, 2
+  %a.operand = extractvalue %Instruction %instruction, 1
+  %b.operand = extractvalue %Instruction %instruction, 2
+  %a = call i64 @value_of(i64 %a.operand, ptr %sizes)
+  %b = call i64 @value_of(i64 %b.operand, ptr %sizes)
   %first = extractvalue %Instruction %instruction, 3
   %buffers = extractvalue %Instruction %instruction, 4
   %own.places = getelementptr %Place, ptr %places, i64 %first
   %counter.at = getelementptr i64, ptr %counters, i64 %a
   %spent = load i64, ptr %spent.at
-  call void @fill_table(ptr %table, ptr %bases, ptr %own.places, i64 %buffers)
+  call void @fill_table(ptr %table, ptr %bases, ptr %sizes, ptr %own.places, i64 %buffers)
   switch i64 %code, label %stop [
     i64 1, label %pause
     i64 2, label %launch
@@ -52,6 +55,9 @@ pause:
   %is.due = icmp sge i64 %with.trip, 128
   br i1 %is.due, label %stop, label %advance
 launch:
+  %has.tasks = icmp sgt i64 %b, 0
+  br i1 %has.tasks, label %run, label %advance
+run:
   %kernel.at = getelementptr ptr, ptr %kernels, i64 %a
   %kernel = load ptr, ptr %kernel.at
   call void @launch(ptr %call, ptr %kernel, i64 %b)
@@ -90,7 +96,20 @@ stop:
   ret i64 %here
 }
 
-define internal void @fill_table(ptr %table, ptr %bases, ptr %places, i64 %count) {
+define internal i64 @value_of(i64 %operand, ptr %sizes) {
+entry:
+  %is.symbolic = icmp slt i64 %operand, 0
+  br i1 %is.symbolic, label %look.up, label %number
+look.up:
+  %position = xor i64 %operand, -1
+  %size.at = getelementptr i64, ptr %sizes, i64 %position
+  %size = load i64, ptr %size.at
+  ret i64 %size
+number:
+  ret i64 %operand
+}
+
+define internal void @fill_table(ptr %table, ptr %bases, ptr %sizes, ptr %places, i64 %count) {
 entry:
   br label %test
 test:
@@ -101,7 +120,8 @@ fill:
   %place.at = getelementptr %Place, ptr %places, i64 %n
   %place = load %Place, ptr %place.at
   %slot = extractvalue %Place %place, 0
-  %offset = extractvalue %Place %place, 1
+  %offset.operand = extractvalue %Place %place, 1
+  %offset = call i64 @value_of(i64 %offset.operand, ptr %sizes)
   %base.at = getelementptr ptr, ptr %bases, i64 %slot
   %base = load ptr, ptr %base.at
   %pointer = getelementptr i8, ptr %base, i64 %offset

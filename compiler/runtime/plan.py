@@ -10,6 +10,9 @@ instruction's position, and the host resumes it at the next. This is a loop of t
     3  PAUSE
     4  JUMP    1
     5  STOP
+
+A negative number in an instruction or an offset stands for a symbolic size, which is looked up in
+the call's table of sizes.
 """
 
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...dialects.algebra.size import Size
 from ..executable import Branch, Buffer, Check, Copy, CustomCall, Executable, Loop, Step
 from .addresses import locate
 from .control import failure
@@ -36,7 +40,7 @@ class _Op(IntEnum):
     PAUSE = 1
     """Stops once enough work has been done, so that the host can take an interrupt."""
     LAUNCH = 2
-    """The executable's kernel number a, with b tasks."""
+    """The executable's kernel number a, with b tasks. With none, it is skipped."""
     COPY = 3
     """a bytes, to the first buffer from the second."""
     SKIP = 4
@@ -51,7 +55,7 @@ class _Op(IntEnum):
 
 class Plan:
     def __init__(self, executable: Executable) -> None:
-        self._executable = executable
+        self._executable, self._operand = executable, executable.sizing.table.operand
         self.stops: dict[int, CustomCall | str] = {}
         """By position, a call to make or the message to fail with."""
         self.counters = 0
@@ -122,9 +126,10 @@ class Plan:
     def _skip(self, integer: Buffer, most: int) -> None:
         self._add(_Op.SKIP, integer.size, most, [integer])
 
-    def _add(self, op: _Op, a: int = 0, b: int = 0, buffers: Sequence[Buffer] = ()) -> int:
-        self._rows.append([op, a, b, len(self._places), len(buffers)])
-        self._places += (locate(self._executable, buffer) for buffer in buffers)
+    def _add(self, op: _Op, a: Size = 0, b: Size = 0, buffers: Sequence[Buffer] = ()) -> int:
+        self._rows.append([op, self._operand(a), self._operand(b), len(self._places), len(buffers)])
+        places = (locate(self._executable, buffer) for buffer in buffers)
+        self._places += ((slot, self._operand(offset)) for slot, offset in places)
         return len(self._rows) - 1
 
     def _land(self, jumps: Sequence[int]) -> None:

@@ -15,6 +15,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...dialects.algebra.size import limits
 from ...dialects.targets.processors import host_processor
 from ...isolation import fork_safe_lock
 from ..executable import Kernel
@@ -38,12 +39,11 @@ def runtime_ir(family: str) -> str:
 
 def most_threads(kernels: Sequence[Kernel]) -> int:
     """That can have work."""
-    return min(max([1, *(kernel.grid[0] for kernel in kernels)]), _MOST_THREADS)
+    return min(max([1, *(limits(kernel.grid[0])[1] for kernel in kernels)]), _MOST_THREADS)
 
 
-def scratch_stride(kernels: Sequence[Kernel]) -> int:
+def scratch_stride(scratch_bytes: int) -> int:
     """A page between two threads' scratch keeps each one's prefetcher off the other's lines."""
-    scratch_bytes = max((kernel.shared_bytes for kernel in kernels), default=0)
     return (scratch_bytes // _PAGE_BYTES + 2) * _PAGE_BYTES
 
 

@@ -16,7 +16,7 @@ from .driver import Device
 from .fast_path import FastPath, Start
 from .streams import borrowing
 from .transfer import copy, folded
-from .view import View, steps_of
+from .view import View
 
 
 class _Result(NamedTuple):
@@ -37,8 +37,7 @@ class Runner:
         self._start = start
         self._gpu = device.ordinal if device else None
         self._alignment = alignment
-        self._input_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.inputs]
-        self._output_steps = [steps_of(spec.strides, spec.dtype) for spec in executable.outputs]
+        self._first_result = len(executable.inputs)
         self._donors = frozenset(executable.donations.values())
         self._has_checks = any(isinstance(step, Check) for step in every_step(executable.steps))
         self._pools = [
@@ -54,16 +53,16 @@ class Runner:
             inputs = self._stage_inputs(call)
             results = self._stage_results(call, inputs, overlapping)
             arrays = inputs + [result.output for result in results]
-            self.launch(arrays, call.stream)
+            self.launch(arrays, call)
             delivered = [_deliver(result, call) for result in results]
         if self._is_direct(call, arrays):
             fast_path = FastPath(self.executable, call, self._alignment, self._pools, self._start)
             self.fast_paths[bool(call.outs)] = fast_path
         return delivered
 
-    def launch(self, arrays: Sequence[View], stream: int) -> None:
+    def launch(self, arrays: Sequence[View], call: Call) -> None:
         """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
-        self._start([view.pointer for view in arrays], arrays, stream)
+        self._start([view.pointer for view in arrays], arrays, call.stream, call.sizes)
 
     def _is_direct(self, call: Call, used: Sequence[View]) -> bool:
         """Whether the kernels worked on the caller's very arrays, all of one kind."""
@@ -78,7 +77,7 @@ class Runner:
     ) -> list[_Result]:
         """A donor among the inputs is replaced by the memory that its result takes."""
         results = []
-        for position, spec in enumerate(self.executable.outputs):
+        for position, spec in enumerate(call.sizes.specs[self._first_result :]):
             donor = self.executable.donations.get(position)
             destination, is_new = self._destination(call, position, donor)
             output, moves = (
@@ -86,7 +85,7 @@ class Runner:
                 donor is not None and not destination.is_same(inputs[donor]),
             )
             is_at_risk = moves and self._has_checks and not is_new
-            fits = self._fits(output, spec, self._output_steps[position])
+            fits = self._fits(output, call, self._first_result + position)
             if position in overlapping or is_at_risk or not fits:
                 output = self._temporary(call, spec)
             if donor is not None:
@@ -99,9 +98,9 @@ class Runner:
     def _stage_inputs(self, call: Call) -> list[View]:
         """A donated input is left as it is, for its result's memory is chosen first."""
         inputs = list(call.inputs)
-        for position, spec in enumerate(self.executable.inputs):
+        for position, spec in enumerate(call.sizes.specs[: self._first_result]):
             view = inputs[position]
-            if position in self._donors or self._fits(view, spec, self._input_steps[position]):
+            if position in self._donors or self._fits(view, call, position):
                 continue
             inputs[position] = self._temporary(call, spec)
             copy(inputs[position], folded(view, spec, call.stream), call.stream)
@@ -111,26 +110,28 @@ class Runner:
         """Where the caller will find a result, and whether that is a new array."""
         if call.outs:
             return call.outs[position], False
-        spec = self.executable.outputs[position]
         if donor is not None:
             view = call.inputs[donor]
-            if view.gpu == call.gpu and self._is_laid_out(view, spec, self._output_steps[position]):
+            if view.gpu == call.gpu and self._is_laid_out(view, call, donor):
                 return view, False
         return self._new_result(call, position), True
 
     def _new_result(self, call: Call, position: int) -> View:
+        slot = self._first_result + position
         if call.gpu != self._gpu:
-            return call.kind.empty(self.executable.outputs[position], call.gpu)
-        array = call.kind.maker(self._pools[position])()
+            return call.kind.empty(call.sizes.specs[slot], call.gpu)
+        array = call.kind.maker(self._pools[position])(call.sizes.geometries[slot])
         return kind_of(array).view(array, call.stream)
 
     def _temporary(self, call: Call, spec: TensorSpec) -> View:
         return (call.kind if call.gpu == self._gpu else PLAIN).empty(spec, self._gpu)
 
-    def _fits(self, view: View, spec: TensorSpec, steps: tuple[int, ...]) -> bool:
-        return view.gpu == self._gpu and self._is_laid_out(view, spec, steps)
+    def _fits(self, view: View, call: Call, slot: int) -> bool:
+        return view.gpu == self._gpu and self._is_laid_out(view, call, slot)
 
-    def _is_laid_out(self, view: View, spec: TensorSpec, steps: tuple[int, ...]) -> bool:
+    def _is_laid_out(self, view: View, call: Call, slot: int) -> bool:
+        """As the argument or the result in this slot must be."""
+        spec, steps = call.sizes.specs[slot], call.sizes.geometries[slot].steps
         is_aligned = view.pointer % max(self._alignment, spec.dtype.itemsize) == 0
         return is_aligned and view.dtype == spec.dtype and view.has_steps(steps)
 

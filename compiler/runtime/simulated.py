@@ -39,35 +39,38 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     if blocks is not None and not (isinstance(blocks, int | np.integer) and blocks > 0):
         raise RunError(f"blocks must be a positive integer or None, not {blocks!r}")
     check_writes(executable, call)
-    memory = Memory()
+    memory, sizes = Memory(), call.sizes
+    inputs, results = sizes.specs[: len(call.inputs)], sizes.specs[len(call.inputs) :]
     donors = executable.donations.values()
     with borrowing(call.inputs, call.stream):
         bases = [
-            memory.map(_compiled_bytes(view, executable.inputs[at], call.stream, at in donors))
+            memory.map(_compiled_bytes(view, inputs[at], call.stream, at in donors))
             for at, view in enumerate(call.inputs)
         ]
     homes = [
         bases[executable.donations[position]]
         if position in executable.donations
         else memory.allocate(span_bytes(spec))
-        for position, spec in enumerate(executable.outputs)
+        for position, spec in enumerate(results)
     ]
     bases += homes
     bases += [memory.map(_read_only(constant.ravel())) for constant in executable.constants]
-    bases.append(memory.allocate(executable.arena_bytes))
+    bases += [memory.allocate(sizes.of(executable.arena_bytes)), 0]
 
     def extent(buffer: Buffer) -> Extent:
-        return Extent(address_of(executable, buffer, bases), buffer.size)
+        return Extent(address_of(executable, buffer, bases, sizes), sizes.of(buffer.size))
 
     def read(buffer: Buffer) -> bytes:
         return memory.read(*extent(buffer)).tobytes()
 
     counters: list[Counters] = []
     launches: list[int] = []
-    for step in follow(executable.steps, read if blocks is None else None):
+    for step in follow(executable.steps, read if blocks is None else None, sizes):
         if isinstance(step, range):
-            launches += step
-            counters += (_launch(executable.kernels[n], memory, extent, blocks) for n in step)
+            for number in step:
+                if (kernel := sizes.fixed(executable.kernels[number])).grid[0] > 0:
+                    launches.append(number)
+                    counters.append(_launch(kernel, memory, extent, blocks))
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
         elif blocks is not None:
@@ -75,8 +78,8 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
         elif isinstance(step, Check):
             verify(step, read(step.status))
         else:
-            _call(step, memory, extent)
-    finished = zip(homes, executable.outputs, strict=True) if blocks is None else ()
+            _call(sizes.fixed(step), memory, extent)
+    finished = zip(homes, results, strict=True) if blocks is None else ()
     outputs = tuple(_result(memory, *output) for output in finished)
     return Simulation(outputs, tuple(counters), tuple(launches))
 
@@ -84,8 +87,10 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
 def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None) -> Counters:
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
     maps = [TensorMap(extents[n], **view._asdict()) for n, view in tensor_maps_of(kernel.code)]
-    in_one_array = len(parsed.parameter_sizes) < len(maps) + len(extents)
-    parameters = [*maps, extents] if in_one_array else [*maps, *extents]
+    pairs = zip(extents, kernel.buffers, strict=True)
+    values = [each.address if buffer.space == "symbol" else each for each, buffer in pairs]
+    in_one_array = len(parsed.parameter_sizes) < len(maps) + len(values)
+    parameters = [*maps, values] if in_one_array else [*maps, *values]
     given = kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes
     return launch(parsed, *given, blocks, checks_global=True)
 

@@ -18,7 +18,8 @@ from .records import Blob, Reader, Writer
 from .weights import checksums, share
 
 MAGIC = b"\x89ONGRAIN"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 is the same without symbolic sizes."""
 
 _HEADER = struct.Struct("<8sIQ32s")
 """The magic, the format's version, and the manifest's size and checksum."""
@@ -56,8 +57,10 @@ def read_archive(file: BinaryIO, seal: bytes = b"") -> Saved:
     try:
         _require(remaining >= 0, "it is cut short")
         _, version, size, checksum = _HEADER.unpack(header)
-        if version != FORMAT_VERSION:
-            message = f"is in format {version}, and this ongrain reads format {FORMAT_VERSION}"
+        if not 1 <= version <= FORMAT_VERSION:
+            message = (
+                f"is in format {version}, and this ongrain reads formats 1 to {FORMAT_VERSION}"
+            )
             raise ArchiveError(message)
         _require(size <= remaining, "it is cut short")
         text = file.read(size)

@@ -3,6 +3,8 @@
 A record is an object with its class's name under "type". Bytes, arrays of bytes and long strings
 are set aside as blobs, and {"blob": 3} stands in their place. Reading builds only the classes that
 the hints name, and checks every value against its hint. A field that has a default may be absent.
+
+A symbolic size is {"size": "64*past + 64"}, in the symbols that the record around it lists.
 """
 
 import reprlib
@@ -15,6 +17,9 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import ml_dtypes  # noqa: F401 (it teaches NumPy the names of its types)
 import numpy as np
 from numpy.typing import NDArray
+
+from ...dialects.algebra.size import Polynomial, Symbol
+from ...dialects.algebra.symbols import Constraint, Symbols
 
 Blob = NDArray[np.uint8]
 
@@ -36,6 +41,8 @@ class Writer:
                 return self._set_aside(id(value), np.ascontiguousarray(value))
             case None | str() | int() | float():
                 return value
+            case Polynomial():
+                return {"size": str(value)}
             case np.generic():
                 return value.item()
             case np.dtype():
@@ -61,6 +68,8 @@ class Reader:
     def __init__(self, blobs: Sequence[Blob]) -> None:
         self._blobs = blobs
         self._contents: dict[tuple[type, int], str | bytes] = {}
+        self._symbols = Symbols()
+        self._parse = cache(self._symbols.parse)
 
     def read(self, hint: Any, data: Any) -> Any:
         """Raises ValueError if the data is not of that type."""
@@ -77,6 +86,10 @@ class Reader:
             case {"blob": int(position)} if 0 <= position < len(self._blobs):
                 if kind in (str, bytes, np.ndarray):
                     return self._read_blob(kind, position)
+            case {"size": str(text)} if kind is int:
+                return self._parse(text)
+            case list() if kind is Constraint:
+                return Constraint(*self._read_items((int, str), data))
             case [int(), int(), int()] if kind is range:
                 return range(*data)
             case list() if kind is dict:
@@ -113,11 +126,15 @@ class Reader:
         hints = _hints(record)
         if unknown := sorted(members.keys() - hints.keys()):
             raise ValueError(f"{record.__name__} has no field {unknown[0]!r:.40}")
-        values = {name: self.read(hints[name], item) for name, item in members.items()}
+        names = sorted(members, key=lambda name: name != "symbols")
+        values = {name: self.read(hints[name], members[name]) for name in names}
         try:
-            return record(**values)
+            built = record(**values)
         except TypeError as missing:
             raise ValueError(str(missing)) from None
+        if isinstance(built, Symbol):
+            self._symbols.values[built.name] = built.size
+        return built
 
 
 _PLAIN: dict[Any, tuple[type, ...]] = {

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .index import Index
 from .index_map import delinearize, pitch_of
-from .size import Size, hint, is_at_least, is_long, sort_key
+from .size import Size, divide, hint, is_at_least, is_long, is_symbolic, smallest, sort_key
 
 
 class Factor(NamedTuple):
@@ -64,6 +64,13 @@ class MemoryLayout:
             return 0
         reach = sum((extent - 1) * stride for fs in self.dimensions for extent, stride in fs)
         return self.offset + reach + 1
+
+    @cached_property
+    def footprint(self) -> Size:
+        """The span at every size: 0 whenever an extent is."""
+        may_be_0 = (n for n in self.padded_shape if is_symbolic(n) and not is_at_least(n, 1))
+        unseen = [extent for extent in may_be_0 if divide(self.span, extent)[1] != 0]
+        return self.span * smallest(prod(unseen), 1)
 
     @cached_property
     def is_injective(self) -> bool:

@@ -10,6 +10,7 @@ from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, types_of
 from ...dialects.support.outlined import each_function, kernel_prefix
+from ...dialects.support.sizes import symbols_of
 from ..support.base import Pass
 
 
@@ -27,7 +28,7 @@ class Lowering(Pass):
 
     def stream(self, module: ir.Module, take: Callable[[ir.OpView], None]) -> None:
         """As `apply`, but hands over each kernel's module as soon as it is made."""
-        with closing(each_function(module)) as modules:
+        with symbols_of(module), closing(each_function(module)) as modules:
             for own in modules:
                 self._lower(own, take)
 

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
+from ...dialects.algebra.size import Size, hint, is_at_least
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.diagnostics import error_at
-from ...dialects.support.elements import CARRIED, element_bytes, tensor_bytes
+from ...dialects.support.elements import CARRIED, element_bytes
 from ...dialects.support.entry import (
     ARGUMENTS,
     DONATED,
@@ -29,7 +30,7 @@ from ...dialects.support.entry import (
     target_of,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, nested_ops, terminator_of
+from ...dialects.support.ops import body_of, name_of, nested_ops, shape_of, terminator_of
 from ...dialects.support.outlined import OUTLINED
 from ...dialects.tile import (
     indices_of,
@@ -52,7 +53,7 @@ from ..analysis.graph import (
 )
 from ..analysis.layouts import Layouts, signature_layouts
 from ..support.base import Pass
-from .arena import LiveRange, pack, reuse_outputs
+from .arena import LiveRange, lay_out, reuse_outputs
 
 _IN_EVERY_THREAD = "tile.convert", "tile.accumulate", "tile.reduce"
 
@@ -61,9 +62,9 @@ _IN_EVERY_THREAD = "tile.convert", "tile.accumulate", "tile.reduce"
 class _Storage:
     """The memory of a tensor, with that of its pieces and its earlier versions."""
 
-    size: int
+    size: Size
     space: str = "arena"
-    position: int = 0
+    position: Size = 0
     first: int = -1
     """The first kernel that touches it, if any does."""
     last: int = -1
@@ -105,9 +106,8 @@ class PlanMemory(Pass):
 
 def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
     def new(value: ir.Value, space: str = "arena", position: int = 0) -> _Storage:
-        return _Storage(
-            layouts[value].span * element_bytes(value.type.element_type), space, position
-        )
+        size = layouts[value].footprint * element_bytes(value.type.element_type)
+        return _Storage(size, space, position)
 
     constants = [op.result for op in block if is_stored_constant(op)]
     pinned = {
@@ -136,27 +136,29 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
 
 def _reusable_outputs(block: ir.Block, storages: _Storages) -> list[_Storage]:
     """The results that a temporary may reuse. Gaps in one are the caller's own memory."""
-    results = {storages[value]: tensor_bytes(value.type) for value in terminator_of(block).operands}
+    results = {
+        storages[value]: prod(shape_of(value)) * element_bytes(value.type.element_type)
+        for value in terminator_of(block).operands
+    }
     return [s for s, size in results.items() if s.space == "output" and s.size == size]
 
 
-def _place_temporaries(temporaries: list[_Storage], outputs: list[_Storage]) -> int:
+def _place_temporaries(temporaries: list[_Storage], outputs: list[_Storage]) -> Size:
     """Returns the size of the arena. None reuses a result unless that makes it smaller."""
     live_ranges = [LiveRange(storage.size, storage.first, storage.last) for storage in temporaries]
 
-    def plan(reused: dict[int, int]) -> tuple[int, list[int], dict[int, int]]:
+    def plan(reused: dict[int, int]) -> tuple[Size, list[Size], dict[int, int]]:
         left = [
             live._replace(size=0) if n in reused else live for n, live in enumerate(live_ranges)
         ]
-        offsets = pack(left)
-        ends = (offset + live.size for offset, live in zip(offsets, left, strict=True))
-        return max(ends, default=0), offsets, reused
+        offsets, end = lay_out(left)
+        return end, offsets, reused
 
     plans = [plan({})]
     idle = [LiveRange(output.size, 0, output.first - 1) for output in outputs]
     if reused := reuse_outputs(live_ranges, idle):
         plans.append(plan(reused))
-    size, offsets, reused = min(plans, key=lambda plan: plan[0])
+    size, offsets, reused = min(plans, key=lambda plan: hint(plan[0]))
     for storage, offset in zip(temporaries, offsets, strict=True):
         storage.position = offset
     for number, room in reused.items():
@@ -184,7 +186,7 @@ def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.
     takers = {
         s: kind
         for s, kind in takers.items()
-        if s.space == "output" and s.size and not 0 <= s.first <= unchecked
+        if s.space == "output" and s.size != 0 and not 0 <= s.first <= unchecked
     }
 
     def give(donor: _Storage, taker: _Storage) -> None:
@@ -205,7 +207,7 @@ def _reuse_donations(function: ir.OpView, storages: _Storages, kernels: list[ir.
 
     results = signature_attributes(function, RESULTS)
     for storage, entry in zip(returned, results, strict=True):
-        if storage.space == "input" and storage.size:
+        if storage.space == "input" and storage.size != 0:
             entry[REUSES] = to_attribute(storage.position)
     set_signature_attributes(function, RESULTS, results)
 
@@ -251,7 +253,7 @@ def _pattern(access: ir.OpView, tile: ir.Value) -> object:
     stage = stage_of(access)
     [address] = indices_of(access, "address", stage.space)
     is_indirect = bool(offsets_of(access)) or "table" in access.attributes
-    is_broadcast = prod(dim.extent for dim in address.dims) < prod(stage.space)
+    is_broadcast = not is_at_least(prod(dim.extent for dim in address.dims), prod(stage.space))
     # A thread that holds a second copy never stores it, and loads it only for these ops' sake.
     is_replicated = not all(stage.tile_layouts[layout_name(tile)].thread.images)
     is_read_twice = is_replicated and any(

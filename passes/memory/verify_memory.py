@@ -5,24 +5,39 @@ updated. It has one place, which it holds from the first kernel that touches it 
 the end if it is returned. Tenants may share bytes only at different times, or during the one kernel
 that last reads one and first writes the other. There, tiles run in any order and so do threads, so
 every element that is both read and written must be one thread's own, read before it is written.
+
+Where a tenant of the arena has a symbolic start or size, a slot starts. Each slot is proved to hold
+its tenants at all sizes. Two of them then share bytes only if they do at the hints.
 """
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from math import inf
+from functools import cache, cached_property
+from itertools import pairwise, product
+from math import inf, prod
 from typing import NamedTuple
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, dims_of
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import (
+    Derived,
+    Polynomial,
+    Size,
+    ceil_div,
+    hint,
+    is_at_least,
+    is_symbolic,
+    known_divisor,
+    sort_key,
+    terms_of,
+)
 from ...dialects.layout import piece_layouts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.diagnostics import error_at
-from ...dialects.support.elements import element_bytes, tensor_bytes
+from ...dialects.support.elements import element_bytes
 from ...dialects.support.entry import (
     ARGUMENTS,
     DONATED,
@@ -68,6 +83,7 @@ class VerifyMemory(Pass):
             raise error_at(function, "this function has no plan of memory", "run plan-memory first")
         plan = _Plan(function)
         plan.check_places()
+        plan.check_slots()
         plan.check_versions()
         plan.check_sharing()
         plan.check_bounds()
@@ -80,7 +96,7 @@ def _require(condition: object, op: ir.OpView, problem: str) -> None:
 
 class _Place(NamedTuple):
     space: str
-    position: int
+    position: Size
 
     def __str__(self) -> str:
         return f"{self.space} {self.position}"
@@ -90,13 +106,13 @@ class _Place(NamedTuple):
         return self.space if self.space == "arena" else self
 
     @property
-    def start(self) -> int:
+    def start(self) -> Size:
         return self.position if self.space == "arena" else 0
 
 
 @dataclass(eq=False)
 class _Tenant:
-    size: int
+    size: Size
     place: _Place | None = None
     first: float = inf
     last: float = -inf
@@ -105,8 +121,13 @@ class _Tenant:
         self.first, self.last = min(self.first, step), max(self.last, step)
 
     @property
-    def start(self) -> int:
+    def start(self) -> Size:
         return self.place.start if self.place else 0
+
+    @cached_property
+    def stretch(self) -> range:
+        """Its bytes at the hints, once it has its place. It may be empty only there."""
+        return range(hint(self.start), hint(self.start) + max(hint(self.size), 1))
 
 
 class _Access(NamedTuple):
@@ -169,6 +190,17 @@ class _Plan:
         for step, op in enumerate(self.steps):
             self._check_buffers(op, step, writable)
 
+    def check_slots(self) -> None:
+        tenants = [t for t in self._placed() if t.place and t.place.space == "arena"]
+        starts = {t.start for t in tenants if is_symbolic(t.start) or is_symbolic(t.size)}
+        edges = [*sorted(starts, key=sort_key), self.arena_bytes]
+        rooms = {start: end - start for start, end in pairwise(edges)}
+        are_rising = all(hint(room) > 0 and _holds(room, 0) for room in rooms.values())
+        _require(are_rising and _holds(edges[0], 0), self.function, "its slots may overlap")
+        for tenant in tenants:
+            room = rooms.get(tenant.start, edges[0] - tenant.start)
+            _require(_holds(room, tenant.size), self.function, "a buffer may outgrow its slot")
+
     def check_versions(self) -> None:
         """Once a tensor is being updated, nothing may look at it."""
         gone = set[ir.Value]()
@@ -183,26 +215,31 @@ class _Plan:
 
     def check_sharing(self) -> None:
         """Tenants move in one by one, and each must be able to evict those whose bytes it takes."""
-        tenants = (t for t in dict.fromkeys(self.tenants.values()) if t.size and t.place)
         occupants = defaultdict[object, list[_Tenant]](list)
-        for new in sorted(tenants, key=lambda tenant: tenant.first):
+        for new in sorted(self._placed(), key=lambda tenant: tenant.first):
             row = occupants[new.place and new.place.allocation]
-            low = bisect_right(row, new.start, key=lambda tenant: tenant.start + tenant.size)
-            high = bisect_left(row, new.start + new.size, key=lambda tenant: tenant.start)
+            low = bisect_right(row, new.stretch.start, key=lambda tenant: tenant.stretch.stop)
+            high = bisect_left(row, new.stretch.stop, key=lambda tenant: tenant.stretch.start)
             for old in row[low:high]:
                 if old.last >= new.first:
                     self._check_handover(old, new)
             row[low:high] = [new]
 
     def check_bounds(self) -> None:
-        """No store whose address is known reaches past its buffer."""
+        """No store whose address is known reaches past its buffer, at the hints."""
         for op in self.steps:
             for tenant, accesses in self._accesses(op).items():
                 for access in accesses:
                     if access.is_store and (address := access.address) is not None:
                         size = element_bytes(access.tensor.type.element_type)
-                        inside = all(0 <= at * size < tenant.size for at in _extremes(address))
+                        room = hint(tenant.size)
+                        inside = (not room and is_symbolic(tenant.size)) or all(
+                            0 <= at * size < room for at in _extremes(address)
+                        )
                         _require(inside, access.op, "this store reaches outside its buffer")
+
+    def _placed(self) -> list[_Tenant]:
+        return [t for t in dict.fromkeys(self.tenants.values()) if t.size != 0 and t.place]
 
     def _check_handover(self, old: _Tenant, new: _Tenant) -> None:
         op = self.steps[int(new.first)]
@@ -224,19 +261,24 @@ class _Plan:
         _require(is_listed, op, "it needs a space, a position and a size for each of its tensors")
         for value, (space, position, size) in zip(values, buffers, strict=True):
             place = _Place(space, position)
-            is_written = value in results and size and space != "arena"
+            is_written = value in results and size != 0 and space != "arena"
             _require(
                 place in writable or not is_written, op, f"it writes {place}, which holds no result"
             )
             tenant = self._settle(_viewed(value), place, op)
             if is_written and tenant is not (owner := self._tenant(writable[place])):
-                has_room = size <= owner.size == tensor_bytes(writable[place].type)
+                result = writable[place]
+                dense = prod(shape_of(result)) * element_bytes(result.type.element_type)
+                has_room = is_at_least(owner.size, size) and owner.size == dense
                 _require(has_room, op, f"a temporary would write outside the elements of {place}")
             tenant.hold(step)
             _require(size == tenant.size, op, f"a buffer of {tenant.size} bytes is given {size}")
             if space == "arena":
-                starts = range(0, self.arena_bytes - size + 1, ALIGNMENT)
-                _require(position in starts, op, "a buffer is misaligned, or outside the arena")
+                is_inside = 0 <= hint(position) <= hint(self.arena_bytes - size)
+                is_aligned = known_divisor(position) % ALIGNMENT == 0
+                _require(
+                    is_inside and is_aligned, op, "a buffer is misaligned, or outside the arena"
+                )
 
     def _parts(self, op: ir.OpView) -> Iterator[tuple[ir.Value, ir.Value, MemoryLayout]]:
         """The operands that lie in a result, and where."""
@@ -255,14 +297,14 @@ class _Plan:
 
     def _tenant(self, value: ir.Value) -> _Tenant:
         if value not in self.tenants:
-            size = self.layouts[value].span * element_bytes(value.type.element_type)
+            size = self.layouts[value].footprint * element_bytes(value.type.element_type)
             self.tenants[value] = _Tenant(size)
         return self.tenants[value]
 
     def _settle(self, value: ir.Value, place: _Place, op: ir.OpView) -> _Tenant:
         tenant = self._tenant(value)
         tenant.place = known = tenant.place or place
-        _require(known == place or not tenant.size, op, f"a tensor is at {place}, and at {known}")
+        _require(known == place or tenant.size == 0, op, f"a tensor is at {place}, and at {known}")
         return tenant
 
     def _find_accesses(self, kernel: ir.OpView) -> dict[_Tenant, list[_Access]]:
@@ -282,14 +324,29 @@ def _viewed(value: ir.Value) -> ir.Value:
 
 def _extremes(address: Index) -> Iterator[int]:
     """Its values at two opposite corners: its least and its greatest, unless it has divisions."""
-    for sign in -1, 1:
-        corner = {dim: (dim.extent - 1) * (sign * address.slope(dim) >= 0) for dim in address.dims}
-        yield address.evaluate(corner)
+    lasts = {dim: hint(dim.extent) - 1 for dim in address.dims}
+    for sign in (-1, 1) if min(lasts.values(), default=0) >= 0 else ():
+        corner = {dim: last * (sign * hint(address.slope(dim)) >= 0) for dim, last in lasts.items()}
+        yield hint(address.evaluate(corner))
+
+
+def _holds(room: Size, size: Size) -> bool:
+    """Whether that is proved. A room that is the larger of two holds what either does."""
+    match terms_of(room):
+        case [((Derived("max") as larger,), scale)] if scale > 0:
+            if any(_holds(either * scale, size) for either in larger):
+                return True
+    in_units = room // ALIGNMENT, ceil_div(size, ALIGNMENT)
+    return is_at_least(room, size) or is_at_least(*in_units)
 
 
 def _is_buffer(entry: object) -> bool:
     match entry:
-        case ("input" | "output" | "constant" | "arena", int(), int()):
+        case (
+            "input" | "output" | "constant" | "arena",
+            int() | Polynomial(),
+            int() | Polynomial(),
+        ):
             return True
     return False
 
@@ -301,7 +358,9 @@ def _hazard(load: _Access, store: _Access) -> str | None:
         return "because data or a table decides an address"
     if load.tile.type.element_type != store.tile.type.element_type:
         return "which reads elements of another type"
-    if read.bounds[1] < written.bounds[0] or written.bounds[1] < read.bounds[0]:
+    if any(
+        is_at_least(a.bounds[0], b.bounds[1] + 1) for a, b in ((read, written), (written, read))
+    ):
         return None
     if (stage := stage_of(load.op)) != stage_of(store.op):
         return "which is in another stage"

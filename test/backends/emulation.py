@@ -112,10 +112,10 @@ def emulate(program, arrays, folder):
     image.add(bytes(1 << 16))  # qemu is slow to write a page that holds code.
     buffers = [x.tobytes() for x in (*arrays, result, *executable.constants)]
     bases = [image.add(data) for data in (*buffers, bytes(executable.arena_bytes))]
-    calls = []
+    calls, sizes = [], executable.sizing.at_hints()
     for function, kernel in zip(functions, executable.kernels, strict=True):
         table = np.array(
-            [address_of(executable, buffer, bases) for buffer in kernel.buffers], "<u8"
+            [address_of(executable, buffer, bases, sizes) for buffer in kernel.buffers], "<u8"
         )
         scratch = image.add(bytes(kernel.shared_bytes))
         calls.append((function, image.add(table.tobytes()), 0, kernel.grid[0], scratch))

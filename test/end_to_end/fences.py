@@ -35,8 +35,8 @@ def fenced_bytes(at_end, size, alignment=HOST_ALIGNMENT):
 class FencedRunner(cpu.CpuRunner):
     """It launches twice, once against each fence, and keeps the second results."""
 
-    def launch(self, arrays, stream):
-        specs = self.executable.inputs + self.executable.outputs
+    def launch(self, arrays, call):
+        specs = call.sizes.specs
         places = [(x.pointer, span_bytes(spec)) for x, spec in zip(arrays, specs, strict=True)]
         for at_end in False, True:
             copies = {place: _copied(at_end, *place, alignment=1) for place in places}
@@ -46,7 +46,9 @@ class FencedRunner(cpu.CpuRunner):
                 _aligned=lambda x, at_end=at_end: _copied(at_end, x.ctypes.data, x.size),
             ):
                 machine = cpu._Machine(self.executable, available_threads())
-                machine.start([copies[place].ctypes.data for place in places], copies)
+                machine.start(
+                    [copies[place].ctypes.data for place in places], copies, 0, call.sizes
+                )
         for pointer, size in places[len(self.executable.inputs) :]:
             ctypes.memmove(pointer, copies[pointer, size].ctypes.data, size)
 

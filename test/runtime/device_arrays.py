@@ -106,9 +106,14 @@ def imitate_torch(monkeypatch):
             gpu.copy(result.data_ptr(), source.pointer, array.nbytes, torch.stream)
         return result
 
-    def guards(*tensors, **_):
+    def guards(*tensors, dynamic_dims_sizes, **_):
+        is_sized = not any(None in sizes for sizes in dynamic_dims_sizes)
+
+        def form(x):
+            return x.dtype, (x.shape, x.stride()) if is_sized else len(x.shape)
+
         def forms(tensors):
-            return [type(x) is Tensor and (x.shape, x.dtype, x.stride()) for x in tensors]
+            return [type(x) is Tensor and form(x) for x in tensors]
 
         known = forms(tensors)
         return SimpleNamespace(check=lambda *new: forms(new) == known)

@@ -128,6 +128,7 @@ class StandIn:
         """For each allocation from a pool, that pool's release threshold."""
         self.objects = {}
         self.clock = 0
+        self.disabled = set()  # Each is an instance and a node.
         """What events read, in milliseconds. It is no model: a block or a copy takes one."""
         self.queues = {LEGACY: deque()}
         self.lock = threading.RLock()
@@ -495,7 +496,7 @@ class StandIn:
     def _prepare(self, handle, grid, block, shared_bytes, table):
         """The work of one launch, with its parameters as they are now."""
         function = self._get(real.CUfunction, handle)
-        if shared_bytes > function["most_shared"]:
+        if shared_bytes > function["most_shared"] or min(grid) < 1:
             raise Status("INVALID_VALUE")
         sizes = function["kernel"].parameter_sizes
         addresses = (ctypes.c_void_p * len(sizes)).from_address(table)
@@ -558,6 +559,13 @@ class StandIn:
         self._get(real.CUgraphExec, instance)[int(node)] = self._prepare_node(description)
 
     @entry
+    def cuGraphNodeSetEnabled(self, instance, node, is_enabled):
+        assert int(node) in self._get(real.CUgraphExec, instance)
+        change = self.disabled.discard if is_enabled else self.disabled.add
+        change((int(instance), int(node)))
+
+    @entry
     def cuGraphLaunch(self, instance, stream):
-        work = self._get(real.CUgraphExec, instance).values()
+        nodes = self._get(real.CUgraphExec, instance).items()
+        work = [each for node, each in nodes if (int(instance), node) not in self.disabled]
         self._queue(stream, may_be_captured=False).extend(work)

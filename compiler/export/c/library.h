@@ -22,7 +22,7 @@ typedef struct {
   char **table; /* Room for the pointers of any one instruction. */
   Plan plan;
   char **bases; /* For each slot. */
-  int64_t *counters;
+  int64_t *counters, *sizes;
 } Call;
 
 int64_t follow(Call *, int64_t position);
