@@ -88,7 +88,7 @@ def panel_address(layout: MemoryLayout, point: Sequence[Index]) -> Index:
 
 def panel_layout(attributes: Mapping[str, ir.Attribute]) -> MemoryLayout:
     """It is no field of the ops, since IRDL cannot declare one of another dialect's kind."""
-    return layout_from(attributes["layout"], (1,) * len(Axis))
+    return layout_from(attributes["layout"], (0,) * len(Axis))
 
 
 class PanelDialect(ext.Dialect, name="panel"):

@@ -17,6 +17,7 @@ from math import log2, prod, sqrt
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim
+from ....dialects.algebra.size import hint
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
@@ -82,7 +83,7 @@ def lead_of(access: Access, dims: Sequence[Dim], cpu: Processor) -> Dim | None:
         if dim in dims:
             if length >= cpu.vector_bytes or step > length * (1 if lead else 4):
                 break
-            length, lead = step * dim.extent, dim
+            length, lead = step * hint(dim.extent), dim
     return lead
 
 
@@ -91,14 +92,16 @@ def crosses(access: Access, lead: Dim | None, dims: Sequence[Dim], cpu: Processo
     if lead is None or access.offsets or access.steps.get(lead, 0) < cpu.vector_bytes:
         return False
     own = lead_of(access, dims, cpu)
-    return own not in (None, lead) and access.steps[own] * own.extent >= 4 * access.element_bytes
+    return (
+        own not in (None, lead) and access.steps[own] * hint(own.extent) >= 4 * access.element_bytes
+    )
 
 
 def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
     """The one that vectors follow: the largest store, or if those are rows' totals, a load."""
     stores = [a for a in accesses if a.is_store and not a.address.dims.isdisjoint(stage.reduced)]
     others = [a for a in accesses if a.is_store != bool(stage.reduced)]
-    return max(stores or others or accesses, key=lambda a: size_of(a.dims & {*stage.dims}))
+    return max(stores or others or accesses, key=lambda a: hint(size_of(a.dims & {*stage.dims})))
 
 
 class Flow(NamedTuple):
