@@ -29,6 +29,7 @@ from ...dialects.support.ops import (
 )
 from ...errors import CompileError
 from ..support.base import Pass
+from ..support.regions import inline
 from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
 from .rewriting import dialect_of, graph_ops, names_an_op
@@ -86,8 +87,23 @@ def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
                 del op.attributes["no_inline"]
     if len(calls) > 1:
         run_upstream(module, "inline{default-pipeline=}", "symbol-dce")
-        for call in _calls_in(entry):
-            raise error_at(call, f"cannot inline @{_callee(call)}", "write its body in place")
+        if _calls_in(entry):
+            _inline_the_rest(module, entry)
+
+
+def _inline_the_rest(module: ir.Module, entry: ir.OpView) -> None:
+    """Upstream leaves a function that has one of our ops, since our dialects cannot vouch for them."""
+    functions = {_symbol(op): op for op in module.body if name_of(op) == "func.func"}
+    while calls := _calls_in(entry):
+        for call in calls:
+            if len((callee := functions[_callee(call)]).regions[0].blocks) > 1:
+                raise error_at(call, f"cannot inline @{_callee(call)}", "write its body in place")
+            with ir.InsertionPoint(call):
+                results = inline(body_of(callee), list(call.operands), caller=call.location)
+            for old, new in zip(call.results, results, strict=True):
+                old.replace_all_uses_with(new)
+            call.erase()
+    run_upstream(module, "symbol-dce")
 
 
 def _reachable_calls(functions: dict[str, ir.OpView], entry: str) -> dict[str, list[ir.OpView]]:

@@ -42,13 +42,17 @@ def drafted(body: Body, terminator: str) -> Iterator[tuple[ir.Block, list[ir.Val
     holder.erase()
 
 
-def inline(block: ir.Block, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+def inline(
+    block: ir.Block, arguments: Sequence[ir.Value], caller: ir.Location | None = None
+) -> list[ir.Value]:
     """Copies a block to the insertion point, and gives what it yields."""
     values = dict(zip(block.arguments, arguments, strict=True))
     *ops, end = block
     for op in ops:
         copy = op.operation.clone()
         for user in (copy, *nested_ops(copy)):
+            if caller is not None:
+                user.operation.location = ir.Location.callsite(user.location, [caller])
             for position, operand in enumerate(list(user.operands)):
                 if operand in values:
                     user.operands[position] = values[operand]
