@@ -11,6 +11,7 @@ from ..passes.importing.import_stablehlo import ImportStablehlo
 from ..passes.importing.import_tm_tensor import ImportTmTensor
 from ..passes.importing.import_tosa import ImportTosa
 from ..passes.importing.list_concats import ListConcats
+from ..passes.importing.name_sizes import NameSizes
 from ..passes.importing.outline_control_flow import OutlineControlFlow
 from ..passes.importing.select_entry import SelectEntry
 from ..passes.importing.specialize_shapes import SpecializeShapes
@@ -37,6 +38,7 @@ IMPORT: tuple[Pass, ...] = (
     ImportStablehlo(),
     ImportTosa(),
     OutlineControlFlow(),
+    NameSizes(),
     UpdateInPlace(),
     CarryNarrowTypes(),
     Normalize(),

@@ -1,9 +1,11 @@
 """JAX's Lowered and Exported objects. A program takes the leaves of their arguments, in order."""
 
 import io
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +119,17 @@ def _from_exported(exported: Any, file: Source | None) -> Imported:
     source = Source(name, bytes(exported.mlir_module_serialized), is_foreign=True)
     source = _with_all_arguments(source, exported.in_avals, exported.module_kept_var_idx)
     # An export for several platforms first takes the index of one. Any gives the same results.
-    return Imported(source, {0: np.zeros((), np.int32)} if len(exported.platforms) > 1 else {})
+    weights = {0: np.zeros((), np.int32)} if len(exported.platforms) > 1 else {}
+    names = {n: _size_names(argument) for n, argument in enumerate(exported.in_avals)}
+    return Imported(source, weights, size_names=names)
+
+
+def _size_names(argument: Any) -> list[str]:
+    """Only a size that gives the value of one symbol keeps its name. Assertions tie the others."""
+    found = (
+        re.fullmatch(r"(?:\d+\*)?([A-Za-z_]\w*)(?: [+-] \d+)?", str(n)) for n in argument.shape
+    )
+    return [size[0] if size and not iskeyword(size[1]) else "" for size in found]
 
 
 def _with_all_arguments(source: Source, arguments: Sequence[Any], kept: Collection[int]) -> Source:

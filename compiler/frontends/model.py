@@ -39,6 +39,8 @@ class Imported:
     input_layouts: Mapping[int, Sequence[int] | Strides] = field(default_factory=dict)
     output_layouts: Mapping[int, Sequence[int] | Strides] = field(default_factory=dict)
     """The user's options prevail over these layouts, and these over the examples'."""
+    size_names: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """What the model calls each size of an argument, such as "2*b", or "" if it has no name."""
     donate: Sequence[int] = ()
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Its own custom calls, registered while they live. A model that has any is not cached."""

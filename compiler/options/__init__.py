@@ -33,7 +33,11 @@ from ...dialects.targets import Target
 from ...errors import CompileError, RunError
 from ...passes.importing.check_limits import CheckLimits
 from ...passes.importing.select_entry import SelectEntry
-from ...passes.importing.specialize_shapes import SpecializeShapes, set_argument_shapes
+from ...passes.importing.specialize_shapes import (
+    SpecializeShapes,
+    declare_free_sizes,
+    set_argument_shapes,
+)
 from ...passes.support.signature import (
     is_dynamic,
     is_unsigned,
@@ -97,6 +101,7 @@ class Options:
             shapes = self._shapes(arguments, examples, constants)
             set_argument_shapes(function, [shapes.get(at) for at in range(len(arguments.names))])
         _bind_constants(function, constants)  # First, as sizes may depend on them.
+        declare_free_sizes(function, imported.size_names if imported else {})
         SpecializeShapes().run(module)
         if was_dynamic:
             CheckLimits().run(module)

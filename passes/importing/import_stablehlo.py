@@ -13,6 +13,7 @@ from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.entry import REORDERABLE
 from ...dialects.support.mlir import ir, stablehlo
 from ...dialects.support.ops import body_of, shape_of
+from ...dialects.support.sizes import current_symbols
 from ..support.base import Pass
 from ..support.signature import is_unsigned, signless
 from .extents import any_symbolic
@@ -42,6 +43,7 @@ from .stablehlo.norms import (
 )
 from .stablehlo.scans import expand_running_totals
 from .stablehlo.selection import expand_select_and_scatter
+from .stablehlo.shapes import infer_shapes
 from .stablehlo.tuples import expand_tuple_element
 from .stablehlo.windows import expand_reduce_window
 from .tensors import (
@@ -78,6 +80,8 @@ class ImportStablehlo(Pass):
             "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
             "trivial-dce",
         )
+        if "chlo" in dialects and current_symbols().values:
+            infer_shapes(module)
         split_complex_numbers(module)
         correct_arithmetic(module)
         apply_rules(module, CONTROL_FLOW)

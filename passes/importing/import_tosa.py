@@ -11,19 +11,24 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
     body_of,
     create,
+    defining_op,
     name_of,
     nested_ops,
     shape_of,
     tensor_type,
     terminator_of,
+    types_of,
 )
+from ...dialects.support.sizes import current_symbols
 from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
+from ..support.regions import inline
 from ..support.signature import is_unsigned
 from .indexed.building import pointwise
 from .indexed.scatter import scatter
 from .indexed.sort import position_at
 from .rewriting import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name
+from .size_names import hide_size_names
 
 _UNSUPPORTED = {"custom", "fft2d", "rfft2d", "variable"}
 _SAME_BITS = {
@@ -59,6 +64,7 @@ class ImportTosa(Pass):
         if "tosa.transpose_conv2d" in names:
             lower(module, "func.func(tosa-optional-decompositions)")
         apply_rules(module, _RULES)
+        hide_size_names(module)
         lower(
             module,
             "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg)",
@@ -68,6 +74,8 @@ class ImportTosa(Pass):
         )
         if not names.isdisjoint(_EXTREMES):
             _start_from_infinity(module)
+        if current_symbols().values:
+            apply_rules(module, {"arith.maxui": _either_extent, "scf.if": _without_broadcast})
         finish(module)
 
 
@@ -106,6 +114,17 @@ def _unwrap_condition(user: ir.OpView) -> None:
         with ir.InsertionPoint(user):
             unwrapped = create("tensor.collapse_shape", [condition], [scalar], reassociation=[])
         user.operands[0] = unwrapped.result
+
+
+def _either_extent(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream lets either of two dynamic extents be 1. Here they must be equal."""
+    return [op.operands[0]] if isinstance(op.result.type, ir.IndexType) else None
+
+
+def _without_broadcast(op: ir.OpView) -> Sequence[ir.Value] | None:
+    test = defining_op(op.operands[0])
+    asks_extent = test is not None and types_of(test.operands) == [ir.IndexType.get()] * 2
+    return inline(op.regions[1].blocks[0], []) if asks_extent else None
 
 
 def _start_from_infinity(module: ir.Module) -> None:

@@ -11,6 +11,7 @@ from math import prod
 from typing import Any
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import hint
 from ...dialects.layout import layout_attribute
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import integer
@@ -23,6 +24,8 @@ from ...dialects.support.ops import (
     defining_op,
     name_of,
     nested_ops,
+    shape_of,
+    type_shape,
     types_of,
 )
 from ...dialects.support.outlined import OUTLINED
@@ -30,14 +33,16 @@ from ..analysis.graph import BRANCH, LOOP
 from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
 from ..support.regions import boxed, boxed_type, inline, is_tensor, unboxed
-from ..support.signature import update_signature
+from ..support.signature import is_dynamic, update_signature
 from ..support.upstream import run_upstream
 from .indexed.building import number
+from .name_sizes import name_sizes
 
 Values = list[ir.Value]
 
 _SMALL_CONSTANT = 4096
 """In elements. A larger one that several functions read is passed to them."""
+_FREE = "layout.size", "tensor.empty"
 _DEEPEST = 10
 """Each loop may list the launches inside it twice, once for each of its two buffers."""
 
@@ -52,6 +57,7 @@ class OutlineControlFlow(Pass):
         function = entry_function(module)
         if any(map(_is_control_flow, body_of(function))):
             run_upstream(function, "canonicalize")  # It drops the state that never changes.
+            name_sizes(function)
             _Outliner(function).flatten(body_of(function))
 
 
@@ -174,9 +180,11 @@ def _run(
     name: str, op: ir.OpView, operands: Values, results: Sequence[ir.Type], **attributes: Any
 ) -> Values:
     types = [*map(boxed_type, results)]
-    if not all(kind.has_static_shape for kind in types):
+    if any(map(is_dynamic, types)):
         raise error_at(op, "the shape of a result depends on data", "pad it to a fixed size")
-    attributes["layouts"] = [layout_attribute(MemoryLayout.dense(kind.shape)) for kind in types]
+    attributes["layouts"] = [
+        layout_attribute(MemoryLayout.dense(type_shape(kind))) for kind in types
+    ]
     attributes["has_effects"] = any(map(_has_effects, nested_ops(op)))
     call = create(name, [*map(boxed, operands)], types, **attributes)
     return list(map(unboxed, call.results, results))
@@ -226,25 +234,22 @@ def _outside_reads(outlined: ir.OpView, origin: ir.OpView) -> list[tuple[ir.Valu
 def _belongs_inside(value: ir.Value, insiders: set[ir.Operation]) -> bool:
     op = defining_op(value)
     if op is None or name_of(op) != "arith.constant":
-        return op is not None and (_is_empty(op) or _only_enlarges(op))
+        return op is not None and (name_of(op) in _FREE or _only_enlarges(op))
     if not is_tensor(value) or prod(value.type.shape) <= _SMALL_CONSTANT:
         return True
     is_splat = getattr(op.attributes["value"], "is_splat", False)
     return is_splat or all(use.owner.operation in insiders for use in value.uses)
 
 
-def _is_empty(op: ir.OpView) -> bool:
-    return name_of(op) == "tensor.empty" and not len(op.operands)
-
-
 def _only_enlarges(op: ir.OpView) -> bool:
     """Windows, broadcasts and pads are free to read. As arguments they would be written out."""
     if name_of(op) == "tensor.pad":
-        return bool(op.result.type.has_static_shape)
-    if name_of(op) != "linalg.generic" or len(op.operands) != 2 or len(body_of(op).operations) > 1:
+        return not is_dynamic(op.result.type)
+    is_copy = name_of(op) == "linalg.generic" and len(body_of(op).operations) == 1
+    if not (name_of(op) == "layout.view" or (is_copy and len(op.operands) == 2)):
         return False
-    source, result = op.operands
-    return is_tensor(source) and prod(source.type.shape) < prod(result.type.shape)
+    source = op.operands[0]
+    return is_tensor(source) and hint(prod(shape_of(source))) < hint(prod(shape_of(op.result)))
 
 
 def _values_in(outlined: ir.OpView) -> Values:

@@ -32,13 +32,14 @@ from ..support.base import Pass
 from ..support.regions import inline
 from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
-from .rewriting import dialect_of, graph_ops, names_an_op
+from .rewriting import graph_ops, names_an_op
 from .stablehlo.calls import keep_calls_without_results
 from .stablehlo.complex_numbers import is_complex
 from .stablehlo.deferred import bodies_of
 from .stablehlo.tuples import flatten_signature
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
+_TAKE_COMPLEX = "stablehlo.", "chlo.", "layout.view", "tensor.cast"
 _WAYS_OUT = {
     "complex": "pass and return the real and imaginary parts as two tensors of floats",
     "!quant": "export the model in floats, or with its scales as explicit arithmetic",
@@ -171,7 +172,7 @@ def _is_split_later(value: ir.Value) -> bool:
     """StableHLO's complex numbers are, unless the function takes or returns them."""
     if not is_complex(value) or not (op := defining_op(value)):
         return False
-    return all(dialect_of(each) in ("stablehlo", "chlo") for each in (op, *users_of(value)))
+    return all(name_of(each).startswith(_TAKE_COMPLEX) for each in (op, *users_of(value)))
 
 
 def _check_elements(value: ir.Value) -> None:

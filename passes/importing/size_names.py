@@ -17,7 +17,7 @@ from ...dialects.support.ops import (
 from ...dialects.support.sizes import current_symbols
 from ..support.signature import is_named, update_signature
 
-_NEED_NAMES = ("layout.", "func.return", "tensor.insert_slice")
+_NEED_NAMES = ("layout.", "func.return")
 
 
 def hide_size_names(module: ir.Module) -> None:

@@ -1,16 +1,17 @@
-"""specialize-shapes: from the arguments' shapes to a static shape for every tensor.
+"""specialize-shapes: from the arguments' shapes to a shape for every tensor.
 
-Each source dialect has upstream passes that push shapes through its own ops. They take turns
-until no dynamic size is left, or they resolve no more.
+Where all are static, each source dialect has upstream passes that push shapes through its own ops.
+They take turns until no dynamic size is left, or they resolve no more. Upstream cannot say that two
+symbolic sizes are the same, so those are inferred here, and named in the types.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from ...dialects.algebra.index_map import Shape
-from ...dialects.algebra.symbols import Contradiction
+from ...dialects.algebra.symbols import Contradiction, parse_size
 from ...dialects.support.diagnostics import error_at, source_location
 from ...dialects.support.entry import ARGUMENTS, NAME, entry_function, signature_attributes
 from ...dialects.support.mlir import ir
@@ -31,9 +32,20 @@ from ..support.base import Pass
 from ..support.signature import adopt_layout_modes, is_dynamic, update_signature
 from ..support.upstream import run_upstream
 from .check_limits import CheckLimits
-from .extents import any_symbolic, current, require_equal
-from .rewriting import Rule, apply_rules, dialects_in, first_error, known_array, source_name
+from .extents import any_symbolic, current, require_at_least, require_equal
+from .import_tosa import ImportTosa
+from .name_sizes import name_sizes
+from .rewriting import (
+    Rule,
+    apply_rules,
+    dialects_in,
+    drop_signs,
+    first_error,
+    known_array,
+    source_name,
+)
 from .stablehlo.deferred import expand_deferred, is_deferred
+from .stablehlo.shapes import infer_shapes
 
 _GIVE_SHAPES = "pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command"
 _AGREE = "give the arguments shapes that agree with each other and with the graph"
@@ -43,7 +55,7 @@ _ACCEPT_EXACT_TYPES = ("stablehlo.", "chlo.", "shape.", "tosa.", "tensor.concat"
 
 @dataclass(frozen=True)
 class SpecializeShapes(Pass):
-    """Gives every tensor a static shape."""
+    """Gives every tensor a shape, which is symbolic where the arguments leave it open."""
 
     name: ClassVar[str] = "specialize-shapes"
     shapes: tuple[str, ...] = ()
@@ -53,10 +65,9 @@ class SpecializeShapes(Pass):
         function = entry_function(module)
         if self.shapes:
             set_argument_shapes(function, [_parse_shape(text) for text in self.shapes])
-        if any(is_dynamic(argument.type) for argument in body_of(function).arguments):
-            _declare_free_sizes(function)
+        declare_free_sizes(function, {})
         try:
-            _propagate(module, function)
+            (_infer if current_symbols().values else _propagate)(module, function)
         except ir.MLIRError as failure:
             raise first_error(failure, _AGREE) from None
         _check_assertions(function)
@@ -105,20 +116,39 @@ def _can_have(argument: ir.BlockArgument, shape: Shape) -> bool:
     return True
 
 
-def _declare_free_sizes(function: ir.OpView) -> None:
-    """Each size that is left open is a symbol of its own, until an op requires otherwise."""
-    symbols, shapes = current_symbols(), []
+def declare_free_sizes(function: ir.OpView, names: Mapping[int, Sequence[str]]) -> None:
+    """Each size that is left open is a symbol of its own, until an op requires otherwise.
+
+    `names` may say what the source calls an argument's sizes, such as "2*b + 1".
+    """
+    symbols, shapes = current_symbols(), list[Shape | None]()
     entries = signature_attributes(function, ARGUMENTS)
     for n, (argument, entry) in enumerate(zip(body_of(function).arguments, entries, strict=True)):
-        name = entry[NAME].value if NAME in entry else f"arg{n}"
-        stem = re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_"))
-        shapes.append(
-            tuple(
-                symbols.declare(symbols.fresh_name(f"{stem}_{axis}")) if size == DYNAMIC else size
-                for axis, size in enumerate(shape_of(argument))
-            )
-        )
-    set_argument_shapes(function, shapes)
+        shape = list(shape_of(argument)) if is_dynamic(argument.type) else []
+        label = entry[NAME].value if NAME in entry else f"arg{n}"
+        for axis in (axis for axis, extent in enumerate(shape) if extent == DYNAMIC):
+            own = re.sub(r"\W|^(?=\d)", "_", f"{label}_{axis}", flags=re.ASCII)
+            given = names[n][axis] if n in names else ""
+            shape[axis] = parse_size(given or symbols.fresh_name(own), symbols.declare)
+            require_at_least(shape[axis], 0, "since it is the extent of a tensor")
+        shapes.append(tuple(shape) or None)
+    if any(shapes):
+        set_argument_shapes(function, shapes)
+
+
+def _infer(module: ir.Module, function: ir.OpView) -> None:
+    module.operation.verify()
+    values = (value for op in nested_ops(function) for value in op.results)
+    if not any(is_dynamic(value.type) for value in values):
+        return
+    dialects = dialects_in(function)
+    if dialects & {"stablehlo", "chlo"}:
+        infer_shapes(module)
+    else:
+        ImportTosa().run(module)  # Only linalg says what its sizes are.
+        drop_signs(module)
+        name_sizes(entry_function(module))
+    module.operation.verify()
 
 
 def _bypass_casts(function: ir.OpView) -> None:
@@ -139,8 +169,6 @@ def _propagate(module: ir.Module, function: ir.OpView) -> None:
     while dynamic := _unsized_values(function):
         # A round may only fold the sizes that the next one uses, so one idle round is no failure.
         if len(counts) > 2 and len(dynamic) >= counts[-2]:
-            if current_symbols().free:
-                break
             raise _stays_dynamic(dynamic[0])
         counts.append(len(dynamic))
         run_upstream(module, *_refinement_passes(dialects_in(function)))

@@ -48,7 +48,7 @@ Padding = tuple[int, int, int]
 SKIPS_ZEROS = "ongrain.skips_zeros"
 """On a convolution: its holes and padding hold nothing, where StableHLO's hold zeros."""
 SYMBOLIC = "ongrain.symbolic_"
-"""Before the name of an attribute of a window: its true sizes, where it only holds stand-ins."""
+"""Before the name of an attribute: its true sizes, where it only holds stand-ins."""
 
 
 def element_of(value: ir.Value) -> ir.Type:
@@ -91,9 +91,17 @@ def up_to_date(value: ir.Value) -> ir.Value:
 def _alike(values: Sequence[ir.Value]) -> list[ir.Value]:
     if all(value.type.has_static_shape for value in values):
         return list(values)
-    shapes = [shape for shape in map(shape_of, values) if shape]
-    require_alike(shapes, "since their tensors are combined element by element")
-    return list(map(up_to_date, values))
+    whole = [value for value in values if value.type.rank]
+    require_alike(list(map(shape_of, whole)), "since their tensors are combined element by element")
+    return [_conformed(x, shape_of(whole[0])) if x.type.rank else x for x in values]
+
+
+def _conformed(value: ir.Value, shape: Shape) -> ir.Value:
+    """Extents that are required to be equal may still be different expressions."""
+    own = shape_of(value)
+    if own == shape or not any_symbolic(own, shape):
+        return up_to_date(value)
+    return _viewed(value, IndexMap.identity(shape))
 
 
 def _build(
@@ -322,7 +330,7 @@ def pad(value: ir.Value, fill: Operand, padding: Sequence[Padding]) -> ir.Value:
             value = _padded_along(value, fill, axis, *rows[axis])
         return value
     shape = [
-        low + _spread(extent, between + 1) + high
+        low + spread_of(extent, between + 1) + high
         for extent, (low, high, between) in zip(shape_of(value), rows, strict=True)
     ]
     names = "edge_padding_low", "edge_padding_high", "interior_padding"
@@ -335,7 +343,7 @@ def _padded_along(
 ) -> ir.Value:
     """As concats. What a negative amount crops is sliced off afterwards."""
     shape = shape_of(value)
-    spread = _spread(shape[axis], between + 1)
+    spread = spread_of(shape[axis], between + 1)
     if between != 0:
         rows = reshape(value, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
         rows = _padded_along(rows, fill, axis + 1, 0, between, 0)
@@ -357,6 +365,7 @@ def concatenate(pieces: Sequence[ir.Value], axis: int) -> ir.Value:
     others = [along(shape_of(piece), axis, 0) for piece in pieces]
     require_alike(others, "since their tensors are concatenated along another axis")
     shape = along(shape_of(pieces[0]), axis, sum(shape_of(piece)[axis] for piece in pieces))
+    pieces = [_conformed(x, along(shape, axis, shape_of(x)[axis])) for x in pieces]
     return _build("concatenate", pieces, shape, dimension=axis)
 
 
@@ -372,7 +381,7 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
     return convert(generic([bits], [point], [out], lambda x, _: [x]).result, element_of(source))
 
 
-def _spread(extent: int, step: int) -> int:
+def spread_of(extent: int, step: int) -> int:
     """How far so many elements reach, one at each step."""
     return largest((extent - 1) * step + 1, 0)
 
@@ -496,8 +505,8 @@ def reduce_window(
 ) -> list[ir.Value]:
     """The starts are also the padding."""
     values = _alike(values)
-    shape = _counts(slides, shape_of(values[0]))
-    window = _amounts(
+    shape = window_counts(slides, shape_of(values[0]))
+    window = amounts(
         window_dimensions=[slide.size for slide in slides],
         window_dilations=[slide.dilation for slide in slides],
     )
@@ -525,6 +534,7 @@ def dot(
     for axes, role in (batched, "batches"), (summed, "summed dimensions"):
         for own, other in zip(*axes, strict=True):
             require_equal(shape_of(left)[own], shape_of(right)[other], f"as a product's {role}")
+            right = _conformed(right, along(shape_of(right), other, shape_of(left)[own]))
     shapes = shape_of(left), shape_of(right)
     shape = [shapes[0][axis] for axis in batched[0]]
     for own, batch, sums in zip(shapes, batched, summed, strict=True):
@@ -551,7 +561,7 @@ def convolution(
     batch, _, *extents = shape_of(image)
     marks = {SKIPS_ZEROS: ir.UnitAttr.get()} if spread else {}
     spread = spread or [1] * len(extents)
-    counts = _counts(slides, list(map(_spread, extents, spread)))
+    counts = window_counts(slides, list(map(spread_of, extents, spread)))
     places = list(range(2, 2 + len(slides)))
     return _build(
         "convolution",
@@ -563,13 +573,13 @@ def convolution(
         ),
         feature_group_count=int(groups),
         batch_group_count=1,
-        **_amounts(lhs_dilation=spread, rhs_dilation=[slide.dilation for slide in slides]),
+        **amounts(lhs_dilation=spread, rhs_dilation=[slide.dilation for slide in slides]),
         **_steps(slides),
         **marks,
     )
 
 
-def _counts(slides: Sequence[Slide], extents: Sequence[Size]) -> Shape:
+def window_counts(slides: Sequence[Slide], extents: Sequence[Size]) -> Shape:
     counts = [slide.count(n) for slide, n in zip(slides, extents, strict=True)]
     for count in counts:
         require_at_least(count, 0, "since it counts the places where a window fits")
@@ -578,11 +588,11 @@ def _counts(slides: Sequence[Slide], extents: Sequence[Size]) -> Shape:
 
 def _steps(slides: Sequence[Slide]) -> dict[str, Any]:
     edges = [amount for slide in slides for amount in (slide.before, slide.after)]
-    return _amounts(window_strides=[slide.stride for slide in slides], padding=edges)
+    return amounts(window_strides=[slide.stride for slide in slides], padding=edges)
 
 
-def _amounts(**lists: Sequence[Size]) -> dict[str, Any]:
-    """The attributes of a window."""
+def amounts(**lists: Sequence[Size]) -> dict[str, Any]:
+    """As attributes of a window or a gather."""
     attributes: dict[str, Any] = {}
     for name, sizes in lists.items():
         if any_symbolic(sizes := current(sizes)):

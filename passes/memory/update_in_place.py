@@ -8,7 +8,8 @@ makes them a pass over the whole tensor.
 
 from dataclasses import dataclass
 
-from ...dialects.algebra.index_map import IndexMap
+from ...dialects.algebra.index_map import IndexMap, Shape
+from ...dialects.algebra.size import is_at_least
 from ...dialects.layout import AT_RUN_TIME, layout_attribute, view
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.elements import tensor_bytes
@@ -24,14 +25,21 @@ from ...dialects.support.entry import (
     target_of,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, create, name_of, shape_of, tensor_type, terminator_of
+from ...dialects.support.ops import (
+    DYNAMIC,
+    body_of,
+    create,
+    name_of,
+    shape_of,
+    tensor_type,
+    terminator_of,
+)
 from ...dialects.targets import Target
 from ..analysis.graph import UPDATE
 from ..analysis.last_uses import LastUses
 from ..analysis.layouts import signature_layouts
 from ..support.base import Pass
 
-_DYNAMIC = ir.ShapedType.get_dynamic_size()
 _SHORT_CHAIN = 8
 """So many launches are always worth it."""
 
@@ -82,9 +90,18 @@ def _chain_from(value: ir.Value, last_uses: LastUses) -> list[ir.OpView]:
 def _inserts_a_box(op: ir.OpView) -> bool:
     if name_of(op) != "tensor.insert_slice" or op.parent.name != "func.func":
         return False
-    sizes, strides = (op.attributes[f"static_{name}"] for name in ("sizes", "strides"))
-    fits = all(0 < size <= extent for size, extent in zip(sizes, shape_of(op.result), strict=True))
-    return fits and all(stride == 1 for stride in strides)
+    pairs = zip(_box(op), shape_of(op.result), strict=True)
+    fits = all(size not in (0, DYNAMIC) and is_at_least(extent, size) for size, extent in pairs)
+    return fits and all(stride == 1 for stride in op.attributes["static_strides"])
+
+
+def _box(insert: ir.OpView) -> Shape:
+    """The piece's shape. Its type may leave out sizes of 1."""
+    piece = insert.operands[0]
+    named = (
+        n for n, mark in zip(shape_of(piece), piece.type.shape, strict=True) if mark == DYNAMIC
+    )
+    return tuple(next(named) if n == DYNAMIC else n for n in insert.attributes["static_sizes"])
 
 
 def _pays(chain: list[ir.OpView], target: Target) -> bool:
@@ -98,14 +115,14 @@ def _pays(chain: list[ir.OpView], target: Target) -> bool:
 
 def _replace(insert: ir.OpView, layout: ir.Attribute) -> None:
     piece, base, *offsets = insert.operands
-    starts, sizes = (from_attribute(insert.attributes[f"static_{n}"]) for n in ("offsets", "sizes"))
-    corner = [AT_RUN_TIME if start == _DYNAMIC else start for start in starts]
+    starts, sizes = from_attribute(insert.attributes["static_offsets"]), _box(insert)
+    corner = [AT_RUN_TIME if start == DYNAMIC else start for start in starts]
     with ir.InsertionPoint(insert), insert.location:
-        if shape_of(piece) != sizes:  # Its type may leave out sizes of 1.
+        if shape_of(piece) != sizes:
             piece = view(piece, IndexMap.reshape(shape_of(piece), sizes))
         boxed = [
             create("tensor.from_elements", [offset], [tensor_type((), offset.type)]).result
-            for offset in offsets
+            for offset in offsets[: corner.count(AT_RUN_TIME)]
         ]
         update = create(UPDATE, [base, piece, *boxed], [base.type], corner=corner, layouts=[layout])
     insert.result.replace_all_uses_with(update.result)

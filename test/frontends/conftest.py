@@ -55,7 +55,7 @@ def imported(context):
             alive.append(module := source.parse())
             Options(**{"target": "cpu", **options}).apply(module)
             for step in SelectEntry(), SpecializeShapes(), ImportStablehlo(), ImportTosa():
-                step.run(module)
+                step.apply(module)
                 module.operation.verify()
         for op in nested_ops(module.operation):
             assert name_of(op).partition(".")[0] in IMPORTED_DIALECTS

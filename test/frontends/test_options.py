@@ -130,7 +130,6 @@ def test_target_and_fusion(imported):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"example_inputs": None}, "'scale' has a dynamic shape"),
         ({"example_inputs": [SCALE]}, "is for 1 argument, but the function has 2"),
         ({"example_inputs": X}, "is for 1 argument, but the function has 2"),
         ({"example_inputs": [SCALE, X.T]}, "cannot have shape (5, 3, 2)"),

@@ -192,8 +192,10 @@ _FUNCTIONS: dict[str, Callable[..., Parts]] = {
     "fft": _fft,
     "imag": lambda _, z: z[1:],
     "iota": lambda op: [real := _again(op), like(0, real)],
+    "layout.view": _linear,
     "log": lambda _, z: [apply("log", _length(z)), apply("atan2", z[1], z[0])],
     "multiply": _product,
     "real": lambda _, z: z[:1],
     "reduce": _sum,
+    "tensor.cast": _linear,
 }

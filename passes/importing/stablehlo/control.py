@@ -20,15 +20,29 @@ from ..rewriting import Rule, scalar_constant
 def _while(op: ir.OpView) -> Sequence[ir.Value]:
     condition, body = (region.blocks[0] for region in op.regions)
     if (trips := _trip_count(op)) is not None:
-        return repeat(number(trips), list(op.operands), lambda _, state: inline(body, state))
+        return repeat(
+            number(trips), _typed_as(op.operands, op), lambda _, state: _run(body, state, op)
+        )
     types = types_of(op.results)
-    loop = create("scf.while", op.operands, types, regions=2)
+    loop = create("scf.while", _typed_as(op.operands, op), types, regions=2)
     with ir.InsertionPoint(before := add_block(loop, types)):
         [flag] = inline(condition, list(before.arguments))
         create("scf.condition", [at(flag, ()).value, *before.arguments])
     with ir.InsertionPoint(after := add_block(loop, types, region=1)):
-        create("scf.yield", inline(body, list(after.arguments)))
+        create("scf.yield", _run(body, list(after.arguments), op))
     return list(loop.results)
+
+
+def _run(block: ir.Block, arguments: Sequence[ir.Value], op: ir.OpView) -> list[ir.Value]:
+    return _typed_as(inline(block, arguments), op)
+
+
+def _typed_as(values: Sequence[ir.Value], op: ir.OpView) -> list[ir.Value]:
+    """As the op's results. Unlike scf, StableHLO takes a `?` and a static size for one type."""
+    return [
+        value if value.type == kind else create("tensor.cast", [value], [kind]).result
+        for value, kind in zip(values, types_of(op.results), strict=True)
+    ]
 
 
 def _trip_count(op: ir.OpView) -> int | None:
@@ -75,7 +89,7 @@ def _conditional(
     new = create(name, [selector.value], types_of(op.results), len(regions), **attributes)
     for position, region in enumerate(regions):
         with ir.InsertionPoint(add_block(new, region=position)):
-            create("scf.yield", inline(region.blocks[0], []))
+            create("scf.yield", _run(region.blocks[0], [], op))
     return list(new.results)
 
 

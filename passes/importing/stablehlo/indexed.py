@@ -77,7 +77,7 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
 
     def reach(user: ir.OpView) -> int:
         if name_of(user) == "layout.view":
-            return user.index_map.results[axis].limits[1] + 1
+            return int(user.index_map.results[axis].limits[1]) + 1
         is_slice = name_of(user) == "stablehlo.slice"
         return int(user.attributes["limit_indices"][axis] if is_slice else shape[axis])
 

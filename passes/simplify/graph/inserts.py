@@ -53,7 +53,7 @@ class Canvas:
     """A tensor and the inserts into it so far. What falls outside it is dropped."""
 
     def __init__(self, base: TensorNode) -> None:
-        self._shape, self._has_sizes = base.shape, False
+        self.shape, self._has_sizes = base.shape, False
         self._reset(base)
 
     def insert(
@@ -61,7 +61,7 @@ class Canvas:
     ) -> None:
         starts = [size for size in map(known_size, offsets) if size is not None]
         steps = [number for number in map(known, strides) if number is not None]
-        if len(starts) == len(steps) == len(self._shape):
+        if len(starts) == len(steps) == len(self.shape):
             self.place(piece, starts, steps)
         elif 0 not in piece.shape:
             self._reset(_select(self.finish(), piece, offsets, strides))
@@ -73,7 +73,7 @@ class Canvas:
         ]
         if 0 in piece.shape:
             return
-        if not strided and piece.shape == self._shape and set(starts) <= {0}:
+        if not strided and piece.shape == self.shape and set(starts) <= {0}:
             self._reset(piece)
         elif not strided and self._can_cut_at(_Patch(piece, starts)):
             self._patches.append(_Patch(piece, starts))
@@ -84,13 +84,13 @@ class Canvas:
             self._reset(_select(self.finish(), piece, *scalars))
 
     def finish(self) -> TensorNode:
-        if 0 in self._shape or len(self._patches) == 1:
+        if 0 in self.shape or len(self._patches) == 1:
             return self._patches[0].tensor
-        return _cut(self._patches, [_Span(0, extent) for extent in self._shape], 0)
+        return _cut(self._patches, [_Span(0, extent) for extent in self.shape], 0)
 
     def _can_cut_at(self, patch: _Patch) -> bool:
         """Whether the edges of all patches come in the same order at every size."""
-        for axis, extent in enumerate(self._shape):
+        for axis, extent in enumerate(self.shape):
             if any(map(is_symbolic, (extent, *patch.span(axis)))) or self._has_sizes:
                 self._has_sizes = True
                 edges = _in_order(x for each in (*self._patches, patch) for x in each.span(axis))
@@ -101,12 +101,12 @@ class Canvas:
     def _can_fold(
         self, piece: TensorNode, starts: Sequence[Size], steps: Sequence[int], axis: int
     ) -> bool:
-        is_static = not any(map(is_symbolic, (starts[axis], piece.shape[axis], self._shape[axis])))
+        is_static = not any(map(is_symbolic, (starts[axis], piece.shape[axis], self.shape[axis])))
         places = IndexMap.slice(piece.shape, starts, steps).results
-        return is_static and is_inside(places, self._shape)
+        return is_static and is_inside(places, self.shape)
 
     def _reset(self, base: TensorNode) -> None:
-        self._patches = [_Patch(base, [0] * len(self._shape))]
+        self._patches = [_Patch(base, [0] * len(self.shape))]
 
     def _interleave(
         self, piece: TensorNode, starts: Sequence[int], steps: Sequence[int], axis: int
@@ -119,9 +119,9 @@ class Canvas:
             starts = replaced(starts, axis, start + step * (rows - 1))
             return self.place(view(piece, flipped), starts, replaced(steps, axis, -step or 1))
 
-        column, extent = start % step, self._shape[axis]
+        column, extent = start % step, self.shape[axis]
         first = start - column
-        folded = IndexMap.identity(replaced(self._shape, axis, rows, step))
+        folded = IndexMap.identity(replaced(self.shape, axis, rows, step))
         row, place = folded.results[axis : axis + 2]
         # The last row may reach past the end. It wraps around there, and is cut off below.
         position = (row * step + place + first) % extent
@@ -133,7 +133,7 @@ class Canvas:
             replaced(starts, axis, 0, column),
             replaced(steps, axis, 1, 1),
         )
-        unfolded = reshape(grid.finish(), replaced(self._shape, axis, rows * step))
+        unfolded = reshape(grid.finish(), replaced(self.shape, axis, rows * step))
         self.place(unfolded, replaced([0] * len(starts), axis, first))
 
 

@@ -57,7 +57,7 @@ def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
             raise error_at(function, message, "pass a scalar as a tensor of rank 0")
     if len(function.regions[0].blocks) > 1:
         raise error_at(function, "branches between blocks are not supported", _SUPPORTED)
-    reader, arguments = _Reader(Assertions(always_runs=OUTLINED not in function.attributes)), []
+    reader, arguments = Reader(Assertions(always_runs=OUTLINED not in function.attributes)), []
     donated = callers_donations(function)
     with function.location:
         for value in body_of(function).arguments:
@@ -74,7 +74,7 @@ def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
     return results, reader.effects
 
 
-class _Reader:
+class Reader:
     def __init__(self, assertions: Assertions) -> None:
         self._values: dict[ir.Value, Any] = {}
         self._supported: set[ir.Type] = set()

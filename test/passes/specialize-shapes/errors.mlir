@@ -1,8 +1,5 @@
 // RUN: ongrain-opt %s --split-input-file --specialize-shapes="shapes=5,1" --verify-diagnostics
-// RUN: not ongrain-opt %s --split-input-file --specialize-shapes 2>&1 | FileCheck %s
 
-// CHECK: error: argument 0 has a dynamic shape
-// CHECK: example_inputs{{.*}}--shape
 func.func @main(%arg0: tensor<?xf32>, %arg1: tensor<1xi32>) -> tensor<?xf32> {
   // expected-error @below {{the shape of this stablehlo.dynamic_iota stays dynamic}}
   %0 = stablehlo.dynamic_iota %arg1, dim = 0 : (tensor<1xi32>) -> tensor<?xf32>
