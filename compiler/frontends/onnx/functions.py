@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import onnx
 
+from ....dialects.algebra.size import Undecided, is_symbolic
 from ....errors import CompileError
 from .node import Node
 
@@ -29,6 +30,8 @@ def body_of_op(node: Node) -> onnx.FunctionProto | None:
     else:
         return None
     if not body:
+        if sizes := [n for x in node.inputs for n in x.shape if is_symbolic(n)]:
+            raise Undecided(*sizes)
         raise CompileError("the standard does not define it for these inputs and attributes")
     return onnx.FunctionProto.FromString(body)
 
