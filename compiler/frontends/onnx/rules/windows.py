@@ -12,7 +12,7 @@ from .....dialects.support.constants import Array
 from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
-from .....passes.importing.extents import Span
+from .....passes.importing.extents import Span, require_at_least
 from .....passes.importing.tensors import Slide
 from ..node import Node, rule
 from ..tensor import (
@@ -98,6 +98,13 @@ def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
     return padded
 
 
+def _fitting(x: Tensor, slides: list[Slide]) -> list[Slide]:
+    """ONNX has no empty convolution or pool, and exporters' formulas for their sizes assume so."""
+    for slide, extent in zip(slides, x.shape[2:], strict=False):
+        require_at_least(slide.count(extent), 1, "since it counts the places where a window fits")
+    return slides
+
+
 def _convolution(
     x: Tensor,
     weights: Tensor,
@@ -111,7 +118,7 @@ def _convolution(
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor, dtype: DType) -> Tensor:
-    slides = _slides(node, weights.shape[2:])
+    slides = _fitting(x, _slides(node, weights.shape[2:]))
     return _convolution(x, weights, slides, (), node.attribute("group"), dtype)
 
 
@@ -131,6 +138,7 @@ def _conv_transpose(node: Node) -> Tensor:
     sizes, mode = weights.shape[2:], _auto_pad(node)
     declared, wanted = declared_slides(node, sizes), node.attribute("output_shape")
     extras = node.attribute("output_padding", [0] * len(sizes))
+    _fitting(x, [Slide()] * len(sizes))
     slides = []
     for axis, (slide, extent, extra) in enumerate(zip(declared, x.shape[2:], extras, strict=True)):
         if wanted or mode.startswith("SAME"):
@@ -151,7 +159,7 @@ def _pool(node: Node) -> tuple[list[Slide], list[Slide]]:
     slides = moved = _slides(node, node.attribute("kernel_shape"))
     if node.attribute("ceil_mode"):
         moved = [_rounded_up(s, n) for s, n in zip(slides, node[0].shape[2:], strict=True)]
-    return [Slide(), Slide(), *moved], slides
+    return [Slide(), Slide(), *_fitting(node[0], moved)], slides
 
 
 @rule("MaxPool")
