@@ -1,11 +1,11 @@
 /* Prints MiniLM's embedding of a sentence, given as token numbers. No Python runs.
  *
- *   ongrain compile model.onnx --target cpu --emit library -o minilm.so \
- *       --shape input_ids=1x32 --shape attention_mask=1x32 --shape token_type_ids=1x32
+ *   ongrain compile model.onnx --target cpu --emit library -o minilm.so
  *   cc examples/embed.c -I. minilm.so -Wl,-rpath,'$ORIGIN' -o embed
  *   ./embed 101 7592 2088 102
  *
- * The model is onnx/model.onnx of Xenova/all-MiniLM-L6-v2, on Hugging Face.
+ * The model is onnx/model.onnx of Xenova/all-MiniLM-L6-v2, on Hugging Face. Its batch and its
+ * length stay symbolic, so the one library takes a sentence of any length, with no padding.
  */
 
 #include <stdio.h>
@@ -13,15 +13,15 @@
 
 #include "minilm.h"
 
-enum { LENGTH = 32 };
+enum { MOST_TOKENS = 512 };
 
 int main(int argc, char **argv) {
   int tokens = argc - 1;
-  if (tokens < 1 || tokens > LENGTH) {
-    fprintf(stderr, "usage: %s TOKEN... (up to %d)\n", argv[0], LENGTH);
+  if (tokens < 1 || tokens > MOST_TOKENS) {
+    fprintf(stderr, "usage: %s TOKEN... (up to %d)\n", argv[0], MOST_TOKENS);
     return 1;
   }
-  int64_t ids[LENGTH] = {0}, mask[LENGTH] = {0}, types[LENGTH] = {0}, shape[] = {1, LENGTH};
+  int64_t ids[MOST_TOKENS], mask[MOST_TOKENS], types[MOST_TOKENS] = {0}, shape[] = {1, tokens};
   for (int n = 0; n < tokens; n++) ids[n] = atoll(argv[n + 1]), mask[n] = 1;
 
   DLTensor input = {.device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLInt, 64, 1}, .shape = shape};

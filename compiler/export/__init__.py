@@ -26,7 +26,15 @@ from .weights import MAGIC, Weights
 
 _SOURCES = Path(__file__).with_name("c")
 _HEADER_START = b"/* Written by ongrain"
-_COMMON = ("interface.h", "library.h", "interface.c", "staging.c", "views.c", "weights.c")
+_COMMON = (
+    "interface.h",
+    "library.h",
+    "interface.c",
+    "sizes.c",
+    "staging.c",
+    "views.c",
+    "weights.c",
+)
 _FOR_A_CPU = ("cpu.h", "cpu.c", "processor.c")
 _FOR_A_GPU = ("gpu.h", "gpu.c", "driver.c")
 _GPU_ACTIONS = """

@@ -3,11 +3,14 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
+from ...dialects.algebra.size import Size, is_symbolic
 from ...dialects.targets.processors import Processor
 from ..executable import Executable, Kernel, TensorSpec
 from ..runtime.dlpack import CODES
 from ..runtime.plan import Plan
-from ..runtime.pool import most_threads, scratch_stride
+from ..runtime.pool import most_threads
+from ..size_table import OPERATIONS
+from ..sizing import Sizing
 from ..tensor_maps import MapParameter, tensor_maps_of
 from .weights import Weights
 
@@ -22,7 +25,7 @@ def cpu_tables(executable: Executable, weights: Weights, cpu: Processor) -> str:
     numbers = _numbers(kernels)
     on_cpu = {
         "most_threads": most_threads(kernels),
-        "scratch_stride": scratch_stride(executable.sizing.scratch_bytes),
+        "scratch_bytes": executable.sizing.table.operand(executable.sizing.scratch_bytes),
         "processor": _string(cpu.name),
         "features": _string(f",{','.join(sorted(cpu.enabled))},"),
     }
@@ -68,7 +71,8 @@ def _program(executable: Executable, weights: Weights, kernels: Sequence[str]) -
         "constants": len(executable.constants),
         "specs": _array("OngrainSpec", specs),
         "is_donor": _array("bool", (int(n in donations.values()) for n in range(len(inputs)))),
-        "arena_bytes": executable.arena_bytes,
+        "arena_bytes": executable.sizing.table.operand(executable.arena_bytes),
+        "sizing": _sizing(executable.sizing),
         "plan.instructions": _array("int64_t", plan.instructions.flat),
         "plan.places": _array("int64_t", plan.places.flat),
         "plan.kernels": _array("void *const", kernels),
@@ -87,13 +91,43 @@ def _program(executable: Executable, weights: Weights, kernels: Sequence[str]) -
     return f"const struct Program program = {_struct(program)};"
 
 
+def _sizing(sizing: Sizing) -> str:
+    table, codes = sizing.table, list(OPERATIONS)
+
+    def symbol(size: Size) -> str:
+        inputs = dict.fromkeys(sizing.specs[each.argument].name for each in sizing.sources(size))
+        sources = " and ".join(f"input '{name}'" for name in inputs)
+        return _braces([table.positions[size], _string(str(size)), _string(sources)])
+
+    axes = (axis for spec in sizing.specs for axis in zip(spec.shape, spec.strides, strict=True))
+    conditions = ([table.positions[size], _string(why)] for size, why in sizing.conditions)
+    fields = {
+        "length": table.length,
+        "measure_count": len(sizing.measures),
+        "constant_count": len(table.constants),
+        "symbol_count": len(sizing.symbols),
+        "condition_count": len(sizing.conditions),
+        "measures": _array("Measure", (_braces(map(int, each)) for each in sizing.measures)),
+        "constants": _array("int64_t", table.constants),
+        "rows": _array("Row", (_braces([codes.index(name), a, b]) for name, a, b in table.rows)),
+        "symbols": _array("Symbol", (symbol(each.size) for each in sizing.symbols)),
+        "conditions": _array("Condition", map(_braces, conditions)),
+        "geometries": _array("int64_t", (table.operand(size) for axis in axes for size in axis)),
+    }
+    return _struct(fields)
+
+
+def _public(sizes: Iterable[Size]) -> str:
+    return _array("int64_t", ("ONGRAIN_DYNAMIC" if is_symbolic(size) else size for size in sizes))
+
+
 def _spec(spec: TensorSpec, is_donated: bool = False, donor: int = -1) -> str:
     fields = {
         "name": _string(spec.name),
         "dtype": f"{{{CODES[spec.dtype]}, {8 * spec.dtype.itemsize}, 1}}",
         "ndim": len(spec.shape),
-        "shape": _array("int64_t", spec.shape),
-        "strides": _array("int64_t", spec.strides),
+        "shape": _public(spec.shape),
+        "strides": _public(spec.strides),
         "is_donated": int(is_donated),
         "donor": donor,
     }
@@ -110,7 +144,6 @@ def _launch(kernel: Kernel, function: int) -> str:
         "function": function,
         "buffers": len(kernel.buffers),
         "map_count": len(maps),
-        "grid": _braces(kernel.grid),
         "block": _braces(kernel.block),
         "shared_bytes": kernel.shared_bytes,
         "maps": _array("TensorMap", map(_tensor_map, maps)),

@@ -10,13 +10,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CACHE_LINE = 64, WORTH_HUGE_PAGES = 1 << 22 };
+enum { CACHE_LINE = 64, PAGE = 4096, WORTH_HUGE_PAGES = 1 << 22 };
 
-/* These are pool.ll's. It calls this a Team. */
+/* These are pool.ll's. It calls this a Team, but for the last field. */
 struct Device {
   Call call;
   char *scratch;
   int64_t scratch_stride, threads;
+  Memory memory; /* Of the scratch. */
 };
 
 void reset(void), grow(int64_t threads), dismiss(void);
@@ -111,6 +112,18 @@ static OngrainStatus share_weights(OngrainContext *context) {
   return status;
 }
 
+/* As pool.py lays it out. */
+static OngrainStatus reserve_scratch(OngrainContext *context) {
+  struct Device *device = context->device;
+  size_t bytes;
+  device->scratch_stride = (size_of(context, on_cpu.scratch_bytes) / PAGE + 2) * PAGE;
+  if (__builtin_mul_overflow(device->threads, device->scratch_stride, &bytes))
+    return out_of_memory(context, SIZE_MAX);
+  TRY(reserve(context, &device->memory, bytes));
+  device->scratch = device->memory.data;
+  return ONGRAIN_OK;
+}
+
 OngrainStatus open_device(OngrainContext *context, const OngrainOptions *options) {
   if (options->threads < 0)
     return fail(context, ONGRAIN_BAD_ARGUMENT,
@@ -126,17 +139,16 @@ OngrainStatus open_device(OngrainContext *context, const OngrainOptions *options
   if (!device) return out_of_memory(context, sizeof *device);
   *device = (struct Device){
       .call = context->call,
-      .scratch_stride = on_cpu.scratch_stride,
       .threads = threads < on_cpu.most_threads ? threads : on_cpu.most_threads,
   };
   TRY(share_weights(context));
-  return allocate(context, device->threads * device->scratch_stride, &device->scratch);
+  return reserve_scratch(context);
 }
 
 void close_device(OngrainContext *context) {
   struct Device *device = context->device;
   if (!device) return;
-  free(device->scratch);
+  release(device->memory.data);
   free(device);
   lock();
   if (--contexts == 0) {
@@ -149,6 +161,7 @@ void close_device(OngrainContext *context) {
 
 OngrainStatus execute(OngrainContext *context) {
   struct Device *device = context->device;
+  TRY(reserve_scratch(context));
   if (pool_threads < device->threads) start_workers(device->threads);
   for (int64_t at = -1; (at = follow(&device->call, at + 1)) != program.end;)
     TRY(stopped_at(context, at));

@@ -83,7 +83,8 @@ bool is_within_reach(const View *view) {
 
 /* The plan's actions */
 
-static OngrainStatus enqueue(struct Device *device, const Launch *kernel, char **table) {
+static OngrainStatus enqueue(struct Device *device, const Launch *kernel, unsigned blocks,
+                             char **table) {
   static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
   EncodedMap encoded[kernel->map_count + 1];
   void *parameters[kernel->map_count + kernel->buffers + 1], **next = parameters;
@@ -96,20 +97,20 @@ static OngrainStatus enqueue(struct Device *device, const Launch *kernel, char *
   }
   /* A kernel that takes its pointers as one array reads them all from the first. */
   for (size_t n = 0; n < kernel->buffers; n++) *next++ = &table[n];
-  const unsigned *grid = kernel->grid, *block = kernel->block;
+  const unsigned *block = kernel->block;
   return CU(device->context, cuLaunchKernel, device->loaded->code[kernel->function].function,
-            grid[0], grid[1], grid[2], block[0], block[1], block[2], kernel->shared_bytes,
+            blocks, 1, 1, block[0], block[1], block[2], kernel->shared_bytes,
             device->stream, parameters, NULL);
 }
 
 void launch(GpuCall *call, const Launch *kernel, int64_t tasks) {
   struct Device *device = call->device;
-  if (!device->status) device->status = enqueue(device, kernel, call->call.table);
+  if (!device->status) device->status = enqueue(device, kernel, tasks, call->call.table);
 }
 
 void move(GpuCall *call, char *target, const char *source, int64_t bytes) {
   struct Device *device = call->device;
-  if (!device->status)
+  if (!device->status && bytes)
     device->status = CU(device->context, cuMemcpyDtoDAsync, target, source, bytes, device->stream);
 }
 

@@ -14,10 +14,10 @@ typedef struct {
   uint32_t box[5];
 } TensorMap;
 
-/* Its parameters are its tensor maps, and then its buffers. */
+/* Its parameters are its tensor maps, and then its buffers. The plan has its count of blocks. */
 typedef struct {
   size_t function, buffers, map_count;
-  unsigned grid[3], block[3], shared_bytes;
+  unsigned block[3], shared_bytes;
   const TensorMap *maps;
 } Launch;
 

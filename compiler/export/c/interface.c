@@ -65,11 +65,20 @@ static OngrainStatus check_type(OngrainContext *context, size_t slot, const DLTe
     return refuse(context, slot, "its ndim is %d, and the program was compiled for %d",
                   tensor->ndim, spec->ndim);
   if (tensor->ndim && !tensor->shape) return refuse(context, slot, "its shape is NULL");
-  for (int axis = 0; axis < spec->ndim; axis++)
-    if (tensor->shape[axis] != spec->shape[axis])
-      return refuse(context, slot,
-                    "its shape[%d] is %" PRId64 ", and the program was compiled for %" PRId64, axis,
-                    tensor->shape[axis], spec->shape[axis]);
+  return ONGRAIN_OK;
+}
+
+OngrainStatus check_shape(OngrainContext *context, size_t slot, const DLTensor *tensor) {
+  const OngrainSpec *spec = &context->arguments[slot].spec;
+  for (int axis = 0; axis < spec->ndim; axis++) {
+    int64_t found = tensor->shape[axis], wanted = spec->shape[axis];
+    if (found == wanted && found >= 0) continue;
+    bool varies = program.specs[slot].shape[axis] == ONGRAIN_DYNAMIC;
+    OngrainStatus status =
+        refuse(context, slot, "its shape[%d] is %" PRId64 ", and the program %s %" PRId64, axis,
+               found, varies ? "needs" : "was compiled for", wanted);
+    return varies ? with_symbols(context, status) : status;
+  }
   return ONGRAIN_OK;
 }
 
@@ -89,7 +98,7 @@ static OngrainStatus check_call(OngrainContext *context, const DLTensor *inputs,
   TRY(check_count(context, "inputs", inputs, input_count, program.inputs));
   TRY(check_count(context, "outputs", outputs, output_count, program.outputs));
   for (size_t n = 0; n < input_count; n++) TRY(check_type(context, n, &inputs[n]));
-  return ONGRAIN_OK;
+  return bind_sizes(context, inputs);
 }
 
 static OngrainStatus bind(OngrainContext *context, size_t slot, const DLTensor *tensor) {
@@ -97,7 +106,7 @@ static OngrainStatus bind(OngrainContext *context, size_t slot, const DLTensor *
   TRY(check_device(context, slot, tensor));
   uintptr_t data;
   if (__builtin_add_overflow((uintptr_t)tensor->data, tensor->byte_offset, &data) ||
-      !make_view(view, &program.specs[slot], (void *)data, tensor->strides))
+      !make_view(view, &context->arguments[slot].spec, (void *)data, tensor->strides))
     return refuse(context, slot, "its strides or its byte_offset reach outside of memory");
   view->is_on_gpu = is_on_gpu(tensor);
   if (!tensor->data && view->low != view->high) return refuse(context, slot, "its data is NULL");
@@ -110,6 +119,7 @@ static OngrainStatus run(OngrainContext *context, const DLTensor *inputs, const 
   for (size_t n = 0; n < program.inputs; n++) TRY(bind(context, n, &inputs[n]));
   for (size_t n = 0; n < program.outputs; n++) {
     TRY(check_type(context, program.inputs + n, &outputs[n]));
+    TRY(check_shape(context, program.inputs + n, &outputs[n]));
     TRY(bind(context, program.inputs + n, &outputs[n]));
   }
   TRY(enter_device(context));
@@ -124,14 +134,16 @@ static OngrainStatus describe(OngrainContext *context, const DLTensor *inputs, D
   for (size_t n = 0; n < program.inputs; n++)
     if (is_on_gpu(&inputs[n]) && context->gpu != NO_GPU) device = (DLDevice){kDLCUDA, context->gpu};
   for (size_t n = 0; n < program.outputs; n++) {
-    const OngrainSpec *spec = &program.specs[program.inputs + n];
+    Argument *output = &context->arguments[program.inputs + n];
+    const OngrainSpec *spec = &output->spec;
+    output->described = output->geometry;
     outputs[n] = (DLTensor){
         .data = outputs[n].data,
         .device = device,
         .ndim = spec->ndim,
         .dtype = spec->dtype,
-        .shape = (int64_t *)spec->shape,
-        .strides = (int64_t *)spec->strides,
+        .shape = output->described.shape,
+        .strides = output->described.strides,
     };
     if (bytes) bytes[n] = compiled_bytes(spec);
   }
@@ -154,28 +166,35 @@ static OngrainStatus open_context(OngrainContext *context, const OngrainOptions 
   Call *call = &context->call;
   call->plan = program.plan;
   call->table = calloc(program.most_buffers, sizeof(char *));
-  call->bases = calloc(arguments + program.constants + 1, sizeof(char *));
+  call->bases = calloc(arguments + program.constants + 2, sizeof(char *));
   call->counters = calloc(program.counters, sizeof(int64_t));
-  if (!context->arguments || !call->table || !call->bases || !call->counters)
+  call->sizes = calloc(program.sizing.length, sizeof(int64_t));
+  if (!context->arguments || !call->table || !call->bases || !call->counters || !call->sizes)
     return out_of_memory(context, arguments * sizeof(Argument));
+  for (size_t slot = 0; slot < arguments; slot++) {
+    Argument *argument = &context->arguments[slot];
+    argument->spec = program.specs[slot];
+    argument->spec.shape = argument->geometry.shape;
+    argument->spec.strides = argument->geometry.strides;
+  }
   TRY(open_device(context, &options));
   TRY(enter_device(context));
-  OngrainStatus status = allocate(context, program.arena_bytes, &context->arena);
+  OngrainStatus status = reserve_arena(context); /* A symbolic size is 0 until a call binds it. */
   leave_device();
   for (size_t n = 0; n < program.constants; n++)
     call->bases[arguments + n] = context->weights + program.constant_offsets[n];
-  call->bases[arguments + program.constants] = context->arena;
   return status;
 }
 
 static void close_context(OngrainContext *context) {
   if (!context->created && !enter_device(context)) {
     for (size_t slot = 0; slot < program.inputs + program.outputs; slot++)
-      release(context->arguments[slot].temporary);
-    release(context->arena);
+      release(context->arguments[slot].temporary.data);
+    release(context->arena.data);
     leave_device();
   }
   close_device(context);
+  free(context->call.sizes);
   free(context->call.counters);
   free(context->call.bases);
   free(context->call.table);

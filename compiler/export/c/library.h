@@ -27,12 +27,45 @@ typedef struct {
 
 int64_t follow(Call *, int64_t position);
 
-/* The model, which tables.py writes. Its slots run: inputs, outputs, constants, the arena. */
+/* These are those of measures.py, size_table.py and sizing.py. A position is one in the table, and
+ * an operand is a number, or else the complement of a position. */
+typedef struct {
+  size_t input;
+  int axis;
+  bool is_stride;
+} Measure;
+
+typedef struct {
+  int64_t operation, left, right;
+} Row;
+
+typedef struct {
+  size_t position;
+  const char *name, *sources;
+} Symbol;
+
+typedef struct {
+  size_t position; /* Of what must be at least 0. */
+  const char *reason;
+} Condition;
+
+struct Sizing {
+  size_t length, measure_count, constant_count, symbol_count, condition_count;
+  const Measure *measures;
+  const int64_t *constants;
+  const Row *rows;
+  const Symbol *symbols;
+  const Condition *conditions; /* The two ends of each symbol's range come first. */
+  const int64_t *geometries;   /* Operands: the extent and the stride of each axis of each spec. */
+};
+
+/* The model, which tables.py writes. Its slots run: inputs, outputs, constants, the arena, null. */
 extern const struct Program {
   size_t inputs, outputs, constants;
   const OngrainSpec *specs; /* The inputs', then the outputs'. */
   const bool *is_donor;     /* For each input, whether an output lives in it. */
-  size_t arena_bytes;
+  int64_t arena_bytes;      /* An operand. */
+  struct Sizing sizing;
 
   Plan plan;
   int64_t end;
@@ -53,10 +86,22 @@ typedef struct {
   bool is_on_gpu;
 } View;
 
+/* On the device. It grows as runs need it, and is kept. */
 typedef struct {
+  char *data;
+  size_t bytes;
+} Memory;
+
+typedef struct {
+  int64_t shape[MOST_DIMENSIONS], strides[MOST_DIMENSIONS];
+} Geometry;
+
+typedef struct {
+  OngrainSpec spec;             /* At the sizes of the present call, which are in `geometry`. */
+  Geometry geometry, described; /* The second is what the caller was last told of an output. */
   View given;
-  View used;       /* By the kernels. */
-  char *temporary; /* Kept from the first run that needs it. */
+  View used; /* By the kernels. */
+  Memory temporary;
 } Argument;
 
 enum { NO_GPU = -1 };
@@ -67,7 +112,8 @@ struct OngrainContext {
   OngrainStatus created;
   Argument *arguments;
   Call call;
-  char *weights, *arena;
+  char *weights;
+  Memory arena;
   int gpu;
   struct Device *device;
   char error[1024];
@@ -78,6 +124,12 @@ __attribute__((format(printf, 3, 4)))
 OngrainStatus fail(OngrainContext *, OngrainStatus, const char *format, ...);
 OngrainStatus out_of_memory(OngrainContext *, size_t bytes);
 OngrainStatus stopped_at(OngrainContext *, int64_t position);
+OngrainStatus check_shape(OngrainContext *, size_t slot, const DLTensor *);
+
+/* sizes.c */
+OngrainStatus bind_sizes(OngrainContext *, const DLTensor *inputs);
+int64_t size_of(const OngrainContext *, int64_t operand);
+OngrainStatus with_symbols(OngrainContext *, OngrainStatus);
 
 /* views.c */
 size_t element_bytes(const OngrainSpec *);
@@ -94,6 +146,8 @@ void copy_elements(const View *target, const View *source);
 bool has_equal_elements(const View *, const View *);
 
 /* staging.c */
+OngrainStatus reserve(OngrainContext *, Memory *, size_t bytes);
+OngrainStatus reserve_arena(OngrainContext *);
 OngrainStatus run_staged(OngrainContext *);
 OngrainStatus transfer_on_host(OngrainContext *, const View *target, const View *source);
 

@@ -7,6 +7,24 @@
 
 #include "library.h"
 
+/* What the memory held is lost. Under runs that keep growing, it seldom moves. */
+OngrainStatus reserve(OngrainContext *context, Memory *memory, size_t bytes) {
+  if (memory->data && bytes <= memory->bytes) return ONGRAIN_OK;
+  size_t roomy = memory->bytes + memory->bytes / 2;
+  if (bytes < roomy) bytes = roomy;
+  release(memory->data);
+  *memory = (Memory){0};
+  TRY(allocate(context, bytes, &memory->data));
+  memory->bytes = bytes;
+  return ONGRAIN_OK;
+}
+
+OngrainStatus reserve_arena(OngrainContext *context) {
+  TRY(reserve(context, &context->arena, size_of(context, program.arena_bytes)));
+  context->call.bases[program.inputs + program.outputs + program.constants] = context->arena.data;
+  return ONGRAIN_OK;
+}
+
 /* Only an input's compiled strides can repeat. */
 OngrainStatus transfer_on_host(OngrainContext *context, const View *target, const View *source) {
   copy_elements(target, source);
@@ -37,8 +55,8 @@ static OngrainStatus choose_memory(OngrainContext *context, Argument *argument, 
     argument->used = argument->given;
     return ONGRAIN_OK;
   }
-  if (!argument->temporary) TRY(allocate(context, compiled_bytes(spec), &argument->temporary));
-  make_view(&argument->used, spec, argument->temporary, spec->strides);
+  TRY(reserve(context, &argument->temporary, compiled_bytes(spec)));
+  make_view(&argument->used, spec, argument->temporary.data, spec->strides);
   argument->used.is_on_gpu = context->gpu != NO_GPU;
   return ONGRAIN_OK;
 }
@@ -50,6 +68,7 @@ static OngrainStatus update(OngrainContext *context, const View *target, const V
 OngrainStatus run_staged(OngrainContext *context) {
   Argument *arguments = context->arguments;
   size_t count = program.inputs + program.outputs;
+  TRY(reserve_arena(context));
   for (size_t slot = 0; slot < program.inputs; slot++) {
     if (program.is_donor[slot]) continue;
     Argument *input = &arguments[slot];

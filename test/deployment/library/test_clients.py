@@ -101,18 +101,17 @@ def test_the_example_embeds_as_python_does(tmp_path):
     hub, runtime = pytest.importorskip("huggingface_hub"), pytest.importorskip("onnxruntime")
     model = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     names, saved = ("input_ids", "attention_mask", "token_type_ids"), str(tmp_path / "saved")
-    shapes = [f"--shape={name}=1x32" for name in names]
-    assert cli.main(["compile", model, "--target", PORTABLE[FAMILY], *shapes, "-o", saved]) == 0
+    assert cli.main(["compile", model, "--target", PORTABLE[FAMILY], "-o", saved]) == 0
     assert cli.main(["compile", saved, "--emit=library", f"-o{tmp_path}/minilm.so"]) == 0
     assert (tmp_path / "minilm.so").stat().st_size < 5 << 20
     build(tmp_path, FAMILY, HERE.parents[2] / "examples/embed.c", "minilm.so")
     program, session = ongrain.load(saved), runtime.InferenceSession(model)
-    for length, wrapper in (2, ()), (32, ()), (11, VALGRIND):
+    for length, wrapper in (2, ()), (32, ()), (137, ()), (11, VALGRIND):
         ids = np.int64([[101, *range(2000, 2000 + length - 2), 102]])
         arrays = ids, np.ones_like(ids), np.zeros_like(ids)
         command = [*wrapper, "./client", *map(str, ids[0])]
         printed = np.float32(subprocess.check_output(command, cwd=tmp_path, text=True).split())
-        [rows] = program(*(np.pad(x, ((0, 0), (0, 32 - length))) for x in arrays))
-        np.testing.assert_array_equal(printed, sum(rows[:length]) / np.float32(length))
+        [rows] = program(*arrays)
+        np.testing.assert_array_equal(printed, sum(rows) / np.float32(length))
         [[theirs]] = session.run(None, dict(zip(names, arrays, strict=True)))
         np.testing.assert_allclose(printed, theirs.mean(0), atol=1e-5)

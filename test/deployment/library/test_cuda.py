@@ -20,6 +20,7 @@ from ongrain.compiler.runtime.driver import open_device
 
 from ...end_to_end.text import assert_same_bits, counted
 from ...runtime import test_tensor_maps as hopper
+from ...runtime import varying
 from ...runtime.conftest import DRIVERS, real_driver, stand_in  # noqa: F401 (fixtures)
 from ...runtime.programs import strided
 from . import binding, models
@@ -36,6 +37,7 @@ PROGRAMS = {
     "update": lambda: ongrain.compile(
         UPDATE, "cuda:sm_80", donate=["cache"], input_layouts={"scale": ongrain.Strides(0, 1)}
     ),
+    "sizes": lambda: varying.step("cuda:sm_80"),
     "hopper": lambda: ongrain.compile(
         hopper.LAYERS, hopper.HOPPER, constants={1: hopper.V, 2: hopper.W}
     ),
@@ -241,3 +243,11 @@ def test_any_failure_of_the_driver_is_an_error_and_leaks_nothing(export, forward
         else:
             assert not failures.has_failed
             break
+
+
+def test_symbolic_sizes(export, driver):
+    with Context(export("sizes", driver)[1]) as context:
+        for past, new in varying.SIZES:
+            outputs = [np.empty((3, past + new, 8), np.int32), np.empty(3, np.int32)]
+            inputs = varying.arguments(past, new)
+            varying.check(context.run(inputs, outputs), *inputs)
