@@ -23,7 +23,8 @@ from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
 from .runtime.custom_calls import temporary_functions
 from .runtime.runner import Runner
-from .runtime.simulated import Simulation, simulate
+from .runtime.simulated import Simulation, nothing_counted, simulate
+from .sizing import Sizes
 from .storage.archive import ArchiveError, Saved, read_archive, write_archive
 from .storage.files import atomic_output
 
@@ -58,7 +59,7 @@ class Program:
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        """One for each launch."""
+        """One for each launch. Where sizes are symbolic, so may its grid be."""
         return self._executable.kernels
 
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
@@ -126,11 +127,26 @@ class Program:
 
     def _repr_html_(self) -> str:
         """In a notebook: the page that `ongrain explain --html` writes."""
-        usual = self._executable.sizing.at_hints().fixed(self._executable.inputs)
-        zeros = (np.zeros(spec.shape, spec.dtype) for spec in usual)
-        counted = self.simulate(*zeros, blocks=_NOTEBOOK_BLOCKS).kernels if self._is_cuda else ()
-        explained = Explained(self.report, self.target, self.kernels, counted, _NOTEBOOK_BLOCKS)
-        return in_notebook(explained)
+        usual = self._sizes(None).fixed(self._executable.inputs)
+        zeros = [np.zeros(spec.shape, spec.dtype) for spec in usual] if self._is_cuda else None
+        return in_notebook(self._explained(zeros, _NOTEBOOK_BLOCKS))
+
+    def _explained(self, arrays: Sequence[Any] | None, blocks: int) -> Explained:
+        """At the hints. With arrays of those sizes, the simulator counts each launch."""
+        counted = []
+        if arrays is not None:
+            simulation = self.simulate(*arrays, blocks=blocks)
+            ran = dict(zip(simulation.launches, simulation.kernels, strict=True))
+            counted = [ran.get(n) or nothing_counted(x) for n, x in enumerate(self.kernels)]
+        launches = self._sizes(None).fixed(self.kernels)
+        return Explained(self.report, self.target, launches, counted, blocks)
+
+    def _sizes(self, arrays: Sequence[Any] | None) -> Sizes:
+        """Those of a call with these arrays; without any, the hints."""
+        executable = self._executable
+        return (
+            executable.sizing.at_hints() if arrays is None else bind(executable, arrays, {}).sizes
+        )
 
     def _run(self, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
         outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)

@@ -1,4 +1,4 @@
-"""Times programs, and single launches, on the present device. Symbolic sizes are at their hints."""
+"""Times programs, and single launches, on the present device. Sizes default to their hints."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from .program import Program
 from .report import Report
 from .runtime.driver import DEFAULT_STREAM, open_device
 from .runtime.view import host_bytes
+from .sizing import Sizes
 
 ROUNDS = 7
 _ROUND_SECONDS = 0.002
@@ -42,21 +43,23 @@ def time_calls(calls: Sequence[Call], target: str) -> list[float]:
 
 
 def time_launches(
-    launches: Sequence[tuple[Executable, Kernel]], threads: int | None
+    launches: Sequence[tuple[Executable, Kernel]], threads: int | None, sizes: Sizes | None = None
 ) -> list[float]:
     """Each launch alone, on zeros and its real constants, with whatever stays in the caches."""
-    return _time_runs([_at_hints(owner, [kernel], 0) for owner, kernel in launches], threads)
+    return _time_runs([_sized(owner, [kernel], 0, sizes) for owner, kernel in launches], threads)
 
 
 def time_in_order(executables: Sequence[Executable], threads: int | None) -> list[float]:
     """Each one's launches, once and on zeros: no custom call is made, and no loop repeats."""
     return _time_runs(
-        [_at_hints(each, each.kernels, each.arena_bytes) for each in executables], threads
+        [_sized(each, each.kernels, each.arena_bytes, None) for each in executables], threads
     )
 
 
-def _at_hints(owner: Executable, kernels: Sequence[Kernel], arena_bytes: Size) -> _Run:
-    sizes = owner.sizing.at_hints()
+def _sized(
+    owner: Executable, kernels: Sequence[Kernel], arena_bytes: Size, sizes: Sizes | None
+) -> _Run:
+    sizes = sizes or owner.sizing.at_hints()
     symbols = tuple(Symbol(x.name, *[sizes.of(x.size)] * 3) for x in owner.symbols)
     return replace(owner, symbols=symbols), sizes.fixed(tuple(kernels)), sizes.of(arena_bytes)
 

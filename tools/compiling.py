@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler.api import compile
+from ..compiler.dims import Dim
 from ..compiler.frontends.model import Argument, Signature
 from ..compiler.program import Program
+from ..dialects.algebra.symbols import USUAL_HINT
 from .arrays import Array, is_nameless, read_arrays, restore_dtype
 from .command import UsageError
 from .signature import OpenFile, by_position
 from .tables import format_shape
 
 _FUSION, _PRECISION = "tiled", "exact"
+_SIZE = re.compile(r"\d{1,18}|(?P<name>[A-Za-z_]\w*)(:(?P<hint>\d{1,9}))?")
 
 
 def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
@@ -32,7 +35,7 @@ def add_compiling_flags(parser: ArgumentParser, target: str) -> None:
     add("--no-propagate-panels", action="store_true", help="keep a CPU's products apart")
     add("--no-cache", action="store_true", help="neither read nor write the cache")
     for flag, value, text in (
-        ("--shape", "1x32", "an argument's dynamic sizes; NAME may be a position"),
+        ("--shape", "1x32", "an argument's dynamic sizes; in batchx32 or batch:8x32, one varies"),
         ("--input-layout", "1,0,2", "an argument's dimensions, from minor to major"),
         ("--output-layout", "1,0,2", "the same for a result, or auto"),
     ):
@@ -61,6 +64,7 @@ def compile_file(path: Path, flags: Namespace, file: OpenFile, examples: Sequenc
         tune=flags.tune,
         propagate_panels=not flags.no_propagate_panels,
         cache=not flags.no_cache,
+        dynamic_shapes=_dynamic_shapes(flags, file),
     )
 
 
@@ -84,15 +88,49 @@ def _refuse_compiling_flags(path: Path, flags: Namespace, program: Program) -> N
 
 
 def shaped_arguments(flags: Namespace, signature: Signature) -> list[Argument | None]:
-    """Each argument with the shape that --shape gives it; None where it gives none."""
-    shaped: list[Argument | None] = []
+    """Each argument with the shape that --shape gives it, at the hints; or else None."""
+    shapes = _shapes(flags, signature)
+    dims = (size for shape in shapes for size in shape if isinstance(size, Dim))
+    hints = {dim: dim.hint for dim in dims if dim.hint is not None}
+    usual = [
+        tuple(hints.get(n, USUAL_HINT) if isinstance(n, Dim) else n for n in x) for x in shapes
+    ]
+    pairs = zip(signature.arguments, usual, strict=True)
+    return [replace(argument, shape=shape) if shape else None for argument, shape in pairs]
+
+
+def _dynamic_shapes(flags: Namespace, signature: Signature) -> dict[int, dict[int, Dim]] | None:
+    named = [
+        {axis: n for axis, n in enumerate(x) if isinstance(n, Dim)}
+        for x in _shapes(flags, signature)
+    ]
+    return {position: axes for position, axes in enumerate(named) if axes} or None
+
+
+def _shapes(flags: Namespace, signature: Signature) -> list[list[int | Dim]]:
+    """Empty for an argument that --shape does not name."""
     texts = by_position("--shape", flags.shape, signature.argument_names)
-    for argument, text in zip(signature.arguments, texts, strict=True):
-        if text is not None and not re.fullmatch(r"\d{1,18}([x,]\d{1,18})*", text):
-            raise UsageError(f"{text!r} is not a shape\nnote: write --shape {argument.name}=1x32")
-        sizes = tuple(map(int, re.split("[x,]", text))) if text else None
-        shaped.append(replace(argument, shape=sizes) if sizes else None)
-    return shaped
+    pairs = zip(texts, signature.arguments, strict=True)
+    return [[] if text is None else _parse_shape(text, argument) for text, argument in pairs]
+
+
+def _parse_shape(text: str, argument: Argument) -> list[int | Dim]:
+    """Commas let a name hold an x, and so does a rank of 1."""
+    is_whole = len(argument.shape) == 1 and text[:1].isidentifier()
+    parts = text.split("," if "," in text or is_whole else "x")
+    if re.fullmatch(r"\d+([x,]\d+)*", text):
+        parts = re.split("[x,]", text)
+    if not all(sizes := [_SIZE.fullmatch(part) for part in parts]):
+        raise UsageError(
+            f"{text!r} is not a shape\nnote: write --shape {argument.name}=1x32, or name a size "
+            "that varies, as in batchx32; where a name has an x, put commas between the sizes"
+        )
+    return [
+        Dim(size["name"], hint=int(size["hint"]) if size["hint"] else None)
+        if size["name"]
+        else int(size[0])
+        for size in filter(None, sizes)
+    ]
 
 
 def read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], list[Array]]:
@@ -109,10 +147,14 @@ def read_inputs(flags: Namespace, signature: Signature) -> tuple[list[Array], li
             f"results: {flags.file} has {len(results)}, "
             f"and {flags.inputs[0]} expects {len(expected)}"
         )
-    for array, shaped in zip(inputs, shaped_arguments(flags, signature), strict=True):
-        if shaped and shaped.shape != array.shape:
-            found = format_shape(array.shape)
-            raise UsageError(f"--shape gives {shaped}, but that input's shape is {found}")
+    for array, shape, argument in zip(inputs, _shapes(flags, signature), arguments, strict=True):
+        agree = (isinstance(n, Dim) or n == m for n, m in zip(shape, array.shape, strict=False))
+        if shape and not (len(shape) == array.ndim and all(agree)):
+            given, found = (
+                f"{argument.name}: {format_shape(shape)} {argument.dtype}",
+                format_shape(array.shape),
+            )
+            raise UsageError(f"--shape gives {given}, but that input's shape is {found}")
     return list(map(_as_argument, inputs, arguments, cycle(flags.inputs))), expected
 
 

@@ -18,15 +18,16 @@ _Bounds = tuple[int, int]
 
 
 def sample_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
-    """Floats from -1 to 1, and integers from 0 to 255 at most."""
+    """Floats from -1 to 1, and integers from 0 to 255 at most. Each Dim is at its hint."""
     random = np.random.default_rng(0)
 
     def sample(spec: TensorSpec) -> Array:
+        shape = [getattr(extent, "hint", extent) for extent in spec.shape]
         if is_exact(spec.dtype):
             most = _widest(spec)
-            values: Array = random.integers(most, size=spec.shape, dtype=np.uint8, endpoint=True)
+            values: Array = random.integers(most, size=shape, dtype=np.uint8, endpoint=True)
         else:
-            values = random.random(spec.shape, np.float32) * 2 - 1
+            values = random.random(shape, np.float32) * 2 - 1
         return np.asarray(values, spec.dtype)
 
     return [sample(spec) for spec in specs]

@@ -20,7 +20,10 @@ class OpenFile(Signature):
 def read_signature(path: Path) -> OpenFile:
     if _is_saved_program(path):
         program = load(path)
-        arguments = [Argument(spec.name, spec.shape, spec.dtype) for spec in program.inputs]
+        arguments = [
+            Argument(x.name, tuple(n if isinstance(n, int) else None for n in x.shape), x.dtype)
+            for x in program.inputs
+        ]
         return OpenFile(arguments, [spec.name for spec in program.outputs], program)
     from ..compiler.compilation import signature_of  # It loads MLIR.
 

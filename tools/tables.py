@@ -14,6 +14,7 @@ from ..compiler.report.figures import efficiencies as efficiencies
 from ..compiler.report.figures import format_bytes as format_bytes
 from ..compiler.report.findings import Findings, KernelReport
 from ..compiler.simulator import Counters
+from ..dialects.algebra.size import LARGEST
 
 Cell = str | Text
 
@@ -47,8 +48,29 @@ def _column(heading: Cell, *cells: Cell) -> Column:
     return Column(title, min_width=max(map(len, text.split())))
 
 
-def format_shape(shape: Sequence[int | None]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+def format_shape(shape: Sequence[object]) -> str:
+    sizes = ["?" if size is None else str(size) for size in shape]
+    is_plain = all(size.isdigit() or size == "?" for size in sizes)
+    return ("x" if is_plain else ", ").join(sizes) or "scalar"
+
+
+def print_sizes(report: Findings) -> None:
+    """The symbols, and the shapes and the memory that depend on them."""
+    rows = [
+        [x.name, str(x.min), str(x.max) if x.max < LARGEST else "", str(x.hint)]
+        for x in report.sizes
+    ]
+    print_table(["<size", "min", "max", "hint"], rows)
+    shapes = [
+        [tensor.name, format_shape(tensor.shape_expressions)]
+        for tensor in report.tensors
+        if tensor.shape_expressions and tensor.role != "temporary"
+    ]
+    shapes += [["temporary bytes", report.temp_expression]] * bool(report.temp_expression)
+    print_table(["<of", "<the size"], shapes)
+    for constraint in report.constraints:
+        print(f"needs {constraint}")
+    print("All figures below are at the hints.\n")
 
 
 def print_kernels(report: Findings) -> None:

@@ -104,6 +104,10 @@ def _totals(explained: Explained) -> dict[str, str]:
         "least bytes": format_bytes(report.least_bytes),
         "tensors read and written": format_bytes(sum(kernel.bytes for kernel in report.kernels)),
     }
+    if report.sizes:
+        figures = {
+            "at the hints": ", ".join(f"{x.name} = {x.hint}" for x in report.sizes)
+        } | figures
     if not counted:
         return figures
     return figures | {

@@ -38,7 +38,8 @@ class _Wire:
 
 
 def describe(tensor: TensorReport) -> str:
-    return f"{tensor.element}[{','.join(map(str, tensor.shape))}] {tensor.layout}"
+    extents = tensor.shape_expressions or map(str, tensor.shape)
+    return f"{tensor.element}[{','.join(extents)}] {tensor.layout}"
 
 
 def draw_graph(report: Findings, kinds: Sequence[str]) -> Markup:

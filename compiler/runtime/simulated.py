@@ -84,6 +84,11 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     return Simulation(outputs, tuple(counters), tuple(launches))
 
 
+def nothing_counted(kernel: Kernel) -> Counters:
+    """Of a launch with no blocks."""
+    return Counters(kernel.name, 0, 0, 1.0, 1.0, 0, 1.0, 0, 0, 0, 0.0)
+
+
 def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None) -> Counters:
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
     maps = [TensorMap(extents[n], **view._asdict()) for n, view in tensor_maps_of(kernel.code)]

@@ -33,7 +33,7 @@ from .size import (
     variables_of,
 )
 
-_USUAL_HINT = 64
+USUAL_HINT = 64
 _OPERATORS: dict[Any, Callable[..., Size]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -72,7 +72,7 @@ class Symbols:
         A hint counts as 2 at least, since a dimension of 1 has no direction to plan for.
         """
         if name not in self.values:
-            usual = _USUAL_HINT if hint is None else largest(hint, 2)
+            usual = USUAL_HINT if hint is None else largest(hint, 2)
             self.values[name] = _bounded(Symbol(name, min, max, usual), min, max)
         self.require_at_least(self.values[name], min, f"{name} is at least {min}")
         if max != LARGEST:

@@ -153,7 +153,6 @@ def test_a_model_runs_on_the_file_that_comes_with_it(ongrain):
         ("run turn.mlir x.npy y.npy -o out.npy -o folder.npy", "folder.npy: it is a folder"),
         ("run turn.mlir x.npy y.npy --shape x=5x8", "that input's shape is 5x7"),
         ("run turn.mlir x.npy y.npy --simulate --target cpu", "--simulate needs a CUDA target"),
-        ("explain add.mlir", "add.mlir:1:17: error: argument 'a' has a dynamic shape"),
         ("explain add.mlir --shape c=1x8x64", "the names are a, b"),
         ("explain add.mlir --shape 1x8x64", "expected a name or a position before '='"),
         ("explain add.mlir --shape a=1x8x64 --shape 0=1x8x64", "given twice for 'a'"),

@@ -36,6 +36,23 @@ def test_the_other_commands_take_what_compile_saves(ongrain, target, how):
     assert f"compiled for {target}" in ongrain("explain m.ongrain").out
 
 
+@pytest.mark.parametrize(("target", "how"), [("cpu", "--threads 1"), ("cuda:sm_80", "--simulate")])
+def test_a_named_size_stays_symbolic(ongrain, target, how):
+    assert ongrain(f"compile m.mlir --shape a=batch:12x64 -o m.ongrain --target {target}")[0] == 0
+    assert "result0 is as expected" in ongrain(f"run m.ongrain x.npz {how}").out
+    explained = ongrain("explain m.ongrain").out
+    assert re.search(r"batch +0 +12\n", explained) and re.search(r"result0 +batch, 64", explained)
+    assert ongrain("explain m.ongrain --html page.html").status == 0
+    assert "f32[batch,64]" in Path("page.html").read_text()
+
+
+def test_bench_is_at_the_hints_or_at_the_inputs_sizes(ongrain):
+    assert ongrain("compile m.mlir --shape a=max_rows,64 -o m.ongrain --target cpu").status == 0
+    assert "At max_rows = 64." in ongrain("bench m.ongrain").out
+    assert "At max_rows = 3." in ongrain("bench m.ongrain x.npz").out
+    assert "At n = 3." in ongrain("bench m.mlir x.npz --shape nx64 --target cpu").out
+
+
 def test_compile_without_an_output_only_checks(ongrain, cache_folder):
     status, out, _ = ongrain("compile m.mlir --shape 3x64 --target cpu --no-cache")
     assert (status, sorted(os.listdir())) == (0, ["m.mlir", "x.npz"])
@@ -47,7 +64,9 @@ def test_compile_without_an_output_only_checks(ongrain, cache_folder):
     [
         ("compile m.mlir --shape 3x64 -o m.mlir", "would overwrite the input"),
         ("compile m.mlir --shape 3x64 -o none/m", "there is no folder none"),
-        ("compile m.mlir -o m.ongrain", "has a dynamic shape"),
+        ("compile m.mlir --shape max_rowsx64", "cannot have shape"),
+        ("compile m.mlir --shape rowsx", "is not a shape"),
+        ("compile m.mlir --shape 3xwidth", "which the source fixes at 64"),
         ("run m.ongrain x.npz --fusion off", "--fusion cannot change m.ongrain"),
         ("run m.ongrain x.npz --target cuda", "--target cannot change m.ongrain"),
         ("run m.ongrain x.npz --simulate", "--simulate needs a CUDA target"),

@@ -16,6 +16,7 @@ from ...compiler.runtime.device_array import DeviceArray
 from ...compiler.runtime.driver import open_device, visible_architecture
 from ...compiler.runtime.pool import available_threads
 from ...compiler.runtime.view import host_empty
+from ...compiler.sizing import Sizes
 from ...compiler.timing import ROUNDS, Call, time_calls, time_launches
 from ...dialects.targets.processors import host_processor
 from ..arrays import Array
@@ -44,13 +45,16 @@ def main(flags: Namespace) -> bool:
         raise UsageError(
             "no GPU is visible\nnote: use --target cpu, or count with `ongrain explain`"
         )
-    inputs = given or list(map(_laid_out, valid_inputs(program), program.inputs))
+    sizes = program._sizes(given)
+    inputs = given or list(map(_laid_out, valid_inputs(program), sizes.specs))
     [whole] = time_calls([_repeatable_call(program, inputs, on_gpu)], program.target)
 
     print(f"{flags.file}, compiled for {program.target}, on {_device(on_gpu, flags.threads)}\n")
-    if program.kernels:
+    if symbols := program._executable.symbols:
+        print("At " + ", ".join(f"{each} = {sizes.of(each.size)}" for each in symbols) + ".\n")
+    if any(sizes.of(kernel.grid[0]) > 0 for kernel in program.kernels):
         print(f"Each kernel alone, on zeros and with warm caches; medians of {ROUNDS} rounds:\n")
-        _print_kernels(program, flags.threads)
+        _print_kernels(program, sizes, flags.threads)
     print(f"The whole call: {whole * 1e6:,.1f} us")
     return True
 
@@ -82,12 +86,17 @@ def _device(on_gpu: bool, threads: int | None) -> str:
     return f"{host_processor().name} with {count} thread{'s' * (count != 1)}"
 
 
-def _print_kernels(program: Program, threads: int | None) -> None:
-    launches = Counter(kernel.name for kernel in program.kernels)
-    kernels = {kernel.name: kernel for kernel in program.kernels}
-    sizes = {report.name: report.bytes for report in program.report.kernels}
+def _print_kernels(program: Program, sizes: Sizes, threads: int | None) -> None:
+    ran = [kernel for kernel in program.kernels if sizes.of(kernel.grid[0]) > 0]
+    launches = Counter(kernel.name for kernel in ran)
+    kernels = {kernel.name: kernel for kernel in ran}
+    moved = {report.name: report.bytes for report in program.report.kernels}
+    if any(sizes.of(symbol.size) != symbol.hint for symbol in program._executable.symbols):
+        moved = {
+            name: sum(sizes.of(x.size) for x in each.buffers) for name, each in kernels.items()
+        }
     seconds = {
-        name: time_launches([(program._executable, kernel)], threads)[0]
+        name: time_launches([(program._executable, kernel)], threads, sizes)[0]
         for name, kernel in kernels.items()
     }
     total = sum(seconds[name] * count for name, count in launches.items())
@@ -97,9 +106,9 @@ def _print_kernels(program: Program, threads: int | None) -> None:
         [
             name,
             str(count),
-            format_bytes(sizes[name]),
+            format_bytes(moved[name]),
             f"{seconds[name] * 1e6:,.1f}",
-            f"{sizes[name] / seconds[name] / 1e9:,.1f}",
+            f"{moved[name] / seconds[name] / 1e9:,.1f}",
             f"{shares[name]:.0%}",
         ]
         for name, count in launches.items()
@@ -112,7 +121,8 @@ def _print_costliest(report: Report, shares: Mapping[str, float]) -> None:
     first, rows = {kernel.name: kernel for kernel in reversed(report.kernels)}, []
     for name in sorted(shares, key=shares.__getitem__, reverse=True)[:_COSTLIEST]:
         kernel = first[name]
-        results = "\n".join(format_shape(report.tensors[n].shape) for n in kernel.writes[:3])
+        written = [report.tensors[number] for number in kernel.writes[:3]]
+        results = "\n".join(format_shape(each.shape_expressions or each.shape) for each in written)
         work = kernel.layer or ", ".join(count_ops(kernel.ops))
         rows.append(
             [f"{shares[name]:.0%}", name, results, f"{work}\n({kernel.reason.partition('; ')[0]})"]

@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from textwrap import fill
@@ -12,7 +12,6 @@ from ...compiler.frontends.model import Argument
 from ...compiler.program import Program
 from ...compiler.report.figures import Explained, side_by_side
 from ...compiler.report.page import render_page
-from ...compiler.simulator import Counters
 from ...compiler.storage.files import atomic_output
 from ...errors import Error
 from .. import tables
@@ -88,14 +87,14 @@ def _explain(flags: Namespace, file: OpenFile, mode: str) -> Explained:
     is_cuda = program.target.startswith("cuda")
     if flags.require_on_grain and not is_cuda:
         raise UsageError("--require-on-grain simulates a GPU's kernels\nnote: use --target cuda")
-    counted: Sequence[Counters] = ()
-    if is_cuda and (flags.html or flags.require_on_grain or not flags.json):
-        counted = program.simulate(*sample_inputs(program.inputs), blocks=SAMPLED_BLOCKS).kernels
-    return Explained(program.report, program.target, program.kernels, counted, SAMPLED_BLOCKS)
+    is_counted = is_cuda and (flags.html or flags.require_on_grain or not flags.json)
+    return program._explained(sample_inputs(program.inputs) if is_counted else None, SAMPLED_BLOCKS)
 
 
 def _print_report(explained: Explained) -> None:
     report = explained.report
+    if report.sizes:
+        tables.print_sizes(report)
     if report.kernels:
         tables.print_kernels(report)
     if explained.counted:

@@ -64,7 +64,7 @@ def main(flags: Namespace) -> bool:
         simulation = program.simulate(*inputs)
         results = simulation.outputs
         last_trips = dict(zip(simulation.launches, simulation.kernels, strict=True))
-        tables.print_counters(program.kernels, last_trips)
+        tables.print_counters(program._sizes(inputs).fixed(program.kernels), last_trips)
     else:
         returned = program(*inputs)
         results = returned if isinstance(returned, tuple) else (returned,)
