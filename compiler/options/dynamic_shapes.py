@@ -1,6 +1,5 @@
 """The option `dynamic_shapes`: which of the arguments' sizes vary, and what they usually are."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from ...dialects.algebra.size import LARGEST, Symbol, divide, is_symbolic, symbo
 from ...dialects.algebra.symbols import parse_size
 from ...errors import CompileError
 from ..dims import Dim
-from .sides import Names, is_integer
+from .sides import Names, identifier, is_integer
 
 Dims = dict[int, dict[int, Dim]]
 """For an argument's position and one of its axes, the size that it has there."""
@@ -35,7 +34,7 @@ def dims_of(
         if position in shapes and len(shapes[position]) != len(shape):
             shape = [None] * len(shapes[position])  # The source gives no rank, or will refuse it.
         for axis, given in _by_axis(axes, len(shape), label).items():
-            name = re.sub(r"\W|^(?=\d)", "_", f"{arguments.names[position]}_{axis}")
+            name = identifier(f"{arguments.names[position]}_{axis}")
             dim = _as_dim(given, name, f"axis {axis} of {label}")
             if dim and shape[axis] is None:
                 dims.setdefault(position, {})[axis] = dim

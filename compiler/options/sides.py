@@ -1,6 +1,8 @@
 """The arguments or the results of a function, as options name them and lay them out."""
 
+import re
 from collections.abc import Mapping, Sequence
+from math import gcd
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.memory_layout import MemoryLayout
-from ...dialects.algebra.size import Size, is_at_least, is_symbolic, limits
+from ...dialects.algebra.size import Size, is_at_least, is_symbolic, known_divisor, limits
 from ...dialects.layout import layout_attribute
 from ...dialects.support.attributes import to_attribute
 from ...dialects.support.elements import dtype_of
@@ -117,7 +119,9 @@ class FunctionSide(Names):
         for position, (entry, shape) in enumerate(zip(entries, self.shapes, strict=True)):
             if position in layouts:
                 entry[LAYOUT] = self._layout(layouts[position], shape, position)
-            elif position in examples and (layout := _layout_of(examples[position], shape)):
+            elif position in examples and (
+                layout := _layout_of(examples[position], shape, self.names[position])
+            ):
                 entry.setdefault(LAYOUT, layout_attribute(layout))
         set_signature_attributes(self._function, self._side, entries)
 
@@ -166,7 +170,7 @@ def _strided_layout(shape: Sequence[int], strides: Sequence[int]) -> MemoryLayou
     return layout
 
 
-def _layout_of(example: Example, shape: Shape) -> MemoryLayout | None:
+def _layout_of(example: Example, shape: Shape, name: str) -> MemoryLayout | None:
     """None where row-major will do, or must: the array is then converted at each call."""
     if example.strides is None or 0 in example.shape:
         return None
@@ -178,8 +182,35 @@ def _layout_of(example: Example, shape: Shape) -> MemoryLayout | None:
         return None
     if not any(map(is_symbolic, shape)):
         return MemoryLayout.strided(example.shape, strides)
-    order = sorted(range(len(shape)), key=lambda axis: (strides[axis], -axis))
-    return None if 0 in strides else MemoryLayout.dense(shape, order)
+    return None if 0 in strides else _at_any_size(example.shape, strides, shape, name)
+
+
+def _at_any_size(extents: Shape, strides: Shape, shape: Shape, name: str) -> MemoryLayout | None:
+    """The dimensions keep the example's order. Where that has a gap, a symbol stands for its size.
+
+    So `cache[:, :n]` is read where it lies, whatever `n` and the size of the cache.
+    """
+    symbols, found = current_symbols(), [0] * len(shape)
+    reach = usual_reach = unit = 1
+    for axis in sorted(
+        range(len(shape)), key=lambda axis: (extents[axis] == 1, strides[axis], -axis)
+    ):
+        gap = strides[axis] - usual_reach if extents[axis] > 1 else 0
+        if gap < 0:
+            return None
+        if gap:
+            unit = gcd(unit, gap)
+            gap_name = symbols.fresh_name(f"{identifier(name)}_gap_{axis}")
+            reach += (
+                unit * symbols.declare(gap_name, hint=gap // unit) if is_symbolic(reach) else gap
+            )
+        found[axis], unit = reach, known_divisor(reach)
+        reach, usual_reach = reach * shape[axis], (usual_reach + gap) * extents[axis]
+    return MemoryLayout.strided(shape, found)
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)
 
 
 def is_integer(value: object) -> bool:

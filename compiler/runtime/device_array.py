@@ -105,9 +105,9 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]:
         """A copy on the host, with the same strides. It waits for the GPU."""
         host = host_empty(self._spec)
-        if self._memory.size:
+        if size := span_bytes(self._spec):  # Recycled memory may be larger.
             with self._memory.device as device:
-                device.download(host.pointer, self.pointer, self._memory.size, DEFAULT_STREAM)
+                device.download(host.pointer, self.pointer, size, DEFAULT_STREAM)
         result: NDArray[Any] = host.array
         return result
 

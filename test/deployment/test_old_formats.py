@@ -17,10 +17,12 @@ import ongrain
 from ongrain.compiler.storage.archive import FORMAT_VERSION
 from ongrain.dialects.targets.processors import PROCESSORS, host_processor
 
+from ..runtime import varying
 from .graphs import EVERYTHING, run
 
 SAVED = Path(__file__).parent / "saved"
 TARGETS = {"cpu": "cpu:x86-64-v3", "cuda": "cuda:sm_80"}
+FILES = [(version, device) for version in range(1, FORMAT_VERSION + 1) for device in TARGETS]
 WEIGHTS = np.arange(24 * 40, dtype=np.float32).reshape(24, 40) % 11
 X, Y = "tensor<600x24xf32>", "tensor<600x40xf32>"
 # Packed weights, several tasks, scratch memory and an output's layout.
@@ -32,7 +34,7 @@ func.func @main(%x: {X}, %w: tensor<24x40xf32>) -> {Y} {{
 """
 
 
-@pytest.fixture(params=[(v, t) for v in range(1, FORMAT_VERSION + 1) for t in TARGETS], ids=str)
+@pytest.fixture(params=FILES, ids=str)
 def load(request):
     version, device = request.param
     is_usable = (
@@ -60,6 +62,13 @@ def test_a_loop_and_a_custom_call(load):
     ]
 
 
+@pytest.mark.parametrize("load", [each for each in FILES if each[0] > 1], indirect=True, ids=str)
+def test_symbolic_sizes(load):
+    for sizes in varying.SIZES:
+        arrays = varying.arguments(*sizes)
+        varying.check(run(load("sizes"), *arrays), *arrays)
+
+
 if __name__ == "__main__":
     ongrain.register_custom_call("turn", np.transpose)
     for device, target in TARGETS.items():
@@ -67,3 +76,4 @@ if __name__ == "__main__":
         product.save(SAVED / f"{FORMAT_VERSION}-product-{device}.ongrain")
         loop = ongrain.compile(EVERYTHING, target, donate=[0])
         loop.save(SAVED / f"{FORMAT_VERSION}-loop-{device}.ongrain")
+        varying.step(target).save(SAVED / f"{FORMAT_VERSION}-sizes-{device}.ongrain")

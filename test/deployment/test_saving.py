@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 import ongrain
 from ongrain.compiler.storage import archive
 
+from ..runtime import varying
 from .graphs import EVERYTHING, EXPECTED, LAYER, W, X, python, run
 
 HEADER = struct.Struct("<8sIQ32s")
@@ -59,6 +60,23 @@ def test_all_of_a_program_comes_back(target, tmp_path):
     assert_array_equal(turned.astype(np.float32), expected.T)
     loaded.save(tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_a_symbolic_program_runs_at_any_size_without_mlir(tmp_path):
+    program = varying.step("cpu")
+    program.save(tmp_path / "step")
+    loaded = ongrain.load(tmp_path / "step")
+    for part in "inputs", "outputs", "kernels", "report":
+        assert getattr(loaded, part) == getattr(program, part)
+    code = """if True:
+        import sys
+        sys.modules["torch_mlir"] = None
+        import ongrain
+        from ongrain.test.runtime.varying import SIZES, arguments, check
+        for sizes in SIZES:
+            check(ongrain.load(sys.argv[1])(*arguments(*sizes)), *arguments(*sizes))
+    """
+    python(code, tmp_path / "step")
 
 
 def test_it_loads_and_runs_without_mlir_or_pickle(path):
@@ -125,6 +143,7 @@ def test_a_fuzzed_manifest_gives_a_program_or_an_error(tmp_path):
     data, chance, refused = path.read_bytes(), random.Random(0), 0
     values = [None, True, -1, 2**70, 0.5, "", "object", [], [[]], [0, 1, 0], {}, {"blob": 0}]
     values += [{"blob": -1}, {"blob": 99}, {"type": "Buffer"}, {"type": []}]
+    values += [{"size": "n"}, {"size": "1 // 0"}]
 
     def mutate(node):
         while True:

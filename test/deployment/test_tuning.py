@@ -12,7 +12,7 @@ from ongrain.compiler.progress import Progress
 from ongrain.compiler.runtime.driver import visible_architecture
 from ongrain.compiler.storage.archive import Saved
 
-from ..runtime import programs
+from ..runtime import programs, varying
 from ..runtime.conftest import stand_in  # noqa: F401 (a fixture)
 from .graphs import EVERYTHING, EXPECTED, LAYER, W, X
 
@@ -110,3 +110,9 @@ def test_tuning_needs_the_device():
         pytest.skip("needs a machine without a GPU")
     with pytest.raises(ongrain.CompileError, match="this machine cannot run it"):
         ongrain.compile(LAYER, "cuda", tune=True)
+
+
+def test_a_symbolic_program_is_tuned_at_its_hints():
+    program = ongrain.compile(varying.STEP, "cpu", dynamic_shapes=varying.DIMS, tune=True)
+    for sizes in varying.SIZES:
+        varying.check(program(*varying.arguments(*sizes)), *varying.arguments(*sizes))

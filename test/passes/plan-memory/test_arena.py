@@ -3,8 +3,9 @@ from itertools import combinations
 
 import pytest
 
+from ongrain.dialects.algebra.size import Symbol, evaluate, largest
 from ongrain.passes.memory import arena
-from ongrain.passes.memory.arena import ALIGNMENT, LiveRange, pack, reuse_outputs
+from ongrain.passes.memory.arena import ALIGNMENT, LiveRange, lay_out, pack, reuse_outputs
 
 
 def random_ranges(number, count, longest):
@@ -58,3 +59,25 @@ def test_a_temporary_fits_the_output_that_it_reuses_and_has_it_to_itself(number)
         assert live.size <= output.size and output.first <= live.first <= live.last <= output.last
         others = (ranges[other] for other in reused if other != one and reused[other] == room)
         assert not any(meet(live, other) for other in others)
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_symbolic_buffers_are_apart_at_every_size(number):
+    n, m = Symbol("n", 0, 1000, 64).size, Symbol("m", 1, 1000, 8).size
+    sizes = [700, 4 * n, 12 * n * m, 1536 * m, 4 * n * n + 4, 8 * largest(n - 100, 0), 0]
+    chance = random.Random(number)
+    ranges = [live._replace(size=chance.choice(sizes)) for live in random_ranges(number, 30, 6)]
+    offsets, end = lay_out(ranges)
+    for point in {"n": 0, "m": 1}, {"n": 64, "m": 8}, {"n": 3, "m": 997}, {"n": 1000, "m": 2}:
+        fixed = [live._replace(size=evaluate(live.size, point)) for live in ranges]
+        placed = [(live, evaluate(at, point)) for live, at in zip(fixed, offsets, strict=True)]
+        assert all(at % ALIGNMENT == 0 for _, at in placed)
+        assert max(at + live.size for live, at in placed) <= evaluate(end, point)
+        for (one, at), (other, there) in combinations(placed, 2):
+            assert not meet(one, other) or at + one.size <= there or there + other.size <= at
+
+
+def test_a_symbolic_chain_takes_two_slots():
+    n = Symbol("n", 0, 1000, 64).size
+    chain = [LiveRange(1024 * n * (1 + 3 * (step % 2)), step, step + 1) for step in range(100)]
+    assert lay_out(chain)[1] == 5 * 1024 * n
