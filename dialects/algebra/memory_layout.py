@@ -76,10 +76,12 @@ class MemoryLayout:
     def is_injective(self) -> bool:
         """Whether the strides nest, which proves that no two elements share an address."""
         reach = 0
-        factors = (x for each in self.dimensions for x in each if is_long(x.extent))
-        for extent, stride in sorted(
-            factors, key=lambda x: (sort_key(x.stride), sort_key(x.extent))
-        ):
+        factors = [x for each in self.dimensions for x in each if is_long(x.extent)]
+        factors.sort(key=lambda x: (sort_key(x.stride), sort_key(x.extent)))
+        while factors:
+            # The hints misorder the strides after an extent that is usually 0 or 1.
+            factors.sort(key=lambda x: x.stride != reach + 1)
+            extent, stride = factors.pop(0)
             if not is_at_least(stride, reach + 1):
                 return self.span == 0
             reach += (extent - 1) * stride
