@@ -10,6 +10,7 @@ from itertools import groupby
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.linear_layout import ceil_log2
+from ...dialects.algebra.size import divide, is_symbolic
 from ...dialects.support.limits import MAX_TENSOR_BYTES
 from .terms import BufferRef, Load, Term, postorder, rewrite, simplest_guards
 
@@ -64,6 +65,15 @@ def tabulate(pieces: Sequence[Term], number: Index, tables: list[BufferRef]) -> 
         )
 
     return rewrite(pieces[:1], step)[0]
+
+
+def member_and_place(address: Index, pitch: int) -> tuple[Index, Index]:
+    """Of an address in a table. Where sizes hide that a place is below the pitch, it still is."""
+    if not any(map(is_symbolic, address.bounds)):
+        return address // pitch, address % pitch
+    whole = [(atom, scale // pitch) for atom, scale in address.terms if scale % pitch == 0]
+    member = Index(whole, divide(address.constant + pitch // 2, pitch)[0])
+    return member, address - member * pitch
 
 
 def _buffers_of(piece: Term) -> list[BufferRef]:

@@ -17,10 +17,11 @@ from ...dialects.algebra.index import Dim, Index, largest_scales_first
 from ...dialects.algebra.size import (
     Polynomial,
     Size,
+    common_divisor,
     divide,
     hint,
+    is_at_least,
     is_symbolic,
-    known_divisor,
     smallest,
 )
 from ...dialects.support.attributes import to_attribute
@@ -313,11 +314,12 @@ def simplest_condition(condition: Index) -> Index:
     """
     unit = 0
     for scale in largest_scales_first(condition):
-        unit = known_divisor(unit, scale)
-        if is_symbolic(divide(condition.constant, unit)[1]):
-            continue
+        unit = common_divisor(unit, scale)
         quotient = condition // unit
-        if set(quotient.divisions()) <= set(condition.divisions()):
+        is_simpler = set(quotient.divisions()) <= set(condition.divisions())
+        # A symbolic unit might be 0, unless the digit that goes has values below it.
+        is_positive = is_at_least(unit, 1) or quotient.dims < condition.dims
+        if is_simpler and is_positive and not is_symbolic(divide(condition.constant, unit)[1]):
             return quotient
     return condition
 

@@ -194,10 +194,15 @@ class Tracer:
             pieces_reached(along, starts), lambda n: starts[n + 1] - starts[n]
         ):
             pieces = list(alike)
-            if len(pieces) >= FEWEST_IN_A_TABLE and not is_symbolic(width):
+            if len(pieces) >= FEWEST_IN_A_TABLE:
                 place, terms = (along - starts[pieces[0]]) % width, {}
+                nonempty = (
+                    simplest_guards([*guards, Index.of(width - 1)])
+                    if is_symbolic(width)
+                    else guards
+                )
                 for piece in pieces:
-                    terms[piece] = yield piece_at(piece, place, guards)
+                    terms[piece] = yield piece_at(piece, place, nonempty)
                 for run in runs_of_one_pattern(terms):
                     number = (along - starts[run[0]]) // width
                     spans[run[0]] = tabulate([terms[n] for n in run], number, self._tables)

@@ -12,6 +12,7 @@ from itertools import count, zip_longest
 from math import prod
 
 from ...dialects.algebra.memory_layout import MemoryLayout
+from ...dialects.algebra.size import is_symbolic
 from ...dialects.support.memo import memo_of
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
@@ -124,7 +125,9 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
     traced = list(map(scheduler.before_cuts, traced))
     cut = [part for stage in traced for part in cut_at_pieces(stage)]
     kernels = []
-    for stages in [cut, traced] if len(traced) < len(cut) <= _FEW_PIECES else [cut]:
+    # Only along a static dimension can code be laid out around a boundary.
+    are_static = not any(is_symbolic(dim.extent) for x in traced for dim, _ in x.boundaries())
+    for stages in [cut, traced] if len(traced) < len(cut) <= _FEW_PIECES and are_static else [cut]:
         with suppress(Refusal):
             kernels.append(priced(stages))
     if not kernels:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize, linearize
-from ....dialects.algebra.size import is_symbolic
+from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.reader import STREAMS, read_stage
@@ -35,7 +36,11 @@ class _StageLoops:
         stage, self.streams = self.stage, STREAMS in op.attributes
         self.tile = dict(zip(stage.dims, op.tile_shape, strict=True))
         self.origins = {dim: function.lane(dim.extent) for dim in stage.dims}
-        self.passes = plan_steps(function, stage, self.tile, self.origins, self.streams)
+        is_cut = not stage.partial and any(self.tile[dim] != dim.extent for dim in stage.reduced)
+        plan = partial(plan_steps, function, stage, self.tile, self.origins, self.streams)
+        self.passes = plan(is_cut)
+        self.short_rows = plan(False) if is_cut and self._rows_may_fit() else None
+        """The steps for a call whose symbolic rows fit in the tile, and so are read only once."""
         self.splits = {
             dim: LoopSplit(dim.extent, size, is_in_place or dim in stage.reduced)
             for dim, size in self.tile.items()
@@ -43,6 +48,10 @@ class _StageLoops:
         is_looped = any(each.is_looped for each in self.passes)
         self.looped = stage.reduced + stage.ordered if is_looped else ()
         self.apart = [dim for dim in stage.dims if dim not in self.looped]
+
+    def _rows_may_fit(self) -> bool:
+        is_reread = sum(each.is_looped for each in self.passes) > 1 and not self.stage.ordered
+        return is_reread and all(hint(dim.extent) <= self.tile[dim] for dim in self.stage.reduced)
 
     def emit(self, tasks: Tasks) -> None:
         for segments in product(*(self.splits[dim].segments for dim in self.apart)):
@@ -56,14 +65,33 @@ class _StageLoops:
 
     def _run_tile(self, rows: _Parts) -> None:
         if not self.looped:
-            steps = [step for each in self.passes for step in each.steps]
-            self._run(steps, rows, moving=self.apart)
-            return
+            self._in_one_tile(self.passes, rows)
+        elif (short := self.short_rows) is None:
+            self._in_loops(rows)
+        else:
+            ends = ((dim.extent - 1, self.tile[dim] - dim.extent) for dim in self.looped)
+            self.function.either(
+                [Index.of(margin) for both in ends for margin in both],
+                lambda: self._in_one_tile(short, {**rows, **self._whole_rows()}),
+                lambda: self._in_loops(rows),
+                (),
+            )
+
+    def _whole_rows(self) -> _Parts:
+        segments = ((dim, self.splits[dim].segments[0]) for dim in self.looped)
+        return {dim: segment.part(self.function, Index.of(0)) for dim, segment in segments}
+
+    def _in_one_tile(self, passes: Sequence[RowPass], parts: _Parts) -> Values:
+        self._run([step for each in passes for step in each.steps], parts, moving=self.apart)
+        return []
+
+    def _in_loops(self, rows: _Parts) -> Values:
         for each in self.passes:
             if each.is_looped:
                 self._loop(each, rows)
             else:
                 self._run(each.steps, rows, moving=())
+        return []
 
     def _loop(self, each: RowPass, rows: _Parts) -> None:
         def visit(parts: list[Part], _: Values) -> Values:
@@ -76,15 +104,15 @@ class _StageLoops:
     def _run(self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]) -> None:
         """`moving` has the dimensions along which the next tile lies."""
         ragged = {dim: part for dim, part in parts.items() if is_symbolic(part.size)}
-        if not (ragged and self.streams):
-            self._walk(steps, parts, moving, self.streams)
+        if not (ragged and self.streams and all(hint(d.extent) >= self.tile[d] for d in ragged)):
+            self._walk(steps, parts, moving, self.streams and not ragged)
             return
         # Streaming stores need runs of a static length, so whole tiles get code of their own.
         whole = {**parts, **{dim: x._replace(size=self.tile[dim]) for dim, x in ragged.items()}}
         self.function.either(
             [Index.of(part.size - self.tile[dim]) for dim, part in ragged.items()],
             lambda: self._walk(steps, whole, moving, streams=True),
-            lambda: self._walk(steps, parts, (), streams=False),
+            lambda: self._walk(steps, parts, moving, streams=False),
             (),
         )
 

@@ -38,21 +38,30 @@ class RowPass(NamedTuple):
 
 
 def plan_steps(
-    function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim], streams: bool
+    function: KernelFunction,
+    stage: Stage,
+    tile: Tile,
+    origins: Mapping[Dim, Dim],
+    streams: bool,
+    cuts_rows: bool,
 ) -> list[RowPass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
     if len(stage.terms) == len(stage.stores) == 1 and not streams:
         return [RowPass([stage])]  # A copy within the caches is transposed on its way.
-    return _Planner(function, stage, tile, origins).plan()
+    return _Planner(function, stage, tile, origins, cuts_rows).plan()
 
 
 class _Planner:
     def __init__(
-        self, function: KernelFunction, stage: Stage, tile: Tile, origins: Mapping[Dim, Dim]
+        self,
+        function: KernelFunction,
+        stage: Stage,
+        tile: Tile,
+        origins: Mapping[Dim, Dim],
+        cuts_rows: bool,
     ) -> None:
         self.function, self.stage, self.tile, self.origins = function, stage, tile, origins
-        self.is_looped = not stage.partial and any(tile[dim] != dim.extent for dim in stage.reduced)
-        self.is_looped |= bool(stage.ordered)
+        self.is_looped = cuts_rows or bool(stage.ordered)
         self.walked = [dim for dim in stage.dims if tile[dim] > 1]
         self.known: dict[Term, Term] = {}
         """The loads from scratch memory that stand for terms which earlier steps computed."""

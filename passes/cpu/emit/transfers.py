@@ -26,6 +26,7 @@ from ....dialects.support.memo import memoized
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...kernel_ir.stage import size_of
+from ...kernel_ir.tables import member_and_place
 from ...kernel_ir.terms import BufferRef
 from .function import KernelFunction, Values
 from .shuffles import length_of, rearrange
@@ -35,8 +36,8 @@ WIDEST_GAP = 4
 """A load reads the elements between two that it wants, if those are no further apart."""
 
 
-_ROW = 1 << 48
-"""Among the steps, rows lie this far apart."""
+_ROW, _FAR = 1 << 48, 1 << 36
+"""Among the steps, rows lie this far apart. So a stride that comes near it makes rows too."""
 
 
 class Split(NamedTuple):
@@ -90,14 +91,12 @@ def split(index: Index, box: Box) -> Split:
                 scalar += lowest // atom.divisor * scale
             else:
                 scalar, moves = scalar + lowest % atom.divisor * scale, rise
-        if is_symbolic(scale):
+        if is_symbolic(scale) or abs(scale) >= _FAR:
             starts = starts + np.asarray(moves).astype(object) * scale
         else:
             steps = steps + moves * scale
-    if not index.sizes:
-        return Split(scalar, steps, tuple(conditions))
-    rows = list(dict.fromkeys(starts))
-    steps += np.array([_ROW * rows.index(start) for start in starts])
+    if len(rows := list(dict.fromkeys(starts))) > 1:
+        steps += np.array([_ROW * rows.index(start) for start in starts])
     return Split(scalar, steps, tuple(conditions), tuple(rows))
 
 
@@ -120,8 +119,9 @@ def pointer_to(
     function: KernelFunction, buffer: BufferRef, element: ir.Type, address: Index
 ) -> ir.Value:
     builder, pitch = function.builder, buffer.pitch
-    start = function.pointer(buffer, builder.index(address // pitch) if pitch else None)
-    return builder.advance(start, address % pitch if pitch else address, element_bytes(element))
+    member, place = member_and_place(address, pitch) if pitch else (None, address)
+    start = function.pointer(buffer, member and builder.index(member))
+    return builder.advance(start, place, element_bytes(element))
 
 
 @dataclass(frozen=True)
