@@ -13,6 +13,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import permutations
+from math import prod
 from typing import Any, NamedTuple
 
 from .size import (
@@ -30,6 +32,7 @@ from .size import (
     smallest,
     substitute,
     symbols_in,
+    terms_of,
     variables_of,
 )
 
@@ -81,7 +84,7 @@ class Symbols:
 
     def parse(self, text: str) -> Size:
         """The inverse of `str` on a size. Raises ValueError."""
-        return parse_size(text, self.values.__getitem__)
+        return self._unclamped(parse_size(text, self.values.__getitem__))
 
     def position_of(self, variable: Variable) -> int:
         """Among the values. A derived one is listed as it is first asked for."""
@@ -90,7 +93,7 @@ class Symbols:
 
     def current(self, size: Size) -> Size:
         """One that was worked out before some requirement, as it is now."""
-        return substitute(size, lambda symbol: self.values[symbol.name])
+        return self._unclamped(substitute(size, lambda symbol: self.values[symbol.name]))
 
     def require_equal(self, first: Size, second: Size, reason: str) -> Size:
         """Returns the size that both are. Raises Contradiction."""
@@ -111,6 +114,7 @@ class Symbols:
                 self.require_at_least(part, 0, reason)
         elif not (is_met or self._narrow(gap)):
             self.constraints.append(Constraint(gap, reason))
+            self.values = {name: self._unclamped(size) for name, size in self.values.items()}
 
     def require_multiple(self, size: Size, unit: Size, reason: str) -> Size:
         """Returns the quotient. Raises Contradiction."""
@@ -138,6 +142,12 @@ class Symbols:
 
     def fresh_name(self, name: str) -> str:
         return self.fresh_name(f"{name}_") if name in self.values else name
+
+    def _unclamped(self, size: Size) -> Size:
+        """Under the constraint that `past + new` is at most 512, that is also their minimum."""
+        if not self.constraints:
+            return size
+        return _decided_by(tuple(each.size for each in self.constraints), size)
 
     def _solve(self, gap: Size) -> bool:
         """Takes out the latest symbol that is a sum of the others, if there is one."""
@@ -189,6 +199,22 @@ def _bounded(symbol: Symbol, low: int, high: int) -> Size:
         raise Contradiction(f"{symbol} is at least {low} and at most {high}")
     usual = min(max(hint(symbol.size), low), high)
     return low if low == high else replace(symbol, min=low, max=high, hint=usual).size
+
+
+@lru_cache(maxsize=1 << 12)
+def _decided_by(facts: tuple[Size, ...], size: Size) -> Size:
+    """Without the minima and maxima that are decided if each fact is at least 0."""
+
+    def value(variable: Variable) -> Size:
+        if isinstance(variable, Symbol):
+            return variable.size
+        operands = [_decided_by(facts, operand) for operand in variable]
+        for low, high in permutations(operands) if variable.kind != "//" else ():
+            if any(is_at_least(high - low, fact) for fact in facts):
+                return low if variable.kind == "min" else high
+        return variable.of(*operands)
+
+    return sum(scale * prod(map(value, monomial)) for monomial, scale in terms_of(size))
 
 
 def _without_an_extreme(gap: Size) -> list[Size]:

@@ -80,7 +80,7 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
     for extents in zip_longest(*map(reversed, map(current, shapes)), fillvalue=1):
         [extent] = {n for n in extents if not is_symbolic(n)} - {1} or {1}
         if extent == 1:
-            extent = max(extents, key=lambda n: (not is_at_least(1, n), n != 1))
+            extent = max(extents, key=lambda n: (not is_at_least(1, n), n != 1, -len(str(n))))
         for other in extents:
             require_broadcast(*current((other, extent)))
         common.insert(0, extent)

@@ -109,6 +109,17 @@ def test_requirements_narrow_and_replace_symbols():
         symbols.require_at_least(new, 513, "too many")
 
 
+def test_a_clamp_that_must_change_nothing_becomes_a_bound():
+    symbols = Symbols()
+    past, new = symbols.declare("past"), symbols.declare("new", min=1)
+    rows = smallest(past + new, 40) - smallest(past, 40)
+    symbols.require_equal(rows, new, "")
+    assert [constraint.size for constraint in symbols.constraints] == [40 - past - new]
+    assert symbols.current(rows) == symbols.parse(str(rows)) == new
+    symbols.require_equal(smallest(new, 9), new, "")
+    assert limits(symbols.current(new)) == (1, 9)
+
+
 def at(index, sizes, point):
     """Without the algebra's own arithmetic."""
     total = evaluate(index.constant, sizes)
