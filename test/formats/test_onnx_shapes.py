@@ -110,7 +110,9 @@ def test_a_table_of_positions_bounds_the_length():
     nodes = """length = Shape<end=1>(x)
         places = Slice(table, [0], length)
         y = Add(x, places)"""
-    program = assert_serves(graph("float[n,3] x", nodes, table=normal(9, 3)), *reals((9, 3), (2, 3)))
+    program = assert_serves(
+        graph("float[n,3] x", nodes, table=normal(9, 3)), *reals((9, 3), (2, 3))
+    )
     assert program.inputs[0].shape[0].max == 9
     with pytest.raises(ongrain.RunError, match="n is at most 9"):
         program(normal(10, 3))
@@ -185,13 +187,17 @@ def test_a_symbolic_size_is_not_broadcast():
 
 
 def branches(then, otherwise):
-    return f"If<then_branch = t () => (u) {{ u = {then} }}, else_branch = e () => (v) {{ v = {otherwise} }}>"
+    first, second = f"t () => (u) {{ u = {then} }}", f"e () => (v) {{ v = {otherwise} }}"
+    return f"If<then_branch = {first}, else_branch = {second}>"
+
+
+DOUBLED = branches("Concat<axis=0>(x, x)", "Neg(x)")
 
 
 def test_branches_and_loops_on_sizes():
     nodes = f"""n = Size(x)
         is_real = GreaterOrEqual(n, 0)
-        y_decided = {branches("Concat<axis=0>(x, x)", "Neg(x)")}(is_real)
+        y_decided = {DOUBLED}(is_real)
         is_long = Greater(n, 3)
         y_chosen = {branches("Abs(x)", "Neg(x)")}(is_long)
         y_last, y_rows = Loop<body = b (int64 i, bool c, a) => (more, next, row) {{
@@ -232,13 +238,15 @@ IMAGES = {
         y2 = Resize<mode="linear">(x, "", [1.0,1.0,0.5,1.5])
         turned = Transpose<perm=[0,1,3,2]>(x)
         sizes = Shape(turned)
-        y3 = Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">(x, "", "", sizes)
+        y3 = Resize<nearest_mode="floor",
+            coordinate_transformation_mode="asymmetric">(x, "", "", sizes)
     """,
     "more resizes": """
         front = Shape<end=2>(x)
         sizes = Concat<axis=0>(front, [1,6])
         y1 = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", "", sizes)
-        y2 = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", sizes)
+        y2 = Resize<mode="linear",
+            coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", sizes)
         y3 = Resize<mode="cubic", exclude_outside=1>(x, "", [1.0,1.0,1.25,0.75])
         y4 = Resize<nearest_mode="ceil">(x, "", [1.0,1.0,2.0,1.0])
         grid = Transpose<perm=[0,2,3,1]>(x)
@@ -247,7 +255,13 @@ IMAGES = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (name in ("convolutions", "more resizes"))) for name in IMAGES])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[slow] * (name in ("convolutions", "more resizes")))
+        for name in IMAGES
+    ],
+)
 def test_images_of_any_size(name):
     proto = graph("float[b,2,h,w] x", IMAGES[name], w=normal(2, 2, 3, 4))
     assert_serves(proto, *reals((1, 2, 4, 5), (3, 2, 9, 8), (2, 2, 14, 19)))
@@ -282,8 +296,8 @@ def test_grouped_attention_takes_a_prompt_and_then_tokens():
     [
         "y = Squeeze(x)",
         'y = Resize(x, "", [0.6,1.0])',
-        f"n = Size(x)\n is_long = Greater(n, 4)\n y = {branches('Concat<axis=0>(x, x)', 'Neg(x)')}(is_long)",
-        "s = Shape(x)\n f = Cast<to=1>(s)\n r = Sqrt(f)\n i = Cast<to=7>(r)\n y = ConstantOfShape(i)",
+        f"n = Size(x)\n is_long = Greater(n, 4)\n y = {DOUBLED}(is_long)",
+        "s = Shape(x)\n f = Cast<to=1>(s)\n r = Sqrt(f)\n i = Cast<to=7>(r)\n y = Tile(x, i)",
     ],
     ids=["a rank", "a rounded product", "a branch's shape", "a root"],
 )
