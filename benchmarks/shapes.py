@@ -68,7 +68,7 @@ def _servers() -> dict[str, Callable[..., Any]]:
     path, threads = minilm_path(), available_threads()
     session = open_session(path, threads)
     names = [argument.name for argument in session.get_inputs()]
-    servers = {
+    servers: dict[str, Callable[..., Any]] = {
         "ongrain": ongrain.compile(path, "cpu"),
         "ONNX Runtime": lambda *x: session.run(None, dict(zip(names, x, strict=True)))[0],
     }

@@ -28,8 +28,9 @@ from ..simplify.graph.generics import extract
 from ..simplify.graph.inserts import Canvas
 from ..simplify.graph.nodes import Argument, Opaque, OpaqueResult, ScalarNode, TensorNode, new_graph
 from ..simplify.graph.reader import Reader
-from ..simplify.graph.requirements import SymbolsRedefined, with_shape
+from ..simplify.graph.requirements import SymbolsRedefined
 from ..simplify.graph.scalars import known_size
+from ..simplify.graph.views import with_shape
 from ..support.base import Pass
 from ..support.regions import is_tensor
 from ..support.signature import is_dynamic, update_signature

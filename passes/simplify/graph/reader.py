@@ -37,9 +37,9 @@ from .nodes import (
     TensorNode,
     refusal,
 )
-from .requirements import require_equal, with_shape
+from .requirements import require_equal
 from .scalars import apply, arith, expand_affine, known, literal
-from .views import constant, zeros
+from .views import constant, with_shape, zeros
 
 _RULES = tensor_ops.RULES | linalg_ops.RULES
 _AFFINE_COMBINERS = {"affine.apply": "", "affine.min": "minsi", "affine.max": "maxsi"}

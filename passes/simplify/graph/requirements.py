@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ....dialects.algebra.index_map import IndexMap, Shape
 from ....dialects.algebra.size import Size, is_at_least, is_symbolic
 from ....dialects.algebra.symbols import Symbols
 from ....dialects.support.sizes import current_symbols
-from .nodes import ScalarNode, TensorNode, refusal
-from .scalars import known_size
-from .views import view
+from .nodes import refusal
 
 _CHECK_SHAPES = "check the arguments' shapes"
 
@@ -28,26 +25,6 @@ def require_at_least(size: Size, limit: Size, reason: str) -> None:
     if not is_at_least(size, limit):
         with _learning(size - limit, reason) as symbols:
             symbols.require_at_least(size, limit, reason)
-
-
-def extent_of(scalar: ScalarNode) -> Size:
-    size = known_size(scalar)
-    if size is None:
-        raise refusal(
-            "this op's shape depends on data, and ongrain must know it before the program runs",
-            "compute it from constants and the shapes of the arguments",
-        )
-    require_at_least(size, 0, f"this op gives a dimension the size {size}")
-    return size
-
-
-def with_shape(tensor: TensorNode, shape: Shape, reason: str) -> TensorNode:
-    """The same tensor. Its sizes must be these, though their expressions may differ."""
-    if tensor.shape == shape:
-        return tensor
-    for own, wanted in zip(tensor.shape, shape, strict=True):
-        require_equal(own, wanted, reason)
-    return view(tensor, IndexMap.identity(shape))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.size import (
+    LARGEST,
     Polynomial,
     Size,
     is_at_least,
@@ -26,7 +27,8 @@ from ....dialects.support.elements import integer, number_attribute
 from ....dialects.support.mlir import ir
 from ...analysis.reshapes import is_non_aligned
 from ...arithmetic.arith import INTEGER_PREDICATES, comparison
-from .nodes import Literal, LoopIndex, Operation, ScalarNode, SymbolicSize
+from .nodes import Literal, LoopIndex, Operation, ScalarNode, SymbolicSize, refusal
+from .requirements import require_at_least
 
 # Reshapes and transposes in turn can double the size of an index with every pair.
 MAX_DIVISIONS = 128
@@ -56,6 +58,17 @@ def known_size(scalar: ScalarNode) -> Size | None:
     """The value of an integer that the sizes alone determine."""
     affine = scalar.affine
     return affine.constant if affine is not None and affine.is_constant else known(scalar)
+
+
+def extent_of(scalar: ScalarNode) -> Size:
+    size = known_size(scalar)
+    if size is None:
+        raise refusal(
+            "this op's shape depends on data, and ongrain must know it before the program runs",
+            "compute it from constants and the shapes of the arguments",
+        )
+    require_at_least(size, 0, f"this op gives a dimension the size {size}")
+    return size
 
 
 def loop(dim: Dim) -> ScalarNode:
@@ -157,6 +170,11 @@ def _affine_value(name: str, operands: Sequence[ScalarNode], kind: ir.Type) -> I
     if value is None or not is_tractable([value]):
         return None
     bits = 64 if isinstance(kind, ir.IndexType) else kind.width
+    if bits == 32 and value.is_constant and is_symbolic(size := value.constant):
+        reason = f"{size} is computed in 32 bits"
+        require_at_least(LARGEST, size, reason)
+        require_at_least(size, -LARGEST, reason)
+        return value
     # What sizes alone make of 64 bits counts elements, which memory limits long before.
     ends = [end for end in value.bounds if bits < 64 or not is_symbolic(end)]
     wraps = bits == 1 or any(abs(x) >= 2 ** (bits - 1) for end in ends for x in limits(end))
@@ -182,6 +200,8 @@ def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | 
             return (left + divisor - 1) // divisor
         case "divsi" | "divui" if divisor and natural:
             return left // divisor
+        case "shrsi" if natural and left.sizes and divisor in range(1, 64):
+            return left // (1 << divisor)
         case "remsi" | "remui" if divisor and natural:
             return left % divisor
     return None

@@ -16,9 +16,9 @@ from .concats import concat
 from .generics import elementwise, extract, read
 from .inserts import Canvas
 from .nodes import ScalarNode, TensorNode, refusal, replaced
-from .requirements import extent_of, require_equal, with_shape
-from .scalars import arith, known, literal, loop
-from .views import reshape, view, zeros
+from .requirements import require_equal
+from .scalars import arith, extent_of, known, literal, loop
+from .views import reshape, view, with_shape, zeros
 
 # From the indices of an element to the value that an op's region yields there.
 Generator = Callable[[Sequence[ScalarNode]], ScalarNode]

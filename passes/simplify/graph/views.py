@@ -23,6 +23,7 @@ from .nodes import (
     View,
     replaced,
 )
+from .requirements import require_equal
 from .scalars import is_tractable, literal
 
 # A view remembers no more source ops than this, or a long chain would take quadratic time.
@@ -86,6 +87,15 @@ def view(
 
 def reshape(source: TensorNode, shape: Sequence[int]) -> TensorNode:
     return view(source, IndexMap.reshape(source.shape, shape))
+
+
+def with_shape(tensor: TensorNode, shape: Shape, reason: str) -> TensorNode:
+    """The same tensor. Its sizes must be these, though their expressions may differ."""
+    if tensor.shape == shape:
+        return tensor
+    for own, wanted in zip(tensor.shape, shape, strict=True):
+        require_equal(own, wanted, reason)
+    return view(tensor, IndexMap.identity(shape))
 
 
 def window(source: TensorNode, starts: Sequence[int], shape: Sequence[int]) -> TensorNode:
