@@ -338,6 +338,8 @@ def _quotient(size: Size, divisor: Size) -> Size:
         return _of({(Derived("//", size, divisor),): 1})
     if (ends := limits(rest))[0] // divisor == ends[1] // divisor:
         return whole + ends[0] // divisor
+    if terms_of(rest)[0][1] < 0:  # So the two ways to write a ceiling give one expression.
+        return whole - (divisor - 1 - rest) // divisor
     if (unit := known_divisor(rest - constant_part(rest), divisor)) > 1:
         return whole + divide(rest, unit)[0] // (divisor // unit)
     match terms_of(rest - constant_part(rest)):
