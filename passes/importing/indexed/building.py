@@ -72,10 +72,10 @@ def divided(index: Scalar, divisor: int) -> tuple[Scalar, Scalar]:
 def digits(index: Scalar, extents: Sequence[int]) -> list[Scalar]:
     """The point that comes at this place in row-major order."""
     point: list[Scalar] = []
-    for extent in reversed(extents):
+    for extent in reversed(extents[1:]):
         index, digit = divided(index, extent)
         point.insert(0, digit)
-    return point
+    return [index, *point] if extents else []
 
 
 def pointwise(shape: Shape, body: Callable[[Point], Terms]) -> list[ir.Value]:

@@ -25,21 +25,13 @@ def result_shapes(op: ir.OpView) -> Shapes | None:
     name = name_of(op).partition(".")[2]
     if name == "custom_call" and op.attributes["call_target_name"].value in _REMARKS:
         name = "optimization_barrier"
-    rule: Callable[..., Shapes | None] = _RULES.get(name, _elementwise)
-    return rule(op, *map(shape_of, op.operands))
+    rule = _RULES.get(name)
+    return rule(op, *map(shape_of, op.operands)) if rule else None
 
 
-def _elementwise(op: ir.OpView, *shapes: Shape) -> Shapes | None:
+def _elementwise(op: ir.OpView, *shapes: Shape) -> Shapes:
     """A select's condition and a clamp's bounds may be scalars."""
-    whole = [shape for shape in shapes if shape]
-    ranks = {*map(len, whole), *(x.type.rank for x in op.results if is_tensor(x))}
-    if (
-        len(ranks) != 1
-        or not whole
-        or name_of(op) in _NOT_ELEMENTWISE
-        or "broadcast" in name_of(op)
-    ):
-        return None
+    whole = [shape for shape in shapes if shape] or [()]
     require_alike(whole, "since their tensors are combined element by element")
     return [whole[0]] * len(op.results)
 
@@ -182,11 +174,18 @@ def _fft(op: ir.OpView, shape: Shape) -> Shapes:
 
 
 _REMARKS = "Sharding", "LayoutConstraint"
-_NOT_ELEMENTWISE = tuple(
-    f"stablehlo.{name}"
-    for name in ("custom_call", "einsum", "set_dimension_size", "torch_index_select", "tuple")
+_KEEP_SHAPE = (
+    "abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide"
+    " exponential exponential_minus_one floor imag is_finite log log_plus_one logistic map maximum"
+    " minimum multiply negate not or popcnt power real reduce_precision remainder round_nearest_afz"
+    " round_nearest_even rsqrt select shift_left shift_right_arithmetic shift_right_logical sign"
+    " sine sort sqrt subtract tan tanh xor"
+    # Those of CHLO.
+    " acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf"
+    " is_neg_inf is_pos_inf lgamma mulhi next_after polygamma sinh square zeta"
 )
-_RULES: dict[str, Callable[..., Shapes | None]] = {
+_RULES: dict[str, Callable[..., Shapes]] = {
+    **dict.fromkeys(_KEEP_SHAPE.split(), _elementwise),
     **{f"batch_norm_{kind}": _batch_norm for kind in ("grad", "inference", "training")},
     "bitcast_convert": _bitcast,
     "cholesky": _cholesky,

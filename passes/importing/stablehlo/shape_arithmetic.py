@@ -34,8 +34,8 @@ class Made:
     def name(self) -> str:
         if (op := defining_op(self.value)) is None:
             return ""
-        if direction := op.attributes.get("comparison_direction"):
-            return str(stablehlo.ComparisonDirectionAttr(direction).value)
+        if name_of(op) == "stablehlo.compare":
+            return str(stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value)
         return name_of(op).partition(".")[2]
 
     @property

@@ -33,7 +33,7 @@ from ....errors import CompileError
 from ...support.regions import is_tensor
 from ...support.signature import is_dynamic, update_signature
 from .. import tensors
-from ..extents import Span, any_symbolic, current, require_alike, require_at_least, require_equal
+from ..extents import Span, any_symbolic, common_shape, current, require_alike, require_at_least, require_equal
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.sort import position_at
 from ..rewriting import dialect_of, dialects_in, lower, refuse, source_name
@@ -44,6 +44,7 @@ from .shape_arithmetic import Made, ShapeArithmetic, holds_sizes
 
 Values = Sequence[ir.Value]
 
+_BROADCASTING = "chlo.broadcast_"
 _AGREE = "give the arguments shapes that agree with each other and with the graph"
 
 
@@ -96,7 +97,8 @@ class _Inference:
 
     def _infer(self, op: ir.OpView) -> None:
         try:
-            rebuild = _REBUILT.get(name_of(op))
+            is_broadcasting = name_of(op).startswith(_BROADCASTING)
+            rebuild = _broadcasting if is_broadcasting else _REBUILT.get(name_of(op))
             if rebuild and (values := rebuild(op, self)) is not None:
                 return self._replace(op, values)
         except _DependsOnData:
@@ -105,8 +107,7 @@ class _Inference:
             raise error_at(op, message, hint) from None
         except CompileError as problem:
             raise problem if problem.location else error_at(op, problem.message, _AGREE) from None
-        is_ours = dialect_of(op) in ("stablehlo", "chlo") and name_of(op) != "stablehlo.return"
-        if is_ours and op.results and (shapes := result_shapes(op)) is not None:
+        if dialect_of(op) in ("stablehlo", "chlo") and (shapes := result_shapes(op)) is not None:
             self._set_shapes(op, op.results, shapes)
         elif any(map(_is_unnamed, op.results)):
             raise refuse(op)
@@ -214,6 +215,24 @@ def _reshape(op: ir.OpView, inference: _Inference) -> Values:
 def _broadcast(op: ir.OpView, inference: _Inference) -> Values:
     [kept] = _listed(op, "broadcast_dimensions")
     return [tensors.broadcast(op.operands[0], _stated(op, inference), kept)]
+
+
+def _broadcasting(op: ir.OpView, _: _Inference) -> Values:
+    """CHLO's binary ops, which broadcast as NumPy does."""
+    name, shape = name_of(op).removeprefix(_BROADCASTING), common_shape(map(shape_of, op.operands))
+    least = min(operand.type.rank for operand in op.operands)
+    trailing = list(range(len(shape) - least, len(shape)))
+    if list(op.attributes.get("broadcast_dimensions", trailing)) != trailing:
+        raise refuse(op)
+    operands = [tensors.expand(operand, shape) for operand in op.operands]
+    attributes = {
+        key: ir.Attribute.parse(str(op.attributes[key]).replace("#chlo", "#stablehlo"))
+        for key in ("comparison_direction", "compare_type")
+        if key in op.attributes
+    }
+    dialect = "stablehlo" if op.context.is_registered_operation(f"stablehlo.{name}") else "chlo"
+    result = tensor_type(current(shape), tensors.element_of(op.result))
+    return [create(f"{dialect}.{name}", operands, [result], **attributes).result]
 
 
 def _iota(op: ir.OpView, inference: _Inference) -> Values:

@@ -14,6 +14,7 @@ from ....dialects.algebra.size import (
     LARGEST,
     Polynomial,
     Size,
+    divide,
     is_at_least,
     is_long,
     is_symbolic,
@@ -186,7 +187,8 @@ def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | 
     if right is None:
         keeps = name in ("index_cast", "extsi", "trunci")
         return left if keeps or (natural and name in ("index_castui", "extui")) else None
-    divisor = right.constant if right.is_constant and is_at_least(right.constant, 1) else 0
+    is_divisor = right.is_constant and _is_positive_within(right.constant, left)
+    divisor = right.constant
     match name:
         case "addi":
             return left + right
@@ -194,17 +196,23 @@ def _exact_value(name: str, left: Index, right: Index | None = None) -> Index | 
             return left - right
         case "muli" if left.is_constant or right.is_constant:
             return right * left.constant if left.is_constant else left * right.constant
-        case "floordivsi" if divisor:
+        case "floordivsi" if is_divisor:
             return left // divisor
-        case "ceildivsi" if divisor:
+        case "ceildivsi" if is_divisor:
             return (left + divisor - 1) // divisor
-        case "divsi" | "divui" if divisor and natural:
+        case "divsi" | "divui" if is_divisor and natural:
             return left // divisor
-        case "shrsi" if natural and left.sizes and divisor in range(1, 64):
+        case "shrsi" if is_divisor and natural and left.sizes and divisor in range(1, 64):
             return left // (1 << divisor)
-        case "remsi" | "remui" if divisor and natural:
+        case "remsi" | "remui" if is_divisor and natural:
             return left % divisor
     return None
+
+
+def _is_positive_within(size: Size, index: Index) -> bool:
+    """A size that divides the extent of a loop is 0 only where the loop has no trip."""
+    is_factor = is_symbolic(size) and any(divide(x.extent, size)[1] == 0 for x in index.dims)
+    return is_at_least(size, 0 if is_factor else 1)
 
 
 def expand_affine(
