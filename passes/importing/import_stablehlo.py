@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ..support.regions import boxed, unboxed
+from .tensors import map_scalars
+from ...dialects.support.ops import attributes_of, create, name_of
 from ...dialects.support.constants import constant_array, create_constant
 from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.entry import REORDERABLE
@@ -136,6 +139,19 @@ def _split_bits(op: ir.OpView) -> Sequence[ir.Value] | None:
     return [bitcast(pointwise(shape, element)[0], element_of(op.result))]
 
 
+def _by_elements(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """At a dynamic shape, upstream would end the process."""
+    if op.operands[0].type.has_static_shape:
+        return None
+
+    def one(scalar: ir.Value) -> list[ir.Value]:
+        operand = boxed(scalar)
+        result = create(name_of(op), [operand], [operand.type], **attributes_of(op)).result
+        return [unboxed(result, scalar.type)]
+
+    return [map_scalars(op.operands, element_of(op.result), one)]
+
+
 def _only_device(op: ir.OpView) -> Sequence[ir.Value]:
     return [full(0, (), op.result.type.element_type)]
 
@@ -212,6 +228,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.get_tuple_element": expand_tuple_element,
     "stablehlo.optimization_barrier": expand_barrier,
     "stablehlo.partition_id": _only_device,
+    "stablehlo.reduce_precision": _by_elements,
     "stablehlo.reduce_window": lambda op: expand_running_totals(op) or expand_reduce_window(op),
     "stablehlo.replica_id": _only_device,
     "stablehlo.rng": _refuse,  # Upstream would give numbers that are not random.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .size_names import named
 from ...dialects.algebra.index_map import Shape
 from ...dialects.layout import size_value
 from ...dialects.support.attributes import to_attribute
@@ -62,11 +63,7 @@ def name_sizes(function: ir.OpView) -> None:
     found = _read(function)
     for value, node in found:
         if isinstance(node, TensorNode | Canvas) and DYNAMIC in value.type.shape:
-            pairs = zip(value.type.shape, node.shape, strict=True)
-            names = to_attribute([str(size) for stated, size in pairs if stated == DYNAMIC])
-            value.set_type(
-                ir.RankedTensorType.get(value.type.shape, value.type.element_type, names)
-            )
+            value.set_type(named(value.type, node.shape))
         elif _is_computed_index(value) and (size := known_size(node)) is not None:
             with ir.InsertionPoint(value.owner), value.location:
                 value.replace_all_uses_with(size_value(size))

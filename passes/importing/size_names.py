@@ -4,6 +4,9 @@ Upstream sees plain `?` types, and `normalize` later works out every shape again
 Names stay in the signature and on the ops that cannot do without them. Casts bridge the two.
 """
 
+from ...dialects.algebra.index_map import Shape
+from ...dialects.support.attributes import to_attribute
+from ...dialects.support.ops import DYNAMIC
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
@@ -41,14 +44,20 @@ def hide_size_names(module: ir.Module) -> None:
         inner = (x for region in op.regions for block in region for x in block.arguments)
         for value in (*op.results, *inner):
             if is_named(value.type):
-                value.set_type(plain(value.type))
+                value.set_type(_plain(value.type))
     for op, position, kind in wanted:
         with ir.InsertionPoint(op), op.location:
             op.operands[position] = create("tensor.cast", [op.operands[position]], [kind]).result
     update_signature(function)
 
 
-def plain(kind: ir.RankedTensorType) -> ir.RankedTensorType:
+def named(kind: ir.RankedTensorType, shape: Shape) -> ir.RankedTensorType:
+    """Each `?` stays one, since ops have operands for them, even if its size is static."""
+    names = [str(size) for stated, size in zip(kind.shape, shape, strict=True) if stated == DYNAMIC]
+    return ir.RankedTensorType.get(kind.shape, kind.element_type, to_attribute(names))
+
+
+def _plain(kind: ir.RankedTensorType) -> ir.RankedTensorType:
     return ir.RankedTensorType.get(kind.shape, kind.element_type)
 
 
@@ -62,5 +71,5 @@ def _bridge(values: list[ir.Value], place: ir.InsertionPoint) -> None:
         if is_named(kind := value.type):
             value.set_type(_current(kind))
             with place, value.location:
-                cast = create("tensor.cast", [value], [plain(kind)])
+                cast = create("tensor.cast", [value], [_plain(kind)])
             value.replace_all_uses_except(cast.result, cast.operation)

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ..size_names import named
+from ...support.signature import is_named
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.size import Size, ceil_div
 from ....dialects.support.attributes import from_attribute
@@ -58,6 +60,10 @@ def infer_shapes(module: ir.Module) -> None:
     inference.visit(body_of(function))
     for op in reversed(inference.replaced):
         op.erase()
+    results = (value for op in nested_ops(function) for value in op.results)
+    for value in (*body_of(function).arguments, *results):
+        if is_named(value.type):  # CHLO's lowering wants one type for one shape.
+            value.set_type(named(value.type, shape_of(value)))
     update_signature(function)
     lower(module, "trivial-dce", "symbol-dce")
 
@@ -246,23 +252,27 @@ def _between(source: ir.Value, *box: Sequence[Size]) -> Values:
 
 
 def _real_dynamic_slice(op: ir.OpView, inference: _Inference) -> Values:
-    """Data may give its starts, if its limits are those plus sizes."""
+    """Data may give its starts, if its shape is static or its limits are the starts plus sizes."""
     source, starts, limits, strides = op.operands
     steps = inference.sizes(strides)
+    if None not in inference.known[starts] and None not in inference.known[limits]:
+        return _between(source, inference.sizes(starts), inference.sizes(limits), steps)
     match Made(limits):
-        case Made("add", [first, sizes]) if first.value == starts:
-            lengths = inference.sizes(sizes.value)
+        case Made("add", [first, lengths]) if first.value == starts:
+            shape = list(map(ceil_div, inference.sizes(lengths.value), steps))
+        case _ if not is_dynamic(op.result.type):
+            shape = list(shape_of(op.result))
         case _:
-            return _between(source, inference.sizes(starts), inference.sizes(limits), steps)
-    for extent, length in zip(shape_of(source), lengths, strict=True):
-        require_at_least(extent, length, "so that a slice lies inside its tensor")
+            raise _DependsOnData
+    for extent, count, step in zip(shape_of(source), shape, steps, strict=True):
+        require_at_least(extent, Span(0, count, step).end, "so that a slice lies inside its tensor")
     bits, corner = tensors.without_sign(source), inference.known[starts].tolist()
 
     def element(point: Point) -> Terms:
         first = (position_at(starts, [number(n)]) if x is None else x for n, x in enumerate(corner))
         return [at(bits, [i * step + x for i, step, x in zip(point, steps, first, strict=True)])]
 
-    return as_results(pointwise(current(map(ceil_div, lengths, steps)), element), op)
+    return as_results(pointwise(current(shape), element), op)
 
 
 def _pad(op: ir.OpView, columns: Sequence[Sequence[Size]]) -> Values:
