@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from math import prod
 
-from ...dialects.algebra.symbols import Contradiction
 from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.size import Size, common_divisor, is_at_least, is_symbolic
+from ...dialects.algebra.symbols import Contradiction
 from ...dialects.support.sizes import current_symbols
 
 
@@ -81,7 +81,9 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
     for extents in zip_longest(*map(reversed, map(current, shapes)), fillvalue=1):
         extent, *others = {n for n in extents if not is_symbolic(n)} - {1} or {1}
         if others:
-            raise Contradiction(f"the extents {extent} and {others[0]} cannot be broadcast together")
+            raise Contradiction(
+                f"the extents {extent} and {others[0]} cannot be broadcast together"
+            )
         if extent == 1:
             extent = max(extents, key=lambda n: (not is_at_least(1, n), n != 1, -len(str(n))))
         for other in extents:

@@ -8,16 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ..support.regions import boxed, unboxed
-from .tensors import map_scalars
-from ...dialects.support.ops import attributes_of, create, name_of
 from ...dialects.support.constants import constant_array, create_constant
 from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.entry import REORDERABLE
 from ...dialects.support.mlir import ir, stablehlo
-from ...dialects.support.ops import body_of, shape_of
+from ...dialects.support.ops import attributes_of, body_of, create, name_of, shape_of
 from ...dialects.support.sizes import current_symbols
 from ..support.base import Pass
+from ..support.regions import boxed, unboxed
 from ..support.signature import is_unsigned, signless
 from .extents import any_symbolic
 from .indexed.building import Point, Terms, at, number, pointwise
@@ -58,6 +56,7 @@ from .tensors import (
     element_of,
     full,
     is_boolean,
+    map_scalars,
     reshape,
 )
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import ClassVar
 
+from ...dialects.algebra.size import limits
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
+from ...dialects.support.ops import DYNAMIC, body_of, name_of, shape_of, terminator_of, users_of
 from ..arithmetic.scalar import Scalar
 from ..kernel_ir.combiners import is_associative
 from ..support.base import Pass
 from ..support.regions import inline, only_op
+from .extents import require_alike, require_equal
 from .indexed.building import (
     Point,
     Terms,
@@ -73,6 +75,7 @@ def _scan(op: ir.OpView) -> Sequence[ir.Value]:
 
 def _sort(op: ir.OpView) -> Sequence[ir.Value]:
     """The region says whether two elements may stay as they are, so it holds of equal ones."""
+    require_alike(list(map(shape_of, op.operands)), "since their tensors are sorted together")
     axis, shape = int(op.attributes["dimension"].value), shape_of(op.operands[0])
 
     def may_stay(left: Terms, right: Terms) -> Scalar:
@@ -82,11 +85,13 @@ def _sort(op: ir.OpView) -> Sequence[ir.Value]:
         return may_stay(left, right) & negated(may_stay(right, left))
 
     def reach(user: ir.OpView) -> int:
-        if name_of(user) != "tensor.extract_slice" or len(user.operands) > 1:
-            return shape[axis]
+        if name_of(user) != "tensor.extract_slice":
+            return limits(shape[axis])[1]
         start, size, step = (
             user.attributes[f"static_{name}"][axis] for name in ("offsets", "sizes", "strides")
         )
+        if DYNAMIC in (start, size, step):
+            return limits(shape[axis])[1]
         return int(max(start, start + (size - 1) * step)) + 1
 
     test = only_op(body_of(op))
@@ -101,6 +106,8 @@ def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
     The op's promise that they are unique is not believed, for torch-mlir makes it of any indices.
     """
     (updates, indices, base), block = op.operands, body_of(op)
+    why = "since a scatter has an index for each update"
+    require_equal(shape_of(updates)[0], shape_of(indices)[0], why)
     count, *window = shape_of(updates)
     hidden = base.type.rank - len(window)
     window = [1] * hidden + window

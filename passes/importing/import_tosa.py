@@ -23,7 +23,7 @@ from ...dialects.support.sizes import current_symbols
 from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
 from ..support.regions import inline
-from ..support.signature import is_unsigned
+from ..support.signature import is_dynamic, is_unsigned
 from .indexed.building import pointwise
 from .indexed.scatter import scatter
 from .indexed.sort import position_at
@@ -98,9 +98,11 @@ def _concat(op: ir.OpView) -> Sequence[ir.Value]:
     return concat(op, op.attributes["axis"].value)
 
 
-def _scatter(op: ir.OpView) -> Sequence[ir.Value]:
+def _scatter(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream would loop over the rows. TOSA forbids two of them to go to one place."""
     base, indices, rows = op.operands
+    if any(map(is_dynamic, types_of(op.operands))):
+        return None
     if 0 in shape_of(rows):
         return [base]
     [places] = pointwise((*shape_of(indices), 1), lambda point: [position_at(indices, point[:2])])
@@ -118,13 +120,17 @@ def _unwrap_condition(user: ir.OpView) -> None:
 
 def _either_extent(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream lets either of two dynamic extents be 1. Here they must be equal."""
-    return [op.operands[0]] if isinstance(op.result.type, ir.IndexType) else None
+    return [op.operands[0]] if _is_on_extents(op) else None
 
 
 def _without_broadcast(op: ir.OpView) -> Sequence[ir.Value] | None:
     test = defining_op(op.operands[0])
-    asks_extent = test is not None and types_of(test.operands) == [ir.IndexType.get()] * 2
-    return inline(op.regions[1].blocks[0], []) if asks_extent else None
+    return inline(op.regions[1].blocks[0], []) if test and _is_on_extents(test) else None
+
+
+def _is_on_extents(op: ir.OpView) -> bool:
+    is_from_tosa = source_name(op).startswith("tosa.")
+    return is_from_tosa and types_of(op.operands) == [ir.IndexType.get()] * 2
 
 
 def _start_from_infinity(module: ir.Module) -> None:
@@ -150,15 +156,16 @@ def _keep_windows_of_nan(pool: ir.OpView) -> Sequence[ir.Value] | None:
         flags = tensor_type(shape_of(a), integer(1))
         return create("tosa.equal", [a, b], [flags]).result
 
-    def full(like: ir.Type, number: float) -> ir.Value:
+    def full(number: float) -> ir.Value:
+        like = tensor_type([1] * kind.rank, kind.element_type)
         values = ir.DenseElementsAttr.get_splat(like, ir.FloatAttr.get(kind.element_type, number))
         return create("tosa.const", [], [like], values=values).result
 
-    numbers = create("tosa.select", [equal(x, x), full(x.type, 1), full(x.type, 0)], [x.type])
+    numbers = create("tosa.select", [equal(x, x), full(1), full(0)], [x.type])
     maxima, has_number = pool.operation.clone(), pool.operation.clone()
     has_number.operands[0] = numbers.result
-    is_empty = equal(has_number.result, full(kind, 0))
-    return [create("tosa.select", [is_empty, full(kind, nan), maxima.result], [kind]).result]
+    is_empty = equal(has_number.result, full(0))
+    return [create("tosa.select", [is_empty, full(nan), maxima.result], [kind]).result]
 
 
 def _flag_unsigned(rescale: ir.OpView) -> None:

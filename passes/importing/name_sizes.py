@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .size_names import named
 from ...dialects.algebra.index_map import Shape
 from ...dialects.layout import size_value
-from ...dialects.support.attributes import to_attribute
 from ...dialects.support.entry import ARGUMENTS, DONATED, entry_function, signature_attributes
 from ...dialects.support.memo import forget
 from ...dialects.support.mlir import ir
@@ -37,6 +35,7 @@ from ..support.regions import is_tensor
 from ..support.signature import is_dynamic, update_signature
 from ..support.upstream import run_upstream
 from .rewriting import dialect_of
+from .size_names import named
 
 _LOOPS, _BRANCHES = ("scf.for", "scf.while"), ("scf.if", "scf.index_switch")
 

@@ -93,7 +93,7 @@ def _inline_calls(module: ir.Module, entry: ir.OpView) -> None:
 
 
 def _inline_the_rest(module: ir.Module, entry: ir.OpView) -> None:
-    """Upstream leaves a function that has one of our ops, since our dialects cannot vouch for them."""
+    """Upstream leaves a function that has one of our ops, for which our dialects cannot vouch."""
     functions = {_symbol(op): op for op in module.body if name_of(op) == "func.func"}
     while calls := _calls_in(entry):
         for call in calls:

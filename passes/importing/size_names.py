@@ -6,10 +6,10 @@ Names stay in the signature and on the ops that cannot do without them. Casts br
 
 from ...dialects.algebra.index_map import Shape
 from ...dialects.support.attributes import to_attribute
-from ...dialects.support.ops import DYNAMIC
 from ...dialects.support.entry import entry_function
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
+    DYNAMIC,
     body_of,
     create,
     name_of,

@@ -20,18 +20,22 @@ def check(source, arguments, expected, sizes=SIZES, **options):
         given = arguments(a, b)
         wanted = expected(*given)
         found = program(*given)
-        for got, want in zip(*(x if type(x) is tuple else (x,) for x in (found, wanted)), strict=True):
+        for got, want in zip(
+            *(x if type(x) is tuple else (x,) for x in (found, wanted)), strict=True
+        ):
             np.testing.assert_array_equal(got, want, strict=True)
     return program
 
 
 def test_stablehlo_ties_the_sizes_that_its_ops_need_equal():
     source = """
-    func.func @main(%x: tensor<?x?xf32>, %y: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?x?xf32>) {
+    func.func @main(%x: tensor<?x?xf32>, %y: tensor<?x?xf32>)
+        -> (tensor<?x?xf32>, tensor<?x?xf32>) {
       %t = stablehlo.transpose %y, dims = [1, 0] : (tensor<?x?xf32>) -> tensor<?x?xf32>
       %s = stablehlo.add %x, %t : tensor<?x?xf32>
       %r = stablehlo.reverse %s, dims = [1] : tensor<?x?xf32>
-      %c = stablehlo.concatenate %r, %x, dim = 0 : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+      %c = stablehlo.concatenate %r, %x, dim = 0
+        : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
       %d = stablehlo.dot %x, %y : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
       return %c, %d : tensor<?x?xf32>, tensor<?x?xf32>
     }"""
@@ -69,10 +73,12 @@ def test_stablehlo_computes_shapes_with_the_shape_dialect():
 
 def test_chlo_broadcasts_and_special_functions():
     source = """
-    func.func @main(%x: tensor<?x?xf32>, %row: tensor<?xf32>) -> (tensor<?x?xf32>, tensor<?x?xi1>) {
+    func.func @main(%x: tensor<?x?xf32>, %row: tensor<?xf32>)
+        -> (tensor<?x?xf32>, tensor<?x?xi1>) {
       %sum = chlo.broadcast_add %x, %row : (tensor<?x?xf32>, tensor<?xf32>) -> tensor<?x?xf32>
       %up = chlo.next_after %sum, %x : tensor<?x?xf32>, tensor<?x?xf32> -> tensor<?x?xf32>
-      %less = chlo.broadcast_compare %row, %x {comparison_direction = #chlo<comparison_direction LT>}
+      %less = chlo.broadcast_compare %row, %x
+        {comparison_direction = #chlo<comparison_direction LT>}
         : (tensor<?xf32>, tensor<?x?xf32>) -> tensor<?x?xi1>
       return %up, %less : tensor<?x?xf32>, tensor<?x?xi1>
     }"""
@@ -122,7 +128,8 @@ def test_linalg_with_slices_and_reshapes():
         outs(%zeros : tensor<?x4xf32>) -> tensor<?x4xf32>
       %flat = tensor.collapse_shape %product [[0, 1]] : tensor<?x4xf32> into tensor<?xf32>
       %half = affine.apply affine_map<()[n] -> (n floordiv 2)>()[%columns]
-      %odd = tensor.extract_slice %x[0, 1] [%rows, %half] [1, 2] : tensor<?x?xf32> to tensor<?x?xf32>
+      %odd = tensor.extract_slice %x[0, 1] [%rows, %half] [1, 2]
+        : tensor<?x?xf32> to tensor<?x?xf32>
       return %flat, %odd : tensor<?xf32>, tensor<?x?xf32>
     }"""
     check(
@@ -135,10 +142,13 @@ def test_linalg_with_slices_and_reshapes():
 
 def test_tosa_takes_two_dynamic_extents_to_be_equal():
     source = """
-    func.func @main(%x: tensor<?x?xf32>, %row: tensor<1x?xf32>) -> (tensor<?x?xf32>, tensor<?x1xf32>) {
+    func.func @main(%x: tensor<?x?xf32>, %row: tensor<1x?xf32>)
+        -> (tensor<?x?xf32>, tensor<?x1xf32>) {
       %sum = tosa.add %x, %row : (tensor<?x?xf32>, tensor<1x?xf32>) -> tensor<?x?xf32>
-      %both = tosa.concat %sum, %x {axis = 1 : i32} : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
-      %turned = tosa.transpose %both {perms = array<i32: 1, 0>} : (tensor<?x?xf32>) -> tensor<?x?xf32>
+      %both = tosa.concat %sum, %x {axis = 1 : i32}
+        : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+      %turned = tosa.transpose %both {perms = array<i32: 1, 0>}
+        : (tensor<?x?xf32>) -> tensor<?x?xf32>
       %totals = tosa.reduce_sum %sum {axis = 1 : i32} : (tensor<?x?xf32>) -> tensor<?x1xf32>
       return %turned, %totals : tensor<?x?xf32>, tensor<?x1xf32>
     }"""

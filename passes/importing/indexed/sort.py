@@ -9,7 +9,7 @@ bits. In the second, each place counts the bits below its own, which tells where
 
 That is n log n comparisons, and a body that is compiled once. Where only the first few elements
 are wanted, only the groups whose best elements come first are sorted; and a very few are found
-by a reduction each.
+by a reduction each. Only those can be found along a symbolic axis.
 
 A CPU has a cheap scatter, and its launches cost next to nothing. So it sorts longer runs by
 counting, and takes smaller groups, in as many levels as it needs to count at each.
@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import isqrt
 
-from ....dialects.algebra.size import Undecided, is_symbolic
+from ....dialects.algebra.size import Undecided, ceil_div, is_at_least, is_symbolic
 from ....dialects.layout import REPLACE
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
@@ -67,7 +67,9 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     if shape[axis] == 1 or 0 in shape:
         return tensors
     if is_symbolic(shape[axis]):
-        raise Undecided(shape[axis])
+        if not (0 < first <= _MOST_ONE_BY_ONE and is_at_least(shape[axis], first)):
+            raise Undecided(shape[axis])
+        return [padded(tensor, shape) for tensor in _one_by_one(tensors, axis, precedes, first)]
     if first and (few := _first_few(tensors, axis, precedes, first)):
         return [padded(tensor, shape) for tensor in few]
     if _CHUNK < shape[axis] <= _LONGEST_RANKED and current_target().sorts_by_rank:
@@ -108,7 +110,9 @@ def position_at(tensor: ir.Value, point: Point) -> Scalar:
 
 
 def _position(place: Scalar, extent: int) -> Scalar:
-    return place.apply("arith.index_cast", to=integer(32 if extent < 1 << 30 else 64))
+    return place.apply(
+        "arith.index_cast", to=integer(32 if is_at_least((1 << 30) - 1, extent) else 64)
+    )
 
 
 def _sorted_runs(tensors: Tensors, axis: int, precedes: Precedes, run: int) -> Tensors:
@@ -304,7 +308,7 @@ def _best_of_groups(
             _position(number(extent), extent),
         ]
 
-    shape = along(shape_of(tensors[0]), axis, -(-extent // group))
+    shape = along(shape_of(tensors[0]), axis, ceil_div(extent, group))
     return reduction(shape, group, element, nothing, lambda a, b: choose(is_before(b, a), b, a))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from ....dialects.algebra.size import Size, smallest
+from ....dialects.algebra.size import Size, limits, smallest
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import body_of, name_of, shape_of, terminator_of, users_of
@@ -79,7 +79,7 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
         if name_of(user) == "layout.view":
             return int(user.index_map.results[axis].limits[1]) + 1
         is_slice = name_of(user) == "stablehlo.slice"
-        return int(user.attributes["limit_indices"][axis] if is_slice else shape[axis])
+        return int(user.attributes["limit_indices"][axis] if is_slice else limits(shape[axis])[1])
 
     order = with_nans_largest(precedes) if _is_bare_float_comparison(block) else precedes
     wanted = (reach(user) for result in op.results for user in users_of(result))

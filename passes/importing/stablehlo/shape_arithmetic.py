@@ -35,7 +35,9 @@ class Made:
         if (op := defining_op(self.value)) is None:
             return ""
         if name_of(op) == "stablehlo.compare":
-            return str(stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value)
+            return str(
+                stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value
+            )
         return name_of(op).partition(".")[2]
 
     @property

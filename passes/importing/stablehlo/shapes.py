@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ..size_names import named
-from ...support.signature import is_named
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.size import Size, ceil_div
 from ....dialects.support.attributes import from_attribute
@@ -33,12 +31,21 @@ from ....dialects.support.ops import (
 from ....dialects.support.sizes import current_symbols, refusing_sizes
 from ....errors import CompileError
 from ...support.regions import is_tensor
-from ...support.signature import is_dynamic, update_signature
+from ...support.signature import is_dynamic, is_named, update_signature
 from .. import tensors
-from ..extents import Span, any_symbolic, common_shape, current, require_alike, require_at_least, require_equal
+from ..extents import (
+    Span,
+    any_symbolic,
+    common_shape,
+    current,
+    require_alike,
+    require_at_least,
+    require_equal,
+)
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.sort import position_at
 from ..rewriting import dialect_of, dialects_in, lower, refuse, source_name
+from ..size_names import named
 from .deferred import expand_deferred, is_deferred
 from .indexed import as_results
 from .result_shapes import result_shapes
