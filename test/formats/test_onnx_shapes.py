@@ -11,7 +11,7 @@ from ongrain.benchmarks.onnx_nodes import node_cases, run_case
 from ongrain.errors import StaticSizeError
 
 from ..end_to_end.text import normal
-from .test_onnx import heads, model, on_onnx_runtime, onnx
+from .test_onnx import backend, heads, model, on_onnx_runtime, onnx
 
 slow = pytest.mark.slow
 END = 2**63 - 1
@@ -226,7 +226,8 @@ IMAGES = {
         y1 = MaxPool<kernel_shape=[3,2], strides=[2,3], pads=[1,0,1,1], ceil_mode=1>(x)
         y2 = AveragePool<kernel_shape=[3,3], strides=[2,1], pads=[1,1,0,2]>(x)
         y3 = AveragePool<kernel_shape=[3,2], strides=[3,2], ceil_mode=1, count_include_pad=1>(x)
-        y4 = GlobalAveragePool(x)
+        y4 = AveragePool<kernel_shape=[2,3], strides=[2,2], auto_pad="SAME_UPPER">(x)
+        y5 = GlobalAveragePool(x)
     """,
     "convolutions": """
         y1 = Conv<strides=[2,3], auto_pad="SAME_UPPER">(x, w)
@@ -247,7 +248,7 @@ IMAGES = {
         y1 = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", "", sizes)
         y2 = Resize<mode="linear",
             coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", sizes)
-        y3 = Resize<mode="cubic", exclude_outside=1>(x, "", [1.0,1.0,1.25,0.75])
+        y3 = Resize<mode="cubic", exclude_outside=1>(x, "", [1.0,1.0,1.25,0.6])
         y4 = Resize<nearest_mode="ceil">(x, "", [1.0,1.0,2.0,1.0])
         grid = Transpose<perm=[0,2,3,1]>(x)
         y5 = GridSample<padding_mode="reflection">(x, grid)
@@ -265,6 +266,28 @@ IMAGES = {
 def test_images_of_any_size(name):
     proto = graph("float[b,2,h,w] x", IMAGES[name], w=normal(2, 2, 3, 4))
     assert_serves(proto, *reals((1, 2, 4, 5), (3, 2, 9, 8), (2, 2, 14, 19)))
+
+
+def test_a_resize_by_a_quotient_of_sizes_is_right_or_refused():
+    nodes = """old = Shape(x)
+        new = Shape(like)
+        top = Cast<to=1>(new)
+        bottom = Cast<to=1>(old)
+        scales = Div(top, bottom)
+        y = Resize<mode="linear">(x, "", scales)"""
+    calls = ([normal(2, n), normal(2, m)] for n, m in [(4, 7), (9, 5), (3, 3)])
+    program = assert_serves(graph("float[2,n] x, float[2,m] like", nodes), *calls)
+    n = next(n for n in range(1, 99) if int(np.float32(2 / n) * np.float32(n)) == 1)
+    with pytest.raises(ongrain.RunError, match="rounded"):
+        program(normal(2, n), normal(2, 2))
+
+
+def test_a_part_of_a_model_takes_any_length():
+    proto = graph("float[n] x", "kept = Unique(x)\n y = Neg(kept)")
+    part = backend.part_of(proto, {"kept": normal(3)}, open_axes={"kept": [0]})
+    np.testing.assert_array_equal(ongrain.compile(part, target="cpu")(normal(8)), -normal(8))
+    with pytest.raises(ongrain.CompileError, match="open_axes cannot have 'kept'"):
+        backend.part_of(proto, {"kept": normal(3)}, open_axes={"kept": [1]})
 
 
 GROUPED = """
@@ -295,7 +318,7 @@ def test_grouped_attention_takes_a_prompt_and_then_tokens():
     "nodes",
     [
         "y = Squeeze(x)",
-        'y = Resize(x, "", [0.6,1.0])',
+        'y = Resize(x, "", [1.2345678,1.0])',
         f"n = Size(x)\n is_long = Greater(n, 4)\n y = {DOUBLED}(is_long)",
         "s = Shape(x)\n f = Cast<to=1>(s)\n r = Sqrt(f)\n i = Cast<to=7>(r)\n y = Tile(x, i)",
     ],

@@ -21,7 +21,7 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, tensor_type
 from ....dialects.support.sizes import refusing_sizes
 from ....errors import CompileError
-from ....passes.importing.extents import any_symbolic, current
+from ....passes.importing.extents import current
 from ....passes.importing.rewriting import first_error
 from ....passes.support.signature import update_signature
 from ..source import Source
@@ -281,13 +281,10 @@ class Converter:
         """A float is still computed as the model says, unless the sizes have cancelled out."""
         if not value.tensor.is_float:
             return self._sizes(formulas, value.tensor.dtype)
-        ratios = [each for each in formulas.flat if isinstance(each, Ratio)]
-        if any_symbolic(*((each.top, each.bottom) for each in ratios)):
+        numbers = [x.as_number() if isinstance(x, Ratio) else x for x in formulas.flat]
+        if any(isinstance(each, Ratio) for each in numbers):
             value.symbolic = formulas
             return value
-        for each in ratios:
-            each.require()
-        numbers = [x.top / x.bottom if isinstance(x, Ratio) else x for x in formulas.flat]
         return self._constant(np.array(numbers, value.tensor.dtype).reshape(formulas.shape))
 
     def _fold(self, node: Node) -> list[Value]:

@@ -14,11 +14,13 @@ def part_of(
     model: onnx.ModelProto | str | os.PathLike[str],
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    open_axes: Mapping[str, Sequence[int]] | None = None,
 ) -> onnx.ModelProto:
     """The nodes that compute `outputs`, by default the model's own.
 
     Each tensor in `inputs` is not computed, but becomes an input with its example's shape and type.
     These follow the model's own inputs, of which only those that are still needed remain.
+    `open_axes` lists for some of them the axes whose sizes may differ from the example's.
     """
     whole = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
     graph, examples = whole.graph, {name: np.asarray(x) for name, x in (inputs or {}).items()}
@@ -28,6 +30,14 @@ def part_of(
     if unknown := [name for name in (*examples, *wanted) if name not in names]:
         hint = "give the names of nodes' outputs, and not those of nodes"
         raise CompileError(f"the model has no tensor named {unknown[0]!r}", hint=hint)
+    shapes: dict[str, list[int | None]] = {name: list(x.shape) for name, x in examples.items()}
+    for name, axes in (open_axes or {}).items():
+        try:
+            for axis in axes:
+                shapes[name][axis] = None
+        except (LookupError, TypeError):
+            hint = 'list axes of an example in inputs, as in {"noise": [0, 2]}'
+            raise CompileError(f"open_axes cannot have {name!r}: {axes!r}", hint=hint) from None
 
     needed, nodes = set(wanted), []
     for node in reversed(graph.node):
@@ -36,7 +46,7 @@ def part_of(
             nodes.append(node)
     kept, make = needed.difference(examples), onnx.helper
     added = [
-        make.make_tensor_value_info(name, make.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        make.make_tensor_value_info(name, make.np_dtype_to_tensor_dtype(x.dtype), shapes[name])
         for name, x in examples.items()
     ]
     part = make.make_graph(

@@ -8,8 +8,11 @@ a whole number. Any other step raises `Undecided`.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
 
 import ml_dtypes
+import numpy as np
 
 from ....dialects.algebra.size import (
     Size,
@@ -26,6 +29,7 @@ from .tensor import DType
 
 _LARGEST_FACTOR = 1 << 12
 """A size times a float with more digits, such as 0.1, is soon rounded."""
+_MOST_TRIED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,11 @@ class Ratio:
     """It is the float's value if in each pair the first is at least the second."""
 
     @staticmethod
-    def of(number: Ratio | float) -> Ratio:
+    def of(number: Any) -> Ratio:
         if isinstance(number, Ratio):
-            return Ratio(*current((number.top, number.bottom)), number.bounds)  # type: ignore[arg-type, call-arg]
-        return Ratio(number) if is_symbolic(number) else Ratio(*number.as_integer_ratio())  # type: ignore[arg-type]
+            top, bottom = current((number.top, number.bottom))
+            return Ratio(top, bottom, number.bounds)
+        return Ratio(number) if is_symbolic(number) else Ratio(*number.as_integer_ratio())
 
     def __add__(self, other: Ratio) -> Ratio:
         top = self.top * other.bottom + other.top * self.bottom
@@ -85,6 +90,14 @@ class Ratio:
         for size, limit in self.bounds:
             require_at_least(size, limit, "so that a shape is computed exactly in floats")
 
+    def as_number(self) -> Ratio | float:
+        """Itself, unless the sizes have cancelled out."""
+        ratio = Ratio.of(self)
+        if is_symbolic(ratio.top) or is_symbolic(ratio.bottom):
+            return ratio
+        ratio.require()
+        return ratio.top / ratio.bottom
+
     def truncated(self) -> Size:
         self.require()
         return toward_zero(*current((self.top, self.bottom)))
@@ -92,6 +105,30 @@ class Ratio:
     def _with(self, other: Ratio, top: Size, bottom: Size) -> Ratio:
         unit = common_divisor(top, bottom)
         return Ratio(top // unit, bottom // unit, self.exact().bounds + other.exact().bounds)
+
+
+def scaled(extent: Size, scale: Ratio | float) -> Size:
+    """`floor(extent * scale)` in f32.
+
+    A number such as 0.6 is taken for the fraction that it stands for, at the sizes where trying
+    shows that to be right. A ratio is taken to be exact, which the caller must check.
+    """
+    if isinstance(scale, Ratio):
+        scale.require()
+        return extent * scale.top // scale.bottom
+    if not is_symbolic(extent):
+        return int(np.float32(scale) * np.float32(extent))
+    if scale == 1:
+        return extent
+    top, bottom = Fraction(scale).limit_denominator(_LARGEST_FACTOR).as_integer_ratio()
+    if top / bottom == scale and top < _LARGEST_FACTOR:
+        return Ratio(extent * top, bottom).held_in(np.dtype(np.float32)).truncated()
+    tried = np.arange(_MOST_TRIED + 1)
+    is_right = (tried.astype(np.float32) * np.float32(scale)).astype(int) == tried * top // bottom
+    if (limit := int(np.argmin(np.append(is_right, False))) - 1) < _LARGEST_FACTOR:
+        raise Undecided(extent)
+    require_at_least(limit, extent, "so that a shape is computed exactly in floats")
+    return extent * top // bottom
 
 
 def toward_zero(size: Size, divisor: Size) -> Size:

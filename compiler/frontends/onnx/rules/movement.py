@@ -54,12 +54,13 @@ def _shape(node: Node) -> Array:
 @rule("Reshape")
 def _reshape(node: Node) -> Tensor:
     x, shape = node[0], node.numbers("shape", 1)
-    if not node.attribute("allowzero"):
-        shape = [x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)]
-        for axis, extent in enumerate(shape):
-            if is_symbolic(extent) and x.shape[axis : axis + 1] != current([extent]):
-                require_positive(extent, "since a Reshape takes 0 for its input's own size")
-    return x.reshape(*shape)
+    if node.attribute("allowzero"):
+        return x.reshape(*shape)
+    y = x.reshape(*(x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)))
+    for axis, extent in enumerate(current(shape)):
+        if is_symbolic(extent) and x.shape[axis : axis + 1] != (extent,):
+            require_positive(extent, "since a Reshape takes 0 for its input's own size")
+    return y
 
 
 @rule("Flatten")

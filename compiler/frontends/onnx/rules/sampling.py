@@ -15,9 +15,10 @@ import numpy as np
 from .....dialects.algebra.size import Size, Undecided, divide, is_symbolic, largest, smallest
 from .....dialects.support.constants import Array
 from .....errors import CompileError
+from .....passes.importing import tensors
 from .....passes.importing.extents import any_symbolic
 from ..node import Node, rule
-from ..ratios import Ratio
+from ..ratios import Ratio, scaled
 from ..tensor import (
     INDEX,
     Tensor,
@@ -109,26 +110,30 @@ def _weights(t: Tensor, radius: int, a: float) -> list[Tensor]:
 
 
 def _resized_at_run_time(
-    node: Node, x: Tensor, axis: int, mode: str, size: Size, scale: float | None
+    node: Node, x: Tensor, axis: int, mode: str, size: Size, scale: float | Tensor
 ) -> Tensor:
     extent, radius = x.shape[axis], node.choice("mode", _RADII)
-    is_smoothed = node.attribute("antialias") and (scale is None or scale < 1)
-    if is_smoothed or mode.startswith("tf_"):
+    number = None if isinstance(scale, Tensor) else scale
+    is_smoothed = node.attribute("antialias") and (number is None or number < 1)
+    is_unsaid = (
+        number is None and not radius and node.proto.op_type == "Resize" and node.version < 11
+    )
+    if is_smoothed or is_unsaid or mode.startswith("tf_"):
         raise Undecided(extent, size)
-    if scale and scale == int(scale) and not radius and mode != "align_corners":
-        places = np.arange(3 * scale)  # They recur with each element, so three tell.
-        [positions], _ = _taps(node, _sources(mode, places, 3, len(places), scale), 3, scale)
-        if np.array_equal(positions, places // scale):
-            return repeat(x, axis, int(scale))
+    if number and number == int(number) and not radius and mode != "align_corners":
+        places = np.arange(3 * number)  # They recur with each element, so three tell.
+        [positions], _ = _taps(node, _sources(mode, places, 3, len(places), number), 3, number)
+        if np.array_equal(positions, places // number):
+            return repeat(x, axis, int(number))
     require_positive(extent, "since it is resized")
-    factor = constant(scale, _F64) if scale else as_tensor(size, _F64) / extent
+    factor = as_tensor(scale, _F64)
     sources = _sources(mode, iota([size], 0).astype(_F64), extent, size, factor)
 
     def tap(positions: Tensor) -> Tensor:
         return take(x, axis, clip(positions.astype(INDEX), 0, extent - 1))
 
     if not radius:
-        default = "ceil" if scale and scale < 1 else "floor"
+        default = "ceil" if number and number < 1 else "floor"
         rounding, shift = node.choice("nearest_mode", _ROUNDINGS, default)
         rounded = apply("round_nearest_even", sources * 10**_DIGITS) / 10**_DIGITS
         return tap(apply(rounding, rounded + shift))
@@ -143,28 +148,34 @@ def _resized_at_run_time(
     return chain("add", (tap(at) * weight for at, weight in zip(positions, spread, strict=True)))
 
 
-def _scale(size: Size, extent: Size) -> float | None:
-    """None if it depends on the sizes."""
+def _scale(size: Size, extent: Size) -> float | Tensor:
+    """A tensor if it depends on the sizes."""
     if not any_symbolic([size, extent]):
         return size / extent
     whole, rest = divide(size, extent)
-    return None if rest != 0 or is_symbolic(whole) else whole
+    return as_tensor(size, _F64) / extent if rest != 0 or is_symbolic(whole) else whole
 
 
-def _scaled(extent: Size, scale: float) -> Size:
-    if not is_symbolic(extent):
-        return int(np.float32(scale) * np.float32(extent))
-    if scale == 1:
-        return extent
-    return (Ratio(extent) * Ratio.of(scale)).held_in(np.dtype(np.float32)).truncated()
+def _by_scales(node: Node, extents: list[Size]) -> tuple[list[Size], list[Any]]:
+    """Where the model computes a scale from sizes, each call checks what its rounding gives."""
+    position = 2 if node.version >= 11 else 1
+    given = node.value(position).formulas().flat if node.has(position) else node.attribute("scales")
+    scales = [x.as_number() if isinstance(x, Ratio) else x for x in given]
+    sizes = [scaled(*pair) for pair in zip(extents, scales, strict=True)]
+    for at, (extent, size) in enumerate(zip(extents, sizes, strict=True)):
+        if isinstance(scales[at], Ratio):
+            scale = node[position].at(0, at)
+            is_right = (scale * extent).astype(INDEX).equals(size)
+            tensors.check(is_right.value, f"a Resize's scale is rounded so that it misses {size}")
+            scales[at] = scale.astype(_F64)
+    return sizes, scales
 
 
 def _sizes_and_scales(node: Node, extents: list[Size]) -> tuple[list[Size], list[Any]]:
     policies: dict[str, Any] = {"stretch": None, "not_larger": min, "not_smaller": max}
     policy = node.choice("keep_aspect_ratio_policy", policies, "stretch")
     if not node.has(3) or node[3].size == 0:
-        scales = node.numbers("scales", 2 if node.version >= 11 else 1)
-        return [_scaled(*pair) for pair in zip(extents, scales, strict=True)], scales
+        return _by_scales(node, extents)
     sizes = node.sizes(3)
     pairs = list(zip(sizes, extents, strict=True))
     if not policy:
@@ -189,7 +200,7 @@ def _resize(node: Node) -> Tensor:
         extent, spaced = x.shape[axis], (-1, *[1] * (x.rank - 1 - axis))
         if scale == 1 and (start, end) == (0, 1):
             continue
-        if scale is None or any_symbolic([extent, size]):
+        if isinstance(scale, Tensor) or any_symbolic([extent, size]):
             x = _resized_at_run_time(node, x, axis, mode, size, scale)
             continue
         sources = _sources(mode, np.arange(size, dtype=_F64), extent, size, scale)

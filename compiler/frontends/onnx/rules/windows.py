@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from .....dialects.algebra.size import Size, Undecided, is_symbolic, largest
+from .....dialects.algebra.size import Size, Undecided, is_at_least, is_symbolic, largest, smallest
 from .....dialects.support.constants import Array
 from .....dialects.support.elements import element_type
 from .....errors import CompileError
@@ -51,7 +51,7 @@ def _places(slide: Slide, count: int) -> Array:
 def _rounded_up(slide: Slide, extent: int) -> Slide:
     """With padding for one more window, unless that would start in the padding."""
     if is_symbolic(extent):
-        return replace(slide, after=min(slide.after + slide.stride, slide.reach) - 1)
+        return replace(slide, after=smallest(slide.after + slide.stride, slide.reach) - 1)
     count = slide.count(extent + slide.stride - 1)
     count -= (count - 1) * slide.stride >= slide.before + extent
     needed = (count - 1) * slide.stride + slide.reach - slide.before - extent
@@ -201,7 +201,7 @@ def _average_pool(node: Node) -> Tensor:
         extent, count = x.shape[axis], total.shape[axis]
         low, high = (-slide.before, extent + slide.after) if with_padding else (0, extent)
         if is_symbolic(extent):
-            is_whole = low == -slide.before and extent + window[axis].after <= high
+            is_whole = low == -slide.before and is_at_least(high, extent + window[axis].after)
             if not is_whole and with_padding and slide.dilation > 1:
                 raise Undecided(extent)
             taps.append(np.array([slide.size if is_whole else 1]))
