@@ -237,6 +237,7 @@ _EXPANSIONS: dict[str, Rule] = {
     "stablehlo.triangular_solve": expand_triangular_solve,
 }
 _CORRECTIONS: dict[str, Rule] = {
+    "stablehlo.concatenate": _EXPANSIONS["stablehlo.concatenate"],  # As of a window's padding
     "stablehlo.dot_general": _prepare_product,
     "stablehlo.dynamic_slice": lambda op: _limit_starts(op, first=1),
     "stablehlo.dynamic_update_slice": lambda op: _limit_starts(op, first=2),
