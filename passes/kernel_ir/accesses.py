@@ -140,7 +140,16 @@ class Access:
         if not self._has_vectors:
             return 1
         length, alignment = self.run(tile)
-        return max(1, min(VECTOR_BYTES, length & -length, alignment) // self.element_bytes)
+        width = min(VECTOR_BYTES, length & -length, alignment) // self.element_bytes
+        return max(1, min(width, self.widest_at_any_size))
+
+    @cached_property
+    def widest_at_any_size(self) -> int:
+        """The elements of a vector that no symbolic stride, offset or extent can break up."""
+        strides = (scale for _, scale in self.address.terms)
+        extents = (dim.extent for dim in self.direction[:1])
+        sizes = filter(is_symbolic, (self.address.constant, *strides, *extents))
+        return known_divisor(VECTOR_BYTES, *sizes)
 
     def run(self, tile: Tile) -> Run:
         """Its runs within a tile."""

@@ -11,7 +11,7 @@ from math import ceil, prod
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import linearize
-from ...dialects.algebra.size import ceil_div, divide, is_long, is_symbolic
+from ...dialects.algebra.size import ceil_div, divide, is_long
 from ..kernel_ir.stage import Stage, Store, size_of
 from ..kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from .tiling import ScheduledStage, Tiling
@@ -50,7 +50,7 @@ def _reduce_tiles(
     unplaced = [Store(BufferRef(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
     first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
     count = prod(ceil_div(dim.extent, tiling.tile[dim]) for dim in first.reduced)
-    if not (early or is_symbolic(count)) and (divided := _divided(first, tiling, blocks)):
+    if not early and (divided := _divided(first, tiling, blocks)):
         first, tiling = tiled(divided)
         count = divide(size_of(first.parallel), rows)[0]
 
@@ -73,13 +73,15 @@ def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
 
     Blocks that loop over a part combine their threads less often, and leave fewer partial results.
     """
-    dim = max(stage.reduced, key=lambda dim: dim.extent / tiling.tile[dim])
-    tiles = ceil(dim.extent / tiling.tile[dim])
+    dim = max(stage.reduced, key=lambda dim: dim.at_hints.extent / tiling.tile[dim])
+    tiles = ceil(dim.at_hints.extent / tiling.tile[dim])
     wanted = ceil(tiles * blocks / tiling.blocks)
     divisors = (
         n for n in range(max(2, wanted), min(4 * wanted, tiles // 2) + 1) if dim.extent % n == 0
     )
-    whole_tiles_first = sorted(divisors, key=lambda n: dim.extent // n % tiling.tile[dim] != 0)
+    whole_tiles_first = sorted(
+        divisors, key=lambda n: dim.at_hints.extent // n % tiling.tile[dim] != 0
+    )
     if not whole_tiles_first:
         return None
     stage = stage.split(dim, dim.extent // whole_tiles_first[0])

@@ -8,7 +8,7 @@ The figures rank plans. They come from data sheets and others' measurements, not
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import ceil, gcd, log2, prod
 
 from ....dialects.algebra.index import Dim
@@ -27,7 +27,7 @@ from ....dialects.targets import (
     Target,
 )
 from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
-from ...kernel_ir.accesses import Tile, is_contraction, mixes_directions, widest_element
+from ...kernel_ir.accesses import Access, Tile, is_contraction, mixes_directions, widest_element
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Load, Parameter, Reduce, Term, postorder
@@ -35,7 +35,7 @@ from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.tiling import Tiling
 
 # What one thread may hold, and a block.
-_ELEMENTS, _ACCUMULATORS, _DATA_BYTES, _CODE = 64, 32, 384, 2500
+_ELEMENTS, _ACCUMULATORS, _POINTERS, _DATA_BYTES, _CODE = 64, 32, 16, 384, 2500
 USUAL_THREADS, MOST_THREADS = 256, 512
 
 _THREAD_STATE_BYTES = 100
@@ -78,6 +78,12 @@ def _instructions(stage: Stage) -> dict[Term, int]:
     return {term: 1 if term in shifted else instructions_of(term) for term in stage.terms}
 
 
+def _most_elements(stage: Stage, accesses: Sequence[Access]) -> int:
+    """In a loop, each access that lies a symbolic stride from the last keeps a pointer."""
+    strided = (x for x in accesses if x.address.sizes and not x.dims.isdisjoint(stage.reduced))
+    return min([_ELEMENTS, *(_POINTERS * access.widest_at_any_size for access in strided)])
+
+
 class CostModel:
     def __init__(self, stage: Stage, target: Target, share: float) -> None:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
@@ -94,6 +100,7 @@ class CostModel:
         self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
         self._instructions = _instructions(stage)
         self._points = tile_count(stage.dims, dict.fromkeys(stage.dims, 1))
+        self._most_elements = _most_elements(stage, accesses)
         self._code = max(1, sum(self._instructions.values()))
 
     def blocks(self, tile: Tile) -> int:
@@ -108,7 +115,7 @@ class CostModel:
         if self._picks:
             rows = prod(tile[dim] for dim in self.stage.parallel if dim not in self._columns)
             return max(WARP_SIZE, 1 << ceil_log2(ceil(rows / self._rows_each())))
-        most = max(vector, min(_ELEMENTS, _CODE // self._code))
+        most = max(vector, min(self._most_elements, _CODE // self._code))
         if self._contracts:
             folded = vector if self._lanes_follow_rows else 1
             most = min(most, max(1, _ACCUMULATORS * folded // len(self.stage.reductions)))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from ....dialects.algebra.index import Dim
-from ....dialects.algebra.size import hint
+from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.targets import FULL_GRID, VECTOR_BYTES
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.rewrites.alignment import share_rows
@@ -26,6 +26,8 @@ from .tile_search import best_tiling
 
 _GRAIN_WEIGHT = 10
 """Products, windows and reductions are priced by models that agree less on time than on grain."""
+_LAUNCH_MARGIN = 1.05
+"""A launch takes as long at any size, so one more must be clearly faster at the hints."""
 
 
 class GpuScheduler(Scheduler):
@@ -59,6 +61,7 @@ class GpuScheduler(Scheduler):
         """A product can transpose its operands, and asks only for whole vectors.
 
         It gets them if the longest dimension of a kind leads, as a convolution's channels do.
+        A symbolic one may be of any length.
         """
         if not isinstance(tiling, GpuProductTiling):
             return None
@@ -67,7 +70,9 @@ class GpuScheduler(Scheduler):
         walks = []
         for kind in tiling.form.k, tiling.form.n, tiling.form.m:
             if along := [dim for dim in access.direction if dim in kind]:
-                longest = max(along, key=lambda dim: hint(dim.extent))
+                longest = max(
+                    along, key=lambda dim: (not is_symbolic(dim.extent), hint(dim.extent))
+                )
                 walks.append((longest, *(dim for dim in access.direction if dim != longest)))
         return walks
 
@@ -102,4 +107,5 @@ class GpuScheduler(Scheduler):
         [(_, best)] = min(schedules, key=self.seconds)
         if numbers and (best.blocks < FULL_GRID * share or best.efficiency_gap):
             schedules += [split_rows(form, tiled, numbers, 4 * FULL_GRID) for form in forms]
-        return min(schedules, key=self.seconds)
+        margin = _LAUNCH_MARGIN if stage.has_sizes else 1
+        return min(schedules, key=lambda each: self.seconds(each) * margin ** len(each))

@@ -20,7 +20,7 @@ from functools import partial
 
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.algebra.index_map import dims_of
-from .....dialects.algebra.size import limits
+from .....dialects.algebra.size import is_symbolic, limits
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.elements import integer
 from .....dialects.support.mlir import ir
@@ -32,6 +32,7 @@ from ...tile.vectors import Guards, Vector, never
 from ..convert import shared_transfers
 from ..memory import Memory, Registers, VectorTransfer
 from ..packing import pack, unpack
+from ..pressure import pin
 from ..stage import StageEmitter
 from .box_copies import BoxCopies, BoxCopy
 from .inline_ptx import fence_async_proxy
@@ -46,7 +47,12 @@ class ProductStageEmitter(StageEmitter):
         return super()._handlers() | {"tile.product": self._product}
 
     def _product(self, op: ir.OpView) -> None:
-        self._filled[op.result] = dict(enumerate(_Pipeline(self, op).run()))
+        sums = _Pipeline(self, op).run()
+        self._filled[op.result] = dict(enumerate(sums))
+        # Every store is guarded then, and LLVM would move each sum's last step under its guard.
+        if any(map(is_symbolic, self.space)) and not from_attribute(op.mma):
+            for total in sums:
+                pin(self.builder, total)
 
 
 class _Pipeline:
