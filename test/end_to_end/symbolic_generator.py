@@ -4,6 +4,7 @@ The moves are those of generator.py. One that must know a symbolic extent is dro
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -21,7 +22,15 @@ from ongrain.dialects.algebra.size import (
 )
 
 from . import symbolic_operations
-from .generator import EXTENTS, MAX_RANK, OTHER_MOVES, STREAMING_MOVES, Generator, prime_factors
+from .generator import (
+    EXTENTS,
+    MAX_RANK,
+    MIB,
+    OTHER_MOVES,
+    STREAMING_MOVES,
+    Generator,
+    prime_factors,
+)
 from .graph import BF16, F32
 from .operations import Unsuitable, require
 from .symbolic_graph import Sizes, SymbolicGraph, SymbolicValue
@@ -63,7 +72,16 @@ class SymbolicGenerator(Generator):
         graph = self.with_options(self.results())
         static = tuple(x for x in graph.constants if not is_symbolic(x.size) and x.size)
         graph = SymbolicGraph(**vars(graph) | {"constants": static}, number=self.number)
-        return graph.without_unused_arguments()
+        graph = graph.without_unused_arguments()
+        return replace(graph, hints=self.large_hints(graph)) if self.chance(0.4) else graph
+
+    def large_hints(self, graph):
+        """Only large kernels get aligned pieces, the largest tiles and split reductions."""
+        hints, wanted = dict(self.usual.values), self.pick([1, 2, 8]) * MIB
+        for symbol in self.random.choices(graph.symbols, k=20):
+            if max(evaluate(value.size, hints) for value in graph.values()) < wanted:
+                hints[symbol.name] = min(2 * hints[symbol.name] + self.pick([0, 1]), symbol.max)
+        return hints
 
     def made_by(self, move, x):
         try:

@@ -87,6 +87,8 @@ class Sizes:
 class SymbolicGraph(Graph):
     number: int = 0
     """It fixes the sizes that are tried."""
+    hints: dict = field(default_factory=dict)
+    """What the compiler is told in place of the symbols' own, which are small enough to run at."""
 
     @property
     def symbols(self):
@@ -107,7 +109,9 @@ class SymbolicGraph(Graph):
             module = ir.Module.create()
             with symbols_of(module) as symbols, ir.InsertionPoint(module.body):
                 for each in self.symbols:
-                    symbols.declare(each.name, each.min, each.max, each.hint)
+                    symbols.declare(
+                        each.name, each.min, each.max, self.hints.get(each.name, each.hint)
+                    )
                 self._write_function()
             return str(module)
 
