@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -94,6 +95,7 @@ class Dim:
     __add__ = __radd__ = _on_dims(operator.add)
     __mul__ = __rmul__ = _on_dims(operator.mul)
     __sub__ = _on_dims(operator.sub)
+    __floordiv__ = _on_dims(operator.floordiv)
     __rsub__ = _on_dims(lambda own, other: other - own)
 
     def __str__(self) -> str:
@@ -103,6 +105,7 @@ class Dim:
         return f'Dim("{self.name}")'
 
 
+@lru_cache(maxsize=1 << 10)
 def as_dim(size: Size) -> Any:
     """A program's size as its user sees it: a number, or a Dim."""
     if not is_symbolic(size):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from ..dialects.algebra.size import Size, Symbol
 from ..dialects.algebra.symbols import Constraint
 from ..dialects.targets.processors import Processor
+from ..isolation import isolated
 from .sizing import Sizing
 
 
@@ -138,9 +138,11 @@ class Executable:
     symbols: tuple[Symbol, ...] = ()
     constraints: tuple[Constraint, ...] = ()
 
-    @cached_property
+    @property
     def sizing(self) -> Sizing:
-        return Sizing(self)
+        """Made once. A `cached_property` would hold a lock that a fork could copy."""
+        known: dict[str, Sizing] = self.__dict__
+        return known.get("_sizing") or known.setdefault("_sizing", isolated(Sizing, self))
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -22,6 +22,7 @@ from ..dialects.algebra.size import (
     smallest,
     sort_key,
     symbols_in,
+    terms_of,
 )
 
 if TYPE_CHECKING:
@@ -62,9 +63,8 @@ def solve(inputs: Sequence[TensorSpec]) -> dict[Symbol, Solution]:
             for axis in (_fastest_first(spec) if is_stride else range(len(spec.shape)))
         ]
         measures = [each for each in measures if is_symbolic(each.in_spec(inputs))]
-        # A symbol by itself is the surest: a product says nothing when its other factor is 0.
         if not is_stride:
-            measures.sort(key=lambda each: len(symbols_in([each.in_spec(inputs)])))
+            measures.sort(key=lambda each: _doubt(each.in_spec(inputs)))
         while found := next(_solutions(measures, inputs, solved), None):
             solved[found[0]] = found[1]
     return solved
@@ -95,6 +95,11 @@ def _solutions(
             )
             value = reduce(largest, [ceil_div(room - rest, scale), symbol.min], value)
         yield symbol, Solution(measure, value)
+
+
+def _doubt(extent: Size) -> tuple[int, int]:
+    """A symbol by itself is the surest. A product says nothing when its other factor is 0."""
+    return len(terms_of(extent)[0][0]), len(symbols_in([extent]))
 
 
 def _fastest_first(spec: TensorSpec) -> list[int]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -65,6 +65,7 @@ class Sizes:
         ]
         self.geometries: Sequence[Geometry] = sizing.spread(distinct)
         """The arguments', and then the results'."""
+        self._specs: Sequence[TensorSpec] | None = None
 
     def of(self, size: Size) -> int:
         return self.values[self._sizing.table.positions[size]] if is_symbolic(size) else size
@@ -73,13 +74,15 @@ class Sizes:
         """Any part of the executable, with numbers in the place of its sizes."""
         return _mapped(record, self.of) if self._sizing.symbols else record
 
-    @cached_property
+    @property
     def specs(self) -> Sequence[TensorSpec]:
         """The arguments', and then the results'."""
-        if not self._sizing.symbols:
-            return self._sizing.specs
-        pairs = zip(self._sizing.specs, self.geometries, strict=True)
-        return [type(spec)(spec.name, x.shape, spec.dtype, x.strides) for spec, x in pairs]
+        if self._specs is None:
+            pairs = zip(self._sizing.specs, self.geometries, strict=True)
+            self._specs = [
+                type(spec)(spec.name, x.shape, spec.dtype, x.strides) for spec, x in pairs
+            ]
+        return self._specs
 
 
 class Sizing:

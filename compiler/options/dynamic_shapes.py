@@ -35,13 +35,15 @@ def dims_of(
             shape = [None] * len(shapes[position])  # The source gives no rank, or will refuse it.
         for axis, given in _by_axis(axes, len(shape), label).items():
             name = identifier(f"{arguments.names[position]}_{axis}")
-            dim = _as_dim(given, name, f"axis {axis} of {label}")
+            where = f"axis {axis} of {label}"
+            if is_integer(given) or torch_hint(given) == "STATIC":
+                _check_fixed(given, shapes.get(position, shape)[axis], where)
+            dim = _as_dim(given, name, where)
             if dim and shape[axis] is None:
                 dims.setdefault(position, {})[axis] = dim
             elif dim and torch_hint(given) != "AUTO":
                 raise CompileError(
-                    f"dynamic_shapes names axis {axis} of {label}, "
-                    f"which the source fixes at {shape[axis]}",
+                    f"dynamic_shapes names {where}, which the source fixes at {shape[axis]}",
                     hint="export the model with that size dynamic, or leave the axis out",
                 )
     return _with_hints(dims, arguments, shapes)
@@ -61,6 +63,16 @@ def described(given: Any) -> Any:
     if given is None or is_integer(given):
         return given
     return torch_hint(given), _as_dim(given, "_", "an axis")
+
+
+def _check_fixed(given: Any, extent: int | None, where: str) -> None:
+    """A number or Dim.STATIC only restates what the source or an example says."""
+    if extent is None or (is_integer(given) and given != extent):
+        found = "nothing else fixes it" if extent is None else f"it is {extent}"
+        raise CompileError(
+            f"dynamic_shapes has {given!r} for {where}, but {found}",
+            hint="fix a size with example_inputs",
+        )
 
 
 def _by_axis(axes: Any, rank: int, label: str) -> dict[int, Any]:

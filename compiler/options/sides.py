@@ -192,18 +192,17 @@ def _at_any_size(extents: Shape, strides: Shape, shape: Shape, name: str) -> Mem
     """
     symbols, found = current_symbols(), [0] * len(shape)
     reach = usual_reach = unit = 1
-    for axis in sorted(
-        range(len(shape)), key=lambda axis: (extents[axis] == 1, strides[axis], -axis)
-    ):
+    # An extent of 1 has no stride to go by, so it lies just outside the dimensions after it.
+    taken = [stride * (extent > 1) for extent, stride in zip(extents, strides, strict=True)]
+    for axis in sorted(range(len(shape)), key=lambda n: (taken[n] or max(taken[n:]), -n)):
         gap = strides[axis] - usual_reach if extents[axis] > 1 else 0
         if gap < 0:
             return None
-        if gap:
-            unit = gcd(unit, gap)
-            gap_name = symbols.fresh_name(f"{identifier(name)}_gap_{axis}")
-            reach += (
-                unit * symbols.declare(gap_name, hint=gap // unit) if is_symbolic(reach) else gap
-            )
+        if gap and is_symbolic(reach):
+            unit, gap_name = gcd(unit, gap), symbols.fresh_name(f"{identifier(name)}_gap_{axis}")
+            reach += unit * symbols.declare(gap_name, hint=gap // unit)
+        else:
+            reach += gap
         found[axis], unit = reach, known_divisor(reach)
         reach, usual_reach = reach * shape[axis], (usual_reach + gap) * extents[axis]
     return MemoryLayout.strided(shape, found)

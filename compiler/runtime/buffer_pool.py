@@ -47,7 +47,7 @@ class BufferPool:
 
     def __init__(self, spec: TensorSpec) -> None:
         self.spec = spec
-        self._varies = is_symbolic(Geometry.of(spec).span)
+        self._varies = any(map(is_symbolic, spec.shape + spec.strides))
         self._spares: deque[_Terms] = deque(maxlen=SPARES)
 
     def empty(self, geometry: Geometry) -> Any:

@@ -94,7 +94,7 @@ class _Workspace:
         executable, plan = machine.executable, machine.plan
         arrays = len(executable.inputs) + len(executable.outputs)
         self._executable, self._constants = executable, machine.constants
-        self._threads = machine.threads
+        self._threads, self._scratch_bytes = machine.threads, executable.sizing.scratch_bytes
         self.sizes: Sizes | None = None
         """Those that it was last fitted to."""
         self.arena = self._scratch = np.empty(0, np.uint8)
@@ -122,7 +122,7 @@ class _Workspace:
         if (needed := sizes.of(self._executable.arena_bytes)) > self.arena.size:
             self.arena = mapped_bytes(grown(self.arena.size, needed))
             self.bases[-2] = self.arena.ctypes.data
-        stride = scratch_stride(sizes.of(self._executable.sizing.scratch_bytes))
+        stride = scratch_stride(sizes.of(self._scratch_bytes))
         if stride > self._call.scratch_stride:
             stride = max(stride, 2 * self._call.scratch_stride)
             self._scratch = mapped_bytes(self._threads * stride)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.algebra.size import Polynomial
 from ...errors import RunError
 from ...isolation import in_parallel
 from ..runtime.arrays import kind_of
@@ -47,7 +48,7 @@ def _tokens(value: Any) -> Iterator[object]:
     match value:
         case str():
             yield from _tokens(value.encode(errors="surrogatepass"))
-        case None | int() | float() | range() | np.dtype() | os.PathLike():
+        case None | int() | float() | Polynomial() | range() | np.dtype() | os.PathLike():
             yield repr(value)
         case bytes() | bytearray() | memoryview():
             yield sha256(value).digest()

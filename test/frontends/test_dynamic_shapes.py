@@ -67,6 +67,7 @@ def test_ranges_and_hints_are_in_the_key():
         ({"x": {3: N}}, "names axis 3 of argument 'x'"),
         ({"x": {0: N, -3: K}}, "one axis of argument 'x' twice"),
         ({"x": {2: N}}, "axis 2 of argument 'x', which the source fixes at 3"),
+        ({"x": [4, N, 3]}, "has 4 for axis 0 of argument 'x', but it is 5"),
         ({"x": {0: 1.5}}, "has 1.5 for axis 0"),
         ({"x": {0: N, 1: N}}, "axis 1 of argument 'x' is 17 in its example"),
         ({"x": {0: 2 * N}}, "is 5 in its example, which 2\\*n cannot be"),
@@ -76,6 +77,12 @@ def test_ranges_and_hints_are_in_the_key():
 def test_wrong_option(given, message):
     with pytest.raises(CompileError, match=message):
         read_dims(SIGNATURE, SHAPES, given)
+
+
+def test_a_number_fixes_nothing_by_itself():
+    assert read_dims(SIGNATURE, SHAPES, {"x": [5, N, 3]}) == {0: {1: N}}
+    with pytest.raises(CompileError, match="but nothing else fixes it"):
+        read_dims(SIGNATURE, {}, {"x": [5, N, 3]})
 
 
 @pytest.mark.parametrize(

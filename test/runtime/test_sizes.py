@@ -186,6 +186,8 @@ def test_a_symbol_is_solved_for():
         program(counting(12, 5))
     with pytest.raises(RunError, match="n is at least 0, and here n = -1"):
         program(counting(17, 1))
+    program = negation(CUBE, dynamic_shapes=[[N * K, N, N + K]])
+    assert program(counting(0, 0, 5)).shape == (0, 0, 5)
     with pytest.raises(StaticSizeError, match="could not tell k and n") as refusal:
         negation("tensor<?xi32>", dynamic_shapes=[[N + K]])
     assert list(refusal.value.symbols) == ["k", "n"]
@@ -231,6 +233,26 @@ def test_an_examples_order_of_dimensions_holds_at_any_size():
     assert program.inputs[0].strides == (1, N)
     assert [size.hint for size in program.inputs[0].shape] == [6, 4]
     assert_array_equal(program(x := counting(9, 5).T), -x)
+
+
+def test_an_examples_extents_of_1_keep_their_places(bindings):
+    example = counting(1, 3, 50, 8)[:, :, :1]
+    program = negation(
+        "tensor<?x3x?x8xi32>", example_inputs=[example], dynamic_shapes=[{0: K, 2: N}]
+    )
+    for x in counting(2, 3, 9, 8)[:, :, :4], counting(5, 3, 7, 8), example:
+        assert_array_equal(program(x), -x)
+    assert len(bindings) == 1
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides"), [((0, 1), (1, 3)), (Strides(2 * K + 3, 2), (13, 2))]
+)
+def test_a_results_layout_holds_at_any_size(layout, strides):
+    program = negation(dynamic_shapes=[[N, K]], output_layouts=[layout])
+    assert program(counting(3, 5)).strides == tuple(4 * stride for stride in strides)
+    for shape in (3, 5), (0, 4), (4, 0), (33, 70):
+        assert_array_equal(program(x := counting(*shape)), -x)
 
 
 def test_threads_call_at_different_sizes():
