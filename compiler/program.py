@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects.algebra.size import hint
 from ..errors import Error, RunError
 from ..isolation import fork_safe_lock, guarded, interruption_in, isolated
 from .dims import as_dim
@@ -24,7 +25,7 @@ from .runtime.cuda import CudaRunner
 from .runtime.custom_calls import temporary_functions
 from .runtime.runner import Runner
 from .runtime.simulated import Simulation, nothing_counted, simulate
-from .sizing import Sizes
+from .sizing import Sizes, map_sizes
 from .storage.archive import ArchiveError, Saved, read_archive, write_archive
 from .storage.files import atomic_output
 
@@ -127,7 +128,7 @@ class Program:
 
     def _repr_html_(self) -> str:
         """In a notebook: the page that `ongrain explain --html` writes."""
-        usual = self._sizes(None).fixed(self._executable.inputs)
+        usual = map_sizes(self._executable.inputs, hint)
         zeros = [np.zeros(spec.shape, spec.dtype) for spec in usual] if self._is_cuda else None
         return in_notebook(self._explained(zeros, _NOTEBOOK_BLOCKS))
 
@@ -138,7 +139,7 @@ class Program:
             simulation = self.simulate(*arrays, blocks=blocks)
             ran = dict(zip(simulation.launches, simulation.kernels, strict=True))
             counted = [ran.get(n) or nothing_counted(x) for n, x in enumerate(self.kernels)]
-        launches = self._sizes(None).fixed(self.kernels)
+        launches = map_sizes(self.kernels, hint)
         return Explained(self.report, self.target, launches, counted, blocks)
 
     def _sizes(self, arrays: Sequence[Any] | None) -> Sizes:

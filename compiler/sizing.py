@@ -72,7 +72,7 @@ class Sizes:
 
     def fixed(self, record: _Record) -> _Record:
         """Any part of the executable, with numbers in the place of its sizes."""
-        return _mapped(record, self.of) if self._sizing.symbols else record
+        return map_sizes(record, self.of) if self._sizing.symbols else record
 
     @property
     def specs(self) -> Sequence[TensorSpec]:
@@ -190,7 +190,7 @@ def wrong_shape(shape: tuple[int, ...], spec: TensorSpec) -> str:
 def symbolic_sizes(record: Any) -> list[Size]:
     """In an executable, or in any part of one."""
     found: dict[Size, Size] = {}
-    _mapped(record, lambda size: found.setdefault(size, size))
+    map_sizes(record, lambda size: found.setdefault(size, size))
     return list(found)
 
 
@@ -219,16 +219,16 @@ def _conditions(executable: Executable) -> Iterator[Constraint]:
                 yield Constraint(_MOST_BLOCKS - blocks, "a launch has fewer than 2**31 blocks")
 
 
-def _mapped(value: Any, function: Callable[[Size], Size]) -> Any:
-    """With the function applied to each symbolic size in it."""
+def map_sizes(value: Any, function: Callable[[Size], Size]) -> Any:
+    """Any part of an executable, with the function applied to each of its symbolic sizes."""
     if is_symbolic(value):
         return function(value)
     if isinstance(value, Constraint):
-        return value._replace(size=_mapped(value.size, function))
+        return value._replace(size=map_sizes(value.size, function))
     if isinstance(value, tuple):
-        return tuple([_mapped(item, function) for item in value])
+        return tuple([map_sizes(item, function) for item in value])
     if is_dataclass(value) and not isinstance(value, type | Symbol):
         old = {name: getattr(value, name) for name in value.__dataclass_fields__}
-        new = {name: _mapped(item, function) for name, item in old.items()}
+        new = {name: map_sizes(item, function) for name, item in old.items()}
         return replace(value, **new)
     return value

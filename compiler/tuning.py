@@ -26,6 +26,10 @@ def tune(build: Callable[[int], Saved], threads: int | None, progress: Progress)
     plans = [build(0)]
     target = plans[0].executable.target
     try:
+        plans[0].executable.sizing.at_hints()
+    except RunError as failure:
+        raise CompileError(f"tune=True times the program, but {failure}") from None
+    try:
         time_in_order([plans[0].executable], threads)  # Fails early, if the device is not here.
         for plan in map(build, range(1, PLANS)):
             if all(plan.executable.kernels != known.executable.kernels for known in plans):

@@ -13,7 +13,7 @@ from .graphs import LAYER, W, X, python
 PARAMETERS = {
     "compile": "source, target='auto', example_inputs=None, input_layouts=None, "
     "output_layouts=None, constants=None, donate=(), fusion='tiled', precision='exact', "
-    "threads=None, tune=False, cache=True, *, propagate_panels=True",
+    "threads=None, tune=False, cache=True, *, dynamic_shapes=None, propagate_panels=True",
     "load": "path, threads=None",
     "jit": "function=None, /, *, static_argnums=(), static_argnames=(), **options",
     "register_custom_call": "name, function",
@@ -39,7 +39,15 @@ def has(thing, names):
 
 def test_the_names():
     functions = {name for name in PARAMETERS if "." not in name}
-    classes = {"Program", "TensorMap", "Error", "CompileError", "RunError"}
+    classes = {
+        "Program",
+        "TensorMap",
+        "Error",
+        "CompileError",
+        "RunError",
+        "StaticSizeError",
+        "Dim",
+    }
     assert set(ongrain.__all__) == functions | classes
     assert ongrain.CompileError.__bases__ == ongrain.RunError.__bases__ == (ongrain.Error,)
 
