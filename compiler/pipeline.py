@@ -26,6 +26,7 @@ from ..passes.simplify.carry_narrow_types import CarryNarrowTypes
 from ..passes.simplify.fold_constants import FoldConstants
 from ..passes.simplify.normalize import Normalize
 from ..passes.simplify.widen_halves import WidenHalves
+from ..passes.simplify.winograd import Winograd
 from ..passes.support.base import Pass
 from ..passes.tile import Tile
 from ..passes.tile.predict import Predict
@@ -52,6 +53,7 @@ def pipeline(target: Target) -> list[Pass]:
         *IMPORT,
         WidenHalves(),
         FoldConstants(),
+        *[Winograd()] * target.gains_by_winograd,
         HoistChecks(),
         ProtectOperands(),
         *backend.before_layouts,

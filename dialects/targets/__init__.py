@@ -58,6 +58,8 @@ class Target:
     """Whether a kernel can take a scatter's rows one after another, as a plain loop would."""
     sorts_by_rank: bool = False
     """Whether counting the elements that go before each beats merging, for a few hundred."""
+    gains_by_winograd: bool = False
+    """Whether it adds as fast as it multiplies, unlike tensor cores."""
     reuses_outputs: bool = True
     """Whether a temporary may lie in a result that has yet to be written."""
     allows_tf32: bool = False
@@ -118,6 +120,7 @@ CPU = Target(
     max_buffers=512,
     scatters_in_order=True,
     sorts_by_rank=True,
+    gains_by_winograd=True,
     reuses_outputs=False,  # They may be aligned only to their elements, and not for another type's.
 )
 
