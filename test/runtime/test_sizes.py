@@ -15,13 +15,13 @@ from numpy.testing import assert_array_equal
 import ongrain
 from ongrain import Dim, Program, RunError, StaticSizeError, Strides
 from ongrain.compiler import program as program_module
-from ongrain.compiler.runtime import cpu
+from ongrain.compiler.runtime import cpu, driver
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.size_table import SizeTable
 from ongrain.dialects.algebra.size import Symbol, evaluate, largest, smallest
 from ongrain.dialects.algebra.symbols import Constraint
 
-from .device_arrays import create_stream, imitate_torch
+from .device_arrays import captured, create_stream, imitate_torch
 from .programs import CUDA
 from .varying import NEW, PAST, SIZES, arguments, check, step
 
@@ -130,6 +130,19 @@ def test_the_arena_grows_while_other_streams_use_it(stand_in, monkeypatch):
         pending.append((torch.stream, sizes, program(*map(torch.tensor, arguments(*sizes)))))
     for torch.stream, sizes, results in pending:
         check(results, *arguments(*sizes))
+
+
+def test_a_captured_call_keeps_its_own_sizes(stand_in, monkeypatch):
+    program, torch = fresh(CUDA), imitate_torch(monkeypatch)
+    small, large = ([*map(torch.tensor, arguments(*sizes))] for sizes in [(2, 1), (90, 3)])
+    program(*small)
+    with captured(torch.stream) as graphs:
+        results = program(*large)
+    check(program(*small), *arguments(2, 1))
+    with driver.open_device() as device:
+        device.launch_graph(graphs[1], torch.stream)
+    check(results, *arguments(90, 3))
+    check(program(*large), *arguments(90, 3))
 
 
 @pytest.mark.parametrize(
