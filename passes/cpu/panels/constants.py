@@ -8,7 +8,7 @@ are widened by the micro-kernel, and cost only their own bytes.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from ....isolation import in_parallel
 from ...analysis.graph import is_constant, is_stored_constant
 from ...support.base import Pass
 from ..schedule.blocks import panel_width
-from ..schedule.matrices import is_weight
+from ..schedule.matrices import is_weight, steps_per_element
 
 _CHUNK = 1 << 19
 """Elements packed at a time. Where strides cannot reach them, each takes an address."""
@@ -68,6 +68,8 @@ class _Reading:
     width: int
     k: int
     """Of a block."""
+    steps: int
+    """That share each element. The address, the dimensions and the block count such groups."""
 
     @property
     def shape(self) -> Shape:
@@ -77,7 +79,8 @@ class _Reading:
 
     @property
     def packed_address(self) -> Index:
-        batch, across, k = map(Index.of, self.dims)
+        batch, across = map(Index.of, self.dims[:2])
+        k = Index.of(Dim(Axis.K, self.dims[2].extent * self.steps)) // self.steps
         panel = batch, k // self.k, across // self.width
         return linearize([*panel, k % self.k, across % self.width], self.shape)
 
@@ -119,7 +122,11 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
         total = next(op for op in ops_of(stage) if name_of(op) == "tile.accumulate")
         usual = panel_width(cpu, element_bytes(total.result.type.element_type))
         across, width = dims[Axis.N], min(blocking.tile[1], usual)
-    return _Reading(address, (batch, across, dims[Axis.K]), width, blocking.block[1])
+    k, block = dims[Axis.K], blocking.block[1]
+    steps = gcd(steps_per_element(address, k), block)
+    groups = Dim(k.position, k.extent // steps)
+    address = address.substitute({k: Index.of(groups) * steps})
+    return _Reading(address, (batch, across, groups), width, block // steps, steps)
 
 
 _Use = tuple[ir.OpView, ir.Value, list[_Reading]]

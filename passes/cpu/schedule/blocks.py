@@ -16,7 +16,8 @@ from operator import mul
 from ....dialects.algebra.size import LARGEST
 from ....dialects.panel import Axis
 from ....dialects.targets.processors import Processor
-from .matrices import Matrices
+from ...kernel_ir.terms import Load, postorder
+from .matrices import Matrices, steps_per_element
 
 FMAS_PER_CYCLE, FMA_LATENCY = 2, 4
 
@@ -43,7 +44,10 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
         LARGEST if axis in matrices.hinted else matrices.extents[axis] for axis in (Axis.M, Axis.N)
     )
     vectors = panel_width(cpu, matrices.element_bytes) // lanes
-    while 2 * vectors * rows <= FMA_LATENCY * FMAS_PER_CYCLE:
+    # Weights that are dequantized need registers for their scales, and that work hides the latency.
+    loads = (x for x in postorder(each.right for each in matrices.products) if isinstance(x, Load))
+    is_scaled = any(steps_per_element(x.address, matrices.stage.dims[Axis.K]) > 1 for x in loads)
+    while 2 * vectors * rows <= FMA_LATENCY * (1 if is_scaled else FMAS_PER_CYCLE):
         vectors *= 2
     vectors = min(vectors, 1 << (ceil(columns / lanes) - 1).bit_length())
     spare = 1 if cpu.has_fma else 2

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from math import prod
 
@@ -106,8 +106,20 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
 def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
     """Whether a constant that is read so is a matrix, with no element in it many times over."""
     is_matrix = dims[Axis.K] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
-    count = size_of(address.dims)
-    return is_matrix and not (address.sizes or is_symbolic(count)) and count <= 2 * elements
+    if not is_matrix or address.sizes or is_symbolic(count := size_of(address.dims)):
+        return False
+    return count <= 2 * elements * steps_per_element(address, dims[Axis.K])
+
+
+@lru_cache(maxsize=1 << 10)
+def steps_per_element(address: Index, k: Dim) -> int:
+    """How many neighbouring steps share one, as they do a scale, or a byte of 4-bit codes."""
+    divisors = {x.divisor for x in address.divisions() if k.extent % x.divisor == 0}
+    for steps in sorted(divisors, reverse=True):
+        group, step = Dim(len(Axis), k.extent // steps), Dim(len(Axis) + 1, steps)
+        if step not in address.substitute({k: Index.of(group) * steps + Index.of(step)}).dims:
+            return steps
+    return 1
 
 
 def is_packed_ahead(term: Term, dims: Sequence[Dim]) -> bool:

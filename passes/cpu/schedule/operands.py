@@ -97,6 +97,8 @@ class OperandCosts:
             return _ACCESS
         if is_packed_ahead(term, self._dims):  # In a panel, the steps of K lie apart.
             return _ACCESS if box.get(Axis.K, 1) == 1 else _PER_LANE * box[Axis.K]
+        if term.dims == {self._dims[Axis.K]} and box.get(Axis.K, 1) == 1 and _reads_nothing(term):
+            return 0  # Such as the shift that picks a nibble. It is a scalar, and often a constant.
         if not isinstance(term, Load):
             return _OP * instructions_of(term, self._cpu) * self._lanes
         lanes = [count for axis, count in box.items() if self._dims[axis] in term.dims]
@@ -137,6 +139,10 @@ class OperandCosts:
             return _ACCESS / 8
         is_crowded = step % _CROWDING_STRIDE == 0
         return _ACCESS * (2 if across is Axis.N else 0.5) * (1 if is_crowded else 0.25)
+
+
+def _reads_nothing(term: Term) -> bool:
+    return not any(isinstance(part, Load | Reduce) for part in postorder([term]))
 
 
 def far_loads(operand: Term, along: Axis, dims: Sequence[Dim], cpu: Processor) -> list[Load]:

@@ -8,7 +8,7 @@ import numpy as np
 from .....dialects.algebra.size import is_symbolic
 from ..node import Node, Result
 from ..schemas import runtime_rule
-from ..tensor import Tensor, apply, chain, constant, iota, stack
+from ..tensor import Tensor, apply, chain, constant, iota
 from .products import matmul
 
 _ACTIVATIONS = {
@@ -143,8 +143,9 @@ def _dynamic_matmul(node: Node) -> Tensor:
 
 def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
     """The numbers in each row of bytes, from the low bits up."""
-    fields = [apply("shift_right_logical", packed, n) & (2**bits - 1) for n in range(0, 8, bits)]
-    return stack(fields, -1).reshape(rows, -1)
+    places = iota([8 // bits], 0, np.dtype(np.int32)) * bits
+    fields = apply("shift_right_logical", packed.astype(np.int32).unsqueeze(-1), places)
+    return (fields & (2**bits - 1)).reshape(rows, -1)
 
 
 @runtime_rule(

@@ -5,24 +5,26 @@ multiplies and adds. It is the same on every processor, but for the sizes of til
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import permutations
 from math import gcd
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.algebra.size import known_divisor
-from .....dialects.panel import MULTIPLY_PAIRS
+from .....dialects.algebra.size import ceil_div, known_divisor
+from .....dialects.panel import MULTIPLY_PAIRS, Axis
 from .....dialects.support.elements import element_bytes, integer
 from .....dialects.support.mlir import ir
 from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.products import Product
-from ....kernel_ir.terms import Apply, Term
+from ....kernel_ir.terms import Apply, Load, Term, postorder, substituted
 from ...schedule.matrices import UNROLLED
 from ..function import Values
 from ..lanes import Lanes
 from ..shuffles import length_of, pick, splat
 from .ranges import LoopRange, Place
 
-_UNROLL = 4
+_UNROLL, _SHORTEST_SCALED_RUN = 4, 16
 
 
 def lanes_at(dims: Sequence[Dim], place: Place, given: dict[Term, ir.Value] | None = None) -> Lanes:
@@ -42,7 +44,8 @@ def multiply(
 ) -> list[tuple[Place, ir.Value]]:
     """The sums of a tile, register by register. Only K may stop short."""
     (batch, rows, columns, k), function = place, place[0].function
-    builder, left, right = function.builder, product.left, product.right
+    builder, left = function.builder, product.left
+    right, scale, scaled_run = _without_scale(product.right, dims[Axis.K], runs)
     element = product.total.elements[0]
     in_pairs = isinstance(element, Apply) and element.name == MULTIPLY_PAIRS
     multiply_add = _multiply_add_pairs if in_pairs else _multiply_add
@@ -54,11 +57,14 @@ def multiply(
     if in_pairs:  # LLVM would regroup the sums of several steps, and spill them.
         unroll = 1
 
+    def along_columns(term: Term, step: LoopRange) -> Values:
+        values = (lanes_at(dims, (batch, rows.first, x, step)).value(term) for x in vectors)
+        return [_resized(builder, x, width) for x, width in zip(values, widths, strict=True)]
+
     def steps(along: LoopRange, sums: Values) -> Values:
         each_iteration((batch, rows, columns, along))
         for step in along.unrolled(1):
-            rights = [lanes_at(dims, (batch, rows.first, x, step)).value(right) for x in vectors]
-            rights = [_resized(builder, x, width) for x, width in zip(rights, widths, strict=True)]
+            rights = along_columns(right, step)
             before, sums = iter(sums), []
             for row in rows.unrolled(1):
                 scalar = lanes_at(dims, (batch, row, columns.first, step)).value(left)
@@ -68,9 +74,39 @@ def multiply(
         return sums
 
     zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
-    sums = _nest(k, [unroll, *(run for run in runs if run < k.length)], steps, zeros)
+    sizes = [unroll, *(run for run in runs if run < k.length)]
+    if scale is None:
+        sums = _nest(k, sizes, steps, zeros)
+    else:
+
+        def scaled(along: LoopRange, sums: Values) -> Values:
+            own = _nest(along, [size for size in sizes if size < scaled_run] or [1], steps, zeros)
+            scales = along_columns(scale, along.first) * rows.length
+            return [*map(partial(_multiply_add, builder), own, scales, sums)]
+
+        sums = _nest(k, [scaled_run, *(size for size in sizes if size > scaled_run)], scaled, zeros)
     places = ((batch, row, x, k.first) for row in rows.unrolled(1) for x in vectors)
     return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
+
+
+def _without_scale(operand: Term, k: Dim, runs: Sequence[int]) -> tuple[Term, Term | None, int]:
+    """Small integers, their scale, and the run of K that shares it, to whose sum it is applied."""
+    is_product = isinstance(operand, Apply) and operand.name == "arith.mulf"
+    for codes, scale in permutations(operand.operands if is_product else (), 2):
+        are_integers = all(
+            isinstance(x.type, ir.IntegerType) or not _varies_within(x, k, _SHORTEST_SCALED_RUN)
+            for x in postorder([codes])
+            if isinstance(x, Load)
+        )
+        for run in (run for run in reversed(runs) if run >= _SHORTEST_SCALED_RUN and are_integers):
+            if k.extent % run == 0 and not _varies_within(scale, k, run):
+                return codes, scale, run
+    return operand, None, 1
+
+
+def _varies_within(term: Term, k: Dim, run: int) -> bool:
+    which, step = Dim(len(Axis), ceil_div(k.extent, run)), Dim(len(Axis) + 1, run)
+    return step in substituted([term], {k: Index.of(which) * run + Index.of(step)})[0].dims
 
 
 def _nest(
