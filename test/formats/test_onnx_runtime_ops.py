@@ -300,3 +300,22 @@ def test_a_transform_of_any_length(target, length):
 def test_what_a_rule_does_not_know_is_refused(refused, message):
     with pytest.raises(ongrain.CompileError, match=message):
         ongrain.compile(model_of([refused])[0], target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "has_zeros"), [(4, 32, False), (4, 16, True), (8, 64, True)]
+)
+def test_block_weights_stay_in_their_bits_for_any_rows(bits, block, has_zeros, lanes_target):
+    depth, columns = 1216, 150
+    blocks = depth // block
+    codes = whole(256, columns, blocks, block * bits // 8, dtype=np.uint8)
+    zeros = [whole(256, columns * -(-blocks * bits // 8), dtype=np.uint8)] * has_zeros
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    for rows in 1, 23:
+        operands = data(rows, depth), codes, reals(columns * blocks) / 2**bits, *zeros
+        model, arrays = model_of([call(".MatMulNBits", *operands, **sizes)])
+        program = ongrain.compile(model, lanes_target)
+        stored = sum(each.bytes for each in program.report.tensors if each.role == "constant")
+        assert len(program.kernels) == 1 and stored < 2 * sum(x.nbytes for x in operands[1:])
+        [expected] = on_onnx_runtime(model, arrays)
+        np.testing.assert_allclose(program(*arrays), expected, atol=2e-4)
