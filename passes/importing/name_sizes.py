@@ -80,7 +80,7 @@ def _is_computed_index(value: ir.Value) -> bool:
 
 def _read(function: ir.OpView) -> list[tuple[ir.Value, Any]]:
     while True:
-        reader, block = _ShapeReader(Assertions(always_runs=False)), body_of(function)
+        reader, block = _ShapeReader(Assertions(always_runs=True)), body_of(function)
         try:
             with new_graph(), function.location:
                 reader.run(block, list(map(Argument, block.arguments)), None)
@@ -109,6 +109,8 @@ class _ShapeReader(Reader):
         loops: Sequence[ScalarNode] | None,
     ) -> Sequence[Any]:
         name = name_of(op)
+        if name == "cf.assert" and name_of(op.parent) != "func.func":
+            return []  # It may never run, so it requires nothing.
         if loops is not None:
             return super()._evaluate(op, types, operands, loops)
         if dialect_of(op) == "tm_tensor":

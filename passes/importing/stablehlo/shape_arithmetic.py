@@ -1,6 +1,6 @@
 """The small integer tensors with which a source computes its shapes, as arrays of sizes.
 
-An element is None where data decides it, or where no size can say it. A boolean is 0 or 1.
+An element is None where data decides it, or an op that is not known here. A boolean is 0 or 1.
 """
 
 import operator
@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ....dialects.algebra.size import Size, Undecided, is_at_least, is_symbolic, largest, smallest
+from ....dialects.algebra.size import Size, is_at_least, is_symbolic, largest, smallest
 from ....dialects.support.constants import Array, constant_array
 from ....dialects.support.limits import MAX_RANK
 from ....dialects.support.mlir import ir, stablehlo
 from ....dialects.support.ops import DYNAMIC, defining_op, name_of, shape_of
+from ...arithmetic.arith import INTEGER_PREDICATES
 from ...support.signature import is_unsigned
 from ..extents import common_shape, current
 
@@ -38,6 +39,8 @@ class Made:
             return str(
                 stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value
             )
+        if name_of(op) == "arith.cmpi":
+            return INTEGER_PREDICATES[op.attributes["predicate"].value].removeprefix("s").upper()
         return name_of(op).partition(".")[2]
 
     @property
@@ -128,10 +131,7 @@ def holds_sizes(value: ir.Value) -> bool:
 
 def _each(function: Callable[..., Any], *arrays: Array) -> Array:
     def guarded(*sizes: Size | None) -> Size | None:
-        try:
-            found = function(*sizes) if None not in sizes or function in _LAZY else None
-        except Undecided:
-            return None
+        found: Size | None = function(*sizes) if None not in sizes or function in _LAZY else None
         if found is None or is_symbolic(found):
             return found
         return int(found) if abs(found) < 1 << 63 else None
@@ -159,8 +159,15 @@ def _remainder(size: Size, divisor: Size) -> Size | None:
     return None if quotient is None else size - quotient * divisor
 
 
+def _reaches(size: Size, limit: Size) -> Size:
+    """1 where it is at least the limit, and otherwise 0."""
+    return smallest(largest(size - limit + 1, 0), 1)
+
+
 def _select(condition: Size | None, this: Size | None, that: Size | None) -> Size | None:
-    return None if condition is None and this != that else this if condition else that
+    if condition is None or this is None or that is None:
+        return this if condition == 1 or this == that else that if condition == 0 else None
+    return that + condition * (this - that)
 
 
 def _clamp(low: Size | None, size: Size | None, high: Size | None) -> Size | None:
@@ -188,7 +195,7 @@ def _shape(op: ir.OpView) -> list[Size | None] | None:
 def _converted(op: ir.OpView, sizes: Array) -> Array:
     element = getattr(op.result.type, "element_type", op.result.type)
     if getattr(element, "width", 64) == 1:
-        return _each(bool, sizes)
+        return _each(lambda size: smallest(abs(size), 1), sizes)
     fits = getattr(element, "width", 64) == 64
     return _each(lambda n: n if fits or is_symbolic(n) or abs(n) < 1 << 31 else None, sizes)
 
@@ -217,12 +224,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("remainder", "remsi"), _remainder),
     **dict.fromkeys(("maximum", "maxsi"), largest),
     **dict.fromkeys(("minimum", "minsi"), smallest),
-    "EQ": lambda a, b: not a - b,
-    "NE": lambda a, b: bool(a - b),
-    "GE": operator.ge,
-    "GT": operator.gt,
-    "LE": operator.le,
-    "LT": operator.lt,
+    "EQ": lambda a, b: _reaches(a, b) * _reaches(b, a),
+    "NE": lambda a, b: 1 - _reaches(a, b) * _reaches(b, a),
+    "GE": _reaches,
+    "GT": lambda a, b: _reaches(a, b + 1),
+    "LE": lambda a, b: _reaches(b, a),
+    "LT": lambda a, b: _reaches(b, a + 1),
     "abs": abs,
     "clamp": _clamp,
     "negate": operator.neg,

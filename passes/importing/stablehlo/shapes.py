@@ -79,6 +79,10 @@ def _is_unnamed(value: ir.Value) -> bool:
     return is_dynamic(value.type) and not holds_sizes(value)
 
 
+def _takes_sizes(op: ir.OpView) -> bool:
+    return is_deferred(op) or ("dynamic_" in name_of(op) and name_of(op) in _REBUILT)
+
+
 def _is_assertion(op: ir.OpView) -> bool:
     is_call = name_of(op) == "stablehlo.custom_call"
     return is_call and op.attributes["call_target_name"].value == "shape_assertion"
@@ -99,7 +103,7 @@ class _Inference:
                     self._assertion(op)
                 elif name_of(op) in ("stablehlo.case", "stablehlo.if", "stablehlo.while"):
                     self._control_flow(op)
-                elif is_deferred(op) or not self._open.isdisjoint((*op.operands, *op.results)):
+                elif _takes_sizes(op) or not self._open.isdisjoint((*op.operands, *op.results)):
                     self._infer(op)
 
     def sizes(self, value: ir.Value) -> list[Size]:
