@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from math import inf, isfinite, nan
 from typing import ClassVar
 
+from .indexed.building import divided, number
+from ..support.regions import add_region
+from ...dialects.support.ops import DYNAMIC
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.mlir import ir
@@ -75,7 +78,7 @@ class ImportTosa(Pass):
         if not names.isdisjoint(_EXTREMES):
             _start_from_infinity(module)
         if current_symbols().values:
-            apply_rules(module, {"arith.maxui": _either_extent, "scf.if": _without_broadcast})
+            apply_rules(module, _ON_EXTENTS)
         finish(module)
 
 
@@ -109,6 +112,34 @@ def _scatter(op: ir.OpView) -> Sequence[ir.Value] | None:
     return scatter([base], [rows], {1: places}, None, True)
 
 
+def _tile(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Of several dynamic sizes, upstream makes ops that are not valid."""
+    source, multiples = op.operands[0], defining_op(op.operands[1])
+    if not is_dynamic(source.type) or multiples is None or "values" not in multiples.attributes:
+        return None
+    index, element, axes = ir.IndexType.get(), source.type.element_type, range(source.type.rank)
+    extents = [
+        Scalar(create("tensor.dim", [source, number(n).value], [index]).result) for n in axes
+    ]
+
+    def read(*point: ir.Value) -> list[ir.Value]:
+        places = [divided(Scalar(x), n)[1].value for x, n in zip(point, extents, strict=True)]
+        return [create("tensor.extract", [source, *places], [element]).result]
+
+    sizes = [(extents[n] * multiples.attributes["values"][n]).value for n in axes]
+    tiled = create("tensor.generate", sizes, [tensor_type([DYNAMIC for _ in axes], element)], 1)
+    add_region(tiled, [index for _ in axes], read, "tensor.yield")
+    return [create("tensor.cast", tiled.results, [op.result.type]).result]
+
+
+def _require_static_image(op: ir.OpView) -> None:
+    if any(DYNAMIC in x.type.shape[1:] for x in (op.operands[0], op.result)):
+        hint = "fix the others with example_inputs, and name the batch in dynamic_shapes"
+        raise error_at(
+            op, f"of the sizes of {source_name(op)}, only the batch may be symbolic", hint
+        )
+
+
 def _unwrap_condition(user: ir.OpView) -> None:
     """A condition may have any shape of one element, but upstream reads it as if of rank 0."""
     if shape_of(condition := user.operands[0]):
@@ -121,6 +152,13 @@ def _unwrap_condition(user: ir.OpView) -> None:
 def _either_extent(op: ir.OpView) -> Sequence[ir.Value] | None:
     """Upstream lets either of two dynamic extents be 1. Here they must be equal."""
     return [op.operands[0]] if _is_on_extents(op) else None
+
+
+def _signed_quotient(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """Upstream counts windows as if the first were sure to fit."""
+    if not _is_on_extents(op):
+        return None
+    return [create("arith.floordivsi", op.operands, [op.result.type]).result]
 
 
 def _without_broadcast(op: ir.OpView) -> Sequence[ir.Value] | None:
@@ -187,9 +225,17 @@ def _widen_unsigned(cast: ir.OpView) -> Sequence[ir.Value] | None:
 
 
 _RULES: dict[str, Rule] = {
+    "tosa.avg_pool2d": _require_static_image,
     "tosa.concat": _concat,
     "tosa.cond_if": _unwrap_condition,
     "tosa.max_pool2d": _keep_windows_of_nan,
+    "tosa.resize": _require_static_image,
     "tosa.scatter": _scatter,
+    "tosa.tile": _tile,
     "tosa.while_loop": lambda op: _unwrap_condition(terminator_of(body_of(op))),
+}
+_ON_EXTENTS: dict[str, Rule] = {
+    "arith.divui": _signed_quotient,
+    "arith.maxui": _either_extent,
+    "scf.if": _without_broadcast,
 }

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from .require_inside import require_inside
 from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.symbols import Contradiction, parse_size
 from ...dialects.support.diagnostics import error_at, source_location
@@ -147,7 +148,8 @@ def _infer(module: ir.Module, function: ir.OpView) -> None:
     else:
         ImportTosa().run(module)  # Only linalg says what its sizes are.
         drop_signs(module)
-        name_sizes(entry_function(module))
+        name_sizes(function := entry_function(module))
+        require_inside(function)
     module.operation.verify()
 
 

@@ -160,6 +160,45 @@ def test_tosa_takes_two_dynamic_extents_to_be_equal():
     assert program.inputs[1].shape == (1, Dim("x_1"))
 
 
+def test_tosa_tiles_and_pools_a_symbolic_image():
+    source = """
+    func.func @main(%x: tensor<1x?x?x1xf32>) -> tensor<1x?x?x1xf32> {
+      %times = tosa.const_shape {values = dense<[1, 2, 3, 1]> : tensor<4xindex>}
+        : () -> !tosa.shape<4>
+      %tiled = tosa.tile %x, %times : (tensor<1x?x?x1xf32>, !tosa.shape<4>) -> tensor<1x?x?x1xf32>
+      %most = tosa.max_pool2d %tiled
+        {kernel = array<i64: 2, 1>, stride = array<i64: 2, 1>, pad = array<i64: 0, 0, 0, 0>}
+        : (tensor<1x?x?x1xf32>) -> tensor<1x?x?x1xf32>
+      return %most : tensor<1x?x?x1xf32>
+    }"""
+
+    def expected(x):
+        tiled = np.tile(x, (1, 2, 3, 1))
+        return np.maximum(tiled[:, ::2], tiled[:, 1::2])
+
+    check(source, lambda a, b: (counting(1, a, b, 1),), expected)
+
+
+def test_a_call_whose_windows_or_slices_would_leave_their_tensor_is_refused():
+    source = """
+    func.func @main(%x: tensor<?xf32>, %taps: tensor<3xf32>, %sums: tensor<?xf32>)
+        -> (tensor<?xf32>, tensor<2xf32>) {
+      %r = linalg.conv_1d ins(%x, %taps : tensor<?xf32>, tensor<3xf32>)
+        outs(%sums : tensor<?xf32>) -> tensor<?xf32>
+      %part = tensor.extract_slice %sums[1] [2] [1] : tensor<?xf32> to tensor<2xf32>
+      return %r, %part : tensor<?xf32>, tensor<2xf32>
+    }"""
+    program = check(
+        source,
+        lambda a, b: (counting(a), counting(3), counting(b)),
+        lambda x, taps, sums: (sums + np.correlate(x, taps)[: len(sums)], sums[1:3]),
+        [(5, 3), (40, 17)],
+    )
+    for inputs, sums in (6, 5), (9, 2):
+        with pytest.raises(ongrain.RunError):
+            program(counting(inputs), counting(3), counting(sums))
+
+
 def test_a_donated_cache_takes_a_symbolic_piece_in_place():
     source = """
     func.func @main(%cache: tensor<?x4096x8xf32>, %new: tensor<?x?x8xf32>, %at: tensor<i32>)

@@ -64,7 +64,7 @@ def negated(condition: Scalar) -> Scalar:
     return condition ^ 1
 
 
-def divided(index: Scalar, divisor: int) -> tuple[Scalar, Scalar]:
+def divided(index: Scalar, divisor: Size | Scalar) -> tuple[Scalar, Scalar]:
     """The quotient and the remainder of an index that is not negative."""
     return index.apply("arith.divui", divisor), index.apply("arith.remui", divisor)
 
