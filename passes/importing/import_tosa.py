@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from math import inf, isfinite, nan
 from typing import ClassVar
 
-from .indexed.building import divided, number
-from ..support.regions import add_region
-from ...dialects.support.ops import DYNAMIC
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import (
+    DYNAMIC,
     body_of,
     create,
     defining_op,
@@ -25,9 +23,9 @@ from ...dialects.support.ops import (
 from ...dialects.support.sizes import current_symbols
 from ..arithmetic.scalar import Scalar
 from ..support.base import Pass
-from ..support.regions import inline
+from ..support.regions import add_region, inline
 from ..support.signature import is_dynamic, is_unsigned
-from .indexed.building import pointwise
+from .indexed.building import divided, number, pointwise
 from .indexed.scatter import scatter
 from .indexed.sort import position_at
 from .rewriting import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name

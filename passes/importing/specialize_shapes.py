@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .require_inside import require_inside
 from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.symbols import Contradiction, parse_size
 from ...dialects.support.diagnostics import error_at, source_location
@@ -36,6 +35,7 @@ from .check_limits import CheckLimits
 from .extents import any_symbolic, current, require_at_least, require_equal
 from .import_tosa import ImportTosa
 from .name_sizes import name_sizes
+from .require_inside import require_inside
 from .rewriting import (
     Rule,
     apply_rules,

@@ -79,6 +79,7 @@ CASES = {
 }
 SLOW_CASES = {
     "backward totals": (lambda x: (lax.cummax(x, 0, reverse=True), (x > 0).cumsum(1)), "a, b"),
+    "stable sorts": (lambda x: (jnp.argsort(x, 0), *lax.top_k(x, 9)), "a, b + 9"),
     "a long sort": (lambda x: jnp.sort(x), "a, 300"),
     "scatters": (lambda x, i, u: (x.at[i].add(u), x.at[i].max(u)), "a, 3", "i b", "b, 3"),
     "transposed convolution": (
@@ -106,14 +107,15 @@ def test_one_compile_serves_every_size(name):
             np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize("places", ["a", "2000"])
-def test_a_gpu_scatters_a_symbolic_number_of_rows(places):
+@pytest.mark.parametrize(("places", "usual"), [("a", 64), ("2000", 64), slow("2000", 5000)])
+def test_a_gpu_scatters_a_symbolic_number_of_rows(places, usual):
     def function(x, i, rows):
         return x.at[i].add(rows), x.at[i].set(rows)
 
     exported = export(function, f"{places}, 3", "i b", "b, 3")
-    program = ongrain.compile(exported, target="cuda:sm_80")
-    for sizes in SIZES:
+    shapes = {1: [Dim("b", hint=usual)]}
+    program = ongrain.compile(exported, target="cuda:sm_80", dynamic_shapes=shapes)
+    for sizes in [*SIZES, (7, 300)]:
         x, i, rows = arguments_of(exported, *sizes)
         added, replaced = x.copy(), x.copy()
         np.add.at(added, i, rows)

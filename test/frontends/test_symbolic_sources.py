@@ -250,14 +250,27 @@ func.func @main(%x: tensor<?x?xi32>) -> tensor<?x?xi32> {
 }"""
 
 
-def test_only_the_axis_of_a_sort_must_be_static():
-    with pytest.raises(StaticSizeError, match=r":3:.*stablehlo.sort needs a static size") as caught:
-        ongrain.compile(SORT, target="cpu")
+def test_a_sort_along_a_symbolic_axis():
+    lengths = [0, 1, 15, 16, 17, 32, 33, 257, 5003]
+    sizes = [(0, 40), *((3, n) for n in lengths)]
+    check(SORT, lambda a, b: (counting(a, b, dtype="i4") * 37 % 101,), np.sort, sizes)
+
+
+def test_an_op_that_needs_a_static_size_says_which():
+    source = """
+    func.func @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
+      %z = stablehlo.fft %x, type = RFFT, length = [4]
+        : (tensor<?x?xf32>) -> tensor<?x?xcomplex<f32>>
+      %r = stablehlo.real %z : (tensor<?x?xcomplex<f32>>) -> tensor<?x?xf32>
+      return %r : tensor<?x?xf32>
+    }"""
+    with pytest.raises(StaticSizeError, match=r":3:.*stablehlo.fft needs a static size") as caught:
+        ongrain.compile(source, target="cpu")
     assert list(caught.value.symbols) == ["x_1"]
     check(
-        SORT,
-        lambda a, _: (-counting(a, 9, dtype="i4"),),
-        lambda x: np.sort(x),
-        example_inputs=[counting(5, 9, dtype="i4")],
+        source,
+        lambda a, _: (counting(a, 4),),
+        lambda x: np.fft.rfft(x).real,
+        example_inputs=[counting(5, 4)],
         dynamic_shapes={"x": {0: Dim("rows")}},
     )

@@ -10,7 +10,7 @@ place only the last is written, and it carries what all of them come to, in thei
                                the rows are sorted by place, and each run is scanned
     many, any other combiner   a loop, whose trip n applies the nth row of every place
 
-A symbolic number of rows is never sorted: they count as few, unless the places are fewer.
+Sorting a symbolic number of rows makes a GPU wait for the host, so more of them count as few.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ....dialects.algebra.index_map import Shape
-from ....dialects.algebra.size import hint, is_symbolic
+from ....dialects.algebra.size import hint, is_at_least, is_symbolic
 from ....dialects.layout import REPLACE, combiners_of
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
@@ -78,9 +78,10 @@ def scatter(
         return done
     if combiner is None:
         return rows.only(_are_last(rows)).apply(bases, pieces, None)
-    if is_symbolic(rows.count) and combiner.op and hint(rows.room) <= hint(rows.count):
+    is_short = is_symbolic(rows.count) and hint(rows.count) <= _MOST_COMPARED_DIRECTLY
+    if is_short and combiner.op and hint(rows.room) <= hint(rows.count):
         return _reduced_by_place(rows, bases, pieces, combiner)
-    if is_symbolic(rows.count) or rows.count <= _MOST_COMBINED_DIRECTLY:
+    if is_short or is_at_least(_MOST_COMBINED_DIRECTLY, rows.count):
         totals = _combined_directly(rows, bases, pieces, combiner)
         return rows.only(_are_last(rows)).apply(bases, totals, None)
     window = hint(prod(shape_of(pieces[0]))) // max(hint(prod(rows.shape)), 1)
@@ -191,7 +192,7 @@ def _in_order(rows: _Rows, bases: Tensors, pieces: Tensors, combiner: ScanOp | N
 
 def _are_last(rows: _Rows) -> ir.Value:
     """For each row, whether no later one goes to its place."""
-    if not is_symbolic(rows.count) and rows.count > _MOST_COMPARED_DIRECTLY:
+    if hint(rows.count) > _MOST_COMPARED_DIRECTLY:
         keys, order = rows.sorted_keys()
         ends = _end_runs(keys, rows.axis)
         [back] = pointwise(rows.shape, lambda point: [position_at(order, point)])

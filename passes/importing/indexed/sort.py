@@ -9,7 +9,7 @@ bits. In the second, each place counts the bits below its own, which tells where
 
 That is n log n comparisons, and a body that is compiled once. Where only the first few elements
 are wanted, only the groups whose best elements come first are sorted; and a very few are found
-by a reduction each. Only those can be found along a symbolic axis.
+by a reduction each. Along a symbolic axis there are no groups, and a call counts the trips.
 
 A CPU has a cheap scatter, and its launches cost next to nothing. So it sorts longer runs by
 counting, and takes smaller groups, in as many levels as it needs to count at each.
@@ -19,9 +19,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import isqrt
 
-from ....dialects.algebra.size import Undecided, ceil_div, is_at_least, is_symbolic
+from ....dialects.algebra.size import (
+    Size,
+    ceil_div,
+    is_at_least,
+    is_symbolic,
+    largest,
+    limits,
+)
 from ....dialects.layout import REPLACE
 from ....dialects.support.elements import integer
+from ....dialects.support.limits import MAX_TENSOR_BYTES
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import shape_of
 from ...arithmetic.scalar import Scalar
@@ -66,19 +74,23 @@ def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Ten
     shape = shape_of(tensors[0])
     if shape[axis] == 1 or 0 in shape:
         return tensors
-    if is_symbolic(shape[axis]):
-        if not (0 < first <= _MOST_ONE_BY_ONE and is_at_least(shape[axis], first)):
-            raise Undecided(shape[axis])
-        return [padded(tensor, shape) for tensor in _one_by_one(tensors, axis, precedes, first)]
     if first and (few := _first_few(tensors, axis, precedes, first)):
         return [padded(tensor, shape) for tensor in few]
-    if _CHUNK < shape[axis] <= _LONGEST_RANKED and current_target().sorts_by_rank:
-        return _by_rank([*tensors, positions(shape, axis)], axis, _stably(precedes))[:-1]
-    if shape[axis] <= _LONGEST_COUNTED:
-        return _sorted_runs(tensors, axis, precedes, shape[axis])
-    trips = ((shape[axis] - 1) // _CHUNK).bit_length()
+    if not is_symbolic(extent := shape[axis]):
+        if _CHUNK < extent <= _LONGEST_RANKED and current_target().sorts_by_rank:
+            return _by_rank([*tensors, positions(shape, axis)], axis, _stably(precedes))[:-1]
+        if extent <= _LONGEST_COUNTED:
+            return _sorted_runs(tensors, axis, precedes, extent)
     runs = _sorted_runs(tensors, axis, precedes, _CHUNK)
-    return repeat(number(trips), runs, partial(_merged, axis=axis, precedes=precedes))
+    trips = _bit_length(largest(extent - 1, 0) // _CHUNK)
+    return repeat(trips, runs, partial(_merged, axis=axis, precedes=precedes))
+
+
+def _bit_length(size: Size) -> Scalar:
+    if not is_symbolic(size):
+        return number(size.bit_length())
+    bits = number(64, integer(64)) - number(size, integer(64)).apply("math.ctlz")
+    return bits.apply("arith.index_cast", to=ir.IndexType.get())
 
 
 def interleaved(left: Terms, right: Terms) -> Terms:
@@ -162,6 +174,7 @@ def _by_rank(tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
 def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Tensors:
     shape = shape_of(tensors[0])
     run, extent = number(_CHUNK).apply("arith.shli", trip), shape[axis]
+    longest = min(limits(extent)[1], MAX_TENSOR_BYTES)
 
     def pair(place: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         """Where the two runs start that are merged there, and where they end."""
@@ -178,7 +191,7 @@ def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Te
         # With the left run at i, the right one is at both - i.
         both = start + right
         i, most = (both - end).apply("arith.maxsi", left), start.apply("arith.minsi", right)
-        for power in reversed(range((extent // 2).bit_length())):
+        for power in reversed(range((longest // 2).bit_length())):
             further = i + (1 << power)
             too_far = further.compare("sgt", most) | right_goes_first(further - 1, both - further)
             i = further.where(too_far, i)
@@ -189,7 +202,7 @@ def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Te
             noted = noted.where(from_right, noted | 1 << bit)
         return [noted]
 
-    [plans] = pointwise(along(shape, axis, -(-extent // _CHUNK)), plan)
+    [plans] = pointwise(along(shape, axis, ceil_div(extent, _CHUNK)), plan)
 
     def element(point: Point) -> Terms:
         chunk, place = divided(point[axis], _CHUNK)
@@ -204,7 +217,9 @@ def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Te
 
 def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:
     """Tensors that start with them; or none, if sorting it all is as good."""
-    extent = shape_of(tensors[0])[axis]
+    if is_symbolic(extent := shape_of(tensors[0])[axis]):
+        are_few = first <= _MOST_ONE_BY_ONE and is_at_least(extent, first)
+        return _one_by_one(tensors, axis, precedes, first) if are_few else []
     are_many = first > (1 if first * extent > _WORTH_LEVELS else _MOST_ONE_BY_ONE)
     has_levels = first <= _LONGEST_RANKED and _small_group(extent, first)
     if are_many and has_levels and current_target().sorts_by_rank:
