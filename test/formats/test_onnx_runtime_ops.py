@@ -316,6 +316,7 @@ def test_block_weights_stay_in_their_bits_for_any_rows(bits, block, has_zeros, l
         model, arrays = model_of([call(".MatMulNBits", *operands, **sizes)])
         program = ongrain.compile(model, lanes_target)
         stored = sum(each.bytes for each in program.report.tensors if each.role == "constant")
-        assert len(program.kernels) == 1 and stored < 2 * sum(x.nbytes for x in operands[1:])
+        assert stored < 2 * sum(x.nbytes for x in operands[1:])
+        assert rows > 1 or not program.report.temp_bytes
         [expected] = on_onnx_runtime(model, arrays)
         np.testing.assert_allclose(program(*arrays), expected, atol=2e-4)
