@@ -11,7 +11,7 @@ from ...dialects.layout import COMBINE
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of, shape_of
-from ..analysis.graph import CONCAT, COPY, GENERIC, OperandRead, is_reduction
+from ..analysis.graph import CONCAT, COPY, GENERIC, OperandRead, is_constant, is_reduction
 from ..analysis.reshapes import is_non_aligned
 from .nests import multiplies
 from .partition import Group, Partition
@@ -50,7 +50,8 @@ def first_groups(partition: Partition, mode: str) -> list[Group]:
     def is_free_to_repeat(op: ir.OpView) -> bool:
         users = (user for user, _ in uses[op] if user not in repeated)
         if op in widenings:
-            return all(multiplies(user, partition) for user in users)
+            unpacks = all(is_constant(read.source) for read in partition.reads[op])
+            return unpacks or all(multiplies(user, partition) for user in users)
         return _is_padding(op, partition, uses[op])
 
     def home(op: ir.OpView) -> Group | None:
@@ -106,6 +107,7 @@ def _widenings(partition: Partition) -> set[ir.OpView]:
     """The ops that widen integers, or take a zero point from those that were widened.
 
     A product does them itself. It then reads fewer bytes, and knows that its operands are small.
+    So does whatever unpacks stored weights.
     """
     found: set[ir.OpView] = set()
     for op, reads in partition.reads.items():
