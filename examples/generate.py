@@ -2,41 +2,30 @@
 
 python examples/generate.py ["PROMPT"]
 
-It downloads the model, 270 MB, and needs `pip install '.[torch]' transformers`. The KV cache
-is static, so there are two programs: one for the prompt and one for a token. Both have the weights
-as packed constants, and write only the new rows of the cache, which is donated to them.
+It downloads the model, 270 MB, and needs `pip install '.[torch]' transformers`. The model's own
+`generate()` runs it, with a cache that grows by a row at each token. PyTorch first asks for a
+program for the prompt and one for the first token. It then sees the cache's length change, and asks
+for one in which that is symbolic. They all share one packed copy of the weights.
 """
 
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, StaticCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Why is the sky blue?"
 NEW_TOKENS = 32
 
 
-def next_token(model: Any, tokens: torch.Tensor, cache: Any) -> Any:
-    # The cache goes by position, after the mask and the positions: its name varies by release.
-    return model(tokens, None, None, cache, logits_to_keep=1).logits.argmax(-1)
-
-
-def generate(step: Callable[..., Any], model: Any, prompt: torch.Tensor) -> tuple[list[int], float]:
-    """The greedy tokens, and the median time for one."""
-    config = model.config
-    cache = StaticCache(config, max_cache_len=prompt.shape[1] + NEW_TOKENS)
-    cache.early_initialization(1, config.num_key_value_heads, config.head_dim, model.dtype, "cpu")
-    tokens, seconds = [prompt], []
-    for _ in range(NEW_TOKENS):
-        start = time.perf_counter()
-        with torch.no_grad():
-            tokens.append(step(model, tokens[-1], cache))
-        seconds.append(time.perf_counter() - start)
-    return [token.item() for token in tokens[1:]], sorted(seconds)[NEW_TOKENS // 2]
+def generate(model: Any, prompt: Any) -> tuple[list[int], float]:
+    """The greedy tokens, and the time for each."""
+    start = time.perf_counter()
+    text = model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
+    tokens = text[0, prompt["input_ids"].shape[1] :].tolist()
+    return tokens, (time.perf_counter() - start) / len(tokens)
 
 
 def main(question: str = PROMPT) -> int:
@@ -45,15 +34,16 @@ def main(question: str = PROMPT) -> int:
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
     chat = [{"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    expected, eager_seconds = generate(model, prompt)
 
     options = {"freeze": True, "fallback": False}
-    compiled = torch.compile(next_token, backend="ongrain", options=options, dynamic=False)
-    tokens, seconds = generate(compiled, model, prompt["input_ids"])
-    expected, eager_seconds = generate(next_token, model, prompt["input_ids"])
+    model.forward = torch.compile(model.forward, backend="ongrain", options=options)
+    generate(model, prompt)  # This call compiles.
+    tokens, seconds = generate(model, prompt)
 
     print(tokenizer.decode(tokens))
     print(f"\n{seconds * 1e3:.1f} ms a token; eager mode takes {eager_seconds * 1e3:.1f}.")
-    print(f"The {NEW_TOKENS} tokens {'are' if tokens == expected else 'are NOT'} eager mode's.")
+    print(f"The {len(tokens)} tokens {'are' if tokens == expected else 'are NOT'} eager mode's.")
     return int(tokens != expected)
 
 

@@ -44,7 +44,7 @@ def dims_of(
             elif dim and torch_hint(given) != "AUTO":
                 raise CompileError(
                     f"dynamic_shapes names {where}, which the source fixes at {shape[axis]}",
-                    hint="export the model with that size dynamic, or leave the axis out",
+                    hint="make it dynamic in the model, with all that equal it, or leave it out",
                 )
     return _with_hints(dims, arguments, shapes)
 

@@ -46,7 +46,7 @@ def symbols_of(op: ir.Module | ir.OpView) -> Iterator[Symbols]:
     finally:
         _CURRENT.reset(token)
     if (symbols.values, symbols.constraints) != before:
-        _write(module.attributes, symbols)
+        write_symbols(module.attributes, symbols)
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def _read(attributes: Any) -> Symbols:
     )
 
 
-def _write(attributes: Any, symbols: Symbols) -> None:
+def write_symbols(attributes: Any, symbols: Symbols) -> None:
     def entry(name: str, size: Size) -> dict[str, Any]:
         if symbol := next((each for each in symbols_in([size]) if each.name == name), None):
             return asdict(symbol)

@@ -23,7 +23,7 @@ from ongrain.passes.importing.check_limits import CheckLimits
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-from ongrain.compiler.frontends.pytorch import history, plan, static  # noqa: E402
+from ongrain.compiler.frontends.pytorch import history, plan, shaped  # noqa: E402
 from ongrain.compiler.runtime import runner  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error:ongrain")
@@ -195,12 +195,11 @@ def test_random_ops_use_torchs_generator():
     assert_same(run(compiled(function, fallback=False)), run(function))
 
 
-@pytest.mark.parametrize("dynamic", [None, False])
-def test_new_shapes_are_cached_and_warned_about_once(dynamic):
+def test_new_shapes_are_cached_and_warned_about_once():
     def halves(x):
         return x.reshape(2, -1).sum(1) / x.shape[0]
 
-    run = compiled(halves, dynamic)
+    run = compiled(halves, dynamic=False)
     with pytest.warns(UserWarning, match="ongrain") as caught:
         for size in [*range(2, 16, 2)] * 2:
             assert_same(run(numbered(size)), halves(numbered(size)))
@@ -238,9 +237,8 @@ def test_frozen_weights_are_constants_that_programs_share(programs):
         x = torch.randn(rows, 96)
         assert_same(run(x), model(x))
     assert model.calls == 4
-    assert [sorted(each.shape for each in p.inputs) for p in programs] == [
-        [(), (rows, 96)] for rows in (1, 24)
-    ]
+    assert [sorted(len(each.shape) for each in p.inputs) for p in programs] == [[0, 2]] * 2
+    assert history()[-1].symbols
     first, second = (max(p._executable.constants, key=len) for p in programs)
     assert first is second and len(first) >= model.linear.weight.nbytes
 
@@ -326,7 +324,7 @@ def test_so_is_a_fault_of_ongrains(monkeypatch, tmp_path, owner, name):
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, RuntimeError, KeyboardInterrupt])
-@pytest.mark.parametrize(("owner", "name"), [(static, "infer"), (torch.export, "export")])
+@pytest.mark.parametrize(("owner", "name"), [(shaped, "infer"), (torch.export, "export")])
 def test_what_a_signals_handler_raises_is_not_caught(monkeypatch, kind, owner, name):
     raised, real, arrived = kind("from the handler"), getattr(owner, name), threading.Event()
 
@@ -341,7 +339,7 @@ def test_what_a_signals_handler_raises_is_not_caught(monkeypatch, kind, owner, n
         return real(*args, **kwargs)
 
     def run():
-        if owner is static:
+        if owner is shaped:
             return compiled(lambda x: x.relu())(numbered(3))
         return ongrain.compile(nn.ReLU(), "cpu", [numbered(3)])(numbered(3))
 

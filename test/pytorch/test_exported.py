@@ -60,7 +60,6 @@ def test_a_file_with_dynamic_shapes(saved):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, "'x' has a dynamic shape"),
         ([(7, 4)], "has 1 arrays"),
         ([(7, 5), (7, 1)], "was exported for"),
         ([(7, 4), (6, 1)], "was exported for"),

@@ -10,8 +10,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 from ongrain.compiler.frontends.pytorch.partition import Partition  # noqa: E402
+from ongrain.compiler.frontends.pytorch.shaped import shaped_graph  # noqa: E402
 from ongrain.compiler.frontends.pytorch.specs import specs_of  # noqa: E402
-from ongrain.compiler.frontends.pytorch.static import static_graph  # noqa: E402
 from ongrain.dialects.context import mlir_context  # noqa: E402
 
 from .tables import check, check_gradients  # noqa: E402
@@ -85,5 +85,5 @@ def test_nothing_is_left_to_eager_mode_on_a_gpu():
         inputs = [torch.empty(shape, dtype=torch.half, device="cuda") for shape in shapes]
         module = make_fx(model)(*inputs)
     with mlir_context():
-        [step] = Partition(static_graph(module, specs_of(inputs))).schedule()
+        [step] = Partition(shaped_graph(module, specs_of(inputs))).schedule()
     assert len(step.outputs) == 6

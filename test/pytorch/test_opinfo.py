@@ -45,6 +45,12 @@ def test_a_sample_of_every_op_as_dynamo_traces_it(mode):
     assert_right(verdicts_on(mode, all_ops(), traces=True))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["float32+symbolic", "float32+backward+symbolic"])
+def test_a_slice_with_symbolic_sizes(mode):
+    assert_right(verdicts_on(mode, all_ops()[len(mode) % SLICES :: SLICES], traces=True))
+
+
 @pytest.mark.parametrize(
     ("op", "theirs", "ours"),
     [

@@ -55,5 +55,7 @@ def test_the_example_generates_eagers_tokens(monkeypatch):
     assert example["main"]() == 0
     for program in programs:
         assert_few_launches_only_move(program.report)
-    prompt, token = ({id(c): c.size for c in each._executable.constants} for each in programs)
-    assert sum((prompt | token).values()) < 1.1 * sum(token.values()), "weights are not shared"
+    prompt, first, rest = ({id(c): c.size for c in x._executable.constants} for x in programs)
+    assert sum((prompt | first | rest).values()) < 1.1 * sum(rest.values()), (
+        "weights are not shared"
+    )

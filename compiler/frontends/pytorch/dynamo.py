@@ -2,10 +2,11 @@
 
 AOTAutograd makes Dynamo's graph functional, derives the backward one, and restores aliasing around
 both. It is given next to no decompositions, so that strides are eager's, and a fallback is the
-user's own op. Each graph compiles when it is called, once for each set of shapes.
+user's own op. Each graph compiles when it is first called, with the symbols that Dynamo gave it. It
+compiles again only for a call that breaks what its ops require of those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,18 +18,19 @@ from torch._guards import CompileContext, TracingContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from ....errors import CompileError, SourceLocation
+from ....errors import CompileError, InternalError, SourceLocation
 from ....isolation import fork_safe_lock, isolated
 from .aliasing import Aliasing, loses_an_alias
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .freezing import Frozen
-from .plan import make_plan
+from .plan import Plan, make_plan
 from .records import WHOLE_GRAPH, Compilation, Fallback, Watch
 from .seals import for_reading
 from .settings import Settings
+from .shaped import UNKNOWN, location_of
 from .specs import Spec
-from .static import UNKNOWN, location_of
+from .varying import Varying
 
 _WORTH_FREEZING = 1 << 20
 """In bytes. Fewer are left as arguments without a word."""
@@ -141,23 +143,39 @@ class _Graph:
         inputs = module.graph.find_nodes(op="placeholder")
         is_named = len(names) == len(inputs) and kind != "backward"
         self._names = names if is_named else [node.name for node in inputs]
-        self._varying = [at for at, node in enumerate(inputs) if _varies(node.meta.get("val"))]
+        self._varying = Varying(inputs)
+        self._fixed: dict[str, str] = {}
+        """The symbols for whose every value there is a plan, and why."""
+        self._numbers = [at for at, node in enumerate(inputs) if _varies(node.meta.get("val"))]
         self._sees_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
-        if self._sees_offsets:
-            self._varying = list(range(len(inputs)))
         self._constant = self._constant_positions() if settings.freeze else []
         self._instances: dict[tuple[int, ...], Frozen] = {}
         self._compiling = fork_safe_lock()
         self._boxed_call = True  # Tells AOTAutograd to pass a list.
 
     def __call__(self, inputs: list[Any]) -> Any:
-        frozen = self._frozen(inputs)
-        key = tuple([self._describe(inputs[position]) for position in self._varying])
-        if key not in frozen.plans:
+        frozen, values = self._frozen(inputs), self._varying.read(inputs)
+        while not (found := self._find(inputs, values, frozen)):
             with self._compiling:
-                if key not in frozen.plans:
-                    frozen.plans[key] = self._compile(inputs, frozen)
-        return frozen.plans[key](*inputs)
+                if not self._find(inputs, values, frozen):
+                    plan = self._compile(inputs, values, frozen)
+                    frozen.plans.setdefault(self._key(inputs, values), []).append(plan)
+        plan, sizes = found
+        return plan.run(*sizes, *inputs)
+
+    def _key(self, inputs: Sequence[Any], values: Sequence[int]) -> Hashable:
+        numbers = [inputs[position] for position in self._numbers]
+        if self._sees_offsets:
+            numbers += [each.storage_offset() for each in inputs if _is_strided(each)]
+        return self._varying.key(values, self._fixed), *numbers
+
+    def _find(
+        self, inputs: Sequence[Any], values: Sequence[int], frozen: Frozen
+    ) -> tuple[Plan, Sequence[int]] | None:
+        for plan in frozen.plans.get(self._key(inputs, values), ()):
+            if (sizes := plan.bind(values)) is not None:
+                return plan, sizes
+        return None
 
     def _constant_positions(self) -> list[int]:
         if self._kind != "inference":
@@ -185,27 +203,68 @@ class _Graph:
         return frozen
 
     def _describe(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        if _is_strided(value):
             spec = Spec.of(value)
             return spec if self._sees_offsets or not spec.offset else replace(spec, offset=0)
         return value if isinstance(value, int | float) else UNKNOWN
 
-    def _compile(self, inputs: Sequence[Any], frozen: Frozen) -> Callable[..., Any]:
-        described = [self._describe(value) for value in inputs]
+    def _compile(self, inputs: Sequence[Any], values: Sequence[int], frozen: Frozen) -> Plan:
+        """What cannot be compiled with a symbol is compiled for the value that it has now."""
+        fixed, names = dict(self._fixed), self._varying.names
+        while True:
+            key = self._varying.key(values, fixed)
+            free = [name for name, value in zip(names, key, strict=True) if value is None]
+            try:
+                plan, record = self._plan(inputs, values, key, frozen)
+            except (CompileError, InternalError) as error:
+                if not free:
+                    raise
+                if isinstance(error, InternalError):
+                    self._watch.warn("fault", f"sizes are fixed, after an {error}")
+                reason = getattr(error, "message", "of an internal error")
+                fixed |= dict.fromkeys(_blamed(error, free), reason)
+                continue
+            if plan.bind(values) is None:
+                fixed |= dict.fromkeys(free, "an op requires more of them than eager mode does")
+                continue
+            self._fixed = fixed
+            self._watch.note(replace(record, symbols=free, fixed=fixed))
+            return plan
+
+    def _plan(
+        self,
+        inputs: Sequence[Any],
+        values: Sequence[int],
+        key: Sequence[int | None],
+        frozen: Frozen,
+    ) -> tuple[Plan, Compilation]:
         weights = {position: for_reading(inputs[position]) for position in frozen.positions}
-        shown = [str(each) if each is not UNKNOWN else "an object" for each in described]
-        for position, digest in frozen.digests.items():
-            shown[position] = f"frozen data with digest {digest[:8]}"
-        record = Compilation(
-            self._watch.function, self._kind, dict(zip(self._names, shown, strict=True))
-        )
+        static = [self._describe(value) for value in inputs]
+        record = Compilation(self._watch.function, self._kind, {})
+
+        def declare() -> list[Any]:
+            described = self._varying.declare(static, values, key)
+            shown = [str(each) if each is not UNKNOWN else "an object" for each in described]
+            for position, digest in frozen.digests.items():
+                shown[position] = f"frozen data with digest {digest[:8]}"
+            record.inputs.update(zip(self._names, shown, strict=True))
+            return described
+
         settings = replace(self._settings, threads=torch.get_num_threads())
-        plan = isolated(make_plan, self._module, described, weights, settings, record)
-        self._watch.note(record)
-        return plan
+        names = self._varying.names
+        return isolated(make_plan, self._module, declare, names, weights, settings, record), record
+
+
+def _blamed(error: Exception, free: Sequence[str]) -> Sequence[str]:
+    """A symbol that a requirement has made is named after the one that it replaces."""
+    named = {name.partition("_")[0] for name in getattr(error, "symbols", ())}
+    return [name for name in free if name in named] or free
+
+
+def _is_strided(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
 
 
 def _varies(traced: Any) -> bool:
-    """Dynamo guards whatever it traced as static."""
-    is_symbolic = isinstance(traced, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)
-    return is_symbolic and bool(has_free_symbols(traced))
+    """Whether it is a float or a truth that Dynamo does not guard."""
+    return isinstance(traced, torch.SymFloat | torch.SymBool) and bool(has_free_symbols(traced))

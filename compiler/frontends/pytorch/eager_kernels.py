@@ -62,6 +62,17 @@ def _resize(op: Any, image: Tensor, sizes: Sequence[int] | None, *settings: Any)
     return op(image, sizes, *aligns_corners, *scales or ())
 
 
+def _resize_backward_meta(op: Any, grad: Tensor, sizes: Any, shape: Any, *settings: Any) -> Tensor:
+    """Eager's own cannot take symbolic sizes either. It is asked for the order of the strides."""
+
+    def usual(extents: Sequence[Any]) -> list[int]:
+        return [n if isinstance(n, int) else n.node.hint for n in extents]
+
+    sample = torch.empty_strided(usual(grad.shape), usual(grad.stride()), device="meta")
+    found = op._op_dk(DispatchKey.Meta, sample, usual(sizes), usual(shape), *settings)
+    return torch.empty_permuted(shape, found.dim_order(), dtype=grad.dtype, device="meta")
+
+
 _KERNELS: dict[Any, Callable[..., Any] | None] = {
     aten.bernoulli_.float: _bernoulli,
     aten.dropout.default: _dropout,
@@ -74,6 +85,7 @@ _KERNELS: dict[Any, Callable[..., Any] | None] = {
 """With None, the op stays whole, and has eager's gradient."""
 for _op in (getattr(aten, name) for name in RESIZES):
     _KERNELS |= {_op.vec: partial(_resize, _op.default), _op.default: None}
+_BACKWARDS = [getattr(aten, f"{name}_backward").default for name in RESIZES]
 
 
 @contextmanager
@@ -83,11 +95,13 @@ def eager_kernels() -> Iterator[dict[Any, Callable[..., Any]]]:
     They are the whole process's, hence Dynamo's lock.
     """
     with compile_lock:
-        theirs = {op: op.py_kernels.copy() for op in _KERNELS}
+        theirs = {op: op.py_kernels.copy() for op in (*_KERNELS, *_BACKWARDS)}
         try:
             for op, kernel in _KERNELS.items():
                 kept = {key: each for key, each in theirs[op].items() if key not in _EARLY}
                 _install(op, kept | dict.fromkeys(_EARLY if kernel else (), kernel))
+            for op in _BACKWARDS:
+                _install(op, {DispatchKey.Meta: partial(_resize_backward_meta, op)} | theirs[op])
             yield {op: kernel for op, kernel in _KERNELS.items() if kernel}
         finally:
             for op, kernels in theirs.items():

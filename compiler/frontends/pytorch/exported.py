@@ -5,6 +5,7 @@ then the new value of each argument that it changes, which is donated.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import getitem
 from typing import Any
 
@@ -14,25 +15,33 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
+from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.memory_layout import MemoryLayout
+from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.context import mlir_context
 from ....dialects.support.elements import DTYPES
+from ....dialects.support.sizes import refusing_sizes
 from ....errors import CompileError, all_at_once
 from ....isolation import exclusive
+from ....passes.importing.extents import current
+from ...options import read_arguments, read_dims
 from ..model import Argument, Imported, Model, Signature
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
-from .exporting import GIVE_EXAMPLES, as_exported, by_position, check_plain, example_spec
+from .exported_sizes import declare_shapes, misfit
+from .exporting import as_exported, by_position, check_plain, example_spec
 from .functions import lowering_of
 from .records import Fallback
+from .shaped import UNKNOWN, has_known_operands, is_random, shaped_graph, spec_of
 from .source import import_nodes
-from .specs import Spec, Unsupported, as_real, element_name, gist
-from .static import UNKNOWN, has_known_operands, is_random, spec_of, static_graph
+from .specs import Spec, Unsupported, as_real, element_name, gist, sizes_in
+from .symbolic import new_symbols, settled, size_oblivious
 
 _NEW = "new_"
 
 
-def open_model(source: Any, example_inputs: Any, _: Any, dynamic_shapes: Any) -> Model:
-    program, given = as_exported(source, example_inputs)
+def open_model(source: Any, example_inputs: Any, constants: Any, dynamic_shapes: Any) -> Model:
+    program, guards, given, dynamic_shapes = as_exported(source, example_inputs, dynamic_shapes)
     for node, name in _user_tensors(program).items():
         check_plain(node.meta["val"], f"argument {name!r}")
     weights = [each for each in _stored(program).values() if isinstance(each, torch.Tensor)]
@@ -43,11 +52,11 @@ def open_model(source: Any, example_inputs: Any, _: Any, dynamic_shapes: Any) ->
 
     @exclusive()  # PyTorch's tracers share the state of the process.
     def lower() -> Imported:
-        return _Functional(program).lower(specs)
+        return _Functional(program).lower(guards, specs, constants, dynamic_shapes)
 
     return Model(
         lower,
-        _identity(program, specs),
+        _identity(program, guards, specs),
         examples,
         lambda: _Functional(program).signature(),
     )
@@ -70,15 +79,17 @@ def _user_tensors(program: ExportedProgram) -> dict[Node, str]:
     }
 
 
-def _identity(program: ExportedProgram, examples: Mapping[int, Spec]) -> object:
+def _identity(
+    program: ExportedProgram, guards: Sequence[Any], examples: Mapping[int, Spec]
+) -> object:
     """None if it has an op from outside PyTorch, which its name does not define."""
     graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
     spaces = {getattr(node.target, "namespace", "aten") for g in graphs for node in g.nodes}
     if spaces - {"aten", "prims", "higher_order"}:
         return None
     code = program.graph_module.print_readable(False, include_stride=True, include_device=True)
-    facts = program.graph_signature, program.range_constraints, examples, torch.get_default_dtype()
-    return str(torch.__version__), code, repr(facts), _stored(program)
+    facts = program.graph_signature, program.range_constraints, guards, examples
+    return str(torch.__version__), code, repr((facts, torch.get_default_dtype())), _stored(program)
 
 
 def _composites() -> dict[Any, Any]:
@@ -95,11 +106,18 @@ def _forget_derived_ranges(program: ExportedProgram) -> None:
             del shapes.var_to_range[size]
 
 
+def _may_be_small(program: ExportedProgram) -> bool:
+    """Whether it was traced without taking its dynamic sizes to be at least 2."""
+    shapes = (node.meta["val"].shape for node in _user_tensors(program))
+    sizes = (size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt))
+    return any(size.shape_env.bound_sympy(size.expr).lower < 2 for size in sizes)
+
+
 class _Functional:
     def __init__(self, program: ExportedProgram) -> None:
         _forget_derived_ranges(program)
         try:
-            with eager_kernels() as kernels:
+            with eager_kernels() as kernels, size_oblivious(_may_be_small(program)):
                 table = _composites() | CORRECTIONS | kernels
                 self._program = program = program.run_decompositions(table)
         except Exception as failure:  # PyTorch asserts.
@@ -127,11 +145,41 @@ class _Functional:
             arguments.append(Argument(name, shape, DTYPES[element_name(traced.dtype)]))
         return Signature(arguments, list(self._results(self._program.graph)))
 
-    def lower(self, examples: Mapping[int, Spec]) -> Imported:
-        program, sizes = self._program, dict[Any, int]()
+    def lower(
+        self,
+        guards: Sequence[Any],
+        examples: Mapping[int, Spec],
+        constants: Any,
+        dynamic_shapes: Any,
+    ) -> Imported:
+        signature = self.signature()
+        shapes = {position: each.shape for position, each in examples.items()}
+        shapes |= read_arguments(signature, None, constants)[0]
+        dims = read_dims(signature, shapes, dynamic_shapes)
+        traced = {name: node.meta["val"] for node, name in self._arguments.items()}
+        names = list(traced)
         given = {node: examples.get(position) for position, node in enumerate(self._arguments)}
-        described = [self._describe(node, given.get(node), sizes) for node in self._inputs]
-        graph = static_graph(program.graph_module, described)
+        with mlir_context(), new_symbols(), refusing_sizes("the exported program"):
+            declared = declare_shapes(
+                self._program,
+                guards,
+                traced,
+                {names[at]: shape for at, shape in shapes.items() if at < len(names)},
+                {names[at]: axes for at, axes in dims.items()},
+            )
+            inputs = [self._describe(node, given.get(node), declared) for node in self._inputs]
+            imported = settled(lambda: self._import(inputs))
+            found = [
+                tuple(None if is_symbolic(n) else n for n in current(declared[x])) for x in names
+            ]
+        arguments = [replace(x, shape=y) for x, y in zip(signature.arguments, found, strict=True)]
+        # This refuses an axis that the user named, and that an op has fixed since.
+        read_dims(replace(signature, arguments=arguments), shapes, dynamic_shapes)
+        return imported
+
+    def _import(self, described: Sequence[Any]) -> Imported:
+        program = self._program
+        graph = shaped_graph(program.graph_module, described)
         new = dict(zip(self._inputs, graph.find_nodes(op="placeholder"), strict=True))
         stored = _stored(program)
         weights = {
@@ -143,17 +191,16 @@ class _Functional:
         results = self._results(graph)
         homes = {_NEW + name: node for name, node in arguments.items() if _NEW + name in results}
         nodes = [node for node in graph.nodes if node.op == "call_function"]
-        with mlir_context():
-            _refuse_eager_ops(nodes)
-            return import_nodes(
-                nodes,
-                list(arguments.values()),
-                weights,
-                [(node, _boundary(homes.get(name, node))) for name, node in results.items()],
-                input_names=list(arguments),
-                output_names=list(results),
-                donate=[at for at, name in enumerate(arguments) if _NEW + name in homes],
-            )
+        _refuse_eager_ops(nodes)
+        return import_nodes(
+            nodes,
+            list(arguments.values()),
+            weights,
+            [(node, _boundary(homes.get(name, node))) for name, node in results.items()],
+            input_names=list(arguments),
+            output_names=list(results),
+            donate=[at for at, name in enumerate(arguments) if _NEW + name in homes],
+        )
 
     def _results(self, graph: Graph) -> dict[str, Node]:
         specs = self._program.graph_signature.output_specs
@@ -166,44 +213,31 @@ class _Functional:
                 own.append(node)
         return {f"result{position}": node for position, node in enumerate(own)} | changes
 
-    def _describe(self, node: Node, example: Spec | None, sizes: dict[Any, int]) -> Any:
+    def _describe(self, node: Node, example: Spec | None, shapes: Mapping[str, Shape]) -> Any:
         traced, name = node.meta["val"], self._arguments.get(node, node.name)
         if isinstance(traced, torch.SymInt):
             raise CompileError(f"argument {name!r} is a dynamic integer", hint="make it a tensor")
         if not isinstance(traced, torch.Tensor):
             return traced
-        if not node.users and node not in self._arguments:
-            return UNKNOWN
-        if example is None:
-            if not all(isinstance(size, int) for size in traced.shape):
-                raise CompileError(f"argument {name!r} has a dynamic shape", hint=GIVE_EXAMPLES)
-            return Spec.of(traced)
-        fits = len(example.shape) == traced.ndim and all(
-            self._allows(size, extent, sizes)
-            for size, extent in zip(traced.shape, example.shape, strict=True)
-        )
-        if not fits or example.dtype != traced.dtype:
-            ranges = self._program.range_constraints
-            raise CompileError(
-                f"the example for argument {name!r} is {example}, and the program was exported "
-                f"for {traced.dtype}{list(traced.shape)}{f', with {ranges}' if ranges else ''}",
-                hint="export it again for this example",
-            )
-        return Spec(example.shape, example.strides, example.dtype, traced.device)
+        if node not in self._arguments:
+            return Spec.of(traced) if node.users else UNKNOWN
+        if example and example.dtype != traced.dtype:
+            raise misfit(self._program, name, example, traced)
+        like = example or Spec.of(traced, _hint)
+        if like.shape == shapes[name]:
+            return replace(like, device=traced.device)
+        return _dense(replace(like, shape=shapes[name], device=traced.device))
 
-    def _allows(self, size: Any, extent: int, sizes: dict[Any, int]) -> bool:
-        """Export takes every dynamic size to be at least 2, though 1 will do as well."""
-        if isinstance(size, int):
-            return size == extent
-        bounds = self._program.range_constraints.get(symbol := size.node.expr)
-        is_inside = bounds is None or bounds.lower <= max(extent, 2) <= bounds.upper
-        if len(symbol.free_symbols) == 1 and not symbol.is_Symbol:  # Such as 2*s0 + 1.
-            [root] = symbol.free_symbols
-            slope, start = symbol.coeff(root), symbol.subs(root, 0)
-            if symbol == slope * root + start:
-                symbol, (extent, rest) = root, divmod(extent - int(start), int(slope))
-                is_inside = is_inside and not rest
-        return bool(is_inside) and sizes.setdefault(symbol, extent) == extent
+
+def _hint(size: Any) -> int:
+    return size if isinstance(size, int) else size.node.hint or 2
+
+
+def _dense(spec: Spec) -> Spec:
+    """In the order of its strides, if it has no repeats."""
+    order = sorted(range(len(spec.shape)), key=lambda axis: (hint(spec.strides[axis]), -axis))
+    layout = MemoryLayout.dense(spec.shape, None if 0 in spec.strides else order)
+    return replace(spec, strides=layout.strides, offset=0)
 
 
 def _boundary(node: Node) -> Spec:
@@ -211,8 +245,10 @@ def _boundary(node: Node) -> Spec:
     spec: Spec = spec_of(node)
     if spec.is_dense or (node.op == "placeholder" and not spec.may_overlap):
         return spec
-    packed = torch.empty_like(torch.empty_strided(spec.shape, spec.strides, device="meta"))
-    return Spec(spec.shape, packed.stride(), spec.dtype, spec.device)
+    usual = spec.with_sizes(lambda size: max(hint(size), 2) if is_symbolic(size) else size)
+    packed = torch.empty_like(torch.empty_strided(usual.shape, usual.strides, device="meta"))
+    found = Spec(spec.shape, packed.stride(), spec.dtype, spec.device)
+    return _dense(found) if sizes_in(found) else found
 
 
 def _refuse_eager_ops(nodes: Sequence[Node]) -> None:

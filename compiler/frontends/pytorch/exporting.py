@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from traceback import format_tb
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,20 +15,30 @@ from ....errors import CompileError
 from ....isolation import exclusive, isolated
 from ...options.examples import read_example
 from ..source import Source
+from .marking import mark_dynamic, noting_branches
 from .pt2 import read_program
+from .shaped import innermost_line
 from .specs import Spec, Unsupported, element_name, gist
-from .static import innermost_line
 
-GIVE_EXAMPLES = "pass example_inputs: a list of the arguments, or a dictionary by name"
+_GIVE_EXAMPLES = "pass example_inputs: a list of the arguments, or a dictionary by name"
 
 
-def as_exported(source: Any, examples: Any) -> tuple[ExportedProgram, Any]:
-    if isinstance(source, ExportedProgram):
-        return source, examples
+class Exported(NamedTuple):
+    program: ExportedProgram
+    guards: Sequence[Any]
+    """What the model's code assumed of its sizes, in SymPy or as Python."""
+    examples: Any
+    dynamic_shapes: Any
+    """These two are the options, as they apply to its flat list of tensors."""
+
+
+def as_exported(source: Any, examples: Any, dynamic_shapes: Any) -> Exported:
     if isinstance(source, Source):
-        return read_program(source), examples
+        source = read_program(source)
+    if isinstance(source, ExportedProgram):
+        return Exported(source, source._guards_code, examples, dynamic_shapes)
     if isinstance(source, torch.nn.Module):
-        return _export(source, examples)
+        return _export(source, examples, dynamic_shapes)
     hint = "pass a torch.nn.Module or an ExportedProgram"
     raise CompileError(f"cannot compile a {type(source).__name__}", hint=hint)
 
@@ -71,7 +81,7 @@ def check_plain(tensor: torch.Tensor, label: str) -> None:
     try:
         if is_traceable_wrapper_subclass(tensor):
             raise Unsupported(f"a {type(tensor).__name__} is not a plain tensor")
-        element_name(Spec.of(tensor).dtype)
+        element_name(Spec.of(tensor, size_of=lambda _: 0).dtype)
     except Unsupported as refusal:
         raise CompileError(f"{label}: {refusal}", hint="convert it first") from None
 
@@ -83,24 +93,26 @@ def _load_exporter() -> None:
     torch.export.export(torch.nn.ReLU(), (torch.zeros(2, device="cpu"),))
 
 
-def _export(module: torch.nn.Module, examples: Any) -> tuple[ExportedProgram, Any]:
+def _export(module: torch.nn.Module, examples: Any, dynamic_shapes: Any) -> Exported:
     if examples is None:
-        raise CompileError("a torch module cannot be traced without examples", hint=GIVE_EXAMPLES)
+        raise CompileError("a torch module cannot be traced without examples", hint=_GIVE_EXAMPLES)
     if not isinstance(examples, Mapping | list | tuple):
         examples = [examples]
     for position, leaf in enumerate(tree_leaves(examples)):
         if isinstance(leaf, torch.Tensor):
             check_plain(leaf, f"example {position}")
     traced = tree_map_only(np.ndarray, lambda x: example_spec(x, "an example").empty(), examples)
+    traced, marks, dynamic_shapes = mark_dynamic(module, traced, dynamic_shapes)
     args, kwargs = ((), dict(traced)) if isinstance(traced, Mapping) else (tuple(traced), {})
     isolated(_load_exporter)
     try:
-        with exclusive(), torch.no_grad():
-            program = torch.export.export(module, args, kwargs)
+        with exclusive(), torch.no_grad(), noting_branches(marks is not None) as branches:
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=marks)
     except Exception as failure:  # It runs the user's code.
         reason = f"{type(failure).__name__}: {gist(failure)}"
         message = f"torch.export cannot trace this {type(module).__name__}: {reason}"
         hint = 'check the examples, or use torch.compile(model, backend="ongrain")'
         place = innermost_line("".join(format_tb(failure.__traceback__)[1:]))
         raise CompileError(message, place, hint) from failure
-    return program, [leaf for leaf in tree_leaves(examples) if hasattr(leaf, "shape")]
+    arrays = [leaf for leaf in tree_leaves(examples) if hasattr(leaf, "shape")]
+    return Exported(program, branches, arrays, dynamic_shapes)

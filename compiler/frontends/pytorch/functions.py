@@ -11,17 +11,19 @@ from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves
 
 from .aten import Lowered, lower
-from .specs import Spec, Unsupported
-from .static import (
+from .shaped import (
     UNKNOWN,
+    blaming,
     call_of,
     has_known_operands,
     location_of,
     module_path,
+    shaped_graph,
     spec_of,
-    static_graph,
     tensor_operands,
 )
+from .specs import Call, Spec, Unsupported, infer
+from .symbolic import Formula
 
 
 def lowering_of(node: Node) -> Lowered | Unsupported:
@@ -37,7 +39,8 @@ def lowering_of(node: Node) -> Lowered | Unsupported:
         return Unsupported("it is not an ATen op")
     if node.target._schema.is_mutable:
         return Unsupported("it changes its operand")
-    lowered = lower(call_of(node))
+    with blaming(node):
+        lowered = lower(call_of(node))
     if isinstance(lowered, Lowered) and isinstance(results := spec_of(node), tuple | list):
         used = {user.args[1] for user in node.users if user.target is getitem and user.users}
         if any(results[position] is not None for position in used & lowered.missing):
@@ -124,14 +127,14 @@ def _named_by_content(name: str, functions: Mapping[str, str]) -> Lowered:
 
 
 def _subgraph(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> tuple[Lowered, list[Spec]]:
-    graph = static_graph(module, inputs)
+    graph = shaped_graph(module, inputs)
     results = tree_leaves(graph.output_node().args)
     outside = [*graph.find_nodes(op="get_attr"), *graph.find_nodes(op="placeholder")]
     tensors = [node for node in outside if isinstance(spec_of(node), Spec)]
     if any(node.op == "get_attr" for node in tensors):
         raise Unsupported("a tensor is written out in its body")
     if not all(isinstance(each, Node) and isinstance(spec_of(each), Spec) for each in results):
-        raise Unsupported("its body returns something other than tensors of fixed shapes")
+        raise Unsupported("its body returns something other than tensors whose shapes are known")
     nodes = [node for node in graph.nodes if node.op == "call_function"]
     body = _named_by_content("body", write_function("?", tensors, nodes, results))
     return body, list(map(spec_of, results))
@@ -139,7 +142,7 @@ def _subgraph(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> tuple[Lowe
 
 def _as_boolean(name: str, condition: tuple[str, Spec]) -> list[str]:
     value, kind = condition[0], condition[1].type
-    flags = kind.rpartition("x")[0] + "xi1>" if condition[1].shape else "tensor<i1>"
+    flags = condition[1].type_of("i1")
     return [
         f"{name}_flags = stablehlo.convert {value} : ({kind}) -> {flags}",
         f"{name} = stablehlo.reshape {name}_flags : ({flags}) -> tensor<i1>",
@@ -149,20 +152,25 @@ def _as_boolean(name: str, condition: tuple[str, Spec]) -> list[str]:
 def _branch(condition: Any, *rest: Any) -> Lowered:
     """torch.cond."""
     *modules, inputs = rest
-    if not isinstance(condition, Spec):
+    if not isinstance(condition, Spec | Formula):
         return _subgraph(modules[0 if condition else 1], inputs)[0]
     arguments, sides, functions = _numbered("%arg", [condition, *inputs]), [], dict[str, str]()
+    if isinstance(condition, Spec):
+        test, operands = _as_boolean("%holds", arguments[0]), arguments[1:]
+    else:
+        truth = Call(torch.ops.aten.scalar_tensor.default, [condition], {"dtype": torch.bool})
+        if isinstance(lowered := lower(truth), Unsupported):
+            raise lowered
+        test, operands = [_call("%holds", lowered.name, [], [infer(truth)])], arguments
+        functions |= lowered.functions
     for module in modules:
         body, specs = _subgraph(module, inputs)
-        call = _call("%side", body.name, arguments[1:], specs)
+        call = _call("%side", body.name, operands, specs)
         sides.append(f"{{\n{call}\n{_end('stablehlo.return', _numbered('%side#', specs))}\n}}")
         functions |= body.functions
     results = _numbered("%0#", specs)
     branch = f'%0:{len(specs)} = "stablehlo.if"(%holds) ({", ".join(sides)})'
-    lines = [
-        *_as_boolean("%holds", arguments[0]),
-        f"{branch} : (tensor<i1>) -> ({_types(results)})",
-    ]
+    lines = [*test, f"{branch} : (tensor<i1>) -> ({_types(results)})"]
     return _named_by_content("cond", {"?": _function("?", arguments, lines, results)} | functions)
 
 

@@ -1,4 +1,4 @@
-"""Divides a static graph between compiled programs and eager mode.
+"""Divides a shaped graph between compiled programs and eager mode.
 
 Work is done in numbered steps: eager ops in the even ones, and one program in each odd one. An
 eager op runs as early as its operands and its order allow. A compiled op runs as late as it can,
@@ -17,8 +17,8 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from .functions import lowering_of
+from .shaped import has_known_operands, is_random, spec_of
 from .specs import Spec, Unsupported
-from .static import has_known_operands, is_random, spec_of
 
 aten = torch.ops.aten
 

@@ -107,6 +107,7 @@ def _program(archive: _Archive) -> ExportedProgram:
     needed |= {"graph_module": module | {"module_call_graph": []}, "verifiers": ["TRAINING"]}
     described = serialize._dict_to_dataclass(schema.ExportedProgram, needed)
     program = serialize.ExportedProgramDeserializer().deserialize(described, weights, constants)
+    program._guards_code = list(map(str, stored.get("guards_code", ())))  # Read, and never run.
     program.module_call_graph.append(ModuleCallEntry("", _flat_signature(program)))
     return program
 

@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from ....errors import CompileError, SourceLocation
 from ...report import Report
-from .static import location_of
+from .shaped import location_of, op_name
 
 WHOLE_GRAPH = "the whole graph"
 _MANY_COMPILES = 6
@@ -24,8 +24,7 @@ class Fallback:
 
     @staticmethod
     def of(node: Node, refusal: Exception) -> "Fallback":
-        name = node.target if hasattr(node.target, "_schema") else node.target.__name__
-        return Fallback(str(name), str(refusal), location_of(node))
+        return Fallback(op_name(node), str(refusal), location_of(node))
 
     def as_error(self, way_out: str = "express it with other ops") -> CompileError:
         hint = f'{way_out}, or let torch.compile(..., backend="ongrain") run it, with "fallback" on'
@@ -34,7 +33,7 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Compilation:
-    """One graph, compiled for one set of shapes."""
+    """One graph, compiled for some shapes."""
 
     function: str
     kind: str
@@ -44,6 +43,10 @@ class Compilation:
     reports: list[Report] = field(default_factory=list)
     """One for each program. Eager ops may stand between two."""
     fallbacks: list[Fallback] = field(default_factory=list)
+    symbols: list[str] = field(default_factory=list)
+    """The sizes that may vary."""
+    fixed: dict[str, str] = field(default_factory=dict)
+    """For each size that Dynamo left symbolic and that had to be fixed, why."""
 
 
 _HISTORY: deque[Compilation] = deque(maxlen=1024)
@@ -77,16 +80,17 @@ class Watch:
                 f"{fallback.op}{place} runs in eager mode: {fallback.reason}. "
                 'With options={"fallback": False} this is an error.',
             )
-        if record.kind == "backward":
+        if record.kind == "backward" or (record.symbols and not record.fixed):
             return
         self._count += 1
         if self._count == _MANY_COMPILES:
+            advice = "Avoid dynamic=False, and pass numbers that change as tensors."
+            if reason := next(iter(record.fixed.values()), None):
+                advice = f"Pad inputs to a few sizes, since {reason}."
             self.warn(
                 "recompiles",
-                f"{self.function} has been compiled {self._count} times, last because "
-                f"{_difference(self._last_inputs, record.inputs)}. A program has static shapes: "
-                "pad inputs to a few sizes, use a static KV cache, and pass numbers that change "
-                "as tensors.",
+                f"{self.function} has been compiled {self._count} times for fixed sizes, last "
+                f"because {_difference(self._last_inputs, record.inputs)}. {advice}",
             )
         self._last_inputs = record.inputs
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 import torch
+from torch._C import _AutoDispatchBelowAutograd
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
+from ....dialects.algebra.memory_layout import MemoryLayout
+from ....dialects.algebra.size import Size, Undecided, hint, is_symbolic, largest
+from ....dialects.algebra.symbols import Contradiction
 from ....dialects.support.elements import DTYPES
+from .expressions import without_pitches
+from .symbolic import Formula, SymInts, from_torch, symints, to_torch
 
 _ELEMENTS = {
     getattr(torch, dtype.name): name
@@ -44,18 +51,23 @@ def element_name(dtype: torch.dtype) -> str:
 class Spec:
     """A tensor as eager mode would lay it out. Strides and the offset count elements."""
 
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
     dtype: torch.dtype
     device: torch.device
-    offset: int = 0
+    offset: Size = 0
 
     @staticmethod
-    def of(tensor: torch.Tensor) -> Spec:
+    def of(tensor: torch.Tensor, size_of: Callable[[Any], Size] = from_torch) -> Spec:
         if tensor.layout != torch.strided:
             raise Unsupported(f"{tensor.layout} tensors are not supported")
-        shape, strides = tuple(tensor.shape), tuple(tensor.stride())
-        return Spec(shape, strides, tensor.dtype, tensor.device, tensor.storage_offset())
+        layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
+        spec = Spec(*layout[:2], tensor.dtype, tensor.device, layout[2]).with_sizes(size_of)
+        return replace(spec, strides=tuple(map(without_pitches, spec.strides)))
+
+    def with_sizes(self, change: Callable[[Any], Any]) -> Spec:
+        shape, strides = tuple(map(change, self.shape)), tuple(map(change, self.strides))
+        return Spec(shape, strides, self.dtype, self.device, change(self.offset))
 
     @property
     def real(self) -> Spec:
@@ -67,38 +79,48 @@ class Spec:
 
     @property
     def type(self) -> str:
-        return f"tensor<{''.join(f'{n}x' for n in self.real.shape)}{element_name(self.real.dtype)}>"
+        return self.type_of(element_name(self.real.dtype))
+
+    def type_of(self, element: str) -> str:
+        extents = "".join("?x" if is_symbolic(n) else f"{n}x" for n in self.real.shape)
+        names = ", ".join(f'"{n}"' for n in self.shape if is_symbolic(n))
+        return f"tensor<{extents}{element}{f', [{names}]' if names else ''}>"
 
     @property
-    def span(self) -> int:
+    def span(self) -> Size:
         """From the first element to the end of the last."""
         steps = zip(self.shape, self.strides, strict=True)
         return 0 if 0 in self.shape else 1 + sum((n - 1) * stride for n, stride in steps)
 
     @property
     def may_overlap(self) -> bool:
-        reach = 1
-        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
-            if extent > 1 and stride < reach:
-                return 0 not in self.shape
-            reach += (extent - 1) * stride
-        return False
+        return not MemoryLayout.strided(self.shape, self.strides).is_injective
 
     @property
     def is_dense(self) -> bool:
         return not self.may_overlap and self.span == prod(self.shape)
 
+    @property
+    def allocation(self) -> tuple[Callable[..., torch.Tensor], tuple[Any, ...], dict[str, Any]]:
+        """A function that makes such a tensor, and its arguments."""
+        kind = {"dtype": self.dtype, "device": self.device}
+        if self.offset == 0:
+            return torch.empty_strided, (self.shape, self.strides), kind
+        count = largest(self.offset + self.span, 0)
+        return _empty_at_offset, (count, self.shape, self.strides, self.offset), kind
+
     def empty(self) -> torch.Tensor:
-        if not self.offset:
-            return torch.empty_strided(
-                self.shape, self.strides, dtype=self.dtype, device=self.device
-            )
-        memory = torch.empty(self.offset + self.span, dtype=self.dtype, device=self.device)
-        return memory.as_strided(self.shape, self.strides, self.offset)
+        """A fake one, if it is symbolic."""
+        allocate, sizes, kind = self.allocation
+        return allocate(*tree_map(to_torch, sizes), **kind)
 
     def __str__(self) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
         return f"{dtype}{list(self.shape)} with strides {self.strides}"
+
+
+def _empty_at_offset(count: int, *layout: Any, **kind: Any) -> torch.Tensor:
+    return torch.empty(count, **kind).as_strided(*layout)
 
 
 def as_real(tensor: torch.Tensor) -> torch.Tensor:
@@ -107,8 +129,25 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def specs_of(values: Any) -> Any:
-    """The same nest of values, with a Spec for each tensor."""
-    return tree_map_only(torch.Tensor, Spec.of, values)
+    """The same nest of values, with a Spec for each tensor, and a size for each SymInt."""
+    return tree_map(lambda x: Spec.of(x) if isinstance(x, torch.Tensor) else from_torch(x), values)
+
+
+def sizes_in(values: Any) -> list[Size]:
+    """The symbolic ones, in a nest of Specs and numbers."""
+    sizes = []
+    for leaf in tree_leaves(values):
+        if isinstance(leaf, Spec):
+            sizes += [*leaf.shape, *leaf.strides, leaf.offset]
+        else:
+            sizes += leaf.sizes if isinstance(leaf, Formula) else [leaf]
+    return list(filter(is_symbolic, sizes))
+
+
+def _at_hints(leaf: Any) -> Any:
+    if isinstance(leaf, Formula):
+        return leaf.hint
+    return leaf.with_sizes(hint) if isinstance(leaf, Spec) else hint(leaf)
 
 
 @dataclass(frozen=True)
@@ -120,24 +159,56 @@ class Call:
     kwargs: Mapping[str, Any] = field(compare=False)
     key: str = field(init=False)
     """The arguments as text, where 1, 1.0 and True differ, and so do the two zeros."""
+    scope: SymInts | None = field(init=False)
+    """What gives the symbols in the key their meaning, if there are any."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", repr((self.args, self.kwargs, torch.get_default_dtype())))
+        is_static = not ((scope := symints()).symbols and sizes_in((self.args, self.kwargs)))
+        object.__setattr__(self, "scope", None if is_static else scope)
+
+    def at_hints(self) -> Call:
+        return Call(self.op, *tree_map(_at_hints, (self.args, self.kwargs)))
+
+    @contextmanager
+    def requiring(self, work: Callable[[Call], object]) -> Iterator[None]:
+        """Requires what PyTorch assumes of its sizes, while the `work` is done on it.
+
+        Much of PyTorch knows only numbers, and fails in its own ways on a symbol. So a failure
+        is Undecided, unless the work fails with static sizes too.
+        """
+        if self.scope is None:
+            yield
+            return
+        try:
+            with self.scope.guarded(f"for {self.op}"):
+                yield
+        except Exception as failure:
+            work(self.at_hints())
+            if isinstance(failure, Undecided | Contradiction | MemoryError):
+                raise
+            raise Undecided(*sizes_in((self.args, self.kwargs))) from failure
 
     def fake_arguments(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Call it under a FakeTensorMode."""
-        args, kwargs = tree_map_only(Spec, Spec.empty, (self.args, self.kwargs))
+        args, kwargs = tree_map(
+            lambda x: x.empty() if isinstance(x, Spec) else to_torch(x), (self.args, self.kwargs)
+        )
         return args, kwargs
 
 
 @lru_cache(maxsize=4096)
 def infer(call: Call) -> Any:
     """What eager mode would return, as Specs. Raises if that depends on data."""
-    fakes = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv())
-    # At autograd's level, some ops turn into decompositions that have other strides.
-    with fakes, enable_python_dispatcher(), torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
-        args, kwargs = call.fake_arguments()
-        results = call.op(*args, **kwargs)
-    if fakes.shape_env.var_to_range:
-        raise Unsupported("a size or a number in it depends on data")
-    return specs_of(results)
+    finding_shapes = call.scope.finding_shapes() if call.scope else enable_python_dispatcher()
+    with call.requiring(infer.__wrapped__), finding_shapes:
+        env = call.scope.env if call.scope else ShapeEnv()
+        fakes = FakeTensorMode(allow_fallback_kernels=False, shape_env=env)
+        # At autograd's level, some ops turn into decompositions that have other strides.
+        with fakes, torch.no_grad(), _AutoDispatchBelowAutograd():
+            args, kwargs = call.fake_arguments()
+            known = len(env.var_to_range)
+            results = call.op(*args, **kwargs)
+        if len(env.var_to_range) > known:
+            raise Unsupported("a size or a number in it depends on data")
+        return specs_of(results)

@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
     detail: str = ""
     falls_back: bool = False
     other_strides: bool = False
+    fixed: str = ""
+    """Why a symbolic size was fixed, if one was."""
 
 
 @dataclass
@@ -97,14 +99,15 @@ def families_of(cases, edges):
         family = Family(set(map(str, calls.ops)), is_solitary)
         family = families.setdefault(case if is_solitary else key, family)
         family.members += [case, case.with_edges()] if edges else [case]
+        family.members += [case.grown()] * ("symbolic" in case.mode)
     return list(families.values())
 
 
 def batches_of(families):
-    for _, alike in groupby(families, lambda family: family.members[0].mode):
+    for mode, alike in groupby(families, lambda family: family.members[0].mode):
         batch = []
         for family in alike:
-            if family.is_solitary:
+            if family.is_solitary or "symbolic" in mode:  # One op would fix the sizes of all.
                 yield [family]
             elif len(batch := [*batch, family]) == FAMILIES_IN_A_GRAPH:
                 yield batch
@@ -164,21 +167,25 @@ def _judge_together(batch, traces):
         with warnings.catch_warnings(action="ignore"):
             outcomes = observe(compiled, cases)
         fallbacks = {each.op: each for record in history() for each in record.fallbacks}
+        fixed = next((why for each in history() for why in each.fixed.values()), "")
         if whole := fallbacks.get("the whole graph"):
             raise RuntimeError(f"the compiler refused the graph: {whole.reason}")
+        if any("internal error" in why for each in history() for why in each.fixed.values()):
+            raise RuntimeError("symbolic sizes led to an internal error")
         for at, case, outcome in zip(valid, cases, outcomes, strict=True):
             if falls_back := not batch[at].ops.isdisjoint(fallbacks):
                 valid[at] = [case, *(each for each in valid[at] if not each.has_edges)]
             if case.name not in verdicts:
                 verdict = _compare(case, outcome, expected[case])
-                verdicts[case.name] = verdict._replace(falls_back=falls_back)
+                verdicts[case.name] = verdict._replace(falls_back=falls_back, fixed=fixed)
     return verdicts
 
 
 def _compile(cases, traces):
     torch.compiler.reset()
     clear_history()
-    options = {"backend": "ongrain", "dynamic": False, "options": {"cache": False}}
+    is_symbolic = any("symbolic" in case.mode for case in cases.values())
+    options = {"backend": "ongrain", "dynamic": is_symbolic, "options": {"cache": False}}
     counts = [len(case.tensors) for case in cases.values()]
     functions = [case.function for case in cases.values()]
     begun = []
@@ -232,7 +239,8 @@ def _blame(family):
     """After an error. PyTorch's own back end shows whether tracing is at fault."""
     case = family.members[0]
     torch.compiler.reset()
-    theirs = torch.compile(lambda args, kwargs: case.function(*args, **kwargs), backend="aot_eager")
+    options = {"backend": "aot_eager", "dynamic": "symbolic" in case.mode}
+    theirs = torch.compile(lambda args, kwargs: case.function(*args, **kwargs), **options)
     try:
         observe(lambda *tensors: [theirs(*case.arguments(tensors))], [case])
     except Exception:

@@ -1,7 +1,7 @@
 """PyTorch's OpInfo samples, each in several modes.
 
-A mode is a dtype and any of "backward", "strided", "inplace" and "inference", joined by plus
-signs. A case is one sample in one mode, and has a name such as "float32+strided addmm 3".
+A mode is a dtype and any of "backward", "strided", "inplace", "inference" and "symbolic", joined
+by plus signs. A case is one sample in one mode, and has a name such as "float32+strided addmm 3".
 """
 
 import random
@@ -28,10 +28,12 @@ class Case:
     """Those of (input, args, kwargs), which `nest` puts together."""
     nest: object
     has_edges: bool = False
+    is_grown: bool = False
 
     @property
     def name(self):
-        return f"{self.mode} {self.op} {self.number}{' edges' * self.has_edges}"
+        changes = " grown" * self.is_grown + " edges" * self.has_edges
+        return f"{self.mode} {self.op} {self.number}{changes}"
 
     @property
     def tensors(self):
@@ -82,6 +84,17 @@ class Case:
         wide = self.converted(lambda each: each.to(wider.get(each.dtype, each.dtype)))
         leaves = [wider.get(x, x) if isinstance(x, torch.dtype) else x for x in wide.leaves]
         return replace(wide, leaves=leaves)
+
+    def grown(self):
+        """With two more along each dimension that can be symbolic. Eager mode may refuse it."""
+
+        def grow(tensor):
+            for axis, extent in enumerate(tensor.shape):
+                if extent > 1:
+                    tensor = torch.cat([tensor, tensor.narrow(axis, 0, 2).flip(axis)], axis)
+            return tensor
+
+        return replace(self.converted(grow), is_grown=True)
 
     def with_edges(self):
         """The same call, where a quarter of the elements are ties, zeros and extremes."""

@@ -113,7 +113,8 @@ def summary(verdicts):
         row = counts.setdefault(name.split()[0] + " edges" * name.endswith("edges"), Counter())
         row.update({"cases": 1, verdict.kind: 1})
         row.update({"fall back": verdict.falls_back, "other strides": verdict.other_strides})
-    columns = "cases", *KINDS, "fall back", "other strides"
+        row.update({"fixed": bool(verdict.fixed)})
+    columns = "cases", *KINDS, "fall back", "other strides", "fixed"
     lines = [f"{'':24}" + "".join(f"{column:>{len(column) + 3}}" for column in columns)]
     for mode, row in counts.items():
         lines.append(f"{mode:24}" + "".join(f"{row[c]:{len(c) + 3}}" for c in columns))

@@ -267,8 +267,9 @@ decomposition(aten.remainder.Scalar_Tensor)(partial(_with_rounded_operands, prim
 @decomposition(aten.pow.Scalar, aten.pow.Tensor_Scalar)
 def _power_with_number(base: Any, exponent: Any) -> Any:
     tensor, number = (base, exponent) if torch.is_tensor(base) else (exponent, base)
-    is_exact = abs(number) <= 64 and number % 0.5 == 0  # These have quicker forms.
-    if tensor.dtype not in (torch.half, torch.bfloat16) or is_exact:
+    if tensor.dtype not in (torch.half, torch.bfloat16):
+        return NotImplemented
+    if abs(number) <= 64 and number % 0.5 == 0:  # These have quicker forms.
         return NotImplemented
     return _with_rounded_operands(prims.pow, base, exponent)
 

@@ -1,6 +1,7 @@
 """Reads and writes at positions that data decides. An index out of range fails the call."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -19,15 +20,16 @@ from .....passes.importing.tensors import (
     expand,
     extreme,
     iota,
+    leading_part,
     like,
     map_scalars,
-    narrow,
     reshape,
     scatter,
     update_slice,
     without_sign,
 )
 from ..specs import Unsupported
+from ..symbolic import from_torch
 from .elementwise import cast
 from .table import Op, aten, decomposition, element_type, rule
 
@@ -171,7 +173,8 @@ def _put_by_mask(
     rank, mask = before + 1 + after, mask.bool()
     update = update.to(tensor.dtype).reshape(((1,) * rank + update.shape)[-rank:])
     if (rows := update.shape[before]) != 1:
-        aten._assert_async.msg(mask.sum() == rows, f"the mask does not select {rows} places")
+        message = f"the mask does not select {from_torch(rows)} places"
+        aten._assert_async.msg(mask.sum() == rows, message)
         if not rows:
             return tensor.clone()
         update = update.index_select(before, _ranks(mask).clamp(max=rows - 1))
@@ -201,7 +204,7 @@ def _masked_scatter(tensor: torch.Tensor, mask: torch.Tensor, source: torch.Tens
 @decomposition(aten.masked_scatter_backward)
 def _masked_scatter_backward(grad: torch.Tensor, mask: torch.Tensor, shape: Any) -> torch.Tensor:
     grad, mask = (each.flatten() for each in torch.broadcast_tensors(grad, mask))
-    places = mask.nonzero_static(size=torch.Size(shape).numel(), fill_value=len(mask))
+    places = mask.nonzero_static(size=prod(shape), fill_value=mask.shape[0])
     return torch.nn.functional.pad(grad, (0, 1)).take(places).reshape(shape)
 
 
@@ -227,9 +230,7 @@ def _scatter_elements(
     value, index = _at_least_a_row(value), _at_least_a_row(index)
     shape = shape_of(index)
     if isinstance(source, ir.Value):
-        source = _at_least_a_row(source)
-        for axis, extent in enumerate(shape):
-            source = narrow(source, axis, range(extent))
+        source = leading_part(_at_least_a_row(source), shape)
     positions = {axis: iota(shape, axis) for axis in range(len(shape))}
     positions[dim % len(shape)] = _position(index, shape_of(value)[dim])
     updates = expand(source, shape, op.element)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._decomp import meta_table
 from torch.nn import functional as F
 
-from .table import aten, decomposition
+from .table import aten, decomposition, is_empty
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -42,10 +42,15 @@ def _softmax_parts(scores: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 @decomposition(aten._safe_softmax)
 def _safe_softmax(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
-    if not tensor.numel():
+    if is_empty(tensor):
         return NotImplemented
     tensor = tensor.to(dtype or tensor.dtype)
     return _softmax_parts(widened(tensor), dim)[0].to(tensor.dtype)
+
+
+def _regrouped(tensor: Tensor, count: int) -> Tensor:
+    batch, old, rows, width = tensor.shape
+    return tensor.reshape(batch, count, old * rows // count, width)
 
 
 class _Attention:
@@ -70,10 +75,10 @@ class _Attention:
         self.weights, self.log_sum = _softmax_parts(scores if mask is None else scores + mask, -1)
 
     def by_group(self, tensor: Tensor) -> Tensor:
-        return tensor.reshape(len(tensor), self._groups, -1, tensor.shape[-1])
+        return _regrouped(tensor, self._groups)
 
     def by_head(self, tensor: Tensor) -> Tensor:
-        return tensor.reshape(len(tensor), self._heads, -1, tensor.shape[-1])
+        return _regrouped(tensor, self._heads)
 
     def of(self, value: Tensor) -> Tensor:
         weights = self.by_group(self.weights).to(value.dtype)

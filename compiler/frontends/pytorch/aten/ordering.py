@@ -1,6 +1,7 @@
 """What follows from an order: searches, ranks and histograms."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ def _search(
     rows = [places_along(bounds, dim) for dim in range(bounds.ndim - 1)]
     start = torch.zeros_like(values, dtype=torch.int32, memory_format=torch.contiguous_format)
     end = start + count
-    for _ in range(count.bit_length()):
+    for _ in range(int(count).bit_length()):
         middle = start + (end - start >> 1)
         found = aten._unsafe_index(bounds, [*rows, middle.clamp(max=count - 1)])
         is_past = (found > values if right or side == "right" else found >= values) | (start == end)
@@ -81,7 +82,7 @@ def _nonzero(tensor: Tensor, size: int, fill_value: int = -1) -> Tensor:
     if not (tensor.numel() and tensor.ndim):
         return tensor.new_full((size, tensor.ndim), fill_value, dtype=torch.int64)
     place = owners(tensor.flatten().bool().cumsum(0), size)
-    point = [place // tensor.shape[dim + 1 :].numel() % n for dim, n in enumerate(tensor.shape)]
+    point = [place // prod(tensor.shape[dim + 1 :]) % n for dim, n in enumerate(tensor.shape)]
     return torch.where(place[:, None] < tensor.numel(), torch.stack(point, 1), fill_value)
 
 

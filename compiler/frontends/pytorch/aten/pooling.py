@@ -45,8 +45,8 @@ class _Slide:
     @property
     def count(self) -> int:
         """A last window that rounding adds must not start in the padding."""
-        room = self.extent + 2 * self.padding - self.reach + (self.stride - 1) * self.rounds_up
-        return min(room, self.extent + self.padding - 1) // self.stride + 1
+        room = 2 * self.padding - self.reach + (self.stride - 1) * self.rounds_up
+        return (self.extent + min(room, self.padding - 1)) // self.stride + 1
 
     @property
     def after(self) -> int:
@@ -114,7 +114,7 @@ def _divisor(
     counts: Any = 1
     for axis, slide in enumerate(slides):
         margin = slide.padding * counts_padding
-        if margin == slide.padding and slide.after <= margin:
+        if margin == slide.padding and (not slide.rounds_up or slide.after <= margin):
             counts = counts * slide.size
         else:
             starts = slide.starts(device)

@@ -1,9 +1,9 @@
 """Matrix products and convolutions."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 
 from .....dialects.support.mlir import ir
@@ -55,9 +55,9 @@ def _product(op: Op, *factors: ir.Value) -> Any:
 def _linear(tensor: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
     if weight.ndim != 2 or (bias is not None and bias.ndim > 1):
         return NotImplemented
-    rows = tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
+    rows = tensor.reshape(prod(tensor.shape[:-1]), tensor.shape[-1])
     product = rows @ weight.t() if bias is None else torch.addmm(bias, rows, weight.t())
-    return product.reshape(*tensor.shape[:-1], len(weight))
+    return product.reshape(*tensor.shape[:-1], weight.shape[0])
 
 
 def _without_product(
@@ -67,8 +67,10 @@ def _without_product(
 
     On a CPU, eager's own loops take the 16-bit types and small batched products, and do read them.
     """
-    is_small_batch = left.ndim == 3 and left.shape[1] * right.shape[1:].numel() < 400
-    if alpha != 0 or (base.is_cpu and (base.itemsize < 4 or is_small_batch)):
+    if alpha != 0:
+        return NotImplemented
+    is_small_batch = left.ndim == 3 and left.shape[1] * prod(right.shape[1:]) < 400
+    if base.is_cpu and (base.itemsize < 4 or is_small_batch):
         return NotImplemented
     shape = *left.shape[:-1], *right.shape[left.ndim - 1 :]
     return base.new_zeros(shape) if beta == 0 else (base * beta).to(base.dtype).expand(shape)
@@ -117,19 +119,21 @@ def _convolution(op: Op, image: ir.Value, weight: ir.Value, bias: Any, *settings
     *window, transposed, _, groups = settings
     strides, padding, dilation = (_each(numbers, rank) for numbers in window)
     gaps: Numbers = ()
-    edges = np.array([padding, padding], np.int64).T
+    slides = list(map(Slide, shape_of(weight)[2:], strides, dilation, padding, padding))
     if transposed:  # The same as a plain one over an image with gaps, by the mirrored filters.
-        weight, gaps, strides = _mirrored(weight, groups), strides, [1] * rank
-        reach = np.multiply(dilation, np.subtract(shape_of(weight)[2:], 1))
-        spread = np.multiply(gaps, np.subtract(shape_of(image)[2:], 1)) + 1
-        edges[:, 0] = reach - padding
-        edges[:, 1] = np.add(op.shape[2:], reach) - spread - edges[:, 0]
+        weight, gaps = _mirrored(weight, groups), strides
+        slides = list(map(_over_gaps, slides, shape_of(image)[2:], op.shape[2:]))
     sums = ir.F32Type.get() if is_float(image) and op.element.width < 32 else op.element
-    slides = list(map(Slide, shape_of(weight)[2:], strides, dilation, *edges.T.tolist()))
     result = convolution(image, weight, slides, groups, sums, gaps)
     if bias is not None:
         result = apply("add", result, broadcast(convert(bias, sums), op.shape, [1]))
     return convert(result, op.element)
+
+
+def _over_gaps(slide: Slide, extent: int, count: int) -> Slide:
+    """For so many results from an image whose elements lie a stride apart."""
+    after = count + slide.before - (extent - 1) * slide.stride - 1
+    return Slide(slide.size, 1, slide.dilation, slide.reach - 1 - slide.before, after)
 
 
 def _mirrored(weight: ir.Value, groups: int) -> ir.Value:
@@ -150,11 +154,11 @@ def _convolution_backward(
     strides, padding, dilation = (_each(numbers, rank) for numbers in window)
     # The plain convolution, which a transposed one runs backwards, is from large to small.
     large, small = (grad, image) if transposed else (image, grad)
-    reach = np.multiply(dilation, np.subtract(weight.shape[2:], 1)) + 1
-    covered = np.multiply(strides, np.subtract(small.shape[2:], 1)) + reach
-    unseen = (
-        [0] * rank if transposed else (2 * np.array(padding) + large.shape[2:] - covered).tolist()
-    )
+    slides = map(Slide, weight.shape[2:], strides, dilation, padding)
+    unseen = [
+        0 if transposed else 2 * slide.before + extent - (count - 1) * slide.stride - slide.reach
+        for slide, extent, count in zip(slides, large.shape[2:], small.shape[2:], strict=True)
+    ]
 
     def of_image() -> torch.Tensor:
         found = aten.convolution(grad, weight, None, *window, not transposed, unseen, groups)

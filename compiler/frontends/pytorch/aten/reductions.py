@@ -9,6 +9,7 @@ import torch
 
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import shape_of
+from .....passes.importing.extents import Span
 from .....passes.importing.tensors import (
     apply,
     combining,
@@ -30,7 +31,7 @@ from .....passes.importing.tensors import (
 )
 from .....passes.support.regions import Body
 from .elementwise import cast
-from .table import Op, aten, decomposition, prims, rule
+from .table import Op, aten, decomposition, is_empty, prims, rule
 
 
 def _fold(combiner: str, op: Op, value: ir.Value, dims: Sequence[int], **_: Any) -> ir.Value:
@@ -52,13 +53,13 @@ def _variance(
 ) -> torch.Tensor:
     count = prod(tensor.shape[axis] for axis in dims)
     centred = tensor - tensor.mean(dims, keepdim=True)
-    return (centred * centred).sum(dims) / max(count - correction, 0)
+    return (centred * centred).sum(dims) / torch.sym_max(count - correction, 0)
 
 
 @decomposition(aten.any, aten.any.dim, aten.any.dims)
 def _any(tensor: torch.Tensor, dims: Any = None, keepdim: bool = False) -> Any:
     """PyTorch's counts in 64 bits."""
-    if not tensor.numel() or dims == [] or tensor.dtype == torch.uint8:
+    if is_empty(tensor) or dims == [] or tensor.dtype == torch.uint8:
         return NotImplemented
     return tensor.bool().amax([] if dims is None else dims, keepdim)
 
@@ -159,4 +160,4 @@ def _stable_sort(tensor: torch.Tensor, dim: int = -1, descending: bool = False, 
 @rule(aten.topk)
 def _top(op: Op, value: ir.Value, count: int, dim: int, largest: bool, _: bool) -> list[ir.Value]:
     axis = dim % max(len(op.shape), 1)
-    return [narrow(each, axis, range(count)) for each in _sorted(value, dim, largest)]
+    return [narrow(each, axis, Span(0, count)) for each in _sorted(value, dim, largest)]

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .table import aten, decomposition, prims
@@ -43,6 +44,13 @@ class Axis:
         if self.aligns_corners:
             return real(self.old - 1) / real(self.new - 1) if self.new > 1 else real(0)
         return real(1 / self.scale) if self.scale and self.scale > 0 else real(self.old) / self.new
+
+    def exact_repeats(self, mode: str) -> int | None:
+        """By a power of 2, no rounding shows. So it needs no table, and may be symbolic."""
+        if "nearest" not in mode or statically_known_true(self.new >= 1 << 23):
+            return None
+        fits = (n for n in (1, 2, 4, 8, 16, 32) if statically_known_true(self.new == n * self.old))
+        return next((n for n in fits if self.scale in (None, n)), None)
 
     def positions(self, real: Any, shift: float = 0.5) -> NDArray[Any]:
         """Those of the new pixels' centres, rounded once, as by a fused multiply and add."""
@@ -159,8 +167,10 @@ def _resize(mode: str, image: Tensor, sizes: Sequence[int], *settings: Any) -> T
     axes = axes_of(mode, image.shape, sizes, settings)
     if not image.is_floating_point() and "nearest" not in mode:
         return _resize_bytes(mode == "cubic", image, axes)
-    tables = _tables(mode, axes, image, is_gradient=False)
-    if all(repeats := [taps.repeats(axis.old) for taps, axis in zip(tables, axes, strict=True)]):
+    if not all(repeats := [axis.exact_repeats(mode) for axis in axes]):
+        tables = _tables(mode, axes, image, is_gradient=False)
+        repeats = [taps.repeats(axis.old) for taps, axis in zip(tables, axes, strict=True)]
+    if all(repeats):
         for dim, times in enumerate(repeats, 2):  # An index map, where a table is a gather.
             image = image.repeat_interleave(times, dim)
         return image
@@ -209,11 +219,14 @@ def in_fixed_point(image: Tensor, dim: int, pixels: NDArray[Any], weights: NDArr
 def _resize_backward(
     mode: str, grad: Tensor, sizes: Sequence[int], shape: Sequence[int], *settings: Any
 ) -> Tensor:
-    tables = _tables(mode, axes_of(mode, shape, sizes, settings), grad, is_gradient=True)
+    axes = axes_of(mode, shape, sizes, settings)
     total = grad.to(torch.promote_types(grad.dtype, torch.float32))
-    for dim, taps in enumerate(tables, 2):
-        if times := taps.repeats(shape[dim]):
-            total = total.unflatten(dim, (-1, times)).sum(dim + 1)
+    for dim, axis in enumerate(axes, 2):
+        if not (times := axis.exact_repeats(mode)):
+            taps = _tables(mode, axes, grad, is_gradient=True)[dim - 2]
+            times = taps.repeats(axis.old)
+        if times:
+            total = total.unflatten(dim, (axis.old, times)).sum(dim + 1)
             continue
         if taps.weights is not None:
             total = torch.cat(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .....dialects.support.mlir import ir
 from ..specs import Spec, element_name
@@ -22,6 +23,11 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 def element_type(dtype: torch.dtype) -> ir.Type:
     return ir.Type.parse(element_name(dtype))
+
+
+def is_empty(tensor: torch.Tensor) -> bool:
+    """For a shortcut: one that may be empty, at some symbolic sizes, goes the long way."""
+    return bool(guard_or_false(tensor.numel() == 0))
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Op:
 
 def rule(*ops: Any) -> Callable[[_Function], _Function]:
     """A rule takes an `Op`, then the op's arguments, with a value for each tensor.
+
+    Any integer may be a symbolic size. A float that follows from sizes is a value of rank 0.
 
     It returns the results' values, or NotImplemented to leave this call to a decomposition.
     """

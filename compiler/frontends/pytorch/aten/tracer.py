@@ -1,6 +1,7 @@
 """Runs one op on fake tensors, and emits MLIR for the ops that it comes down to."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -10,19 +11,26 @@ import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
+from .....dialects.algebra.symbols import Contradiction
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import add_block, create, shape_of
-from .....passes.importing.tensors import constant, expand, full, while_loop
+from .....passes.importing.extents import any_symbolic, require_alike
+from .....passes.importing.tensors import constant, expand, full, reshape, while_loop
 from .....passes.support.signature import update_signature
 from ....runtime.arrays import kind_of
 from ....runtime.driver import DEFAULT_STREAM
 from ..specs import Call, Spec, Unsupported, gist, infer
+from ..symbolic import SymInts
+from .formulas import operand_for
 from .table import COMPLEX_DECOMPOSITIONS, DECOMPOSITIONS, RULES, Op, aten, element_type
 
 _COMPLEX_RULES = aten.view_as_real.default, aten._fft_c2c.default, aten._fft_c2r.default
 """The others know only real numbers."""
+_QUESTIONS = {
+    getattr(aten, f"sym_{name}").default for name in ("numel", "size", "storage_offset", "stride")
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,11 @@ class Lowered:
 def lower(call: Call) -> Lowered | Unsupported:
     """Needs an MLIR context. A refusal is returned, so that it is cached too."""
     try:
-        return _lower(call)
+        infer(call)
+        with call.requiring(_lower):
+            return _lower(call)
+    except Contradiction:
+        raise
     except Unsupported as refusal:
         return refusal.with_traceback(None)
     except (RuntimeError, ValueError, AssertionError, OverflowError) as failure:
@@ -51,13 +63,16 @@ def _lower(call: Call) -> Lowered:
     name = f"{call.op}.{sha256(call.key.encode()).hexdigest()[:16]}"
     expected = tree_leaves(infer(call))
     module = ir.Module.create()
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
+    fakes = FakeTensorMode(allow_non_fake_inputs=True, shape_env=call.scope and call.scope.env)
+    with fakes, torch.inference_mode():
         args, kwargs = call.fake_arguments()
         tensors = _tensors_in((args, kwargs))
-        types = [ir.Type.parse(Spec.of(tensor).type) for tensor in tensors]
+        specs = (leaf for leaf in tree_leaves((call.args, call.kwargs)) if isinstance(leaf, Spec))
+        types = [ir.Type.parse(spec.type) for spec in specs]
         function = _declare(module, name, types)
         block = add_block(function, types)
-        with ir.InsertionPoint(block), _Tracer(tensors, list(block.arguments)) as tracer:
+        tracer = _Tracer(tensors, list(block.arguments), call.scope)
+        with ir.InsertionPoint(block), tracer:
             results = tree_leaves(call.op(*args, **kwargs))
             found = {
                 position: _as_expected(tracer.value_of(result), spec.real)
@@ -85,9 +100,12 @@ def _declare(module: ir.Module, name: str, types: Sequence[ir.Type]) -> ir.OpVie
 def _as_expected(value: ir.Value, spec: Spec) -> ir.Value:
     if 0 in spec.shape:
         return full(0, spec.shape, element_type(spec.dtype))
-    if shape_of(value) != spec.shape:
-        raise Unsupported(f"its decomposition gives shape {shape_of(value)}, not {spec.shape}")
-    return expand(value, spec.shape, element_type(spec.dtype))
+    shape = shape_of(value)
+    pairs = zip(shape, spec.shape, strict=False)
+    if len(shape) != len(spec.shape) or any(a != b and not any_symbolic([a, b]) for a, b in pairs):
+        raise Unsupported(f"its decomposition gives shape {shape}, not {spec.shape}")
+    require_alike([shape, spec.shape], "as the shape of a result")
+    return expand(reshape(value, spec.shape), spec.shape, element_type(spec.dtype))
 
 
 def _is_complex(leaf: Any) -> bool:
@@ -100,8 +118,11 @@ def _tensors_in(values: Any) -> list[torch.Tensor]:
 
 
 class _Tracer(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value]) -> None:
+    def __init__(
+        self, tensors: Sequence[torch.Tensor], values: Sequence[ir.Value], scope: SymInts | None
+    ) -> None:
         super().__init__()
+        self._scope = scope
         self._known: dict[int, tuple[torch.Tensor, ir.Value]] = {}
         self._bind(tensors, values)
 
@@ -124,7 +145,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if op.namespace == "prim":  # A question, such as which device a tensor is on.
+        if op.namespace == "prim" or op in _QUESTIONS:  # Such as which device a tensor is on.
             return op(*args, **kwargs)
         is_complex = op not in _COMPLEX_RULES and any(map(_is_complex, tree_leaves((args, kwargs))))
         ways = DECOMPOSITIONS.get(op), decomposition_table.get(op)
@@ -141,18 +162,22 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         raise Unsupported(f"{op} has no lowering{' for complex numbers' * is_complex}")
 
     def _emit(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        results = op(*args, **kwargs)
+        with self._scope.finding_shapes() if self._scope else nullcontext():
+            results = op(*args, **kwargs)
         operands, tensors = _tensors_in((args, kwargs)), _tensors_in(results)
         facts = Op(list(map(Spec.of, operands)), list(map(Spec.of, tensors)))
         if facts.results and all(0 in spec.shape for spec in facts.results):
             values = [full(0, x.real.shape, element_type(x.real.dtype)) for x in facts.results]
         else:
-            args, kwargs = tree_map_only(torch.Tensor, self.value_of, _filled(op, args, kwargs))
+            args, kwargs = tree_map(self._for_rule, _filled(op, args, kwargs))
             values = RULES[op](facts, *args, **kwargs)
         if values is NotImplemented:
             return NotImplemented
         self._bind(tensors, [values] if isinstance(values, ir.Value) else values)
         return results
+
+    def _for_rule(self, given: Any) -> Any:
+        return self.value_of(given) if isinstance(given, torch.Tensor) else operand_for(given)
 
     def _overwrite(self, target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         """Some decompositions update their own temporaries in place."""
@@ -160,7 +185,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         aliases = [each for each, _ in self._known.values() if each.untyped_storage() is memory]
         if any(Spec.of(alias) != Spec.of(target) for alias in aliases):
             raise Unsupported("its decomposition writes through a view")
-        value = expand(self.value_of(source), target.shape, element_type(target.dtype))
+        value = expand(self.value_of(source), Spec.of(target).shape, element_type(target.dtype))
         self._bind(aliases, [value] * len(aliases))
         return target
 

@@ -5,11 +5,14 @@ from math import prod
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .....dialects.algebra.index import Index
 from .....dialects.algebra.index_map import IndexMap
+from .....dialects.algebra.size import Size, hint, largest
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import shape_of
+from .....passes.importing.extents import Span, require_at_least
 from .....passes.importing.tensors import (
     apply,
     broadcast,
@@ -27,7 +30,7 @@ from .....passes.importing.tensors import (
 )
 from ..specs import Spec, Unsupported
 from .elementwise import cast
-from .table import Op, aten, decomposition, prims, rule
+from .table import Op, aten, decomposition, is_empty, prims, rule
 
 
 @rule(aten.view, aten._unsafe_view, aten.reshape, aten._reshape_alias, aten.alias, aten.detach)
@@ -67,22 +70,39 @@ def _repeat(op: Op, value: ir.Value, times: Sequence[int]) -> ir.Value:
     return reshape(broadcast(reshape(value, shape), pairs, range(1, len(pairs), 2)), op.shape)
 
 
+def _from_start(place: Size, extent: Size) -> Size:
+    """A negative one counts from the end. A symbolic one must stay on the side of its hint."""
+    if hint(place) < 0:
+        require_at_least(-1, place, "since it counts from the end")
+        return place + extent
+    require_at_least(place, 0, "since it counts from the start")
+    return place
+
+
+def _span(extent: Size, count: Size, start: Size | None, step: Size) -> Span:
+    """Of a slice, whose length PyTorch has worked out."""
+    start = 0 if start is None else start
+    first = _from_start(start, extent)
+    return Span(first if count == -start else largest(first, 0), count, step)
+
+
 @rule(aten.slice.Tensor)
-def _slice(op: Op, value: ir.Value, dim: int, *bounds: int | None) -> ir.Value:
-    return narrow(value, dim % len(op.shape), range(shape_of(value)[dim])[slice(*bounds)])
+def _slice(op: Op, value: ir.Value, dim: int, start: Size | None, _: Any, step: Size) -> ir.Value:
+    taken = _span(shape_of(value)[dim], op.shape[dim], start, step)
+    return narrow(value, dim % len(op.shape), taken)
 
 
 @rule(aten.select.int)
 def _select(op: Op, value: ir.Value, dim: int, index: int) -> ir.Value:
     shape = shape_of(value)
-    index %= shape[dim]
-    return reshape(narrow(value, dim % len(shape), range(index, index + 1)), op.shape)
+    taken = Span(_from_start(index, shape[dim]), 1)
+    return reshape(narrow(value, dim % len(shape), taken), op.shape)
 
 
 @rule(aten.split_with_sizes)
 def _split(op: Op, value: ir.Value, sizes: Sequence[int], dim: int) -> list[ir.Value]:
     starts = [sum(sizes[:count]) for count in range(len(sizes))]
-    spans = (range(start, start + size) for start, size in zip(starts, sizes, strict=True))
+    spans = map(Span, starts, sizes)
     return [narrow(value, dim % len(op.shape), span) for span in spans]
 
 
@@ -111,14 +131,17 @@ def _pad(value: ir.Value, fill: float, shape: Sequence[int], *amounts: Sequence[
 
 
 @rule(aten.slice_scatter)
-def _slice_scatter(op: Op, base: ir.Value, piece: ir.Value, dim: int, *bounds: Any) -> ir.Value:
-    taken, piece = range(op.shape[dim])[slice(*bounds)], cast(piece, op.element)
-    if len(taken) in (0, op.shape[dim]):
-        return piece if taken else base
+def _slice_scatter(
+    op: Op, base: ir.Value, piece: ir.Value, dim: int, start: Size | None, _: Any, step: Size
+) -> ir.Value:
+    taken = _span(op.shape[dim], shape_of(piece)[dim], start, step)
+    piece = cast(piece, op.element)
+    if taken.count in (0, op.shape[dim]):
+        return base if taken.count == 0 else piece
     if taken.step == 1:
         return update_slice(base, piece, {dim % len(op.shape): taken.start})
     amounts = [[0] * len(op.shape) for _ in range(3)]
-    along = taken.start, op.shape[dim] - 1 - taken[-1], taken.step - 1
+    along = taken.start, op.shape[dim] - taken.end, taken.step - 1
     for column, amount in zip(amounts, along, strict=True):
         column[dim] = amount
     everywhere = full(True, shape_of(piece), ir.IntegerType.get_signless(1))
@@ -130,7 +153,7 @@ def _slice_scatter(op: Op, base: ir.Value, piece: ir.Value, dim: int, *bounds: A
 def _select_scatter(op: Op, base: ir.Value, piece: ir.Value, dim: int, index: int) -> ir.Value:
     dim %= len(op.shape)
     piece = reshape(cast(piece, op.element), (*op.shape[:dim], 1, *op.shape[dim + 1 :]))
-    return update_slice(base, piece, {dim: index % op.shape[dim]})
+    return update_slice(base, piece, {dim: _from_start(index, op.shape[dim])})
 
 
 @rule(aten.unfold)
@@ -146,7 +169,7 @@ def _unfold(op: Op, value: ir.Value, dim: int, _: int, step: int) -> ir.Value:
 def _diagonal(op: Op, value: ir.Value, offset: int, rows: int, columns: int) -> ir.Value:
     *point, along = IndexMap.identity(op.shape).results
     rank, rest = len(point) + 2, iter(point)
-    moved = {rows % rank: along + max(-offset, 0), columns % rank: along + max(offset, 0)}
+    moved = {rows % rank: along + largest(-offset, 0), columns % rank: along + largest(offset, 0)}
     return indexed_view(value, op.shape, [moved.get(axis) or next(rest) for axis in range(rank)])
 
 
@@ -155,9 +178,12 @@ def _as_strided(op: Op, value: ir.Value, *_: Any) -> ir.Value:
     """It shows memory as eager mode lays it out, whatever layout the tensor gets here."""
     [source], [seen] = op.operands, op.results
     start = seen.offset - source.offset
-    if not source.is_dense or start < 0 or start + seen.span > source.span:
+    room = source.span - start - seen.span
+    if not source.is_dense or min(hint(start), hint(room)) < 0:
         raise Unsupported("it sees memory outside its operand")
-    order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
+    for margin in start, room:
+        require_at_least(margin, 0, "so that as_strided stays inside its operand")
+    order = sorted(range(len(source.shape)), key=lambda axis: -hint(source.strides[axis]))
     memory = reshape(transpose(value, order), [prod(source.shape)])
     steps = zip(IndexMap.identity(seen.shape).results, seen.strides, strict=True)
     return indexed_view(memory, seen.shape, [Index.sum(steps, start)])
@@ -189,9 +215,12 @@ def _as_strided_scatter(
 @decomposition(aten.roll)
 def _roll(tensor: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     """PyTorch's is a gather. A concat of two slices becomes an index map."""
-    if not (dims and tensor.ndim and tensor.numel()):
+    if not (dims and tensor.ndim) or is_empty(tensor):
         return NotImplemented
     for shift, dim in zip(shifts, dims, strict=True):
-        head, tail = tensor.tensor_split([-shift % tensor.shape[dim]], dim)
+        extent = tensor.shape[dim]
+        is_short = guard_or_false(shift < extent) and guard_or_false(-shift < extent)
+        cut = (extent * bool(shift > 0) - shift) if is_short else -shift % extent
+        head, tail = tensor.split_with_sizes([cut, extent - cut], dim)
         tensor = torch.cat([tail, head], dim)
     return tensor

@@ -1,19 +1,24 @@
-"""A graph for one set of input shapes: sizes are numbers, and each node knows what it makes."""
+"""A graph in which each node knows what it makes, and arithmetic on sizes is folded away."""
 
 import contextlib
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter, getitem
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ....dialects.algebra.size import Polynomial, Undecided
+from ....dialects.algebra.symbols import Contradiction
+from ....dialects.support.mlir import ir
+from ....dialects.support.sizes import current_symbols, refusing_sizes
 from ....errors import CompileError, SourceLocation
 from .specs import Call, Spec, Unsupported, gist, infer, specs_of
+from .symbolic import Formula, symints
 
 aten = torch.ops.aten
 
@@ -27,26 +32,32 @@ _STATIC_CHECKS = {
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 }
-_TORCH = f"{torch.__path__[0]}/"
-_NOT_THE_USERS = _TORCH, "<", contextlib.__file__, inspect.__file__
+TORCH = f"{torch.__path__[0]}/"
+_NOT_THE_USERS = TORCH, "<", contextlib.__file__, inspect.__file__
 _DYNAMOS_SPELLING = re.compile(r"^[LG]\['\w+'\]|\b_modules\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
-def static_graph(module: GraphModule, inputs: Sequence[Any]) -> Graph:
-    """An input is a Spec, a number or UNKNOWN. Each keeps its placeholder."""
+def shaped_graph(module: GraphModule, inputs: Sequence[Any]) -> Graph:
+    """An input is a Spec, a number or UNKNOWN. Each keeps its placeholder.
+
+    With symbolic sizes, call it in `settled`.
+    """
     graph, given = Graph(module), iter(inputs)
     values: dict[Node, Any] = {}
     for old in module.graph.nodes:
         node = values[old] = graph.node_copy(old, values.__getitem__)
         if node.op == "placeholder":
-            made = next(given)
+            made = _current(next(given))
         elif node.op == "get_attr":
             made = specs_of(attrgetter(node.target)(module))
+        elif node.op == "call_function":
+            with blaming(node):
+                made = _evaluate(node)
         else:
-            made = _evaluate(node) if node.op == "call_function" else None
-        node.meta[_SPEC] = made
-        is_number = isinstance(made, int | float)
+            made = None
+        set_spec(node, made)
+        is_number = isinstance(made, int | float | Polynomial | Formula)
         if is_number:
             values[old] = made
         if node.op == "call_function" and (is_number or _is_passed_check(node)):
@@ -54,9 +65,37 @@ def static_graph(module: GraphModule, inputs: Sequence[Any]) -> Graph:
     return graph
 
 
+def _current(given: Any) -> Any:
+    current = current_symbols().current
+    if isinstance(given, Spec):
+        return given.with_sizes(current)
+    return current(given) if isinstance(given, Polynomial) else given
+
+
+@contextlib.contextmanager
+def blaming(node: Node) -> Iterator[None]:
+    """An error about sizes names the node, and the user's line."""
+    try:
+        yield
+    except (Undecided, Contradiction):
+        place = location_of(node)
+        location = ir.Location.file(place.file, place.line, 1) if place else ir.Location.unknown()
+        with refusing_sizes(op_name(node), location):
+            raise
+
+
+def op_name(node: Node) -> str:
+    is_named = hasattr(node.target, "_schema") or isinstance(node.target, str)
+    return str(node.target if is_named else node.target.__name__)
+
+
 def spec_of(node: Node) -> Any:
     """A Spec, a nest of them, None or UNKNOWN."""
     return node.meta[_SPEC]
+
+
+def set_spec(node: Node, spec: Any) -> None:
+    node.meta[_SPEC] = spec
 
 
 def call_of(node: Node) -> Call:
@@ -85,7 +124,7 @@ def is_random(node: Node) -> bool:
 def location_of(node: Node) -> SourceLocation | None:
     """The user's line, or PyTorch's if the model is all its own."""
     trace = node.meta.get("stack_trace") or ""
-    return innermost_line(trace, (_TORCH,)) or innermost_line(trace, ())
+    return innermost_line(trace, (TORCH,)) or innermost_line(trace, ())
 
 
 def module_path(node: Node) -> str:
@@ -112,6 +151,9 @@ def _evaluate(node: Node) -> Any:
         return spec_of(node.args[0])[node.args[1]]
     if node.target in _STATIC_CHECKS and node.target is not aten._assert_scalar.default:
         return None
+    if node.target is aten._assert_scalar.default and isinstance(node.args[0], Formula):
+        symints().expressions.require(node.args[0].expression, "as the graph checks")
+        return symints().check_is_current()
     # The arguments of other callables, such as a branch's subgraphs, make no key.
     evaluate = infer if isinstance(node.target, torch._ops.OpOverload) else infer.__wrapped__
     try:
@@ -120,6 +162,8 @@ def _evaluate(node: Node) -> Any:
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default  # It was traced with other strides.
             return _evaluate(node)
+        if isinstance(failure, Undecided | Contradiction):
+            raise
         if node.target is aten._assert_scalar.default:
             message, hint = f"the inputs fail a check: {gist(failure)}", "pass ones that meet it"
             raise CompileError(message, location_of(node), hint) from None
@@ -132,6 +176,14 @@ def _as_traced(node: Node) -> Any:
     if not leaves or not all(isinstance(leaf, torch.Tensor) for leaf in leaves):
         return UNKNOWN
     try:
-        return UNKNOWN if has_free_symbols(leaves) else specs_of(traced)
+        return (
+            UNKNOWN
+            if has_free_symbols(leaves)
+            else tree_map_only(torch.Tensor, _static_spec, traced)
+        )
     except Unsupported:
         return UNKNOWN
+
+
+def _static_spec(traced: torch.Tensor) -> Spec:
+    return Spec.of(traced, int)
