@@ -75,15 +75,17 @@ class ImportStablehlo(Pass):
                 drop_signs(module)  # A function that returns its arguments has no dialect.
             return
         if "chlo" in dialects:
-            lower(module, "func.func(chlo-legalize-to-stablehlo)", "canonicalize")
+            lower(module, "func.func(chlo-legalize-to-stablehlo)")
+            if current_symbols().values:  # Either folds the shapes that the lowering computes.
+                infer_shapes(module)
+            else:
+                lower(module, "canonicalize")
         lower(
             module,
             "func.func(stablehlo-canonicalize-dynamism)",
             "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
             "trivial-dce",
         )
-        if "chlo" in dialects and current_symbols().values:
-            infer_shapes(module)
         split_complex_numbers(module)
         correct_arithmetic(module)
         apply_rules(module, CONTROL_FLOW)

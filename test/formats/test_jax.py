@@ -43,8 +43,9 @@ def test_an_export_with_a_symbolic_batch(platforms):
     exported = jax.export.export(jax.jit(layer), platforms=platforms)(*specs)
     program = ongrain.compile(exported, target="cpu", example_inputs=arguments(7))
     assert_runs_layer(program, arguments(7))
-    with pytest.raises(ongrain.CompileError, match="dynamic shape"):
-        ongrain.compile(exported, target="cpu")
+    program = ongrain.compile(exported, target="cpu")
+    assert program.inputs[-1].shape == (ongrain.Dim("b"), 5)
+    assert_runs_layer(program, arguments(3))
 
 
 def test_a_portable_artifact():

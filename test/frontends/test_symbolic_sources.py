@@ -71,6 +71,18 @@ def test_stablehlo_computes_shapes_with_the_shape_dialect():
     check(source, lambda a, b: (counting(a, b, dtype="u1"), counting(b, dtype="u1")), expected)
 
 
+def test_stablehlo_passes_tuples():
+    source = """
+    !pair = tuple<tensor<?xf32>, tensor<?x2xf32>>
+    func.func @main(%pair: !pair) -> tuple<tensor<?xf32>> {
+      %x = stablehlo.get_tuple_element %pair[0] : (!pair) -> tensor<?xf32>
+      %y = stablehlo.negate %x : tensor<?xf32>
+      %result = stablehlo.tuple %y : tuple<tensor<?xf32>>
+      return %result : tuple<tensor<?xf32>>
+    }"""
+    check(source, lambda a, b: (counting(a), counting(b, 2)), lambda x, _: -x)
+
+
 def test_chlo_broadcasts_and_special_functions():
     source = """
     func.func @main(%x: tensor<?x?xf32>, %row: tensor<?xf32>)

@@ -72,10 +72,10 @@ def divided(index: Scalar, divisor: Size | Scalar) -> tuple[Scalar, Scalar]:
 def digits(index: Scalar, extents: Sequence[int]) -> list[Scalar]:
     """The point that comes at this place in row-major order."""
     point: list[Scalar] = []
-    for extent in reversed(extents[1:]):
+    for extent in reversed(extents):
         index, digit = divided(index, extent)
         point.insert(0, digit)
-    return [index, *point] if extents else []
+    return point
 
 
 def pointwise(shape: Shape, body: Callable[[Point], Terms]) -> list[ir.Value]:

@@ -55,7 +55,9 @@ class ShapeArithmetic:
     def __getitem__(self, value: ir.Value) -> Array:
         known = self._arrays.get(value)
         if known is None:
-            return np.full(getattr(value.type, "shape", ()), None)
+            return np.full(
+                [1 if n == DYNAMIC else n for n in getattr(value.type, "shape", ())], None
+            )
         return _each(lambda size: current([size])[0], known)
 
     def __setitem__(self, value: ir.Value, sizes: Array) -> None:
@@ -120,8 +122,10 @@ class ShapeArithmetic:
 def holds_sizes(value: ir.Value) -> bool:
     """Narrower and unsigned integers would wrap around."""
     element = getattr(kind := value.type, "element_type", kind)
+    if isinstance(kind, ir.UnrankedTensorType):
+        return False
     if isinstance(element, ir.IndexType):
-        return isinstance(kind, ir.IndexType) or (kind.has_rank and kind.rank < 2)
+        return isinstance(kind, ir.IndexType) or kind.rank < 2
     is_wide = isinstance(element, ir.IntegerType) and element.width in (1, 32, 64)
     shape = getattr(kind, "shape", ())
     return (
@@ -242,7 +246,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "concatenate": lambda op, *pieces: np.concatenate(pieces, op.attributes["dimension"].value),
     "extract": _element,
     "from_elements": lambda op, *sizes: np.reshape(np.stack(sizes), shape_of(op.result)),
-    "reshape": lambda op, sizes: sizes.reshape(shape_of(op.result)),
+    "reshape": lambda op, sizes, *_: sizes.reshape(shape_of(op.result)),
     "slice": _sliced,
 }
 _FROM_SHAPES: dict[str, Callable[[ir.OpView, ShapeArithmetic], Any]] = {

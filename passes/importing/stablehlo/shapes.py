@@ -44,12 +44,13 @@ from ..extents import (
 )
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.sort import position_at
-from ..rewriting import dialect_of, dialects_in, lower, refuse, source_name
+from ..rewriting import dialect_of, lower, refuse, source_name
 from ..size_names import named
 from .deferred import expand_deferred, is_deferred
 from .indexed import as_results
 from .result_shapes import result_shapes
 from .shape_arithmetic import Made, ShapeArithmetic, holds_sizes
+from .tuples import expand_tuple_element
 
 Values = Sequence[ir.Value]
 
@@ -59,7 +60,8 @@ _AGREE = "give the arguments shapes that agree with each other and with the grap
 
 def infer_shapes(module: ir.Module) -> None:
     function = entry_function(module)
-    if "shape" in dialects_in(function):  # What their constraints ask is required here anyway.
+    if any(name_of(op) == "shape.assuming" for op in nested_ops(function)):
+        # What it assumes is required here anyway.
         lower(module, "func.func(remove-shape-constraints)", "canonicalize")
     lower(module, "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})")
     unnamed = (x for op in nested_ops(function) for x in op.results if _is_unnamed(x))
@@ -349,6 +351,7 @@ _REBUILT: dict[str, Callable[[ir.OpView, _Inference], Values | None]] = {
     "stablehlo.dynamic_iota": _iota,
     "stablehlo.dynamic_pad": _dynamic_pad,
     "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.get_tuple_element": lambda op, _: expand_tuple_element(op),
     "stablehlo.pad": lambda op, _: _pad(
         op, _listed(op, "edge_padding_low", "edge_padding_high", "interior_padding")
     ),
