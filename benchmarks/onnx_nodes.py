@@ -21,7 +21,7 @@ from unittest import SkipTest
 import numpy as np
 
 from ..compiler.api import compile
-from ..errors import CompileError, StaticSizeError
+from ..errors import CompileError, RunError, StaticSizeError
 
 
 def node_cases() -> list[Any]:
@@ -40,12 +40,14 @@ def run_case(case: Any, is_symbolic: bool = False) -> tuple[str, str]:
     try:
         model = backend.prepare(case.model, cache=False)
         for inputs, outputs in case.data_sets:
-            results = _run_symbolic(case.model, inputs) if is_symbolic else model.run(inputs)
+            results = run_symbolic(case.model, inputs) if is_symbolic else model.run(inputs)
             if results is None:
                 return "static", ""
             Runner.assert_similar_outputs(_arrays(outputs), results, case.rtol, case.atol)
     except SkipTest as refusal:
         return "skip", str(refusal)
+    except RunError as refusal:  # Some size that is taken for symbolic must broadcast as a 1.
+        return "skip" if is_symbolic else "wrong", str(refusal)
     except AssertionError as difference:
         return "wrong", str(difference)
     return "pass", ""
@@ -57,7 +59,7 @@ def _arrays(given: list[Any]) -> list[Any]:
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in given]
 
 
-def _run_symbolic(model: Any, inputs: list[Any]) -> list[Any] | None:
+def run_symbolic(model: Any, inputs: list[Any]) -> list[Any] | None:
     """An op that refuses a symbolic size gets it fixed. A shape that is an input is a constant."""
     from ..compiler.frontends.onnx.node import DependsOnData
 
@@ -79,7 +81,7 @@ def _run_symbolic(model: Any, inputs: list[Any]) -> list[Any] | None:
         try:
             program = compile(model, "cpu", constants=constants, cache=False)
         except StaticSizeError as error:
-            fixed |= {name.split("_over_")[0] for name in error.symbols} & names or names
+            fixed |= names.intersection(error.symbols) or names
         except CompileError as error:
             if not isinstance(error, DependsOnData) or not arrays.keys() >= set(error.names):
                 raise SkipTest(str(error)) from None

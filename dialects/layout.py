@@ -141,7 +141,7 @@ class ViewOp(ext.Operation, dialect=LayoutDialect, name="view", traits=[ext.Pure
             zip(coordinates, shape_of(self.source), strict=True)
         ):
             # The bounds of an expression with divisions are too loose to condemn it.
-            exact = 0 not in output.shape and not any(index.divisions())
+            exact = 0 not in shape_of(self.output) and not any(index.divisions())
             low, high = index.bounds
             outside = is_at_least(-1, low) or (extent != DYNAMIC and is_at_least(high, extent))
             require(not (exact and outside), f"reads outside dimension {axis} of its source")

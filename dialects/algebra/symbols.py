@@ -140,6 +140,12 @@ class Symbols:
             self.require_at_least(0, size % unit, reason)
         return self.current(size) // self.current(unit)
 
+    def declared_name(self, name: str) -> str:
+        """For a symbol that `require_multiple` has made, the one that its user knows."""
+        stem = name.rpartition("_over_")[0]
+        is_made = name in {symbol.name for symbol in symbols_in([self.values.get(stem, 0)])}
+        return self.declared_name(stem) if is_made else name
+
     def fresh_name(self, name: str) -> str:
         return self.fresh_name(f"{name}_") if name in self.values else name
 

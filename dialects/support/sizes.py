@@ -65,10 +65,11 @@ def size_error(
     if isinstance(failure, Contradiction):
         hint = "give the arguments shapes that agree with each other and with the graph"
         return CompileError(f"{subject} can never have what it needs: {failure}", place, hint)
-    names = " and ".join(failure.symbols)
+    symbols = list(map(current_symbols().declared_name, failure.symbols))
+    names = " and ".join(symbols)
     hint = f"fix {names} with example_inputs or --shape, and leave it out of dynamic_shapes"
     error = StaticSizeError(f"{subject} needs a static size in the place of {names}", place, hint)
-    error.symbols = failure.symbols
+    error.symbols = symbols
     return error
 
 

@@ -45,6 +45,29 @@ def test_minilm():
 
 
 @pytest.mark.slow
+def test_minilm_serves_every_size_from_one_compile():
+    pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    program, proto = ongrain.compile(minilm_path(), target="cpu"), onnx.load(minilm_path())
+    for batch, length in (1, 2), (3, 37), (8, 17), (1, 512):
+        arrays = minilm_inputs(batch, length)
+        assert_close(program(*arrays), *on_onnx_runtime(proto, arrays))
+    with pytest.raises(ongrain.RunError, match="sequence_length is at most 512"):
+        program(*minilm_inputs(1, 513))
+
+
+@pytest.mark.slow
+def test_the_merged_decoder_of_whisper_at_any_past():
+    hub = pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    path = hub.hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
+    flag, proto = np.array([True]), onnx.load(path)
+    program = ongrain.compile(path, target="cpu", constants={"use_cache_branch": flag})
+    for batch, past, frames in (1, 0, 50), (3, 17, 9):
+        caches = [normal(batch, 6, n, 64) for n in (past, past, frames, frames)] * 4
+        arrays = [np.arange(batch)[:, None] + 50, normal(batch, frames, 384), *caches]
+        assert_close(program(*arrays)[0], on_onnx_runtime(proto, [*arrays, flag])[0])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"opt_level": 2, "only_onnxruntime": True}], ids=str)
 def test_minilm_after_the_optimizer_of_onnx_runtime(options):
     pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
@@ -56,3 +79,4 @@ def test_minilm_after_the_optimizer_of_onnx_runtime(options):
     fused, plain = (ongrain.compile(x, target="cpu", example_inputs=arrays) for x in (proto, path))
     assert_close(fused(*arrays), *on_onnx_runtime(proto, arrays))
     assert len(fused.kernels) <= len(plain.kernels) + 2
+    assert_close(ongrain.compile(proto, target="cpu")(*arrays), fused(*arrays))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ongrain
+from ongrain.benchmarks.onnx_nodes import run_symbolic
 
 from .test_onnx import on_onnx_runtime, onnx
 
@@ -128,7 +129,6 @@ CASES = {
     "attention": [
         call(".Attention", *FUSED, MASK, num_heads=3, mask_filter_value=-3e38),
         call(".Attention", *FUSED, ints(4, 2), num_heads=2, scale=0.2, mask_filter_value=-2.0),
-        call(".Attention", *FUSED, ints(5, 4, 1, 2), None, data(1, 3, 5, 5), num_heads=3),
         call(
             ".Attention",
             *FUSED,
@@ -137,6 +137,9 @@ CASES = {
             qkv_hidden_sizes=[8, 8, 20],
         ),
         call(".Attention", *FUSED, ints(9, 7), PAST, num_heads=3, unidirectional=1, outputs="yp"),
+    ],
+    "attention from a start": [
+        call(".Attention", *FUSED, ints(5, 4, 1, 2), None, data(1, 3, 5, 5), num_heads=3),
     ],
     "multi-head attention": [
         call(".MultiHeadAttention", *QKV, reals(42), ints(7, 3), data(2, 1, 5, 7), num_heads=3),
@@ -265,14 +268,26 @@ def results_of(proto, target, arrays):
     return program(*arrays) if target == "cpu" else program.simulate(*arrays).outputs
 
 
+def assert_as_onnx_runtime(proto, arrays, found):
+    expected = on_onnx_runtime(proto, arrays)
+    for result, ours, theirs in zip(proto.graph.output, found, expected, strict=True):
+        bound = 1e-5 * abs(theirs).max(initial=1)
+        np.testing.assert_allclose(ours, theirs, 1e-4, bound, err_msg=result.name, strict=True)
+
+
 @pytest.mark.parametrize("target", ["cpu", *slow("cuda")])
 @pytest.mark.parametrize("name", CASES)
 def test_against_onnx_runtime(name, target):
     proto, arrays = model_of(CASES[name])
-    found, expected = results_of(proto, target, arrays), on_onnx_runtime(proto, arrays)
-    for result, ours, theirs in zip(proto.graph.output, found, expected, strict=True):
-        bound = 1e-5 * abs(theirs).max(initial=1)
-        np.testing.assert_allclose(ours, theirs, 1e-4, bound, err_msg=result.name, strict=True)
+    assert_as_onnx_runtime(proto, arrays, results_of(proto, target, arrays))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CASES if name != "attention from a start"])
+def test_against_onnx_runtime_at_open_sizes(name):
+    """A mask of open length is taken to hold only the ends."""
+    proto, arrays = model_of(CASES[name])
+    assert_as_onnx_runtime(proto, arrays, run_symbolic(proto, arrays))
 
 
 @pytest.mark.parametrize("length", [1, 67, 400, *slow(521, 4620)])

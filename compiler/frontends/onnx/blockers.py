@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from ....errors import CompileError, SourceLocation, all_at_once
+from ....errors import CompileError, SourceLocation, StaticSizeError, all_at_once
 from .node import Value, dtype_for
 from .parts import names_read
 from .tensor import Tensor, constant
@@ -43,8 +43,14 @@ class Blockers:
             for node, each in self.errors:
                 each.message = f"{node.op_type}: {each.message}"
                 each.location = SourceLocation(self.file, node=label_of(node))
-            error = all_at_once([each for _, each in self.errors])
-        notes = [error.hint, self._way_around(graph)]
+            # Fixing sizes is a way out only if that is all that is wrong.
+            errors = sorted((x for _, x in self.errors), key=lambda x: type(x) is StaticSizeError)
+            if isinstance(error := all_at_once(errors), StaticSizeError):
+                error.symbols = sorted({n for x in errors for n in getattr(x, "symbols", ())})
+        notes = [
+            error.hint,
+            None if isinstance(error, StaticSizeError) else self._way_around(graph),
+        ]
         if self.unchecked:
             notes.append(
                 f"later nodes whose shapes are unknown, and may hide more: {self.unchecked}"
