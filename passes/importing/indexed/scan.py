@@ -10,7 +10,7 @@ The combiner must be associative. If it also commutes and has an identity, these
 of masked elements, which threads can share; otherwise each is a fold in order.
 
 A symbolic length cannot say how many levels it needs. It gets enough for its hint, and at least so
-many that the last, where each total folds all those before it, is cheap up to a million elements.
+many that the last, where each total folds all those before it, is cheap up to ten million elements.
 """
 
 from functools import partial
@@ -43,7 +43,7 @@ _BLOCK, _SMALL_BLOCK = 16, 4
 _HEAVY = 1 << 20
 """A block's size is also the work for each element. With more than this, in wide rows that keep
 any block on grain, that counts for more than the launches of another level."""
-_LEAST_COVERED = 256
+_LEAST_COVERED = 1024
 """How many elements of a symbolic axis each total of the last level stands for, at least."""
 MOST_IN_ORDER = 1024
 """So few elements are summed as a plain loop would. Threads could gain nothing by sharing them."""
@@ -74,6 +74,8 @@ def _scan(
         size = min(size, extent)
     elif is_at_least(size, extent) or (covered >= _LEAST_COVERED and hint(extent) <= size):
         return _prefixes(tensors, axis, combiner, keys, shape)
+    elif covered >= _BLOCK:  # So few totals can afford longer blocks, which spare a level.
+        size *= _SMALL_BLOCK
     tensors, keys = (_in_blocks(group, axis, size) for group in (tensors, keys))
     blocked = shape_of(tensors[0])
     totals = _prefixes(tensors, axis + 1, combiner, keys, blocked)
