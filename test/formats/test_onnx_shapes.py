@@ -72,6 +72,13 @@ def test_a_name_that_unrelated_dimensions_share_does_not_bind_them():
     assert program.inputs[1].shape == (Dim("n_3"), Dim("past_1"))
 
 
+def test_the_caches_of_many_layers_share_a_length_if_they_are_read_alike():
+    inputs = ", ".join(f"float[1,2,past,3] x{n}" for n in range(8))
+    nodes = "\n".join(f"y{n} = {'Neg' if n % 2 else 'Abs'}(x{n})" for n in range(8))
+    program = assert_serves(graph(inputs, nodes), [normal(1, 2, 4, 3), normal(1, 2, 7, 3)] * 4)
+    assert [each.shape[2] for each in program.inputs] == [Dim("past"), Dim("past_2")] * 4
+
+
 DECODER = """
     shape = Shape(x)
     new = Gather(shape, [1])

@@ -3,11 +3,12 @@
 No runtime checks the names that a file gives its dimensions, so some are false: a mask that also
 covers the past may be called "sequence", as the new tokens are. Each open dimension is therefore a
 symbol of its own, and the ops say how those are related. Two of one name are taken to be equal only
-where that meets what an op needs.
+where that meets what an op needs, or in the caches of a decoder's layers, which then share code.
 """
 
 import keyword
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 
@@ -19,20 +20,23 @@ from ....dialects.algebra.symbols import Symbols
 from ....errors import CompileError
 from ...options.dynamic_shapes import Dims
 from ..model import Argument
+from .parts import nodes_within
 
 _AGREE = "give the inputs shapes that agree with the model and with each other"
 _BATCH_HINT, _HINT = 4, 128
+_FEWEST_LAYERS = 4
 
 
 class Dimensions:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._namesakes: dict[str, str] = {}
-        """For each symbol, the first that has the same name in the file."""
+        self._labels: dict[str, str] = {}
+        """What the file calls each symbol."""
         self._settled: object = None
 
     def of_inputs(
         self,
+        graph: onnx.GraphProto,
         inputs: Sequence[onnx.ValueInfoProto],
         arguments: Sequence[Argument],
         examples: Mapping[int, Shape],
@@ -49,18 +53,18 @@ class Dimensions:
                     named.setdefault(name, size)
             shapes.append(shape)
 
-        firsts: dict[str, str] = {}
-        for declared, shape in zip(inputs, shapes, strict=True):
+        first_layer = _first_layers(graph, inputs, arguments)
+        for position, (declared, shape) in enumerate(zip(inputs, shapes, strict=True)):
             for axis, name in enumerate(_names(declared)):
-                if shape[axis] is None and name in named:
+                if shape[axis] is not None:
+                    continue
+                if name in named:
                     shape[axis] = named[name]
-                elif shape[axis] is None:
-                    own = self._fresh(name or f"{declared.name}_{axis}")
-                    self._namesakes[own] = firsts.setdefault(name, own) if name else own
+                elif name and position in first_layer:
+                    shape[axis] = shapes[first_layer[position]][axis]
+                else:
                     is_batch = axis == 0 and (len(shape) > 2 or None in shape[1:])
-                    shape[axis] = self._symbols.declare(
-                        own, hint=_BATCH_HINT if is_batch else _HINT
-                    )
+                    shape[axis] = self._declare(name or f"{declared.name}_{axis}", is_batch)
         return [tuple(size for size in shape if size is not None) for shape in shapes]
 
     def settle(self) -> None:
@@ -70,29 +74,50 @@ class Dimensions:
             return
         for size, _ in list(symbols.constraints):
             size = symbols.current(size)
-            firsts: dict[str, Symbol] = {}
-            for symbol in sorted(symbols_in([size]), key=str):
-                firsts.setdefault(self._first(symbol), symbol)
-            kept = {symbol: firsts[self._first(symbol)].size for symbol in symbols_in([size])}
+            own = sorted(symbols_in([size]), key=str)
+            firsts = {self._label(symbol): symbol.size for symbol in reversed(own)}
+            kept = {symbol: firsts[self._label(symbol)] for symbol in own}
             if not is_at_least(size, 0) and is_at_least(substitute(size, kept.__getitem__), 0):
-                for symbol in sorted(kept, key=str):
+                for symbol in own:
                     symbols.require_equal(symbol.size, kept[symbol], "they have the same name")
         self._settled = list(symbols.constraints)
 
-    def _first(self, symbol: Symbol) -> str:
-        return self._namesakes.get(symbol.name, symbol.name)
+    def _label(self, symbol: Symbol) -> str:
+        return self._labels.get(symbol.name, symbol.name)
 
-    def _fresh(self, label: str) -> str:
+    def _declare(self, label: str, is_batch: bool) -> Size:
         stem = re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_")
         stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"size_{stem}"
         names = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
-        return next(name for name in names if name not in self._symbols.values)
+        name = next(name for name in names if name not in self._symbols.values)
+        self._labels[name] = label
+        return self._symbols.declare(name, hint=_BATCH_HINT if is_batch else _HINT)
 
 
 def _names(declared: onnx.ValueInfoProto) -> list[str]:
     """Some exporters write "?", "-1" or "None" for a dimension that has none."""
     labels = (str(each.dim_param) for each in declared.type.tensor_type.shape.dim)
     return [label * (label != "None" and any(map(str.isalpha, label))) for label in labels]
+
+
+def _first_layers(
+    graph: onnx.GraphProto, inputs: Sequence[onnx.ValueInfoProto], arguments: Sequence[Argument]
+) -> dict[int, int]:
+    """For each cache of a later layer, the position of the first layer's.
+
+    Caches are many inputs that are declared alike and read alike, with heads and one open length.
+    """
+    uses = defaultdict[str, set[tuple[str, int]]](set)
+    for node in (inner for outer in graph.node for inner in nodes_within(outer)):
+        for place, name in enumerate(node.input if node.op_type != "Shape" else ()):
+            uses[name].add((node.op_type, place))
+    alike = defaultdict[object, list[int]](list)
+    for position, (declared, argument) in enumerate(zip(inputs, arguments, strict=True)):
+        if len(argument.shape) > 3 and argument.shape[1:].count(None) == 1:
+            key = declared.type.SerializeToString(), frozenset(uses[declared.name])
+            alike[key].append(position)
+    caches = (group for group in alike.values() if len(group) >= _FEWEST_LAYERS)
+    return {position: first for first, *later in caches for position in later}
 
 
 def _given_shape(

@@ -41,7 +41,9 @@ def open_model(
             dims, module = read_dims(signature, examples, dynamic_shapes), ir.Module.create()
             with symbols_of(module) as symbols, refusing_sizes("the signature"):
                 dimensions = Dimensions(symbols)
-                shapes = dimensions.of_inputs(inputs, signature.arguments, examples, dims)
+                shapes = dimensions.of_inputs(
+                    model.graph, inputs, signature.arguments, examples, dims
+                )
                 with ir.InsertionPoint(module.body):
                     converter = Converter(model, file, dimensions)
                 for at, argument in enumerate(signature.arguments):

@@ -218,6 +218,8 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
                 is_prompt, lambda: _places(node[9].reshape(-1).at(0, 0), count), lambda: node[9]
             )
         query, key = (_rotated(node, x, [node[7], node[8]], ids, pairs) for x in (query, key))
+    if node.has(3) and node.has(4) and not agree(node[3].shape[2], node[4].shape[2]):
+        raise CompileError("its past keys and values differ in length")
     length = largest(longest, node[3].shape[2] if node.has(3) else 0)
     key, value = (_appended(node.optional(n), x, starts, length) for n, x in [(3, key), (4, value)])
 

@@ -145,7 +145,7 @@ def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
     """The numbers in each row of bytes, from the low bits up."""
     places = iota([8 // bits], 0, np.dtype(np.int32)) * bits
     fields = apply("shift_right_logical", packed.astype(np.int32).unsqueeze(-1), places)
-    return (fields & (2**bits - 1)).reshape(rows, -1)
+    return apply("and", fields, 2**bits - 1).reshape(rows, -1)
 
 
 @runtime_rule(
