@@ -26,7 +26,7 @@ from .tile_search import best_tiling
 
 _GRAIN_WEIGHT = 10
 """Products, windows and reductions are priced by models that agree less on time than on grain."""
-_LAUNCH_MARGIN = 1.05
+_LAUNCH_MARGIN = 1.1
 """A launch takes as long at any size, so one more must be clearly faster at the hints."""
 
 

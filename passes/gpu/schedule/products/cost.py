@@ -38,7 +38,7 @@ from ..cost import instructions_of, penalty, roofline
 from .flattening import Multiplication
 
 _USUAL_THREADS, _MOST_SLOTS = 128, 4
-_SCHEDULERS, _STATE_REGISTERS = 4, 48
+_SCHEDULERS, _STATE_REGISTERS, _POINTER_REGISTERS = 4, 48, 2
 _SUM_REGISTERS = {True: 128, False: 64}
 """What a thread may give to sums, with tensor cores and without."""
 _DATA_REGISTERS = 168
@@ -246,6 +246,8 @@ class ProductModel:
             elements = prod(shape.operand(operand.side)) / threads
             # Each load in flight has an address too, and a narrow one a whole register.
             vectors = transfers / threads
+            if any(load.address.sizes for load in operand.loads):
+                loaded += _POINTER_REGISTERS * vectors  # No constant leads from one to the next.
             data = sum(load.bytes_in(tile) for load in operand.loads) / threads / 4
             loaded += vectors + (max(vectors, data) if operand.arithmetic else 0)
             code += elements * operand.arithmetic + 4 * vectors
