@@ -49,6 +49,10 @@ class Failure(NamedTuple):
 
 def check_values(graph, target):
     program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
+    return check_program(program, graph, target)
+
+
+def check_program(program, graph, target):
     for words, case in graph.cases():
         arrays = case.arrays()
         try:
@@ -81,7 +85,7 @@ def check_grain(graph, target, request_bytes=0):
     if misses:
         return Failure("off grain", "; ".join(misses))
     codes = {kernel.name: kernel.code for kernel in program.kernels}
-    spills = [f"{name} takes {n} bytes" for name in codes if (n := _local_bytes(codes[name]))]
+    spills = [f"{name} takes {n} bytes" for name in codes if (n := local_bytes(codes[name]))]
     if spills:
         return Failure("spills", "; ".join(spills))
     narrow = [
@@ -98,7 +102,7 @@ def check_layer(graph, target):
     return check_grain(graph, target, request_bytes=256)
 
 
-def _local_bytes(ptx):
+def local_bytes(ptx):
     """Of stack frame and spills, by ptxas. 0 if that is not installed."""
     if not (tool := find_ptxas()):
         return 0

@@ -50,7 +50,7 @@ class SymbolicGenerator(Generator):
 
     def __init__(self, number):
         super().__init__(number, large=False)
-        self.number = number
+        self.number, self.varying = number, set()
         symbols = [self.symbol(name) for name in "abc"[: self.pick([1, 2, 2, 2, 3])]]
         self.usual = Sizes({symbol.name: symbol.hint for symbol in symbols})
         a, *_, b = plain = [symbol.size for symbol in symbols] * 6
@@ -70,7 +70,7 @@ class SymbolicGenerator(Generator):
                 self.pool.append(x)
         self.grow(MOVES, bool(not x.op) + self.pick(self.lengths))
         graph = self.with_options(self.results())
-        static = tuple(x for x in graph.constants if not is_symbolic(x.size) and x.size)
+        static = tuple(x for x in graph.constants if x not in self.varying and x.size)
         graph = SymbolicGraph(**vars(graph) | {"constants": static}, number=self.number)
         graph = graph.without_unused_arguments()
         return replace(graph, hints=self.large_hints(graph)) if self.chance(0.4) else graph
@@ -149,25 +149,28 @@ class SymbolicGenerator(Generator):
 
     # Operands.
 
-    def filled(self, shape, dtype, fill):
-        """`fill` takes a generator of its own, the shape and the sizes."""
+    def filled(self, shape, dtype, fill, *sizes):
+        """`fill` takes a generator of its own, the shape, and the values of these sizes."""
         require(self.fits(shape, dtype))
         seed = self.random.getrandbits(32)
 
-        def data(sizes):
-            return fill(Generator(seed, False), [evaluate(n, sizes) for n in shape], sizes)
+        def data(values):
+            at = Sizes(values).size
+            return fill(Generator(seed, False), [*map(at, shape)], *map(at, sizes))
 
-        self.arguments.append(SymbolicValue(dtype, tuple(shape), data=data))
-        return self.arguments[-1]
+        self.arguments.append(x := SymbolicValue(dtype, tuple(shape), data=data))
+        if any(map(is_symbolic, (*shape, *sizes))):
+            self.varying.add(x)
+        return x
 
     def argument(self, shape, dtype):
-        return self.filled(shape, dtype, lambda source, shape, _: source.array(shape, dtype))
+        return self.filled(shape, dtype, lambda source, shape: source.array(shape, dtype))
 
     def drawn(self, shape, dtype, low, high):
-        def fill(source, shape, sizes):
-            return np.asarray(source.data.integers(low, evaluate(high, sizes), shape)).astype(dtype)
+        def fill(source, shape, high):
+            return np.asarray(source.data.integers(low, high, shape)).astype(dtype)
 
-        return self.filled(shape, dtype, fill)
+        return self.filled(shape, dtype, fill, high)
 
     def indices(self, shape, extent, dtype):
         limits = np.iinfo(dtype)

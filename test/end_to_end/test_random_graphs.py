@@ -18,6 +18,7 @@ from .generator import MIB, random_graph
 from .graph import Graph
 from .layer_generator import layer
 from .network_generator import network
+from .symbolic_generator import symbolic_graph
 
 QUICK, ALL, LARGE = 40, 1000, 20
 
@@ -99,6 +100,14 @@ def test_random_layer_is_on_grain(number):
 @pytest.mark.parametrize("kind", [full_graph, network])
 def test_cpu_kernels_stay_within_their_buffers(kind):
     assert not any(check_values(kind(number), "cpu") for number in range(QUICK, QUICK + 10))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    "number", [*range(10), *(pytest.param(n, marks=pytest.mark.slow) for n in range(10, 200))]
+)
+def test_random_graph_of_symbolic_sizes(number, target):
+    assert check_values(symbolic_graph(number), target) is None
 
 
 def test_a_fence_stops_a_read_past_the_end():

@@ -15,6 +15,7 @@ from .full_generator import full_graph
 from .fuzz import check_layer, check_values
 from .generator import random_graph
 from .graph import Graph
+from .symbolic_generator import symbolic_graph
 from .test_donation import written_inputs
 
 CHANNELS_FIRST, CHANNELS_LAST = ["bf01", "oi01", "bf01"], ["b01f", "01io", "b01f"]
@@ -119,3 +120,9 @@ def always_staged(request, monkeypatch):
 @pytest.mark.parametrize("kind", [random_graph, full_graph])
 def test_random_graph(always_staged, kind, number):
     assert check_values(kind(number), "cuda") is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(300, 340))
+def test_random_graph_of_symbolic_sizes(always_staged, number):
+    assert check_values(symbolic_graph(number), "cuda") is None

@@ -151,24 +151,33 @@ class TestProducts:
         assert first.shared_bytes <= 16 * 1024
 
 
-def random_array(spec, seed):
-    if spec.dtype.kind in "iu":
-        return np.random.default_rng(seed).integers(0, 256, spec.shape, np.uint8).view(spec.dtype)
-    return normal(*spec.shape, dtype=spec.dtype, seed=seed)
+def random_array(shape, dtype, seed):
+    if dtype.kind in "iu":
+        return np.random.default_rng(seed).integers(0, 256, shape, np.uint8).view(dtype)
+    return normal(*shape, dtype=dtype, seed=seed)
 
 
-@pytest.mark.parametrize("name", slow_but(QUICK_VALUES, WORKLOADS))
-def test_values(run, name):
-    arrays = [random_array(spec, n) for n, spec in enumerate(compiled(name, "sm_90").inputs)]
+def random_arrays(name, shapes):
+    pairs = enumerate(zip(shapes, compiled(name, "sm_90").inputs, strict=True))
+    arrays = [random_array(shape, spec.dtype, n) for n, (shape, spec) in pairs]
     if name in PRODUCTS:  # Weights are scaled down, so that sums stay near 1.
         arrays[1:] = [w if w.dtype == "u1" else w / w.dtype.type(32) for w in arrays[1:]]
+    return arrays
+
+
+def assert_values(name, outputs, arrays):
     reference, tolerances = REFERENCES[name]
-    outputs = run(WORKLOADS[name].path, *arrays)
     for output, expected, tolerance in zip(outputs, reference(*arrays), tolerances, strict=True):
         if tolerance is None:
             assert_same_bits(output, expected)
         else:
             np.testing.assert_allclose(output.astype(expected.dtype), expected, *tolerance)
+
+
+@pytest.mark.parametrize("name", slow_but(QUICK_VALUES, WORKLOADS))
+def test_values(run, name):
+    arrays = random_arrays(name, [spec.shape for spec in compiled(name, "sm_90").inputs])
+    assert_values(name, run(WORKLOADS[name].path, *arrays), arrays)
 
 
 @pytest.mark.parametrize("case", slow_but([1, 6, 20, 33, 45, 57], TRANSPOSES))
