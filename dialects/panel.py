@@ -21,10 +21,11 @@ from .layout import Tensor, layout_from
 from .support.attributes import from_attribute, to_attribute
 from .support.mlir import ext, ir
 from .support.verification import require, verifier
+from .targets.dots import DOTS
 from .tile import stage_of
 
 PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
-ONLY_WHERE, MULTIPLY_PAIRS = "panel.only_where", "panel.multiply_pairs"
+ONLY_WHERE, WORD, DOT = "panel.only_where", "panel.word", "panel.dot"
 BLOCKING = "blocking"
 BETWEEN = "between"
 """A unit attribute on a stage that folds along M, between two products of a chain."""
@@ -139,18 +140,32 @@ class TakeOp(ext.Operation, dialect=PanelDialect, name="take"):
         _verify_panel(self)
 
 
-class MultiplyPairsOp(ext.Operation, dialect=PanelDialect, name="multiply_pairs"):
-    """The product of two i32's low halves, plus that of their high ones. All four are signed."""
+class WordOp(ext.Operation, dialect=PanelDialect, name="word"):
+    """The bits of two or four narrow elements side by side, from the low end up."""
+
+    parts: Sequence[ext.Operand[Tensor]]
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(is_product(stage_of(self)), "must be in a product's stage")
+        bits = sum(part.type.element_type.width for part in self.operands)
+        require(bits == self.result.type.element_type.width == 32, "needs parts that fill 32 bits")
+
+
+class DotOp(ext.Operation, dialect=PanelDialect, name="dot"):
+    """The sum of the products of two words' elements, as the `instruction` reads those."""
 
     left: ext.Operand[Tensor]
     right: ext.Operand[Tensor]
+    instruction: ir.StringAttr
     output: ext.Result[Tensor]
 
     @verifier
     def verify_invariants(self) -> None:
         require(is_product(stage_of(self)), "must be in a product's stage")
         require(self.left.type == self.right.type == self.output.type, "needs one type")
-        require(str(self.output.type.element_type) == "i32", "needs elements of i32")
+        require(self.instruction.value in DOTS, f"needs one of {', '.join(DOTS)}")
 
 
 class OnlyWhereOp(ext.Operation, dialect=PanelDialect, name="only_where"):

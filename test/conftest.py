@@ -51,3 +51,9 @@ def host_like(monkeypatch):
 @pytest.fixture(params=["x86-64-v3", "x86-64-v4"], ids=["8 lanes", "16 lanes"])
 def lanes_target(request, host_like):
     return host_like(request.param)
+
+
+@pytest.fixture(params=["x86-64-v3", "x86-64-v4+vnni+bf16", "aarch64+dotprod+bf16"])
+def dots_target(request, host_like):
+    """Each family of dot instructions. Those that the host lacks are emulated."""
+    return host_like(request.param)

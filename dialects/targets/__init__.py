@@ -77,6 +77,10 @@ class Target:
         return min(SM_BLOCKS, SM_THREADS // threads, int(SM_REGISTERS // registers), by_shared)
 
     @property
+    def dots(self) -> tuple[str, ...]:
+        return () if self.is_gpu else self.cpu.dots
+
+    @property
     def architecture(self) -> str:
         """What follows the colon, such as "sm_90"; empty for the host's CPU."""
         return self.name.partition(":")[2]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from .dots import dots_with
+
 _KIB = 1 << 10
 _LARGEST_L3_BYTES = 32 << 20
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -29,15 +31,12 @@ class Processor:
     converts_f16: bool = False
     streams: bool = False
     """Whether it has stores that write whole lines without reading them first."""
+    dots: tuple[str, ...] = ()
+    """The dot instructions that products are planned for. Any that `features` lack are emulated."""
 
     @property
     def family(self) -> str:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
-
-    @property
-    def multiplies_pairs(self) -> bool:
-        """Whether one instruction multiplies the halves of 32-bit lanes, and adds each pair."""
-        return self.family == "x86_64"
 
     @property
     def shared_cache(self) -> int:
@@ -57,18 +56,33 @@ _X86_64_V3 = Processor(
     registers=16,
     converts_f16=True,
     streams=True,
+    dots=("pmaddwd",),
 )
+_X86_64_V4 = replace(
+    _X86_64_V3,
+    name="x86-64-v4",
+    features=f"{_X86_64_V3.features},+avx512f,+avx512bw,+avx512dq,+avx512vl",
+    vector_bytes=64,
+    registers=32,
+    l2_bytes=1024 * _KIB,
+)
+_AARCH64 = Processor("aarch64-unknown-linux-gnu", "generic", "+neon", converts_f16=True)
+
+
+def _with(base: Processor, *features: str) -> Processor:
+    listed = ",".join([base.features, *(f"+{feature}" for feature in features)])
+    return replace(base, features=listed, dots=dots_with({*features}) + base.dots)
+
+
 PROCESSORS = {
     "x86-64-v3": _X86_64_V3,
-    "x86-64-v4": replace(
-        _X86_64_V3,
-        name="x86-64-v4",
-        features=f"{_X86_64_V3.features},+avx512f,+avx512bw,+avx512dq,+avx512vl",
-        vector_bytes=64,
-        registers=32,
-        l2_bytes=1024 * _KIB,
-    ),
-    "aarch64": Processor("aarch64-unknown-linux-gnu", "generic", "+neon", converts_f16=True),
+    "x86-64-v3+vnni": _with(_X86_64_V3, "avxvnni"),
+    "x86-64-v4": _X86_64_V4,
+    "x86-64-v4+vnni": _with(_X86_64_V4, "avx512vnni"),
+    "x86-64-v4+vnni+bf16": _with(_X86_64_V4, "avx512vnni", "avx512bf16"),
+    "aarch64": _AARCH64,
+    "aarch64+dotprod": _with(_AARCH64, "dotprod"),
+    "aarch64+dotprod+bf16": _with(_AARCH64, "dotprod", "bf16"),
     "riscv64": Processor("riscv64-unknown-linux-gnu", "generic-rv64", "+m,+a,+f,+d,+c,+v"),
 }
 
@@ -82,7 +96,7 @@ def host_processor() -> Processor:
     except RuntimeError:  # LLVM cannot list them on every system. The name then implies them.
         features = ""
     host = Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
-    host = replace(host, converts_f16=host.family == "aarch64")
+    host = replace(host, converts_f16=host.family == "aarch64", dots=dots_with(host.enabled))
     if host.family == "x86_64":
         has = host.enabled
         is_wide = PROCESSORS["x86-64-v4"].enabled <= has

@@ -28,7 +28,14 @@ from ...dialects.support.mlir import ir
 from .fold_constants.evaluation import evaluate
 from .fold_constants.tables import Table
 from .graph.concats import concat
-from .graph.generics import accumulate, associative_step, elementwise, over_own_loops, read
+from .graph.generics import (
+    accumulate,
+    associative_step,
+    element_at,
+    elementwise,
+    over_own_loops,
+    read,
+)
 from .graph.nodes import (
     Constant,
     Literal,
@@ -190,7 +197,7 @@ def _transformed_results(conv: _Convolution, products: TensorNode, dims: Sequenc
     *outer, inner = products.shape[count:]
     space = IndexMap.identity((*outer, *[_RESULTS] * count, inner))
     tile, digits = [*space.results[: len(outer)], space.results[-1]], space.results[len(outer) : -1]
-    body = _results(lambda numbers: _element(products, [*numbers, *tile]), digits)
+    body = _results(lambda numbers: element_at(products, [*numbers, *tile]), digits)
     *slower, fastest = (Index.of(dim) // (_RESULTS if dim in places else 1) for dim in dims)
     point = *slower, *(Index.of(place) % _RESULTS for place in places), fastest
     return view(elementwise(space.shape, body), IndexMap(conv.total.shape, point))
@@ -220,7 +227,7 @@ def _transformed_image(
 
     def differences(windows: Sequence[_Window], values: dict[Dim, Index]) -> ScalarNode:
         if not windows:
-            return _element(image, [index.substitute(values) for index in conv.point])
+            return element_at(image, [index.substitute(values) for index in conv.point])
         (_, place, tap), *others = windows
         first, second = (
             differences(others, values | {place: own[place] * _RESULTS, tap: step})
@@ -249,8 +256,3 @@ def _signed_sum(
 ) -> ScalarNode:
     sign = read(constant(np.array(signs, np.float32), first.type), [at])
     return apply("math.fma", (second, sign, first), (), (first.type,))
-
-
-def _element(tensor: TensorNode, point: Sequence[Index]) -> ScalarNode:
-    loops, index_map = over_own_loops(point)
-    return read(view(tensor, index_map), [*map(Index.of, loops)])

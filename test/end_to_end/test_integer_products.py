@@ -1,4 +1,4 @@
-"""Products of narrow integers on the CPU, which go two steps of K at a time, against NumPy."""
+"""Products of narrow integers on the CPU, which go several steps of K at a time, against NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -37,35 +37,44 @@ def operands(rows, k, columns, left, right):
 @pytest.mark.parametrize(
     ("sizes", "left", "right", "constant"),
     [
-        ((67, 130, 45), np.uint8, np.int8, (1, 3)),
-        ((1, 2310, 77), np.uint8, np.uint8, (1, 3)),
-        ((50, 2310, 19), np.int8, np.int8, ()),
-        ((131, 34, 9), np.int8, np.uint8, (0,)),
+        ((67, 132, 45), np.uint8, np.int8, (1, 3)),
+        ((1, 2308, 77), np.uint8, np.uint8, (1, 3)),
+        ((50, 2312, 19), np.int8, np.int8, ()),
+        ((131, 36, 9), np.int8, np.uint8, (0,)),
         ((33, 75, 41), np.uint8, np.int8, (1, 3)),
+        ((33, 74, 41), np.uint8, np.int8, (1, 3)),
         ((29, 46, 37), np.int16, np.int8, ()),
     ],
-    ids=["weights", "one row", "arguments", "left weights", "odd K", "too wide for pairs"],
+    ids=[
+        "weights",
+        "one row",
+        "arguments",
+        "left weights",
+        "odd K",
+        "K of pairs",
+        "too wide for pairs",
+    ],
 )
-def test_zero_points(sizes, left, right, constant, lanes_target):
+def test_zero_points(sizes, left, right, constant, dots_target):
     arrays = operands(*sizes, left, right)
-    program = compiled(lambda *x: centred_product(jnp, *x), arrays, constant, lanes_target)
+    program = compiled(lambda *x: centred_product(jnp, *x), arrays, constant, dots_target)
     [actual] = run_fenced(program, *(x for n, x in enumerate(arrays) if n not in constant))
     np.testing.assert_array_equal(actual, centred_product(np, *arrays))
 
 
 @pytest.mark.parametrize("dtype", [np.int16, np.uint16])
-def test_sums_of_halves_wrap_as_any_others_do(dtype, lanes_target):
+def test_sums_of_halves_wrap_as_any_others_do(dtype, dots_target):
     arrays = extremes((23, 58), dtype), extremes((58, 35), dtype, seed=1)
 
     def product(a, b):
         return a.astype(np.int32) @ b.astype(np.int32)
 
-    program = compiled(product, arrays, (), lanes_target)
+    program = compiled(product, arrays, (), dots_target)
     np.testing.assert_array_equal(program(*arrays), product(*arrays))
 
 
-def test_a_padded_convolution(lanes_target):
-    image, filters = extremes((2, 11, 13, 6), np.uint8), extremes((3, 3, 6, 21), np.int8)
+def test_a_padded_convolution(dots_target):
+    image, filters = extremes((2, 11, 13, 8), np.uint8), extremes((3, 3, 8, 21), np.int8)
 
     def convolve(x, w):
         centred, names = x.astype(np.int32) - 7, ("NHWC", "HWIO", "NHWC")
@@ -76,7 +85,7 @@ def test_a_padded_convolution(lanes_target):
     padded = np.pad(image.astype(np.int32) - 7, [(0, 0), (1, 1), (1, 1), (0, 0)])
     windows = sliding_window_view(padded, (3, 3), (1, 2))
     expected = np.einsum("nyxcij,ijcf->nyxf", windows, filters.astype(np.int32))
-    [actual] = run_fenced(compiled(convolve, [image, filters], (1,), lanes_target), image)
+    [actual] = run_fenced(compiled(convolve, [image, filters], (1,), dots_target), image)
     np.testing.assert_array_equal(actual, expected)
 
 

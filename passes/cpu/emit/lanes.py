@@ -13,6 +13,8 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index, Quotient
 from ....dialects.algebra.size import is_at_least, limits
 from ....dialects.layout import REPLACE
+from ....dialects.panel import WORD
+from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ...arithmetic.arith import INTEGER_PREDICATES
 from ...emit.builder import unsigned_division
@@ -101,6 +103,8 @@ class Lanes:
         for operand in term.operands:
             operands.append((yield operand))
         match term:
+            case Apply() if term.name == WORD:
+                return self._word(operands, term.type)
             case Apply():
                 return self._apply(term.name, operands, term.type, **dict(term.attributes))
             case Load():
@@ -132,6 +136,16 @@ class Lanes:
     ) -> VectorTile:
         box = self._box(*(operand.box for operand in operands))
         return elementwise(self.function, name, operands, box, element, **attributes)
+
+    def _word(self, parts: Sequence[VectorTile], type: ir.Type) -> VectorTile:
+        builder, width, shifted = self.function.builder, parts[0].element.width, []
+        for number, part in enumerate(parts):
+            bits = self._apply("arith.bitcast", [part], integer(width))
+            shift = VectorTile((), [builder.constant(number * width, builder.i32)])
+            wide = self._apply("arith.extui", [bits], builder.i32)
+            shifted.append(self._apply("arith.shli", [wide, shift], builder.i32))
+        word = reduce(lambda a, b: self._apply("arith.ori", [a, b], builder.i32), shifted)
+        return self._apply("arith.bitcast", [word], type)
 
     def _merge(self, condition: Index, first: VectorTile, second: VectorTile) -> VectorTile:
         """A choice that depends on the lane alone is a shuffle."""

@@ -189,3 +189,12 @@ def _numbers(bits: Sequence[int]) -> list[int]:
     for bit in bits:
         numbers += [number + bit for number in numbers]
     return numbers
+
+
+def resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
+    """Its first lanes. Any more repeat the last, so they can meet no value that others do not."""
+    if (own := length_of(value)) == length:
+        return value
+    if own == 1:
+        return splat(builder, value, length)
+    return pick(builder, value, [min(lane, own - 1) for lane in range(length)])

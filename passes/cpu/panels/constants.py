@@ -15,7 +15,7 @@ import numpy as np
 from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, delinearize, dims_of, linearize
-from ....dialects.panel import Axis, blocking_of, is_product
+from ....dialects.panel import WORD, Axis, blocking_of, is_product
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import Array, constant_array, create_constant, fresh_array
 from ....dialects.support.elements import element_bytes
@@ -62,7 +62,8 @@ class PackConstants(Pass):
 class _Reading:
     """A matrix in a constant, and the panels that it is wanted in."""
 
-    address: Index
+    addresses: tuple[Index, ...]
+    """Of each part of a word, which then lie side by side; or of the one element."""
     dims: tuple[Dim, Dim, Dim]
     """The batch, M or N, and K."""
     width: int
@@ -73,36 +74,48 @@ class _Reading:
 
     @property
     def shape(self) -> Shape:
-        """Matrices, blocks of K, panels, steps, and the lanes of a step."""
+        """Matrices, blocks of K, panels, steps, and the lanes of a step with their parts."""
         batch, across, k = (dim.extent for dim in self.dims)
-        return batch, -(-k // self.k), -(-across // self.width), self.k, self.width
+        return (
+            batch,
+            -(-k // self.k),
+            -(-across // self.width),
+            self.k,
+            self.width * len(self.addresses),
+        )
 
     @property
     def packed_address(self) -> Index:
         batch, across = map(Index.of, self.dims[:2])
         k = Index.of(Dim(Axis.K, self.dims[2].extent * self.steps)) // self.steps
         panel = batch, k // self.k, across // self.width
-        return linearize([*panel, k % self.k, across % self.width], self.shape)
+        return linearize(
+            [*panel, k % self.k, across % self.width * len(self.addresses)], self.shape
+        )
 
     def fill(self, elements: Array, panels: Array) -> None:
+        for part, address in enumerate(self.addresses):
+            self._fill_part(elements, address, panels[..., part :: len(self.addresses)])
+
+    def _fill_part(self, elements: Array, address: Index, panels: Array) -> None:
         """Their padding repeats the last element, and is never read."""
         _, across, k = (dim.extent for dim in self.dims)
         count = max(1, _CHUNK // (len(panels) * self.k * self.width))
         for block, first in product(range(panels.shape[1]), range(0, panels.shape[2], count)):
             rows = range(across)[first * self.width :][: count * self.width]
             steps = range(k)[block * self.k :][: self.k]
-            part = gather(elements, self._window(elements.shape, rows, steps))
+            part = gather(elements, self._window(address, elements.shape, rows, steps))
             padding = (0, 0), (0, -len(rows) % self.width), (0, self.k - len(steps))
             part = np.pad(part, padding, "edge") if np.any(padding) else part
             split = part.reshape(len(panels), -1, self.width, self.k)
             panels[:, block, first : first + count] = split.swapaxes(2, 3)
 
-    def _window(self, shape: Shape, rows: range, steps: range) -> IndexMap:
+    def _window(self, address: Index, shape: Shape, rows: range, steps: range) -> IndexMap:
         """From a part of each matrix to the constant's coordinates."""
         part = IndexMap.slice(
             (self.dims[0].extent, len(rows), len(steps)), (0, rows.start, steps.start), (1, 1, 1)
         )
-        address = self.address.substitute(dict(zip(self.dims, part.results, strict=True)))
+        address = address.substitute(dict(zip(self.dims, part.results, strict=True)))
         return IndexMap(part.shape, delinearize(address, shape))
 
 
@@ -123,10 +136,28 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
         usual = panel_width(cpu, element_bytes(total.result.type.element_type))
         across, width = dims[Axis.N], min(blocking.tile[1], usual)
     k, block = dims[Axis.K], blocking.block[1]
-    steps = gcd(steps_per_element(address, k), block)
+    steps = gcd(
+        block,
+        *(steps_per_element(*indices_of(x, "address", stage.space), k) for x in _word_of(load)),
+    )
     groups = Dim(k.position, k.extent // steps)
-    address = address.substitute({k: Index.of(groups) * steps})
-    return _Reading(address, (batch, across, groups), width, block // steps, steps)
+    addresses = tuple(
+        indices_of(part, "address", stage.space)[0].substitute({k: Index.of(groups) * steps})
+        for part in _word_of(load)
+    )
+    return _Reading(addresses, (batch, across, groups), width, block // steps, steps)
+
+
+def _word_of(load: ir.OpView) -> list[ir.OpView]:
+    """The loads that make a word with it, in order; or itself alone."""
+    match users_of(load.result):
+        case [word] if name_of(word) == WORD:
+            parts = [part.owner.opview for part in word.operands]
+            if {*map(name_of, parts)} == {"tile.load"} and all(
+                x.operands[0] == load.operands[0] and len(users_of(x.result)) == 1 for x in parts
+            ):
+                return parts
+    return [load]
 
 
 _Use = tuple[ir.OpView, ir.Value, list[_Reading]]
@@ -152,7 +183,7 @@ def _packable_uses(
 
 def _packed(elements: Array, parts: Sequence[_Reading]) -> Array:
     """The parts lie one after another."""
-    if any(any(part.address.divisions()) for part in parts):
+    if any(any(address.divisions()) for part in parts for address in part.addresses):
         elements = np.ascontiguousarray(elements).reshape(-1)  # Once, and not for each chunk.
     sizes = [prod(part.shape) for part in parts]
     whole = fresh_array(sum(sizes), elements.dtype)
@@ -164,4 +195,5 @@ def _packed(elements: Array, parts: Sequence[_Reading]) -> Array:
 def _redirect(load: ir.OpView, parts: Sequence[_Reading]) -> None:
     """To the last of these parts."""
     address = parts[-1].packed_address + sum(prod(part.shape) for part in parts[:-1])
+    address += _word_of(load).index(load)
     load.attributes["address"] = to_attribute(IndexMap(stage_of(load).space, (address,)))

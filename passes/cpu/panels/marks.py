@@ -5,7 +5,7 @@ from dataclasses import replace
 from ....dialects.algebra.memory_layout import Factor, MemoryLayout
 from ....dialects.algebra.size import ceil_div, is_symbolic
 from ....dialects.layout import layout_attribute
-from ....dialects.panel import PACK, Axis, Blocking
+from ....dialects.panel import DOT, PACK, Axis, Blocking
 from ....dialects.support.attributes import to_attribute
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Apply, Reduce, Term
@@ -30,7 +30,10 @@ def with_packs(stage: Stage, tiling: CpuProductTiling) -> Stage:
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
         if isinstance(old, Reduce):
             sides = packed(products[old].left, Axis.M), packed(products[old].right, Axis.N)
-            operands = old.initial[0], old.elements[0].rebuilt(sides, {})
+            [element] = old.elements
+            is_dot = isinstance(element, Apply) and element.name == DOT  # Its signs may differ.
+            order = -1 if is_dot and element.operands[0] is not products[old].left else 1
+            operands = old.initial[0], element.rebuilt(sides[::order], {})
         return old.rebuilt(operands, {})
 
     marked = matrices.stage.rewritten(step)

@@ -11,6 +11,7 @@ from ....dialects.tile import ops_of
 from ...kernel_ir.reader import StageReader
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Term
+from ..schedule.dots import with_word_loads
 from ..schedule.matrices import Matrices
 
 
@@ -31,7 +32,7 @@ def read_chained(stage: ir.OpView) -> Stage:
 
 
 def read_matrices(stage: ir.OpView) -> Matrices:
-    return Matrices(read_chained(stage))
+    return with_word_loads(Matrices(read_chained(stage)))
 
 
 def read_wanted(stage: ir.OpView) -> Term | None:

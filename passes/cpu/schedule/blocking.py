@@ -21,9 +21,9 @@ from ...kernel_ir.terms import Load, Term, postorder
 from ...schedule.tiling import Tiling
 from .blocks import FMA_LATENCY, FMAS_PER_CYCLE, block_columns, block_k, register_tile, round_up
 from .cost import byte_weight
+from .dots import dot_for, in_words, with_word_loads
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .operands import OperandCosts, Packing, accessed_type, far_loads, far_results, is_wide
-from .pairs import in_pairs
 
 CYCLES_PER_SECOND = 3e9
 FAR_BYTES_PER_CYCLE = 32
@@ -77,11 +77,10 @@ def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
     if len(kinds) > 1 or not _has_vectors(stage.reductions[0].type):
         return None
     lanes_along = {False: contraction.n, True: contraction.m}
-    models = (
-        ProductModel(in_pairs(as_matrices(stage, contraction, transposed), target.cpu), target)
-        for transposed, dims in lanes_along.items()
-        if dims
-    )
+    dot, models = dot_for(stage, target.cpu), []
+    for transposed in (way for way, dims in lanes_along.items() if dims):
+        matrices = as_matrices(stage, contraction, transposed, dot.steps if dot else 1)
+        models.append(ProductModel(in_words(matrices, dot) if dot else matrices, target))
     return min((model.best(stage) for model in models), key=lambda tiling: tiling.seconds)
 
 
@@ -120,7 +119,7 @@ class ProductModel:
     """Of one choice of rows and columns."""
 
     def __init__(self, matrices: Matrices, target: Target, deepest: int | None = None) -> None:
-        self._exact, matrices = matrices, matrices.at_hints
+        self._exact, matrices = matrices, with_word_loads(matrices).at_hints
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._k = matrices.extents
         self.tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)

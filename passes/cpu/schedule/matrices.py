@@ -54,13 +54,10 @@ class Matrices:
 
     @cached_property
     def products(self) -> list[Product]:
-        row, column = self.stage.dims[Axis.M], self.stage.dims[Axis.N]
         found = []
         for total in self.stage.reductions:
-            left, right = total.elements[0].operands
-            if column in left.dims or row in right.dims:
-                left, right = right, left
-            found.append(Product(total, left, right))
+            order = -1 if has_right_first(total.elements[0], self.stage.dims) else 1
+            found.append(Product(total, *total.elements[0].operands[::order]))
         return found
 
     @property
@@ -72,14 +69,24 @@ class Matrices:
         return cpu.vector_bytes // self.element_bytes
 
 
+def has_right_first(multiplication: Term, dims: Sequence[Dim]) -> bool:
+    first, second = multiplication.operands
+    return dims[Axis.N] in first.dims or dims[Axis.M] in second.dims
+
+
 def _is_static(extent: Size) -> bool:
     return not is_symbolic(extent)
 
 
-def as_matrices(stage: Stage, contraction: Contraction, transposed: bool) -> Matrices:
-    """With the rows and the columns exchanged, if `transposed`."""
+def as_matrices(stage: Stage, contraction: Contraction, transposed: bool, steps: int) -> Matrices:
+    """With the rows and the columns exchanged, if `transposed`.
+
+    The fastest dimension of K is one that has whole groups of so many steps, if any has.
+    """
     sides = (contraction.m, contraction.n)[:: -1 if transposed else 1]
-    k = _in_reading_order(contraction)
+    k = list(_in_reading_order(contraction))
+    for fastest in [dim for dim in k if dim.extent % steps == 0][-1:]:
+        k = [*(dim for dim in k if dim != fastest), fastest]
     kinds = contraction.batch, *sides, k
     dims = dims_of(map(size_of, kinds))
     return Matrices(

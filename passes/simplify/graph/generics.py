@@ -91,6 +91,12 @@ def extract(tensor: TensorNode, indices: Sequence[ScalarNode]) -> ScalarNode:
     return Extract(tensor, tuple(indices))
 
 
+def element_at(tensor: TensorNode, coordinates: Sequence[Index]) -> ScalarNode:
+    """At coordinates that are known to lie inside it, whatever their bounds show."""
+    loops, index_map = over_own_loops(coordinates)
+    return read(view(tensor, index_map), [*map(Index.of, loops)])
+
+
 def over_own_loops(coordinates: Sequence[Index]) -> tuple[tuple[Dim, ...], IndexMap]:
     """The loops that the coordinates depend on, and the map from a box of just those loops."""
     loops = tuple(sorted({dim for index in coordinates for dim in index.dims}))

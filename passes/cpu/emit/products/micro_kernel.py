@@ -11,17 +11,18 @@ from math import gcd
 
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.algebra.size import ceil_div, known_divisor
-from .....dialects.panel import MULTIPLY_PAIRS, Axis
-from .....dialects.support.elements import element_bytes, integer
+from .....dialects.panel import Axis
+from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
 from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.products import Product
 from ....kernel_ir.terms import Apply, Load, Term, postorder, substituted
-from ...schedule.matrices import UNROLLED
+from ...schedule.matrices import UNROLLED, has_right_first
 from ..function import Values
 from ..lanes import Lanes
-from ..shuffles import length_of, pick, splat
+from ..shuffles import resized
+from .dots import add_dot, dot_of
 from .ranges import LoopRange, Place
 
 _UNROLL, _SHORTEST_SCALED_RUN = 4, 16
@@ -47,19 +48,20 @@ def multiply(
     builder, left = function.builder, product.left
     right, scale, scaled_run = _without_scale(product.right, dims[Axis.K], runs)
     element = product.total.elements[0]
-    in_pairs = isinstance(element, Apply) and element.name == MULTIPLY_PAIRS
-    multiply_add = _multiply_add_pairs if in_pairs else _multiply_add
+    dot = dot_of(element)
+    multiply_add = partial(add_dot, function, dot) if dot else partial(_multiply_add, builder)
+    order = -1 if dot and has_right_first(element, dims) else 1
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
     widths = [1 << (vector.length - 1).bit_length() for vector in vectors]
     whole = known_divisor(runs[0], 0 if k.end is None else k.end)
     unroll = whole if runs[0] <= UNROLLED else gcd(whole, _UNROLL)
-    if in_pairs:  # LLVM would regroup the sums of several steps, and spill them.
+    if dot:  # LLVM would regroup the sums of several steps, and spill them.
         unroll = 1
 
     def along_columns(term: Term, step: LoopRange) -> Values:
         values = (lanes_at(dims, (batch, rows.first, x, step)).value(term) for x in vectors)
-        return [_resized(builder, x, width) for x, width in zip(values, widths, strict=True)]
+        return [resized(builder, x, width) for x, width in zip(values, widths, strict=True)]
 
     def steps(along: LoopRange, sums: Values) -> Values:
         each_iteration((batch, rows, columns, along))
@@ -69,11 +71,11 @@ def multiply(
             for row in rows.unrolled(1):
                 scalar = lanes_at(dims, (batch, row, columns.first, step)).value(left)
                 for vector, width in zip(rights, widths, strict=True):
-                    repeated = _resized(builder, scalar, width)
-                    sums.append(multiply_add(builder, repeated, vector, next(before)))
+                    repeated = resized(builder, scalar, width)
+                    sums.append(multiply_add(*(repeated, vector)[::order], next(before)))
         return sums
 
-    zeros = [_resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
+    zeros = [resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
     sizes = [unroll, *(run for run in runs if run < k.length)]
     if scale is None:
         sums = _nest(k, sizes, steps, zeros)
@@ -86,7 +88,7 @@ def multiply(
 
         sums = _nest(k, [scaled_run, *(size for size in sizes if size > scaled_run)], scaled, zeros)
     places = ((batch, row, x, k.first) for row in rows.unrolled(1) for x in vectors)
-    return [(at, _resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
+    return [(at, resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
 
 
 def _without_scale(operand: Term, k: Dim, runs: Sequence[int]) -> tuple[Term, Term | None, int]:
@@ -121,28 +123,7 @@ def _nest(
     return along.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
 
 
-def _resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
-    """Its first lanes. Any more repeat the last, so they can meet no value that others do not."""
-    if (own := length_of(value)) == length:
-        return value
-    if own == 1:
-        return splat(builder, value, length)
-    return pick(builder, value, [min(lane, own - 1) for lane in range(length)])
-
-
 def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     if isinstance(scalar_type(total.type), ir.IntegerType):
         return builder.arith("addi", total, builder.arith("muli", a, b))
     return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)
-
-
-def _multiply_add_pairs(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
-    """In the form that LLVM makes `pmaddwd` of, or with VNNI `vpdpwssd`, at any width."""
-    count = 2 * length_of(total)
-    halves, words = (ir.VectorType.get([count], integer(bits)) for bits in (16, 32))
-    a, b = (
-        builder.op("arith.extsi", [builder.op("llvm.bitcast", [x], halves)], words) for x in (a, b)
-    )
-    products = builder.arith("muli", a, b)
-    pairs = builder.arith("addi", *(pick(builder, products, range(n, count, 2)) for n in (0, 1)))
-    return builder.arith("addi", total, builder.op("llvm.bitcast", [pairs], total.type))

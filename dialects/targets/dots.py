@@ -1,0 +1,39 @@
+"""A processor's instructions that take several steps of a product at once.
+
+Each 32-bit lane of either operand is a word of narrow elements. The instruction multiplies those of
+two words one by one, and adds all the products to that lane's sum.
+"""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dot:
+    name: str
+    features: tuple[str, ...]
+    """LLVM's, of which any one brings it."""
+    operands: tuple[str, str]
+    """The types of the elements, in the instruction's order."""
+    intrinsic: str = ""
+    """With a place for the vectors' bits. Without one, LLVM finds it in the plain arithmetic."""
+
+    @property
+    def steps(self) -> int:
+        return 4 if self.operands[0].endswith("8") else 2
+
+
+_FASTEST_FIRST = (
+    Dot("vpdpbusd", ("avx512vnni", "avxvnni"), ("ui8", "i8"), "llvm.x86.avx512.vpdpbusd.{}"),
+    Dot("vdpbf16ps", ("avx512bf16",), ("bf16", "bf16"), "llvm.x86.avx512bf16.dpbf16ps.{}"),
+    Dot("sdot", ("dotprod",), ("i8", "i8"), "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+    Dot("udot", ("dotprod",), ("ui8", "ui8"), "llvm.aarch64.neon.udot.v4i32.v16i8"),
+    Dot("bfdot", ("bf16",), ("bf16", "bf16"), "llvm.aarch64.neon.bfdot.v4f32.v8bf16"),
+    # Unlike `pmaddubsw` it never saturates. With VNNI, LLVM makes `vpdpwssd` of it.
+    Dot("pmaddwd", ("sse2",), ("i16", "i16")),
+)
+DOTS = {dot.name: dot for dot in _FASTEST_FIRST}
+
+
+def dots_with(features: Set[str]) -> tuple[str, ...]:
+    return tuple(name for name, dot in DOTS.items() if not features.isdisjoint(dot.features))

@@ -1,0 +1,136 @@
+"""narrow-products: a product of quantized operands becomes one of their bytes.
+
+Scales that stay the same along K are taken out of the sum, which is then exact in i32:
+
+    sum((a - y) * s * (b - z) * t)   is   s * t * sum((a - y) * (b - z))
+
+For an instruction that multiplies bytes as they are, so are the zero points:
+
+    sum((a - y) * (b - z))   is   sum(a * b) - y * sum(b - z) - z * sum(a)
+
+Of the two sums that this adds, one is mostly of weights, and is folded.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import prod
+from typing import ClassVar
+
+from ....dialects.algebra.index import Index
+from ....dialects.algebra.index_map import IndexMap, dims_of
+from ....dialects.algebra.size import is_at_least
+from ....dialects.support.elements import integer
+from ....dialects.targets.dots import DOTS
+from ..graph.generics import accumulate, associative_step, elementwise, read
+from ..graph.nodes import Constant, Literal, Node, Operation, Reduced, ScalarNode, postorder
+from ..graph.replacing import rebuilt, replace_nodes
+from ..graph.rewriting import GraphPass
+from ..graph.scalars import arith, literal
+from ..graph.views import splat
+from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
+
+_LONGEST_EXACT = (1 << 31) // 255**2
+_KINDS = {("arith.addi", "arith.muli", "i32"), ("arith.addf", "arith.mulf", "f32")}
+
+
+@dataclass(frozen=True)
+class NarrowProducts(GraphPass):
+    """Takes the scales, and perhaps the zero points, out of products of quantized operands."""
+
+    name: ClassVar[str] = "narrow-products"
+    instructions: tuple[str, ...] = ()
+    """The dot instructions that are to take the products."""
+
+    def rewrite(self, roots: list[Node]) -> list[Node]:
+        dots = [dot for name, dot in DOTS.items() if name in self.instructions and dot.steps == 4]
+        narrowed = partial(_narrowed, {frozenset(dot.operands) for dot in dots})
+        products = (x for x in postorder(roots) if isinstance(x, Reduced) and _operands(x))
+        return replace_nodes(roots, {total: partial(narrowed, total) for total in products})
+
+
+def _operands(total: Reduced) -> list[Quantized]:
+    """Over all its loops. None unless it multiplies two whose parameters stay the same along K."""
+    [first, *_], reduced = total.reduction.recurrences, total.reduction.reduced
+    step, start = associative_step(total.reduction.recurrences), first.init.uniform
+    if not (step and isinstance(term := step[1], Operation) and isinstance(start, Literal)):
+        return []
+    may_wrap = total.element == integer(32) or is_at_least(_LONGEST_EXACT, prod(reduced))
+    if (
+        (step[0].name, term.name, str(total.element)) not in _KINDS
+        or start.value.value
+        or not may_wrap
+    ):
+        return []
+    k = dims_of((*total.shape, *reduced))[len(total.shape) :]
+    found = (as_quantized(operand, (*total.shape, *reduced)) for operand in term.operands)
+    operands = [x for x in found if x and varies_along(x.zero, x.scale).isdisjoint(k)]
+    return operands if len(operands) == 2 else []
+
+
+def _narrowed(signs: set[frozenset[str]], old: Reduced, new: dict[Node, Node]) -> Node:
+    total = rebuilt(old, new)
+    if not (isinstance(total, Reduced) and (operands := _operands(total))):
+        return total
+    are_integers = total.element == integer(32)
+    if not _has_dots(total, operands):
+        return total
+    if signs:
+        result = _of_bytes(*_in_signs(signs, *operands), total)
+    elif are_integers:
+        return total
+    else:
+        centred = (arith("subi", x.widened(x.codes), x.widened(x.zero)) for x in operands)
+        result = _sum(total, arith("muli", *centred))
+    if not are_integers:
+        scales = [element_of(operand.scale) for operand in operands if operand.scale]
+        result = arith("sitofp", result, to=total.element)
+        result = reduce(partial(arith, "mulf"), scales, result)
+    return elementwise(total.shape, result)
+
+
+def _has_dots(total: Reduced, operands: list[Quantized]) -> bool:
+    """Without them, as in a depthwise layer or on three colours, floats are the faster."""
+    first, second = (
+        {x for x in varies_along(each.codes) if x.position < len(total.shape)} for each in operands
+    )
+    is_matrix = first.isdisjoint(second) or (first - second and second - first)
+    return bool(is_matrix) and any(extent % 4 == 0 for extent in total.reduction.reduced)
+
+
+def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantized, Quantized]:
+    """A zero point on one side costs a sum of the other, which is free only of weights."""
+
+    def cost_of_flip(operand: Quantized) -> tuple[bool, bool]:
+        is_constant = isinstance(source_of(operand.codes)[0], Constant)
+        return not operand.zero, is_constant != bool(operand.zero)
+
+    first, second = sorted(operands, key=cost_of_flip)
+    return first if {first.sign, second.sign} in signs else first.flipped, second
+
+
+def _of_bytes(a: Quantized, b: Quantized, total: Reduced) -> ScalarNode:
+    result = _sum(total, arith("muli", a.widened(a.codes), b.widened(b.codes)))
+    y, z = a.widened(a.zero), b.widened(b.zero)
+    if a.zero:
+        count = literal(prod(total.reduction.reduced), z.type)
+        centred = arith("subi", _sum_of_codes(b, total), arith("muli", z, count))
+        result = arith("subi", result, arith("muli", y, centred))
+    return arith("subi", result, arith("muli", z, _sum_of_codes(a, total))) if b.zero else result
+
+
+def _sum_of_codes(operand: Quantized, total: Reduced) -> ScalarNode:
+    """It is taken once for all the results that share it."""
+    rank, shape = len(total.shape), operand.codes.shape
+    kept = sorted(dim for dim in varies_along(operand.codes) if dim.position < rank)
+    own = IndexMap.identity([*(dim.extent for dim in kept), *shape[rank:]])
+    places = dict(zip((*kept, *dims_of(shape)[rank:]), own.results, strict=True))
+    point = tuple(places.get(dim, Index.of(0)) for dim in dims_of(shape))
+    term = operand.widened(operand.through(IndexMap(own.shape, point)).codes)
+    start = splat(own.shape[: len(kept)], literal(0, term.type))
+    return read(accumulate(shape[rank:], "addi", start, term), [*map(Index.of, kept)])
+
+
+def _sum(total: Reduced, term: ScalarNode) -> ScalarNode:
+    """Over the same loops."""
+    start = splat(total.shape, literal(0, term.type))
+    return read(accumulate(total.reduction.reduced, "addi", start, term))

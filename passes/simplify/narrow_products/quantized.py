@@ -1,0 +1,153 @@
+"""Reading a tensor as bytes, less a zero point, times a scale, through any views and padding."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Dim
+from ....dialects.algebra.index_map import IndexMap, Shape
+from ....dialects.support.elements import integer
+from ..graph.concats import concat
+from ..graph.generics import element_at, elementwise, read
+from ..graph.nodes import (
+    Concat,
+    Elementwise,
+    Literal,
+    Operation,
+    Read,
+    ScalarNode,
+    TensorNode,
+    View,
+)
+from ..graph.scalars import arith, literal
+from ..graph.views import splat, view
+
+_SIGNS = {"arith.extsi": "i8", "arith.sitofp": "i8", "arith.extui": "ui8", "arith.uitofp": "ui8"}
+
+
+class Quantized(NamedTuple):
+    """Its tensors all have one shape."""
+
+    codes: TensorNode
+    sign: str
+    """The codes' type: "i8" or "ui8"."""
+    zero: TensorNode | None = None
+    """Codes too, of the same sign."""
+    scale: TensorNode | None = None
+
+    def through(self, index_map: IndexMap) -> Quantized:
+        zero, scale = (x and view(x, index_map) for x in (self.zero, self.scale))
+        return Quantized(view(self.codes, index_map), self.sign, zero, scale)
+
+    @property
+    def flipped(self) -> Quantized:
+        """The same numbers in the other sign. A flip of the top bit moves a code by 128."""
+
+        def flip(tensor: TensorNode) -> TensorNode:
+            source, index_map = source_of(tensor)
+            bits = arith("xori", read(source), literal(128, source.element))
+            return view(elementwise(source.shape, bits), index_map)
+
+        zero = self.zero or splat(self.codes.shape, literal(0, self.codes.element))
+        return Quantized(
+            flip(self.codes), "ui8" if self.sign == "i8" else "i8", flip(zero), self.scale
+        )
+
+    def widened(self, codes: TensorNode | None) -> ScalarNode:
+        """An element of its codes or of its zero points, as an i32."""
+        if codes is None:
+            return literal(0, integer(32))
+        return arith("extsi" if self.sign == "i8" else "extui", element_of(codes), to=integer(32))
+
+
+def as_quantized(scalar: ScalarNode, loops: Shape) -> Quantized | None:
+    """Over the loops around it."""
+    match scalar:
+        case Read():
+            whole = _of_tensor(scalar.tensor)
+            return whole and whole.through(IndexMap(loops, scalar.coordinates))
+        case Operation(name, [x]) if name in _SIGNS and x.type == integer(8) and _is_stored(x):
+            is_exact = scalar.type.width >= 32
+            return Quantized(elementwise(loops, x), _SIGNS[name]) if is_exact else None
+        case Operation("arith.sitofp", [x]):
+            return as_quantized(x, loops)
+        case Operation("arith.subi" | "arith.subf", [x, y]):
+            plain = as_quantized(x, loops)
+            if plain and not (plain.zero or plain.scale) and (zero := _codes(y, plain.sign, loops)):
+                return plain if _is_zero(zero) else plain._replace(zero=zero)
+        case Operation("arith.mulf", [x, y]) if _is_stored(y):
+            plain = as_quantized(x, loops)
+            return (
+                plain._replace(scale=elementwise(loops, y)) if plain and not plain.scale else None
+            )
+    return None
+
+
+def source_of(tensor: TensorNode) -> tuple[TensorNode, IndexMap]:
+    if isinstance(tensor, View):
+        return tensor.source, tensor.map
+    if tensor.uniform:
+        return splat((), tensor.uniform), IndexMap(tensor.shape, ())
+    return tensor, IndexMap.identity(tensor.shape)
+
+
+def element_of(tensor: TensorNode) -> ScalarNode:
+    """At the loops' point, and read along only those loops that it depends on."""
+    source, index_map = source_of(tensor)
+    return element_at(source, index_map.results)
+
+
+def varies_along(*tensors: TensorNode | None) -> frozenset[Dim]:
+    maps = (source_of(tensor)[1] for tensor in tensors if tensor)
+    return frozenset[Dim]().union(*(index.dims for each in maps for index in each.results))
+
+
+def _of_tensor(tensor: TensorNode) -> Quantized | None:
+    match tensor:
+        case Elementwise():
+            return as_quantized(tensor.body, tensor.shape)
+        case View():
+            source = _of_tensor(tensor.source)
+            return source and source.through(tensor.map)
+        case Concat():
+            return _padded(tensor)
+    return None
+
+
+def _padded(whole: Concat) -> Quantized | None:
+    """Zeros around a quantized tensor are its zero point around its codes."""
+    inner = [piece for piece in whole.pieces if not _is_zero(piece)]
+    piece = _of_tensor(inner[0]) if len(inner) == 1 else None
+    if piece is None or varies_along(piece.zero, piece.scale):
+        return None
+
+    def spread(tensor: TensorNode, shape: Shape) -> TensorNode:
+        source, corner = source_of(tensor)
+        return view(source, replace(corner, shape=shape))
+
+    zero = piece.zero or splat((), literal(0, piece.codes.element))
+    codes = [piece.codes if x is inner[0] else spread(zero, x.shape) for x in whole.pieces]
+    parameters = (x and spread(x, whole.shape) for x in (piece.zero, piece.scale))
+    return Quantized(concat(whole.axis, codes), piece.sign, *parameters)
+
+
+def _codes(scalar: ScalarNode, sign: str, loops: Shape) -> TensorNode | None:
+    """The bytes of this sign that it is made of, if it is."""
+    if isinstance(scalar, Literal):
+        lowest, value = -128 * (sign == "i8"), scalar.value.value
+        return (
+            splat(loops, literal(value, integer(8)))
+            if value in range(lowest, lowest + 256)
+            else None
+        )
+    found = as_quantized(scalar, loops)
+    return found.codes if found and found == Quantized(found.codes, sign) else None
+
+
+def _is_stored(scalar: ScalarNode) -> bool:
+    return isinstance(scalar, Read) or not scalar.varies
+
+
+def _is_zero(tensor: TensorNode) -> bool:
+    return isinstance(tensor.uniform, Literal) and not tensor.uniform.value.value
