@@ -104,12 +104,13 @@ def formulas_of(node: Node) -> list[Array] | None:
     if not all(map(_is_small, values)):
         return None
     try:
-        if node.proto.op_type in _MOVES:
-            return _moved(node)
-        found = _computed(node)
+        found = _moved(node) if node.proto.op_type in _MOVES else [_computed(node)]
+        if found[0] is None:
+            return None
+        pairs = zip(found, node.results, strict=True)
+        return [np.asarray(each, object).reshape(result.tensor.shape) for each, result in pairs]
     except (Undecided, ArithmeticError, ValueError):  # No ratio is infinite or NaN.
         return None
-    return None if found is None else [np.asarray(found, object).reshape(values[-1].tensor.shape)]
 
 
 def _is_small(value: Value) -> bool:
@@ -118,8 +119,12 @@ def _is_small(value: Value) -> bool:
     return value.tensor.size <= _MOST_ELEMENTS
 
 
-def _moved(node: Node) -> list[Array]:
+def _moved(node: Node) -> list[Any]:
     """The reference evaluator moves each element's number."""
+    if node.proto.op_type.startswith("Scatter"):
+        is_plain = node.attribute("reduction", "none") == "none"
+        if not is_plain or node.proto.input[0] == node.proto.input[1]:
+            return [None]
     elements, feeds = list[Any](), {}
     for position, (name, value) in enumerate(zip(node.proto.input, node.values, strict=True)):
         if value and position in _MOVES[node.proto.op_type]:
@@ -128,7 +133,7 @@ def _moved(node: Node) -> list[Array]:
         elif value:
             feeds[name] = value.evaluate()
     table = np.array(elements, object)
-    return [np.asarray(table[numbers], object) for numbers in node.run_reference(feeds)]
+    return [table[numbers] for numbers in node.run_reference(feeds)]
 
 
 def _computed(node: Node) -> Any:
@@ -174,9 +179,7 @@ def _cast(element: Any, source: DType, dtype: DType) -> Size | Ratio:
     if is_float(dtype):
         return Ratio.of(element).exact().held_in(dtype)
     if dtype == BOOL:
-        if is_float(source):
-            raise ValueError
-        return smallest(abs(element), 1)
+        return smallest(abs(Ratio.of(element).exact().top), 1)
     return _fitted(Ratio.of(element).truncated() if is_float(source) else element, dtype)
 
 

@@ -73,6 +73,9 @@ class Ratio:
 
     def held_in(self, dtype: DType) -> Ratio:
         """As the result of a step in this type."""
+        if not is_symbolic(self.top) and not is_symbolic(self.bottom):
+            rounded = float(dtype.type(self.top / self.bottom))
+            return replace(Ratio.of(rounded), bounds=self.bounds)
         factor = known_divisor(self.top - constant_part(self.top))
         limit = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)  # type: ignore[no-untyped-call]
         if factor >= _LARGEST_FACTOR or (factor and abs(constant_part(self.top)) >= limit // 2):
