@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 import ongrain
+from ongrain.compiler.peaks import peak_flops
 from ongrain.compiler.runtime.pool import available_threads
 from ongrain.dialects.targets.processors import host_processor
 from ongrain.tools.tables import print_table
 
 from .chains import CHAINS, Chain
-from .peak import peak_flops
 from .turns import fastest_call, take_turns
 
 SIZES = 256, 384, 512, 768, 1024, 1536, 2048

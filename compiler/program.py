@@ -19,6 +19,7 @@ from .export import Destination, export_library
 from .report import Report
 from .report.figures import Explained
 from .report.page import in_notebook
+from .report.roofline import Profile, Roofline
 from .runtime.call import Call, bind, in_order
 from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
@@ -140,7 +141,8 @@ class Program:
             ran = dict(zip(simulation.launches, simulation.kernels, strict=True))
             counted = [ran.get(n) or nothing_counted(x) for n, x in enumerate(self.kernels)]
         launches = map_sizes(self.kernels, hint)
-        return Explained(self.report, self.target, launches, counted, blocks)
+        profile = Profile(self.report, Roofline.assumed(self.target))
+        return Explained(self.report, self.target, launches, counted, blocks, profile)
 
     def _sizes(self, arrays: Sequence[Any] | None) -> Sizes:
         """Those of a call with these arrays; without any, the hints."""

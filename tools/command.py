@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from .. import __version__
+from ..compiler.storage.files import atomic_output
 from ..errors import CompileError, Error, InternalError
 
 
@@ -72,6 +73,9 @@ class Format(NamedTuple):
     start: bytes
 
 
+PAGE = Format("a page", ".html", b"<!DOCTYPE html>")
+
+
 def check_output(output: Path, inputs: Iterable[Path] = (), format: Format | None = None) -> None:
     """Fails before the work does, and not after it.
 
@@ -98,6 +102,11 @@ def check_output(output: Path, inputs: Iterable[Path] = (), format: Format | Non
                     f"that would overwrite {output}, which is not {format.noun}\n"
                     "note: name another file, or remove that one first"
                 )
+
+
+def write_text(path: Path, text: str) -> None:
+    with tidy_termination(), atomic_output(path) as output:
+        output.write(text.encode(errors="replace"))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
+from textwrap import fill
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,7 @@ from ..compiler.report.figures import count_ops
 from ..compiler.report.figures import efficiencies as efficiencies
 from ..compiler.report.figures import format_bytes as format_bytes
 from ..compiler.report.findings import Findings, KernelReport
+from ..compiler.report.roofline import Profile
 from ..compiler.simulator import Counters
 from ..dialects.algebra.size import LARGEST
 
@@ -73,13 +75,28 @@ def print_sizes(report: Findings) -> None:
     print("All figures below are at the hints.\n")
 
 
+def print_costliest(profile: Profile) -> None:
+    rows = [
+        [
+            row.share,
+            row.microseconds,
+            row.roofline.replace(" of ", " of\n"),
+            "\n".join(filter(None, [row.title, row.layers, row.shapes, f"({row.reason})"])),
+        ]
+        for row in profile.costliest()
+    ]
+    time = profile.time_heading.replace(" ", "\n", 1)
+    print_table(["share", time, "roofline", "<kernel, layers, shapes, and why it ends here"], rows)
+    print(fill(profile.roofline.source, 80), end="\n\n")
+
+
 def print_kernels(report: Findings) -> None:
     rows = []
     for number, kernel in enumerate(report.kernels):
         ops = ", ".join(count_ops(kernel.ops)) + f"\nin {kernel.layer}" * bool(kernel.layer)
         reason = "\n".join([kernel.reason, *(f"scatters: {each}" for each in kernel.exceptions)])
-        rows.append([str(number), kernel.name, format_bytes(kernel.bytes), ops, reason])
-    print_table(["#", "<kernel", "bytes", "<ops", "<why it ends here"], rows)
+        rows.append([str(number), format_bytes(kernel.bytes), f"{kernel.name}\n{ops}", reason])
+    print_table(["#", "bytes", "<kernel and ops", "<why it ends here"], rows)
 
 
 def print_counters(kernels: Sequence[Kernel], counters: Mapping[int, Counters]) -> None:

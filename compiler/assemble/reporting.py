@@ -111,6 +111,11 @@ def _kernel(launch: ir.OpView, notes: _Notes, tensors: Tensors) -> KernelReport:
         least_bytes=least,
         distance=round(predicted.dram_bytes / least, 2) if predicted and least else None,
         misses=list(notes.get("misses", ())) if is_guaranteed else [],
+        multiply_adds=notes["multiply_adds"],
+        multiply_add_expression=expression(
+            from_attribute(launch.attributes["report"]["multiply_adds"])
+        ),
+        multiply_add_rate=notes["multiply_add_rate"],
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..executable import Kernel
 from ..simulator import Counters
 from .findings import Findings, KernelReport, Prediction, TensorReport
+from .roofline import Profile
 
 _SMALL_BYTES = 1 << 20
 _ROW_ALIGNMENT = 64
@@ -46,6 +47,7 @@ class Explained:
     counted: Sequence[Counters] = ()
     blocks: int = 0
     """How many of each launch the simulator counted."""
+    profile: Profile | None = None
 
     @cached_property
     def verdicts(self) -> list[Verdict]:

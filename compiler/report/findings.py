@@ -1,9 +1,10 @@
 """What the compiler decided, and why, as plain data. docs/report.md explains each field."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-_HEAVY_OPS = "convolution", "dot", "reduce"
+_HEAVY_OPS = "conv(?!ert)|dot|matmul", "reduce"
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,25 @@ class KernelReport:
     """The bounds of the guarantee that it is predicted to break, if the guarantee covers it."""
     layers: list[str] = field(default_factory=list)
     """The model's own name for each op; empty where it has none."""
+    multiply_adds: int = 0
+    """The terms of its sums of products."""
+    multiply_add_expression: str = ""
+    """For those, if they are symbolic."""
+    multiply_add_rate: float = 0
+    """How many a second the target's data allows, by the instruction that it uses."""
+
+    @property
+    def main_layers(self) -> list[str]:
+        """Those of its products or else its reductions, or else that of its last op with one."""
+        named = [(op, layer) for op, layer in zip(self.ops, self.layers, strict=False) if layer]
+        for pattern in _HEAVY_OPS:
+            if heavy := [layer for op, layer in named if re.search(pattern, op)]:
+                return list(dict.fromkeys(heavy))
+        return [layer for _, layer in named[-1:]]
 
     @property
     def layer(self) -> str:
-        """That of its first product or reduction, or else of its last op that has one."""
-        named = [(op, layer) for op, layer in zip(self.ops, self.layers, strict=False) if layer]
-        heavy = (layer for word in _HEAVY_OPS for op, layer in named if word in op)
-        return next(heavy, named[-1][1] if named else "")
+        return next(iter(self.main_layers), "")
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,10 @@ class TensorReport:
     """The tensors that it is then made from."""
     shape_expressions: list[str] = field(default_factory=list)
     """For each axis, if any is symbolic."""
+
+    @property
+    def type(self) -> str:
+        return f"{self.element}[{','.join(self.shape_expressions or map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,7 @@ class _Wire:
 
 
 def describe(tensor: TensorReport) -> str:
-    extents = tensor.shape_expressions or map(str, tensor.shape)
-    return f"{tensor.element}[{','.join(extents)}] {tensor.layout}"
+    return f"{tensor.type} {tensor.layout}"
 
 
 def draw_graph(report: Findings, kinds: Sequence[str]) -> Markup:

@@ -10,6 +10,7 @@ from math import prod
 
 from ..executable import Kernel
 from ..simulator import Counters, Request
+from .costs import draw_costs, draw_time
 from .figures import Explained, Verdict, count_ops, format_bytes, side_by_side
 from .findings import KernelReport
 from .graph import describe, draw_graph
@@ -35,7 +36,13 @@ def render_page(title: str, main: Explained, modes: Mapping[str, Explained] | No
     """`modes` are ways to compile the same graph, whose totals are set side by side."""
     report = main.report
     kinds = list(map(_css_class, main.verdicts)) or [""] * len(report.kernels)
-    sections = [_totals(modes or {"": main}), _copies(main), _concats(main), _kernels(main)]
+    sections = [
+        _totals(modes or {"": main}),
+        draw_costs(main.profile),
+        _copies(main),
+        _concats(main),
+        _kernels(main),
+    ]
     heading = tag("header", tag("h1", title), tag("p", _method(main)))
     panes = tag("nav", draw_graph(report, kinds), aria_label="graph"), tag("main", sections)
     style, script = (files(__package__).joinpath(f"page.{k}").read_text() for k in ("css", "js"))
@@ -54,7 +61,9 @@ def render_page(title: str, main: Explained, modes: Mapping[str, Explained] | No
 def _method(main: Explained) -> str:
     compiled = f"Compiled for {main.target}. " * bool(main.target)
     counted = f"The simulator counted up to {main.blocks} blocks of each launch. "
-    return f"{compiled}{counted * bool(main.counted)}No figure is a time."
+    is_timed = main.profile and main.profile.is_timed
+    times = "Each kernel was timed alone, with warm caches." if is_timed else "Nothing was timed."
+    return f"{compiled}{counted * bool(main.counted)}{times}"
 
 
 def _totals(modes: Mapping[str, Explained]) -> Content:
@@ -128,7 +137,7 @@ def _kernels(main: Explained) -> Iterator[Content]:
         twin = first.setdefault(kernel.name, number)
         yield tag(
             "details",
-            tag("summary", _summary(number, kernel, verdict)),
+            tag("summary", _summary(number, kernel, verdict), draw_time(main.profile, number)),
             tag(
                 "div",
                 _reasons(kernel, verdict),

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ...errors import RunError
+from . import perf_map
 
 
 class Library:
@@ -26,6 +27,17 @@ class Library:
             except RuntimeError as error:
                 raise RunError(f"kernel {names[0]!r} cannot be loaded: {error}") from None
             self._linked |= dict.fromkeys(names, linked)
+            if perf_map.is_wanted():
+                self._announce(code, names)
+
+    def _announce(self, code: bytes, names: Sequence[str]) -> None:
+        """All of an object's code goes by the name of the function that it starts with."""
+        sections = _llvm().ObjectFileRef.from_data(code).sections()
+        size, first = (
+            sum(x.size() for x in sections if x.is_text()),
+            min(names, key=self.__getitem__),
+        )
+        perf_map.announce(first, self[first], size)
 
     def __getitem__(self, name: str) -> int:
         return int(self._linked[name][name])

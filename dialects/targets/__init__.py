@@ -1,6 +1,6 @@
 """The machines that ongrain compiles for, as data.
 
-Rates come from the vendors' data sheets. They rank plans, and are never reported as timings.
+Rates come from the vendors' data sheets. They rank plans and kernels, and are never timings.
 """
 
 from dataclasses import dataclass, replace
@@ -70,6 +70,11 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         return self.name.startswith("cuda")
+
+    @property
+    def multiply_adds_per_second(self) -> float:
+        """Of f32, without tensor cores."""
+        return self.instructions_per_second * (1 if self.is_gpu else self.cpu.vector_bytes // 4)
 
     def resident_blocks(self, threads: int, registers: float, shared_bytes: int = 0) -> int:
         """How many blocks one of a GPU's SMs holds at a time, if each takes so much."""

@@ -12,6 +12,7 @@ from ...dialects.support.ops import attributes_of, body_of, create, name_of, typ
 from ...dialects.support.outlined import each_function, kernel_prefix
 from ...dialects.support.sizes import symbols_of
 from ..support.base import Pass
+from .names import kernel_name
 
 
 class Lowering(Pass):
@@ -37,7 +38,7 @@ class Lowering(Pass):
         for kernel in [op for op in body_of(function) if name_of(op) == "tile.kernel"]:
             key = code_key(kernel)
             if key not in launches:
-                symbol = f"{kernel_prefix(function)}kernel_{len(launches)}"
+                symbol = kernel_prefix(function) + kernel_name(kernel, len(launches))
                 blocks = sum(stage.blocks for stage in body_of(kernel))
                 launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
                 with ir.InsertionPoint(function), ir.Location.unknown():

@@ -17,6 +17,7 @@ from ...dialects.support.ops import body_of, defining_op, name_of, shape_of, use
 from ..analysis.concat_marks import marked
 from ..support.base import Pass
 from ..support.signature import is_dynamic
+from .rewriting import names_an_op
 
 _AXIS = {"stablehlo.concatenate": "dimension", "tosa.concat": "axis", "tensor.concat": "dim"}
 _INSERT = "tensor.insert_slice"
@@ -34,7 +35,8 @@ class ListConcats(Pass):
             return
         for op, axis, operands in _concats(entry_function(module)):
             shape, place = shape_of(op.result), op.location
-            op.operation.location = ir.Location.name(name_of(op), marked(place, len(concats)))
+            own = marked(place.child_loc if names_an_op(place) else place, len(concats))
+            op.operation.location = ir.Location.name(name_of(op), own)
             concats.append(
                 {
                     "location": place_of(place),

@@ -40,6 +40,7 @@ from .extents import (
 from .extents import common_shape as common_shape
 from .indexed import building
 from .indexed.building import along
+from .rewriting import names_an_op
 
 Operand: TypeAlias = ir.Value | float
 Padding = tuple[int, int, int]
@@ -234,8 +235,11 @@ def check(condition: ir.Value, message: str) -> None:
 # Ops that only move elements
 
 
-def _viewed(source: ir.Value, index_map: IndexMap) -> ir.Value:
-    return convert(view(without_sign(source), index_map), element_of(source))
+def _viewed(source: ir.Value, index_map: IndexMap, name: str = "stablehlo.reshape") -> ir.Value:
+    """A report lists it as the op that it is at static sizes."""
+    here = ir.Location.current
+    with here if names_an_op(here) else ir.Location.name(name, here):
+        return convert(view(without_sign(source), index_map), element_of(source))
 
 
 def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -> ir.Value:
@@ -247,7 +251,7 @@ def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -
         return _build("broadcast_in_dim", [value], shape, broadcast_dimensions=array(kept))
     point = IndexMap.identity(shape).results
     read = (point[axis] * int(extent != 1) for axis, extent in zip(kept, source, strict=True))
-    return _viewed(value, IndexMap(shape, tuple(read)))
+    return _viewed(value, IndexMap(shape, tuple(read)), "stablehlo.broadcast_in_dim")
 
 
 def expand(value: Operand, shape: Sequence[int], element: ir.Type | None = None) -> ir.Value:
@@ -303,7 +307,7 @@ def sliced(value: ir.Value, ranges: Sequence[Span | range]) -> ir.Value:
     if 0 in shape:
         return full(0, shape, element_of(value))
     if any_symbolic(source, starts, shape, steps):
-        return _viewed(value, IndexMap.slice(shape, starts, steps))
+        return _viewed(value, IndexMap.slice(shape, starts, steps), "stablehlo.slice")
     ends = array(span.end for span in spans)
     box = {"start_indices": array(starts), "limit_indices": ends, "strides": array(steps)}
     return _build("slice", [value], shape, **box)
@@ -374,7 +378,7 @@ def indexed_view(source: ir.Value, shape: Sequence[int], coordinates: Sequence[I
     if 0 in shape:
         return full(0, shape, element_of(source))
     if any_symbolic(shape, shape_of(source), *(index.sizes for index in coordinates)):
-        return _viewed(source, IndexMap(tuple(shape), tuple(coordinates)))
+        return _viewed(source, IndexMap(tuple(shape), tuple(coordinates)), "linalg.generic")
     # Where a coordinate is a bare loop, linalg wants the source to end where the loop does.
     bits = without_sign(leading_part(source, [each.bounds[1] + 1 for each in coordinates]))
     point, out = IndexMap(tuple(shape), tuple(coordinates)), empty(shape, element_of(bits))

@@ -1,6 +1,6 @@
 """The tile pass: from a fusion of tensor ops to the work of one block on one tile."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 
 from ...dialects.layout import COMBINE
@@ -8,7 +8,7 @@ from ...dialects.support.attributes import to_attribute
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.entry import entry_function, target_of
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, name_of
+from ...dialects.support.ops import body_of, name_of, nested_ops
 from ..analysis.graph import is_work
 from ..analysis.layouts import Layouts
 from ..backend import backend_of
@@ -18,7 +18,7 @@ from ..schedule.kernel import describe_kernel, key_of
 from ..schedule.launches import LaunchWriter
 from ..schedule.work import fusion_layouts, work_in
 from ..support.base import Pass
-from .summary import summarize
+from .summary import computing_sources, summarize
 
 _Tiled = dict[Hashable, tuple[bool, list[ir.OpView]]]
 """For each distinct fusion: whether it became plain loops, and its kernels."""
@@ -33,18 +33,25 @@ class Tile(Pass):
     def run(self, module: ir.Module) -> None:
         function, backend = entry_function(module), backend_of(target_of(module))
         layouts, tiled = Layouts(function), _Tiled()
+        computing = computing_sources(nested_ops(function))
         for op in list(body_of(function)):
             if is_work(op):
                 raise error_at(op, "this op is in no kernel", "run fuse and lower-concat first")
             if name_of(op) == "layout.fusion":
                 with ir.InsertionPoint(op), op.location:
-                    results = _tile(op, layouts, backend, tiled)
+                    results = _tile(op, layouts, backend, tiled, computing)
                 for old, new in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(new)
                 op.erase()
 
 
-def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend, tiled: _Tiled) -> list[ir.Value]:
+def _tile(
+    fusion: ir.OpView,
+    layouts: Layouts,
+    backend: Backend,
+    tiled: _Tiled,
+    computing: Set[ir.Attribute],
+) -> list[ir.Value]:
     """The fusion's results, as those of one or more tile kernels. An equal one's are copied."""
     work = work_in(fusion)
     layout_of = fusion_layouts(work, [layouts[x] for x in (*fusion.operands, *fusion.results)])
@@ -64,7 +71,7 @@ def _tile(fusion: ir.OpView, layouts: Layouts, backend: Backend, tiled: _Tiled) 
                 op = launches.copy(scheduled, models[number])
             else:
                 op = backend.write_kernel(launches, scheduled, plain)
-            summary = summarize(fusion, [stage for stage, _ in scheduled])
+            summary = summarize(fusion, [stage for stage, _ in scheduled], computing)
             op.attributes["report"] = to_attribute({x.name: x.attr for x in op.report} | summary)
             launches.keep(op, scheduled)
         return launches

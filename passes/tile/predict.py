@@ -9,13 +9,14 @@ from ...dialects.support.ops import body_of, name_of
 from ..analysis.layouts import Layouts
 from ..backend import backend_of
 from ..support.base import Pass
+from .arithmetic import multiply_add_rate
 from .exceptions import find_exceptions
 from .least_bytes import least_bytes
 
 
 @dataclass(frozen=True)
 class Predict(Pass):
-    """Adds to each kernel's report its exceptions, its least bytes and, on a GPU, its counters."""
+    """Adds to each kernel's report its exceptions, its lower bounds and, on a GPU, its counters."""
 
     name = "predict"
 
@@ -26,4 +27,5 @@ class Predict(Pass):
             report = from_attribute(kernel.report) | backend.counters(kernel, layouts)
             report["exceptions"] = find_exceptions(kernel, layouts, labels)
             report["least_bytes"] = least_bytes(kernel, layouts)
+            report["multiply_add_rate"] = multiply_add_rate(kernel, backend.target)
             kernel.attributes["report"] = to_attribute(report)

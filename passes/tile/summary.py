@@ -1,7 +1,7 @@
 """What the report says of a kernel. It is noted while the kernel still holds its source's ops."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from ...dialects.algebra.memory_layout import MemoryLayout
@@ -11,22 +11,32 @@ from ...dialects.support.elements import tensor_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, terminator_of
 from ..analysis.concat_marks import concat_numbers
-from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW
+from ..analysis.graph import CONCAT, COPY, GENERIC, JOIN, UPDATE, VIEW, is_placeholder
 from ..kernel_ir.stage import Stage
+from .arithmetic import multiply_adds
 
+_WORK = GENERIC, CONCAT, UPDATE
 _SPLIT = "a reduction is split among blocks to fill the machine, and the next launch takes it up"
 
 
-def summarize(fusion: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
+def computing_sources(ops: Iterable[ir.OpView]) -> set[ir.Attribute]:
+    """The source's ops that became more than views."""
+    work = (op for op in ops if name_of(op) in _WORK and not _is_splat(op))
+    return {source.attr for op in work for source in source_ops(op.location)}
+
+
+def summarize(
+    fusion: ir.OpView, stages: Sequence[Stage], computing: Set[ir.Attribute]
+) -> dict[str, Any]:
+    """`computing` is `computing_sources` of the whole function."""
     body = body_of(fusion)
-    # A copy has the location of the op that wanted it, but does none of that op's work.
-    shown = (op for op in body if name_of(op) in (GENERIC, CONCAT, UPDATE, VIEW))
-    sources = {source.attr: source for op in shown for source in source_ops(op.location)}
+    sources = _sources(body, computing)
     is_split = any(store.buffer.role == "scratch" for stage in stages for store in stage.stores)
     summary = {
         "ops": [source.name_str for source in sources.values()] or [COPY],
         "locations": [place_of(source) for source in sources.values()] or [""],
         "layers": [layer_of(source) for source in sources.values()] or [""],
+        "multiply_adds": multiply_adds(stages),
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
     }
     if all(stage.moves_only for stage in stages):
@@ -36,6 +46,27 @@ def summarize(fusion: ir.OpView, stages: Sequence[Stage]) -> dict[str, Any]:
         fates = [fate for op in body for fate in concat_fates(op, written)]
         summary["concats"] = [*fates, *_copies(body)]
     return summary
+
+
+def _sources(body: ir.Block, computing: Set[ir.Attribute]) -> dict[ir.Attribute, ir.NameLoc]:
+    """A copy has the location of the op that wanted it, but does none of that op's work.
+
+    Nor need a view or a splat: ops that make equal ones share the first's, as two convolutions do
+    the view of their input, or the zeros of their padding.
+    """
+    shown = (op for op in body if name_of(op) in (*_WORK, VIEW))
+    sources = {source.attr: source for op in shown for source in source_ops(op.location)}
+    views = {x.attr for op in body if name_of(op) == VIEW for x in source_ops(op.location)}
+    own = computing_sources(body) | views - computing
+    return {key: source for key, source in sources.items() if key in own} or sources
+
+
+def _is_splat(op: ir.OpView) -> bool:
+    return (
+        name_of(op) == GENERIC
+        and all(map(is_placeholder, op.operands))
+        and all(name_of(inner) in ("arith.constant", "linalg.yield") for inner in body_of(op))
+    )
 
 
 def _verb(fusion: ir.OpView) -> str:

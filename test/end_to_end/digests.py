@@ -6,6 +6,7 @@ A change that only tidies the compiler, or makes it faster, leaves this output a
 import argparse
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -65,9 +66,16 @@ def graphs(scale):
             yield f"{kind}_{number}", graph.text(), graph.options()
 
 
+def numbered(text):
+    """A kernel's name is no part of its code."""
+    return re.sub(r"(kernel_\d+)_[a-z]\w*?(?=_param_|\b)", r"\1", text)
+
+
 def digests(program):
     executable = program._executable
-    launches = [(k.code, k.grid, k.block, k.shared_bytes, k.buffers) for k in program.kernels]
+    launches = [
+        (numbered(k.code), k.grid, k.block, k.shared_bytes, k.buffers) for k in program.kernels
+    ]
     parts = (
         repr((launches, executable.steps, executable.donations)).encode(),
         b"".join(constant.tobytes() for constant in executable.constants),

@@ -224,7 +224,7 @@ def test_explain_tells_whether_each_kernel_is_on_grain(ongrain, fusion, verdicts
     assert status == 0
     assert re.findall(r"^ *\d+ +\d+ .* (yes|near|no)$", out, re.MULTILINE) == verdicts
     assert f"launches: {len(verdicts)}," in out
-    assert re.search(r" add +\w", out)
+    assert re.search(r"kernel_\d_add +\w.*\n +add\b", out)
     assert max(map(len, out.splitlines())) <= 80
     assert not re.search("[\x1b…]", out)
 

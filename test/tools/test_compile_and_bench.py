@@ -97,7 +97,9 @@ def test_termination_leaves_no_partial_file(ongrain, monkeypatch):
 @pytest.mark.parametrize("shapes", ["x.npz", "--shape 3x64"])
 def test_bench_times_each_kernel_and_the_whole(ongrain, target, shapes):
     status, out, _ = ongrain(f"bench m.mlir {shapes} --fusion off --target {target}")
-    rows = re.findall(r"^\w+ +(\d+) +[\d.]+ KiB +[\d,.]+ +[\d,.]+ +(\d+)%$", out, re.MULTILINE)
+    rows = re.findall(
+        r"^\w+ +(\d+) +[\d,.]+ +[\d.]+ KiB +[\d,.]+ +\d+% +(\d+)%$", out, re.MULTILINE
+    )
     assert (status, [launches for launches, _ in rows]) == (0, ["1", "1"])
     assert 99 <= sum(int(share) for _, share in rows) <= 101
     assert float(re.search(r"The whole call: ([\d,.]+) us", out)[1].replace(",", "")) > 0

@@ -62,7 +62,10 @@ def test_two_modes_side_by_side(explain):
 
 def test_a_kernel_that_is_off_grain_is_named_unasked(explain):
     status, out, _ = explain(ADD, "--fusion", "blind")
-    assert (status, "kernel_0 (transpose, add, cosine), is off grain" in out) == (0, True)
+    assert (status, "kernel_0_cosine_add (transpose, add, cosine), is off grain" in out) == (
+        0,
+        True,
+    )
     assert "is off grain" not in explain(ADD)[1]
 
 
@@ -70,7 +73,9 @@ def test_require_on_grain(explain):
     assert explain(ADD, "--require-on-grain")[::2] == (0, "")
     status, out, err = explain(ADD, "--require-on-grain", "--fusion", "blind", "--json")
     assert (status, len(json.loads(out)["kernels"])) == (1, 1)
-    assert "kernel_0 (transpose, add, cosine), is off grain: load efficiency is 0." in err
+    assert (
+        "kernel_0_cosine_add (transpose, add, cosine), is off grain: load efficiency is 0." in err
+    )
 
 
 @pytest.mark.parametrize("source", [SKIPPING, ADD.replace("512", "64")], ids=["skips", "small"])
@@ -83,7 +88,7 @@ def test_max_kernels(explain):
     assert explain(ADD, "--max-kernels", 1, "--target", "cpu")[::2] == (0, "")
     status, _, err = explain(JOIN, "--max-kernels", 1, "--fusion", "off")
     assert status == 1
-    assert "allows 1, and the graph takes 2\nnote: kernel_0 ends here: fusion is off" in err
+    assert "allows 1, and the graph takes 2\nnote: kernel_0_negate ends here: fusion is off" in err
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,9 @@ from ...compiler.frontends.model import Argument
 from ...compiler.program import Program
 from ...compiler.report.figures import Explained, side_by_side
 from ...compiler.report.page import render_page
-from ...compiler.storage.files import atomic_output
 from ...errors import Error
 from .. import tables
-from ..command import Format, UsageError, check_output, describe_failure, tidy_termination
+from ..command import PAGE, UsageError, check_output, describe_failure, write_text
 from ..compiling import add_compiling_flags, compile_file, shaped_arguments
 from ..concats import print_concats, print_survey, survey_as_json
 from ..samples import sample_inputs
@@ -23,6 +22,7 @@ from ..signature import OpenFile, read_signature
 
 SAMPLED_BLOCKS = 64
 _COUNTED = f"Counted in the simulator, on up to {SAMPLED_BLOCKS} blocks of each launch:\n"
+_RANKED = "The costliest kernels if each reached its roofline; `ongrain bench` times them:\n"
 _MOST_NOTES = 20
 
 
@@ -49,9 +49,7 @@ def main(flags: Namespace) -> bool:
     modes = {mode: _explain(flags, file, mode) for mode in (flags.fusion, flags.compare) if mode}
     own = modes[flags.fusion]
     if flags.html:
-        page = render_page(flags.file.name, own, modes)
-        with tidy_termination(), atomic_output(flags.html) as output:
-            output.write(page.encode(errors="replace"))
+        write_text(flags.html, render_page(flags.file.name, own, modes))
     if flags.json:
         reports = {mode: each.report.to_dict() for mode, each in modes.items()}
         print(json.dumps(reports if flags.compare else reports[flags.fusion], indent=2))
@@ -78,7 +76,7 @@ def _check_flags(flags: Namespace) -> None:
     if flags.max_kernels is not None and flags.max_kernels < 0:
         raise UsageError(f"--max-kernels cannot be {flags.max_kernels}")
     if flags.html:
-        check_output(flags.html, [flags.file], Format("a page", ".html", b"<!DOCTYPE html>"))
+        check_output(flags.html, [flags.file], PAGE)
 
 
 def _explain(flags: Namespace, file: OpenFile, mode: str) -> Explained:
@@ -95,7 +93,9 @@ def _print_report(explained: Explained) -> None:
     report = explained.report
     if report.sizes:
         tables.print_sizes(report)
-    if report.kernels:
+    if report.kernels and explained.profile:
+        print(_RANKED)
+        tables.print_costliest(explained.profile)
         tables.print_kernels(report)
     if explained.counted:
         print(_COUNTED)

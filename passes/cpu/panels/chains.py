@@ -216,6 +216,6 @@ def _merged(chain: ir.OpView, kernel: ir.OpView, saved_bytes: int) -> ir.OpView:
 
 def _report(kernels: Sequence[ir.OpView], saved_bytes: int) -> dict[str, Any]:
     first, second = (from_attribute(kernel.report) for kernel in kernels)
-    keys = "ops", "locations", "layers", "bytes", "concats", "exceptions"
+    keys = "ops", "locations", "layers", "bytes", "multiply_adds", "concats", "exceptions"
     summed = {key: first[key] + second[key] for key in keys}
     return {**second, **summed, "bytes": summed["bytes"] - saved_bytes}

@@ -5,18 +5,23 @@ conditions are reduced like any other tensor, to the number of the first that fa
 a layout.check has the host look at that. An assertion that bounds can prove costs nothing.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from math import inf, prod
+from pathlib import PurePath
 
 from ....dialects.algebra.index_map import IndexMap, Shape
 from ....dialects.support.attributes import to_attribute
+from ....dialects.support.diagnostics import layer_of, source_location, source_ops
 from ....dialects.support.elements import integer, is_narrow
+from ....dialects.support.entry import tensor_labels
 from ....dialects.support.mlir import ir
 from ...analysis.graph import CHECK
 from ...arithmetic.arith import INTEGER_PREDICATES
 from .generics import accumulate, accumulators_in, elementwise, read
 from .nodes import (
+    Argument,
     Constant,
     Elementwise,
     LoopIndex,
@@ -37,6 +42,7 @@ from .views import reshape, splat
 
 _DEPTH = 6
 """How far back a proof looks."""
+_MOST_ARGUMENTS = 3
 _NONE_FAILS = -1
 _UNKNOWN = -inf, inf
 
@@ -44,8 +50,9 @@ _UNKNOWN = -inf, inf
 class Assertions:
     """Those that have been met since the last check."""
 
-    def __init__(self, always_runs: bool) -> None:
-        self._always_runs = always_runs
+    def __init__(self, always_runs: bool, entry: ir.OpView | None = None) -> None:
+        """The messages name the arguments of `entry`."""
+        self._always_runs, self._entry = always_runs, entry
         self._pending: dict[ScalarNode, str] = {}
         self._location = ir.Location.unknown()
 
@@ -59,8 +66,23 @@ class Assertions:
             message = f"the assertion '{message}' depends on a reduction that is under way"
             raise refusal(message, "check the reduction's result instead")
         if _bounds(condition, _DEPTH) != (1, 1):
-            self._pending.setdefault(condition, message)
+            self._pending.setdefault(condition, "\n".join([message, *self._notes(condition)]))
             self._location = ir.Location.current
+
+    def _notes(self, condition: ScalarNode) -> Iterator[str]:
+        """Where the assertion is, and the inputs to look at if only a few can have failed it.
+
+        The message ships with the program, so it names no folder.
+        """
+        place = source_location(here := ir.Location.current)
+        if place and (place.line or place.node):
+            layers = [x for x in map(layer_of, source_ops(here)) if x and x != place.node]
+            inside = "".join(f", in {layer}" for layer in layers[:1])
+            yield f"note: at {replace(place, file=PurePath(place.file).name)}{inside}"
+        read = [node.value for node in postorder([condition]) if isinstance(node, Argument)]
+        if self._entry is not None and 0 < len(read) <= _MOST_ARGUMENTS:
+            labels = tensor_labels(self._entry)
+            yield f"note: it depends on {' and '.join(labels[value] for value in read)}"
 
     def checks(self, effect: int, writes: Collection[Node]) -> list[Opaque]:
         """The ops that check them: one, unless some must wait for `writes` and others need not."""

@@ -57,7 +57,8 @@ def read_function(function: ir.OpView) -> tuple[list[TensorNode], list[Opaque]]:
             raise error_at(function, message, "pass a scalar as a tensor of rank 0")
     if len(function.regions[0].blocks) > 1:
         raise error_at(function, "branches between blocks are not supported", _SUPPORTED)
-    reader, arguments = Reader(Assertions(always_runs=OUTLINED not in function.attributes)), []
+    is_entry = OUTLINED not in function.attributes
+    reader, arguments = Reader(Assertions(is_entry, function if is_entry else None)), []
     donated = callers_donations(function)
     with function.location:
         for value in body_of(function).arguments:

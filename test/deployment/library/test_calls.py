@@ -61,7 +61,7 @@ def test_a_failed_check_gives_its_message_and_leaves_the_context_usable(program,
     with pytest.raises(Failure) as failure:
         context.run(models.inputs(ROWS, 9), poisoned(program))
     assert failure.value.status == binding.CHECK_FAILED
-    assert str(failure.value) == 'an assertion failed: trop de "tours" — 100%s'
+    assert str(failure.value).splitlines()[0] == 'an assertion failed: trop de "tours" — 100%s'
     inputs = models.inputs(ROWS, 2)
     models.assert_right(context.run(inputs, poisoned(program)), *inputs)
 
