@@ -20,7 +20,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 import ongrain
 
@@ -37,10 +37,7 @@ def create_app(program: ongrain.Program, tokenizer: Tokenizer) -> FastAPI:
     # A call uses every core, so requests take turns. There is then one workspace, too.
     app, worker = FastAPI(), ThreadPoolExecutor(1)
 
-    def embed(texts: list[str]) -> list[list[float]]:
-        encodings = tokenizer.encode_batch(texts)
-        if not 0 < len(encodings[0]) <= MOST_TOKENS:
-            raise HTTPException(422, f"a text must have 1 to {MOST_TOKENS} tokens")
+    def embed(encodings: list[Encoding]) -> list[list[float]]:
         ids = np.array([each.ids for each in encodings], np.int64)
         mask = np.array([each.attention_mask for each in encodings], np.int64)
         rows = program(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
@@ -49,7 +46,10 @@ def create_app(program: ongrain.Program, tokenizer: Tokenizer) -> FastAPI:
 
     @app.post("/embed")
     async def embeddings(request: Texts) -> dict[str, list[list[float]]]:
-        return {"embeddings": await asyncio.wrap_future(worker.submit(embed, request.texts))}
+        encodings = tokenizer.encode_batch(request.texts)  # Here, so that no refusal has to queue.
+        if not 0 < len(encodings[0]) <= MOST_TOKENS:
+            raise HTTPException(422, f"a text must have 1 to {MOST_TOKENS} tokens")
+        return {"embeddings": await asyncio.wrap_future(worker.submit(embed, encodings))}
 
     @app.middleware("http")
     async def limit(request: Request, rest: Callable[[Request], Awaitable[Response]]) -> Response:
