@@ -16,7 +16,7 @@ func.func @arguments(%x: tensor<64xf32>) {
 // -----
 
 func.func @dynamic_buffer(%x: tensor<?xf32>) {
-  // expected-error @+1 {{needs buffers with static shapes and no encoding}}
+  // expected-error @+1 {{needs buffers of known shapes, with no other encoding}}
   "tile.kernel"(%x) ({
   ^bb0(%in: tensor<?xf32>):
     "tile.stage"() ({

@@ -21,7 +21,7 @@ func.func @memref(%x: memref<3xf32>) {
 
 // -----
 
-// expected-error @+1 {{has no static shape}}
+// expected-error @+1 {{has a size with no name}}
 func.func @dynamic_argument(%x: tensor<?xf32>) -> tensor<?xf32> {
   return %x : tensor<?xf32>
 }
