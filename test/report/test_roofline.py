@@ -38,6 +38,12 @@ def test_a_product_has_its_multiply_adds_and_its_instructions_rate(target, eleme
     assert kernels[0].name == "kernel_0_dot_tanh"
 
 
+def test_an_instruction_that_takes_two_steps_doubles_the_rate():
+    source = product("i8").replace("256x192xi8", "256x192xi32").replace("tanh", "abs")
+    [kernel] = ongrain.compile(source, "cpu:x86-64-v3").report.kernels
+    assert (kernel.multiply_adds, kernel.multiply_add_rate) == (256 * 128 * 192, 960e9)
+
+
 def test_a_profile_is_at_the_sizes_of_the_call():
     program = ongrain.compile(product(m="?", k=8, n=24), "cpu")
     sizes = program._sizes([np.zeros((5, 8), np.float32), np.zeros((8, 24), np.float32)])
