@@ -140,6 +140,7 @@ CASES = {
     ],
     "attention from a start": [
         call(".Attention", *FUSED, ints(5, 4, 1, 2), None, data(1, 3, 5, 5), num_heads=3),
+        call(".Attention", *FUSED, ints(3, 5, 2, 0), num_heads=2),
     ],
     "multi-head attention": [
         call(".MultiHeadAttention", *QKV, reals(42), ints(7, 3), data(2, 1, 5, 7), num_heads=3),
