@@ -12,7 +12,14 @@ from typing import Any
 
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import attributes_of, body_of, name_of, shape_of, terminator_of
+from ....dialects.support.ops import (
+    attributes_of,
+    body_of,
+    name_of,
+    shape_of,
+    terminator_of,
+    types_of,
+)
 from ....dialects.targets import LOADED_REGISTERS
 from ....dialects.tile import indices_of
 from ...emit.builder import Builder
@@ -20,7 +27,7 @@ from ...kernel_ir.terms import simplest_condition, simplest_guards
 from ...support.recursion import Memoized
 from ..tile.vectors import Guards, Vector
 from .accesses import Accesses, Element, Family
-from .all_reduce import Combine, all_reduce
+from .all_reduce import Combine, Row, all_reduce
 from .block import Block
 from .convert import convert
 from .memory import Memory, Registers, VectorTransfer
@@ -259,15 +266,36 @@ class StageEmitter:
             masks = [
                 simplest_guards(self.indexing.within_space(layout, r, reduced)) for r in registers
             ]
-            if count > 1 and len(elements) > 1 and not any(masks):
-                # Among themselves, elements have known weights, and LLVM folds their arithmetic.
-                elements, masks = [reduce(lambda a, b: combine(a + b), elements)], [()]
-            for element, mask in zip(elements, masks, strict=True):
-                updated = combine(row + element)
-                row[:] = self._select(mask, updated, row) if mask else updated
+            row[:] = self._fold(combine, row, elements, masks)
         self._spread(list(op.results), rows)
 
-    def _select(self, guards: Guards, new: list[ir.Value], old: list[ir.Value]) -> list[ir.Value]:
+    def _fold(self, combine: Combine, row: Row, elements: list[Row], masks: list[Guards]) -> Row:
+        """Among themselves, elements have known weights, and LLVM folds their arithmetic.
+
+        A symbolic edge masks them all, so a thread that is clear of it takes a branch of its own.
+        """
+        guards = dict.fromkeys(guard for mask in masks for guard in mask)
+        shared = tuple(guard for guard in guards if all(guard in mask for mask in masks))
+
+        def one_by_one() -> Row:
+            total = row
+            for element, mask in zip(elements, masks, strict=True):
+                total = self._select(mask, combine(total + element), total)
+            return total
+
+        def together() -> Row:
+            total = combine(row + reduce(lambda a, b: combine(a + b), elements))
+            return self._select(shared, total, row)
+
+        if min(len(row), len(elements)) == 1 or (guards and not any(x.sizes for x in guards)):
+            return one_by_one()
+        if own := simplest_guards(guard for guard in guards if guard not in shared):
+            return self.builder.branch(self.builder.holds(own), together, one_by_one, types_of(row))
+        return together()
+
+    def _select(self, guards: Guards, new: Row, old: Row) -> Row:
+        if not guards:
+            return new
         holds, pairs = self.builder.holds(guards), zip(new, old, strict=True)
         return [self.builder.op("arith.select", [holds, *pair], pair[0].type) for pair in pairs]
 

@@ -84,6 +84,18 @@ def _most_elements(stage: Stage, accesses: Sequence[Access]) -> int:
     return min([_ELEMENTS, *(_POINTERS * access.widest_at_any_size for access in strided)])
 
 
+def _on_counts(fold: Reduce) -> list[Term]:
+    """Its combiner's arithmetic on counts of elements. Within a thread those are constants."""
+    results = fold.combiner.results
+
+    def sources(term: Term) -> set[int]:
+        return {x.position % len(results) for x in postorder([term]) if isinstance(x, Parameter)}
+
+    pairs = enumerate(zip(results, fold.elements, strict=False))
+    counts = {n for n, (x, element) in pairs if not element.dims and sources(x) == {n}}
+    return [x for x in postorder(results) if x.operands and sources(x) <= counts]
+
+
 class CostModel:
     def __init__(self, stage: Stage, target: Target, share: float) -> None:
         """`share` is how much of the machine the stage has, beside the others in its kernel."""
@@ -170,7 +182,10 @@ class CostModel:
         if isinstance(term, Reduce):
             results, sharing = term.combiner.results, self._threads_per_row(tile, threads)
             across = 2 * self.blocks(tile) * max(threads, rows * sharing) * log2(2 * sharing)
-            return sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
+            work = sum(map(instructions_of, postorder(results))) / len(results) * (slots + across)
+            if self.stage.has_sizes:  # Padding a tile to a power of two would magnify these.
+                work -= sum(map(instructions_of, _on_counts(term))) / len(results) * slots
+            return work
         if self.stage.reduced and term not in self.memory.loops:
             return self._instructions[term] * self.blocks(tile) * max(threads, rows)
         return self._instructions[term] * self.memory.passes(tile).get(term, 1) * slots

@@ -26,8 +26,6 @@ from .tile_search import best_tiling
 
 _GRAIN_WEIGHT = 10
 """Products, windows and reductions are priced by models that agree less on time than on grain."""
-_LAUNCH_MARGIN = 1.1
-"""A launch takes as long at any size, so one more must be clearly faster at the hints."""
 
 
 class GpuScheduler(Scheduler):
@@ -107,5 +105,4 @@ class GpuScheduler(Scheduler):
         [(_, best)] = min(schedules, key=self.seconds)
         if numbers and (best.blocks < FULL_GRID * share or best.efficiency_gap):
             schedules += [split_rows(form, tiled, numbers, 4 * FULL_GRID) for form in forms]
-        margin = _LAUNCH_MARGIN if stage.has_sizes else 1
-        return min(schedules, key=lambda each: self.seconds(each) * margin ** len(each))
+        return min(schedules, key=self.seconds)
