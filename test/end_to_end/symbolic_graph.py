@@ -23,7 +23,7 @@ from . import operations as ops
 from .graph import Graph, is_float, tensor_type
 
 TILES, PRIMES = [8, 16, 32, 32, 64, 64, 128, 128, 256, 1024], [3, 5, 7, 13, 37, 101, 211]
-MOST_ELEMENTS, MOST_PRODUCTS = 300_000, 12_000_000
+MOST_ELEMENTS, MOST_PRODUCTS = 300_000, 5_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import ongrain
+from ongrain.dialects.algebra.size import LARGEST, Symbol
 
+from . import symbolic_operations as ops
+from .symbolic_graph import SymbolicGraph, SymbolicValue
 from .text import function
 
 ROWS, COLUMNS = 65_600, 32_771
@@ -87,4 +90,33 @@ def test_a_gpu_s_transpose_stays_within_its_buffers(marked):
     """The simulator faults on an address that has wrapped around, and samples the last block."""
     program = ongrain.compile(transposition(), target="cuda")
     [counters] = program.simulate(marked, blocks=61).kernels
+    assert counters.global_bytes == pytest.approx(2 * marked.size, rel=0.05)
+
+
+def of_any_shape(results_of):
+    """Its hints are far from huge."""
+    shape = tuple(Symbol(name, 100, LARGEST, 128).size for name in ("rows", "columns"))
+    x = SymbolicValue(np.dtype("i1"), shape)
+    return SymbolicGraph((x,), results_of(x, *shape)).text()
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
+def test_far_elements_of_a_symbolic_shape_are_read(marked, target):
+    def far_parts(x, rows, columns):
+        corner = ops.slice_of(x, [(rows - 100, rows, 10), (0, columns, 2)])
+        by_columns = ops.reshape(ops.transpose(x, [1, 0]), [x.size])
+        last = ops.slice_of(by_columns, [(x.size - 3 * rows, x.size, 1)])
+        return ops.transpose(corner, [1, 0]), last
+
+    program = ongrain.compile(of_any_shape(far_parts), target=target)
+    turned, last = program(marked) if target == "cpu" else program.simulate(marked).outputs
+    np.testing.assert_array_equal(turned, marked[65_500::10, ::2].T)
+    np.testing.assert_array_equal(last, marked[:, -3:].T.ravel())
+    assert (turned.sum(), last.sum()) == (10, 12)
+
+
+@pytest.mark.slow
+def test_a_gpu_s_symbolic_transpose_stays_within_its_buffers(marked):
+    source = of_any_shape(lambda x, *_: (ops.transpose(x, [1, 0]),))
+    [counters] = ongrain.compile(source, target="cuda").simulate(marked, blocks=61).kernels
     assert counters.global_bytes == pytest.approx(2 * marked.size, rel=0.05)

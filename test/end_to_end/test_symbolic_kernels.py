@@ -91,6 +91,18 @@ def test_a_long_row_is_split_among_blocks(row):
     assert len(program.kernels) == 2
 
 
+def test_a_variance_takes_one_pass_over_a_symbolic_row():
+    def squares(x):
+        total = ops.reduce("add", x, [1])
+        length = ops.broadcast(ops.number(a + 1, F32), total.shape, [])
+        mean = ops.broadcast(ops.elementwise("divide", total, length), x.shape, [0])
+        centered = ops.elementwise("subtract", x, mean)
+        return ops.reduce("add", ops.elementwise("multiply", centered, centered), [1])
+
+    program = compiled(squares, F32, (150, a + 1), a=100_000)
+    assert sum(kernel.predicted.global_bytes for kernel in program.report.kernels) < 61_000_000
+
+
 def test_a_reshape_across_symbolic_extents_divides_once_in_each_thread():
     def recut(x, y):
         tiled = ops.reshape(ops.broadcast(y, (b, a), [1]), (a, b))
