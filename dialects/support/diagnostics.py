@@ -29,13 +29,14 @@ def place_of(location: ir.Location) -> str:
     return str(place) if place and (place.line or place.node) else ""
 
 
-def layer_of(source: ir.NameLoc) -> str:
+def layer_of(location: ir.Location) -> str:
     """The name that a model has for one of its ops: a node's, a module's path, or a name stack."""
-    pending = [source.child_loc]
+    pending = [location]
     while pending:
-        current = pending.pop()
-        if isinstance(current, ir.NameLoc) and not current.name_str.startswith("ongrain."):
-            return str(current.name_str)
+        if isinstance(current := pending.pop(), ir.NameLoc):
+            name = str(current.name_str)
+            if not (name.startswith("ongrain.") or current.context.is_registered_operation(name)):
+                return name
         pending += reversed(inner_locations(current))
     return ""
 

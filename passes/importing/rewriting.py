@@ -20,6 +20,8 @@ _CONTROL_FLOW = (
     *("scf.for", "scf.if", "scf.index_switch", "scf.while"),
     *("stablehlo.case", "stablehlo.if", "stablehlo.while", "tosa.cond_if", "tosa.while_loop"),
 )
+STANDS_FOR = "ongrain.stands_for"
+"""On an op that a front end builds in the place of another: that one's name, for the report."""
 _WAYS_OUT = {
     "rng": "use rng_bit_generator, or pass the random numbers as an argument",
     "custom_call": "export with plain ops in its place, or split the graph at this call",

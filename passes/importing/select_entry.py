@@ -32,7 +32,7 @@ from ..support.base import Pass
 from ..support.regions import inline
 from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
-from .rewriting import graph_ops, names_an_op
+from .rewriting import STANDS_FOR, graph_ops, names_an_op
 from .stablehlo.calls import keep_calls_without_results
 from .stablehlo.complex_numbers import is_complex
 from .stablehlo.deferred import bodies_of
@@ -246,7 +246,8 @@ def _name_locations(function: ir.OpView) -> None:
     for op in graph_ops(function):
         old = op.location
         if not names_an_op(old):
-            if (name_of(op), old.attr) in seen:  # As in an unrolled loop. Number them.
+            name = getattr(op.attributes.get(STANDS_FOR), "value", name_of(op))
+            if (name, old.attr) in seen:  # As in an unrolled loop. Number them.
                 old = ir.Location.fused([old], ir.IntegerAttr.get(ir.IndexType.get(), len(seen)))
-            seen.add((name_of(op), old.attr))
-            op.operation.location = ir.Location.name(name_of(op), old)
+            seen.add((name, old.attr))
+            op.operation.location = ir.Location.name(name, old)

@@ -40,7 +40,7 @@ from .extents import (
 from .extents import common_shape as common_shape
 from .indexed import building
 from .indexed.building import along
-from .rewriting import names_an_op
+from .rewriting import STANDS_FOR, names_an_op
 
 Operand: TypeAlias = ir.Value | float
 Padding = tuple[int, int, int]
@@ -237,9 +237,10 @@ def check(condition: ir.Value, message: str) -> None:
 
 def _viewed(source: ir.Value, index_map: IndexMap, name: str = "stablehlo.reshape") -> ir.Value:
     """A report lists it as the op that it is at static sizes."""
-    here = ir.Location.current
-    with here if names_an_op(here) else ir.Location.name(name, here):
-        return convert(view(without_sign(source), index_map), element_of(source))
+    viewed = view(without_sign(source), index_map)
+    if not names_an_op(ir.Location.current):
+        viewed.owner.attributes[STANDS_FOR] = ir.StringAttr.get(name)
+    return convert(viewed, element_of(source))
 
 
 def broadcast(value: ir.Value, shape: Sequence[int], kept: Iterable[int] = ()) -> ir.Value:

@@ -35,7 +35,7 @@ def summarize(
     summary = {
         "ops": [source.name_str for source in sources.values()] or [COPY],
         "locations": [place_of(source) for source in sources.values()] or [""],
-        "layers": [layer_of(source) for source in sources.values()] or [""],
+        "layers": [layer_of(source.child_loc) for source in sources.values()] or [""],
         "multiply_adds": multiply_adds(stages),
         "reason": _SPLIT if is_split else fusion.attributes["reason"],
     }

@@ -53,7 +53,7 @@ class Blocks(torch.nn.Module):
         return self.blocks[1](self.blocks[0](x))
 
 
-@pytest.mark.parametrize("way", ["export", "dynamo"])
+@pytest.mark.parametrize("way", ["export", "symbolic", "dynamo"])
 def test_pytorch_modules(way):
     module, x = Blocks(), torch.randn(700, 33)
     if way == "dynamo":
@@ -61,7 +61,9 @@ def test_pytorch_modules(way):
             torch.compile(module, backend="ongrain")(x)
         [report] = history()[-1].reports
     else:
-        report = ongrain.compile(module, "cpu", [x]).report
+        dims = {0: {0: ongrain.Dim("n")}} if way == "symbolic" else None
+        report = ongrain.compile(module, "cpu", [x], dynamic_shapes=dims).report
+    assert not any("layout.view" in kernel.ops for kernel in report.kernels)
     assert layers_of(report) == {"blocks.0.0", "blocks.1.0"}
 
 

@@ -13,7 +13,7 @@ from pathlib import PurePath
 
 from ....dialects.algebra.index_map import IndexMap, Shape
 from ....dialects.support.attributes import to_attribute
-from ....dialects.support.diagnostics import layer_of, source_location, source_ops
+from ....dialects.support.diagnostics import layer_of, source_location
 from ....dialects.support.elements import integer, is_narrow
 from ....dialects.support.entry import tensor_labels
 from ....dialects.support.mlir import ir
@@ -76,8 +76,7 @@ class Assertions:
         """
         place = source_location(here := ir.Location.current)
         if place and (place.line or place.node):
-            layers = [x for x in map(layer_of, source_ops(here)) if x and x != place.node]
-            inside = "".join(f", in {layer}" for layer in layers[:1])
+            inside = f", in {layer}" if (layer := layer_of(here)) not in ("", place.node) else ""
             yield f"note: at {replace(place, file=PurePath(place.file).name)}{inside}"
         read = [node.value for node in postorder([condition]) if isinstance(node, Argument)]
         if self._entry is not None and 0 < len(read) <= _MOST_ARGUMENTS:
