@@ -27,7 +27,7 @@ from ...dialects.support.entry import (
     signature_attributes,
 )
 from ...dialects.support.mlir import ir
-from ...dialects.support.ops import body_of, create
+from ...dialects.support.ops import DYNAMIC, body_of, create
 from ...dialects.support.sizes import current_symbols, refusing_sizes, symbols_of
 from ...dialects.targets import Target
 from ...errors import CompileError, RunError
@@ -97,11 +97,13 @@ class Options:
         _check_passed(arguments, "donate", donated, constants)
 
         was_dynamic = any(map(is_dynamic, signature_types(function, ARGUMENTS)))
-        if not (imported and imported.is_sized):
-            shapes = self._shapes(arguments, examples, constants)
+        is_sized = imported and imported.is_sized
+        shapes = {} if is_sized else self._shapes(arguments, examples, constants)
+        unfinished = {at: shapes.pop(at) for at in list(shapes) if DYNAMIC in shapes[at]}
+        if not is_sized:
             set_argument_shapes(function, [shapes.get(at) for at in range(len(arguments.names))])
         _bind_constants(function, constants)  # First, as sizes may depend on them.
-        declare_free_sizes(function, imported.size_names if imported else {})
+        declare_free_sizes(function, imported.size_names if imported else {}, unfinished)
         SpecializeShapes().run(module)
         if was_dynamic:
             CheckLimits().run(module)

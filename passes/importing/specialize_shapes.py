@@ -66,7 +66,7 @@ class SpecializeShapes(Pass):
         function = entry_function(module)
         if self.shapes:
             set_argument_shapes(function, [_parse_shape(text) for text in self.shapes])
-        declare_free_sizes(function, {})
+        declare_free_sizes(function, {}, {})
         try:
             (_infer if current_symbols().values else _propagate)(module, function)
         except ir.MLIRError as failure:
@@ -117,15 +117,18 @@ def _can_have(argument: ir.BlockArgument, shape: Shape) -> bool:
     return True
 
 
-def declare_free_sizes(function: ir.OpView, names: Mapping[int, Sequence[str]]) -> None:
+def declare_free_sizes(
+    function: ir.OpView, names: Mapping[int, Sequence[str]], known: Mapping[int, Shape]
+) -> None:
     """Each size that is left open is a symbol of its own, until an op requires otherwise.
 
-    `names` may say what the source calls an argument's sizes, such as "2*b + 1".
+    `names` may say what the source calls an argument's sizes, such as "2*b + 1". `known` has
+    the shapes of which only some sizes were given.
     """
     symbols, shapes = current_symbols(), list[Shape | None]()
     entries = signature_attributes(function, ARGUMENTS)
     for n, (argument, entry) in enumerate(zip(body_of(function).arguments, entries, strict=True)):
-        shape = list(shape_of(argument)) if is_dynamic(argument.type) else []
+        shape = list(known.get(n, shape_of(argument))) if is_dynamic(argument.type) else []
         label = entry[NAME].value if NAME in entry else f"arg{n}"
         for axis in (axis for axis, extent in enumerate(shape) if extent == DYNAMIC):
             own = re.sub(r"\W|^(?=\d)", "_", f"{label}_{axis}", flags=re.ASCII)
