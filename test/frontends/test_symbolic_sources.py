@@ -126,6 +126,18 @@ def test_running_totals_at_the_edges_of_every_level():
     )
 
 
+@pytest.mark.parametrize("most", [300, 1040])
+def test_running_totals_whose_second_level_is_one_block(most):
+    """Only one of the two open sizes is given a Dim."""
+    check(
+        RUNNING_TOTALS,
+        lambda a, b: (counting(a, b, dtype="i4"),),
+        lambda x: x.cumsum(1, np.int32),
+        [(3, 0), (3, 17), (2, most)],
+        dynamic_shapes={0: {1: Dim("n", max=most)}},
+    )
+
+
 def test_linalg_with_slices_and_reshapes():
     source = """
     func.func @main(%x: tensor<?x?xf32>, %y: tensor<?x4xf32>) -> (tensor<?xf32>, tensor<?x?xf32>) {

@@ -76,6 +76,8 @@ def _scan(
         return _prefixes(tensors, axis, combiner, keys, shape)
     elif covered >= _BLOCK:  # So few totals can afford longer blocks, which spare a level.
         size *= _SMALL_BLOCK
+        if is_at_least(size, extent):
+            return _prefixes(tensors, axis, combiner, keys, shape)
     tensors, keys = (_in_blocks(group, axis, size) for group in (tensors, keys))
     blocked = shape_of(tensors[0])
     totals = _prefixes(tensors, axis + 1, combiner, keys, blocked)
