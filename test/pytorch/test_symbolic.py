@@ -122,6 +122,17 @@ def test_a_slice_of_a_cache_is_read_where_it_lies(capacities, monkeypatch):
     assert len(history()) == 2 and not history()[-1].fixed
 
 
+def test_tensors_that_are_alike_share_a_symbol_until_they_differ():
+    def function(caches):
+        return [each * 2 for each in caches]
+
+    run = compiled(function)
+    for counts in (4, 4, 4), (9, 9, 9), (5, 3, 5), (2, 7, 6):
+        caches = [varying(count, axes=[0]) for count in counts]
+        assert_same(run(caches), function(caches))
+    assert [len(each.symbols) for each in history()] == [1, 3]
+
+
 def test_an_input_that_changes():
     def function(x, rows):
         x[1:].add_(rows)
@@ -136,13 +147,16 @@ def test_an_input_that_changes():
 
 
 def test_only_the_size_that_an_op_needs_is_fixed():
-    run = compiled(lambda x: x.sort(1).values, fallback=False)
+    def function(x):
+        return F.interpolate(x[:, None], size=4, mode="linear")
+
+    run = compiled(function, fallback=False)
     for shape in (3, 7), (9, 7), (4, 5), (2, 7):
         x = varying(*shape)
-        assert_same(run(x), x.sort(1).values)
+        assert_same(run(x), function(x))
     assert [len(each.symbols) for each in history()] == [1, 1]
     [reason] = history()[-1].fixed.values()
-    assert "sort needs a static size" in reason
+    assert "upsample_linear1d.default needs a static size" in reason
 
 
 def test_a_guard_that_only_a_decomposition_adds_is_kept(monkeypatch):

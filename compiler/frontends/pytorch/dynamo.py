@@ -211,35 +211,36 @@ class _Graph:
     def _compile(self, inputs: Sequence[Any], values: Sequence[int], frozen: Frozen) -> Plan:
         """What cannot be compiled with a symbol is compiled for the value that it has now."""
         fixed, names = dict(self._fixed), self._varying.names
+        static = [self._describe(value) for value in inputs]
         while True:
             key = self._varying.key(values, fixed)
             free = [name for name, value in zip(names, key, strict=True) if value is None]
             try:
-                plan, record = self._plan(inputs, values, key, frozen)
+                plan, record = self._plan(inputs, static, values, key, frozen)
             except (CompileError, InternalError) as error:
                 if not free:
                     raise
                 if isinstance(error, InternalError):
                     self._watch.warn("fault", f"sizes are fixed, after an {error}")
                 reason = getattr(error, "message", "of an internal error")
-                fixed |= dict.fromkeys(_blamed(error, free), reason)
+                fixed |= dict.fromkeys(_blamed(error, free, self._varying.twins(static)), reason)
                 continue
             if plan.bind(values) is None:
                 fixed |= dict.fromkeys(free, "an op requires more of them than eager mode does")
                 continue
             self._fixed = fixed
-            self._watch.note(replace(record, symbols=free, fixed=fixed))
+            self._watch.note(replace(record, symbols=plan.symbols, fixed=fixed))
             return plan
 
     def _plan(
         self,
         inputs: Sequence[Any],
+        static: Sequence[Any],
         values: Sequence[int],
         key: Sequence[int | None],
         frozen: Frozen,
     ) -> tuple[Plan, Compilation]:
         weights = {position: for_reading(inputs[position]) for position in frozen.positions}
-        static = [self._describe(value) for value in inputs]
         record = Compilation(self._watch.function, self._kind, {})
 
         def declare() -> list[Any]:
@@ -255,9 +256,10 @@ class _Graph:
         return isolated(make_plan, self._module, declare, names, weights, settings, record), record
 
 
-def _blamed(error: Exception, free: Sequence[str]) -> Sequence[str]:
+def _blamed(error: Exception, free: Sequence[str], twins: Sequence[Sequence[str]]) -> Sequence[str]:
     """A symbol that a requirement has made is named after the one that it replaces."""
     named = {name.partition("_")[0] for name in getattr(error, "symbols", ())}
+    named.update(*[group for group in twins if not named.isdisjoint(group)])
     return [name for name in free if name in named] or free
 
 

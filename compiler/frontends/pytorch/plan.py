@@ -34,6 +34,7 @@ class Plan:
     run: Callable[..., Any]
     """Takes the values of its symbols, and then the graph's inputs."""
     bind: Binder
+    symbols: list[str]
 
 
 def make_plan(
@@ -54,7 +55,7 @@ def make_plan(
                 inputs = declare()
                 lowered = settled(lambda: _Lowered(module, inputs, frozen, settings.fallback))
             run, programs = lowered.compile(symbols.free, settings, record)
-            return Plan(run, Binder(names, symbols, programs))
+            return Plan(run, Binder(names, symbols, programs), list(map(str, symbols.free)))
     except (Error, MemoryError, Warning):
         raise
     except Exception as failure:

@@ -1,6 +1,6 @@
 """The sizes that Dynamo left symbolic in a graph's inputs, and their values in a call."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from .specs import Spec, sizes_in
 
 _USUAL = range(2, LARGEST + 1)
 """Any other value is compiled for by itself. Dynamo does the same for extents of 0 and 1."""
+_SEVERAL = 3
 
 
 class _Place(NamedTuple):
@@ -30,7 +31,7 @@ class Varying:
     def __init__(self, inputs: Sequence[Node]) -> None:
         self._traced = [node.meta.get("val") for node in inputs]
         self._places: dict[sympy.Expr, _Place] = {}
-        places = sorted(_places_in(inputs), key=lambda place: not place.traced.node.expr.is_Symbol)
+        places = sorted(_places_in(inputs), key=_preference)
         for place in places:
             if not _follows(expression := place.traced.node.expr, self._places):
                 self._places[expression] = place
@@ -48,6 +49,20 @@ class Varying:
         pairs = zip(self.names, values, strict=True)
         return tuple([None if n in _USUAL and name not in fixed else n for name, n in pairs])
 
+    def twins(self, static: Sequence[Any]) -> list[list[str]]:
+        """Groups of names that are taken to be equal, until a call shows that they are not.
+
+        Dynamo gives each layer's cache a symbol of its own, and so no two layers would share code.
+        Where several tensors of one call are alike in every way, that is no accident.
+        """
+        groups: dict[Hashable, list[str]] = {}
+        for name, (position, method, axis, _) in zip(
+            self.names, self._places.values(), strict=True
+        ):
+            if method:
+                groups.setdefault((static[position], method, axis), []).append(name)
+        return [group for group in groups.values() if len(group) >= _SEVERAL]
+
     def declare(
         self, static: Sequence[Any], values: Sequence[int], key: Sequence[int | None]
     ) -> list[Any]:
@@ -63,14 +78,24 @@ class Varying:
             sizes.named[expression] = (
                 current_symbols().declare(name, *ends, hint=value) if is_free else value
             )
+        symbols = current_symbols()
+        for first, *others in self.twins(static):
+            for name in (name for name in others if {first, name} <= symbols.values.keys()):
+                reason = f"{name} equals {first}"
+                symbols.require_equal(symbols.values[first], symbols.values[name], reason)
         return [_symbolic(*pair, sizes) for pair in zip(self._traced, static, strict=True)]
+
+
+def _preference(place: _Place) -> tuple[bool, bool]:
+    """A symbol by itself comes first, and an extent before an integer or a stride."""
+    return not place.traced.node.expr.is_Symbol, place.method is not torch.Tensor.size
 
 
 def _follows(expression: sympy.Expr, others: Collection[sympy.Expr]) -> bool:
     """One that does not, such as `int(0.3 * n)`, is read from the call as a symbol of its own."""
-    sizes = (Symbol(f"n{count}", 1, LARGEST, 2).size for count in range(len(others)))
+    parts = enumerate(part for part in sympy.preorder_traversal(expression) if part in others)
     try:
-        Expressions(dict(zip(others, sizes, strict=True))).size(expression)
+        Expressions({x: Symbol(f"n{at}", 1, LARGEST, 2).size for at, x in parts}).size(expression)
     except (KeyError, Undecided):
         return False
     return True
