@@ -71,6 +71,13 @@ def test_examples_that_do_not_fit(saved, shapes, message):
         ongrain.compile(saved[1], "cpu", shapes and [torch.ones(shape) for shape in shapes])
 
 
+def test_a_program_that_was_decomposed_before():
+    inputs = torch.randn(3, 4), torch.tensor([1, 0, 3])
+    program = torch.export.export(nn.MultiMarginLoss(), inputs)
+    program.run_decompositions()
+    torch.testing.assert_close(ongrain.compile(program)(*inputs), nn.MultiMarginLoss()(*inputs))
+
+
 class Running(nn.Module):
     def __init__(self):
         super().__init__()

@@ -4,13 +4,17 @@ Its arguments are the user's tensors, then the buffers that it changes. Its resu
 then the new value of each argument that it changes, which is donated.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from operator import getitem
 from typing import Any
 
 import torch
-from torch._export.utils import _get_shape_env_from_gm
+from torch._export.utils import (
+    _collect_all_valid_cia_ops_for_aten_namespace,
+    _get_shape_env_from_gm,
+)
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
@@ -99,6 +103,16 @@ def _composites() -> dict[Any, Any]:
     return {op: each for op, each in table.items() if op._can_decompose() and op not in whole}
 
 
+@contextmanager
+def _listed_anew() -> Iterator[None]:
+    """Export keeps a list of the composite ops, and our kernels change which ones are."""
+    _collect_all_valid_cia_ops_for_aten_namespace.cache_clear()
+    try:
+        yield
+    finally:
+        _collect_all_valid_cia_ops_for_aten_namespace.cache_clear()
+
+
 def _forget_derived_ranges(program: ExportedProgram) -> None:
     """Loading gives a size such as `2*s0` a range, where tracing expects only symbols."""
     if shapes := _get_shape_env_from_gm(program.graph_module):
@@ -117,7 +131,7 @@ class _Functional:
     def __init__(self, program: ExportedProgram) -> None:
         _forget_derived_ranges(program)
         try:
-            with eager_kernels() as kernels, size_oblivious(_may_be_small(program)):
+            with eager_kernels() as kernels, _listed_anew(), size_oblivious(_may_be_small(program)):
                 table = _composites() | CORRECTIONS | kernels
                 self._program = program = program.run_decompositions(table)
         except Exception as failure:  # PyTorch asserts.
