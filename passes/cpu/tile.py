@@ -110,4 +110,4 @@ def _annotate(
     for op in nested_ops(kernel):
         if name_of(op) == "tile.load" and op.guards.value.results:
             buffer = kernel.operands[op.operands[0].arg_number]
-            op.attributes[SPAN] = to_attribute(layouts[buffer].span)
+            op.attributes[SPAN] = to_attribute(layouts[buffer].footprint)

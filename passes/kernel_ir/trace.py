@@ -283,9 +283,10 @@ class Tracer:
         return list(map(term_of, end.operands))
 
     def _gather(self, tensor: ir.Value, indices: list[Term], guards: tuple[Index, ...]) -> _Tracing:
-        point, by_data = dynamic_point(indices, self._new_dims(shape_of(tensor)))
+        point, by_data = dynamic_point(indices, self._new_dims(shape := shape_of(tensor)))
         # No index can be clamped into an empty dimension.
-        nonempty = (Index.of(dim.extent - 1) for dim in by_data)
+        clamped = (n for index, n in zip(point, shape, strict=True) if not index.is_within(n))
+        nonempty = (Index.of(n - 1) for n in (*clamped, *(dim.extent for dim in by_data)))
         element = yield _Element(tensor, point, simplest_guards([*guards, *nonempty]))
         if _holds_reduction([element]) or (gathered := with_data(element, by_data)) is None:
             raise Refusal("its consumer gathers from it by data")

@@ -22,7 +22,7 @@ import numpy as np
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import IndexMap, dims_of
-from ...dialects.algebra.size import ceil_div, hint, is_at_least, is_long, largest
+from ...dialects.algebra.size import ceil_div, hint, is_at_least, is_long, is_symbolic, largest
 from ...dialects.support.constants import Array
 from ...dialects.support.mlir import ir
 from .fold_constants.evaluation import evaluate
@@ -38,7 +38,6 @@ from .graph.generics import (
 )
 from .graph.nodes import (
     Constant,
-    Literal,
     Node,
     Operation,
     Read,
@@ -52,7 +51,7 @@ from .graph.nodes import (
 from .graph.replacing import replace_nodes
 from .graph.rewriting import GraphPass
 from .graph.scalars import apply, arith
-from .graph.views import constant, splat, view, zeros
+from .graph.views import constant, is_zero, splat, view, zeros
 
 _TAPS, _RESULTS, _PRODUCTS = 3, 2, 4
 _OF_WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [-0.5, 0.5, -0.5], [0, 0, -1]], np.float32)
@@ -96,9 +95,7 @@ def _convolution(total: Reduced) -> _Convolution | None:
     """If it is one that gains."""
     step, start = associative_step(total.reduction.recurrences), total.reduction.recurrences[0].init
     is_sum = step and step[0].name == "arith.addf" and isinstance(total.element, ir.F32Type)
-    if not (
-        step and is_sum and isinstance(start.uniform, Literal) and not start.uniform.value.value
-    ):
+    if not (step and is_sum and is_zero(start)):
         return None
     match step[1]:
         case Operation(name="arith.mulf", operands=[Read() as first, Read() as second]):
@@ -114,7 +111,8 @@ def _convolution(total: Reduced) -> _Convolution | None:
         return None
     filters = [dim for dim in loops[:rank] if dim in of_weights - of_image]
     channels = [dim for dim in loops[rank:] if dim not in taps]
-    if any(x.sizes for x in at) or not _gains(total, windows, filters, channels):
+    is_static = not (any(x.sizes for x in at) or any(is_symbolic(x.extent) for x in of_weights))
+    if not (is_static and _gains(total, windows, filters, channels)):
         return None
     *_, (_, weights) = evaluate(paths[1][::-1])
     # A filter that mostly picks, as a shift does, must not take in the rounding of its neighbours.

@@ -84,6 +84,19 @@ def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
     return min((model.best(stage) for model in models), key=lambda tiling: tiling.seconds)
 
 
+def _as_priced(matrices: Matrices) -> Matrices:
+    return with_word_loads(matrices).at_hints
+
+
+def _priced_operands(matrices: Matrices) -> dict[Term, Term]:
+    """What the model sees of each. It is found alone, since the hints may make two products one."""
+    priced: dict[Term, Term] = {}
+    for product in matrices.products:
+        [seen] = _as_priced(matrices.only(product)).products
+        priced |= {product.left: seen.left, product.right: seen.right}
+    return priced
+
+
 def _has_vectors(type: ir.Type) -> bool:
     is_integer = isinstance(type, ir.IntegerType) and type.width >= 8
     return is_integer or isinstance(type, ir.F32Type | ir.F64Type)
@@ -119,7 +132,8 @@ class ProductModel:
     """Of one choice of rows and columns."""
 
     def __init__(self, matrices: Matrices, target: Target, deepest: int | None = None) -> None:
-        self._exact, matrices = matrices, with_word_loads(matrices).at_hints
+        self._exact, self._priced = matrices, _priced_operands(matrices)
+        matrices = _as_priced(matrices)
         self._matrices, self._target, self._cpu = matrices, target, target.cpu
         self._batch, self._rows, self._columns, self._k = matrices.extents
         self.tile, costs = register_tile(matrices, self._cpu), OperandCosts(matrices, self._cpu)
@@ -153,23 +167,21 @@ class ProductModel:
     def with_columns(self, columns: int) -> CpuProductTiling:
         """For tasks that take so many columns of one matrix, and all its rows."""
         unit = lcm(self.tile[0], self._matrices.lanes(self._cpu) if self._transposes else 1)
-        tiling = self._tiling(
-            self._exact.stage, self._plan((1, round_up(self._rows, unit), columns))
-        )
+        plan = self._plan((1, round_up(self._rows, unit), columns))
+        tiling = self._tiling(self._exact.stage, plan)
         task = 1, round_up(self._exact.extents[Axis.M], unit), columns
         return replace(tiling, blocking=replace(tiling.blocking, task=task))
 
     def _tiling(self, stage: Stage, plan: _Plan) -> CpuProductTiling:
         block = min(plan.task[Axis.N], self.block_columns), self._block_k
-        pairs = zip(self._matrices.products, self._exact.products, strict=True)
-        exact = {a: b for x, y in pairs for a, b in ((x.left, y.left), (x.right, y.right))}
+        packings = {operand.term: operand.packing for operand in plan.packed}
         return CpuProductTiling(
             dict.fromkeys(stage.dims, 1),
             threads=1,
             seconds=plan.cycles / CYCLES_PER_SECOND,
             matrices=self._exact,
             blocking=Blocking(plan.task, block, self.tile, self._runs, self._transposes),
-            packings={exact[operand.term]: operand.packing for operand in plan.packed},
+            packings={own: packings[x] for own, x in self._priced.items() if x in packings},
         )
 
     def _wide_loads(self, term: Term, axis: Axis) -> int:
@@ -204,9 +216,8 @@ class ProductModel:
     def _tasks(self) -> Iterator[_Task]:
         """The batch is cut first, which repeats nothing."""
         merited = int(max(self._computing, self._fetching) / _LEAST_TASK_CYCLES)
-        if (
-            Axis.M in self._matrices.hinted
-        ):  # Its columns must be cut, however little the hint merits.
+        if Axis.M in self._matrices.hinted:
+            # Some candidates must cut the columns, however little work the hint stands for.
             merited = max(merited, self._target.compute_units * self._batch)
         for power in range(min(MOST_TASKS, max(1, merited)).bit_length()):
             wanted = 2**power

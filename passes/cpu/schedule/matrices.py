@@ -8,19 +8,19 @@ when a coordinate is written as a block, a step and a lane.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from math import prod
 
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.size import Size, ceil_div, hint, is_symbolic
 from ....dialects.panel import Axis
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.products import Contraction, Product, flattened
-from ...kernel_ir.stage import Stage, memory_order, size_of
+from ...kernel_ir.stage import Stage, Store, memory_order, size_of
 from ...kernel_ir.terms import Load, Term, postorder
 
 UNROLLED = 7
@@ -31,7 +31,7 @@ UNROLLED = 7
 class Matrices:
     stage: Stage
     """Its dimensions are the four, even where they have one element."""
-    k_extents: tuple[int, ...] = ()
+    k_extents: Shape = ()
     """Of the dimensions that make up K, fastest first."""
     hinted: frozenset[int] = frozenset()
     """The axes whose extents are only hints. A blocking must suit any other."""
@@ -42,14 +42,13 @@ class Matrices:
         if not self.stage.has_sizes:
             return self
         stage, runs = self.stage.at_hints, list(takewhile(_is_static, self.k_extents))
-        runs += [ceil_div(stage.dims[Axis.K].extent, prod(runs))] * (
-            len(runs) < len(self.k_extents)
-        )
+        if len(runs) < len(self.k_extents):
+            runs.append(ceil_div(stage.dims[Axis.K].extent, prod(runs)))
         hinted = frozenset(axis for axis in Axis if is_symbolic(self.extents[axis]))
         return Matrices(stage, tuple(runs), hinted)
 
     @cached_property
-    def extents(self) -> tuple[int, ...]:
+    def extents(self) -> Shape:
         return tuple(dim.extent for dim in self.stage.dims)
 
     @cached_property
@@ -59,6 +58,11 @@ class Matrices:
             order = -1 if has_right_first(total.elements[0], self.stage.dims) else 1
             found.append(Product(total, *total.elements[0].operands[::order]))
         return found
+
+    def only(self, product: Product) -> Matrices:
+        """Without the other products and the epilogue."""
+        store = Store(self.stage.stores[0].buffer, Index.of(0), product.total)
+        return replace(self, stage=Stage(self.stage.dims, (store,)))
 
     @property
     def element_bytes(self) -> int:
@@ -110,7 +114,7 @@ def _in_reading_order(contraction: Contraction) -> Sequence[Dim]:
     return *slower, fastest
 
 
-def is_weight(address: Index, dims: Sequence[Dim], elements: int) -> bool:
+def is_weight(address: Index, dims: Sequence[Dim], elements: Size) -> bool:
     """Whether a constant that is read so is a matrix, with no element in it many times over."""
     is_matrix = dims[Axis.K] in address.dims and len(address.dims - {dims[Axis.BATCH]}) == 2
     if not is_matrix or address.sizes or is_symbolic(count := size_of(address.dims)):

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import log2, prod
 
+from ....dialects.algebra.index import Dim
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import Target
 from ...kernel_ir.stage import Stage
 from ...schedule.tiling import Tiling
@@ -32,11 +34,18 @@ class CpuTiling(Tiling):
 
 def best_cpu_tiling(stage: Stage, target: Target, share: float) -> CpuTiling:
     """Its runners-up are the best of much smaller tiles, and of much larger ones."""
+    one_by_one = {dim.at_hints: 1 for dim in _outside_symbolic_steps(stage)}
     best, *runners_up = (
-        replace(tiling, tile=dict(zip(stage.at_hints.dims, tile, strict=True)))
+        replace(tiling, tile=dict(zip(stage.at_hints.dims, tile, strict=True)) | one_by_one)
         for tile, tiling in _search(CpuModel.of(stage.at_hints, target, share))
     )
     return replace(best, runners_up=tuple(runners_up)).along(stage.dims)
+
+
+def _outside_symbolic_steps(stage: Stage) -> list[Dim]:
+    """Of a fold in order. A tile that is whole at the hints is not whole in a longer call."""
+    steps = stage.reduced if stage.is_sequential else ()
+    return [dim for dim in steps if any(is_symbolic(x.extent) for x in steps if x > dim)]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -115,6 +115,8 @@ def _depends_on_sizes(node: Node, inputs: Sequence[_Known]) -> bool:
     if isinstance(node, Read | View):
         point = node.coordinates if isinstance(node, Read) else node.map.results
         return any(point[dim.position].sizes for dim in inputs[0].dims)
+    if isinstance(node, Concat):
+        return any(map(is_symbolic, node.starts))
     return isinstance(node, Reduced) and is_symbolic(prod(node.reduction.reduced))
 
 

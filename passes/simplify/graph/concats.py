@@ -12,7 +12,7 @@ import numpy as np
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap
-from ....dialects.algebra.size import hint, is_long
+from ....dialects.algebra.size import Size, hint, is_at_least, is_long
 from .nodes import Concat, Constant, TensorNode, View, replaced
 from .views import constant, splat, view, zeros
 
@@ -54,7 +54,7 @@ def _as_view(whole: Concat) -> TensorNode | None:
     return None
 
 
-def _narrow(whole: IndexMap, axis: int, piece: IndexMap, start: int) -> Point:
+def _narrow(whole: IndexMap, axis: int, piece: IndexMap, start: Size) -> Point:
     point = IndexMap.identity(piece.shape).results
     return whole(replaced(point, axis, point[axis] + start))
 
@@ -88,15 +88,8 @@ def _guesses(whole: Concat, maps: Sequence[IndexMap]) -> Iterator[Point]:
         [seam] = jumps
         yield line((along - seam) % total - (origin - seam) % total + origin)
 
-    # Equal pieces on a grid, as the phases of an image are.
-    results, corners = maps[0](replaced(point, axis, along % width)), [x.results for x in maps]
-    number = along // width
-    while len(corners) > 1:
-        steps = [_difference(after, before) for before, after in pairwise(corners)]
-        run = 1 + len(list(takewhile(steps[0].__eq__, steps)))
-        results = _advance(results, steps[0], number % run if run < len(corners) else number)
-        corners, number = corners[::run], number // run
-    yield results
+    if is_at_least(width, 1) or total % width == 0:  # Only an empty whole may be divided by 0.
+        yield _on_a_grid(maps, replaced(point, axis, along % width), along // width)
 
     if len(jumps) <= _MAX_JUMPS:
         results = _advance(straight.results, offsets[0], Index.of(1))
@@ -105,9 +98,20 @@ def _guesses(whole: Concat, maps: Sequence[IndexMap]) -> Iterator[Point]:
         yield results
 
 
-def _difference(left: Point, right: Point) -> list[int]:
+def _on_a_grid(maps: Sequence[IndexMap], within: Point, number: Index) -> Point:
+    """For equal pieces whose corners are evenly spaced, as the phases of an image are."""
+    results, corners = maps[0](within), [x.results for x in maps]
+    while len(corners) > 1:
+        steps = [_difference(after, before) for before, after in pairwise(corners)]
+        run = 1 + len(list(takewhile(steps[0].__eq__, steps)))
+        results = _advance(results, steps[0], number % run if run < len(corners) else number)
+        corners, number = corners[::run], number // run
+    return results
+
+
+def _difference(left: Point, right: Point) -> list[Size]:
     return [a.constant - b.constant for a, b in zip(left, right, strict=True)]
 
 
-def _advance(point: Point, step: Sequence[int], times: Index) -> Point:
+def _advance(point: Point, step: Sequence[Size], times: Index) -> Point:
     return tuple(index + times * scale for index, scale in zip(point, step, strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, Shape, pieces_reached
-from ....dialects.algebra.size import is_symbolic
+from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.support.constants import Array, dense_attribute
 from ....dialects.support.mlir import ir
 from .nodes import (
@@ -31,12 +31,17 @@ _MAX_LOCATIONS = 32
 _SAMPLES = 64
 
 
-def splat(shape: Sequence[int], value: ScalarNode) -> TensorNode:
+def splat(shape: Sequence[Size], value: ScalarNode) -> TensorNode:
     return Elementwise(tuple(shape), literal(0, value.type) if 0 in shape else value)
 
 
-def zeros(shape: Sequence[int], element: ir.Type) -> TensorNode:
+def zeros(shape: Sequence[Size], element: ir.Type) -> TensorNode:
     return splat(shape, literal(0, element))
+
+
+def is_zero(tensor: TensorNode) -> bool:
+    """Of either sign."""
+    return isinstance(tensor.uniform, Literal) and not tensor.uniform.value.value
 
 
 def constant(array: Array, element: ir.Type, attribute: ir.Attribute | None = None) -> TensorNode:
@@ -85,7 +90,7 @@ def view(
     return source
 
 
-def reshape(source: TensorNode, shape: Sequence[int]) -> TensorNode:
+def reshape(source: TensorNode, shape: Sequence[Size]) -> TensorNode:
     return view(source, IndexMap.reshape(source.shape, shape))
 
 
@@ -98,7 +103,7 @@ def with_shape(tensor: TensorNode, shape: Shape, reason: str) -> TensorNode:
     return view(tensor, IndexMap.identity(shape))
 
 
-def window(source: TensorNode, starts: Sequence[int], shape: Sequence[int]) -> TensorNode:
+def window(source: TensorNode, starts: Sequence[Size], shape: Sequence[Size]) -> TensorNode:
     return view(source, IndexMap.slice(shape, starts, [1] * len(shape)))
 
 
@@ -123,7 +128,7 @@ def _only_piece(concat: Concat, index_map: IndexMap) -> tuple[TensorNode, IndexM
     return concat.pieces[first], IndexMap(index_map.shape, results)
 
 
-def is_inside(coordinates: Sequence[Index], shape: Sequence[int]) -> bool:
+def is_inside(coordinates: Sequence[Index], shape: Sequence[Size]) -> bool:
     """Whether the bounds prove it."""
     ranges = zip(coordinates, shape, strict=True)
     return all(index.is_within(extent) for index, extent in ranges)

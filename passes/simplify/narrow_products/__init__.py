@@ -22,11 +22,11 @@ from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import integer
 from ....dialects.targets.dots import DOTS
 from ..graph.generics import accumulate, associative_step, elementwise, read
-from ..graph.nodes import Constant, Literal, Node, Operation, Reduced, ScalarNode, postorder
+from ..graph.nodes import Constant, Node, Operation, Reduced, ScalarNode, postorder
 from ..graph.replacing import rebuilt, replace_nodes
 from ..graph.rewriting import GraphPass
 from ..graph.scalars import arith, literal
-from ..graph.views import splat
+from ..graph.views import is_zero, splat
 from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
 
 _LONGEST_EXACT = (1 << 31) // 255**2
@@ -51,15 +51,12 @@ class NarrowProducts(GraphPass):
 def _operands(total: Reduced) -> list[Quantized]:
     """Over all its loops. None unless it multiplies two whose parameters stay the same along K."""
     [first, *_], reduced = total.reduction.recurrences, total.reduction.reduced
-    step, start = associative_step(total.reduction.recurrences), first.init.uniform
-    if not (step and isinstance(term := step[1], Operation) and isinstance(start, Literal)):
+    step = associative_step(total.reduction.recurrences)
+    if not (step and isinstance(term := step[1], Operation) and is_zero(first.init)):
         return []
-    may_wrap = total.element == integer(32) or is_at_least(_LONGEST_EXACT, prod(reduced))
-    if (
-        (step[0].name, term.name, str(total.element)) not in _KINDS
-        or start.value.value
-        or not may_wrap
-    ):
+    # A sum of integers wraps in the same way, but one of floats must fit.
+    is_exact = total.element == integer(32) or is_at_least(_LONGEST_EXACT, prod(reduced))
+    if not (is_exact and (step[0].name, term.name, str(total.element)) in _KINDS):
         return []
     k = dims_of((*total.shape, *reduced))[len(total.shape) :]
     found = (as_quantized(operand, (*total.shape, *reduced)) for operand in term.operands)
@@ -79,8 +76,7 @@ def _narrowed(signs: set[frozenset[str]], old: Reduced, new: dict[Node, Node]) -
     elif are_integers:
         return total
     else:
-        centred = (arith("subi", x.widened(x.codes), x.widened(x.zero)) for x in operands)
-        result = _sum(total, arith("muli", *centred))
+        result = _sum(total, arith("muli", *(operand.centred for operand in operands)))
     if not are_integers:
         scales = [element_of(operand.scale) for operand in operands if operand.scale]
         result = arith("sitofp", result, to=total.element)
@@ -110,22 +106,21 @@ def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantiz
 
 def _of_bytes(a: Quantized, b: Quantized, total: Reduced) -> ScalarNode:
     result = _sum(total, arith("muli", a.widened(a.codes), b.widened(b.codes)))
-    y, z = a.widened(a.zero), b.widened(b.zero)
-    if a.zero:
-        count = literal(prod(total.reduction.reduced), z.type)
-        centred = arith("subi", _sum_of_codes(b, total), arith("muli", z, count))
-        result = arith("subi", result, arith("muli", y, centred))
-    return arith("subi", result, arith("muli", z, _sum_of_codes(a, total))) if b.zero else result
+    for one, other in (a, b), (b, a._replace(zero=None)):
+        if one.zero:
+            excess = arith("muli", one.widened(one.zero), _centred_sum(other, total))
+            result = arith("subi", result, excess)
+    return result
 
 
-def _sum_of_codes(operand: Quantized, total: Reduced) -> ScalarNode:
+def _centred_sum(operand: Quantized, total: Reduced) -> ScalarNode:
     """It is taken once for all the results that share it."""
     rank, shape = len(total.shape), operand.codes.shape
-    kept = sorted(dim for dim in varies_along(operand.codes) if dim.position < rank)
+    kept = sorted(dim for dim in varies_along(operand.codes, operand.zero) if dim.position < rank)
     own = IndexMap.identity([*(dim.extent for dim in kept), *shape[rank:]])
     places = dict(zip((*kept, *dims_of(shape)[rank:]), own.results, strict=True))
     point = tuple(places.get(dim, Index.of(0)) for dim in dims_of(shape))
-    term = operand.widened(operand.through(IndexMap(own.shape, point)).codes)
+    term = operand.through(IndexMap(own.shape, point)).centred
     start = splat(own.shape[: len(kept)], literal(0, term.type))
     return read(accumulate(shape[rank:], "addi", start, term), [*map(Index.of, kept)])
 

@@ -21,7 +21,7 @@ from ..graph.nodes import (
     View,
 )
 from ..graph.scalars import arith, literal
-from ..graph.views import splat, view
+from ..graph.views import is_zero, splat, view
 
 _SIGNS = {"arith.extsi": "i8", "arith.sitofp": "i8", "arith.extui": "ui8", "arith.uitofp": "ui8"}
 
@@ -54,6 +54,11 @@ class Quantized(NamedTuple):
             flip(self.codes), "ui8" if self.sign == "i8" else "i8", flip(zero), self.scale
         )
 
+    @property
+    def centred(self) -> ScalarNode:
+        """An element less its zero point, as an i32."""
+        return arith("subi", self.widened(self.codes), self.widened(self.zero))
+
     def widened(self, codes: TensorNode | None) -> ScalarNode:
         """An element of its codes or of its zero points, as an i32."""
         if codes is None:
@@ -75,7 +80,7 @@ def as_quantized(scalar: ScalarNode, loops: Shape) -> Quantized | None:
         case Operation("arith.subi" | "arith.subf", [x, y]):
             plain = as_quantized(x, loops)
             if plain and not (plain.zero or plain.scale) and (zero := _codes(y, plain.sign, loops)):
-                return plain if _is_zero(zero) else plain._replace(zero=zero)
+                return plain if is_zero(zero) else plain._replace(zero=zero)
         case Operation("arith.mulf", [x, y]) if _is_stored(y):
             plain = as_quantized(x, loops)
             return (
@@ -117,7 +122,7 @@ def _of_tensor(tensor: TensorNode) -> Quantized | None:
 
 def _padded(whole: Concat) -> Quantized | None:
     """Zeros around a quantized tensor are its zero point around its codes."""
-    inner = [piece for piece in whole.pieces if not _is_zero(piece)]
+    inner = [piece for piece in whole.pieces if not is_zero(piece)]
     piece = _of_tensor(inner[0]) if len(inner) == 1 else None
     if piece is None or varies_along(piece.zero, piece.scale):
         return None
@@ -147,7 +152,3 @@ def _codes(scalar: ScalarNode, sign: str, loops: Shape) -> TensorNode | None:
 
 def _is_stored(scalar: ScalarNode) -> bool:
     return isinstance(scalar, Read) or not scalar.varies
-
-
-def _is_zero(tensor: TensorNode) -> bool:
-    return isinstance(tensor.uniform, Literal) and not tensor.uniform.value.value

@@ -32,7 +32,9 @@ def prefetch_next_block(
 ) -> None:
     """Its share of that, for one iteration of the micro-kernel's loop."""
     (batch, rows, columns, steps), k = iteration, blocking.block[1]
-    tiles = ceil(min(map(hint, (blocking.task[Axis.M], dims[Axis.M].extent))) / blocking.tile[0])
+    tiles = ceil(
+        min(_usual_task(blocking)[Axis.M], dims[Axis.M].at_hints.extent) / blocking.tile[0]
+    )
     run = max(k * blocking.tile[1], blocking.block[0])
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return
@@ -84,10 +86,14 @@ def prefetch_lines(access: Load | Store, dims: Sequence[Dim], place: Place, alon
         create("llvm.intr.prefetch", [pointer], **attributes)
 
 
+def _usual_task(blocking: Blocking) -> list[int]:
+    return [max(hint(size), 1) for size in blocking.task]
+
+
 def _next_block(place: Place, dims: Sequence[Dim], blocking: Blocking) -> tuple[Index, Index]:
     """The same column of it, and its first step. Tasks follow one another down the rows."""
     _, row, column, step = (each.start for each in place)
-    (width, k), (_, height, task) = blocking.block, map(hint, blocking.task)
+    (width, k), (_, height, task) = blocking.block, _usual_task(blocking)
     dims = [dim.at_hints for dim in dims]
     across, down = ceil(task / width), ceil(dims[Axis.K].extent / k)
     number = step // k * across + column % task // width + 1  # Among the task's blocks.
