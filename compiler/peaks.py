@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Barrier
 
 from ..dialects.targets import CPU
 from ..dialects.targets.processors import host_processor
@@ -12,8 +13,9 @@ from .report.roofline import Roofline
 from .runtime.library import Library, host_object
 from .runtime.view import host_bytes
 
-_STEPS, _ROUNDS = 5_000_000, 20
-_LOADS, _LOAD_ROUNDS, _ROUND_BYTES = 8, 5, 128 << 20
+_STEPS, _ROUNDS = 2_000_000, 50
+"""A round is brief, so that on a busy machine too some are not interrupted."""
+_LOADS, _LOAD_ROUNDS, _ROUND_BYTES = 8, 7, 64 << 20
 _LEAST_BYTES, _MOST_BYTES = 16 << 10, 256 << 20
 """The first fits in any first cache, and the second in few last ones."""
 
@@ -60,12 +62,15 @@ def _timer(body: str, count: int, threads: int) -> Callable[[int], float]:
     body = body.replace("VECTOR", f"<{cpu.vector_bytes // 4} x float>")
     code = host_object(f"define void @spin(ptr %p) {features} {{ {body} }}")
     library, memory = Library([(code, ["spin"])]), [host_bytes(count) for _ in range(threads)]
+    together = Barrier(threads, timeout=30)  # An interrupt may keep some from starting.
     for part in memory:
         part.fill(0)
 
     def seconds(thread: int) -> float:
         spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
-        address, start = memory[thread].ctypes.data, time.perf_counter()
+        address = memory[thread].ctypes.data
+        together.wait()
+        start = time.perf_counter()
         spin(address)
         return time.perf_counter() - start
 

@@ -68,7 +68,7 @@ def graphs(scale):
 
 def numbered(text):
     """A kernel's name is no part of its code."""
-    return re.sub(r"(kernel_\d+)_[a-z]\w*?(?=_param_|\b)", r"\1", text)
+    return re.sub(r"(kernel_\d+)_(?!param_)[a-z]\w*?(?=_param_|\b)", r"\1", text)
 
 
 def digests(program):

@@ -10,6 +10,7 @@ import ongrain
 from ongrain.compiler.report.figures import Explained
 from ongrain.compiler.report.lanes import draw_request
 from ongrain.compiler.report.page import render_page
+from ongrain.compiler.report.roofline import Profile, Roofline
 from ongrain.compiler.simulator import Request
 from ongrain.tools.cli import main
 from ongrain.tools.samples import sample_inputs
@@ -186,6 +187,21 @@ def test_copies_and_concats(explain, show, tmp_path, target):
     page = show()
     assert "line 3:8\t2 along axis 1 of [8, 48]\t1.5 KiB" in page.inner_text("#concats")
     assert "fusion is off" in page.inner_text("#copies")
+
+
+def test_a_layer_leads_to_its_kernels(show):
+    program = ongrain.compile(JOIN, "cpu", fusion="off")
+    paths = "blocks.0.<i>up", "blocks.0.down"
+    kernels = [replace(k, layers=[x]) for k, x in zip(program.report.kernels, paths, strict=True)]
+    report, seconds = replace(program.report, kernels=kernels), (1e-6, 3e-6)
+    profile = Profile(
+        report, Roofline.assumed("cpu"), {k.name: t for k, t in zip(kernels, seconds, strict=True)}
+    )
+    page = show(render_page("timed", Explained(report, profile=profile)))
+    assert "blocks.0 4.0 us 100% <i>up" in " ".join(page.inner_text("#layers").split())
+    assert page.inner_text("#costliest td >> nth=0") == "75%"
+    page.click("#layers a >> nth=1")
+    assert page.inner_text(".kernel[open] >> nth=-1 >> .time") == "3.0 us"
 
 
 def test_names_stay_text(show):

@@ -54,7 +54,8 @@ def test_each_argument_is_as_varied_as_it_may_be(allowed, made):
 def test_inputs_that_cannot_be_guessed_are_asked_for(invoke):
     Path("m.mlir").write_text(checked((1000, 1003)))
     status, _, err = invoke(main, "bench", "m.mlir", "--target=cpu")
-    assert status == 1 and "a0 is out of range\nnote: give it real ones" in err
+    assert status == 1 and "a0 is out of range\nnote: at line 11\n" in err
+    assert "note: it depends on argument 'a0'\nnote: give it real ones" in err
 
 
 @pytest.mark.parametrize("line", ["bench m.mlir --target=cpu --tune", "explain m.mlir"])

@@ -77,7 +77,8 @@ class Assertions:
         place = source_location(here := ir.Location.current)
         if place and (place.line or place.node):
             inside = f", in {layer}" if (layer := layer_of(here)) not in ("", place.node) else ""
-            yield f"note: at {replace(place, file=PurePath(place.file).name)}{inside}"
+            short = replace(place, file=PurePath(place.file).name)
+            yield f"note: at {f'line {place.line}' if place.file == '-' else short}{inside}"
         read = [node.value for node in postorder([condition]) if isinstance(node, Argument)]
         if self._entry is not None and 0 < len(read) <= _MOST_ARGUMENTS:
             labels = tensor_labels(self._entry)
