@@ -13,7 +13,8 @@ Every operation simplifies as it builds, using the bounds. With i < 5 and j < 12
 so a reshape that is undone leaves no trace, and a contiguous access shows a coefficient of 1.
 Equal structure means equal values; the converse is only attempted.
 
-Each number here may be a symbolic size. With j < n, (n*i + j) // n is i, whatever n is.
+Each number here may be a symbolic size. With j < n, (n*i + j) // n is i, whatever n is. But n // n
+is 1 too, so a size may divide an index only if that is never evaluated where the size is 0.
 """
 
 from __future__ import annotations
@@ -182,9 +183,8 @@ class Index:
                 inner = atom.operand.slope(dim)
                 sign = 1 if hint(inner) > 0 else -1
                 quotient, remainder = divide(inner * sign, atom.divisor)
-                total += (
-                    coefficient * sign * (quotient if isinstance(atom, Quotient) else remainder)
-                )
+                step = quotient if isinstance(atom, Quotient) else remainder
+                total += coefficient * sign * step
         return total
 
     def substitute(self, values: Mapping[Dim, Index]) -> Index:

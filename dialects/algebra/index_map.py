@@ -24,7 +24,7 @@ def pitch_of(extent: Size) -> Size:
     return extent if is_symbolic(extent) else max(extent, 1)
 
 
-def dims_of(shape: Iterable[int]) -> tuple[Dim, ...]:
+def dims_of(shape: Iterable[Size]) -> tuple[Dim, ...]:
     return _dims_of(tuple(shape))
 
 
@@ -40,12 +40,12 @@ def pieces_reached(along: Index, starts: Sequence[Size]) -> range:
     return range(first, bisect_left(inner, True, first, key=lambda x: is_at_least(x, high + 1)) + 1)
 
 
-def linearize(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
+def linearize(coordinates: Sequence[Index], shape: Sequence[Size]) -> Index:
     """The row-major position of a point."""
     return Index.sum((index, prod(shape[axis + 1 :])) for axis, index in enumerate(coordinates))
 
 
-def delinearize(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+def delinearize(position: Index, shape: Sequence[Size]) -> tuple[Index, ...]:
     """The point at a row-major position. Past the end, the first coordinate overflows."""
     coordinates = []
     for extent in reversed(shape[1:]):
@@ -60,26 +60,26 @@ class IndexMap:
     results: tuple[Index, ...]
 
     @staticmethod
-    def identity(shape: Sequence[int]) -> IndexMap:
+    def identity(shape: Sequence[Size]) -> IndexMap:
         return _broadcast(tuple(shape), range(len(shape)))
 
     @staticmethod
-    def broadcast(shape: Sequence[int], kept: Iterable[int]) -> IndexMap:
+    def broadcast(shape: Sequence[Size], kept: Iterable[int]) -> IndexMap:
         """Dimension i of the source is dimension kept[i] of the result."""
         return _broadcast(tuple(shape), tuple(kept))
 
     @staticmethod
-    def transpose(source: Sequence[int], permutation: Sequence[int]) -> IndexMap:
+    def transpose(source: Sequence[Size], permutation: Sequence[int]) -> IndexMap:
         """As numpy.transpose: dimension i of the result is permutation[i] of the source."""
         shape = [source[axis] for axis in permutation]
         return IndexMap.broadcast(shape, (permutation.index(axis) for axis in range(len(source))))
 
     @staticmethod
-    def reshape(source: Sequence[int], shape: Sequence[int]) -> IndexMap:
+    def reshape(source: Sequence[Size], shape: Sequence[Size]) -> IndexMap:
         return _reshape(tuple(source), tuple(shape))
 
     @staticmethod
-    def slice(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
+    def slice(shape: Sequence[Size], starts: Sequence[Size], steps: Sequence[int]) -> IndexMap:
         """Element i of a dimension is start + step * i. A negative step reverses."""
         spans = zip(dims_of(shape), starts, steps, strict=True)
         return IndexMap(tuple(shape), tuple(Index.of(d) * step + start for d, start, step in spans))
@@ -100,7 +100,7 @@ class IndexMap:
         """The one map that does the work of a view (this) of a view (`inner`)."""
         return IndexMap(self.shape, inner(self.results))
 
-    def is_identity_on(self, source: Sequence[int]) -> bool:
+    def is_identity_on(self, source: Sequence[Size]) -> bool:
         return self == IndexMap.identity(source)
 
 

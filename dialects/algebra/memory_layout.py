@@ -30,17 +30,17 @@ class MemoryLayout:
     offset: Size = 0
 
     @staticmethod
-    def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> MemoryLayout:
+    def strided(shape: Sequence[Size], strides: Sequence[Size], offset: Size = 0) -> MemoryLayout:
         factors = zip(shape, strides, strict=True)
         return MemoryLayout(tuple((Factor(*factor),) for factor in factors), offset)
 
     @staticmethod
-    def dense(shape: Sequence[int], minor_to_major: Sequence[int] | None = None) -> MemoryLayout:
+    def dense(shape: Sequence[Size], minor_to_major: Sequence[int] | None = None) -> MemoryLayout:
         """No gaps, with dimensions listed from fastest to slowest. Row-major by default."""
         return _dense(tuple(shape), None if minor_to_major is None else tuple(minor_to_major))
 
     @cached_property
-    def padded_shape(self) -> tuple[int, ...]:
+    def padded_shape(self) -> tuple[Size, ...]:
         return tuple(prod(factor.extent for factor in factors) for factors in self.dimensions)
 
     @property
@@ -48,7 +48,7 @@ class MemoryLayout:
         return all(len(factors) == 1 for factors in self.dimensions)
 
     @cached_property
-    def strides(self) -> tuple[int, ...]:
+    def strides(self) -> tuple[Size, ...]:
         """The stride of each dimension's fastest factor."""
         return tuple(factors[-1].stride for factors in self.dimensions)
 
@@ -90,14 +90,14 @@ class MemoryLayout:
     def address(self, coordinates: Sequence[Index]) -> Index:
         return _address(self, tuple(coordinates))
 
-    def window(self, starts: Sequence[int], shape: Sequence[int]) -> MemoryLayout:
+    def window(self, starts: Sequence[Size], shape: Sequence[Size]) -> MemoryLayout:
         """The layout of a box inside this one, which must be strided."""
         skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         return MemoryLayout.strided(shape, self.strides, self.offset + skipped)
 
 
 @lru_cache(maxsize=1 << 12)
-def _dense(shape: tuple[int, ...], minor_to_major: tuple[int, ...] | None) -> MemoryLayout:
+def _dense(shape: tuple[Size, ...], minor_to_major: tuple[int, ...] | None) -> MemoryLayout:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape))) if minor_to_major is None else minor_to_major:
         strides[axis] = stride

@@ -67,12 +67,12 @@ def with_data(element: Term, by_data: ByData) -> Term | None:
     return result if result.dims.isdisjoint(by_data) else None
 
 
-def clamp(index: Term, last: int) -> Term:
+def clamp(index: Term, last: Size) -> Term:
     positive = apply("arith.maxsi", index, constant(index.type, 0))
     return apply("arith.minsi", positive, constant(index.type, last))
 
 
-def is_below(index: Term, limit: int) -> Term:
+def is_below(index: Term, limit: Size) -> Term:
     """Whether an index is in range(limit)."""
     return compare("ult", index, constant(index.type, limit))
 
@@ -165,10 +165,8 @@ def _as_term(index: Index, by_data: ByData) -> Term:
         if isinstance(atom, Dim):
             part = by_data[atom]
         else:
-            operand, divisor = (
-                _as_term(atom.operand, by_data),
-                constant(type, largest(atom.divisor, 1)),
-            )
+            operand = _as_term(atom.operand, by_data)
+            divisor = constant(type, largest(atom.divisor, 1))
             part = apply("arith.floordivsi", operand, divisor)
             if not isinstance(atom, Quotient):
                 part = apply("arith.subi", operand, apply("arith.muli", part, divisor))

@@ -196,7 +196,7 @@ class Stage:
         renamed = {dim: index.substitute(names) for dim, index in (values or {}).items()}
         return self.substitute(names | renamed, numbered)
 
-    def restricted(self, dim: Dim, start: int, stop: int) -> Stage:
+    def restricted(self, dim: Dim, start: Size, stop: Size) -> Stage:
         """The part of the work between two places along a dimension."""
         part = self._new_dim(stop - start)
         stage = self.renumbered(self._dims_with({dim: [part]}), {dim: Index.of(part) + start})
@@ -217,13 +217,12 @@ class Stage:
             stage = stage.split(*split)
         return stage
 
-    def _useful_splits(self) -> Iterator[tuple[Dim, int]]:
+    def _useful_splits(self) -> Iterator[tuple[Dim, Size]]:
         for division in (division for index in self.indices for division in index.divisions()):
             operand, period = division.operand, division.divisor
             if isinstance(division, Quotient) and is_at_least(2 * period - 1, operand.bounds[1]):
-                period = common_divisor(
-                    period, operand.constant
-                )  # It steps once, at a multiple of this.
+                # It steps once, at a multiple of this.
+                period = common_divisor(period, operand.constant)
             for dim, scale in operand.terms:
                 if isinstance(dim, Dim):
                     inner = common_divisor(period // common_divisor(scale, period), dim.extent)
@@ -270,12 +269,12 @@ class Stage:
             for scales in (dict(index.terms) for index in self.indices)
         )
 
-    def split(self, dim: Dim, inner_extent: int) -> Stage:
+    def split(self, dim: Dim, inner_extent: Size) -> Stage:
         outer, inner = self._new_dim(dim.extent // inner_extent), self._new_dim(inner_extent, 2)
         whole = Index.of(outer) * inner_extent + Index.of(inner)
         return self.renumbered(self._dims_with({dim: [outer, inner]}), {dim: whole})
 
-    def _new_dim(self, extent: int, nth: int = 1) -> Dim:
+    def _new_dim(self, extent: Size, nth: int = 1) -> Dim:
         return Dim(max(self.dims).position + nth, extent)
 
     def _dims_with(self, changes: Mapping[Dim, list[Dim]]) -> list[Dim]:

@@ -331,7 +331,7 @@ def simplest_guards(conditions: Iterable[Index]) -> tuple[Index, ...]:
 
 @lru_cache(maxsize=1 << 12)
 def _simplest_guards(*conditions: Index) -> tuple[Index, ...]:
-    tightest: dict[Index, int] = {}
+    tightest: dict[Index, Size] = {}
     for condition in conditions:
         if not condition.is_never_negative:
             condition = simplest_condition(condition)

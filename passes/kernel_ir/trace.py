@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import pieces_reached
 from ...dialects.algebra.memory_layout import MemoryLayout
-from ...dialects.algebra.size import is_long, is_symbolic
+from ...dialects.algebra.size import is_long
 from ...dialects.layout import COMBINE, FOR_EACH, piece_starts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import REORDERABLE
@@ -190,17 +190,12 @@ class Tracer:
             return _Element(operands[piece], (*point[:axis], place, *point[axis + 1 :]), guards)
 
         spans: dict[int, Term] = {}
-        for width, alike in groupby(
-            pieces_reached(along, starts), lambda n: starts[n + 1] - starts[n]
-        ):
+        reached = pieces_reached(along, starts)
+        for width, alike in groupby(reached, lambda n: starts[n + 1] - starts[n]):
             pieces = list(alike)
             if len(pieces) >= FEWEST_IN_A_TABLE:
                 place, terms = (along - starts[pieces[0]]) % width, {}
-                nonempty = (
-                    simplest_guards([*guards, Index.of(width - 1)])
-                    if is_symbolic(width)
-                    else guards
-                )
+                nonempty = simplest_guards([*guards, Index.of(width - 1)])
                 for piece in pieces:
                     terms[piece] = yield piece_at(piece, place, nonempty)
                 for run in runs_of_one_pattern(terms):
@@ -210,9 +205,8 @@ class Tracer:
             for piece in pieces:
                 place = along - starts[piece]
                 inside = simplest_guards([*guards, place, width - 1 - place])
-                spans[piece] = yield piece_at(
-                    piece, place if is_long(width) else Index.of(0), inside
-                )
+                place = place if is_long(width) else Index.of(0)
+                spans[piece] = yield piece_at(piece, place, inside)
         return choose_span(along, [(starts[piece], spans[piece]) for piece in sorted(spans)])
 
     def _generic(

@@ -109,10 +109,8 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
         nests = [_scheduled_nest(stage, scheduler) for stage in stages if is_nested(stage)]
         joined = _join_siblings([share_rows(stage) for stage in stages if not is_nested(stage)])
         joined = list(map(scheduler.prepared, joined))
-        total, numbers = (
-            sum(stage.at_hints.size for stage in joined),
-            count() if may_split else None,
-        )
+        total = sum(stage.at_hints.size for stage in joined)
+        numbers = count() if may_split else None
         schedules = [scheduler.schedule(x, x.at_hints.size / total, numbers) for x in joined]
         schedules, joined = schedules + [[nest] for nest in nests], joined + [x for x, _ in nests]
         launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*schedules)]

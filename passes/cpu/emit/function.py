@@ -48,11 +48,11 @@ class KernelFunction:
         self._positions, self._nests = count(_FIRST_VARIABLE), count()
         self.slot = cache(self._slot)
 
-    def lane(self, extent: int) -> Dim:
+    def lane(self, extent: Size) -> Dim:
         """A variable that nothing else uses."""
         return Dim(next(self._positions), extent)
 
-    def variable(self, value: ir.Value, extent: int) -> Index:
+    def variable(self, value: ir.Value, extent: Size) -> Index:
         """An i64 that is known to lie from 0 up to `extent`."""
         self.builder.variables[dim := self.lane(extent)] = value
         return Index.of(dim)
@@ -108,7 +108,7 @@ class KernelFunction:
         return builder.op("llvm.load", [entry], entry.type, invariant=ir.UnitAttr.get())
 
     def loop(
-        self, count: int, body: Callable[[Index, Values], Values], initial: Sequence[ir.Value] = ()
+        self, count: Size, body: Callable[[Index, Values], Values], initial: Sequence[ir.Value] = ()
     ) -> Values:
         """The body gets the counter and the carried values, and returns the next of those."""
         if not is_long(count):
@@ -120,7 +120,7 @@ class KernelFunction:
         self,
         start: Index,
         stop: Index,
-        most: int,
+        most: Size,
         body: Callable[[Index, Values], Values],
         initial: Sequence[ir.Value],
     ) -> Values:
@@ -136,7 +136,7 @@ class KernelFunction:
             create("scf.yield", body(self.variable(counter, most), carried))
         return list(op.results)
 
-    def repeat(self, count: int, body: Callable[[Index], object]) -> None:
+    def repeat(self, count: Size, body: Callable[[Index], object]) -> None:
         """A loop that carries nothing."""
 
         def step(counter: Index, _: Values) -> Values:
@@ -185,7 +185,7 @@ class KernelFunction:
             create("func.return")
         self.builder, self._buffers, self._scratch = outer
 
-    def tasks(self, count: int, body: Callable[[Index], object]) -> None:
+    def tasks(self, count: Size, body: Callable[[Index], object]) -> None:
         """Adds so many tasks. The body gets a task's number among them."""
         builder, start = self.builder, self.task_count
         self.task_count += count

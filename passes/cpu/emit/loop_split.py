@@ -28,13 +28,13 @@ class Segment(NamedTuple):
     """Parts of one size, side by side, but for the last, which ends at `stop`."""
 
     start: int
-    stop: int
+    stop: Size
     size: int
     first: int
     """The number of its first part."""
 
     @property
-    def parts(self) -> int:
+    def parts(self) -> Size:
         return ceil_div(self.stop - self.start, self.size)
 
     def part(self, function: KernelFunction, number: Index) -> Part:
@@ -59,7 +59,7 @@ class LoopSplit(NamedTuple):
     """If parts must be static: the sizes for a symbolic rest, each a divisor of the one before."""
 
     @property
-    def parts(self) -> int:
+    def parts(self) -> Size:
         return ceil_div(self.extent, self.size)
 
     @property

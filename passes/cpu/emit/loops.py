@@ -11,7 +11,7 @@ from math import gcd, prod
 
 from ....dialects.algebra.index import Dim, Index, Quotient, Remainder
 from ....dialects.algebra.index_map import delinearize, linearize
-from ....dialects.algebra.size import is_symbolic
+from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import types_of
@@ -23,10 +23,11 @@ from ..schedule.tiles import even_size
 from .axes import LoopAxis, axes_of, choose_lanes, in_order
 from .folds import LONGEST_SUM, Accumulators, is_float_sum
 from .function import KernelFunction, Values
+from .lane_split import split
 from .lanes import Lanes
 from .loop_split import LoopSplit, Part, nest
 from .streams import SHORTEST_RUN_BYTES, stream
-from .transfers import pointer_to, split
+from .transfers import pointer_to
 from .vector_tile import VectorTile
 
 Parts = Mapping[LoopAxis, Part]
@@ -180,7 +181,7 @@ class StepLoops:
         is_one_box = self.lanes.get(axis) == axis.extent
         return cuts if is_whole and not (are_thin or is_long or is_one_box) else []
 
-    def _split(self, axis: LoopAxis, extent: int, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
+    def _split(self, axis: LoopAxis, extent: Size, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
         return LoopSplit(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
 
     def _with_static_parts(self, split: LoopSplit) -> LoopSplit:

@@ -8,7 +8,7 @@ from math import prod
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize, linearize
-from ....dialects.algebra.size import hint, is_symbolic
+from ....dialects.algebra.size import Size, hint, is_symbolic
 from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.reader import STREAMS, read_stage
@@ -20,7 +20,7 @@ from .loops import Hook, StepLoops, Walk
 from .prefetch import Prefetch
 from .steps import RowPass, plan_steps
 
-Tasks = Callable[[int, Callable[[Index], object]], object]
+Tasks = Callable[[Size, Callable[[Index], object]], object]
 """Runs a body for each number below a count."""
 _Parts = Mapping[Dim, Part]
 

@@ -15,6 +15,7 @@ import numpy as np
 from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, delinearize, dims_of, linearize
+from ....dialects.algebra.size import ceil_div
 from ....dialects.panel import WORD, Axis, blocking_of, is_product
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import Array, constant_array, create_constant, fresh_array
@@ -76,22 +77,16 @@ class _Reading:
     def shape(self) -> Shape:
         """Matrices, blocks of K, panels, steps, and the lanes of a step with their parts."""
         batch, across, k = (dim.extent for dim in self.dims)
-        return (
-            batch,
-            -(-k // self.k),
-            -(-across // self.width),
-            self.k,
-            self.width * len(self.addresses),
-        )
+        lanes = self.width * len(self.addresses)
+        return batch, ceil_div(k, self.k), ceil_div(across, self.width), self.k, lanes
 
     @property
     def packed_address(self) -> Index:
         batch, across = map(Index.of, self.dims[:2])
         k = Index.of(Dim(Axis.K, self.dims[2].extent * self.steps)) // self.steps
         panel = batch, k // self.k, across // self.width
-        return linearize(
-            [*panel, k % self.k, across % self.width * len(self.addresses)], self.shape
-        )
+        lane = across % self.width * len(self.addresses)
+        return linearize([*panel, k % self.k, lane], self.shape)
 
     def fill(self, elements: Array, panels: Array) -> None:
         for part, address in enumerate(self.addresses):
@@ -136,15 +131,10 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
         usual = panel_width(cpu, element_bytes(total.result.type.element_type))
         across, width = dims[Axis.N], min(blocking.tile[1], usual)
     k, block = dims[Axis.K], blocking.block[1]
-    steps = gcd(
-        block,
-        *(steps_per_element(*indices_of(x, "address", stage.space), k) for x in _word_of(load)),
-    )
+    parts = [indices_of(part, "address", stage.space)[0] for part in _word_of(load)]
+    steps = gcd(block, *(steps_per_element(part, k) for part in parts))
     groups = Dim(k.position, k.extent // steps)
-    addresses = tuple(
-        indices_of(part, "address", stage.space)[0].substitute({k: Index.of(groups) * steps})
-        for part in _word_of(load)
-    )
+    addresses = tuple(part.substitute({k: Index.of(groups) * steps}) for part in parts)
     return _Reading(addresses, (batch, across, groups), width, block // steps, steps)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....dialects.algebra.memory_layout import Factor, MemoryLayout
-from ....dialects.algebra.size import ceil_div, is_symbolic
+from ....dialects.algebra.size import Size, ceil_div, is_symbolic
 from ....dialects.layout import layout_attribute
 from ....dialects.panel import DOT, PACK, Axis, Blocking
 from ....dialects.support.attributes import to_attribute
@@ -70,14 +70,14 @@ def _rows(count: int, k: int) -> MemoryLayout:
     return MemoryLayout.strided((1, count, 1, k), (0, skewed(k), 0, 1))
 
 
-def _panels(across: Axis, extent: int, width: int, k: int) -> MemoryLayout:
+def _panels(across: Axis, extent: Size, width: int, k: Size) -> MemoryLayout:
     """Panels that are `width` rows or columns wide, each with its steps of K one by one."""
     dimensions = [(Factor(1, 0),)] * 3 + [(Factor(k, width),)]
     split = Factor(-(-extent // width), skewed(width * k)), Factor(width, 1)
     return MemoryLayout((*dimensions[:across], split, *dimensions[across + 1 :]))
 
 
-def skewed(length: int) -> int:
+def skewed(length: Size) -> Size:
     """The pitch for rows or panels of this length: an odd number of cache lines."""
     if is_symbolic(length):
         return (ceil_div(length, 2 * _SKEW) * 2 + 1) * _SKEW

@@ -30,9 +30,8 @@ def write_nested(tiling: NestedTiling, buffers: Mapping[BufferRef, ir.Value]) ->
         return writer.write()
 
     set_blocking(write(with_packs(first.matrices.stage, first), handed), first.blocking)
-    between = write(
-        with_wide_extremes(tiling.between), handed, (1, 1 if is_symbolic(middle) else middle, 1, 1)
-    )
+    tile = 1, 1 if is_symbolic(middle) else middle, 1, 1
+    between = write(with_wide_extremes(tiling.between), handed, tile)
     between.attributes[BETWEEN] = ir.UnitAttr.get()
     set_blocking(write(with_packs(last.matrices.stage, last), taken), last.blocking)
 

@@ -64,11 +64,9 @@ def with_word_loads(matrices: Matrices) -> Matrices:
         first = parts[0] if isinstance(term, Apply) and term.name == WORD else None
         if not isinstance(first, Load) or first.operands or first.buffer.pitch:
             return term.rebuilt(parts, {})
-        buffer, count = (
-            first.buffer._replace(elements=first.buffer.elements // len(parts)),
-            len(parts),
-        )
-        if is_packed_ahead(first, dims):
+        count = len(parts)
+        buffer = first.buffer._replace(elements=first.buffer.elements // count)
+        if is_packed_ahead(first, dims):  # Only ever priced: `pack-constants` gives the address.
             return Load(term.type, (), buffer, first.address, ())
         beside = (
             Load(first.type, (), first.buffer, first.address + n, first.guards)

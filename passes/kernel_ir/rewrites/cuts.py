@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from math import gcd
 
 from ....dialects.algebra.index import Dim
-from ....dialects.algebra.size import hint, known_divisor
+from ....dialects.algebra.size import Size, hint, known_divisor
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets import DRAM_UNIT_BYTES, LINE_BYTES
 from ..stage import Stage, Store
@@ -42,7 +42,7 @@ def cut_at_pieces(whole: Stage, however_thin: bool = False) -> Iterator[Stage]:
         pending += [half.split_at_divisions() for half in halves]
 
 
-def _is_worth_cutting(store: Store, dim: Dim, place: int, boundaries: int) -> bool:
+def _is_worth_cutting(store: Store, dim: Dim, place: Size, boundaries: int) -> bool:
     step = abs(hint(store.address.slope(dim))) * element_bytes(store.value.type)
     shorter = min(hint(place), hint(dim.extent - place))
     if is_wide(shorter * step, _alignment(store, dim, place)):
@@ -52,16 +52,15 @@ def _is_worth_cutting(store: Store, dim: Dim, place: int, boundaries: int) -> bo
     return is_crowded and 3 * shorter >= hint(dim.extent)
 
 
-def _awkwardness(store: Store, dim: Dim, place: int) -> tuple[int, float]:
+def _awkwardness(store: Store, dim: Dim, place: Size) -> tuple[int, float]:
     """The best cut is on a line, and near the middle."""
     units = gcd(_alignment(store, dim, place), LINE_BYTES) // DRAM_UNIT_BYTES
     return -units, abs(hint(place) / dim.at_hints.extent - 0.5)
 
 
-def _alignment(store: Store, dim: Dim, place: int) -> int:
+def _alignment(store: Store, dim: Dim, place: Size) -> int:
     """In bytes, of the addresses at which the runs after a cut begin."""
     step = store.address.slope(dim)
     slower = (scale for _, scale in store.address.terms if abs(hint(scale)) > abs(hint(step)))
-    return known_divisor(store.address.constant + place * step, *slower) * element_bytes(
-        store.value.type
-    )
+    first = store.address.constant + place * step
+    return known_divisor(first, *slower) * element_bytes(store.value.type)

@@ -66,7 +66,7 @@ class Canvas:
         elif 0 not in piece.shape:
             self._reset(_select(self.finish(), piece, offsets, strides))
 
-    def place(self, piece: TensorNode, starts: Sequence[int], steps: Sequence[int] = ()) -> None:
+    def place(self, piece: TensorNode, starts: Sequence[Size], steps: Sequence[int] = ()) -> None:
         """An insert at offsets that no data decides."""
         strided = [
             axis for axis, step in enumerate(steps) if step != 1 and is_long(piece.shape[axis])

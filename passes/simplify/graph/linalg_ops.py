@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape, dims_of
-from ....dialects.algebra.size import is_long
+from ....dialects.algebra.size import Size, is_long
 from ....dialects.support.attributes import from_attribute, index_from
 from ....dialects.support.entry import REORDERABLE
 from ....dialects.support.memo import memoized
@@ -73,14 +73,12 @@ class _Loops:
             self._orders[number] = _Order(shape, reduced, dims, points)
         return self._orders[number]
 
-    def _extents(self, shapes: Sequence[Shape]) -> list[int]:
-        extents: dict[int, int] = {}
+    def _extents(self, shapes: Sequence[Shape]) -> list[Size]:
+        extents: dict[int, Size] = {}
         for shape, results in zip(shapes, self._maps, strict=True):
             for size, result in zip(shape, results, strict=True):
-                if (
-                    _is_loop(result)
-                    and (first := extents.setdefault(result.position, size)) != size
-                ):
+                first = extents.setdefault(result.position, size) if _is_loop(result) else size
+                if first != size:
                     message = f"this op's operands give a loop the extents {first} and {size}"
                     require_equal(first, size, message)
         return [extents[position] for position in range(len(extents))]

@@ -91,7 +91,7 @@ def arith(name: str, *operands: ScalarNode, to: ir.Type | None = None) -> Scalar
     return apply(f"arith.{name}", operands, (), (to or operands[-1].type,))
 
 
-def is_below(value: ScalarNode, limit: int, signed: bool = False) -> ScalarNode:
+def is_below(value: ScalarNode, limit: Size, signed: bool = False) -> ScalarNode:
     boolean = integer(1)
     if value.affine is not None and value.affine.is_within(limit):
         return literal(1, boolean)

@@ -150,10 +150,8 @@ class Writer:
         loops = (*shape_of(outs[0]), *reduced)
         body = scalars_in([*((reduction and reduction.elements) or ()), *yielded])
         reads = [scalar for scalar in body if isinstance(scalar, Read)]
-        inputs, points = (
-            [self._value(each.tensor) for each in reads],
-            [x.coordinates for x in reads],
-        )
+        inputs = [self._value(each.tensor) for each in reads]
+        points = [each.coordinates for each in reads]
         for position, point in enumerate(points):
             if any(index.sizes for index in point):  # The maps of linalg take no symbols.
                 own, index_map = over_own_loops(point)

@@ -32,9 +32,8 @@ def prefetch_next_block(
 ) -> None:
     """Its share of that, for one iteration of the micro-kernel's loop."""
     (batch, rows, columns, steps), k = iteration, blocking.block[1]
-    tiles = ceil(
-        min(_usual_task(blocking)[Axis.M], dims[Axis.M].at_hints.extent) / blocking.tile[0]
-    )
+    height = min(_usual_task(blocking)[Axis.M], dims[Axis.M].at_hints.extent)
+    tiles = ceil(height / blocking.tile[0])
     run = max(k * blocking.tile[1], blocking.block[0])
     if tiles > _MOST_TILES or (tiles == 1 and run > _FORESEEN):
         return

@@ -32,7 +32,7 @@ class LoopRange:
     def first(self) -> LoopRange:
         return LoopRange(self.function, self.start, 1)
 
-    def part(self, start: Index, length: int, end: int | None) -> LoopRange:
+    def part(self, start: Index, length: int, end: Size | None) -> LoopRange:
         if end is not None and start.is_constant and not is_symbolic(end):
             length = min(length, end - start.constant)
         is_cut = end is not None and not is_at_least(end, start.bounds[1] + length)
@@ -89,10 +89,8 @@ class LoopRange:
         start = self.start + function.variable(whole, ceil_div(self.length, size)) * size
         for bit in reversed(range(most.bit_length())):
             length = 1 << bit
-            above, wanted = (
-                builder.arith("shrui", rest, bit + 1),
-                builder.arith("andi", rest, length),
-            )
+            above = builder.arith("shrui", rest, bit + 1)
+            wanted = builder.arith("andi", rest, length)
             before = function.variable(above, (most - length) // (2 * length) + 1) * (2 * length)
             with where(function, function.variable(wanted, length + 1) - 1):
                 yield LoopRange(function, start + before, length)
@@ -122,7 +120,7 @@ class LoopRange:
 
     @contextmanager
     def _loop(
-        self, most: int, size: int, slack: int = 0, carried: Sequence[ir.Value] = ()
+        self, most: Size, size: int, slack: int = 0, carried: Sequence[ir.Value] = ()
     ) -> Iterator[tuple[Index, ir.OpView]]:
         builder = self.function.builder
         zero, one, count = (builder.constant(number, builder.i64) for number in (0, 1, most))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.algebra.size import ceil_div, is_at_least, is_symbolic, largest, smallest
+from .....dialects.algebra.size import Size, ceil_div, is_at_least, is_symbolic, largest, smallest
 from .....dialects.panel import Axis
 from .....dialects.support.mlir import ir
 from ....kernel_ir.terms import Apply, Term, Test
@@ -34,7 +34,7 @@ class LiveBlocks(NamedTuple):
         return [part.start + (part.length - 1) - start, stop - 1 - part.start]
 
 
-def every_block(extent: int, size: int) -> LiveBlocks:
+def every_block(extent: Size, size: int) -> LiveBlocks:
     return LiveBlocks(Index.of(0), Index.of(largest((extent - 1) // size, 0)), size)
 
 
@@ -76,9 +76,8 @@ def live_blocks(
         return [builder.op("arith.select", [found, *pair], builder.i64) for pair in pairs]
 
     nothing = [builder.constant(number, builder.i64) for number in (count, 0)]
-    first, last = function.loop(
-        count * smallest(count - 1, 1), in_block, nothing
-    )  # One is always live.
+    # A lone block is live without a look, which might read past its end.
+    first, last = function.loop(count * smallest(count - 1, 1), in_block, nothing)
     first = builder.arith("minsi", first, last)
     return LiveBlocks(function.variable(first, count), function.variable(last, count), size)
 
@@ -103,7 +102,7 @@ def _highest(index: Index, dims: Sequence[Dim], place: Place) -> Index:
     return index.substitute({d: x.start + (x.length - 1) * (index.slope(d) > 0) for d, x in sides})
 
 
-def _at_most(function: KernelFunction, index: Index, limit: int) -> Index:
+def _at_most(function: KernelFunction, index: Index, limit: Size) -> Index:
     """Past the end, it looks again at what is inside."""
     if is_at_least(limit, index.bounds[1]):
         return index
