@@ -168,7 +168,7 @@ class SymbolicGenerator(Generator):
 
     def drawn(self, shape, dtype, low, high):
         def fill(source, shape, high):
-            return np.asarray(source.data.integers(low, high, shape)).astype(dtype)
+            return np.asarray(source.data.integers(low, max(high, 1), shape)).astype(dtype)
 
         return self.filled(shape, dtype, fill, high)
 

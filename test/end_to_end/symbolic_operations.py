@@ -117,7 +117,11 @@ def dynamic_update_slice(x, update, starts):
     def build(x, update, starts):
         return tensors.update_slice(x, update, dict(enumerate(starts)))
 
-    return _made(x.dtype, x.shape, ops.dynamic_update_slice, build, x, update, starts)
+    def reference(x, update, starts):
+        ops.require(all(np.less_equal(update.shape, x.shape)))
+        return ops.dynamic_update_slice(x, update, starts)
+
+    return _made(x.dtype, x.shape, reference, build, x, update, starts)
 
 
 def _start(name, dtype):
