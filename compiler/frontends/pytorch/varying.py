@@ -67,7 +67,7 @@ class Varying:
         self, static: Sequence[Any], values: Sequence[int], key: Sequence[int | None]
     ) -> list[Any]:
         """The call's description, with symbols of the present table for the sizes that may vary."""
-        sizes = Expressions({})
+        symbols, sizes = current_symbols(), Expressions({})
         for name, (expression, place), value, fixed in zip(
             self.names, self._places.items(), values, key, strict=True
         ):
@@ -75,10 +75,7 @@ class Varying:
             low, high = max(known.lower, _USUAL[0]), min(known.upper, _USUAL[-1])
             ends = int(min(low, value)), int(max(high, value))
             is_free = fixed is None
-            sizes.named[expression] = (
-                current_symbols().declare(name, *ends, hint=value) if is_free else value
-            )
-        symbols = current_symbols()
+            sizes.named[expression] = symbols.declare(name, *ends, hint=value) if is_free else value
         for first, *others in self.twins(static):
             for name in (name for name in others if {first, name} <= symbols.values.keys()):
                 reason = f"{name} equals {first}"
