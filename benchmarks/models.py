@@ -1,4 +1,4 @@
-"""Whole models on the CPU: their latency beside eager mode, Inductor and ONNX Runtime.
+"""Whole models on the CPU: their latency beside eager mode, Inductor, ONNX Runtime and OpenVINO.
 
 It downloads the models, 600 MB in all. Inductor needs a C++ compiler.
 """
@@ -24,11 +24,12 @@ from ongrain.tools.tables import format_bytes, print_table
 from .onnx_models import minilm_path
 from .peers import Call
 from .peers.onnx_runtime import open_session
+from .peers.openvino import HAS_OPENVINO, open_request
 from .peers.process import KEEP_FREED_MEMORY
 from .torch_models import MODELS, Case, load, without_state
 from .turns import fastest_call, take_turns
 
-PEERS = "eager", "inductor", "onnxruntime"
+PEERS = "eager", "inductor", "onnxruntime", *["openvino"] * HAS_OPENVINO
 _ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
 
 METHOD = f"""\
@@ -67,12 +68,18 @@ class _Contenders:
 
     def onnxruntime(self) -> Call:
         case = without_state(self._module, self._inputs)
-        path = minilm_path() if self._name == "minilm" else self._exported(case)
-        session = open_session(path, self._threads)
+        session = open_session(self._exported(case), self._threads)
         feeds = {arg.name: x.numpy() for arg, x in zip(session.get_inputs(), case[1], strict=True)}
         return lambda: session.run(None, feeds)[0]
 
+    def openvino(self) -> Call:
+        case = without_state(self._module, self._inputs)
+        request = open_request(self._exported(case), self._threads)
+        return partial(request, *(each.numpy() for each in case[1]))
+
     def _exported(self, case: Case) -> Path:
+        if self._name == "minilm":
+            return minilm_path()
         if not (path := self._folder / f"{self._name}.onnx").exists():
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(case[0], tuple(case[1]), path, dynamo=False)

@@ -11,8 +11,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
-from importlib.util import find_spec
 from statistics import geometric_mean, median
 from typing import Any
 
@@ -27,6 +25,7 @@ from ongrain.tools.tables import print_table
 from .onnx_models import minilm_inputs, minilm_path
 from .peers import Call
 from .peers.onnx_runtime import open_session
+from .peers.openvino import HAS_OPENVINO, open_request
 from .turns import fastest_call, take_turns
 from .workloads import WORKLOADS
 
@@ -72,11 +71,8 @@ def _servers() -> dict[str, Callable[..., Any]]:
         "ongrain": ongrain.compile(path, "cpu"),
         "ONNX Runtime": lambda *x: session.run(None, dict(zip(names, x, strict=True)))[0],
     }
-    if find_spec("openvino"):
-        settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-        model = import_module("openvino").Core().compile_model(path, "CPU", settings)
-        request = model.create_infer_request()
-        servers["OpenVINO"] = lambda *x: request.infer(x, share_outputs=True)[0]
+    if HAS_OPENVINO:
+        servers["OpenVINO"] = open_request(path, threads)
     return servers
 
 
