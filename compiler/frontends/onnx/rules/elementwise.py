@@ -14,12 +14,13 @@ from ..tensor import INDEX, DType, Operand, Tensor, apply, built, chain, clip, c
 
 _POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 _CARRIES = {"down": 0, "nearest": 1 << 51, "up": (1 << 52) - 1}
-_CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh")
+_CHLO = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh")
 _UNARY_OPS = {
     **{name: name.lower() for name in ("Ceil", "Floor", "Not", "Sqrt", "Tan", "Tanh")},
     **{name: f"chlo.{name.lower()}" for name in _CHLO},
     "BitwiseNot": "not",
     "Cos": "cosine",
+    "Erf": "math.erf",  # CHLO's is 3 ULP off near 1, where a GELU needs it most.
     "Exp": "exponential",
     "Expm1": "exponential_minus_one",
     "Log1p": "log_plus_one",
