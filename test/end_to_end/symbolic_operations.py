@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from ongrain.dialects.algebra.size import ceil_div, largest
+from ongrain.dialects.algebra.size import ceil_div, is_symbolic, largest
 from ongrain.dialects.support.ops import shape_of
 from ongrain.passes.importing import tensors
 from ongrain.passes.importing.extents import Span
@@ -36,6 +36,7 @@ def iota(shape, dtype, axis):
     def build(shape, dtype, axis):
         return tensors.iota(shape, axis, element_type(dtype))
 
+    ops.require(dtype != BOOL)
     return _made(dtype, shape, ops.iota, build, shape, dtype, axis)
 
 
@@ -185,6 +186,7 @@ def dot_general(x, y, left, right, batch, contracted, dtype=None):
 
 
 def convolution(x, weights, labels, groups, *geometry):
+    ops.require(not is_symbolic(groups))
     places = "012"[: x.rank - 2]
     image, filters = (
         dict(zip(each, value.shape, strict=True))
