@@ -2,7 +2,7 @@
 // One case for each of the verifiers' messages.
 
 func.func @dynamic_view(%x: tensor<2x3xf32>) {
-  // expected-error @+1 {{needs static shapes}}
+  // expected-error @+1 {{needs a result of known shape}}
   %0 = "layout.view"(%x) {map = affine_map<(i, j) -> (i, j)>} : (tensor<2x3xf32>) -> tensor<?x3xf32>
   return
 }
@@ -154,7 +154,7 @@ func.func @call_without_layouts(%x: tensor<2x3xf32>) {
 // -----
 
 func.func @dynamic_call(%x: tensor<?xf32>) {
-  // expected-error @+1 {{needs static shapes}}
+  // expected-error @+1 {{needs known shapes}}
   "layout.call"(%x) {callee = "f", has_effects = 1, layouts = [], unsigned = [],
     operand_layouts = []} : (tensor<?xf32>) -> ()
   return
