@@ -1,5 +1,6 @@
 """What all the tests share."""
 
+import gc
 import shutil
 from dataclasses import replace
 
@@ -31,6 +32,11 @@ def pytest_collection_modifyitems(items):
     if on_hardware and visible_architecture() is None:
         for item in on_hardware:
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU is visible"))
+
+
+def pytest_collection_finish():
+    """The frameworks' millions of objects would add seconds to each `gc.collect()` of a test."""
+    gc.freeze()
 
 
 @pytest.fixture

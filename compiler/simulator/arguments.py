@@ -64,12 +64,13 @@ def bind(
         is_pointer = parameter.size == 8 and parameter.type != "f64"
         if isinstance(value, Extent) and is_pointer:
             value = place(value, name)
-        elif isinstance(value, list) and all(isinstance(item, Extent | int) for item in value):
-            pointers = [
+        elif isinstance(value, list) and any(isinstance(item, Extent) for item in value):
+            # Parameters packed into one array: pointers, and the sizes among them.
+            words = [
                 place(x, f"{name}[{n}]") if isinstance(x, Extent) else x
                 for n, x in enumerate(value)
             ]
-            value = np.array(pointers, "<u8").tobytes()
+            value = np.array(words, "<u8").tobytes()
         elif isinstance(value, int) and is_pointer:
             buffers.name_allocation(value, name)
         elif isinstance(value, TensorMap):

@@ -37,7 +37,7 @@ def test_vector_code(architecture, element, tmp_path):
     program = ongrain.compile(function("%x: <75x131>", BODY, element), target=f"cpu:{architecture}")
     code = "".join(kernel.code for kernel in program.kernels)
     assert re.search(VECTOR_FMA[architecture], code)
-    assert not re.search(r"__(trunc|extend)|tanh", code)
+    assert not re.search(r"__(trunc|extend)|\btanh", code)
     if architecture.startswith("x86"):
         return
     if not shutil.which(f"qemu-{architecture}"):
