@@ -47,7 +47,7 @@ class CpuRunner(Runner):
     def __init__(self, executable: Executable, threads: int | None = None) -> None:
         _check_processor(executable)
         machine = _Machine(executable, threads or available_threads())
-        super().__init__(executable, machine.start, device=None, alignment=1)
+        super().__init__(executable, machine.start, None, _alignments(executable))
 
 
 class _Machine:
@@ -153,6 +153,15 @@ def _check_processor(executable: Executable) -> None:
             f"this program is for {wanted.family} ({wanted.name}), and this processor {lack}; "
             'compile it here with target="cpu", or for an architecture such as "cpu:x86-64-v3"'
         )
+
+
+def _alignments(executable: Executable) -> list[int]:
+    """Streaming stores need whole elements, but most processors load from any address."""
+    alignments = [spec.dtype.itemsize for spec in executable.inputs + executable.outputs]
+    if host_processor().loads_anywhere:
+        for position in {*range(len(executable.inputs))} - {*executable.donated}:
+            alignments[position] = 1
+    return alignments
 
 
 def _aligned(constant: NDArray[np.uint8]) -> NDArray[np.uint8]:

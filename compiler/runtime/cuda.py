@@ -45,7 +45,8 @@ class CudaRunner(Runner):
             if device.is_capturing(stream):
                 raise capture_error("the program is not loaded", "call it once before the capture")
             machine = _Machine(executable, device)
-        super().__init__(executable, machine.start, device, POINTER_ALIGNMENT)
+        alignments = [POINTER_ALIGNMENT] * len(executable.inputs + executable.outputs)
+        super().__init__(executable, machine.start, device, alignments)
 
     def run(self, call: Call) -> list[Any]:
         with self._device as device:

@@ -15,8 +15,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from itertools import compress, repeat
-from math import gcd
-from operator import add, attrgetter, is_, ne, not_
+from operator import add, and_, attrgetter, is_, ne, not_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ class FastPath:
         self,
         executable: Executable,
         call: Call,
-        alignment: int,
+        alignments: Sequence[int],
         pools: Sequence[BufferPool],
         start: Start,
     ) -> None:
@@ -79,7 +78,9 @@ class FastPath:
 
         written = {firsts[at] for at in (*executable.donated, *range(len(call.inputs), len(views)))}
         self._written = [ranks[at] for at in sorted(written)]
-        self._alignment = max([alignment, *(specs[at].dtype.itemsize for at in ranks)])
+        self._low_bits = [0] * len(ranks)
+        for first, alignment in zip(firsts, alignments, strict=False):
+            self._low_bits[ranks[first]] |= alignment - 1
         self._memory = self._memory_at(call.sizes)
 
         self._homes = [
@@ -133,7 +134,7 @@ class FastPath:
         if 0 in spans:
             written = [rank for rank in written if spans[rank]]
         kind = _ManyRanges if written and len(spans) >= _MANY else _FewRanges
-        return _Memory(sizes, kind(spans, written, self._alignment), set())
+        return _Memory(sizes, kind(spans, written, self._low_bits), set())
 
 
 def _any(_: object) -> bool:
@@ -193,12 +194,12 @@ class _FewRanges:
     starts. What is written may meet only itself.
     """
 
-    def __init__(self, spans: list[int], written: list[int], alignment: int) -> None:
-        self._spans, self._alignment = spans, alignment
+    def __init__(self, spans: list[int], written: list[int], low_bits: list[int]) -> None:
+        self._spans, self._low_bits = spans, low_bits
         self._written, self._count = picker(written), len(written)
 
     def are_sound(self, starts: tuple[int, ...]) -> bool:
-        if gcd(self._alignment, *starts) != self._alignment or not _exist(starts, self._spans):
+        if any(map(and_, starts, self._low_bits)) or not _exist(starts, self._spans):
             return False
         if not self._count:
             return True
@@ -211,9 +212,9 @@ class _FewRanges:
 class _ManyRanges:
     """The same."""
 
-    def __init__(self, spans: list[int], written: list[int], alignment: int) -> None:
+    def __init__(self, spans: list[int], written: list[int], low_bits: list[int]) -> None:
         self._spans, self._written = np.array(spans, np.uint64), np.array(written, np.intp)
-        self._low_bits, self._listed = np.uint64(alignment - 1), spans
+        self._low_bits, self._listed = np.array(low_bits, np.uint64), spans
         self._pack = struct.Struct(f"{len(spans)}Q").pack
 
     def are_sound(self, addresses: tuple[int, ...]) -> bool:

@@ -31,12 +31,13 @@ class Runner:
     """An executable, loaded on one device."""
 
     def __init__(
-        self, executable: Executable, start: Start, device: Device | None, alignment: int
+        self, executable: Executable, start: Start, device: Device | None, alignments: Sequence[int]
     ) -> None:
+        """`alignments` are those that kernels need of each argument, and then of each result."""
         self.executable = executable
         self._start = start
         self._gpu = device.ordinal if device else None
-        self._alignment = alignment
+        self._alignments = alignments
         self._first_result = len(executable.inputs)
         self._donors = frozenset(executable.donations.values())
         self._has_checks = any(isinstance(step, Check) for step in every_step(executable.steps))
@@ -56,7 +57,7 @@ class Runner:
             self.launch(arrays, call)
             delivered = [_deliver(result, call) for result in results]
         if self._is_direct(call, arrays):
-            fast_path = FastPath(self.executable, call, self._alignment, self._pools, self._start)
+            fast_path = FastPath(self.executable, call, self._alignments, self._pools, self._start)
             self.fast_paths[bool(call.outs)] = fast_path
         return delivered
 
@@ -132,7 +133,7 @@ class Runner:
     def _is_laid_out(self, view: View, call: Call, slot: int) -> bool:
         """As the argument or the result in this slot must be."""
         spec, steps = call.sizes.specs[slot], call.sizes.geometries[slot].steps
-        is_aligned = view.pointer % max(self._alignment, spec.dtype.itemsize) == 0
+        is_aligned = view.pointer % self._alignments[slot] == 0
         return is_aligned and view.dtype == spec.dtype and view.has_steps(steps)
 
 

@@ -39,6 +39,11 @@ class Processor:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 
     @property
+    def loads_anywhere(self) -> bool:
+        """Whether an element may be read at an address that is no multiple of its size."""
+        return self.family in ("x86_64", "aarch64")
+
+    @property
     def shared_cache(self) -> int:
         """The bytes of the last level that a kernel can count on, with other work beside it."""
         return min(self.l3_bytes, _LARGEST_L3_BYTES) * 3 // 4

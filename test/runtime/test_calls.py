@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ongrain import RunError
+from ongrain.compiler.runtime import runner
 
 from . import programs
 from .programs import ROTATED, ROW_MAJOR, SHAPE, counting, element_strides, spec, strided
@@ -259,3 +260,15 @@ def test_importing_loads_nothing_heavy():
     packages = {module.partition(".")[0] for module in modules}
     assert not packages & {"torch_mlir", "llvmlite", "torch", "jax"}
     assert "cuda.bindings.driver" not in modules
+
+
+def test_the_cpu_reads_a_misaligned_argument_where_it_lies(monkeypatch):
+    """As the weights of a safetensors file are, whose header may have any length."""
+    mix, copies, copy = programs.mix("cpu"), [], runner.copy
+    monkeypatch.setattr(runner, "copy", lambda *x: copies.append(x) or copy(*x))
+    a, b = strided(A, ROW_MAJOR, offset=3), strided(B, ROTATED, offset=1)
+    for out in np.empty_like(A), np.empty_like(A):
+        assert_array_equal(mix(a, b, out=out), A + 2 * B)
+    assert not copies
+    assert_array_equal(mix(a, b, out=strided(A, ROW_MAJOR, offset=1)), A + 2 * B)
+    assert len(copies) == 1

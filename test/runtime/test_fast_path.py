@@ -97,7 +97,11 @@ def test_every_overlap_of_out_and_an_argument_is_seen(monkeypatch, bindings, man
         x[...] = A + start
         bindings.clear()
         assert_array_equal(move(x, out=out), A + start)
-        assert bool(bindings) == (start % 4 != 0 or 16 < start < 496)
+        assert bool(bindings) == (16 < start < 496)
+    bindings.clear()
+    misaligned = np.ndarray(A.shape, A.dtype, memory, 258, out.strides)
+    assert_array_equal(move(A, out=misaligned), A)
+    assert bindings
 
 
 def test_what_torch_knows_of_a_tensor_is_guarded():

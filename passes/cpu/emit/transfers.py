@@ -234,7 +234,9 @@ class Transfer:
     def _read(self, pointer: ir.Value, length: int) -> ir.Value:
         type = ir.VectorType.get([length], self._word) if length > 1 else self._word
         fixed = {"invariant": ir.UnitAttr.get()} if self.function.is_read_only(self.buffer) else {}
-        return create("llvm.load", [pointer], [type], alignment=self._size, **fixed).result
+        # Weights mapped from a safetensors file start wherever its header ends.
+        alignment = 1 if self.function.cpu.loads_anywhere else self._size
+        return create("llvm.load", [pointer], [type], alignment=alignment, **fixed).result
 
     def _write(self, words: ir.Value, pointer: ir.Value) -> Values:
         create("llvm.store", [words, pointer], alignment=self._size)
