@@ -11,10 +11,10 @@ from ..passes.importing.import_stablehlo import ImportStablehlo
 from ..passes.importing.import_tm_tensor import ImportTmTensor
 from ..passes.importing.import_tosa import ImportTosa
 from ..passes.importing.list_concats import ListConcats
-from ..passes.importing.name_sizes import NameSizes
 from ..passes.importing.outline_control_flow import OutlineControlFlow
 from ..passes.importing.select_entry import SelectEntry
-from ..passes.importing.specialize_shapes import SpecializeShapes
+from ..passes.importing.shapes.name_sizes import NameSizes
+from ..passes.importing.shapes.specialize_shapes import SpecializeShapes
 from ..passes.layouts.assign_layouts import AssignLayouts
 from ..passes.layouts.lower_concat import LowerConcat
 from ..passes.memory.hoist_checks import HoistChecks

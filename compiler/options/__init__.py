@@ -33,7 +33,7 @@ from ...dialects.targets import Target
 from ...errors import CompileError, RunError
 from ...passes.importing.check_limits import CheckLimits
 from ...passes.importing.select_entry import SelectEntry
-from ...passes.importing.specialize_shapes import (
+from ...passes.importing.shapes.specialize_shapes import (
     SpecializeShapes,
     declare_free_sizes,
     set_argument_shapes,

@@ -20,7 +20,8 @@ from ..support.signature import is_unsigned, signless
 from .extents import any_symbolic
 from .indexed.building import Point, Terms, at, number, pointwise
 from .rewriting import Rule, apply_rules, concat, dialects_in, drop_signs, finish, lower, refuse
-from .size_names import hide_size_names
+from .shapes.inference import infer_shapes
+from .shapes.size_names import hide_size_names
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
 from .stablehlo.complex_numbers import split_complex_numbers
@@ -44,7 +45,6 @@ from .stablehlo.norms import (
 )
 from .stablehlo.scans import expand_running_totals
 from .stablehlo.selection import expand_select_and_scatter
-from .stablehlo.shapes import infer_shapes
 from .stablehlo.tuples import expand_tuple_element
 from .stablehlo.windows import expand_reduce_window
 from .tensors import (

@@ -29,7 +29,7 @@ from .indexed.building import divided, number, pointwise
 from .indexed.scatter import scatter
 from .indexed.sort import position_at
 from .rewriting import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name
-from .size_names import hide_size_names
+from .shapes.size_names import hide_size_names
 
 _UNSUPPORTED = {"custom", "fft2d", "rfft2d", "variable"}
 _SAME_BITS = {

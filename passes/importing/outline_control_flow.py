@@ -36,7 +36,7 @@ from ..support.regions import boxed, boxed_type, inline, is_tensor, unboxed
 from ..support.signature import is_dynamic, update_signature
 from ..support.upstream import run_upstream
 from .indexed.building import number
-from .name_sizes import name_sizes
+from .shapes.name_sizes import name_sizes
 
 Values = list[ir.Value]
 

@@ -33,9 +33,9 @@ from ..support.regions import inline
 from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
 from .rewriting import STANDS_FOR, graph_ops, names_an_op
+from .shapes.deferred import bodies_of
 from .stablehlo.calls import keep_calls_without_results
 from .stablehlo.complex_numbers import is_complex
-from .stablehlo.deferred import bodies_of
 from .stablehlo.tuples import flatten_signature
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"

@@ -17,7 +17,7 @@ from ongrain.dialects.support.ops import name_of, nested_ops
 from ongrain.passes.importing.import_stablehlo import ImportStablehlo
 from ongrain.passes.importing.import_tosa import ImportTosa
 from ongrain.passes.importing.select_entry import SelectEntry
-from ongrain.passes.importing.specialize_shapes import SpecializeShapes
+from ongrain.passes.importing.shapes.specialize_shapes import SpecializeShapes
 from ongrain.passes.support.signature import signature_types
 from ongrain.passes.support.upstream import run_upstream
 

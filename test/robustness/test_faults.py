@@ -17,7 +17,7 @@ import ongrain
 from ongrain.compiler.backends import code
 from ongrain.errors import InternalError
 from ongrain.passes.fuse import Fuse
-from ongrain.passes.importing.specialize_shapes import SpecializeShapes
+from ongrain.passes.importing.shapes.specialize_shapes import SpecializeShapes
 from ongrain.tools import opt
 
 WORKLOADS = Path(__file__).resolve().parents[2] / "benchmarks" / "workloads"

@@ -16,7 +16,7 @@ from ongrain.dialects.support.ops import body_of, name_of, terminator_of
 from ongrain.passes.importing.import_stablehlo import ImportStablehlo
 from ongrain.passes.importing.import_tosa import ImportTosa
 from ongrain.passes.importing.select_entry import SelectEntry
-from ongrain.passes.importing.specialize_shapes import SpecializeShapes
+from ongrain.passes.importing.shapes.specialize_shapes import SpecializeShapes
 
 SHARED = Path(__file__).resolve().parents[4] / "shared"
 

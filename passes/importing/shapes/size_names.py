@@ -4,11 +4,11 @@ Upstream sees plain `?` types, and `normalize` later works out every shape again
 Names stay in the signature and on the ops that cannot do without them. Casts bridge the two.
 """
 
-from ...dialects.algebra.index_map import Shape
-from ...dialects.support.attributes import to_attribute
-from ...dialects.support.entry import entry_function
-from ...dialects.support.mlir import ir
-from ...dialects.support.ops import (
+from ....dialects.algebra.index_map import Shape
+from ....dialects.support.attributes import to_attribute
+from ....dialects.support.entry import entry_function
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import (
     DYNAMIC,
     body_of,
     create,
@@ -17,8 +17,8 @@ from ...dialects.support.ops import (
     tensor_type,
     type_shape,
 )
-from ...dialects.support.sizes import current_symbols
-from ..support.signature import is_named, update_signature
+from ....dialects.support.sizes import current_symbols
+from ...support.signature import is_named, update_signature
 
 _NEED_NAMES = ("layout.", "func.return")
 

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...dialects.algebra.index_map import Shape
-from ...dialects.algebra.symbols import Contradiction, parse_size
-from ...dialects.support.diagnostics import error_at, source_location
-from ...dialects.support.entry import ARGUMENTS, NAME, entry_function, signature_attributes
-from ...dialects.support.mlir import ir
-from ...dialects.support.ops import (
+from ....dialects.algebra.index_map import Shape
+from ....dialects.algebra.symbols import Contradiction, parse_size
+from ....dialects.support.diagnostics import error_at, source_location
+from ....dialects.support.entry import ARGUMENTS, NAME, entry_function, signature_attributes
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import (
     DYNAMIC,
     body_of,
     create,
@@ -26,17 +26,15 @@ from ...dialects.support.ops import (
     tensor_type,
     users_of,
 )
-from ...dialects.support.sizes import current_symbols
-from ...errors import CompileError
-from ..support.base import Pass
-from ..support.signature import adopt_layout_modes, is_dynamic, update_signature
-from ..support.upstream import run_upstream
-from .check_limits import CheckLimits
-from .extents import any_symbolic, current, require_at_least, require_equal
-from .import_tosa import ImportTosa
-from .name_sizes import name_sizes
-from .require_inside import require_inside
-from .rewriting import (
+from ....dialects.support.sizes import current_symbols
+from ....errors import CompileError
+from ...support.base import Pass
+from ...support.signature import adopt_layout_modes, is_dynamic, update_signature
+from ...support.upstream import run_upstream
+from ..check_limits import CheckLimits
+from ..extents import any_symbolic, current, require_at_least, require_equal
+from ..import_tosa import ImportTosa
+from ..rewriting import (
     Rule,
     apply_rules,
     dialects_in,
@@ -45,8 +43,10 @@ from .rewriting import (
     known_array,
     source_name,
 )
-from .stablehlo.deferred import expand_deferred, is_deferred
-from .stablehlo.shapes import infer_shapes
+from .deferred import expand_deferred, is_deferred
+from .inference import infer_shapes
+from .name_sizes import name_sizes
+from .require_inside import require_inside
 
 _GIVE_SHAPES = "pass example_inputs to ongrain.compile, or --shape NAME=1x32 to the command"
 _AGREE = "give the arguments shapes that agree with each other and with the graph"

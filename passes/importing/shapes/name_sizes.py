@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...dialects.algebra.index_map import Shape
-from ...dialects.layout import size_value
-from ...dialects.support.entry import ARGUMENTS, DONATED, entry_function, signature_attributes
-from ...dialects.support.memo import forget
-from ...dialects.support.mlir import ir
-from ...dialects.support.ops import (
+from ....dialects.algebra.index_map import Shape
+from ....dialects.layout import size_value
+from ....dialects.support.entry import ARGUMENTS, DONATED, entry_function, signature_attributes
+from ....dialects.support.memo import forget
+from ....dialects.support.mlir import ir
+from ....dialects.support.ops import (
     DYNAMIC,
     body_of,
     defining_op,
@@ -21,20 +21,27 @@ from ...dialects.support.ops import (
     nested_ops,
     tensor_type,
 )
-from ...dialects.support.sizes import current_symbols
-from ..simplify.graph.assertions import Assertions
-from ..simplify.graph.generics import extract
-from ..simplify.graph.inserts import Canvas
-from ..simplify.graph.nodes import Argument, Opaque, OpaqueResult, ScalarNode, TensorNode, new_graph
-from ..simplify.graph.reader import Reader
-from ..simplify.graph.requirements import SymbolsRedefined
-from ..simplify.graph.scalars import known_size
-from ..simplify.graph.views import with_shape
-from ..support.base import Pass
-from ..support.regions import is_tensor
-from ..support.signature import is_dynamic, update_signature
-from ..support.upstream import run_upstream
-from .rewriting import dialect_of
+from ....dialects.support.sizes import current_symbols
+from ...simplify.graph.assertions import Assertions
+from ...simplify.graph.generics import extract
+from ...simplify.graph.inserts import Canvas
+from ...simplify.graph.nodes import (
+    Argument,
+    Opaque,
+    OpaqueResult,
+    ScalarNode,
+    TensorNode,
+    new_graph,
+)
+from ...simplify.graph.reader import Reader
+from ...simplify.graph.requirements import SymbolsRedefined
+from ...simplify.graph.scalars import known_size
+from ...simplify.graph.views import with_shape
+from ...support.base import Pass
+from ...support.regions import is_tensor
+from ...support.signature import is_dynamic, update_signature
+from ...support.upstream import run_upstream
+from ..rewriting import dialect_of
 from .size_names import named
 
 _LOOPS, _BRANCHES = ("scf.for", "scf.while"), ("scf.if", "scf.index_switch")

@@ -12,8 +12,8 @@ from ....dialects.support.ops import name_of, shape_of
 from ...support.regions import is_tensor
 from ..extents import any_symbolic, require_alike, require_at_least, require_equal
 from ..indexed.building import along
+from ..stablehlo.windows import window_numbers, window_padding
 from ..tensors import Slide, element_of, spread_of, window_counts
-from .windows import window_numbers, window_padding
 
 Shapes = Sequence[Shape]
 

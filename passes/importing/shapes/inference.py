@@ -45,12 +45,12 @@ from ..extents import (
 from ..indexed.building import Point, Terms, at, number, pointwise
 from ..indexed.sort import position_at
 from ..rewriting import dialect_of, lower, refuse, source_name
-from ..size_names import named
+from ..stablehlo.indexed import as_results
+from ..stablehlo.tuples import expand_tuple_element
 from .deferred import expand_deferred, is_deferred
-from .indexed import as_results
 from .result_shapes import result_shapes
 from .shape_arithmetic import Made, ShapeArithmetic, holds_sizes
-from .tuples import expand_tuple_element
+from .size_names import named
 
 Values = Sequence[ir.Value]
 

@@ -5,16 +5,16 @@ MLIR's verifiers see to that where shapes are static, and otherwise leave it und
 
 from collections.abc import Iterator, Sequence
 
-from ...dialects.algebra.index import Index
-from ...dialects.algebra.index_map import IndexMap, dims_of
-from ...dialects.algebra.size import Size
-from ...dialects.support.attributes import from_attribute, index_from
-from ...dialects.support.mlir import ir, linalg
-from ...dialects.support.ops import DYNAMIC, body_of, defining_op, name_of, shape_of
-from ...dialects.support.sizes import refusing_sizes
-from ..support.regions import is_tensor
-from .extents import require_at_least
-from .rewriting import source_name
+from ....dialects.algebra.index import Index
+from ....dialects.algebra.index_map import IndexMap, dims_of
+from ....dialects.algebra.size import Size
+from ....dialects.support.attributes import from_attribute, index_from
+from ....dialects.support.mlir import ir, linalg
+from ....dialects.support.ops import DYNAMIC, body_of, defining_op, name_of, shape_of
+from ....dialects.support.sizes import refusing_sizes
+from ...support.regions import is_tensor
+from ..extents import require_at_least
+from ..rewriting import source_name
 
 _Access = tuple[ir.Value, Sequence[Index]]
 _SLICED_OPERAND = {"tensor.extract_slice": 0, "tensor.insert_slice": 1}

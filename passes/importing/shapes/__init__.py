@@ -1,0 +1,1 @@
+"""Gives each dynamic size of a source its value or its name."""
