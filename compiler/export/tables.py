@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...dialects.algebra.size import Size, is_symbolic
 from ...dialects.targets.processors import Processor
 from ..executable import Executable, Kernel, TensorSpec
+from ..launch_traits import may_start_early
 from ..runtime.dlpack import CODES
 from ..runtime.plan import Plan
 from ..runtime.pool import most_threads
@@ -146,6 +147,7 @@ def _launch(kernel: Kernel, function: int) -> str:
         "map_count": len(maps),
         "block": _braces(kernel.block),
         "shared_bytes": kernel.shared_bytes,
+        "may_start_early": int(may_start_early(kernel.code)),
         "maps": _array("TensorMap", map(_tensor_map, maps)),
     }
     return _struct(fields)

@@ -372,6 +372,26 @@ class Device:
         if status := launch(function, *grid, *block, shared_bytes, stream, parameters, 0)[0]:
             raise self._failure("cuLaunchKernel", status)
 
+    def launch_early(
+        self,
+        function: Handle,
+        grid: Extents,
+        block: Extents,
+        shared_bytes: int,
+        parameters: int,
+        stream: int,
+    ) -> None:
+        """A dependent launch: it may start once the stream's last kernel allows it."""
+        api = self._api
+        config, attribute = api.CUlaunchConfig(), api.CUlaunchAttribute()
+        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes, config.hStream = shared_bytes, stream
+        config.attrs, config.numAttrs = [attribute], 1
+        self._call(api.cuLaunchKernelEx, config, function, parameters, 0)
+
     # Graphs
 
     def describe_node(
@@ -395,6 +415,16 @@ class Device:
     def add_node(self, graph: Handle, after: Sequence[Handle], description: Handle) -> Handle:
         add = self._api.cuGraphAddKernelNode
         return self._call(add, graph, list(after) or None, len(after), description)
+
+    def add_early_edge(self, graph: Handle, first: Handle, second: Handle) -> None:
+        """Makes the second node a dependent launch of the first."""
+        api = self._api
+        edge = api.CUgraphEdgeData()
+        edge.from_port = api.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        edge.type = int(api.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+        # The bindings for CUDA 12 have the function that takes edges under another name.
+        add = getattr(api, "cuGraphAddDependencies_v2", api.cuGraphAddDependencies)
+        self._call(add, graph, [first], [second], [edge], 1)
 
     def instantiate(self, graph: Handle) -> Handle:
         return self._relaxed(self._api.cuGraphInstantiate, graph, 0)

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, compress, count
@@ -12,6 +12,7 @@ from operator import ne
 from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
 from ...dialects.algebra.size import Size
 from ..executable import Executable, Kernel
+from ..launch_traits import may_start_early
 from ..sizing import Sizes, picker
 from ..tensor_maps import tensor_maps_of
 from .addresses import locate
@@ -113,7 +114,10 @@ class Launches:
 
     One kernel is launched directly. Several are a chain in a graph, made on the first call. It
     serves all sizes: a node is updated as its grid changes, and disabled while that is empty.
-    The device's context must be current, and callers take turns.
+
+    A kernel that may start early is a dependent launch of the one before it. CUDA does not say what
+    such a launch waits for beside a disabled node, so a launch that has ever been empty gets plain
+    edges, in a new graph if need be. The device's context must be current, and callers take turns.
     """
 
     def __init__(
@@ -126,13 +130,16 @@ class Launches:
         cleanup: ExitStack,
     ) -> None:
         self._device = device
-        self._cleanup = cleanup
+        self._graph = cleanup.enter_context(ExitStack())
         self._run = frozenset(run)
         self._parameters = parameters
         self._launches = {
             n: (functions[k.name], k.grid[1:], (k.block, k.shared_bytes, parameters.tables[n]))
             for n, k in zip(run, kernels[run.start : run.stop], strict=True)
         }
+        self._early = {n for n in run[1:] if may_start_early(kernels[n].code)}
+        self._early_edges = set(self._early)
+        """Each by the launch that it leads to."""
         self._instance: Handle = None
         self._nodes: dict[int, tuple[Handle, Handle]] = {}
         self._disabled: set[int] = set()
@@ -144,18 +151,26 @@ class Launches:
         if self._instance is None:
             self._instantiate()
         if stale := self._parameters.stale & self._run:
+            if self._early_edges and self._early_edges & self._edges_of_empty(stale):
+                self._instantiate()
+                stale = self._parameters.stale & self._run
             self._update(stale)
         self._device.launch_graph(self._instance, stream)
 
     def enqueue_each(self, stream: int) -> None:
         """Without the graph, which cannot be captured into another. It misses their changes."""
-        parameters = self._parameters
+        device, parameters, follows = self._device, self._parameters, False
         for launch, (function, sides, others) in self._launches.items():
             if (blocks := parameters.blocks[launch]) > 0:
                 if launch in parameters.stale:
                     parameters.write(launch)
                     parameters.stale.remove(launch)
-                self._device.launch(function, (blocks, *sides), *others, stream)
+                start = device.launch_early if follows and launch in self._early else device.launch
+                start(function, (blocks, *sides), *others, stream)
+                follows = True
+
+    def _edges_of_empty(self, launches: Iterable[int]) -> set[int]:
+        return {n + side for n in launches if self._parameters.blocks[n] <= 0 for side in (0, 1)}
 
     def _update(self, stale: set[int]) -> None:
         device, parameters, disabled = self._device, self._parameters, self._disabled
@@ -173,15 +188,22 @@ class Launches:
     def _instantiate(self) -> None:
         """The empty launches are left stale, to be disabled."""
         device, parameters = self._device, self._parameters
+        self._instance, self._disabled = None, set()
+        self._graph.close()
+        self._early_edges -= self._edges_of_empty(self._run)
         graph = device.create_graph()
-        self._cleanup.callback(device.destroy_graph, graph)
+        self._graph.callback(device.destroy_graph, graph)
         previous: list[Handle] = []
         for launch, (function, sides, others) in self._launches.items():
             if (blocks := parameters.blocks[launch]) > 0:
                 parameters.write(launch)
             description = device.describe_node(function, (max(blocks, 1), *sides), *others)
-            previous = [device.add_node(graph, previous, description)]
-            self._nodes[launch] = previous[0], description
+            is_early = launch in self._early_edges
+            node = device.add_node(graph, [] if is_early else previous, description)
+            if is_early:
+                device.add_early_edge(graph, previous[0], node)
+            self._nodes[launch], previous = (node, description), [node]
         self._instance = device.instantiate(graph)
-        self._cleanup.callback(device.destroy_instance, self._instance)
+        self._graph.callback(device.destroy_instance, self._instance)
+        parameters.stale |= self._run
         parameters.stale -= {launch for launch in self._run if parameters.blocks[launch] > 0}

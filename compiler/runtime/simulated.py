@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...errors import RunError
 from ..executable import Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
+from ..launch_traits import may_start_early
 from ..simulator import Counters, Extent, Memory, TensorMap, launch, parse_kernel
 from ..tensor_maps import tensor_maps_of
 from .addresses import address_of
@@ -67,10 +68,11 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
     launches: list[int] = []
     for step in follow(executable.steps, read if blocks is None else None, sizes):
         if isinstance(step, range):
+            first = len(launches)
             for number in step:
                 if (kernel := sizes.fixed(executable.kernels[number])).grid[0] > 0:
+                    counters.append(_launch(kernel, memory, extent, blocks, len(launches) > first))
                     launches.append(number)
-                    counters.append(_launch(kernel, memory, extent, blocks))
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
         elif blocks is not None:
@@ -89,7 +91,10 @@ def nothing_counted(kernel: Kernel) -> Counters:
     return Counters(kernel.name, 0, 0, 1.0, 1.0, 0, 1.0, 0, 0, 0, 0.0)
 
 
-def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None) -> Counters:
+def _launch(
+    kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None, follows: bool
+) -> Counters:
+    """`follows` says whether another launch comes straight before it."""
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
     maps = [TensorMap(extents[n], **view._asdict()) for n, view in tensor_maps_of(kernel.code)]
     pairs = zip(extents, kernel.buffers, strict=True)
@@ -97,7 +102,8 @@ def _launch(kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | Non
     in_one_array = len(parsed.parameter_sizes) < len(maps) + len(values)
     parameters = [*maps, values] if in_one_array else [*maps, *values]
     given = kernel.grid, kernel.block, parameters, memory, kernel.shared_bytes
-    return launch(parsed, *given, blocks, checks_global=True)
+    dependent = follows and may_start_early(kernel.code)
+    return launch(parsed, *given, blocks, checks_global=True, dependent=dependent)
 
 
 def _call(call: CustomCall, memory: Memory, extent: _ExtentOf) -> None:

@@ -93,6 +93,10 @@ class Batch:
         self.global_space = GlobalSpace(
             launch.buffers, launch.history, launch.tally, self.block_ids, self.threads
         )
+        self._early = np.ones((1, self.threads), np.bool_)
+        """The threads that are not yet ordered after the launch before."""
+        if launch.is_dependent:
+            self.global_space.early_threads = self._ahead_of_earlier_launch
         self.shared_space = SharedSpace(
             launch.layout.shared, launch.shared_word, launch.tally, shape, checks_shared
         )
@@ -134,6 +138,18 @@ class Batch:
         routine = self.launch.routines[self.launch.kernel]
         masks = [mask for at, mask in self._waiting.items() if not routine[at].only_exits]
         return reduce(np.logical_or, masks, self._running & ~self.mask)
+
+    def wait_for_earlier_launch(self) -> None:
+        self._early = self._early & ~self.mask
+
+    def pass_barrier(self, blocks: Array) -> None:
+        """All the threads of these blocks do, and so each may rely on what any has waited for."""
+        self.shared_space.history.block_barrier(blocks[:, 0])
+        self.global_space.barriers += 1
+        self._early = self._early & (self._early.all(axis=1, keepdims=True) | ~blocks)
+
+    def _ahead_of_earlier_launch(self) -> Array:
+        return self._early
 
     def active_warps(self) -> int:
         warps = len(self.block_ids) * self.threads // WARP

@@ -18,7 +18,7 @@ import numpy as np
 
 from .barriers import MBarrier, NamedBarrier
 from .batch import BasicBlock, Batch, Launch, Wait
-from .clocks import ClockedHistory, Clocks, Stamp
+from .clocks import ClockedHistory, Clocks, Stamp, advance
 from .lanes import EVERY_LANE, WARP, Array, Fault, ballot, first, restrict, spread
 from .spaces import Access, Place, SharedSpace
 from .syntax import Register
@@ -100,8 +100,6 @@ class InterleavedBatch(Batch):
             for n in range(-(-clocks.warps // WARPGROUP))
         ]
         self.earlier_launch = Stamp(clocks.stream("launch", "the launch before"), 1)
-        if launch.is_dependent:
-            self.global_space.early_threads = self._ahead_of_earlier_launch
         self._timeouts = self._releases_at_timeout = 0
 
     def run(self) -> None:
@@ -136,6 +134,10 @@ class InterleavedBatch(Batch):
 
     def living_warps(self) -> int:
         return len(self.warps(reduce(np.logical_or, self._waiting.values(), self.mask)))
+
+    def wait_for_earlier_launch(self) -> None:
+        for warp in self.warps():
+            advance(self.clocks.of_warp[warp], self.earlier_launch)
 
     def _ahead_of_earlier_launch(self) -> Array:
         return ~self.clocks.have_reached(self.earlier_launch).repeat(WARP)[None]

@@ -43,6 +43,7 @@ _OUT_OF_BOUNDS = "out-of-bounds access"
 _MISALIGNED = "misaligned access"
 _RACE = "shared-memory race"
 _UNWRITTEN = "read of unwritten memory"
+_EARLY = "ahead of griddepcontrol.wait"
 
 _LaneOf = Callable[[int], Lane]
 """From a position among the words that an access touches."""
@@ -57,6 +58,8 @@ class Access(NamedTuple):
     """Whether a lane loads on behalf of its whole warp, as in `ldmatrix`."""
     by: str = ""
     """What makes it, if that is no lane's load or store."""
+    is_noncoherent: bool = False
+    """Whether it is `ld.global.nc`, which no wait holds back."""
 
     def fault(self, lane: Lane, problem: str, where: str) -> Fault:
         access = f"{self.width}-byte {self.space} {self.kind}{self.by and ' by '}{self.by}"
@@ -208,8 +211,10 @@ class GlobalSpace:
             rebased += buffer.region.address % 256
             _refuse(access, buffer, offset, lanes, rebased & (access.width - 1) != 0, _MISALIGNED)
             if self.early_threads and buffer.region.data.flags.writeable:
-                early = self.early_threads()[0, self._thread_ids]
-                _refuse(access, buffer, offset, lanes, early, "access ahead of griddepcontrol.wait")
+                early = self.early_threads()[:, self._thread_ids[0]]
+                _refuse(access, buffer, offset, lanes, early, f"access {_EARLY}")
+                if access.is_noncoherent:
+                    _refuse(access, buffer, offset, lanes, lanes, f"ld.global.nc may run {_EARLY}")
             if buffer.is_counted:
                 offsets = _idle_outside(lanes, rebased, self._threads)
                 counted.append(lanes)

@@ -54,6 +54,8 @@ class Target:
     """Multiply-adds of 16-bit floats, by `mma.sync`."""
     warpgroup_products_per_second: float = 0
     """The same by `wgmma`, if the code may use it and TMA."""
+    overlaps_launches: bool = False
+    """Whether a kernel may start while the one before it ends, and so must wait for that itself."""
     scatters_in_order: bool = False
     """Whether a kernel can take a scatter's rows one after another, as a plain loop would."""
     sorts_by_rank: bool = False
@@ -107,7 +109,9 @@ SM_90 = Target(
     shared_bytes=228 * 1024,
     tensor_products_per_second=300e12,
 )
-SM_90A = replace(SM_90, name="cuda:sm_90a", warpgroup_products_per_second=470e12)
+SM_90A = replace(
+    SM_90, name="cuda:sm_90a", warpgroup_products_per_second=470e12, overlaps_launches=True
+)
 """Its code runs on Hopper alone, so it is never chosen unless it is named."""
 SM_80 = replace(
     SM_90,

@@ -8,6 +8,7 @@ from ...dialects.panel import is_chained
 from ...dialects.support.diagnostics import error_at
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of
+from ...dialects.targets import Target
 from ..emit.kernels import Lowering, overlapping
 from ..kernel_ir.reader import THREADED
 from .emit.function import KernelFunction, kernel_function
@@ -21,7 +22,7 @@ class LowerToCpu(Lowering):
 
     name = "lower-to-cpu"
 
-    def emit(self, kernel: ir.OpView, name: str) -> dict[str, Any]:
+    def emit(self, kernel: ir.OpView, name: str, target: Target) -> dict[str, Any]:
         if kernel.threads.value != 1:
             raise error_at(kernel, "this kernel was tiled for a GPU", "tile it with --target=cpu")
         with kernel_function(kernel, name) as function:

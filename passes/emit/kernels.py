@@ -6,18 +6,19 @@ from contextlib import closing
 from typing import Any
 
 from ...dialects.support.attributes import from_attribute
-from ...dialects.support.entry import entry_function
+from ...dialects.support.entry import entry_function, target_of
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, types_of
 from ...dialects.support.outlined import each_function, kernel_prefix
 from ...dialects.support.sizes import symbols_of
+from ...dialects.targets import Target
 from ..support.base import Pass
 from .names import kernel_name
 
 
 class Lowering(Pass):
     @abstractmethod
-    def emit(self, kernel: ir.OpView, name: str) -> Mapping[str, Any]:
+    def emit(self, kernel: ir.OpView, name: str, target: Target) -> Mapping[str, Any]:
         """Creates, at the insertion point, a module of the given name for a tile.kernel.
 
         It returns attributes for the launches, in place of the kernel's. Its `symbols` name
@@ -42,7 +43,7 @@ class Lowering(Pass):
                 blocks = sum(stage.blocks for stage in body_of(kernel))
                 launches[key] = {"kernel": ir.FlatSymbolRefAttr.get(symbol), "blocks": blocks}
                 with ir.InsertionPoint(function), ir.Location.unknown():
-                    launches[key] |= self.emit(kernel, symbol)
+                    launches[key] |= self.emit(kernel, symbol, target_of(module))
                 take(ir.SymbolTable(module.operation)[symbol])
             _replace_by_launch(kernel, attributes_of(kernel) | launches[key])
 

@@ -263,14 +263,14 @@ def test_a_step_takes_no_more_instructions_than_tritons(tile, request):
         ([(128, 256), (256, 128)], F16, "cuda"),
     ],
 )
-def test_the_rest_has_the_code_for_sm_90(shapes, dtype, target):
-    def bodies(target):
+def test_the_rest_has_the_kernels_for_sm_90(shapes, dtype, target):
+    def plans(target):
         program = compiled(
             einsum("mk,kn->mn"), *(whole(*s, dtype=dtype) for s in shapes), target=target
         )
-        return [kernel.code.partition(".address_size")[2] for kernel in program.kernels]
+        return [(k.grid, k.block, k.shared_bytes, "wgmma" in k.code) for k in program.kernels]
 
-    assert bodies(target) == bodies("cuda:sm_90")
+    assert plans(target) == plans("cuda:sm_90")
 
 
 @pytest.mark.parametrize(

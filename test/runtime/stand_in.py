@@ -128,8 +128,10 @@ class StandIn:
         """For each allocation from a pool, that pool's release threshold."""
         self.objects = {}
         self.clock = 0
-        self.disabled = set()  # Each is an instance and a node.
         """What events read, in milliseconds. It is no model: a block or a copy takes one."""
+        self.disabled = set()  # Each is an instance and a node.
+        self._early_edges = {}  # From a dependent launch's node to the one before.
+        self.dependent_launches = 0
         self.queues = {LEGACY: deque()}
         self.lock = threading.RLock()
         self._numbers = count(0x1000)
@@ -502,9 +504,11 @@ class StandIn:
         addresses = (ctypes.c_void_p * len(sizes)).from_address(table)
         values = list(map(ctypes.string_at, addresses, sizes))
 
-        def work():
+        def work(dependent=False):
             assert function["module"]["loaded"]
-            launch(function["kernel"], grid, block, values, self.memory, shared_bytes)
+            given = function["kernel"], grid, block, values, self.memory, shared_bytes
+            launch(*given, dependent=dependent)
+            self.dependent_launches += dependent
             self.clock += prod(grid)
 
         return work
@@ -518,6 +522,16 @@ class StandIn:
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, table, extra):
         work = self._prepare(function, (gx, gy, gz), (bx, by, bz), shared_bytes, table)
         self._queue(stream).append(work)
+
+    @entry
+    def cuLaunchKernelEx(self, config, function, table, extra):
+        [attribute] = config.attrs
+        assert config.numAttrs == 1 and attribute.id.name.endswith("_STREAM_SERIALIZATION")
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        block = config.blockDimX, config.blockDimY, config.blockDimZ
+        work = self._prepare(function, grid, block, config.sharedMemBytes, table)
+        is_allowed = bool(attribute.value.programmaticStreamSerializationAllowed)
+        self._queue(config.hStream).append(partial(work, dependent=is_allowed))
 
     # Graphs
 
@@ -538,6 +552,21 @@ class StandIn:
         node = self._create(real.CUgraphNode, set(map(int, after or ())))
         nodes[int(node)] = self._prepare_node(description)
         return node
+
+    @entry
+    def cuGraphAddDependencies(self, graph, sources, targets, edges, length):
+        assert length == len(sources)
+        for source, target, edge in zip(sources, targets, edges, strict=True):
+            assert {int(source), int(target)} <= self._get(real.CUgraph, graph).keys()
+            assert edge.type == real.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+            assert (edge.from_port, edge.to_port) == (
+                real.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                0,
+            )
+            if int(source) in (after := self._get(real.CUgraphNode, target)):
+                raise Status("INVALID_VALUE")
+            after.add(int(source))
+            self._early_edges[int(target)] = int(source)
 
     @entry(unsafe=True)
     def cuGraphInstantiate(self, graph, flags):
@@ -561,11 +590,17 @@ class StandIn:
     @entry
     def cuGraphNodeSetEnabled(self, instance, node, is_enabled):
         assert int(node) in self._get(real.CUgraphExec, instance)
+        # The documentation does not say what a dependent launch then waits for.
+        assert is_enabled or int(node) not in {*self._early_edges, *self._early_edges.values()}
         change = self.disabled.discard if is_enabled else self.disabled.add
         change((int(instance), int(node)))
 
     @entry
     def cuGraphLaunch(self, instance, stream):
         nodes = self._get(real.CUgraphExec, instance).items()
-        work = [each for node, each in nodes if (int(instance), node) not in self.disabled]
+        work = [
+            partial(each, dependent=True) if node in self._early_edges else each
+            for node, each in nodes
+            if (int(instance), node) not in self.disabled
+        ]
         self._queue(stream, may_be_captured=False).extend(work)

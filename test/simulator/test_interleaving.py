@@ -83,15 +83,16 @@ def test_a_barrier_does_not_wait_for_warps_that_exit(run):
 
 
 def test_a_reducing_barrier_among_interleaved_warps(run):
-    body = "griddepcontrol.wait; bar.red.popc.u32 %r3, 0, !%p1; @%p0 st.global.u32 [%d1], %r3;"
+    body = "bar.sync 1, 96; bar.red.popc.u32 %r3, 0, !%p1; @%p0 st.global.u32 [%d1], %r3;"
     assert set(run(body, 96)) == {95}
 
 
-def test_a_dependent_launch(run):
+@pytest.mark.parametrize("start", ["", "bar.sync 1, 64;"], ids=["lockstep", "interleaved"])
+def test_a_dependent_launch(run, start):
     """Weights may be read early. A warp may rely on another's wait."""
     load, store = "ld.global.u32 %r3, [%d2];", "@!%p0 st.global.u32 [%d1], %r3;"
     body, weights = (
-        f"{load} @%p0 griddepcontrol.wait; bar.sync 0; {store}",
+        f"{start} {load} @%p0 griddepcontrol.wait; bar.sync 0; {store}",
         np.arange(32, dtype="u4"),
     )
     with pytest.raises(RunError, match=r"ahead of griddepcontrol\.wait: 4-byte global load"):
@@ -101,6 +102,15 @@ def test_a_dependent_launch(run):
     assert_array_equal(run(body, b=weights, dependent=True), weights)
     with pytest.raises(RunError, match=r"\(32, 0, 0\): access ahead .* global store"):
         run(body.replace("bar.sync 0;", ""), b=weights, dependent=True)
+
+
+def test_a_noncoherent_load_waits_for_no_launch(run):
+    body = "griddepcontrol.wait; ld.global.nc.u32 %r3, [%d2]; @%p0 st.global.u32 [%d1], %r3;"
+    weights = np.arange(32, dtype="u4")
+    with pytest.raises(RunError, match=r"ld\.global\.nc may run ahead of griddepcontrol\.wait"):
+        run(body, b=weights, dependent=True)
+    weights.flags.writeable = False
+    assert_array_equal(run(body, b=weights, dependent=True), weights)
 
 
 FENCE, COMMIT = "wgmma.fence.sync.aligned;", "wgmma.commit_group.sync.aligned;"

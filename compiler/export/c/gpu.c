@@ -6,7 +6,11 @@
 
 #define CU_STREAM_LEGACY ((void *)1)
 
-enum { POINTER_ALIGNMENT = 16, CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2 };
+enum {
+  POINTER_ALIGNMENT = 16,
+  CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
+  CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+};
 
 typedef struct {
   _Alignas(64) char bytes[128];
@@ -17,6 +21,7 @@ struct Device {
   Loaded *loaded;
   void *stream;
   OngrainStatus status; /* Of this run. Once it has failed, the plan's actions do nothing. */
+  bool follows_kernel;  /* Whether the last action of this run was a launch. */
 };
 
 typedef struct {
@@ -98,18 +103,25 @@ static OngrainStatus enqueue(struct Device *device, const Launch *kernel, unsign
   /* A kernel that takes its pointers as one array reads them all from the first. */
   for (size_t n = 0; n < kernel->buffers; n++) *next++ = &table[n];
   const unsigned *block = kernel->block;
-  return CU(device->context, cuLaunchKernel, device->loaded->code[kernel->function].function,
-            blocks, 1, 1, block[0], block[1], block[2], kernel->shared_bytes,
-            device->stream, parameters, NULL);
+  void *function = device->loaded->code[kernel->function].function;
+  if (!kernel->may_start_early || !device->follows_kernel)
+    return CU(device->context, cuLaunchKernel, function, blocks, 1, 1, block[0], block[1], block[2],
+              kernel->shared_bytes, device->stream, parameters, NULL);
+  LaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  LaunchConfig config = {
+      {blocks, 1, 1}, {block[0], block[1], block[2]}, kernel->shared_bytes, device->stream, &early, 1};
+  return CU(device->context, cuLaunchKernelEx, &config, function, parameters, NULL);
 }
 
 void launch(GpuCall *call, const Launch *kernel, int64_t tasks) {
   struct Device *device = call->device;
   if (!device->status) device->status = enqueue(device, kernel, tasks, call->call.table);
+  device->follows_kernel = true;
 }
 
 void move(GpuCall *call, char *target, const char *source, int64_t bytes) {
   struct Device *device = call->device;
+  device->follows_kernel = false;
   if (!device->status && bytes)
     device->status = CU(device->context, cuMemcpyDtoDAsync, target, source, bytes, device->stream);
 }
@@ -117,6 +129,7 @@ void move(GpuCall *call, char *target, const char *source, int64_t bytes) {
 /* What fails leaves a 0, which ends a loop. */
 void fetch(GpuCall *call, char *target, const char *source, int64_t bytes) {
   struct Device *device = call->device;
+  device->follows_kernel = false;
   if (!device->status)
     device->status = copy_and_wait(device->context, target, false, source, true, bytes);
 }
@@ -125,6 +138,7 @@ OngrainStatus execute(OngrainContext *context) {
   struct Device *device = context->device;
   GpuCall call = {context->call, device};
   device->status = ONGRAIN_OK;
+  device->follows_kernel = false;
   for (int64_t at = -1; !device->status && (at = follow(&call.call, at + 1)) != program.end;)
     if (!device->status) device->status = stopped_at(context, at);
   int result = driver.cuStreamSynchronize(device->stream); /* Nothing may outlast a failure. */

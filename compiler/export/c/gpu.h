@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
   size_t function, buffers, map_count;
   unsigned block[3], shared_bytes;
+  bool may_start_early; /* It waits by itself for the launch before. */
   const TensorMap *maps;
 } Launch;
 
@@ -31,6 +32,18 @@ extern const struct GpuProgram {
 
 /* driver.c. The driver is looked for only when a context is made, so its absence is an error like
  * another. Its handles and a GPU's addresses are all pointers here. */
+
+typedef struct {
+  int id;
+  _Alignas(8) int value[16];
+} LaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
 
 #define DRIVER_FUNCTIONS(X)                                                                     \
   X(cuInit, "", unsigned)                                                                       \
@@ -53,6 +66,7 @@ extern const struct GpuProgram {
   X(cuFuncSetAttribute, "", void *, int, int)                                                   \
   X(cuTensorMapEncodeTiled, "", void *, int, uint32_t, char *, const uint64_t *,                \
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)                   \
+  X(cuLaunchKernelEx, "", const LaunchConfig *, void *, void **, void **)                       \
   X(cuLaunchKernel, "", void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
     unsigned, void *, void **, void **)
 

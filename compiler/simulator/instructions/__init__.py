@@ -24,7 +24,7 @@ from .warpgroup_registers import guard_registers
 __all__ = ["Decoder", "Needs", "decode", "guard_registers", "interleaves"]
 
 _MANY_TYPES = ("cvt", "set", "slct", "dp2a", "dp4a", "mma", "wmma", "wgmma")
-_INTERLEAVING = "mbarrier", "wgmma", "setmaxnreg", "griddepcontrol"
+_INTERLEAVING = "mbarrier", "wgmma", "setmaxnreg"
 
 
 def interleaves(kernel: Function) -> bool:

@@ -91,7 +91,7 @@ def take_access(op: Decoder, kind: str, operand: Operand, width: int) -> Access:
     for reached, narrowest in op.needs.narrowest_access.items():
         if space in (reached, "generic"):
             op.needs.narrowest_access[reached] = min(narrowest, width)
-    return Access(kind, space, width)
+    return Access(kind, space, width, is_noncoherent="nc" in op.instruction.opcode.split("."))
 
 
 def _locator(

@@ -4,7 +4,6 @@ import numpy as np
 
 from ..barriers import MOST_PENDING, MBarrier
 from ..batch import Batch, Read, Step, Wait
-from ..clocks import advance
 from ..interleaving import InterleavedBatch, interleaved
 from ..lanes import WARP, Array, Fault, active, first, restrict, uniform, value_at
 from ..spaces import Access
@@ -216,13 +215,7 @@ def _dependent_launch(op: Decoder) -> Step:
     if op.require("wait", "launch_dependents") != "wait":
         return lambda batch: None
     op.needs.waits_for_earlier_launch = True
-
-    def step(batch: Batch) -> None:
-        block = interleaved(batch)
-        for warp in block.warps():
-            advance(block.clocks.of_warp[warp], block.earlier_launch)
-
-    return step
+    return lambda batch: batch.wait_for_earlier_launch()
 
 
 @rule("membar", "fence")

@@ -64,8 +64,7 @@ def _block_barrier(op: Decoder, operands: list[Operand]) -> Step:
         if batch.mask is not EVERY_LANE and (absent := batch.elsewhere() & arrived).any():
             message = "divergent barrier: others of its block wait here, but this thread does not"
             raise Fault(first(absent), message)
-        batch.shared_space.history.block_barrier(arrived[:, 0])
-        batch.global_space.barriers += 1
+        batch.pass_barrier(arrived)
         if leave:
             leave(batch)
 

@@ -13,12 +13,13 @@ from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create, types_of
-from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES
+from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES, Target
 from ....dialects.tile import operand_stages, uses_warpgroups
 from ...emit.builder import Builder
 from ...emit.kernels import Lowering
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, tensor_maps
+from .products.inline_ptx import follow_earlier_launch
 from .products.main_loop import ProductStageEmitter
 from .thread_builder import ThreadBuilder
 
@@ -32,12 +33,12 @@ class LowerToGpu(Lowering):
 
     name = "lower-to-gpu"
 
-    def emit(self, kernel: ir.OpView, name: str) -> dict[str, Any]:
-        symbols = _emit_module(kernel, name)
+    def emit(self, kernel: ir.OpView, name: str, target: Target) -> dict[str, Any]:
+        symbols = _emit_module(kernel, name, target)
         return {"symbols": symbols} if symbols else {}
 
 
-def _emit_module(kernel: ir.OpView, name: str) -> list[str]:
+def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
     """Returns the names of the symbols that it takes."""
     stages = list(body_of(kernel))
     if is_at_least(sum(stage.blocks for stage in stages), _MOST_BLOCKS + 1):
@@ -54,11 +55,13 @@ def _emit_module(kernel: ir.OpView, name: str) -> list[str]:
             parameters = Parameters(builder, kernel, body)
             builder.symbol = parameters.symbol
             ids = _hardware_id(builder, "gpu.block_id"), _hardware_id(builder, "gpu.thread_id")
+            if target.overlaps_launches:
+                follow_earlier_launch(builder)
             _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
             create("gpu.return")
         type = ir.FunctionType.get(types_of(body.arguments), [])
         function.attributes["function_type"] = ir.TypeAttr.get(type)
-        function.attributes["arg_attrs"] = to_attribute(parameters.promises())
+        function.attributes["arg_attrs"] = to_attribute(parameters.promises(target))
     return list(parameters.symbols)
 
 

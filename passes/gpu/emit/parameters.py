@@ -9,6 +9,7 @@ from ....dialects.algebra.boxes import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, T
 from ....dialects.algebra.size import Symbol
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, name_of, nested_ops
+from ....dialects.targets import Target
 from ....dialects.tile import operand_stages
 from ...emit.builder import Builder
 from ...emit.kernels import overlapping
@@ -47,11 +48,11 @@ class Parameters:
         position = self._builder.arith("addi", distance, self._positions[buffer])
         return self._entry(position, self._pointer)
 
-    def promises(self) -> list[dict[str, Any]]:
+    def promises(self, target: Target) -> list[dict[str, Any]]:
         """The attributes of each parameter so far."""
         maps = [_by_value(f"{TENSOR_MAP_BYTES} x i8", TENSOR_MAP_ALIGNMENT)] * len(self._maps)
         if self._array is None:
-            return [*maps, *_pointer_promises(self._kernel), *[{}] * len(self.symbols)]
+            return [*maps, *_pointer_promises(self._kernel, target), *[{}] * len(self.symbols)]
         count = len(self._positions) + len(self.symbols)
         return [*maps, _by_value(f"{count} x {self._pointer}", 8)]
 
@@ -69,8 +70,11 @@ class Parameters:
         return builder.op("llvm.load", [entry], type, invariant=ir.UnitAttr.get())
 
 
-def _pointer_promises(kernel: ir.OpView) -> list[dict[str, Any]]:
+def _pointer_promises(kernel: ir.OpView, target: Target) -> list[dict[str, Any]]:
     """None is of alignment: given that, LLVM widens a load of 12 bytes past its buffer's end."""
+    if target.overlaps_launches:
+        # The launch before may still be writing, and `ld.global.nc` would not wait for it.
+        return [{} for _ in overlapping(kernel)]
     alone = {"llvm.noalias": ir.UnitAttr.get()}
     read = alone | {"llvm.readonly": ir.UnitAttr.get()}
     return [

@@ -33,6 +33,8 @@ FORWARD(cuTensorMapEncodeTiled,
          const cuuint64_t *e, const cuuint32_t *f, const cuuint32_t *g, CUtensorMapInterleave h,
          CUtensorMapSwizzle i, CUtensorMapL2promotion j, CUtensorMapFloatOOBfill k),
         W(out), a, b, W(c), W(d), W(e), W(f), W(g), h, i, j, k)
+FORWARD(cuLaunchKernelEx, (const CUlaunchConfig *a, CUfunction b, void **c, void **d),
+        W(a), W(b), W(c), W(d))
 FORWARD(cuLaunchKernel,
         (CUfunction a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g,
          unsigned h, CUstream i, void **j, void **k),

@@ -48,7 +48,19 @@ def _tensor_map(type, rank, base, extents, strides, box, steps, interleave, swiz
     )
 
 
+def _launch(address, function, table, extra):
+    """NVIDIA's bindings say where each field is."""
+    given, config = real.CUlaunchConfig(address), real.CUlaunchConfig()
+    for name in [f"{each}Dim{axis}" for each in ("grid", "block") for axis in "XYZ"]:
+        setattr(config, name, getattr(given, name))
+    config.sharedMemBytes, config.hStream = given.sharedMemBytes, given.hStream
+    first = c_uint64.from_address(given.hStream.getPtr() + 8).value
+    config.attrs, config.numAttrs = [real.CUlaunchAttribute(first)], given.numAttrs
+    return config, function, table, extra
+
+
 _CONVERSIONS = {
+    "cuLaunchKernelEx": _launch,
     "cuGetErrorString": lambda status: [real.CUresult(status)],
     "cuDeviceGetAttribute": lambda kind, device: (real.CUdevice_attribute(kind), device),
     "cuModuleLoadDataEx": _jit,

@@ -166,6 +166,14 @@ def test_kernels_get_their_tensor_maps(export, driver):
     assert_array_equal(y, hopper.X @ hopper.V @ hopper.W)
 
 
+def test_a_kernel_after_another_is_a_dependent_launch(export, forwarded):
+    program, library = export("hopper")
+    with Context(library) as context:
+        for _ in range(2):
+            context.run([hopper.X], poisoned(program))
+    assert (len(program.kernels), forwarded.dependent_launches) == (2, 2)
+
+
 def test_contexts_share_a_gpus_code_and_weights_and_keep_to_their_streams(export, forwarded):
     program, library = export("steps")
     with open_device():

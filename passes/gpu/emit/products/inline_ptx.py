@@ -43,3 +43,12 @@ def _as_register(builder: Builder, value: ir.Value) -> ir.Value:
 def fence_async_proxy(builder: Builder) -> None:
     """Lets `wgmma` and TMA see what this thread has written to shared memory."""
     inline_ptx(builder, "fence.proxy.async.shared::cta;")
+
+
+def follow_earlier_launch(builder: Builder) -> None:
+    """Waits until the launch before has ended, and then lets the next one start, to wait in turn.
+
+    It must come before any access to global memory, a store too, since the arena is reused.
+    """
+    inline_ptx(builder, "griddepcontrol.wait;")
+    inline_ptx(builder, "griddepcontrol.launch_dependents;")
