@@ -12,6 +12,7 @@ from functools import reduce
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from ..dialects.algebra.boxes import MOST_EXTENT, TensorView
 from ..dialects.algebra.memory_layout import MemoryLayout
 from ..dialects.algebra.size import (
     Size,
@@ -27,6 +28,7 @@ from ..dialects.algebra.symbols import Constraint
 from ..errors import RunError
 from .measures import Measure, solve
 from .size_table import SizeTable
+from .tensor_maps import tensor_maps_of
 
 if TYPE_CHECKING:
     from .executable import Executable, TensorSpec
@@ -104,6 +106,7 @@ class Sizing:
         sizes += [condition.size for condition in self.conditions]
         sizes += [size for each in numbers for size in (*each[0], *each[1], *each[2], each.span)]
         sizes += symbolic_sizes(executable) if self.symbols else ()
+        sizes += filter(is_symbolic, (n for view in _tensor_views(executable) for n in view.sizes))
         known = {symbol: symbol.min for symbol in self.symbols if symbol.min == symbol.max}
         known |= {symbol: solution.value for symbol, solution in self.solutions.items()}
         self.table = SizeTable([each.symbol for each in self.measures], known, dict.fromkeys(sizes))
@@ -217,6 +220,15 @@ def _conditions(executable: Executable) -> Iterator[Constraint]:
         for blocks in dict.fromkeys(kernel.grid[0] for kernel in executable.kernels):
             if is_symbolic(blocks) and limits(blocks)[1] > _MOST_BLOCKS:
                 yield Constraint(_MOST_BLOCKS - blocks, "a launch has fewer than 2**31 blocks")
+        for extent in dict.fromkeys(n for view in _tensor_views(executable) for n in view.extents):
+            if not is_at_least(MOST_EXTENT, extent):
+                reason = f"{extent} is below 2**31 for TMA, which cuda:sm_90 does without"
+                yield Constraint(MOST_EXTENT - extent, reason)
+
+
+def _tensor_views(executable: Executable) -> list[TensorView]:
+    codes = dict.fromkeys(kernel.code for kernel in executable.kernels)
+    return [view for code in codes for _, view in tensor_maps_of(code, executable.symbols)]
 
 
 def map_sizes(value: Any, function: Callable[[Size], Size]) -> Any:

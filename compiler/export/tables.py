@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from ...dialects.algebra.size import Size, is_symbolic
 from ...dialects.targets.processors import Processor
@@ -42,13 +43,19 @@ def gpu_tables(executable: Executable, weights: Weights) -> str:
     kernels, architecture = executable.kernels, executable.target.rpartition("_")[2]
     numbers = _numbers(kernels)
     largest = {kernel.name: kernel for kernel in sorted(kernels, key=lambda k: k.shared_bytes)}
+    maps = [tensor_maps_of(kernel.code, executable.symbols) for kernel in kernels]
+    *first_maps, map_count = accumulate(map(len, maps), initial=0)
     on_gpu = {
         "architecture": architecture.removesuffix("a"),
         "is_only_for_it": int(architecture.endswith("a")),
+        "map_count": map_count,
         "function_count": len(numbers),
         "functions": _array("Function", (_function(largest[name]) for name in numbers)),
     }
-    launches = [f"&(const Launch){_launch(kernel, numbers[kernel.name])}" for kernel in kernels]
+    launches = [
+        f"&(const Launch){_launch(kernel, numbers[kernel.name], own, first, executable.sizing)}"
+        for kernel, own, first in zip(kernels, maps, first_maps, strict=True)
+    ]
     return _lines(
         '#include "gpu.h"',
         f"const struct GpuProgram on_gpu = {_struct(on_gpu)};",
@@ -139,22 +146,24 @@ def _function(kernel: Kernel) -> str:
     return _braces([_string(kernel.name), _string(kernel.code), kernel.shared_bytes])
 
 
-def _launch(kernel: Kernel, function: int) -> str:
-    maps = tensor_maps_of(kernel.code)
+def _launch(
+    kernel: Kernel, function: int, maps: Sequence[MapParameter], first_map: int, sizing: Sizing
+) -> str:
     fields = {
         "function": function,
         "buffers": len(kernel.buffers),
         "map_count": len(maps),
+        "first_map": first_map,
         "block": _braces(kernel.block),
         "shared_bytes": kernel.shared_bytes,
         "may_start_early": int(may_start_early(kernel.code)),
-        "maps": _array("TensorMap", map(_tensor_map, maps)),
+        "maps": _array("TensorMap", (_tensor_map(each, sizing) for each in maps)),
     }
     return _struct(fields)
 
 
-def _tensor_map(parameter: MapParameter) -> str:
-    buffer, view = parameter
+def _tensor_map(parameter: MapParameter, sizing: Sizing) -> str:
+    buffer, view = parameter.buffer, parameter.view.with_sizes(sizing.table.operand)
     fields = {
         "buffer": buffer,
         "offset": view.offset,

@@ -10,7 +10,7 @@ from itertools import chain, compress, count
 from operator import ne
 
 from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
-from ...dialects.algebra.size import Size
+from ...dialects.algebra.size import Size, is_symbolic
 from ..executable import Executable, Kernel
 from ..launch_traits import may_start_early
 from ..sizing import Sizes, picker
@@ -22,17 +22,20 @@ _POINTER_BYTES = 8
 
 
 class _TensorMap:
-    """It is encoded again only when its buffer moves, which weights and the arena do not."""
+    """It is encoded again only when its buffer moves or its sizes change, as weights' never do."""
 
     def __init__(self, device: Device, place: int, view: TensorView) -> None:
         self._device, self._place, self._view = device, place, view
-        self._bytes, self._pointer = ctypes.create_string_buffer(TENSOR_MAP_BYTES), 0
+        self._is_symbolic = any(map(is_symbolic, view.sizes))
+        self._bytes = ctypes.create_string_buffer(TENSOR_MAP_BYTES)
+        self._encoded: tuple[int, TensorView] | None = None
         self.address = ctypes.addressof(self._bytes)
 
-    def update(self, addresses: Sequence[int]) -> None:
-        if (pointer := addresses[self._place]) != self._pointer:
-            self._device.encode_tensor_map(self.address, pointer, self._view)
-            self._pointer = pointer
+    def update(self, addresses: Sequence[int], sizes: Sizes) -> None:
+        view = self._view.with_sizes(sizes.of) if self._is_symbolic else self._view
+        if (wanted := (addresses[self._place], view)) != self._encoded and not view.is_empty:
+            self._device.encode_tensor_map(self.address, *wanted)
+            self._encoded = wanted
 
 
 class ParameterBlock:
@@ -55,7 +58,8 @@ class ParameterBlock:
             for number in numbers:
                 users[number].append(launch)
             pack = partial(struct.Struct(f"{len(places)}Q").pack_into, self._values, start)
-            maps = [_TensorMap(device, numbers[n], view) for n, view in tensor_maps_of(kernel.code)]
+            views = tensor_maps_of(kernel.code, executable.symbols)
+            maps = [_TensorMap(device, numbers[n], view) for n, view in views]
             self._writers.append((pack, picker(numbers), maps))
             starts.append(len(table))
             end = start + len(places) * _POINTER_BYTES
@@ -78,6 +82,7 @@ class ParameterBlock:
         self._grids = [operand(kernel.grid[0]) for kernel in executable.kernels]
         self.blocks = [0] * len(self._grids)
         """For each launch."""
+        self._sizes: Sizes
         self.stale = set(range(len(self._writers)))
         """The launches whose parameters or grid have changed since the driver last read them."""
 
@@ -96,7 +101,7 @@ class ParameterBlock:
         self.stale.update(
             chain.from_iterable(moved), compress(count(), map(ne, blocks, self.blocks))
         )
-        self._addresses[first:], self.blocks = own, blocks
+        self._addresses[first:], self.blocks, self._sizes = own, blocks, sizes
 
     def forget(self) -> None:
         """For when the graphs have missed changes."""
@@ -106,7 +111,7 @@ class ParameterBlock:
         pack, pick, maps = self._writers[launch]
         pack(*pick(self._addresses))
         for each in maps:
-            each.update(self._addresses)
+            each.update(self._addresses, self._sizes)
 
 
 class Launches:

@@ -1,17 +1,18 @@
 """Runs a CUDA program's PTX in the simulator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...dialects.algebra.boxes import TENSOR_MAP_BYTES
 from ...errors import RunError
 from ..executable import Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
 from ..launch_traits import may_start_early
 from ..simulator import Counters, Extent, Memory, TensorMap, launch, parse_kernel
-from ..tensor_maps import tensor_maps_of
+from ..tensor_maps import MapParameter, tensor_maps_of
 from .addresses import address_of
 from .call import Call, check_writes
 from .control import follow, verify
@@ -71,7 +72,10 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
             first = len(launches)
             for number in step:
                 if (kernel := sizes.fixed(executable.kernels[number])).grid[0] > 0:
-                    counters.append(_launch(kernel, memory, extent, blocks, len(launches) > first))
+                    maps = tensor_maps_of(kernel.code, executable.symbols)
+                    maps = [MapParameter(n, view.with_sizes(sizes.of)) for n, view in maps]
+                    follows = len(launches) > first
+                    counters.append(_launch(kernel, maps, memory, extent, blocks, follows))
                     launches.append(number)
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
@@ -92,11 +96,19 @@ def nothing_counted(kernel: Kernel) -> Counters:
 
 
 def _launch(
-    kernel: Kernel, memory: Memory, extent: _ExtentOf, blocks: int | None, follows: bool
+    kernel: Kernel,
+    tensor_maps: Sequence[MapParameter],
+    memory: Memory,
+    extent: _ExtentOf,
+    blocks: int | None,
+    follows: bool,
 ) -> Counters:
     """`follows` says whether another launch comes straight before it."""
     parsed, extents = parse_kernel(kernel.code, kernel.name), list(map(extent, kernel.buffers))
-    maps = [TensorMap(extents[n], **view._asdict()) for n, view in tensor_maps_of(kernel.code)]
+    maps = [
+        bytes(TENSOR_MAP_BYTES) if view.is_empty else TensorMap(extents[n], **view._asdict())
+        for n, view in tensor_maps
+    ]
     pairs = zip(extents, kernel.buffers, strict=True)
     values = [each.address if buffer.space == "symbol" else each for each, buffer in pairs]
     in_one_array = len(parsed.parameter_sizes) < len(maps) + len(values)

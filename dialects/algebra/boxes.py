@@ -5,35 +5,63 @@ one atom, and its range is the array's extent, outside which a copy gives zeros 
 does. So `96*d1 + d2 - 8` where `8 <= d2 < 88` reads an array of rows of 80, 96 apart, at
 `(d2 - 8, d1)`. A tile is a box if each of its two sides moves one coordinate, in steps of 1.
 
-The limits are those that the driver documents, so the rows of an array may not overlap. A tensor
-map is fixed by the compile, so no size may be symbolic.
+The limits are those that the driver documents, so the rows of an array may not overlap. Extents,
+strides and the start may be symbolic. There is no map of an empty array, so the load must then have
+no tiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..targets import VECTOR_BYTES
 from .index import Dim, Index
 from .index_map import Shape, dims_of
-from .size import is_symbolic
+from .size import (
+    Derived,
+    Size,
+    constant_part,
+    hint,
+    is_at_least,
+    known_divisor,
+    largest,
+    limits,
+    smallest,
+    variables_of,
+)
 from .swizzle import FixedSwizzle
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
-_MOST_DIMS, _MOST_EXTENT, _MOST_STRIDE = 5, 1 << 31, 1 << 40
+MOST_EXTENT = (1 << 31) - 1
+"""Coordinates have 32 bits. A call checks the symbolic extents."""
+_MOST_DIMS, _MOST_STRIDE = 5, 1 << 40
 
 
 class TensorView(NamedTuple):
     """What a tensor map says, but for its buffer's address. Dimensions go fastest first."""
 
     element_bytes: int
-    extents: Sequence[int]
-    strides: Sequence[int]
+    extents: Sequence[Size]
+    strides: Sequence[Size]
     """In bytes, of each dimension but the first."""
     box: Sequence[int]
     swizzle: int
-    offset: int
+    offset: Size
     """These two are in bytes too: the width of a swizzled row, and where the array starts."""
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return *self.extents, *self.strides, self.offset
+
+    @property
+    def is_empty(self) -> bool:
+        """At the sizes of a call. Then no copy uses the map."""
+        return min(self.extents) <= 0
+
+    def with_sizes(self, change: Callable[[Any], Any]) -> "TensorView":
+        extents, strides = (tuple(map(change, row)) for row in (self.extents, self.strides))
+        return self._replace(extents=extents, strides=strides, offset=change(self.offset))
 
 
 class Boxes(NamedTuple):
@@ -44,26 +72,26 @@ class Boxes(NamedTuple):
 
 
 class _Coordinate(NamedTuple):
-    stride: int
+    stride: Size
     value: Index
-    extent: int
+    extent: Size
 
 
 def find_boxes(
-    address: Index, guards: Sequence[Index], space: Shape, tile: Shape, size: int, elements: int
+    address: Index, guards: Sequence[Index], space: Shape, tile: Shape, size: int, elements: Size
 ) -> Boxes | None:
     """For a load of `size` bytes at a time, from a buffer of so many elements."""
-    if any(map(is_symbolic, (*space, elements))) or any(x.sizes for x in (address, *guards)):
-        return None
     coordinates = _coordinates(address, guards)
     if not 2 <= len(coordinates) <= _MOST_DIMS or coordinates[0].stride != 1:
         return None
     strides, indices, extents = zip(*coordinates, strict=True)
     start = (address - Index.sum(zip(indices, strides, strict=True))).constant
     last = start + sum(each.stride * (each.extent - 1) for each in coordinates)
-    if start < 0 or last >= elements or not all(0 < each < _MOST_EXTENT for each in extents):
+    if not (is_at_least(start, 0) and is_at_least(elements - 1, last)):
         return None
-    if any(inner.stride * inner.extent > outer.stride for inner, outer in pairwise(coordinates)):
+    if not all(_is_in_reach(x) and _has_tiles_only_with(x.extent, space) for x in coordinates):
+        return None
+    if not all(is_at_least(b.stride, a.stride * a.extent) for a, b in pairwise(coordinates)):
         return None
 
     numbers = dims_of(-(-extent // side) for extent, side in zip(space, tile, strict=True))
@@ -76,8 +104,8 @@ def find_boxes(
     moving = [move for move in moves if move != Index.of(0)]
     if len(moving) != 2 or {*moving} != {*steps[1:]} or moves[0] not in moving:
         return None
-    aligned = start, indices[0].substitute(corner).alignment, *strides[1:]
-    if any(each * size % VECTOR_BYTES for each in aligned) or strides[-1] * size >= _MOST_STRIDE:
+    unit = known_divisor(start, indices[0].substitute(corner).alignment, *strides[1:])
+    if unit * size % VECTOR_BYTES or hint(strides[-1]) * size >= _MOST_STRIDE:
         return None
 
     swizzle = FixedSwizzle(tile, steps.index(moves[0]), size)
@@ -87,9 +115,30 @@ def find_boxes(
     return Boxes(view, indices, swizzle)
 
 
+def _is_in_reach(coordinate: _Coordinate) -> bool:
+    """Whether no place outside the array wraps round into it, in 32 bits."""
+    low, high = coordinate.value.bounds
+    is_near = is_at_least(low, -MOST_EXTENT) and is_at_least(MOST_EXTENT + coordinate.extent, high)
+    return is_near and hint(coordinate.extent) <= MOST_EXTENT
+
+
+def _has_tiles_only_with(extent: Size, space: Shape) -> bool:
+    """Whether it is proved that the space is empty if the array has nothing along this extent."""
+
+    def counts_its_pieces(size: Size) -> bool:
+        return constant_part(size) == 0 and all(
+            isinstance(x, Derived) and x.kind == "//" and is_at_least(extent + x.right - 1, x.left)
+            for x in variables_of(size)
+        )
+
+    return is_at_least(extent, 1) or any(
+        is_at_least(extent * limits(size)[1], size) or counts_its_pieces(size) for size in space
+    )
+
+
 def _coordinates(address: Index, guards: Sequence[Index]) -> list[_Coordinate]:
     """By stride, each counted from the first value that is read. Empty if a guard limits none."""
-    strides, rest = dict[Index, int](), dict(address.terms)
+    strides, rest = dict[Index, Size](), dict(address.terms)
     for guard in guards:
         index = guard.variable_part
         if index in strides or index * -1 in strides:
@@ -100,13 +149,13 @@ def _coordinates(address: Index, guards: Sequence[Index]) -> list[_Coordinate]:
         stride = rest.get(atom, 0) // scale
         if any(rest.pop(atom, None) != stride * scale for atom, scale in index.terms):
             return []
-        strides[index if stride > 0 else index * -1] = abs(stride)
+        sign = 1 if hint(stride) > 0 else -1
+        strides[index * sign] = stride * sign
     strides |= {Index([(atom, 1)]): stride for atom, stride in rest.items()}
     coordinates = []
     for index, stride in strides.items():
-        low = max([index.bounds[0], *(-g.constant for g in guards if g.variable_part == index)])
-        high = min(
-            [index.bounds[1], *(g.constant for g in guards if g.variable_part == index * -1)]
-        )
+        lows = (-guard.constant for guard in guards if guard.variable_part == index)
+        highs = (guard.constant for guard in guards if guard.variable_part == index * -1)
+        low, high = reduce(largest, lows, index.bounds[0]), reduce(smallest, highs, index.bounds[1])
         coordinates.append(_Coordinate(stride, index - low, high - low + 1))
-    return sorted(coordinates, key=lambda each: each.stride)
+    return sorted(coordinates, key=lambda each: hint(each.stride))

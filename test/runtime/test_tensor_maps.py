@@ -1,5 +1,7 @@
 """Calls of programs for cuda:sm_90a, whose kernels take tensor maps beside their pointers."""
 
+from itertools import starmap
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -23,6 +25,44 @@ RANDOM = np.random.default_rng(0)
 X, Y, V, W = (
     RANDOM.integers(-1, 2, shape).astype("f2") for shape in [(72, 96), (72, 96), (96, 80), (80, 64)]
 )
+
+
+BATCH = "tensor<?x?x?xf16>"
+PRODUCTS = f"""func.func @main(%a: {BATCH}, %b: {BATCH}) -> {BATCH} {{
+  %y = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [2] x [1]
+    : ({BATCH}, {BATCH}) -> {BATCH}
+  return %y : {BATCH}
+}}"""
+SIZES = [
+    (2, 70, 72, 136),
+    (2, 70, 72, 8),
+    (1, 1, 8, 8),
+    (3, 5, 8, 0),
+    (2, 0, 8, 8),
+    (1, 3, 80, 328),
+]
+"""Of the batch, M, N and K."""
+
+
+def of_any_sizes():
+    b, m, n, k = (ongrain.Dim(x, hint=h) for x, h in {"b": 40, "m": 128, "n": 16, "k": 32}.items())
+    shapes = {"a": [b, m, 8 * k], "b": [b, 8 * k, 8 * n]}
+    return ongrain.compile(PRODUCTS, HOPPER, dynamic_shapes=shapes)
+
+
+def factors(b, m, n, k):
+    return [RANDOM.integers(-1, 2, shape).astype("f2") for shape in [(b, m, k), (b, k, n)]]
+
+
+def test_maps_follow_the_sizes_of_each_call(device, tmp_path):
+    if device.architecture != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    of_any_sizes().save(tmp_path / "any.ongrain")
+    program = ongrain.load(tmp_path / "any.ongrain")
+    assert program.kernels[0].code.count('"buffer"') == 2
+    for a, b in starmap(factors, SIZES):
+        assert_array_equal(program(a, b), a @ b)
+        assert_array_equal(program.simulate(a, b).outputs[0], a @ b)
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 #include "gpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define CU_STREAM_LEGACY ((void *)1)
 
@@ -13,13 +14,20 @@ enum {
 };
 
 typedef struct {
-  _Alignas(64) char bytes[128];
+  char *start;
+  uint64_t extents[5], strides[4];
+} Array;
+
+typedef struct {
+  _Alignas(128) char bytes[128];
+  Array array; /* What the bytes stand for. */
 } EncodedMap;
 
 struct Device {
   OngrainContext *context;
   Loaded *loaded;
   void *stream;
+  EncodedMap *maps;
   OngrainStatus status; /* Of this run. Once it has failed, the plan's actions do nothing. */
   bool follows_kernel;  /* Whether the last action of this run was a launch. */
 };
@@ -88,17 +96,32 @@ bool is_within_reach(const View *view) {
 
 /* The plan's actions */
 
+/* Only if the array has changed, which weights do not. No copy uses the map of an empty one. */
+static OngrainStatus encode(OngrainContext *context, const TensorMap *map, char *buffer,
+                            EncodedMap *encoded) {
+  static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
+  Array array = {buffer + size_of(context, map->offset)};
+  for (unsigned axis = 0; axis < map->rank; axis++) {
+    if (size_of(context, map->extents[axis]) <= 0) return ONGRAIN_OK;
+    array.extents[axis] = size_of(context, map->extents[axis]);
+    if (axis) array.strides[axis - 1] = size_of(context, map->strides[axis - 1]);
+  }
+  if (!memcmp(&array, &encoded->array, sizeof array)) return ONGRAIN_OK;
+  encoded->array.start = NULL;
+  TRY(CU(context, cuTensorMapEncodeTiled, encoded->bytes, map->data_type, map->rank, array.start,
+         array.extents, array.strides, map->box, unit_steps, 0, map->swizzle,
+         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
+  encoded->array = array;
+  return ONGRAIN_OK;
+}
+
 static OngrainStatus enqueue(struct Device *device, const Launch *kernel, unsigned blocks,
                              char **table) {
-  static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
-  EncodedMap encoded[kernel->map_count + 1];
   void *parameters[kernel->map_count + kernel->buffers + 1], **next = parameters;
   for (size_t n = 0; n < kernel->map_count; n++) {
-    const TensorMap *map = &kernel->maps[n];
-    TRY(CU(device->context, cuTensorMapEncodeTiled, &encoded[n], map->data_type, map->rank,
-           table[map->buffer] + map->offset, map->extents, map->strides, map->box, unit_steps, 0,
-           map->swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
-    *next++ = &encoded[n];
+    EncodedMap *encoded = &device->maps[kernel->first_map + n];
+    TRY(encode(device->context, &kernel->maps[n], table[kernel->maps[n].buffer], encoded));
+    *next++ = encoded->bytes;
   }
   /* A kernel that takes its pointers as one array reads them all from the first. */
   for (size_t n = 0; n < kernel->buffers; n++) *next++ = &table[n];
@@ -156,6 +179,10 @@ OngrainStatus open_device(OngrainContext *context, const OngrainOptions *options
   struct Device *device = context->device = malloc(sizeof *device);
   if (!device) return out_of_memory(context, sizeof *device);
   *device = (struct Device){context, .stream = options->stream ?: CU_STREAM_LEGACY};
+  size_t bytes = (on_gpu.map_count + 1) * sizeof(EncodedMap);
+  if (!(device->maps = aligned_alloc(_Alignof(EncodedMap), bytes)))
+    return out_of_memory(context, bytes);
+  memset(device->maps, 0, bytes);
   context->gpu = options->gpu;
   TRY(load_on(context, options->gpu, &device->loaded));
   context->weights = device->loaded->weights;
@@ -170,5 +197,6 @@ void leave_device(void) { pop_context(); }
 
 void close_device(OngrainContext *context) {
   if (context->device && context->device->loaded) unload(context->device->loaded);
+  if (context->device) free(context->device->maps);
   free(context->device);
 }

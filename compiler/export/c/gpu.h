@@ -7,16 +7,17 @@ typedef struct {
 } Function;
 
 typedef struct {
-  size_t buffer, offset;
+  size_t buffer;
   int data_type, swizzle; /* The driver's. */
   unsigned rank;
-  uint64_t extents[5], strides[4];
+  int64_t offset, extents[5], strides[4]; /* Operands. */
   uint32_t box[5];
 } TensorMap;
 
 /* Its parameters are its tensor maps, and then its buffers. The plan has its count of blocks. */
 typedef struct {
   size_t function, buffers, map_count;
+  size_t first_map; /* Among those of all launches. */
   unsigned block[3], shared_bytes;
   bool may_start_early; /* It waits by itself for the launch before. */
   const TensorMap *maps;
@@ -26,7 +27,7 @@ typedef struct {
 extern const struct GpuProgram {
   int architecture;     /* Such as 90. */
   bool is_only_for_it;  /* Otherwise the driver compiles the code for later ones too. */
-  size_t function_count;
+  size_t map_count, function_count;
   const Function *functions;
 } on_gpu;
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
-from ....dialects.algebra.size import is_at_least, limits
+from ....dialects.algebra.size import Size, is_at_least, is_symbolic, limits
 from ....dialects.algebra.swizzle import FixedSwizzle
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
@@ -43,7 +43,8 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
     stages = list(body_of(kernel))
     if is_at_least(sum(stage.blocks for stage in stages), _MOST_BLOCKS + 1):
         raise error_at(kernel, "this needs more blocks than a GPU has", "use smaller tensors")
-    maps = tensor_maps(kernel)
+    # As text, since the module may be compiled apart from the list of symbols.
+    maps = [(n, view.with_sizes(_as_text)) for n, view in tensor_maps(kernel)]
     listed = {"tensor_maps": maps} if maps else {}
     with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name, **listed))):
         if kernel.shared_bytes.value:
@@ -63,6 +64,10 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
         function.attributes["function_type"] = ir.TypeAttr.get(type)
         function.attributes["arg_attrs"] = to_attribute(parameters.promises(target))
     return list(parameters.symbols)
+
+
+def _as_text(size: Size) -> int | str:
+    return str(size) if is_symbolic(size) else size
 
 
 def _declare_shared_memory(alignment: int) -> None:

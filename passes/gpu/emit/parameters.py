@@ -6,7 +6,7 @@ Pointers and symbols come one by one, or in an array: the same bytes, but a kern
 from typing import Any
 
 from ....dialects.algebra.boxes import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, TensorView
-from ....dialects.algebra.size import Symbol
+from ....dialects.algebra.size import Symbol, symbols_in
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, name_of, nested_ops
 from ....dialects.targets import Target
@@ -41,6 +41,9 @@ class Parameters:
         return builder.resize(builder.resize(value, builder.type_for(0, symbol.max)), builder.i64)
 
     def tensor_map(self, convert: ir.OpView) -> ir.Value:
+        """The kernel takes the map's symbols too, so that a launch changes when they do."""
+        for symbol in sorted(symbols_in(convert.boxes.view.sizes), key=str):
+            self.symbol(symbol)
         return self._maps[_tensor_map(convert)]
 
     def after(self, buffer: ir.Value, distance: ir.Value) -> ir.Value:

@@ -38,6 +38,7 @@ PROGRAMS = {
         UPDATE, "cuda:sm_80", donate=["cache"], input_layouts={"scale": ongrain.Strides(0, 1)}
     ),
     "sizes": lambda: varying.step("cuda:sm_80"),
+    "hopper sizes": hopper.of_any_sizes,
     "hopper": lambda: ongrain.compile(
         hopper.LAYERS, hopper.HOPPER, constants={1: hopper.V, 2: hopper.W}
     ),
@@ -172,6 +173,17 @@ def test_a_kernel_after_another_is_a_dependent_launch(export, forwarded):
         for _ in range(2):
             context.run([hopper.X], poisoned(program))
     assert (len(program.kernels), forwarded.dependent_launches) == (2, 2)
+    assert forwarded.calls["cuTensorMapEncodeTiled"] == 4, "nothing moved between the runs"
+
+
+def test_tensor_maps_follow_the_sizes(export, driver):
+    if open_device().architecture != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    with Context(export("hopper sizes", driver)[1]) as context:
+        for sizes in hopper.SIZES:
+            a, b = hopper.factors(*sizes)
+            [y] = context.run([a, b], [np.full((a @ b).shape, np.nan, "f2")])
+            assert_array_equal(y, a @ b)
 
 
 def test_contexts_share_a_gpus_code_and_weights_and_keep_to_their_streams(export, forwarded):
