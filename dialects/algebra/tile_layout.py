@@ -101,6 +101,10 @@ class TileLayout:
         """How far along each axis a position lies."""
         return {axis: (position & sum(bits)) // bits[0] for axis, bits in self.bits.items()}
 
+    def leading(self, position: int, count: int) -> int:
+        """The same in a tile of only the first dimensions, if none is merged."""
+        return position >> self.mask(range(count, len(self.tile))).bit_length()
+
     def is_padding(self, position: int) -> bool:
         """If so, then so is every position that has these bits and more."""
         return any(step >= self.extent(axis) for axis, step in self.distances(position).items())

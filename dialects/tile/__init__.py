@@ -6,7 +6,11 @@ which says who holds which element; only `tile.convert` changes it. Maps take th
 the whole iteration space, and ops mask whatever lies outside it.
 
 Each block takes one tile of the parallel dimensions. If a tile does not cover the reduced
-dimensions, a `tile.loop` steps through them. A `tile.product` has a loop of its own.
+dimensions, a `tile.loop` steps through them.
+
+A matrix product is a stage over a batch, M and N, with a loop that counts steps of K. The loop
+holds a stage for each operand, with a tile of its own, and a `tile.dot` of what they yield. Such a
+stage may take dots itself, which is how one product's sums become the next one's operand.
 """
 
 from collections.abc import Sequence
@@ -15,17 +19,28 @@ from math import prod
 from typing import Any
 
 from ..algebra.boxes import Boxes, TensorView
+from ..algebra.chained import with_k_in_registers
 from ..algebra.fragments import MMA_BYTES, Instruction, are_fragments, sum_layout
+from ..algebra.index import Index
 from ..algebra.index_map import IndexMap, Shape
 from ..algebra.linear_layout import LinearLayout
-from ..algebra.size import ceil_div, is_symbolic
+from ..algebra.size import ceil_div, is_symbolic, limits
 from ..algebra.swizzle import FixedSwizzle, Swizzle
 from ..algebra.tile_layout import TileLayout
 from ..layout import COMBINE, Tensor, combiners_of, verify_result_layouts
 from ..support.attributes import from_attribute, index_map_from, to_attribute
 from ..support.elements import element_bytes
 from ..support.mlir import ext, ir
-from ..support.ops import DYNAMIC, body_of, name_of, shape_of, tensor_type, terminator_of, types_of
+from ..support.ops import (
+    DYNAMIC,
+    body_of,
+    defining_op,
+    name_of,
+    shape_of,
+    tensor_type,
+    terminator_of,
+    types_of,
+)
 from ..support.verification import require, verifier
 from ..targets import MBARRIER_BYTES, WARP_SIZE
 from .checks import (
@@ -42,14 +57,17 @@ from .checks import (
 from .routes import Route, route_from, shared_bytes, verify_route
 from .structure import (
     by_warpgroups,
+    home_of,
     indices_of,
     is_operand,
     kernel_of,
     layout_name,
+    layout_of,
     offsets_of,
     operand_stages,
     ops_of,
     overreaches,
+    own_operands,
     reached_buffers,
     stage_of,
     updates_of,
@@ -57,16 +75,21 @@ from .structure import (
 )
 
 __all__ = [
+    "STEP",
+    "WHOLE",
     "TileDialect",
     "boxes_attribute",
     "by_warpgroups",
+    "home_of",
     "indices_of",
     "is_operand",
     "layout_name",
+    "layout_of",
     "offsets_of",
     "operand_stages",
     "ops_of",
     "overreaches",
+    "own_operands",
     "reached_buffers",
     "stage_of",
     "tile_layout_attribute",
@@ -75,6 +98,8 @@ __all__ = [
 ]
 
 _MOST_THREADS = 1024
+STEP, WHOLE = 3, -1
+"""What a dimension of an operand may follow, beside the three of the stage around it."""
 
 
 class TileDialect(ext.Dialect, name="tile"):
@@ -145,12 +170,18 @@ class LaunchOp(ext.Operation, dialect=TileDialect, name="launch"):
 
 
 class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTerminatorTrait]):
-    """One iteration space, its tile, and the layouts that its values use, by name."""
+    """One iteration space, its tile, and the layouts that its values use, by name.
+
+    In a loop it is an operand, which does one tile at each step and yields values of it. `follows`
+    says which tile, for each dimension: that of the outer stage along its dimension 0, 1 or 2, the
+    loop's `STEP`, or the only one, which is `WHOLE`.
+    """
 
     extents: ir.ArrayAttr
     tile: ir.ArrayAttr
     reduced: ir.ArrayAttr
     layouts: ir.DictAttr
+    yielded: Sequence[ext.Result[Any]]
     body: ext.Region
 
     @property
@@ -166,8 +197,15 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         return tuple(from_attribute(self.reduced))
 
     @property
+    def followed(self) -> tuple[int, ...]:
+        require("follows" in self.attributes, "needs to say what it follows")
+        return tuple(from_attribute(self.attributes["follows"]))
+
+    @property
     def loop_dims(self) -> tuple[int, ...]:
         """In a stage marked `partial` there are none: each block reduces one tile of a row."""
+        if is_operand(self):
+            return tuple(dim for dim, followed in enumerate(self.followed) if followed == STEP)
         return () if "partial" in self.attributes else self.reduced_dims
 
     @property
@@ -194,7 +232,7 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         numbers = *filterfalse(is_symbolic, space), *tile
         require(all(type(n) is int for n in numbers), "needs integer extents and tile")
         # An instruction's rows and columns may be more than a matrix has.
-        multiplies = is_operand(self) or "tile.product" in map(name_of, body_of(self))
+        multiplies = is_operand(self) or bool(operand_stages(self))
         sizes = zip(tile, space, strict=False)
         fits = len(tile) == len(space) and all(
             t > 0 and (is_symbolic(e) or t <= e or multiplies) for t, e in sizes
@@ -209,6 +247,22 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
             whole = all(tile[dim] == space[dim] for axis in layout.axes for dim in axis[1:])
             require(whole, f"has a layout '{name}' that merges a dimension which the tile cuts")
         verify_arithmetic(body_of(self), self)
+        if is_operand(self):
+            self._verify_as_operand()
+        require(is_operand(self) or not self.results, "can have results only in a loop")
+
+    def _verify_as_operand(self) -> None:
+        outer, loop = stage_of(self), self.operation.parent.opview
+        require("steps" in loop.attributes, "must be in a loop that counts steps")
+        counts = dict(enumerate(loop.counts)) | {WHOLE: 1}
+        in_step = tuple(map(counts.get, self.followed)) == self.tile_counts and all(
+            outer.tile_shape[followed] == size
+            for followed, size in zip(self.followed, self.tile_shape, strict=True)
+            if followed not in (STEP, WHOLE)
+        )
+        require(in_step and len(self.space) == 3, "needs the tiles of what it follows")
+        verify_body(self, [], types_of(self.results))
+        verify_tiles(terminator_of(body_of(self)), list(self.results), one_layout=False)
 
 
 class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
@@ -329,7 +383,8 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
             require(
                 is_last and isinstance(self.route, Swizzle), "must end its operand, by a swizzle"
             )
-            fewest = min(2 + by_warpgroups(stage), stage.tile_counts[-1])
+            steps = prod(limits(stage.tile_counts[dim])[1] for dim in stage.loop_dims)
+            fewest = min(2 + by_warpgroups(stage), steps)
             require(through.get("slots", 0) >= fewest, f"needs at least {fewest} slots")
             is_load = name_of(self.source.owner) == "tile.load"
             require(is_load or "async" not in through, "can be async only after a load")
@@ -350,57 +405,120 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
             )
 
 
-class ProductOp(ext.Operation, dialect=TileDialect, name="product", traits=[ir.NoTerminatorTrait]):
-    """A tile of a matrix product, in a stage over a batch, rows and columns.
+class DotOp(ext.Operation, dialect=TileDialect, name="dot"):
+    """Adds a product of (batch, M, K) and (batch, N, K) to sums over its stage's batch, M and N.
 
-    It holds a stage for each operand, over the batch, M or N, and K. Each
-    yields fragments. `mma` has their types for `mma.sync`, and is empty for plain multiply-adds.
-    With `warpgroups` it is `wgmma`, and the operands stay in shared memory. If TMA copies any,
-    `barriers` is the offset there of an mbarrier for each slot.
+    Operand stages yield both, as fragments. `mma` has their types for `mma.sync`, and is empty for
+    plain multiply-adds. With `warpgroups` it is `wgmma`, and the operands stay in shared memory.
     """
 
+    left: ext.Operand[Tensor]
+    right: ext.Operand[Tensor]
+    sums: ext.Operand[Tensor]
     mma: ir.ArrayAttr
     output: ext.Result[Tensor]
-    stages: ext.Region
+
+    @verifier
+    def verify_invariants(self) -> None:
+        verify_tiles(self, [self.sums, self.result])
+        require(self.sums.type == self.result.type, "must return sums like those that it takes")
+        operands, mma = (self.left, self.right), tuple(from_attribute(self.mma))
+        stages = [home_of(operand) for operand in operands]
+        is_yielded = all(x in stage.results for x, stage in zip(operands, stages, strict=True))
+        require(is_yielded, "needs a stage for each operand")
+        (batch, *sides), k = stage_of(self).space, stages[0].followed[2]
+        fits = [(*x.space[:2], x.followed[2]) for x in stages] == [(batch, n, k) for n in sides]
+        require(fits, "needs operands over its batch, its M or N, and one K")
+        for stage in filter(by_warpgroups, stages):
+            last = terminator_of(body_of(stage)).operands[0].owner
+            require(name_of(last) == "tile.convert", "needs operands in shared memory")
+        types, sums = elements_of(operands), self.result.type.element_type
+        size = element_bytes(types[0])
+        takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums
+        require(takes and types[0] == types[1], "has operands that its instruction does not take")
+        instruction = Instruction(mma, size, "warpgroups" in self.attributes)
+        left, right = map(layout_of, operands)
+        left = left if mma else with_k_in_registers(left)
+        require(are_fragments(instruction, left, right), "needs its instruction's fragments")
+        is_in_place = sum_layout(instruction, left, right) == layout_of(self.result)
+        require(is_in_place, "leaves its sums in another layout")
+
+
+class BroadcastOp(ext.Operation, dialect=TileDialect, name="broadcast"):
+    """What a loop carries or an operand yields, as a tile of this stage. No data moves.
+
+    The two stages share their first `shared` dimensions, and the source varies along no other.
+    """
+
+    source: ext.Operand[Tensor]
+    shared: ir.IntegerAttr
+    output: ext.Result[Tensor]
 
     @verifier
     def verify_invariants(self) -> None:
         verify_tiles(self, [self.result])
-        stage, operands, mma = stage_of(self), list(body_of(self)), tuple(from_attribute(self.mma))
-        require([*map(name_of, operands)] == ["tile.stage"] * 2, "needs a stage for each operand")
-        (batch, *sides), k = stage.space, operands[0].space[-1]
-        layouts, types = [], []
-        for operand, side in zip(operands, sides, strict=True):
-            fits = operand.space == (batch, side, k) and operand.reduced_dims == (2,)
-            require(fits, "needs operands over its batch, its M or N, and one K")
-            [value] = terminator_of(body_of(operand)).operands
-            layouts.append(operand.tile_layouts[layout_name(value)])
-            types.append(value.type.element_type)
-            is_staged = name_of(value.owner) == "tile.convert"
-            require(is_staged or not by_warpgroups(operand), "needs operands in shared memory")
-        size, sums = element_bytes(types[0]), self.result.type.element_type
-        takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums
-        require(takes and types[0] == types[1], "has operands that its instruction does not take")
-        instruction = Instruction(mma, size, "warpgroups" in self.attributes)
-        result = stage.tile_layouts[layout_name(self.result)]
-        require(are_fragments(instruction, *layouts), "needs its instruction's fragments")
-        require(sum_layout(instruction, *layouts) == result, "leaves its sums in another layout")
+        tiles, op = (self.source, self.result), defining_op(self.source)
+        is_held = op is None or name_of(op) in ("tile.loop", "tile.stage")
+        require(is_held, "needs a value of a loop or of an operand")
+        require(len({*elements_of(tiles)}) == 1, "cannot change the element type")
+        first, second = (
+            (
+                x.tile[: self.shared.value],
+                [x.leading(at, self.shared.value) for at in x.thread.images],
+            )
+            for x in map(layout_of, tiles)
+        )
+        require(first == second, "needs layouts in which each thread keeps its elements")
+
+
+class OnlyWhereOp(ext.Operation, dialect=TileDialect, name="only_where"):
+    """A warp in which no element is true may skip the rest of a step, and keep what it carries."""
+
+    wanted: ext.Operand[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require("steps" in self.operation.parent.attributes, "must be in a loop that counts steps")
+        is_yielded = self.wanted in home_of(self.wanted).results
+        require(is_yielded and str(self.wanted.type.element_type) == "i1", "needs an operand of i1")
 
 
 class LoopOp(ext.Operation, dialect=TileDialect, name="loop"):
-    """Runs its body on each tile of the reduced dimensions, in order, carrying accumulators."""
+    """Runs its body on each tile of the reduced dimensions, in order, carrying accumulators.
+
+    With `steps` it counts that many, carries whole tiles, and may hold operands. It leaves out
+    the steps at which one of its `guards` is negative. Those take the numbers of the block's tile
+    and of the step, in which they are linear. If TMA copies an operand, `barriers` is the offset
+    in shared memory of an mbarrier for each slot.
+    """
 
     initial: Sequence[ext.Operand[Any]]
     final: Sequence[ext.Result[Any]]
     body: ext.Region
 
+    @property
+    def counts(self) -> Shape:
+        """Of its stage's tiles, and then of its steps."""
+        return *stage_of(self).tile_counts, from_attribute(self.attributes["steps"])
+
+    @property
+    def step_guards(self) -> tuple[Index, ...]:
+        return indices_of(self, "guards", self.counts) if "guards" in self.attributes else ()
+
     @verifier
     def verify_invariants(self) -> None:
-        verify_tiles(self, list(self.results))
+        counts_steps = "steps" in self.attributes
+        verify_tiles(self, list(self.results), one_layout=not counts_steps)
         verify_body(self, types_of(self.operands), types_of(self.results))
         require(types_of(self.operands) == types_of(self.results), "must return what it carries")
         require(self.operation.parent.name == "tile.stage", "cannot be inside another")
+        require(not is_operand(stage_of(self)), "cannot be inside an operand")
         verify_arithmetic(body_of(self), stage_of(self))
+        if counts_steps:
+            require(len(self.counts) == STEP + 1, "needs a stage over a batch, M and N")
+            divided = (x.operand.dims for guard in self.step_guards for x in guard.divisions())
+            is_linear = all(dim.position != STEP for dims in divided for dim in dims)
+            require(is_linear, "needs guards that are linear in its step")
 
 
 class AccumulateOp(

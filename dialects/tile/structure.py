@@ -5,12 +5,14 @@ from typing import Any
 
 from ..algebra.index import Index
 from ..algebra.index_map import Shape
+from ..algebra.tile_layout import TileLayout
 from ..support.attributes import from_attribute, index_map_from
 from ..support.mlir import ir
-from ..support.ops import body_of, name_of
+from ..support.ops import body_of, defining_op, name_of
 from ..support.verification import require
 
 _FIRST_OFFSET = {"tile.load": 1, "tile.store": 2}
+_FIRST_OWN_TILE = {"tile.load": 1, "tile.dot": 2, "tile.broadcast": 1, "tile.only_where": 1}
 
 
 def updates_of(kernel: ir.OpView) -> list[tuple[ir.Value, ir.Value]]:
@@ -34,12 +36,13 @@ def kernel_of(stage: ir.OpView) -> ir.OpView:
 
 
 def is_operand(stage: ir.OpView) -> bool:
-    return name_of(stage.operation.parent) == "tile.product"
+    """Whether it lies in a loop of another stage, and yields tiles to it."""
+    return name_of(stage.operation.parent) == "tile.loop"
 
 
 def by_warpgroups(stage: ir.OpView) -> bool:
     """Whether it is an operand of `wgmma`."""
-    return is_operand(stage) and "warpgroups" in stage.operation.parent.attributes
+    return any("warpgroups" in use.owner.attributes for x in stage.results for use in x.uses)
 
 
 def uses_warpgroups(kernel: ir.OpView) -> bool:
@@ -55,8 +58,24 @@ def ops_of(stage: ir.OpView) -> Iterator[ir.OpView]:
 
 
 def operand_stages(stage: ir.OpView) -> list[ir.OpView]:
-    """The stages of its products' operands: left, right, left, and so on."""
-    return [each for op in body_of(stage) if name_of(op) == "tile.product" for each in body_of(op)]
+    """The stages in its loops, in order."""
+    return [op for op in ops_of(stage) if name_of(op) == "tile.stage"]
+
+
+def home_of(tile: ir.Value) -> Any:
+    """The stage whose tile it is, and whose layouts it names."""
+    op = defining_op(tile) or tile.owner.owner.opview
+    return op if name_of(op) == "tile.stage" else stage_of(op)
+
+
+def layout_of(tile: ir.Value) -> TileLayout:
+    layout: TileLayout = home_of(tile).tile_layouts[layout_name(tile)]
+    return layout
+
+
+def own_operands(op: ir.OpView) -> list[ir.Value]:
+    """The tiles that it takes from its own stage."""
+    return list(op.operands)[_FIRST_OWN_TILE.get(name_of(op), 0) :]
 
 
 def layout_name(value: ir.Value) -> str:

@@ -6,7 +6,8 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of
 from ...dialects.tile import indices_of, ops_of
 
-_FOLDS = "tile.loop", "tile.accumulate", "tile.reduce", "tile.product"
+_FOLDS = "tile.loop", "tile.accumulate", "tile.reduce"
+_MAPS = "address", "guards", "map"
 
 
 def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
@@ -15,6 +16,8 @@ def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
     kept = frozenset(range(len(space))).difference(stage.reduced_dims)
     for op in ops_of(stage):
         own = frozenset(dim.position for index in maps_of(op, space) for dim in index.dims)
+        if name_of(op) in ("tile.dot", "tile.broadcast"):
+            own = frozenset(range(op.shared.value if "shared" in op.attributes else len(space)))
         ops[op] = own.union(*(values.get(operand, ()) for operand in op.operands))
         values |= dict.fromkeys(op.results, kept if name_of(op) in _FOLDS else ops[op])
         if name_of(op) == "tile.loop":
@@ -23,5 +26,6 @@ def variation(stage: ir.OpView) -> dict[ir.OpView, frozenset[int]]:
 
 
 def maps_of(op: ir.OpView, space: Shape) -> list[Index]:
-    names = (name for name in ("address", "guards", "map") if name in op.attributes)
+    """Those that take the stage's coordinates."""
+    names = () if name_of(op) == "tile.loop" else filter(op.attributes.__contains__, _MAPS)
     return [index for name in names for index in indices_of(op, name, space)]

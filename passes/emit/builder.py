@@ -204,12 +204,24 @@ class Builder(Arith):
             return body(list(initial))
         counter, *inner = counters
         type = self.type_for(0, counter.extent)
-        limits = [self.constant(number, type) for number in (0, counter.extent, 1)]
-        op = create("scf.for", [*limits, *initial], types_of(initial), regions=1)
+        ends = [self.constant(number, type) for number in (0, counter.extent)]
+        return self.loop(counter, ends, initial, lambda carried: self.loops(inner, carried, body))
+
+    def loop(
+        self,
+        counter: Dim,
+        ends: Sequence[ir.Value],
+        initial: Sequence[ir.Value],
+        body: Callable[[list[ir.Value]], list[ir.Value]],
+    ) -> list[ir.Value]:
+        """Over the counter's values from the first of `ends` up to the second."""
+        type = ends[0].type
+        operands = [*ends, self.constant(1, type), *initial]
+        op = create("scf.for", operands, types_of(initial), regions=1)
         block = add_block(op, [type, *types_of(initial)])
         with self.inside(block):
             self.variables[counter], *carried = block.arguments
-            create("scf.yield", self.loops(inner, carried, body))
+            create("scf.yield", body(carried))
         return list(op.results)
 
 

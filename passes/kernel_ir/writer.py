@@ -56,15 +56,18 @@ class StageWriter:
     def reduced_dims(self) -> list[int]:
         return [dim.position for dim in self.stage.reduced]
 
-    def write(self) -> ir.OpView:
+    def write(self, results: Sequence[ir.Type] = (), **attributes: Any) -> ir.OpView:
         stage, layouts = self.stage, self.layouts
         op = create(
             "tile.stage",
+            (),
+            results,
             regions=1,
             extents=self.space,
             tile=self.tile,
             reduced=self.reduced_dims,
             layouts={_name(n): tile_layout_attribute(layout) for n, layout in enumerate(layouts)},
+            **attributes,
         )
         if stage.partial:
             op.attributes["partial"] = ir.UnitAttr.get()

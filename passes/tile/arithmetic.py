@@ -14,7 +14,7 @@ from ...dialects.targets.dots import DOTS
 from ..kernel_ir.products import is_sum_of_products
 from ..kernel_ir.stage import Stage, size_of
 
-_PRODUCT = "tile.product"
+_PRODUCT = "tile.dot"
 
 
 def multiply_adds(stages: Sequence[Stage]) -> Size:

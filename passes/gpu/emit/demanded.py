@@ -22,7 +22,7 @@ from ....dialects.algebra.tile_layout import TileLayout, bit_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import defining_op, name_of
 from ....dialects.targets import WARP_SIZE
-from ....dialects.tile import indices_of, layout_name, ops_of
+from ....dialects.tile import indices_of, layout_name, ops_of, own_operands
 from ....dialects.tile.routes import Strides
 from ...kernel_ir.terms import simplest_guards
 from ..tile.thread_indexing import ThreadIndexing
@@ -109,7 +109,7 @@ class DemandedElements:
             for vector in staged(self._indexing, op, *layouts, writing=True).vectors:
                 self._write(op.source, [r for rs in vector.registers for r in rs], vector.context)
         elif name.startswith("tile."):
-            self._need_whole(operands[1:] if name == "tile.load" else operands)
+            self._need_whole(own_operands(op))
         else:
             need = self._of[op.result]
             for position, operand in enumerate(operands):

@@ -5,7 +5,7 @@ asks for an element, which keeps few values alive and skips the pieces of a conc
 is known not to be in.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache, partial, reduce
 from math import prod
 from typing import Any
@@ -57,9 +57,9 @@ class StageEmitter:
         """They say which tile this is, slowest first. The caller gives them values."""
         self._loop_counters = [n for n in numbers if n.position in stage.loop_dims]
 
-    def emit(self, block: ir.Block | None = None) -> list[ir.Value]:
+    def emit(self, ops: Iterable[ir.OpView] | None = None) -> list[ir.Value]:
         handlers = self._handlers()
-        for op in block or body_of(self.stage):
+        for op in body_of(self.stage) if ops is None else ops:
             if handler := handlers.get(name_of(op)):
                 handler(op)
         self.block.settle()

@@ -11,7 +11,7 @@ from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, defining_op, name_of
 from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
-from ....dialects.tile import by_warpgroups
+from ....dialects.tile import by_warpgroups, home_of
 from ...analysis.variation import maps_of, variation
 from .traffic import Traffic
 
@@ -49,20 +49,22 @@ def _per_thread(op: ir.OpView, dims: frozenset[int], traffic: Traffic) -> float:
     name = name_of(op)
     if name in ("tile.loop", "tile.yield"):
         return _PER_ITERATION
+    if name in ("tile.stage", "tile.broadcast", "tile.only_where"):
+        return 0
     tiles = op.operands if name == "tile.store" else op.results
     layout = traffic.layout(tiles[0])
     mask = layout.mask(list(dims))
     values = len({layout.register(register) & mask for register in traffic.indexing.places(layout)})
     transfers = traffic.transfers[op]
     match name:
-        case "tile.product":
-            operand = body_of(op).operations[0]
-            per_step = layout.register.size * operand.tile_shape[-1]
+        case "tile.dot":
+            operand = home_of(op.right)
+            per_step = layout.register.size * min(operand.tile_shape[2], hint(operand.space[2]))
             if mma := from_attribute(op.mma):  # One gives four sums their share of 32 bytes.
                 per_step //= 4 * MMA_K_BYTES // MMA_BYTES[mma[0]]
             if "warpgroups" in op.attributes:  # One does that for all of them.
                 per_step //= layout.register.size // 4
-            return float(per_step * hint(operand.tile_counts[-1]))
+            return float(per_step)
         case "tile.convert" if by_warpgroups(traffic.stage):
             return _PER_BUFFER + transfers * _PER_TRANSFER
         case "tile.load" if by_warpgroups(traffic.stage) and not transfers:

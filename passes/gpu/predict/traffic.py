@@ -25,7 +25,7 @@ from ....dialects.targets import (
     WARP_SIZE,
     WARPGROUP_SIZE,
 )
-from ....dialects.tile import by_warpgroups, indices_of, is_operand, operand_stages, ops_of
+from ....dialects.tile import STEP, by_warpgroups, indices_of, is_operand, operand_stages, ops_of
 from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
@@ -60,10 +60,10 @@ class _Access:
 
 
 class Traffic:
-    def __init__(self, stage: ir.OpView, threads: int, effort: int, copies: int = 1) -> None:
+    def __init__(self, stage: ir.OpView, threads: int, effort: int, copies: float = 1) -> None:
         """`effort` is about how many addresses to evaluate for each access.
 
-        The stage of an operand is run in `copies`, one for each tile along the other operand.
+        The stage of an operand is run in `copies`, one for each tile that it does not follow.
         """
         self.copies = copies
         self.stage, self.threads, self.effort = stage, threads, effort
@@ -91,16 +91,32 @@ class Traffic:
                 handler(op)
         for accesses in self._boxes.values():
             self._count_units(list(accesses))
-        self.totals = Totals({name: count * copies for name, count in self.totals.items()})
+        self.totals = Totals({name: round(count * copies) for name, count in self.totals.items()})
         self.operands = [
-            Traffic(operand, threads, effort, self.indexing.usual_counts[2 - number % 2])
-            for number, operand in enumerate(operand_stages(stage))
+            Traffic(operand, threads, effort, self._copies(operand))
+            for operand in operand_stages(stage)
         ]
         for operand in self.operands:
             self.totals.update(operand.totals)
 
+    def _copies(self, operand: ir.OpView) -> float:
+        runs = self.repeats(operand) if operand.loop_dims else self.blocks
+        return runs / prod(max(hint(count), 1) for count in operand.tile_counts)
+
+    def _steps(self, loop: ir.OpView) -> int:
+        """Of all blocks together."""
+        counts, guards = (*self.indexing.usual_counts, hint(loop.counts[STEP])), loop.step_guards
+        dims = sorted(frozenset().union(*(guard.dims for guard in guards)))
+        most = max(2, round(self.effort ** (1 / max(1, len(dims)))))
+        sizes = [max(1, counts[dim.position]) for dim in dims]
+        axes = [np.linspace(0, size - 1, min(size, most)).round().astype(int) for size in sizes]
+        points = Points(dict(zip(dims, np.ix_(*axes), strict=True)))
+        return round(prod(counts) * float(np.mean(points.where(guards, Index.of(0)) == 0)))
+
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""
+        if "steps" in op.operation.parent.attributes:
+            return self._steps(op.operation.parent.opview)
         return prod(self.indexing.usual_counts[dim] for dim in self._varying(op))
 
     def _varying(self, op: ir.OpView) -> Sequence[int]:

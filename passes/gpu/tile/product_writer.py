@@ -1,6 +1,6 @@
 """Writes a stage of matrix products as tile ops.
 
-The stage that is written is the epilogue. Each product is one op in it, whose result arrives in the
+The stage that is written is the epilogue. Each product is a loop in it, whose result arrives in the
 layout that the instruction leaves. From there it is converted and stored like any other tile.
 """
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from statistics import mean
 
-from ....dialects.algebra.fragments import sum_layout
+from ....dialects.algebra.fragments import Instruction, sum_layout
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import ceil_div, hint, limits
@@ -19,12 +19,12 @@ from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
 from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES, SECTOR_BYTES
-from ....dialects.tile import boxes_attribute
+from ....dialects.tile import STEP, boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
 from ...kernel_ir.rewrites.split_k import in_whole_runs, padded_to
 from ...kernel_ir.stage import Stage, Store, size_of
-from ...kernel_ir.terms import BufferRef, Term
+from ...kernel_ir.terms import BufferRef, Term, constant
 from ..schedule.products.cost import GpuProductTiling
 from ..schedule.products.flattening import Sums, epilogue_stage, operand_stage
 from .operand_layouts import OperandStaging, plan_staging
@@ -55,7 +55,8 @@ class ProductWriter(BlockWriter):
         ):
             padded = _operands(tiling, threads, stageable, k)
             self.operands = min(self.operands, padded, key=_waste)
-        self.most_steps = limits(self.operands[0][0][0].dims[-1].extent // tiling.shape.k)[1]
+        self.steps = ceil_div(self.operands[0][0][0].dims[-1].extent, tiling.shape.k)
+        self.most_steps = limits(self.steps)[1]
         self.slots = max(tiling.slots, min(3, self.most_steps))  # Padding may have added steps.
         layouts = [
             sum_layout(each.instruction, left.fragments, right.fragments)
@@ -77,26 +78,32 @@ class ProductWriter(BlockWriter):
     def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
         if not isinstance(term, Sums):
             return super()._op(term, operands, type)
-        instruction = self.tiling.multiplications[term.number].instruction
-        op, offset = create("tile.product", (), [type], regions=1, mma=instruction.mma), 0
+        instruction, offset = self.tiling.multiplications[term.number].instruction, 0
+        zeros = super()._op(constant(term.type, 0), [], type).result
+        loop = create("tile.loop", [zeros], [type], regions=1, steps=self.steps)
         # A `wgmma` may still be reading the last step's slot while the next one's is written.
-        computed_slots = 2 + instruction.by_warpgroups
-        with ir.InsertionPoint(add_block(op)):
-            for stage, staging in self.operands[term.number]:
+        computed_slots, fragments = 2 + instruction.by_warpgroups, []
+        with ir.InsertionPoint(body := add_block(loop, [type])):
+            for side, (stage, staging) in enumerate(self.operands[term.number]):
                 slots = min(self.most_steps, self.slots if staging.is_copied else computed_slots)
-                writer = _OperandWriter(stage, staging, self.buffers, offset, slots)
-                writer.write()
+                writer = OperandWriter(stage, staging, self.buffers, offset, slots)
+                fragments.append(writer.following(0, 1 + side, STEP))
                 offset += writer.shared_bytes
-        if instruction.by_warpgroups:
-            op.attributes["warpgroups"] = ir.UnitAttr.get()
+            create("tile.yield", [dot(instruction, *fragments, body.arguments[0]).result])
         if any(staging.boxes for _, staging in self.operands[term.number]):
-            op.attributes["barriers"] = to_attribute(offset)
+            loop.attributes["barriers"] = to_attribute(offset)
             offset += self.slots * MBARRIER_BYTES
         self.shared_bytes = max(self.shared_bytes, offset)
-        return op
+        return loop
 
 
-class _OperandWriter(BlockWriter):
+def dot(instruction: Instruction, *operands: ir.Value) -> ir.OpView:
+    """Of the left operand, the right one and the sums."""
+    flags = {"warpgroups": ir.UnitAttr.get()} if instruction.by_warpgroups else {}
+    return create("tile.dot", operands, [operands[2].type], mma=instruction.mma, **flags)
+
+
+class OperandWriter(BlockWriter):
     def __init__(
         self,
         stage: Stage,
@@ -112,9 +119,10 @@ class _OperandWriter(BlockWriter):
         super().__init__(stage, Assignment(Distribution.PADDED, layouts, pins, routes), buffers)
         self.staging, self.offset, self.slots = staging, offset, slots
 
-    @property
-    def reduced_dims(self) -> list[int]:
-        return [len(self.space) - 1]
+    def following(self, *followed: int) -> ir.Value:
+        """Writes the stage, and returns its fragments."""
+        layout = self.assignment.layouts.index(self.staging.fragments)
+        return self.write([self._type(self.stage.stores[0].value, layout)], follows=followed).result
 
     def _fill(self) -> None:
         term, staging = self.stage.stores[0].value, self.staging

@@ -5,9 +5,9 @@
 
 // Plain operands are copied into shared memory. The sums are converted once they are narrow.
 // CHECK-LABEL: func.func
-// CHECK:         "tile.product"()
+// CHECK:         "tile.loop"
 // CHECK-COUNT-2:   "tile.convert"({{.*}}async
-// CHECK:         mma = ["f16", "f16"]
+// CHECK:         "tile.dot"{{.*}}mma = ["f16", "f16"]
 // CHECK:         arith.truncf
 // CHECK:         "tile.convert"
 // CHECK:         "tile.store"
@@ -26,7 +26,7 @@ func.func @main(%a: tensor<96x256xf16>, %b: tensor<256x160xf16>) -> tensor<96x16
 
 // A prologue is part of its operand's stage. In f32, each thread multiplies and adds.
 // CHECK-LABEL: func.func
-// CHECK:      "tile.product"()
+// CHECK:      "tile.loop"
 // CHECK:        math.absf
 // CHECK-NOT:    async
 // CHECK:        "tile.yield"

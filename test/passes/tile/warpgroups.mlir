@@ -10,7 +10,7 @@
 // RUN: sed 's/slots = 3/slots = 2/' %t | not ongrain-opt 2>&1 | FileCheck %s --check-prefix=SLOTS
 
 // Threads write the operand that is computed, and TMA copies the one that is only sliced.
-// CHECK:      "tile.product"()
+// CHECK:      "tile.loop"
 // CHECK:        math.absf
 // CHECK-NOT:    async
 // CHECK:        "tile.yield"

@@ -1,103 +1,160 @@
-"""The main loop of a tile.product, as a pipeline with one barrier for each step.
+"""A loop that holds operands, as a pipeline with one barrier for each step.
 
     wait until the copies of this step have arrived
     barrier
     start the copies of a step further on, into the slots that the last step has finished with
     load the next step's share of any operand that takes arithmetic
-    multiply
+    do the rest of the body, such as its dots
     do that arithmetic, and put the result in its other slot, or keep it for the next step
 
-So every load is in flight while the block multiplies.
+So every load is in flight while the block multiplies. An operand that does not follow the step is
+fetched once, with the first.
 
 `wgmma` is asynchronous too. A step waits only for that of the step before, so slots are refilled a
 step later. What TMA copies is waited for last, at the slot's mbarrier.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.algebra.index_map import dims_of
 from .....dialects.algebra.size import is_symbolic, limits
 from .....dialects.support.attributes import from_attribute
-from .....dialects.support.elements import integer
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
-from .....dialects.tile import layout_name
-from .....dialects.tile.routes import shared_bytes
+from .....dialects.tile import STEP, by_warpgroups
 from ....kernel_ir.terms import simplest_guards
-from ...tile.vectors import Guards, Vector, never
-from ..convert import shared_transfers
-from ..memory import Memory, Registers, VectorTransfer
-from ..packing import pack, unpack
+from ...tile.vectors import Guards, never
 from ..pressure import pin
-from ..stage import StageEmitter
 from .box_copies import BoxCopies, BoxCopy
+from .dots import DotEmitter
 from .inline_ptx import fence_async_proxy
-from .multiply import Fragments, multiply
-from .warpgroup import SharedMatrix, finish_products, start_products, warpgroup_offset
+from .operands import Operand, OperandEmitter, is_fetched
+from .warpgroup import finish_products
 
 
-class ProductStageEmitter(StageEmitter):
-    """For a stage that may hold products."""
+class ProductStageEmitter(DotEmitter):
+    """For a stage whose loops may hold operands."""
 
-    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
-        return super()._handlers() | {"tile.product": self._product}
-
-    def _product(self, op: ir.OpView) -> None:
+    def _loop(self, op: ir.OpView) -> None:
+        if "steps" not in op.attributes:
+            super()._loop(op)
+            return
         sums = _Pipeline(self, op).run()
-        self._filled[op.result] = dict(enumerate(sums))
         # Every store is guarded then, and LLVM would move each sum's last step under its guard.
-        if any(map(is_symbolic, self.space)) and not from_attribute(op.mma):
+        dots = (each for each in body_of(op) if name_of(each) == "tile.dot")
+        if any(map(is_symbolic, self.space)) and not all(from_attribute(x.mma) for x in dots):
             for total in sums:
                 pin(self.builder, total)
 
 
+class _Carried:
+    """A loop's tiles as scalars. A broadcast takes one for each of the thread's rows."""
+
+    def __init__(self, emitter: DotEmitter, loop: ir.OpView) -> None:
+        self._emitter, self._sources = emitter, list[list[int]]()
+        for tile in terminator_of(body_of(loop)).operands:
+            layout, op = emitter.accesses.layout(tile), defining_op(tile)
+            shared = op.shared.value if op and name_of(op) == "tile.broadcast" else len(layout.tile)
+            places = [
+                layout.leading(layout.register(r), shared) for r in range(layout.register.size)
+            ]
+            self._sources.append([*map(places.index, places)])
+        self._keys = [(n, r) for n, each in enumerate(self._sources) for r in dict.fromkeys(each)]
+        self.count = len(self._keys)
+
+    def of(self, tiles: Sequence[ir.Value]) -> list[ir.Value]:
+        return [self._emitter.element(tiles[number], register) for number, register in self._keys]
+
+    def fill(self, tiles: Sequence[ir.Value], scalars: Sequence[ir.Value]) -> None:
+        values = dict(zip(self._keys, scalars, strict=True))
+        for number, (tile, sources) in enumerate(zip(tiles, self._sources, strict=True)):
+            self._emitter.fill(tile, [values[number, register] for register in sources])
+
+
 class _Pipeline:
-    def __init__(self, outer: StageEmitter, op: ir.OpView) -> None:
+    def __init__(self, outer: DotEmitter, op: ir.OpView) -> None:
         self.outer, self.builder, self.op = outer, outer.builder, op
-        self.operands = [_Operand(outer, stage, side) for side, stage in enumerate(body_of(op))]
-        self.boxed = [operand for operand in self.operands if operand.boxes]
-        self.copied = [each for each in self.operands if each.is_copied and not each.boxes]
+        stages = [each for each in body_of(op) if name_of(each) == "tile.stage"]
+        self.operands = [Operand(outer, stage) for stage in stages if is_fetched(stage)]
+        self.steady = [operand for operand in self.operands if not operand.stage.loop_dims]
+        moving = [operand for operand in self.operands if operand.stage.loop_dims]
+        self.boxed = [operand for operand in moving if operand.boxes]
+        self.copied = [each for each in moving if each.is_copied and not each.boxes]
         """By `cp.async`."""
-        self.computed = [operand for operand in self.operands if not operand.is_copied]
-        self.steps = self.operands[0].stage.tile_counts[-1]
-        self.step = Dim(-2, self.steps)
-        self.mma, self.by_warpgroups = tuple(from_attribute(op.mma)), "warpgroups" in op.attributes
+        self.computed = [operand for operand in moving if not operand.is_copied]
+        self.steps = op.counts[STEP]
+        self.step, self.first, self.stop = Dim(-2, self.steps), Index.of(0), Index.of(self.steps)
+        self.by_warpgroups = any(map(by_warpgroups, stages))
         self.slots = slots = min((each.slots for each in self.copied + self.boxed), default=0)
         self.ahead = slots - (1 + self.by_warpgroups) * (0 < slots < limits(self.steps)[1])
         """How many steps' copies are on their way at a time."""
-        self.layout = outer.accesses.layout(op.result)
-        self.count = self.layout.register.size
+        self.carried = _Carried(outer, op)
 
     def run(self) -> list[ir.Value]:
-        builder, end = self.builder, max(operand.shared_end for operand in self.operands)
+        builder, end = self.builder, max((each.shared_end for each in self.operands), default=0)
         block = self.outer.block
         self.shared = block.claim(0, end) if end else None
+        if guards := self.op.step_guards:
+            self._narrow(guards)
         if self.boxed:
             self.box_copies = BoxCopies(block, self.op.attributes["barriers"].value, self.slots)
         if self.by_warpgroups:
             self.offsets = [operand.warpgroup_offset() for operand in self.operands]
+        first, exists = self.first, self._exists(self.first)
+        for operand in self.steady:
+            builder.guarded(exists, partial(self._stage_once, operand))
         if self.slots:
             early = Dim(-2, self.ahead)
-            builder.loops([early], [], lambda _: self._start_copies(Index.of(early)))
-        first = Index.of(0)
-        held = self._deliver([x.fetch(first, self._exists(first)) for x in self.computed], first)
-        sums = [builder.zero(self.op.result.type.element_type)] * self.count
-        sums = builder.loops([self.step], sums + held, self._step)[: self.count]
+            builder.loops([early], [], lambda _: self._start_copies(first + Index.of(early)))
+        elif any(operand.is_copied for operand in self.steady):
+            create("nvvm.cp.async.commit.group")
+            _wait_for_copies(0)
+        held = self._deliver([x.fetch(first, exists) for x in self.computed], first)
+        initial = self.carried.of(list(self.op.operands)) + held
+        ends = [builder.index(x, builder.type_for(0, self.steps)) for x in (first, self.stop)]
+        sums = builder.loop(self.step, ends, initial, self._step)[: self.carried.count]
         if self.by_warpgroups:
             sums = finish_products(builder, sums, pending=0)
         if self.boxed:
             self.box_copies.end()
+        self.carried.fill(list(self.op.results), sums)
         return sums
 
+    def _narrow(self, guards: Guards) -> None:
+        """To the steps that the guards leave. They are one run, since the guards are linear."""
+        builder, step = self.builder, Dim(STEP, self.steps)
+        starts, stops = [self.first], [self.stop]
+        for guard in guards:
+            slope = guard.slope(step)
+            rest = guard - Index.of(step) * slope
+            if slope > 0:
+                starts.append(rest // slope * -1)
+            else:
+                stops.append(rest // -slope + 1 if slope else (rest + 1) * self.steps)
+
+        def extreme(name: str, indices: list[Index]) -> ir.Value:
+            values = (builder.index(index, builder.i64) for index in indices)
+            return reduce(partial(builder.arith, name), values)
+
+        stop = builder.arith("maxsi", extreme("minsi", stops), 0)
+        ends = builder.arith("minsi", extreme("maxsi", starts), stop), stop
+        dims = [Dim(position, self.steps + 1) for position in (-8, -9)]
+        for dim, value in zip(dims, ends, strict=True):
+            builder.variables[dim] = builder.resize(value, builder.type_for(0, dim.extent))
+        self.first, self.stop = map(Index.of, dims)
+
+    def _stage_once(self, operand: Operand) -> list[ir.Value]:
+        if operand.is_copied:
+            operand.copy(self.shared, self.first)
+            return []
+        return operand.deliver(operand.fetch(self.first, ()), self.shared, self.first)
+
     def _step(self, carried: list[ir.Value]) -> list[ir.Value]:
-        builder, now = self.builder, Index.of(self.step)
-        sums, held = carried[: self.count], carried[self.count :]
+        builder, now, count = self.builder, Index.of(self.step), self.carried.count
+        sums, held = carried[:count], carried[count:]
         if self.copied:
-            create("nvvm.cp.async.wait.group", n=ir.Attribute.parse(f"{self.ahead - 1} : i32"))
+            _wait_for_copies(self.ahead - 1)
         if self.by_warpgroups and (self.copied or self.computed):
             fence_async_proxy(builder)
         self.outer.block.barrier()
@@ -107,24 +164,47 @@ class _Pipeline:
         fetched = [] if never(goes_on) else [f.fetch(now + 1, goes_on) for f in self.computed]
         if self.boxed:
             self.box_copies.wait(now)
-        sums = self._multiply(now, sums, held)
+        self._hand_over(now, held)
+        self.carried.fill(list(body_of(self.op).arguments), sums)
+        sums = self._body(list(body_of(self.op)), sums)
         if fetched:
             held = builder.guarded(
                 goes_on, partial(self._deliver, fetched, now + 1), types_of(held)
             )
         return sums + held
 
-    def _multiply(self, step: Index, sums: list[ir.Value], held: list[ir.Value]) -> list[ir.Value]:
-        if not self.by_warpgroups:
-            left, right = (operand.fragments(self.shared, step, held) for operand in self.operands)
-            return multiply(self.builder, self.mma, left, right, sums)
-        pairs = zip(self.operands, self.offsets, strict=True)
-        matrices = [operand.matrix(self.shared, step, offset) for operand, offset in pairs]
-        sums = start_products(self.builder, self.mma, matrices, self.layout, sums)
-        return finish_products(self.builder, sums, pending=1)
+    def _hand_over(self, step: Index, held: list[ir.Value]) -> None:
+        for number, operand in enumerate(self.operands):
+            tile = operand.stage.results[0]
+            if self.by_warpgroups:
+                self.outer.matrices[tile] = operand.matrix(self.shared, step, self.offsets[number])
+            else:
+                self.outer.held[tile] = operand.fragments(self.shared, step, held)
+
+    def _body(self, ops: list[ir.OpView], before: list[ir.Value]) -> list[ir.Value]:
+        """From one of its ops to its end. Returns what it carries on."""
+        for number, op in enumerate(ops):
+            if name_of(op) == "tile.only_where":
+                rest: Callable[[], list[ir.Value]] = partial(self._body, ops[number + 1 :], before)
+                holds = self._in_any_lane(op.wanted)
+                return self.builder.branch(holds, rest, lambda: before, types_of(before))
+            if name_of(op) != "tile.stage":
+                self.outer.emit([op])
+            elif not is_fetched(op):
+                OperandEmitter(self.outer, op, Index.of(self.step)).run()
+        return self.carried.of(list(ops[-1].operands))
+
+    def _in_any_lane(self, tile: ir.Value) -> ir.Value:
+        builder, wanted = self.builder, self.outer.held[tile]
+        elements = dict.fromkeys(map(wanted.element, range(wanted.layout.register.size)))
+        operands = (
+            builder.constant(-1, builder.i32),
+            reduce(partial(builder.arith, "ori"), elements),
+        )
+        return builder.intrinsic("llvm.nvvm.vote.any.sync", operands, builder.i1)
 
     def _exists(self, step: Index) -> Guards:
-        return simplest_guards([self.steps - 1 - step])
+        return simplest_guards([self.stop - 1 - step])
 
     def _start_copies(self, step: Index) -> list[ir.Value]:
         """Past the last step the group is empty, which keeps the count that is waited for right."""
@@ -146,164 +226,10 @@ class _Pipeline:
             create("nvvm.cp.async.commit.group")
         return []
 
-    def _deliver(self, fetched: Sequence["_OperandEmitter"], step: Index) -> list[ir.Value]:
+    def _deliver(self, fetched: Sequence[OperandEmitter], step: Index) -> list[ir.Value]:
         pairs = zip(self.computed, fetched, strict=True)
         return [word for operand, it in pairs for word in operand.deliver(it, self.shared, step)]
 
 
-class _Operand:
-    """One of a product's two stages. Each step that is generated of it has a new emitter."""
-
-    def __init__(self, outer: StageEmitter, stage: ir.OpView, side: int) -> None:
-        self.outer, self.builder, self.stage, self.side = outer, outer.builder, stage, side
-        [self.value] = terminator_of(body_of(stage)).operands
-        self.memory = Memory(self.builder, self.value.type.element_type)
-        last = defining_op(self.value)
-        self.convert = last if last is not None and name_of(last) == "tile.convert" else None
-        through = from_attribute(self.convert.through) if self.convert else {}
-        self.is_copied, self.slots = "async" in through, through.get("slots", 0)
-        self.boxes = self.convert.boxes if self.convert else None
-        self.offset, self.slot_bytes = through.get("offset", 0), 0
-        if self.convert:
-            self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
-        self.shared_end = self.offset + self.slots * self.slot_bytes
-
-    def fetch(self, step: Index, guards: Guards) -> "_OperandEmitter":
-        emitter = self._emitter(step, guards)
-        with emitter.bound():
-            emitter.emit()
-        return emitter
-
-    def deliver(self, fetched: "_OperandEmitter", shared: ir.Value, step: Index) -> list[ir.Value]:
-        """Returns the words of fragments that stay in registers."""
-        with fetched.bound():
-            if not self.convert:
-                count = fetched.accesses.layout(self.value).register.size
-                elements = [fetched.element(self.value, register) for register in range(count)]
-                return pack(self.builder, elements, self.builder.i32)
-            writes = fetched.accesses.writes(self.convert)
-            transfers = shared_transfers(
-                fetched.block, self.memory, self._slot(shared, step), writes
-            )
-            self.memory.store(transfers, partial(fetched.element, self.convert.source))
-        return []
-
-    def copy(self, shared: ir.Value, step: Index) -> None:
-        assert self.convert
-        emitter = self._emitter(step)
-        with emitter.bound():
-            writes = emitter.accesses.writes(self.convert)
-            targets = shared_transfers(emitter.block, self.memory, self._slot(shared, step), writes)
-            sources = emitter.sources(self.convert.source.owner.opview)
-            places = {
-                registers[0]: (target, n)
-                for target in targets
-                for n, registers in enumerate(target.registers)
-            }
-            for source in sources:
-                target, place = places[source.registers[0][0]]
-                pointer = self.memory.advance(target.pointer, Index.of(place))
-                copy = partial(self.memory.copy, source, pointer)
-                self.builder.guarded(target.guards, copy)
-
-    def box_copies(self, shared: ir.Value, step: Index) -> Iterator[BoxCopy]:
-        """One for each strip of the tile."""
-        assert self.boxes
-        swizzle, tensor_map = self.boxes.swizzle, self.outer.parameters.tensor_map(self.convert)
-        numbers = zip(dims_of(self.stage.space), self._tile(step), swizzle.tile, strict=True)
-        point = {dim: number * size for dim, number, size in numbers}
-        first, *others = (index.substitute(point) for index in self.boxes.coordinates)
-        for strip in range(self.slot_bytes // swizzle.strip_bytes):
-            start = Index.of(strip * swizzle.strip_bytes)
-            target = self.builder.advance(self._slot(shared, step), start)
-            corner = first + strip * swizzle.width, *others
-            yield BoxCopy(target, tensor_map, corner, swizzle.strip_bytes)
-
-    def warpgroup_offset(self) -> ir.Value:
-        assert self.convert
-        layout = self.stage.tile_layouts[layout_name(self.value)]
-        return warpgroup_offset(self.outer.block, layout, self.convert.fixed_swizzle)
-
-    def matrix(self, shared: ir.Value, step: Index, offset: ir.Value) -> SharedMatrix:
-        assert self.convert
-        start = self._slot(self.memory.advance(shared, offset), step)
-        return SharedMatrix(self.convert.fixed_swizzle, start)
-
-    def fragments(self, shared: ir.Value, step: Index, held: list[ir.Value]) -> Fragments:
-        emitter = self._emitter(step)
-        layout = emitter.accesses.layout(self.value)
-        if not self.convert:
-            return Fragments(layout, unpack(self.builder, held, self.memory.element).__getitem__)
-        with emitter.bound():
-            _, reads = emitter.accesses.convert(self.convert)
-            slot = self._slot(shared, step)
-            transfers = list(shared_transfers(emitter.block, self.memory, slot, reads))
-        sources = {r: each for each in transfers for holders in each.registers for r in holders}
-        values = Registers()
-
-        def element(register: int) -> ir.Value:
-            if register not in values:
-                source, matrices = sources[register], reads.matrices
-                values.update(
-                    self.memory.load_matrices(source, matrices.is_transposed)
-                    if matrices
-                    else self.memory.load([source])
-                )
-            return values[register]
-
-        return Fragments(layout, element)
-
-    def _slot(self, shared: ir.Value, step: Index) -> ir.Value:
-        start = step % self.slots * self.slot_bytes + self.offset
-        return Memory(self.builder, integer(8)).advance(shared, start)
-
-    def _tile(self, step: Index) -> tuple[Index, Index, Index]:
-        batch, *sides = map(Index.of, self.outer.indexing.tile_numbers)
-        return batch, sides[self.side], step
-
-    def _emitter(self, step: Index, guards: Guards = ()) -> "_OperandEmitter":
-        return _OperandEmitter(self.outer, self.stage, self._tile(step), guards)
-
-
-class _OperandEmitter(StageEmitter):
-    def __init__(
-        self, outer: StageEmitter, stage: ir.OpView, tile: Sequence[Index], guards: Guards
-    ) -> None:
-        """`tile` says which one it works on, in the outer stage's variables."""
-        builder, thread = outer.builder, outer.indexing.thread
-        scoped = builder.scoped[1:]
-        super().__init__(builder, stage, thread.extent, outer.parameters)
-        builder.scoped[1:1] = scoped
-        self._guards = guards
-        numbers = zip(self.indexing.tile_numbers, tile, strict=True)
-        self._variables = builder.variables | {dim: builder.index(at) for dim, at in numbers}
-
-    @contextmanager
-    def bound(self) -> Iterator[None]:
-        outer, self.builder.variables = self.builder.variables, self._variables
-        yield
-        self.builder.variables = outer
-
-    def sources(self, load: ir.OpView) -> list[VectorTransfer]:
-        """The vectors of a load, which is not done. The loads that it depends on are."""
-        for op in body_of(self.stage):
-            if name_of(op) == "tile.load" and op != load:
-                self._load(op)
-        buffer, *offsets = load.operands
-        memory = Memory(self.builder, load.result.type.element_type)
-        vectors = self.accesses.vectors(load, partial(self._moves, offsets))
-        return list(self._transfers(load, memory, buffer, offsets, vectors))
-
-    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
-        return {"tile.load": self._load}
-
-    def _transfers(
-        self,
-        op: ir.OpView,
-        memory: Memory,
-        buffer: ir.Value,
-        offsets: Sequence[ir.Value],
-        vectors: Sequence[Vector[Guards]],
-    ) -> Iterator[VectorTransfer]:
-        guarded = [replace(each, context=each.context + self._guards) for each in vectors]
-        return super()._transfers(op, memory, buffer, offsets, guarded)
+def _wait_for_copies(pending: int) -> None:
+    create("nvvm.cp.async.wait.group", n=ir.Attribute.parse(f"{pending} : i32"))

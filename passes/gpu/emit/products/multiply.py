@@ -32,14 +32,19 @@ class Fragments:
 
 
 def multiply(
-    builder: Builder, mma: tuple[str, ...], left: Fragments, right: Fragments, sums: list[ir.Value]
+    builder: Builder,
+    mma: tuple[str, ...],
+    left: Fragments,
+    right: Fragments,
+    sums: list[ir.Value],
+    depth: int,
 ) -> list[ir.Value]:
-    """`sums` are by register, in the layout that `sum_layout` gives."""
-    sums = list(sums)
+    """`sums` are by register, in the layout that `sum_layout` gives. K ends at `depth`."""
+    sums, ks = list(sums), [k for k in range(left.k) if left.layout.register(k) < depth]
     if mma:
-        _on_tensor_cores(builder, mma, left, right, sums)
+        _on_tensor_cores(builder, mma, left, right, sums, ks)
         return sums
-    for k, row, column in product(range(left.k), range(left.lines), range(right.lines)):
+    for k, row, column in product(ks, range(left.lines), range(right.lines)):
         a, b, register = left.at(row, k), right.at(column, k), row * right.lines + column
         if isinstance(a.type, ir.IntegerType):
             sums[register] = builder.arith("addi", sums[register], builder.arith("muli", a, b))
@@ -49,7 +54,12 @@ def multiply(
 
 
 def _on_tensor_cores(
-    builder: Builder, mma: tuple[str, ...], left: Fragments, right: Fragments, sums: list[ir.Value]
+    builder: Builder,
+    mma: tuple[str, ...],
+    left: Fragments,
+    right: Fragments,
+    sums: list[ir.Value],
+    ks: list[int],
 ) -> None:
     """An instruction takes two words of K, of two rows and of one column, in each thread."""
     per_word = WORD_BYTES // MMA_BYTES[mma[0]]
@@ -59,7 +69,7 @@ def _on_tensor_cores(
         return _operand(builder, mma[0], elements)
 
     attributes, type = _mma_attributes(mma), struct_of([sums[0].type] * 4)
-    for first in range(0, left.k // per_word, 2):
+    for first in (k // per_word for k in ks if k % (2 * per_word) == 0):
         columns = [[word(right, line, first + n) for n in (0, 1)] for line in range(right.lines)]
         for row in range(0, left.lines, 2):
             rows = [word(left, row + below, first + n) for n in (0, 1) for below in (0, 1)]

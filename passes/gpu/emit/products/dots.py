@@ -1,0 +1,79 @@
+"""The ops that take tiles from another stage: dots, and broadcasts."""
+
+from collections.abc import Callable
+from functools import cache
+
+from .....dialects.algebra.chained import with_k_in_registers
+from .....dialects.algebra.linear_layout import LinearLayout
+from .....dialects.algebra.size import limits
+from .....dialects.support.attributes import from_attribute
+from .....dialects.support.mlir import ir
+from .....dialects.tile import home_of
+from ....emit.builder import Builder
+from ..packing import pack, unpack
+from ..parameters import Parameters
+from ..stage import StageEmitter
+from .multiply import Fragments, multiply
+from .warpgroup import SharedMatrix, finish_products, start_products
+
+
+class DotEmitter(StageEmitter):
+    def __init__(
+        self, builder: Builder, stage: ir.OpView, threads: int, parameters: Parameters
+    ) -> None:
+        super().__init__(builder, stage, threads, parameters)
+        self.held: dict[ir.Value, Fragments] = {}
+        """What loops carry and operands yield. A stage and its operands share it."""
+        self.matrices: dict[ir.Value, SharedMatrix] = {}
+        """The same for operands of `wgmma`."""
+
+    def _handlers(self) -> dict[str, Callable[[ir.OpView], None]]:
+        return super()._handlers() | {"tile.dot": self._dot, "tile.broadcast": self._broadcast}
+
+    def whole(self, tile: ir.Value) -> Fragments:
+        """With every element worked out."""
+        layout = self._layout(tile)
+        elements = [self.element(tile, register) for register in range(layout.register.size)]
+        return Fragments(layout, elements.__getitem__)
+
+    def fill(self, tile: ir.Value, elements: list[ir.Value]) -> None:
+        self._filled[tile] = dict(enumerate(elements))
+        self.held[tile] = Fragments(self._layout(tile), elements.__getitem__)
+
+    def _dot(self, op: ir.OpView) -> None:
+        builder, mma, before = self.builder, tuple(from_attribute(op.mma)), self.whole(op.sums)
+        sums = [*map(before.element, range(before.layout.register.size))]
+        if "warpgroups" in op.attributes:
+            matrices = [self.matrices[op.left], self.matrices[op.right]]
+            sums = start_products(builder, mma, matrices, before.layout, sums)
+            sums = finish_products(builder, sums, pending=1)
+        else:
+            left = self.held[op.left] if mma else self._from_other_lanes(self.held[op.left])
+            depth = limits(home_of(op.right).space[2])[1]
+            sums = multiply(builder, mma, left, self.held[op.right], sums, depth)
+        self.fill(op.result, sums)
+
+    def _from_other_lanes(self, spread: Fragments) -> Fragments:
+        """With all of K in each thread, by a shuffle for each element when it is first used."""
+        builder, block, own = self.builder, self.block, spread.layout
+        if (layout := with_k_in_registers(own)) == own:
+            return spread
+        first = block.apply(layout.lane.then(own.holder))
+
+        @cache
+        def element(register: int) -> ir.Value:
+            source, lane = divmod(own.holder(layout.register(register)), own.thread.size)
+            value, holder = spread.element(source), builder.arith("ori", first, lane)
+            words = [block.shuffle(x, "idx", holder) for x in pack(builder, [value], builder.i32)]
+            return unpack(builder, words, value.type)[0]
+
+        return Fragments(layout, element)
+
+    def _broadcast(self, op: ir.OpView) -> None:
+        source, layout = self.held[op.source], self._layout(op.result)
+        given, wanted = (
+            LinearLayout(tuple(x.leading(bit, op.shared.value) for bit in x.register.images))
+            for x in (source.layout, layout)
+        )
+        holder = wanted.then(given.inverse())
+        self.fill(op.result, [source.element(holder(r)) for r in range(layout.register.size)])
