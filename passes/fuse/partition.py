@@ -6,7 +6,7 @@ memory is the result of exactly one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ _BARRIERS = {
     FOR_PRODUCTS: "a product would read its source off grain, many times over",
     BARRIER: "an optimization barrier lies between them",
 }
+_MOST_DELAYS = 64
 
 
 @dataclass(eq=False)
@@ -153,10 +154,30 @@ class Partition:
             for value in group.results:
                 del self.producers[value]
         for group in new:
-            ops = self.ordered(group.work)
-            sources = (read.source for op in ops for read in self.reads.get(op) or reads_of(op))
-            inputs = [value for value in sources if defining_op(value) not in group.work]
-            self._inputs[group] = list(dict.fromkeys(inputs))
-            for value in inputs:
+            self._inputs[group] = self._read_from_memory(group)
+            for value in self._inputs[group]:
                 self._readers.setdefault(value, {})[group] = None
             self.producers |= dict.fromkeys(group.results, group)
+
+    def _read_from_memory(self, group: Group) -> list[ir.Value]:
+        ops = self.ordered(group.work)
+        sources = (read.source for op in ops for read in self.reads.get(op) or reads_of(op))
+        return list(dict.fromkeys(x for x in sources if defining_op(x) not in group.work))
+
+    def delays(self, old: Sequence[Group], new: Sequence[Group]) -> dict[Group, float] | None:
+        """Where groups would have to run, to follow their writers after this replacement.
+
+        None if a call would move, or very many groups, as they do without end around a cycle.
+        """
+        inputs = {group: set(self._read_from_memory(group)) for group in new}
+        later, pending = dict[Group, float](), list(new)
+        for group in pending:
+            readers = [x for x in self.readers(group.results) if x not in old]
+            readers += (x for x in new if not inputs[x].isdisjoint(group.results))
+            position = later.get(group, group.position)
+            for reader in (x for x in readers if later.get(x, x.position) <= position):
+                if reader in self.calls or len(pending) > _MOST_DELAYS:
+                    return None
+                later[reader] = position + 1
+                pending.append(reader)
+        return later

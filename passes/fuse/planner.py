@@ -14,18 +14,21 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, name_of, shape_of, users_of
 from ..analysis.graph import CONCAT, is_reduction
 from ..analysis.layouts import Layouts, dense_in, layout_order
+from ..kernel_ir.nested import is_nested
 from ..kernel_ir.trace import Refusal
 from ..schedule.kernel import TOO_MANY_PARAMETERS, KernelPlan
 from ..schedule.scheduler import Scheduler
 from .concats import has_wide_pieces
 from .first_groups import epilogues
-from .nests import nest_from
+from .nests import Web, webs_from
 from .partition import Group, Partition
 from .preferences import preferred_orders
 
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03
 """The model is not exact, and at equal times a fusion needs less memory."""
+_WORTH_OF_A_SQUARE = 1.5
+"""The same of a temporary that grows with the square of a length."""
 _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
 _LARGE = 32
@@ -44,12 +47,35 @@ class Planner:
         self._epilogues = epilogues(partition)
 
     def fuse_nests(self) -> None:
-        """Makes one kernel of two products and the folds between them, as in attention."""
+        """Makes kernels of products and of those that take their results, as in attention."""
         for first in reversed(self.partition.groups):
             is_left = self.partition.producers.get(first.results[0]) is first
-            if is_left and (nest := nest_from(first, self.partition)):
+            for web in webs_from(first, self.partition, self._epilogues) if is_left else ():
                 with suppress(Refusal):
-                    self._inline(nest[:-1], nest[-1:])
+                    self._fuse_web(web)
+                    break
+
+    def _fuse_web(self, web: Web) -> None:
+        """It may repeat its first products, since every nest rounds them alike."""
+        for group in (*web.between, *web.folds):
+            self._check_producer(group, web.products)
+        old, new = web.groups, web.kernels(self._is_nest)
+        if (delays := self.partition.delays(old, new)) is None:
+            raise Refusal("other kernels must run between them")
+        self._check_time(
+            old, new, _WORTH_OF_A_SQUARE if web.is_quadratic else _WORTH_OF_A_TEMPORARY
+        )
+        self.partition.replace(old, new)
+        for group, position in delays.items():
+            group.position = position
+
+    def _is_nest(self, group: Group) -> bool:
+        """Whether all its results come from one nest, or else its one result from nests alone."""
+        with suppress(Refusal):
+            stages = self._kernel(group).launches[0] if len(group.work) <= _MOST_OPS else []
+            is_whole = len(stages) == 1 or (len(stages) > 1 and len(group.results) == 1)
+            return is_whole and all(is_nested(stage) for stage, _ in stages)
+        return False
 
     def fuse_producers(self) -> None:
         """From the results upwards, moves each group into all of its consumers or into none."""
@@ -239,10 +265,13 @@ class Planner:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
         if self._repeats_a_sum(old, new):
             raise Refusal("a sum would be taken twice, and might be rounded in two ways")
-        before, after = self._seconds(old), self._seconds(new)
-        if after > before * _WORTH_OF_A_TEMPORARY:
-            raise Refusal(f"the model says that would take {after / before:.2f} times as long")
+        self._check_time(old, new, _WORTH_OF_A_TEMPORARY)
         self.partition.replace(old, new)
+
+    def _check_time(self, old: Sequence[Group], new: Sequence[Group], allowed: float) -> None:
+        before, after = self._seconds(old), self._seconds(new)
+        if after > before * allowed:
+            raise Refusal(f"the model says that would take {after / before:.2f} times as long")
 
     def _repeats_a_sum(self, old: Sequence[Group], new: Sequence[Group]) -> bool:
         """Stages may each take their own part of a product, or one may take a sum again."""

@@ -1,4 +1,4 @@
-"""Finding where the first of two nested products is not wanted, because a mask rules it out.
+"""Finding where the first products of a nest are not wanted, because a mask rules them out.
 
 A mask is any term that does not depend on the product, and that a term which does takes in: the
 condition of a select, or something that is added. Given its ruling value, false or true or -inf,
@@ -6,7 +6,7 @@ a few terms after it have known values too:
 
     x = select(false, score, -inf)  is -inf,   x - max  is -inf,   exp  is 0,   0 / sum  is 0
 
-If every fold then takes in its identity and the weight is 0, the place adds nothing to any result.
+If every fold then takes in its identity and every weight is 0, the place adds to no result.
 The steps assume that their other operands are finite, as docs/numerics.md says.
 """
 
@@ -24,8 +24,8 @@ _IDENTITIES = {"arith.addf": 0, "arith.maximumf": -inf, "arith.maxnumf": -inf}
 
 
 def wanted_where(nest: NestedProducts) -> Term | None:
-    """A condition that fails only where the first product has no effect. None without a mask."""
-    roots = [nest.weight, *(x for total in nest.totals for x in total.elements)]
+    """A condition that fails only where the first products have no effect. None without a mask."""
+    roots = [*nest.weights, *(x for total in nest.totals for x in total.elements)]
     terms = postorder(roots, stop=lambda term: isinstance(term, Reduce))
     conditions = [
         _differs(mask, value)
@@ -69,6 +69,10 @@ def _value(name: str, operands: Sequence[float | None]) -> float | None:
             return 0
         case "addf" if -inf in (x, y) and inf not in (x, y):
             return -inf
+        case "addf" | "subf" if x == y == 0:
+            return 0
+        case "negf" if x == 0:
+            return 0
         case "subf" if x == -inf != y:
             return -inf
         case "mulf" if 0 in (x, y) and not {x, y} & {inf, -inf}:
@@ -87,7 +91,7 @@ def _rules_out(nest: NestedProducts, known: dict[Term, float]) -> bool:
             for name, x in _IDENTITIES.items()
         )
 
-    return known.get(nest.weight) == 0 and all(map(ignores, nest.totals))
+    return all(known.get(x) == 0 for x in nest.weights) and all(map(ignores, nest.totals))
 
 
 def _differs(mask: Term, value: float) -> Term:

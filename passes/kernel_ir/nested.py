@@ -1,81 +1,132 @@
-"""Recognizing a stage as a product of a product, with reductions of its rows between the two.
+"""Recognizing a stage as products of products, perhaps with folds of its rows between them.
 
     first[row, middle]   = sum over k of left[row, k] * right[k, middle]
-    total[row]           = any fold over middle, of first and of earlier totals
-    last[row, column]    = sum over middle of weight(first, totals) * value[middle, column]
+    total[row]           = any fold over middle, of the firsts and of earlier totals
+    last[row, column]    = sum over middle of weight(firsts, totals) * value[middle, column]
 
-Attention is one, with a softmax's maximum and sum as its totals. So is a norm between two linear
-layers. A row of the result needs only the same row of `first`, which so need never be in memory.
+There may be several of each. Attention has one first and one last, and a softmax's maximum and sum
+as its totals. The gradients of its keys and values have two firsts, two lasts and no totals. A row
+of a result needs only the same row of each first, which so need never be in memory.
 
-Tracing gives each reduction its own variables, and so each fold its own copy of `first`. Once all
-run over one `middle`, the copies are one term. If they are not, the stage is something else.
+Tracing gives each reduction its own variables, and so each fold its own copy of a first. Once all
+run over one `middle`, the copies are one term.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import dims_of
-from ...dialects.algebra.size import hint, is_at_least
+from ...dialects.algebra.size import Size, hint, is_at_least
 from .combiners import combiner_of
-from .products import digits_of, is_sum_of_products, without_idle_guards
+from .products import Product, digits_of, is_sum_of_products, without_idle_guards
+from .rewrites.alignment import match_dims
 from .rewrites.comparisons import with_tests
-from .stage import Stage, size_of
-from .terms import Apply, Reduce, Term, constant_value, postorder
+from .stage import Stage, Store, size_of
+from .terms import Apply, Load, Reduce, Term, constant_value, postorder
 
 _ENOUGH_ROWS = 64
 """With so many along one dimension, the others are left to the batch, and no address divides."""
+_MOST_FIRSTS = 4
+_CASTS = "arith.extf", "arith.truncf"
+
+_Scope = tuple[Dim, ...]
 
 
 class NestedDims(NamedTuple):
     batch: Dim
     rows: Dim
-    columns: Dim
     middle: Dim
-    k: Dim
 
 
 @dataclass(frozen=True)
 class NestedProducts:
     stage: Stage
-    """It has all five dimensions, even where they have one element."""
-    first: Reduce
-    last: Reduce
+    """Its dimensions are the three, even where they have one element; then the columns, and then
+    the K's. Of either there is one for each different extent."""
 
     @property
     def dims(self) -> NestedDims:
-        return NestedDims(*self.stage.dims)
+        return NestedDims(*self.stage.dims[:3])
+
+    @property
+    def columns(self) -> tuple[Dim, ...]:
+        return tuple(dim for dim in self.stage.dims[3:] if dim in self.stage.parallel)
+
+    @cached_property
+    def firsts(self) -> tuple[Product, ...]:
+        """The right operand is the one that varies along `middle`."""
+        middle = self.dims.middle
+        return tuple(
+            Product(total, *sorted(total.elements[0].operands, key=lambda x: middle in x.dims))
+            for total in self.stage.reductions
+            if middle in total.dims
+        )
+
+    @cached_property
+    def lasts(self) -> tuple[Product, ...]:
+        """The left operand is the weight, and the right one the value."""
+        return tuple(
+            Product(total, *sorted(total.elements[0].operands, key=_reduces, reverse=True))
+            for total in self.stage.reductions
+            if not total.dims.isdisjoint(self.columns)
+        )
 
     @property
     def totals(self) -> list[Reduce]:
-        return [total for total in self.stage.reductions if total not in (self.first, self.last)]
+        products = {product.total for product in (*self.firsts, *self.lasts)}
+        return [total for total in self.stage.reductions if total not in products]
 
     @property
-    def weight(self) -> Term:
-        return next(x for x in self.last.elements[0].operands if _reduces(x))
+    def weights(self) -> list[Term]:
+        return list(dict.fromkeys(last.left for last in self.lasts))
 
-    def normalized_last(self) -> "NestedProducts":
+    def columns_of(self, last: Product) -> Dim:
+        return next(dim for dim in self.columns if dim in last.total.dims)
+
+    def stores_along(self, columns: Dim) -> tuple[Store, ...]:
+        return tuple(store for store in self.stage.stores if columns in store.address.dims)
+
+    @property
+    def row_stores(self) -> tuple[Store, ...]:
+        """Those of totals, or of functions of them."""
+        return tuple(x for x in self.stage.stores if x.address.dims.isdisjoint(self.columns))
+
+    def normalized_last(self, past_rounding: bool = False) -> "NestedProducts":
         """With a softmax's division after the last product, where it has few elements.
 
         Only weights of at most 1 are left undivided, so that the sums grow no more than `middle`.
+        Past a rounding of the weights, it is those undivided ones that are rounded.
         """
-        weight, steps, middle = self.weight, list[tuple[Term, int]](), self.dims.middle
-        while (position := _linear_in(weight, middle)) is not None:
-            steps.append((weight, position))
-            weight = weight.operands[position]
+        _, rows, middle = self.dims
         # With no `middle` at all, the total that it would divide by is 0.
-        is_never_empty = any(is_at_least(middle.extent, n) for n in (1, self.dims.rows.extent))
-        if not (steps and is_never_empty and _is_at_most_one(weight)):
+        if not any(is_at_least(middle.extent, n) for n in (1, rows.extent)):
             return self
-        operands = [weight if x is self.weight else x for x in self.last.elements[0].operands]
-        element = self.last.elements[0].rebuilt(tuple(operands), {})
-        result = last = self.last.rebuilt((*self.last.initial, element), {})
-        for step, position in reversed(steps):
-            before, after = step.operands[:position], step.operands[position + 1 :]
-            result = step.rebuilt((*before, result, *after), {})
-        assert isinstance(last, Reduce)
-        return NestedProducts(self.stage.replacing({self.last: result}), self.first, last)
+        moved = {last.total: _normalized(last, middle, past_rounding) for last in self.lasts}
+        return NestedProducts(self.stage.replacing(dict[Term, Term](moved.items())))
+
+
+def _normalized(last: Product, middle: Dim, past_rounding: bool) -> Term:
+    weight, casts, steps = last.left, list[Term](), list[tuple[Term, int]]()
+    while past_rounding and isinstance(weight, Apply) and weight.name in _CASTS:
+        casts.append(weight)
+        [weight] = weight.operands
+    while (position := _linear_in(weight, middle)) is not None:
+        steps.append((weight, position))
+        weight = weight.operands[position]
+    if not (steps and weight.type == last.total.type and peak_under(weight)):
+        return last.total
+    for cast in reversed(casts):
+        weight = cast.rebuilt((weight,), {})
+    [element] = last.total.elements
+    element = element.rebuilt(tuple(weight if x is last.left else x for x in element.operands), {})
+    result = last.total.rebuilt((*last.total.initial, element), {})
+    for step, position in reversed(steps):
+        before, after = step.operands[:position], step.operands[position + 1 :]
+        result = step.rebuilt((*before, result, *after), {})
+    return result
 
 
 def _linear_in(term: Term, middle: Dim) -> int | None:
@@ -89,68 +140,155 @@ def _linear_in(term: Term, middle: Dim) -> int | None:
     return None
 
 
-def _is_at_most_one(term: Term) -> bool:
+def peak_under(term: Term) -> Reduce | None:
+    """Of exp(x - the largest x), that maximum."""
     match term:
         case Apply(name="math.exp", operands=[Apply(name="arith.subf", operands=[x, peak])]):
             maximum = combiner_of("arith.maximumf", x.type)
-            return isinstance(peak, Reduce) and (peak.combiner, peak.elements) == (maximum, (x,))
-    return False
+            if isinstance(peak, Reduce) and (peak.combiner, peak.elements) == (maximum, (x,)):
+                return peak
+    return None
 
 
 def is_nested(stage: Stage) -> bool:
     """Whether one of its reductions is taken at each step of another."""
-    return any(not total.dims.isdisjoint(stage.reduced) for total in stage.reductions)
+    return bool(_inner(stage))
 
 
-def nested_products(stage: Stage) -> NestedProducts | None:
+def nests_of(stages: Sequence[Stage]) -> list[NestedProducts] | None:
+    """Results that need the same rows of a first product are one nest. None if any is no nest."""
+    if not all(map(_may_nest, stages)):
+        return None
+    joined: list[Stage] = []
+    for stage in map(without_idle_guards, stages):
+        for place, other in enumerate(joined):
+            if both := _joined(other, stage):
+                joined[place] = both
+                break
+        else:
+            joined.append(stage)
+    nests = [nest for stage in joined if (nest := _flattened(stage))]
+    return nests if len(nests) == len(joined) else None
+
+
+def _may_nest(stage: Stage) -> bool:
+    """Whether its inner reductions are products, and its outer ones run along those."""
     if stage.is_sequential or stage.ordered or any(store.offsets for store in stage.stores):
-        return None
+        return False
     stage = without_idle_guards(stage)
-    if (kinds := _kinds(stage)) is None:
+    inner, reduced, lasts = _inner(stage), frozenset(stage.reduced), _values(stage)
+    outer = [total for total in stage.reductions if total not in inner]
+    taken = [set(postorder(total.operands)) for total in outer]
+    return (
+        len({size_of(total.over) for total in outer}) == 1
+        and all(_right_of(total, reduced) for total in inner)
+        and all(terms.isdisjoint(lasts) and not terms.isdisjoint(inner) for terms in taken)
+    )
+
+
+def _joined(kept: Stage, other: Stage) -> Stage | None:
+    """One stage with the stores of both, if they then have a first product in common."""
+    moved = {dim: dim._replace(position=len(kept.dims) + dim.position) for dim in other.dims}
+    other = other.substitute({x: Index.of(y) for x, y in moved.items()}, [*moved.values()])
+    rows, own = _row_dims(kept), _row_dims(other)
+    if (size_of(rows), _middle_extent(kept)) != (size_of(own), _middle_extent(other)):
         return None
+    pairs = (
+        (mine.address, theirs.address)
+        for mine in _row_reads(other, own)
+        for theirs in _row_reads(kept, rows)
+        if mine.buffer == theirs.buffer
+    )
+    dims = (*kept.dims, *(dim for dim in other.dims if dim not in own))
+    for pair in dict.fromkeys([*pairs, None]):
+        stores = kept.stores + other.substitute(match_dims(own, rows, pair), dims).stores
+        both = Stage(dims, stores).renumbered(dims).split_at_divisions()
+        if _count_firsts(both) < _count_firsts(kept) + _count_firsts(other):
+            return both
+    return None
+
+
+def _row_dims(stage: Stage) -> list[Dim]:
+    """The parallel ones that are no columns."""
+    if not (values := _values(stage)):
+        return list(stage.parallel)
+    terms: list[Term] = [total for total in stage.reductions if total not in values]
+    terms += (x for last in values for x in last.elements[0].operands if _reduces(x))
+    return [dim for dim in stage.parallel if any(dim in term.dims for term in terms)]
+
+
+def _row_reads(stage: Stage, rows: Sequence[Dim]) -> list[Load]:
+    """The first products' loads that tell all rows apart."""
+    loads = (term for term in postorder(_inner(stage)) if isinstance(term, Load))
+    return [load for load in loads if load.address.dims.issuperset(rows)]
+
+
+def _middle_extent(stage: Stage) -> Size:
+    return size_of(_scopes(stage)[0][0])
+
+
+def _count_firsts(stage: Stage) -> int:
+    middles, ks = _scopes(stage)
+    return len(_inner(_merged(stage, [*([(x,)] for x in stage.parallel), middles, *_by_size(ks)])))
+
+
+def _flattened(stage: Stage) -> NestedProducts | None:
+    values, shared, reduced = _values(stage), _row_dims(stage), frozenset(stage.reduced)
+    along = (tuple(sorted(store.address.dims.difference(shared))) for store in stage.stores)
+    columns = list(dict.fromkeys(filter(None, along)))
+    rights = (_right_of(total, reduced) for total in _inner(stage))
+    fixed = frozenset().union(*(x.dims for x in (*values.values(), *rights) if x))
+    rows = [dim for dim in shared if dim not in fixed]
+    if not (values and rows) or sum(map(len, columns)) + len(shared) != len(stage.parallel):
+        return None
+    if any(last.dims.issubset(shared) for last in values):
+        return None
+    if any(all(last.dims.isdisjoint(own) for last in values) for own in columns):
+        return None
+    if (longest := max(rows, key=lambda dim: hint(dim.extent))).at_hints.extent >= _ENOUGH_ROWS:
+        rows = [longest]
+    batch, (middles, ks) = tuple(dim for dim in shared if dim not in rows), _scopes(stage)
+    kinds = [batch], [tuple(rows)], middles, *_by_size(columns), *_by_size(ks)
+    nest = NestedProducts(with_tests(_merged(stage, kinds)))
+    return nest if len(nest.firsts) <= _MOST_FIRSTS else None
+
+
+def _merged(stage: Stage, kinds: Sequence[Sequence[_Scope]]) -> Stage:
+    """With one dimension for each kind, of which each of its scopes has the digits."""
     dims, values = dims_of(size_of(kind[0]) for kind in kinds), dict[Dim, Index]()
     for dim, kind in zip(dims, kinds, strict=True):
         for scope in kind:
             values |= digits_of(Index.of(dim), scope)
-    whole, named = with_tests(stage.substitute(values, dims)), NestedDims(*dims)
-    firsts = [total for total in whole.reductions if named.middle in total.dims]
-    lasts = [total for total in whole.reductions if named.columns in total.dims]
-    return NestedProducts(whole, *firsts, *lasts) if len(firsts) == len(lasts) == 1 else None
+    return stage.substitute(values, dims)
 
 
-def _kinds(stage: Stage) -> list[list[Sequence[Dim]]] | None:
-    """For each of the five dimensions, the tuples of old ones that become it."""
-    reduced = frozenset(stage.reduced)
-    inner = [total for total in stage.reductions if not total.dims.isdisjoint(reduced)]
-    outer = [total for total in stage.reductions if total not in inner]
-    lasts = {total: value for total in outer if (value := _value_of(total, reduced))}
-    scopes = [list(dict.fromkeys(total.over for total in each)) for each in (outer, inner)]
-    if len(lasts) != 1 or len(outer) < 2 or any(len({*map(size_of, x)}) != 1 for x in scopes):
-        return None
-    [(last, value)] = lasts.items()
-    rights = [_right_of(total, reduced) for total in inner]
-    if not all(rights) or any(last in postorder(total.operands) for total in outer):
-        return None
-    weights = [operand for operand in last.elements[0].operands if operand is not value]
-    shared = frozenset().union(*(x.dims for x in (*weights, *outer) if x is not last))
-    fixed = value.dims.union(*(right.dims for right in rights if right))
-    rows = [dim for dim in stage.parallel if dim in shared and dim not in fixed]
-    columns = [dim for dim in stage.parallel if dim not in shared]
-    if not rows or value.dims.isdisjoint(columns):
-        return None
-    if (longest := max(rows, key=lambda dim: hint(dim.extent))).at_hints.extent >= _ENOUGH_ROWS:
-        rows = [longest]
-    batch = [dim for dim in stage.parallel if dim not in (*rows, *columns)]
-    return [[batch], [rows], [columns], [*scopes[0]], [*scopes[1]]]
+def _by_size(scopes: Iterable[_Scope]) -> list[list[_Scope]]:
+    alike: dict[Size, list[_Scope]] = {}
+    for scope in scopes:
+        alike.setdefault(size_of(scope), []).append(scope)
+    return list(alike.values())
 
 
-def _value_of(total: Reduce, reduced: frozenset[Dim]) -> Term | None:
-    """Of a product with one operand that reduces: the other, if that has columns of its own."""
-    if is_sum_of_products(total):
-        for weight, value in total.elements[0].operands, total.elements[0].operands[::-1]:
-            if _reduces(weight) and not _reduces(value) and value.dims - weight.dims - reduced:
-                return value
-    return None
+def _scopes(stage: Stage) -> tuple[list[_Scope], list[_Scope]]:
+    """Of the outer reductions, and of the inner ones."""
+    inner = _inner(stage)
+    outer = (total.over for total in stage.reductions if total not in inner)
+    return list(dict.fromkeys(outer)), list(dict.fromkeys(total.over for total in inner))
+
+
+def _inner(stage: Stage) -> list[Reduce]:
+    return [total for total in stage.reductions if not total.dims.isdisjoint(stage.reduced)]
+
+
+def _values(stage: Stage) -> dict[Reduce, Term]:
+    """The products of which one operand reduces, each with the other, if that has columns."""
+    return {
+        total: value
+        for total in filter(is_sum_of_products, stage.reductions)
+        for weight, value in (total.elements[0].operands, total.elements[0].operands[::-1])
+        if _reduces(weight) and not _reduces(value)
+        if not (value.dims - weight.dims).issubset(stage.reduced)
+    }
 
 
 def _right_of(total: Reduce, reduced: frozenset[Dim]) -> Term | None:

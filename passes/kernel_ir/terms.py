@@ -111,7 +111,7 @@ class BufferRef(NamedTuple):
     position: int
     """Among the kernel's buffers of the same role."""
     elements: Size
-    role: Literal["input", "result", "scratch", "table"] = "input"
+    role: Literal["input", "result", "scratch", "table", "handed"] = "input"
     members: tuple[BufferRef, ...] = ()
     """A table stands for several inputs, as if they lay `pitch` elements apart in one."""
     pitch: int = 0

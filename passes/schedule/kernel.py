@@ -5,7 +5,7 @@ among them, or are cut into stages that run side by side. Stages that read the s
 A reduction is done whole or in several launches. The cost model makes every choice.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, zip_longest
@@ -18,7 +18,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
-from ..kernel_ir.nested import is_nested, nested_products
+from ..kernel_ir.nested import is_nested, nests_of
 from ..kernel_ir.products import contraction_of
 from ..kernel_ir.rewrites.alignment import share_rows, share_space
 from ..kernel_ir.rewrites.cuts import cut_at_pieces
@@ -26,7 +26,7 @@ from ..kernel_ir.stage import Stage, size_of
 from ..kernel_ir.terms import BufferRef, Reduce, postorder
 from ..kernel_ir.trace import Refusal, Tracer
 from .scheduler import Scheduler
-from .tiling import ScheduledStage
+from .tiling import Schedule, ScheduledStage
 from .work import Work
 
 TOO_MANY_PARAMETERS = "the kernel would have too many parameters"
@@ -106,13 +106,13 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
     target = scheduler.target
 
     def priced(stages: Sequence[Stage]) -> KernelPlan:
-        nests = [_scheduled_nest(stage, scheduler) for stage in stages if is_nested(stage)]
+        numbers = count() if may_split else None
+        nests = _scheduled_nests(list(filter(is_nested, stages)), scheduler, numbers)
         joined = _join_siblings([share_rows(stage) for stage in stages if not is_nested(stage)])
         joined = list(map(scheduler.prepared, joined))
         total = sum(stage.at_hints.size for stage in joined)
-        numbers = count() if may_split else None
         schedules = [scheduler.schedule(x, x.at_hints.size / total, numbers) for x in joined]
-        schedules, joined = schedules + [[nest] for nest in nests], joined + [x for x, _ in nests]
+        schedules, joined = [*schedules, *nests.values()], [*joined, *nests]
         launches = [scheduler.in_launch_order(filter(None, nth)) for nth in zip_longest(*schedules)]
         if any(_pointers(launch) > target.max_buffers for launch in launches):
             raise Refusal(TOO_MANY_PARAMETERS)
@@ -135,10 +135,14 @@ def _cheapest(traced: list[Stage], scheduler: Scheduler, may_split: bool) -> Ker
     return min(kernels, key=lambda kernel: kernel.seconds)
 
 
-def _scheduled_nest(stage: Stage, scheduler: Scheduler) -> ScheduledStage:
-    if (nest := nested_products(stage)) and (tiling := scheduler.nested_tiling(nest)):
-        return nest.stage, tiling
-    raise Refusal("it is a reduction that another one would repeat at every step")
+def _scheduled_nests(
+    stages: Sequence[Stage], scheduler: Scheduler, numbers: Iterator[int] | None
+) -> dict[Stage, Schedule]:
+    nests = nests_of(stages)
+    schedules = {x.stage: scheduler.nested_schedule(x, numbers) or [] for x in nests or ()}
+    if nests is None or not all(schedules.values()):
+        raise Refusal("it is a reduction that another one would repeat at every step")
+    return schedules
 
 
 def _rounded_sums(stage: Stage) -> int:

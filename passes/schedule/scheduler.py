@@ -29,8 +29,13 @@ class Scheduler(ABC):
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         """For a stage that runs as it is, in one launch. Its sizes may be symbolic."""
 
-    def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
-        """None if the target cannot run these products as one kernel."""
+    def nested_schedule(
+        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+    ) -> Schedule | None:
+        """None if the target cannot run these products without storing the first ones.
+
+        A first product must get the same bits in every nest, whichever of its sides are the rows.
+        """
         return None
 
     def before_cuts(self, stage: Stage) -> Stage:

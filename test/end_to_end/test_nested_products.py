@@ -298,4 +298,4 @@ def test_in_other_surroundings(name, host_like):
     actual = program(*(x for n, x in enumerate(arrays) if n not in constants))
     for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(got, wanted, 2e-5, 2e-5)
-    assert ([93, 211] in (x.shape for x in program.report.tensors)) == (function is by_argmax)
+    assert [93, 211] not in (x.shape for x in program.report.tensors)

@@ -58,13 +58,15 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
 def block_k(
     matrices: Matrices, tile_rows: int, wide: Container[Axis], limit: int | None
 ) -> tuple[int, tuple[int, ...]]:
-    """A block's K, and the runs within it. Blocks are about equal, and do not straddle runs."""
+    """A block's K, and the runs within it. Blocks are about equal, and do not straddle runs.
+
+    Under a given limit they depend on K alone.
+    """
     (_, rows, _, k), (fastest, *slower) = matrices.extents, matrices.k_extents
     limits = ((tile_rows, _STREAMS), *_SHALLOW) if Axis.N in wide else ()
     # A wide left operand is packed whole, for which a shallow block leaves more rows.
     deepest = _BLOCK_K_BYTES // matrices.element_bytes // (4 if Axis.M in wide else 1)
-    most = next((size for most_rows, size in limits if rows <= most_rows), deepest)
-    most = min(most, limit or most)
+    most = limit or next((size for most_rows, size in limits if rows <= most_rows), deepest)
     if Axis.K in matrices.hinted and not slower:
         return most, (most,)
     if not slower:

@@ -1,6 +1,6 @@
-"""Nested products as a chain of three stages, through which a task takes a few whole rows.
+"""Nested products as a chain of stages, through which a task takes a few whole rows.
 
-The rows lie in the lanes of vectors, so they are the N of both products. The folds between the two
+The rows lie in the lanes of vectors, so they are the N of all products. The folds between them
 then need no shuffle, and the large operands, which attention calls keys and values, are on the
 left, where they are broadcast from wherever they lie.
 
@@ -9,9 +9,11 @@ left, where they are broadcast from wherever they lie.
     between    middle    rows              the sums               the weights, in their place
     last       columns   rows    middle    the weights
 
-The last may also take totals, if its epilogue has a use for them.
+Each first product is a stage, and so are the last ones with the same columns. Those may also take
+totals, if their epilogue has a use for them. The stage between stores what has no columns.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import ceil
 
@@ -23,7 +25,7 @@ from ....dialects.targets import Target
 from ...kernel_ir.masks import wanted_where
 from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder, rewrite
+from ...kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from ...schedule.tiling import Tiling
 from .blocking import (
     CYCLES_PER_SECOND,
@@ -37,9 +39,12 @@ from .blocks import panel_width, round_up
 from .matrices import Matrices
 from .operands import OperandCosts
 
-WANTED = BufferRef(-1, 1, "scratch")
-"""The stage between stores here where it needs the sums. Handed buffers are numbered from 0."""
+WANTED = BufferRef(-1, 1, "handed")
+"""The stage between stores here where it needs the sums. Other handed buffers are numbered from 0.
+They all have next to no elements, since they cost no traffic."""
 
+_FIRST_BLOCK = 1024
+"""A first product's K. It is the same in every nest, and so is the rounding of the sums."""
 _BLOCK, _MASKED_BLOCK = 128, 64
 """The last product's K. Its left operand then stays in the first cache. Masks skip whole blocks."""
 _MOST_PANELS, _MOST_HELD_BYTES = 16, 4 << 20
@@ -49,41 +54,43 @@ _TRIPS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class NestedTiling(Tiling):
-    first: CpuProductTiling
+    firsts: tuple[CpuProductTiling, ...]
     between: Stage
-    last: CpuProductTiling
+    lasts: tuple[CpuProductTiling, ...]
 
 
 def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | None:
     """None unless the sums are floats of one type, and there are rows enough to fill a vector."""
-    element, dims = nest.first.type, nest.dims
-    if element != nest.last.type or not isinstance(element, ir.F32Type | ir.F64Type):
+    element, *others = {product.total.type for product in (*nest.firsts, *nest.lasts)}
+    if others or not isinstance(element, ir.F32Type | ir.F64Type):
         return None
     size, wanted = element.width // 8, wanted_where(nest)
-    batch, all_rows, _, middle, _ = (dim.at_hints.extent for dim in dims)
+    batch, all_rows, middle = (dim.at_hints.extent for dim in nest.dims)
     if all_rows * size < target.cpu.vector_bytes:
         return None
-    first, between, last = _stages(nest, wanted, panel_width(target.cpu, size))
-    block = _MASKED_BLOCK if wanted else _BLOCK
-    models = ProductModel(first, target), ProductModel(last, target, block)
-    if (width := models[0].tile[1]) != models[1].tile[1]:
+    firsts, between, lasts = _stages(nest, wanted, panel_width(target.cpu, size))
+    models = [ProductModel(first, target, _FIRST_BLOCK) for first in firsts]
+    models += (ProductModel(last, target, _MASKED_BLOCK if wanted else _BLOCK) for last in lasts)
+    width, *widths = {model.tile[1] for model in models}
+    if widths:
         return None
-    sums = batch * middle * all_rows
-    folding = OperandCosts(first.at_hints, target.cpu).between(between.at_hints) * sums
+    sums, held = batch * middle * all_rows, middle * size * max(len(firsts), len(nest.weights))
+    folding = OperandCosts(firsts[0].at_hints, target.cpu).between(between.at_hints) * sums
     folding += traffic_cycles(between.at_hints, target)
 
     def tiling(rows: int) -> NestedTiling:
-        before, after = (model.with_columns(rows) for model in models)
-        is_far = rows * middle * size > target.cpu.l2_bytes / 2
-        trips = is_far * _TRIPS * sums * size / FAR_BYTES_PER_CYCLE
+        products = tuple(model.with_columns(rows) for model in models)
+        is_far = rows * held > target.cpu.l2_bytes / 2
+        trips = is_far * _TRIPS * batch * all_rows * held / FAR_BYTES_PER_CYCLE
         tasks = batch * ceil(all_rows / rows)
         cycles = parallel_cycles((folding + trips) / tasks, tasks, target)
-        seconds = before.seconds + cycles / CYCLES_PER_SECOND + after.seconds
-        tile = dict.fromkeys(nest.stage.dims, 1) | {dims.rows: min(rows, all_rows)}
-        return NestedTiling(tile, 1, seconds, first=before, between=between, last=after)
+        seconds = sum(product.seconds for product in products) + cycles / CYCLES_PER_SECOND
+        tile = dict.fromkeys(nest.stage.dims, 1) | {nest.dims.rows: min(rows, all_rows)}
+        before, after = products[: len(firsts)], products[len(firsts) :]
+        return NestedTiling(tile, 1, seconds, firsts=before, between=between, lasts=after)
 
     most = min(
-        _MOST_HELD_BYTES // (middle * size),
+        _MOST_HELD_BYTES // held,
         round_up(all_rows, width),
         *(model.block_columns for model in models),
     )
@@ -94,34 +101,42 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
 
 def _stages(
     nest: NestedProducts, wanted: Term | None, width: int
-) -> tuple[Matrices, Stage, Matrices]:
-    batch, rows, columns, middle, k = nest.dims
+) -> tuple[list[Matrices], Stage, list[Matrices]]:
+    (batch, rows, middle), dims = nest.dims, nest.stage.dims
     in_panel = Index.of(rows) % width + Index.of(middle) * width
 
-    def place(number: int, term: Term) -> Load:
-        """It has next to no elements, since it costs no traffic."""
-        address = Index.of(rows) if number else in_panel
-        return Load(term.type, (), BufferRef(number, 1, "scratch"), address, ())
+    def places(terms: Iterable[Term], address: Index, start: int = 0) -> dict[Term, Load]:
+        buffers = ((x, BufferRef(start + n, 1, "handed")) for n, x in enumerate(terms))
+        return {x: Load(x.type, (), buffer, address, ()) for x, buffer in buffers}
 
-    def stored(place: Load, value: Term) -> Store:
-        return Store(place.buffer, place.address, value)
+    def stored(places: Mapping[Term, Load]) -> tuple[Store, ...]:
+        return tuple(Store(place.buffer, place.address, x) for x, place in places.items())
 
-    sums, weight = place(0, nest.first), nest.weight
-    roots = [store.value for store in nest.stage.stores]
+    sums = places((first.total for first in nest.firsts), in_panel)
+    weights = places(nest.weights, in_panel)
+    roots = [store.value for columns in nest.columns for store in nest.stores_along(columns)]
     epilogue = postorder(roots, stop=lambda term: isinstance(term, Reduce))
-    totals = {x: place(n, x) for n, x in enumerate((x for x in nest.totals if x in epilogue), 1)}
-    handed = [stored(sums, weight), *(stored(own, total) for total, own in totals.items())]
+    used = (total for total in nest.totals if total in epilogue)
+    totals = places(used, Index.of(rows), max(len(sums), len(weights)))
+    handed = [*stored(weights), *stored(totals), *nest.row_stores]
     handed += [Store(WANTED, in_panel, wanted)] if wanted else []
+    between = Stage(dims, tuple(handed)).replacing(sums)
 
-    [product] = rewrite([nest.last], lambda x, new: sums if x is weight else x.rebuilt(new, {}))
-    first = Stage(nest.stage.dims, (stored(sums, nest.first),))
-    between = Stage(nest.stage.dims, tuple(handed)).replacing({nest.first: sums})
-    last = nest.stage.replacing(dict([(nest.last, product), *totals.items()]))
-    return (
-        Matrices(_over(first, batch, middle, rows, k), (k.extent,)),
-        _over(between, batch, middle, rows, Dim(Axis.K, 1)),
-        Matrices(_over(last, batch, columns, rows, middle), (middle.extent,)),
+    taken: dict[Term, Term] = dict(totals)
+    for last in nest.lasts:
+        [element] = last.total.elements
+        element = element.rebuilt(tuple(weights.get(x, x) for x in element.operands), {})
+        taken[last.total] = last.total.rebuilt((*last.total.initial, element), {})
+    firsts = (
+        _over(Stage(dims, (store,)), batch, middle, rows, first.total.over[0])
+        for first, store in zip(nest.firsts, stored(sums), strict=True)
     )
+    lasts = (
+        _over(Stage(dims, nest.stores_along(x)).replacing(taken), batch, x, rows, middle)
+        for x in nest.columns
+    )
+    before, after = ([Matrices(x, (x.dims[Axis.K].extent,)) for x in xs] for xs in (firsts, lasts))
+    return before, _over(between, batch, middle, rows, Dim(len(dims), 1)), after
 
 
 def _over(stage: Stage, *axes: Dim) -> Stage:

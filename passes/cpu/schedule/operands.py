@@ -160,7 +160,7 @@ def far_results(stage: Stage, cpu: Processor) -> list[Load | Store]:
 
 def _is_far(access: Load | Store, along: Dim, dims: Sequence[Dim], cpu: Processor) -> bool:
     offsets = access.operands if isinstance(access, Load) else access.offsets
-    if offsets or access.buffer.pitch or access.buffer.role == "scratch":
+    if offsets or access.buffer.pitch or access.buffer.role in ("scratch", "handed"):
         return False
     address = access.address.at_hints
     moving = address.dims - {dims[Axis.BATCH].at_hints}

@@ -38,8 +38,11 @@ class CpuScheduler(Scheduler):
                 schedules.append(parts)
         return min(schedules, key=self.seconds)
 
-    def nested_tiling(self, nest: NestedProducts) -> Tiling | None:
-        return best_nested_tiling(nest.normalized_last(), self.target)
+    def nested_schedule(
+        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+    ) -> Schedule | None:
+        tiling = best_nested_tiling(nest.normalized_last(), self.target)
+        return [(nest.stage, tiling)] if tiling else None
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         product = None if stage.partial else best_blocking(stage, self.target)

@@ -42,7 +42,7 @@ def share_rows(stage: Stage) -> Stage:
     for scope in scopes:
         if scope != shared:
             pair = _common_read(_reading(stage.loads, scope), _reading(stage.loads, shared))
-            values |= _match(scope, shared, pair)
+            values |= match_dims(scope, shared, pair)
     return stage.renumbered([dim for dim in stage.dims if dim not in values], values)
 
 
@@ -60,10 +60,10 @@ def share_space(kept: Stage, other: Stage) -> Stage | None:
     if pair is None:
         return None
     if other.reduced:
-        values = _match(other.parallel, kept.parallel, pair)
-        values |= _match(other.reduced, kept.reduced, pair)
+        values = match_dims(other.parallel, kept.parallel, pair)
+        values |= match_dims(other.reduced, kept.reduced, pair)
     else:
-        values = _match(other.dims, kept.dims, pair)
+        values = match_dims(other.dims, kept.dims, pair)
     moved = other.substitute(values, kept.dims)
     if not any(_are_neighbours(mine, theirs) for mine in moved.loads for theirs in kept.loads):
         return None
@@ -88,7 +88,9 @@ def _common_read(sources: Sequence[Load], targets: Sequence[Load]) -> _Pair | No
     return (largest.address, addresses[largest.buffer]) if largest else None
 
 
-def _match(source: Sequence[Dim], target: Sequence[Dim], pair: _Pair | None) -> dict[Dim, Index]:
+def match_dims(
+    source: Sequence[Dim], target: Sequence[Dim], pair: _Pair | None
+) -> dict[Dim, Index]:
     """The source's variables in terms of the target's, both taken in the order of an address."""
     source_address, target_address = pair or (Index.of(0), Index.of(0))
     source, target = memory_order(source, source_address), memory_order(target, target_address)

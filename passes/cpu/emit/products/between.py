@@ -1,7 +1,7 @@
-"""The stage between two nested products: passes along the rows of a panel, with a row in each lane.
+"""The stage between nested products: passes along the rows of a panel, with a row in each lane.
 
-Each level of folds is a pass. Where all that later passes need of the sums is one term, a pass
-leaves that in their place. So a softmax scales and masks once, and takes each exponential once:
+Each level of folds is a pass. Where all that later passes need of the sums fits in their place, a
+pass leaves that there. So a softmax scales and masks once, and takes each exponential once:
 
     1. x = mask(scale(sums)); fold the maximum      2. e = exp(x - maximum); fold the sum
     3. the weights, e / sum
@@ -18,7 +18,7 @@ from .....dialects.support.mlir import ir
 from .....dialects.support.ops import types_of
 from ....kernel_ir.stage import Store
 from ....kernel_ir.terms import Apply, Load, Reduce, Term, postorder
-from ...panels.reading import read_chained
+from ...panels.reading import handed_buffer, read_chained
 from ..folds import Accumulators
 from ..function import KernelFunction, Values
 from ..lanes import Lanes
@@ -32,13 +32,16 @@ _VECTORS = 4
 _CHEAP = 2
 """A scale is applied again for less than it takes to store its result."""
 
+_Contents = dict[int, Term]
+"""Of handed buffers, by their positions."""
+
 
 class _Pass(NamedTuple):
-    held: Term
+    held: _Contents
     """What is in the panels when it starts."""
     folds: list[Reduce]
-    left: Term
-    """What it leaves there."""
+    left: _Contents
+    """What it writes there."""
 
 
 class BetweenEmitter:
@@ -50,23 +53,29 @@ class BetweenEmitter:
         self._function, self._width, self._block = function, blocking.tile[1], blocking.block[1]
         stage = read_chained(op)
         self._dims = stage.dims
-        [weights] = (store for store in stage.stores if stage.spans_rows(store))
-        self._panels = handed.in_place(weights)
-        self._lanes = function.cpu.vector_bytes // element_bytes(weights.value.type)
-        self._row_stores = [handed.anew(store) for store in stage.stores if store is not weights]
+        takes = [x for x in stage.terms if isinstance(x, Apply) and x.name == TAKE]
+        sums: _Contents = {handed_buffer(dict(take.attributes)).position: take for take in takes}
+        weights = {
+            x.buffer.position: x for x in stage.stores if self._dims[Axis.M] in x.address.dims
+        }
+        self._panels = {n: handed.taken(x, self._dims) for n, x in zip(sums, takes, strict=True)}
+        self._panels |= {n: reload(handed.in_place(store)) for n, store in weights.items()}
+        self._lanes = function.cpu.vector_bytes // element_bytes(takes[0].type)
+        self._row_stores = [handed.anew(x) for x in stage.stores if x not in weights.values()]
         in_panel = Index.of(stage.dims[Axis.N]) % self._width
         self._totals = {
             total: Store(function.scratch(self._width, total.type), in_panel, total)
             for fold in stage.reductions
             for total in fold.siblings
         }
-        self._reads_rows = any(stage.dims[Axis.N] in load.dims for load in stage.loads)
+        self._is_exact = any(stage.dims[Axis.N] in load.dims for load in stage.loads)
+        self._is_exact |= any(store.buffer.position >= 0 for store in stage.stores)
         """If not, it takes whole panels: what it makes of their padding is never used."""
-        [sums] = (x for x in stage.terms if isinstance(x, Apply) and x.name == TAKE)
-        self._passes = _passes(sums, stage.reduction_levels, weights.value)
+        last = {position: store.value for position, store in weights.items()}
+        self._passes = _passes(sums, stage.reduction_levels, last)
 
     def emit(self, batch: LoopRange, rows: LoopRange, live: LiveBlocks) -> None:
-        for panel in (rows if self._reads_rows else rows.padded).parts(self._width):
+        for panel in (rows if self._is_exact else rows.padded).parts(self._width):
             known: list[Reduce] = []
             for each in self._passes:
                 transposes = any(map(self._crosses, _computed(each)))
@@ -104,10 +113,12 @@ class BetweenEmitter:
         def step(start: Index, lane: Dim, carried: Values) -> Values:
             point = {**rows.point, self._dims[Axis.M]: start + Index.of(lane)}
             lanes = Lanes(function, point, [lane, *rows.box], given)
-            lanes.give(each.held, lanes.tile_of(reload(self._panels)))
+            for position, term in each.held.items():
+                lanes.give(term, lanes.tile_of(self._panels[position]))
             carried = accumulators.update(carried, lanes)
-            if each.left is not each.held:
-                lanes.store(Store(self._panels.buffer, self._panels.address, each.left))
+            for position, term in each.left.items():
+                panels = self._panels[position]
+                lanes.store(Store(panels.buffer, panels.address, term))
             return carried
 
         def block(start: Index, length: int, carried: Values) -> Values:
@@ -152,25 +163,41 @@ class BetweenEmitter:
         )
 
 
-def _passes(sums: Term, levels: Sequence[list[Reduce]], weights: Term) -> list[_Pass]:
-    passes, held = [], sums
+def _passes(sums: _Contents, levels: Sequence[list[Reduce]], weights: _Contents) -> list[_Pass]:
+    passes, held, [type] = [], sums, {term.type for term in sums.values()}
     for number, level in enumerate(levels):
         later = [x for each in levels[number + 1 :] for fold in each for x in fold.elements]
-        computed = _computed(_Pass(held, level, held))
-        derived = {held}
+        computed, derived = _computed(_Pass(held, level, {})), set(held.values())
         for term in computed:
             if not isinstance(term, Reduce) and not derived.isdisjoint(term.operands):
                 derived.add(term)
-        needed = derived.intersection(_up_to(set(computed) | derived, [*later, weights]))
-        is_worth = len(derived) > _CHEAP or weights in needed
-        left = needed.pop() if is_worth and [x.type for x in needed] == [sums.type] else held
-        passes.append(_Pass(held, level, left))
-        held = left
-    return passes if held is weights else [*passes, _Pass(held, [], weights)]
+        reached = _up_to(set(computed) | derived, [*later, *weights.values()])
+        needed = [term for term in reached if term in derived]
+        is_worth = len(derived) - len(held) >= _CHEAP or set(needed) == set(weights.values())
+        fits = len(needed) <= len(sums | weights) and all(x.type == type for x in needed)
+        after = _placed(needed, [weights, held], [*(sums | weights)]) if is_worth and fits else held
+        passes.append(_Pass(held, level, _changes(held, after)))
+        held = after
+    return [*passes, _Pass(held, [], rest)] if (rest := _changes(held, weights)) else passes
+
+
+def _placed(terms: Sequence[Term], wishes: Sequence[_Contents], places: Sequence[int]) -> _Contents:
+    """Each term where the first of these contents has it, or else in a free place."""
+    contents: _Contents = {}
+    anywhere = ((place, term) for term in terms for place in places)
+    for place, term in (*(pair for each in wishes for pair in each.items()), *anywhere):
+        if term in terms and place not in contents and term not in contents.values():
+            contents[place] = term
+    return contents
+
+
+def _changes(before: _Contents, after: _Contents) -> _Contents:
+    return {place: term for place, term in after.items() if before.get(place) is not term}
 
 
 def _computed(each: _Pass) -> list[Term]:
-    return _up_to({each.held}, [each.left, *(x for fold in each.folds for x in fold.elements)])
+    elements = (x for fold in each.folds for x in fold.elements)
+    return _up_to(set(each.held.values()), [*each.left.values(), *elements])
 
 
 def _up_to(ends: set[Term], roots: Sequence[Term]) -> list[Term]:

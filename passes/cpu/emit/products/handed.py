@@ -30,7 +30,9 @@ class Handed:
         return self.in_place(store)
 
     def in_place(self, store: Store) -> Store:
-        """A hand-over, to the memory that its stage took."""
+        """A hand-over, to the memory that its stage took under the same number, if it did."""
+        if store.buffer.position not in self._buffers:
+            return self.anew(store)
         return replace(store, buffer=self._buffers[store.buffer.position])
 
 

@@ -14,6 +14,7 @@ from .....dialects.algebra.index_map import delinearize, dims_of
 from .....dialects.algebra.memory_layout import Factor, MemoryLayout
 from .....dialects.algebra.size import ceil_div, hint, is_at_least, is_symbolic
 from .....dialects.panel import (
+    HAND_OVER,
     PACK,
     TAKE,
     Axis,
@@ -52,10 +53,13 @@ _STEPS_AHEAD = 16
 def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
     """Adds the tasks of those of a kernel's stages that are products."""
     chains: list[list[ir.OpView]] = []
+    is_open = False
     for stage in filter(is_chained, body_of(kernel)):
-        if TAKE not in map(name_of, nested_ops(stage)):
+        names = set(map(name_of, nested_ops(stage)))
+        if not is_open and TAKE not in names:
             chains.append([])
         chains[-1].append(stage)
+        is_open = HAND_OVER in names
     for chain in chains:
         _emit_chain(function, chain)
 
@@ -64,7 +68,7 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     """Each task runs these one after another."""
     handed = Handed(function)
     if not all(map(is_product, stages)):
-        return _emit_nest(function, handed, *stages)
+        return _emit_nest(function, handed, stages)
     emitters = [_Emitter(function, stage, handed) for stage in stages]
     counts = emitters[0].task_counts
     # A thread's tasks are neighbours. They share their rows, unless the right operand is large.
@@ -79,24 +83,25 @@ def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
     function.tasks(prod(counts), run)
 
 
-def _emit_nest(
-    function: KernelFunction, handed: Handed, before: ir.OpView, op: ir.OpView, after: ir.OpView
-) -> None:
-    """A chain of two products with folds between them."""
-    blocking, wanted = blocking_of(after), read_wanted(op)
-    first = _Emitter(function, before, handed, is_nested=True)
-    between = BetweenEmitter(function, op, handed, blocking)
-    last = _Emitter(function, after, handed, is_nested=True)
+def _emit_nest(function: KernelFunction, handed: Handed, stages: Sequence[ir.OpView]) -> None:
+    """A chain of first products, the stage between, and last products."""
+    place = [*map(is_product, stages)].index(False)
+    op, blocking = stages[place], blocking_of(stages[-1])
+    firsts = [_Emitter(function, stage, handed, is_nested=True) for stage in stages[:place]]
+    between, wanted = BetweenEmitter(function, op, handed, blocking), read_wanted(op)
+    lasts = [_Emitter(function, stage, handed, is_nested=True) for stage in stages[place + 1 :]]
 
     def run(number: Index) -> None:
-        task = delinearize(number, first.task_counts)
-        batch, _, rows = first.ranges(task)
+        task = delinearize(number, firsts[0].task_counts)
+        batch, _, rows = firsts[0].ranges(task)
         live = live_blocks(wanted, dims_of(op.space), batch, rows, blocking.block[1])
-        first.emit(task, live_rows=live)
+        for first in firsts:
+            first.emit(task, live_rows=live)
         between.emit(batch, rows, live)
-        last.emit(task, live_k=live)
+        for last in lasts:
+            last.emit(task, live_k=live)
 
-    function.tasks(prod(first.task_counts), run)
+    function.tasks(prod(firsts[0].task_counts), run)
 
 
 def _is_in_panels(operand: Term) -> bool:
