@@ -6,22 +6,25 @@ The driver's 128 bytes are opaque, so these have a form of their own.
 import struct
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ...errors import RunError
-from .lanes import Array
+from .lanes import Array, Fault
 
 TENSOR_MAP_BYTES = 128
-_MOST_DIMS, _PIECE = 5, 16
+_MOST_DIMS, _MOST_WINDOWS, _PIECE = 5, 3, 16
 _MARK = b"tensormp"
-_FORM = struct.Struct(f"<8sQ3H{_MOST_DIMS}Q{_MOST_DIMS}Q{_MOST_DIMS}H16x")
+_FORM = struct.Struct(f"<8sQ3H{_MOST_DIMS}Q{_MOST_DIMS}Q{_MOST_DIMS}H?{'hhB' * _MOST_WINDOWS}")
+_CORNER_BITS = {3: 16, 4: 8, 5: 5}
+"""By the rank, for im2col: those of a window's corners, and of a copy's offsets."""
 
 
 @dataclass(frozen=True)
 class TensorMap:
-    """The arguments of `cuTensorMapEncodeTiled`. Dimensions are listed fastest first."""
+    """The arguments of `cuTensorMapEncodeTiled` or `Im2col`. Dimensions go fastest first."""
 
     base: Any
     """Whatever a pointer's argument may be."""
@@ -34,6 +37,11 @@ class TensorMap:
     """The width of the rows that it permutes, in bytes."""
     offset: int = 0
     """From `base` to the first element, in bytes."""
+    is_tf32: bool = False
+    """Whether a load rounds its f32 elements to that."""
+    windows: tuple[tuple[int, int, int], ...] = ()
+    """For im2col, of each dimension between the channels and the batch: where the first window
+    starts, how far past the end the last may, and their step. The box is of channels and pixels."""
 
     def encode(self) -> bytes:
         """`base` must be an address."""
@@ -42,7 +50,8 @@ class TensorMap:
         rank = len(self.extents)
         rows = ((*row, *[0] * _MOST_DIMS)[:_MOST_DIMS] for row in self._rows)
         fields = self.base + self.offset, self.element_bytes, rank, self.swizzle
-        return _FORM.pack(_MARK, *fields, *(number for row in rows for number in row))
+        windows = (*self.windows, *[(0, 0, 0)] * _MOST_WINDOWS)[:_MOST_WINDOWS]
+        return _FORM.pack(_MARK, *fields, *chain(*rows), self.is_tf32, *chain(*windows))
 
     @property
     def _rows(self) -> tuple[tuple[int, ...], ...]:
@@ -62,11 +71,17 @@ class TensorMap:
         )
         if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
             return "an array as its base, and integers that are not negative"
-        if not 1 <= len(self.extents) == len(self.box) == len(self.strides) + 1 <= _MOST_DIMS:
+        rank = len(self.extents)
+        if not 1 <= rank == len(self.strides) + 1 <= _MOST_DIMS:
             return f"1 to {_MOST_DIMS} dimensions, with a stride for each but the first"
+        if len(self.box) != (2 if self.windows else rank):
+            return "a box with a side for each dimension, or for im2col with two"
+        if self.windows and not self._has_valid_windows():
+            return "a window for each dimension but two, with corners and a step in CUDA's ranges"
         row, start = self.box[0] * self.element_bytes, self.base + self.offset
         rules = {
             "elements of 1, 2, 4 or 8 bytes": self.element_bytes in (1, 2, 4, 8),
+            "elements of 4 bytes for tf32": self.element_bytes == 4 or not self.is_tf32,
             "a start that is a multiple of 16 bytes": start % _PIECE == 0 and start < 1 << 64,
             "extents from 1 to 2^32": all(0 < extent <= 1 << 32 for extent in self.extents),
             "strides that are multiples of 16 bytes, below 2^40": all(
@@ -80,9 +95,34 @@ class TensorMap:
         }
         return next((rule for rule, holds in rules.items() if not holds), "")
 
-    def pieces(self, corner: tuple[int, ...]) -> tuple[Array, Array]:
+    def _has_valid_windows(self) -> bool:
+        rank, windows = len(self.extents), np.array(self.windows, object)
+        if windows.shape != (rank - 2, 3) or any(type(n) is not int for n in windows.flat):
+            return False
+        reach = 1 << _CORNER_BITS[rank] - 1
+        return all(
+            -reach <= min(low, high) <= max(low, high) < reach and 0 < step <= 8 and low < n + high
+            for n, (low, high, step) in zip(self.extents[1:], self.windows, strict=False)
+        )
+
+    def _pixels(self, corner: tuple[int, ...], offsets: tuple[int, ...]) -> Array:
+        """Windows follow one another from the corner on, through rows and into the next image."""
+        channels, carry = self._steps
+        places = [corner[0] + channels]
+        for axis, (low, high, step) in enumerate(self.windows, 1):
+            count = -(-(self.extents[axis] + high - low) // step)
+            first, between = divmod(corner[axis] - low, step)
+            offset = offsets[axis - 1] if offsets else 0
+            if between or not 0 <= first < count or offset >> _CORNER_BITS[len(corner)]:
+                problem = f"im2col has no window at {corner} with the offsets {offsets}"
+                raise Fault((0, 0), f"out-of-bounds access: {problem}")
+            carry, number = np.divmod(first + carry, count)
+            places.append(low + number * step + offset)
+        return np.array([*places, corner[-1] + carry])
+
+    def pieces(self, corner: tuple[int, ...], offsets: tuple[int, ...]) -> tuple[Array, Array]:
         """For each 16 bytes of a box, in order: their address, and how many lie in the array."""
-        at = self._steps + np.array(corner)[:, None]
+        at = self._pixels(corner, offsets) if self.windows else self._steps + np.c_[[*corner]]
         extents = np.array(self.extents)[:, None]
         is_inside = ((at >= 0) & (at < extents)).all(axis=0)
         sizes = np.minimum((extents[0] - at[0]) * self.element_bytes, _PIECE) * is_inside
@@ -101,7 +141,10 @@ class TensorMap:
 def decoded(data: bytes) -> TensorMap | None:
     mark, base, size, rank, swizzle, *numbers = _FORM.unpack(data)
     extents, strides, box = (tuple(numbers[n * _MOST_DIMS :][:rank]) for n in range(3))
-    return TensorMap(base, size, extents, strides[:-1], box, swizzle) if mark == _MARK else None
+    is_tf32, *rest = numbers[3 * _MOST_DIMS :]
+    windows = tuple(each for each in zip(*[iter(rest)] * 3, strict=True) if each[2])
+    fields = base, size, extents, strides[:-1], box[:2] if windows else box, swizzle
+    return TensorMap(*fields, 0, is_tf32, windows) if mark == _MARK else None
 
 
 def swizzled(address: Array, width: int) -> Array:

@@ -30,6 +30,27 @@ PRODUCTS = {
     "small_floats": (ml_dtypes.float8_e4m3fn, "f4", (64, 16), True, True),
 }
 """The types of the factors and of the result, the tile, and whether K is fastest in each factor."""
+EIGHT_BITS = {
+    "s8": "i1",
+    "u8": "u1",
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
+PAIRS = "s8_u8", "u8_s8", "u8_u8", "e4m3_e5m2", "e5m2_e4m3", "e5m2_e5m2"
+CONVOLUTIONS = {
+    "line": ("f2", (3, 70, 40), (16, 4, 40), [5], [2], [3], [2]),
+    "plane": ("f4", (3, 11, 14, 16), (16, 3, 2, 16), [2, 0], [1, 3], [2, 1], [1, 3]),
+    "volume": (
+        "f2",
+        (2, 4, 5, 9, 32),
+        (16, 2, 1, 3, 32),
+        [1, 0, 1],
+        [0, 0, 2],
+        [1, 1, 2],
+        [2, 1, 1],
+    ),
+}
+"""The type, the image's shape and the filters', the padding on each side, strides and dilations."""
 SWIZZLED = [
     f"{major}_{kind}" for major in ("K", "MN") for kind in ("INTER", "SW32", "SW64", "SW128")
 ]
@@ -123,7 +144,42 @@ def ping_pong(text, change=None):
     assert_array_equal(d, product(a, b, BF16))
 
 
+def pair_product(text, name):
+    """A byte with its top bit set is another number in each type."""
+    types, rows = [EIGHT_BITS[each] for each in name.split("_")], (64, 16)
+    a, b = (integers(n, 64, "i1").astype(dtype) for n, dtype in zip(rows, types, strict=True))
+    d = integers(64, 16, "f4" if "e" in name else "i4")
+    expected = product(a, b, d.dtype) + d
+    simulate_ptx(text, name, 1, 128, [a, b, d])
+    assert_array_equal(d, expected)
+
+
+def convolved(image, filters, before, after, strides, dilations):
+    """With channels last in both."""
+    padded = np.pad(image.astype("f8"), [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    taps, axes = filters.shape[1:-1], range(1, image.ndim - 1)
+    spans = [(n - 1) * step + 1 for n, step in zip(taps, dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, axes)
+    windows = windows[tuple(slice(None, None, step) for step in (1, *strides, 1, *dilations))]
+    return np.tensordot(windows, np.moveaxis(filters.astype("f8"), [0, -1], [-1, 0]), len(taps) + 1)
+
+
+def convolution(text, name, change=None):
+    """Tiles run on through rows and images. Only rounding makes an f32 image whole numbers."""
+    dtype, *shapes = CONVOLUTIONS[name][:3]
+    image, filters = (integers(s[0], np.prod(s[1:]), dtype).reshape(s) for s in shapes)
+    expected = convolved(image, filters, *CONVOLUTIONS[name][3:])
+    image *= 1 - 2**-14 * (dtype == "f4")
+    run_cutlass(text, name, [image, filters, d := np.zeros(expected.shape, "f4")], change)
+    assert_array_equal(d, expected)
+
+
 WITNESSES = {
+    **{name: ("hopper_operands", lambda text, n=name: pair_product(text, n)) for name in PAIRS},
+    **{
+        name: ("hopper_operands", lambda text, *change, n=name: convolution(text, n, *change))
+        for name in CONVOLUTIONS
+    },
     **{
         name: (
             f"triton_hopper_{name}",
@@ -139,6 +195,7 @@ WITNESSES = {
     "pointers": ("triton_hopper_pointers", triton_pointers),
     "ping_pong": ("hopper", ping_pong),
 }
+BY_TMA = [name for name in WITNESSES if name not in ("pointers", *PAIRS)]
 
 
 @pytest.mark.parametrize("name", WITNESSES)
@@ -163,6 +220,16 @@ def test_boxes_of_higher_ranks(ptx):
     assert_array_equal(d, expected)
 
 
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_windows_that_end_elsewhere(ptx, name):
+    def longer(given):
+        windows = [[low, high + step * (low != 0), step] for low, high, step in given.windows]
+        return replace(given, windows=windows)
+
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        convolution(ptx("hopper_operands"), name, longer)
+
+
 def test_a_step_is_counted(ptx):
     """It copies 128 + 256 rows of 128 bytes. Each warpgroup reads 64 + 256, in four products."""
     short, long = (triton_product(ptx("triton_hopper_wide"), "wide", k=k) for k in (192, 256))
@@ -172,7 +239,7 @@ def test_a_step_is_counted(ptx):
     assert long.bank_conflicts == short.bank_conflicts
 
 
-@pytest.mark.parametrize("name", [x for x in WITNESSES if x != "pointers" and "INTER" not in x])
+@pytest.mark.parametrize("name", [x for x in BY_TMA if "INTER" not in x])
 def test_a_tensor_map_with_the_wrong_swizzle(ptx, name):
     file, run = WITNESSES[name]
     with pytest.raises(AssertionError, match="Mismatched elements"):
@@ -205,9 +272,11 @@ def test_a_descriptor_with_the_wrong_swizzle(ptx, name):
         planted(ptx, name, WRONG_SWIZZLE)
 
 
-@pytest.mark.parametrize("name", [x for x in WITNESSES if x != "pointers"])
+@pytest.mark.parametrize("name", BY_TMA)
 def test_a_dropped_wait_for_a_copy(ptx, name):
-    with pytest.raises(RunError, match=r"a bulk copy into the mbarrier|mbarrier overrun"):
+    """A consumer may also get there before the copy has begun."""
+    errors = r"a bulk copy into the mbarrier|mbarrier overrun|unwritten memory: .* by wgmma"
+    with pytest.raises(RunError, match=errors):
         planted(ptx, name, NO_FULL_WAIT)
 
 
@@ -257,6 +326,7 @@ def test_a_dropped_fence_for_shared_memory(ptx, name):
             r"\g<1>4",
             "a cp.async that has not been waited",
         ),
+        ("plane", r"\.im2col\.(.*), \{%rs.*\};", r".\1;", "must both be for im2col"),
         ("ping_pong", r"mbarrier\.arrive\.shared::cluster[^;]*;", "ret;", "deadlock"),
         ("ping_pong", r"cp\.async\.bulk\.wait_group[^;]*;", "", "a bulk copy of thread .* reading"),
         ("ping_pong", r"bar\.sync[^;,]*,[^;]*;", "", "shared-memory race"),
@@ -272,10 +342,14 @@ def test_other_faults(ptx, name, pattern, replacement, error):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "package"),
-    [("hopper", "nvidia-cutlass==4.2.0.0"), ("triton_hopper", "triton==3.9.0")],
+    [
+        ("hopper", "nvidia-cutlass==4.2.0.0"),
+        ("hopper_operands", "nvidia-cutlass==4.2.0.0"),
+        ("triton_hopper", "triton==3.9.0"),
+    ],
 )
 def test_they_are_as_right_when_compiled_afresh(source, package, tmp_path, monkeypatch):
-    if source == "hopper" and not shutil.which("nvcc"):
+    if "cutlass" in package and not shutil.which("nvcc"):
         pytest.skip("it needs the CUDA toolkit")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
     subprocess.run([*pip, "--target", tmp_path / "site", package], check=True)
@@ -284,5 +358,5 @@ def test_they_are_as_right_when_compiled_afresh(source, package, tmp_path, monke
     script = Path(__file__).with_name("kernels") / "rebuild.py"
     subprocess.run([sys.executable, "-B", script, source, tmp_path], check=True)
     for file, run in WITNESSES.values():
-        if file.startswith(source):
+        if (tmp_path / f"{file}.ptx").exists():
             run((tmp_path / f"{file}.ptx").read_text())

@@ -1,7 +1,8 @@
 """`cp.async.bulk.tensor`, or TMA: one thread moves a box between global and shared memory.
 
 The box lies densely in shared memory, under its map's swizzle. What is outside the array is loaded
-as zeros, and not stored. The data moves at once, and its stamp keeps everyone off until the wait.
+as zeros, and not stored. In im2col mode its rows are one tap's pixels, window after window.
+The data moves at once, and its stamp keeps everyone off until the wait.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,10 @@ from ..clocks import Stamp, advance
 from ..interleaving import PIECE, Groups, InterleavedBatch, interleaved, issued_by
 from ..lanes import EVERY_LANE, WARP, Array, Fault, restrict, select
 from ..spaces import WORDS, Access, GlobalSpace, Place
-from ..syntax import Address, Operand
+from ..syntax import TYPES, Address, Operand, as_list
 from ..tensor_maps import TENSOR_MAP_BYTES, TensorMap, decoded, swizzled
 from .access import address_reader, load_from, operands_without_hints
-from .decoder import S32, Decoder
+from .decoder import S32, U32, Decoder, UnknownError
 from .waits import checked_mbarrier, find_mbarrier
 
 _BOX_ALIGNMENT, _MAP_ALIGNMENT = 128, 64
@@ -32,27 +33,34 @@ def bulk_copy(op: Decoder) -> Step:
         op.take("read")
         return _waiter(op.group_count())
     op.require("tensor")
-    op.take("tile")
+    mode = op.take("tile", "im2col", "im2col_no_offs") or "tile"
     rank = int(op.require("1d", "2d", "3d", "4d", "5d")[0])
     is_store = op.require("global", "shared::cluster", "shared::cta") == "global"
     op.require("shared::cta" if is_store else "global")
     op.require("bulk_group" if is_store else "mbarrier::complete_tx::bytes")
-    return _store(op, rank) if is_store else _load(op, rank)
+    if mode == ("im2col" if is_store else "im2col_no_offs"):
+        raise UnknownError
+    return (_store if is_store else _load)(op, rank, mode != "tile")
 
 
 class _Box:
     """One copy's pieces. They are padded to whole warps, and counted as if lanes moved them."""
 
-    def __init__(self, block: InterleavedBatch, thread: int, at: int, map_at: int, *corner: int):
+    def __init__(
+        self, block: InterleavedBatch, thread: int, rank: int, by_windows: bool, values: list[int]
+    ) -> None:
+        (at, map_at), corner, offsets = values[:2], tuple(values[2:][:rank]), values[2 + rank :]
         self.block, self.map = block, _tensor_map(block, map_at)
         self.issuers = slice(thread // WARP, thread // WARP + 1)
         if len(corner) != len(self.map.extents):
             raise Fault((0, 0), f"the tensor map has {len(self.map.extents)} dimensions")
+        if by_windows != bool(self.map.windows):
+            raise Fault((0, 0), "the copy and its tensor map must both be for im2col, or neither")
         if at % _BOX_ALIGNMENT or corner[0] * self.map.element_bytes % PIECE:
             where = f"{corner} and {block.launch.layout.shared.describe(at)}"
             needs = f"{PIECE} bytes in its array, and {_BOX_ALIGNMENT} in shared memory"
             raise Fault((0, 0), f"misaligned access: a box at {where} must be aligned to {needs}")
-        address, sizes = self.map.pieces(corner)
+        address, sizes = self.map.pieces(corner, tuple(offsets))
         self.count = len(sizes)
         self.shared = swizzled(at + PIECE * np.arange(self.count)[None], self.map.swizzle)
         self.address, self.sizes = _whole_warps(address), _whole_warps(sizes)
@@ -69,7 +77,8 @@ class _Box:
         if (cut := restrict(EVERY_LANE, self.sizes % PIECE != 0)) is not None:
             loaded = self.space.load_prefixes(_LOAD, self.address, cut, self.sizes)
             words = select(cut, loaded, words)
-        return words[:, : self.count]
+        words = np.ascontiguousarray(words[:, : self.count])
+        return _rounded_to_tf32(words.view(U32)).view(words.dtype) if self.map.is_tf32 else words
 
     def store(self, words: Array) -> None:
         words, size = _whole_warps(words[0]), self.map.element_bytes
@@ -84,6 +93,12 @@ class _Box:
                 _STORE._replace(width=width), self.address + offset, lanes
             ):
                 place.store(values)
+
+
+def _rounded_to_tf32(bits: Array) -> Array:
+    """To nearest, and a tie to even."""
+    rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
+    return np.where(np.isnan(bits.view(np.float32)), U32.type(0x7FFFE000), rounded)
 
 
 def _whole_warps(values: Array) -> Array:
@@ -110,17 +125,22 @@ def _box_reader(
     return lambda batch: [read(batch) for read in reads]
 
 
-def _load(op: Decoder, rank: int) -> Step:
-    shared, tensor, mbarrier = operands_without_hints(op, 3)
+def _load(op: Decoder, rank: int, by_windows: bool) -> Step:
+    shared, tensor, mbarrier, *listed = operands_without_hints(op, 3 + by_windows)
+    offsets = [op.source(offset, TYPES["u16"]) for each in listed for offset in as_list(each)]
+    if by_windows and len(offsets) != rank - 2:
+        raise op.malformed("expected an offset for each dimension but the first and the last")
     read, address = _box_reader(op, shared, tensor, rank), address_reader(op, mbarrier)
     op.needs.narrowest_access["shared"] = min(op.needs.narrowest_access["shared"], 8)
 
     def step(batch: Batch) -> None:
         block = interleaved(batch)
         barriers = checked_mbarrier(batch, Access("load", "shared", 8), address(batch))
-        for thread, at, *operands in block.each_thread(barriers, *read(batch)):
+        values = *read(batch), *(offset(batch) for offset in offsets)
+        for thread, at, *operands in block.each_thread(barriers, *values):
             with issued_by(thread):
-                barrier, box = find_mbarrier(block, thread, at), _Box(block, thread, *operands)
+                barrier = find_mbarrier(block, thread, at)
+                box = _Box(block, thread, rank, by_windows, operands)
                 block.bulk_loads += 1
                 agent = block.clocks.stream(("load", at), f"a bulk copy into {barrier.name}")
                 stamp = Stamp(agent, block.bulk_loads)
@@ -130,7 +150,7 @@ def _load(op: Decoder, rank: int) -> Step:
     return step
 
 
-def _store(op: Decoder, rank: int) -> Step:
+def _store(op: Decoder, rank: int, by_windows: bool) -> Step:
     tensor, shared = operands_without_hints(op, 2)
     read = _box_reader(op, shared, tensor, rank)
 
@@ -141,7 +161,7 @@ def _store(op: Decoder, rank: int) -> Step:
                 if thread not in block.bulk_stores:
                     name = f"a bulk copy of thread {thread}"
                     block.bulk_stores[thread] = Groups(block.clocks.stream(("store", thread), name))
-                box = _Box(block, thread, *operands)
+                box = _Box(block, thread, rank, by_windows, operands)
                 box.store(box.in_shared(_DRAIN, block.bulk_stores[thread].issue()).load())
 
     return step

@@ -2,24 +2,9 @@
 // map, and the last kernel is its own. The host's part needs no GPU: it prints how each kernel is
 // launched, which heads the PTX. Regenerate with: python rebuild.py hopper
 
-#define CUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL
-#define CUTLASS_ENABLE_GDC_FOR_SM90
-#include <cute/tensor.hpp>
-#include <cutlass/epilogue/collective/collective_builder.hpp>
-#include <cutlass/gemm/collective/collective_builder.hpp>
-#include <cutlass/gemm/kernel/gemm_universal.hpp>
-#include <cutlass/util/packed_stride.hpp>
+#include "hopper.cuh"
 
-#include <string>
-#include <vector>
-
-using namespace cute;
-
-#define KERNEL extern "C" __global__ void
 constexpr auto ALONG_K = GMMA::Major::K, ALONG_MN = GMMA::Major::MN;
-
-// The arrays are at these multiples of 2^40.
-template <class T> T *array_at(uint64_t number) { return reinterpret_cast<T *>(number << 40); }
 
 // d = a @ b.T, 64 x 32 over a depth of 64. `a` comes by TMA, in the given swizzle and major.
 // Threads write `b`, always in the same layout, so that errors cannot cancel.
@@ -100,45 +85,6 @@ using PingPong = cutlass::gemm::kernel::GemmUniversal<Shape<int, int, int>, Main
 KERNEL __launch_bounds__(384, 1) ping_pong(const __grid_constant__ PingPong::Params params) {
   extern __shared__ __align__(1024) char shared[];
   PingPong{}(params, shared);
-}
-
-// In the driver's place. It keeps what it was asked for, and leaves a mark in the map.
-std::vector<std::string> maps;
-constexpr uint64_t MARK = 0x70614d726f736e00;
-
-template <class T> std::string listed(const T *values, int count) {
-  std::string text;
-  for (int at = 0; at < count; ++at) text += (at ? ", " : "") + std::to_string(values[at]);
-  return "[" + text + "]";
-}
-
-CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType, cuuint32_t rank, void *base,
-                                const cuuint64_t *extents, const cuuint64_t *strides,
-                                const cuuint32_t *box, const cuuint32_t *, CUtensorMapInterleave,
-                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
-                                CUtensorMapFloatOOBfill) {
-  map->opaque[0] = MARK + maps.size();
-  maps.push_back(std::to_string(uint64_t(base)) + ", 2, " + listed(extents, rank) + ", " +
-                 listed(strides, rank - 1) + ", " + listed(box, rank) + ", " +
-                 std::to_string(swizzle ? 16 << swizzle : 0));
-  return CUDA_SUCCESS;
-}
-
-// The parameter's words that are not 0, and its tensor maps, by their offsets.
-template <class Params>
-void print_launch(const char *name, dim3 grid, int threads, int shared, const Params &params) {
-  printf("// %s: {\"grid\": [%d, %d, %d], \"block\": %d, \"shared\": %d, \"size\": %zu, \"words\": {",
-         name, grid.x, grid.y, grid.z, threads, shared, sizeof params);
-  auto words = reinterpret_cast<const uint64_t *>(&params);
-  for (size_t at = 0, count = 0; at < sizeof params / 8; ++at) {
-    if (words[at] - MARK < maps.size()) {
-      printf("%s\"%zu\": [%s]", count++ ? ", " : "", 8 * at, maps[words[at] - MARK].c_str());
-      at += 15;
-    } else if (words[at]) {
-      printf("%s\"%zu\": %lu", count++ ? ", " : "", 8 * at, words[at]);
-    }
-  }
-  printf("}}\n");
 }
 
 #define PRINT(major, swizzle)                                                          \

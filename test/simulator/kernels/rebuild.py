@@ -1,7 +1,8 @@
 """Compiles the witnesses for sm_90a, with no GPU: python rebuild.py NAME [FOLDER]
 
-NAME is `hopper`, which needs nvcc and `pip install --no-deps nvidia-cutlass==4.2.0.0`, or
-`triton_hopper`, which needs `pip install triton==3.9.0`.
+NAME is `hopper` or `hopper_operands`, which need nvcc and
+`pip install --no-deps nvidia-cutlass==4.2.0.0`; or `triton_hopper`, which needs
+`pip install triton==3.9.0`.
 """
 
 import importlib.util
@@ -19,15 +20,15 @@ def tidy(code):
     return re.sub(r"\n\s*\n", "\n", code)
 
 
-def with_cutlass():
+def with_cutlass(name):
     source = Path(importlib.util.find_spec("cutlass_library").origin).with_name("source")
     options = ["-std=c++17", "--expt-relaxed-constexpr", "-DNDEBUG", "-w", "--keep"]
     options += ["-gencode=arch=compute_90a,code=compute_90a"]
     options += [f"-I{source}/include", f"-I{source}/tools/util/include"]
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["nvcc", *options, HERE / "hopper.cu"], cwd=scratch, check=True)
+        subprocess.run(["nvcc", *options, HERE / f"{name}.cu"], cwd=scratch, check=True)
         launches = subprocess.check_output(["./a.out"], cwd=scratch, text=True)
-        return {"hopper": launches + tidy(Path(scratch, "hopper.ptx").read_text())}
+        return {name: launches + tidy(Path(scratch, f"{name}.ptx").read_text())}
 
 
 def with_triton():
@@ -37,6 +38,6 @@ def with_triton():
 
 
 if __name__ == "__main__":
-    build = {"hopper": with_cutlass, "triton_hopper": with_triton}[sys.argv[1]]
-    for name, text in build().items():
+    built = with_triton() if sys.argv[1] == "triton_hopper" else with_cutlass(sys.argv[1])
+    for name, text in built.items():
         Path(*sys.argv[2:] or [HERE], f"{name}.ptx").write_text(text)
