@@ -19,7 +19,7 @@ from math import inf, prod
 from ...dialects.algebra.size import hint, is_long, is_symbolic
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, shape_of
-from ..analysis.graph import is_constant, is_reduction, loops_of
+from ..analysis.graph import OperandRead, is_constant, is_reduction, loops_of
 from ..kernel_ir.trace import Refusal
 from .partition import Group, Partition
 
@@ -127,14 +127,13 @@ def _grown(first: Group, partition: Partition, epilogues: Container[ir.OpView]) 
             return None
         neighbours = [group]
         for reader in (x for x in partition.readers(group.results) if x not in web.groups):
-            reduction = _reduction_of(reader, group.results, partition)
-            if reduction is None:
+            if (read := _reduced(group.results, reader, partition)) is None:
                 web.between.append(reader)
-            elif _reuses(reduction, partition):
-                web.products.append(reader)
-            else:
+            elif read.is_one_to_one:
                 web.folds.append(reader)
                 neighbours.append(reader)
+            else:
+                web.products.append(reader)
         for value in (x for each in neighbours for x in partition.inputs(each)):
             writer = partition.producers.get(value)
             if writer and writer not in web.groups and defining_op(value) in epilogues:
@@ -152,29 +151,21 @@ def _grown(first: Group, partition: Partition, epilogues: Container[ir.OpView]) 
     return None if any(group.takes_no_kernel for group in web.groups) else web
 
 
-def _reduction_of(
-    group: Group, values: Sequence[ir.Value], partition: Partition
-) -> ir.OpView | None:
-    """The group's reduction, if that takes in one of the values."""
+def _reduced(values: Sequence[ir.Value], group: Group, partition: Partition) -> OperandRead | None:
+    """How the group's reduction reads these values, or what is made of them, if it does."""
     reached = set(values)
     for op in () if group.takes_no_kernel else partition.ordered(group.work):
-        if any(read.source in reached for read in partition.reads[op]):
+        for read in (read for read in partition.reads[op] if read.source in reached):
             if is_reduction(op):
-                return op
+                return read
             reached.update(op.results)
     return None
 
 
 def _meets(value: ir.Value, groups: Sequence[Group], partition: Partition) -> bool:
     """Whether it is taken element by element, and so is no operand of their products."""
-    reductions = (_reduction_of(group, [value], partition) for group in groups)
-    return not any(op and _reuses(op, partition) for op in reductions)
-
-
-def _reuses(reduction: ir.OpView, partition: Partition) -> bool:
-    """Whether it is a product of matrices, which takes no operand's elements just once."""
-    reads = partition.reads[reduction]
-    return len(reads) > 1 and not any(read.is_one_to_one for read in reads)
+    reads = (_reduced([value], group, partition) for group in groups)
+    return all(read.is_one_to_one for read in reads if read)
 
 
 def _is_promising(web: Web, first: ir.OpView) -> bool:

@@ -30,7 +30,6 @@ from .terms import Apply, Load, Reduce, Term, constant_value, postorder
 _ENOUGH_ROWS = 64
 """With so many along one dimension, the others are left to the batch, and no address divides."""
 _MOST_FIRSTS = 4
-_CASTS = "arith.extf", "arith.truncf"
 
 _Scope = tuple[Dim, ...]
 
@@ -94,32 +93,26 @@ class NestedProducts:
         """Those of totals, or of functions of them."""
         return tuple(x for x in self.stage.stores if x.address.dims.isdisjoint(self.columns))
 
-    def normalized_last(self, past_rounding: bool = False) -> "NestedProducts":
+    def normalized_last(self) -> "NestedProducts":
         """With a softmax's division after the last product, where it has few elements.
 
         Only weights of at most 1 are left undivided, so that the sums grow no more than `middle`.
-        Past a rounding of the weights, it is those undivided ones that are rounded.
         """
         _, rows, middle = self.dims
         # With no `middle` at all, the total that it would divide by is 0.
         if not any(is_at_least(middle.extent, n) for n in (1, rows.extent)):
             return self
-        moved = {last.total: _normalized(last, middle, past_rounding) for last in self.lasts}
+        moved = {last.total: _normalized(last, middle) for last in self.lasts}
         return NestedProducts(self.stage.replacing(dict[Term, Term](moved.items())))
 
 
-def _normalized(last: Product, middle: Dim, past_rounding: bool) -> Term:
-    weight, casts, steps = last.left, list[Term](), list[tuple[Term, int]]()
-    while past_rounding and isinstance(weight, Apply) and weight.name in _CASTS:
-        casts.append(weight)
-        [weight] = weight.operands
+def _normalized(last: Product, middle: Dim) -> Term:
+    weight, steps = last.left, list[tuple[Term, int]]()
     while (position := _linear_in(weight, middle)) is not None:
         steps.append((weight, position))
         weight = weight.operands[position]
-    if not (steps and weight.type == last.total.type and peak_under(weight)):
+    if not (steps and peak_under(weight)):
         return last.total
-    for cast in reversed(casts):
-        weight = cast.rebuilt((weight,), {})
     [element] = last.total.elements
     element = element.rebuilt(tuple(weight if x is last.left else x for x in element.operands), {})
     result = last.total.rebuilt((*last.total.initial, element), {})
@@ -239,14 +232,14 @@ def _flattened(stage: Stage) -> NestedProducts | None:
     rights = (_right_of(total, reduced) for total in _inner(stage))
     fixed = frozenset().union(*(x.dims for x in (*values.values(), *rights) if x))
     rows = [dim for dim in shared if dim not in fixed]
-    if not (values and rows) or sum(map(len, columns)) + len(shared) != len(stage.parallel):
+    if not values or sum(map(len, columns)) + len(shared) != len(stage.parallel):
         return None
     if any(last.dims.issubset(shared) for last in values):
         return None
     if any(all(last.dims.isdisjoint(own) for last in values) for own in columns):
         return None
-    if (longest := max(rows, key=lambda dim: hint(dim.extent))).at_hints.extent >= _ENOUGH_ROWS:
-        rows = [longest]
+    if long := [dim for dim in rows if hint(dim.extent) >= _ENOUGH_ROWS]:
+        rows = [max(long, key=lambda dim: hint(dim.extent))]
     batch, (middles, ks) = tuple(dim for dim in shared if dim not in rows), _scopes(stage)
     kinds = [batch], [tuple(rows)], middles, *_by_size(columns), *_by_size(ks)
     nest = NestedProducts(with_tests(_merged(stage, kinds)))

@@ -139,7 +139,8 @@ def _scheduled_nests(
     stages: Sequence[Stage], scheduler: Scheduler, numbers: Iterator[int] | None
 ) -> dict[Stage, Schedule]:
     nests = nests_of(stages)
-    schedules = {x.stage: scheduler.nested_schedule(x, numbers) or [] for x in nests or ()}
+    share = 1 / len(nests) if nests else 1
+    schedules = {x.stage: scheduler.nested_schedule(x, share, numbers) or [] for x in nests or ()}
     if nests is None or not all(schedules.values()):
         raise Refusal("it is a reduction that another one would repeat at every step")
     return schedules

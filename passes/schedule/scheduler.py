@@ -30,7 +30,7 @@ class Scheduler(ABC):
         """For a stage that runs as it is, in one launch. Its sizes may be symbolic."""
 
     def nested_schedule(
-        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+        self, nest: NestedProducts, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule | None:
         """None if the target cannot run these products without storing the first ones.
 

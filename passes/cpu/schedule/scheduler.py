@@ -39,7 +39,7 @@ class CpuScheduler(Scheduler):
         return min(schedules, key=self.seconds)
 
     def nested_schedule(
-        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+        self, nest: NestedProducts, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule | None:
         tiling = best_nested_tiling(nest.normalized_last(), self.target)
         return [(nest.stage, tiling)] if tiling else None
