@@ -28,7 +28,7 @@ def attention(query, key, value, bias=0, last_seen=None, scale=8**-0.5):
     if last_seen is not None:
         rows, columns = map(torch.arange, scores.shape[-2:])
         scores = scores.masked_fill(columns > rows[:, None] + last_seen, -torch.inf)
-    return (scores.softmax(-1).nan_to_num() @ value).transpose(1, 2).contiguous().transpose(1, 2)
+    return (aten._safe_softmax(scores, -1) @ value).transpose(1, 2).contiguous().transpose(1, 2)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(4, 16), pytest.param(7, 3, marks=pytest.mark.slow)])
@@ -47,9 +47,29 @@ def test_fused_attention(queries, keys):
     check(table, *inputs, torch.randn(2, 3, queries, keys), references=references)
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(4, 16), pytest.param(37, 21, marks=pytest.mark.slow)]
+)
+def test_gradients_of_fused_attention(queries, keys):
+    table = {
+        "flash": lambda q, k, v, b: flash(q, k[:, :1], v[:, :1], is_causal=True)[0],
+        "efficient": lambda q, k, v, b: efficient(q, k, v, b, True, is_causal=True, scale=2)[0],
+        "cudnn": lambda q, k, v, b: cudnn(q, k, v, b.detach(), True)[0],
+    }
+    references = {
+        "flash": lambda q, k, v, b: attention(q, k[:, :1], v[:, :1], 0, keys - queries),
+        "efficient": lambda q, k, v, b: attention(q, k, v, b, 0, scale=2),
+        "cudnn": lambda q, k, v, b: attention(q, k, v, b.detach()),
+    }
+    inputs = [torch.randn(2, length, 3, 8).transpose(1, 2) for length in (queries, keys, keys)]
+    check_gradients(table, *inputs, torch.randn(2, 3, queries, keys), references=references)
+
+
 def test_attention_that_cannot_be_compiled_is_not_taken_for_a_random_op():
     compiled = torch.compile(
-        lambda x: flash(x, x, x)[1], backend="ongrain", options={"fallback": False}
+        lambda x: flash(x, x, x, return_debug_mask=True)[0],
+        backend="ongrain",
+        options={"fallback": False},
     )
     with pytest.raises(ongrain.CompileError, match="flash_attention"):
         compiled(torch.randn(1, 2, 4, 8))
@@ -70,6 +90,33 @@ def test_fused_cells_and_their_gradients():
     check_gradients({"lstm": lstm, "gru": gru}, *inputs, references=references)
 
 
+def only_step(function, *shapes):
+    with FakeTensorMode():
+        inputs = [torch.empty(shape, dtype=torch.half, device="cuda") for shape in shapes]
+        module = make_fx(function)(*inputs)
+    with mlir_context():
+        [step] = Partition(shaped_graph(module, specs_of(inputs))).schedule()
+    return step
+
+
+def test_no_backward_pass_of_attention_is_left_to_eager_mode_on_a_gpu():
+    def passes(x):
+        out, log_sum, *ends, seed, offset, _ = flash(x, x, x)
+        first = aten._scaled_dot_product_flash_attention_backward(
+            x, x, x, x, out, log_sum, *ends, 0.0, True, seed, offset
+        )
+        second = aten._scaled_dot_product_efficient_attention_backward(
+            x, x, x, x, None, *efficient(x, x, x, None, True), 0.0, [True] * 3 + [False]
+        )
+        out, log_sum, *ends, seed, offset, _ = cudnn(x, x, x, None, True)
+        third = aten._scaled_dot_product_cudnn_attention_backward(
+            x, x, x, x, out, log_sum, seed, offset, None, *ends, 0.0, False
+        )
+        return *first, *second[:3], *third, seed
+
+    assert len(only_step(passes, (1, 2, 4, 8)).outputs) == 10
+
+
 def test_nothing_is_left_to_eager_mode_on_a_gpu():
     def model(x, gates, state, bias):
         return (
@@ -80,10 +127,4 @@ def test_nothing_is_left_to_eager_mode_on_a_gpu():
             *aten._thnn_fused_lstm_cell(gates, gates, state, bias, bias)[:2],
         )
 
-    with FakeTensorMode():
-        shapes = (1, 2, 4, 8), (2, 20), (2, 5), (20,)
-        inputs = [torch.empty(shape, dtype=torch.half, device="cuda") for shape in shapes]
-        module = make_fx(model)(*inputs)
-    with mlir_context():
-        [step] = Partition(shaped_graph(module, specs_of(inputs))).schedule()
-    assert len(step.outputs) == 6
+    assert len(only_step(model, (1, 2, 4, 8), (2, 20), (2, 5), (20,)).outputs) == 6

@@ -9,6 +9,7 @@ a division and a cast back.
 from . import (  # noqa: F401
     adaptive,
     antialiasing,
+    attention,
     complex_numbers,
     distances,
     elementwise,
