@@ -82,14 +82,19 @@ class Instruction:
 
 
 def operand_layouts(
-    instruction: Instruction, tile: Box, threads: int, runs: Pair, k_run: int
+    instruction: Instruction,
+    tile: Box,
+    threads: int,
+    runs: Pair,
+    k_run: int,
+    warp_tile: Pair | None = None,
 ) -> tuple[TileLayout, TileLayout]:
     """Where it can, a thread holds `runs` of neighbouring rows and columns, and one along K."""
     k_bits = _bits(tile.k)
     k_lanes = k_bits[ceil_log2(k_run) :][:2] if instruction.mma else []
     k_registers = [bit for bit in k_bits if bit not in k_lanes]
     layouts, warps_taken = [], 0
-    for side, own in enumerate(instruction.warp_tile(tile, threads)):
+    for side, own in enumerate(warp_tile or instruction.warp_tile(tile, threads)):
         _, extent, k = shape = tile.operand(side)
         bits = [bit * k for bit in _bits(extent)]
         inside, warps = bits[: ceil_log2(own)], bits[ceil_log2(own) :]

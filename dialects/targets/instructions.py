@@ -11,6 +11,7 @@ _GPU = _table(
     {
         0: "arith.constant arith.bitcast arith.extf",
         1: "math.absf math.absi math.floor math.ceil math.fma",
+        2: "math.exp2",
         10: "math.exp",
         12: "arith.divf math.sqrt",
         20: " ".join(INTEGER_DIVISIONS),

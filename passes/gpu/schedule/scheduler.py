@@ -11,6 +11,7 @@ from ....dialects.algebra.index import Dim
 from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.targets import FULL_GRID, VECTOR_BYTES
 from ...kernel_ir.accesses import Access
+from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.rewrites.alignment import share_rows
 from ...kernel_ir.rewrites.interleaved import read_whole_rows
 from ...kernel_ir.rewrites.one_pass import in_one_pass
@@ -20,7 +21,8 @@ from ...kernel_ir.stage import Stage, size_of
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, ScheduledStage, Tiling
-from .products.cost import GpuProductTiling
+from .nests.search import nest_schedule
+from .products.cost import DotTiling
 from .products.search import product_schedule
 from .tile_search import best_tiling
 
@@ -34,6 +36,11 @@ class GpuScheduler(Scheduler):
     ) -> Schedule:
         special = stage.reduced and self._as_product_or_window(stage, share, scratch_numbers)
         return special or self._as_rows(stage, share, scratch_numbers)
+
+    def nested_schedule(
+        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+    ) -> Schedule | None:
+        return nest_schedule(nest, self.target, partial(self.tiled, share=1), scratch_numbers)
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         return best_tiling(stage, self.target, share)
@@ -51,7 +58,7 @@ class GpuScheduler(Scheduler):
 
         def k_of(each: ScheduledStage) -> int:
             stage, tiling = each
-            return hint(size_of(stage.reduced)) if isinstance(tiling, GpuProductTiling) else 0
+            return hint(size_of(stage.reduced)) if isinstance(tiling, DotTiling) else 0
 
         return sorted(scheduled, key=k_of, reverse=True)
 
@@ -61,12 +68,12 @@ class GpuScheduler(Scheduler):
         It gets them if the longest dimension of a kind leads, as a convolution's channels do.
         A symbolic one may be of any length.
         """
-        if not isinstance(tiling, GpuProductTiling):
+        if not isinstance(tiling, DotTiling):
             return None
         if access.vector(tiling.tile) * access.element_bytes >= VECTOR_BYTES:
             return []
         walks = []
-        for kind in tiling.form.k, tiling.form.n, tiling.form.m:
+        for kind in tiling.kinds:
             if along := [dim for dim in access.direction if dim in kind]:
                 longest = max(
                     along, key=lambda dim: (not is_symbolic(dim.extent), hint(dim.extent))

@@ -33,8 +33,10 @@ from ...schedule.plain import scheduled_plainly
 from ...schedule.tiling import ScheduledStage, Tiling
 from ..emit.pressure import peak_registers
 from ..predict.counters import grain_margin
-from ..schedule.products.cost import GpuProductTiling
+from ..schedule.nests.cost import GpuNestTiling
+from ..schedule.products.cost import DotTiling, GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP
+from .nest_writer import write_nest
 from .product_writer import ProductWriter
 from .retiling import halved, tiled_by_rows
 from .thread_layouts import assign_thread_layouts
@@ -116,7 +118,7 @@ def _attempts(
     scheduled: Sequence[ScheduledStage], first_rank: int, scores: Mapping[_Attempt, _Score]
 ) -> Iterator[_Attempt]:
     """Every way with the first tile. The others get the two ways that `scores` then has as best."""
-    all_multiply = all(isinstance(tiling, GpuProductTiling) for _, tiling in scheduled)
+    all_multiply = all(isinstance(tiling, DotTiling) for _, tiling in scheduled)
     distributions = [*([] if all_multiply else [Distribution.FLAT]), Distribution.PADDED]
     is_odd = any(size.bit_count() > 1 for _, x in scheduled for size in x.tile.values())
     has_rows = all(tiled_by_rows(*each) for each in scheduled)
@@ -175,6 +177,8 @@ def _write_stage(
     buffers: Mapping[BufferRef, ir.Value],
 ) -> int:
     stageable = _stageable(stage, buffers) if attempt.stages else ()
+    if isinstance(tiling, GpuNestTiling):
+        return max([write_nest(plan, threads, buffers, stageable) for plan in tiling.plans])
     if isinstance(tiling, GpuProductTiling):
         writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers, stageable)
     else:

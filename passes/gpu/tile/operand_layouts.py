@@ -69,7 +69,7 @@ def plan_staging(
 ) -> list[OperandStaging]:
     """For the left operand and the right."""
     operands = [
-        _Operand(stage, shape.operand(n), threads, stageable) for n, stage in enumerate(stages)
+        OperandLoads(stage, shape.operand(n), threads, stageable) for n, stage in enumerate(stages)
     ]
     stagings = _stagings(instruction, operands, shape, threads)
     return [
@@ -81,7 +81,7 @@ def plan_staging(
 
 
 def _stagings(
-    instruction: Instruction, operands: Sequence["_Operand"], shape: Box, threads: int
+    instruction: Instruction, operands: Sequence["OperandLoads"], shape: Box, threads: int
 ) -> list[OperandStaging]:
     if instruction.by_warpgroups:
         pairs = zip(operands, warpgroup_layouts(instruction, shape, threads), strict=True)
@@ -94,9 +94,7 @@ def _stagings(
             if own[1 - side] == shape[2 - side] and operand.fragment_run >= k_run:
                 direct, k_run = operand, operand.fragment_run
                 break
-    # `ldmatrix` transposes pairs of bytes, and anything wider is read in vectors.
-    run = 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
-    runs = [1 if instruction.mma and operand.lead == _K else run for operand in operands]
+    runs = [operand.run_for(instruction) for operand in operands]
     layouts = operand_layouts(instruction, shape, threads, (runs[0], runs[1]), k_run)
     return [
         OperandStaging(fragments, fragments, None)
@@ -106,7 +104,7 @@ def _stagings(
     ]
 
 
-class _Operand:
+class OperandLoads:
     def __init__(
         self, stage: Stage, shape: Shape, threads: int, stageable: Collection[BufferRef]
     ) -> None:
@@ -138,13 +136,23 @@ class _Operand:
         first = self._vectors(self.leader, self._layout(self.lead, run))[0]
         return run if 4 * len(first.registers) * self.leader.element_bytes >= SECTOR_BYTES else 0
 
+    def run_for(self, instruction: Instruction) -> int:
+        """How many neighbouring rows or columns of its fragments a thread had best hold."""
+        if instruction.mma and self.lead == _K:
+            return 1
+        # `ldmatrix` transposes pairs of bytes, and anything wider is read in vectors.
+        size = self.size
+        return 2 // size if instruction.mma and size <= 2 else min(4, VECTOR_BYTES // size)
+
     def staged(self, fragments: TileLayout) -> OperandStaging:
         unit = tuple(self._bits(self.lead)[: ceil_log2(VECTOR_BYTES // self.size)])
         matrices = matrix_load(fragments, unit)
         reading = matrices.addressing if matrices else fragments.lane
         memory = swizzle_around(unit, self.loaded.lane, reading, self.loaded.padded_size, self.size)
         swizzle = self._between(self.loaded, fragments, memory)
-        return OperandStaging(self.loaded, fragments, swizzle, self._can_be_copied())
+        return OperandStaging(
+            self.loaded, fragments, swizzle, self._can_be_copied(), covered=self.covered
+        )
 
     def staged_for_warpgroups(self, fragments: TileLayout) -> OperandStaging:
         if boxes := self._boxes():  # Its layout is then only for counting.

@@ -67,7 +67,7 @@ class ProductWriter(BlockWriter):
         epilogue = epilogue_stage(stage, form, [x.sum_type for x in tiling.multiplications])
         tile = dict(zip(epilogue.dims, tiling.shape.sums, strict=True))
         usual = assign_thread_layouts(epilogue, tile, threads, Distribution.PADDED, stageable)
-        super().__init__(epilogue, _with_sums(usual, epilogue, layouts, stageable), buffers)
+        super().__init__(epilogue, with_sums(usual, epilogue, layouts, stageable), buffers)
 
     def _fill(self) -> None:
         """Products go first, so that nothing else takes up registers while they run."""
@@ -159,7 +159,7 @@ def _waste(operands: _Operands) -> float:
     return mean(staging.waste for pair in operands for _, staging in pair)
 
 
-def _with_sums(
+def with_sums(
     usual: Assignment, epilogue: Stage, sums: Sequence[TileLayout], stageable: Collection[BufferRef]
 ) -> Assignment:
     """An access keeps the layout that suits it, unless that of the sums has whole lines too."""

@@ -11,7 +11,7 @@ from ...kernel_ir.stage import Stage
 from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.tiling import Tiling
 from ..schedule.cost import USUAL_THREADS
-from ..schedule.products.cost import GpuProductTiling
+from ..schedule.products.cost import DotTiling
 
 _ROW_THREADS, _MOST_ROW_BYTES, _MOST_PICKS = 64, 512, 400
 """For threads that hold whole rows. With so few threads, each may have 255 registers."""
@@ -37,7 +37,7 @@ def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
 
 def halved(stage: Stage, tiling: Tiling) -> Tiling:
     """With more threads, or else with less of the dimension that matters least to its runs."""
-    if isinstance(tiling, GpuProductTiling):
+    if isinstance(tiling, DotTiling):
         return tiling
     if tiling.threads < USUAL_THREADS:
         return replace(tiling, threads=2 * tiling.threads)

@@ -21,7 +21,7 @@ def in_one_pass(stage: Stage) -> Stage:
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
         term = old.rebuilt(operands, {})
         if isinstance(term, Reduce) and is_sum(term):
-            match _unrounded(_unwidened(term.elements[0])):
+            match _unrounded(unwidened(term.elements[0])):
                 case Apply(name="math.exp", operands=[difference]):
                     return _restate(term, difference, "arith.maximumf", _sum_of_exponentials)
                 case Apply(name="arith.mulf", operands=[difference, again]) if difference is again:
@@ -39,12 +39,12 @@ def _restate(
         return total
     x, m = difference.operands
     sources = (
-        _unwidened(term.elements[0])
+        unwidened(term.elements[0])
         for term in postorder([m])
         if isinstance(term, Reduce) and term.combiner == combiner_of(statistic, term.type)
     )
-    if m.dims.isdisjoint(total.over) and _unwidened(x) in sources:
-        return rule(total, _widened(x, total.type), _widened(m, total.type))
+    if m.dims.isdisjoint(total.over) and unwidened(x) in sources:
+        return rule(total, widened(x, total.type), widened(m, total.type))
     return total
 
 
@@ -91,7 +91,7 @@ def _parameters(type: ir.Type, count: int) -> list[Term]:
     return [Parameter(type, (), position) for position in range(count)]
 
 
-def _unwidened(term: Term) -> Term:
+def unwidened(term: Term) -> Term:
     return term.operands[0] if isinstance(term, Apply) and term.name == "arith.extf" else term
 
 
@@ -99,7 +99,7 @@ def _unrounded(term: Term) -> Term:
     return term.operands[0] if isinstance(term, Apply) and term.name == "arith.truncf" else term
 
 
-def _widened(term: Term, type: ir.Type) -> Term:
+def widened(term: Term, type: ir.Type) -> Term:
     return term if term.type == type else Apply(type, (term,), "arith.extf", ())
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 from .....dialects.algebra.chained import with_k_in_registers
-from .....dialects.algebra.linear_layout import LinearLayout
 from .....dialects.algebra.size import limits
+from .....dialects.algebra.tile_layout import TileLayout
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
 from .....dialects.tile import home_of
@@ -71,9 +71,10 @@ class DotEmitter(StageEmitter):
 
     def _broadcast(self, op: ir.OpView) -> None:
         source, layout = self.held[op.source], self._layout(op.result)
-        given, wanted = (
-            LinearLayout(tuple(x.leading(bit, op.shared.value) for bit in x.register.images))
-            for x in (source.layout, layout)
-        )
-        holder = wanted.then(given.inverse())
-        self.fill(op.result, [source.element(holder(r)) for r in range(layout.register.size)])
+        given, wanted = (leading_positions(x, op.shared.value) for x in (source.layout, layout))
+        self.fill(op.result, [source.element(given.index(position)) for position in wanted])
+
+
+def leading_positions(layout: TileLayout, count: int) -> list[int]:
+    """Each register's, in a tile of only the first dimensions."""
+    return [layout.leading(layout.register(r), count) for r in range(layout.register.size)]

@@ -55,7 +55,15 @@ _PER_TRANSFER = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class GpuProductTiling(Tiling):
+class DotTiling(Tiling):
+    """Of a stage whose loops hold dots. Their fragments fix its layouts and its threads."""
+
+    kinds: tuple[tuple[Dim, ...], ...]
+    """The dimensions along which it can move an operand in vectors, in groups, the best first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuProductTiling(DotTiling):
     form: Contraction
     """With each kind of dimension in the order in which it is flattened, slowest first."""
     multiplications: tuple[Multiplication, ...]
@@ -175,6 +183,7 @@ class ProductModel:
             seconds=self._seconds(block, parts, traffic) * penalty(efficiency_gap),
             blocks=prod(self.counts(block.shape).sums) * parts,
             efficiency_gap=efficiency_gap,
+            kinds=(self.form.k, self.form.n, self.form.m),
             form=self.form,
             multiplications=self.multiplications,
             shape=block.shape,

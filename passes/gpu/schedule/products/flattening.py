@@ -28,7 +28,7 @@ from ....kernel_ir.terms import (
 
 @dataclass(eq=False, repr=False)
 class Sums(Term):
-    """In an epilogue, the result of one of the stage's products."""
+    """What a stage takes from a loop, such as the result of one of its products."""
 
     number: int
     point: tuple[Index, ...]
@@ -56,7 +56,14 @@ def multiplication_of(product: Product, target: Target) -> Multiplication:
         # Sums wrap, so narrower ones are the low bits of these.
         word = integer(32)
         return Multiplication(_mma(first, second, left), (left, right), word)
-    left, right = map(without_zero_padding, wide)
+    return by_multiply_adds(product)
+
+
+def by_multiply_adds(product: Product) -> Multiplication:
+    total, (left, right) = (
+        product.total.type,
+        map(without_zero_padding, (product.left, product.right)),
+    )
     return Multiplication(Instruction((), element_bytes(total)), (left, right), total)
 
 

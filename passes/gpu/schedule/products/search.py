@@ -160,30 +160,35 @@ def _shapes(model: ProductModel) -> Iterator[Box]:
     instruction, (batch, rows, columns, k) = model.instruction, model.extents
     if instruction.by_warpgroups:
         # One warpgroup or two, and steps of half a swizzled row or a whole one.
-        sides = _sizes(WGMMA_SIDE, 2 * WGMMA_SIDE, rows), _sizes(WGMMA_SIDE, _LONGEST_SIDE, columns)
+        sides = (
+            powers_of_two(WGMMA_SIDE, 2 * WGMMA_SIDE, rows),
+            powers_of_two(WGMMA_SIDE, _LONGEST_SIDE, columns),
+        )
         yield from (Box(1, *each) for each in product(*sides, (WGMMA_SIDE // 2, WGMMA_SIDE)))
         return
     vector = VECTOR_BYTES // instruction.operand_bytes
     usual = min(DRAM_UNIT_BYTES // instruction.operand_bytes, 64 if instruction.mma else 16)
     least = [max(size, vector) for size in instruction.shape]
-    heights, widths = (_sizes(least[n], _LONGEST_SIDE, e) for n, e in enumerate((rows, columns)))
+    heights, widths = (
+        powers_of_two(least[n], _LONGEST_SIDE, e) for n, e in enumerate((rows, columns))
+    )
     # A matrix that has room for more never gains from fewer rows, or from shorter runs.
     heights = [size for size in heights if size >= _SHORTEST_SIDE] or heights[-1:]
     run = DRAM_UNIT_BYTES // instruction.operand_bytes
     widths = [size for size in widths if size >= max(run, _SHORTEST_SIDE)] or widths[-1:]
-    k_sizes = _sizes(max(least[2], usual // 2), 4 * usual, k)
+    k_sizes = powers_of_two(max(least[2], usual // 2), 4 * usual, k)
     if len(k_sizes) > 1 and k % usual == 0 and k_sizes[0] < usual:
         del k_sizes[0]  # Short steps are only for wasting less of the last.
     # Matrices that are narrower than a run are neighbours in memory, and go in one tile.
-    batches = _sizes(1, _MOST_MATRICES, batch) if min(rows, columns) < run else [1]
+    batches = powers_of_two(1, _MOST_MATRICES, batch) if min(rows, columns) < run else [1]
     for height, width, step in product(heights, widths, k_sizes):
         # A long, thin tile is only for a long, thin matrix.
         if (height <= 4 * width or width >= columns) and (width <= 4 * height or height >= rows):
             yield from (Box(count, height, width, step) for count in batches)
 
 
-def _sizes(least: int, most: int, extent: int) -> list[int]:
-    """Powers of two, up to the first that covers the extent."""
+def powers_of_two(least: int, most: int, extent: int) -> list[int]:
+    """Up to the first that covers the extent."""
     sizes = [least]
     while sizes[-1] < min(most, extent):
         sizes.append(2 * sizes[-1])

@@ -1,0 +1,1 @@
+"""Nested products, such as attention, as one kernel."""

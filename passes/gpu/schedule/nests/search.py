@@ -1,0 +1,98 @@
+"""Finding a nest's schedule on a GPU: its tile, and whether `middle` is split among blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
+from math import ceil, prod
+
+from .....dialects.algebra.linear_layout import ceil_log2
+from .....dialects.algebra.size import is_at_least, limits
+from .....dialects.targets import FULL_GRID, Target
+from ....kernel_ir.nested import NestedProducts
+from ....kernel_ir.stage import Stage
+from ....schedule.tiling import Schedule, ScheduledStage
+from ..products.search import powers_of_two
+from ..tile_search import RUNNERS_UP
+from .cost import SHORTEST_SIDE, WARPS, GpuNestTiling, NestModel, NestTile
+from .form import NestForm, forms_of
+from .parts import in_parts
+
+_LARGEST = NestTile(128, 64, 256)
+_FEW_ROWS = 32
+"""With no more than these, what the parts of `middle` leave is far less than the scores."""
+_SHORTEST_PART, _FEWEST_COLUMNS = 256, 64
+
+
+def nest_schedule(
+    nest: NestedProducts,
+    target: Target,
+    tiled: Callable[[Stage], ScheduledStage],
+    scratch_numbers: Iterator[int] | None,
+) -> Schedule | None:
+    """It is split only if there are scratch numbers."""
+    if not (forms := forms_of(nest, target)):
+        return None
+    if scratch_numbers and len(forms) == 1 and (length := _part_length(forms[0])):
+        if not (tiling := _fastest(forms[0], length)):
+            return None
+        parts = in_parts(forms[0], length, scratch_numbers)
+        candidates = [
+            replace(x, plans=(x.plans[0]._replace(form=parts.form),))
+            for x in (tiling, *tiling.runners_up)
+            if isinstance(x, GpuNestTiling)
+        ]
+        tiling = replace(candidates[0], runners_up=tuple(candidates[1:]))
+        return [(parts.stage, tiling), tiled(parts.merge)]
+    tilings = [tiling for form in forms if (tiling := _fastest(form))]
+    if len(tilings) < len(forms):
+        return None
+    stores = (store for form in forms for store in form.nest.stage.stores)
+    return [(Stage(nest.stage.dims, tuple(stores)), _side_by_side(tilings))]
+
+
+def _part_length(form: NestForm) -> int | None:
+    """Of each part of `middle`, if it is to be split. That gives each SM a few blocks."""
+    batch, rows, middle = form.nest.dims
+    blocks = batch.at_hints.extent
+    if len(form.passes) > 1 or blocks >= FULL_GRID or not is_at_least(_FEW_ROWS, rows.extent):
+        return None
+    share = ceil(middle.at_hints.extent * blocks / (4 * FULL_GRID))
+    length = max(_SHORTEST_PART, 1 << ceil_log2(share))
+    return None if is_at_least(length, middle.extent) else length
+
+
+def _fastest(form: NestForm, part_length: int | None = None) -> GpuNestTiling | None:
+    model, middle = NestModel(form), form.nest.dims.middle.at_hints.extent
+    length = min(middle, part_length or middle)
+    priced = (model.price(tile, length, ceil(middle / length)) for tile in _tiles(form))
+    found = sorted(filter(None, priced), key=lambda each: (each.seconds, -prod(each.plans[0].tile)))
+    return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP])) if found else None
+
+
+def _tiles(form: NestForm) -> Iterator[NestTile]:
+    """However short its hint, a symbolic `middle` may be long."""
+    _, rows, middle = form.nest.dims
+    height = max(x.instruction.shape[0] for x in (*form.firsts.values(), *form.lasts.values()))
+    # Fewer rows than the warps can share, or fewer columns, would repeat the first products.
+    heights = powers_of_two(height, _LARGEST.rows, rows.at_hints.extent)
+    widths = powers_of_two(SHORTEST_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
+    sides = (
+        [size for size in heights if size >= height * WARPS] or heights[-1:],
+        powers_of_two(SHORTEST_SIDE, _LARGEST.middle, limits(middle.extent)[1]),
+        [size for size in widths if size >= _FEWEST_COLUMNS] or widths[-1:],
+    )
+    return map(NestTile._make, product(*sides))
+
+
+def _side_by_side(tilings: list[GpuNestTiling]) -> GpuNestTiling:
+    if len(tilings) == 1:
+        return tilings[0]
+    return GpuNestTiling(
+        {dim: size for each in tilings for dim, size in each.tile.items()},
+        tilings[0].threads,
+        sum(each.seconds for each in tilings),
+        sum(each.blocks for each in tilings),
+        max(each.efficiency_gap for each in tilings),
+        kinds=tuple(dict.fromkeys(kind for each in tilings for kind in each.kinds)),
+        plans=tuple(plan for each in tilings for plan in each.plans),
+    )

@@ -1,0 +1,66 @@
+"""The steps of a nest's loop that a block, or one of its warps, can leave out.
+
+A test on coordinates, as in a causal mask or a window, holds somewhere in a tile only if it does at
+its best corner. That bounds the loop, so nothing is even fetched. Any other mask is worked out at
+each step, and a warp that finds it all false skips the products.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import ceil_div, is_symbolic
+from ....dialects.tile import STEP
+from ...kernel_ir.terms import Apply, Term, Test, compare, constant_value, simplest_guards
+from ..schedule.nests.cost import NestTile
+from ..schedule.nests.form import NestForm
+
+
+class Skips(NamedTuple):
+    guards: tuple[Index, ...]
+    """As on a tile.loop."""
+    wanted: Term | None
+    """The mask, unless the guards say all that it does."""
+
+
+def find_skips(form: NestForm, tile: NestTile) -> Skips:
+    _, rows, middle = form.nest.dims
+    step = Dim(STEP, ceil_div(middle.extent, tile.middle))
+    numbers = Dim(rows.position, ceil_div(rows.extent, tile.rows)), step
+    within = Dim(-1, tile.rows), Dim(-2, tile.middle)
+    point = {
+        dim: Index.of(number) * offset.extent + Index.of(offset)
+        for dim, number, offset in zip((rows, middle), numbers, within, strict=True)
+    }
+    guards, is_exact = [], True
+    for condition in _conjuncts(form.wanted) if form.wanted else ():
+        if not isinstance(condition, Test) or not _is_linear(condition.condition, middle):
+            is_exact = False
+            continue
+        index = condition.condition.substitute(point)
+        varying = Index(term for term in index.terms if not Index([term]).dims.isdisjoint(within))
+        guards.append(index - varying + varying.bounds[1])
+        is_exact &= varying.dims.issubset(within)
+    if form.part:
+        part, length = form.part
+        passed = Index.of(step) - part * (length // tile.middle)
+        guards += passed, length // tile.middle - 1 - passed
+    return Skips(simplest_guards(guards), None if is_exact else form.wanted)
+
+
+def _conjuncts(mask: Term) -> Iterator[Term]:
+    """An added mask that is 0 where a test holds, and -inf elsewhere, is that test."""
+    match mask:
+        case Apply(name="arith.andi", operands=operands):
+            yield from (part for operand in operands for part in _conjuncts(operand))
+        case Apply(name="arith.cmpf", operands=[Apply(name="arith.select") as added, _]) if (
+            mask is compare("une", added, added.operands[2])
+        ):
+            yield from _conjuncts(added.operands[0])
+        case _ if not constant_value(mask):
+            yield mask
+
+
+def _is_linear(index: Index, dim: Dim) -> bool:
+    is_divided = any(dim in division.operand.dims for division in index.divisions())
+    return not (is_divided or is_symbolic(index.slope(dim)))
