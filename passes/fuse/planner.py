@@ -81,6 +81,7 @@ class Planner:
         """From the results upwards, moves each group into all of its consumers or into none."""
         partition = self.partition
         crowds: set[ir.Value] = set()
+        refused: dict[ir.Value, int] = {}
         for first in reversed(partition.groups):
             producer = partition.producers.get(first.results[0])
             if producer is None or not partition.returned.isdisjoint(producer.results):
@@ -99,6 +100,21 @@ class Planner:
                 self._inline([producer], readers)
             except Refusal as refusal:
                 producer.reason = f"not fused into its consumers: {refusal}"
+                refused[producer.results[0]] = len(producer.work)
+        self._offer_to_nests(refused)
+
+    def _offer_to_nests(self, refused: Mapping[ir.Value, int]) -> None:
+        """Once more, those that had so many ops and have grown since.
+
+        A mask costs a nest next to nothing once it is computed from indices alone. Its last op, by
+        itself, would read integers as many as the scores.
+        """
+        for value, count in refused.items():
+            if (producer := self.partition.producers.get(value)) and len(producer.work) > count:
+                readers = self.partition.readers(producer.results)
+                if all(map(self._is_nest, readers)):
+                    with suppress(Refusal):
+                        self._inline([producer], readers)
 
     def _suppliers_of(self, reader: Group) -> list[Group]:
         """The groups whose results only this one wants."""

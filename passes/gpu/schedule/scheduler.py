@@ -38,9 +38,11 @@ class GpuScheduler(Scheduler):
         return special or self._as_rows(stage, share, scratch_numbers)
 
     def nested_schedule(
-        self, nest: NestedProducts, scratch_numbers: Iterator[int] | None
+        self, nest: NestedProducts, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule | None:
-        return nest_schedule(nest, self.target, partial(self.tiled, share=1), scratch_numbers)
+        return nest_schedule(
+            nest, self.target, share, partial(self.tiled, share=share), scratch_numbers
+        )
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         return best_tiling(stage, self.target, share)

@@ -237,7 +237,7 @@ class _BetweenWriter(BlockWriter):
         buffers: Mapping[BufferRef, ir.Value],
         makers: Mapping[Term, _Make],
     ) -> None:
-        pins = dict[Term | Store, int].fromkeys(stage.stores, 0)
+        pins: dict[Term | Store, int] = dict.fromkeys(stage.stores, 0)
         super().__init__(stage, Assignment(Distribution.PADDED, [layout], pins), buffers)
         self._makers, self._wanted = makers, [(store.value, 0) for store in stage.stores]
 

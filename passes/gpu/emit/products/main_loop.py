@@ -27,7 +27,7 @@ from ....kernel_ir.terms import simplest_guards
 from ...tile.vectors import Guards, never
 from ..pressure import pin
 from .box_copies import BoxCopies, BoxCopy
-from .dots import DotEmitter
+from .dots import DotEmitter, leading_positions
 from .inline_ptx import fence_async_proxy
 from .operands import Operand, OperandEmitter, is_fetched
 from .warpgroup import finish_products
@@ -56,9 +56,7 @@ class _Carried:
         for tile in terminator_of(body_of(loop)).operands:
             layout, op = emitter.accesses.layout(tile), defining_op(tile)
             shared = op.shared.value if op and name_of(op) == "tile.broadcast" else len(layout.tile)
-            places = [
-                layout.leading(layout.register(r), shared) for r in range(layout.register.size)
-            ]
+            places = leading_positions(layout, shared)
             self._sources.append([*map(places.index, places)])
         self._keys = [(n, r) for n, each in enumerate(self._sources) for r in dict.fromkeys(each)]
         self.count = len(self._keys)

@@ -33,10 +33,12 @@ from .form import NestForm
 
 THREADS, SHORTEST_SIDE = 128, 16
 WARPS = THREADS // WARP_SIZE
-_DATA_REGISTERS, _STATE_REGISTERS = 172, 56
+_DATA_REGISTERS, _STATE_REGISTERS = 186, 56
 _LIVE_SUMS = 1.5
 """Registers for each of a first product's sums, with its weight and what lies between."""
-_STEP_CODE, _STEP_OVERHEAD, _PER_ROW, _PER_TRANSFER = 4500, 30, 12, 4
+_STEP_CODE, _PER_TRANSFER = 4500, 4
+_STEP_OVERHEAD, _PER_FOLD = 100, 40
+"""As instructions. They stand for waiting too: at the barrier, and for a fold's shuffles."""
 _EXPOSED = 0.2
 
 
@@ -76,8 +78,8 @@ class _Work(NamedTuple):
 
 
 class NestModel:
-    def __init__(self, form: NestForm) -> None:
-        self.form, self.target = form, form.target
+    def __init__(self, form: NestForm, share: float) -> None:
+        self.form, self.target, self.share = form, form.target, share
         self.memory = MemoryTraffic(form.nest.stage)
         self._accesses = {access.origin: access for access in self.memory.accesses}
 
@@ -101,16 +103,17 @@ class NestModel:
 
         own, covered = self._spread(tile), self._spread(tile._replace(middle=length))
         blocks = parts * prod(ceil(x.at_hints.extent / own[x]) for x in form.nest.stage.parallel)
-        steps, rounds = ceil(length / tile.middle), ceil(blocks / target.compute_units)
+        steps, sms = ceil(length / tile.middle), target.compute_units * self.share
+        rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
         resident = target.resident_blocks(THREADS, THREADS * (registers + _STATE_REGISTERS), shared)
         # One warp for each scheduler hides none of its own latencies.
         stalls = 1 + 0.5 / min(resident, rounds)
-        traffic = self.memory.traffic(covered) / min(1, 1.5 * blocks / target.compute_units)
+        traffic = self.memory.traffic(covered) / min(1, 1.5 * blocks / sms)
         waits = ceil(rounds / resident) * len(passes) * (1 + 0.6 * steps / (slots - 1))
         seconds = roofline(
-            rounds * steps * stalls * sum(map(self._seconds, passes)),
+            rounds * steps * stalls * sum(map(self._seconds, passes)) * self.share,
             traffic / target.bytes_per_second,
-            waits * target.latency_seconds,
+            waits * target.latency_seconds * self.share,
             exposed=_EXPOSED,
         )
         gap = self._efficiency_gap(covered)
@@ -153,14 +156,14 @@ class NestModel:
                 yield self._fetch(each.operands[1], tile.middle * tile.columns, spread)
                 yield self._dot(each.instruction, rows, columns, tile.middle)
                 yield _Work(instructions=form.is_rescaled(last.total) * rows * columns / WARP_SIZE)
-            yield _Work(instructions=_PER_ROW * len(folds))
         for term in between:
             if form.is_matrix(term):
                 yield self._fetch(term, tile.rows * tile.middle, spread)
             if form.nest.dims.middle in term.dims and not isinstance(term, Reduce):
                 words = isinstance(term, Load) * max(1, element_bytes(term.type) / REGISTER_BYTES)
                 yield _Work(held * words / 2, held * instructions_of(term))
-        yield _Work(instructions=_STEP_OVERHEAD + held * len(folds))
+        # The totals and the addresses of a thread's rows take a register for each of its warp's.
+        yield _Work(rows, _STEP_OVERHEAD + (held + _PER_FOLD) * len(folds))
 
     def _fetch(self, operand: Term, elements: int, tile: Tile) -> _Work:
         """What is not copied as it is waits in registers for a step."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
-from math import ceil, prod
+from math import ceil
 
 from .....dialects.algebra.linear_layout import ceil_log2
 from .....dialects.algebra.size import is_at_least, limits
@@ -26,6 +26,7 @@ _SHORTEST_PART, _FEWEST_COLUMNS = 256, 64
 def nest_schedule(
     nest: NestedProducts,
     target: Target,
+    share: float,
     tiled: Callable[[Stage], ScheduledStage],
     scratch_numbers: Iterator[int] | None,
 ) -> Schedule | None:
@@ -33,7 +34,7 @@ def nest_schedule(
     if not (forms := forms_of(nest, target)):
         return None
     if scratch_numbers and len(forms) == 1 and (length := _part_length(forms[0])):
-        if not (tiling := _fastest(forms[0], length)):
+        if not (tiling := _fastest(forms[0], share, length)):
             return None
         parts = in_parts(forms[0], length, scratch_numbers)
         candidates = [
@@ -43,7 +44,7 @@ def nest_schedule(
         ]
         tiling = replace(candidates[0], runners_up=tuple(candidates[1:]))
         return [(parts.stage, tiling), tiled(parts.merge)]
-    tilings = [tiling for form in forms if (tiling := _fastest(form))]
+    tilings = [tiling for form in forms if (tiling := _fastest(form, share))]
     if len(tilings) < len(forms):
         return None
     stores = (store for form in forms for store in form.nest.stage.stores)
@@ -56,16 +57,16 @@ def _part_length(form: NestForm) -> int | None:
     blocks = batch.at_hints.extent
     if len(form.passes) > 1 or blocks >= FULL_GRID or not is_at_least(_FEW_ROWS, rows.extent):
         return None
-    share = ceil(middle.at_hints.extent * blocks / (4 * FULL_GRID))
-    length = max(_SHORTEST_PART, 1 << ceil_log2(share))
+    even = ceil(middle.at_hints.extent * blocks / (4 * FULL_GRID))
+    length = max(_SHORTEST_PART, 1 << ceil_log2(even))
     return None if is_at_least(length, middle.extent) else length
 
 
-def _fastest(form: NestForm, part_length: int | None = None) -> GpuNestTiling | None:
-    model, middle = NestModel(form), form.nest.dims.middle.at_hints.extent
+def _fastest(form: NestForm, share: float, part_length: int | None = None) -> GpuNestTiling | None:
+    model, middle = NestModel(form, share), form.nest.dims.middle.at_hints.extent
     length = min(middle, part_length or middle)
     priced = (model.price(tile, length, ceil(middle / length)) for tile in _tiles(form))
-    found = sorted(filter(None, priced), key=lambda each: (each.seconds, -prod(each.plans[0].tile)))
+    found = sorted(filter(None, priced), key=lambda each: each.seconds)
     return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP])) if found else None
 
 
