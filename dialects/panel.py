@@ -25,7 +25,7 @@ from .targets.dots import DOTS
 from .tile import stage_of
 
 PACK, HAND_OVER, TAKE = "panel.pack", "panel.hand_over", "panel.take"
-ONLY_WHERE, WORD, DOT = "panel.only_where", "panel.word", "panel.dot"
+ONLY_WHERE, WORD, DOT, SCALED = "panel.only_where", "panel.word", "panel.dot", "panel.scaled"
 BLOCKING = "blocking"
 BETWEEN = "between"
 """A unit attribute on a stage that folds along M, between two products of a chain."""
@@ -151,6 +151,24 @@ class WordOp(ext.Operation, dialect=PanelDialect, name="word"):
         require(is_product(stage_of(self)), "must be in a product's stage")
         bits = sum(part.type.element_type.width for part in self.operands)
         require(bits == self.result.type.element_type.width == 32, "needs parts that fill 32 bits")
+
+
+class ScaledOp(ext.Operation, dialect=PanelDialect, name="scaled"):
+    """A word of codes, each of which stands for (code - zero) * scale. Only a dot reads it.
+
+    The scale and the zero point stay the same along the innermost run of K.
+    """
+
+    word: ext.Operand[Tensor]
+    scale: ext.Operand[Tensor]
+    zero: ext.Operand[Tensor]
+    output: ext.Result[Tensor]
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(is_product(stage_of(self)), "must be in a product's stage")
+        require(str(self.word.type.element_type) == "i32", "needs a word of i32")
+        require(self.scale.type == self.zero.type == self.output.type, "needs one type of float")
 
 
 class DotOp(ext.Operation, dialect=PanelDialect, name="dot"):

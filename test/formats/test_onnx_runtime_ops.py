@@ -336,3 +336,21 @@ def test_block_weights_stay_in_their_bits_for_any_rows(bits, block, has_zeros, l
         assert rows > 1 or not program.report.temp_bytes
         [expected] = on_onnx_runtime(model, arrays)
         np.testing.assert_allclose(program(*arrays), expected, atol=2e-4)
+
+
+def test_an_accuracy_level_of_4_rounds_activations_to_bytes(dots_target):
+    x, codes, scales = (
+        np.sin(np.arange(5 * 96, dtype="f4")),
+        whole(256, 19, 3, 16, dtype="u1"),
+        reals(57),
+    )
+    x[:32] = 0
+    settings = {"K": 96, "N": 19, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    model, arrays = model_of(
+        [call(".MatMulNBits", Given(x.reshape(5, 96)), codes, scales, **settings)]
+    )
+    step = abs(x.reshape(-1, 32)).max(1, keepdims=True).clip(1e-9) / 127
+    rounded = np.round(x.reshape(-1, 32) / step) * step
+    weights = (np.stack([codes & 15, codes >> 4], -1).reshape(57, 32) - 8.0) * scales[:, None]
+    expected = rounded.reshape(5, 96) @ weights.reshape(19, 96).T
+    np.testing.assert_allclose(ongrain.compile(model, dots_target)(*arrays), expected, atol=1e-4)

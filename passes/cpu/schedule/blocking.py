@@ -24,6 +24,7 @@ from .cost import byte_weight
 from .dots import dot_for, in_words, with_word_loads
 from .matrices import Matrices, as_matrices, is_packed_ahead
 from .operands import OperandCosts, Packing, accessed_type, far_loads, far_results, is_wide
+from .scaled import in_scaled_words
 
 CYCLES_PER_SECOND = 3e9
 FAR_BYTES_PER_CYCLE = 32
@@ -80,7 +81,8 @@ def best_blocking(stage: Stage, target: Target) -> CpuProductTiling | None:
     dot, models = dot_for(stage, target.cpu), []
     for transposed in (way for way, dims in lanes_along.items() if dims):
         matrices = as_matrices(stage, contraction, transposed, dot.steps if dot else 1)
-        models.append(ProductModel(in_words(matrices, dot) if dot else matrices, target))
+        words = in_words(matrices, dot) if dot else in_scaled_words(matrices, target.cpu)
+        models.append(ProductModel(words or matrices, target))
     return min((model.best(stage) for model in models), key=lambda tiling: tiling.seconds)
 
 

@@ -17,7 +17,7 @@ from ....dialects.algebra.size import LARGEST
 from ....dialects.panel import Axis
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.terms import Load, postorder
-from .matrices import Matrices, steps_per_element
+from .matrices import Matrices, is_scaled, steps_per_element
 
 FMAS_PER_CYCLE, FMA_LATENCY = 2, 4
 
@@ -30,6 +30,8 @@ side if each element is used once, and else these sizes of K, for up to so many 
 _MOST_ROWS = 8
 """In a tile. Each may need a register for its address."""
 _WIDEST_VECTOR = 16
+_SCALED_ROWS, _SCALED_PANELS = 4, 2
+"""In a tile of scaled codes. Its panels take turns in the registers, and share each row's sum."""
 
 
 def panel_width(cpu: Processor, element_bytes: int) -> int:
@@ -44,10 +46,12 @@ def register_tile(matrices: Matrices, cpu: Processor) -> tuple[int, int]:
         LARGEST if axis in matrices.hinted else matrices.extents[axis] for axis in (Axis.M, Axis.N)
     )
     vectors = panel_width(cpu, matrices.element_bytes) // lanes
+    if is_scaled(matrices.products[0].left):
+        return min(rows, _SCALED_ROWS), min(_SCALED_PANELS * vectors, ceil(columns / lanes)) * lanes
     # Weights that are dequantized need registers for their scales, and that work hides the latency.
     loads = (x for x in postorder(each.right for each in matrices.products) if isinstance(x, Load))
-    is_scaled = any(steps_per_element(x.address, matrices.stage.dims[Axis.K]) > 1 for x in loads)
-    while 2 * vectors * rows <= FMA_LATENCY * (1 if is_scaled else FMAS_PER_CYCLE):
+    has_scales = any(steps_per_element(x.address, matrices.stage.dims[Axis.K]) > 1 for x in loads)
+    while 2 * vectors * rows <= FMA_LATENCY * (1 if has_scales else FMAS_PER_CYCLE):
         vectors *= 2
     vectors = min(vectors, 1 << (ceil(columns / lanes) - 1).bit_length())
     spare = 1 if cpu.has_fma else 2

@@ -85,6 +85,8 @@ def _in_order(total: Reduce, dot: Dot) -> Sequence[Term]:
     operands = total.elements[0].operands
     if str(total.type) != ("f32" if "bf16" in dot.operands else "i32"):
         return ()
+    if dot.sums_in_halves:  # It is for the short blocks of scaled codes.
+        return ()
     if "i16" in dot.operands:
         return operands if all(map(_fits_half, operands)) else ()
     for pair in operands, operands[::-1]:
@@ -102,22 +104,36 @@ def _narrow(operand: Term, element: str) -> Term | None:
 
 def _of_words(total: Reduce, dot: Dot, words: Dim) -> Term:
     [k], operands = total.over, _in_order(total, dot)
-    steps = [substituted(operands, {k: Index.of(words) * dot.steps + n}) for n in range(dot.steps)]
-    both = tuple(_word(parts, total.type) for parts in zip(*steps, strict=True))
-    element = Apply(total.type, both, DOT, (("instruction", to_attribute(dot.name)),))
+    return sum_of_dots(total, dot, [word_of(x, k, words, total.type) for x in operands], words)
+
+
+def sum_of_dots(total: Reduce, dot: Dot, operands: Sequence[Term], words: Dim) -> Term:
+    element = Apply(total.type, tuple(operands), DOT, (("instruction", to_attribute(dot.name)),))
     return Reduce(total.type, (*total.initial, element), (words,), total.combiner, 0)
 
 
+def word_of(operand: Term, k: Dim, words: Dim, type: ir.Type) -> Term:
+    steps = k.extent // words.extent
+    places = (Index.of(words) * steps + n for n in range(steps))
+    return _word([substituted([operand], {k: place})[0] for place in places], type)
+
+
 def _word(parts: Sequence[Term], type: ir.Type) -> Term:
-    """Padding and flipped signs are applied to whole words, so that their loads stay whole."""
+    """Padding, flipped signs and nibbles are taken on whole words, so that loads stay whole."""
     first = parts[0]
     if first.type == type:  # They are computed in 32 bits, though they fit 16.
         low = apply("arith.andi", first, constant(type, (1 << _HALF_BITS) - 1))
         return apply("arith.ori", low, apply("arith.shli", parts[1], constant(type, _HALF_BITS)))
     if isinstance(first, Apply) and all(getattr(x, "name", "") == first.name for x in parts):
         columns = list(zip(*(part.operands for part in parts), strict=True))
-        if first.name == "arith.xori":
+        if first.name in ("arith.xori", "arith.andi"):
             return apply(first.name, *(_word(column, type) for column in columns))
+        if first.name == "arith.shrui" and len(set(columns[1])) == 1:
+            amount, ones = columns[1][0], constant(first.type, -1)
+            wide = Apply(type, (amount,), "arith.extui", ())
+            shifted = apply(first.name, _word(columns[0], type), wide)
+            kept = Apply(type, (apply(first.name, ones, amount),) * len(parts), WORD, ())
+            return apply("arith.andi", shifted, kept)
         if first.name == "arith.select" and len(set(columns[0])) == 1:
             return apply(first.name, columns[0][0], *(_word(x, type) for x in columns[1:]))
     return Apply(type, tuple(parts), WORD, ())

@@ -16,12 +16,12 @@ from math import prod
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.size import Size, ceil_div, hint, is_symbolic
-from ....dialects.panel import Axis
+from ....dialects.panel import SCALED, Axis
 from ....dialects.support.elements import element_bytes
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.products import Contraction, Product, flattened
 from ...kernel_ir.stage import Stage, Store, memory_order, size_of
-from ...kernel_ir.terms import Load, Term, postorder
+from ...kernel_ir.terms import Apply, Load, Term, postorder, substituted
 
 UNROLLED = 7
 """The most steps of K that the micro-kernel takes in one iteration of its loop."""
@@ -76,6 +76,15 @@ class Matrices:
 def has_right_first(multiplication: Term, dims: Sequence[Dim]) -> bool:
     first, second = multiplication.operands
     return dims[Axis.N] in first.dims or dims[Axis.M] in second.dims
+
+
+def is_scaled(operand: Term) -> bool:
+    return isinstance(operand, Apply) and operand.name == SCALED
+
+
+def varies_within(term: Term, k: Dim, run: int) -> bool:
+    which, step = Dim(len(Axis), ceil_div(k.extent, run)), Dim(len(Axis) + 1, run)
+    return step in substituted([term], {k: Index.of(which) * run + Index.of(step)})[0].dims
 
 
 def _is_static(extent: Size) -> bool:

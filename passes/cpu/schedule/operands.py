@@ -5,7 +5,7 @@ Costs are in cycles of one core. They rank plans, and are never reported as timi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, inf
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.panel import Axis
@@ -15,7 +15,7 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import Load, Reduce, Term, postorder
 from .cost import instructions_of
-from .matrices import Matrices, is_packed_ahead
+from .matrices import Matrices, is_packed_ahead, is_scaled
 
 _ACCESS, _OP = 0.5, 0.4
 """For a vector, or a scalar, that is in cache."""
@@ -50,6 +50,12 @@ class OperandCosts:
         """For each use of an element, beyond one load of it from a panel."""
         width = self._lanes if across is Axis.N else 1
         k, cycles = self._dims[Axis.K], -_ACCESS
+        if is_scaled(operand):
+            operand, *parameters = operand.operands
+            each_run = (x for x in postorder(parameters) if k in x.dims)
+            cycles += (
+                sum(self._term(x, {across: width}) for x in each_run) / self._matrices.k_extents[0]
+            )
         for term in postorder([operand]):
             if k in term.dims:
                 cycles += self._term(term, {across: width})
@@ -66,6 +72,8 @@ class OperandCosts:
             longest = min(self._lanes, max(box.values()))
             return Packing(across_lanes, k_lanes, cycles * longest.bit_count() / longest)
 
+        if is_scaled(operand):  # A panel has no place for the scales.
+            return Packing(1, 1, inf)
         along = self._lanes if run == self._dims[Axis.K].extent else gcd(run, self._lanes)
         boxes = (width, 1), (self._lanes if across is Axis.N else 1, along)
         return min((priced(*box) for box in boxes), key=lambda packing: packing.cycles)

@@ -9,6 +9,8 @@ For an instruction that multiplies bytes as they are, so are the zero points:
     sum((a - y) * (b - z))   is   sum(a * b) - y * sum(b - z) - z * sum(a)
 
 Of the two sums that this adds, one is mostly of weights, and is folded.
+
+Scales that change from block to block stay in the sum. `nibbles` prepares such products.
 """
 
 from dataclasses import dataclass
@@ -20,13 +22,14 @@ from ....dialects.algebra.index import Index
 from ....dialects.algebra.index_map import IndexMap, dims_of
 from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import integer
-from ....dialects.targets.dots import DOTS
+from ....dialects.targets.dots import DOTS, Dot
 from ..graph.generics import accumulate, associative_step, elementwise, read
 from ..graph.nodes import Constant, Node, Operation, Reduced, ScalarNode, postorder
 from ..graph.replacing import rebuilt, replace_nodes
 from ..graph.rewriting import GraphPass
 from ..graph.scalars import arith, literal
 from ..graph.views import is_zero, splat
+from .nibbles import in_nibbles
 from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
 
 _LONGEST_EXACT = (1 << 31) // 255**2
@@ -43,20 +46,23 @@ class NarrowProducts(GraphPass):
 
     def rewrite(self, roots: list[Node]) -> list[Node]:
         dots = [dot for name, dot in DOTS.items() if name in self.instructions and dot.steps == 4]
-        narrowed = partial(_narrowed, {frozenset(dot.operands) for dot in dots})
-        products = (x for x in postorder(roots) if isinstance(x, Reduced) and _operands(x))
-        return replace_nodes(roots, {total: partial(narrowed, total) for total in products})
+        products = (x for x in postorder(roots) if isinstance(x, Reduced) and _term(x))
+        return replace_nodes(roots, {x: partial(_narrowed, dots, x) for x in products})
 
 
-def _operands(total: Reduced) -> list[Quantized]:
+def _term(total: Reduced) -> Operation | None:
+    """The multiplication, if it is a sum of products from 0."""
+    step = associative_step(recurrences := total.reduction.recurrences)
+    if step and isinstance(term := step[1], Operation) and is_zero(recurrences[0].init):
+        return term if (step[0].name, term.name, str(total.element)) in _KINDS else None
+    return None
+
+
+def _operands(total: Reduced, term: Operation) -> list[Quantized]:
     """Over all its loops. None unless it multiplies two whose parameters stay the same along K."""
-    [first, *_], reduced = total.reduction.recurrences, total.reduction.reduced
-    step = associative_step(total.reduction.recurrences)
-    if not (step and isinstance(term := step[1], Operation) and is_zero(first.init)):
-        return []
+    reduced = total.reduction.reduced
     # A sum of integers wraps in the same way, but one of floats must fit.
-    is_exact = total.element == integer(32) or is_at_least(_LONGEST_EXACT, prod(reduced))
-    if not (is_exact and (step[0].name, term.name, str(total.element)) in _KINDS):
+    if not (total.element == integer(32) or is_at_least(_LONGEST_EXACT, prod(reduced))):
         return []
     k = dims_of((*total.shape, *reduced))[len(total.shape) :]
     found = (as_quantized(operand, (*total.shape, *reduced)) for operand in term.operands)
@@ -64,10 +70,13 @@ def _operands(total: Reduced) -> list[Quantized]:
     return operands if len(operands) == 2 else []
 
 
-def _narrowed(signs: set[frozenset[str]], old: Reduced, new: dict[Node, Node]) -> Node:
+def _narrowed(dots: list[Dot], old: Reduced, new: dict[Node, Node]) -> Node:
     total = rebuilt(old, new)
-    if not (isinstance(total, Reduced) and (operands := _operands(total))):
+    if not (isinstance(total, Reduced) and (term := _term(total))):
         return total
+    if not (operands := _operands(total, term)):
+        return (dots and in_nibbles(total, term)) or total
+    signs = {frozenset(dot.operands) for dot in dots if not dot.sums_in_halves}
     are_integers = total.element == integer(32)
     if not _has_dots(total, operands):
         return total

@@ -8,7 +8,7 @@ import numpy as np
 from .....dialects.algebra.size import is_symbolic
 from ..node import Node, Result
 from ..schemas import runtime_rule
-from ..tensor import Tensor, apply, chain, constant, iota
+from ..tensor import Tensor, apply, chain, constant, iota, where
 from .products import matmul
 
 _ACTIVATIONS = {
@@ -19,6 +19,7 @@ _ACTIVATIONS = {
     "Selu": ("alpha", "gamma"),
 }
 """With their parameters."""
+_INT8_ACCURACY = 4
 
 
 def total(*terms: Tensor | None) -> Tensor:
@@ -158,7 +159,6 @@ def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
     accuracy_level=0,
 )
 def _block_matmul(node: Node) -> Tensor:
-    node.ignore("accuracy_level")  # It allows rounding the activations, but does not ask for it.
     node.refuse("g_idx")
     node.choice("weight_prepacked", {0: None}, 0)
     depth, columns, block = node.attributes("K", "N", "block_size").values()
@@ -169,4 +169,17 @@ def _block_matmul(node: Node) -> Tensor:
         zeros = zeros.slice(1, range(scales.shape[1])).unsqueeze(-1).astype(scales.dtype)
     codes = _unpacked(node[1], columns, bits).reshape(columns, -1, block).astype(scales.dtype)
     weights = ((codes - zeros) * scales).reshape(columns, -1).slice(1, range(depth))
-    return total(matmul(node[0], weights.transpose(1, 0)), node.optional(5))
+    in_bytes = (
+        node.attribute("accuracy_level") == _INT8_ACCURACY and bits <= 4 and not depth % block
+    )
+    x = _rounded_to_bytes(node[0], block) if in_bytes and node[0].dtype == np.float32 else node[0]
+    return total(matmul(x, weights.transpose(1, 0)), node.optional(5))
+
+
+def _rounded_to_bytes(x: Tensor, block: int) -> Tensor:
+    """Each block along the last axis has a scale of its own."""
+    blocks = x.with_axis(x.rank - 1, x.shape[-1] // block, block)
+    largest = abs(blocks).max([x.rank])
+    factor = where(largest > 0, 127 / largest, 0)
+    codes = apply("round_nearest_even", blocks * factor).astype(np.int8)
+    return (codes.astype(x.dtype) * (largest / 127)).reshape(*x.shape)

@@ -1,5 +1,6 @@
 """The code of a dot instruction: its intrinsic, or the plain arithmetic that it stands for."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 from .....dialects.panel import DOT
@@ -10,7 +11,7 @@ from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.terms import Apply, Term
 from ..function import KernelFunction
-from ..shuffles import length_of, pick, resized, splat
+from ..shuffles import join, length_of, pick, resized, splat
 
 _FEWEST_LANES = 4
 
@@ -24,15 +25,66 @@ def dot_of(element: Term) -> Dot | None:
 def add_dot(
     function: KernelFunction, dot: Dot, a: ir.Value, b: ir.Value, total: ir.Value
 ) -> ir.Value:
-    builder, lanes = function.builder, length_of(total)
-    if not dot.intrinsic or function.cpu.enabled.isdisjoint(dot.features):
+    """The total starts as zeros, and `finished` reads it."""
+    builder = function.builder
+    if not (lanes := _intrinsic_lanes(function, dot, length_of(total))):
         return _in_arithmetic(builder, dot, a, b, total)
-    if lanes < _FEWEST_LANES:
-        wide = (resized(builder, value, _FEWEST_LANES) for value in (a, b, total))
-        return resized(builder, add_dot(function, dot, *wide), lanes)
     element = ir.BF16Type.get() if "bf16" in dot.operands else integer(8)
-    a, b = (builder.op("llvm.bitcast", [x], _vector(dot.steps * lanes, element)) for x in (a, b))
-    return builder.intrinsic(dot.intrinsic.format(32 * lanes), [total, a, b], total.type)
+
+    def step(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+        name, operands = (
+            dot.intrinsic.format(32 * lanes),
+            [_as(builder, x, element) for x in (a, b)],
+        )
+        if not dot.sums_in_halves:
+            return builder.intrinsic(name, [total, *operands], total.type)
+        halves = _as(builder, total, integer(16))
+        pairs = builder.intrinsic(name, operands, halves.type)
+        # Nothing saturates, but LLVM would regroup plain additions, and spill.
+        return _as(
+            builder, builder.op("llvm.intr.sadd.sat", [halves, pairs], halves.type), builder.i32
+        )
+
+    return _by_register(builder, lanes, step, a, b, total)
+
+
+def finished(function: KernelFunction, dot: Dot, total: ir.Value) -> ir.Value:
+    """With one sum in each lane."""
+    builder, lanes = function.builder, _intrinsic_lanes(function, dot, length_of(total))
+
+    def add_halves(sums: ir.Value) -> ir.Value:
+        ones = splat(builder, builder.constant(1, integer(16)), 2 * lanes)
+        halves = _as(builder, sums, integer(16))
+        return builder.intrinsic("llvm.x86.avx2.pmadd.wd", [halves, ones], sums.type)
+
+    return (
+        _by_register(builder, lanes, add_halves, total) if lanes and dot.sums_in_halves else total
+    )
+
+
+def _intrinsic_lanes(function: KernelFunction, dot: Dot, wanted: int) -> int:
+    """Of its form that is nearest, or 0 if the processor has none."""
+    widest = max((n for x, n in dot.features.items() if x in function.cpu.enabled), default=0)
+    if not (dot.intrinsic and widest):
+        return 0
+    return min(max(wanted, _FEWEST_LANES), widest) if "{}" in dot.intrinsic else widest
+
+
+def _by_register(
+    builder: Builder, lanes: int, body: Callable[..., ir.Value], *vectors: ir.Value
+) -> ir.Value:
+    """Over pieces of so many lanes. The last is filled up."""
+    length = length_of(vectors[0])
+    if length <= lanes:
+        return resized(builder, body(*(resized(builder, x, lanes) for x in vectors)), length)
+    pieces = (range(start, start + lanes) for start in range(0, length, lanes))
+    return join(builder, [body(*(pick(builder, x, at) for x in vectors)) for at in pieces])
+
+
+def _as(builder: Builder, vector: ir.Value, element: ir.Type) -> ir.Value:
+    """The same bits."""
+    length = length_of(vector) * scalar_type(vector.type).width // element.width
+    return builder.op("llvm.bitcast", [vector], _vector(length, element))
 
 
 def _in_arithmetic(

@@ -32,6 +32,7 @@ from ....kernel_ir.stage import Store
 from ....kernel_ir.terms import Apply, Load, Term, apply, postorder
 from ...panels.marks import skewed
 from ...panels.reading import read_matrices, read_wanted
+from ...schedule.matrices import is_scaled
 from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
 from .between import BetweenEmitter
@@ -44,6 +45,7 @@ from .prefetch import (
     prefetch_passing_operand,
 )
 from .ranges import LoopRange, Place, where
+from .scaled import multiply_scaled
 from .skipping import LiveBlocks, every_block, live_blocks
 
 _EPILOGUE_VECTORS = 2
@@ -276,7 +278,8 @@ class _Emitter:
                 prefetch_next_rows(load, self._dims, self._blocking, iteration)
 
         runs = self._blocking.runs
-        sums = multiply(self._dims, product, place, runs, look_ahead)
+        micro_kernel = multiply_scaled if is_scaled(product.left) else multiply
+        sums = micro_kernel(self._dims, product, place, runs, look_ahead)
 
         def store(value: Term) -> None:
             for at, vector in sums:

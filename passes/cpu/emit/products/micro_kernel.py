@@ -10,15 +10,15 @@ from itertools import permutations
 from math import gcd
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.algebra.size import ceil_div, known_divisor
+from .....dialects.algebra.size import known_divisor
 from .....dialects.panel import Axis
 from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
 from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.products import Product
-from ....kernel_ir.terms import Apply, Load, Term, postorder, substituted
-from ...schedule.matrices import UNROLLED, has_right_first
+from ....kernel_ir.terms import Apply, Load, Term, postorder
+from ...schedule.matrices import UNROLLED, has_right_first, varies_within
 from ..function import Values
 from ..lanes import Lanes
 from ..shuffles import resized
@@ -49,7 +49,7 @@ def multiply(
     right, scale, scaled_run = _without_scale(product.right, dims[Axis.K], runs)
     element = product.total.elements[0]
     dot = dot_of(element)
-    multiply_add = partial(add_dot, function, dot) if dot else partial(_multiply_add, builder)
+    step_sum = partial(add_dot, function, dot) if dot else partial(multiply_add, builder)
     order = -1 if dot and has_right_first(element, dims) else 1
     vectors = columns.unrolled(function.cpu.vector_bytes // element_bytes(left.type))
     # LLVM keeps only powers of two in one register.
@@ -72,21 +72,25 @@ def multiply(
                 scalar = lanes_at(dims, (batch, row, columns.first, step)).value(left)
                 for vector, width in zip(rights, widths, strict=True):
                     repeated = resized(builder, scalar, width)
-                    sums.append(multiply_add(*(repeated, vector)[::order], next(before)))
+                    sums.append(step_sum(*(repeated, vector)[::order], next(before)))
         return sums
 
     zeros = [resized(builder, builder.zero(left.type), width) for width in widths] * rows.length
     sizes = [unroll, *(run for run in runs if run < k.length)]
     if scale is None:
-        sums = _nest(k, sizes, steps, zeros)
+        sums = nested_loops(k, sizes, steps, zeros)
     else:
 
         def scaled(along: LoopRange, sums: Values) -> Values:
-            own = _nest(along, [size for size in sizes if size < scaled_run] or [1], steps, zeros)
+            own = nested_loops(
+                along, [size for size in sizes if size < scaled_run] or [1], steps, zeros
+            )
             scales = along_columns(scale, along.first) * rows.length
-            return [*map(partial(_multiply_add, builder), own, scales, sums)]
+            return [*map(partial(multiply_add, builder), own, scales, sums)]
 
-        sums = _nest(k, [scaled_run, *(size for size in sizes if size > scaled_run)], scaled, zeros)
+        sums = nested_loops(
+            k, [scaled_run, *(size for size in sizes if size > scaled_run)], scaled, zeros
+        )
     places = ((batch, row, x, k.first) for row in rows.unrolled(1) for x in vectors)
     return [(at, resized(builder, x, at[2].length)) for at, x in zip(places, sums, strict=True)]
 
@@ -96,22 +100,17 @@ def _without_scale(operand: Term, k: Dim, runs: Sequence[int]) -> tuple[Term, Te
     is_product = isinstance(operand, Apply) and operand.name == "arith.mulf"
     for codes, scale in permutations(operand.operands if is_product else (), 2):
         are_integers = all(
-            isinstance(x.type, ir.IntegerType) or not _varies_within(x, k, _SHORTEST_SCALED_RUN)
+            isinstance(x.type, ir.IntegerType) or not varies_within(x, k, _SHORTEST_SCALED_RUN)
             for x in postorder([codes])
             if isinstance(x, Load)
         )
         for run in (run for run in reversed(runs) if run >= _SHORTEST_SCALED_RUN and are_integers):
-            if k.extent % run == 0 and not _varies_within(scale, k, run):
+            if k.extent % run == 0 and not varies_within(scale, k, run):
                 return codes, scale, run
     return operand, None, 1
 
 
-def _varies_within(term: Term, k: Dim, run: int) -> bool:
-    which, step = Dim(len(Axis), ceil_div(k.extent, run)), Dim(len(Axis) + 1, run)
-    return step in substituted([term], {k: Index.of(which) * run + Index.of(step)})[0].dims
-
-
-def _nest(
+def nested_loops(
     along: LoopRange,
     sizes: Sequence[int],
     body: Callable[[LoopRange, Values], Values],
@@ -120,10 +119,10 @@ def _nest(
     """A loop for each size, the last one outermost."""
     if not sizes:
         return body(along, sums)
-    return along.fold(sizes[-1], lambda part, now: _nest(part, sizes[:-1], body, now), sums)
+    return along.fold(sizes[-1], lambda part, now: nested_loops(part, sizes[:-1], body, now), sums)
 
 
-def _multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+def multiply_add(builder: Builder, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     if isinstance(scalar_type(total.type), ir.IntegerType):
         return builder.arith("addi", total, builder.arith("muli", a, b))
     return builder.op("llvm.intr.fmuladd", [a, b, total], total.type)
