@@ -171,10 +171,19 @@ def _where(op: Op, condition: ir.Value, *sides: Any) -> ir.Value:
     return apply("select", expand(condition, op.shape), *values)
 
 
+def _wide_integer(value: ir.Value) -> ir.Value:
+    """Eager keeps its low bits: -1.0 is 255. Vectors convert to i32, and seldom to i64."""
+    if element_of(value).width > 32:
+        return convert(value, element_type(torch.int64))
+    value = convert(value, ir.F32Type.get())
+    fits = compare("LT", apply("abs", value), 2.0**31)
+    return convert(apply("select", fits, value, like(0, value)), element_type(torch.int32))
+
+
 def cast(value: ir.Value, element: ir.Type) -> ir.Value:
     source = element_of(value)
     if is_float(value) and isinstance(element, ir.IntegerType) and 1 < element.width < 32:
-        value = convert(value, element_type(torch.int64))  # Eager wraps around: -1.0 is 255.
+        value = _wide_integer(value)
     if isinstance(element, ir.Float8E4M3FNType) and source != element:
         value, largest = convert(value, ir.F32Type.get()), torch.finfo(torch.float8_e4m3fn).max
         value = apply("clamp", like(-largest, value), value, like(largest, value))
