@@ -22,7 +22,7 @@ from .transfers import WIDEST_GAP
 
 _FEW_PIECES = _FEW_GATHERS = 4
 _SHORT = 16
-_ROWS_ABREAST, _LONG_ROW_BYTES = 4, 4096
+_ROWS_ABREAST, _LONG_ROW_BYTES, _SHORT_ROW_BOXES = 4, 4096, 16
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
 
@@ -155,10 +155,18 @@ class _Chooser:
         return lanes
 
     def with_more_rows(self, lanes: Counts) -> Counts:
-        """A light fold waits for memory, which serves several long rows faster than one."""
+        """A light fold waits for memory, which serves several long rows faster than one.
+
+        Short rows share the shuffles that bring their lanes together.
+        """
         rows = [axis for axis in self.axes if not axis.is_reduced and axis.dim in self.leader.dims]
         if not (rows and lanes and all(axis.is_reduced for axis in lanes)) or self.is_heavy:
             return lanes
+        length = prod(axis.extent for axis in self.axes if axis.is_reduced)
+        if length <= _SHORT_ROW_BOXES * _size(lanes):
+            count = max(1, self.most // _size(lanes) // len(self.step.reductions))
+            axis = max(reversed(rows), key=lambda axis: min(axis.extent, count))
+            return lanes | {axis: 1 << min(axis.extent, count).bit_length() - 1}
         is_long = prod(axis.extent for axis in lanes) * self.leader.element_bytes >= _LONG_ROW_BYTES
         is_far = self.leader.origin.buffer.role != "scratch"
         more = lanes | {rows[-1]: min(rows[-1].extent, _ROWS_ABREAST)}
