@@ -1,7 +1,7 @@
 """A compiled program as plain data: all that the runtimes need, and nothing of MLIR.
 
 Any `Size` here may be an expression in the program's symbols, which a call binds from the shapes of
-its arguments.
+its arguments, or finds in its data at a `Bind`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,9 @@ from ..dialects.algebra.symbols import Constraint
 from ..dialects.targets.processors import Processor
 from ..isolation import isolated
 from .sizing import Sizing
+
+Seeding = Literal["fresh", "counted"]
+"""The seed of a call that gives none: a random one, or the number of such calls before it."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,25 @@ class Loop:
     settle: tuple[Copy, ...]
 
 
-Step = range | CustomCall | Copy | Check | Branch | Loop
+@dataclass(frozen=True)
+class Found:
+    """A size that a kernel has left in memory, as an i64."""
+
+    source: Buffer
+    size: Size
+    symbol: str
+    """The one that this tells. With none, the size is known already and is only compared."""
+    subject: str
+
+
+@dataclass(frozen=True)
+class Bind:
+    """Gives the steps after it more sizes. The results are made at the last that is in no body."""
+
+    sizes: tuple[Found, ...]
+
+
+Step = range | CustomCall | Copy | Check | Bind | Branch | Loop
 """A range is a run of launches, by position in `kernels`."""
 
 
@@ -137,6 +158,8 @@ class Executable:
     """The CPU that the machine code is for, which a saved program takes with it."""
     symbols: tuple[Symbol, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+    seeding: Seeding | None = None
+    """If it is random. The last input is then its seed."""
 
     @property
     def sizing(self) -> Sizing:
@@ -147,6 +170,10 @@ class Executable:
     @property
     def steps(self) -> tuple[Step, ...]:
         return self.schedule or ((range(len(self.kernels)),) if self.kernels else ())
+
+    @property
+    def binds(self) -> tuple[Bind, ...]:
+        return tuple(step for step in every_step(self.steps) if isinstance(step, Bind))
 
     @property
     def calls(self) -> tuple[CustomCall, ...]:

@@ -15,6 +15,7 @@ from ..passes.importing.outline_control_flow import OutlineControlFlow
 from ..passes.importing.select_entry import SelectEntry
 from ..passes.importing.shapes.name_sizes import NameSizes
 from ..passes.importing.shapes.specialize_shapes import SpecializeShapes
+from ..passes.importing.split_phases import SplitPhases
 from ..passes.layouts.assign_layouts import AssignLayouts
 from ..passes.layouts.lower_concat import LowerConcat
 from ..passes.memory.hoist_checks import HoistChecks
@@ -56,6 +57,7 @@ def pipeline(target: Target) -> list[Pass]:
         *[NarrowProducts(target.dots)] * bool(target.dots),
         FoldConstants(),
         *[Winograd()] * target.gains_by_winograd,
+        SplitPhases(),
         HoistChecks(),
         ProtectOperands(),
         *backend.before_layouts,

@@ -25,6 +25,7 @@ from .runtime.cpu import CpuRunner
 from .runtime.cuda import CudaRunner
 from .runtime.custom_calls import temporary_functions
 from .runtime.runner import Runner
+from .runtime.seeds import Seeds
 from .runtime.simulated import Simulation, nothing_counted, simulate
 from .sizing import Sizes, map_sizes
 from .storage.archive import ArchiveError, Saved, read_archive, write_archive
@@ -44,6 +45,7 @@ class Program:
         self._functions = temporary_functions(executable.calls)
         self._is_cuda = executable.target.startswith("cuda")
         self._runners: dict[int | None, Runner] = {}
+        self._seeds = Seeds(executable) if executable.seeding else None
         self._loading = fork_safe_lock()
 
     @property
@@ -52,8 +54,8 @@ class Program:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        """A size that varies is a `Dim`."""
-        return tuple(map(_shown, self._executable.inputs))
+        """A size that varies is a `Dim`. A seed is not among them."""
+        return tuple(map(_shown, self._executable.inputs[: -1 if self._seeds else None]))
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -67,9 +69,11 @@ class Program:
     def __call__(self, /, *arrays: Any, out: Any = None, **named: Any) -> Any:
         """Returns one array or a tuple, of the arguments' kind and on their device.
 
-        `out` is an array for each result to be written to.
+        `out` is an array for each result to be written to. A random program also takes `seed`.
         """
         earlier = sys.exception()
+        if self._seeds:
+            named = self._seeds.added(arrays, named)
         try:
             results = self._run(
                 in_order(self._executable.inputs, arrays, named) if named else arrays, out
@@ -95,6 +99,8 @@ class Program:
                 f"simulate runs PTX, and this program was compiled for {self.target}; "
                 'call it, or compile with target="cuda"'
             )
+        if self._seeds:
+            named = self._seeds.added(arrays, named)
         try:
             return simulate(self._executable, bind(self._executable, arrays, named), blocks)
         except MemoryError as error:
@@ -146,10 +152,12 @@ class Program:
 
     def _sizes(self, arrays: Sequence[Any] | None) -> Sizes:
         """Those of a call with these arrays; without any, the hints."""
-        executable = self._executable
-        return (
-            executable.sizing.at_hints() if arrays is None else bind(executable, arrays, {}).sizes
-        )
+        if arrays is None:
+            return self._executable.sizing.at_hints()
+        call = bind(self._executable, arrays, self._seeds.added(arrays, {}) if self._seeds else {})
+        if self._executable.sizing.last_bind:
+            self._runner(call).run(call)
+        return call.sizes
 
     def _run(self, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
         outs = () if out is None else out if isinstance(out, (tuple, list)) else (out,)

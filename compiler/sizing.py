@@ -2,13 +2,16 @@
 
 A call reads a few of its arrays' extents, which measures.py has chosen, and evaluates one table.
 Every step of a decoder has new sizes, so nothing here is keyed by them, but for the last.
+
+A symbol that data decides has its least value until a `Bind` finds it. The table is then evaluated
+again, and the conditions that waited for that symbol are checked.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -17,7 +20,9 @@ from ..dialects.algebra.memory_layout import MemoryLayout
 from ..dialects.algebra.size import (
     Size,
     Symbol,
+    divide,
     evaluate,
+    hint,
     is_at_least,
     is_symbolic,
     largest,
@@ -31,7 +36,7 @@ from .size_table import SizeTable
 from .tensor_maps import tensor_maps_of
 
 if TYPE_CHECKING:
-    from .executable import Executable, TensorSpec
+    from .executable import Bind, Executable, TensorSpec
 
 MOST = (1 << 62) - 1
 """Of any value in a table, so that no sum of two overflows in machine code."""
@@ -72,6 +77,10 @@ class Sizes:
     def of(self, size: Size) -> int:
         return self.values[self._sizing.table.positions[size]] if is_symbolic(size) else size
 
+    def after(self, bind: Bind, numbers: Sequence[int]) -> Sizes:
+        """With what a step has found. Raises RunError."""
+        return self._sizing.extended(self, bind, numbers)
+
     def fixed(self, record: _Record) -> _Record:
         """Any part of the executable, with numbers in the place of its sizes."""
         return map_sizes(record, self.of) if self._sizing.symbols else record
@@ -93,7 +102,20 @@ class Sizing:
         self.specs = executable.inputs + executable.outputs
         self.solutions = solve(self._inputs)
         self.measures = [solution.measure for solution in self.solutions.values()]
-        self.conditions = list(_conditions(executable))
+        self.binds = executable.binds
+        self.last_bind = next((x for x in reversed(executable.steps) if x in self.binds), None)
+        """Only from there on are the results' shapes known."""
+        self._found = {x.symbol: x for bind in self.binds for x in bind.sizes if x.symbol}
+        named = {symbol.name: symbol for symbol in self.symbols}
+        found = [named[name] for name in self._found]
+        self._places = {x.name: (at, x) for at, x in enumerate(found, len(self.measures))}
+        self._unfound = [symbol.min for symbol in found]
+        self._due: dict[str, list[Constraint]] = {name: [] for name in ("", *self._found)}
+        """By the last symbol that they wait for."""
+        for condition in _conditions(executable):
+            own = self._found.keys() & map(str, symbols_in([condition.size]))
+            self._due[max(own, key=lambda x: self._places[x][0], default="")].append(condition)
+        self.conditions = self._due[""]
         """All must hold. The symbols' ranges come first, and every expression relies on them."""
         self.scratch_bytes = reduce(
             largest, dict.fromkeys(k.shared_bytes for k in executable.kernels), 0
@@ -103,13 +125,14 @@ class Sizing:
         geometries = [Geometry.of(spec) for spec in self.specs]
         numbers = {geometry: n for n, geometry in enumerate(dict.fromkeys(geometries))}
         sizes = [symbol.size for symbol in self.symbols] + [self.scratch_bytes]
-        sizes += [condition.size for condition in self.conditions]
+        sizes += [condition.size for due in self._due.values() for condition in due]
         sizes += [size for each in numbers for size in (*each[0], *each[1], *each[2], each.span)]
         sizes += symbolic_sizes(executable) if self.symbols else ()
         sizes += filter(is_symbolic, (n for view in _tensor_views(executable) for n in view.sizes))
         known = {symbol: symbol.min for symbol in self.symbols if symbol.min == symbol.max}
         known |= {symbol: solution.value for symbol, solution in self.solutions.items()}
-        self.table = SizeTable([each.symbol for each in self.measures], known, dict.fromkeys(sizes))
+        measured = [each.symbol for each in self.measures] + found
+        self.table = SizeTable(measured, known, dict.fromkeys(sizes))
 
         self.spread = picker([numbers[geometry] for geometry in geometries])
         self.geometry_readers = [
@@ -130,6 +153,8 @@ class Sizing:
 
     def bind(self, measured: Sequence[int]) -> Sizes | None:
         """None if a condition fails. The arguments' shapes are still to be compared."""
+        if self._unfound:
+            measured = [*measured, *self._unfound]
         if (last := self._last) and last.measured == measured:
             return last
         values = self.table.evaluate(measured)
@@ -143,7 +168,31 @@ class Sizing:
         sizes = self.bind(measured)
         if sizes and all(a == b.shape for a, b in zip(shapes, sizes.geometries, strict=False)):
             return sizes
+        measured = [*measured, *self._unfound]
         raise RunError(self._fault(Sizes(self, measured, self.table.evaluate(measured)), shapes))
+
+    def extended(self, earlier: Sizes, bind: Bind, numbers: Sequence[int]) -> Sizes:
+        """Raises RunError."""
+        measured = list(earlier.measured)
+        for found, number in zip(bind.sizes, numbers, strict=True):
+            if found.symbol:
+                place, symbol = self._places[found.symbol]
+                scale, rest = divide(found.size, symbol.size)
+                measured[place] = (number - rest) // scale
+        sizes = Sizes(self, measured, self.table.evaluate(measured))
+        shapes = [geometry.shape for geometry in earlier.geometries]
+        for found, number in zip(bind.sizes, numbers, strict=True):
+            fault = f"{found.subject} is {number}, and the program needs"
+            if sizes.of(found.size) != number:
+                here = f", with {self._described(sizes, shapes, found.size)}"
+                raise RunError(f"{fault} {found.size}{here * is_symbolic(found.size)}")
+            for size, reason in self._due[found.symbol] if found.symbol else ():
+                if sizes.of(size) < 0:
+                    here = self._described(sizes, shapes, size)
+                    raise RunError(f"{fault} that {reason}; here {here}")
+        if _overflows(sizes.values):
+            raise RunError(self._too_large(sizes, shapes))
+        return sizes
 
     def at_hints(self) -> Sizes:
         """Raises RunError if they break a condition."""
@@ -151,7 +200,10 @@ class Sizing:
         measured = [evaluate(each.in_spec(self._inputs), values) for each in self.measures]
         usual = [tuple(evaluate(n, values) for n in spec.shape) for spec in self._inputs]
         try:
-            return self.bind_or_explain(measured, usual)
+            sizes = self.bind_or_explain(measured, usual)
+            for bind in self.binds:
+                sizes = sizes.after(bind, [hint(found.size) for found in bind.sizes])
+            return sizes
         except RunError as error:
             message = f"the program cannot run at the hints of its sizes: {error}"
             raise RunError(f"{message}; give hints or examples that it can run at") from None
@@ -163,16 +215,22 @@ class Sizing:
             found += [self.solutions[symbol].measure, *self.sources(self.solutions[symbol].value)]
         return sorted(set(found))
 
-    def _fault(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]]) -> str:
-        def described(*parts: Size) -> str:
-            symbols = sorted(symbols_in(parts), key=str)
-            values = ", ".join(f"{symbol} = {sizes.of(symbol.size)}" for symbol in symbols)
-            arguments = dict.fromkeys(x.argument for part in parts for x in self.sources(part))
-            places = (f"argument {self._inputs[n].name!r} of shape {shapes[n]}" for n in arguments)
-            return f"{values}, by {' and '.join(places)}"
+    def _described(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]], *parts: Size) -> str:
+        symbols = sorted(symbols_in(parts), key=str)
+        values = ", ".join(f"{symbol} = {sizes.of(symbol.size)}" for symbol in symbols)
+        arguments = dict.fromkeys(x.argument for part in parts for x in self.sources(part))
+        places = [f"argument {self._inputs[n].name!r} of shape {shapes[n]}" for n in arguments]
+        places += (self._found[x.name].subject for x in symbols if x.name in self._found)
+        return f"{values}, by {' and '.join(places)}"
 
+    def _too_large(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]]) -> str:
+        every = self._described(sizes, shapes, *(symbol.size for symbol in self.symbols))
+        return f"the sizes are too large to address: {every}"
+
+    def _fault(self, sizes: Sizes, shapes: Sequence[tuple[int, ...]]) -> str:
+        described = partial(self._described, sizes, shapes)
         broken = [n for n, margin in enumerate(self._margins(sizes.values)) if margin < 0]
-        if not broken or broken[0] >= 2 * len(self.symbols):
+        if not broken or broken[0] >= 2 * (len(self.symbols) - len(self._found)):
             for spec, shape, wanted in zip(self._inputs, shapes, sizes.geometries, strict=False):
                 if shape != wanted.shape:
                     wrong = [
@@ -183,7 +241,7 @@ class Sizing:
         if broken:
             size, reason = self.conditions[broken[0]]
             return f"the program needs that {reason}, and here {described(size)}"
-        return f"the sizes are too large to address: {described(*(x.size for x in self.symbols))}"
+        return self._too_large(sizes, shapes)
 
 
 def wrong_shape(shape: tuple[int, ...], spec: TensorSpec) -> str:

@@ -333,6 +333,46 @@ class CheckOp(ext.Operation, dialect=LayoutDialect, name="check"):
     required_layouts = property(_row_major_operands)
 
 
+class FindOp(ext.Operation, dialect=LayoutDialect, name="find"):
+    """From here on, the symbol named `size` has the value of its operand, a tensor<i64>.
+
+    `subject` tells a user what that is. A value that the symbol cannot have ends the run.
+    """
+
+    number: ext.Operand[Tensor]
+    size: ir.StringAttr
+    subject: ir.StringAttr
+    layouts: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+
+    required_layouts = property(_row_major_operands)
+
+    @verifier
+    def verify_invariants(self) -> None:
+        require(str(self.number.type) == "tensor<i64>", "needs a tensor<i64>")
+
+
+class BindOp(ext.Operation, dialect=LayoutDialect, name="bind"):
+    """Finds `sizes` in its first operands, and then runs the rest of its function on the others."""
+
+    inputs: Sequence[ext.Operand[Any]]
+    sizes: ir.ArrayAttr
+    subjects: ir.ArrayAttr
+    callee: ir.FlatSymbolRefAttr
+    layouts: ir.ArrayAttr
+    has_effects: ir.IntegerAttr
+    outputs: Sequence[ext.Result[Any]]
+
+    required_layouts = property(_row_major_operands)
+
+    @verifier
+    def verify_invariants(self) -> None:
+        numbers = [str(kind) for kind in types_of(self.operands)[: len(self.sizes)]]
+        is_paired = numbers == ["tensor<i64>"] * len(self.subjects)
+        require(is_paired, "needs a tensor<i64> and a subject for each size")
+        verify_result_layouts(self)
+
+
 class FusionOp(
     ext.Operation, dialect=LayoutDialect, name="fusion", traits=[ir.IsIsolatedFromAboveTrait]
 ):

@@ -12,6 +12,7 @@ from ...dialects.support.entry import (
     NAME,
     RESULTS,
     REUSES,
+    SEEDING,
     Side,
     entry_function,
     signature_attributes,
@@ -95,6 +96,7 @@ def _executable(
         schedule=linked.steps,
         donated=tuple(n for n, entry in enumerate(arguments) if DONATED in entry),
         processor=None if target.is_gpu else target.cpu,
+        seeding=next((entry[SEEDING].value for entry in arguments if SEEDING in entry), None),
     )
 
 

@@ -22,9 +22,21 @@ from ...dialects.support.entry import (
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of, type_shape, types_of
 from ...dialects.support.outlined import outlined_bodies
-from ...passes.analysis.graph import BRANCH, CHECK, LOOP, is_call, is_stored_constant
+from ...dialects.support.sizes import current_symbols
+from ...passes.analysis.graph import BIND, BRANCH, CHECK, LOOP, is_call, is_stored_constant
 from ...passes.memory.arena import aligned
-from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step, TensorSpec
+from ..executable import (
+    Bind,
+    Branch,
+    Buffer,
+    Check,
+    Copy,
+    CustomCall,
+    Found,
+    Loop,
+    Step,
+    TensorSpec,
+)
 from ..runtime.custom_calls import how_to_register, is_registered
 
 
@@ -60,6 +72,8 @@ class Linked:
                 start = run.start if isinstance(run, range) else len(self.launches)
                 self.launches.append((op, self._buffers(op, function, frame)))
                 steps.append(range(start, len(self.launches)))
+            elif name_of(op) == BIND:
+                steps += self._bind(op, self._buffers(op, function, frame), aligned(end))
             elif is_call(op):
                 steps.append(self._host_step(op, self._buffers(op, function, frame), aligned(end)))
         return tuple(steps)
@@ -88,6 +102,16 @@ class Linked:
             raise error_at(op, f"custom call @{name} is not registered", how_to_register(name))
         arrays = tuple(zip(_call_specs(op), buffers, strict=True))
         return CustomCall(name, arrays[: len(operands)], arrays[len(operands) :])
+
+    def _bind(self, op: ir.OpView, buffers: Sequence[Buffer], arena: Size) -> list[Step]:
+        symbols, count = current_symbols(), len(op.operands)
+        listed = zip(buffers, from_attribute(op.sizes), from_attribute(op.subjects), strict=False)
+        found = (
+            Found(source, symbols.values[name], str(symbols.found_by(name) or ""), subject)
+            for source, name, subject in listed
+        )
+        frame = _Frame(buffers[len(op.sizes) : count], buffers[count:], arena)
+        return [Bind(tuple(found)), *self._steps(self._bodies[op.callee.value], frame)]
 
     def _loop(
         self, op: ir.OpView, state: Sequence[Buffer], others: Sequence[Buffer], arena: Size

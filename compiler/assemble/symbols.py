@@ -23,11 +23,14 @@ def with_symbols(
         from_attribute(op.attributes["symbols"]) if "symbols" in op.attributes else ()
         for op in launches
     ]
-    executable = replace(executable, constraints=tuple(symbols.constraints))
+    found = {each.symbol for bind in executable.binds for each in bind.sizes}
+    dropped = symbols.found.keys() - found  # With a body that was dead, or only a draft.
+    kept = (x for x in symbols.constraints if dropped.isdisjoint(map(str, symbols_in([x.size]))))
+    executable = replace(executable, constraints=tuple(kept))
     used = symbols_in(
         [*symbolic_sizes(executable), *(symbols.values[x] for names in taken for x in names)]
     )
-    if unknown := sorted(symbol.name for symbol in used - solve(executable.inputs).keys()):
+    if unknown := sorted({x.name for x in used - solve(executable.inputs).keys()} - found):
         error = StaticSizeError(
             f"a call could not tell {' and '.join(unknown)} from the shapes of its arguments",
             hint="give each size an axis of its own in an argument, or fix it with example_inputs",

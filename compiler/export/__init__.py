@@ -104,6 +104,11 @@ def _check_program(executable: Executable) -> None:
             f"a library runs without Python, and this program calls {executable.calls[0].name!r} "
             "there; write that function with ops, or use program.save"
         )
+    if executable.binds:
+        raise RunError(
+            "a library's caller allocates its results, and in this program data decides "
+            f"{executable.binds[0].sizes[0].subject}; use program.save"
+        )
     for spec in executable.inputs + executable.outputs:
         if spec.dtype not in CODES:
             raise RunError(

@@ -21,6 +21,7 @@ import numpy as np
 
 from ...errors import CompileError
 from ...isolation import isolated
+from ..executable import Seeding
 from ..strides import Strides
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Imported:
     is_sized: bool = False
     """Whether the arguments' types already say which sizes are fixed and which are symbolic, so
     that neither the examples' shapes nor `dynamic_shapes` are applied to them again."""
+    seeding: Seeding | None = None
+    """If it is random: its last argument, which has no name here, is then an i64 seed."""
 
 
 @dataclass(frozen=True)

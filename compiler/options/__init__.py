@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ...dialects.support.entry import (
     PRECISIONS,
     PROPAGATE_PANELS,
     RESULTS,
+    SEEDING,
     entry_function,
     set_signature_attributes,
     set_target,
@@ -183,7 +185,14 @@ def adopt_model(module: ir.Module, imported: Imported | None) -> ir.OpView:
     _bind_constants(function, weights)
     _remove_arguments(function, weights)
     _donate(function, imported.donate)
-    for side, names in (ARGUMENTS, imported.input_names), (RESULTS, imported.output_names):
+    input_names = list(imported.input_names)
+    if imported.seeding:
+        *entries, seed = signature_attributes(function, ARGUMENTS)
+        set_signature_attributes(
+            function, ARGUMENTS, [*entries, seed | {SEEDING: imported.seeding}]
+        )
+        input_names.append(next(x for n in count() if (x := "seed" + "_" * n) not in input_names))
+    for side, names in (ARGUMENTS, input_names), (RESULTS, imported.output_names):
         if names and len(set(names)) == len(names):
             entries = signature_attributes(function, side)
             renamed = [entry | {NAME: name} for entry, name in zip(entries, names, strict=True)]

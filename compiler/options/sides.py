@@ -20,6 +20,7 @@ from ...dialects.support.entry import (
     LAYOUT,
     NAME,
     RESULTS,
+    SEEDING,
     UNSIGNED,
     Side,
     set_signature_attributes,
@@ -90,11 +91,12 @@ class Names:
 
 
 class FunctionSide(Names):
-    """Those of a function, whose layouts can be set."""
+    """Those of a function, whose layouts can be set. No option speaks of a seed."""
 
     def __init__(self, function: ir.OpView, side: Side) -> None:
         self._function, self._side = function, side
-        self._types, entries = signature_types(function, side), signature_attributes(function, side)
+        entries = [entry for entry in signature_attributes(function, side) if SEEDING not in entry]
+        self._types = signature_types(function, side)[: len(entries)]
         pairs = zip(self._types, entries, strict=True)
         dtypes = [dtype_of(signless(t).element_type, UNSIGNED in entry) for t, entry in pairs]
         noun = "argument" if side == ARGUMENTS else "result"
@@ -103,7 +105,8 @@ class FunctionSide(Names):
     @property
     def shapes(self) -> list[Shape]:
         """As they are now."""
-        return [type_shape(tensor) for tensor in signature_types(self._function, self._side)]
+        types = signature_types(self._function, self._side)[: len(self.names)]
+        return list(map(type_shape, types))
 
     @property
     def declared_shapes(self) -> list[tuple[int | None, ...]]:
@@ -116,7 +119,7 @@ class FunctionSide(Names):
     def set_layouts(self, layouts: Mapping[int, Any], examples: Mapping[int, Example]) -> None:
         """An option prevails over what the source declares, and that over an example."""
         entries = signature_attributes(self._function, self._side)
-        for position, (entry, shape) in enumerate(zip(entries, self.shapes, strict=True)):
+        for position, (entry, shape) in enumerate(zip(entries, self.shapes, strict=False)):
             if position in layouts:
                 entry[LAYOUT] = self._layout(layouts[position], shape, position)
             elif position in examples and (

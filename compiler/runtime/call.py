@@ -62,12 +62,17 @@ def _sizes(sizing: Sizing, inputs: Sequence[View], outs: Sequence[View]) -> Size
         for at, axis, is_stride in sizing.measures
     ]
     sizes = sizing.bind_or_explain(measured, [view.shape for view in inputs])
-    for position, view in enumerate(outs, len(inputs)):
+    if not sizing.last_bind:
+        check_outs(sizing, sizes, outs)
+    return sizes
+
+
+def check_outs(sizing: Sizing, sizes: Sizes, outs: Sequence[View]) -> None:
+    for position, view in enumerate(outs, len(sizing.specs) - len(outs)):
         if view.shape != (wanted := sizes.geometries[position].shape):
             spec = sizing.specs[position]
             here = f", which is {wanted} for these arguments" * (wanted != spec.shape)
             raise RunError(f"`out` for {spec.name!r}: {wrong_shape(view.shape, spec)}{here}")
-    return sizes
 
 
 def check_writes(executable: Executable, call: Call) -> set[int]:

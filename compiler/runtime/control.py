@@ -1,21 +1,24 @@
-"""The host's part in loops, branches and assertions. plan.py has it as machine code."""
+"""The host's part in loops, branches, checks and found sizes. plan.py has it as machine code."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from ...errors import RunError
-from ..executable import Branch, Buffer, Check, Copy, CustomCall, Loop, Step
+from ..executable import Bind, Branch, Buffer, Check, Copy, CustomCall, Loop, Step
 from ..sizing import Sizes
 
-Action = range | CustomCall | Copy | Check
+Action = range | CustomCall | Copy | Check | Bind
 Read = Callable[[Buffer], bytes]
 """A buffer's contents, once all the actions so far are done."""
 
 
-def follow(steps: Sequence[Step], read: Read | None, sizes: Sizes) -> Iterator[Action]:
+def follow(
+    steps: Sequence[Step], read: Read | None, sizes: Callable[[], Sizes]
+) -> Iterator[Action]:
     """What to do next. The caller does each thing before it asks for another.
 
-    Without `read` there is no data to go by, and every step is taken once.
+    `sizes` gives those that are bound by then. Without `read` there is no data to go by, and every
+    step is taken once.
     """
     for step in steps:
         if isinstance(step, Action):
@@ -35,12 +38,18 @@ def verify(check: Check, status: bytes) -> None:
         raise RunError(failure(check.messages[number - 1]))
 
 
+def rebound(sizes: Sizes, bind: Bind, read: Read) -> Sizes:
+    """Raises RunError if the program cannot have the sizes that it has found."""
+    data = [read(found.source) for found in bind.sizes]
+    return sizes.after(bind, [int.from_bytes(each, "little", signed=True) for each in data])
+
+
 def failure(message: str) -> str:
     return f"an assertion failed: {message}"
 
 
-def _repeat(loop: Loop, read: Read, sizes: Sizes) -> Iterator[Action]:
-    trips = None if loop.trips is None else max(sizes.of(loop.trips), 0)
+def _repeat(loop: Loop, read: Read, sizes: Callable[[], Sizes]) -> Iterator[Action]:
+    trips = None if loop.trips is None else max(sizes().of(loop.trips), 0)
     for trip in count():
         which = trip % len(loop.bodies)
         if trip == trips or (loop.flags and not _integer(read(loop.flags[which]))):

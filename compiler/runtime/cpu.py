@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from ...dialects.targets import find_target
 from ...dialects.targets.processors import host_processor
 from ...errors import RunError
-from ..executable import Buffer, CustomCall, Executable, TensorSpec
+from ..executable import Bind, Buffer, CustomCall, Executable, TensorSpec
 from ..sizing import Sizes
 from .addresses import address_of
 from .buffer_pool import SPARES, grown
+from .control import rebound
 from .custom_calls import call_on_host
+from .fast_path import MakeResults
 from .library import Library
 from .plan import Plan
 from .pool import available_threads, most_threads, pool_of, scratch_stride
@@ -65,7 +67,14 @@ class _Machine:
         """Each call has its own. Those of a burst are given back, but for a few."""
         pool_of(self.threads)  # LLVM compiles it now, where no signal can cut that short.
 
-    def start(self, pointers: list[int], owners: object, _stream: int, sizes: Sizes) -> None:
+    def start(
+        self,
+        pointers: list[int],
+        owners: object,
+        _stream: int,
+        sizes: Sizes,
+        results: MakeResults | None,
+    ) -> None:
         try:
             space = self._idle.pop()
         except IndexError:
@@ -84,6 +93,11 @@ class _Machine:
                         partial(space.address, sizes=sizes),
                         owners=(owners, space, space.arena),
                     )
+                case Bind() as bind:
+                    sizes = rebound(sizes, bind, partial(space.read, sizes=sizes))
+                    space.fit(sizes, keeps_contents=True)
+                    if results and bind is self.executable.sizing.last_bind:
+                        space.bases[len(self.executable.inputs) : len(pointers)] = results(sizes)
         self._idle.append(space)
 
 
@@ -116,11 +130,13 @@ class _Workspace:
         )
         self.call_address = ctypes.addressof(self._call)
 
-    def fit(self, sizes: Sizes) -> None:
+    def fit(self, sizes: Sizes, keeps_contents: bool = False) -> None:
         """Memory grows as calls need it, and never shrinks."""
         self._pack(self._values, 0, *sizes.values)
         if (needed := sizes.of(self._executable.arena_bytes)) > self.arena.size:
-            self.arena = mapped_bytes(grown(self.arena.size, needed))
+            old, self.arena = self.arena, mapped_bytes(grown(self.arena.size, needed))
+            if keeps_contents:
+                self.arena[: old.size] = old
             self.bases[-2] = self.arena.ctypes.data
         stride = scratch_stride(sizes.of(self._scratch_bytes))
         if stride > self._call.scratch_stride:
@@ -131,6 +147,9 @@ class _Workspace:
 
     def address(self, buffer: Buffer, sizes: Sizes) -> int:
         return address_of(self._executable, buffer, self.bases, sizes)
+
+    def read(self, buffer: Buffer, sizes: Sizes) -> bytes:
+        return ctypes.string_at(self.address(buffer, sizes), buffer.size)
 
 
 def _call(call: CustomCall, address: Callable[[Buffer], int], owners: object) -> None:

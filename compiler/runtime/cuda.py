@@ -11,6 +11,7 @@ from ...errors import RunError
 from ...isolation import fork_safe_lock
 from ..executable import (
     POINTER_ALIGNMENT,
+    Bind,
     Branch,
     Buffer,
     Check,
@@ -26,11 +27,12 @@ from ..sizing import Sizes
 from .addresses import address_of
 from .buffer_pool import grown
 from .call import Call
-from .control import follow
+from .control import follow, rebound
 from .custom_calls import deliver, invoke
 from .device_array import Allocation, Borrowed, DeviceArray
 from .device_constants import uploaded
 from .driver import DEFAULT_STREAM, Device, Handle, NoDeviceError, capture_error, open_device
+from .fast_path import MakeResults
 from .launches import Launches, ParameterBlock
 from .readback import READBACK_BYTES, Readback
 from .reclaim import reclaimer_of
@@ -79,7 +81,14 @@ class _Machine:
             release()
             raise
 
-    def start(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
+    def start(
+        self,
+        pointers: list[int],
+        owners: object,
+        stream: int,
+        sizes: Sizes,
+        results: MakeResults | None,
+    ) -> None:
         with self._device as device, self._lock:
             if self._is_in_call:
                 raise RunError("a custom call cannot call its own program on a GPU")
@@ -92,11 +101,12 @@ class _Machine:
                     return
                 if sizes is not self._sizes:
                     self._fit(sizes, stream)
-                (self._enqueue if is_usual else self._take_turn)(pointers, owners, stream, sizes)
+                enqueue = self._enqueue if is_usual else self._take_turn
+                enqueue(pointers, owners, stream, sizes, results)
             finally:
                 self._is_in_call = False
 
-    def _fit(self, sizes: Sizes, stream: int) -> None:
+    def _fit(self, sizes: Sizes, stream: int, keeps_contents: bool = False) -> None:
         """The arena grows as calls need it. The old one is freed after its last use."""
         device, arena = self._device, self._memory[-1]
         self._sizes = None
@@ -106,10 +116,20 @@ class _Machine:
             self._memory[-1] = Allocation(device, grown(arena.size, needed), for_program=True)
             self._own_bases[-2] = self._memory[-1].pointer
             device.order(DEFAULT_STREAM, stream)
+            if keeps_contents and arena.size:
+                device.copy(self._own_bases[-2], arena.pointer, arena.size, stream)
+                device.order(stream, DEFAULT_STREAM)
         self._parameters.set_own(self._own_bases, sizes)
         self._sizes = sizes
 
-    def _take_turn(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
+    def _take_turn(
+        self,
+        pointers: list[int],
+        owners: object,
+        stream: int,
+        sizes: Sizes,
+        results: MakeResults | None,
+    ) -> None:
         """There is one arena, so a call on another stream waits for the last to end."""
         device, last = self._device, self._last_stream
         if stream != last and self._memory[-1].size:
@@ -119,7 +139,7 @@ class _Machine:
         event = self._last_use(stream)
         try:
             self._last_stream = stream
-            self._enqueue(pointers, owners, stream, sizes)
+            self._enqueue(pointers, owners, stream, sizes, results)
         finally:
             device.record(event, stream)
 
@@ -128,12 +148,18 @@ class _Machine:
             self._last_uses[stream] = self._device.create_event()
         return self._last_uses[stream]
 
-    def _enqueue(self, pointers: list[int], owners: object, stream: int, sizes: Sizes) -> None:
+    def _enqueue(
+        self,
+        pointers: list[int],
+        owners: object,
+        stream: int,
+        sizes: Sizes,
+        results: MakeResults | None,
+    ) -> None:
         if self._only_run:
             self._only_run.enqueue(stream)
             return
-        device, bases = self._device, pointers + self._own_bases
-        readback = Readback(device, bases[-2] + sizes.of(self.executable.arena_bytes), stream)
+        bases, readback = pointers + self._own_bases, self._readback(sizes, stream)
 
         def address(buffer: Buffer) -> int:
             return address_of(self.executable, buffer, bases, sizes)
@@ -141,7 +167,8 @@ class _Machine:
         def read(buffer: Buffer) -> bytes:
             return readback.read(address(buffer), buffer.size)
 
-        for step in follow(self._steps, read, sizes):
+        actions = follow(self._steps, read, lambda: sizes)
+        for step in actions:
             if step in self._irreversible:
                 readback.settle()
             if isinstance(step, range):
@@ -150,9 +177,21 @@ class _Machine:
                 self._copy(step, bases, sizes, stream)
             elif isinstance(step, Check):
                 readback.note(step, address(step.status))
+            elif isinstance(step, Bind):
+                sizes = rebound(sizes, step, read)
+                self._fit(sizes, stream, keeps_contents=True)
+                if results and step is self.executable.sizing.last_bind:
+                    pointers = pointers[: len(self.executable.inputs)] + results(sizes)
+                    self._parameters.set_arrays(pointers)
+                bases, readback = pointers + self._own_bases, self._readback(sizes, stream)
             else:
                 self._call(sizes.fixed(step), (owners, self._memory[-1]), address, stream)
         readback.settle()
+
+    def _readback(self, sizes: Sizes, stream: int) -> Readback:
+        """Its memory follows the arena's."""
+        start = self._own_bases[-2] + sizes.of(self.executable.arena_bytes)
+        return Readback(self._device, start, stream)
 
     def _copy(self, copy: Copy, bases: list[int], sizes: Sizes, stream: int) -> None:
         if size := sizes.of(copy.source.size):
@@ -169,7 +208,7 @@ class _Machine:
         own = [*self._own_bases[:-2], device.allocate(size, stream) if size else 0, 0]
         try:
             self._parameters.set_own(own, sizes)
-            for step in follow(self._steps, lambda _: b"", sizes):
+            for step in follow(self._steps, lambda _: b"", lambda: sizes):
                 if isinstance(step, range):
                     self._launches[step].enqueue_each(stream)
                 elif isinstance(step, Copy):
@@ -257,7 +296,12 @@ def _irreversible_steps(executable: Executable) -> set[Step]:
 def _need_of_the_host(step: Step) -> str | None:
     if isinstance(step, Loop):
         return "a loop's condition" if step.flags else None
-    needs = {Check: "an assertion", Branch: "a branch", CustomCall: "a custom call"}
+    needs = {
+        Check: "an assertion",
+        Bind: "a size that data decides",
+        Branch: "a branch",
+        CustomCall: "a custom call",
+    }
     return needs.get(type(step))
 
 

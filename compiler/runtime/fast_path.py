@@ -28,7 +28,9 @@ from .buffer_pool import BufferPool
 from .call import Call
 from .driver import DEFAULT_STREAM
 
-Start = Callable[[list[int], object, int, Sizes], None]
+MakeResults = Callable[[Sizes], list[int]]
+"""Gives their addresses, once a program has found its last sizes."""
+Start = Callable[[list[int], object, int, Sizes, MakeResults | None], None]
 """Runs a program, given its arguments' and results' addresses, their owners, a stream and sizes."""
 
 _REMEMBERED = 16
@@ -126,7 +128,7 @@ class FastPath:
         if self._written:
             kind.overwritten(outs or self._donors(given))
         stream = kind.stream(given[0]) if self._is_on_gpu else None
-        self._start(pointers, (given, results), stream or DEFAULT_STREAM, sizes)
+        self._start(pointers, (given, results), stream or DEFAULT_STREAM, sizes, None)
         return results
 
     def _memory_at(self, sizes: Sizes) -> _Memory:

@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from ...dialects.algebra.size import Size
-from ..executable import Branch, Buffer, Check, Copy, CustomCall, Executable, Loop, Step
+from ..executable import Bind, Branch, Buffer, Check, Copy, CustomCall, Executable, Loop, Step
 from .addresses import locate
 from .control import failure
 from .float_mode import mode_functions
@@ -56,8 +56,8 @@ class _Op(IntEnum):
 class Plan:
     def __init__(self, executable: Executable) -> None:
         self._executable, self._operand = executable, executable.sizing.table.operand
-        self.stops: dict[int, CustomCall | str] = {}
-        """By position, a call to make or the message to fail with."""
+        self.stops: dict[int, CustomCall | Bind | str] = {}
+        """By position, what the host is to do, or the message to fail with."""
         self.counters = 0
         self._rows: list[list[int]] = []
         self._places: list[tuple[int, int]] = []
@@ -78,7 +78,7 @@ class Plan:
                         self._add(_Op.LAUNCH, number, kernel.grid[0], kernel.buffers)
                 case Copy(source, target):
                     self._add(_Op.COPY, source.size, buffers=(target, source))
-                case CustomCall():
+                case CustomCall() | Bind():
                     self.stops[self._add(_Op.STOP)] = step
                 case Check():
                     self._check(step)

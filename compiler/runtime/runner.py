@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..executable import Check, Executable, TensorSpec, every_step
+from ..sizing import Sizes
 from .arrays import PLAIN, kind_of
 from .buffer_pool import DeviceBufferPool, HostBufferPool
-from .call import Call, check_writes
+from .call import Call, check_outs, check_writes
 from .driver import Device
 from .fast_path import FastPath, Start
 from .streams import borrowing
@@ -52,6 +53,8 @@ class Runner:
         overlapping = check_writes(self.executable, call)
         with borrowing(call.inputs + call.outs, call.stream):
             inputs = self._stage_inputs(call)
+            if self.executable.sizing.last_bind:
+                return [_deliver(each, call) for each in self._find(call, inputs, overlapping)]
             results = self._stage_results(call, inputs, overlapping)
             arrays = inputs + [result.output for result in results]
             self.launch(arrays, call)
@@ -63,7 +66,21 @@ class Runner:
 
     def launch(self, arrays: Sequence[View], call: Call) -> None:
         """Runs the kernels and the custom calls. The arrays are the inputs, then the outputs."""
-        self._start([view.pointer for view in arrays], arrays, call.stream, call.sizes)
+        self._start([view.pointer for view in arrays], arrays, call.stream, call.sizes, None)
+
+    def _find(self, call: Call, inputs: list[View], overlapping: set[int]) -> list[_Result]:
+        """Runs a program that learns its results' shapes on the way. The call gets its sizes."""
+        results: list[_Result] = []
+
+        def make_results(sizes: Sizes) -> list[int]:
+            call.sizes = sizes
+            check_outs(self.executable.sizing, sizes, call.outs)
+            results.extend(self._stage_results(call, inputs, overlapping))
+            return [result.output.pointer for result in results]
+
+        pointers = [view.pointer for view in inputs] + [0] * len(self._pools)
+        self._start(pointers, (inputs, results), call.stream, call.sizes, make_results)
+        return results
 
     def _is_direct(self, call: Call, used: Sequence[View]) -> bool:
         """Whether the kernels worked on the caller's very arrays, all of one kind."""

@@ -1,21 +1,23 @@
 """Runs a CUDA program's PTX in the simulator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...dialects.algebra.boxes import TENSOR_MAP_BYTES
+from ...dialects.algebra.size import hint
 from ...errors import RunError
-from ..executable import Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
+from ..executable import Bind, Buffer, Check, Copy, CustomCall, Executable, Kernel, TensorSpec
 from ..launch_traits import may_start_early
 from ..simulator import Counters, Extent, Memory, TensorMap, launch, parse_kernel
+from ..sizing import Sizes
 from ..tensor_maps import MapParameter, tensor_maps_of
 from .addresses import address_of
 from .call import Call, check_writes
-from .control import follow, verify
+from .control import follow, rebound, verify
 from .custom_calls import call_on_host
 from .float_mode import default_float_mode
 from .streams import borrowing
@@ -33,6 +35,7 @@ class Simulation:
     """One for each launch that ran, so a loop's come again on every trip."""
     launches: tuple[int, ...] = ()
     """For each of those, its position in the program's kernels."""
+    _sizes: Sizes | None = field(default=None, repr=False, compare=False)
 
 
 @default_float_mode()
@@ -42,20 +45,24 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
         raise RunError(f"blocks must be a positive integer or None, not {blocks!r}")
     check_writes(executable, call)
     memory, sizes = Memory(), call.sizes
-    inputs, results = sizes.specs[: len(call.inputs)], sizes.specs[len(call.inputs) :]
+    inputs, count = sizes.specs[: len(call.inputs)], len(call.inputs)
     donors = executable.donations.values()
     with borrowing(call.inputs, call.stream):
         bases = [
             memory.map(_compiled_bytes(view, inputs[at], call.stream, at in donors))
             for at, view in enumerate(call.inputs)
         ]
-    homes = [
-        bases[executable.donations[position]]
-        if position in executable.donations
-        else memory.allocate(span_bytes(spec))
-        for position, spec in enumerate(results)
-    ]
-    bases += homes
+
+    def homes() -> list[int]:
+        return [
+            bases[executable.donations[position]]
+            if position in executable.donations
+            else memory.allocate(span_bytes(spec))
+            for position, spec in enumerate(sizes.specs[count:])
+        ]
+
+    last_bind, results = executable.sizing.last_bind, slice(count, len(sizes.specs))
+    bases += [0] * len(executable.outputs) if last_bind else homes()
     bases += [memory.map(_read_only(constant.ravel())) for constant in executable.constants]
     bases += [memory.allocate(sizes.of(executable.arena_bytes)), 0]
 
@@ -67,7 +74,8 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
 
     counters: list[Counters] = []
     launches: list[int] = []
-    for step in follow(executable.steps, read if blocks is None else None, sizes):
+    actions = follow(executable.steps, read if blocks is None else None, lambda: sizes)
+    for step in actions:
         if isinstance(step, range):
             first = len(launches)
             for number in step:
@@ -79,15 +87,38 @@ def simulate(executable: Executable, call: Call, blocks: int | None) -> Simulati
                     launches.append(number)
         elif isinstance(step, Copy):
             memory.write(extent(step.target).address, read(step.source))
+        elif isinstance(step, Bind):
+            try:
+                usual = [hint(found.size) for found in step.sizes]
+                sizes = sizes.after(step, usual) if blocks else rebound(sizes, step, read)
+            except RunError:
+                if blocks is None:
+                    raise
+                break  # The hints stand in for the data, and do not suit these arguments.
+            bases[-2] = _grown(memory, bases[-2], sizes.of(executable.arena_bytes))
+            if step is last_bind:
+                bases[results] = homes()
         elif blocks is not None:
             continue  # What the host would read is incomplete.
         elif isinstance(step, Check):
             verify(step, read(step.status))
         else:
             _call(sizes.fixed(step), memory, extent)
-    finished = zip(homes, results, strict=True) if blocks is None else ()
+    finished = zip(bases[results], sizes.specs[results], strict=True) if blocks is None else ()
     outputs = tuple(_result(memory, *output) for output in finished)
-    return Simulation(outputs, tuple(counters), tuple(launches))
+    return Simulation(outputs, tuple(counters), tuple(launches), sizes)
+
+
+def _grown(memory: Memory, address: int, size: int) -> int:
+    """The address of at least so many bytes that start as those of an allocation."""
+    old = memory.region_before(address)
+    assert old is not None
+    if size <= old.data.size:
+        return address
+    new = memory.region(memory.allocate(size), old.data.size)
+    new.data[:], new.written[:] = old.data, old.written
+    memory.free(address)
+    return new.address
 
 
 def nothing_counted(kernel: Kernel) -> Counters:

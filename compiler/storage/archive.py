@@ -18,8 +18,8 @@ from .records import Blob, Reader, Writer
 from .weights import checksums, share
 
 MAGIC = b"\x89ONGRAIN"
-FORMAT_VERSION = 2
-"""Format 1 is the same without symbolic sizes."""
+FORMAT_VERSION = 3
+"""Format 2 has no sizes that data decides and no seeds, and format 1 no symbolic sizes at all."""
 
 _HEADER = struct.Struct("<8sIQ32s")
 """The magic, the format's version, and the manifest's size and checksum."""

@@ -3,6 +3,9 @@
 A requirement narrows a symbol's range, or defines one symbol by the others, where it can. The
 compiler's proofs then have the use of it, and a call checks it as it binds its arguments' shapes.
 Whatever is left is kept as a constraint, which each call checks too.
+
+Some symbols are found in the data, part of the way through a call. What is known of such a one says
+nothing of those before it, for work on them is done before it can be checked.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import permutations
+from itertools import count, permutations
 from math import prod
 from typing import Any, NamedTuple
 
@@ -63,6 +66,8 @@ class Symbols:
     values: dict[str, Size] = field(default_factory=dict)
     """Under each name its symbol, or the expression in other symbols that has replaced it."""
     constraints: list[Constraint] = field(default_factory=list)
+    found: dict[str, int] = field(default_factory=dict)
+    """The names that data decides, each with its turn among them, from 1."""
 
     @property
     def free(self) -> list[Symbol]:
@@ -81,6 +86,19 @@ class Symbols:
         if max != LARGEST:
             self.require_at_least(max, self.values[name], f"{name} is at most {max}")
         return self.values[name]
+
+    def declare_found(self, stem: str, hint: int) -> str:
+        """Returns the name of a new symbol, which data decides."""
+        names = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
+        name = next(name for name in names if name not in self.values)
+        self.found[name] = len(self.found) + 1
+        self.declare(name, hint=hint)
+        return name
+
+    def found_by(self, name: str) -> Symbol | None:
+        """The symbol that finding this size tells. None if the ops have since said what it is."""
+        own = (x for x in symbols_in([self.values[name]]) if self._turn(x) == self.found[name])
+        return next(own, None)
 
     def parse(self, text: str) -> Size:
         """The inverse of `str` on a size. Raises ValueError."""
@@ -108,7 +126,7 @@ class Symbols:
         gap = self.current(size - limit)
         if is_at_least(-1, gap):
             raise Contradiction(reason)
-        is_met = is_at_least(gap, 0) or any(is_at_least(gap, x.size) for x in self.constraints)
+        is_met = is_at_least(gap, 0) or any(is_at_least(gap, x) for x in self._facts_about(gap))
         if not is_met and (parts := _without_an_extreme(gap)):
             for part in parts:
                 self.require_at_least(part, 0, reason)
@@ -135,6 +153,7 @@ class Symbols:
             name, offset = self.fresh_name(f"{symbol.name}_over_{step}"), first % step
             ends = first // step, (symbol.max - offset) // step
             self.values[name] = _bounded(Symbol(name, 0, 0, max(symbol.hint // step, 2)), *ends)
+            self.found |= {name: self._turn(symbol)} if symbol.name in self.found else {}
             self._replace(symbol, self.values[name] * step + offset)
         else:
             self.require_at_least(0, size % unit, reason)
@@ -153,15 +172,23 @@ class Symbols:
         """Under the constraint that `past + new` is at most 512, that is also their minimum."""
         if not self.constraints:
             return size
-        return _decided_by(tuple(each.size for each in self.constraints), size)
+        return _decided_by(self._facts_about(size), size)
+
+    def _facts_about(self, size: Size) -> tuple[Size, ...]:
+        """The constraints that a call has checked by the time that it knows this size."""
+        facts = tuple(each.size for each in self.constraints)
+        return _checked_with(size, facts, tuple(self.found)) if self.found else facts
+
+    def _turn(self, symbol: Symbol) -> int:
+        return self.found.get(symbol.name, 0)
 
     def _solve(self, gap: Size) -> bool:
         """Takes out the latest symbol that is a sum of the others, if there is one."""
-        order = list(self.values)
+        order, last = list(self.values), max(map(self._turn, symbols_in([gap])), default=0)
         linear = sorted(_linear_symbols(gap), key=lambda pair: -order.index(pair[0].name))
         for symbol, scale in linear:
             value, rest = divide(symbol.size * scale - gap, scale)
-            if rest == 0 and is_at_least(value, 0):
+            if rest == 0 and self._turn(symbol) == last and is_at_least(value, 0):
                 self._replace(symbol, value)
                 return True
         return False
@@ -205,6 +232,12 @@ def _bounded(symbol: Symbol, low: int, high: int) -> Size:
         raise Contradiction(f"{symbol} is at least {low} and at most {high}")
     usual = min(max(hint(symbol.size), low), high)
     return low if low == high else replace(symbol, min=low, max=high, hint=usual).size
+
+
+@lru_cache(maxsize=1 << 12)
+def _checked_with(size: Size, facts: tuple[Size, ...], found: tuple[str, ...]) -> tuple[Size, ...]:
+    unknown = set(found) - {symbol.name for symbol in symbols_in([size])}
+    return tuple(x for x in facts if unknown.isdisjoint(map(str, symbols_in([x]))))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -6,6 +6,7 @@ Once imported, a module holds one function, `@main`. Its arguments and results m
     ongrain.unsigned  unit: the caller sees this signless integer tensor as unsigned
     ongrain.layout    a #layout.memory, or "auto" on a result; row-major if absent
     ongrain.donated   unit: a result may reuse this argument's memory
+    ongrain.seeding   on the last argument: it is a seed, and what a call that omits it gets
     ongrain.reuses    on a result: the position of the argument whose memory it does reuse
 """
 
@@ -22,6 +23,7 @@ NAME = "ongrain.name"
 UNSIGNED = "ongrain.unsigned"
 LAYOUT = "ongrain.layout"
 DONATED = "ongrain.donated"
+SEEDING = "ongrain.seeding"
 TARGET = "ongrain.target"
 REUSES = "ongrain.reuses"
 TEMP_BYTES = "ongrain.temp_bytes"

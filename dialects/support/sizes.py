@@ -4,6 +4,7 @@ The module lists its symbols and what must hold of them. All else refers to that
 
     ongrain.sizes = [{name = "past", min = 0, max = 512, hint = 64}, {name = "n", is = "past + 1"}]
     ongrain.constraints = [{at_least_0 = "512 - past - new", reason = "..."}]
+    ongrain.found = {n = 1}                           those that data decides, each with its turn
 
     tensor<?x64xf32, ["past + 1"]>                    a type's encoding says what each ? is
     "64*past" : index                                 where an attribute would have an integer
@@ -22,7 +23,7 @@ from ..algebra.symbols import Constraint, Contradiction, Symbols
 from .diagnostics import source_location
 from .mlir import ir
 
-SIZES, CONSTRAINTS = "ongrain.sizes", "ongrain.constraints"
+SIZES, CONSTRAINTS, FOUND = "ongrain.sizes", "ongrain.constraints", "ongrain.found"
 
 _CURRENT: ContextVar[Symbols | None] = ContextVar("symbols", default=None)
 
@@ -68,6 +69,8 @@ def size_error(
     symbols = list(map(current_symbols().declared_name, failure.symbols))
     names = " and ".join(symbols)
     hint = f"fix {names} with example_inputs or --shape, and leave it out of dynamic_shapes"
+    if not current_symbols().found.keys().isdisjoint(symbols):
+        hint = "data decides that size: make the inputs that it follows from constants"
     error = StaticSizeError(f"{subject} needs a static size in the place of {names}", place, hint)
     error.symbols = symbols
     return error
@@ -88,6 +91,7 @@ def _read(attributes: Any) -> Symbols:
     return Symbols(
         {each["name"]: free.parse(each.get("is", each["name"])) for each in entries},
         [Constraint(free.parse(each["at_least_0"]), each["reason"]) for each in constraints],
+        {entry.name: entry.attr.value for entry in attributes.get(FOUND, ())},
     )
 
 
@@ -109,3 +113,5 @@ def write_symbols(attributes: Any, symbols: Symbols) -> None:
     for key, entries in listed.items():
         dictionaries = [ir.DictAttr.get({k: field(v) for k, v in x.items()}) for x in entries]
         attributes[key] = ir.ArrayAttr.get(dictionaries)
+    if symbols.found:
+        attributes[FOUND] = ir.DictAttr.get({k: field(v) for k, v in symbols.found.items()})

@@ -4,7 +4,7 @@ from ...dialects.support.entry import ARGUMENTS, DONATED, signature_attributes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, name_of
 from ...dialects.support.outlined import OUTLINED
-from .graph import BRANCH, CHECK, LOOP
+from .graph import BIND, BRANCH, CHECK, LOOP
 
 
 def callers_donations(function: ir.OpView) -> set[ir.Value]:
@@ -19,4 +19,4 @@ def donated_arguments(function: ir.OpView) -> set[ir.Value]:
 
 def may_fail(op: ir.OpView) -> bool:
     """Whether it is a check, or has a body that may hold one."""
-    return name_of(op) in (CHECK, LOOP, BRANCH) and bool(op.attributes["has_effects"].value)
+    return name_of(op) in (CHECK, LOOP, BRANCH, BIND) and bool(op.attributes["has_effects"].value)

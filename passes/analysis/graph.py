@@ -26,7 +26,8 @@ from ...dialects.support.ops import (
 GENERIC, CONCAT, COPY, VIEW = "linalg.generic", "tensor.concat", "layout.copy", "layout.view"
 CALL, UPDATE, JOIN = "layout.call", "layout.update", "layout.join"
 LOOP, BRANCH, CHECK = "layout.loop", "layout.branch", "layout.check"
-HOST_OPS = CALL, LOOP, BRANCH, CHECK
+FIND, BIND = "layout.find", "layout.bind"
+HOST_OPS = CALL, LOOP, BRANCH, CHECK, FIND, BIND
 SIZE = "layout.size"
 _BESIDE_WORK = VIEW, SIZE, *HOST_OPS, "arith.constant", "tensor.empty", "linalg.fill", "func.return"
 

@@ -430,6 +430,7 @@ def scatter(
     updates: ir.Value,
     window: Sequence[int],
     combiner: str | None,
+    is_unique: bool = False,
 ) -> ir.Value:
     """The last dimension of `indices` holds a position along each of the `axes`.
 
@@ -444,6 +445,8 @@ def scatter(
     numbers = stablehlo.ScatterDimensionNumbers.get(list(window), axes, [], [], axes, vector)
     operands = [value, indices, updates]
     op = create("stablehlo.scatter", operands, [value.type], 1, scatter_dimension_numbers=numbers)
+    if is_unique:
+        op.attributes["unique_indices"] = ir.BoolAttr.get(True)
     body = combining(combiner) if combiner else lambda _, new: [new]
     return _with_body(op, [element_of(value)] * 2, body)[0]
 
@@ -631,7 +634,7 @@ def _with_body(op: ir.OpView, elements: Sequence[ir.Type], body: Region) -> list
 # Control flow
 
 
-def branch(condition: ir.Value, then: Body, otherwise: Body) -> list[ir.Value]:
+def branch(condition: ir.Value, then: Region, otherwise: Region) -> list[ir.Value]:
     with drafted(then, "stablehlo.return") as (block, results):
         op = create("stablehlo.if", [condition], types_of(results), 2)
         for region, body in enumerate((block, otherwise)):

@@ -43,6 +43,7 @@ from ...dialects.tile import (
 )
 from ..analysis.donations import callers_donations, may_fail
 from ..analysis.graph import (
+    BIND,
     HOST_OPS,
     JOIN,
     VIEW,
@@ -136,6 +137,8 @@ def _storages(block: ir.Block, layouts: Layouts) -> _Storages:
 
 def _reusable_outputs(block: ir.Block, storages: _Storages) -> list[_Storage]:
     """The results that a temporary may reuse. Gaps in one are the caller's own memory."""
+    if any(name_of(op) == BIND for op in block):  # They are made only once their sizes are found.
+        return []
     results = {
         storages[value]: prod(shape_of(value)) * element_bytes(value.type.element_type)
         for value in terminator_of(block).operands

@@ -34,7 +34,7 @@ def add_region(
 
 
 @contextmanager
-def drafted(body: Body, terminator: str) -> Iterator[tuple[ir.Block, list[ir.Value]]]:
+def drafted(body: Region, terminator: str) -> Iterator[tuple[ir.Block, list[ir.Value]]]:
     """A block and what it yields, to learn their types. It is erased unless it is moved."""
     holder = create("scf.execute_region", regions=1)
     add_region(holder, [], body, terminator)

@@ -32,6 +32,12 @@ func.func @main(%x: {X}, %w: tensor<24x40xf32>) -> {Y} {{
   return %y : {Y}
 }}
 """
+FOUND = """
+<ir_version: 8, opset_import: ["": 17]>
+noise (int64 n) => (float[?] y) <int64 zero = {0}, int64 one = {1}> {
+    places = Range(zero, n, one)
+    y = RandomUniformLike<dtype=1>(places)
+}"""
 
 
 @pytest.fixture(params=FILES, ids=str)
@@ -69,9 +75,21 @@ def test_symbolic_sizes(load):
         varying.check(run(load("sizes"), *arrays), *arrays)
 
 
+@pytest.mark.parametrize("load", [each for each in FILES if each[0] > 2], indirect=True, ids=str)
+def test_a_size_that_data_decides_and_a_seed(load):
+    program = load("found")
+    [short], [long] = (run(program, np.array(n), np.array(7)) for n in (3, 5))
+    assert_array_equal(short, long[:3], strict=True)
+    assert len(set(run(program, np.array(4))[0])) == 4
+
+
 if __name__ == "__main__":
+    import onnx
+
     ongrain.register_custom_call("turn", np.transpose)
     for device, target in TARGETS.items():
+        found = ongrain.compile(onnx.parser.parse_model(FOUND), target)
+        found.save(SAVED / f"{FORMAT_VERSION}-found-{device}.ongrain")
         product = ongrain.compile(PRODUCT, target, output_layouts=[(0, 1)], constants={1: WEIGHTS})
         product.save(SAVED / f"{FORMAT_VERSION}-product-{device}.ongrain")
         loop = ongrain.compile(EVERYTHING, target, donate=[0])

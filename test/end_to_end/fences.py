@@ -47,7 +47,7 @@ class FencedRunner(cpu.CpuRunner):
             ):
                 machine = cpu._Machine(self.executable, available_threads())
                 machine.start(
-                    [copies[place].ctypes.data for place in places], copies, 0, call.sizes
+                    [copies[place].ctypes.data for place in places], copies, 0, call.sizes, None
                 )
         for pointer, size in places[len(self.executable.inputs) :]:
             ctypes.memmove(pointer, copies[pointer, size].ctypes.data, size)

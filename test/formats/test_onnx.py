@@ -237,27 +237,27 @@ def test_an_index_out_of_range_is_an_error():
             program(np.int64([0, wrong, 0]))
 
 
-RESHAPE = "(float[2,3] x, int64[2] shape) => (float[?,?] y) { y = Reshape(x, shape) }"
+SUM = "(float[2,3] x, int64[1] axes) => (float[?,?] y) { y = ReduceSum(x, axes) }"
 
 
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (RESHAPE, r"Reshape node 'y'.*data of 'shape'\n.*constants="),
+        (SUM, r"ReduceSum node 'y'.*data of 'axes' at compile time\n.*constants="),
         ("(float[] x) => (float[] y) { y = Relu(x) }", "rank of its input 'x'"),
-        ("(float[2] x) => (float[?] y) { y = Unique(x) }", "Unique node 'y': this op is not supp"),
+        ("(float[2] x) => (float[?] y) { y = ImageDecoder(x) }", "node 'y': this op is not supp"),
         ("(float[2] x) => (float[2] y) { y = Relu<leak=1>(x) }", "attribute leak"),
         ("(float[2] x) => (float[2] y) { y = local.Mine(x) }", "no such op"),
         ("(float[2] x) => (float[2] y) { y = Add(x, z) }", "'z' is used before"),
         ("(float[2] x, float[3] z) => (float[2] y) { y = Add(x, z) }", "Add node 'y'"),
         ("(float[2] x) => (float[2] y) { y = Transpose<perm=[4]>(x) }", "Transpose node 'y'"),
-        ("(float[2] x) => (float[2] y) { y = RandomUniformLike(x) }", "random"),
+        ("(int64[2] x) => (int64[2] y) { y = RandomUniformLike(x) }", "numbers of int64"),
         ("(string[2] x) => (string[2] y) { y = Identity(x) }", "not supported"),
     ],
 )
 def test_what_is_wrong_or_unsupported_is_named(graph, message):
     with pytest.raises(ongrain.CompileError, match=message):
-        ongrain.compile(model(17, graph), target="cpu")
+        ongrain.compile(model(20, graph), target="cpu")
 
 
 def test_a_truncated_file_is_refused():
@@ -265,11 +265,12 @@ def test_a_truncated_file_is_refused():
         ongrain.compile(heads().SerializeToString()[:5000])
 
 
-def test_the_backend_compiles_for_each_value_of_a_shape():
-    prepared, [x] = backend.prepare(model(17, RESHAPE)), counted((2, 3))
-    for shape in [3, 2], [1, 6]:
-        np.testing.assert_array_equal(prepared.run([x, np.int64(shape)])["y"], x.reshape(shape))
-    with pytest.raises(ongrain.RunError, match="x, shape"):
+def test_the_backend_compiles_for_each_value_of_an_axis():
+    prepared, [x] = backend.prepare(model(17, SUM)), counted((2, 3))
+    for axis in 0, 1:
+        [y] = prepared.run([x, np.int64([axis])])
+        np.testing.assert_array_equal(y, x.sum(axis, keepdims=True))
+    with pytest.raises(ongrain.RunError, match="x, axes"):
         prepared.run([x])
 
 
@@ -278,7 +279,7 @@ def test_the_backend_runs_a_node_and_skips_what_it_cannot():
     [y] = backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [x])
     np.testing.assert_array_equal(y, -x)
     with pytest.raises(unittest.SkipTest):
-        backend.run_node(onnx.helper.make_node("NonZero", ["x"], ["y"]), [x])
+        backend.run_node(onnx.helper.make_node("ImageDecoder", ["x"], ["y"]), [x])
 
 
 def outcomes(cases):

@@ -334,10 +334,8 @@ def test_grouped_attention_takes_a_prompt_and_then_tokens():
         "y = Squeeze(x)",
         "halves = Reshape(x, [-1,4])\n y = Squeeze(halves)",
         'y = Resize(x, "", [1.2345678,1.0])',
-        f"n = Size(x)\n is_long = Greater(n, 4)\n y = {DOUBLED}(is_long)",
-        "s = Shape(x)\n f = Cast<to=1>(s)\n r = Sqrt(f)\n i = Cast<to=7>(r)\n y = Tile(x, i)",
     ],
-    ids=["a rank", "a rank after a split", "a rounded product", "a branch's shape", "a root"],
+    ids=["a rank", "a rank after a split", "a rounded product"],
 )
 def test_a_size_that_must_be_static_is_named(nodes):
     with pytest.raises(StaticSizeError, match=r"node 'y': .* static size .* rows") as refusal:

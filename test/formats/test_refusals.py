@@ -10,15 +10,15 @@ import ongrain
 from .test_onnx import backend, model, normal
 
 BLOCKED = model(
-    17,
+    20,
     """(float[4] x, int64[1] size) => (float[?] y) {
         a = Neg(x)
-        noise = RandomUniformLike(a)
+        noise = Relu<leak=1>(a)
         b = Add(a, noise)
-        shaped = Reshape(b, size)
-        places = NonZero(b)
+        shaped = ReduceSum(b, size)
+        places = ImageDecoder(b)
         mine = local.Mine(places)
-        more = NonZero(mine)
+        more = ImageDecoder(mine)
         c = Cast<to=1>(more)
         y = Mul(c, shaped)
     }""",
@@ -35,9 +35,9 @@ def test_every_blocker_of_an_onnx_model_is_listed():
     message = refusal(BLOCKED)
     for line in (
         "5 ops are refused",
-        r"1 x RandomUniformLike: random .*\n +at 'noise'",
-        r"1 x Reshape: its shape depends on the data of 'size'\n +at 'shaped'",
-        r"2 x NonZero: .*\n +at 'places', 'more'",
+        r"1 x Relu: its attribute leak .*\n +at 'noise'",
+        r"1 x ReduceSum: it needs to know the data of 'size' .*\n +at 'shaped'",
+        r"2 x ImageDecoder: .*\n +at 'places', 'more'",
         r"1 x Mine: .*\n +at 'mine'",
     ):
         assert re.search(line, message), message

@@ -64,7 +64,8 @@ def main(flags: Namespace) -> bool:
         simulation = program.simulate(*inputs)
         results = simulation.outputs
         last_trips = dict(zip(simulation.launches, simulation.kernels, strict=True))
-        tables.print_counters(program._sizes(inputs).fixed(program.kernels), last_trips)
+        assert simulation._sizes is not None
+        tables.print_counters(simulation._sizes.fixed(program.kernels), last_trips)
     else:
         returned = program(*inputs)
         results = returned if isinstance(returned, tuple) else (returned,)

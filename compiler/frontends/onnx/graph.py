@@ -20,7 +20,7 @@ from ....dialects.support.limits import MAX_OPS, MAX_RANK
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, tensor_type
 from ....dialects.support.sizes import refusing_sizes
-from ....errors import CompileError
+from ....errors import CompileError, StaticSizeError
 from ....passes.importing.extents import current
 from ....passes.importing.rewriting import first_error
 from ....passes.support.signature import update_signature
@@ -28,12 +28,13 @@ from ..source import Source
 from . import rules  # noqa: F401 (fills RULES)
 from .blockers import Blockers, label_of, stand_ins
 from .dimensions import Dimensions
+from .finding import Finder
 from .formulas import formulas_of
 from .functions import body_of_op, has_body, opsets_of, with_attributes
-from .node import CONTROL_FLOW, RULES, Node, Result, Value
+from .node import CONTROL_FLOW, RULES, DependsOnData, Node, Result, Value
+from .noise import Seed, Stream
 from .parts import names_read, nodes_within
 from .ratios import Ratio
-from .rules.movement import places_of_ones
 from .schemas import check_against, find_schema, rule_name
 from .tensor import INDEX, DType, Tensor, as_tensor, constant, values_of
 
@@ -46,13 +47,13 @@ _CHECK_IT = "check the model with onnx.checker.check_model"
 _NO_INFERENCE = onnx.shape_inference.InferenceError, onnx.checker.ValidationError
 _CHECK_INPUTS = "check the inputs' shapes and types, or export the model again"
 _SUPPORTED = "see docs/frontends.md for what is supported"
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True)
 class _Scope:
     values: MutableMapping[str, Value]
     opsets: Mapping[str, int]
+    stream: Stream
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     """Those of the node that called the function in whose body this is."""
     depth: int = 0
@@ -66,10 +67,11 @@ class Converter:
         self._model, self._file, self._dimensions = model, file.name, dimensions
         self._folder = file.path.parent if file.path else None
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._scope, self._count = _Scope({}, opsets_of(model)), 0
         kind = ir.TypeAttr.get(ir.FunctionType.get([], []))
         self._main = create("func.func", regions=1, sym_name="main", function_type=kind)
         self._block = add_block(self._main)
+        self._finder, self.seed = Finder(self._block), Seed(lambda: self._argument((), INDEX, ""))
+        self._scope, self._count = _Scope({}, opsets_of(model), Stream(self.seed)), 0
 
     def add_input(self, name: str, shape: Sequence[int], dtype: DType, known: Array | None) -> None:
         sources = frozenset([name] if known is None else [])
@@ -138,6 +140,7 @@ class Converter:
                 self._note_missing_rules(proto, blockers)
             else:
                 try:
+                    self._finder.node = f"{proto.op_type} node {label_of(proto)!r}"
                     self._convert(proto, scope)
                     continue
                 except CompileError as error:
@@ -170,14 +173,20 @@ class Converter:
                 blockers.add(outermost, proto, error)
                 continue
             is_known = rule_name(schema) in RULES or has_body(schema) or schema.name == "Constant"
-            if not is_known or schema.name.startswith(_RANDOM):
-                blockers.add(outermost, proto, _without_rule(proto))
+            if not is_known:
+                blockers.add(outermost, proto, _without_rule())
 
     def _subgraph(
-        self, outer: _Scope, graph: onnx.GraphProto, arguments: Sequence[Value]
+        self,
+        outer: _Scope,
+        stream: Stream,
+        graph: onnx.GraphProto,
+        arguments: Sequence[Value],
+        trip: Tensor | None = None,
     ) -> list[Value]:
         own = dict(zip((each.name for each in graph.input), arguments, strict=True))
-        self._initialize(graph, scope := replace(outer, values=ChainMap(own, outer.values)))
+        scope = replace(outer, values=ChainMap(own, outer.values), stream=stream.on(trip))
+        self._initialize(graph, scope)
         return self._nodes(graph.node, [output.name for output in graph.output], scope)
 
     def _standard(
@@ -196,7 +205,8 @@ class Converter:
                 values[str(position)] = x if isinstance(x, Value) else self._constant(x)
         inputs = [name * (name in values) for name in map(str, range(len(operands)))]
         proto = onnx.helper.make_node(op_type, inputs, [f"y{n}" for n in range(outputs)], **given)
-        scope = _Scope(values, {"": onnx.defs.onnx_opset_version()}, depth=outer.depth + 1)
+        opsets = {"": onnx.defs.onnx_opset_version()}
+        scope = _Scope(values, opsets, outer.stream, depth=outer.depth + 1)
         return [result.tensor for result in self._nodes([proto], proto.output, scope)]
 
     def _nodes(
@@ -216,6 +226,10 @@ class Converter:
             with place, refusing_sizes("it"):
                 results = self._node(with_attributes(proto, scope.attributes), scope)
                 self._dimensions.settle()
+        except StaticSizeError as error:
+            if sources := self._finder.sources_of(error.symbols):
+                raise DependsOnData(sources) from error
+            raise
         except (ir.MLIRError, *_MALFORMED) as failure:
             raise _as_error(failure, proto, scope) from failure
         if any(proto.output[len(results) :]):
@@ -231,8 +245,9 @@ class Converter:
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             return self._inline(function, function.attribute_proto, proto, values, scope)
         check_against(schema := find_schema(proto, scope.opsets), proto)
-        helpers = partial(self._subgraph, scope), partial(self._standard, scope)
-        node = Node(proto, scope.opsets, schema, values, *helpers)
+        stream = scope.stream.of(proto)
+        helpers = partial(self._subgraph, scope, stream), partial(self._standard, scope)
+        node = Node(proto, scope.opsets, schema, values, *helpers, self._finder, stream)
         if proto.op_type == "Constant":
             return [self._constant(self._literal(node))]
         if rule_name(schema) in RULES:
@@ -288,12 +303,9 @@ class Converter:
         return self._constant(np.array(numbers, value.tensor.dtype).reshape(formulas.shape))
 
     def _fold(self, node: Node) -> list[Value]:
-        """An op with no rule will do on constants, as NonZero does in some exporters' `arange`."""
-        if places := places_of_ones(node):
-            return [self._result(places, node)]
-        is_random = node.proto.op_type.startswith(_RANDOM)
-        if is_random or any(value and value.sources for value in node.values):
-            raise _without_rule(node.proto)
+        """An op with no rule will do on constants."""
+        if any(value and value.sources for value in node.values):
+            raise _without_rule()
         for value in filter(None, node.values):
             value.evaluate()
         return [self._constant(np.asarray(array)) for array in node.run_reference()]
@@ -312,7 +324,8 @@ class Converter:
         absent = {name: "" for name in function.input if name not in given}
         nodes = [_renamed(node, absent) for node in function.node] if absent else function.node
         attributes = {each.name: each for each in (*defaults, *call.attribute) if each.type}
-        scope = _Scope(given, {**outer.opsets, **opsets_of(function)}, attributes, outer.depth + 1)
+        opsets = {**outer.opsets, **opsets_of(function)}
+        scope = _Scope(given, opsets, outer.stream.of(call), attributes, outer.depth + 1)
         wanted = [inner for inner, name in zip(function.output, call.output, strict=False) if name]
         results = iter(self._nodes(nodes, wanted, scope))
         skipped = Value([])
@@ -366,7 +379,5 @@ def _name_node(error: CompileError, proto: onnx.NodeProto, scope: _Scope) -> Non
         error.message = f"{proto.op_type}{label}: {error.message}"
 
 
-def _without_rule(proto: onnx.NodeProto) -> CompileError:
-    if proto.op_type.startswith(_RANDOM):
-        return CompileError("random ops are not supported")
+def _without_rule() -> CompileError:
     return CompileError("this op is not supported", hint=_SUPPORTED)

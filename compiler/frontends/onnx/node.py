@@ -14,14 +14,16 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
-from ....dialects.algebra.size import Size, Undecided, is_symbolic
+from ....dialects.algebra.size import Size, Undecided, hint, is_symbolic
 from ....dialects.support.constants import Array
 from ....errors import CompileError
 from ....passes.importing.extents import any_symbolic, current
+from .finding import Amount, Finder, amounts_in
+from .noise import Stream
 from .tensor import DType, Tensor
 
-CONTROL_FLOW = ""
-"""Stands among a value's sources for a loop or a branch, which no option can make constant."""
+CONTROL_FLOW = NOISE = ""
+"""Among a value's sources: a loop, a branch or a random op, which no option can make constant."""
 
 
 @dataclass(eq=False)
@@ -40,6 +42,10 @@ class Value:
     @property
     def is_constant(self) -> bool:
         return not self.sources and not any_symbolic(current(self.sizes))
+
+    @property
+    def has_formulas(self) -> bool:
+        return self.symbolic is not None or self.is_constant
 
     @property
     def tensor(self) -> Tensor:
@@ -84,21 +90,25 @@ class Value:
 
 
 class DependsOnData(CompileError):
-    """A shape depends on the data of these inputs."""
+    """A rank, an axis or a size that must be static depends on the data of these inputs."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         if CONTROL_FLOW in names:
-            super().__init__("its shape depends on what a loop or a branch computes")
+            super().__init__(
+                "it needs to know at compile time what a loop, a branch or chance decides"
+            )
         else:
             listed = ", ".join(map(repr, names))
-            hint = f"shapes cannot follow from data: give {listed} in constants={{name: array}}"
-            super().__init__(f"its shape depends on the data of {listed}", hint=hint)
+            message = f"it needs to know the data of {listed} at compile time"
+            super().__init__(message, hint=f"give {listed} in constants={{name: array}}")
 
 
 class Subgraphs(Protocol):
-    def __call__(self, graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
-        """Converts a graph that sees the names around the node."""
+    def __call__(
+        self, graph: onnx.GraphProto, arguments: Sequence[Value], trip: Tensor | None = None
+    ) -> list[Value]:
+        """Converts a graph that sees the names around the node. A loop's has the trip's number."""
 
 
 class Standard(Protocol):
@@ -116,6 +126,8 @@ class Node:
     values: list[Value | None]
     call: Subgraphs
     standard: Standard
+    finder: Finder
+    stream: Stream
     results: list[Value] = field(default_factory=list)
     read: set[str] = field(default_factory=set)
     """The attributes that its rule has asked for. Any other would be ignored, so is refused."""
@@ -162,6 +174,23 @@ class Node:
         value = self.value(position)
         data = value.evaluate() if value.tensor.is_float else value.formulas()
         return list(data.reshape(-1).tolist())
+
+    def amounts(self, position: int, name: str = "", default: Any = None) -> Any:
+        """As `numbers`, but an element that only the running program knows is a tensor."""
+        if self.has(position) or not name:
+            return amounts_in(self.value(position))
+        return self.attribute(name, default)
+
+    def extents(self, position: int, what: str = "an extent") -> list[Any]:
+        """As `sizes`, but those that data decides are found. They cannot be negative."""
+        return [self.find(amount, what) for amount in self.amounts(position)]
+
+    def find(self, amount: Amount, what: str = "an extent", usual: Size = 256) -> Size:
+        return self.finder.size(self, amount, what, hint(usual))
+
+    def places(self, x: Tensor) -> Tensor:
+        """Of the elements that are not zero, in row-major order."""
+        return self.finder.places(self, x)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Falls back on the op's own default, and only then on `default`."""

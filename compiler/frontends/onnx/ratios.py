@@ -126,11 +126,12 @@ def scaled(extent: Size, scale: Ratio | float) -> Size:
     top, bottom = Fraction(scale).limit_denominator(_LARGEST_FACTOR).as_integer_ratio()
     if top / bottom == scale and top < _LARGEST_FACTOR:
         return Ratio(extent * top, bottom).held_in(np.dtype(np.float32)).truncated()
-    tried = np.arange(_MOST_TRIED + 1)
+    unit = known_divisor(extent)
+    tried = np.arange(_MOST_TRIED + 1) * unit
     is_right = (tried.astype(np.float32) * np.float32(scale)).astype(int) == tried * top // bottom
     if (limit := int(np.argmin(np.append(is_right, False))) - 1) < _LARGEST_FACTOR:
         raise Undecided(extent)
-    require_at_least(limit, extent, "so that a shape is computed exactly in floats")
+    require_at_least(limit * unit, extent, "so that a shape is computed exactly in floats")
     return extent * top // bottom
 
 

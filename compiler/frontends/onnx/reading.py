@@ -50,7 +50,8 @@ def open_model(
                     converter.add_input(argument.name, shapes[at], argument.dtype, known.get(at))
                 converter.convert()
             names = signature.argument_names, signature.result_names
-            return Imported(Source.of(module, file.name), converter.weights, *names, is_sized=True)
+            source, seeding = Source.of(module, file.name), converter.seed.seeding
+            return Imported(source, converter.weights, *names, is_sized=True, seeding=seeding)
 
     # External weights are not among the file's bytes, so only the lowered model tells them apart.
     is_whole = isinstance(source, Source) and b"\x08location" not in source.data

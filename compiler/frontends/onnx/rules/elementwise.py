@@ -9,7 +9,7 @@ import numpy as np
 from .....dialects.support.elements import element_type
 from .....errors import CompileError
 from .....passes.importing import tensors
-from ..node import RULES, Node, Result, rule
+from ..node import RULES, Node, rule
 from ..tensor import INDEX, DType, Operand, Tensor, apply, built, chain, clip, constant, where
 
 _POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -196,12 +196,3 @@ def cast(x: Tensor, dtype: DType, saturate: bool, carry: int = _CARRIES["up"]) -
 def _cast(node: Node) -> Tensor:
     carry = node.choice("round_mode", _CARRIES, "up")
     return cast(node[0], node.dtype("to"), node.attribute("saturate", True), carry)
-
-
-@rule("Dropout")
-def _dropout(node: Node) -> tuple[Result, ...]:
-    node.ignore("is_test", "ratio", "seed")
-    if node.has(2) and node.known(2).any() and (not node.has(1) or node.known(1).any()):
-        raise CompileError("it is random in training mode; export the model for inference")
-    kept = constant(1, bool if node.version >= 10 else node[0].dtype)
-    return node.value(0), kept.broadcast_to(node[0].shape)

@@ -13,6 +13,7 @@ from ..formulas import whether_less
 from ..node import Node, rule
 from ..tensor import (
     INDEX,
+    Operand,
     Tensor,
     apply,
     built,
@@ -34,6 +35,11 @@ def gather(x: Tensor, axes: Sequence[int], indices: Tensor, batches: int = 0) ->
 
 def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     return gather(x, [axis], indices.unsqueeze(-1))
+
+
+def with_spare(x: Tensor, axis: int, fill: Operand = 0) -> Tensor:
+    """One longer, so that there is something to take even if it was empty."""
+    return x.pad(fill, [0] * x.rank, [int(at == axis) for at in range(x.rank)])
 
 
 def select(x: Tensor, axis: int, positions: Array) -> Tensor:
@@ -139,13 +145,6 @@ def _gather_nd(node: Node) -> Tensor:
     return gather(x, axes, checked(indices, [x.shape[axis] for axis in axes]), batches)
 
 
-@rule("Compress")
-def _compress(node: Node) -> Tensor:
-    axis = node.attribute("axis")
-    x = node[0].reshape(-1) if axis is None else node[0]
-    return select(x, x.axis(axis or 0), np.flatnonzero(node.known(1)))
-
-
 @rule("ai.onnx.ml.ArrayFeatureExtractor")
 def _features(node: Node) -> Tensor:
     x = node[0].unsqueeze(0) if node[0].rank == 1 else node[0]
@@ -154,7 +153,7 @@ def _features(node: Node) -> Tensor:
 
 @rule("OneHot")
 def _one_hot(node: Node) -> Tensor:
-    indices, [depth] = node[0].astype(INDEX), node.sizes(1)
+    indices, [depth] = node[0].astype(INDEX), node.extents(1, "the depth")
     depth = depth if is_symbolic(depth) else int(depth)
     axis = indices.axis(node.attribute("axis"), added=1)
     classes = iota([depth], 0).along(axis, indices.rank + 1)
@@ -169,12 +168,19 @@ def _reverse_sequence(node: Node) -> Tensor:
     return take_along(x, time, where(steps < lengths, lengths - 1 - steps, steps))
 
 
-def scatter(x: Tensor, indices: Tensor, updates: Tensor, combiner: str | None = None) -> Tensor:
+def scatter(
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    combiner: str | None = None,
+    is_unique: bool = False,
+) -> Tensor:
     """The last dimension of `indices` holds a position in the first dimensions of `x`."""
     if updates.size == 0:
         return x
     axes, window = range(indices.shape[-1]), range(indices.rank - 1, updates.rank)
-    return built(tensors.scatter(x.value, axes, indices.value, updates.value, window, combiner))
+    given = indices.value, updates.value, window, combiner, is_unique
+    return built(tensors.scatter(x.value, axes, *given))
 
 
 def _reduced(node: Node, x: Tensor, positions: Tensor, updates: Tensor) -> Tensor:

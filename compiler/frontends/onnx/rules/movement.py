@@ -18,6 +18,7 @@ from .....passes.importing.extents import (
     current,
     require_at_least,
 )
+from ..finding import has_data
 from ..formulas import whether_less
 from ..node import RULES, Node, Result, rule
 from ..ratios import Ratio
@@ -33,10 +34,8 @@ from ..tensor import (
     stack,
     where,
 )
+from . import by_data
 from .indexing import select
-
-_NO_END = 2**31 - 1, 2**63 - 1
-"""ONNX Runtime takes these for the far end of a backward slice too, and exporters rely on it."""
 
 RULES["Identity"] = lambda node: node.value(0)
 RULES["Size"] = lambda node: np.array(node[0].size, object)
@@ -53,7 +52,9 @@ def _shape(node: Node) -> Array:
 
 @rule("Reshape")
 def _reshape(node: Node) -> Tensor:
-    x, shape = node[0], node.numbers("shape", 1)
+    x, shape = node[0], node.amounts(1, "shape")
+    if has_data(*shape):
+        return by_data.reshaped(node, x, shape)
     if node.attribute("allowzero"):
         return x.reshape(*shape)
     y = x.reshape(*(x.shape[axis] if extent == 0 else extent for axis, extent in enumerate(shape)))
@@ -92,24 +93,27 @@ def _unsqueeze(node: Node) -> Tensor:
 
 @rule("Expand")
 def _expand(node: Node) -> Tensor:
-    return node[0].broadcast_to(common_shape([node[0].shape, tuple(node.sizes(1))]))
+    return node[0].broadcast_to(common_shape([node[0].shape, by_data.expansion(node)]))
 
 
 @rule("Tile")
 def _tile(node: Node) -> Tensor:
     x = node[0]
-    pairs = list(zip(node.sizes(1), x.shape, strict=True))
+    pairs = list(zip(node.extents(1, "a count"), x.shape, strict=True))
     spaced = x.reshape(*(n for extent in x.shape for n in (1, extent)))
     return spaced.broadcast_to([n for pair in pairs for n in pair]).reshape(*map(prod, pairs))
 
 
 @rule("Slice")
 def _slice(node: Node) -> Tensor:
-    x, starts, ends = node[0], node.numbers("starts", 1), node.numbers("ends", 2)
+    x, starts, ends = node[0], node.amounts(1, "starts"), node.amounts(2, "ends")
     axes = node.numbers("axes", 3, range(len(starts)))
-    steps = node.numbers("steps", 4, [1] * len(starts))
+    steps = node.amounts(4, "steps", [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        x = _sliced(x, x.axis(axis), start, end, int(step))
+        if has_data(start, end, step):
+            x = by_data.sliced(node, x, x.axis(axis), start, end, step)
+        else:
+            x = _sliced(x, x.axis(axis), start, end, int(step))
     return x
 
 
@@ -117,7 +121,7 @@ def _sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
     extent, start, end = current((x.shape[axis], start, end))
 
     def place(position: Size, low: Size, high: Size) -> Size:
-        if is_symbolic(extent) and not is_symbolic(position) and abs(position) >= _NO_END[0]:
+        if is_symbolic(extent) and not is_symbolic(position) and abs(position) >= by_data.NO_END[0]:
             return high if position > 0 else low
         return smallest(largest(position + extent * whether_less(position, 0), low), high)
 
@@ -127,7 +131,7 @@ def _sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
         return x.slice(axis, Span(first, count, step))
     # Unlike Python, ONNX starts a backward slice at 0 if the start lies before it.
     first = smallest(place(start, 0, extent), extent - 1)
-    last = -1 if end in _NO_END else place(end, -1, extent - 1)
+    last = -1 if end in by_data.NO_END else place(end, -1, extent - 1)
     count = ceil_div(largest(first - last, 0), -step)
     lowest = first + (count - 1) * step
     return x.slice(axis, Span(smallest(lowest, extent), count, -step)).flip(axis)
@@ -142,8 +146,8 @@ def _split(node: Node) -> tuple[Tensor, ...]:
     x, count = node[0], node.attribute("num_outputs", len(node.proto.output))
     axis = x.axis(node.attribute("axis", 0))
     extent = x.shape[axis]
-    if sizes := node.numbers("split", 1):
-        return tuple(x.split(axis, sizes))
+    if sizes := node.amounts(1, "split"):
+        return tuple(x.split(axis, [node.find(n, usual=extent // len(sizes)) for n in sizes]))
     if is_symbolic(extent) and node.version < 18:
         return tuple(x.split(axis, [exact_quotient(extent, count, "to split it evenly")] * count))
     ends = [smallest(n * ceil_div(extent, count), extent) for n in range(count)] + [extent]
@@ -152,12 +156,16 @@ def _split(node: Node) -> tuple[Tensor, ...]:
 
 @rule("Pad")
 def _pad(node: Node) -> Tensor:
-    x, pads = node[0], node.numbers("paddings" if node.version == 1 else "pads", 1)
+    x, pads = node[0], node.amounts(1, "paddings" if node.version == 1 else "pads")
     axes = [x.axis(axis) for axis in node.numbers("axes", 3, range(x.rank))]
     fill = node.attribute("value", 0)
+    fill = node[2] if node.has(2) and node[2].size != 0 else fill
     mode = node.choice("mode", {name: name for name in ("constant", "edge", "reflect", "wrap")})
     low, high = [0] * x.rank, [0] * x.rank
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if has_data(before, after):
+            x = by_data.padded(node, x, axis, before, after, fill if mode == "constant" else mode)
+            continue
         # A negative pad crops: first the data, and then the padding on the other side.
         extent = x.shape[axis]
         if not is_symbolic(size := before + extent + after) and size < 0:
@@ -168,7 +176,7 @@ def _pad(node: Node) -> Tensor:
         low[axis] = smallest(largest(before, 0), size)
         high[axis] = size - low[axis] - x.shape[axis]
     if mode == "constant":
-        return x.pad(node[2] if node.has(2) and node[2].size != 0 else fill, low, high)
+        return x.pad(fill, low, high)
     for axis in axes:
         x = _continued(x, axis, low[axis], high[axis], mode)
     return x
@@ -177,6 +185,8 @@ def _pad(node: Node) -> Tensor:
 def _continued(x: Tensor, axis: int, low: Size, high: Size, mode: Any) -> Tensor:
     """Padded with its own elements. A symbolic extent is mirrored or wrapped at most once."""
     extent, low, high = current((x.shape[axis], low, high))
+    if low == high == 0:
+        return x
     if not any_symbolic([extent, low, high]):
         return select(x, axis, np.pad(np.arange(extent), (low, high), mode))
 
@@ -234,21 +244,12 @@ def _eye_like(node: Node) -> Tensor:
 def _constant_of_shape(node: Node) -> Tensor:
     stored = node.attribute("value")
     fill = np.float32(0) if stored is None else onnx.numpy_helper.to_array(stored)
-    return constant(fill).reshape().broadcast_to(node.sizes(0))
+    return constant(fill).reshape().broadcast_to(node.extents(0))
 
 
-def places_of_ones(node: Node) -> Tensor | None:
-    """Old exporters write `arange(n)` as the NonZero of n ones."""
-    ones = node.producer(0, "ConstantOfShape") if node.proto.op_type == "NonZero" else None
-    if not ones or node.is_known(0) or node[0].rank != 1 or not ones.attribute("value"):
-        return None
-    is_one = onnx.numpy_helper.to_array(ones.attribute("value")).all()
-    return iota((1, *node[0].shape), 1) if is_one else None
-
-
-@rule("Range")
-def _range(node: Node) -> Tensor:
-    node.ignore("stash_type")
+def _range_length(node: Node) -> Size:
+    if not all(node.value(position).has_formulas for position in range(3)):
+        return by_data.range_length(node)
     start, limit, delta = (node.value(position).formulas().item() for position in range(3))
     if any(isinstance(each, Ratio) for each in (start, limit, delta)):
         count = ((Ratio.of(limit) - Ratio.of(start)) / Ratio.of(delta)).ceil().truncated()
@@ -256,7 +257,13 @@ def _range(node: Node) -> Tensor:
         count = -((start - limit) // delta)
     else:
         count = ceil_div(limit - start, delta)
-    count = largest(count if is_symbolic(count) else int(count), 0)
+    return largest(count if is_symbolic(count) else int(count), 0)
+
+
+@rule("Range")
+def _range(node: Node) -> Tensor:
+    node.ignore("stash_type")
+    count = _range_length(node)
     first, step = node[0].widened().reshape(), node[2].widened().reshape()
     return (iota([count], 0).astype(first.dtype) * step + first).astype(node[0].dtype)
 

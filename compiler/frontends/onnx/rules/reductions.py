@@ -64,7 +64,7 @@ def _reduce(node: Node) -> Tensor:
     return _finish(node, _REDUCTIONS[name](wide, axes).astype(x.dtype), axes)
 
 
-def _arg_max(x: Tensor, axis: int, least: bool = False, last: bool = False) -> Tensor:
+def arg_max(x: Tensor, axis: int, least: bool = False, last: bool = False) -> Tensor:
     if least:
         x = -x if x.is_float else ~x
     places = iota(x.shape, axis)
@@ -76,7 +76,7 @@ def _arg_max(x: Tensor, axis: int, least: bool = False, last: bool = False) -> T
 @rule("ArgMax", "ArgMin")
 def _arg_extreme(node: Node) -> Tensor:
     axis, least = node[0].axis(node.attribute("axis")), node.proto.op_type == "ArgMin"
-    places = _arg_max(node[0], axis, least, node.attribute("select_last_index"))
+    places = arg_max(node[0], axis, least, node.attribute("select_last_index"))
     return _finish(node, places, [axis])
 
 
@@ -107,7 +107,7 @@ def _softmax(node: Node) -> Tensor:
     if node.version < 13:  # It took all the dimensions from the axis on together.
         x = x.reshape(*x.shape[:axis], prod(x.shape[axis:]))
     if node.proto.op_type == "Hardmax":
-        result = iota(x.shape, axis).equals(_arg_max(x, axis))
+        result = iota(x.shape, axis).equals(arg_max(x, axis))
     elif node.proto.op_type == "LogSoftmax":
         shifted = x - x.max([axis])
         result = shifted - _log_of_sum(apply("exponential", shifted), [axis])
@@ -194,7 +194,7 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
     node.ignore("sorted")
     x, largest = node[0], node.attribute("largest", True)
     axis = x.axis(node.attribute("axis"))
-    [k] = node.sizes(1) if node.has(1) else [node.attribute("k")]
+    [k] = node.extents(1, "the k") if node.has(1) else [node.attribute("k")]
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
         high, low = (a, b) if largest else (b, a)

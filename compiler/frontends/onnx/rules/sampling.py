@@ -159,6 +159,11 @@ def _scale(size: Size, extent: Size) -> float | Tensor:
 def _by_scales(node: Node, extents: list[Size]) -> tuple[list[Size], list[Any]]:
     """Where the model computes a scale from sizes, each call checks what its rounding gives."""
     position = 2 if node.version >= 11 else 1
+    if node.has(position) and not node.value(position).has_formulas:
+        factors = [node[position].at(0, at) for at in range(len(extents))]
+        pairs = zip(factors, extents, strict=True)
+        found = [node.find((factor * n).astype(INDEX), usual=n) for factor, n in pairs]
+        return found, [factor.astype(_F64) for factor in factors]
     given = node.value(position).formulas().flat if node.has(position) else node.attribute("scales")
     scales = [x.as_number() if isinstance(x, Ratio) else x for x in given]
     sizes = [scaled(*pair) for pair in zip(extents, scales, strict=True)]
@@ -176,7 +181,7 @@ def _sizes_and_scales(node: Node, extents: list[Size]) -> tuple[list[Size], list
     policy = node.choice("keep_aspect_ratio_policy", policies, "stretch")
     if not node.has(3) or node[3].size == 0:
         return _by_scales(node, extents)
-    sizes = node.sizes(3)
+    sizes = [node.find(n, usual=x) for n, x in zip(node.amounts(3), extents, strict=True)]
     pairs = list(zip(sizes, extents, strict=True))
     if not policy:
         return sizes, [_scale(*pair) for pair in pairs]
