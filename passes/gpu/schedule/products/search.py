@@ -36,7 +36,7 @@ _NEAR = 1.1
 """Of orders whose traffic is this near the least, the one that suits the largest access wins."""
 _LEAST_STEPS = 4
 """In each part of a split-K."""
-_SCRATCH_BYTES = 6 << 20
+_SCRATCH_BYTES = 4 << 20
 """With more partial sums than this, there are tiles enough without splitting."""
 _SPLIT = 1.15
 """A split takes scratch memory and a launch that cannot overlap, so it must be clearly faster."""
