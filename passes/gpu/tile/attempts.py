@@ -72,7 +72,7 @@ _GOOD = _Score(1, 1, _SAFE_MARGIN)
 
 def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
     return launches.write(
-        [scheduled_plainly(x) for x, _ in scheduled],
+        [x if isinstance(x[1], GpuNestTiling) else scheduled_plainly(x[0]) for x in scheduled],
         partial(_write_stage, _Attempt(0, Distribution.PLAIN)),
     )
 

@@ -12,6 +12,7 @@ up to the factors in front, which are the source's own.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import e, inf, log2
 from typing import NamedTuple
 
@@ -135,7 +136,18 @@ class _Restater:
             return _Factors(inside, lambda total: around(outside(total)))
         if any(waits(x, self.along) for n, x in enumerate(term.operands) if n != place):
             return None
+        if term.name == "arith.select":
+            outside = partial(self._if_any_is_kept, term.operands[0], place == 1, outside)
         return _Factors(around(widened(_rounded(inside, narrow), self.type)), outside)
+
+    def _if_any_is_kept(
+        self, condition: Term, keeps: bool, outside: Callable[[Term], Term], total: Term
+    ) -> Term:
+        """A select that zeroes a whole row zeroes its NaNs too, which are now in the factors."""
+        combiner = combiner_of("arith.ori" if keeps else "arith.andi", condition.type)
+        first, zero = constant(condition.type, 0 if keeps else -1), constant(self.type, 0)
+        found = Reduce(condition.type, (first, condition), (self.along,), combiner, 0)
+        return apply("arith.select", found, *(outside(total), zero)[:: 1 if keeps else -1])
 
     def _power(self, difference: Term) -> _Factors | None:
         match difference:

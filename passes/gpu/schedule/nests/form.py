@@ -17,7 +17,7 @@ from ....kernel_ir.nested import NestedProducts
 from ....kernel_ir.products import Product
 from ....kernel_ir.rewrites.running_maximum import Exponential, waits, with_running_maximum
 from ....kernel_ir.stage import Stage
-from ....kernel_ir.terms import Load, Reduce, Term, constant_value, postorder
+from ....kernel_ir.terms import Load, Reduce, Term, Test, apply, constant_value, postorder
 from ..products.flattening import Multiplication, by_multiply_adds, multiplication_of
 
 _LONGEST_K = 512
@@ -55,7 +55,11 @@ class NestForm:
     @cached_property
     def passes(self) -> list[list[Reduce]]:
         """The totals and the last products of each."""
-        levels = self.nest.stage.reduction_levels[1:]
+        firsts = {first.total for first in self.firsts}
+        levels = [
+            [x for x in level if x not in firsts] for level in self.nest.stage.reduction_levels
+        ]
+        levels = [level for level in levels if level]
         return [[fold for level in levels for fold in level]] if self.exponential else levels
 
     def is_rescaled(self, fold: Reduce) -> bool:
@@ -89,8 +93,23 @@ def forms_of(nest: NestedProducts, target: Target) -> list[NestForm] | None:
     forms = []
     for own in _by_columns(nest):
         stage, exponential = with_running_maximum(own.stage, own.dims.middle) or (own.stage, None)
-        forms.append(NestForm(NestedProducts(stage), target, exponential, wanted_where(own)))
+        form = NestForm(NestedProducts(stage), target, exponential, wanted_where(own))
+        forms.append(replace(form, wanted=_with_empty_rows(form)))
     return forms if all(map(_can_run, forms)) else None
+
+
+def _with_empty_rows(form: NestForm) -> Term | None:
+    """Where the mask leaves a row nothing, its totals may make the weights NaN, and not 0.
+
+    Then the first step is wanted, unless the mask explains all that a running maximum left inside.
+    """
+    if not form.wanted:
+        return None
+    tests = (x.elements[0] for x in form.nest.totals if x.type == form.wanted.type)
+    if len(form.passes) == 1 and set(tests).issubset(postorder([form.wanted])):
+        return form.wanted
+    is_first = Test(form.wanted.type, (), Index.of(form.nest.dims.middle) * -1)
+    return apply("arith.ori", form.wanted, is_first)
 
 
 def _by_columns(nest: NestedProducts) -> Iterator[NestedProducts]:

@@ -65,24 +65,24 @@ def _part_length(form: NestForm) -> int | None:
 def _fastest(form: NestForm, share: float, part_length: int | None = None) -> GpuNestTiling | None:
     model, middle = NestModel(form, share), form.nest.dims.middle.at_hints.extent
     length = min(middle, part_length or middle)
-    priced = (model.price(tile, length, ceil(middle / length)) for tile in _tiles(form))
-    found = sorted(filter(None, priced), key=lambda each: each.seconds)
-    return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP])) if found else None
+    for tiles in _tiles(form):
+        priced = (model.price(tile, length, ceil(middle / length)) for tile in tiles)
+        if found := sorted(filter(None, priced), key=lambda each: each.seconds):
+            return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP]))
+    return None
 
 
-def _tiles(form: NestForm) -> Iterator[NestTile]:
-    """However short its hint, a symbolic `middle` may be long."""
+def _tiles(form: NestForm) -> tuple[list[NestTile], list[NestTile]]:
+    """The usual ones, and those for when none fits: they repeat more of the first products."""
     _, rows, middle = form.nest.dims
     height = max(x.instruction.shape[0] for x in (*form.firsts.values(), *form.lasts.values()))
-    # Fewer rows than the warps can share, or fewer columns, would repeat the first products.
     heights = powers_of_two(height, _LARGEST.rows, rows.at_hints.extent)
+    # However short its hint, a symbolic `middle` may be long.
+    steps = powers_of_two(SHORTEST_SIDE, _LARGEST.middle, limits(middle.extent)[1])
     widths = powers_of_two(SHORTEST_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
-    sides = (
-        [size for size in heights if size >= height * WARPS] or heights[-1:],
-        powers_of_two(SHORTEST_SIDE, _LARGEST.middle, limits(middle.extent)[1]),
-        [size for size in widths if size >= _FEWEST_COLUMNS] or widths[-1:],
-    )
-    return map(NestTile._make, product(*sides))
+    fewest = min(height * WARPS, heights[-1]), min(_FEWEST_COLUMNS, widths[-1])
+    tiles = [NestTile(*sides) for sides in product(heights, steps, widths)]
+    return [x for x in tiles if x.rows >= fewest[0] and x.columns >= fewest[1]], tiles
 
 
 def _side_by_side(tilings: list[GpuNestTiling]) -> GpuNestTiling:
