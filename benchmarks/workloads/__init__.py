@@ -50,6 +50,6 @@ WORKLOADS = {
         Workload("mlp_chain", "contraction", kernels=3, temp_bytes=16 * MIB),
         Workload("int4_product", "contraction", kernels=2, temp_bytes=4 * MIB),
         Workload("bottleneck", "contraction", kernels=3, temp_bytes=2 * MIB),
-        Workload("llama_attention", "contraction", kernels=9, temp_bytes=8 * MIB),
+        Workload("llama_attention", "contraction", kernels=6, temp_bytes=9 * MIB // 2),
     )
 }

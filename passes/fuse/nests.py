@@ -178,11 +178,19 @@ def _is_promising(web: Web, first: ir.OpView) -> bool:
         dim.position < loops.rank and is_long(dim.extent) for dim in frozenset.intersection(*used)
     )
     has_weights = any(is_constant(read.source) for read in reads)
-    web.is_quadratic = not has_weights and growth > (1 if is_batched else _FAR_LARGER)
+    web.is_quadratic = not has_weights and growth > (
+        1 if is_batched else _FAR_LARGER / (1 + bool(web.folds))
+    )
     if len(web.products) != 1:
         return bool(web.products) and growth > 1
     firsts = sum(multiplies(op, partition) for group in web.between for op in group.work)
     return web.is_quadratic or (bool(web.folds) and (firsts == 1 or growth > 1))
+
+
+def is_square(group: Group, partition: Partition) -> bool:
+    """Whether its result is far larger than what it is made of, its own coordinates included."""
+    shape, inputs = shape_of(group.results[0]), map(shape_of, partition.inputs(group))
+    return hint(prod(shape)) > _FAR_LARGER * hint(sum(shape) + sum(map(prod, inputs)))
 
 
 def _growth(result: ir.Value, operand: ir.Value) -> float:

@@ -20,15 +20,16 @@ from ..schedule.kernel import TOO_MANY_PARAMETERS, KernelPlan
 from ..schedule.scheduler import Scheduler
 from .concats import has_wide_pieces
 from .first_groups import epilogues
-from .nests import Web, webs_from
+from .nests import Web, is_square, webs_from
 from .partition import Group, Partition
 from .preferences import preferred_orders
 
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03
 """The model is not exact, and at equal times a fusion needs less memory."""
-_WORTH_OF_A_SQUARE = 1.5
-"""The same of a temporary that grows with the square of a length."""
+_WORTH_OF_A_SQUARE, _SPARE_LAUNCHES = 1.5, 16
+"""The same of a temporary that grows with the square of a length. It is worth the time of some
+launches too, so that how attention is rounded does not hang on microseconds."""
 _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
 _LARGE = 32
@@ -62,9 +63,7 @@ class Planner:
         old, new = web.groups, web.kernels(self._is_nest)
         if (delays := self.partition.delays(old, new)) is None:
             raise Refusal("other kernels must run between them")
-        self._check_time(
-            old, new, _WORTH_OF_A_SQUARE if web.is_quadratic else _WORTH_OF_A_TEMPORARY
-        )
+        self._check_time(old, new, web.is_quadratic)
         self.partition.replace(old, new)
         for group, position in delays.items():
             group.position = position
@@ -81,7 +80,7 @@ class Planner:
         """From the results upwards, moves each group into all of its consumers or into none."""
         partition = self.partition
         crowds: set[ir.Value] = set()
-        refused: dict[ir.Value, int] = {}
+        refused: list[ir.Value] = []
         for first in reversed(partition.groups):
             producer = partition.producers.get(first.results[0])
             if producer is None or not partition.returned.isdisjoint(producer.results):
@@ -100,21 +99,19 @@ class Planner:
                 self._inline([producer], readers)
             except Refusal as refusal:
                 producer.reason = f"not fused into its consumers: {refusal}"
-                refused[producer.results[0]] = len(producer.work)
+                refused.append(producer.results[0])
         self._offer_to_nests(refused)
 
-    def _offer_to_nests(self, refused: Mapping[ir.Value, int]) -> None:
-        """Once more, those that had so many ops and have grown since.
+    def _offer_to_nests(self, refused: Sequence[ir.Value]) -> None:
+        """Once more, the masks and biases that have come to be made of little but indices.
 
-        A mask costs a nest next to nothing once it is computed from indices alone. Its last op, by
-        itself, would read integers as many as the scores.
+        The last op of one, by itself, would have read integers as many as the scores.
         """
-        for value, count in refused.items():
-            if (producer := self.partition.producers.get(value)) and len(producer.work) > count:
-                readers = self.partition.readers(producer.results)
-                if all(map(self._is_nest, readers)):
-                    with suppress(Refusal):
-                        self._inline([producer], readers)
+        for producer in filter(None, map(self.partition.producers.get, refused)):
+            readers = self.partition.readers(producer.results)
+            if is_square(producer, self.partition) and all(map(self._is_nest, readers)):
+                with suppress(Refusal):
+                    self._inline([producer], readers, saves_a_square=True)
 
     def _suppliers_of(self, reader: Group) -> list[Group]:
         """The groups whose results only this one wants."""
@@ -143,14 +140,16 @@ class Planner:
                     pending.append(writer)
         return pending[1:]
 
-    def _inline(self, producers: Sequence[Group], readers: Sequence[Group]) -> None:
+    def _inline(
+        self, producers: Sequence[Group], readers: Sequence[Group], saves_a_square: bool = False
+    ) -> None:
         for producer in producers:
             self._check_producer(producer, readers)
         work = set[ir.OpView]().union(*(producer.work for producer in producers))
         fused = [replace(reader, work=reader.work | work, kernel=None) for reader in readers]
         if self.mode == "tiled" and len(producers) == 1:
             self._check_tables(producers[0], readers, fused)
-        self._adopt([*producers, *readers], fused)
+        self._adopt([*producers, *readers], fused, saves_a_square)
 
     def _check_tables(
         self, producer: Group, readers: Sequence[Group], fused: Sequence[Group]
@@ -267,7 +266,9 @@ class Planner:
         written = [op in self._epilogues for op in pieces if not _is_concat(op)]
         return any(written) and all(written)
 
-    def _adopt(self, old: Sequence[Group], new: Sequence[Group]) -> None:
+    def _adopt(
+        self, old: Sequence[Group], new: Sequence[Group], saves_a_square: bool = False
+    ) -> None:
         """Replaces groups by faster ones, or raises Refusal."""
         if any(len(group.work) > _MOST_OPS for group in new):
             raise Refusal(f"the kernel would have more than {_MOST_OPS} ops")
@@ -281,12 +282,16 @@ class Planner:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
         if self._repeats_a_sum(old, new):
             raise Refusal("a sum would be taken twice, and might be rounded in two ways")
-        self._check_time(old, new, _WORTH_OF_A_TEMPORARY)
+        self._check_time(old, new, saves_a_square)
         self.partition.replace(old, new)
 
-    def _check_time(self, old: Sequence[Group], new: Sequence[Group], allowed: float) -> None:
+    def _check_time(self, old: Sequence[Group], new: Sequence[Group], saves_a_square: bool) -> None:
         before, after = self._seconds(old), self._seconds(new)
-        if after > before * allowed:
+        allowed = before * _WORTH_OF_A_TEMPORARY
+        if saves_a_square:
+            spare = _SPARE_LAUNCHES * self.scheduler.target.launch_seconds
+            allowed = before * _WORTH_OF_A_SQUARE + spare
+        if after > allowed:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
 
     def _repeats_a_sum(self, old: Sequence[Group], new: Sequence[Group]) -> bool:

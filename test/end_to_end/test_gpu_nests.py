@@ -104,7 +104,7 @@ def remasked(xp, q, k, v, allowed):
 
 def with_dropout(xp, q, k, v, allowed):
     weights = softmax(xp, xp.where(allowed, q @ k.T / 4, -xp.inf))
-    return xp.where(xp.arange(len(k)) % 3 == 1, 0, weights * 1.5) @ v
+    return xp.where(k[:, 0] > 0.5, 0, weights * 1.5) @ v
 
 
 def with_a_sink(xp, q, k, v, allowed):
@@ -185,7 +185,7 @@ SHAPES = {
     "80, additive": replace(LARGE, width=80, value_width=80, mask="additive"),
     "192 and 128": replace(LARGE, width=192, value_width=128, mask="window", bias="alibi"),
     "ragged, capped": replace(LARGE, queries=1500, keys=1501, mask="boolean", bias="capped"),
-    "relative": replace(LARGE, bias="relative", mask="causal padding"),
+    "padded": replace(LARGE, mask="causal padding", norm="zero rows"),
     "after a cache": replace(LARGE, queries=512, new_keys=512, sharing=2, mask="causal"),
     "decoding": replace(LARGE, queries=1, sharing=4, keys=4097, width=128, value_width=128),
     "f32": replace(LARGE, mask="causal", dtype=np.float32),

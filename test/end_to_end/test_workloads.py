@@ -1,8 +1,6 @@
 """The workloads at full size: their budgets, their counters and their values."""
 
 import csv
-import re
-import subprocess
 from functools import cache
 from math import prod
 
@@ -13,7 +11,6 @@ import ongrain
 from ongrain.benchmarks.counting import essential_bytes
 from ongrain.benchmarks.workloads import MIB, WORKLOADS
 
-from .ptxas import find_ptxas
 from .references import REFERENCES
 from .text import assert_same_bits, concatenate, count, counted, for_gpu, function, normal, sized
 
@@ -46,26 +43,6 @@ def counters(name, architecture):
 
 def total(launches, counter):
     return sum(getattr(launch, counter) for launch in launches)
-
-
-@pytest.fixture(scope="module")
-def ptxas(tmp_path_factory):
-    """A kernel's registers, and its bytes of stack frame, spill stores and spill loads."""
-    tool, folder = find_ptxas(), tmp_path_factory.mktemp("ptxas")
-    if not tool:
-        pytest.skip("ptxas is neither in the nvidia-cuda-nvcc wheel nor on PATH")
-
-    @cache
-    def assemble(code, architecture):
-        (folder / "k.ptx").write_text(code)
-        command = [tool, "-v", f"-arch={architecture}", "k.ptx", "-o", "k.cubin"]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        [registers] = re.findall(r"Used (\d+) registers", result.stderr)
-        local = re.findall(r"(\d+) bytes (?:stack frame|spill)", result.stderr)
-        return int(registers), set(map(int, local))
-
-    return assemble
 
 
 @pytest.mark.parametrize("architecture", slow_but(["sm_90"], SHARED_BYTES_OF_A_PROCESSOR))

@@ -107,7 +107,7 @@ class NestModel:
         rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
         resident = target.resident_blocks(THREADS, THREADS * (registers + _STATE_REGISTERS), shared)
         # One warp for each scheduler hides none of its own latencies.
-        stalls = 1 + 0.5 / min(resident, rounds)
+        stalls = 1 + 0.25 / min(resident, rounds)
         traffic = self.memory.traffic(covered) / min(1, 1.5 * blocks / sms)
         waits = ceil(rounds / resident) * len(passes) * (1 + 0.6 * steps / (slots - 1))
         seconds = roofline(
@@ -163,7 +163,8 @@ class NestModel:
                 words = isinstance(term, Load) * max(1, element_bytes(term.type) / REGISTER_BYTES)
                 yield _Work(held * words / 2, held * instructions_of(term))
         # The totals and the addresses of a thread's rows take a register for each of its warp's.
-        yield _Work(rows, _STEP_OVERHEAD + (held + _PER_FOLD) * len(folds))
+        totals = sum(form.columns not in fold.dims for fold in folds)
+        yield _Work(rows, _STEP_OVERHEAD + (held + _PER_FOLD) * totals)
 
     def _fetch(self, operand: Term, elements: int, tile: Tile) -> _Work:
         """What is not copied as it is waits in registers for a step."""

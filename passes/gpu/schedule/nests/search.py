@@ -19,7 +19,7 @@ from .parts import in_parts
 
 _LARGEST = NestTile(128, 64, 256)
 _FEW_ROWS = 32
-"""With no more than these, what the parts of `middle` leave is far less than the scores."""
+"""With no more than these, or a tile of them and so many times as long a `middle`, it is split."""
 _SHORTEST_PART, _FEWEST_COLUMNS = 256, 64
 
 
@@ -55,7 +55,8 @@ def _part_length(form: NestForm) -> int | None:
     """Of each part of `middle`, if it is to be split. That gives each SM a few blocks."""
     batch, rows, middle = form.nest.dims
     blocks = batch.at_hints.extent
-    if len(form.passes) > 1 or blocks >= FULL_GRID or not is_at_least(_FEW_ROWS, rows.extent):
+    few = max(_FEW_ROWS, min(_LARGEST.rows, middle.at_hints.extent // _FEW_ROWS))
+    if len(form.passes) > 1 or blocks >= FULL_GRID or not is_at_least(few, rows.extent):
         return None
     even = ceil(middle.at_hints.extent * blocks / (4 * FULL_GRID))
     length = max(_SHORTEST_PART, 1 << ceil_log2(even))
