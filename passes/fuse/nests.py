@@ -90,7 +90,20 @@ class Web:
             )
         ]
         work = set[ir.OpView]().union(*(group.work for group in (*ends, *self._sources(ends))))
-        return Group(work, results, max(end.position for end in ends), ends[0].reason)
+        return Group(work, results, self._position(ends), ends[0].reason)
+
+    def _position(self, ends: Sequence[Group]) -> float:
+        """That of the last product, unless another end cannot run as early."""
+        partition, groups = self.partition, self.groups
+        last = max((x for x in ends if x in self.products), key=lambda group: group.position)
+
+        def waits(group: Group) -> bool:
+            writers = (partition.producers.get(value) for value in partition.inputs(group))
+            is_late = any(x and x not in groups and x.position >= last.position for x in writers)
+            return is_late or bool(partition.barrier_between(last, group))
+
+        late = (x for x in (*ends, *self._sources(ends)) if x.position > last.position and waits(x))
+        return max(group.position for group in (last, *late))
 
     def _sources(self, ends: Sequence[Group], through: Sequence[Group] = ()) -> list[Group]:
         """Those between that these need, and those of the others that the search may go through."""
