@@ -26,6 +26,7 @@ from .eager_strides import CORRECTIONS
 from .freezing import Frozen
 from .plan import Plan, make_plan
 from .records import WHOLE_GRAPH, Compilation, Fallback, Watch
+from .saving import partition
 from .seals import for_reading
 from .settings import Settings
 from .shaped import UNKNOWN, location_of
@@ -76,6 +77,7 @@ def backend(
         inference_compiler=partial(compiler, "inference"),
         fw_compiler=partial(compiler, "forward"),
         bw_compiler=partial(compiler, "backward"),
+        partition_fn=partition,
         decompositions=CORRECTIONS,
         keep_inference_input_mutations=True,
     )

@@ -4,6 +4,7 @@ The backward pass finds each weight again from its score and its row's log-sum-e
 that a softmax's gradient needs from the output. So it has no fold over the scores.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,20 +83,23 @@ class _Attention:
         return _product(weights.mT, rows).unflatten(1, (groups, rows.shape[1] // groups)).sum(2)
 
 
-def _fused(op: Any, aligns_ends: bool = False) -> Any:
+_Rule = Callable[[_Attention, dict[str, Any]], Any]
+
+
+def _fused(op: Any, aligns_ends: bool = False) -> Callable[[_Rule], _Rule]:
     """Registers a function of the attention, and of all the op's arguments by their names."""
     names = [argument.name for argument in op.default._schema.arguments]
 
-    def register(function: Any) -> Any:
+    def register(function: _Rule) -> _Rule:
         @decomposition(op)
         def decompose(*args: Any, **kwargs: Any) -> Any:
-            given = dict(zip(names, args, strict=False)) | kwargs
+            given: dict[str, Any] = dict(zip(names, args, strict=False)) | kwargs
             if given.get("dropout_p") or given.get("return_debug_mask"):
                 return NotImplemented
             operands = given["query"], given["key"], given["value"]
             mask = given.get("attn_mask", given.get("attn_bias"))
-            settings = given.get("is_causal", False), mask, given.get("scale"), aligns_ends
-            return function(_Attention(*operands, *settings), given)
+            is_causal, scale = bool(given.get("is_causal")), given.get("scale")
+            return function(_Attention(*operands, is_causal, mask, scale, aligns_ends), given)
 
         return function
 
@@ -103,7 +107,7 @@ def _fused(op: Any, aligns_ends: bool = False) -> Any:
 
 
 def _gradients(attention: _Attention, given: dict[str, Any]) -> tuple[Tensor, ...]:
-    grad = given.get("grad_out", given.get("grad_out_"))
+    grad = next(iter(given.values()))
     log_sum = given["logsumexp"].flatten(2).narrow(2, 0, grad.shape[2])
     return attention.backward(grad, given["out"], log_sum)
 
