@@ -29,6 +29,7 @@ from .full_generator import full_graph
 from .generator import MIB, random_graph
 from .graph_interpreter import can_interpret, interpret_graph
 from .layer_generator import layer
+from .nest_generator import nests
 from .network_generator import network
 from .product_generator import products
 from .ptxas import find_ptxas
@@ -219,6 +220,7 @@ KINDS = {
     "full": full_graph,
     "network": network,
     "products": products,
+    "nests": nests,
     "plain": random_graph,
     "memory": partial(random_graph, memory=True),
     "large": partial(random_graph, large=True),

@@ -17,6 +17,7 @@ from .fuzz import Failure, check_grain, check_interpreter, check_layer, check_va
 from .generator import MIB, random_graph
 from .graph import Graph
 from .layer_generator import layer
+from .nest_generator import nests
 from .network_generator import network
 from .symbolic_generator import symbolic_graph
 
@@ -108,6 +109,14 @@ def test_cpu_kernels_stay_within_their_buffers(kind):
 )
 def test_random_graph_of_symbolic_sizes(number, target):
     assert check_values(symbolic_graph(number), target) is None
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    "number", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 150))]
+)
+def test_random_nested_reductions(number, target):
+    assert check_values(nests(number), target) is None
 
 
 def test_a_fence_stops_a_read_past_the_end():
