@@ -11,6 +11,7 @@ from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import attributes_of, body_of, defining_op, name_of
 from ...dialects.targets import SM_90A, Target
 from ...passes.arithmetic.scalar import Rule, Scalar, apply_rules
+from ..launch_traits import persistence_note
 from ..tensor_maps import MapParameter, heading
 from .elementary import library_calls
 from .libdevice import PREFIX, link_libdevice
@@ -31,6 +32,8 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
     maps = [
         MapParameter(n, TensorView(*view)) for n, view in (from_attribute(listed) if listed else ())
     ]
+    resident = attributes_of(gpu_module).get("resident_blocks")
+    notes = heading(maps) + persistence_note(resident.value if resident else 0)
     with private_copy(gpu_module) as kernel:
         apply_rules(kernel, {"arith.divf": partial(_divide, shared_divisors(kernel))})
         apply_rules(kernel, _CORRECTIONS)
@@ -42,7 +45,7 @@ def emit_ptx(gpu_module: ir.OpView, target: Target) -> str:
         link_libdevice(module, context, machine)
         optimize(module, machine)
         # Accesses are volatile only so that LLVM leaves them alone. ptxas may still schedule them.
-        return heading(maps) + str(machine.emit_assembly(module)).replace(".volatile.", ".")
+        return notes + str(machine.emit_assembly(module)).replace(".volatile.", ".")
 
 
 def _lower_to_nvvm(kernel: ir.Operation, tensor_maps: int) -> None:
@@ -81,8 +84,8 @@ def _machine(architecture: str) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
-    # Tensor maps may take parameters past the 4 KiB that PTX 8.0 allows.
-    version = "+ptx81" if architecture == SM_90A.architecture else "+ptx80"
+    # Before 8.4, `wgmma` cannot multiply signed bytes by unsigned ones.
+    version = "+ptx84" if architecture == SM_90A.architecture else "+ptx80"
     return nvptx.create_target_machine(cpu=architecture, features=version, opt=3)
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from ...dialects.algebra.size import Size, is_symbolic
 from ...dialects.targets.processors import Processor
 from ..executable import Executable, Kernel, TensorSpec
-from ..launch_traits import may_start_early
+from ..launch_traits import may_start_early, persistent_blocks
 from ..runtime.dlpack import CODES
 from ..runtime.plan import Plan
 from ..runtime.pool import most_threads
@@ -19,6 +19,7 @@ from .weights import Weights
 _MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 """The driver's numbers for a tensor map's unsigned integers and its swizzle, by their bytes."""
+_TF32 = 11
 _ESCAPES = {byte: f"\\{byte:03o}" for byte in (*range(32), *b'"?\\', *range(127, 256))}
 
 
@@ -156,6 +157,7 @@ def _launch(
         "first_map": first_map,
         "block": _braces(kernel.block),
         "shared_bytes": kernel.shared_bytes,
+        "resident": persistent_blocks(kernel.code),
         "may_start_early": int(may_start_early(kernel.code)),
         "maps": _array("TensorMap", (_tensor_map(each, sizing) for each in maps)),
     }
@@ -164,15 +166,20 @@ def _launch(
 
 def _tensor_map(parameter: MapParameter, sizing: Sizing) -> str:
     buffer, view = parameter.buffer, parameter.view.with_sizes(sizing.table.operand)
+    lower, upper, steps = ([window[n] for window in view.windows] for n in range(3))
     fields = {
         "buffer": buffer,
         "offset": view.offset,
-        "data_type": _MAP_TYPES[view.element_bytes],
+        "data_type": _TF32 if view.is_tf32 else _MAP_TYPES[view.element_bytes],
         "swizzle": _SWIZZLES[view.swizzle],
         "rank": len(view.extents),
         "extents": _braces(view.extents),
         "strides": _braces(view.strides),
         "box": _braces(view.box),
+        "steps": _braces([1, *steps, 1] if steps else [1] * len(view.extents)),
+        "has_windows": int(bool(steps)),
+        "lower": _braces(lower),
+        "upper": _braces(upper),
     }
     return _struct(fields)
 

@@ -136,6 +136,7 @@ class Device:
         handle = call(api.cuDeviceGet, ordinal)
         self.name: str = call(api.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
         self._context = call(api.cuDevicePrimaryCtxRetain, handle)
+        self.processors = driver.attribute(ordinal, "MULTIPROCESSOR_COUNT")
         self._most_shared_bytes = driver.attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         with self:
             self.has_pools = bool(driver.attribute(ordinal, "MEMORY_POOLS_SUPPORTED"))
@@ -338,19 +339,24 @@ class Device:
         return int(self._call(count, function, threads, shared_bytes))
 
     def encode_tensor_map(self, destination: int, pointer: int, view: TensorView) -> None:
-        """`destination` is on the host. The elements are only moved, so they count as integers."""
+        """`destination` is on the host. Elements that are only moved count as integers."""
         api, rank = self._api, len(view.extents)
+        element = "TFLOAT32" if view.is_tf32 else f"UINT{8 * view.element_bytes}"
+        box: list[Any] = [*map(api.cuuint32_t, view.box)]
+        if view.windows:
+            lower, upper, steps = map(list, zip(*view.windows, strict=True))
+            encode, box, steps = api.cuTensorMapEncodeIm2col, [lower, upper, *box], [1, *steps, 1]
+        else:
+            encode, box, steps = api.cuTensorMapEncodeTiled, [box], [1] * rank
         encoded = self._call(
-            api.cuTensorMapEncodeTiled,
-            getattr(
-                api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * view.element_bytes}"
-            ),
+            encode,
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             api.cuuint32_t(rank),
             pointer + view.offset,
             [*map(api.cuuint64_t, view.extents)],
             [*map(api.cuuint64_t, view.strides)],
-            [*map(api.cuuint32_t, view.box)],
-            [api.cuuint32_t(1)] * rank,
+            *box,
+            [*map(api.cuuint32_t, steps)],
             api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{view.swizzle}B"),
             api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

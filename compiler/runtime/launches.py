@@ -12,7 +12,7 @@ from operator import ne
 from ...dialects.algebra.boxes import TENSOR_MAP_BYTES, TensorView
 from ...dialects.algebra.size import Size, is_symbolic
 from ..executable import Executable, Kernel
-from ..launch_traits import may_start_early
+from ..launch_traits import may_start_early, persistent_blocks
 from ..sizing import Sizes, picker
 from ..tensor_maps import tensor_maps_of
 from .addresses import locate
@@ -80,6 +80,11 @@ class ParameterBlock:
             self._arrays :
         ]
         self._grids = [operand(kernel.grid[0]) for kernel in executable.kernels]
+        self._most_blocks = {
+            launch: resident * device.processors
+            for launch, kernel in enumerate(executable.kernels)
+            if (resident := persistent_blocks(kernel.code))
+        }
         self.blocks = [0] * len(self._grids)
         """For each launch."""
         self._sizes: Sizes
@@ -97,6 +102,8 @@ class ParameterBlock:
         values, first = sizes.values, self._arrays
         own = [bases[slot] + (at if at >= 0 else values[~at]) for slot, at in self._own]
         blocks = [grid if grid >= 0 else values[~grid] for grid in self._grids]
+        for launch, most in self._most_blocks.items():
+            blocks[launch] = min(blocks[launch], most)
         moved = compress(self._users[first:], map(ne, own, self._addresses[first:]))
         self.stale.update(
             chain.from_iterable(moved), compress(count(), map(ne, blocks, self.blocks))

@@ -49,6 +49,11 @@ class TensorView(NamedTuple):
     swizzle: int
     offset: Size
     """These two are in bytes too: the width of a swizzled row, and where the array starts."""
+    is_tf32: bool = False
+    """Whether a copy rounds its f32 elements to that."""
+    windows: Sequence[Sequence[int]] = ()
+    """For im2col, whose box is of channels and pixels. Of each dimension between the channels and
+    the batch: where the first window starts, how far past the end the last may, and their step."""
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -67,7 +72,7 @@ class TensorView(NamedTuple):
 class Boxes(NamedTuple):
     view: TensorView
     coordinates: tuple[Index, ...]
-    """Of each point of the load, in the array."""
+    """Of each point of the load, in the array. For im2col, of its window, and then within that."""
     swizzle: FixedSwizzle
 
 

@@ -24,13 +24,13 @@ from .index_map import Shape
 from .linear_layout import LinearLayout, ceil_log2
 from .tile_layout import TileLayout
 
-MMA_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
-"""The types of operand that `mma.sync` takes, by PTX's names."""
+EIGHT_BIT_FLOATS = "e4m3", "e5m2"
+"""Only `wgmma` is given these."""
+MMA_BYTES = {"f16": 2, "bf16": 2, "tf32": 4} | dict.fromkeys(("s8", "u8", *EIGHT_BIT_FLOATS), 1)
+"""The types of operand that the tensor cores take, by PTX's names."""
 MMA_K_BYTES = 32
-WGMMA_TYPES = "f16", "bf16"
-"""Those for which it is used. It could transpose no others."""
 WGMMA_SIDE = 64
-"""Its rows, and the fewest columns that it is given: one swizzled row, if they are transposed."""
+"""The rows of `wgmma`, and the fewest columns that it is given: a swizzled row, if transposed."""
 
 Pair = tuple[int, int]
 """For the rows, and for the columns."""
@@ -61,6 +61,11 @@ class Instruction:
     operand_bytes: int
     by_warpgroups: bool = False
     """Whether it is `wgmma`."""
+
+    @property
+    def sums_apart(self) -> bool:
+        """Whether each step is summed by itself and then added, as the hardware keeps few bits."""
+        return not {*self.mma}.isdisjoint(EIGHT_BIT_FLOATS)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -117,7 +122,9 @@ def warpgroup_layouts(
     instruction: Instruction, tile: Box, threads: int
 ) -> tuple[TileLayout, TileLayout]:
     """`wgmma` leaves no freedom: every bit plays the part that the ISA gives it."""
-    return operand_layouts(instruction, tile, threads, (1, 1), 2)
+    return operand_layouts(
+        instruction, tile, threads, (1, 1), BANK_BYTES // instruction.operand_bytes
+    )
 
 
 def sum_layout(instruction: Instruction, left: TileLayout, right: TileLayout) -> TileLayout:
@@ -147,7 +154,7 @@ def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout)
     if instruction.by_warpgroups:
         (batch, m, k), n, threads = left.tile, right.tile[1], left.thread.size
         is_whole = batch == 1 and WGMMA_SIDE <= m <= threads // 2 and WGMMA_SIDE <= n <= 256
-        is_whole &= k >= instruction.shape[2] and {*instruction.mma} <= {*WGMMA_TYPES}
+        is_whole &= k >= instruction.shape[2] and bool(instruction.mma)
         return is_whole and (left, right) == warpgroup_layouts(
             instruction, Box(1, m, n, k), threads
         )
@@ -160,6 +167,7 @@ def are_fragments(instruction: Instruction, left: TileLayout, right: TileLayout)
     registers, lanes, warps = along_k(left)
     expected = [bool(instruction.mma)] * 2 + [False] * (len(lanes + warps) - 2)
     is_deep = left.tile[2] == right.tile[2] >= instruction.shape[2] and all(registers)
+    is_deep &= not instruction.sums_apart
     return is_deep and along_k(left) == along_k(right) and [*map(bool, lanes + warps)] == expected
 
 

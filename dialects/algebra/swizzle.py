@@ -71,6 +71,11 @@ class FixedSwizzle:
         return self.lead == 2
 
     @property
+    def is_readable(self) -> bool:
+        """`wgmma` transposes only elements of 16 bits."""
+        return self.is_along_k or self.element_bytes == 2
+
+    @property
     def width(self) -> int:
         """Of a strip, in elements."""
         return min(self.tile[self.lead], BANK_ROW_BYTES // self.element_bytes)

@@ -28,6 +28,8 @@ PRODUCT_SHARED_BYTES = 96 * 1024
 WARPGROUP_SHARED_BYTES = 225 * 1024
 """The same for one by `wgmma`, which keeps the tensor cores busy with one block on an SM."""
 MBARRIER_BYTES = 8
+SM_CONSUMERS = 2 * WARPGROUP_SIZE
+"""The threads that multiply on an SM, in one block or two, where each block has a producer."""
 
 # The guarantee: a kernel that is not small is on grain, and a large one has a full grid.
 SMALL_KERNEL_BYTES, ON_GRAIN, ON_GRAIN_IF_MISALIGNED = 1 << 20, 0.8, 0.7

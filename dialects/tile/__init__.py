@@ -42,7 +42,7 @@ from ..support.ops import (
     types_of,
 )
 from ..support.verification import require, verifier
-from ..targets import MBARRIER_BYTES, WARP_SIZE
+from ..targets import MBARRIER_BYTES, SM_CONSUMERS, WARP_SIZE, WARPGROUP_SIZE
 from .checks import (
     elements_of,
     verify_access,
@@ -57,6 +57,8 @@ from .checks import (
 from .routes import Route, route_from, shared_bytes, verify_route
 from .structure import (
     by_warpgroups,
+    counted_loops,
+    has_producer,
     home_of,
     indices_of,
     is_operand,
@@ -80,6 +82,8 @@ __all__ = [
     "TileDialect",
     "boxes_attribute",
     "by_warpgroups",
+    "counted_loops",
+    "has_producer",
     "home_of",
     "indices_of",
     "is_operand",
@@ -175,6 +179,9 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
     In a loop it is an operand, which does one tile at each step and yields values of it. `follows`
     says which tile, for each dimension: that of the outer stage along its dimension 0, 1 or 2, the
     loop's `STEP`, or the only one, which is `WHOLE`.
+
+    With `ring`, a producer copies the operands of all its loops into the same slots, so many of
+    them, by TMA. Each slot has two mbarriers, and nothing else in the stage uses that memory.
     """
 
     extents: ir.ArrayAttr
@@ -250,6 +257,25 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         if is_operand(self):
             self._verify_as_operand()
         require(is_operand(self) or not self.results, "can have results only in a loop")
+        if "ring" in self.attributes:
+            self._verify_ring(threads)
+
+    def _verify_ring(self, threads: int) -> None:
+        slots, loops = from_attribute(self.attributes["ring"]), counted_loops(self)
+        require(threads in (WARPGROUP_SIZE, SM_CONSUMERS), "needs one warpgroup or two for a ring")
+        require(type(slots) is int and slots >= 2 and bool(loops), "needs a loop, and two slots")
+        places = set()
+        for loop in loops:
+            operands = (op for op in body_of(loop) if name_of(op) == "tile.stage")
+            ends = [terminator_of(body_of(each)).operands[0].owner.opview for each in operands]
+            is_boxed = all(name_of(end) == "tile.convert" and end.boxes for end in ends)
+            require(is_boxed and not loop.step_guards, "needs boxes in a ring, at every step")
+            throughs = [from_attribute(end.through) for end in ends]
+            require({x["slots"] for x in throughs} == {slots}, "needs its ring's count of slots")
+            barriers = from_attribute(loop.attributes.get("barriers", to_attribute(-1)))
+            verify_shared(loop, barriers, 2 * slots * MBARRIER_BYTES)
+            places.add((barriers, *(each["offset"] for each in throughs)))
+        require(len(places) == 1, "needs one place for the ring of all its loops")
 
     def _verify_as_operand(self) -> None:
         outer, loop = stage_of(self), self.operation.parent.opview
@@ -392,6 +418,7 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
             swizzle = self.fixed_swizzle
             is_fixed = isinstance(self.route, Swizzle) and self.route.memory == swizzle.memory
             is_aligned = through["offset"] % swizzle.ALIGNMENT == 0
+            is_fixed &= swizzle.is_readable
             require(is_fixed and is_aligned, "needs the hardware's swizzle, and its alignment")
         if boxes := self.boxes:
             require(
@@ -400,9 +427,8 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
             barriers = stage.operation.parent.attributes
             offset = from_attribute(barriers["barriers"]) if "barriers" in barriers else None
             verify_shared(self, offset, through["slots"] * MBARRIER_BYTES)
-            require(
-                len(boxes.coordinates) == len(boxes.view.box), "needs a coordinate for each side"
-            )
+            count = len(boxes.view.extents) + len(boxes.view.windows)
+            require(len(boxes.coordinates) == count, "needs a coordinate for each side and window")
 
 
 class DotOp(ext.Operation, dialect=TileDialect, name="dot"):

@@ -62,6 +62,14 @@ def operand_stages(stage: ir.OpView) -> list[ir.OpView]:
     return [op for op in ops_of(stage) if name_of(op) == "tile.stage"]
 
 
+def counted_loops(stage: ir.OpView) -> list[ir.OpView]:
+    return [op for op in body_of(stage) if name_of(op) == "tile.loop" and "steps" in op.attributes]
+
+
+def has_producer(kernel: ir.OpView) -> bool:
+    return any("ring" in stage.attributes for stage in body_of(kernel))
+
+
 def home_of(tile: ir.Value) -> Any:
     """The stage whose tile it is, and whose layouts it names."""
     op = defining_op(tile) or tile.owner.owner.opview

@@ -4,12 +4,12 @@ Every fusion asks one question: can the merged groups be described as kernels, a
 say that they are faster? A no comes with its reason, which stays on the group for the report.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from ...dialects.algebra.memory_layout import MemoryLayout
-from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.elements import element_bytes, tensor_bytes
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import defining_op, name_of, shape_of, users_of
 from ..analysis.graph import CONCAT, is_reduction
@@ -101,6 +101,20 @@ class Planner:
                 producer.reason = f"not fused into its consumers: {refusal}"
                 refused.append(producer.results[0])
         self._offer_to_nests(refused)
+        self._offer_in_pairs(refused)
+
+    def _offer_in_pairs(self, refused: Iterable[ir.Value]) -> None:
+        """Tensor cores may take both of a product's operands as bytes, but never one alone."""
+        partition, offered = self.partition, dict[Group, list[Group]]()
+        for producer in filter(None, map(partition.producers.get, refused)):
+            sizes = [element_bytes(x.type.element_type) for x in partition.inputs(producer)]
+            if sizes == [1] and len(readers := partition.readers(producer.results)) == 1:
+                offered.setdefault(readers[0], []).append(producer)
+        for reader, producers in offered.items():
+            is_left = all(partition.producers.get(x.results[0]) is x for x in (reader, *producers))
+            if len(producers) > 1 and is_left:
+                with suppress(Refusal):
+                    self._inline(producers, [reader])
 
     def _offer_to_nests(self, refused: Sequence[ir.Value]) -> None:
         """Once more, the masks and biases that have come to be made of little but indices.

@@ -141,15 +141,15 @@ def without_zero_padding(operand: Term) -> Term:
     tests, inner = [], operand
     while isinstance(inner, Apply) and inner.name == "arith.select":
         test, first, second = inner.operands
-        if not isinstance(test, Test) or not any(map(_is_zero, (first, second))):
+        if not isinstance(test, Test) or not any(map(is_zero, (first, second))):
             return operand
-        holds = _is_zero(second)
+        holds = is_zero(second)
         tests.append(test.condition if holds else Index.of(-1) - test.condition)
         inner = first if holds else second
     is_masked = isinstance(inner, Load) and simplest_guards([*inner.guards, *tests]) == inner.guards
     return inner if is_masked else operand
 
 
-def _is_zero(term: Term) -> bool:
+def is_zero(term: Term) -> bool:
     value = constant_value(term)
     return value == 0 and copysign(1, value) > 0

@@ -1,4 +1,4 @@
-"""Random graphs around products of 16-bit floats that are large enough for `wgmma`.
+"""Random graphs around products and convolutions that are large enough for `wgmma`.
 
 Their operands come through arithmetic, and through views that TMA may or may not follow.
 """
@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
+import ml_dtypes
 import numpy as np
 
 from . import operations as ops
@@ -18,10 +19,20 @@ SIDES = [[64], [64], [72], [96], [128], [128], [136], [200], [256], [264], [65],
 SIDES += [[2, 64], [3, 32], [5, 24], [2, 128], [9, 8]]
 DEPTHS = [*SIDES, [320], [448], [520], [1024], [2, 3, 64], [2056], [4096]]
 BATCHES = [[], [], [], [2], [3], [2, 2]]
-MAX_PRODUCTS = 40_000_000
-SOURCES = (
-    ["plain"] * 8 + ["sliced", "padded"] * 3 + ["joined", "scaled", "widened", "picked", "turned"]
-)
+IMAGES = [
+    [2, 3, 64],
+    [1, 2, 128],
+    [2, 9, 7],
+    [3, 8, 8],
+    [1, 13, 17],
+    [3, 70],
+    [1, 150],
+    [2, 4, 5, 6],
+]
+MAX_PRODUCTS = 12_000_000
+EIGHT_BIT_FLOATS = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
+VIEWS = ["plain"] * 8 + ["sliced", "padded"] * 3 + ["joined", "picked", "turned"]
+SOURCES = [*VIEWS, "scaled", "widened"]
 AFTERWARDS = {"transpose": 4, "concat": 3, "activate": 3, "binary": 2, "convert": 2, "dense": 2}
 AFTERWARDS |= {"pad": 1, "reshape": 1, "slice": 1, "reduce": 1}
 
@@ -33,10 +44,11 @@ def products(number):
 class ProductGenerator(NetworkGenerator):
     @np.errstate(all="ignore")
     def graph(self):
-        dtype = self.pick([BF16, np.dtype("f2")])
+        dtype = self.pick([BF16, np.dtype("f2")] * 2 + [np.dtype("i1")])
+        self.stored = self.pick([None] * 5 + [EIGHT_BIT_FLOATS]) if dtype.itemsize == 2 else None
         while not self.pool:
             with suppress(Unsuitable):
-                self.pool += self.pick([self.contraction] * 7 + [self.convolution])(dtype)
+                self.pool += self.pick([self.contraction] * 3 + [self.convolution] * 2)(dtype)
         self.grow(AFTERWARDS, len(self.pool) + self.pick([0, 0, 1, 1, 2]))
         return replace(self.with_options(self.results()), fusion="tiled")
 
@@ -65,13 +77,24 @@ class ProductGenerator(NetworkGenerator):
         return made
 
     def convolution(self, dtype):
-        size, channels = self.pick([1, 1, 3]), self.pick([64, 64, 96, 128])
-        image = self.pick([[2, 3, 64], [1, 2, 128], [2, 9, 7], [3, 8, 8]])
-        x = self.operand([*image, channels], dtype)
-        weights = self.weights([size, size, channels, self.pick([64, 80, 128])], dtype)
-        geometry, self.apart = ([1, 1], [1, 1], [[size // 2] * 2] * 2), 0
-        labels = ["b01f", "01io", "b01f"]
-        return [ops.convolution(x, weights, labels, 1, *geometry, dtype=self.wider(x))]
+        image = self.pick(IMAGES)
+        spatial, groups = "012"[: len(image) - 1], self.pick([1, 1, 1, 2])
+        channels, filters = self.pick([32, 64, 64, 96, 128]), self.pick([64, 80, 128])
+        sizes, strides, dilations = (
+            [self.pick(each) for _ in spatial] for each in ([1, 2, 3], [1, 1, 2, 3], [1, 1, 2])
+        )
+        padding = [[self.pick([0, n // 2, n // 2, 2]) for _ in range(2)] for n in sizes]
+        geometry = zip(image[1:], sizes, strides, dilations, padding, strict=True)
+        pixels = [(n + sum(pad) - (s - 1) * d - 1) // step + 1 for n, s, step, d, pad in geometry]
+        products = image[0] * prod(pixels) * prod(sizes) * channels * filters * groups
+        require(min(pixels) > 0 and image[0] * prod(pixels) >= 64 and products <= MAX_PRODUCTS)
+        x, self.apart = self.operand([*image, channels * groups], dtype), 0
+        shape, order = [*sizes, channels, filters * groups], f"{spatial}io"
+        if self.chance(0.5):
+            shape, order = [shape[-1], *shape[:-1]], f"o{spatial}i"
+        labels, weights = [f"b{spatial}f", order, f"b{spatial}f"], self.weights(shape, dtype)
+        rare = {"dtype": self.wider(x), "reversal": [self.chance(0.1) for _ in spatial]}
+        return [ops.convolution(x, weights, labels, groups, strides, dilations, padding, **rare)]
 
     def order(self, *kinds):
         if self.chance(0.15):
@@ -84,7 +107,12 @@ class ProductGenerator(NetworkGenerator):
         return self.passed(self.data.integers(-2, 3, shape).astype(dtype))
 
     def operand(self, shape, dtype):
-        source, axis = self.pick(SOURCES), self.pick([len(shape) - 1, *range(len(shape))])
+        if self.stored:
+            return ops.convert(self.viewed(shape, self.pick(self.stored), VIEWS), dtype)
+        return self.viewed(shape, dtype, SOURCES)
+
+    def viewed(self, shape, dtype, sources):
+        source, axis = self.pick(sources), self.pick([len(shape) - 1, *range(len(shape))])
         low, high = ([0] * len(shape) for _ in range(2))
         low[axis], high[axis] = (self.pick([0, 8, 8, 16, 1, 3]) for _ in range(2))
 

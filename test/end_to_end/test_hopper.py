@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import partial
 from itertools import product
 
 import ml_dtypes
@@ -15,7 +16,7 @@ from ongrain.compiler.tensor_maps import tensor_maps_of
 from ongrain.dialects.algebra.fragments import Box
 from ongrain.passes.gpu.schedule.products import search
 
-from ..simulator.test_hopper_witnesses import triton_product
+from ..simulator.test_hopper_witnesses import convolved, triton_product
 from .fuzz import check_values
 from .product_generator import products
 from .ptxas import find_ptxas
@@ -54,8 +55,8 @@ def check(request):
     if request.param == "gpu" and visible_architecture() != "sm_90":
         pytest.skip("needs a Hopper GPU")
 
-    def check(function, *arrays):
-        program = compiled(function, *arrays)
+    def check(function, *arrays, **options):
+        program = compiled(function, *arrays, **options)
         result = (
             program(*arrays) if request.param == "gpu" else program.simulate(*arrays).outputs[0]
         )
@@ -177,12 +178,129 @@ def test_a_narrow_product_in_the_launch_of_one_with_more_warps(check, monkeypatc
 )
 def test_the_simulator_would_miss_none_of_the_pipelines_waits(pattern, error):
     arrays = whole(64, 448), whole(448, 64)
-    [kernel] = compiled(OPERANDS["arithmetic"][0], *arrays).kernels
-    buffers = *arrays, np.zeros((64, 64), F16)
-    maps = [ongrain.TensorMap(buffers[n], *view) for n, view in tensor_maps_of(kernel.code)]
-    launch = kernel.name, kernel.grid, kernel.block, [*maps, *buffers], kernel.shared_bytes
+    program = compiled(OPERANDS["arithmetic"][0], *arrays)
     with pytest.raises(ongrain.RunError, match=error):
-        ongrain.simulate_ptx(re.sub(pattern, "", kernel.code), *launch)
+        on_a_grid_of(1, program, arrays, np.zeros((64, 64), F16), partial(re.sub, pattern, ""))
+
+
+def product_of(wide, equation):
+    return lambda xp, a, b: xp.einsum(equation, a.astype(wide), b.astype(wide), optimize=True)
+
+
+E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+NAMES = {np.int8: "s8", np.uint8: "u8", E4M3: "e4m3", E5M2: "e5m2", F32: "tf32"}
+PAIRS = [*product([np.int8, np.uint8], repeat=2), *product([E4M3, E5M2], repeat=2), (F32, F32)]
+
+
+@pytest.mark.parametrize(
+    ("types", "equation"),
+    [
+        pytest.param(pair, equation, marks=[pytest.mark.slow] * ((a, b) not in [(1, 0), (6, 3)]))
+        for (a, pair), (b, equation) in product(enumerate(PAIRS), enumerate(EQUATIONS))
+    ],
+    ids=str,
+)
+def test_other_types(check, types, equation):
+    """TMA copies those that lie along K, and threads turn the others."""
+    given = operands(equation, np.int8, m=80, n=144, k=400)
+    arrays = [array.astype(dtype) for array, dtype in zip(given, types, strict=True)]
+    function = product_of(np.int32 if arrays[0].dtype.kind in "iu" else F32, equation)
+    along_k = sum(labels[1] == "k" for labels in equation[:5].split(","))
+    assert check(function, *arrays, precision="tf32") == along_k
+    [kernel] = compiled(function, *arrays, precision="tf32").kernels
+    assert ".".join(map(NAMES.get, types)) in kernel.code
+
+
+def test_tf32_is_rounded_by_tma_and_by_threads_alike():
+    """Cut off, these would all be 1."""
+    a = (1 + np.arange(64 * 64).reshape(64, 64) % 8 * 2.0**-13).astype(F32)
+    unit, expected = np.eye(64, dtype=F32), np.where(a > 1 + 2**-11, 1 + 2**-10, 1)
+    for equation, left in ("mk,nk->mn", a), ("km,nk->mn", a.T.copy()):
+        program = compiled(einsum(equation), left, unit, precision="tf32")
+        assert "wgmma" in program.kernels[0].code
+        assert_array_equal(program.simulate(left, unit).outputs[0], expected)
+
+
+def test_bytes_that_only_resemble_floats_of_the_hardwares_are_widened(check):
+    a, b = (whole(64, 128).astype(ml_dtypes.float8_e4m3fnuz) for _ in range(2))
+    assert check(product_of(F16, "mk,nk->mn"), a, b) == 0
+
+
+def convolution(before, after, strides, dilations):
+    def function(xp, image, filters):
+        if xp is np:
+            return convolved(image, filters, before, after, strides, dilations)
+        axes = "DHW"[-len(strides) :]
+        labels, padding = (
+            (f"N{axes}C", f"O{axes}I", f"N{axes}C"),
+            [*zip(before, after, strict=True)],
+        )
+        return jax.lax.conv_general_dilated(
+            image, filters, strides, padding, None, dilations, labels
+        )
+
+    return function
+
+
+WINDOWS = {
+    "padded": ((2, 9, 7, 64), (72, 3, 3, 64), [1, 1], [1, 1], [1, 1], [1, 1]),
+    "uneven": ((3, 11, 14, 64), (64, 3, 2, 64), [2, 0], [1, 3], [2, 1], [1, 3]),
+    "not padded": ((1, 21, 18, 64), (64, 3, 2, 64), [0, 0], [0, 0], [2, 2], [1, 1]),
+    "one tap": ((2, 13, 15, 72), (64, 1, 1, 72), [0, 0], [0, 0], [2, 2], [1, 1]),
+    "a line": ((3, 70, 64), (64, 4, 64), [5], [2], [3], [2]),
+    "a volume": ((2, 4, 5, 9, 64), (64, 2, 1, 3, 64), [1, 0, 1], [0, 0, 2], [1, 1, 2], [2, 1, 1]),
+    "a split K": ((1, 8, 8, 448), (64, 3, 3, 448), [1, 1], [1, 1], [1, 1], [1, 1]),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "uneven")) for x in WINDOWS]
+)
+def test_tma_copies_a_convolutions_windows(check, name):
+    image, filters, *geometry = WINDOWS[name]
+    assert check(convolution(*geometry), whole(*image), whole(*filters)) == 2
+
+
+def on_a_grid_of(blocks, program, arrays, result, change=lambda code: code):
+    [kernel], buffers = program.kernels, (*arrays, result)
+    maps = [ongrain.TensorMap(buffers[n], *view) for n, view in tensor_maps_of(kernel.code)]
+    launch = kernel.name, blocks, kernel.block, [*maps, *buffers], kernel.shared_bytes
+    ongrain.simulate_ptx(change(kernel.code), *launch, dependent=True)
+    return result
+
+
+def test_persistent_blocks_are_right_on_any_grid():
+    """Two rings of other shapes, and a copy between them. No grid divides their tiles evenly."""
+
+    def joined(xp, a, b, c, d, e):
+        return xp.hstack([a @ b, c, xp.maximum(d @ e.T, 0)])
+
+    arrays = [whole(*x) for x in [(136, 200), (200, 72), (136, 24), (136, 64), (136, 64)]]
+    program, expected = compiled(joined, *arrays), joined(np, *arrays)
+    assert program.kernels[0].code.count("wait_group.sync.aligned 0") == 2
+    for blocks in 1, 4:
+        assert_array_equal(on_a_grid_of(blocks, program, arrays, expected * np.nan), expected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "error"),
+    [
+        (r"@\S+ mbarrier\.arrive\.shared[^;]*;", "", "deadlock"),
+        (r"(mbarrier\.init.*), 4;", r"\1, 1;", "mbarrier overrun|may still be reading|deadlock"),
+        (r"(wait_group\S+) 1;", r"\1 2;", "a wgmma .* may still be reading"),
+        (r"bar\.sync\s+0[^;]*;", "", "race|never made"),
+        (r"bar\.sync\s+1[^;]*;", "", "race|unwritten"),
+    ],
+)
+def test_the_simulator_would_miss_none_of_the_rings_waits(ring, pattern, replacement, error):
+    with pytest.raises(ongrain.RunError, match=error):
+        on_a_grid_of(1, *ring, np.zeros((128, 64), F16), partial(re.sub, pattern, replacement))
+
+
+@pytest.fixture(scope="module")
+def ring():
+    arrays = whole(128, 448), whole(448, 64)
+    return compiled(einsum("mk,kn->mn"), *arrays), arrays
 
 
 def into_concat(xp, a, b):
@@ -259,7 +377,6 @@ def test_a_step_takes_no_more_instructions_than_tritons(tile, request):
     [
         ([(48, 256), (256, 128)], F16, HOPPER),
         ([(128, 256), (256, 128)], F32, HOPPER),
-        ([(128, 256), (256, 128)], np.int8, HOPPER),
         ([(128, 256), (256, 128)], F16, "cuda"),
     ],
 )

@@ -478,10 +478,21 @@ class StandIn:
 
     @entry
     def cuTensorMapEncodeTiled(self, type, rank, base, extents, strides, box, steps, *options):
-        interleave, swizzle, _, fill = options
         assert int(rank) == len(extents) and [*map(int, steps)] == [1] * len(extents)
+        return self._tensor_map(type, base, extents, strides, box, (), *options)
+
+    @entry
+    def cuTensorMapEncodeIm2col(self, type, rank, base, extents, strides, lower, upper, *others):
+        channels, pixels, (first, *steps, last), *options = others
+        assert int(rank) == len(extents) and int(first) == int(last) == 1
+        windows = tuple(zip(lower, upper, map(int, steps), strict=True))
+        return self._tensor_map(type, base, extents, strides, (channels, pixels), windows, *options)
+
+    def _tensor_map(self, type, base, extents, strides, box, windows, *options):
+        interleave, swizzle, _, fill = options
         assert interleave.name.endswith("NONE") and fill.name.endswith("NONE")
-        size, width = int(type.name.rpartition("UINT")[2]) // 8, int(swizzle) and 16 << int(swizzle)
+        is_tf32, width = type.name.endswith("_TFLOAT32"), int(swizzle) and 16 << int(swizzle)
+        size = 4 if is_tf32 else int(type.name.rpartition("UINT")[2]) // 8
         extents, strides, box = ([*map(int, row)] for row in (extents, strides, box))
         if any(
             step * n > outer
@@ -489,7 +500,7 @@ class StandIn:
         ):
             raise Status("INVALID_VALUE")
         try:
-            data = TensorMap(base, size, extents, strides, box, width).encode()
+            data = TensorMap(base, size, extents, strides, box, width, 0, is_tf32, windows).encode()
         except RunError:
             raise Status("INVALID_VALUE") from None
         ctypes.memmove((encoded := real.CUtensorMap()).getPtr(), data, len(data))

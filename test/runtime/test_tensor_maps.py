@@ -10,6 +10,8 @@ import ongrain
 from ongrain.compiler.runtime.device_array import DeviceArray
 from ongrain.compiler.runtime.driver import open_device
 
+from ..simulator.test_hopper_witnesses import convolved
+from ..simulator.test_witnesses import CONVOLUTION
 from .device_arrays import captured, imitate_torch
 
 HOPPER = "cuda:sm_90a"
@@ -63,6 +65,27 @@ def test_maps_follow_the_sizes_of_each_call(device, tmp_path):
     for a, b in starmap(factors, SIZES):
         assert_array_equal(program(a, b), a @ b)
         assert_array_equal(program.simulate(a, b).outputs[0], a @ b)
+
+
+def convolution_of_any_batch():
+    source = CONVOLUTION.replace("<2x8", "<?x8")
+    return ongrain.compile(source, HOPPER, dynamic_shapes={"x": {0: ongrain.Dim("images")}})
+
+
+def images(count):
+    """And filters, and their convolution."""
+    x, w = (RANDOM.integers(-1, 2, s).astype("f2") for s in [(count, 8, 8, 64), (3, 3, 64, 64)])
+    return x, w, convolved(x, np.moveaxis(w, 3, 0), *[[1, 1]] * 4)
+
+
+def test_so_do_those_of_windows(device):
+    """The stand-in has one SM, so its blocks take several tiles each."""
+    if device.architecture != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    program = convolution_of_any_batch()
+    assert "im2col" in program.kernels[0].code
+    for x, w, y in map(images, (5, 0, 1)):
+        assert_array_equal(program(x, w), y)
 
 
 @pytest.fixture(scope="module")

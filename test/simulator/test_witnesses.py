@@ -14,6 +14,8 @@ from numpy.testing import assert_array_equal
 import ongrain
 from ongrain.compiler.simulator import simulate_ptx
 
+from .test_hopper_witnesses import WITNESSES as ON_HOPPER
+
 WITNESSES = "cute", "triton_transpose", "triton_reduce", "triton_pick", "triton_halves"
 """test_products.py runs the last."""
 MMA = {
@@ -91,9 +93,10 @@ def forms(code):
         elif words[0] == "shfl":
             words += operands[3:]
         elif "tensor" in words:  # Its rank has a witness apart from the rest.
-            found.add(words.pop(4))
-        elif "mma_async" in words:  # So have its shape, and where and how its operands lie.
-            found.add(words.pop(4))
+            found.add(words.pop(4) + " im2col" * ("im2col" in words))
+        elif "mma_async" in words:  # So have its width, and where and how its operands lie.
+            width, words[4] = words[4].split("k")
+            found.add(width)
             found.add(re.sub(r"[%a-z]\w*|\s", "", rest.partition("}")[2]))
         elif "shared" in words and words[0] == "cp":
             words += [str(int(operands[2], 0)), *["filled"] * len(operands[3:])]
@@ -166,10 +169,7 @@ def test_each_form_that_ongrain_emits_has_a_witness(witnessed):
 
 @pytest.fixture
 def witnessed_on_hopper(ptx, witnessed):
-    names = (
-        "hopper",
-        *(f"triton_hopper_{x}" for x in ("wide", "turned", "short", "boxes", "pointers")),
-    )
+    names = {file for file, _ in ON_HOPPER.values()} | {"triton_hopper_boxes"}
     return witnessed.union(*(forms(ptx(name)) for name in names))
 
 
@@ -183,15 +183,27 @@ def batched(count):
       return %d : {d} }}"""
 
 
+HOPPERS_OWN = ("f32", "f32", "f32"), ("ui8", "i8", "i32"), ("f8E5M2", "f8E4M3FN", "f32")
+IMAGE = "tensor<2x8x8x64xf16>"
+CONVOLUTION = f"""func.func @main(%x: {IMAGE}, %w: tensor<3x3x64x64xf16>) -> {IMAGE} {{
+  %y = stablehlo.convolution(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f],
+    window = {{pad = [[1, 1], [1, 1]]}}
+    {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}}
+    : ({IMAGE}, tensor<3x3x64x64xf16>) -> {IMAGE}
+  return %y : {IMAGE} }}"""
+
+
 def test_so_has_each_for_hopper(witnessed_on_hopper):
     sizes = (64, 64, 64), (2048, 1024, 256), (8192, 8192, 4096), (130, 132, 134)
     products = [
         product(kind, kind, kind, each, at % 2 == 0)
         for at, (kind, each) in enumerate(zip(["f16", "f16", "bf16", "bf16"], sizes, strict=True))
     ]
-    found = emitted([*products, batched(1), batched(3)], "cuda:sm_90a")
+    products += [product(*types, (64, 64, 128), False) for types in HOPPERS_OWN]
+    found = emitted([*products, batched(1), batched(3), CONVOLUTION], "cuda:sm_90a")
     assert found - witnessed_on_hopper == set()
-    assert {"2d", "3d", "5d", "m64n64k16", "m64n256k16", ",,,,1,1,1,0", ",,,,1,1,0,1"} <= found
+    assert {"2d", "3d", "5d", "4d im2col", "m64n64", "m64n256", ",,,,1,1,1,0", ",,,"} <= found
+    assert {"griddepcontrol wait", "setmaxnreg inc sync aligned u32"} <= found
 
 
 @pytest.mark.slow

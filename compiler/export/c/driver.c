@@ -8,6 +8,7 @@
 
 enum {
   CUDA_ERROR_OUT_OF_MEMORY = 2,
+  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_JIT_ERROR_LOG_BUFFER = 5,
@@ -92,6 +93,8 @@ static OngrainStatus load(OngrainContext *context, Loaded *loaded) {
   void *primary;
   TRY(CU(context, cuDeviceGet, &loaded->handle, loaded->ordinal));
   TRY(check_architecture(context, loaded));
+  TRY(CU(context, cuDeviceGetAttribute, &loaded->processors,
+         CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, loaded->handle));
   TRY(CU(context, cuDevicePrimaryCtxRetain, &primary, loaded->handle));
   loaded->primary = primary;
   TRY(CU(context, cuCtxPushCurrent, primary));

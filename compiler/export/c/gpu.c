@@ -99,7 +99,6 @@ bool is_within_reach(const View *view) {
 /* Only if the array has changed, which weights do not. No copy uses the map of an empty one. */
 static OngrainStatus encode(OngrainContext *context, const TensorMap *map, char *buffer,
                             EncodedMap *encoded) {
-  static const uint32_t unit_steps[] = {1, 1, 1, 1, 1};
   Array array = {buffer + size_of(context, map->offset)};
   for (unsigned axis = 0; axis < map->rank; axis++) {
     if (size_of(context, map->extents[axis]) <= 0) return ONGRAIN_OK;
@@ -108,9 +107,14 @@ static OngrainStatus encode(OngrainContext *context, const TensorMap *map, char 
   }
   if (!memcmp(&array, &encoded->array, sizeof array)) return ONGRAIN_OK;
   encoded->array.start = NULL;
-  TRY(CU(context, cuTensorMapEncodeTiled, encoded->bytes, map->data_type, map->rank, array.start,
-         array.extents, array.strides, map->box, unit_steps, 0, map->swizzle,
-         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
+  if (map->has_windows)
+    TRY(CU(context, cuTensorMapEncodeIm2col, encoded->bytes, map->data_type, map->rank, array.start,
+           array.extents, array.strides, map->lower, map->upper, map->box[0], map->box[1],
+           map->steps, 0, map->swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
+  else
+    TRY(CU(context, cuTensorMapEncodeTiled, encoded->bytes, map->data_type, map->rank, array.start,
+           array.extents, array.strides, map->box, map->steps, 0, map->swizzle,
+           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0));
   encoded->array = array;
   return ONGRAIN_OK;
 }
@@ -125,14 +129,15 @@ static OngrainStatus enqueue(struct Device *device, const Launch *kernel, unsign
   }
   /* A kernel that takes its pointers as one array reads them all from the first. */
   for (size_t n = 0; n < kernel->buffers; n++) *next++ = &table[n];
-  const unsigned *block = kernel->block;
+  const unsigned *block = kernel->block, most = kernel->resident * device->loaded->processors;
+  if (most && blocks > most) blocks = most;
   void *function = device->loaded->code[kernel->function].function;
   if (!kernel->may_start_early || !device->follows_kernel)
     return CU(device->context, cuLaunchKernel, function, blocks, 1, 1, block[0], block[1], block[2],
               kernel->shared_bytes, device->stream, parameters, NULL);
   LaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
-  LaunchConfig config = {
-      {blocks, 1, 1}, {block[0], block[1], block[2]}, kernel->shared_bytes, device->stream, &early, 1};
+  LaunchConfig config = {{blocks, 1, 1}, {block[0], block[1], block[2]}, kernel->shared_bytes,
+                         device->stream, &early, 1};
   return CU(device->context, cuLaunchKernelEx, &config, function, parameters, NULL);
 }
 

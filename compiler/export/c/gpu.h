@@ -11,7 +11,9 @@ typedef struct {
   int data_type, swizzle; /* The driver's. */
   unsigned rank;
   int64_t offset, extents[5], strides[4]; /* Operands. */
-  uint32_t box[5];
+  uint32_t box[5], steps[5];
+  bool has_windows; /* For im2col, which has these corners. */
+  int lower[3], upper[3];
 } TensorMap;
 
 /* Its parameters are its tensor maps, and then its buffers. The plan has its count of blocks. */
@@ -19,6 +21,7 @@ typedef struct {
   size_t function, buffers, map_count;
   size_t first_map; /* Among those of all launches. */
   unsigned block[3], shared_bytes;
+  unsigned resident;    /* On an SM, if any grid is right. Otherwise 0. */
   bool may_start_early; /* It waits by itself for the launch before. */
   const TensorMap *maps;
 } Launch;
@@ -67,6 +70,9 @@ typedef struct {
   X(cuFuncSetAttribute, "", void *, int, int)                                                   \
   X(cuTensorMapEncodeTiled, "", void *, int, uint32_t, char *, const uint64_t *,                \
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)                   \
+  X(cuTensorMapEncodeIm2col, "", void *, int, uint32_t, char *, const uint64_t *,               \
+    const uint64_t *, const int *, const int *, uint32_t, uint32_t, const uint32_t *, int, int, \
+    int, int)                                                                                   \
   X(cuLaunchKernelEx, "", const LaunchConfig *, void *, void **, void **)                       \
   X(cuLaunchKernel, "", void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
     unsigned, void *, void **, void **)
@@ -84,7 +90,7 @@ OngrainStatus checked(OngrainContext *, const char *function, int result);
 typedef struct Loaded {
   struct Loaded *next;
   size_t users;
-  int ordinal, handle;
+  int ordinal, handle, processors;
   void *primary; /* The driver's context, which frameworks use too. */
   char *weights;
   struct {

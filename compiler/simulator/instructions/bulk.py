@@ -77,8 +77,9 @@ class _Box:
         if (cut := restrict(EVERY_LANE, self.sizes % PIECE != 0)) is not None:
             loaded = self.space.load_prefixes(_LOAD, self.address, cut, self.sizes)
             words = select(cut, loaded, words)
-        words = np.ascontiguousarray(words[:, : self.count])
-        return _rounded_to_tf32(words.view(U32)).view(words.dtype) if self.map.is_tf32 else words
+        if self.map.is_tf32:
+            words = _rounded_to_tf32(np.ascontiguousarray(words).view(U32)).view(words.dtype)
+        return words[:, : self.count]
 
     def store(self, words: Array) -> None:
         words, size = _whole_warps(words[0]), self.map.element_bytes

@@ -9,15 +9,18 @@ from collections.abc import Callable
 
 from ....dialects.algebra.index import Index
 from ....dialects.algebra.linear_layout import LinearLayout
-from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ....dialects.targets import WARP_SIZE
 from ...emit.builder import Builder
 from ..tile.thread_indexing import ThreadIndexing
-from .memory import Memory
 
 SHARED_SYMBOL = "shared"
+
+
+def shared_memory(builder: Builder) -> ir.Value:
+    symbol, type = ir.FlatSymbolRefAttr.get(SHARED_SYMBOL), ir.Type.parse("!llvm.ptr<3>")
+    return builder.op("llvm.mlir.addressof", (), type, global_name=symbol)
 
 
 class Block:
@@ -35,9 +38,7 @@ class Block:
         while any(offset < r.stop and r.start < offset + size for r in self._written + self._read):
             self.barrier()
         self._written.append(range(offset, offset + size))
-        symbol, type = ir.FlatSymbolRefAttr.get(SHARED_SYMBOL), ir.Type.parse("!llvm.ptr<3>")
-        start = self.builder.op("llvm.mlir.addressof", (), type, global_name=symbol)
-        return Memory(self.builder, integer(8)).advance(start, Index.of(offset))
+        return self.builder.advance(shared_memory(self.builder), Index.of(offset))
 
     def expect_copies(self) -> None:
         """The next barrier must wait for `cp.async` too."""

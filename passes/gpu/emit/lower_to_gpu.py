@@ -13,12 +13,13 @@ from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create, types_of
-from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES, Target
-from ....dialects.tile import operand_stages, uses_warpgroups
+from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES, WARPGROUP_SIZE, Target
+from ....dialects.tile import has_producer, operand_stages, uses_warpgroups
 from ...emit.builder import Builder
 from ...emit.kernels import Lowering
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, tensor_maps
+from .persistent import PersistentBlock, persistent_grid, resident_blocks
 from .products.inline_ptx import follow_earlier_launch
 from .products.main_loop import ProductStageEmitter
 from .thread_builder import ThreadBuilder
@@ -35,7 +36,14 @@ class LowerToGpu(Lowering):
 
     def emit(self, kernel: ir.OpView, name: str, target: Target) -> dict[str, Any]:
         symbols = _emit_module(kernel, name, target)
-        return {"symbols": symbols} if symbols else {}
+        launch: dict[str, Any] = {"symbols": symbols} if symbols else {}
+        if has_producer(kernel):
+            launch |= {"blocks": persistent_grid(kernel, target), "threads": _threads(kernel)}
+        return launch
+
+
+def _threads(kernel: ir.OpView) -> int:
+    return int(kernel.threads.value) + WARPGROUP_SIZE * has_producer(kernel)
 
 
 def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
@@ -45,7 +53,9 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
         raise error_at(kernel, "this needs more blocks than a GPU has", "use smaller tensors")
     # As text, since the module may be compiled apart from the list of symbols.
     maps = [(n, view.with_sizes(_as_text)) for n, view in tensor_maps(kernel)]
-    listed = {"tensor_maps": maps} if maps else {}
+    listed: dict[str, Any] = {"tensor_maps": maps} if maps else {}
+    if has_producer(kernel):
+        listed["resident_blocks"] = resident_blocks(kernel, target)
     with ir.InsertionPoint(add_block(create("gpu.module", regions=1, sym_name=name, **listed))):
         if kernel.shared_bytes.value:
             _declare_shared_memory(
@@ -58,7 +68,11 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
             ids = _hardware_id(builder, "gpu.block_id"), _hardware_id(builder, "gpu.thread_id")
             if target.overlaps_launches:
                 follow_earlier_launch(builder)
-            _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
+            if has_producer(kernel):
+                grid = _hardware_id(builder, "gpu.grid_dim")
+                PersistentBlock(builder, kernel, parameters, [*ids, grid]).emit()
+            else:
+                _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
             create("gpu.return")
         type = ir.FunctionType.get(types_of(body.arguments), [])
         function.attributes["function_type"] = ir.TypeAttr.get(type)
@@ -89,7 +103,7 @@ def _declare_function(name: str, kernel: ir.OpView) -> ir.OpView:
         "gpu.func",
         regions=1,
         sym_name=name,
-        known_block_size=ir.DenseI32ArrayAttr.get([threads, 1, 1]),
+        known_block_size=ir.DenseI32ArrayAttr.get([_threads(kernel), 1, 1]),
         kernel=ir.UnitAttr.get(),
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.

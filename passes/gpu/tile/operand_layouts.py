@@ -5,7 +5,8 @@ Shared memory keeps it in the direction in which it came, 16 bytes together, so 
 copied there with no stop in registers, and is transposed, if need be, as it is read. An operand
 that takes arithmetic, and that no two warps share, is loaded as fragments and stays in registers.
 
-For `wgmma` the swizzle is the hardware's, and TMA copies any plain load whose tiles are boxes.
+For `wgmma` the swizzle is the hardware's, and TMA copies any plain load whose tiles are boxes, or
+windows. Elements of other than 16 bits must lie along K there, so threads turn any that do not.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -22,6 +23,7 @@ from ....dialects.algebra.fragments import (
     operand_layouts,
     warpgroup_layouts,
 )
+from ....dialects.algebra.im2col import find_windows
 from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.linear_layout import LinearLayout, ceil_log2
 from ....dialects.algebra.size import hint
@@ -40,6 +42,8 @@ from .vectors import Guards, Vector, find_vectors, never
 _BATCH, _SIDE, _K = range(3)
 _LANE_BITS = ceil_log2(WARP_SIZE)
 _TOLERABLE_WASTE, _WORTH_COVERING = 1.1, 1.2
+_TF32_BYTES = 4
+"""`wgmma` would cut its low bits off, so TMA or a thread rounds it on the way."""
 
 
 @dataclass(frozen=True)
@@ -159,9 +163,26 @@ class OperandLoads:
             loaded = self._layout(boxes.swizzle.lead, VECTOR_BYTES // self.size)
             swizzle = self._between(loaded, fragments, boxes.swizzle.memory)
             return OperandStaging(loaded, fragments, swizzle, True, boxes)
-        memory = FixedSwizzle(self.shape, self.lead, self.size).memory
-        swizzle = self._between(self.loaded, fragments, memory)
-        return OperandStaging(self.loaded, fragments, swizzle, self._can_be_copied())
+        loaded, fixed = self.loaded, FixedSwizzle(self.shape, self.lead, self.size)
+        is_copied = fixed.is_readable and self.size != _TF32_BYTES and self._can_be_copied()
+        if not fixed.is_readable:
+            loaded, fixed = self._turning_layout(), replace(fixed, lead=_K)
+        swizzle = self._between(loaded, fragments, fixed.memory)
+        return OperandStaging(loaded, fragments, swizzle, is_copied)
+
+    def _turning_layout(self) -> TileLayout:
+        """A thread loads a block by rows, and stores it by columns. Lanes still fill a sector."""
+        across, along = self._bits(_SIDE), self._bits(_K)
+        share = max(ceil_log2(prod(self.shape) // self.threads), 0)
+        narrowest = self.leader.element_bytes if self.leader else self.size
+        wide = min(ceil_log2(self.vector), ceil_log2(VECTOR_BYTES // narrowest), (share + 1) // 2)
+        deep = min(share - wide, ceil_log2(VECTOR_BYTES // self.size))
+        beside = across[wide : max(wide + 1, ceil_log2(SECTOR_BYTES // narrowest))]
+        lanes = (along[deep:][: _LANE_BITS - len(beside)] + beside + across[wide + len(beside) :])[
+            :_LANE_BITS
+        ]
+        inside = across[:wide] + along[:deep]
+        return self._completed(inside, lanes, across + along)
 
     def _between(self, loaded: TileLayout, fragments: TileLayout, memory: LinearLayout) -> Swizzle:
         held = set(loaded.register.images) & set(fragments.register.images)
@@ -172,8 +193,11 @@ class OperandLoads:
         load, space = self.value, tuple(dim.extent for dim in self.indexing.dims)
         if not isinstance(load, Load) or load.operands or load.buffer.members:
             return None
-        elements = load.buffer.elements
-        return find_boxes(load.address, load.guards, space, self.shape, self.size, elements)
+        given = load.address, load.guards, space, self.shape, self.size, load.buffer.elements
+        boxes = find_boxes(*given) or find_windows(*given)
+        if not boxes or not boxes.swizzle.is_readable:
+            return None
+        return boxes._replace(view=boxes.view._replace(is_tf32=self.size == _TF32_BYTES))
 
     def _try_covers(self, leader: Access) -> None:
         """Takes the widest runs that a thread can cover, if its own loads would waste more."""
@@ -258,7 +282,11 @@ class OperandLoads:
         along, across = self._bits(lead), self._bits(_BATCH) + self._bits(_SIDE + _K - lead)
         inside, along = along[: ceil_log2(vector)], along[ceil_log2(vector) :]
         lanes = (along[:lanes_along] + across + along[lanes_along:])[:_LANE_BITS]
-        rest = [bit for bit in along + across if bit not in lanes]
+        return self._completed(inside, lanes, along + across)
+
+    def _completed(self, inside: list[int], lanes: list[int], every: list[int]) -> TileLayout:
+        """The other bits go to warps, and then to registers."""
+        rest = [bit for bit in every if bit not in inside + lanes]
         count = ceil_log2(self.threads)
         threads = (lanes + rest + [0] * count)[:count]
         registers = inside + [bit for bit in rest if bit not in threads]

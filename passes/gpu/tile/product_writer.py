@@ -13,12 +13,20 @@ from ....dialects.algebra.fragments import Instruction, sum_layout
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import ceil_div, hint, limits
+from ....dialects.algebra.swizzle import FixedSwizzle
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create
-from ....dialects.targets import LINE_BYTES, MBARRIER_BYTES, SECTOR_BYTES
+from ....dialects.targets import (
+    FULL_GRID,
+    LINE_BYTES,
+    MBARRIER_BYTES,
+    SECTOR_BYTES,
+    SM_CONSUMERS,
+    WARPGROUP_SHARED_BYTES,
+)
 from ....dialects.tile import STEP, boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
@@ -36,6 +44,8 @@ from .writer import BlockWriter
 _Operands = list[list[tuple[Stage, OperandStaging]]]
 """The left and the right of each product."""
 _WORTH_PADDING = 1.3
+_FEWEST_SLOTS, _MOST_SLOTS = 3, 6
+"""Of a ring."""
 
 
 class ProductWriter(BlockWriter):
@@ -58,6 +68,7 @@ class ProductWriter(BlockWriter):
         self.steps = ceil_div(self.operands[0][0][0].dims[-1].extent, tiling.shape.k)
         self.most_steps = limits(self.steps)[1]
         self.slots = max(tiling.slots, min(3, self.most_steps))  # Padding may have added steps.
+        self._loops: dict[int, ir.OpView] = {}
         layouts = [
             sum_layout(each.instruction, left.fragments, right.fragments)
             for each, ((_, left), (_, right)) in zip(
@@ -70,31 +81,56 @@ class ProductWriter(BlockWriter):
         super().__init__(epilogue, with_sums(usual, epilogue, layouts, stageable), buffers)
 
     def _fill(self) -> None:
-        """Products go first, so that nothing else takes up registers while they run."""
+        """Products go first, so that nothing else takes up registers while they run.
+
+        Their loops are filled last, since a ring takes the memory that the epilogue leaves.
+        """
         pins = self.assignment.of_access.items()
         self._compute([(term, layout) for term, layout in pins if isinstance(term, Sums)])
         super()._fill()
+        start = ceil_div(self.shared_bytes, FixedSwizzle.ALIGNMENT) * FixedSwizzle.ALIGNMENT
+        if ring := self._ring_slots(start):
+            ir.InsertionPoint.current.block.owner.attributes["ring"] = to_attribute(ring)
+        for number, loop in self._loops.items():
+            self._fill_loop(loop, number, start if ring else 0, ring)
 
     def _op(self, term: Term, operands: list[ir.Value], type: ir.Type) -> ir.OpView:
         if not isinstance(term, Sums):
             return super()._op(term, operands, type)
-        instruction, offset = self.tiling.multiplications[term.number].instruction, 0
         zeros = super()._op(constant(term.type, 0), [], type).result
-        loop = create("tile.loop", [zeros], [type], regions=1, steps=self.steps)
+        self._loops[term.number] = create("tile.loop", [zeros], [type], regions=1, steps=self.steps)
+        return self._loops[term.number]
+
+    def _ring_slots(self, start: int) -> int:
+        """0 unless TMA copies every operand, and three slots fit from that byte on."""
+        threads, shape = self.layouts[0].thread.size, self.tiling.shape
+        is_boxed = all(staging.boxes for pair in self.operands for _, staging in pair)
+        if not is_boxed or threads > SM_CONSUMERS:
+            return 0
+        size = self.tiling.multiplications[0].instruction.operand_bytes
+        slot = (shape.m + shape.n) * shape.k * size + 2 * MBARRIER_BYTES
+        # A block of one warpgroup leaves room for a second, if it can.
+        shares = WARPGROUP_SHARED_BYTES * threads // SM_CONSUMERS, WARPGROUP_SHARED_BYTES
+        room = next((n for share in shares if (n := (share - start) // slot) >= _FEWEST_SLOTS), 0)
+        is_one_round = self.tiling.blocks <= FULL_GRID
+        wanted = hint(self.steps) * len(self.operands) if is_one_round else _MOST_SLOTS
+        return min(room, _MOST_SLOTS, max(wanted, _FEWEST_SLOTS))
+
+    def _fill_loop(self, loop: ir.OpView, number: int, offset: int, ring: int) -> None:
+        instruction = self.tiling.multiplications[number].instruction
         # A `wgmma` may still be reading the last step's slot while the next one's is written.
         computed_slots, fragments = 2 + instruction.by_warpgroups, []
-        with ir.InsertionPoint(body := add_block(loop, [type])):
-            for side, (stage, staging) in enumerate(self.operands[term.number]):
+        with ir.InsertionPoint(body := add_block(loop, [loop.results[0].type])):
+            for side, (stage, staging) in enumerate(self.operands[number]):
                 slots = min(self.most_steps, self.slots if staging.is_copied else computed_slots)
-                writer = OperandWriter(stage, staging, self.buffers, offset, slots)
+                writer = OperandWriter(stage, staging, self.buffers, offset, ring or slots)
                 fragments.append(writer.following(0, 1 + side, STEP))
                 offset += writer.shared_bytes
             create("tile.yield", [dot(instruction, *fragments, body.arguments[0]).result])
-        if any(staging.boxes for _, staging in self.operands[term.number]):
+        if any(staging.boxes for _, staging in self.operands[number]):
             loop.attributes["barriers"] = to_attribute(offset)
-            offset += self.slots * MBARRIER_BYTES
+            offset += (2 * ring or self.slots) * MBARRIER_BYTES
         self.shared_bytes = max(self.shared_bytes, offset)
-        return loop
 
 
 def dot(instruction: Instruction, *operands: ir.Value) -> ir.OpView:

@@ -33,6 +33,12 @@ FORWARD(cuTensorMapEncodeTiled,
          const cuuint64_t *e, const cuuint32_t *f, const cuuint32_t *g, CUtensorMapInterleave h,
          CUtensorMapSwizzle i, CUtensorMapL2promotion j, CUtensorMapFloatOOBfill k),
         W(out), a, b, W(c), W(d), W(e), W(f), W(g), h, i, j, k)
+FORWARD(cuTensorMapEncodeIm2col,
+        (CUtensorMap *out, CUtensorMapDataType a, cuuint32_t b, void *c, const cuuint64_t *d,
+         const cuuint64_t *e, const int *f, const int *g, cuuint32_t h, cuuint32_t i,
+         const cuuint32_t *j, CUtensorMapInterleave k, CUtensorMapSwizzle l,
+         CUtensorMapL2promotion m, CUtensorMapFloatOOBfill n),
+        W(out), a, b, W(c), W(d), W(e), W(f), W(g), h, i, W(j), k, l, m, n)
 FORWARD(cuLaunchKernelEx, (const CUlaunchConfig *a, CUfunction b, void **c, void **d),
         W(a), W(b), W(c), W(d))
 FORWARD(cuLaunchKernel,

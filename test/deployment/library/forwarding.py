@@ -13,7 +13,7 @@ _RESULTS = {
     **dict.fromkeys(["cuDevicePrimaryCtxRetain", "cuCtxPopCurrent", "cuMemAlloc"], c_uint64),
     **dict.fromkeys(["cuModuleLoadDataEx", "cuModuleGetFunction"], c_uint64),
     "cuGetErrorString": ctypes.c_char_p,
-    "cuTensorMapEncodeTiled": c_char * 128,
+    **dict.fromkeys(["cuTensorMapEncodeTiled", "cuTensorMapEncodeIm2col"], c_char * 128),
 }
 """What each of these writes through its first argument."""
 _UNDOES = {
@@ -48,6 +48,12 @@ def _tensor_map(type, rank, base, extents, strides, box, steps, interleave, swiz
     )
 
 
+def _windows(type, rank, base, extents, strides, lower, upper, channels, pixels, steps, a, b, c, d):
+    tiled = _tensor_map(type, rank, base, extents, strides, steps, steps, a, b, c, d)
+    corners = (_read(c_int, rank - 2, each) for each in (lower, upper))
+    return *tiled[:5], *corners, *map(real.cuuint32_t, (channels, pixels)), *tiled[6:]
+
+
 def _launch(address, function, table, extra):
     """NVIDIA's bindings say where each field is."""
     given, config = real.CUlaunchConfig(address), real.CUlaunchConfig()
@@ -67,6 +73,7 @@ _CONVERSIONS = {
     "cuModuleGetFunction": lambda module, name: (module, string_at(name)),
     "cuFuncSetAttribute": lambda function, kind, n: (function, real.CUfunction_attribute(kind), n),
     "cuTensorMapEncodeTiled": _tensor_map,
+    "cuTensorMapEncodeIm2col": _windows,
 }
 
 

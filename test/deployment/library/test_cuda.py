@@ -39,6 +39,7 @@ PROGRAMS = {
     ),
     "sizes": lambda: varying.step("cuda:sm_80"),
     "hopper sizes": hopper.of_any_sizes,
+    "hopper windows": hopper.convolution_of_any_batch,
     "hopper": lambda: ongrain.compile(
         hopper.LAYERS, hopper.HOPPER, constants={1: hopper.V, 2: hopper.W}
     ),
@@ -184,6 +185,15 @@ def test_tensor_maps_follow_the_sizes(export, driver):
             a, b = hopper.factors(*sizes)
             [y] = context.run([a, b], [np.full((a @ b).shape, np.nan, "f2")])
             assert_array_equal(y, a @ b)
+
+
+@pytest.mark.slow
+def test_so_do_those_of_windows(export, driver):
+    if open_device().architecture != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    with Context(export("hopper windows", driver)[1]) as context:
+        for x, w, y in map(hopper.images, (5, 1)):
+            assert_array_equal(context.run([x, w], [np.full(y.shape, np.nan, "f2")])[0], y)
 
 
 def test_contexts_share_a_gpus_code_and_weights_and_keep_to_their_streams(export, forwarded):

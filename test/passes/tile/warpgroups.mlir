@@ -15,9 +15,9 @@
 // CHECK-NOT:    async
 // CHECK:        "tile.yield"
 // CHECK:        async, boxes = {
-// CHECK-SAME:     extents = [64, 512], offset = 16 : i64, strides = [160], swizzle = 128
+// CHECK-SAME:     extents = [64, 512], is_tf32 = false, offset = 16 : i64, strides = [160], swizzle = 128
 // CHECK:      warpgroups
-// GPU: gpu.module {{.*}}tensor_maps = {{.*}}[2, [64, 512], [160], [64, 64], 128, 16]
+// GPU: gpu.module {{.*}}tensor_maps = {{.*}}[2, [64, 512], [160], [64, 64], 128, 16, false, []]
 // GPU: mbarrier.init
 // GPU: fence.proxy.async
 // GPU: gpu.barrier

@@ -14,7 +14,7 @@ from ..packing import pack, unpack
 from ..parameters import Parameters
 from ..stage import StageEmitter
 from .multiply import Fragments, multiply
-from .warpgroup import SharedMatrix, finish_products, start_products
+from .warpgroup import SharedMatrix, multiply_in_memory
 
 
 class DotEmitter(StageEmitter):
@@ -45,8 +45,7 @@ class DotEmitter(StageEmitter):
         sums = [*map(before.element, range(before.layout.register.size))]
         if "warpgroups" in op.attributes:
             matrices = [self.matrices[op.left], self.matrices[op.right]]
-            sums = start_products(builder, mma, matrices, before.layout, sums)
-            sums = finish_products(builder, sums, pending=1)
+            sums = multiply_in_memory(builder, mma, matrices, before.layout, sums)
         else:
             left = self.held[op.left] if mma else self._from_other_lanes(self.held[op.left])
             depth = limits(home_of(op.right).space[2])[1]

@@ -7,20 +7,21 @@ from .....dialects.support.ops import create, types_of
 from ....emit.builder import Builder
 from ..packing import fields_of, struct_of
 
-_CONSTRAINTS = {"i1": "b", "i32": "r", "i64": "l", "!llvm.ptr": "l"}
+_CONSTRAINTS = {"i1": "b", "i16": "h", "f32": "f", "i32": "r", "i64": "l", "!llvm.ptr": "l"}
 
 
 def inline_ptx(
     builder: Builder, text: str, operands: Sequence[ir.Value] = (), sums: Sequence[ir.Value] = ()
 ) -> list[ir.Value]:
-    """`{0}` is the first operand, and `{sums}` a list of f32s that are updated and returned.
+    """`{0}` is the first operand, and `{sums}` a list of values that are updated and returned.
 
     LLVM moves no access to memory across it, and no use of those sums.
     """
     count = len(sums)
     names = [f"${n}" for n in range(count + len(operands))]
     operands = [_as_register(builder, operand) for operand in operands]
-    constraints = ["=f"] * count + [_CONSTRAINTS[str(operand.type)] for operand in operands]
+    constraints = [f"={_CONSTRAINTS[str(each.type)]}" for each in sums]
+    constraints += [_CONSTRAINTS[str(operand.type)] for operand in operands]
     op = create(
         "llvm.inline_asm",
         [*operands, *sums],

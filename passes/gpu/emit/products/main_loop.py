@@ -22,25 +22,31 @@ from .....dialects.algebra.size import is_symbolic, limits
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
+from .....dialects.targets import WARP_SIZE
 from .....dialects.tile import STEP, by_warpgroups
 from ....kernel_ir.terms import simplest_guards
 from ...tile.vectors import Guards, never
+from ..block import shared_memory
 from ..pressure import pin
 from .box_copies import BoxCopies, BoxCopy
 from .dots import DotEmitter, leading_positions
 from .inline_ptx import fence_async_proxy
 from .operands import Operand, OperandEmitter, is_fetched
+from .ring import Ring
 from .warpgroup import finish_products
 
 
 class ProductStageEmitter(DotEmitter):
     """For a stage whose loops may hold operands."""
 
+    ring: Ring | None = None
+    """Where a producer puts them, if the stage has one."""
+
     def _loop(self, op: ir.OpView) -> None:
         if "steps" not in op.attributes:
             super()._loop(op)
             return
-        sums = _Pipeline(self, op).run()
+        sums = (_Consumer if self.ring else _Pipeline)(self, op).run()
         # Every store is guarded then, and LLVM would move each sum's last step under its guard.
         dots = (each for each in body_of(op) if name_of(each) == "tile.dot")
         if any(map(is_symbolic, self.space)) and not all(from_attribute(x.mma) for x in dots):
@@ -213,7 +219,7 @@ class _Pipeline:
             return []
 
         def boxes() -> list[BoxCopy]:
-            return [box for operand in self.boxed for box in operand.box_copies(self.shared, step)]
+            return [box for each in self.boxed for box in each.box_copies(self.shared, step, step)]
 
         is_due = not never(exists := self._exists(step))
         if self.boxed and is_due:
@@ -227,6 +233,34 @@ class _Pipeline:
     def _deliver(self, fetched: Sequence[OperandEmitter], step: Index) -> list[ir.Value]:
         pairs = zip(self.computed, fetched, strict=True)
         return [word for operand, it in pairs for word in operand.deliver(it, self.shared, step)]
+
+
+class _Consumer(_Pipeline):
+    """With a producer, a step only waits for its slot, multiplies, and gives back the last one."""
+
+    outer: ProductStageEmitter
+
+    def run(self) -> list[ir.Value]:
+        builder, ring, thread = self.builder, self.outer.ring, self.outer.indexing.thread
+        assert ring
+        self.shared = shared_memory(builder)
+        self.offsets = [operand.warpgroup_offset() for operand in self.operands]
+        first_lane = Index.of(thread) % WARP_SIZE * -1
+
+        def step(now: Index, carried: list[ir.Value]) -> list[ir.Value]:
+            (last, *sums), taken = carried, ring.take()
+            self._hand_over(ring.slot, [])
+            self.carried.fill(list(body_of(self.op).arguments), sums)
+            sums = self._body(list(body_of(self.op)), sums)
+            ring.give_back(last, builder.holds([first_lane, now - 1]))
+            return [taken, *sums]
+
+        initial = [self.shared, *self.carried.of(list(self.op.operands))]
+        last, *sums = ring.steps(self.op, initial, step)
+        sums = finish_products(builder, sums, pending=0)
+        ring.give_back(last, builder.holds([first_lane, *self._exists(self.first)]))
+        self.carried.fill(list(self.op.results), sums)
+        return sums
 
 
 def _wait_for_copies(pending: int) -> None:

@@ -11,7 +11,7 @@ from .....dialects.support.attributes import from_attribute
 from .....dialects.support.elements import integer
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, defining_op, name_of, terminator_of
-from .....dialects.tile import STEP, WHOLE, layout_name
+from .....dialects.tile import STEP, WHOLE, by_warpgroups, layout_name
 from .....dialects.tile.routes import shared_bytes
 from ...tile.vectors import Guards, Vector
 from ..convert import shared_transfers
@@ -53,6 +53,7 @@ class Operand:
         self.offset, self.slot_bytes = through.get("offset", 0), 0
         if self.convert:
             self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
+        self._by_warpgroups = by_warpgroups(stage)
         self.shared_end = self.offset + self.slots * self.slot_bytes
 
     def fetch(self, step: Index, guards: Guards) -> "OperandEmitter":
@@ -72,8 +73,16 @@ class Operand:
             transfers = shared_transfers(
                 fetched.block, self.memory, self._slot(shared, step), writes
             )
-            self.memory.store(transfers, partial(fetched.element, self.convert.source))
+            self.memory.store(transfers, partial(self._stored, fetched, self.convert.source))
         return []
+
+    def _stored(self, fetched: "OperandEmitter", tile: ir.Value, register: int) -> ir.Value:
+        """For `wgmma`, f32 is rounded as TMA would round it."""
+        value = fetched.element(tile, register)
+        if not (self._by_warpgroups and isinstance(value.type, ir.F32Type)):
+            return value
+        word = self.builder.intrinsic("llvm.nvvm.f2tf32.rn", [value], self.builder.i32)
+        return self.builder.op("arith.bitcast", [word], value.type)
 
     def copy(self, shared: ir.Value, step: Index) -> None:
         assert self.convert
@@ -93,7 +102,7 @@ class Operand:
                 copy = partial(self.memory.copy, source, pointer)
                 self.builder.guarded(target.guards, copy)
 
-    def box_copies(self, shared: ir.Value, step: Index) -> Iterator[BoxCopy]:
+    def box_copies(self, shared: ir.Value, step: Index, slot: Index) -> Iterator[BoxCopy]:
         """One for each strip of the tile."""
         assert self.boxes
         swizzle, tensor_map = self.boxes.swizzle, self.outer.parameters.tensor_map(self.convert)
@@ -101,11 +110,12 @@ class Operand:
         numbers = zip(dims_of(self.stage.space), tile, swizzle.tile, strict=True)
         point = {dim: number * size for dim, number, size in numbers}
         first, *others = (index.substitute(point) for index in self.boxes.coordinates)
+        outer = len(self.boxes.view.extents) - 1
         for strip in range(self.slot_bytes // swizzle.strip_bytes):
             start = Index.of(strip * swizzle.strip_bytes)
-            target = self.builder.advance(self._slot(shared, step), start)
-            corner = first + strip * swizzle.width, *others
-            yield BoxCopy(target, tensor_map, corner, swizzle.strip_bytes)
+            target = self.builder.advance(self._slot(shared, slot), start)
+            corner = first + strip * swizzle.width, *others[:outer]
+            yield BoxCopy(target, tensor_map, corner, others[outer:], swizzle.strip_bytes)
 
     def warpgroup_offset(self) -> ir.Value:
         assert self.convert

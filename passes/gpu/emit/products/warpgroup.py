@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .....dialects.algebra.fragments import MMA_K_BYTES
+from .....dialects.algebra.fragments import MMA_BYTES, MMA_K_BYTES, Instruction
 from .....dialects.algebra.linear_layout import LinearLayout, ceil_log2
 from .....dialects.algebra.swizzle import FixedSwizzle
 from .....dialects.algebra.tile_layout import TileLayout
@@ -48,12 +48,29 @@ def warpgroup_offset(block: Block, fragments: TileLayout, swizzle: FixedSwizzle)
     return block.shuffle(offset, "idx", lane) if first.reach else offset
 
 
-def start_products(
+def multiply_in_memory(
+    builder: Builder,
+    mma: tuple[str, ...],
+    operands: Sequence[SharedMatrix],
+    layout: TileLayout,
+    sums: list[ir.Value],
+) -> list[ir.Value]:
+    """One step. It may still be running, but those before it have finished."""
+    if not Instruction(mma, MMA_BYTES[mma[0]], True).sums_apart:
+        return finish_products(builder, _start(builder, mma, operands, layout, sums), pending=1)
+    unset = [builder.op("llvm.mlir.poison", (), sums[0].type)] * len(sums)
+    parts = _start(builder, mma, operands, layout, unset, is_first=True)
+    parts = finish_products(builder, parts, pending=0)
+    return [builder.arith("addf", *pair) for pair in zip(sums, parts, strict=True)]
+
+
+def _start(
     builder: Builder,
     mma: Sequence[str],
     operands: Sequence[SharedMatrix],
     layout: TileLayout,
     sums: list[ir.Value],
+    is_first: bool = False,
 ) -> list[ir.Value]:
     """`sums` are by register of their layout. Nothing may read them before `finish_products`."""
     swizzle, columns = operands[0].swizzle, layout.tile[2]
@@ -64,13 +81,16 @@ def start_products(
         return column // 2, row, column % 2
 
     order = sorted(range(len(sums)), key=place)
-    turns = ", ".join(str(int(not operand.swizzle.is_along_k)) for operand in operands)
-    opcode = f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k{depth}.f32.{mma[0]}.{mma[1]}"
-    accumulates = builder.constant(1, builder.i1)
+    is_float = isinstance(sums[0].type, ir.F32Type)
+    turns = (f", {int(not operand.swizzle.is_along_k)}" for operand in operands)
+    options = ", 1, 1" * is_float + "".join(turns) * (swizzle.element_bytes == 2)
+    types = ".".join(["f32" if is_float else "s32", *mma])
+    opcode = f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k{depth}.{types}"
     held = inline_ptx(builder, "wgmma.fence.sync.aligned;", sums=[sums[n] for n in order])
     for k in range(0, swizzle.tile[2], depth):
         descriptors = [operand.descriptor(builder, k) for operand in operands]
-        text = f"{opcode} {{sums}}, {{0}}, {{1}}, {{2}}, 1, 1, {turns};"
+        text = f"{opcode} {{sums}}, {{0}}, {{1}}, {{2}}{options};"
+        accumulates = builder.constant(int(k > 0 or not is_first), builder.i1)
         held = inline_ptx(builder, text, [*descriptors, accumulates], held)
     create("nvvm.wgmma.commit.group.sync.aligned")
     by_register = dict(zip(order, held, strict=True))

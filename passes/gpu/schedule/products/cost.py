@@ -248,7 +248,7 @@ class ProductModel:
     def _registers(self, shape: Box, tile: Tile, threads: int, loads: _Loads) -> int:
         """About how many a thread needs. 0 if it would have too many, or too much code."""
         sums = prod(shape.sums) / threads
-        held = sums * self._sum_bytes / 4
+        held = sums * (self._sum_bytes / 4 + self.instruction.sums_apart)
         has_tensor_cores = all(each.instruction.mma for each in self.multiplications)
         loaded = code = 0.0
         for operand, transfers in loads.items():
@@ -281,7 +281,7 @@ class ProductModel:
         own = instruction.warp_tile(shape, threads)
         if instruction.by_warpgroups:
             issued, read = 0.0, (WGMMA_SIDE + own[1]) * threads // WARPGROUP_SIZE
-            rate = self.target.warpgroup_products_per_second
+            rate = self.target.warpgroup_products_per_second * 2 / instruction.operand_bytes
             tensor_seconds = products * self.target.compute_units / rate
         elif instruction.mma:
             issued = products * WARP_SIZE / prod(instruction.shape)

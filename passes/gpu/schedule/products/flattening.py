@@ -6,7 +6,7 @@ to find their coordinates again. That is all there is to an implicit GEMM.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .....dialects.algebra.fragments import Instruction
 from .....dialects.algebra.index import Index
@@ -24,6 +24,7 @@ from ....kernel_ir.terms import (
     Term,
     substituted,
 )
+from .eight_bit_floats import as_bytes
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +66,18 @@ def by_multiply_adds(product: Product) -> Multiplication:
         map(without_zero_padding, (product.left, product.right)),
     )
     return Multiplication(Instruction((), element_bytes(total)), (left, right), total)
+
+
+def by_warpgroups(product: Product, target: Target) -> Multiplication | None:
+    """The same by `wgmma`, if that can do it."""
+    if isinstance(total := product.total.type, ir.F32Type):
+        left, right = map(as_bytes, (product.left, product.right))
+        if left and right:
+            instruction = Instruction((left[1], right[1]), 1, by_warpgroups=True)
+            return Multiplication(instruction, (left[0], right[0]), total)
+    usual = multiplication_of(product, target)
+    instruction = replace(usual.instruction, by_warpgroups=True)
+    return replace(usual, instruction=instruction) if instruction.mma else None
 
 
 def _mma(first: str, second: str, operand: Term) -> Instruction:

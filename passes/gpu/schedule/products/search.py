@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import product
 from math import inf, prod
 
-from .....dialects.algebra.fragments import WGMMA_SIDE, WGMMA_TYPES, Box
+from .....dialects.algebra.fragments import WGMMA_SIDE, Box
 from .....dialects.algebra.index import Dim
 from .....dialects.algebra.size import ceil_div
 from .....dialects.support.elements import element_bytes
-from .....dialects.targets import DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
+from .....dialects.targets import BANK_ROW_BYTES, DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from ....kernel_ir.products import Contraction, contraction_of, without_idle_guards
 from ....kernel_ir.rewrites.split_k import split_k
 from ....kernel_ir.rewrites.windows import slides
@@ -24,7 +24,7 @@ from ....kernel_ir.traffic import MemoryTraffic
 from ....schedule.tiling import ScheduledStage
 from ..tile_search import RUNNERS_UP
 from .cost import BlockPlan, GpuProductTiling, ProductModel, spread, usual_extents
-from .flattening import multiplication_of
+from .flattening import by_warpgroups, multiplication_of
 
 _SMALLEST = (4, 8), (8, 3)
 """Products, by their narrower side and their K."""
@@ -122,14 +122,12 @@ def _models(stage: Stage, target: Target, share: float) -> Iterator[ProductModel
     traffic = {x: memory.traffic(spread(x, _TYPICAL_SHAPE)) for x in _orders(memory, form)}
     form = next(x for x in traffic if traffic[x] <= _NEAR * min(traffic.values()))
     multiplications = tuple(multiplication_of(each, target) for each in form.products)
-    instruction, *others = {each.instruction for each in multiplications}
-    if others:
+    if len({each.instruction for each in multiplications}) > 1:
         return
-    is_large = min(usual_extents(form)[1:]) >= WGMMA_SIDE
-    if target.warpgroup_products_per_second and is_large and {*instruction.mma} & {*WGMMA_TYPES}:
-        wgmma = replace(instruction, by_warpgroups=True)
-        widened = tuple(replace(each, instruction=wgmma) for each in multiplications)
-        yield ProductModel(memory, form, widened, target, share)
+    if target.warpgroup_products_per_second and min(usual_extents(form)[1:]) >= WGMMA_SIDE:
+        wide = tuple(filter(None, (by_warpgroups(each, target) for each in form.products)))
+        if len(wide) == len(form.products) and len({each.instruction for each in wide}) == 1:
+            yield ProductModel(memory, form, wide, target, share)
     yield ProductModel(memory, form, multiplications, target, share)
 
 
@@ -164,7 +162,14 @@ def _shapes(model: ProductModel) -> Iterator[Box]:
             powers_of_two(WGMMA_SIDE, 2 * WGMMA_SIDE, rows),
             powers_of_two(WGMMA_SIDE, _LONGEST_SIDE, columns),
         )
-        yield from (Box(1, *each) for each in product(*sides, (WGMMA_SIDE // 2, WGMMA_SIDE)))
+        row = BANK_ROW_BYTES // instruction.operand_bytes
+        # Threads may have to turn other elements, which has bank conflicts in half a row.
+        steps = (
+            (row // 2, row)
+            if instruction.operand_bytes == 2
+            else powers_of_two(row // 2, row, k)[-1:]
+        )
+        yield from (Box(1, *each) for each in product(*sides, steps))
         return
     vector = VECTOR_BYTES // instruction.operand_bytes
     usual = min(DRAM_UNIT_BYTES // instruction.operand_bytes, 64 if instruction.mma else 16)
