@@ -91,7 +91,7 @@ def test_so_do_those_of_windows(device):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("hopper") / "layers.ongrain"
-    ongrain.compile(LAYERS, HOPPER, constants={1: V, 2: W}).save(path)
+    ongrain.compile(LAYERS, HOPPER, constants={1: V, 2: W}, fusion="off").save(path)
     return path
 
 
