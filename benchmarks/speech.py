@@ -2,7 +2,8 @@
 
     python -m ongrain.benchmarks.speech [piper] [kokoro] [--threads N]
 
-Piper's noise is turned off, so that both speak for as long. Kokoro's file has none.
+Piper's noise is turned off, so that both speak for as long. Kokoro's file has none, but its
+vocoder reads the phases of rounding errors: ONNX Runtime's own waves differ with its options.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..compiler.api import compile
 from ..compiler.runtime.pool import available_threads
@@ -60,6 +62,13 @@ MODELS = {
 """What gives each one's path, and its inputs for a sentence."""
 
 
+def spectral_distance(wave: Any, expected: Any) -> float:
+    """The relative error of a spectrogram's magnitudes, which takes no notice of phases."""
+    frames = (sliding_window_view(x.ravel(), 1024)[::256] for x in (wave, expected))
+    found, wanted = (abs(np.fft.rfft(each * np.hanning(1024))) for each in frames)
+    return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("models", nargs="*", default=[*MODELS], help="by default, both")
@@ -75,10 +84,10 @@ def main() -> None:
             found, [expected] = (call() for call in calls.values())
             rounds = {key: partial(fastest_call, call, 0.2) for key, call in calls.items()}
             ours, its = (median(x) * 1e3 for x in take_turns(rounds, 5, 0.2).values())
-            error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+            distance = spectral_distance(found, expected)
             print(
                 f"{found.size:8} samples: {ours:7.1f} ms, ONNX Runtime {its:7.1f} ms, "
-                f"speedup {its / ours:.2f}, relative error {error:.1e}"
+                f"speedup {its / ours:.2f}, spectral distance {distance:.1e}"
             )
 
 

@@ -20,7 +20,8 @@ from .verification import has_tuples, problem_with
 
 _CAST = "builtin.unrealized_conversion_cast"
 _VARIADIC = {
-    *(f"layout.{name}" for name in ("branch", "call", "fusion", "join", "loop", "update", "yield")),
+    *(f"layout.{name}" for name in ("bind", "branch", "call", "fusion", "join", "loop")),
+    *(f"layout.{name}" for name in ("update", "yield")),
     *(f"tile.{name}" for name in ("accumulate", "kernel", "launch", "loop", "reduce", "yield")),
 }
 

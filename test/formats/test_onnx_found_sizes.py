@@ -38,7 +38,17 @@ def counting_loop(most):
         }}>({most}, t, x)"""
 
 
-LIMITS = [[np.float32([1, 2]), np.float32(limit)] for limit in (0, 10, 100)]
+def growing_loop(most):
+    return f"""t = Constant<value=bool {{1}}>()
+        y, y_sums = Loop<body = b (int64 i, bool c, float[?] a) => (bool d, e, s) {{
+            mean = ReduceMean(a)
+            e = Concat<axis=0>(a, mean, x)
+            s = ReduceSum<keepdims=0>(e)
+            d = Less(s, limit)
+        }}>({most}, t, x)"""
+
+
+LIMITS = [[np.float32([1, 2]), np.float32(limit)] for limit in (0, 10, 100, 500)]
 CASES = {
     "masked": (
         ROWS,
@@ -120,8 +130,7 @@ SLOW_CASES = {
     ),
     "unique": (
         "int64[r,c] x",
-        """y, y_first, y_inverse, y_count = Unique<sorted=0>(x)
-           y_rows, y_firsts, y_inverses, y_counts = Unique<axis=0>(x)""",
+        "y, y_first, y_inverse, y_count = Unique<axis=0, sorted=0>(x)",
         [[normal(*shape).astype("i8")] for shape in [(9, 2), (1, 1), (300, 3)]],
     ),
     "boxes": (
@@ -131,6 +140,8 @@ SLOW_CASES = {
     ),
     "a short loop that stops": ("float[2] x, float limit", counting_loop(12), LIMITS),
     "an endless loop that stops": ("float[2] x, float limit", counting_loop(END), LIMITS),
+    "a state that grows": ("float[2] x, float limit", growing_loop(30), LIMITS),
+    "a state that grows without a limit": ("float[n] x, float limit", growing_loop(END), LIMITS),
     "a size within a loop": (
         "float[n] x, int64 trips",
         """t = Constant<value=bool {1}>()
@@ -143,6 +154,18 @@ SLOW_CASES = {
                e = Div(x, s)
            }>(trips, t, x)""",
         [[normal(n), np.int64(trips)] for n, trips in [(9, 3), (900, 2), (4, 0)]],
+    ),
+    "windows of a loop": (
+        "float[n] x, int64 trips, int64[1] width",
+        """t = Constant<value=bool {1}>()
+           zero = Constant<value_ints=[0]>()
+           y = Loop<body = b (int64 i, bool c) => (bool d, w) {
+               d = Identity(c)
+               start = Unsqueeze(i, zero)
+               end = Add(start, width)
+               w = Slice(x, start, end)
+           }>(trips, t)""",
+        with_numbers((3, [2]), (1, [9]), (5, [0]), x=X[0]),
     ),
     "branches of two shapes": (
         ROWS,

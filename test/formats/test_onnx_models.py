@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import ongrain
+from ongrain.benchmarks import speech
 from ongrain.benchmarks.onnx_models import NETWORKS, minilm_inputs, minilm_path, with_random_weights
 
 from ..end_to_end.text import normal
-from .test_onnx import on_onnx_runtime, onnx
+from .test_onnx import backend, on_onnx_runtime, onnx
 
 
 def assert_close(actual, expected):
@@ -80,3 +81,34 @@ def test_minilm_after_the_optimizer_of_onnx_runtime(options):
     assert_close(fused(*arrays), *on_onnx_runtime(proto, arrays))
     assert len(fused.kernels) <= len(plain.kernels) + 2
     assert_close(ongrain.compile(proto, target="cpu")(*arrays), fused(*arrays))
+
+
+@pytest.mark.slow
+def test_piper_speaks_sentences_of_any_length():
+    pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    path, inputs_for = speech.MODELS["piper"]
+    program, proto = ongrain.compile(path(), target="cpu"), onnx.load(path())
+    for inputs in map(inputs_for, ("a", *speech.SENTENCES)):
+        [expected] = on_onnx_runtime(proto, list(inputs.values()))
+        np.testing.assert_allclose(program(**inputs), expected, atol=1e-3, strict=True)
+    inputs["scales"] = np.float32([0.667, 1, 0.8])
+    first, again, other = (program(**inputs, seed=seed).tobytes() for seed in (1, 1, None))
+    assert first == again != other
+
+
+@pytest.mark.slow
+def test_kokoro_speaks_sentences_of_any_length():
+    """Its vocoder reads the phases of rounding errors, so each side of those is compared apart."""
+    pytest.importorskip("huggingface_hub", reason="the model is downloaded from Hugging Face")
+    path, inputs_for = speech.MODELS["kokoro"]
+    proto, source = onnx.load(path()), "/decoder/decoder/generator/Concat_3_output_0"
+    proto.graph.output.add(name=source)
+    whole, vocoder = ongrain.compile(proto, target="cpu"), None
+    for inputs in map(inputs_for, speech.SENTENCES[:2]):
+        wave, spectrum = whole(**inputs)
+        its_wave, its_spectrum = on_onnx_runtime(proto, list(inputs.values()))
+        np.testing.assert_allclose(spectrum[:, :11], its_spectrum[:, :11], atol=0.03, strict=True)
+        assert speech.spectral_distance(wave, its_wave) < 0.5
+        vocoder = vocoder or backend.part_of(proto, {source: spectrum}, ["waveform"], {source: [2]})
+        [expected] = on_onnx_runtime(vocoder, [*inputs.values(), spectrum])
+        np.testing.assert_allclose(wave, expected, atol=2e-3, strict=True)

@@ -1,9 +1,11 @@
 """A rule for each op, in any opset. An op that has none is converted by the standard's body."""
 
 from . import (  # noqa: F401
+    branches,
     control,
     elementwise,
     indexing,
+    loops,
     movement,
     optimizers,
     products,

@@ -5,7 +5,9 @@ from .....passes.importing import tensors
 from .....passes.importing.fourier import Pair, fourier_transform, real_inverse
 from .....passes.importing.stablehlo.windows import coordinates_in
 from ..node import Node, Result, rule
-from ..tensor import Tensor, built, stack
+from ..tensor import Tensor, built, iota, stack, where
+
+_HAIR = 2.0**-64
 
 
 def _pair(x: Tensor) -> Pair:
@@ -20,12 +22,27 @@ def _resized(x: Tensor, axis: int, length: int) -> Tensor:
     return x.pad(0, [0] * x.rank, after)
 
 
+def _above_the_cut(real: Tensor, imaginary: Tensor, axis: int, length: int) -> Tensor:
+    """Gives a frequency that is a negative real number the phase +pi, as NumPy and PyTorch do.
+
+    Exporters write an atan2 that takes an imaginary part of exactly 0 for -pi. Under ONNX Runtime
+    that goes unseen, since its transform leaves a rounding error there unless the length is a power
+    of two. Vocoders that read phases rely on it, and clip without. Ours is far below any rounding.
+    """
+    frequencies = iota(real.shape, axis)
+    is_real = frequencies.equals(0) | (2 * frequencies).equals(length)
+    return where(is_real & (real < 0), real * -_HAIR, imaginary)
+
+
 def _spectrum(x: Tensor, axis: int, is_onesided: bool, is_inverse: bool = False) -> Tensor:
     length = int(x.shape[axis])
     parts = fourier_transform(
         _pair(x), axis, is_inverse, length // 2 + 1 if is_onesided else length
     )
-    y = stack(list(map(built, parts)), -1)
+    real, imaginary = map(built, parts)
+    if x.shape[-1] == 1 and length.bit_count() > 1:
+        imaginary = _above_the_cut(real, imaginary, axis, length)
+    y = stack([real, imaginary], -1)
     return (y / length if is_inverse else y).astype(x.dtype)
 
 
