@@ -29,6 +29,8 @@ ONLY_WHERE, WORD, DOT, SCALED = "panel.only_where", "panel.word", "panel.dot", "
 BLOCKING = "blocking"
 BETWEEN = "between"
 """A unit attribute on a stage that folds along M, between two products of a chain."""
+ACROSS = "across"
+"""One on a chain's last product, whose K is the N of those before. A task then takes all of it."""
 
 
 class Axis(IntEnum):

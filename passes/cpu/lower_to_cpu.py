@@ -12,7 +12,7 @@ from ...dialects.targets import Target
 from ..emit.kernels import Lowering, overlapping
 from ..kernel_ir.reader import THREADED
 from .emit.function import KernelFunction, kernel_function
-from .emit.products.loops import emit_products
+from .emit.products.chains import emit_products
 from .emit.stage import Tasks, emit_stage
 
 

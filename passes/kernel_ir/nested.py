@@ -44,7 +44,7 @@ class NestedDims(NamedTuple):
 class NestedProducts:
     stage: Stage
     """Its dimensions are the three, even where they have one element; then the columns, and then
-    the K's. Of either there is one for each different extent."""
+    the K's. Of either there is one for each different extent. crossed.py adds further columns."""
 
     @property
     def dims(self) -> NestedDims:
@@ -61,7 +61,7 @@ class NestedProducts:
         return tuple(
             Product(total, *sorted(total.elements[0].operands, key=lambda x: middle in x.dims))
             for total in self.stage.reductions
-            if middle in total.dims
+            if set(total.over).isdisjoint(self.dims)
         )
 
     @cached_property

@@ -8,7 +8,7 @@ A reduction is done whole or in several launches. The cost model makes every cho
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, zip_longest
+from itertools import combinations, count, zip_longest
 from math import prod
 
 from ...dialects.algebra.memory_layout import MemoryLayout
@@ -18,6 +18,7 @@ from ...dialects.support.mlir import ir
 from ...dialects.support.ops import shape_of
 from ..kernel_ir.accesses import accesses_of, mixes_directions
 from ..kernel_ir.combiners import depends_on_order
+from ..kernel_ir.crossed import crossed
 from ..kernel_ir.nested import is_nested, nests_of
 from ..kernel_ir.products import contraction_of
 from ..kernel_ir.rewrites.alignment import share_rows, share_space
@@ -143,6 +144,14 @@ def _scheduled_nests(
     schedules = {x.stage: scheduler.nested_schedule(x, share, numbers) or [] for x in nests or ()}
     if nests is None or not all(schedules.values()):
         raise Refusal("it is a reduction that another one would repeat at every step")
+    nests.sort(key=lambda nest: -len(nest.lasts))
+    for pair in combinations(nests, 2) if scheduler.crosses_nests else ():
+        apart = [schedules[nest.stage] for nest in pair if nest.stage in schedules]
+        both = crossed(*pair) if len(apart) == 2 else None
+        schedule = scheduler.nested_schedule(both, 2 * share, numbers) if both else None
+        if both and schedule and scheduler.seconds(schedule) < sum(map(scheduler.seconds, apart)):
+            del schedules[pair[0].stage], schedules[pair[1].stage]
+            schedules[both.stage] = schedule
     return schedules
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...dialects.algebra.index import Dim
 from ...dialects.support.memo import memo_of
@@ -18,6 +19,8 @@ class Scheduler(ABC):
     """A `share` is how much of the machine a stage has, beside the others in its kernel."""
 
     target: Target
+    crosses_nests: ClassVar[bool] = False
+    """Whether it takes nests with products that go across, as crossed.py makes them."""
 
     @abstractmethod
     def schedule(

@@ -7,7 +7,7 @@ from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.algebra.size import is_symbolic
 from ....dialects.algebra.tile_layout import TileLayout
 from ....dialects.layout import layout_attribute
-from ....dialects.panel import BETWEEN, HAND_OVER, ONLY_WHERE, TAKE, Axis, set_blocking
+from ....dialects.panel import ACROSS, BETWEEN, HAND_OVER, ONLY_WHERE, TAKE, Axis, set_blocking
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...kernel_ir.combiners import with_wide_extremes
@@ -36,6 +36,10 @@ def write_nested(tiling: NestedTiling, buffers: Mapping[BufferRef, ir.Value]) ->
     between.attributes[BETWEEN] = ir.UnitAttr.get()
     for last in tiling.lasts:
         set_blocking(write(with_packs(last.matrices.stage, last), taken), last.blocking)
+    if across := tiling.across:
+        op = write(with_packs(across.matrices.stage, across), as_handed(handed, Axis.M))
+        op.attributes[ACROSS] = ir.UnitAttr.get()
+        set_blocking(op, across.blocking)
 
 
 class _ChainWriter(StageWriter):

@@ -8,23 +8,29 @@ left, where they are broadcast from wherever they lie.
     first      middle    rows    k                                its sums
     between    middle    rows              the sums               the weights, in their place
     last       columns   rows    middle    the weights
+    across     middle    columns rows      the weights
 
 Each first product is a stage, and so are the last ones with the same columns. Those may also take
 totals, if their epilogue has a use for them. The stage between stores what has no columns.
+
+A product that goes across needs all rows. A task then takes them all, a few at a time, and holds
+that product's sums meanwhile.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, replace
+from math import ceil, lcm
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.panel import Axis
+from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
 from ...kernel_ir.masks import wanted_where
 from ...kernel_ir.nested import NestedProducts
-from ...kernel_ir.stage import Stage, Store
+from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from ...schedule.tiling import Tiling
 from .blocking import (
@@ -48,6 +54,7 @@ _FIRST_BLOCK = 1024
 _BLOCK, _MASKED_BLOCK = 128, 64
 """The last product's K. Its left operand then stays in the first cache. Masks skip whole blocks."""
 _MOST_PANELS, _MOST_HELD_BYTES = 16, 4 << 20
+_ROWS_ACROSS, _MOST_PARTS, _MOST_PARTIAL_BYTES = 64, 4, 8 << 20
 _TRIPS = 4
 """Of the sums to the last cache and back, if they do not fit the second."""
 
@@ -57,6 +64,22 @@ class NestedTiling(Tiling):
     firsts: tuple[CpuProductTiling, ...]
     between: Stage
     lasts: tuple[CpuProductTiling, ...]
+    across: CpuProductTiling | None = None
+
+
+def parts_across(nest: NestedProducts, target: Target) -> int:
+    """Into how many its rows are cut, for tasks enough. A mask makes those unequal."""
+    batch, rows, middle = nest.dims
+    if not _goes_across(nest, nest.columns[-1]) or is_symbolic(rows.extent):
+        return 1
+    wanted = ceil(target.compute_units * (2 if wanted_where(nest) else 1) / hint(batch.extent))
+    sums = hint(size_of([batch, middle, nest.columns[-1]])) * element_bytes(nest.lasts[0].left.type)
+    most = min(wanted, _MOST_PARTS, rows.extent // _ROWS_ACROSS, _MOST_PARTIAL_BYTES // sums)
+    return max(count for count in range(1, max(most, 1) + 1) if rows.extent % count == 0)
+
+
+def _goes_across(nest: NestedProducts, columns: Dim) -> bool:
+    return any(x.total.over == (nest.dims.rows,) for x in nest.lasts if columns in x.total.dims)
 
 
 def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | None:
@@ -69,6 +92,7 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
     if all_rows * size < target.cpu.vector_bytes:
         return None
     firsts, between, lasts = _stages(nest, wanted, panel_width(target.cpu, size))
+    across = lasts.pop() if _goes_across(nest, nest.columns[-1]) else None
     models = [ProductModel(first, target, _FIRST_BLOCK) for first in firsts]
     models += (ProductModel(last, target, _MASKED_BLOCK if wanted else _BLOCK) for last in lasts)
     width, *widths = {model.tile[1] for model in models}
@@ -94,9 +118,48 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
         round_up(all_rows, width),
         *(model.block_columns for model in models),
     )
+    if across:
+        rows = max(width, min(most, _ROWS_ACROSS) // width * width)
+        return _with_across(tiling(rows), across, bool(wanted), target)
     sizes = (width << power for power in range(_MOST_PANELS.bit_length()))
     tilings = [tiling(rows) for rows in sizes if rows <= max(width, most)]
     return min(tilings, key=lambda each: each.seconds)
+
+
+def _with_across(
+    tiling: NestedTiling, matrices: Matrices, is_masked: bool, target: Target
+) -> NestedTiling | None:
+    """Its blocks of K are the rows that the other stages take at a time."""
+    (batch, middle, columns, all_rows), rows = (
+        matrices.extents,
+        tiling.lasts[0].blocking.task[Axis.N],
+    )
+    if any(map(is_symbolic, (middle, columns, all_rows))):
+        return None
+    if middle * columns * matrices.element_bytes > _MOST_HELD_BYTES:
+        return None
+    model = ProductModel(matrices, target, rows)
+    height, width = model.tile
+    if is_masked:  # A tile must not reach into a block that is skipped.
+        height = 1 << height.bit_length() - 1
+    across, k = model.with_columns(round_up(columns, width)), min(rows, all_rows)
+    blocking = replace(
+        across.blocking,
+        task=(
+            1,
+            round_up(middle, lcm(height, matrices.lanes(target.cpu))),
+            round_up(columns, width),
+        ),
+        block=(across.blocking.block[0], k),
+        tile=(height, width),
+        runs=(k,),
+    )
+    tasks, steps = hint(batch), ceil(all_rows / rows)
+    cycles = tiling.seconds * CYCLES_PER_SECOND * target.compute_units / tasks
+    slowing = parallel_cycles(cycles, tasks, target)
+    slowing /= parallel_cycles(cycles / steps, tasks * steps, target)
+    seconds = tiling.seconds * slowing + across.seconds
+    return replace(tiling, seconds=seconds, across=replace(across, blocking=blocking))
 
 
 def _stages(
@@ -132,8 +195,9 @@ def _stages(
         for first, store in zip(nest.firsts, stored(sums), strict=True)
     )
     lasts = (
-        _over(Stage(dims, nest.stores_along(x)).replacing(taken), batch, x, rows, middle)
+        _over(Stage(dims, nest.stores_along(x)).replacing(taken), batch, *axes)
         for x in nest.columns
+        for axes in [(middle, x, rows) if _goes_across(nest, x) else (x, rows, middle)]
     )
     before, after = ([Matrices(x, (x.dims[Axis.K].extent,)) for x in xs] for xs in (firsts, lasts))
     return before, _over(between, batch, middle, rows, Dim(len(dims), 1)), after

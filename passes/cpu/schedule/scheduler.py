@@ -5,6 +5,7 @@ from functools import partial
 
 from ....dialects.algebra.size import hint
 from ...kernel_ir.accesses import accesses_of
+from ...kernel_ir.crossed import split_rows_across
 from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.rewrites.windows import slides, written_out
 from ...kernel_ir.stage import Stage, size_of
@@ -13,7 +14,7 @@ from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, Tiling
 from .blocking import best_blocking
-from .nested import best_nested_tiling
+from .nested import best_nested_tiling, parts_across
 from .split_k import in_parts
 from .tiles import CpuTiling, best_cpu_tiling
 
@@ -21,6 +22,8 @@ _FEW_TAPS = 9
 
 
 class CpuScheduler(Scheduler):
+    crosses_nests = True
+
     def schedule(
         self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule:
@@ -41,8 +44,12 @@ class CpuScheduler(Scheduler):
     def nested_schedule(
         self, nest: NestedProducts, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule | None:
+        merges = []
+        if scratch_numbers and (count := parts_across(nest, self.target)) > 1:
+            nest, merge = split_rows_across(nest, count, scratch_numbers)
+            merges.append(self.tiled(merge, share))
         tiling = best_nested_tiling(nest.normalized_last(), self.target)
-        return [(nest.stage, tiling)] if tiling else None
+        return [(nest.stage, tiling), *merges] if tiling else None
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         product = None if stage.partial else best_blocking(stage, self.target)

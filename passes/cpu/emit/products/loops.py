@@ -5,37 +5,32 @@ to it, and the operand a load. The sums pass through scratch memory too, on thei
 micro-kernel to the epilogue, which keeps the one free of the other's registers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import prod
 
 from .....dialects.algebra.index import Index
-from .....dialects.algebra.index_map import delinearize, dims_of
 from .....dialects.algebra.memory_layout import Factor, MemoryLayout
 from .....dialects.algebra.size import ceil_div, hint, is_at_least, is_symbolic
 from .....dialects.panel import (
-    HAND_OVER,
+    ACROSS,
     PACK,
     TAKE,
     Axis,
     blocking_of,
-    is_chained,
-    is_product,
     panel_address,
     panel_layout,
 )
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
-from .....dialects.support.ops import body_of, name_of, nested_ops
 from ....kernel_ir.products import Product
 from ....kernel_ir.stage import Store
-from ....kernel_ir.terms import Apply, Load, Term, apply, postorder
+from ....kernel_ir.terms import Apply, Load, Term, apply, constant, postorder
 from ...panels.marks import skewed
-from ...panels.reading import read_matrices, read_wanted
+from ...panels.reading import read_matrices
 from ...schedule.matrices import is_scaled
 from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
-from .between import BetweenEmitter
 from .handed import Handed, reload
 from .micro_kernel import lanes_at, multiply
 from .prefetch import (
@@ -46,64 +41,10 @@ from .prefetch import (
 )
 from .ranges import LoopRange, Place, where
 from .scaled import multiply_scaled
-from .skipping import LiveBlocks, every_block, live_blocks
+from .skipping import LiveBlocks, every_block
 
 _EPILOGUE_VECTORS = 2
 _STEPS_AHEAD = 16
-
-
-def emit_products(function: KernelFunction, kernel: ir.OpView) -> None:
-    """Adds the tasks of those of a kernel's stages that are products."""
-    chains: list[list[ir.OpView]] = []
-    is_open = False
-    for stage in filter(is_chained, body_of(kernel)):
-        names = set(map(name_of, nested_ops(stage)))
-        if not is_open and TAKE not in names:
-            chains.append([])
-        chains[-1].append(stage)
-        is_open = HAND_OVER in names
-    for chain in chains:
-        _emit_chain(function, chain)
-
-
-def _emit_chain(function: KernelFunction, stages: Sequence[ir.OpView]) -> None:
-    """Each task runs these one after another."""
-    handed = Handed(function)
-    if not all(map(is_product, stages)):
-        return _emit_nest(function, handed, stages)
-    emitters = [_Emitter(function, stage, handed) for stage in stages]
-    counts = emitters[0].task_counts
-    # A thread's tasks are neighbours. They share their rows, unless the right operand is large.
-    inner = Axis.M if emitters[0].has_far_right_operand else Axis.N
-    order = Axis.BATCH, inner.other, inner
-
-    def run(task: Index) -> None:
-        numbers = delinearize(task, [counts[axis] for axis in order])
-        for emitter in emitters:
-            emitter.emit([numbers[order.index(axis)] for axis in sorted(order)])
-
-    function.tasks(prod(counts), run)
-
-
-def _emit_nest(function: KernelFunction, handed: Handed, stages: Sequence[ir.OpView]) -> None:
-    """A chain of first products, the stage between, and last products."""
-    place = [*map(is_product, stages)].index(False)
-    op, blocking = stages[place], blocking_of(stages[-1])
-    firsts = [_Emitter(function, stage, handed, is_nested=True) for stage in stages[:place]]
-    between, wanted = BetweenEmitter(function, op, handed, blocking), read_wanted(op)
-    lasts = [_Emitter(function, stage, handed, is_nested=True) for stage in stages[place + 1 :]]
-
-    def run(number: Index) -> None:
-        task = delinearize(number, firsts[0].task_counts)
-        batch, _, rows = firsts[0].ranges(task)
-        live = live_blocks(wanted, dims_of(op.space), batch, rows, blocking.block[1])
-        for first in firsts:
-            first.emit(task, live_rows=live)
-        between.emit(batch, rows, live)
-        for last in lasts:
-            last.emit(task, live_k=live)
-
-    function.tasks(prod(firsts[0].task_counts), run)
 
 
 def _is_in_panels(operand: Term) -> bool:
@@ -118,13 +59,14 @@ class _Pack:
     """Whether it holds only one tile of a task's rows."""
 
 
-class _Emitter:
+class ProductEmitter:
     """Of one product's stage."""
 
     def __init__(
         self, function: KernelFunction, op: ir.OpView, handed: Handed, is_nested: bool = False
     ) -> None:
         self._function, self._blocking = function, blocking_of(op)
+        self._goes_across = ACROSS in op.attributes
         matrices = read_matrices(op)
         self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
         takes = (x for x in matrices.stage.terms if isinstance(x, Apply) and x.name == TAKE)
@@ -176,7 +118,8 @@ class _Emitter:
         (_, rows, columns), (height, width) = self._blocking.task, self._blocking.tile
         if self._blocking.transposes:
             return MemoryLayout.strided((1, rows, columns, 1), (0, skewed(columns), 1, 0))
-        if is_at_least(self._blocking.block[1], self._dims[Axis.K].extent):
+        is_one_block = is_at_least(self._blocking.block[1], self._dims[Axis.K].extent)
+        if is_one_block and not self._goes_across:
             rows, columns = height, width
         down = Factor(rows // height, height * columns), Factor(height, width)
         along = Factor(columns // width, height * width), Factor(width, 1)
@@ -211,7 +154,30 @@ class _Emitter:
             if blocking.transposes:
                 self._finish_transposed((batch, rows, columns, whole.first))
 
-    def _block_of_k(self, place: Place, live_rows: LiveBlocks | None, live_k: LiveBlocks) -> None:
+    @contextmanager
+    def summing(self, matrix: Index) -> Iterator[None]:
+        """Of a product that goes across: its sums start from 0, and are finished afterwards."""
+        place = *self._all_of(matrix), self._whole(Axis.K).first
+        lanes = {Axis.M: 1, Axis.N: self._blocking.tile[1]}
+        zeros = [Store(x.buffer, x.address, constant(x.type, 0)) for x in self._sums.values()]
+        self._move(zeros, place, lanes)
+        yield
+        if self._blocking.transposes:
+            self._finish_transposed(place)
+        else:
+            self._move(self._stores, place, lanes)
+
+    def add_block(self, matrix: Index, k: LoopRange, live_rows: LiveBlocks) -> None:
+        """To those sums."""
+        self._block_of_k((*self._all_of(matrix), k), live_rows, None)
+
+    def _all_of(self, matrix: Index) -> list[LoopRange]:
+        return self.ranges([matrix, Index.of(0), Index.of(0)])
+
+    def _block_of_k(
+        self, place: Place, live_rows: LiveBlocks | None, live_k: LiveBlocks | None
+    ) -> None:
+        """Without `live_k`, it neither starts the sums nor finishes them."""
         (batch, rows, columns, k), blocking = place, self._blocking
         self._pack(Axis.M, (batch, rows, columns.first, k), by_tile=False)
         for block in columns.blocks(blocking.block[0]):
@@ -243,10 +209,10 @@ class _Emitter:
                     [pack.store], (*place[:-1], step), {Axis.K: 1, across: pack.lanes[across]}
                 )
 
-    def _tile(self, place: Place, live: LiveBlocks) -> None:
+    def _tile(self, place: Place, live: LiveBlocks | None) -> None:
         (batch, rows, columns, k), (height, width) = place, self._blocking.tile
-        beyond_k = k.start - live.last * live.size
-        if self._far_results:
+        beyond_k = k.start - live.last * live.size if live else Index.of(-1)
+        if live and self._far_results:
             with where(self._function, beyond_k):  # In the last block of K.
                 self._prefetch_results(place)
         # Past the end, a panel holds numbers that do no harm, and their sums go nowhere.
@@ -255,7 +221,7 @@ class _Emitter:
             for some_columns in (columns.padded if are_panels else columns).parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, k), live)
-        if not self._blocking.transposes:
+        if live and not self._blocking.transposes:
             with where(self._function, beyond_k):
                 lanes = {Axis.M: 1, Axis.N: min(width, _EPILOGUE_VECTORS * self._lanes)}
                 self._move(self._stores, (batch, rows, columns, k.first), lanes)
@@ -266,7 +232,7 @@ class _Emitter:
             for access in self._far_results:
                 prefetch_lines(access, self._dims, (batch, row, columns, k), Axis.N)
 
-    def _accumulate(self, product: Product, place: Place, live: LiveBlocks) -> None:
+    def _accumulate(self, product: Product, place: Place, live: LiveBlocks | None) -> None:
         k, total, held = place[Axis.K], product.total, self._sums[product.total]
         is_cut = k.length < hint(self._dims[Axis.K].extent)
         far_rows = far_loads(product.left, Axis.K, self._dims, self._function.cpu)
@@ -286,12 +252,14 @@ class _Emitter:
                 lanes = lanes_at(self._dims, at, {total: vector})
                 lanes.store(Store(held.buffer, held.address, value))
 
+        addition = "arith.addi" if isinstance(total.type, ir.IntegerType) else "arith.addf"
+        if not live:
+            return store(apply(addition, held, total))
         # The first block of K starts the sums, and the others add to them.
         since_first = k.start - live.first * live.size
         with where(self._function, since_first * -1):
             store(total)
         if not k.start.is_constant:
-            addition = "arith.addi" if isinstance(total.type, ir.IntegerType) else "arith.addf"
             with where(self._function, since_first - 1):
                 store(apply(addition, held, total))
 

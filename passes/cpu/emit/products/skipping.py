@@ -94,7 +94,9 @@ def _linear_tests(condition: Term) -> list[Index] | None:
 
 
 def _is_linear(index: Index) -> bool:
-    return not any(index.divisions()) and not any(is_symbolic(scale) for _, scale in index.terms)
+    """Within one matrix of the batch."""
+    divided = (dim.position for division in index.divisions() for dim in division.operand.dims)
+    return set(divided) <= {Axis.BATCH} and not any(is_symbolic(scale) for _, scale in index.terms)
 
 
 def _highest(index: Index, dims: Sequence[Dim], place: Place) -> Index:
