@@ -7,6 +7,7 @@ import llvmlite.binding as binding
 
 from ...dialects.algebra.boxes import TensorView
 from ...dialects.support.attributes import from_attribute, to_attribute
+from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir, llvm
 from ...dialects.support.ops import attributes_of, body_of, defining_op, name_of
 from ...dialects.targets import SM_90A, Target
@@ -109,6 +110,16 @@ def _is_one_plus_exp(scalar: Scalar) -> bool:
     return set(parts) == {1, "math.exp"}
 
 
+def _in_a_word(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
+    """ptxas takes twice the registers for `max.u16`, and LLVM would narrow any plain op to it."""
+    if x.width not in (8, 16):
+        return None
+    words = [each.apply("arith.extui", to=integer(32)).value for each in (x, y)]
+    text = f"{op.name.removeprefix('arith.')[:3]}.u32 $0, $1, $2;"
+    word = llvm.inline_asm(integer(32), words, text, "=r,r,r")
+    return Scalar(word).apply("arith.trunci", to=x.element)
+
+
 def _reciprocal_root(op: ir.Operation, x: Scalar) -> Scalar:
     return x.constant(1).apply("arith.divf", _intrinsic("sqrt", x))
 
@@ -122,6 +133,7 @@ _CORRECTIONS: dict[str, Rule] = {
     **dict.fromkeys(("math.atanh", "math.erfc"), in_f64),  # In f32 they are often 3 ULP off.
 }
 _INSTRUCTIONS: dict[str, Rule] = {
+    **dict.fromkeys(("arith.maxui", "arith.minui"), _in_a_word),
     "math.rsqrt": _reciprocal_root,
     **dict.fromkeys(_EXACT, _exact),
 }

@@ -29,7 +29,7 @@ class GpuBackend(Backend):
     ) -> ir.OpView:
         if plain:
             return write_plain(launches, scheduled)
-        return write_best(launches, scheduled, self.target.candidate_rank)
+        return write_best(launches, scheduled, self.scheduler)
 
     def fits(self, kernel: ir.OpView) -> bool:
         return fits(kernel)

@@ -32,7 +32,7 @@ from .terms import (
     postorder,
 )
 
-_Placed = tuple[Term, int]
+Placed = tuple[Term, int]
 """A term, in one of the stage's layouts."""
 
 _BYTES_IN_FLIGHT_PER_THREAD = 400
@@ -50,7 +50,7 @@ class StageWriter:
         self.tile = layouts[0].tile
         covered = all(self.tile[dim.position] == dim.extent for dim in stage.reduced)
         self.is_looped = not (covered or stage.partial)
-        self.values: dict[_Placed, ir.Value] = {}
+        self.values: dict[Placed, ir.Value] = {}
 
     @property
     def reduced_dims(self) -> list[int]:
@@ -131,9 +131,7 @@ class StageWriter:
         return partial
 
     @contextmanager
-    def _pass(
-        self, wanted: list[_Placed], carried: list[ir.Value], in_loop: bool
-    ) -> Iterator[None]:
+    def _pass(self, wanted: list[Placed], carried: list[ir.Value], in_loop: bool) -> Iterator[None]:
         """Computes terms, in a loop if asked. The caller's block updates `carried` in place."""
         steps = self._schedule(wanted)
         if not in_loop:
@@ -153,22 +151,22 @@ class StageWriter:
         for step in inside:
             del self.values[step]
 
-    def _schedule(self, wanted: Sequence[_Placed]) -> list[_Placed]:
+    def _schedule(self, wanted: Sequence[Placed]) -> list[Placed]:
         """What is still to be computed, in order. Loads go first, to be in flight together."""
         steps = self._walk(wanted, lambda term: term.operands)
         loads = [(t, layout) for t, layout in steps if isinstance(t, Load) and not t.operands]
         loaded = sum(map(self._loaded_bytes, {term for term, _ in loads}))
         if loaded > _BYTES_IN_FLIGHT_PER_THREAD * self.layouts[0].thread.size:
-            return self._walk(wanted, self._operands_when_crowded)
+            return self._when_crowded(wanted, steps)
         loads.sort(key=lambda placed: self._source(*placed) != placed[1])
         return list(dict.fromkeys(loads + steps))
 
     def _walk(
-        self, wanted: Sequence[_Placed], operands: Callable[[Term], Sequence[Term]]
-    ) -> list[_Placed]:
-        steps: list[_Placed] = []
+        self, wanted: Sequence[Placed], operands: Callable[[Term], Sequence[Term]]
+    ) -> list[Placed]:
+        steps: list[Placed] = []
 
-        def visit(placed: _Placed) -> Generator[_Placed, None, None]:
+        def visit(placed: Placed) -> Generator[Placed, None, None]:
             if placed not in self.values:
                 term, layout = placed
                 source = self._source(term, layout)
@@ -182,14 +180,14 @@ class StageWriter:
             walk(placed)
         return steps
 
-    def _operands_when_crowded(self, term: Term) -> Sequence[Term]:
-        return term.operands
+    def _when_crowded(self, wanted: Sequence[Placed], steps: list[Placed]) -> list[Placed]:
+        return steps
 
     def _loaded_bytes(self, load: Load) -> int:
         """What it takes of a block's registers."""
         return element_bytes(load.type) * prod(self.tile[dim.position] for dim in load.address.dims)
 
-    def _compute(self, steps: Sequence[_Placed]) -> None:
+    def _compute(self, steps: Sequence[Placed]) -> None:
         for term, layout in steps:
             self.values[term, layout] = self._step(term, layout).result
 

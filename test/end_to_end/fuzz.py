@@ -70,11 +70,15 @@ def _run(program, target, arrays):
 
 
 def check_grain(graph, target, request_bytes=0):
+    program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
+    return check_counters(program, graph, request_bytes)
+
+
+def check_counters(program, graph, request_bytes=256):
     """The simulator must find each large kernel on grain, and the compiler must predict it.
 
     No kernel may spill, and one that only moves narrow elements must make requests so large.
     """
-    program = ongrain.compile(graph.text(), target=target, cache=False, **graph.options())
     counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
     misses = [
         _grain(counters, threshold)

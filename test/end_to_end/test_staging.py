@@ -1,24 +1,33 @@
 """Accesses that go by aligned pieces: their values, their counters, and their registers."""
 
+import itertools
 import random
+import re
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
 import pytest
 
-from ongrain.passes.gpu.tile import attempts, routing
+import ongrain
+from ongrain.dialects.algebra.index import Index
+from ongrain.dialects.algebra.index_map import dims_of
+from ongrain.passes.gpu.tile import attempts, product_writer, routing
 from ongrain.passes.gpu.tile.retiling import tiled_by_rows
 from ongrain.passes.gpu.tile.thread_mapping import Distribution
+from ongrain.passes.kernel_ir.rewrites.padded_k import paddings
 
 from . import operations as ops
 from .full_generator import full_graph
-from .fuzz import check_layer, check_values
+from .fuzz import check_counters, check_program, check_values
 from .generator import random_graph
 from .graph import Graph
+from .product_generator import products
 from .symbolic_generator import symbolic_graph
 from .test_donation import written_inputs
 
 CHANNELS_FIRST, CHANNELS_LAST = ["bf01", "oi01", "bf01"], ["b01f", "01io", "b01f"]
+MIXED = ["b01f", "oi01", "b01f"]
 
 
 def numbered(dtype, *shape):
@@ -43,6 +52,19 @@ def shuffled_runs(dtype, rows, count, width):
     starts = random.Random(count).sample(range(0, count * width, width), count)
     pieces = [ops.slice_of(x, [(0, rows, 1), (at, at + width, 1)]) for at in starts]
     return Graph((x,), (ops.concatenate(pieces, 1),))
+
+
+def summed_columns(dtype, rows, count):
+    x = numbered(dtype, rows, count)
+    starts = random.Random(count).sample(range(count), count)
+    columns = [ops.slice_of(x, [(0, rows, 1), (at, at + 1, 1)]) for at in starts]
+    return Graph((x,), (reduce(partial(ops.elementwise, "add"), columns),))
+
+
+def clamped(graph):
+    [x] = graph.results
+    least = ops.broadcast(ops.constant(np.array(131, x.dtype)), x.shape, [])
+    return Graph(graph.arguments, (ops.elementwise("maximum", x, least),))
 
 
 def convolved(dtype, labels, image, weights, groups=1, stride=1, padding=0):
@@ -78,17 +100,57 @@ LAYERS = {
     "thin runs": lambda: shuffled_runs("f4", 1009, 50, 3),
     "running total": lambda: running_total("f4", 401, 777),
     "running total of halves": lambda: running_total("f2", 401, 777),
+    "sum of long rows' columns": lambda: summed_columns("i8", 1601, 85),
+    "clamped transpose of bytes": lambda: clamped(transposed("u1", 1201, 777)),
+    "small odd planes": lambda: convolved("f2", CHANNELS_FIRST, (99, 21, 13, 13), (12, 21, 1, 1)),
+    "strided bytes": lambda: convolved(
+        "i1", CHANNELS_FIRST, (4, 16, 112, 112), (24, 16, 3, 3), 1, 2
+    ),
+    "weights in another order": lambda: convolved(
+        "f2", MIXED, (5, 56, 56, 16), (24, 16, 3, 3), 1, 1, 1
+    ),
+}
+SLOW_LAYERS = {
+    "sum of many columns of bytes": lambda: summed_columns("u1", 4201, 255),
+    "sum of rows too long for a warp": lambda: summed_columns("f8", 601, 255),
+    "small planes of bytes": lambda: convolved(
+        "u1", CHANNELS_FIRST, (28, 4, 98, 98), (64, 4, 14, 14), 1, 14
+    ),
+    "odd channels of bytes": lambda: convolved(
+        "i1", CHANNELS_LAST, (13, 64, 64, 21), (5, 5, 21, 3), 1, 2, 2
+    ),
+    "one filter": lambda: convolved("f2", CHANNELS_LAST, (223, 28, 28, 3), (3, 3, 3, 1), 1, 1, 1),
 }
 
 
-@pytest.mark.parametrize("name", [*MOVES, *LAYERS])
-def test_it_is_on_grain_in_wide_requests_and_does_not_spill(name):
-    assert check_layer((MOVES | LAYERS)[name](), "cuda") is None
+@pytest.mark.parametrize(
+    "name", [*MOVES, *LAYERS, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_LAYERS)]
+)
+def test_it_is_right_and_on_grain_in_wide_requests_and_does_not_spill(name):
+    graph = (MOVES | LAYERS | SLOW_LAYERS)[name]()
+    program = ongrain.compile(graph.text(), target="cuda", cache=False)
+    assert check_counters(program, graph) is None
+    assert check_program(program, graph, "cuda") is None
 
 
-@pytest.mark.parametrize("name", [*MOVES, *LAYERS])
-def test_values(name):
-    assert check_values((MOVES | LAYERS)[name](), "cuda") is None
+def test_a_small_grid_leaves_each_thread_all_the_registers():
+    def bounds(rows):
+        program = ongrain.compile(transposed("f4", rows, 512).text(), target="cuda", cache=False)
+        return re.findall(r"\.(?:maxntid|minnctapersm) (\d+)", program.kernels[0].code)
+
+    assert [bounds(1024), bounds(4096)] == [["256", "1"], ["256", "2"]]
+
+
+@pytest.mark.parametrize("step", [8, 32, 64])
+@pytest.mark.parametrize("extents", [(16, 3, 3), (5, 5, 21), (3, 12), (3, 7, 7), (7, 5, 2)])
+def test_padding_keeps_each_point_of_k_once_and_in_order(extents, step):
+    k = dims_of(extents)
+    for padded in paddings(k, step):
+        points = np.indices([dim.extent for dim in padded.dims])
+        values = dict(zip(padded.dims, points, strict=True))
+        is_real = np.all([x.evaluate(values) >= 0 for x in padded.conditions], axis=0)
+        digits = [padded.old_dims.get(dim, Index.of(dim)).evaluate(values)[is_real] for dim in k]
+        assert np.ravel_multi_index(digits, extents).tolist() == list(range(prod(extents)))
 
 
 def test_a_donated_argument_is_still_overwritten_in_place():
@@ -126,3 +188,20 @@ def test_random_graph(always_staged, kind, number):
 @pytest.mark.parametrize("number", range(300, 340))
 def test_random_graph_of_symbolic_sizes(always_staged, number):
     assert check_values(symbolic_graph(number), "cuda") is None
+
+
+@pytest.mark.parametrize(
+    "number", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 100))]
+)
+def test_random_products_by_their_last_resorts(monkeypatch, number):
+    """Each also takes the last of the paddings of its K."""
+
+    def search(trials):
+        resort = min(1 + number % 2, len(trials._last_resorts))
+        trials.write(attempt := attempts._Attempt(0, Distribution.PADDED, True, resort=resort))
+        return attempt
+
+    waste = itertools.count(1e9, -1)
+    monkeypatch.setattr(attempts._Trials, "search", search)
+    monkeypatch.setattr(product_writer, "_waste", lambda _: next(waste))
+    assert check_values(products(number), "cuda") is None

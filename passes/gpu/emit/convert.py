@@ -32,11 +32,10 @@ def convert(
     """Takes the writer's values now, and delivers the reader's by the time the block settles."""
     writer, reader = accesses.layout(op.source), accesses.layout(op.result)
     conversion, places = _Conversion(block, op, writer, reader), block.indexing.places
-    values = {register: value_of(register) for register in places(writer)}
     if isinstance(route := op.route, Strides | Swizzle):
-        conversion.through_memory(*accesses.convert(op), values, deliver)
+        conversion.through_memory(*accesses.convert(op), value_of, deliver)
         return
-    held = {writer.register(register): value for register, value in values.items()}
+    held = {writer.register(register): value_of(register) for register in places(writer)}
     if isinstance(route, Shuffles):
         held = conversion.shuffled(route, held)
     deliver({register: held[reader.register(register)] for register in places(reader)})
@@ -97,12 +96,16 @@ class _Conversion:
         ]
 
     def through_memory(
-        self, writes: Staged, reads: Staged, values: Registers, deliver: Callable[[Registers], None]
+        self,
+        writes: Staged,
+        reads: Staged,
+        value_of: Callable[[int], ir.Value],
+        deliver: Callable[[Registers], None],
     ) -> None:
         memory = self.memory
         size = shared_bytes(self.op.route, self.writer.tile, memory.size)
         base = self.block.claim(from_attribute(self.op.through)["offset"], size)
-        memory.store(shared_transfers(self.block, memory, base, writes), values.__getitem__)
+        memory.store(shared_transfers(self.block, memory, base, writes), value_of)
         self.block.after_barrier(
             lambda: deliver(memory.load(shared_transfers(self.block, memory, base, reads)))
         )

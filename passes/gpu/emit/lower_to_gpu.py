@@ -13,19 +13,19 @@ from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, body_of, create, types_of
-from ....dialects.targets import SM_REGISTERS, VECTOR_BYTES, WARPGROUP_SIZE, Target
-from ....dialects.tile import has_producer, operand_stages, uses_warpgroups
+from ....dialects.targets import FEWEST_RESIDENT, SM_REGISTERS, VECTOR_BYTES, WARPGROUP_SIZE, Target
+from ....dialects.tile import has_producer, uses_warpgroups
 from ...emit.builder import Builder
 from ...emit.kernels import Lowering
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, tensor_maps
 from .persistent import PersistentBlock, persistent_grid, resident_blocks
+from .pressure import thread_registers
 from .products.inline_ptx import follow_earlier_launch
 from .products.main_loop import ProductStageEmitter
 from .thread_builder import ThreadBuilder
 
 _MOST_BLOCKS = (1 << 31) - 1
-_REGISTERS_PER_THREAD = 128
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
             _declare_shared_memory(
                 FixedSwizzle.ALIGNMENT if uses_warpgroups(kernel) else VECTOR_BYTES
             )
-        function, builder = _declare_function(name, kernel), ThreadBuilder()
+        function, builder = _declare_function(name, kernel, target), ThreadBuilder()
         with ir.InsertionPoint(body := add_block(function)):
             parameters = Parameters(builder, kernel, body)
             builder.symbol = parameters.symbol
@@ -96,7 +96,7 @@ def _declare_shared_memory(alignment: int) -> None:
     )
 
 
-def _declare_function(name: str, kernel: ir.OpView) -> ir.OpView:
+def _declare_function(name: str, kernel: ir.OpView, target: Target) -> ir.OpView:
     """Without its type, which only its body shows."""
     threads = kernel.threads.value
     function = create(
@@ -107,8 +107,7 @@ def _declare_function(name: str, kernel: ir.OpView) -> ir.OpView:
         kernel=ir.UnitAttr.get(),
     )
     # Left to guess, ptxas spills a few registers to squeeze in one more block.
-    registers = _REGISTERS_PER_THREAD * (2 if any(map(operand_stages, body_of(kernel))) else 1)
-    resident = 2 if 2 * threads * registers <= SM_REGISTERS else 1
+    resident = min(FEWEST_RESIDENT, SM_REGISTERS // (threads * thread_registers(kernel, target)))
     function.attributes["nvvm.minctasm"] = ir.Attribute.parse(f"{resident} : i32")
     return function
 

@@ -28,6 +28,15 @@ def unpack(builder: Builder, words: Sequence[ir.Value], element: ir.Type) -> lis
     return [_reinterpret(builder, part, element) for part in parts]
 
 
+def unpack_late(element: ir.Value) -> ir.Value:
+    """A byte that nothing has used yet leaves its word here, and takes no register until then."""
+    op, here = defining_op(element), ir.InsertionPoint.current
+    is_byte = op and name_of(op) == "vector.extract" and element_bytes(element.type) == 1
+    if op and is_byte and op.operation.block == here.block and not any(element.uses):
+        here.insert(op.operation.detach_from_parent())
+    return element
+
+
 def split(builder: Builder, vector: ir.Value) -> list[ir.Value]:
     """A scalar counts as a vector of one."""
     if not isinstance(type := vector.type, ir.VectorType):

@@ -7,17 +7,28 @@ that, as in a window of 7 x 7, the arithmetic on the first ones is done before t
 from itertools import takewhile
 from math import ceil
 
+from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import create, name_of
-from ....dialects.targets import LOADED_REGISTERS, REGISTER_BYTES
-from ....dialects.tile import ops_of
+from ....dialects.support.ops import body_of, create, name_of
+from ....dialects.targets import (
+    FEWEST_RESIDENT,
+    LOADED_REGISTERS,
+    REGISTER_BYTES,
+    SM_REGISTERS,
+    Target,
+)
+from ....dialects.tile import layout_of, operand_stages, ops_of
+from ....dialects.tile.routes import Strides
 from ...analysis.variation import variation
 from ...emit.builder import Builder
+from ..tile.vectors import registers_of
 from .accesses import Accesses
 from .packing import pack
 
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
+_USUAL_REGISTERS, _MOST_REGISTERS = 128, 256
+_FRAGMENT_REGISTERS = 56
 
 
 def waiting_at(later: ir.OpView) -> list[ir.Value]:
@@ -47,8 +58,19 @@ def pin(builder: Builder, value: ir.Value) -> None:
     )
 
 
+def thread_registers(kernel: ir.OpView, target: Target) -> int:
+    """How many each may have. Two blocks must fit on an SM, if there is a second for any."""
+    stages, room = list(body_of(kernel)), SM_REGISTERS // int(kernel.threads.value)
+    is_alone = is_at_least(target.compute_units, sum(stage.blocks for stage in stages))
+    least = _MOST_REGISTERS if is_alone or any(map(operand_stages, stages)) else _USUAL_REGISTERS
+    return min(_MOST_REGISTERS, room, max(least, room // FEWEST_RESIDENT))
+
+
 def peak_registers(stage: ir.OpView, threads: int) -> int:
     """About the most that data takes at a time. Addresses and tests come on top."""
+    if operand_stages(stage):
+        loops = (op for op in body_of(stage) if name_of(op) == "tile.loop")
+        return max(_around_dots(loop, threads) for loop in loops)
     accesses, ops, varies = Accesses(stage, threads), list(ops_of(stage)), variation(stage)
     last_use = {tile: time for time, op in enumerate(ops) for tile in op.operands}
     alive, peak, held = dict[ir.Value, int](), 0, 0
@@ -75,8 +97,15 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
             held += needed
         elif name_of(op) == "tile.convert":
             needed = registers(op.result, 1)
+            if isinstance(op.route, Strides):  # Narrow elements may come one at a time.
+                size = element_bytes(op.result.type.element_type)
+                needed = registers_of(accesses.convert(op)[1].vectors, size)
         else:
-            alive |= {x: totals(x) for x in op.results if name_of(op) == "tile.reduce"}
+            if name_of(op) == "tile.reduce":
+                own = {x: totals(x) for x in op.results}
+                # Each total has its neighbour's beside it, and in a loop the next loads.
+                peak = max(peak, sum(own.values()) + max(sum(own.values()), sum(alive.values())))
+                alive |= own
             continue
         if held > LOADED_REGISTERS or not is_load:
             # What is worked out early is no longer packed.
@@ -86,3 +115,19 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
         alive[op.result] = needed
         peak = max(peak, sum(alive.values()))
     return peak
+
+
+def _around_dots(loop: ir.OpView, threads: int) -> int:
+    """Its sums, their fragments, and the loads for its next step, each with its address."""
+    sums = sum(
+        layout_of(x).register.size * element_bytes(x.type.element_type) for x in loop.results
+    )
+    taken = sums // REGISTER_BYTES + _FRAGMENT_REGISTERS
+    for operand in (op for op in body_of(loop) if name_of(op) == "tile.stage"):
+        accesses, ops = Accesses(operand, threads), list(ops_of(operand))
+        is_copied = any("async" in op.through for op in ops if name_of(op) == "tile.convert")
+        for load in (op for op in ops if name_of(op) == "tile.load"):
+            family, size = accesses.family(load), element_bytes(load.result.type.element_type)
+            vectors = family.reads[load.result].instructions if family else accesses.vectors(load)
+            taken += len(vectors) + (0 if is_copied else registers_of(vectors, size))
+    return taken

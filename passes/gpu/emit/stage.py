@@ -31,6 +31,7 @@ from .all_reduce import Combine, Row, all_reduce
 from .block import Block
 from .convert import convert
 from .memory import Memory, Registers, VectorTransfer
+from .packing import unpack_late
 from .parameters import Parameters
 from .pieces import Transfers, copy_footprint, flush_spans, from_pointer, read
 from .pressure import pin, waiting_at
@@ -78,6 +79,20 @@ class StageEmitter:
     def element(self, tile: ir.Value, register: int) -> ir.Value:
         return self._elements((tile, register))
 
+    def _arrived(self, tile: ir.Value) -> Callable[[int], ir.Value]:
+        """Its elements, which then take no barrier, and so can be worked out as they are stored."""
+        pending, seen = [tile], set[ir.Value]()
+        while pending:
+            if (each := pending.pop()) in seen or each in self._filled or each in self._picks:
+                continue
+            seen.add(each)
+            name, operands, *_ = self._decode(each)
+            if name in ("tile.convert", "tile.load"):
+                self.block.settle()
+                break
+            pending += operands
+        return partial(self.element, tile)
+
     def _decoded(self, tile: ir.Value) -> tuple[str, list[ir.Value], ir.Type, dict[str, Any]]:
         op = tile.owner
         attributes = attributes_of(op)
@@ -95,7 +110,7 @@ class StageEmitter:
             for pick in self._picks.get(tile, ()):
                 pick()
         if tile in self._filled:
-            return self._filled[tile][register]
+            return unpack_late(self._filled[tile][register])
         builder, (name, operands, type, attributes) = self.builder, self._decode(tile)
         if name == "tile.index":
             index = attributes["map"].substitute(self.indexing.points(self._layout(tile))[register])
@@ -169,9 +184,9 @@ class StageEmitter:
         memory = Memory(self.builder, value.type.element_type)
         if "staged" in op.attributes:
             vectors, flushes = self.accesses.spans(op)
-            values = {r: self.element(value, r) for x in vectors for r, *_ in x.registers}
+            value_of = self._arrived(value)
             shared, target = self._claim(op), self.parameters[buffer]
-            memory.store(from_pointer(memory, shared)(vectors), values.__getitem__)
+            memory.store(from_pointer(memory, shared)(vectors), value_of)
             self.block.after_barrier(
                 partial(flush_spans, self.block, memory, flushes, shared, target)
             )
@@ -213,7 +228,7 @@ class StageEmitter:
 
     def _convert(self, op: ir.OpView) -> None:
         deliver = partial(self._filled.__setitem__, op.result)
-        convert(self.block, self.accesses, op, partial(self.element, op.source), deliver)
+        convert(self.block, self.accesses, op, self._arrived(op.source), deliver)
 
     def _rows(self, tile: ir.Value) -> dict[int, list[int]]:
         """The registers that differ only along reduced dimensions, in order, by the first."""

@@ -8,7 +8,7 @@ The figures rank plans. They come from data sheets and others' measurements, not
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from math import ceil, gcd, log2, prod
 
 from ....dialects.algebra.index import Dim
@@ -18,8 +18,10 @@ from ....dialects.targets import (
     BYTES_IN_FLIGHT,
     FULL_GRID,
     LARGE_KERNEL_BYTES,
+    LINE_BYTES,
     ON_GRAIN,
     REGISTER_BYTES,
+    SECTOR_BYTES,
     SHARED_BYTES,
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
@@ -27,7 +29,14 @@ from ....dialects.targets import (
     Target,
 )
 from ....dialects.targets.instructions import GPU_INDEX_DIVISION, gpu_instructions
-from ...kernel_ir.accesses import Access, Tile, is_contraction, mixes_directions, widest_element
+from ...kernel_ir.accesses import (
+    Access,
+    Tile,
+    accesses_of,
+    is_contraction,
+    mixes_directions,
+    widest_element,
+)
 from ...kernel_ir.rewrites.interleaved import columns_of, converts_to_pick
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Load, Parameter, Reduce, Term, postorder
@@ -40,6 +49,9 @@ USUAL_THREADS, MOST_THREADS = 256, 512
 
 _THREAD_STATE_BYTES = 100
 """The registers that a thread takes beside its data."""
+
+_FOOTPRINT_BYTES = SHARED_BYTES * 3 // 4
+"""The rest is for the padding of its rows."""
 
 _FROM_L1 = 0.12
 """What it costs a block to read a byte again, beside reading it from DRAM."""
@@ -84,6 +96,19 @@ def _most_elements(stage: Stage, accesses: Sequence[Access]) -> int:
     return min([_ELEMENTS, *(_POINTERS * access.widest_at_any_size for access in strided)])
 
 
+def _thin_columns(stage: Stage) -> list[list[Access]]:
+    """The families of loads that share out long rows. Only a footprint puts them on grain."""
+    families, whole = dict[Hashable, list[Access]](), {x: x.at_hints.extent for x in stage.dims}
+    for x in accesses_of(stage):
+        if not x.is_store and x.steps and x.run(whole).bytes < SECTOR_BYTES:
+            families.setdefault((x.origin.buffer, x.address.variable_part), []).append(x)
+    return [
+        family
+        for family in families.values()
+        if LINE_BYTES < len(family) * family[0].run(whole).bytes <= max(family[0].steps.values())
+    ]
+
+
 def _on_counts(fold: Reduce) -> list[Term]:
     """Its combiner's arithmetic on counts of elements. Within a thread those are constants."""
     results = fold.combiner.results
@@ -102,6 +127,7 @@ class CostModel:
         self.stage, self.target, self.share = stage, target, share
         self.memory = MemoryTraffic(stage, stages_footprints=True)
         accesses = self.memory.accesses
+        self._thin_columns = _thin_columns(stage)
         self._picks = converts_to_pick(stage)
         self._columns = columns_of(stage)
         self._converts = self._picks or mixes_directions(accesses)
@@ -123,6 +149,8 @@ class CostModel:
         """How many a tile should have. It may be more than a block can."""
         elements, vector = prod(tile.values()), self._vector
         if self._converts and elements * VECTOR_BYTES // vector > SHARED_BYTES:
+            return 2 * MOST_THREADS
+        if any(len(xs) * xs[0].bytes_in(tile) > _FOOTPRINT_BYTES for xs in self._thin_columns):
             return 2 * MOST_THREADS
         if self._picks:
             rows = prod(tile[dim] for dim in self.stage.parallel if dim not in self._columns)

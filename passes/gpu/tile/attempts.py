@@ -5,8 +5,8 @@ layouts, aligned pieces and the next best tiles are tried. So are smaller tiles,
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
+from itertools import chain, count, product, zip_longest
 from math import floor
 from typing import NamedTuple
 
@@ -30,20 +30,21 @@ from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
 from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
+from ...schedule.scheduler import Scheduler
 from ...schedule.tiling import ScheduledStage, Tiling
-from ..emit.pressure import peak_registers
+from ..emit.pressure import peak_registers, thread_registers
 from ..predict.counters import grain_margin
 from ..schedule.nests.cost import GpuNestTiling
 from ..schedule.products.cost import DotTiling, GpuProductTiling
 from ..schedule.tile_search import RUNNERS_UP
 from .nest_writer import write_nest
 from .product_writer import ProductWriter
-from .retiling import halved, tiled_by_rows
+from .retiling import halved, last_resorts, tiled_by_rows
 from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
-_DATA_REGISTERS, _FALLBACK_REGISTERS, _MOST_HALVINGS = 112, 76, 3
+_DATA_REGISTERS, _FALLBACK_REGISTERS, _STATE_REGISTERS, _MOST_HALVINGS = 88, 76, 24, 3
 """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
@@ -57,17 +58,21 @@ class _Attempt(NamedTuple):
     """Whether accesses may go by aligned pieces."""
     halvings: int = 0
     """Of each thread's share of the tile."""
+    resort: int = 0
+    """Which of the last resorts takes the place of the schedule, from 1."""
 
 
 class _Score(NamedTuple):
     """Each is a share of what is wanted, and counts only where those before it are equal."""
 
+    room: float
+    """0 without the shared memory that it needs, and a half if it is sure to spill."""
     grain: float
     request_bytes: float
     safety: float
 
 
-_GOOD = _Score(1, 1, _SAFE_MARGIN)
+_GOOD = _Score(1, 1, 1, _SAFE_MARGIN)
 
 
 def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
@@ -78,31 +83,15 @@ def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> 
 
 
 def write_best(
-    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], first_rank: int
+    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], scheduler: Scheduler
 ) -> ir.OpView:
     """A repeated layer takes the attempt that won for the first."""
-    known = memo_of(write_best)
+    known, trials = memo_of(write_best), _Trials(launches, scheduled, scheduler)
     key = tuple((stage, *tiling.tile.values(), tiling.seconds) for stage, tiling in scheduled)
     if key in known:
-        return _write(launches, scheduled, known[key])
-    is_narrow_move = all(
-        stage.moves_only and widest_element(accesses_of(stage)) < BANK_BYTES
-        for stage, _ in scheduled
-    )
-    tried: dict[_Attempt, ir.OpView] = {}
-    scores: dict[_Attempt, _Score] = {}
-    for planned in _attempts(scheduled, first_rank, scores):
-        attempt, kernel = _within_registers(launches, scheduled, planned)
-        tried[attempt], scores[attempt] = kernel, _score(kernel, launches, is_narrow_move)
-        if attempt.stages and _is_crowded(kernel, 2 * _FALLBACK_REGISTERS):
-            scores[attempt] = _Score(0, 0, 0)  # Spills would cost more than staging saves.
-        if scores[attempt] == _GOOD:
-            break
-    known[key] = max(scores, key=scores.__getitem__)
-    best = tried.pop(known[key])
-    for op in tried.values():
-        op.erase()
-    return best
+        return trials.write(known[key])
+    known[key] = trials.search()
+    return trials.keep(known[key])
 
 
 def fits(kernel: ir.OpView) -> bool:
@@ -112,6 +101,103 @@ def fits(kernel: ir.OpView) -> bool:
     return bool(
         kernel.shared_bytes.value <= (WARPGROUP_SHARED_BYTES if uses_warpgroups(kernel) else most)
     )
+
+
+class _Trials:
+    def __init__(
+        self, launches: LaunchWriter, scheduled: Sequence[ScheduledStage], scheduler: Scheduler
+    ) -> None:
+        self.launches, self.scheduled, self.scheduler = launches, scheduled, scheduler
+        self._written: dict[_Attempt, ir.OpView] = {}
+        self._scores: dict[_Attempt, _Score] = {}
+
+    def search(self) -> _Attempt:
+        """The first that is good, or else the best."""
+        usual = _attempts(self.scheduled, self.scheduler.target.candidate_rank, self._scores)
+        for planned in chain(usual, self._resorts()):
+            attempt, registers = self._within_registers(planned)
+            self._scores[attempt] = self._score(self._written[attempt], registers)
+            if self._scores[attempt] == _GOOD:
+                break
+        return max(self._scores, key=self._scores.__getitem__)
+
+    def write(self, attempt: _Attempt) -> ir.OpView:
+        if attempt not in self._written:
+            write_stage = partial(_write_stage, attempt)
+            self._written[attempt] = self.launches.write(self._retiled(attempt), write_stage)
+        return self._written[attempt]
+
+    def keep(self, attempt: _Attempt) -> ir.OpView:
+        best = self._written.pop(attempt)
+        for kernel in self._written.values():
+            kernel.erase()
+        return best
+
+    def _resorts(self) -> Iterator[_Attempt]:
+        """They are slower by more than a margin of safety or a wide request is worth."""
+        for resort in count(1):
+            if min(max(self._scores.values())[:2]) == 1 or resort > len(self._last_resorts):
+                return
+            is_dot = all(isinstance(x, DotTiling) for _, x in self._last_resorts[resort - 1])
+            yield from [_Attempt(0, Distribution.FLAT, resort=resort)] * (not is_dot)
+            yield _Attempt(0, Distribution.PADDED, stages=True, resort=resort)
+
+    @cached_property
+    def _last_resorts(self) -> list[list[ScheduledStage]]:
+        columns = (last_resorts(*each, self.scheduler) for each in self.scheduled)
+        return [
+            [own or usual for own, usual in zip(row, self.scheduled, strict=True)]
+            for row in zip_longest(*columns)
+        ]
+
+    def _retiled(self, attempt: _Attempt) -> list[ScheduledStage]:
+        scheduled = self._last_resorts[attempt.resort - 1] if attempt.resort else self.scheduled
+        # The sizes of a split reduction's scratch buffers depend on its tile.
+        ranked = [
+            (x, tiling.candidate(0 if x.partial else attempt.rank)) for x, tiling in scheduled
+        ]
+        if attempt.distribution is Distribution.BY_ROWS:
+            return [(stage, tiled_by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
+        for _ in range(attempt.halvings):
+            ranked = [(stage, halved(stage, tiling)) for stage, tiling in ranked]
+        return ranked
+
+    def _within_registers(self, attempt: _Attempt) -> tuple[_Attempt, int]:
+        """With the registers that its data takes.
+
+        The cost model cannot know how well threads will share their loads, or pack them.
+        """
+        most = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
+        taken: dict[_Attempt, int] = {}
+        while True:
+            kernel, smaller = self.write(attempt), attempt._replace(halvings=attempt.halvings + 1)
+            taken[attempt] = max(peak_registers(x, kernel.threads.value) for x in body_of(kernel))
+            if taken[attempt] <= most or smaller.halvings > _MOST_HALVINGS:
+                break
+            if self._retiled(smaller) == self._retiled(attempt):
+                break
+            attempt = smaller
+        # Whole vectors or rows may leave a thread with as much as before.
+        return next(each for each in taken.items() if each[1] <= max(most, taken[attempt]))
+
+    def _score(self, kernel: ir.OpView, registers: int) -> _Score:
+        if not fits(kernel):
+            return _Score(0, 0, 0, 0)
+        spills = registers + _STATE_REGISTERS > thread_registers(kernel, self.scheduler.target)
+        spills &= not uses_warpgroups(kernel)  # They have no fragments, and seldom load.
+        moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
+        if moved < SMALL_KERNEL_BYTES / 2:
+            return _GOOD._replace(room=1 - spills / 2)
+        self.launches.layouts.infer(kernel)
+        factor, request_bytes = grain_margin(kernel, self.launches.layouts)
+        is_narrow_move = all(
+            stage.moves_only and widest_element(accesses_of(stage)) < BANK_BYTES
+            for stage, _ in self.scheduled
+        )
+        width = min(1, request_bytes / REQUEST_BYTES / _SAFE_MARGIN) if is_narrow_move else 1
+        # A later attempt is modelled as slower, so it must be clearly better.
+        grain, safety = min(floor(100 * factor) / 100, 1), round(min(factor, _SAFE_MARGIN), 2)
+        return _Score(1 - spills / 2, grain, round(width, 2), safety)
 
 
 def _attempts(
@@ -128,45 +214,13 @@ def _attempts(
     yield from (_Attempt(first_rank, each) for each in distributions)
     yield from (_Attempt(first_rank, each, stages=True) for each in distributions[: 1 + is_odd])
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    if all_multiply:  # They take aligned pieces only where that helps.
+        best = [_Attempt(0, Distribution.PADDED, stages=True)]
     for rank, way in product(range(1 + RUNNERS_UP), best):
         if rank != first_rank and way.distribution is not Distribution.BY_ROWS:
             yield _Attempt(rank, way.distribution, way.stages)
     if not permutes:
         yield from by_rows
-
-
-def _within_registers(
-    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
-) -> tuple[_Attempt, ir.OpView]:
-    """The cost model cannot know how well threads will share their loads, or pack them."""
-    kernel = _write(launches, scheduled, attempt)
-    most = 0 if attempt.distribution is Distribution.BY_ROWS else _MOST_HALVINGS
-    registers = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
-    while attempt.halvings < most and _is_crowded(kernel, registers):
-        kernel.erase()
-        attempt = attempt._replace(halvings=attempt.halvings + 1)
-        kernel = _write(launches, scheduled, attempt)
-    return attempt, kernel
-
-
-def _is_crowded(kernel: ir.OpView, most: int) -> bool:
-    stages = (stage for stage in body_of(kernel) if not operand_stages(stage))
-    return any(peak_registers(stage, kernel.threads.value) > most for stage in stages)
-
-
-def _write(
-    launches: LaunchWriter, scheduled: Sequence[ScheduledStage], attempt: _Attempt
-) -> ir.OpView:
-    # The sizes of a split reduction's scratch buffers depend on its tile.
-    ranked = [
-        (stage, tiling.candidate(0 if stage.partial else attempt.rank))
-        for stage, tiling in scheduled
-    ]
-    if attempt.distribution is Distribution.BY_ROWS:
-        ranked = [(stage, tiled_by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
-    for _ in range(attempt.halvings):
-        ranked = [(stage, halved(stage, tiling)) for stage, tiling in ranked]
-    return launches.write(ranked, partial(_write_stage, attempt))
 
 
 def _write_stage(
@@ -209,18 +263,3 @@ def _stageable(stage: Stage, buffers: Mapping[BufferRef, ir.Value]) -> set[Buffe
         ):
             unsafe.add(load.buffer)
     return set(buffers) - unsafe
-
-
-def _score(kernel: ir.OpView, launches: LaunchWriter, is_narrow_move: bool) -> _Score:
-    if not fits(kernel):
-        return _Score(0, 0, 0)
-    moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
-    if moved < SMALL_KERNEL_BYTES / 2:
-        return _GOOD
-    launches.layouts.infer(kernel)
-    factor, request_bytes = grain_margin(kernel, launches.layouts)
-    width = min(1, request_bytes / REQUEST_BYTES / _SAFE_MARGIN) if is_narrow_move else 1
-    # A later attempt is modelled as slower, so it must be clearly better.
-    return _Score(
-        min(floor(100 * factor) / 100, 1), round(width, 2), round(min(factor, _SAFE_MARGIN), 2)
-    )

@@ -25,6 +25,8 @@ from .vectors import Guards, Places, Vector, displaced, find_vectors, implied_by
 
 MOSTLY_USED = 2 / 3
 """Reading more than is wanted of a sparser run would hide its gaps, and save nothing."""
+LONGEST_COVER = 512
+"""In bytes. It is read all at once, into half of the most registers that a thread can have."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def _cover(run: Places, size: int, elements: Size, fills: bool) -> Cover | None:
     addresses = list(dict.fromkeys(address for address, _ in run.values()))
     first, last = addresses[0], addresses[-1]
     length = last.constant - first.constant + 1
-    if len(addresses) <= MOSTLY_USED * length:
+    if len(addresses) <= MOSTLY_USED * length or length * size > LONGEST_COVER:
         return None
     wanted = VECTOR_BYTES if fills else max(1 << ceil_log2(length * size), REGISTER_BYTES)
     width = min(wanted, VECTOR_BYTES) // size

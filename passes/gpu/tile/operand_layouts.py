@@ -11,7 +11,7 @@ windows. Elements of other than 16 bits must lie along K there, so threads turn 
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product, takewhile
+from itertools import islice, product, takewhile
 from math import prod
 
 from ....dialects.algebra.boxes import Boxes, find_boxes
@@ -42,6 +42,7 @@ from .vectors import Guards, Vector, find_vectors, never
 _BATCH, _SIDE, _K = range(3)
 _LANE_BITS = ceil_log2(WARP_SIZE)
 _TOLERABLE_WASTE, _WORTH_COVERING = 1.1, 1.2
+_SAMPLED_REGISTERS = 32
 _TF32_BYTES = 4
 """`wgmma` would cut its low bits off, so TMA or a thread rounds it on the way."""
 
@@ -200,23 +201,30 @@ class OperandLoads:
         return boxes._replace(view=boxes.view._replace(is_tf32=self.size == _TF32_BYTES))
 
     def _try_covers(self, leader: Access) -> None:
-        """Takes the widest runs that a thread can cover, if its own loads would waste more."""
+        """Takes the runs that a thread can best cover, if its own loads would waste more."""
         best, before = self._waste(self.loaded), self.covered
         if best <= _WORTH_COVERING or leader.is_shifted:
             return
         self.covered, chosen = before | {leader.origin}, None
-        widths = range(ceil_log2(VECTOR_BYTES // leader.element_bytes), 0, -1)
-        for width, lead in product((1 << bits for bits in widths), (_K, _SIDE)):
-            if width > self.shape[lead] or not self._has_runs(leader, lead, width):
-                continue
-            for lanes in self._lane_counts(width):
-                layout = self._layout(lead, width, lanes)
-                if (waste := self._waste(layout)) * _TOLERABLE_WASTE < best:
-                    best, chosen = waste, (lead, width, layout)
+        for lead, width, layout in self._layouts_of_runs(leader):
+            if (waste := self._waste(layout)) * _TOLERABLE_WASTE < best:
+                best, chosen = waste, (lead, width, layout)
+            if best <= _TOLERABLE_WASTE:
+                break
         if chosen:
             self.lead, self.vector, self.loaded = chosen
         else:
             self.covered = before
+
+    def _layouts_of_runs(self, load: Access) -> Iterator[tuple[int, int, TileLayout]]:
+        """Each with its lead and its vector. In the last, a thread has whole windows."""
+        widths = range(ceil_log2(VECTOR_BYTES // load.element_bytes), 0, -1)
+        for width, lead in product((1 << bits for bits in widths), (_K, _SIDE)):
+            if width <= self.shape[lead] and self._has_runs(load, lead, width):
+                for lanes in self._lane_counts(width):
+                    yield lead, width, self._layout(lead, width, lanes)
+        if (step := self.shape[_K]) * self.threads <= prod(self.shape):
+            yield _K, step, self._layout(_K, step)
 
     def _has_runs(self, load: Access, lead: int, width: int) -> bool:
         layout = self._layout(lead, width)
@@ -273,8 +281,9 @@ class OperandLoads:
         return range(_LANE_BITS, ceil_log2(max(1, VECTOR_BYTES // self.size // vector)) - 1, -1)
 
     def _waste(self, layout: TileLayout) -> float:
+        """The first registers stand for the rest."""
         assert self.leader
-        vectors = self._vectors(self.leader, layout)
+        vectors = self._vectors(self.leader, layout, _SAMPLED_REGISTERS)
         fewest, touched = self.indexing.sectors(vectors, self.leader.element_bytes)
         return touched / fewest if fewest else 1
 
@@ -295,11 +304,13 @@ class OperandLoads:
     def _bits(self, dim: int) -> list[int]:
         return [prod(self.shape[dim + 1 :]) << bit for bit in range(ceil_log2(self.shape[dim]))]
 
-    def _vectors(self, load: Access, layout: TileLayout) -> list[Vector[Guards]]:
+    def _vectors(
+        self, load: Access, layout: TileLayout, most: int | None = None
+    ) -> list[Vector[Guards]]:
         indexing = self.indexing
         places = {
             r: indexing.access(layout, r, load.address, load.guards)
-            for r in indexing.places(layout)
+            for r in islice(indexing.places(layout), most)
         }
         if load.origin in self.covered:
             found = find_reads(

@@ -7,10 +7,9 @@ layout that the instruction leaves. From there it is converted and stored like a
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from statistics import mean
+from statistics import fmean
 
 from ....dialects.algebra.fragments import Instruction, sum_layout
-from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import ceil_div, hint, limits
 from ....dialects.algebra.swizzle import FixedSwizzle
@@ -30,7 +29,7 @@ from ....dialects.targets import (
 from ....dialects.tile import STEP, boxes_attribute
 from ....dialects.tile.routes import route_fields, shared_bytes
 from ...kernel_ir.accesses import Access, accesses_of
-from ...kernel_ir.rewrites.split_k import in_whole_runs, padded_to
+from ...kernel_ir.rewrites.padded_k import PaddedK, paddings
 from ...kernel_ir.stage import Stage, Store, size_of
 from ...kernel_ir.terms import BufferRef, Term, constant
 from ..schedule.products.cost import GpuProductTiling
@@ -43,7 +42,7 @@ from .writer import BlockWriter
 
 _Operands = list[list[tuple[Stage, OperandStaging]]]
 """The left and the right of each product."""
-_WORTH_PADDING = 1.3
+_WORTH_PADDING = 1.2
 _FEWEST_SLOTS, _MOST_SLOTS = 3, 6
 """Of a ring."""
 
@@ -58,13 +57,11 @@ class ProductWriter(BlockWriter):
         stageable: Collection[BufferRef],
     ) -> None:
         form, self.tiling = tiling.form, tiling
-        self.operands = _operands(tiling, threads, stageable, form.k)
-        if (
-            _waste(self.operands) > _WORTH_PADDING
-            and (k := in_whole_runs(form.k, tiling.shape.k)) != form.k
-        ):
-            padded = _operands(tiling, threads, stageable, k)
-            self.operands = min(self.operands, padded, key=_waste)
+        self.operands = _operands(tiling, threads, stageable, PaddedK(form.k))
+        for k in paddings(form.k, tiling.shape.k):
+            if _waste(self.operands) > _WORTH_PADDING:
+                padded = _operands(tiling, threads, stageable, k)
+                self.operands = min(self.operands, padded, key=_waste)
         self.steps = ceil_div(self.operands[0][0][0].dims[-1].extent, tiling.shape.k)
         self.most_steps = limits(self.steps)[1]
         self.slots = max(tiling.slots, min(3, self.most_steps))  # Padding may have added steps.
@@ -178,13 +175,12 @@ class OperandWriter(BlockWriter):
 
 
 def _operands(
-    tiling: GpuProductTiling, threads: int, stageable: Collection[BufferRef], dims: tuple[Dim, ...]
+    tiling: GpuProductTiling, threads: int, stageable: Collection[BufferRef], padded: PaddedK
 ) -> _Operands:
-    """With these as the dimensions of K, which may be padded."""
-    found, step, form = [], tiling.shape.k, replace(tiling.form, k=dims)
-    k = ceil_div(size_of(dims), step) * step
+    found, step, form = [], tiling.shape.k, replace(tiling.form, k=padded.dims)
+    k = ceil_div(size_of(padded.dims), step) * step
     for each in tiling.multiplications:
-        operands = [padded_to(x, tiling.form.k, dims) for x in each.operands]
+        operands = map(padded.operand, each.operands)
         stages = [operand_stage(x, form, side, k) for side, x in enumerate(operands)]
         stagings = plan_staging(each.instruction, stages, tiling.shape, threads, stageable)
         found.append(list(zip(stages, stagings, strict=True)))
@@ -192,7 +188,12 @@ def _operands(
 
 
 def _waste(operands: _Operands) -> float:
-    return mean(staging.waste for pair in operands for _, staging in pair)
+    """Each counts by the rows or columns that it has in a tile."""
+    wastes, weights = [], []
+    for stage, staging in (each for pair in operands for each in pair):
+        wastes.append(staging.waste)
+        weights.append(min(staging.loaded.tile[1], max(1, hint(stage.dims[1].extent))))
+    return fmean(wastes, weights)
 
 
 def with_sums(

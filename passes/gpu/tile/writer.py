@@ -10,7 +10,7 @@ from ....dialects.support.ops import create, types_of
 from ....dialects.targets import REGISTER_BYTES, SHARED_BYTES, VECTOR_BYTES
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Combiner, Load, Term
-from ...kernel_ir.writer import StageWriter, write_combiner
+from ...kernel_ir.writer import Placed, StageWriter, write_combiner
 from .conversions import choose_route
 from .footprints import Footprint
 from .placement import place_conversions
@@ -31,9 +31,18 @@ class BlockWriter(StageWriter):
     def _layout_of(self, store: Store) -> int:
         return self.assignment.of_access[store]
 
-    def _operands_when_crowded(self, term: Term) -> Sequence[Term]:
-        """The deepest first, so that each load of a long sum comes just before its use."""
-        return sorted(term.operands, key=lambda operand: -self._depths[operand])
+    def _when_crowded(self, wanted: Sequence[Placed], steps: list[Placed]) -> list[Placed]:
+        """The deepest first, so that each load of a long sum comes just before its first use.
+
+        Its other uses follow as soon as they can, which frees its registers.
+        """
+        steps = self._walk(wanted, lambda x: sorted(x.operands, key=lambda y: -self._depths[y]))
+        times: dict[Placed, int] = {}
+        for time, (term, layout) in enumerate(steps):
+            is_transfer = isinstance(term, Load) or self._source(term, layout) != layout
+            ready = max((times.get((x, layout), 0) for x in term.operands), default=0)
+            times[term, layout] = time if is_transfer else ready
+        return sorted(steps, key=times.__getitem__)
 
     @cached_property
     def _depths(self) -> dict[Term, int]:
@@ -43,14 +52,18 @@ class BlockWriter(StageWriter):
         return depths
 
     def _loaded_bytes(self, load: Load) -> int:
-        """A lone element, or a byte in arithmetic, takes a whole register in each thread."""
+        """A lone element, or a byte in arithmetic, takes a whole register in each thread.
+
+        A cover may take two pieces for any run.
+        """
         access, tile = self.accesses[load], dict(zip(self.stage.dims, self.tile, strict=True))
         is_packed = access.element_bytes > 1 or self.stage.moves_only
         width = access.element_bytes * (access.vector(tile) if is_packed else 1)
         spread = max(1, REGISTER_BYTES // width)
-        return max(
-            super()._loaded_bytes(load) * spread, REGISTER_BYTES * self.layouts[0].thread.size
-        )
+        threads, wanted = self.layouts[0].thread.size, super()._loaded_bytes(load)
+        if load in self.assignment.routes.covered and not access.is_shifted:
+            return max(wanted * spread, 2 * wanted, 2 * VECTOR_BYTES * threads)
+        return max(wanted * spread, REGISTER_BYTES * threads)
 
     def _route(self, access: Load | Store) -> dict[str, Any]:
         routes = self.assignment.routes

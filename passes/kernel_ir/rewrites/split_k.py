@@ -1,13 +1,10 @@
-"""Padding the K of a matrix product with zeros, and split-K: summing it in parts."""
+"""Split-K: summing the K of a matrix product in parts, which zeros make equal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from math import ceil
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import linearize
-from ....dialects.algebra.linear_layout import ceil_log2
-from ....dialects.algebra.size import hint, is_symbolic
 from ..products import Contraction, digits_of
 from ..stage import Stage, Store, size_of
 from ..terms import (
@@ -47,31 +44,6 @@ def split_k(
     first = Stage((*kept, within), tuple(stores))
     second = replace(stage.replacing(totals), dims=(*stage.parallel, part))
     return first.renumbered(first.dims), second.renumbered(second.dims)
-
-
-def in_whole_runs(k: tuple[Dim, ...], step: int) -> tuple[Dim, ...]:
-    """K with its fastest odd dimension padded, by as much as a third more steps allow, or one more.
-
-    Rows of a window of 7 become rows of 8. No vector of K then runs over from one into the next.
-    """
-    odd = [dim for dim in k[1:] if not is_symbolic(dim.extent) and dim.extent.bit_count() > 1]
-    steps = ceil(hint(size_of(k)) / step)
-    for dim in odd[-1:]:
-        for bits in range(ceil_log2(dim.extent), 0, -1):
-            padded = Dim(dim.position, dim.extent + -dim.extent % (1 << bits))
-            dims = tuple(padded if each == dim else each for each in k)
-            if hint(size_of(dims)) <= step * (steps + max(1, steps // 3)):
-                return dims
-    return k
-
-
-def padded_to(operand: Term, dims: Sequence[Dim], longer: Sequence[Dim]) -> Term:
-    """With zeros, where one of the dimensions has grown."""
-    for old, new in zip(dims, longer, strict=True):
-        if old != new:
-            [moved] = substituted([operand], {old: Index.of(new)})
-            operand = masked(moved, old.extent - 1 - Index.of(new))
-    return operand
 
 
 def masked(operand: Term, condition: Index) -> Term:

@@ -13,7 +13,7 @@ from math import inf, prod
 
 from .....dialects.algebra.fragments import WGMMA_SIDE, Box
 from .....dialects.algebra.index import Dim
-from .....dialects.algebra.size import ceil_div
+from .....dialects.algebra.size import ceil_div, hint
 from .....dialects.support.elements import element_bytes
 from .....dialects.targets import BANK_ROW_BYTES, DRAM_UNIT_BYTES, FULL_GRID, VECTOR_BYTES, Target
 from ....kernel_ir.products import Contraction, contraction_of, without_idle_guards
@@ -34,6 +34,8 @@ _MOST_MATRICES = 8
 _TYPICAL_SHAPE = Box(1, 64, 64, 32)
 _NEAR = 1.1
 """Of orders whose traffic is this near the least, the one that suits the largest access wins."""
+_FAR_OFF_GRAIN, _SAME_GAP = 0.15, 0.03
+"""Aligned pieces and the lower floor for odd rows make up for an efficiency gap of the first."""
 _LEAST_STEPS = 4
 """In each part of a split-K."""
 _SCRATCH_BYTES = 4 << 20
@@ -67,15 +69,63 @@ def product_schedule(
     return [(stage, replace(whole, runners_up=tuple(runners_up)))]
 
 
+def frugal_tilings(
+    stage: Stage, tiling: GpuProductTiling, target: Target
+) -> Iterator[GpuProductTiling]:
+    """The fastest of the tiles with the longest runs, and of those with the least of the weights.
+
+    Where columns run on from one image into the next, no two are known to be neighbours. So each
+    image is first tried as a matrix of its own.
+    """
+    memory, (_, rows, columns, _) = MemoryTraffic(stage), usual_extents(tiling.form)
+
+    def thinness(block: BlockPlan) -> tuple[int, int]:
+        _, height, width, _ = block.shape
+        return (height, -width) if rows > columns else (width, -height)
+
+    for form in dict.fromkeys((_unbroken(stage, tiling.form), tiling.form)):
+        model = ProductModel(memory, form, tiling.multiplications, target, 1)
+        if blocks := _blocks(model):
+            most = max(map(thinness, blocks))
+            yield from _fastest(model, _nearest_to_grain(model, blocks), 1, 1)
+            yield from _fastest(model, [x for x in blocks if thinness(x) == most], 1, 1)
+
+
+def _unbroken(stage: Stage, form: Contraction) -> Contraction:
+    """With only those columns that lie side by side in the result. The others join the batch."""
+    written = max(stage.stores, key=lambda store: hint(store.buffer.elements)).address
+    starts = (n for n, dim in enumerate(form.n) if written.slope(dim) == size_of(form.n[n + 1 :]))
+    at = next(starts, 0)
+    return replace(form, batch=form.batch + form.n[:at], n=form.n[at:])
+
+
 def _most_on_grain(models: Iterable[ProductModel]) -> _Searched | None:
     """The first whose best tile is on grain, or else the nearest."""
     searched: list[_Searched] = []
     for model in models:
-        if blocks := [block for shape in _shapes(model) if (block := model.block(shape))]:
-            searched.append((model, blocks, tilings := _fastest(model, blocks, 1, 1 + RUNNERS_UP)))
+        if blocks := _blocks(model):
+            tilings = _fastest(model, blocks, 1, 1 + RUNNERS_UP)
+            if tilings[0].efficiency_gap > _FAR_OFF_GRAIN:
+                blocks = _nearest_to_grain(model, blocks, _FAR_OFF_GRAIN)
+                tilings = _fastest(model, blocks, 1, 1 + RUNNERS_UP)
+            searched.append((model, blocks, tilings))
             if not tilings[0].efficiency_gap:
                 break
     return min(searched, key=lambda each: each[2][0].efficiency_gap, default=None)
+
+
+def _blocks(model: ProductModel) -> list[BlockPlan]:
+    """A plan for each tile that fits."""
+    return [block for shape in _shapes(model) if (block := model.block(shape))]
+
+
+def _nearest_to_grain(
+    model: ProductModel, blocks: Sequence[BlockPlan], tolerable: float = 0
+) -> list[BlockPlan]:
+    """Those whose efficiency gap is tolerable, or about the least."""
+    gaps = [model.price(block, 1).efficiency_gap for block in blocks]
+    most = max(tolerable, min(gaps) + _SAME_GAP)
+    return [block for block, gap in zip(blocks, gaps, strict=True) if gap <= most]
 
 
 def _fastest(
