@@ -35,7 +35,7 @@ from .swizzle import FixedSwizzle
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 MOST_EXTENT = (1 << 31) - 1
 """Coordinates have 32 bits. A call checks the symbolic extents."""
-_MOST_DIMS, _MOST_STRIDE = 5, 1 << 40
+_MOST_DIMS, _MOST_SIDE, _MOST_STRIDE = 5, 256, 1 << 40
 
 
 class TensorView(NamedTuple):
@@ -115,6 +115,8 @@ def find_boxes(
 
     swizzle = FixedSwizzle(tile, steps.index(moves[0]), size)
     box = swizzle.width, *(move.bounds[1] + 1 for move in moves[1:])
+    if max(box) > _MOST_SIDE:
+        return None
     in_bytes = tuple(stride * size for stride in strides[1:])
     view = TensorView(size, extents, in_bytes, box, swizzle.row_bytes, start * size)
     return Boxes(view, indices, swizzle)

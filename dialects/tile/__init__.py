@@ -68,6 +68,7 @@ from .structure import (
     offsets_of,
     operand_stages,
     ops_of,
+    overlaps_steps,
     overreaches,
     own_operands,
     reached_buffers,
@@ -87,11 +88,13 @@ __all__ = [
     "home_of",
     "indices_of",
     "is_operand",
+    "kernel_of",
     "layout_name",
     "layout_of",
     "offsets_of",
     "operand_stages",
     "ops_of",
+    "overlaps_steps",
     "overreaches",
     "own_operands",
     "reached_buffers",
@@ -269,7 +272,8 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
             operands = (op for op in body_of(loop) if name_of(op) == "tile.stage")
             ends = [terminator_of(body_of(each)).operands[0].owner.opview for each in operands]
             is_boxed = all(name_of(end) == "tile.convert" and end.boxes for end in ends)
-            require(is_boxed and not loop.step_guards, "needs boxes in a ring, at every step")
+            is_plain = overlaps_steps(loop) and not loop.step_guards
+            require(is_boxed and is_plain, "needs boxes in a ring, at every step")
             throughs = [from_attribute(end.through) for end in ends]
             require({x["slots"] for x in throughs} == {slots}, "needs its ring's count of slots")
             barriers = from_attribute(loop.attributes.get("barriers", to_attribute(-1)))
@@ -410,7 +414,7 @@ class ConvertOp(ext.Operation, dialect=TileDialect, name="convert"):
                 is_last and isinstance(self.route, Swizzle), "must end its operand, by a swizzle"
             )
             steps = prod(limits(stage.tile_counts[dim])[1] for dim in stage.loop_dims)
-            fewest = min(2 + by_warpgroups(stage), steps)
+            fewest = min(2 + overlaps_steps(stage.operation.parent.opview), steps)
             require(through.get("slots", 0) >= fewest, f"needs at least {fewest} slots")
             is_load = name_of(self.source.owner) == "tile.load"
             require(is_load or "async" not in through, "can be async only after a load")
@@ -435,7 +439,8 @@ class DotOp(ext.Operation, dialect=TileDialect, name="dot"):
     """Adds a product of (batch, M, K) and (batch, N, K) to sums over its stage's batch, M and N.
 
     Operand stages yield both, as fragments. `mma` has their types for `mma.sync`, and is empty for
-    plain multiply-adds. With `warpgroups` it is `wgmma`, and the operands stay in shared memory.
+    plain multiply-adds. With `warpgroups` it is `wgmma`, and operands stay in shared memory. A left
+    one of 16 bits may be in registers.
     """
 
     left: ext.Operand[Tensor]
@@ -455,9 +460,13 @@ class DotOp(ext.Operation, dialect=TileDialect, name="dot"):
         (batch, *sides), k = stage_of(self).space, stages[0].followed[2]
         fits = [(*x.space[:2], x.followed[2]) for x in stages] == [(batch, n, k) for n in sides]
         require(fits, "needs operands over its batch, its M or N, and one K")
-        for stage in filter(by_warpgroups, stages):
-            last = terminator_of(body_of(stage)).operands[0].owner
-            require(name_of(last) == "tile.convert", "needs operands in shared memory")
+        if "warpgroups" in self.attributes:
+            lasts = (terminator_of(body_of(stage)).operands[0].owner for stage in stages)
+            left_is_staged, right_is_staged = (name_of(last) == "tile.convert" for last in lasts)
+            is_halves = element_bytes(self.left.type.element_type) == 2
+            require(
+                right_is_staged and (left_is_staged or is_halves), "needs operands in shared memory"
+            )
         types, sums = elements_of(operands), self.result.type.element_type
         size = element_bytes(types[0])
         takes = [MMA_BYTES.get(name) for name in mma] == [size] * 2 if mma else types[0] == sums

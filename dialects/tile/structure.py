@@ -45,6 +45,13 @@ def by_warpgroups(stage: ir.OpView) -> bool:
     return any("warpgroups" in use.owner.attributes for x in stage.results for use in x.uses)
 
 
+def overlaps_steps(loop: ir.OpView) -> bool:
+    """Whether a step's `wgmma` runs on into the next, as it may if nothing else reads its sums."""
+    ops = list(body_of(loop))
+    is_one_dot = [*map(name_of, ops)] == ["tile.stage", "tile.stage", "tile.dot", "tile.yield"]
+    return is_one_dot and "warpgroups" in ops[2].attributes
+
+
 def uses_warpgroups(kernel: ir.OpView) -> bool:
     return any(by_warpgroups(each) for stage in body_of(kernel) for each in operand_stages(stage))
 

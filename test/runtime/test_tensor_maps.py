@@ -19,7 +19,8 @@ LAYERS = """func.func @main(%x: tensor<72x96xf16>, %v: tensor<96x80xf16>, %w: te
     -> tensor<72x64xf16> {
   %h = stablehlo.dot_general %x, %v, contracting_dims = [1] x [0]
     : (tensor<72x96xf16>, tensor<96x80xf16>) -> tensor<72x80xf16>
-  %y = stablehlo.dot_general %h, %w, contracting_dims = [1] x [0]
+  %kept = stablehlo.optimization_barrier %h : tensor<72x80xf16>
+  %y = stablehlo.dot_general %kept, %w, contracting_dims = [1] x [0]
     : (tensor<72x80xf16>, tensor<80x64xf16>) -> tensor<72x64xf16>
   return %y : tensor<72x64xf16>
 }"""
@@ -91,7 +92,7 @@ def test_so_do_those_of_windows(device):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("hopper") / "layers.ongrain"
-    ongrain.compile(LAYERS, HOPPER, constants={1: V, 2: W}, fusion="off").save(path)
+    ongrain.compile(LAYERS, HOPPER, constants={1: V, 2: W}).save(path)
     return path
 
 

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
@@ -98,12 +99,15 @@ def triton_product(text, name, change=None, k=400):
     return counters
 
 
-def triton_attention(text, change=None):
-    random = np.random.default_rng(0)
-    q, k, v = (random.normal(0, 0.6, (rows, 32)).astype("f2") for rows in (100, 160, 160))
-    run_triton(text, "attention", 2, [d := np.zeros_like(q), q, k, v, 160], change)
+def triton_attention(text, change=None, is_turned=False):
+    """The turned one is of bf16, and has its values' keys fastest."""
+    random, dtype = np.random.default_rng(0), BF16 if is_turned else "f2"
+    q, k, v = (random.normal(0, 0.6, (rows, 32)).astype(dtype) for rows in (100, 160, 160))
+    stored = v.T.copy() if is_turned else v
+    run_triton(text, "attention", 2, [d := np.zeros_like(q), q, k, stored, 160], change)
     weights = np.exp2(product(q, k, "f8"))
-    assert_allclose(d, weights / weights.sum(1, keepdims=True) @ v, atol=2e-3)
+    expected = weights / weights.sum(1, keepdims=True) @ v.astype("f8")
+    assert_allclose(d.astype("f8"), expected, atol=2 * float(ml_dtypes.finfo(dtype).eps))
 
 
 def triton_pointers(text):
@@ -192,6 +196,10 @@ WITNESSES = {
         for name in SWIZZLED
     },
     "attention": ("triton_hopper_attention", triton_attention),
+    "attention_turned": (
+        "triton_hopper_attention_turned",
+        partial(triton_attention, is_turned=True),
+    ),
     "pointers": ("triton_hopper_pointers", triton_pointers),
     "ping_pong": ("hopper", ping_pong),
 }

@@ -5,6 +5,8 @@ each other. But a kernel whose layouts come from CuTe or Triton would then give 
 """
 
 import re
+from functools import cache
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -167,10 +169,11 @@ def test_each_form_that_ongrain_emits_has_a_witness(witnessed):
     assert [each for each in witnessed - found if not rare.search(each)] == []
 
 
-@pytest.fixture
-def witnessed_on_hopper(ptx, witnessed):
-    names = {file for file, _ in ON_HOPPER.values()} | {"triton_hopper_boxes"}
-    return witnessed.union(*(forms(ptx(name)) for name in names))
+@cache
+def witnessed_on_hopper():
+    names = {*WITNESSES, "triton_hopper_boxes", *(file for file, _ in ON_HOPPER.values())}
+    folder = Path(__file__).with_name("kernels")
+    return set().union(*(forms((folder / f"{name}.ptx").read_text()) for name in names))
 
 
 def batched(count):
@@ -193,7 +196,7 @@ CONVOLUTION = f"""func.func @main(%x: {IMAGE}, %w: tensor<3x3x64x64xf16>) -> {IM
   return %y : {IMAGE} }}"""
 
 
-def test_so_has_each_for_hopper(witnessed_on_hopper):
+def test_so_has_each_for_hopper():
     sizes = (64, 64, 64), (2048, 1024, 256), (8192, 8192, 4096), (130, 132, 134)
     products = [
         product(kind, kind, kind, each, at % 2 == 0)
@@ -201,7 +204,7 @@ def test_so_has_each_for_hopper(witnessed_on_hopper):
     ]
     products += [product(*types, (64, 64, 128), False) for types in HOPPERS_OWN]
     found = emitted([*products, batched(1), batched(3), CONVOLUTION], "cuda:sm_90a")
-    assert found - witnessed_on_hopper == set()
+    assert found - witnessed_on_hopper() == set()
     assert {"2d", "3d", "5d", "4d im2col", "m64n64", "m64n256", ",,,,1,1,1,0", ",,,"} <= found
     assert {"griddepcontrol wait", "setmaxnreg inc sync aligned u32"} <= found
 
@@ -209,8 +212,8 @@ def test_so_has_each_for_hopper(witnessed_on_hopper):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90", "cuda:sm_90a"])
 @pytest.mark.parametrize("types", TYPES, ids="-".join)
-def test_so_has_each_over_many_more_products(witnessed, witnessed_on_hopper, types, target):
-    witnessed = witnessed_on_hopper if target.endswith("a") else witnessed
+def test_so_has_each_over_many_more_products(witnessed, types, target):
+    witnessed = witnessed_on_hopper() if target.endswith("a") else witnessed
     sizes = [*SIZES, (1, 512, 1024), (2048, 2048, 2048), (17, 3, 4099)]
     products = (product(*types, each, is_turned) for each in sizes for is_turned in (False, True))
     assert emitted(products, target) <= witnessed

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ....dialects.algebra.chained import right_layout, with_k_in_registers
-from ....dialects.algebra.fragments import Box, operand_layouts, sum_layout
+from ....dialects.algebra.fragments import Box, operand_layouts, sum_layout, warpgroup_layouts
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.size import Size, ceil_div, limits
 from ....dialects.algebra.tile_layout import TileLayout
@@ -42,10 +42,14 @@ class NestOperands:
             last.total: self._along_middle(each.operands[1], form.columns, tile.columns)
             for last, each in form.lasts.items()
         }
-        run = next(iter(values.values()))[1].run_for(instruction)
-        right = right_layout(instruction, self.first_sums, tile.columns, run)
+        if form.by_warpgroups:
+            shape = Box(1, tile.rows, tile.columns, tile.middle)
+            right = warpgroup_layouts(instruction, shape, threads)[1]
+        else:
+            run = next(iter(values.values()))[1].run_for(instruction)
+            right = right_layout(instruction, self.first_sums, tile.columns, run)
         self.values = {
-            total: Fetched(stage, loads.staged(right), (0, 2, STEP))
+            total: self._for_a_dot(stage, loads, right, (0, 2, STEP))
             for total, (stage, loads) in values.items()
         }
         left = self.first_sums if instruction.mma else with_k_in_registers(self.first_sums)
@@ -65,16 +69,28 @@ class NestOperands:
             self._operand(term, side, k, depth, shape.operand(number))
             for number, (term, side) in enumerate(zip(each.operands, sides, strict=True))
         ]
-        self._runs = runs = self._runs or [loads.run_for(instruction) for _, loads in operands]
+        runs = [1 if instruction.by_warpgroups else x.run_for(instruction) for _, x in operands]
+        self._runs = runs = self._runs or runs
         own = max(instruction.shape[0], shape.m * WARP_SIZE // self._threads), shape.n
         k_run = BANK_BYTES // instruction.operand_bytes if instruction.mma else 1
         layouts: Sequence[TileLayout] = operand_layouts(
             instruction, shape, self._threads, (runs[0], runs[1]), k_run, own
         )
         return [
-            Fetched(stage, loads.staged(layout), (0, side, WHOLE))
+            self._for_a_dot(stage, loads, layout, (0, side, WHOLE))
             for (stage, loads), layout, side in zip(operands, layouts, (1, STEP), strict=True)
         ]
+
+    def _for_a_dot(
+        self,
+        stage: Stage,
+        loads: OperandLoads,
+        fragments: TileLayout,
+        follows: tuple[int, int, int],
+    ) -> Fetched:
+        if not self.form.by_warpgroups:
+            return Fetched(stage, loads.staged(fragments), follows)
+        return Fetched(stage, loads.staged_for_warpgroups(fragments, STEP in follows), follows)
 
     def _along_middle(self, term: Term, side: Dim, size: int) -> tuple[Stage, OperandLoads]:
         middle, step = self.form.nest.dims.middle, self.tile.middle

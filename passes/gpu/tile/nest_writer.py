@@ -18,9 +18,11 @@ from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap
 from ....dialects.algebra.size import ceil_div, limits
 from ....dialects.algebra.tile_layout import TileLayout
+from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import add_block, create, types_of
+from ....dialects.targets import MBARRIER_BYTES
 from ....dialects.tile import STEP
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import (
@@ -117,7 +119,7 @@ class _PassWriter:
         )
         self.lasts = {x.total: each for x, each in self.form.lasts.items() if x.total in folds}
         self.totals = [fold for fold in folds if fold not in self.lasts]
-        self.done, self.offset = done, 0
+        self.done, self.offset, self.has_boxes = done, 0, False
         self.makers: dict[Term, _Make] = {}
         """For each leaf that stands for a value from outside the stage between."""
         self.leaves: dict[Term, Term] = {}
@@ -137,6 +139,9 @@ class _PassWriter:
                 create("tile.only_where", [*self._between(self._in_stage([wanted], {})).values()])
             after = self._step(before, values)
             create("tile.yield", [after[fold] for fold in self.folds])
+        if self.has_boxes:
+            loop.attributes["barriers"] = to_attribute(self.offset)
+            self.offset += self.outer.plan.slots * MBARRIER_BYTES
         self.outer.shared_bytes = max(self.outer.shared_bytes, self.offset)
         return dict(zip(self.folds, loop.results, strict=True))
 
@@ -167,6 +172,7 @@ class _PassWriter:
         writer = OperandWriter(stage, staging, self.outer.buffers, self.offset, slots)
         fragments = writer.following(*follows)
         self.offset += writer.shared_bytes
+        self.has_boxes |= bool(staging.boxes)
         return fragments
 
     def _step(

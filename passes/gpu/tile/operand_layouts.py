@@ -159,8 +159,8 @@ class OperandLoads:
             self.loaded, fragments, swizzle, self._can_be_copied(), covered=self.covered
         )
 
-    def staged_for_warpgroups(self, fragments: TileLayout) -> OperandStaging:
-        if boxes := self._boxes():  # Its layout is then only for counting.
+    def staged_for_warpgroups(self, fragments: TileLayout, by_tma: bool = True) -> OperandStaging:
+        if by_tma and (boxes := self._boxes()):  # Its layout is then only for counting.
             loaded = self._layout(boxes.swizzle.lead, VECTOR_BYTES // self.size)
             swizzle = self._between(loaded, fragments, boxes.swizzle.memory)
             return OperandStaging(loaded, fragments, swizzle, True, boxes)
@@ -169,7 +169,7 @@ class OperandLoads:
         if not fixed.is_readable:
             loaded, fixed = self._turning_layout(), replace(fixed, lead=_K)
         swizzle = self._between(loaded, fragments, fixed.memory)
-        return OperandStaging(loaded, fragments, swizzle, is_copied)
+        return OperandStaging(loaded, fragments, swizzle, is_copied, covered=self.covered)
 
     def _turning_layout(self) -> TileLayout:
         """A thread loads a block by rows, and stores it by columns. Lanes still fill a sector."""

@@ -41,7 +41,7 @@ PROGRAMS = {
     "hopper sizes": hopper.of_any_sizes,
     "hopper windows": hopper.convolution_of_any_batch,
     "hopper": lambda: ongrain.compile(
-        hopper.LAYERS, hopper.HOPPER, constants={1: hopper.V, 2: hopper.W}, fusion="off"
+        hopper.LAYERS, hopper.HOPPER, constants={1: hopper.V, 2: hopper.W}
     ),
 }
 

@@ -31,7 +31,7 @@ def product(d, a, b, k, DEPTH: tl.constexpr, A_ALONG_K: tl.constexpr, B_ALONG_K:
 
 
 @triton.jit
-def attention(d, q, k, v, length):
+def attention(d, q, k, v, length, V_ALONG_K: tl.constexpr):
     """The weights are an operand in registers."""
     row = tl.program_id(0) * 64
     query, total = q.load([row, 0]), tl.zeros((64, 32), tl.float32)
@@ -40,9 +40,10 @@ def attention(d, q, k, v, length):
         scores = tl.dot(query, k.load([at, 0]).T)
         greater = tl.maximum(most, tl.max(scores, 1))
         weights, shrink = tl.exp2(scores - greater[:, None]), tl.exp2(most - greater)
-        total = tl.dot(weights.to(tl.float16), v.load([at, 0]), total * shrink[:, None])
+        values = tile_of(v, 0, at, V_ALONG_K).T
+        total = tl.dot(weights.to(v.dtype), values, total * shrink[:, None])
         most, mass = greater, mass * shrink + tl.sum(weights, 1)
-    d.store([row, 0], (total / mass[:, None]).to(tl.float16))
+    d.store([row, 0], (total / mass[:, None]).to(d.dtype))
 
 
 @triton.jit
@@ -89,7 +90,8 @@ def compiled():
     yield compile_product("small_floats", "fp8e4nv", "fp32", (64, 16, 128))
     pointers = ["*fp32", "*fp16", "*fp16", "i32", "i32", "i32"]
     yield compile_("pointers", pointer_product, pointers, "dabnk", DEPTH=32, B_IS_TRANSPOSED=False)
-    rows = [described("fp16", count, 32) for count in (64, 64, 32, 32)]
-    yield compile_("attention", attention, [*rows, "i32"])
+    for name, element in ("attention", "fp16"), ("attention_turned", "bf16"):
+        rows = [described(element, count, 32) for count in (64, 64, 32, 32)]
+        yield compile_(name, attention, [*rows, "i32"], V_ALONG_K=element == "bf16")
     shapes = (1, 8, 64), (8, 1, 1, 64), (1, 1, 8, 1, 64)
     yield compile_("boxes", boxes, ["*i16", *(described("i16", *s) for s in shapes), *["i32"] * 3])

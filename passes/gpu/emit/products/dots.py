@@ -8,13 +8,13 @@ from .....dialects.algebra.size import limits
 from .....dialects.algebra.tile_layout import TileLayout
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
-from .....dialects.tile import home_of
+from .....dialects.tile import home_of, overlaps_steps
 from ....emit.builder import Builder
 from ..packing import pack, unpack
 from ..parameters import Parameters
 from ..stage import StageEmitter
 from .multiply import Fragments, multiply
-from .warpgroup import SharedMatrix, multiply_in_memory
+from .warpgroup import SharedMatrix, WarpgroupProduct
 
 
 class DotEmitter(StageEmitter):
@@ -43,12 +43,15 @@ class DotEmitter(StageEmitter):
     def _dot(self, op: ir.OpView) -> None:
         builder, mma, before = self.builder, tuple(from_attribute(op.mma)), self.whole(op.sums)
         sums = [*map(before.element, range(before.layout.register.size))]
+        depth = limits(home_of(op.right).space[2])[1]
         if "warpgroups" in op.attributes:
-            matrices = [self.matrices[op.left], self.matrices[op.right]]
-            sums = multiply_in_memory(builder, mma, matrices, before.layout, sums)
+            first = self.matrices.get(op.left) or self.held[op.left]
+            product = WarpgroupProduct(
+                builder, mma, first, self.matrices[op.right], before.layout, depth
+            )
+            sums = product.added_to(sums, overlaps_steps(op.operation.parent.opview))
         else:
             left = self.held[op.left] if mma else self._from_other_lanes(self.held[op.left])
-            depth = limits(home_of(op.right).space[2])[1]
             sums = multiply(builder, mma, left, self.held[op.right], sums, depth)
         self.fill(op.result, sums)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import create, types_of
 from ....emit.builder import Builder
-from ..packing import fields_of, struct_of
+from ..packing import struct_of
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "f32": "f", "i32": "r", "i64": "l", "!llvm.ptr": "l"}
 
@@ -30,7 +30,11 @@ def inline_ptx(
         constraints=",".join([*constraints, *map(str, range(count)), "~{memory}"]),
         has_side_effects=ir.UnitAttr.get(),
     )
-    return fields_of(builder, op.result, sums[0].type, count) if sums else []
+    positions = (ir.DenseI64ArrayAttr.get([n]) for n in range(count))
+    return [
+        builder.op("llvm.extractvalue", [op.result], each.type, position=position)
+        for each, position in zip(sums, positions, strict=True)
+    ]
 
 
 def shared_address(builder: Builder, pointer: ir.Value) -> ir.Value:

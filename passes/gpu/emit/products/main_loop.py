@@ -10,8 +10,8 @@
 So every load is in flight while the block multiplies. An operand that does not follow the step is
 fetched once, with the first.
 
-`wgmma` is asynchronous too. A step waits only for that of the step before, so slots are refilled a
-step later. What TMA copies is waited for last, at the slot's mbarrier.
+`wgmma` is asynchronous too. A plain product's step waits only for that of the step before, so slots
+are refilled a step later. What TMA copies is waited for last, at the slot's mbarrier.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
 from .....dialects.targets import WARP_SIZE
-from .....dialects.tile import STEP, by_warpgroups
+from .....dialects.tile import STEP, by_warpgroups, has_producer, kernel_of, overlaps_steps
 from ....kernel_ir.terms import simplest_guards
 from ...tile.vectors import Guards, never
 from ..block import shared_memory
@@ -91,9 +91,11 @@ class _Pipeline:
         self.step, self.first, self.stop = Dim(-2, self.steps), Index.of(0), Index.of(self.steps)
         self.by_warpgroups = any(map(by_warpgroups, stages))
         self.slots = slots = min((each.slots for each in self.copied + self.boxed), default=0)
-        self.ahead = slots - (1 + self.by_warpgroups) * (0 < slots < limits(self.steps)[1])
+        self.ahead = slots - (1 + overlaps_steps(op)) * (0 < slots < limits(self.steps)[1])
         """How many steps' copies are on their way at a time."""
         self.carried = _Carried(outer, op)
+        # For `wgmma` the whole block votes, which a producer would have no part in.
+        self._can_skip = not (self.by_warpgroups and has_producer(kernel_of(outer.stage)))
 
     def run(self) -> list[ir.Value]:
         builder, end = self.builder, max((each.shared_end for each in self.operands), default=0)
@@ -103,27 +105,29 @@ class _Pipeline:
             self._narrow(guards)
         if self.boxed:
             self.box_copies = BoxCopies(block, self.op.attributes["barriers"].value, self.slots)
-        if self.by_warpgroups:
-            self.offsets = [operand.warpgroup_offset() for operand in self.operands]
+        self._find_offsets()
         first, exists = self.first, self._exists(self.first)
         for operand in self.steady:
             builder.guarded(exists, partial(self._stage_once, operand))
         if self.slots:
             early = Dim(-2, self.ahead)
             builder.loops([early], [], lambda _: self._start_copies(first + Index.of(early)))
-        elif any(operand.is_copied for operand in self.steady):
+        if not self.copied and any(operand.is_copied for operand in self.steady):
             create("nvvm.cp.async.commit.group")
             _wait_for_copies(0)
         held = self._deliver([x.fetch(first, exists) for x in self.computed], first)
         initial = self.carried.of(list(self.op.operands)) + held
         ends = [builder.index(x, builder.type_for(0, self.steps)) for x in (first, self.stop)]
         sums = builder.loop(self.step, ends, initial, self._step)[: self.carried.count]
-        if self.by_warpgroups:
+        if overlaps_steps(self.op):
             sums = finish_products(builder, sums, pending=0)
         if self.boxed:
             self.box_copies.end()
         self.carried.fill(list(self.op.results), sums)
         return sums
+
+    def _find_offsets(self) -> None:
+        self.offsets = {x: x.warpgroup_offset() for x in self.operands if x.by_warpgroups}
 
     def _narrow(self, guards: Guards) -> None:
         """To the steps that the guards leave. They are one run, since the guards are linear."""
@@ -159,7 +163,7 @@ class _Pipeline:
         sums, held = carried[:count], carried[count:]
         if self.copied:
             _wait_for_copies(self.ahead - 1)
-        if self.by_warpgroups and (self.copied or self.computed):
+        if self.by_warpgroups and (self.copied or self.computed or self.steady):
             fence_async_proxy(builder)
         self.outer.block.barrier()
         if self.slots:
@@ -167,7 +171,7 @@ class _Pipeline:
         goes_on = self._exists(now + 1)
         fetched = [] if never(goes_on) else [f.fetch(now + 1, goes_on) for f in self.computed]
         if self.boxed:
-            self.box_copies.wait(now)
+            self.box_copies.wait(now - self.first)
         self._hand_over(now, held)
         self.carried.fill(list(body_of(self.op).arguments), sums)
         sums = self._body(list(body_of(self.op)), sums)
@@ -178,17 +182,17 @@ class _Pipeline:
         return sums + held
 
     def _hand_over(self, step: Index, held: list[ir.Value]) -> None:
-        for number, operand in enumerate(self.operands):
+        for operand in self.operands:
             tile = operand.stage.results[0]
-            if self.by_warpgroups:
-                self.outer.matrices[tile] = operand.matrix(self.shared, step, self.offsets[number])
+            if operand.by_warpgroups:
+                self.outer.matrices[tile] = operand.matrix(self.shared, step, self.offsets[operand])
             else:
                 self.outer.held[tile] = operand.fragments(self.shared, step, held)
 
     def _body(self, ops: list[ir.OpView], before: list[ir.Value]) -> list[ir.Value]:
         """From one of its ops to its end. Returns what it carries on."""
         for number, op in enumerate(ops):
-            if name_of(op) == "tile.only_where":
+            if name_of(op) == "tile.only_where" and self._can_skip:
                 rest: Callable[[], list[ir.Value]] = partial(self._body, ops[number + 1 :], before)
                 holds = self._in_any_lane(op.wanted)
                 return self.builder.branch(holds, rest, lambda: before, types_of(before))
@@ -205,7 +209,14 @@ class _Pipeline:
             builder.constant(-1, builder.i32),
             reduce(partial(builder.arith, "ori"), elements),
         )
-        return builder.intrinsic("llvm.nvvm.vote.any.sync", operands, builder.i1)
+        if not self.by_warpgroups:
+            return builder.intrinsic("llvm.nvvm.vote.any.sync", operands, builder.i1)
+        own, kind = (
+            builder.resize(operands[1], builder.i32),
+            ir.Attribute.parse("#nvvm.reduction<or>"),
+        )
+        vote = create("nvvm.barrier.reduction", [own], [builder.i32], reductionOp=kind)
+        return builder.compare("ne", vote.result, 0)
 
     def _exists(self, step: Index) -> Guards:
         return simplest_guards([self.stop - 1 - step])
@@ -223,7 +234,7 @@ class _Pipeline:
 
         is_due = not never(exists := self._exists(step))
         if self.boxed and is_due:
-            self.box_copies.start(step, boxes, exists)
+            self.box_copies.start(step - self.first, boxes, exists)
         if self.copied:
             if is_due:
                 self.builder.guarded(exists, start)
@@ -244,7 +255,7 @@ class _Consumer(_Pipeline):
         builder, ring, thread = self.builder, self.outer.ring, self.outer.indexing.thread
         assert ring
         self.shared = shared_memory(builder)
-        self.offsets = [operand.warpgroup_offset() for operand in self.operands]
+        self._find_offsets()
         first_lane = Index.of(thread) % WARP_SIZE * -1
 
         def step(now: Index, carried: list[ir.Value]) -> list[ir.Value]:

@@ -53,7 +53,7 @@ class Operand:
         self.offset, self.slot_bytes = through.get("offset", 0), 0
         if self.convert:
             self.slot_bytes = shared_bytes(self.convert.route, stage.tile_shape, self.memory.size)
-        self._by_warpgroups = by_warpgroups(stage)
+        self.by_warpgroups = by_warpgroups(stage)
         self.shared_end = self.offset + self.slots * self.slot_bytes
 
     def fetch(self, step: Index, guards: Guards) -> "OperandEmitter":
@@ -79,7 +79,7 @@ class Operand:
     def _stored(self, fetched: "OperandEmitter", tile: ir.Value, register: int) -> ir.Value:
         """For `wgmma`, f32 is rounded as TMA would round it."""
         value = fetched.element(tile, register)
-        if not (self._by_warpgroups and isinstance(value.type, ir.F32Type)):
+        if not (self.by_warpgroups and isinstance(value.type, ir.F32Type)):
             return value
         word = self.builder.intrinsic("llvm.nvvm.f2tf32.rn", [value], self.builder.i32)
         return self.builder.op("arith.bitcast", [word], value.type)
@@ -168,7 +168,7 @@ class OperandEmitter(DotEmitter):
         scoped = builder.scoped[1:]
         super().__init__(builder, stage, thread.extent, outer.parameters)
         builder.scoped[1:1] = scoped
-        self.held, self._guards = outer.held, guards
+        self.held, self.matrices, self._guards = outer.held, outer.matrices, guards
         numbers = zip(self.indexing.tile_numbers, tile_at(outer, stage, step), strict=True)
         self._variables = builder.variables | {dim: builder.index(at) for dim, at in numbers}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import ceil, prod
 from typing import NamedTuple
 
-from .....dialects.algebra.fragments import Instruction
+from .....dialects.algebra.fragments import WGMMA_SIDE, Instruction
 from .....dialects.algebra.index import Dim
 from .....dialects.algebra.linear_layout import ceil_log2
 from .....dialects.algebra.size import limits
@@ -23,6 +23,8 @@ from .....dialects.targets import (
     SMALL_KERNEL_BYTES,
     VECTOR_BYTES,
     WARP_SIZE,
+    WARPGROUP_SHARED_BYTES,
+    WARPGROUP_SIZE,
 )
 from ....kernel_ir.accesses import Tile
 from ....kernel_ir.terms import Load, Reduce, Term, postorder
@@ -60,6 +62,10 @@ class GpuNestTiling(DotTiling):
     """One for each dimension of columns. They run side by side."""
 
 
+def threads_for(form: NestForm, tile: NestTile) -> int:
+    return THREADS * tile.rows // WGMMA_SIDE if form.by_warpgroups else THREADS
+
+
 def k_tile(k: Dim) -> int:
     """All of a first product's K."""
     return max(SHORTEST_SIDE, 1 << ceil_log2(limits(k.extent)[1]))
@@ -78,8 +84,10 @@ class _Work(NamedTuple):
 
 
 class NestModel:
-    def __init__(self, form: NestForm, share: float) -> None:
+    def __init__(self, form: NestForm, share: float, threads: int) -> None:
         self.form, self.target, self.share = form, form.target, share
+        self.threads, self.warps = threads, threads // WARP_SIZE
+        self._most_shared = WARPGROUP_SHARED_BYTES if form.by_warpgroups else PRODUCT_SHARED_BYTES
         self.memory = MemoryTraffic(form.nest.stage)
         self._accesses = {access.origin: access for access in self.memory.accesses}
 
@@ -89,14 +97,14 @@ class NestModel:
         passes = [_Work(*map(sum, zip(*self._step(x, tile), strict=True))) for x in form.passes]
         most = _Work(*map(max, zip(*passes, strict=True)))
         sums = tile.rows * tile.columns * sum(element_bytes(x.total.type) for x in form.lasts)
-        registers = most.registers + sums / THREADS / REGISTER_BYTES
-        slots = 2 + (3 * most.slot_bytes + most.steady_bytes <= PRODUCT_SHARED_BYTES * 2 / 3)
+        registers = most.registers + sums / self.threads / REGISTER_BYTES
+        slots = 2 + (3 * most.slot_bytes + most.steady_bytes <= self._most_shared * 2 / 3)
         shared = round(slots * most.slot_bytes + most.steady_bytes)
         widest = max(access.element_bytes for access in self.memory.accesses)
         if (
             registers > _DATA_REGISTERS
             or most.instructions > _STEP_CODE
-            or shared > PRODUCT_SHARED_BYTES
+            or shared > self._most_shared
             or tile.rows * tile.columns * max(widest, BANK_BYTES) > SHARED_BYTES
         ):
             return None
@@ -105,7 +113,9 @@ class NestModel:
         blocks = parts * prod(ceil(x.at_hints.extent / own[x]) for x in form.nest.stage.parallel)
         steps, sms = ceil(length / tile.middle), target.compute_units * self.share
         rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
-        resident = target.resident_blocks(THREADS, THREADS * (registers + _STATE_REGISTERS), shared)
+        resident = target.resident_blocks(
+            self.threads, self.threads * (registers + _STATE_REGISTERS), shared
+        )
         # One warp for each scheduler hides none of its own latencies.
         stalls = 1 + 0.25 / min(resident, rounds)
         traffic = self.memory.traffic(covered) / min(1, 1.5 * blocks / sms)
@@ -119,7 +129,7 @@ class NestModel:
         gap = self._efficiency_gap(covered)
         return GpuNestTiling(
             own,
-            THREADS,
+            self.threads,
             seconds * penalty(gap),
             blocks,
             gap,
@@ -134,14 +144,14 @@ class NestModel:
 
     def _seconds(self, step: _Work) -> float:
         """An SM moves as many bytes of shared memory in a cycle as it has lanes."""
-        each = THREADS * self.target.compute_units / self.target.instructions_per_second
+        each = self.threads * self.target.compute_units / self.target.instructions_per_second
         units = step.tensor_seconds, step.instructions * each, step.shared_traffic * each
         return roofline(*units, exposed=_EXPOSED)
 
     def _step(self, folds: list[Reduce], tile: NestTile) -> Iterator[_Work]:
         form, spread = self.form, self._spread(tile)
         between = form.between(folds)
-        rows = max(next(iter(form.firsts.values())).instruction.shape[0], tile.rows // WARPS)
+        rows = max(next(iter(form.firsts.values())).instruction.shape[0], tile.rows // self.warps)
         held = rows * tile.middle / WARP_SIZE
         for first, each in form.firsts.items():
             if first.total in between:
@@ -152,7 +162,7 @@ class NestModel:
                 yield self._dot(each.instruction, rows, tile.middle, k)
         for last, each in form.lasts.items():
             if last.total in folds:
-                columns = max(SHORTEST_SIDE, tile.columns * tile.rows // rows // WARPS)
+                columns = max(SHORTEST_SIDE, tile.columns * tile.rows // rows // self.warps)
                 yield self._fetch(each.operands[1], tile.middle * tile.columns, spread)
                 yield self._dot(each.instruction, rows, columns, tile.middle)
                 yield _Work(instructions=form.is_rescaled(last.total) * rows * columns / WARP_SIZE)
@@ -169,7 +179,7 @@ class NestModel:
     def _fetch(self, operand: Term, elements: int, tile: Tile) -> _Work:
         """What is not copied as it is waits in registers for a step."""
         terms, size = postorder([operand]), element_bytes(operand.type)
-        each, registers = elements / THREADS, 0.0
+        each, registers = elements / self.threads, 0.0
         instructions = each * sum(instructions_of(x) for x in terms if not isinstance(x, Load))
         for load in (self._accesses[term] for term in terms if isinstance(term, Load)):
             width = load.vector(tile) * load.element_bytes
@@ -186,10 +196,14 @@ class NestModel:
             read = (rows / 4 + columns / 8) * k * size
             issued = products / WARP_SIZE * size / 4 + read / VECTOR_BYTES
             return _Work(instructions=issued, shared_traffic=read / 2)
+        if instruction.by_warpgroups:  # Four warps share one read of the right operand.
+            rate = self.target.warpgroup_products_per_second / self.target.compute_units
+            read = (rows / WARP_SIZE + columns / WARPGROUP_SIZE) * k * size
+            return _Work(0, 0, read, self.warps * products / rate)
         read = (rows + columns) * k * size / WARP_SIZE
         rate = self.target.tensor_products_per_second * 2 / size / self.target.compute_units
         issued = products / prod(instruction.shape) + read / VECTOR_BYTES
-        return _Work(0, issued, read, WARPS * products / rate)
+        return _Work(0, issued, read, self.warps * products / rate)
 
     def _efficiency_gap(self, covered: Tile) -> float:
         if sum(self.memory.moved(x, covered) for x in self.memory.accesses) < SMALL_KERNEL_BYTES:

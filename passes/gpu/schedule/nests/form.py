@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from .....dialects.algebra.fragments import WGMMA_SIDE
 from .....dialects.algebra.index import Dim, Index
 from .....dialects.algebra.size import hint, is_at_least
 from .....dialects.support.mlir import ir
@@ -34,6 +35,8 @@ class NestForm:
     """Where this is false, no fold takes anything in."""
     part: tuple[Index, int] | None = None
     """If a block takes only a part of `middle`: which, and how long each is."""
+    by_warpgroups: bool = False
+    """Whether its products take `wgmma`."""
 
     @property
     def columns(self) -> Dim:
@@ -41,16 +44,34 @@ class NestForm:
 
     @cached_property
     def firsts(self) -> dict[Product, Multiplication]:
-        return {x: multiplication_of(x, self.target) for x in self.nest.firsts}
+        return {x: self._multiplication(x) for x in self.nest.firsts}
 
     @cached_property
     def lasts(self) -> dict[Product, Multiplication]:
         """Only tensor cores leave their sums as tensor cores take them."""
-        lasts = {x: multiplication_of(x, self.target) for x in self.nest.lasts}
+        lasts = {x: self._multiplication(x) for x in self.nest.lasts}
         is_uniform = len({each.instruction for each in lasts.values()}) == 1
         if is_uniform and all(each.instruction.mma for each in self.firsts.values()):
             return lasts
         return {last: by_multiply_adds(last) for last in lasts}
+
+    def _multiplication(self, product: Product) -> Multiplication:
+        usual = multiplication_of(product, self.target)
+        return replace(
+            usual, instruction=replace(usual.instruction, by_warpgroups=self.by_warpgroups)
+        )
+
+    @property
+    def suits_warpgroups(self) -> bool:
+        """Only halves may be transposed, or stay in registers."""
+        instructions = [x.instruction for x in (*self.firsts.values(), *self.lasts.values())]
+        _, *sides = self.nest.dims
+        return (
+            bool(self.target.warpgroup_products_per_second)
+            and all(each.mma and each.operand_bytes == 2 for each in instructions)
+            and min(hint(dim.extent) for dim in sides) >= WGMMA_SIDE
+            and hint(self.columns.extent) > WGMMA_SIDE // 2
+        )
 
     @cached_property
     def passes(self) -> list[list[Reduce]]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from math import ceil
 
+from .....dialects.algebra.fragments import WGMMA_SIDE
 from .....dialects.algebra.linear_layout import ceil_log2
 from .....dialects.algebra.size import is_at_least, limits
 from .....dialects.targets import FULL_GRID, Target
@@ -13,7 +15,7 @@ from ....kernel_ir.stage import Stage
 from ....schedule.tiling import Schedule, ScheduledStage
 from ..products.search import powers_of_two
 from ..tile_search import RUNNERS_UP
-from .cost import SHORTEST_SIDE, WARPS, GpuNestTiling, NestModel, NestTile
+from .cost import SHORTEST_SIDE, WARPS, GpuNestTiling, NestModel, NestTile, threads_for
 from .form import NestForm, forms_of
 from .parts import in_parts
 
@@ -44,7 +46,7 @@ def nest_schedule(
         ]
         tiling = replace(candidates[0], runners_up=tuple(candidates[1:]))
         return [(parts.stage, tiling), tiled(parts.merge)]
-    tilings = [tiling for form in forms if (tiling := _fastest(form, share))]
+    tilings = [x for form in forms if (x := _by_warpgroups(form, share) or _fastest(form, share))]
     if len(tilings) < len(forms):
         return None
     stores = (store for form in forms for store in form.nest.stage.stores)
@@ -63,11 +65,18 @@ def _part_length(form: NestForm) -> int | None:
     return None if is_at_least(length, middle.extent) else length
 
 
+def _by_warpgroups(form: NestForm, share: float) -> GpuNestTiling | None:
+    found = _fastest(replace(form, by_warpgroups=True), share) if form.suits_warpgroups else None
+    return found if found and not found.efficiency_gap else None
+
+
 def _fastest(form: NestForm, share: float, part_length: int | None = None) -> GpuNestTiling | None:
-    model, middle = NestModel(form, share), form.nest.dims.middle.at_hints.extent
+    model, middle = cache(partial(NestModel, form, share)), form.nest.dims.middle.at_hints.extent
     length = min(middle, part_length or middle)
     for tiles in _tiles(form):
-        priced = (model.price(tile, length, ceil(middle / length)) for tile in tiles)
+        priced = (
+            model(threads_for(form, x)).price(x, length, ceil(middle / length)) for x in tiles
+        )
         if found := sorted(filter(None, priced), key=lambda each: each.seconds):
             return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP]))
     return None
@@ -76,6 +85,10 @@ def _fastest(form: NestForm, share: float, part_length: int | None = None) -> Gp
 def _tiles(form: NestForm) -> tuple[list[NestTile], list[NestTile]]:
     """The usual ones, and those for when none fits: they repeat more of the first products."""
     _, rows, middle = form.nest.dims
+    if form.by_warpgroups:
+        heights = powers_of_two(WGMMA_SIDE, _LARGEST.rows, rows.at_hints.extent)
+        widths = powers_of_two(WGMMA_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
+        return [NestTile(m, WGMMA_SIDE, n) for m, n in product(heights, widths)], []
     height = max(x.instruction.shape[0] for x in (*form.firsts.values(), *form.lasts.values()))
     heights = powers_of_two(height, _LARGEST.rows, rows.at_hints.extent)
     # However short its hint, a symbolic `middle` may be long.
@@ -91,7 +104,7 @@ def _side_by_side(tilings: list[GpuNestTiling]) -> GpuNestTiling:
         return tilings[0]
     return GpuNestTiling(
         {dim: size for each in tilings for dim, size in each.tile.items()},
-        tilings[0].threads,
+        max(each.threads for each in tilings),
         sum(each.seconds for each in tilings),
         sum(each.blocks for each in tilings),
         max(each.efficiency_gap for each in tilings),
