@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ongrain
+from ongrain.compiler.launch_traits import persistent_blocks
 from ongrain.compiler.runtime.driver import visible_architecture
 from ongrain.compiler.tensor_maps import tensor_maps_of
 from ongrain.dialects.algebra.fragments import Box
@@ -261,6 +262,32 @@ def test_tma_copies_a_convolutions_windows(check, name):
     assert check(convolution(*geometry), whole(*image), whole(*filters)) == 2
 
 
+SYMBOLIC = {
+    "tokens": (einsum("bmk,nk->bmn"), ["b, m, 136", "72, 136"], 2),
+    "a part of each row": (lambda xp, a, b: a[..., 8:72] @ b, ["b, m, 136", "64, 72"], 2),
+    "all rows but one": (lambda xp, a, b: a[1:] @ b, ["m + 1, 72", "72, 64"], 2),
+    "heads": (einsum("mhk,nhk->hmn"), ["m, 2, 64", "n, 2, 64"], 2),
+    "a gradient of weights": (einsum("km,kn->mn"), ["m, 72", "m, 80"], 2),
+    "rows of any length": (einsum("mk,nk->mn"), ["72, m", "80, m"], 0),
+    "padded rows": (lambda xp, a, b: xp.pad(a, ((2, 1), (0, 0))) @ b, ["m, 72", "72, 64"], 2),
+    "a concat": (lambda xp, a, b, c: xp.vstack([a @ c, b @ c]), ["m, 72", "n, 72", "72, 64"], 3),
+}
+"""As `OPERANDS`."""
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "heads")) for x in SYMBOLIC]
+)
+def test_tma_follows_symbolic_sizes(name):
+    (function, shapes, maps), scope = SYMBOLIC[name], jax.export.SymbolicScope()
+    specs = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(x, scope=scope), F16) for x in shapes]
+    program = ongrain.compile(jax.export.export(jax.jit(partial(function, jnp)))(*specs), HOPPER)
+    assert len(tensor_maps_of(program.kernels[0].code, program._executable.symbols)) == maps
+    for sizes in {"b": 1, "m": 1, "n": 1}, {"b": 2, "m": 129, "n": 70}:
+        arrays = [whole(*eval(shape, dict(sizes))) for shape in shapes]
+        assert_array_equal(program.simulate(*arrays).outputs[0], function(np, *arrays))
+
+
 def on_a_grid_of(blocks, program, arrays, result, change=lambda code: code):
     [kernel], buffers = program.kernels, (*arrays, result)
     maps = [ongrain.TensorMap(buffers[n], *view) for n, view in tensor_maps_of(kernel.code)]
@@ -278,6 +305,7 @@ def test_persistent_blocks_are_right_on_any_grid():
     arrays = [whole(*x) for x in [(136, 200), (200, 72), (136, 24), (136, 64), (136, 64)]]
     program, expected = compiled(joined, *arrays), joined(np, *arrays)
     assert program.kernels[0].code.count("wait_group.sync.aligned 0") == 2
+    assert persistent_blocks(program.kernels[0].code)
     for blocks in 1, 4:
         assert_array_equal(on_a_grid_of(blocks, program, arrays, expected * np.nan), expected)
 
@@ -337,7 +365,7 @@ def test_a_large_product_is_one_clean_kernel_as_predicted(name, tmp_path):
     function, *shapes = LARGE[name]
     program = compiled(function, *(jax.ShapeDtypeStruct(shape, BF16) for shape in shapes))
     [kernel], [entry] = program.kernels, program.report.kernels
-    assert "wgmma" in kernel.code
+    assert "wgmma" in kernel.code and persistent_blocks(kernel.code)
     assert not re.search(r"ld\.global|cp\.async\.c[ag]", kernel.code)
     assert complaints_of_ptxas(kernel.code, tmp_path) == []
     [counted] = count(program, 1)

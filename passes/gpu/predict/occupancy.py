@@ -13,6 +13,8 @@ from ....dialects.targets import (
     REGISTER_BYTES,
     Target,
 )
+from ....dialects.tile import has_producer
+from ..emit.persistent import resident_blocks
 from .traffic import Traffic
 
 _STATE_REGISTERS, _MOST_DATA_REGISTERS = 24, 104
@@ -23,6 +25,8 @@ def model_occupancy(kernel: ir.OpView, stages: Sequence[Traffic], target: Target
     held = max(_at_once(each.held_bytes) for each in stages) / REGISTER_BYTES
     registers = _STATE_REGISTERS + min(ceil(held), _MOST_DATA_REGISTERS)
     resident = target.resident_blocks(threads, threads * registers, kernel.shared_bytes.value)
+    if has_producer(kernel):
+        resident = resident_blocks(kernel, target)
     loading = sum(_at_once(each.loaded_bytes) * each.blocks for each in stages) / blocks
     in_flight = round(loading * min(resident, blocks / target.compute_units))
     wave = resident * target.compute_units

@@ -46,6 +46,7 @@ from .writer import BlockWriter
 
 _DATA_REGISTERS, _FALLBACK_REGISTERS, _STATE_REGISTERS, _MOST_HALVINGS = 88, 76, 24, 3
 """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
+_MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
 
@@ -123,8 +124,9 @@ class _Trials:
 
     def write(self, attempt: _Attempt) -> ir.OpView:
         if attempt not in self._written:
-            write_stage = partial(_write_stage, attempt)
-            self._written[attempt] = self.launches.write(self._retiled(attempt), write_stage)
+            scheduled = self._retiled(attempt)
+            write_stage = partial(_write_stage, attempt, may_persist=_may_persist(scheduled))
+            self._written[attempt] = self.launches.write(scheduled, write_stage)
         return self._written[attempt]
 
     def keep(self, attempt: _Attempt) -> ir.OpView:
@@ -223,18 +225,25 @@ def _attempts(
         yield from by_rows
 
 
+def _may_persist(scheduled: Sequence[ScheduledStage]) -> bool:
+    """Persistent blocks have too few threads for other work, so there must be little of that."""
+    others = sum(x.seconds for _, x in scheduled if not isinstance(x, GpuProductTiling))
+    return others <= _MINOR_WORK * sum(tiling.seconds for _, tiling in scheduled)
+
+
 def _write_stage(
     attempt: _Attempt,
     stage: Stage,
     tiling: Tiling,
     threads: int,
     buffers: Mapping[BufferRef, ir.Value],
+    may_persist: bool = False,
 ) -> int:
     stageable = _stageable(stage, buffers) if attempt.stages else ()
     if isinstance(tiling, GpuNestTiling):
         return max([write_nest(plan, threads, buffers, stageable) for plan in tiling.plans])
     if isinstance(tiling, GpuProductTiling):
-        writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers, stageable)
+        writer: BlockWriter = ProductWriter(stage, tiling, threads, buffers, stageable, may_persist)
     else:
         assignment = assign_thread_layouts(
             stage, tiling.tile, threads, attempt.distribution, stageable

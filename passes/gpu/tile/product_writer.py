@@ -55,8 +55,9 @@ class ProductWriter(BlockWriter):
         threads: int,
         buffers: Mapping[BufferRef, ir.Value],
         stageable: Collection[BufferRef],
+        may_persist: bool,
     ) -> None:
-        form, self.tiling = tiling.form, tiling
+        form, self.tiling, self._may_persist = tiling.form, tiling, may_persist
         self.operands = _operands(tiling, threads, stageable, PaddedK(form.k))
         for k in paddings(form.k, tiling.shape.k):
             if _waste(self.operands) > _WORTH_PADDING:
@@ -102,7 +103,7 @@ class ProductWriter(BlockWriter):
         """0 unless TMA copies every operand, and three slots fit from that byte on."""
         threads, shape = self.layouts[0].thread.size, self.tiling.shape
         is_boxed = all(staging.boxes for pair in self.operands for _, staging in pair)
-        if not is_boxed or threads > SM_CONSUMERS:
+        if not (is_boxed and self._may_persist) or threads > SM_CONSUMERS:
             return 0
         size = self.tiling.multiplications[0].instruction.operand_bytes
         slot = (shape.m + shape.n) * shape.k * size + 2 * MBARRIER_BYTES
