@@ -59,7 +59,8 @@ def _machine(cpu: Processor) -> binding.TargetMachine:
     binding.initialize_native_asmparser()
     return binding.Target.from_triple(cpu.triple).create_target_machine(
         cpu=cpu.name,
-        features=cpu.features,
+        # LLVM would shuffle with SSE4a's `insertq`, which takes dozens of cycles among AVX code.
+        features=cpu.features.replace("+sse4a", "-sse4a"),
         opt=3,
         reloc="pic",
         codemodel="small",

@@ -18,8 +18,9 @@ from ...dialects.support.ops import body_of, name_of, nested_ops
 from ...dialects.targets import Target
 from ..analysis.layouts import Layouts
 from ..kernel_ir.accesses import accesses_of
-from ..kernel_ir.combiners import with_wide_extremes, with_wide_sums
+from ..kernel_ir.combiners import with_wide_sums
 from ..kernel_ir.reader import IN_ORDER, SPAN, STREAMS, THREADED
+from ..kernel_ir.rewrites.integer_folds import with_integer_extremes, with_narrow_positions
 from ..kernel_ir.stage import Stage, size_of
 from ..kernel_ir.terms import BufferRef
 from ..kernel_ir.writer import StageWriter
@@ -74,7 +75,9 @@ def _as_written(stage: Stage, tiling: Tiling, target: Target, plain: bool) -> Sc
         )
     elif not stage.partial:  # The sizes of a split reduction's scratch buffers depend on its tile.
         tiling = tiling.candidate(target.candidate_rank)
-    stage = with_wide_extremes(stage)
+    # x86 has no maximum of floats that passes on a NaN, and no processor here has one of halves.
+    stage = with_integer_extremes(stage, 32 if target.cpu.family == "x86_64" else 16)
+    stage = with_narrow_positions(stage)
     return with_wide_sums(stage) if _has_long_sums(stage, tiling) else stage, tiling
 
 

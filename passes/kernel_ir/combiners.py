@@ -113,26 +113,16 @@ def with_wide_sums(stage: Stage) -> Stage:
     """Long f32 sums in f64, for a lone thread: adding in order, it would lose the later terms."""
     if is_at_least(_LONG, size_of(stage.reduced)):
         return stage
-    return _widened(stage, ["arith.addf"], ir.F32Type, ir.F64Type.get())
+    wide = ir.F64Type.get()
 
-
-def with_wide_extremes(stage: Stage) -> Stage:
-    """Maxima of halves in f32, for a processor that would otherwise convert at every step."""
-    names = "arith.maximumf", "arith.minimumf"
-    return _widened(stage, names, ir.F16Type | ir.BF16Type, ir.F32Type.get())
-
-
-def _widened(stage: Stage, op_names: Sequence[str], narrow: Any, wide: ir.Type) -> Stage:
     def step(old: Term, operands: tuple[Term, ...]) -> Term:
-        for name in op_names if isinstance(old.type, narrow) else ():
-            if isinstance(old, Reduce) and old.combiner == combiner_of(name, old.type):
-                widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
-                total = Reduce(wide, widened, stage.reduced, combiner_of(name, wide), 0)
-                return Apply(old.type, (total,), "arith.truncf", ())
-        return old.rebuilt(operands, {})
+        if not (is_sum(old) and isinstance(old.type, ir.F32Type)):
+            return old.rebuilt(operands, {})
+        widened = tuple(Apply(wide, (operand,), "arith.extf", ()) for operand in operands)
+        total = Reduce(wide, widened, stage.reduced, combiner_of("arith.addf", wide), 0)
+        return Apply(old.type, (total,), "arith.truncf", ())
 
-    has_any = any(isinstance(term.type, narrow) for term in stage.reductions)
-    return stage.rewritten(step) if has_any else stage
+    return stage.rewritten(step)
 
 
 def combiner_of(op_name: str, type: ir.Type) -> Combiner:

@@ -38,8 +38,8 @@ _CHUNK_BYTES = 1024
 _MANY_LOADS = 48
 _MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
 """A short innermost loop is unrolled, which also settles its guards."""
-_THINNEST_PIECE, _MOST_REPEATED_TERMS = 4, 4000
-"""Past either, the pieces of a concat share their boxes and are told apart by tests."""
+_MOST_REPEATED_TERMS = 4000
+"""Past this, the pieces of a concat share their boxes and are told apart by tests."""
 
 
 @dataclass(frozen=True)
@@ -176,10 +176,9 @@ class StepLoops:
         places = *self.step.boundaries(), *_seams(self.step)
         cuts = sorted({at for dim, at in places if dim == axis.dim and not is_symbolic(at)})
         is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
-        are_thin = axis.extent < _THINNEST_PIECE * (len(cuts) + 1)
         is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
         is_one_box = self.lanes.get(axis) == axis.extent
-        return cuts if is_whole and not (are_thin or is_long or is_one_box) else []
+        return cuts if is_whole and not (is_long or is_one_box) else []
 
     def _split(self, axis: LoopAxis, extent: Size, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
         return LoopSplit(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)

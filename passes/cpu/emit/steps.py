@@ -16,11 +16,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.size import hint
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store, memory_order
-from ...kernel_ir.terms import Load, Reduce, Term, postorder
+from ...kernel_ir.terms import Load, Reduce, Term, Test, postorder
 from ..schedule.cost import crosses, instructions_of, lead_of, leading_access
 from .function import KernelFunction
 
@@ -116,6 +117,7 @@ class _Planner:
         leader = self._leader(())
         order, lead = memory_order(self.stage.dims, leader.address), self._lead(leader)
         steps, _ = self._prepare((), _operands(self.wide), order)
+        steps += self._join_thin_pieces(lead, order)
         for start in range(0, len(self.wide), _MOST_STORES):
             now, later = self.wide[start:][:_MOST_STORES], self.wide[start + _MOST_STORES :]
             computed = postorder(_operands(now), stop=self.known.__contains__)
@@ -123,6 +125,24 @@ class _Planner:
             steps += self._store_some(now, kept, lead, order)
             self.known |= kept
         self._add(steps)
+
+    def _join_thin_pieces(self, lead: Dim | None, order: Sequence[Dim]) -> list[Stage]:
+        """Costly work on a concat of them waits until it is whole, and then fills its vectors."""
+        cpu, pieces = self.function.cpu, {at for dim, at in self.stage.boundaries() if dim == lead}
+        if not (lead and pieces) or hint(lead.extent) > len(pieces) * cpu.vector_bytes // 4:
+            return []
+
+        def is_concat(term: Term) -> bool:
+            return any(isinstance(test, Test) and lead in test.dims for test in term.operands[:1])
+
+        after = postorder(_operands(self.wide), stop=lambda x: x in self.known or is_concat(x))
+        after = [term for term in after if term not in self.known]
+        if sum(instructions_of(term, cpu) for term in after) * cpu.vector_bytes / 4 < _WORTH_KEEPING:
+            return []
+        places = {x: self._place(x.type, x.dims, order) for x in after if is_concat(x)}
+        steps = [self._step(term.dims, [_into(place, term)]) for term, place in places.items()]
+        self.known |= places
+        return steps
 
     def _store_some(
         self,

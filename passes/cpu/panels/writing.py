@@ -10,7 +10,7 @@ from ....dialects.layout import layout_attribute
 from ....dialects.panel import ACROSS, BETWEEN, HAND_OVER, ONLY_WHERE, TAKE, Axis, set_blocking
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
-from ...kernel_ir.combiners import with_wide_extremes
+from ...kernel_ir.rewrites.integer_folds import with_integer_extremes
 from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Load
 from ...kernel_ir.writer import StageWriter
@@ -32,7 +32,7 @@ def write_nested(tiling: NestedTiling, buffers: Mapping[BufferRef, ir.Value]) ->
     for first in tiling.firsts:
         set_blocking(write(with_packs(first.matrices.stage, first), handed), first.blocking)
     tile = 1, 1 if is_symbolic(middle) else middle, 1, 1
-    between = write(with_wide_extremes(tiling.between), handed, tile)
+    between = write(with_integer_extremes(tiling.between, 16), handed, tile)
     between.attributes[BETWEEN] = ir.UnitAttr.get()
     for last in tiling.lasts:
         set_blocking(write(with_packs(last.matrices.stage, last), taken), last.blocking)
