@@ -27,6 +27,8 @@ def _recurrence(state: Any, inputs: Any, weights: Any) -> Any:
 CASES: dict[str, tuple[Callable[..., Any], Sequence[list[int] | tuple[int, int]]]] = {
     "sort": (jnp.sort, [[50_000]]),
     "top_50": (partial(jax.lax.top_k, k=50), [[50_257]]),
+    "top_1000": (partial(jax.lax.top_k, k=1000), [[50_257]]),
+    "top_1000_of_rows": (partial(jax.lax.top_k, k=1000), [[16, 8400]]),
     "top_40_of_rows": (partial(jax.lax.top_k, k=40), [[32, 32_000]]),
     "top_2_of_rows": (partial(jax.lax.top_k, k=2), [[8192, 64]]),
     "cumsum": (jnp.cumsum, [[1_000_000]]),

@@ -6,7 +6,6 @@ reorderable is run in order by one thread, which is right for any.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...dialects.algebra.index import Dim
 from ...dialects.algebra.size import is_at_least

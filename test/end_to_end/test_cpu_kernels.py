@@ -211,6 +211,39 @@ def test_a_maximum_of_halves_is_exact(target, element):
     assert np.signbit(actual[3:5]).tolist() == [False, True]
 
 
+@one_width
+@pytest.mark.parametrize(("length", "sign"), [(5, 1), (75, -1)])
+def test_extremes_of_short_rows_keep_nans_of_either_sign_and_the_first_place(target, length, sign):
+    jnp = pytest.importorskip("jax.numpy")
+    x = np.round(normal(37, length) * 2)
+    x[1, 2], x[2, -1], x[3], x[4, 3], x[5] = np.nan, -np.nan, -np.inf, np.inf, -0.0
+    x[5, 1] = 0.0
+    name = "max" if sign > 0 else "min"
+    both = ongrain.jit(
+        lambda x: [getattr(jnp, f)(x, 1) for f in (name, f"arg{name}")], target=target
+    )
+    with pytest.importorskip("jax").enable_x64():
+        values, places = both(x)
+    np.testing.assert_array_equal(values, getattr(np, name)(x, 1))
+    np.testing.assert_array_equal(places, getattr(np, f"arg{name}")(x, 1))
+    assert np.signbit(values[5]) == (sign < 0)
+
+
+@one_width
+def test_costly_work_on_thin_pieces(target):
+    shapes = [(301, width) for width in (1, 3, 2, 1, 5, 3, 2, 2)]
+    names = [f"%p{n}" for n in range(len(shapes))]
+    body = f"""%j = {concatenate(names, shapes, 1)}
+      %y = stablehlo.tanh %j : <301x19>
+      return %y : <301x19>"""
+    arguments = ", ".join(
+        f"{name}: {sized(*shape)}" for name, shape in zip(names, shapes, strict=True)
+    )
+    arrays = [np.sin(x) for x in counted(*shapes)]
+    [actual] = run_fenced(ongrain.compile(function(arguments, body), target), *arrays)
+    np.testing.assert_allclose(actual, np.tanh(np.concatenate(arrays, 1)), atol=1e-6)
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     x = normal(700_001, 3)
     programs = [ongrain.compile(reduced(x.shape, [0]), target="cpu", threads=n) for n in (1, 2, 7)]

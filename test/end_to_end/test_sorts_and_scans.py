@@ -72,6 +72,32 @@ def test_top_k_takes_the_first_of_equals(run, length, k):
     assert_same_bits(values, np.take_along_axis(x, order, 1))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "direction", "length", "k"),
+    [
+        (np.float32, "GT", 1237, 301),
+        pytest.param(np.float16, "LT", 999, 100, marks=slow),
+        pytest.param(np.float64, "LT", 131, 70, marks=slow),
+        pytest.param(np.uint32, "GT", 4100, 1000, marks=slow),
+        pytest.param(np.int16, "LT", 777, 500, marks=slow),
+    ],
+)
+def test_a_cpu_selects_many_by_their_bits(dtype, direction, length, k):
+    x = np.round(normal(length, 3) * 3).astype(np.int64).astype(dtype)
+    x[:, 2] = 7
+    if is_float := np.issubdtype(dtype, np.floating):
+        x[::19, 0], x[1::23, 0], x[2::29, 0], x[3::5, 1] = np.nan, -np.nan, -np.inf, -0.0
+    name = f"{'f' if is_float else 'ui' if dtype == np.uint32 else 'i'}{8 * x.itemsize}"
+    whole, few = f"{length}x3", f"{k}x3"
+    cut = f"""%few = stablehlo.slice %r#1 [0:{k}, 0:3] : (tensor<{whole}xi32>) -> tensor<{few}xi32>
+      return %few : tensor<{few}xi32>"""
+    body = argsort(x.shape, 0, direction).partition("{\n")[2].partition("return %r#0")[0] + cut
+    source = function(f"%x: {sized(*x.shape)}", body).replace("f32", name)
+    keys = np.nan_to_num(x.astype(np.float64), nan=np.inf) * (1 if direction == "LT" else -1)
+    actual = ongrain.compile(source, target="cpu")(x)
+    assert_same_bits(actual, np.argsort(keys, 0, kind="stable")[:k].astype(np.int32))
+
+
 @pytest.mark.parametrize(("length", "k", "direction"), [(1203, 17, "LT"), (779, 101, "GE")])
 def test_a_cpu_finds_the_first_few_without_a_loop(length, k, direction):
     x = np.round(normal(length, 3) * 3) + np.float32(0)

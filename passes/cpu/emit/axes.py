@@ -17,10 +17,10 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Test
-from ..schedule.cost import instructions_of, leading_access
+from ..schedule.cost import FEW_GATHERS, instructions_of, leading_access
 from .transfers import WIDEST_GAP
 
-_FEW_PIECES = _FEW_GATHERS = 4
+_FEW_PIECES = 4
 _SHORT = 16
 _ROWS_ABREAST, _LONG_ROW_BYTES, _SHORT_ROW_BOXES = 4, 4096, 16
 _HEAVY = 24
@@ -87,7 +87,7 @@ class _Chooser:
         cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
         self.is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
         gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
-        if self.is_heavy and len([a for a in self.accesses if a.gathered]) < _FEW_GATHERS:
+        if self.is_heavy and len([a for a in self.accesses if a.gathered]) < FEW_GATHERS:
             gathered = frozenset()  # Vector arithmetic repays gathering lane by lane.
         one_by_one = gathered.union(step.ordered, step.reduced if step.is_sequential else ())
         self.axes = [axis for axis in in_order(axes, self.leader) if axis.dim not in one_by_one]

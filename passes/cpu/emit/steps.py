@@ -137,7 +137,10 @@ class _Planner:
 
         after = postorder(_operands(self.wide), stop=lambda x: x in self.known or is_concat(x))
         after = [term for term in after if term not in self.known]
-        if sum(instructions_of(term, cpu) for term in after) * cpu.vector_bytes / 4 < _WORTH_KEEPING:
+        if (
+            sum(instructions_of(term, cpu) for term in after) * cpu.vector_bytes / 4
+            < _WORTH_KEEPING
+        ):
             return []
         places = {x: self._place(x.type, x.dims, order) for x in after if is_concat(x)}
         steps = [self._step(term.dims, [_into(place, term)]) for term, place in places.items()]

@@ -40,6 +40,8 @@ Sizes = tuple[int, ...]
 
 WORTH_THREADS = 12e-6
 """The seconds of work that merit two threads. Twice as many threads take four times as much."""
+FEW_GATHERS = 4
+"""With so many, no arithmetic repays putting vectors together, and the code is scalar."""
 _LOAD_OVERHEAD, _STORE_OVERHEAD = 96, 320
 """In bytes."""
 _FAR_LOAD_OVERHEAD, _STREAM_OVERHEAD = 320, 160
@@ -150,9 +152,13 @@ class CpuModel:
         accesses, loops = memory.accesses, memory.loops
         lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
         walks_down = bool(stage.reduced) and lead in stage.parallel
+        gathers = [access.gathered for access in accesses if access.gathered]
+        is_scalar = len(gathers) >= FEW_GATHERS and any(lead in dims for dims in gathers)
+        lead = None if is_scalar else lead
         moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
-        if stage.ordered and lead is None:  # Rows of one element leave nothing to fill vectors.
+        # A scatter's rows of one element leave nothing to fill vectors either.
+        if is_scalar or (stage.ordered and lead is None):
             once = [count * cpu.vector_bytes / 4 for count in once]
         counts = zip(stage.terms, once, strict=True)
         again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])

@@ -15,7 +15,7 @@ from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import Target
 from ...kernel_ir.stage import Stage
 from ...schedule.tiling import Tiling
-from .cost import CpuModel, Sizes
+from .cost import WORTH_THREADS, CpuModel, Sizes
 
 _FIRST_RUN_BYTES = 64
 _SCATTERED_RUN_BYTES, _SCATTERED_ROWS = 1024, 64
@@ -51,7 +51,11 @@ def _outside_symbolic_steps(stage: Stage) -> list[Dim]:
 @lru_cache(maxsize=1 << 12)
 def _search(model: CpuModel) -> list[tuple[Sizes, CpuTiling]]:
     is_small = model.footprint(model.extents) <= model.target.cpu.l1_bytes
-    if is_small and not (model.reduced or model.ordered):
+    if (
+        is_small
+        and model.work(model.extents) <= WORTH_THREADS
+        and not (model.reduced or model.ordered)
+    ):
         return [(model.extents, _price(model, model.extents))]
     starts = [(_first_of_scatter if model.ordered else _first_tile)(model)]
     if model.reduced and not model.is_partial:

@@ -12,7 +12,8 @@ are wanted, only the groups whose best elements come first are sorted; and a ver
 by a reduction each. Along a symbolic axis there are no groups, and a call counts the trips.
 
 A CPU has a cheap scatter, and its launches cost next to nothing. So it sorts longer runs by
-counting, and takes smaller groups, in as many levels as it needs to count at each.
+counting, and takes smaller groups, in as many levels as it needs to count at each. Where many are
+wanted, and the order is that of one key, it selects them by that key's bits.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from math import isqrt
 from ....dialects.algebra.size import (
     Size,
     ceil_div,
+    hint,
     is_at_least,
     is_symbolic,
     largest,
@@ -54,26 +56,33 @@ from .building import (
     repeat,
     scattered,
 )
+from .radix_select import least_places
 
 Precedes = Callable[[Terms, Terms], Scalar]
 """Whether the first elements, one of each tensor, must go before the second."""
+Key = Callable[[Scalar], Scalar]
+"""From an element of the first tensor to a signed integer, if those alone decide the order."""
 
 _CHUNK = 16
 _LONGEST_COUNTED = 64
 """A row up to this long is one run. That is more comparisons, but fewer launches."""
 _LONGEST_RANKED = 256
 """The same on a CPU, where merging a longer row is the faster."""
-_MOST_ONE_BY_ONE = 8
+_MOST_ONE_BY_ONE, _MOST_BY_LEVELS = 8, 64
 _GROUPS, _SMALL_GROUPS = range(8, 65), range(3, 17)
 _WORTH_LEVELS = 1 << 14
 """If finding them one by one would look at more elements, a CPU is faster by levels."""
 
 
-def sort(tensors: Tensors, axis: int, precedes: Precedes, first: int = 0) -> Tensors:
+def sort(
+    tensors: Tensors, axis: int, precedes: Precedes, first: int = 0, key: Key | None = None
+) -> Tensors:
     """If only the `first` few along the axis will be read, the others may be anything."""
     shape = shape_of(tensors[0])
     if shape[axis] == 1 or 0 in shape:
         return tensors
+    if key and _gains_by_keys(shape[axis], first):
+        return [padded(tensor, shape) for tensor in _least(tensors, axis, key, first)]
     if first and (few := _first_few(tensors, axis, precedes, first)):
         return [padded(tensor, shape) for tensor in few]
     if not is_symbolic(extent := shape[axis]):
@@ -213,6 +222,24 @@ def _merged(trip: Scalar, tensors: Tensors, axis: int, precedes: Precedes) -> Te
         return each_at(tensors, along(point, axis, source))
 
     return pointwise(shape, element)
+
+
+def _gains_by_keys(extent: Size, first: int) -> bool:
+    fewest = _MOST_ONE_BY_ONE if is_symbolic(extent) else _MOST_BY_LEVELS
+    are_some = first > fewest and is_at_least(extent, first) and 3 * first <= 2 * hint(extent)
+    return are_some and current_target().sorts_by_rank
+
+
+def _least(tensors: Tensors, axis: int, key: Key, first: int) -> Tensors:
+    def gathered(sources: Tensors, places: ir.Value) -> Tensors:
+        return pointwise(
+            shape_of(places), lambda p: each_at(sources, along(p, axis, at(places, p)))
+        )
+
+    [keys] = pointwise(shape_of(tensors[0]), lambda point: [key(at(tensors[0], point))])
+    places = least_places(keys, axis, first)
+    chosen = [*gathered([keys], places), places]
+    return gathered(tensors, sort(chosen, axis, lambda a, b: a[0].compare("slt", b[0]))[1])
 
 
 def _first_few(tensors: Tensors, axis: int, precedes: Precedes, first: int) -> Tensors:

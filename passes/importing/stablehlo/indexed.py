@@ -23,9 +23,10 @@ from ..indexed.building import (
     placed,
     pointwise,
 )
+from ..indexed.radix_select import integer_key
 from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
-from ..indexed.sort import interleaved, position_at, sort, with_nans_largest
+from ..indexed.sort import Key, interleaved, position_at, sort, with_nans_largest
 from ..tensors import apply, convert, element_of, like, reshape, without_sign
 
 # For floats, signed integers, unsigned ones and booleans.
@@ -83,15 +84,32 @@ def expand_sort(op: ir.OpView) -> Sequence[ir.Value]:
 
     order = with_nans_largest(precedes) if _is_bare_float_comparison(block) else precedes
     wanted = (reach(user) for result in op.results for user in users_of(result))
-    return as_results(sort(without_signs(op.operands), axis, order, max(wanted, default=0)), op)
+    tensors, first = without_signs(op.operands), max(wanted, default=0)
+    return as_results(sort(tensors, axis, order, first, _key(block)), op)
+
+
+def _key(block: ir.Block) -> Key | None:
+    """Of a comparator that is one < or > of the first tensor's elements."""
+    test, (left, right, *_) = only_op(block), block.arguments
+    if test is None or name_of(test) != "stablehlo.compare" or {*test.operands} != {left, right}:
+        return None
+    direction = stablehlo.ComparisonDirectionAttr(test.attributes["comparison_direction"]).value
+    element = left.type.element_type
+    if direction not in ("LT", "GT") or getattr(element, "width", 0) < 16:
+        return None
+    flip = -((direction == "GT") == (test.operands[0] == left))
+    return lambda x: integer_key(x, is_unsigned(element), _is_total(test)) ^ flip
+
+
+def _is_total(comparison: ir.OpView) -> bool:
+    return "TOTALORDER" in str(comparison.attributes.get("compare_type"))
 
 
 def _is_bare_float_comparison(block: ir.Block) -> bool:
     test = only_op(block)
     if test is None or name_of(test) != "stablehlo.compare":
         return False
-    is_total = "TOTALORDER" in str(test.attributes.get("compare_type"))
-    return isinstance(test.operands[0].type.element_type, ir.FloatType) and not is_total
+    return isinstance(test.operands[0].type.element_type, ir.FloatType) and not _is_total(test)
 
 
 def expand_dynamic_pad(op: ir.OpView) -> Sequence[ir.Value]:

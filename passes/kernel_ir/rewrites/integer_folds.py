@@ -89,9 +89,14 @@ def _with_narrow_position(total: Reduce) -> Reduce | None:
         return own[old] if isinstance(old, Parameter) and old in own else old.rebuilt(operands, {})
 
     initial = *total.initial[:-1], constant(i32, first)
-    elements = *total.elements[:-1], _cast("arith.index_cast", Coordinate(ir.IndexType.get(), (), element.index), i32)
+    elements = (
+        *total.elements[:-1],
+        _cast("arith.index_cast", Coordinate(ir.IndexType.get(), (), element.index), i32),
+    )
     combiner = Combiner(tuple(rewrite(total.combiner.results, step)), reorderable=True)
-    return Reduce(initial[total.position].type, initial + elements, total.over, combiner, total.position)
+    return Reduce(
+        initial[total.position].type, initial + elements, total.over, combiner, total.position
+    )
 
 
 def _as_coordinate(term: Term) -> Coordinate | None:

@@ -197,8 +197,7 @@ def _top_k(node: Node) -> tuple[Tensor, ...]:
     [k] = node.extents(1, "the k") if node.has(1) else [node.attribute("k")]
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
-        high, low = (a, b) if largest else (b, a)
-        return [(high > low) | (high.differs(high) & low.equals(low))]  # NaN is the largest.
+        return [a > b if largest else b > a]  # A sort takes NaN as the largest.
 
     ordered = all_built(
         tensors.sort([x.value, iota(x.shape, axis).value], axis, on_values(precedes))

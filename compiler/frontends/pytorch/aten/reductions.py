@@ -142,7 +142,7 @@ def _sorted(value: ir.Value, dim: int, descending: bool) -> list[ir.Value]:
         return [reshape(each, ()) for each in _sorted(reshape(value, [1]), 0, descending)]
 
     def precedes(left: ir.Value, right: ir.Value, *_: ir.Value) -> list[ir.Value]:
-        return [_beats("GT", left, right) if descending else _beats("GT", right, left)]
+        return [compare("GT" if descending else "LT", left, right)]  # NaN is the largest.
 
     return sort([value, iota(shape, dim % len(shape))], dim % len(shape), precedes)
 
