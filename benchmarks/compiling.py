@@ -25,7 +25,7 @@ from ongrain.compiler.frontends.registry import open_model
 from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import print_table
 
-from .torch_models import Case, Output
+from .torch_models import Case, Output, untrained_classifier, with_random_vectors
 
 MIB = 2**20
 
@@ -40,12 +40,6 @@ def _whisper_encoder() -> Case:
     return Output(model, "input_features"), [torch.randn(1, 80, 3000)]
 
 
-def _classifier(family: str) -> Case:
-    config = getattr(transformers, f"{family}Config")()
-    model = getattr(transformers, f"{family}ForImageClassification")(config)
-    return Output(model, "pixel_values"), [torch.randn(1, 3, 224, 224)]
-
-
 def _llama(layers: int) -> Case:
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
@@ -58,13 +52,13 @@ def _llama(layers: int) -> Case:
 
 THROUGH_TORCH: dict[str, Callable[[], Case]] = {
     "distilbert": _distilbert,
-    "mobilenet-v2": partial(_classifier, "MobileNetV2"),
+    "mobilenet-v2": partial(untrained_classifier, "MobileNetV2"),
     "whisper-encoder": _whisper_encoder,
 }
 ALONE: dict[str, Callable[[], Case]] = {
     "llama-2-layers": partial(_llama, 2),
     "llama-30-layers": partial(_llama, 30),
-    "resnet-50": partial(_classifier, "ResNet"),
+    "resnet-50": partial(untrained_classifier, "ResNet"),
 }
 
 
@@ -72,10 +66,7 @@ def _built(name: str, folder: str) -> Case:
     os.environ["ONGRAIN_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
     torch.manual_seed(0)
     module, inputs = (THROUGH_TORCH | ALONE)[name]()
-    for weight in *module.parameters(), *module.buffers():
-        if weight.is_floating_point() and weight.ndim == 1:  # Zeros and ones would fold away.
-            weight.data += torch.rand_like(weight) / 10
-    return module.eval(), inputs
+    return with_random_vectors(module).eval(), inputs
 
 
 def _first_call(name: str, backend: str, folder: str) -> float:

@@ -1,6 +1,6 @@
 """Whole models on the CPU: their latency beside eager mode, Inductor, ONNX Runtime and OpenVINO.
 
-It downloads the models, 600 MB in all. Inductor needs a C++ compiler.
+It downloads the models, 1.4 GB in all. Inductor needs a C++ compiler.
 """
 
 import os
@@ -18,6 +18,7 @@ import torch
 import ongrain
 from ongrain.compiler.runtime.pool import available_threads
 from ongrain.dialects.targets.processors import host_processor
+from ongrain.tools.arrays import relative_error
 from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import format_bytes, print_table
 
@@ -31,11 +32,12 @@ from .turns import fastest_call, take_turns
 
 PEERS = "eager", "inductor", "onnxruntime", *["openvino"] * HAS_OPENVINO
 _ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
+_TOLERANCE = 1e-3
 
 METHOD = f"""\
 Milliseconds for a batch of one in f32, with weights frozen: the median over {_ROUNDS} rounds, in
-which the contenders take turns, of the fastest of {_CALLS} calls. Beside each peer is its time over
-ongrain's. ongrain takes MiniLM as its ONNX file, and the others through torch.compile."""
+which the contenders take turns, of the fastest of {_CALLS} calls. In brackets is the error
+against eager mode. ongrain takes MiniLM as its ONNX file, and the others through torch.compile."""
 
 
 class _Contenders:
@@ -102,14 +104,15 @@ def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) ->
         except torch.onnx.errors.UnsupportedOperatorError as error:
             print(f"{name} is not timed in {peer}: {error}", file=sys.stderr)
     expected = contenders.eager()().numpy()
-    for each, call in calls.items():
-        if not np.allclose(call(), expected, rtol=1e-3, atol=1e-3):
+    errors = {each: relative_error(np.asarray(call()), expected) for each, call in calls.items()}
+    for each, error in errors.items():
+        if not error < _TOLERANCE:
             raise ongrain.RunError(f"{name}: the result of {each} is not eager mode's")
     found = _latencies(calls)
+    cells = {each: f"{its * 1e3:.1f} ({errors[each]:.0e})" for each, its in found.items()}
     ours = found.pop("ongrain")
-    cells = {peer: (f"{its * 1e3:.1f}", f"{its / ours:.2f}") for peer, its in found.items()}
-    beside = [cells.get(peer, ("-", "-")) for peer in peers]
-    return [name, f"{ours * 1e3:.1f}", *(cell for pair in beside for cell in pair)]
+    beside = (cells.get(each, "-") for each in ("ongrain", *peers))
+    return [name, *beside, f"{min(found.values()) / ours:.2f}"]
 
 
 def _survey_row(name: str, target: str) -> list[str]:
@@ -147,7 +150,7 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         (folder := flags.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         rows = [_latency_row(name, flags.peers, flags.threads, folder) for name in names]
-    print_table(["<model", "ongrain", *(x for peer in flags.peers for x in (peer, "ratio"))], rows)
+    print_table(["<model", "ongrain", *flags.peers, "speedup"], rows)
     return True
 
 

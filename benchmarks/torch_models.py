@@ -1,4 +1,4 @@
-"""The PyTorch models that the tests and benchmarks use, with real weights, in f32."""
+"""The PyTorch models that the tests and benchmarks use, in f32. Most have their real weights."""
 
 from collections.abc import Callable
 from typing import Any
@@ -99,12 +99,77 @@ def _minilm() -> Case:
     return Output(model, "input_ids", "attention_mask", "token_type_ids"), inputs
 
 
+def _distilbert() -> Case:
+    model = _load("AutoModel", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    return Output(model, "input_ids"), [_tokens(128)]
+
+
+def _whisper_encoder() -> Case:
+    spectrogram = torch.rand(1, 80, 3000, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return Output(_load("AutoModel", "openai/whisper-tiny").encoder, "input_features"), [
+        spectrogram
+    ]
+
+
+def with_random_vectors(module: torch.nn.Module) -> torch.nn.Module:
+    """Fresh biases and norms are zeros and ones, which would fold away."""
+    for weight in *module.parameters(), *module.buffers():
+        if weight.is_floating_point() and weight.ndim == 1:
+            weight.data += torch.rand_like(weight) / 10
+    return module
+
+
+def untrained_classifier(family: str) -> Case:
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")()
+    model = getattr(transformers, f"{family}ForImageClassification")(config)
+    return with_random_vectors(Output(model, "pixel_values")), [torch.randn(1, 3, 224, 224)]
+
+
+class UNet(torch.nn.Module):  # type: ignore[misc]
+    """Ronneberger, Fischer and Brox's, with padding and batch norms, from this level down."""
+
+    def __init__(self, inputs: int, width: int, levels: int) -> None:
+        super().__init__()
+        self.down, self.inner = self._convolutions(inputs, width), None
+        if levels > 1:
+            below = torch.nn.MaxPool2d(2), UNet(width, 2 * width, levels - 1)
+            self.inner = torch.nn.Sequential(
+                *below, torch.nn.ConvTranspose2d(2 * width, width, 2, 2)
+            )
+            self.up = self._convolutions(2 * width, width)
+
+    @staticmethod
+    def _convolutions(inputs: int, width: int) -> torch.nn.Module:
+        layers: list[torch.nn.Module] = []
+        for channels in inputs, width:
+            layers += torch.nn.Conv2d(channels, width, 3, padding=1), torch.nn.BatchNorm2d(width)
+            layers.append(torch.nn.ReLU())
+        return torch.nn.Sequential(*layers)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        x = self.down(x)
+        return self.up(torch.cat([x, self.inner(x)], 1)) if self.inner else x
+
+
+def _unet() -> Case:
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(UNet(3, 32, 5), torch.nn.Conv2d(32, 1, 1))
+    return with_random_vectors(model), [torch.randn(1, 3, 160, 160)]
+
+
 MODELS: dict[str, Callable[[], Case]] = {
     "smollm2-prompt": _prompt,
     "smollm2-decode": _decode,
     "swin-t": lambda: _classifier("microsoft/swin-tiny-patch4-window7-224"),
     "resnet-50": lambda: _classifier("microsoft/resnet-50"),
     "minilm": _minilm,
+    "distilbert": _distilbert,
+    "vit-b": lambda: _classifier("google/vit-base-patch16-224"),
+    "whisper-encoder": _whisper_encoder,
+    "mobilenet-v2": lambda: untrained_classifier("MobileNetV2"),
+    "convnext-t": lambda: untrained_classifier("ConvNext"),
+    "u-net": _unet,
 }
 
 

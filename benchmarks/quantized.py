@@ -1,0 +1,91 @@
+"""Quantized ONNX files on the CPU: their latency and error beside ONNX Runtime's and OpenVINO's.
+
+The int8 files are published ones. ONNX Runtime's tool writes the int4 ones, and needs `onnx-ir`.
+"""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+import ongrain
+from ongrain.compiler.runtime.pool import available_threads
+from ongrain.tools.arrays import Array, relative_error
+from ongrain.tools.command import ArgumentParser, exit_status
+from ongrain.tools.tables import print_table
+
+from .onnx_models import minilm_inputs
+from .peers import Call
+from .peers.onnx_runtime import open_session
+from .peers.openvino import HAS_OPENVINO, open_request
+from .turns import fastest_call, take_turns
+
+_ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
+
+MODELS: dict[str, tuple[str, str, Callable[[], list[Array]]]] = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "model", partial(minilm_inputs, 1, 128)),
+    "whisper-encoder": (
+        "Xenova/whisper-tiny",
+        "encoder_model",
+        lambda: [np.random.default_rng(0).uniform(-1, 1, (1, 80, 3000)).astype(np.float32)],
+    ),
+}
+
+
+def _in_four_bits(plain: Path, path: Path) -> Path:
+    tool = import_module("onnxruntime.quantization.matmul_nbits_quantizer")
+    tool.logger.setLevel(logging.ERROR)
+    quantizer = tool.MatMulNBitsQuantizer(
+        str(plain), block_size=32, is_symmetric=True, accuracy_level=4
+    )
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+    return path
+
+
+def _on_onnx_runtime(path: Path, arrays: Sequence[Array], threads: int) -> Call:
+    session = open_session(path, threads)
+    feeds = {argument.name: x for argument, x in zip(session.get_inputs(), arrays, strict=True)}
+    return lambda: session.run(None, feeds)[0]
+
+
+def _cells(path: Path, arrays: Sequence[Array], expected: Array, threads: int) -> list[str]:
+    calls = {
+        "ongrain": partial(ongrain.compile(path, "cpu", arrays, threads=threads), *arrays),
+        "onnxruntime": _on_onnx_runtime(path, arrays, threads),
+    }
+    if HAS_OPENVINO:
+        calls["openvino"] = partial(open_request(path, threads), *arrays)
+    errors = [relative_error(call(), expected) for call in calls.values()]
+    rounds = {name: partial(fastest_call, call, 0, _CALLS) for name, call in calls.items()}
+    times = [*map(median, take_turns(rounds, _ROUNDS, _REST_SECONDS).values())]
+    pairs = (f"{time * 1e3:.1f} ({error:.1%})" for time, error in zip(times, errors, strict=True))
+    return [*pairs, f"{min(times[1:]) / times[0]:.2f}"]
+
+
+def _benchmark(arguments: Sequence[str] | None) -> bool:
+    parser = ArgumentParser(prog="python -m ongrain.benchmarks.quantized", description=__doc__)
+    parser.add_argument("--threads", type=int, default=available_threads())
+    threads, rows = parser.parse_args(arguments).threads, []
+    for name, (repository, stem, inputs) in MODELS.items():
+        plain, int8 = (
+            Path(hf_hub_download(repository, f"onnx/{stem}{x}.onnx")) for x in ("", "_quantized")
+        )
+        expected = _on_onnx_runtime(plain, arrays := inputs(), threads)()
+        with tempfile.TemporaryDirectory() as folder:
+            files = {"int8": int8, "int4": _in_four_bits(plain, Path(folder, "model.onnx"))}
+            rows += ([f"{name}, {x}", *_cells(files[x], arrays, expected, threads)] for x in files)
+    peers = "onnxruntime", *["openvino"] * HAS_OPENVINO
+    print_table(["<ms (error against f32)", "ongrain", *peers, "speedup"], rows)
+    return True
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status("benchmarks.quantized", lambda: _benchmark(None)))
