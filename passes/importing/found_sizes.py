@@ -1,5 +1,6 @@
 """Sizes that data decides: how a front end names one, and the selections that most come from."""
 
+from ...dialects.algebra.index_map import Shape
 from ...dialects.algebra.size import Size, hint, is_symbolic
 from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
@@ -27,17 +28,37 @@ def running_count(mask: ir.Value) -> ir.Value:
     return tensors.reduce_window([ones], [0], window, tensors.combining("add"))[0]
 
 
+def first_places(mask: ir.Value, count: Size) -> ir.Value:
+    """The positions of so many of a vector's true elements, and then -1.
+
+    Each writes itself at its running count, and all others write outside.
+    """
+    [length], room = shape_of(mask), tensors.full(-1, [count], integer(64))
+    if 0 in (length, count):
+        return room
+    counts = running_count(mask)
+    slots = tensors.apply("select", mask, counts, tensors.like(0, counts))
+    slots = tensors.reshape(tensors.apply("subtract", slots, tensors.like(1, slots)), (length, 1))
+    return tensors.scatter(room, [0], slots, tensors.iota([length], 0), [], None, is_unique=True)
+
+
 def places_where(mask: ir.Value, subject: str) -> ir.Value:
-    """The positions of a vector's true elements, in order. Each writes itself at its count."""
-    [length], index = shape_of(mask), integer(64)
+    """The positions of all a vector's true elements, in order."""
+    [length], ones = shape_of(mask), tensors.convert(mask, integer(64))
     if length == 0:
-        return tensors.iota([0], 0)
-    [total] = tensors.reduce([tensors.convert(mask, index)], [0], [0], tensors.combining("add"))
+        return ones
+    [total] = tensors.reduce([ones], [0], [0], tensors.combining("add"))
     count = find_size(total, "count", subject, hint(length))
     if not is_symbolic(length):
         require_at_least(length, count, "since it counts some of so many elements")
-    [count], counts = current([count]), running_count(mask)
-    slots = tensors.apply("select", mask, counts, tensors.like(0, counts))
-    slots = tensors.reshape(tensors.apply("subtract", slots, tensors.like(1, slots)), (length, 1))
-    room, own = tensors.full(0, [count], index), tensors.iota([length], 0)
-    return tensors.scatter(room, [0], slots, own, [], None, is_unique=True)
+    return first_places(mask, *current([count]))
+
+
+def coordinates_of(places: ir.Value, shape: Shape) -> list[ir.Value]:
+    """From positions in row-major order. There is one even for a scalar."""
+    faster = []
+    for extent in reversed(shape[1:]):
+        divisor = tensors.like(extent, places)
+        faster.append(tensors.apply("remainder", places, divisor))
+        places = tensors.apply("divide", places, divisor)
+    return [places, *reversed(faster)]

@@ -13,7 +13,7 @@ BLOCKED = model(
     20,
     """(float[4] x, int64[1] size) => (float[?] y) {
         a = Neg(x)
-        noise = Relu<leak=1>(a)
+        noise = LpNormalization<p=3>(a)
         b = Add(a, noise)
         shaped = ReduceSum(b, size)
         places = ImageDecoder(b)
@@ -35,7 +35,7 @@ def test_every_blocker_of_an_onnx_model_is_listed():
     message = refusal(BLOCKED)
     for line in (
         "5 ops are refused",
-        r"1 x Relu: its attribute leak .*\n +at 'noise'",
+        r"1 x LpNormalization: p=3 .*\n +at 'noise'",
         r"1 x ReduceSum: it needs to know the data of 'size' .*\n +at 'shaped'",
         r"2 x ImageDecoder: .*\n +at 'places', 'more'",
         r"1 x Mine: .*\n +at 'mine'",
@@ -80,11 +80,11 @@ def test_every_blocker_of_a_module_is_listed():
     class Solves(torch.nn.Module):
         def forward(self, x):
             y = torch.linalg.qr(x).Q
-            return torch.linalg.qr(y).Q + torch.linalg.eigvalsh(x) + x.nonzero().sum()
+            return torch.linalg.qr(y).Q + torch.linalg.eigvalsh(x) + x.unique(dim=0).sum()
 
     message = refusal(Solves(), example_inputs=[torch.eye(3)])
     assert re.search(r"2 x aten.linalg_qr.*\n +at .*py:\d+:1, .*py:\d+:1\n", message), message
-    assert "1 x aten._linalg_eigh" in message and "1 x aten.nonzero" in message
+    assert "1 x aten._linalg_eigh" in message and "1 x aten.unique_dim" in message
     assert "aten.sum" not in message
 
 

@@ -363,7 +363,7 @@ def bump(x: torch.Tensor) -> None:
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x[x > 2].sum() * x,
+        lambda x: (x + 1).unique(dim=0).sum() * x,
         lambda x: torch.fft.rfft(x + 1).tanh().abs() * 2,
         lambda x: (
             torch.cond(x.sum() > 3, lambda y: y.igamma(y + 1), lambda y: y.cos(), [x / 8]) + 1

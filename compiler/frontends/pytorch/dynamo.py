@@ -24,6 +24,7 @@ from .aliasing import Aliasing, loses_an_alias
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .freezing import Frozen
+from .phases import Boxed, in_phases
 from .plan import Plan, make_plan
 from .records import WHOLE_GRAPH, Compilation, Fallback, Watch
 from .saving import partition
@@ -55,12 +56,15 @@ def backend(
         watch.warn("freeze", "freeze is ignored under FSDP, which frees the weights between calls.")
         settings = replace(settings, freeze=False)
 
-    def compiler(kind: str, graph: GraphModule, _: Sequence[Any]) -> _Graph:
+    def compiler(kind: str, graph: GraphModule, _: Sequence[Any]) -> Boxed:
         if kind != "backward":
             facts = TracingContext.get().fw_metadata
             changes[:] = [each.mutates_data for each in facts.input_info]
             lost[:] = [loses_an_alias(graph.graph, facts)]
-        return _Graph(settings, watch, names, kind, graph)
+        is_named = (
+            len(names) == len(graph.graph.find_nodes(op="placeholder")) and kind != "backward"
+        )
+        return in_phases(graph, partial(_Graph, settings, watch, names * is_named, kind))
 
     def overlap(conflict: Sequence[int]) -> str:
         sharers = " and ".join(names[at] for at in conflict)
@@ -140,17 +144,19 @@ class _Graph:
         names: Sequence[str],
         kind: str,
         module: GraphModule,
+        origins: Sequence[int | None],
     ) -> None:
+        """`origins` are the inputs' positions in the whole graph, and so in `names`."""
         self._settings, self._watch, self._kind, self._module = settings, watch, kind, module
         inputs = module.graph.find_nodes(op="placeholder")
-        is_named = len(names) == len(inputs) and kind != "backward"
-        self._names = names if is_named else [node.name for node in inputs]
+        pairs = zip(inputs, origins, strict=True)
+        self._names = [names[at] if names and at is not None else node.name for node, at in pairs]
         self._varying = Varying(inputs)
         self._fixed: dict[str, str] = {}
         """The symbols for whose every value there is a plan, and why."""
         self._numbers = [at for at, node in enumerate(inputs) if _varies(node.meta.get("val"))]
         self._sees_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
-        self._constant = self._constant_positions() if settings.freeze else []
+        self._constant = self._constant_positions(origins) if settings.freeze else []
         self._instances: dict[tuple[int, ...], Frozen] = {}
         self._compiling = fork_safe_lock()
         self._boxed_call = True  # Tells AOTAutograd to pass a list.
@@ -179,13 +185,14 @@ class _Graph:
                 return plan, sizes
         return None
 
-    def _constant_positions(self) -> list[int]:
+    def _constant_positions(self, origins: Sequence[int | None]) -> list[int]:
         if self._kind != "inference":
             message = "freeze is ignored where gradients are recorded; use torch.no_grad()."
             self._watch.warn("freeze", message)
             return []
         facts = TracingContext.get().fw_metadata
-        return [at for at in facts.static_input_indices if not facts.input_info[at].mutates_data]
+        kept = {at for at in facts.static_input_indices if not facts.input_info[at].mutates_data}
+        return [position for position, origin in enumerate(origins) if origin in kept]
 
     def _frozen(self, inputs: Sequence[Any]) -> Frozen:
         identity = tuple([id(inputs[position]) for position in self._constant])

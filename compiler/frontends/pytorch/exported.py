@@ -30,6 +30,7 @@ from ....isolation import exclusive
 from ....passes.importing.extents import current
 from ...options import read_arguments, read_dims
 from ..model import Argument, Imported, Model, Signature
+from .counting import count_first, is_found_size
 from .eager_kernels import eager_kernels
 from .eager_strides import CORRECTIONS
 from .exported_sizes import declare_shapes, misfit
@@ -42,6 +43,7 @@ from .specs import Spec, Unsupported, as_real, element_name, gist, sizes_in
 from .symbolic import new_symbols, settled, size_oblivious
 
 _NEW = "new_"
+_FOUND_HINT = 256
 
 
 def open_model(source: Any, example_inputs: Any, constants: Any, dynamic_shapes: Any) -> Model:
@@ -137,6 +139,7 @@ class _Functional:
         except Exception as failure:  # PyTorch asserts.
             message = f"PyTorch cannot make this program functional: {gist(failure)}"
             raise CompileError(message, hint="export it with strict=True") from failure
+        count_first(program.graph_module)
         self._inputs = _inputs(program)
         changed = {spec.target for spec in program.graph_signature.output_specs} - {None}
         state = {node: spec.target for node, spec in self._inputs.items() if spec.target in changed}
@@ -173,7 +176,7 @@ class _Functional:
         traced = {name: node.meta["val"] for node, name in self._arguments.items()}
         names = list(traced)
         given = {node: examples.get(position) for position, node in enumerate(self._arguments)}
-        with mlir_context(), new_symbols(), refusing_sizes("the exported program"):
+        with mlir_context(), new_symbols() as symbols, refusing_sizes("the exported program"):
             declared = declare_shapes(
                 self._program,
                 guards,
@@ -182,7 +185,9 @@ class _Functional:
                 {names[at]: axes for at, axes in dims.items()},
             )
             inputs = [self._describe(node, given.get(node), declared) for node in self._inputs]
-            imported = settled(lambda: self._import(inputs))
+            items = filter(is_found_size, self._program.graph.nodes)
+            counts = {node: symbols.declare_found("count", _FOUND_HINT) for node in items}
+            imported = settled(lambda: self._import(inputs, counts))
             found = [
                 tuple(None if is_symbolic(n) else n for n in current(declared[x])) for x in names
             ]
@@ -191,9 +196,9 @@ class _Functional:
         read_dims(replace(signature, arguments=arguments), shapes, dynamic_shapes)
         return imported
 
-    def _import(self, described: Sequence[Any]) -> Imported:
+    def _import(self, described: Sequence[Any], found: Mapping[Node, str]) -> Imported:
         program = self._program
-        graph = shaped_graph(program.graph_module, described)
+        graph = shaped_graph(program.graph_module, described, found)
         new = dict(zip(self._inputs, graph.find_nodes(op="placeholder"), strict=True))
         stored = _stored(program)
         weights = {

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from operator import getitem
+from pathlib import PurePath
 from typing import Any
 
 import torch
@@ -12,12 +14,14 @@ from torch.utils._pytree import tree_leaves
 
 from .aten import Lowered, lower
 from .shaped import (
+    FOUND,
     UNKNOWN,
     blaming,
     call_of,
     has_known_operands,
     location_of,
     module_path,
+    op_name,
     shaped_graph,
     spec_of,
     tensor_operands,
@@ -30,6 +34,8 @@ def lowering_of(node: Node) -> Lowered | Unsupported:
     """Of a call that is no getitem. Needs an MLIR context."""
     if not has_known_operands(node) or spec_of(node) is UNKNOWN:
         return Unsupported("a size or a number in it depends on data")
+    if FOUND in node.meta:
+        return _find(node)
     if node.target in _CONTROL_FLOW:
         try:
             return _CONTROL_FLOW[node.target](*map_arg(node.args, spec_of))
@@ -147,6 +153,22 @@ def _as_boolean(name: str, condition: tuple[str, Spec]) -> list[str]:
         f"{name}_flags = stablehlo.convert {value} : ({kind}) -> {flags}",
         f"{name} = stablehlo.reshape {name}_flags : ({flags}) -> tensor<i1>",
     ]
+
+
+def _find(node: Node) -> Lowered:
+    place, [given] = location_of(node), _numbered("%arg", [spec_of(node.args[0])])
+    subject = f"the size at {PurePath(place.file).name}:{place.line}" if place else op_name(node)
+    wide, facts = (
+        given[1].type_of("i64"),
+        f'size = "{node.meta[FOUND]}", subject = {_quoted(subject)}',
+    )
+    lines = [
+        f"%wide = stablehlo.convert %arg0 : ({given[1].type}) -> {wide}",
+        f"%size = stablehlo.reshape %wide : ({wide}) -> tensor<i64>",
+        f'"layout.find"(%size) {{{facts}, layouts = [], has_effects = true}} : (tensor<i64>) -> ()',
+    ]
+    lowered = _named_by_content("find", {"?": _function("?", [given], lines, [])})
+    return replace(lowered, missing=frozenset([0]))
 
 
 def _branch(condition: Any, *rest: Any) -> Lowered:

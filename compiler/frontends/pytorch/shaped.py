@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter, getitem
 from typing import Any
 
@@ -23,7 +23,10 @@ from .symbolic import Formula, symints
 aten = torch.ops.aten
 
 UNKNOWN = object()
-"""Stands for what only the data can tell, such as the result of `nonzero`."""
+"""Stands for what only the data can tell, such as a float's `item`."""
+
+FOUND = "ongrain_found"
+"""In a node's meta: the symbol that takes the value of its operand."""
 
 _SPEC = "ongrain_spec"
 _STATIC_CHECKS = {
@@ -38,16 +41,21 @@ _DYNAMOS_SPELLING = re.compile(r"^[LG]\['\w+'\]|\b_modules\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
-def shaped_graph(module: GraphModule, inputs: Sequence[Any]) -> Graph:
+def shaped_graph(
+    module: GraphModule, inputs: Sequence[Any], found: Mapping[Node, str] = {}
+) -> Graph:
     """An input is a Spec, a number or UNKNOWN. Each keeps its placeholder.
 
-    With symbolic sizes, call it in `settled`.
+    `found` names the symbol that each of some items is. With symbolic sizes, call it in `settled`.
     """
     graph, given = Graph(module), iter(inputs)
     values: dict[Node, Any] = {}
     for old in module.graph.nodes:
         node = values[old] = graph.node_copy(old, values.__getitem__)
-        if node.op == "placeholder":
+        if old in found:
+            node.meta[FOUND], values[old] = found[old], current_symbols().values[found[old]]
+            made = None
+        elif node.op == "placeholder":
             made = _current(next(given))
         elif node.op == "get_attr":
             made = specs_of(attrgetter(node.target)(module))

@@ -41,7 +41,7 @@ def import_nodes(
 
 
 def _module(functions: str) -> str:
-    if not (symbols := current_symbols()).free:
+    if not ((symbols := current_symbols()).free or symbols.found):
         return functions
     table = dict[str, ir.Attribute]()
     write_symbols(table, symbols)

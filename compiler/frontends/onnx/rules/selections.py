@@ -8,7 +8,7 @@ import onnx
 from .....dialects.algebra.size import smallest
 from .....passes.importing import tensors
 from .....passes.importing.extents import Span
-from .....passes.importing.found_sizes import running_count
+from .....passes.importing.found_sizes import coordinates_of, running_count
 from ..node import Node, Result, rule
 from ..tensor import (
     INDEX,
@@ -31,12 +31,7 @@ from .reductions import arg_max
 
 
 def _coordinates(places: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
-    """From positions in row-major order."""
-    faster = []
-    for extent in reversed(shape[1:]):
-        faster.append(apply("remainder", places, extent))
-        places /= extent
-    return [places, *reversed(faster)]
+    return list(map(Tensor, coordinates_of(places.value, shape)))
 
 
 def _is_all_ones(node: Node) -> bool:

@@ -5,9 +5,11 @@ from math import prod
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import create, shape_of
+from .....passes.importing.found_sizes import coordinates_of, first_places
 from .....passes.importing.tensors import (
     apply,
     broadcast,
@@ -172,13 +174,14 @@ def _put_by_mask(
     before, after = len(skipped), tensor.ndim - len(skipped) - mask.ndim
     rank, mask = before + 1 + after, mask.bool()
     update = update.to(tensor.dtype).reshape(((1,) * rank + update.shape)[-rank:])
-    if (rows := update.shape[before]) != 1:
+    spread = [1] * mask.ndim
+    if not guard_or_false((rows := update.shape[before]) == 1):
+        count = mask.new_full((), rows, dtype=torch.int64)
         message = f"the mask does not select {from_torch(rows)} places"
-        aten._assert_async.msg(mask.sum() == rows, message)
-        if not rows:
-            return tensor.clone()
-        update = update.index_select(before, _ranks(mask).clamp(max=rows - 1))
-    spread = mask.shape if rows != 1 else [1] * mask.ndim
+        aten._assert_async.msg((mask.sum() == count) | (count == 1), message)
+        update = torch.nn.functional.pad(update, [0, 0] * after + [0, 1])  # It may have no row.
+        update = update.index_select(before, _ranks(mask).minimum(count - 1).clamp(min=0))
+        spread = mask.shape
     update = update.reshape((*update.shape[:before], *spread, *update.shape[before + 1 :]))
     mask = mask.reshape((*mask.shape, *[1] * after))
     return torch.where(mask, tensor + update if adds else update, tensor)
@@ -187,6 +190,17 @@ def _put_by_mask(
 def _ranks(mask: torch.Tensor) -> torch.Tensor:
     """For each element that is true, how many come before it."""
     return (mask.flatten().cumsum(0) - 1).clamp(min=0)
+
+
+@rule(aten.nonzero_static)
+def _nonzero(op: Op, value: ir.Value, size: int, fill_value: int = -1) -> ir.Value:
+    shape = shape_of(value)
+    places = first_places(reshape(compare("NE", value, 0), [prod(shape)]), size)
+    columns = [
+        apply("select", compare("LT", places, 0), like(fill_value, places), coordinate)
+        for coordinate in coordinates_of(places, shape)
+    ]
+    return concatenate([reshape(column, (size, 1)) for column in columns], 1)
 
 
 @decomposition(aten.masked_scatter)

@@ -1,7 +1,6 @@
 """What follows from an order: searches, ranks and histograms."""
 
 from functools import partial
-from math import prod
 from typing import Any
 
 import torch
@@ -76,16 +75,6 @@ decomposition(aten.median, aten.median.dim)(partial(_median, False))
 decomposition(aten.nanmedian, aten.nanmedian.dim)(partial(_median, True))
 
 
-@decomposition(aten.nonzero_static)
-def _nonzero(tensor: Tensor, size: int, fill_value: int = -1) -> Tensor:
-    """Row n is where the running count of elements that are not zero passes n."""
-    if not (tensor.numel() and tensor.ndim):
-        return tensor.new_full((size, tensor.ndim), fill_value, dtype=torch.int64)
-    place = owners(tensor.flatten().bool().cumsum(0), size)
-    point = [place // prod(tensor.shape[dim + 1 :]) % n for dim, n in enumerate(tensor.shape)]
-    return torch.where(place[:, None] < tensor.numel(), torch.stack(point, 1), fill_value)
-
-
 def owners(ends: Tensor, count: int) -> Tensor:
     """For each of so many places, the run that it lies in. Past the last, the number of runs."""
     places = torch.arange(count, device=ends.device).expand(*ends.shape[:-1], count)
@@ -98,7 +87,12 @@ def _repeated_places(repeats: Tensor, output_size: int | None = None) -> Tensor:
         raise Unsupported("a size or a number in it depends on data")
     fits = (repeats >= 0).all() & (repeats.sum() == output_size)
     aten._assert_async.msg(fits, "repeats must not be negative, and must add up to output_size")
-    return owners(repeats.cumsum(0), output_size).to(repeats.dtype)
+    ends = repeats.cumsum(0)
+    if isinstance(ends.shape[0], int):
+        return owners(ends, output_size).to(repeats.dtype)
+    # A bisection must know how long it takes. So each run marks its end, and places count marks.
+    marks = ends.new_zeros(output_size + 1).index_add(0, ends.clamp(0, output_size), ends * 0 + 1)
+    return marks.cumsum(0)[:output_size].to(repeats.dtype)
 
 
 @decomposition(aten.histc)
