@@ -2,7 +2,8 @@
 
     python -m ongrain.benchmarks.onnx_nodes [--only REGEX] [--log FILE] [--retry] [--symbolic]
 
-A case that ongrain refuses is a skip. With a log, a run goes on from where the last one stopped.
+A case that ongrain refuses is a skip, unless it is excused.
+With a log, a run goes on from where the last one stopped.
 With --symbolic, the inputs' extents above 1 are left open, except those that an op needs fixed.
 """
 
@@ -14,6 +15,7 @@ import warnings
 from collections import Counter
 from contextlib import nullcontext
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
@@ -22,6 +24,25 @@ import numpy as np
 
 from ..compiler.api import compile
 from ..errors import CompileError, RunError, StaticSizeError
+
+EXCUSES = {
+    r"test_bernoulli|test_training_dropout(_default)?(_mask)?$": "it expects NumPy's own noise",
+    r"test_dft_inverse(_opset19)?$": "it expects NumPy's rounding error where the result is 0",
+    r"test_image_decoder": "decoding a file is no work on tensors",
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the reference and ONNX Runtime disagree on its count of taps"
+    ),
+}
+"""Of the cases on tensors of numbers, all others pass."""
+
+
+def excuse_for(case: Any) -> str:
+    """Empty if it must pass."""
+    types = [each.type for each in (*case.model.graph.input, *case.model.graph.output)]
+    string = import_module("onnx").TensorProto.STRING
+    if any(not x.HasField("tensor_type") or x.tensor_type.elem_type == string for x in types):
+        return "it takes or gives strings, sequences or optionals"
+    return next((why for pattern, why in EXCUSES.items() if re.match(pattern, case.name)), "")
 
 
 def node_cases() -> list[Any]:
@@ -32,11 +53,13 @@ def node_cases() -> list[Any]:
 
 
 def run_case(case: Any, is_symbolic: bool = False) -> tuple[str, str]:
-    """The outcome and its reason: pass, skip or wrong, or static if no size could stay open."""
+    """The outcome and its reason: pass, excused, skip, wrong, or static if no size stays open."""
     from onnx.backend.test.runner import Runner
 
     from ..compiler.frontends import onnx as backend
 
+    if excuse := excuse_for(case):
+        return "excused", excuse
     try:
         model = backend.prepare(case.model, cache=False)
         for inputs, outputs in case.data_sets:
@@ -112,7 +135,7 @@ def main() -> int:
                 outcomes[case.name], reason = "error", repr(failure)
             if log:
                 print(json.dumps([case.name, outcomes[case.name], reason]), file=log)
-    failed = [name for name in names if outcomes[name] not in ("pass", "skip", "static")]
+    failed = [name for name in names if outcomes[name] not in ("pass", "excused", "skip", "static")]
     for name in failed:
         print(f"{outcomes[name]}: {name}")
     for outcome, count in Counter(outcomes[name] for name in names).most_common():

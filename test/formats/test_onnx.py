@@ -284,7 +284,7 @@ def test_the_backend_runs_a_node_and_skips_what_it_cannot():
 
 def outcomes(cases):
     results = {case.name: run_case(case) for case in cases}
-    assert {name: why for name, (outcome, why) in results.items() if outcome == "wrong"} == {}
+    assert {name: x for name, x in results.items() if x[0] not in ("pass", "excused")} == {}
     return [outcome for outcome, _ in results.values()]
 
 
@@ -295,6 +295,5 @@ def test_a_sample_of_the_node_tests():
 
 @pytest.mark.slow
 def test_all_the_node_tests():
-    """Two expect NumPy's rounding error in f32, of 1.9e-7, where the result is exactly 0."""
-    every = outcomes(case for case in node_cases() if "test_dft_inverse" not in case.name)
-    assert every.count("pass") >= 0.9 * len(every)
+    every = outcomes(node_cases())
+    assert every.count("pass") >= 0.96 * len(every)

@@ -55,7 +55,9 @@ class Finder:
         return sorted({name for turn in turns for name in self._sources.get(turn or 0, ())})
 
     def _note(self, node: Node) -> None:
-        sources = frozenset().union(*(value.sources for value in node.values if value))
+        """Where other inputs say what to do with the first, they decide the size."""
+        first, *others = (value.sources for value in node.values if value)
+        sources = frozenset().union(*others) or first
         self._sources.setdefault(max(current_symbols().found.values(), default=-1), sources)
 
 

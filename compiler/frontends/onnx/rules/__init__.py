@@ -2,12 +2,14 @@
 
 from . import (  # noqa: F401
     branches,
+    classical,
     control,
     elementwise,
     indexing,
     loops,
     movement,
     optimizers,
+    packed,
     products,
     quantized,
     random,

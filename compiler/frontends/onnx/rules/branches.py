@@ -7,12 +7,7 @@ from itertools import chain
 import onnx
 
 from .....dialects.algebra.index_map import Shape
-from .....dialects.algebra.size import (
-    Undecided,
-    hint,
-    is_at_least,
-    is_symbolic,
-)
+from .....dialects.algebra.size import Undecided, hint, is_at_least, is_symbolic
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import create, terminator_of
 from .....dialects.support.sizes import current_symbols
@@ -20,14 +15,7 @@ from .....passes.importing import tensors
 from .....passes.importing.extents import current
 from .....passes.support.regions import drafted
 from ..node import DependsOnData, Node, Result, Value, rule
-from ..tensor import (
-    INDEX,
-    Tensor,
-    all_built,
-    as_tensor,
-    iota,
-    values_of,
-)
+from ..tensor import INDEX, Tensor, all_built, as_tensor, iota, values_of
 from .control import is_found_since, varying
 from .indexing import take, with_spare
 

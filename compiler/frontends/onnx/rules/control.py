@@ -5,11 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from .....dialects.algebra.index_map import Shape
-from .....dialects.algebra.size import (
-    Size,
-    hint,
-    symbols_in,
-)
+from .....dialects.algebra.size import Size, hint, symbols_in
 from .....dialects.support.mlir import ir
 from .....dialects.support.sizes import current_symbols
 from .....errors import CompileError

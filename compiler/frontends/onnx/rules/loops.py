@@ -12,13 +12,7 @@ from functools import cached_property
 import onnx
 
 from .....dialects.algebra.index_map import Shape
-from .....dialects.algebra.size import (
-    Size,
-    hint,
-    is_at_least,
-    is_symbolic,
-    largest,
-)
+from .....dialects.algebra.size import LARGEST, Size, hint, is_at_least, is_symbolic, largest
 from .....dialects.support.mlir import ir
 from .....dialects.support.sizes import current_symbols
 from .....errors import CompileError
@@ -27,17 +21,7 @@ from .....passes.importing.extents import Span, current, require_at_least
 from .....passes.support.regions import drafted
 from ..finding import has_data
 from ..node import Node, Result, Value, rule
-from ..tensor import (
-    BOOL,
-    INDEX,
-    Tensor,
-    agree,
-    all_built,
-    apply,
-    constant,
-    on_values,
-    values_of,
-)
+from ..tensor import BOOL, INDEX, Tensor, agree, all_built, apply, constant, on_values, values_of
 from .control import Step, is_found_since, literal, loop, unroll, varying
 
 _MAX_UNROLLED = 16
@@ -159,7 +143,7 @@ def _loop(node: Node) -> tuple[Result, ...]:
     graph, true = node.attribute("body"), literal(True, BOOL)
     states = [node.value(position) for position in range(2, len(node.values))]
     has_outputs = len(graph.output) > 1 + len(states)
-    [most] = node.amounts(0) if node.has(0) else [None]
+    most = node.amounts(0)[0] if node.has(0) else LARGEST
 
     def counted(count: Size) -> tuple[Result, ...]:
         body = _Body(node, lambda n, s: node.call(graph, [n, true, *s], n.tensor)[1:], states)
@@ -172,7 +156,7 @@ def _loop(node: Node) -> tuple[Result, ...]:
         wanted = condition.reshape() if node.has(1) else true.tensor
         return wanted & (number < node[0].reshape()) if node.has(0) else wanted
 
-    is_counted = most is not None and _never_stops_early(node)
+    is_counted = node.has(0) and _never_stops_early(node)
     if is_counted and not has_data(most):
         return counted(largest(most, 0))
     flagged = [node.value(1) if node.has(1) else true, *states]
@@ -181,7 +165,7 @@ def _loop(node: Node) -> tuple[Result, ...]:
         return tuple(body.run(1, goes_on)[2:])
     if is_counted:
         return counted(node.find(apply("maximum", most, 0), "the number of trips"))
-    if most is None or has_data(most) or hint(most) > _MAX_RESERVED:
+    if has_data(most) or hint(most) > _MAX_RESERVED:
         return counted(node.find(body.count_trips(goes_on), "the number of trips"))
     trips, *results = body.run(room := largest(most, 0), goes_on)
     count = node.find(trips.tensor, "the number of trips", room)
