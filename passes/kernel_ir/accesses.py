@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...dialects.algebra.index import Dim, Index
+from ...dialects.algebra.index import Dim, Index, Quotient
 from ...dialects.algebra.size import hint, is_at_least, is_symbolic, known_divisor
 from ...dialects.support.elements import element_bytes
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES
@@ -172,10 +172,21 @@ class Access:
         alignment = self._first_alignment
         for dim, step in self.steps.items():
             if dim not in walked:
-                alignment = gcd(alignment, step)
+                alignment = gcd(alignment, self._jumps.get(dim, step))
             elif not is_at_least(tile[dim], dim.extent):
                 alignment = gcd(alignment, step * tile[dim])
         return Run(length, alignment)
+
+    @cached_property
+    def _jumps(self) -> dict[Dim, int]:
+        """In bytes, along the dimensions of which only a quotient counts, as with shared heads."""
+        terms = self.address.at_hints.terms
+        own = {d: [x for x in terms if d.at_hints in Index([x]).dims] for d in self.steps}
+        return {
+            dim: gcd(*(scale for _, scale in each)) * self.element_bytes
+            for dim, each in own.items()
+            if all(isinstance(atom, Quotient) for atom, _ in each)
+        }
 
     def _may_cross(self, step: int, length: int, walked: set[Dim], tile: Tile) -> bool:
         """A gap within a sector is fetched anyway. It is no waste unless the access needs it."""

@@ -29,6 +29,7 @@ from ....dialects.tile import STEP, by_warpgroups, indices_of, is_operand, opera
 from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
+from ..schedule.nests.skipping import share_left
 from ..tile.vectors import (
     Array,
     Guards,
@@ -105,13 +106,7 @@ class Traffic:
 
     def _steps(self, loop: ir.OpView) -> int:
         """Of all blocks together."""
-        counts, guards = (*self.indexing.usual_counts, hint(loop.counts[STEP])), loop.step_guards
-        dims = sorted(frozenset().union(*(guard.dims for guard in guards)))
-        most = max(2, round(self.effort ** (1 / max(1, len(dims)))))
-        sizes = [max(1, counts[dim.position]) for dim in dims]
-        axes = [np.linspace(0, size - 1, min(size, most)).round().astype(int) for size in sizes]
-        points = Points(dict(zip(dims, np.ix_(*axes), strict=True)))
-        return round(prod(counts) * float(np.mean(points.where(guards, Index.of(0)) == 0)))
+        return round(self.blocks * hint(loop.counts[STEP]) * share_left(loop.step_guards))
 
     def repeats(self, op: ir.OpView) -> int:
         """How many times the launch's blocks, all together, run an op."""

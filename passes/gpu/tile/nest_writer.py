@@ -36,10 +36,10 @@ from ...kernel_ir.terms import (
     rewrite,
 )
 from ..schedule.nests.cost import NestPlan
+from ..schedule.nests.skipping import find_skips
 from ..schedule.products.flattening import Sums
 from .nest_operands import Fetched, NestOperands
 from .product_writer import OperandWriter, dot, with_sums
-from .skipping import find_skips
 from .thread_layouts import Assignment, assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter

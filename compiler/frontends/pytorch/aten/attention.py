@@ -79,8 +79,10 @@ class _Attention:
 
     def _for_each_key(self, weights: Tensor, rows: Tensor) -> Tensor:
         """Head by head, so that the queries that a mask leaves to a key are one range."""
-        groups = self.key.shape[1]
-        return _product(weights.mT, rows).unflatten(1, (groups, rows.shape[1] // groups)).sum(2)
+        groups, by_head = self.key.shape[1], _product(weights.mT, rows)
+        if groups == rows.shape[1]:  # A sum of one would still take a kernel.
+            return by_head
+        return by_head.unflatten(1, (groups, rows.shape[1] // groups)).sum(2)
 
 
 _Rule = Callable[[_Attention, dict[str, Any]], Any]

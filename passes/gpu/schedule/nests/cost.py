@@ -31,7 +31,8 @@ from ....kernel_ir.terms import Load, Reduce, Term, postorder
 from ....kernel_ir.traffic import MemoryTraffic
 from ..cost import instructions_of, penalty, roofline
 from ..products.cost import DotTiling
-from .form import NestForm
+from .form import NestForm, NestTile
+from .skipping import find_skips, share_left
 
 THREADS, SHORTEST_SIDE = 128, 16
 WARPS = THREADS // WARP_SIZE
@@ -42,12 +43,6 @@ _STEP_CODE, _PER_TRANSFER = 4500, 4
 _STEP_OVERHEAD, _PER_FOLD = 100, 40
 """As instructions. They stand for waiting too: at the barrier, and for a fold's shuffles."""
 _EXPOSED = 0.2
-
-
-class NestTile(NamedTuple):
-    rows: int
-    middle: int
-    columns: int
 
 
 class NestPlan(NamedTuple):
@@ -111,7 +106,8 @@ class NestModel:
 
         own, covered = self._spread(tile), self._spread(tile._replace(middle=length))
         blocks = parts * prod(ceil(x.at_hints.extent / own[x]) for x in form.nest.stage.parallel)
-        steps, sms = ceil(length / tile.middle), target.compute_units * self.share
+        steps = max(1, ceil(length / tile.middle) * share_left(find_skips(form, tile).guards))
+        sms = target.compute_units * self.share
         rounds = ceil(blocks / sms) if self.share == 1 else max(1, blocks / sms)
         resident = target.resident_blocks(
             self.threads, self.threads * (registers + _STATE_REGISTERS), shared

@@ -7,6 +7,7 @@ With a running maximum there is one. Otherwise there is one for each level of fo
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from .....dialects.algebra.fragments import WGMMA_SIDE
 from .....dialects.algebra.index import Dim, Index
@@ -23,6 +24,12 @@ from ..products.flattening import Multiplication, by_multiply_adds, multiplicati
 
 _LONGEST_K = 512
 """A tile holds all of a first product's."""
+
+
+class NestTile(NamedTuple):
+    rows: int
+    middle: int
+    columns: int
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from ....kernel_ir.stage import Stage
 from ....schedule.tiling import Schedule, ScheduledStage
 from ..products.search import powers_of_two
 from ..tile_search import RUNNERS_UP
-from .cost import SHORTEST_SIDE, WARPS, GpuNestTiling, NestModel, NestTile, threads_for
-from .form import NestForm, forms_of
+from .cost import SHORTEST_SIDE, WARPS, GpuNestTiling, NestModel, threads_for
+from .form import NestForm, NestTile, forms_of
 from .parts import in_parts
 
 _LARGEST = NestTile(128, 64, 256)

@@ -5,15 +5,18 @@ its best corner. That bounds the loop, so nothing is even fetched. Any other mas
 each step, and a warp that finds it all false skips the products.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.size import ceil_div, is_symbolic
-from ....dialects.tile import STEP
-from ...kernel_ir.terms import Apply, Term, Test, compare, constant_value, simplest_guards
-from ..schedule.nests.cost import NestTile
-from ..schedule.nests.form import NestForm
+import numpy as np
+
+from .....dialects.algebra.index import Dim, Index
+from .....dialects.algebra.size import ceil_div, hint, is_symbolic
+from .....dialects.tile import STEP
+from ....kernel_ir.terms import Apply, Term, Test, compare, constant_value, simplest_guards
+from .form import NestForm, NestTile
+
+_SAMPLES = 1 << 14
 
 
 class Skips(NamedTuple):
@@ -46,6 +49,17 @@ def find_skips(form: NestForm, tile: NestTile) -> Skips:
         passed = Index.of(step) - part * (length // tile.middle)
         guards += passed, length // tile.middle - 1 - passed
     return Skips(simplest_guards(guards), None if is_exact else form.wanted)
+
+
+def share_left(guards: Sequence[Index]) -> float:
+    """Of all blocks' steps, at the hints."""
+    dims = sorted(frozenset().union(*(guard.dims for guard in guards)))
+    most = round(_SAMPLES ** (1 / max(1, len(dims))))
+    counts = [max(1, hint(dim.extent)) for dim in dims]
+    axes = (np.linspace(0, count - 1, min(count, most)).round().astype(int) for count in counts)
+    point = dict(zip((dim.at_hints for dim in dims), np.ix_(*axes), strict=True))
+    holds = np.broadcast_arrays(True, *(guard.at_hints.evaluate(point) >= 0 for guard in guards))
+    return float(np.mean(np.all(holds, axis=0)))
 
 
 def _conjuncts(mask: Term) -> Iterator[Term]:
