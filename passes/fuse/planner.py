@@ -27,9 +27,9 @@ from .preferences import preferred_orders
 _MOST_COPIES = 8
 _WORTH_OF_A_TEMPORARY = 1.03
 """The model is not exact, and at equal times a fusion needs less memory."""
-_WORTH_OF_A_SQUARE, _SPARE_LAUNCHES = 1.5, 16
-"""The same of a temporary that grows with the square of a length. It is worth the time of some
-launches too, so that how attention is rounded does not hang on microseconds."""
+_SPARE_LAUNCHES = 16
+"""A temporary that grows with the square of a length is worth so many launches' time too, so that
+how attention is rounded does not hang on microseconds."""
 _CROWD = 8
 """This many producers of one kernel, such as a concat's, are first tried all at once."""
 _LARGE = 32
@@ -102,6 +102,18 @@ class Planner:
                 refused.append(producer.results[0])
         self._offer_to_nests(refused)
         self._offer_in_pairs(refused)
+        self._take_epilogues()
+
+    def _take_epilogues(self) -> None:
+        """A nest with several results cannot move into the reader of one. That can move into it."""
+        partition = self.partition
+        several = (group for group in partition.groups if len(group.results) > 1)
+        for value in [x for group in several if self._is_nest(group) for x in group.results]:
+            readers = partition.readers([value])
+            if value in partition.producers and len(readers) == 1:
+                nest, [reader] = partition.producers[value], readers
+                if not (reader.takes_no_kernel or any(map(is_reduction, reader.work))):
+                    self._fuse_pair(nest, reader)
 
     def _offer_in_pairs(self, refused: Iterable[ir.Value]) -> None:
         """Tensor cores may take both of a product's operands as bytes, but never one alone."""
@@ -304,7 +316,7 @@ class Planner:
         allowed = before * _WORTH_OF_A_TEMPORARY
         if saves_a_square:
             spare = _SPARE_LAUNCHES * self.scheduler.target.launch_seconds
-            allowed = before * _WORTH_OF_A_SQUARE + spare
+            allowed = before * self.scheduler.worth_of_a_square + spare
         if after > allowed:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
 

@@ -19,6 +19,8 @@ class Scheduler(ABC):
     """A `share` is how much of the machine a stage has, beside the others in its kernel."""
 
     target: Target
+    worth_of_a_square: ClassVar[float] = 1.5
+    """Times as long as kernels may take, to do without a temporary like attention's scores."""
     crosses_nests: ClassVar[bool] = False
     """Whether it takes nests with products that go across, as crossed.py makes them."""
 

@@ -31,6 +31,8 @@ _GRAIN_WEIGHT = 10
 
 
 class GpuScheduler(Scheduler):
+    worth_of_a_square = 3  # A nest is priced before its mask has joined it, and so skips nothing.
+
     def schedule(
         self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule:

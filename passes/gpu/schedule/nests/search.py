@@ -96,7 +96,9 @@ def _tiles(form: NestForm) -> tuple[list[NestTile], list[NestTile]]:
     widths = powers_of_two(SHORTEST_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
     fewest = min(height * WARPS, heights[-1]), min(_FEWEST_COLUMNS, widths[-1])
     tiles = [NestTile(*sides) for sides in product(heights, steps, widths)]
-    return [x for x in tiles if x.rows >= fewest[0] and x.columns >= fewest[1]], tiles
+    # With the most columns, it is better that two warps repeat them than several blocks.
+    tall = (x for x in tiles if x.rows * (1 + (x.columns == _LARGEST.columns)) >= fewest[0])
+    return [x for x in tall if x.columns >= fewest[1]], tiles
 
 
 def _side_by_side(tilings: list[GpuNestTiling]) -> GpuNestTiling:
