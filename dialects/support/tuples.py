@@ -22,7 +22,8 @@ _CAST = "builtin.unrealized_conversion_cast"
 _VARIADIC = {
     *(f"layout.{name}" for name in ("bind", "branch", "call", "fusion", "join", "loop")),
     *(f"layout.{name}" for name in ("update", "yield")),
-    *(f"tile.{name}" for name in ("accumulate", "kernel", "launch", "loop", "reduce", "yield")),
+    *(f"tile.{name}" for name in ("accumulate", "kernel", "launch", "loop", "reduce")),
+    *(f"tile.{name}" for name in ("stage", "yield")),
 }
 
 

@@ -34,7 +34,6 @@ from ..support.mlir import ext, ir
 from ..support.ops import (
     DYNAMIC,
     body_of,
-    defining_op,
     name_of,
     shape_of,
     tensor_type,
@@ -71,6 +70,7 @@ from .structure import (
     overlaps_steps,
     overreaches,
     own_operands,
+    owner_of,
     reached_buffers,
     stage_of,
     updates_of,
@@ -455,7 +455,7 @@ class DotOp(ext.Operation, dialect=TileDialect, name="dot"):
         require(self.sums.type == self.result.type, "must return sums like those that it takes")
         operands, mma = (self.left, self.right), tuple(from_attribute(self.mma))
         stages = [home_of(operand) for operand in operands]
-        is_yielded = all(x in stage.results for x, stage in zip(operands, stages, strict=True))
+        is_yielded = all(name_of(owner_of(x)) == "tile.stage" for x in operands)
         require(is_yielded, "needs a stage for each operand")
         (batch, *sides), k = stage_of(self).space, stages[0].followed[2]
         fits = [(*x.space[:2], x.followed[2]) for x in stages] == [(batch, n, k) for n in sides]
@@ -492,8 +492,8 @@ class BroadcastOp(ext.Operation, dialect=TileDialect, name="broadcast"):
     @verifier
     def verify_invariants(self) -> None:
         verify_tiles(self, [self.result])
-        tiles, op = (self.source, self.result), defining_op(self.source)
-        is_held = op is None or name_of(op) in ("tile.loop", "tile.stage")
+        tiles = self.source, self.result
+        is_held = name_of(owner_of(self.source)) in ("tile.loop", "tile.stage")
         require(is_held, "needs a value of a loop or of an operand")
         require(len({*elements_of(tiles)}) == 1, "cannot change the element type")
         first, second = (
@@ -514,7 +514,7 @@ class OnlyWhereOp(ext.Operation, dialect=TileDialect, name="only_where"):
     @verifier
     def verify_invariants(self) -> None:
         require("steps" in self.operation.parent.attributes, "must be in a loop that counts steps")
-        is_yielded = self.wanted in home_of(self.wanted).results
+        is_yielded = name_of(owner_of(self.wanted)) == "tile.stage"
         require(is_yielded and str(self.wanted.type.element_type) == "i1", "needs an operand of i1")
 
 

@@ -77,9 +77,16 @@ def has_producer(kernel: ir.OpView) -> bool:
     return any("ring" in stage.attributes for stage in body_of(kernel))
 
 
+def owner_of(tile: ir.Value) -> ir.OpView:
+    """The op whose result or argument it is, though that be packed in a tuple."""
+    op = defining_op(tile) or tile.owner.owner.opview
+    is_unpacked = name_of(op) == "builtin.unrealized_conversion_cast" and op.operands
+    return owner_of(op.operands[0]) if is_unpacked else op
+
+
 def home_of(tile: ir.Value) -> Any:
     """The stage whose tile it is, and whose layouts it names."""
-    op = defining_op(tile) or tile.owner.owner.opview
+    op = owner_of(tile)
     return op if name_of(op) == "tile.stage" else stage_of(op)
 
 

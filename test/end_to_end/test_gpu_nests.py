@@ -214,14 +214,30 @@ def test_symbolic_lengths(queries):
     scope = jax.export.SymbolicScope()
     shapes = f"b, {queries}, 16", "b, m, 16", "b, m, 24"
     specs = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(x, scope=scope), F16) for x in shapes]
-    program = ongrain.compile(
-        jax.export.export(jax.jit(lambda *x: attention(jnp, *x)))(*specs), "cuda"
-    )
+    exported = jax.export.export(jax.jit(lambda *x: attention(jnp, *x)))(*specs)
+    program = ongrain.compile(exported, "cuda")
     assert len(program.kernels) == 1 + (queries == 1)
     for b, n, m in (1, 1, 1), (2, 65, 64), (3, 130, 257), (1, 17, 700):
         arrays = normal(F16, (b, 1 if queries == 1 else n, 16), (b, m, 16), (b, m, 24))
         [actual] = program.simulate(*arrays).outputs
         np.testing.assert_allclose(actual, in_f64(attention, arrays), 1e-2, 1e-2)
+
+
+@slow
+@pytest.mark.parametrize("queries", [1, 70])
+def test_with_no_keys_at_all_the_sums_are_zeros(queries):
+    model = pytest.importorskip("onnx.parser").parse_model(f"""
+        <ir_version: 9, opset_import: ["": 19]>
+        attend (float16[3, {queries}, 16] q, float16[3, m, 16] k) => (float16[3, {queries}, 16] y) {{
+          t = Transpose<perm = [0, 2, 1]>(k)
+          s = MatMul(q, t)
+          p = Softmax<axis = -1>(s)
+          y = MatMul(p, k)
+        }}""")
+    program = ongrain.compile(model, "cuda")
+    run = program.simulate(*normal(F16, (3, queries, 16), (3, 0, 16)))
+    assert len(program.kernels) == 1 + (queries == 1)
+    np.testing.assert_array_equal(run.outputs[0], np.zeros((3, queries, 16)))
 
 
 @pytest.mark.parametrize("name", slow_but(["two into a concat"], SURROUNDINGS))

@@ -37,6 +37,8 @@ from .skipping import find_skips, share_left
 THREADS, SHORTEST_SIDE = 128, 16
 WARPS = THREADS // WARP_SIZE
 _DATA_REGISTERS, _STATE_REGISTERS = 186, 56
+_ROW_REGISTERS = {True: 1, False: 3}
+"""For each row of a warp, with tensor cores and without: totals, addresses and operands."""
 _LIVE_SUMS = 1.5
 """Registers for each of a first product's sums, with its weight and what lies between."""
 _STEP_CODE, _PER_TRANSFER = 4500, 4
@@ -147,7 +149,8 @@ class NestModel:
     def _step(self, folds: list[Reduce], tile: NestTile) -> Iterator[_Work]:
         form, spread = self.form, self._spread(tile)
         between = form.between(folds)
-        rows = max(next(iter(form.firsts.values())).instruction.shape[0], tile.rows // self.warps)
+        instruction = next(iter(form.firsts.values())).instruction
+        rows = max(instruction.shape[0], tile.rows // self.warps)
         held = rows * tile.middle / WARP_SIZE
         for first, each in form.firsts.items():
             if first.total in between:
@@ -168,9 +171,11 @@ class NestModel:
             if form.nest.dims.middle in term.dims and not isinstance(term, Reduce):
                 words = isinstance(term, Load) * max(1, element_bytes(term.type) / REGISTER_BYTES)
                 yield _Work(held * words / 2, held * instructions_of(term))
-        # The totals and the addresses of a thread's rows take a register for each of its warp's.
         totals = sum(form.columns not in fold.dims for fold in folds)
-        yield _Work(rows, _STEP_OVERHEAD + (held + _PER_FOLD) * totals)
+        yield _Work(
+            rows * _ROW_REGISTERS[bool(instruction.mma)],
+            _STEP_OVERHEAD + (held + _PER_FOLD) * totals,
+        )
 
     def _fetch(self, operand: Term, elements: int, tile: Tile) -> _Work:
         """What is not copied as it is waits in registers for a step."""
