@@ -120,11 +120,17 @@ def differential(xp, q, k, v, allowed):
     return (first - second / 2) @ v
 
 
+def through_logarithms(xp, q, k, v, allowed):
+    scores = xp.where(allowed, q @ k.T / 4, -xp.inf)
+    gaps = scores - scores.max(-1, keepdims=True)
+    return xp.exp(gaps - xp.log(xp.exp(gaps).sum(-1, keepdims=True))) @ v
+
+
 def by_sigmoids(xp, q, k, v, allowed):
     return xp.where(allowed, 1 / (1 + xp.exp(4 - q @ k.T / 4)), 0) @ v
 
 
-WEIGHTINGS = remasked, with_dropout, with_a_sink, differential, by_sigmoids
+WEIGHTINGS = remasked, with_dropout, with_a_sink, differential, through_logarithms, by_sigmoids
 
 
 @pytest.mark.parametrize("dtype", slow_but([F16], [F16, np.float32]))
@@ -223,9 +229,9 @@ def test_symbolic_lengths(queries):
         np.testing.assert_allclose(actual, in_f64(attention, arrays), 1e-2, 1e-2)
 
 
-@slow
-@pytest.mark.parametrize("queries", [1, 70])
-def test_with_no_keys_at_all_the_sums_are_zeros(queries):
+@pytest.mark.parametrize("queries", slow_but([1], [1, 70]))
+def test_onnx_with_any_number_of_keys(queries):
+    """With none the sums are zeros. Only a running maximum lets the keys be split."""
     model = pytest.importorskip("onnx.parser").parse_model(f"""
         <ir_version: 9, opset_import: ["": 19]>
         attend (float16[3, {queries}, 16] q, float16[3, m, 16] k) => (float16[3, {queries}, 16] y) {{
@@ -238,6 +244,9 @@ def test_with_no_keys_at_all_the_sums_are_zeros(queries):
     run = program.simulate(*normal(F16, (3, queries, 16), (3, 0, 16)))
     assert len(program.kernels) == 1 + (queries == 1)
     np.testing.assert_array_equal(run.outputs[0], np.zeros((3, queries, 16)))
+    q, k = arrays = normal(F16, (3, queries, 16), (3, 300, 16))
+    expected = softmax(np, q.astype(float) @ k.mT) @ k
+    np.testing.assert_allclose(program.simulate(*arrays).outputs[0], expected, 2e-2, 2e-2)
 
 
 @pytest.mark.parametrize("name", slow_but(["two into a concat"], SURROUNDINGS))

@@ -118,7 +118,10 @@ class _Restater:
         if not isinstance(term := _unrounded(term), Apply) or term.type.width > self.type.width:
             return None
         if term.name == "math.exp":
-            return self._power(_unrounded(term.operands[0]))
+            if not (exponent := self._at_the_peak(term.operands[0])):
+                return None
+            factor = apply("math.exp", exponent)
+            return _Factors(self.power, lambda total: apply("arith.mulf", total, factor))
         places = [
             n for n, x in enumerate(term.operands) if self.along in x.dims and waits(x, self.along)
         ]
@@ -149,12 +152,14 @@ class _Restater:
         found = Reduce(condition.type, (first, condition), (self.along,), combiner, 0)
         return apply("arith.select", found, *(outside(total), zero)[:: 1 if keeps else -1])
 
-    def _power(self, difference: Term) -> _Factors | None:
-        match difference:
+    def _at_the_peak(self, exponent: Term) -> Term | None:
+        """With M for x, if it is x less things that are the same along the row."""
+        match _unrounded(exponent):
+            case x if x is _unrounded(self.x):
+                return self.peak
             case Apply(name="arith.subf", operands=[x, m]) if self.along not in m.dims:
-                if unwidened(x) is unwidened(self.x) and m.type.width <= self.type.width:
-                    factor = apply("math.exp", apply("arith.subf", self.peak, self._wide(m)))
-                    return _Factors(self.power, lambda total: apply("arith.mulf", total, factor))
+                if m.type.width <= self.type.width and (rest := self._at_the_peak(x)):
+                    return apply("arith.subf", rest, self._wide(m))
         return None
 
     def _wide(self, term: Term) -> Term:
@@ -169,13 +174,13 @@ def _is_linear(term: Apply, place: int) -> bool:
 
 
 def _unrounded(term: Term) -> Term:
-    """Before any casts to and from 16 bits."""
-    while isinstance(term, Apply) and term.name in ("arith.extf", "arith.truncf"):
-        if not any(is_half(x.type) for x in (term, *term.operands)):
-            break
-        if min(x.type.width for x in (term, *term.operands)) < 16:
-            break
-        [term] = term.operands
+    """Before any casts to and from 16 bits, even those that are done only where it fits."""
+    match term:
+        case Apply(name="arith.extf" | "arith.truncf", operands=[x]):
+            narrower = min(term.type, x.type, key=lambda type: type.width)
+            return _unrounded(x) if is_half(narrower) else term
+        case Apply(name="arith.select", operands=[_, x, y]):
+            return plain if (plain := _unrounded(x)) is _unrounded(y) else term
     return term
 
 
