@@ -9,7 +9,7 @@ from rich.progress import track
 from ongrain.compiler.runtime.driver import open_device, visible_architecture
 from ongrain.compiler.runtime.pool import available_threads
 from ongrain.errors import Error
-from ongrain.tools.command import ArgumentParser, exit_status
+from ongrain.tools.command import ArgumentParser, UsageError, exit_status
 from ongrain.tools.tables import print_table
 
 from . import counting, cpu, scale, tables, timing
@@ -17,6 +17,7 @@ from .cases import GROUPS, PLAIN, Case, choose
 from .comparison import runners_on_gpu
 from .peers.xla import Xla
 from .products import compare_products
+from .timing import GPU_TARGETS, TARGET_HELP
 from .workloads import WORKLOADS
 
 
@@ -32,7 +33,11 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     parser.add_argument("--counters", action="store_true", help="only count, even with a GPU")
     parser.add_argument("--cpu", action="store_true", help="only time the CPU, even with a GPU")
     parser.add_argument("--scale", action="store_true", help="only compile very large graphs")
+    parser.add_argument("--target", choices=GPU_TARGETS, default="auto", help=TARGET_HELP)
     flags = parser.parse_args(arguments)
+    is_timed = not (flags.scale or flags.cpu or flags.counters) and visible_architecture()
+    if flags.target != "auto" and not is_timed:
+        raise UsageError("--target is for timing on a GPU")
     chosen = choose(flags.names or list(WORKLOADS))
 
     if flags.scale:
@@ -45,7 +50,7 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     if visible_architecture() is None:
         print("No GPU is visible, so the CPU is timed, and the GPU's kernels are only counted.")
         return _time_cpu(flags.names) & _count(chosen)
-    stopwatch = timing.Stopwatch(open_device(), runners_on_gpu())
+    stopwatch = timing.Stopwatch(open_device(), runners_on_gpu(), target=flags.target)
     print(stopwatch.method())
     chosen += choose([] if flags.names else PLAIN)
     return _tabulate(stopwatch.headings, stopwatch.row, chosen)

@@ -1,7 +1,8 @@
 """All that is measured, each case as ongrain, JAX and PyTorch take it.
 
-Beside the layout suite, there are plain products and convolutions, which a vendor's library does in
-one call, and the transposes of the TTC benchmark. Every argument and result is row-major.
+Beside the layout suite, there are plain products, convolutions and attention, which a vendor's
+library does in one call, and the transposes of the TTC benchmark. Every argument and result is
+row-major.
 """
 
 import csv
@@ -10,17 +11,20 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from ongrain.compiler.api import compile
 from ongrain.compiler.program import Program
+from ongrain.tools.check.case import tensor
+from ongrain.tools.check.cases.attention import attention_body
 from ongrain.tools.command import UsageError
 
 from .workloads import WORKLOADS, Workload
 
 Function = Callable[..., Any]
 
-PLAIN = "product", "convolution"
+PLAIN = "product", "convolution", "attention"
 WITH_PRODUCTS = "contraction", *PLAIN
 """The groups whose cases arithmetic limits, and not memory."""
 
@@ -49,9 +53,10 @@ def _find(module: str, name: str) -> Any:
     return getattr(import_module(f".workloads.{module}", __package__), name)
 
 
-def _one_op(op: str, element: str, *shapes: Sequence[int]) -> str:
+def _one_op(op: str, element: str, *shapes: Sequence[int], result_element: str = "") -> str:
     """A function of %0, %1 and so on. The last shape is the result's."""
-    *arguments, result = (f"tensor<{'x'.join(map(str, shape))}x{element}>" for shape in shapes)
+    arguments = [tensor(shape, element) for shape in shapes[:-1]]
+    result = tensor(shapes[-1], result_element or element)
     return f"""\
 func.func @main({", ".join(f"%{n}: {kind}" for n, kind in enumerate(arguments))}) -> {result} {{
   %y = stablehlo.{op} : ({", ".join(arguments)}) -> {result}
@@ -74,6 +79,65 @@ def product(kind: str, m: int, n: int, k: int) -> Case:
 
 def _linear() -> Function:
     return lambda a, b: a @ b.T
+
+
+def narrow_product(kind: str, m: int, n: int, k: int) -> Case:
+    """The same of bytes into i32, or of 8-bit floats into bf16."""
+    element, total = ("i8", "i32") if kind == "i8" else ("f8E4M3FN", "bf16")
+    op = "dot_general %0, %1, contracting_dims = [1] x [1]"
+    source = _one_op(op, element, (m, k), (n, k), (m, n), result_element=total)
+    in_jax, in_torch = (partial(each, kind) for each in (_jax_narrow, _torch_narrow))
+    return Case(f"{kind}_{m}x{n}x{k}", "product", source, in_jax, in_torch)
+
+
+def _jax_narrow(kind: str) -> Function:
+    from jax.numpy import matmul
+
+    return lambda a, b: matmul(
+        a, b.T, preferred_element_type="int32" if kind == "i8" else "bfloat16"
+    )
+
+
+def _torch_narrow(kind: str) -> Function:
+    import torch
+
+    def scaled(a: Any, b: Any) -> Any:
+        one = torch.ones((), device=a.device)
+        return torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16)
+
+    return (lambda a, b: torch._int_mm(a, b.T)) if kind == "i8" else scaled
+
+
+def attention(heads: int, length: int, width: int, mask: str, backend: str) -> Case:
+    """In bf16. `mask` is "causal" or "none", and `backend` PyTorch's "flash" or "cudnn"."""
+    shapes = {name: tensor((heads, length, width), "bf16") for name in "qkvy"}
+    body = Template(attention_body("bf16", (heads, length, length, width), mask)).substitute(shapes)
+    arguments = ", ".join(f"%{name}: {shapes[name]}" for name in "qkv")
+    source = (
+        f"func.func @main({arguments}) -> {shapes['y']} {{{body}\n  return %y : {shapes['y']} }}"
+    )
+    name, is_causal = f"attention_{length}x{width}_{mask}_{backend}", mask == "causal"
+    peers = partial(_jax_attention, is_causal), partial(_torch_attention, is_causal, backend)
+    return Case(name, "attention", source, *peers)
+
+
+def _jax_attention(is_causal: bool) -> Function:
+    from jax.nn import dot_product_attention as attend
+
+    return lambda *x: attend(*(each[:, :, None] for each in x), is_causal=is_causal)[:, :, 0]
+
+
+def _torch_attention(is_causal: bool, backend: str) -> Function:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.functional import scaled_dot_product_attention as attend
+
+    chosen = getattr(SDPBackend, f"{backend.upper()}_ATTENTION")
+
+    def function(*inputs: Any) -> Any:
+        with sdpa_kernel(chosen):
+            return attend(*(each[None] for each in inputs), is_causal=is_causal)[0]
+
+    return function
 
 
 def convolution(kind: str, image: Sequence[int], filters: int, window: int, stride: int) -> Case:
@@ -127,6 +191,8 @@ CASES = {
     for case in (
         *map(_workload, WORKLOADS.values()),
         *(product(kind, 4096, 4096, 4096) for kind in ("f16", "bf16", "tf32", "f32")),
+        *(narrow_product(kind, 4096, 4096, 4096) for kind in ("i8", "f8")),
+        product("bf16", 8192, 8192, 8192),
         product("f16", 1024, 1024, 1024),
         product("f16", 2048, 11008, 4096),
         product("f16", 1000, 1000, 1001),
@@ -136,6 +202,11 @@ CASES = {
         convolution("f16", (32, 224, 3), 64, 7, 2),
         convolution("f16", (32, 14, 256), 256, 3, 1),
         convolution("f16", (32, 14, 1024), 256, 1, 1),
+        *(
+            attention(32, 4096, width, mask, backend)
+            for width, mask in ((64, "none"), (128, "none"), (128, "causal"))
+            for backend in ("flash", "cudnn")
+        ),
         *_ttc(),
     )
 }

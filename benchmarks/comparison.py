@@ -15,7 +15,7 @@ from pathlib import Path
 from ongrain.compiler.runtime.driver import open_device, visible_architecture
 from ongrain.compiler.storage.files import atomic_output
 from ongrain.errors import Error
-from ongrain.tools.command import ArgumentParser, check_output, exit_status
+from ongrain.tools.command import ArgumentParser, UsageError, check_output, exit_status
 
 from . import cpu
 from .cases import GROUPS, PLAIN, Case, choose, transpose
@@ -23,10 +23,10 @@ from .counting import count
 from .figures import FOLDER, Figures, Results, as_json, continued, processor_model, versions
 from .peers import OURS, Compiler, PeerError, Runner
 from .peers.iree import IreeAheadOfTime
-from .peers.pytorch import Eager, Inductor
+from .peers.pytorch import Eager, Inductor, Triton
 from .peers.xla import Xla, XlaAheadOfTime
 from .tables import as_markdown
-from .timing import Stopwatch
+from .timing import GPU_TARGETS, TARGET_HELP, Stopwatch
 
 Measure = Callable[[Case], dict[str, Figures]]
 
@@ -43,11 +43,12 @@ def _flags(arguments: Sequence[str] | None) -> Namespace:
     add("--ours", action="store_true", help="only ongrain for a GPU; keep the peers' figures")
     add("--cpu", action="store_true", help="only time the CPU")
     add("--peers", nargs="+", choices=cpu.PEERS, default=[*cpu.PEERS], help="of the CPU")
+    add("--target", choices=GPU_TARGETS, default="auto", help=TARGET_HELP)
     add("--resume", action="store_true", help="skip the cases that the data file already has")
     add("--data", metavar="FILE", type=Path, help="for the GPU's figures, or with --cpu the CPU's")
     flags = parser.parse_args(arguments)
-    if flags.cpu and (flags.counters or flags.ours):
-        parser.error("--counters and --ours are for the GPU's figures, and --cpu leaves those out")
+    if flags.cpu and (flags.counters or flags.ours or flags.target != "auto"):
+        parser.error("--counters, --ours and --target are for the GPU's figures, not for --cpu")
     choose(flags.names)  # Refuses a wrong name before any peer is loaded.
     if flags.data:
         check_output(flags.data)
@@ -58,7 +59,10 @@ def _compare(flags: Namespace) -> bool:
     succeeded = True
     if not flags.cpu:
         is_timed = visible_architecture() is not None and not flags.counters
-        succeeded &= _record(*(_timer if is_timed else _counter)(flags.ours), flags)
+        if flags.target != "auto" and not is_timed:
+            raise UsageError("--target is for timing on a GPU")
+        found = _timer(flags.ours, flags.target) if is_timed else _counter(flags.ours)
+        succeeded &= _record(*found, flags)
     if flags.cpu or not (flags.counters or flags.ours or flags.data):
         with cpu.cpu_stopwatch([cpu.PEERS[name] for name in flags.peers]) as stopwatch:
             succeeded &= _record(stopwatch.no_results(), stopwatch.measure, flags)
@@ -85,14 +89,16 @@ def _record(found: Results, measure: Measure, flags: Namespace) -> bool:
 
 def runners_on_gpu() -> list[Runner]:
     found: list[Runner] = []
-    for make in Xla, Eager, Inductor:
+    for make in Xla, Eager, Inductor, Triton:
         with suppress(ImportError):
             found += [peer] if (peer := make()).on_gpu else []
     return found
 
 
-def _timer(only_ours: bool) -> tuple[Results, Measure]:
-    stopwatch = Stopwatch(device := open_device(), [] if only_ours else runners_on_gpu())
+def _timer(only_ours: bool, target: str) -> tuple[Results, Measure]:
+    stopwatch = Stopwatch(
+        device := open_device(), [] if only_ours else runners_on_gpu(), target=target
+    )
 
     def measure(case: Case) -> dict[str, Figures]:
         try:
@@ -102,7 +108,7 @@ def _timer(only_ours: bool) -> tuple[Results, Measure]:
         timed = {name: asdict(timing) for name, timing in timings.items()}
         return timed | {name: {"failure": message} for name, message in failures.items()}
 
-    described = versions(f"for {device.architecture}", stopwatch.peers)
+    described = versions(f"for {stopwatch.architecture}", stopwatch.peers)
     return Results("timed", device.name, described, {}), measure
 
 

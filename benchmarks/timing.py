@@ -17,6 +17,7 @@ from typing import Any
 
 from ongrain.compiler.runtime.device_array import Allocation, DeviceArray
 from ongrain.compiler.runtime.driver import DEFAULT_STREAM, Device
+from ongrain.dialects.targets import TARGETS
 from ongrain.tools.samples import sample_inputs
 
 from .cases import Case
@@ -26,6 +27,8 @@ from .figures import COPY
 from .peers import OURS, Call, Runner, as_tuple
 from .workloads import MIB
 
+GPU_TARGETS = ["auto", *(name for name, target in TARGETS.items() if target.is_gpu)]
+TARGET_HELP = "what is timed on a GPU; cuda:sm_90a only if it is named"
 _UNQUEUED_CALLS = 16
 """The host is timed on a round's first calls, before a full queue can make it wait."""
 
@@ -49,6 +52,12 @@ class Stopwatch:
     calls: int = 100
     turn_bytes: int = 256 * MIB
     """The arguments of a turn are at least this large: five times the L2 cache of an H100."""
+    target: str = "auto"
+
+    @property
+    def architecture(self) -> str:
+        """That which ongrain compiles for."""
+        return self.target.partition(":")[2] or self.device.architecture
 
     @property
     def _names(self) -> list[str]:
@@ -62,7 +71,7 @@ class Stopwatch:
     def method(self) -> str:
         peers = "".join(f"  {peer.name}: {peer.description}\n" for peer in self.peers)
         return (
-            f"{self.device.name} ({self.device.architecture}). Results are checked first, against "
+            f"{self.device.name} ({self.architecture}). Results are checked first, against "
             f"{'each peer' if peers else 'the CPU target'}.\n"
             f"Microseconds a call, between device events: the median of {self.rounds} rounds of "
             f"{self.calls} calls or\nmore, after a warm-up. Arguments rotate through "
@@ -81,7 +90,7 @@ class Stopwatch:
 
     def measure(self, case: Case) -> tuple[dict[str, Timing], dict[str, str]]:
         """Timings of ongrain, the copy and the peers; and why any peer has none."""
-        program = case.compile("auto")
+        program = case.compile(self.target)
         inputs = sample_inputs(program.inputs)
         results = program(*map(DeviceArray.from_numpy, inputs))
         prepared, failures = {}, {}

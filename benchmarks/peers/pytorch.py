@@ -4,7 +4,7 @@ On a GPU, each set of arguments gets a CUDA graph of its own. So no host work is
 argument is copied, as it would be into the one graph that `mode="max-autotune"` records.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -20,6 +20,11 @@ _BEST_ON_GPU = {
     "coordinate_descent_tuning": True,
     "combo_kernels": True,
     "benchmark_combo_kernel": True,
+}
+_ONLY_TRITON: dict[str, object] = {
+    "max_autotune_gemm_backends": "TRITON",
+    "max_autotune_conv_backends": "TRITON",
+    "triton.enable_persistent_tma_matmul": True,
 }
 
 
@@ -66,6 +71,7 @@ class Eager:
 
 class Inductor(Eager):
     name = "Inductor"
+    _options_on_gpu: Mapping[str, object] = _BEST_ON_GPU
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,11 +81,22 @@ class Inductor(Eager):
 
     def _optimize(self, function: Function) -> Function:
         self._torch.compiler.reset()  # Or it would count every case as a recompilation of one.
-        options = _BEST_ON_GPU if self.on_gpu else _BEST_ON_CPU
+        options = self._options_on_gpu if self.on_gpu else _BEST_ON_CPU
         compiled: Function = self._torch.compile(
-            function, fullgraph=True, dynamic=False, options=options
+            function, fullgraph=True, dynamic=False, options=dict(options)
         )
         return compiled
+
+
+class Triton(Inductor):
+    """Inductor, denied cuBLAS and cuDNN. It tunes its templates, those with TMA among them."""
+
+    name = "Triton"
+    _options_on_gpu = _BEST_ON_GPU | _ONLY_TRITON
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.description += ", with only Triton's products and convolutions"
 
 
 def as_tensor(array: Array, device: str = "cpu") -> Any:

@@ -65,6 +65,13 @@ def test_ours_the_copy_and_the_peer_take_the_same_calls(stand_in, monkeypatch): 
     assert peer.waits == [DEFAULT_STREAM] * 3
 
 
+def test_hoppers_own_code_is_timed_when_it_is_named(stand_in):  # noqa: F811
+    stopwatch = timing.Stopwatch(open_device(), [], 1, 1, 1, "cuda:sm_90a")
+    assert stopwatch.method().startswith("Stand-in (sm_90a)")
+    stopwatch.measure(cases.product("bf16", 64, 64, 64))
+    assert stand_in.calls["cuTensorMapEncodeTiled"]
+
+
 def test_without_peers_there_is_no_ratio():
     assert row(TRANSPOSE)["speed\nvs best"] == "-"
 
@@ -102,6 +109,9 @@ def on_the_host(peer):
         cases.product("bf16", 24, 40, 56),
         cases.product("tf32", 24, 40, 56),
         cases.convolution("f16", (2, 9, 8), 16, 3, 2),
+        pytest.param(cases.narrow_product("i8", 24, 40, 56), marks=pytest.mark.slow),
+        pytest.param(cases.narrow_product("f8", 32, 48, 64), marks=pytest.mark.slow),
+        pytest.param(cases.attention(2, 24, 16, "causal", "flash"), marks=pytest.mark.slow),
     ],
     ids=lambda case: case.name,
 )

@@ -1,16 +1,20 @@
-"""Steps that check how programs are called: failed checks, graphs, streams and threads."""
+"""Steps that check how programs are called: failed checks, graphs, sizes, streams, threads."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from ...compiler.api import compile
+from ...compiler.dims import Dim
 from ...compiler.runtime import dlpack
 from ...compiler.runtime.device_array import DeviceArray
 from ...compiler.runtime.driver import DEFAULT_STREAM, open_device
 from ...errors import RunError
 from .case import Case
 from .cases.control import ASSERTION, chain, checked_update
+from .cases.products import product
 from .comparison import compare
 from .running import compiled, placed, results_of
 from .step import OK, Failure, Note, Setting, Skipped, Verdict
@@ -42,6 +46,22 @@ def graph(setting: Setting, note: Note) -> Verdict:
     for case, result in zip(cases, [program(*each) for each in inputs], strict=True):
         _expect(case, result, note)
     return Verdict(OK, f"{_CALLS} calls of {len(program.kernels)} kernels, with no wait between")
+
+
+def sizes(setting: Setting, note: Note) -> Verdict:
+    """Tensor maps and grids change with each call, while earlier ones are still queued."""
+    shapes = (72, 88, 136), (1, 8, 8), (200, 264, 72), (72, 88, 136)
+    cases = [product("f16", "mk,kn->mn", dict(zip("mnk", x, strict=True)), 1) for x in shapes]
+    source = re.sub(r"\d+x\d+x", "?x?x", cases[0].source)
+    m, n, k = Dim("m", hint=4096), 8 * Dim("n", hint=512), 8 * Dim("k", hint=64)
+    note(source=source.splitlines())
+    program = compile(
+        source, setting.target, dynamic_shapes={"a": [m, k], "b": [k, n]}, cache=False
+    )
+    inputs = [placed(case.inputs.values(), setting) for case in cases]
+    for case, result in zip(cases, [program(*each) for each in inputs], strict=True):
+        _expect(case, result, note)
+    return Verdict(OK, f"one product at {len(cases)} sizes, with no wait between")
 
 
 def threads(setting: Setting, note: Note) -> Verdict:

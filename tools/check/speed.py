@@ -7,16 +7,21 @@ timed twice, and both figures are recorded, so that a reader can tell a differen
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...compiler.runtime.driver import DEFAULT_STREAM, open_device
 from ...compiler.runtime.pool import available_threads
 from ...compiler.timing import Call, time_calls
+from ...dialects.targets import SM_90A
 from .case import Case, indices
+from .cases import products
+from .cases.attention import attention as attention_case
+from .cases.control import relay
 from .cases.movement import negation
-from .cases.products import linear_layer
 from .frameworks import import_torch
 from .kernels import measure_kernels
 from .running import compiled, placed, verified
@@ -24,7 +29,7 @@ from .step import OK, SLOW, Note, Setting, Skipped, Verdict
 
 _LARGE_SCALE = 1 << 11
 """A case of 64 KiB becomes one of 128 MiB."""
-_SLOW_SHARE = 0.5
+_SLOW_SHARE, _LAUNCHES = 0.5, 32
 _QUICK_EXTENTS, _CPU_EXTENTS = (16, 48, 32), (1024, 1280, 768)
 
 Extents = tuple[int, int, int]
@@ -33,6 +38,12 @@ Extents = tuple[int, int, int]
 def call_cost(setting: Setting, note: Note) -> Verdict:
     seconds = _timed_case(negation(1), setting, note)
     return Verdict(OK, f"{seconds * 1e6:,.1f} us for a call that has next to no work")
+
+
+def launch_cost(setting: Setting, note: Note) -> Verdict:
+    """On cuda:sm_90a these launches overlap, so the two targets show what that gains."""
+    seconds = _timed_case(relay(_LAUNCHES, 1), setting, note) / _LAUNCHES
+    return Verdict(OK, f"{seconds * 1e6:,.1f} us for each of {_LAUNCHES} small kernels in a call")
 
 
 def bandwidth(make: Callable[[int], Case], setting: Setting, note: Note) -> Verdict:
@@ -51,10 +62,56 @@ def product(kind: str, extents: Extents, setting: Setting, note: Note) -> Verdic
     """Beside PyTorch's on the same device, or else NumPy's on the host. `extents` are a GPU's."""
     if not setting.is_gpu and kind != "f32":
         raise Skipped("on a CPU, only f32 is timed")
+    if kind == "f8E4M3FN" and setting.target != SM_90A.name:
+        raise Skipped(f"only {SM_90A.name} multiplies 8-bit floats as they are")
     m, n, k = _QUICK_EXTENTS if setting.quick else extents if setting.is_gpu else _CPU_EXTENTS
-    case, operations = linear_layer(kind, m, n, k), 2 * m * n * k
+    case, operations = products.linear_layer(kind, m, n, k), 2 * m * n * k
     ours = _timed_case(case, setting, note)
-    peer, call, target = _peers_product(kind, case, setting)
+    return _beside(ours, operations, _peers_product(kind, case, setting), setting, note)
+
+
+def convolution(setting: Setting, note: Note) -> Verdict:
+    """Beside PyTorch's, which on a GPU is cuDNN's."""
+    torch, device = _torch_on_a_gpu(setting)
+    images, side, channels = (1, 8, 64) if setting.quick else (32, 28, 256)
+    shapes = (side, side, channels), (3, 3, channels, channels)
+    case = products.convolution("f16", "b01f", *shapes, 1, images)
+    x, w = (torch.from_numpy(array).to(device) for array in case.inputs.values())
+    filters = w.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+    torch.backends.cudnn.benchmark = True
+    peer = (
+        "PyTorch",
+        partial(torch.conv2d, x.permute(0, 3, 1, 2), filters, padding=1),
+        setting.target,
+    )
+    case = replace(case, expected={"y": case.expected["y"].astype(np.float16)}, ulps=1)
+    operations = 2 * images * side**2 * w.numel()
+    return _beside(_timed_case(case, setting, note), operations, peer, setting, note)
+
+
+def attention(mask: str, setting: Setting, note: Note) -> Verdict:
+    """Beside the kernel that PyTorch picks. Products that a causal mask rules out do not count."""
+    torch, device = _torch_on_a_gpu(setting)
+    heads, length, width = (1, 64, 64) if setting.quick else (32, 2048, 128)
+    case = attention_case("f16", (heads, length, length, width), mask, 1)
+    inputs = (torch.from_numpy(array).to(device)[None] for array in case.inputs.values())
+    attend = torch.nn.functional.scaled_dot_product_attention
+    peer = "PyTorch", partial(attend, *inputs, is_causal=mask == "causal"), setting.target
+    operations = (2 if mask == "causal" else 4) * heads * length**2 * width
+    return _beside(_timed_case(case, setting, note), operations, peer, setting, note)
+
+
+def _torch_on_a_gpu(setting: Setting) -> tuple[Any, str]:
+    if not setting.is_gpu:
+        raise Skipped("on a CPU, only f32 is timed")
+    return import_torch(setting)
+
+
+def _beside(
+    ours: float, operations: int, other: tuple[str, Call, str], setting: Setting, note: Note
+) -> Verdict:
+    """`other` is as `_peers_product` gives it."""
+    peer, call, target = other
     theirs = _timed(call, target, setting)
     note(operations=operations, peer=peer, peer_seconds=theirs)
     rate, their_rate = (f"{operations / seconds / 1e9:,.0f}" for seconds in (ours, min(theirs)))
@@ -104,6 +161,10 @@ def _peers_product(kind: str, case: Case, setting: Setting) -> tuple[str, Call, 
         torch.set_float32_matmul_precision("high" if kind == "tf32" else "highest")
         dtype = getattr(torch, case.inputs["a"].dtype.name)
         left, right = (torch.from_numpy(array).to(device, dtype) for array in (a, b))
+        if kind == "f8E4M3FN":
+            one = torch.ones((), device=device)
+            scaled = partial(torch._scaled_mm, left, right.T, one, one, out_dtype=torch.bfloat16)
+            return "PyTorch", scaled, setting.target
         multiply = partial(torch._int_mm if kind == "i8" else torch.mm, left, right.T)
         return "PyTorch", partial(multiply, out=multiply()), setting.target
     return "NumPy", partial(np.matmul, a, b.T, out=a @ b.T), "cpu"

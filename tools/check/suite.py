@@ -6,12 +6,14 @@ from typing import Any
 
 from . import calls, frameworks, machine, speed
 from .case import Case
-from .cases import control, indexed, movement, numerics, products, reductions
+from .cases import attention, control, indexed, movement, numerics, products, reductions
 from .running import check_case
-from .step import Step
+from .step import Note, Setting, Skipped, Step, Verdict
 
 _WITH_IMPORTS = 1 / 3
 """A framework may take a minute to load from a cold disk."""
+_HOPPERS, _KINDS = ("tf32", "i8", "ui8", "f8"), {"f8": "f8E4M3FN"}
+"""The types that `wgmma` takes only along K."""
 
 
 def _case(name: str, make: Callable[..., Case], *arguments: Any) -> Step:
@@ -21,6 +23,12 @@ def _case(name: str, make: Callable[..., Case], *arguments: Any) -> Step:
 def _product(name: str, kind: str, equation: str = "mk,kn->mn", **extents: int) -> Step:
     usual = {"m": 40, "n": 136, "k": 208}
     return _case(f"product/{name}", products.product, kind, equation, usual | extents)
+
+
+def _rounding(left: str, setting: Setting, note: Note) -> Verdict:
+    if not setting.is_gpu:
+        raise Skipped("a CPU rounds nothing to tf32")
+    return check_case(partial(products.rounding_to_tf32, left), setting, note)
 
 
 def _convolution(name: str, *arguments: Any) -> Step:
@@ -68,10 +76,20 @@ STEPS = [
     _product("wide", "bf16", m=72, n=264, k=328),
     _product("wide-transposed", "f16", "bkm,bnk->bmn", b=2, m=72, n=88, k=328),
     _product("wide-odd", "f16", m=77, n=130, k=333),
+    *(_product(f"wide-{x}", _KINDS.get(x, x), "mk,nk->mn", m=72, n=88, k=400) for x in _HOPPERS),
+    *(_product(f"turned-{x}", _KINDS.get(x, x), "km,kn->mn", m=80, n=96, k=400) for x in _HOPPERS),
+    _product("many-tiles", "bf16", m=136, n=1032, k=72),
+    Step("product/rounding", partial(_rounding, "mk")),
+    Step("product/rounding-turned", partial(_rounding, "km")),
     _product("vector", "f32", "mk,k->m"),
     _convolution("f16", "f16", "b01f", (9, 14, 16), (3, 3, 16, 40), 1),
+    _convolution("wide", "bf16", "b01f", (9, 14, 64), (3, 3, 64, 72), 1),
+    _convolution("wide-strided", "f16", "b01f", (17, 18, 64), (3, 2, 64, 64), 2),
     _convolution("f32", "f32", "bf01", (17, 22, 3), (3, 3, 3, 20), 2),
     _convolution("depthwise", "f32", "b01f", (9, 14, 24), (3, 3, 1, 24), 1),
+    _case("attention/causal", attention.attention, "f16", (1, 130, 200, 64), "causal"),
+    _case("attention/masked", attention.attention, "bf16", (1, 130, 136, 80), "given"),
+    _case("attention/decoding", attention.attention, "f16", (1, 1, 700, 64), "none"),
     _case("indexed/gather", indexed.gather),
     _case("indexed/scatter", indexed.scatter, False),
     _case("indexed/scatter-add", indexed.scatter, True),
@@ -95,6 +113,8 @@ STEPS = [
     _case("calls/strides", movement.other_strides),
     Step("calls/streams", calls.streams),
     Step("calls/graph", calls.graph),
+    _case("calls/overlap", control.relay, 8),
+    Step("calls/sizes", calls.sizes),
     Step("calls/threads", calls.threads),
     Step("torch/tensors", frameworks.torch_tensors, _WITH_IMPORTS),
     Step("torch/streams", frameworks.torch_streams, _WITH_IMPORTS),
@@ -104,6 +124,7 @@ STEPS = [
     Step("torch/training", frameworks.torch_training, _WITH_IMPORTS),
     Step("jax/jit", frameworks.jax_arrays, _WITH_IMPORTS),
     Step("latency/call", speed.call_cost),
+    Step("latency/launch", speed.launch_cost),
     _bandwidth("transpose-8", movement.transpose, "i8", (8, 8192), (1, 0)),
     _bandwidth("transpose-16", movement.transpose, "i16", (4, 8448), (1, 0)),
     _bandwidth("transpose-add", movement.transposed_sum, (4, 4224)),
@@ -112,5 +133,9 @@ STEPS = [
     _bandwidth("column-sums", reductions.sums, "f32", (8, 4096), 0),
     _bandwidth("softmax", reductions.softmax, (16, 1024)),
     *(_throughput(kind, kind) for kind in ("f32", "tf32", "f16", "bf16", "i8")),
+    _throughput("f8", _KINDS["f8"]),
     _throughput("decode", "bf16", (16, 16384, 4096)),
+    Step("throughput/convolution", speed.convolution, _WITH_IMPORTS),
+    Step("throughput/attention", partial(speed.attention, "none"), _WITH_IMPORTS),
+    Step("throughput/causal", partial(speed.attention, "causal"), _WITH_IMPORTS),
 ]

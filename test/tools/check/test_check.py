@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import ongrain
+from ongrain.tools.check import speed
 from ongrain.tools.check.running import check_case
 from ongrain.tools.check.step import Setting
 from ongrain.tools.check.suite import STEPS
@@ -18,6 +19,7 @@ from ongrain.tools.check.worker import Worker
 from ongrain.tools.cli import main
 from ongrain.tools.commands import check as command
 
+from ...runtime.conftest import stand_in  # noqa: F401 (a fixture)
 from . import machines
 
 RECORD = "ongrain-check.json"
@@ -70,7 +72,22 @@ def test_without_a_gpu_the_cpu_is_checked(check, cache_folder):
 
 def test_a_gpu_is_checked_and_its_record_can_fit_the_model(check):
     costly = {"sort", "torch", "jax", "bandwidth", "throughput"}
-    names = " ".join({step.group for step in STEPS} - costly)
+    wide = (
+        "wide-tf",
+        "wide-i",
+        "wide-u",
+        "wide-f",
+        "wide-s",
+        "turned",
+        "many",
+        "attention",
+        "sizes",
+    )
+    names = " ".join(
+        step.name
+        for step in STEPS
+        if step.group not in costly and not any(word in step.name for word in wide)
+    )
     outcome, steps = check(machines.gpu, f"--quick {names} bandwidth/transpose-add")
     assert (outcome.status, set(statuses(steps).values())) == (0, {"ok"}), outcome.out
     device, timed = steps["machine/device"], steps["bandwidth/transpose-add"]
@@ -85,10 +102,24 @@ def test_a_gpu_is_checked_and_its_record_can_fit_the_model(check):
 
 @pytest.mark.slow
 def test_hoppers_own_code_is_checked_when_it_is_named(check):
-    names = "product/wide product/wide-transposed product/wide-odd"
+    names = "product convolution attention calls latency throughput/f8"
     outcome, steps = check(machines.gpu, f"--quick --target=cuda:sm_90a {names}")
-    assert statuses(steps) == dict.fromkeys(names.split(), "ok"), outcome.out
+    assert set(statuses(steps).values()) == {"ok"}, outcome.out
     assert steps["machine/device"]["target"] == "cuda:sm_90a"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["throughput/f8", "throughput/convolution", "throughput/attention", "throughput/causal"]
+)
+def test_pytorchs_side_of_a_comparison_runs(name, stand_in, monkeypatch):  # noqa: F811
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(speed, "import_torch", lambda setting: (torch, "cpu"))
+    monkeypatch.setattr(speed, "_timed", lambda call, *_: [1.0 + (call() is None)])
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    [step] = (each for each in STEPS if each.name == name)
+    verdict = step.run(Setting("cuda:sm_90a", quick=True), lambda **_: None)
+    assert "PyTorch" in verdict.summary
 
 
 def test_each_fault_is_told_and_stops_no_other_step(check):

@@ -59,6 +59,19 @@ def checked_update(at: int, scale: int) -> Case:
     return Case(body, inputs, {"y": y}, options={"donate": ["cache"]})
 
 
+def relay(launches: int, scale: int) -> Case:
+    """Each launch reads what other blocks of the last wrote, and overwrites what that one read."""
+    y = x = indices((24 * scale, 24 * scale), "i32")
+    body, last = "", "%x"
+    for number in range(launches // 2):
+        name = "%y" if number == launches // 2 - 1 else f"%sum{number}"
+        body += f"""
+            %turned{number} = stablehlo.reverse {last}, dims = [0] : $x
+            {name} = stablehlo.add %turned{number}, %x : $x"""
+        y, last = y[::-1] + x, name
+    return Case(body, {"x": x}, {"y": y}, options={"fusion": "off"})
+
+
 def chain(shift: int, scale: int) -> Case:
     """Three launches with temporaries between them. Each `shift` gives other values."""
     x = indices((13 * scale, 70), "i32") + np.int32(shift)

@@ -5,8 +5,9 @@ import numpy as np
 from ...arrays import Array
 from ..case import DTYPES, Case, Shape, integers, normal
 
-_SUMS = {"f16": "f32", "bf16": "f32", "i8": "i32", "ui8": "i32"}
+_SUMS = {"f16": "f32", "bf16": "f32", "i8": "i32", "ui8": "i32", "f8E4M3FN": "f32"}
 _LARGEST = {"f32": 4099, "f64": 1 << 30, "tf32": 2047, "f16": 2047, "bf16": 255, "i8": 127}
+_LARGEST["f8E4M3FN"] = 15
 """The left operand takes every bit that it may, so that one which is rounded or cut short shows."""
 
 
@@ -30,9 +31,18 @@ def linear_layer(kind: str, m: int, n: int, k: int) -> Case:
     else:
         a, b = normal((m, k), element), normal((n, k), element, seed=1)
     y = a.astype(np.float32) @ b.astype(np.float32).T
-    y = y.astype(np.int32 if kind == "i8" else a.dtype)
-    slack = 0 if kind == "i8" else (5e-3 if kind == "tf32" else 5e-4) * k**0.5
+    y = y.astype({"i8": np.int32, "f8E4M3FN": DTYPES["bf16"]}.get(kind, a.dtype))
+    slack = 0 if kind == "i8" else (5e-3 if kind in ("tf32", "f8E4M3FN") else 5e-4) * k**0.5
     return Case(_dot("mk", "nk"), {"a": a, "b": b}, {"y": y}, 1, slack, _options(kind))
+
+
+def rounding_to_tf32(left: str, scale: int) -> Case:
+    """Each result is one element of the left operand, whose dimensions `left` names."""
+    a = normal((72 * scale, 64))
+    a.view(np.uint32)[...] |= 1  # No ties, which go either way.
+    y = (a.view(np.uint32) + 0x1000 & 0xFFFFE000).view(np.float32)
+    inputs = {"a": a if left == "mk" else a.T.copy(), "b": np.eye(64, dtype=np.float32)}
+    return Case(_dot(left, "nk"), inputs, {"y": y}, options=_options("tf32"))
 
 
 def _dot(left: str, right: str) -> str:
@@ -69,5 +79,7 @@ def _convolved(x: Array, w: Array, stride: int, groups: int) -> Array:
     grouped = padded.reshape(*padded.shape[:3], groups, -1)
     windows = np.lib.stride_tricks.sliding_window_view(grouped, w.shape[:2], (1, 2))
     filters = w.astype(np.float64).reshape(*w.shape[:3], groups, -1)
-    y: Array = np.einsum("bhwgirs,rsigo->bhwgo", windows[:, ::stride, ::stride], filters)
+    y: Array = np.einsum(
+        "bhwgirs,rsigo->bhwgo", windows[:, ::stride, ::stride], filters, optimize=True
+    )
     return y.reshape(*y.shape[:3], -1)
