@@ -384,19 +384,27 @@ def test_so_are_other_pipelines_clean(name, tmp_path):
     assert complaints_of_ptxas(kernel.code, tmp_path) == []
 
 
-@pytest.mark.parametrize("tile", [Box(1, 128, 256, 64)], indirect=True, ids=str)
-def test_a_step_takes_no_more_instructions_than_tritons(tile, request):
+@pytest.mark.parametrize(
+    ("name", "tile", "equation"),
+    [
+        ("wide", Box(1, 128, 256, 64), "mk,kn->mn"),
+        pytest.param("turned", Box(1, 128, 128, 32), "km,kn->mn", marks=pytest.mark.slow),
+        pytest.param("short", Box(1, 64, 64, 32), "km,nk->mn", marks=pytest.mark.slow),
+    ],
+    indirect=["tile"],
+    ids=str,
+)
+def test_a_step_takes_no_more_instructions_than_tritons(name, tile, equation, request):
     """Both have four blocks of this tile, and four more steps the second time."""
-    witness = (
-        request.config.rootpath / "test/simulator/kernels/triton_hopper_wide.ptx"
-    ).read_text()
+    witness = request.config.rootpath / f"test/simulator/kernels/triton_hopper_{name}.ptx"
     ours, theirs = [], []
-    for k in 512, 768:
-        arrays = whole(152, k, dtype=BF16), whole(k, 264, dtype=BF16)
-        ours += count(compiled(einsum("mk,kn->mn"), *arrays))
-        theirs.append(triton_product(witness, "wide", k=k))
+    for k in 8 * tile.k, 12 * tile.k:
+        arrays = operands(equation, BF16, m=tile.m + 24, n=tile.n + 8, k=k)
+        ours += count(compiled(einsum(equation), *arrays))
+        theirs.append(triton_product(witness.read_text(), name, k=k))
     assert [each.mma_instructions for each in ours] == [each.mma_instructions for each in theirs]
     more = [long.instructions - short.instructions for short, long in (ours, theirs)]
+    print("for each block and step:", *(each // (32 * 4 * 4) for each in more))
     assert more[0] <= more[1]
 
 

@@ -63,8 +63,8 @@ def relay(launches: int, scale: int) -> Case:
     """Each launch reads what other blocks of the last wrote, and overwrites what that one read."""
     y = x = indices((24 * scale, 24 * scale), "i32")
     body, last = "", "%x"
-    for number in range(launches // 2):
-        name = "%y" if number == launches // 2 - 1 else f"%sum{number}"
+    for number in range(launches):
+        name = "%y" if number == launches - 1 else f"%sum{number}"
         body += f"""
             %turned{number} = stablehlo.reverse {last}, dims = [0] : $x
             {name} = stablehlo.add %turned{number}, %x : $x"""
