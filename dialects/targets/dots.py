@@ -7,6 +7,9 @@ two words one by one, and adds all the products to that lane's sum.
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+IS_I7, LARGEST_I7 = "ongrain.i7", 64
+"""A unit attribute on the extension of a signed byte, whose magnitude is known to be at most this."""
+
 
 @dataclass(frozen=True)
 class Dot:
@@ -14,13 +17,13 @@ class Dot:
     features: Mapping[str, int]
     """LLVM's, of which any one brings it, each with the most lanes that it then has."""
     operands: tuple[str, str]
-    """The types of the elements, in the instruction's order. A ui4 takes a byte."""
+    """The types of the elements, in the instruction's order. A ui4 or an i7 takes a byte."""
     intrinsic: str = ""
     """With a place for the vectors' bits. Without one, LLVM finds it in the plain arithmetic."""
 
     @property
     def steps(self) -> int:
-        return 4 if self.operands[1].endswith("8") else 2
+        return 2 if self.operands[0].endswith("16") else 4
 
     @property
     def sums_in_halves(self) -> bool:
@@ -34,8 +37,9 @@ _FASTEST_FIRST = (
     Dot("sdot", {"dotprod": 4}, ("i8", "i8"), "llvm.aarch64.neon.sdot.v4i32.v16i8"),
     Dot("udot", {"dotprod": 4}, ("ui8", "ui8"), "llvm.aarch64.neon.udot.v4i32.v16i8"),
     Dot("bfdot", {"bf16": 4}, ("bf16", "bf16"), "llvm.aarch64.neon.bfdot.v4f32.v8bf16"),
-    # It adds pairs into 16 bits, where those of whole bytes would saturate.
+    # `pmaddubsw` adds pairs into 16 bits, where those of two whole bytes would saturate.
     Dot("pmaddubsw", {"avx2": 8}, ("ui4", "i8"), "llvm.x86.avx2.pmadd.ub.sw"),
+    Dot("pmaddubsw, pmaddwd", {"avx2": 8}, ("ui8", "i7"), "llvm.x86.avx2.pmadd.ub.sw"),
     # With VNNI, LLVM makes `vpdpwssd` of it.
     Dot("pmaddwd", {"sse2": 4}, ("i16", "i16")),
 )

@@ -61,7 +61,7 @@ _X86_64_V3 = Processor(
     registers=16,
     converts_f16=True,
     streams=True,
-    dots=("pmaddubsw", "pmaddwd"),
+    dots=dots_with({"avx2", "sse2"}),
 )
 _X86_64_V4 = replace(
     _X86_64_V3,

@@ -1,5 +1,7 @@
 """Products of narrow integers on the CPU, which go several steps of K at a time, against NumPy."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,6 +61,17 @@ def test_zero_points(sizes, left, right, constant, dots_target):
     arrays = operands(*sizes, left, right)
     program = compiled(lambda *x: centred_product(jnp, *x), arrays, constant, dots_target)
     [actual] = run_fenced(program, *(x for n, x in enumerate(arrays) if n not in constant))
+    np.testing.assert_array_equal(actual, centred_product(np, *arrays))
+
+
+@pytest.mark.parametrize(("left", "largest"), [(np.uint8, 64), (np.int8, 64), (np.uint8, 65)])
+def test_pairs_of_bytes_are_added_in_16_bits_only_if_they_fit(left, largest, host_like):
+    a, b, a_zero, b_zero = operands(29, 132, 45, left, np.int8)
+    arrays = a, b.clip(-largest, largest), a_zero, b_zero * 0
+    function = partial(centred_product, jnp)
+    [kernel] = compiled(function, arrays, (1, 3), "cpu:x86-64-v3").kernels[-1:]
+    assert ("vpmaddubsw" in kernel.code) == (largest == 64)
+    [actual] = run_fenced(compiled(function, arrays, (1, 3), host_like("x86-64-v3")), a, a_zero)
     np.testing.assert_array_equal(actual, centred_product(np, *arrays))
 
 

@@ -15,7 +15,7 @@ from ....dialects.algebra.size import is_long
 from ....dialects.panel import DOT, WORD, Axis
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.targets.dots import DOTS, Dot
+from ....dialects.targets.dots import DOTS, IS_I7, Dot
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import (
@@ -32,7 +32,7 @@ from ...kernel_ir.terms import (
 from .matrices import Matrices, is_packed_ahead
 
 _HALF_BITS = 16
-_EXTENSIONS = {"ui8": "arith.extui", "i8": "arith.extsi", "bf16": "arith.extf"}
+_EXTENSIONS = {"ui8": "arith.extui", "i8": "arith.extsi", "i7": "arith.extsi", "bf16": "arith.extf"}
 
 
 def dot_for(stage: Stage, cpu: Processor) -> Dot | None:
@@ -97,9 +97,12 @@ def _in_order(total: Reduce, dot: Dot) -> Sequence[Term]:
 
 
 def _narrow(operand: Term, element: str) -> Term | None:
-    if isinstance(operand, Apply) and operand.name == _EXTENSIONS[element]:
-        return operand.operands[0] if str(operand.operands[0].type) == element.lstrip("u") else None
-    return None
+    if not (isinstance(operand, Apply) and operand.name == _EXTENSIONS[element]):
+        return None
+    [narrow] = operand.operands
+    if element == "i7":
+        return narrow if IS_I7 in dict(operand.attributes) else None
+    return narrow if str(narrow.type) == element.lstrip("u") else None
 
 
 def _of_words(total: Reduce, dot: Dot, words: Dim) -> Term:

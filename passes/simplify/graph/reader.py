@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from ....dialects.targets.dots import IS_I7
 from ....dialects.algebra.size import Undecided
 from ....dialects.algebra.symbols import Contradiction
 from ....dialects.support.constants import constant_array
@@ -254,9 +255,8 @@ def _affine(op: ir.OpView, operands: Sequence[ScalarNode]) -> ScalarNode:
 def _arithmetic(op: ir.OpView, operands: Sequence[Any]) -> list[Any]:
     # Flags that are not set are left out, so that the op equals one built without them.
     named = ((name, op.attributes[name]) for name in op.attributes)
-    attributes = tuple(
-        (name, value) for name, value in named if "." not in name and "<none>" not in str(value)
-    )
+    own = ((name, value) for name, value in named if "." not in name or name == IS_I7)
+    attributes = tuple((name, value) for name, value in own if "<none>" not in str(value))
     types = tuple(getattr(result.type, "element_type", result.type) for result in op.results)
     operation = partial(apply, name_of(op), attributes=attributes, types=types)
     return [_lifted(partial(operation, position=n), operands) for n in range(len(types))]

@@ -76,7 +76,7 @@ def _narrowed(dots: list[Dot], old: Reduced, new: dict[Node, Node]) -> Node:
         return total
     if not (operands := _operands(total, term)):
         return (dots and in_nibbles(total, term)) or total
-    signs = {frozenset(dot.operands) for dot in dots if not dot.sums_in_halves}
+    signs = _signs(dots, operands)
     are_integers = total.element == integer(32)
     if not _has_dots(total, operands):
         return total
@@ -91,6 +91,12 @@ def _narrowed(dots: list[Dot], old: Reduced, new: dict[Node, Node]) -> Node:
         result = arith("sitofp", result, to=total.element)
         result = reduce(partial(arith, "mulf"), scales, result)
     return elementwise(total.shape, result)
+
+
+def _signs(dots: list[Dot], operands: list[Quantized]) -> set[frozenset[str]]:
+    """The pairs of byte types that some instruction would take."""
+    kinds = {"ui8": "ui8", "i8": "i8"} | ({"i7": "i8"} if any(x.is_i7 for x in operands) else {})
+    return {frozenset(kinds[x] for x in d.operands) for d in dots if kinds.keys() >= {*d.operands}}
 
 
 def _has_dots(total: Reduced, operands: list[Quantized]) -> bool:
@@ -114,7 +120,7 @@ def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantiz
 
 
 def _of_bytes(a: Quantized, b: Quantized, total: Reduced) -> ScalarNode:
-    result = _sum(total, arith("muli", a.widened(a.codes), b.widened(b.codes)))
+    result = _sum(total, arith("muli", a.factor, b.factor))
     for one, other in (a, b), (b, a._replace(zero=None)):
         if one.zero:
             excess = arith("muli", one.widened(one.zero), _centred_sum(other, total))

@@ -5,13 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.index_map import IndexMap, Shape
 from ....dialects.support.elements import integer
+from ....dialects.support.mlir import ir
+from ....dialects.targets.dots import IS_I7, LARGEST_I7
 from ..graph.concats import concat
 from ..graph.generics import element_at, elementwise, read
 from ..graph.nodes import (
     Concat,
+    Constant,
     Elementwise,
     Literal,
     Operation,
@@ -53,6 +58,23 @@ class Quantized(NamedTuple):
         return Quantized(
             flip(self.codes), "ui8" if self.sign == "i8" else "i8", flip(zero), self.scale
         )
+
+    @property
+    def is_i7(self) -> bool:
+        """As weights are that were quantized with a reduced range."""
+        source = source_of(self.codes)[0]
+        if self.sign != "i8" or not isinstance(source, Constant):
+            return False
+        codes = source.array.view(np.int8)
+        return bool(codes.min() >= -LARGEST_I7 and codes.max() <= LARGEST_I7)
+
+    @property
+    def factor(self) -> ScalarNode:
+        """A code as an i32, with what is known of its range."""
+        if not self.is_i7:
+            return self.widened(self.codes)
+        known = ((IS_I7, ir.UnitAttr.get()),)
+        return Operation("arith.extsi", (element_of(self.codes),), known, (integer(32),), 0)
 
     @property
     def centred(self) -> ScalarNode:

@@ -36,14 +36,15 @@ def add_dot(
             dot.intrinsic.format(32 * lanes),
             [_as(builder, x, element) for x in (a, b)],
         )
-        if not dot.sums_in_halves:
+        if "i7" not in dot.operands and not dot.sums_in_halves:
             return builder.intrinsic(name, [total, *operands], total.type)
         halves = _as(builder, total, integer(16))
         pairs = builder.intrinsic(name, operands, halves.type)
+        if not dot.sums_in_halves:
+            return builder.arith("addi", total, _add_halves(builder, pairs))
         # Nothing saturates, but LLVM would regroup plain additions, and spill.
-        return _as(
-            builder, builder.op("llvm.intr.sadd.sat", [halves, pairs], halves.type), builder.i32
-        )
+        added = builder.op("llvm.intr.sadd.sat", [halves, pairs], halves.type)
+        return _as(builder, added, builder.i32)
 
     return _by_register(builder, lanes, step, a, b, total)
 
@@ -52,14 +53,16 @@ def finished(function: KernelFunction, dot: Dot, total: ir.Value) -> ir.Value:
     """With one sum in each lane."""
     builder, lanes = function.builder, _intrinsic_lanes(function, dot, length_of(total))
 
-    def add_halves(sums: ir.Value) -> ir.Value:
-        ones = splat(builder, builder.constant(1, integer(16)), 2 * lanes)
-        halves = _as(builder, sums, integer(16))
-        return builder.intrinsic("llvm.x86.avx2.pmadd.wd", [halves, ones], sums.type)
+    if not (lanes and dot.sums_in_halves):
+        return total
+    return _by_register(builder, lanes, partial(_add_halves, builder), total)
 
-    return (
-        _by_register(builder, lanes, add_halves, total) if lanes and dot.sums_in_halves else total
-    )
+
+def _add_halves(builder: Builder, vector: ir.Value) -> ir.Value:
+    halves = _as(builder, vector, integer(16))
+    ones = splat(builder, builder.constant(1, integer(16)), length_of(halves))
+    sums = _vector(length_of(halves) // 2, builder.i32)
+    return builder.intrinsic("llvm.x86.avx2.pmadd.wd", [halves, ones], sums)
 
 
 def _intrinsic_lanes(function: KernelFunction, dot: Dot, wanted: int) -> int:
