@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import dims_of
-from ...dialects.algebra.size import Size, hint, is_at_least
+from ...dialects.algebra.size import Size, hint, is_at_least, is_symbolic
 from .combiners import combiner_of
 from .products import Product, digits_of, is_sum_of_products, without_idle_guards
 from .rewrites.alignment import match_dims
@@ -238,12 +238,19 @@ def _flattened(stage: Stage) -> NestedProducts | None:
         return None
     if any(all(last.dims.isdisjoint(own) for last in values) for own in columns):
         return None
-    if long := [dim for dim in rows if hint(dim.extent) >= _ENOUGH_ROWS]:
-        rows = [max(long, key=lambda dim: hint(dim.extent))]
+    rows = _rows_among(rows)
     batch, (middles, ks) = tuple(dim for dim in shared if dim not in rows), _scopes(stage)
     kinds = [batch], [tuple(rows)], middles, *_by_size(columns), *_by_size(ks)
     nest = NestedProducts(with_tests(_merged(stage, kinds)))
     return nest if len(nest.firsts) <= _MOST_FIRSTS else None
+
+
+def _rows_among(dims: list[Dim]) -> list[Dim]:
+    """Slowest first. A call may make a symbolic one short, and then needs the others beside it."""
+    if sum(is_symbolic(dim.extent) for dim in dims) == 1:
+        return sorted(dims, key=lambda dim: not is_symbolic(dim.extent))
+    long = [dim for dim in dims if hint(dim.extent) >= _ENOUGH_ROWS]
+    return [max(long, key=lambda dim: hint(dim.extent))] if long else dims
 
 
 def _merged(stage: Stage, kinds: Sequence[Sequence[_Scope]]) -> Stage:

@@ -6,8 +6,10 @@ its own. With lanes i < 2 and j < 3:
     n*i + j + 8*t    is the scalar 8*t, the rows 0 and n, and the steps 0 1 2 in each row
 
 The steps set the rows far apart, so that sorting them never shows a run from one into the next.
+Lanes between which a remainder always wraps lie in rows too.
 """
 
+from operator import floordiv, mod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from .vector_tile import Box, Numbers, coordinates
 
 _ROW, _FAR = 1 << 48, 1 << 36
 """Among the steps, rows lie this far apart. So a stride that comes near it makes rows too."""
+_MOST_ROWS, _SHORTEST_ROW = 16, 4
 
 
 class Split(NamedTuple):
@@ -27,7 +30,7 @@ class Split(NamedTuple):
     scalar: Index
     steps: Numbers
     conditions: tuple[Index, ...] = ()
-    rows: tuple[Size, ...] = (0,)
+    rows: tuple[Size | Index, ...] = (0,)
 
     @property
     def is_numeric(self) -> bool:
@@ -49,6 +52,13 @@ class Split(NamedTuple):
         return [*self.conditions, *self.ends(active)[0]]
 
 
+def _always_wraps(divisor: Size, rise: Numbers) -> bool:
+    """Between a few groups of lanes, each of which is worth a row."""
+    groups = len(set(rise.tolist()))
+    is_few = groups <= _MOST_ROWS and groups * _SHORTEST_ROW <= len(rise)
+    return is_few and not is_symbolic(divisor) and rise.max() >= divisor
+
+
 def split(index: Index, box: Box) -> Split:
     points, steps = coordinates(box), np.zeros(size_of(box), np.int64)
     scalar, conditions = Index.of(index.constant), list[Index]()
@@ -66,6 +76,11 @@ def split(index: Index, box: Box) -> Split:
                 return Split(scalar, steps, (Index.of(-1),))
             rise = operand.steps - operand.steps.min()
             lowest = operand.scalar + int(operand.steps.min())
+            if operand.is_numeric and _always_wraps(atom.divisor, rise):
+                divide = floordiv if isinstance(atom, Quotient) else mod
+                for lane, step in enumerate(rise.tolist()):
+                    starts[lane] = divide(lowest + step, atom.divisor) * scale + starts[lane]
+                continue
             room = atom.divisor - 1 - int(rise.max()) - lowest % atom.divisor
             conditions += [*operand.conditions, room]
             if isinstance(atom, Quotient):

@@ -89,7 +89,7 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
         return None
     size, wanted = element.width // 8, wanted_where(nest)
     batch, all_rows, middle = (dim.at_hints.extent for dim in nest.dims)
-    if all_rows * size < target.cpu.vector_bytes:
+    if all_rows < 2:
         return None
     firsts, between, lasts = _stages(nest, wanted, panel_width(target.cpu, size))
     across = lasts.pop() if _goes_across(nest, nest.columns[-1]) else None

@@ -8,6 +8,7 @@ pass leaves that there. So a softmax scales and masks once, and takes each expon
 """
 
 from collections.abc import Callable, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from .....dialects.algebra.index import Dim, Index
@@ -68,40 +69,52 @@ class BetweenEmitter:
             for fold in stage.reductions
             for total in fold.siblings
         }
-        self._is_exact = any(stage.dims[Axis.N] in load.dims for load in stage.loads)
-        self._is_exact |= any(store.buffer.position >= 0 for store in stage.stores)
-        """If not, it takes whole panels: what it makes of their padding is never used."""
+        _, along, across, _ = stage.dims
+        of_rows = [x for x in stage.loads if across in x.dims and along not in x.dims]
+        self._read_once = [Store(function.scratch(self._width, x.type), in_panel, x) for x in of_rows]
+        self._is_exact = any({along, across} <= load.dims for load in stage.loads)
+        """If not, it takes whole vectors: what it makes of their padding is never used."""
         last = {position: store.value for position, store in weights.items()}
         self._passes = _passes(sums, stage.reduction_levels, last)
 
     def emit(self, batch: LoopRange, rows: LoopRange, live: LiveBlocks) -> None:
-        for panel in (rows if self._is_exact else rows.padded).parts(self._width):
-            known: list[Reduce] = []
+        for panel in rows.blocks(self._width):
+            self._store(self._read_once, batch, panel, [])
+            known = list(self._read_once)
             for each in self._passes:
                 transposes = any(map(self._crosses, _computed(each)))
                 width = self._lanes if transposes else self._width
-                height = self._lanes if transposes else max(1, _VECTORS * self._lanes // width)
-                for part in panel.parts(width):
-                    self._run(each, self._on_rows(batch, part, known), height, live)
-                known += (total for fold in each.folds for total in fold.siblings)
-            for store in self._row_stores:
-                self._on_rows(batch, panel, known).store(store)
+                padded = panel.padded_parts(width, self._lanes)
+                for part in panel.parts(width) if self._is_exact else padded:
+                    height = _VECTORS // ceil(part.length / self._lanes) or 1
+                    on_rows = self._on_rows(batch, part, known)
+                    self._run(each, on_rows, self._lanes if transposes else height, live)
+                known += (self._totals[total] for fold in each.folds for total in fold.siblings)
+            self._store(self._row_stores, batch, panel, known)
+
+    def _store(
+        self, stores: Sequence[Store], batch: LoopRange, panel: LoopRange, known: Sequence[Store]
+    ) -> None:
+        for part in panel.parts(self._width) if stores else ():
+            lanes = self._on_rows(batch, part, known)
+            for store in stores:
+                lanes.store(store)
 
     def _crosses(self, term: Term) -> bool:
         """Whether it is a load that runs along a row, as a mask's does, and differs by row."""
         along, across = self._dims[Axis.M], self._dims[Axis.N]
         return isinstance(term, Load) and across in term.dims and term.address.slope(along) == 1
 
-    def _on_rows(self, batch: LoopRange, rows: LoopRange, known: Sequence[Reduce]) -> Lanes:
-        """With these totals at hand."""
+    def _on_rows(self, batch: LoopRange, rows: LoopRange, known: Sequence[Store]) -> Lanes:
+        """With the values of these stores at hand."""
         lane = self._function.lane(rows.length)
         point = {
             self._dims[Axis.BATCH]: batch.start,
             self._dims[Axis.N]: rows.start + Index.of(lane),
         }
         lanes = Lanes(self._function, point, [lane])
-        for total in known:
-            lanes.give(total, lanes.tile_of(reload(self._totals[total])))
+        for store in known:
+            lanes.give(store.value, lanes.tile_of(reload(store)))
         return lanes
 
     def _run(self, each: _Pass, rows: Lanes, height: int, live: LiveBlocks) -> None:

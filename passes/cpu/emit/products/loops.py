@@ -66,7 +66,7 @@ class ProductEmitter:
         self, function: KernelFunction, op: ir.OpView, handed: Handed, is_nested: bool = False
     ) -> None:
         self._function, self._blocking = function, blocking_of(op)
-        self._goes_across = ACROSS in op.attributes
+        self._is_nested, self._goes_across = is_nested, ACROSS in op.attributes
         matrices = read_matrices(op)
         self._dims, self._lanes = matrices.stage.dims, matrices.lanes(function.cpu)
         takes = (x for x in matrices.stage.terms if isinstance(x, Apply) and x.name == TAKE)
@@ -218,7 +218,8 @@ class ProductEmitter:
         # Past the end, a panel holds numbers that do no harm, and their sums go nowhere.
         are_panels = all(_is_in_panels(product.right) for product in self._products)
         for some_rows in rows.parts(height):
-            for some_columns in (columns.padded if are_panels else columns).parts(width):
+            padded = columns.padded_parts(width, self._lanes if self._is_nested else width)
+            for some_columns in padded if are_panels else columns.parts(width):
                 for product in self._products:
                     self._accumulate(product, (batch, some_rows, some_columns, k), live)
         if live and not self._blocking.transposes:

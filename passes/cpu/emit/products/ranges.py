@@ -100,6 +100,17 @@ class LoopRange:
         """To its full length, if it is not known where it stops short."""
         return LoopRange(self.function, self.start, self.length) if is_symbolic(self.end) else self
 
+    def padded_parts(self, size: int, least: int) -> Iterator[LoopRange]:
+        """As `parts`. If it is not known where the last stops short, it has one of these sizes."""
+        for part in self.blocks(size) if is_symbolic(self.end) else self.parts(size):
+            if part.end is None or least >= part.length:
+                yield part.padded
+                continue
+            beyond = part.end - 1 - least - part.start
+            for condition, length in (beyond, part.length), (-1 - beyond, least):
+                with where(self.function, condition):
+                    yield LoopRange(self.function, part.start, length)
+
     def unrolled(self, size: int) -> list[LoopRange]:
         """As `parts`, with no loop. It must not stop short."""
         starts = range(0, self.length, size)
