@@ -85,6 +85,10 @@ class NestedProducts:
     def columns_of(self, last: Product) -> Dim:
         return next(dim for dim in self.columns if dim in last.total.dims)
 
+    def goes_across(self, columns: Dim) -> bool:
+        """Whether the products with these columns sum along the rows, as in crossed.py."""
+        return any(x.total.over == (self.dims.rows,) for x in self.lasts if columns in x.total.dims)
+
     def stores_along(self, columns: Dim) -> tuple[Store, ...]:
         return tuple(store for store in self.stage.stores if columns in store.address.dims)
 

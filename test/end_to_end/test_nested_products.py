@@ -4,7 +4,7 @@ Each is written once, for either NumPy or JAX, in the plain ops that a user woul
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -193,8 +193,31 @@ def test_memory_grows_with_the_length_and_not_with_its_square():
     assert kernel.shared_bytes < 5 << 20
 
 
-def test_results_do_not_depend_on_the_threads():
-    attention = VARIANTS["causal, grouped"]
+DECODING = Attention(queries=1, sharing=7, keys=3001, width=64, value_width=48)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("norm", ["softmax", "afterwards", "zero rows"])
+@pytest.mark.parametrize("mask", ["none", "window", "additive"])
+def test_decoding_merges_parts_of_the_keys(mask, norm, host_like):
+    attention = replace(DECODING, mask=mask, norm=norm, bias="alibi")
+    program = check(attention, host_like("x86-64-v3"))
+    assert holds_no_scores(program, attention)
+    assert program.kernels[-2].grid[0] == 2 * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("norm", ["softmax", "zero rows"])
+def test_parts_keep_the_meaning_of_a_row_with_no_key(norm, host_like):
+    attention = replace(DECODING, mask="boolean", norm=norm)
+    arrays = attention.arrays()
+    arrays[3][:] = False
+    result = compiled(attention, host_like("x86-64-v3"), arrays)(*jax.tree.leaves(arrays))
+    np.testing.assert_array_equal(result, np.nan if norm == "softmax" else 0)
+
+
+@pytest.mark.parametrize("attention", [VARIANTS["causal, grouped"], DECODING], ids=["many", "one"])
+def test_results_do_not_depend_on_the_threads(attention):
     arrays = attention.arrays()
     text = jax.jit(lambda *x: attention(jnp, *x), keep_unused=True).lower(*arrays).as_text()
     programs = (ongrain.compile(text, "cpu", threads=count) for count in (1, 3))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ongrain
+from ongrain.dialects.algebra.size import evaluate
 
 SIZES = [(1, 1), (5, 3), (6, 16), (7, 17), (47, 31), (49, 65), (131, 1030), (300, 129)]
 WEIGHTS = np.random.default_rng(0).integers(-3, 4, (70, 200)).astype(np.float32)
@@ -63,4 +64,37 @@ def test_attention_keeps_its_scores_out_of_memory_at_every_size(mask, lanes_targ
     for sizes in SIZES:
         inputs = arrays(shapes, *sizes)
         expected = attention(np, *(x.astype(np.float64) for x in inputs))
+        np.testing.assert_allclose(program(*inputs), expected, atol=2e-5)
+
+
+def after_a_cache(np, q, k, v, bias=None):
+    """Each key head has several query heads. The last query sees the last key."""
+    scores = np.einsum("qghd,gkd->ghqk", q, k) / 16
+    ahead = np.arange(k.shape[1]) - np.arange(q.shape[0])[:, None] - k.shape[1] + q.shape[0]
+    scores = np.where(ahead <= 0 if bias is None else (bias > -3) | (ahead == 0), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.einsum("ghqk,gkd->qghd", weights / weights.sum(-1, keepdims=True), v)
+
+
+@pytest.mark.parametrize("mask", [[], pytest.param(["m, n"], marks=pytest.mark.slow)])
+def test_heads_that_share_keys_are_one_task_for_one_of_any_number_of_queries(mask, host_like):
+    shapes = ["m, 2, 3, 20", "2, n, 20", "2, n, 27", *mask]
+    program = compiled(lambda *x: after_a_cache(jnp, *x), shapes, host_like("x86-64-v3"), (64, 256))
+    [kernel] = program.kernels
+    assert evaluate(kernel.grid[0], {"m": 1}) == 2
+    for sizes in (1, 1), (1, 530), (2, 65), (3, 3), (6, 16), (11, 200), (70, 131):
+        inputs = arrays(shapes, *sizes)
+        expected = after_a_cache(np, *(x.astype(np.float64) for x in inputs))
+        np.testing.assert_allclose(program(*inputs), expected, atol=2e-5)
+
+
+def test_decoding_splits_any_number_of_keys_into_parts_of_one_size(host_like):
+    shapes = ["1, 2, 7, 64", "2, n, 64", "2, n, 48", "1, n"]
+    program = compiled(lambda *x: after_a_cache(jnp, *x), shapes, host_like("x86-64-v3"), (1, 4000))
+    parts, _ = program.kernels
+    assert [evaluate(parts.grid[0], {"n": n}) for n in (512, 513, 5000)] == [2, 4, 20]
+    for keys in 1, 511, 512, 513, 3001:
+        inputs = arrays(shapes, 1, keys)
+        inputs[-1][:, 400:1100] = -3  # One part has no key left.
+        expected = after_a_cache(np, *(x.astype(np.float64) for x in inputs))
         np.testing.assert_allclose(program(*inputs), expected, atol=2e-5)

@@ -91,6 +91,16 @@ def test_a_variant_never_stores_its_scores(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lengths", [(256, 256), (301, 390), (263, 257)])
+@pytest.mark.parametrize("name", ["causal, grouped", "window", "additive"])
+def test_the_three_gradients_share_their_scores(name, lengths):
+    check(VARIANTS[name], compiled(VARIANTS[name]), operands(*lengths))
+    [report] = history()[-1].reports
+    work = sum(kernel.multiply_adds for kernel in report.kernels)
+    assert round(work / (2 * HEADS * prod(lengths) * WIDTH)) == 5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["causal, grouped", "capped"])
 def test_symbolic_lengths(name):
     function = compiled(VARIANTS[name])

@@ -25,12 +25,11 @@ from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import dims_of
 from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.panel import Axis
-from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.targets import Target
 from ...kernel_ir.masks import wanted_where
 from ...kernel_ir.nested import NestedProducts
-from ...kernel_ir.stage import Stage, Store, size_of
+from ...kernel_ir.stage import Stage, Store
 from ...kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from ...schedule.tiling import Tiling
 from .blocking import (
@@ -48,13 +47,14 @@ from .operands import OperandCosts
 WANTED = BufferRef(-1, 1, "handed")
 """The stage between stores here where it needs the sums. Other handed buffers are numbered from 0.
 They all have next to no elements, since they cost no traffic."""
+ROWS_ACROSS = 64
+"""The K of a product that goes across, between two trips of its sums through memory."""
 
 _FIRST_BLOCK = 1024
 """A first product's K. It is the same in every nest, and so is the rounding of the sums."""
 _BLOCK, _MASKED_BLOCK = 128, 64
 """The last product's K. Its left operand then stays in the first cache. Masks skip whole blocks."""
 _MOST_PANELS, _MOST_HELD_BYTES = 16, 4 << 20
-_ROWS_ACROSS, _MOST_PARTS, _MOST_PARTIAL_BYTES = 64, 4, 8 << 20
 _TRIPS = 4
 """Of the sums to the last cache and back, if they do not fit the second."""
 
@@ -67,38 +67,25 @@ class NestedTiling(Tiling):
     across: CpuProductTiling | None = None
 
 
-def parts_across(nest: NestedProducts, target: Target) -> int:
-    """Into how many its rows are cut, for tasks enough. A mask makes those unequal."""
-    batch, rows, middle = nest.dims
-    if not _goes_across(nest, nest.columns[-1]) or is_symbolic(rows.extent):
-        return 1
-    wanted = ceil(target.compute_units * (2 if wanted_where(nest) else 1) / hint(batch.extent))
-    sums = hint(size_of([batch, middle, nest.columns[-1]])) * element_bytes(nest.lasts[0].left.type)
-    most = min(wanted, _MOST_PARTS, rows.extent // _ROWS_ACROSS, _MOST_PARTIAL_BYTES // sums)
-    return max(count for count in range(1, max(most, 1) + 1) if rows.extent % count == 0)
-
-
-def _goes_across(nest: NestedProducts, columns: Dim) -> bool:
-    return any(x.total.over == (nest.dims.rows,) for x in nest.lasts if columns in x.total.dims)
-
-
 def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | None:
-    """None unless the sums are floats of one type, and there are rows enough to fill a vector."""
+    """None unless the sums are floats of one type, and there are rows for half a vector."""
     element, *others = {product.total.type for product in (*nest.firsts, *nest.lasts)}
     if others or not isinstance(element, ir.F32Type | ir.F64Type):
         return None
     size, wanted = element.width // 8, wanted_where(nest)
     batch, all_rows, middle = (dim.at_hints.extent for dim in nest.dims)
-    if all_rows < 2:
+    if 2 * all_rows * size < target.cpu.vector_bytes:
         return None
     firsts, between, lasts = _stages(nest, wanted, panel_width(target.cpu, size))
-    across = lasts.pop() if _goes_across(nest, nest.columns[-1]) else None
+    across = lasts.pop() if nest.goes_across(nest.columns[-1]) else None
     models = [ProductModel(first, target, _FIRST_BLOCK) for first in firsts]
     models += (ProductModel(last, target, _MASKED_BLOCK if wanted else _BLOCK) for last in lasts)
     width, *widths = {model.tile[1] for model in models}
     if widths:
         return None
-    sums, held = batch * middle * all_rows, middle * size * max(len(firsts), len(nest.weights))
+    lanes = target.cpu.vector_bytes // size
+    sums = batch * middle * round_up(all_rows, lanes)
+    held = middle * size * max(len(firsts), len(nest.weights))
     folding = OperandCosts(firsts[0].at_hints, target.cpu).between(between.at_hints) * sums
     folding += traffic_cycles(between.at_hints, target)
 
@@ -119,7 +106,7 @@ def best_nested_tiling(nest: NestedProducts, target: Target) -> NestedTiling | N
         *(model.block_columns for model in models),
     )
     if across:
-        rows = max(width, min(most, _ROWS_ACROSS) // width * width)
+        rows = max(width, min(most, ROWS_ACROSS) // width * width)
         return _with_across(tiling(rows), across, bool(wanted), target)
     sizes = (width << power for power in range(_MOST_PANELS.bit_length()))
     tilings = [tiling(rows) for rows in sizes if rows <= max(width, most)]
@@ -130,10 +117,8 @@ def _with_across(
     tiling: NestedTiling, matrices: Matrices, is_masked: bool, target: Target
 ) -> NestedTiling | None:
     """Its blocks of K are the rows that the other stages take at a time."""
-    (batch, middle, columns, all_rows), rows = (
-        matrices.extents,
-        tiling.lasts[0].blocking.task[Axis.N],
-    )
+    batch, middle, columns, all_rows = matrices.extents
+    rows = tiling.lasts[0].blocking.task[Axis.N]
     if any(map(is_symbolic, (middle, columns, all_rows))):
         return None
     if middle * columns * matrices.element_bytes > _MOST_HELD_BYTES:
@@ -154,12 +139,19 @@ def _with_across(
         tile=(height, width),
         runs=(k,),
     )
-    tasks, steps = hint(batch), ceil(all_rows / rows)
-    cycles = tiling.seconds * CYCLES_PER_SECOND * target.compute_units / tasks
-    slowing = parallel_cycles(cycles, tasks, target)
-    slowing /= parallel_cycles(cycles / steps, tasks * steps, target)
-    seconds = tiling.seconds * slowing + across.seconds
-    return replace(tiling, seconds=seconds, across=replace(across, blocking=blocking))
+    tasks = hint(batch)
+    seconds = in_other_tasks(tiling.seconds, tasks * ceil(all_rows / rows), tasks, target)
+    return replace(
+        tiling, seconds=seconds + across.seconds, across=replace(across, blocking=blocking)
+    )
+
+
+def in_other_tasks(seconds: float, old: int, new: int, target: Target) -> float:
+    """What the same work takes if it is cut into another number of tasks."""
+    cycles = seconds * CYCLES_PER_SECOND
+    each = cycles * cycles / parallel_cycles(cycles, old, target)
+    slowing = parallel_cycles(each * old / new, new, target) / parallel_cycles(each, old, target)
+    return seconds * slowing
 
 
 def _stages(
@@ -197,7 +189,7 @@ def _stages(
     lasts = (
         _over(Stage(dims, nest.stores_along(x)).replacing(taken), batch, *axes)
         for x in nest.columns
-        for axes in [(middle, x, rows) if _goes_across(nest, x) else (x, rows, middle)]
+        for axes in [(middle, x, rows) if nest.goes_across(x) else (x, rows, middle)]
     )
     before, after = ([Matrices(x, (x.dims[Axis.K].extent,)) for x in xs] for xs in (firsts, lasts))
     return before, _over(between, batch, middle, rows, Dim(len(dims), 1)), after

@@ -5,7 +5,6 @@ from functools import partial
 
 from ....dialects.algebra.size import hint
 from ...kernel_ir.accesses import accesses_of
-from ...kernel_ir.crossed import split_rows_across
 from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.rewrites.windows import slides, written_out
 from ...kernel_ir.stage import Stage, size_of
@@ -14,7 +13,8 @@ from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
 from ...schedule.tiling import Schedule, Tiling
 from .blocking import best_blocking
-from .nested import best_nested_tiling, parts_across
+from .nest_parts import in_parts_of_middle, in_parts_of_rows
+from .nested import best_nested_tiling
 from .split_k import in_parts
 from .tiles import CpuTiling, best_cpu_tiling
 
@@ -44,12 +44,16 @@ class CpuScheduler(Scheduler):
     def nested_schedule(
         self, nest: NestedProducts, share: float, scratch_numbers: Iterator[int] | None
     ) -> Schedule | None:
-        merges = []
-        if scratch_numbers and (count := parts_across(nest, self.target)) > 1:
-            nest, merge = split_rows_across(nest, count, scratch_numbers)
-            merges.append(self.tiled(merge, share))
-        tiling = best_nested_tiling(nest.normalized_last(), self.target)
-        return [(nest.stage, tiling), *merges] if tiling else None
+        tiled, target = partial(self.tiled, share=share), self.target
+        if scratch_numbers and (parts := in_parts_of_rows(nest, target, tiled, scratch_numbers)):
+            return parts
+        if not (tiling := best_nested_tiling(nest.normalized_last(), target)):
+            return None
+        whole: Schedule = [(nest.stage, tiling)]
+        if not scratch_numbers:
+            return whole
+        parts = in_parts_of_middle(nest, tiling, target, tiled, scratch_numbers)
+        return min(whole, parts or whole, key=self.seconds)
 
     def best_tiling(self, stage: Stage, share: float) -> Tiling:
         product = None if stage.partial else best_blocking(stage, self.target)

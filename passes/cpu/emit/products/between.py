@@ -71,7 +71,9 @@ class BetweenEmitter:
         }
         _, along, across, _ = stage.dims
         of_rows = [x for x in stage.loads if across in x.dims and along not in x.dims]
-        self._read_once = [Store(function.scratch(self._width, x.type), in_panel, x) for x in of_rows]
+        self._read_once = [
+            Store(function.scratch(self._width, x.type), in_panel, x) for x in of_rows
+        ]
         self._is_exact = any({along, across} <= load.dims for load in stage.loads)
         """If not, it takes whole vectors: what it makes of their padding is never used."""
         last = {position: store.value for position, store in weights.items()}
