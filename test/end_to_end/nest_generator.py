@@ -29,6 +29,8 @@ def nests(number):
 class NestGenerator(ProductGenerator):
     """Every value of the pool has the axes of the batch, the rows and the middle, in one order."""
 
+    stored = None
+
     @np.errstate(all="ignore")
     def graph(self):
         self.dtype = self.pick([F32] * 5 + [F64, BF16, np.dtype("f2"), np.dtype("f2")])
