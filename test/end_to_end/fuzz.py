@@ -35,7 +35,7 @@ from .product_generator import products
 from .ptxas import find_ptxas
 from .symbolic_generator import symbolic_graph
 
-SAMPLED_BLOCKS = 127
+FEW_BLOCKS, SAMPLED_BLOCKS = 11, 127
 PATIENCE_SECONDS = 120
 RUNS_A_CHILD = 600
 INTERPRETER = "interpreter"
@@ -78,27 +78,33 @@ def check_counters(program, graph, request_bytes=256):
     """The simulator must find each large kernel on grain, and the compiler must predict it.
 
     No kernel may spill, and one that only moves narrow elements must make requests so large.
+    A few blocks can confirm a good prediction, but only many can refute it.
     """
-    counted = program.simulate(*graph.arrays(), blocks=SAMPLED_BLOCKS).kernels
+    codes = {kernel.name: kernel.code for kernel in program.kernels}
+    spills = [f"{name} takes {n} bytes" for name in codes if (n := local_bytes(codes[name]))]
+    if spills:
+        return Failure("spills", "; ".join(spills))
+    request_bytes *= graph.arguments[0].dtype.itemsize <= 2
+    judge = partial(_judge, program, graph.arrays(), request_bytes)
+    return judge(FEW_BLOCKS) and judge(SAMPLED_BLOCKS)
+
+
+def _judge(program, arrays, request_bytes, blocks):
+    counted = program.simulate(*arrays, blocks=blocks).kernels
+    pairs = zip(program.report.kernels, counted, strict=True)
+    large = [(entry, x) for entry, x in pairs if entry.bytes >= MIB and not entry.exceptions]
     misses = [
         _grain(counters, threshold)
-        for entry, counters in zip(program.report.kernels, counted, strict=True)
-        if entry.bytes >= MIB and not entry.exceptions
+        for entry, counters in large
         for threshold in [0.8 if _rows_align(program, entry) else 0.7]
         if not (counters.on_grain(threshold) and entry.predicted.on_grain)
     ]
     if misses:
         return Failure("off grain", "; ".join(misses))
-    codes = {kernel.name: kernel.code for kernel in program.kernels}
-    spills = [f"{name} takes {n} bytes" for name in codes if (n := local_bytes(codes[name]))]
-    if spills:
-        return Failure("spills", "; ".join(spills))
     narrow = [
         f"{entry.name} moves {counters.global_bytes // counters.global_requests} bytes in each"
-        for entry, counters in zip(program.report.kernels, counted, strict=True)
-        if entry.bytes >= MIB and entry.moves_only and not entry.exceptions
-        if graph.arguments[0].dtype.itemsize <= 2
-        if counters.global_bytes < request_bytes * counters.global_requests
+        for entry, counters in large
+        if entry.moves_only and counters.global_bytes < request_bytes * counters.global_requests
     ]
     return Failure("small requests", "; ".join(narrow)) if narrow else None
 
