@@ -18,7 +18,7 @@ BANK_ROW_BYTES = 128
 REGISTER_BYTES = 4
 SM_REGISTERS, SM_THREADS, SM_BLOCKS = 1 << 16, 2048, 32
 """The most that each of a GPU's SMs holds at a time."""
-LOADED_REGISTERS = 72
+LOADED_REGISTERS = 56
 """The most that a thread fills by loads before it uses any. It has 128 if two blocks are to fit."""
 _RESERVED_SHARED_BYTES = 1024
 SHARED_BYTES = 64 * 1024

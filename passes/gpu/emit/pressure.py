@@ -4,6 +4,8 @@ Arithmetic is generated last, so that all loads are in flight together. Where th
 that, as in a window of 7 x 7, the arithmetic on the first ones is done before the next are issued.
 """
 
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from itertools import takewhile
 from math import ceil
 
@@ -73,7 +75,8 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
         return max(_around_dots(loop, threads) for loop in loops)
     accesses, ops, varies = Accesses(stage, threads), list(ops_of(stage)), variation(stage)
     last_use = {tile: time for time, op in enumerate(ops) for tile in op.operands}
-    alive, peak, held = dict[ir.Value, int](), 0, 0
+    alive, peak, held, kept = dict[ir.Value, int](), 0, 0, 0
+    loaded, reused = _loads(accesses, ops)
 
     def registers(tile: ir.Value, least_bytes: int) -> int:
         layout = accesses.layout(tile)
@@ -92,9 +95,7 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
 
     for time, op in enumerate(ops):
         if is_load := name_of(op) == "tile.load":
-            family = accesses.family(op)
-            needed = family.registers(op.result) if family else accesses.load(op).registers(op)
-            held += needed
+            held += (needed := loaded[op.result])
         elif name_of(op) == "tile.convert":
             needed = registers(op.result, 1)
             if isinstance(op.route, Strides):  # Narrow elements may come one at a time.
@@ -112,9 +113,35 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
             alive |= {x: registers(x, REGISTER_BYTES if is_load else 1) for x in waiting_at(op)}
             alive = {tile: count for tile, count in alive.items() if last_use.get(tile, 0) > time}
             held = needed if is_load else held
+            kept = sum(count for (first, last), count in reused.items() if first < time <= last)
         alive[op.result] = needed
-        peak = max(peak, sum(alive.values()))
+        peak = max(peak, kept + sum(alive.values()))
     return peak
+
+
+def _loads(
+    accesses: Accesses, ops: Sequence[ir.OpView]
+) -> tuple[dict[ir.Value, int], Counter[tuple[int, int]]]:
+    """The registers that each fills; and those that later ones use again, by when they are alive.
+
+    That is how the taps of a window share an element among a thread's results.
+    """
+    times = {op.result: time for time, op in enumerate(ops) if name_of(op) == "tile.load"}
+    filled, spans = {}, dict[Hashable, tuple[int, int]]()
+    for tile, time in times.items():
+        if family := accesses.family(op := ops[time]):
+            filled[tile], vectors = family.registers(tile), family.reads[tile].vectors
+            for users in (users for vector in vectors for users in vector.registers):
+                spans[tile, users[0]] = time, max(times[family.elements[n][0]] for n in users)
+        else:
+            filled[tile] = (loads := accesses.load(op)).registers(op)
+            spans |= {source: (times[source[0]], time) for source in loads.repeats.values()}
+    reused = Counter[tuple[int, int]]()
+    for first, last in spans.values():
+        reused[first, last] += ceil(
+            element_bytes(ops[first].result.type.element_type) / REGISTER_BYTES
+        )
+    return filled, reused
 
 
 def _around_dots(loop: ir.OpView, threads: int) -> int:
@@ -129,5 +156,6 @@ def _around_dots(loop: ir.OpView, threads: int) -> int:
         for load in (op for op in ops if name_of(op) == "tile.load"):
             family, size = accesses.family(load), element_bytes(load.result.type.element_type)
             vectors = family.reads[load.result].instructions if family else accesses.vectors(load)
-            taken += len(vectors) + (0 if is_copied else registers_of(vectors, size))
+            data = family.registers(load.result) if family else registers_of(vectors, size)
+            taken += len(vectors) + (0 if is_copied else data)
     return taken

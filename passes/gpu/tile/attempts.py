@@ -44,7 +44,7 @@ from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
-_DATA_REGISTERS, _FALLBACK_REGISTERS, _STATE_REGISTERS, _MOST_HALVINGS = 88, 76, 24, 3
+_DATA_REGISTERS, _FALLBACK_REGISTERS, _STATE_REGISTERS, _MOST_HALVINGS = 80, 76, 24, 3
 """A fallback has shifts, masks or an odd tile, which take registers beside the data."""
 _MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from .....dialects.algebra.index import Dim, Index
-from .....dialects.algebra.size import is_symbolic, limits
+from .....dialects.algebra.size import limits
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
 from .....dialects.support.ops import body_of, create, defining_op, name_of, terminator_of, types_of
@@ -47,9 +47,9 @@ class ProductStageEmitter(DotEmitter):
             super()._loop(op)
             return
         sums = (_Consumer if self.ring else _Pipeline)(self, op).run()
-        # Every store is guarded then, and LLVM would move each sum's last step under its guard.
+        # LLVM would move each sum's last step under its store's guard, with all its operands.
         dots = (each for each in body_of(op) if name_of(each) == "tile.dot")
-        if any(map(is_symbolic, self.space)) and not all(from_attribute(x.mma) for x in dots):
+        if not all(from_attribute(x.mma) for x in dots):
             for total in sums:
                 pin(self.builder, total)
 
