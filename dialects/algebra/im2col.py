@@ -59,7 +59,9 @@ def find_windows(
     batch, pixels, k = dims_of(space)
     if any(x.sizes for x in (address, *guards)) or is_symbolic(space[0] * space[2]):
         return None
-    if space[0] * space[2] > _MOST_PLACES or not (axes := _axes(address, guards, pixels)):
+    if space[0] * space[2] > _MOST_PLACES or space[2] % tile[2]:
+        return None
+    if not (axes := _axes(address, guards, pixels)):
         return None
     *spatial, images = axes
     rest = address.substitute({pixels: Index.of(0)})

@@ -1,5 +1,6 @@
 """Attention and other nested products by wgmma, against NumPy."""
 
+import random
 from dataclasses import replace
 
 import jax
@@ -12,9 +13,9 @@ from ongrain.compiler.tensor_maps import tensor_maps_of
 from ongrain.passes.gpu.schedule.nests import search
 
 from ..simulator.test_witnesses import forms, witnessed_on_hopper
-from .test_gpu_nests import F16, HALVES, SHAPES, WEIGHTINGS, check, in_f64, normal, slow_but
+from .test_gpu_nests import BF16, F16, HALVES, SHAPES, WEIGHTINGS, check, in_f64, normal, slow_but
 from .test_hopper import HOPPER, complaints_of_ptxas, needs_ptxas
-from .test_nested_products import compiled, softmax
+from .test_nested_products import compiled, random_attention, softmax
 
 WIDE = {
     name: replace(x, groups=1, queries=max(x.queries, 70), value_width=(72, 40, 136)[n % 3])
@@ -53,6 +54,24 @@ def test_a_block_skips_steps_only_as_a_whole(function, rows):
     allowed[:144] = allowed[150] = allowed[:, 100:] = False
     arrays = [*normal(F16, (200, 32), (150, 32), (150, 48)), allowed]
     by_wgmma(check(function, arrays, HOPPER, cache=False)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(60))
+def test_a_random_variant(number):
+    """Of any widths, so that TMA copies some and threads others."""
+    attention, pick = random_attention(number), random.Random(number).choice
+    attention = replace(
+        attention,
+        batch=1,
+        queries=pick([64, 70, 131]),
+        keys=pick([64, 77, 200]) + attention.new_keys,
+        width=pick([8, 20, 36, 64, 80, 101, 136]),
+        value_width=pick([33, 64, 72, 100, 136]),
+        norm=pick(["softmax", "afterwards", "zero rows"]),
+        dtype=pick([F16, F16 if attention.bias == "alibi" else BF16]),  # Its scores are large.
+    )
+    check(attention, attention.arrays(), HOPPER)
 
 
 @pytest.mark.slow

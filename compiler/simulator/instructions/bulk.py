@@ -70,7 +70,7 @@ class _Box:
         return self.block.shared_space.locate_async(access, self.shared, self.issuers, stamp)
 
     def load(self) -> Array:
-        words = np.zeros(self.sizes.shape, WORDS[PIECE])
+        words: Array = np.zeros(self.sizes.shape, WORDS[PIECE])
         if (whole := restrict(EVERY_LANE, self.sizes == PIECE)) is not None:
             loaded = load_from(list(self.space.locate(_LOAD, self.address, whole)))
             words = select(whole, loaded, words)

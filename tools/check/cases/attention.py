@@ -15,7 +15,7 @@ def attention(element: str, extents: tuple[int, int, int, int], mask: str, scale
     lengths = {"q": queries, "k": keys, "v": keys}
     inputs = {x: normal((heads, lengths[x], width), element, n) for n, x in enumerate(lengths)}
     allowed = np.tri(queries, keys, keys - queries, np.bool_) | (mask == "none")
-    y = np.stack([_attended(*head, allowed) for head in zip(*inputs.values(), strict=True)])
+    y = np.stack([_attended(q, k, v, allowed) for q, k, v in zip(*inputs.values(), strict=True)])
     given = {"mask": allowed} if mask == "given" else {}
     body = attention_body(element, (heads, queries, keys, width), mask)
     return Case(body, inputs | given, {"y": y}, 1, _SLACK[element])

@@ -31,7 +31,7 @@ def linear_layer(kind: str, m: int, n: int, k: int) -> Case:
     else:
         a, b = normal((m, k), element), normal((n, k), element, seed=1)
     y = a.astype(np.float32) @ b.astype(np.float32).T
-    y = y.astype({"i8": np.int32, "f8E4M3FN": DTYPES["bf16"]}.get(kind, a.dtype))
+    y = y.astype({"i8": DTYPES["i32"], "f8E4M3FN": DTYPES["bf16"]}.get(kind, a.dtype))
     slack = 0 if kind == "i8" else (5e-3 if kind in ("tf32", "f8E4M3FN") else 5e-4) * k**0.5
     return Case(_dot("mk", "nk"), {"a": a, "b": b}, {"y": y}, 1, slack, _options(kind))
 
