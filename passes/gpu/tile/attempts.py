@@ -44,8 +44,9 @@ from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
-_DATA_REGISTERS, _FALLBACK_REGISTERS, _STATE_REGISTERS, _MOST_HALVINGS = 80, 76, 24, 3
-"""A fallback has shifts, masks or an odd tile, which take registers beside the data."""
+_DATA_REGISTERS, _BUSY_REGISTERS, _STATE_REGISTERS = 104, 80, 24
+"""The second is for a kernel whose shifts, masks, taps or odd tile take more beside the data."""
+_FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
@@ -169,7 +170,8 @@ class _Trials:
 
         The cost model cannot know how well threads will share their loads, or pack them.
         """
-        most = _FALLBACK_REGISTERS if attempt.stages or attempt.rank else _DATA_REGISTERS
+        has_taps = any(len(stage.loads) > _FEW_LOADS for stage, _ in self._retiled(attempt))
+        most = _BUSY_REGISTERS if attempt.stages or attempt.rank or has_taps else _DATA_REGISTERS
         taken: dict[_Attempt, int] = {}
         while True:
             kernel, smaller = self.write(attempt), attempt._replace(halvings=attempt.halvings + 1)
