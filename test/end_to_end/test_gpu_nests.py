@@ -234,7 +234,7 @@ def test_onnx_with_any_number_of_keys(queries):
     """With none the sums are zeros. Only a running maximum lets the keys be split."""
     model = pytest.importorskip("onnx.parser").parse_model(f"""
         <ir_version: 9, opset_import: ["": 19]>
-        attend (float16[3, {queries}, 16] q, float16[3, m, 16] k) => (float16[3, {queries}, 16] y) {{
+        g (float16[3, {queries}, 16] q, float16[3, m, 16] k) => (float16[3, {queries}, 16] y) {{
           t = Transpose<perm = [0, 2, 1]>(k)
           s = MatMul(q, t)
           p = Softmax<axis = -1>(s)
@@ -257,6 +257,17 @@ def test_in_other_surroundings(name):
     )
     constants = {n: arrays[n] for n in options.get("constants", ())}
     check(function, arrays, **options | {"constants": constants})
+
+
+@slow
+@pytest.mark.parametrize("dtype", [F16, np.float32])
+@pytest.mark.parametrize("queries", [7, 90])
+def test_beside_a_stage_that_has_more_threads(queries, dtype):
+    def both(xp, q, k, v, other):
+        return softmax(xp, q @ k.T / 4) @ v, other.T + 1
+
+    program, _ = check(both, normal(dtype, (queries, 24), (200, 24), (200, 40), (1000, 700)))
+    assert [kernel.block[0] > 128 for kernel in program.kernels] == [True]
 
 
 @slow
