@@ -90,8 +90,8 @@ def _tiles(form: NestForm) -> tuple[list[NestTile], list[NestTile]]:
         widths = powers_of_two(WGMMA_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
         return [NestTile(m, WGMMA_SIDE, n) for m, n in product(heights, widths)], []
     height = max(x.instruction.shape[0] for x in (*form.firsts.values(), *form.lasts.values()))
-    heights = powers_of_two(height, _LARGEST.rows, rows.at_hints.extent)
-    # However short its hint, a symbolic `middle` may be long.
+    # However short its hint, a symbolic side may be long.
+    heights = powers_of_two(height, _LARGEST.rows, limits(rows.extent)[1])
     steps = powers_of_two(SHORTEST_SIDE, _LARGEST.middle, limits(middle.extent)[1])
     widths = powers_of_two(SHORTEST_SIDE, _LARGEST.columns, form.columns.at_hints.extent)
     fewest = min(height * WARPS, heights[-1]), min(_FEWEST_COLUMNS, widths[-1])
