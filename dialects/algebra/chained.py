@@ -23,10 +23,12 @@ def with_k_in_registers(left: TileLayout) -> TileLayout:
 
 def right_layout(instruction: Instruction, left: TileLayout, columns: int, run: int) -> TileLayout:
     """Where it can, a thread holds a run of columns. Warps that share rows divide the columns."""
-    k = left.tile[2]
+    batch, rows, k = left.tile
     bits = [k * bit for bit in LinearLayout.identity(ceil_log2(columns)).images]
     warps = [
-        bits.pop() if not image and 1 << len(bits) > _FEWEST_COLUMNS else 0
+        bits.pop()
+        if not image and 1 << len(bits) > _FEWEST_COLUMNS
+        else image // (rows * k) * columns * k
         for image in left.warp.images
     ]
     is_along_k = [0 < image < k for image in left.lane.images]
@@ -38,4 +40,4 @@ def right_layout(instruction: Instruction, left: TileLayout, columns: int, run: 
         lanes, left = own + [0] * is_along_k.count(False), with_k_in_registers(left)
     registers = [bit for bit in left.register.images if bit < k]
     registers += [bit for bit in bits if bit not in own]
-    return matrix_layout((1, columns, k), registers, lanes, warps)
+    return matrix_layout((batch, columns, k), registers, lanes, warps)

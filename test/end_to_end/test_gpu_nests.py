@@ -98,6 +98,16 @@ def test_decoding_is_two_launches_that_read_the_cache_once(sharing, mask):
     assert first.global_bytes + merge.global_bytes < 1.15 * 2 * 2 * 700 * (64 + 32) * 2
 
 
+@pytest.mark.parametrize("queries", slow_but([150], [150, 1]))
+def test_narrow_heads_that_lie_side_by_side_are_read_together(queries):
+    keys = 300 if queries > 1 else 1100
+    attention = Attention(
+        1, 8, 1, queries, keys, 0, 40, 40, "causal", "alibi", heads_inside=True, dtype=F16
+    )
+    _, launches = check(attention, attention.arrays())
+    assert launches[0].dram_efficiency > 0.75
+
+
 def remasked(xp, q, k, v, allowed):
     return xp.where(allowed, softmax(xp, xp.where(allowed, q @ k.T / 4, -xp.inf)), 0) @ v
 
@@ -187,6 +197,7 @@ LARGE = Attention(2, 8, 1, 2048, 2048, 0, 64, 64, dtype=F16)
 SHAPES = {
     "causal": replace(LARGE, mask="causal"),
     "128, heads inside": replace(LARGE, width=128, value_width=128, heads_inside=True, dtype=BF16),
+    "40, heads inside": replace(LARGE, width=40, value_width=40, heads_inside=True, mask="causal"),
     "256, boolean": replace(LARGE, width=256, value_width=256, mask="boolean"),
     "80, additive": replace(LARGE, width=80, value_width=80, mask="additive"),
     "192 and 128": replace(LARGE, width=192, value_width=128, mask="window", bias="alibi"),

@@ -63,7 +63,7 @@ class NestOperands:
     def _of_first(self, first: Product) -> Sequence[Fetched]:
         """All have the runs that suit the first of them, so that their sums lie alike."""
         each, [k], (_, *sides) = self.form.firsts[first], first.total.over, self.form.nest.dims
-        shape, instruction = Box(1, *self.tile[:2], k_tile(k)), each.instruction
+        shape, instruction = Box(self.tile.batch, *self.tile[:2], k_tile(k)), each.instruction
         depth = ceil_div(limits(k.extent)[1], _LEAST_DEPTH) * _LEAST_DEPTH
         operands = [
             self._operand(term, side, k, depth, shape.operand(number))
@@ -71,7 +71,7 @@ class NestOperands:
         ]
         runs = [1 if instruction.by_warpgroups else x.run_for(instruction) for _, x in operands]
         self._runs = runs = self._runs or runs
-        own = max(instruction.shape[0], shape.m * WARP_SIZE // self._threads), shape.n
+        own = max(instruction.shape[0], shape.batch * shape.m * WARP_SIZE // self._threads), shape.n
         k_run = BANK_BYTES // instruction.operand_bytes if instruction.mma else 1
         layouts: Sequence[TileLayout] = operand_layouts(
             instruction, shape, self._threads, (runs[0], runs[1]), k_run, own
@@ -94,7 +94,7 @@ class NestOperands:
 
     def _along_middle(self, term: Term, side: Dim, size: int) -> tuple[Stage, OperandLoads]:
         middle, step = self.form.nest.dims.middle, self.tile.middle
-        return self._operand(term, side, middle, self.steps * step, (1, size, step))
+        return self._operand(term, side, middle, self.steps * step, (self.tile.batch, size, step))
 
     def _operand(
         self, term: Term, side: Dim, k: Dim, depth: Size, shape: tuple[int, ...]

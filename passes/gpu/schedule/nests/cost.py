@@ -93,7 +93,8 @@ class NestModel:
         form, target = self.form, self.target
         passes = [_Work(*map(sum, zip(*self._step(x, tile), strict=True))) for x in form.passes]
         most = _Work(*map(max, zip(*passes, strict=True)))
-        sums = tile.rows * tile.columns * sum(element_bytes(x.total.type) for x in form.lasts)
+        results = tile.batch * tile.rows * tile.columns
+        sums = results * sum(element_bytes(x.total.type) for x in form.lasts)
         registers = most.registers + sums / self.threads / REGISTER_BYTES
         slots = 2 + (3 * most.slot_bytes + most.steady_bytes <= self._most_shared * 2 / 3)
         shared = round(slots * most.slot_bytes + most.steady_bytes)
@@ -102,7 +103,7 @@ class NestModel:
             registers > _DATA_REGISTERS
             or most.instructions > _STEP_CODE
             or shared > self._most_shared
-            or tile.rows * tile.columns * max(widest, BANK_BYTES) > SHARED_BYTES
+            or results * max(widest, BANK_BYTES) > SHARED_BYTES
         ):
             return None
 
@@ -137,7 +138,7 @@ class NestModel:
 
     def _spread(self, tile: NestTile) -> dict[Dim, int]:
         dims = self.form.nest.stage.dims
-        sizes = 1, *tile, *map(k_tile, dims[4:])
+        sizes = tile.batch, *tile[:3], *map(k_tile, dims[4:])
         return {dim: min(size, dim.at_hints.extent) for dim, size in zip(dims, sizes, strict=True)}
 
     def _seconds(self, step: _Work) -> float:
@@ -150,24 +151,25 @@ class NestModel:
         form, spread = self.form, self._spread(tile)
         between = form.between(folds)
         instruction = next(iter(form.firsts.values())).instruction
-        rows = max(instruction.shape[0], tile.rows // self.warps)
+        batch, warps = tile.batch, self.warps // tile.batch
+        rows = max(instruction.shape[0], tile.rows // warps)
         held = rows * tile.middle / WARP_SIZE
         for first, each in form.firsts.items():
             if first.total in between:
                 k, (left, right) = k_tile(first.total.over[0]), each.operands
                 yield _Work(held * _LIVE_SUMS * element_bytes(each.sum_type) / REGISTER_BYTES)
-                yield _Work(steady_bytes=tile.rows * k * element_bytes(left.type))
-                yield self._fetch(right, tile.middle * k, spread)
+                yield _Work(steady_bytes=batch * tile.rows * k * element_bytes(left.type))
+                yield self._fetch(right, batch * tile.middle * k, spread)
                 yield self._dot(each.instruction, rows, tile.middle, k)
         for last, each in form.lasts.items():
             if last.total in folds:
-                columns = max(SHORTEST_SIDE, tile.columns * tile.rows // rows // self.warps)
-                yield self._fetch(each.operands[1], tile.middle * tile.columns, spread)
+                columns = max(SHORTEST_SIDE, tile.columns * tile.rows // rows // warps)
+                yield self._fetch(each.operands[1], batch * tile.middle * tile.columns, spread)
                 yield self._dot(each.instruction, rows, columns, tile.middle)
                 yield _Work(instructions=form.is_rescaled(last.total) * rows * columns / WARP_SIZE)
         for term in between:
             if form.is_matrix(term):
-                yield self._fetch(term, tile.rows * tile.middle, spread)
+                yield self._fetch(term, batch * tile.rows * tile.middle, spread)
             if form.nest.dims.middle in term.dims and not isinstance(term, Reduce):
                 words = isinstance(term, Load) * max(1, element_bytes(term.type) / REGISTER_BYTES)
                 yield _Work(held * words / 2, held * instructions_of(term))
@@ -186,7 +188,9 @@ class NestModel:
             width = load.vector(tile) * load.element_bytes
             transfers = each / load.vector(tile)
             is_copied = load.origin is operand and width >= BANK_BYTES
-            registers += transfers * (1 + (not is_copied) * width / REGISTER_BYTES)
+            # With a symbolic stride, no constant leads from one address to the next.
+            address = 2 if load.address.sizes else 1
+            registers += transfers * (address + (not is_copied) * width / REGISTER_BYTES)
             instructions += transfers * _PER_TRANSFER
         return _Work(registers, instructions, each * size, slot_bytes=elements * size)
 

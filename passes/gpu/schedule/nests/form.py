@@ -30,6 +30,8 @@ class NestTile(NamedTuple):
     rows: int
     middle: int
     columns: int
+    batch: int = 1
+    """Each of these matrices has warps of its own."""
 
 
 @dataclass(frozen=True)

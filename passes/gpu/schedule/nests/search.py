@@ -1,6 +1,6 @@
 """Finding a nest's schedule on a GPU: its tile, and whether `middle` is split among blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -73,13 +73,24 @@ def _by_warpgroups(form: NestForm, share: float) -> GpuNestTiling | None:
 def _fastest(form: NestForm, share: float, part_length: int | None = None) -> GpuNestTiling | None:
     model, middle = cache(partial(NestModel, form, share)), form.nest.dims.middle.at_hints.extent
     length = min(middle, part_length or middle)
-    for tiles in _tiles(form):
-        priced = (
-            model(threads_for(form, x)).price(x, length, ceil(middle / length)) for x in tiles
-        )
-        if found := sorted(filter(None, priced), key=lambda each: each.seconds):
-            return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP]))
-    return None
+
+    def priced(tiles: Iterable[NestTile]) -> list[GpuNestTiling]:
+        parts = ceil(middle / length)
+        found = (model(threads_for(form, x)).price(x, length, parts) for x in tiles)
+        return sorted(filter(None, found), key=lambda each: each.seconds)
+
+    usual, every = _tiles(form)
+    found = priced(usual) or priced(every)
+    if found and found[0].efficiency_gap:
+        found = priced([*(each.plans[0].tile for each in found), *_with_neighbours(form, every)])
+    return replace(found[0], runners_up=tuple(found[1 : 1 + RUNNERS_UP])) if found else None
+
+
+def _with_neighbours(form: NestForm, tiles: list[NestTile]) -> list[NestTile]:
+    """Narrow heads that lie side by side share units of DRAM, and are best read together."""
+    widest = max((tile.columns for tile in tiles), default=0)
+    counts = [count for count in (2, WARPS) if form.nest.dims.batch.extent % count == 0]
+    return [x._replace(batch=count) for x in tiles if x.columns == widest for count in counts]
 
 
 def _tiles(form: NestForm) -> tuple[list[NestTile], list[NestTile]]:

@@ -27,17 +27,17 @@ class Skips(NamedTuple):
 
 
 def find_skips(form: NestForm, tile: NestTile) -> Skips:
-    _, rows, middle = form.nest.dims
-    step = Dim(STEP, ceil_div(middle.extent, tile.middle))
-    numbers = Dim(rows.position, ceil_div(rows.extent, tile.rows)), step
-    within = Dim(-1, tile.rows), Dim(-2, tile.middle)
+    dims, sizes = form.nest.dims, (tile.batch, tile.rows, tile.middle)
+    counts = (ceil_div(dim.extent, size) for dim, size in zip(dims, sizes, strict=True))
+    first, _, step = numbers = [*map(Dim, (0, 1, STEP), counts)]
+    within = [*map(Dim, (-1, -2, -3), sizes)]
     point = {
         dim: Index.of(number) * offset.extent + Index.of(offset)
-        for dim, number, offset in zip((rows, middle), numbers, within, strict=True)
+        for dim, number, offset in zip(dims, numbers, within, strict=True)
     }
     guards, is_exact = [], True
     for condition in _conjuncts(form.wanted) if form.wanted else ():
-        if not isinstance(condition, Test) or not _is_linear(condition.condition, middle):
+        if not isinstance(condition, Test) or not _is_linear(condition.condition, dims.middle):
             is_exact = False
             continue
         index = condition.condition.substitute(point)
@@ -46,6 +46,7 @@ def find_skips(form: NestForm, tile: NestTile) -> Skips:
         is_exact &= varying.dims.issubset(within)
     if form.part:
         part, length = form.part
+        part = part.substitute({dims.batch: Index.of(first) * tile.batch})
         passed = Index.of(step) - part * (length // tile.middle)
         guards += passed, length // tile.middle - 1 - passed
     return Skips(simplest_guards(guards), None if is_exact else form.wanted)
