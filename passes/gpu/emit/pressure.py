@@ -146,11 +146,13 @@ def _loads(
 
 def _around_dots(loop: ir.OpView, threads: int) -> int:
     """Its sums, their fragments, and the loads for its next step, each with its address."""
+    operands = [op for op in body_of(loop) if name_of(op) == "tile.stage"]
+    dots = (op for x in (loop, *operands) for op in body_of(x) if name_of(op) == "tile.dot")
     sums = sum(
-        layout_of(x).register.size * element_bytes(x.type.element_type) for x in loop.results
+        layout_of(x.result).register.size * element_bytes(x.result.type.element_type) for x in dots
     )
     taken = sums // REGISTER_BYTES + _FRAGMENT_REGISTERS
-    for operand in (op for op in body_of(loop) if name_of(op) == "tile.stage"):
+    for operand in (each for each in operands if each.loop_dims):
         accesses, ops = Accesses(operand, threads), list(ops_of(operand))
         is_copied = any("async" in op.through for op in ops if name_of(op) == "tile.convert")
         for load in (op for op in ops if name_of(op) == "tile.load"):

@@ -8,6 +8,7 @@ from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import BANK_BYTES
 from ...kernel_ir.accesses import accesses_of, widest_element
+from ...kernel_ir.nested import is_nested
 from ...kernel_ir.rewrites.windows import written_out
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.traffic import MemoryTraffic
@@ -48,7 +49,8 @@ def last_resorts(stage: Stage, tiling: Tiling, scheduler: Scheduler) -> Iterator
             if each not in tried:
                 tried.append(each)
                 yield stage, each
-    if stage.reduced and not stage.partial and (window := written_out(stage)):
+    is_whole = stage.reduced and not (stage.partial or is_nested(stage))
+    if is_whole and (window := written_out(stage)):
         yield scheduler.tiled(window, 1)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from ....dialects.targets.dots import IS_I7
 from ....dialects.algebra.size import Undecided
 from ....dialects.algebra.symbols import Contradiction
 from ....dialects.support.constants import constant_array
@@ -22,6 +21,7 @@ from ....dialects.support.ops import (
 )
 from ....dialects.support.outlined import OUTLINED
 from ....dialects.support.sizes import size_error
+from ....dialects.targets.dots import IS_I7
 from ...analysis.donations import callers_donations
 from ...analysis.graph import COPY, HOST_OPS, LOOP, UPDATE
 from . import linalg_ops, tensor_ops

@@ -39,12 +39,8 @@ def nest_schedule(
         if not (tiling := _fastest(forms[0], share, length)):
             return None
         parts = in_parts(forms[0], length, scratch_numbers)
-        candidates = [
-            replace(x, plans=(x.plans[0]._replace(form=parts.form),))
-            for x in (tiling, *tiling.runners_up)
-            if isinstance(x, GpuNestTiling)
-        ]
-        tiling = replace(candidates[0], runners_up=tuple(candidates[1:]))
+        plan = tiling.plans[0]._replace(form=parts.form)
+        tiling = replace(tiling, plans=(plan,), runners_up=())
         return [(parts.stage, tiling), tiled(parts.merge)]
     tilings = [x for form in forms if (x := _by_warpgroups(form, share) or _fastest(form, share))]
     if len(tilings) < len(forms):
