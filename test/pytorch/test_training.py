@@ -135,6 +135,12 @@ def test_a_mask_that_the_graph_overwrites_is_not_read_again():
     torch.testing.assert_close(run(compiled(attend), inputs)[0], expected, rtol=1e-4, atol=2e-5)
 
 
+@pytest.mark.slow
+def test_a_computed_mask_is_not_saved():
+    saved = check(VARIANTS["window"], compiled(VARIANTS["window"]), operands(300, 401))
+    assert all(each.numel() < 300 * 401 for each in saved)
+
+
 def test_an_activation_or_a_norm_is_not_saved_beside_its_input():
     def layer(x, up, down):
         return gelu(layer_norm(x, [64]) @ up / 8) @ down / 512

@@ -1,9 +1,10 @@
 """What a forward graph saves for its backward graph, and what that one computes again.
 
-Eager mode saves whatever a gradient's formula reads. Two kinds of tensor are not worth it here:
+Eager mode saves whatever a gradient's formula reads. Three kinds of tensor are not worth it here:
 
     scores     a batched product that outgrows its operands, and all that is made of it before the
                next product. The backward pass then has nested products, and stores none of it.
+    masks      what is made of far smaller tensors, for an op such as fused attention.
     operands   what only a weight's gradient reads, if it is cheap to make of tensors that are saved
                anyway, as an activation or a norm is.
 
@@ -30,7 +31,7 @@ _CHEAP = (
 )
 _LONGEST_K = 256
 """A product with more steps takes longer than its result's way to memory and back."""
-_LEAST_ELEMENTS = 1 << 16
+_LEAST_ELEMENTS, _FAR_SMALLER = 1 << 16, 64
 _HALF = "partitioner_tag"
 
 
@@ -50,7 +51,9 @@ class _Joint:
 
     def recompute(self) -> None:
         again = {x for node in filter(_outgrows, self._forward) for x in self._scores(node)}
-        again.update(*(self._operand(node) for node in self._forward if node not in again))
+        saved = [node for node in self._forward if node in self._saved and node not in again]
+        large = (x for x in saved if _is_cheap(x) and _elements(x) >= _LEAST_ELEMENTS)
+        again.update(*(self._operand(node) or self._mask(node) for node in large))
         copies: dict[Node, Node] = {}
         for user in self._backward:
             needed = _closure([x for x in user.all_input_nodes if x in again], again - set(copies))
@@ -81,19 +84,28 @@ class _Joint:
 
     def _operand(self, node: Node) -> set[Node]:
         """With its views. Empty unless it is saved for products alone, and need not be."""
-        if node not in self._saved or not _is_cheap(node) or _elements(node) < _LEAST_ELEMENTS:
+        nodes, readers = self._views_and_readers(node)
+        nodes.update(node.all_input_nodes if node.target is getitem else ())
+        is_free = self._saved.issuperset(map(_base, _leaves(nodes)))
+        return nodes if is_free and all(_packet(x) in _PRODUCTS for x in readers) else set()
+
+    def _mask(self, node: Node) -> set[Node]:
+        """It saves no further argument, which the caller might be about to change."""
+        views, readers = self._views_and_readers(node)
+        nodes = _made_of_less(node, _FAR_SMALLER)
+        if any(x.op == "placeholder" and x not in self._saved for x in map(_base, _leaves(nodes))):
             return set()
+        is_opaque = not any(x.op == "output" or _is_cheap(x) for x in readers)
+        return nodes | views if nodes and is_opaque else set()
+
+    def _views_and_readers(self, node: Node) -> tuple[set[Node], list[Node]]:
+        """Its views in the forward half, and what reads any of its views later."""
         views = [node]
         for view in views:
-            views += (x for x in view.users if _is_view(x))
+            views += filter(_is_view, view.users)
         users = (x for view in views for x in view.users if x not in views)
-        if any(
-            x.op == "output" or (x in self._backward and _packet(x) not in _PRODUCTS) for x in users
-        ):
-            return set()
-        nodes = {x for x in views if x not in self._backward}
-        nodes.update(node.all_input_nodes if node.target is getitem else ())
-        return nodes if self._saved.issuperset(map(_base, _leaves(nodes))) else set()
+        readers = [x for x in users if x.op == "output" or x in self._backward]
+        return {x for x in views if x not in self._backward}, readers
 
 
 def _closure(roots: Iterable[Node], allowed: set[Node]) -> set[Node]:
@@ -108,13 +120,13 @@ def _leaves(nodes: set[Node]) -> Iterator[Node]:
     return (x for node in nodes for x in node.all_input_nodes if x not in nodes and _is_tensor(x))
 
 
-def _made_of_less(mask: Node) -> set[Node]:
+def _made_of_less(mask: Node, times: int = 1) -> set[Node]:
     """The nodes that make it of smaller tensors or of nothing, if there are such."""
     found = set(pending := [mask] if _is_cheap(mask) else [])
     for node in pending:
         pending += (new := [x for x in node.all_input_nodes if _is_cheap(x) and x not in found])
         found.update(new)
-    is_less = all(_elements(leaf) < _elements(_base(mask)) for leaf in _leaves(found))
+    is_less = all(times * _elements(leaf) < _elements(_base(mask)) for leaf in _leaves(found))
     return found if is_less else set()
 
 

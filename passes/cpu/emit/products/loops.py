@@ -245,8 +245,10 @@ class ProductEmitter:
                 prefetch_next_rows(load, self._dims, self._blocking, iteration)
 
         runs = self._blocking.runs
-        micro_kernel = multiply_scaled if is_scaled(product.left) else multiply
-        sums = micro_kernel(self._dims, product, place, runs, look_ahead)
+        if is_scaled(product.left):
+            sums = multiply_scaled(self._dims, product, place, runs, look_ahead)
+        else:
+            sums = multiply(self._dims, product, place, runs, look_ahead, self._is_nested)
 
         def store(value: Term) -> None:
             for at, vector in sums:

@@ -42,11 +42,17 @@ def multiply(
     place: Place,
     runs: Sequence[int],
     each_iteration: Callable[[Place], None],
+    is_symmetric: bool = False,
 ) -> list[tuple[Place, ir.Value]]:
-    """The sums of a tile, register by register. Only K may stop short."""
+    """The sums of a tile, register by register. Only K may stop short.
+
+    If it is symmetric, they have the same bits whichever operand is on the right.
+    """
     (batch, rows, columns, k), function = place, place[0].function
     builder, left = function.builder, product.left
-    right, scale, scaled_run = _without_scale(product.right, dims[Axis.K], runs)
+    right, scale, scaled_run = _without_scale(
+        product.right, dims[Axis.K], [] if is_symmetric else runs
+    )
     element = product.total.elements[0]
     dot = dot_of(element)
     step_sum = partial(add_dot, function, dot) if dot else partial(multiply_add, builder)
