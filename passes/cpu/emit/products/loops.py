@@ -24,10 +24,11 @@ from .....dialects.panel import (
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
 from ....kernel_ir.products import Product
-from ....kernel_ir.stage import Store
+from ....kernel_ir.stage import Stage, Store
 from ....kernel_ir.terms import Apply, Load, Term, apply, constant, postorder
 from ...panels.marks import skewed
 from ...panels.reading import read_matrices
+from ...schedule.cost import instructions_of
 from ...schedule.matrices import is_scaled
 from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
@@ -44,6 +45,8 @@ from .scaled import multiply_scaled
 from .skipping import LiveBlocks, every_block
 
 _EPILOGUE_VECTORS = 2
+_COSTLY = 20
+"""The instructions for a vector of an epilogue with an exponential."""
 _STEPS_AHEAD = 16
 
 
@@ -224,8 +227,21 @@ class ProductEmitter:
                     self._accumulate(product, (batch, some_rows, some_columns, k), live)
         if live and not self._blocking.transposes:
             with where(self._function, beyond_k):
-                lanes = {Axis.M: 1, Axis.N: min(width, _EPILOGUE_VECTORS * self._lanes)}
-                self._move(self._stores, (batch, rows, columns, k.first), lanes)
+                self._finish((batch, rows, columns, k.first))
+
+    def _finish(self, place: Place) -> None:
+        """A costly epilogue waits for its own results, unless several vectors go through it abreast."""
+        stage, cpu = Stage(self._dims, tuple(self._stores)), self._function.cpu
+        varying = (term for term in stage.terms if self._dims[Axis.N] in term.dims)
+        is_costly = sum(instructions_of(term, cpu) for term in varying) * self._lanes > _COSTLY
+        outside = (x for x in (*stage.loads, *stage.stores) if x.buffer.role != "scratch")
+        divided = {
+            dim for x in outside for each in x.address.divisions() for dim in each.operand.dims
+        }
+        rows = 2 if is_costly and self._dims[Axis.M] not in divided else 1
+        width = min(self._blocking.tile[1], _EPILOGUE_VECTORS * self._lanes)
+        abreast = width if is_costly and self._dims[Axis.N] not in divided else self._lanes
+        self._move(self._stores, place, {Axis.M: rows, Axis.N: width}, abreast)
 
     def _prefetch_results(self, place: Place) -> None:
         batch, rows, columns, k = place
@@ -269,12 +285,14 @@ class ProductEmitter:
     def _finish_transposed(self, place: Place) -> None:
         self._move(self._stores, place, dict.fromkeys((Axis.N, Axis.M), self._lanes))
 
-    def _move(self, stores: Sequence[Store], place: Place, lanes: dict[Axis, int]) -> None:
+    def _move(
+        self, stores: Sequence[Store], place: Place, lanes: dict[Axis, int], abreast: int = 0
+    ) -> None:
         """Does the stores over two dimensions, the outer one first, a box of lanes at a time."""
         (outer, height), (inner, width) = lanes.items()
         for first in place[outer].parts(height):
             for second in place[inner].parts(width):
-                for vector in second.unrolled(self._lanes):
+                for vector in second.unrolled(abreast or self._lanes):
                     box = [{outer: first, inner: vector}.get(axis, place[axis]) for axis in Axis]
                     evaluator = lanes_at(self._dims, box)
                     for store in stores:
