@@ -33,7 +33,7 @@ from .preferences import least_seconds, preferred_orders
 _TINY_BYTES = 64 * 1024
 """Moving this much takes a hundredth as long as a launch."""
 _MOST_CANDIDATES = 4
-_BUDGET, _BUDGET_PER_OP = 400, 8
+_BUDGET = 400
 """In terms of the kernels described. Each takes a millisecond or two."""
 _INERTIA = 1.001
 """A gain of less than this is below what the model can tell."""
@@ -53,7 +53,7 @@ class BufferLayouts:
         self.function, self.partition, self.layouts = function, partition, layouts
         self.scheduler, self.mode = scheduler, mode
         self._described: dict[tuple[Group, _Placement], KernelPlan | None] = {}
-        self._budget = _BUDGET + _BUDGET_PER_OP * len(partition.reads)
+        self._budget = _BUDGET + scheduler.layout_effort * len(partition.reads)
         self._joins = {
             g.results[0]: g.results[0].owner for g in partition.groups if g.takes_no_kernel
         }

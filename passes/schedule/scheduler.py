@@ -21,6 +21,8 @@ class Scheduler(ABC):
     target: Target
     worth_of_a_square: ClassVar[float] = 1.5
     """Times as long as kernels may take, to do without a temporary like attention's scores."""
+    layout_effort: ClassVar[int] = 8
+    """How many terms the search for layouts may have scheduled, for each op of the graph."""
     crosses_nests: ClassVar[bool] = False
     """Whether it takes nests with products that go across, as crossed.py makes them."""
 

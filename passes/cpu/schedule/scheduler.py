@@ -22,6 +22,8 @@ _FEW_TAPS = 9
 
 
 class CpuScheduler(Scheduler):
+    layout_effort = 32  # Its searches are quick, and a depthwise layer in a poor layout is slow.
+
     crosses_nests = True
 
     def schedule(
