@@ -3,7 +3,8 @@
     python -m ongrain.benchmarks.speech [piper] [kokoro] [--threads N]
 
 Piper's noise is turned off, so that both speak for as long. Kokoro's file has none, but its
-vocoder reads the phases of rounding errors: ONNX Runtime's own waves differ with its options.
+vocoder reads the phases of rounding errors: with and without its optimizer, ONNX Runtime's own
+waves are about 0.3 apart in spectral distance.
 """
 
 import argparse
@@ -63,10 +64,10 @@ MODELS = {
 
 
 def spectral_distance(wave: Any, expected: Any) -> float:
-    """The relative error of a spectrogram's magnitudes, which takes no notice of phases."""
+    """The mean difference of their spectrograms' logarithms, which takes no notice of phases."""
     frames = (sliding_window_view(x.ravel(), 1024)[::256] for x in (wave, expected))
     found, wanted = (abs(np.fft.rfft(each * np.hanning(1024))) for each in frames)
-    return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+    return float(abs(np.log((found + 0.01) / (wanted + 0.01))).mean())
 
 
 def main() -> None:

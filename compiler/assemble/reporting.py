@@ -14,7 +14,7 @@ from ...dialects.support.entry import CONCATS, tensor_labels
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import body_of, defining_op, name_of
 from ...dialects.targets import SMALL_KERNEL_BYTES
-from ...passes.analysis.graph import JOIN
+from ...passes.analysis.graph import BIND, JOIN
 from ...passes.tile.exceptions import label_of
 from ...passes.tile.summary import concat_fates
 from ..executable import Executable
@@ -143,10 +143,17 @@ def _cause(
     return f"{what} (there is no arithmetic to fuse it with)"
 
 
+def _through_phases(function: ir.OpView) -> Iterator[ir.OpView]:
+    for op in body_of(function):
+        yield op
+        if name_of(op) == BIND:
+            yield from _through_phases(ir.SymbolTable(function.parent)[op.callee.value])
+
+
 def _concats(function: ir.OpView, launches: Mapping[ir.OpView, _Notes]) -> Iterator[ConcatReport]:
     attributes = function.operation.parent.attributes
     fates = defaultdict[int, list[_Notes]](list)
-    for op in body_of(function):
+    for op in _through_phases(function):
         if op in launches:
             notes = list(launches[op].get("concats", ()))
             # A kernel that only moves data is charged to a concat that it copies.

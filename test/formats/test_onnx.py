@@ -69,6 +69,17 @@ def test_forms_that_the_node_tests_lack(opset, nodes):
     assert_matches(proto, normal(2, 3, 7, 5))
 
 
+def test_an_exported_atan2_finds_the_phase_of_a_negative_mean():
+    nodes = """two = Constant<value_ints=[1,1]>() zero = Constant<value_float=0.0>()
+        spectrum = DFT<onesided=1>(x)
+        real, imaginary = Split<axis=2>(spectrum, two)
+        y = Greater(imaginary, zero)"""
+    x = normal(1, 20, 1) - 3
+    proto = model(17, f"(float[1,20,1] x) => (bool[1,11,1] y) {{ {nodes} }}")
+    is_above = ongrain.compile(proto, target="cpu")(x)
+    np.testing.assert_array_equal(is_above[0, :10], np.angle(np.fft.rfft(x[0], axis=0))[:10] > 0)
+
+
 AWKWARD = {
     "an axis listed twice": ("y = ReduceMean<axes=[1,-1]>(x)", normal(2, 3)),
     "a mean whose sum overflows": ("y = ReduceMean(x)", np.int32([2**30, 2**30, 2**30 + 3])),

@@ -261,6 +261,11 @@ def test_sizes_that_do_not_fit_are_errors(nodes, numbers, message):
         program(X, np.int64(numbers))
 
 
+def test_what_follows_from_constants_is_not_left_to_find():
+    proto = graph("float[4,7] x", "s = Unique([14,2,14])\n y = Reshape(x, s)")
+    assert assert_serves(proto, [X]).outputs[0].shape == (2, 14)
+
+
 def test_a_found_size_says_nothing_of_earlier_work():
     """That `a` is at least `b + n` is checked only once n is found, after the first slice."""
     nodes = """other = Shape(z)

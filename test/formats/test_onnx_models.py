@@ -108,7 +108,7 @@ def test_kokoro_speaks_sentences_of_any_length():
         wave, spectrum = whole(**inputs)
         its_wave, its_spectrum = on_onnx_runtime(proto, list(inputs.values()))
         np.testing.assert_allclose(spectrum[:, :11], its_spectrum[:, :11], atol=0.03, strict=True)
-        assert speech.spectral_distance(wave, its_wave) < 0.5
+        assert speech.spectral_distance(wave, its_wave) < 0.45  # It is about 0.3 from itself.
         vocoder = vocoder or backend.part_of(proto, {source: spectrum}, ["waveform"], {source: [2]})
         [expected] = on_onnx_runtime(vocoder, [*inputs.values(), spectrum])
         np.testing.assert_allclose(wave, expected, atol=2e-3, strict=True)

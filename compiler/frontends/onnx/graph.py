@@ -306,9 +306,7 @@ class Converter:
         """An op with no rule will do on constants."""
         if any(value and value.sources for value in node.values):
             raise _without_rule()
-        for value in filter(None, node.values):
-            value.evaluate()
-        return [self._constant(np.asarray(array)) for array in node.run_reference()]
+        return [self._constant(np.asarray(array)) for array in node.folded()]
 
     def _inline(
         self,

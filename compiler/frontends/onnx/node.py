@@ -232,6 +232,16 @@ class Node:
         code = self.attribute(name)
         return dtype_for(code) if code else np.dtype(default)
 
+    @property
+    def is_constant(self) -> bool:
+        return all(value.is_constant for value in self.values if value)
+
+    def folded(self) -> tuple[Array, ...]:
+        """Its results, if its inputs are known at compile time."""
+        for value in filter(None, self.values):
+            value.evaluate()
+        return tuple(self.run_reference())
+
     def run_reference(self, feeds: Mapping[str, Array] | None = None) -> list[Any]:
         """Its results for these inputs, or for its own once they are all known."""
         from onnx.reference import ReferenceEvaluator  # It takes longer to load than onnx itself.

@@ -113,9 +113,8 @@ def _dequantize_packed(node: Node) -> Result:
         node.dtype("output_dtype", _F32),
     )
     formats = {f"gguf:{key}": each for key, each in _FORMATS.items()}
-    if name not in formats and node.is_known(0):
-        node.known(0)
-        return node.run_reference()[0]  # type: ignore[no-any-return]
+    if name not in formats and node.is_constant:
+        return node.folded()[0]
     elements, size, decode = node.choice("format", formats)
     blocks = prod(shape) // elements
     if shape[-1] % elements or not agree(node[0].size, blocks * size):

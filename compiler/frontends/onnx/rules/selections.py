@@ -80,6 +80,8 @@ def _unpermuted(values: Tensor, order: Tensor) -> Tensor:
 def _unique(node: Node) -> tuple[Result, ...]:
     """Rows are sorted by one column after another, from the last."""
     given, is_sorted = node.attribute("axis"), node.attribute("sorted")
+    if node.is_constant:
+        return node.folded()
     x = node[0].reshape(node[0].size) if given is None else node[0]
     axis = x.axis(given or 0)
     length, own = x.shape[axis], iota([x.shape[axis]], 0)
@@ -129,9 +131,11 @@ def _overlap(these: list[Tensor], those: list[Tensor]) -> Tensor:
 
 
 @rule("NonMaxSuppression")
-def _non_max_suppression(node: Node) -> Tensor:
+def _non_max_suppression(node: Node) -> Result:
     """Each trip picks the best box that is left of every class, and drops those that it covers."""
     scores, corners = node[1], _corners(node)
+    if node.is_constant:
+        return node.folded()[0]
     most = (node.optional(2) or constant(0, INDEX)).reshape()
     limit = (node.optional(3) or constant(0, scores.dtype)).reshape()
     batch, classes, count = scores.shape

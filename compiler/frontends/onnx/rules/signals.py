@@ -7,7 +7,7 @@ from .....passes.importing.stablehlo.windows import coordinates_in
 from ..node import Node, Result, rule
 from ..tensor import Tensor, built, iota, stack, where
 
-_HAIR = 2.0**-64
+_HAIR = 2.0**-100
 
 
 def _pair(x: Tensor) -> Pair:
@@ -22,16 +22,16 @@ def _resized(x: Tensor, axis: int, length: int) -> Tensor:
     return x.pad(0, [0] * x.rank, after)
 
 
-def _above_the_cut(real: Tensor, imaginary: Tensor, axis: int, length: int) -> Tensor:
-    """Gives a frequency that is a negative real number the phase +pi, as NumPy and PyTorch do.
+def _off_the_axis(imaginary: Tensor, axis: int, length: int) -> Tensor:
+    """The first and the middle frequency of a real signal are real. This moves them by a hair.
 
-    Exporters write an atan2 that takes an imaginary part of exactly 0 for -pi. Under ONNX Runtime
-    that goes unseen, since its transform leaves a rounding error there unless the length is a power
-    of two. Vocoders that read phases rely on it, and clip without. Ours is far below any rounding.
+    Exporters write an atan2 that fails if the imaginary part is exactly 0: it gives -pi where
+    PyTorch gave pi, or NaN. Under ONNX Runtime that goes unseen, since its transform leaves
+    rounding errors there unless the length is a power of two. Vocoders rely on their usual signs.
     """
-    frequencies = iota(real.shape, axis)
-    is_real = frequencies.equals(0) | (2 * frequencies).equals(length)
-    return where(is_real & (real < 0), real * -_HAIR, imaginary)
+    frequencies = iota(imaginary.shape, axis)
+    moved = where((2 * frequencies).equals(length), -_HAIR, imaginary)
+    return where(frequencies.equals(0), _HAIR, moved)
 
 
 def _spectrum(x: Tensor, axis: int, is_onesided: bool, is_inverse: bool = False) -> Tensor:
@@ -41,7 +41,7 @@ def _spectrum(x: Tensor, axis: int, is_onesided: bool, is_inverse: bool = False)
     )
     real, imaginary = map(built, parts)
     if x.shape[-1] == 1 and length.bit_count() > 1:
-        imaginary = _above_the_cut(real, imaginary, axis, length)
+        imaginary = _off_the_axis(imaginary, axis, length)
     y = stack([real, imaginary], -1)
     return (y / length if is_inverse else y).astype(x.dtype)
 
@@ -76,6 +76,4 @@ def _stft(node: Node) -> Tensor:
 def _mel_weights(node: Node) -> Result:
     """A table, which follows from five numbers."""
     node.ignore("output_datatype")
-    for position in range(len(node.values)):
-        node.known(position)
-    return node.run_reference()[0]  # type: ignore[no-any-return]
+    return node.folded()[0]
