@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...dialects.algebra.index import Dim, Index, Quotient
+from ...dialects.algebra.index import Atom, Dim, Index, Quotient
 from ...dialects.algebra.size import hint, is_at_least, is_symbolic, known_divisor
 from ...dialects.support.elements import element_bytes
 from ...dialects.targets import DRAM_UNIT_BYTES, SECTOR_BYTES, VECTOR_BYTES
@@ -185,7 +185,7 @@ class Access:
         return {
             dim: gcd(*(scale for _, scale in each)) * self.element_bytes
             for dim, each in own.items()
-            if all(isinstance(atom, Quotient) for atom, _ in each)
+            if all(_is_divided(dim.at_hints, atom) for atom, _ in each)
         }
 
     def _may_cross(self, step: int, length: int, walked: set[Dim], tile: Tile) -> bool:
@@ -199,6 +199,13 @@ class Access:
     def _first_alignment(self) -> int:
         first = known_divisor(self.address.constant, self.offset_multiple) * self.element_bytes
         return gcd(DRAM_UNIT_BYTES, first)
+
+
+def _is_divided(dim: Dim, atom: Atom) -> bool:
+    """Whether the atom takes the dimension only through a quotient, if at all."""
+    if isinstance(atom, Dim):
+        return atom != dim
+    return isinstance(atom, Quotient) or all(_is_divided(dim, x) for x, _ in atom.operand.terms)
 
 
 def accesses_of(stage: Stage) -> list[Access]:

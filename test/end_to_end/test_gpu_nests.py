@@ -198,6 +198,8 @@ SHAPES = {
     "causal": replace(LARGE, mask="causal"),
     "128, heads inside": replace(LARGE, width=128, value_width=128, heads_inside=True, dtype=BF16),
     "40, heads inside": replace(LARGE, width=40, value_width=40, heads_inside=True, mask="causal"),
+    "256, causal": replace(LARGE, width=256, value_width=256, heads_inside=True, mask="causal"),
+    "72, grouped": replace(LARGE, sharing=3, width=72, value_width=72, heads_inside=True),
     "256, boolean": replace(LARGE, width=256, value_width=256, mask="boolean"),
     "80, additive": replace(LARGE, width=80, value_width=80, mask="additive"),
     "192 and 128": replace(LARGE, width=192, value_width=128, mask="window", bias="alibi"),

@@ -36,8 +36,8 @@ from .skipping import find_skips, share_left
 
 THREADS, SHORTEST_SIDE = 128, 16
 WARPS = THREADS // WARP_SIZE
-_DATA_REGISTERS, _STATE_REGISTERS = 186, 56
-_ROW_REGISTERS = {True: 1, False: 3}
+_DATA_REGISTERS, _STATE_REGISTERS = 197, 44
+_ROW_REGISTERS = {True: 1.25, False: 3.5}
 """For each row of a warp, with tensor cores and without: totals, addresses and operands."""
 _LIVE_SUMS = 1.5
 """Registers for each of a first product's sums, with its weight and what lies between."""
@@ -189,7 +189,7 @@ class NestModel:
             transfers = each / load.vector(tile)
             is_copied = load.origin is operand and width >= BANK_BYTES
             # With a symbolic stride, no constant leads from one address to the next.
-            address = 2 if load.address.sizes else 1
+            address = 3 if load.address.sizes else 2
             registers += transfers * (address + (not is_copied) * width / REGISTER_BYTES)
             instructions += transfers * _PER_TRANSFER
         return _Work(registers, instructions, each * size, slot_bytes=elements * size)
