@@ -10,7 +10,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import partial
 from statistics import median
 from typing import Any
@@ -52,7 +52,7 @@ class Stopwatch:
     calls: int = 100
     turn_bytes: int = 256 * MIB
     """The arguments of a turn are at least this large: five times the L2 cache of an H100."""
-    target: str = "auto"
+    target: str = field(default="auto", kw_only=True)
 
     @property
     def architecture(self) -> str:

@@ -72,10 +72,10 @@ class TensorMap:
         if not all(isinstance(number, int | np.integer) and number >= 0 for number in numbers):
             return "an array as its base, and integers that are not negative"
         rank = len(self.extents)
-        if not 1 <= rank == len(self.strides) + 1 <= _MOST_DIMS:
-            return f"1 to {_MOST_DIMS} dimensions, with a stride for each but the first"
-        if len(self.box) != (2 if self.windows else rank):
-            return "a box with a side for each dimension, or for im2col with two"
+        has_sides = len(self.box) == (2 if self.windows else rank)
+        if not (has_sides and 1 <= rank == len(self.strides) + 1 <= _MOST_DIMS):
+            box = "and a side of its box for each, or two for im2col"
+            return f"1 to {_MOST_DIMS} dimensions, with a stride for each but the first, {box}"
         if self.windows and not self._has_valid_windows():
             return "a window for each dimension but two, with corners and a step in CUDA's ranges"
         row, start = self.box[0] * self.element_bytes, self.base + self.offset

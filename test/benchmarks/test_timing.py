@@ -66,7 +66,7 @@ def test_ours_the_copy_and_the_peer_take_the_same_calls(stand_in, monkeypatch): 
 
 
 def test_hoppers_own_code_is_timed_when_it_is_named(stand_in):  # noqa: F811
-    stopwatch = timing.Stopwatch(open_device(), [], 1, 1, 1, "cuda:sm_90a")
+    stopwatch = timing.Stopwatch(open_device(), [], 1, 1, 1, target="cuda:sm_90a")
     assert stopwatch.method().startswith("Stand-in (sm_90a)")
     stopwatch.measure(cases.product("bf16", 64, 64, 64))
     assert stand_in.calls["cuTensorMapEncodeTiled"]
