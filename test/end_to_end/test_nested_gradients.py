@@ -5,6 +5,7 @@ if two kernels rounded a score in two ways.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -84,3 +85,45 @@ def test_16384_tokens_and_their_gradients_take_under_64_mib():
     program = ongrain.compile(lowered.as_text(), "cpu:x86-64-v3")
     scratch = max(kernel.shared_bytes for kernel in program.kernels)
     assert program.report.temp_bytes + 8 * scratch < 64 << 20
+
+
+def along_both_sides(xp, mask, q, k, v, g, allowed):
+    ahead = xp.arange(k.shape[1]) - xp.arange(q.shape[1])[:, None]
+    seen = {"none": True, "causal": ahead <= 0, "band": abs(ahead - 70) < 30, "data": allowed}[mask]
+    weights = xp.where(seen, xp.maximum(q @ k.mT, 0), 0)
+    slopes = weights * (g @ v.mT)
+    return (slopes @ k).mT + 1, slopes.mT @ q, weights.mT @ g
+
+
+@pytest.mark.parametrize(
+    ("mask", "heads", "queries", "keys", "width", "dtype"),
+    [
+        ("causal", 7, 203, 268, 10, np.float32),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("none", 17, 131, 77, 7, np.float32),
+                ("band", 8, 333, 390, 24, np.float32),
+                ("data", 16, 197, 211, 17, np.float32),
+                ("causal", 8, 230, 258, 31, np.float64),
+            ]
+        ),
+    ],
+)
+def test_sums_along_both_sides_share_their_first_products(
+    mask, heads, queries, keys, width, dtype, lanes_target
+):
+    """Small integers make every sum exact."""
+    generator = np.random.default_rng(0)
+    shapes = (queries, width), (keys, width), (keys, width + 5), (queries, width + 5)
+    arrays = [generator.integers(-2, 3, (heads, *shape)).astype(dtype) for shape in shapes]
+    arrays.append(np.arange(keys) // 50 % 3 == np.arange(queries)[:, None] // 90)
+    with jax.enable_x64(dtype == np.float64):
+        function = jax.jit(partial(along_both_sides, jnp, mask), keep_unused=True)
+        program = ongrain.compile(function.lower(*arrays).as_text(), lanes_target)
+    for got, wanted in zip(
+        run_fenced(program, *arrays), along_both_sides(np, mask, *arrays), strict=True
+    ):
+        np.testing.assert_array_equal(got, wanted)
+    work = sum(kernel.multiply_adds for kernel in program.report.kernels)
+    assert work == heads * queries * keys * (5 * width + 10)

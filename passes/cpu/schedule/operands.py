@@ -48,6 +48,8 @@ class OperandCosts:
 
     def in_place(self, operand: Term, across: Axis, is_reread: bool) -> float:
         """For each use of an element, beyond one load of it from a panel."""
+        if isinstance(operand, Load) and operand.buffer.role == "handed":
+            return 0
         width = self._lanes if across is Axis.N else 1
         k, cycles = self._dims[Axis.K], -_ACCESS
         if is_scaled(operand):
