@@ -206,6 +206,12 @@ WITNESSES = {
 BY_TMA = [name for name in WITNESSES if name not in ("pointers", *PAIRS)]
 
 
+def for_faults(names):
+    """Those that are much like another are slow."""
+    alike = *PAIRS[1:], "line", "volume", "attention_turned"
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in alike)) for name in names]
+
+
 @pytest.mark.parametrize("name", WITNESSES)
 def test_it_gives_numpys_values(ptx, name):
     file, run = WITNESSES[name]
@@ -228,7 +234,7 @@ def test_boxes_of_higher_ranks(ptx):
     assert_array_equal(d, expected)
 
 
-@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize("name", for_faults(CONVOLUTIONS))
 def test_windows_that_end_elsewhere(ptx, name):
     def longer(given):
         windows = [[low, high + step * (low != 0), step] for low, high, step in given.windows]
@@ -247,7 +253,7 @@ def test_a_step_is_counted(ptx):
     assert long.bank_conflicts == short.bank_conflicts
 
 
-@pytest.mark.parametrize("name", [x for x in BY_TMA if "INTER" not in x])
+@pytest.mark.parametrize("name", for_faults(x for x in BY_TMA if "INTER" not in x))
 def test_a_tensor_map_with_the_wrong_swizzle(ptx, name):
     file, run = WITNESSES[name]
     with pytest.raises(AssertionError, match="Mismatched elements"):
@@ -273,14 +279,14 @@ def planted(ptx, name, fault):
     run(text)
 
 
-@pytest.mark.parametrize("name", WITNESSES)
+@pytest.mark.parametrize("name", for_faults(WITNESSES))
 def test_a_descriptor_with_the_wrong_swizzle(ptx, name):
     """Wider rows may also reach past the operand."""
     with pytest.raises((AssertionError, RunError), match=r"Mismatched elements|load by wgmma"):
         planted(ptx, name, WRONG_SWIZZLE)
 
 
-@pytest.mark.parametrize("name", BY_TMA)
+@pytest.mark.parametrize("name", for_faults(BY_TMA))
 def test_a_dropped_wait_for_a_copy(ptx, name):
     """A consumer may also get there before the copy has begun."""
     errors = r"a bulk copy into the mbarrier|mbarrier overrun|unwritten memory: .* by wgmma"
@@ -288,19 +294,19 @@ def test_a_dropped_wait_for_a_copy(ptx, name):
         planted(ptx, name, NO_FULL_WAIT)
 
 
-@pytest.mark.parametrize("name", WITNESSES)
+@pytest.mark.parametrize("name", for_faults(WITNESSES))
 def test_a_dropped_wait_for_a_product(ptx, name):
     with pytest.raises(RunError, match=r"register in flight|a wgmma .* may still be reading"):
         planted(ptx, name, NO_WGMMA_WAIT)
 
 
-@pytest.mark.parametrize("name", WITNESSES)
+@pytest.mark.parametrize("name", for_faults(WITNESSES))
 def test_a_dropped_fence_for_registers(ptx, name):
     with pytest.raises(RunError, match=r"missing fence: wgmma needs a wgmma\.fence"):
         planted(ptx, name, NO_WGMMA_FENCE)
 
 
-@pytest.mark.parametrize("name", WITNESSES)
+@pytest.mark.parametrize("name", for_faults(WITNESSES))
 def test_a_dropped_fence_for_shared_memory(ptx, name):
     with pytest.raises(RunError, match=r"no fence\.proxy\.async between the store by thread \d+"):
         planted(ptx, name, NO_PROXY_FENCE)

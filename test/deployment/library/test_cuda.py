@@ -177,6 +177,7 @@ def test_a_kernel_after_another_is_a_dependent_launch(export, forwarded):
     assert forwarded.calls["cuTensorMapEncodeTiled"] == 4, "nothing moved between the runs"
 
 
+@pytest.mark.slow
 def test_tensor_maps_follow_the_sizes(export, driver):
     if open_device().architecture != "sm_90":
         pytest.skip("needs a Hopper GPU")
