@@ -1,12 +1,13 @@
 // RUN: ongrain-opt %s --split-input-file --ongrain-import --assign-layouts --fuse | FileCheck %s
 
+// No tile holds the whole K of the first product, so these are no nest.
 // CHECK-LABEL: func.func
 // CHECK: "layout.fusion"
 // CHECK: reason = "not fused into its consumers: it is a reduction that another one would repeat
 // CHECK: "layout.fusion"
-func.func @product_of_a_product(%a: tensor<96x64xf32>, %b: tensor<64x80xf32>, %c: tensor<80x48xf32>)
+func.func @product_of_a_product(%a: tensor<96x640xf32>, %b: tensor<640x80xf32>, %c: tensor<80x48xf32>)
     -> tensor<96x48xf32> {
-  %0 = stablehlo.dot %a, %b : (tensor<96x64xf32>, tensor<64x80xf32>) -> tensor<96x80xf32>
+  %0 = stablehlo.dot %a, %b : (tensor<96x640xf32>, tensor<640x80xf32>) -> tensor<96x80xf32>
   %1 = stablehlo.dot %0, %c : (tensor<96x80xf32>, tensor<80x48xf32>) -> tensor<96x48xf32>
   return %1 : tensor<96x48xf32>
 }
