@@ -219,7 +219,8 @@ def test_it_is_on_grain_and_does_not_spill(name, architecture, ptxas):
     assert len(program.kernels) == 1 + (attention.queries == 1)
     assert all(ptxas(kernel.code, architecture)[1] == {0} for kernel in program.kernels)
     launches = program.simulate(*jax.tree.leaves(arrays), blocks=2).kernels
-    assert all(launch.on_grain() for launch in launches)
+    rows_align = attention.width * arrays[0].itemsize % 64 == 0  # The guarantee has two thresholds.
+    assert all(launch.on_grain(0.8 if rows_align else 0.7) for launch in launches)
 
 
 @pytest.mark.parametrize("queries", slow_but([1], [1, "n"]))
