@@ -111,11 +111,12 @@ def _is_one_plus_exp(scalar: Scalar) -> bool:
 
 
 def _in_a_word(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
-    """ptxas takes twice the registers for `max.u16`, and LLVM would narrow any plain op to it."""
+    """ptxas takes twice the registers for a 16-bit `max`, and LLVM would narrow any plain op to it."""
     if x.width not in (8, 16):
         return None
-    words = [each.apply("arith.extui", to=integer(32)).value for each in (x, y)]
-    text = f"{op.name.removeprefix('arith.')[:3]}.u32 $0, $1, $2;"
+    name, sign = op.name[-5:-2], op.name[-2]
+    words = [each.apply(f"arith.ext{sign}i", to=integer(32)).value for each in (x, y)]
+    text = f"{name}.{sign}32 $0, $1, $2;"
     word = llvm.inline_asm(integer(32), words, text, "=r,r,r")
     return Scalar(word).apply("arith.trunci", to=x.element)
 
@@ -133,7 +134,7 @@ _CORRECTIONS: dict[str, Rule] = {
     **dict.fromkeys(("math.atanh", "math.erfc"), in_f64),  # In f32 they are often 3 ULP off.
 }
 _INSTRUCTIONS: dict[str, Rule] = {
-    **dict.fromkeys(("arith.maxui", "arith.minui"), _in_a_word),
+    **dict.fromkeys(("arith.maxui", "arith.minui", "arith.maxsi", "arith.minsi"), _in_a_word),
     "math.rsqrt": _reciprocal_root,
     **dict.fromkeys(_EXACT, _exact),
 }

@@ -26,8 +26,8 @@ from ..kernel_ir.stage import size_of
 
 _MANY_USES, _LEAST_WORK = 256, 1 << 24
 """Multiply-adds, for each element of an argument and in all. Below them a copy would not pay."""
-_FEW_CHANNELS, _LONG_FILTER_BYTES = 3, 256
-"""Up to either, a tile with many rows makes up for what the weights waste."""
+_FEW_CHANNELS, _LONG_FILTER = 3, 256
+"""The length is in bytes or, with so few channels, in elements."""
 
 
 def copy_awkward_operands(function: ir.OpView) -> None:
@@ -108,6 +108,13 @@ class _Operand:
     def skips(self) -> bool:
         return all(self._address.slope(dim) not in (1, -1) for dim in self._address.dims)
 
+    @property
+    def _has_long_filters(self) -> bool:
+        """Otherwise a tile with many rows makes up for what a clash wastes of them."""
+        length = hint(prod(self._shape[a] for a in self._k_axes))
+        is_thin = hint(self._shape[self._clashing[0]]) <= _FEW_CHANNELS
+        return length * (1 if is_thin else self._size) > _LONG_FILTER
+
     def order_for_a_copy(self) -> Order:
         """Empty if it needs none."""
         if not self._whole or any(self._address.divisions()):
@@ -122,11 +129,6 @@ class _Operand:
         is_deep = any(hint(self._shape[a]) * self._size >= SECTOR_BYTES for a in self._channels)
         if is_weight and is_fussy and self._clashing:
             filters = [a for a in self._order if a not in self._k_axes]
-            is_long = (
-                hint(prod(self._shape[a] for a in self._k_axes)) * self._size > _LONG_FILTER_BYTES
-            )
-            is_deep |= is_long and hint(self._shape[self._clashing[0]]) > _FEW_CHANNELS
-            return (
-                tuple(dict.fromkeys((*filters, *self._clashing, *self._order))) if is_deep else ()
-            )
+            order = tuple(dict.fromkeys((*filters, *self._clashing, *self._order)))
+            return order if is_deep or self._has_long_filters else ()
         return self._order if is_weight and is_fussy and is_deep else ()

@@ -119,6 +119,10 @@ SLOW_LAYERS = {
     "odd channels of bytes": lambda: convolved(
         "i1", CHANNELS_LAST, (13, 64, 64, 21), (5, 5, 21, 3), 1, 2, 2
     ),
+    "planes of 5 x 5": lambda: convolved("f2", CHANNELS_FIRST, (1338, 8, 7, 7), (5, 8, 3, 3)),
+    "long filters in another order": lambda: convolved(
+        "f2", MIXED, (37, 98, 98, 3), (64, 3, 14, 14), 1, 14
+    ),
     "one filter": lambda: convolved("f2", CHANNELS_LAST, (223, 28, 28, 3), (3, 3, 3, 1), 1, 1, 1),
 }
 

@@ -38,13 +38,17 @@ class Loads:
     """The registers for which an earlier load has the value."""
 
     def registers(self, load: ir.OpView) -> int:
-        """How many they take. Bytes take one each, if there is arithmetic to be done on them."""
-        size, users = (
-            element_bytes(load.result.type.element_type),
-            (x.owner for x in load.result.uses),
+        """How many they take. A byte takes a whole one if it may serve several results."""
+        size = element_bytes(load.result.type.element_type)
+        is_moved = all(name_of(x.owner) in ("tile.convert", "tile.store") for x in load.result.uses)
+        is_alone = len(list(load.operands[0].uses)) == 1 and self._serve_one_each
+        return registers_of(
+            self.vectors, size if is_moved or is_alone or size > 1 else REGISTER_BYTES
         )
-        is_moved = all(name_of(user) in ("tile.convert", "tile.store") for user in users)
-        return registers_of(self.vectors, size if is_moved or size > 1 else REGISTER_BYTES)
+
+    @property
+    def _serve_one_each(self) -> bool:
+        return all(len(holders) <= 1 for vector in self.vectors for holders in vector.registers)
 
 
 @dataclass(frozen=True)

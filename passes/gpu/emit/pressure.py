@@ -130,8 +130,8 @@ def _loads(
     filled, spans = {}, dict[Hashable, tuple[int, int]]()
     for tile, time in times.items():
         if family := accesses.family(op := ops[time]):
-            filled[tile], vectors = family.registers(tile), family.reads[tile].vectors
-            for users in (users for vector in vectors for users in vector.registers):
+            filled[tile] = family.registers(tile)
+            for users in family.reads[tile].holders:
                 spans[tile, users[0]] = time, max(times[family.elements[n][0]] for n in users)
         else:
             filled[tile] = (loads := accesses.load(op)).registers(op)

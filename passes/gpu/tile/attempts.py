@@ -116,8 +116,9 @@ class _Trials:
     def search(self) -> _Attempt:
         """The first that is good, or else the best."""
         usual = _attempts(self.scheduled, self.scheduler.target.candidate_rank, self._scores)
-        for planned in chain(usual, self._resorts()):
-            attempt, registers = self._within_registers(planned)
+        for attempt, registers in chain.from_iterable(
+            map(self._within_registers, chain(usual, self._resorts()))
+        ):
             self._scores[attempt] = self._score(self._written[attempt], registers)
             if self._scores[attempt] == _GOOD:
                 break
@@ -165,7 +166,7 @@ class _Trials:
             ranked = [(stage, halved(stage, tiling)) for stage, tiling in ranked]
         return ranked
 
-    def _within_registers(self, attempt: _Attempt) -> tuple[_Attempt, int]:
+    def _within_registers(self, attempt: _Attempt) -> Iterator[tuple[_Attempt, int]]:
         """With the registers that its data takes.
 
         The cost model cannot know how well threads will share their loads, or pack them.
@@ -182,7 +183,12 @@ class _Trials:
                 break
             attempt = smaller
         # Whole vectors or rows may leave a thread with as much as before.
-        return next(each for each in taken.items() if each[1] <= max(most, taken[attempt]))
+        least = max(most, taken[attempt])
+        attempt = next(each for each, registers in taken.items() if registers <= least)
+        yield attempt, taken[attempt]
+        if attempt.stages and attempt.halvings and self._scores[attempt].grain < 1:
+            larger = attempt._replace(halvings=attempt.halvings - 1)  # Its runs are longer.
+            yield larger, taken[larger]
 
     def _score(self, kernel: ir.OpView, registers: int) -> _Score:
         if not fits(kernel):

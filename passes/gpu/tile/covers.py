@@ -47,6 +47,17 @@ class Reads:
     covers: list[Cover]
 
     @property
+    def holders(self) -> Iterator[list[int]]:
+        """For each element that is read, the registers that get it."""
+        for vector in self.vectors:
+            yield from vector.registers
+        for cover in self.covers:
+            by_place: dict[int, list[int]] = {}
+            for register, (place, _) in cover.picks.items():
+                by_place.setdefault(place, []).append(register)
+            yield from by_place.values()
+
+    @property
     def instructions(self) -> list[Vector[Guards]]:
         pieces = (piece for cover in self.covers for piece in cover.pieces)
         return [vector for vector in (*self.vectors, *pieces) if not never(vector.context)]

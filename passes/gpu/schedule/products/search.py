@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import inf, prod
+from typing import Any
 
 from .....dialects.algebra.fragments import WGMMA_SIDE, Box
 from .....dialects.algebra.index import Dim
@@ -72,7 +73,7 @@ def product_schedule(
 def frugal_tilings(
     stage: Stage, tiling: GpuProductTiling, target: Target
 ) -> Iterator[GpuProductTiling]:
-    """The fastest of the tiles with the longest runs, and of those with the least of the weights.
+    """The fastest tile with the longest runs, with the least of the weights, or the longest step.
 
     Where columns run on from one image into the next, no two are known to be neighbours. So each
     image is first tried as a matrix of its own.
@@ -86,9 +87,18 @@ def frugal_tilings(
     for form in dict.fromkeys((_unbroken(stage, tiling.form), tiling.form)):
         model = ProductModel(memory, form, tiling.multiplications, target, 1)
         if blocks := _blocks(model):
-            most = max(map(thinness, blocks))
-            yield from _fastest(model, _nearest_to_grain(model, blocks), 1, 1)
-            yield from _fastest(model, [x for x in blocks if thinness(x) == most], 1, 1)
+            nearest = _nearest_to_grain(model, blocks)
+            for choice in nearest, _with_most(blocks, thinness), _with_most(nearest, _depth):
+                yield from _fastest(model, choice, 1, 1)
+
+
+def _with_most(blocks: list[BlockPlan], key: Callable[[BlockPlan], Any]) -> list[BlockPlan]:
+    most = max(map(key, blocks))
+    return [block for block in blocks if key(block) == most]
+
+
+def _depth(block: BlockPlan) -> int:
+    return block.shape.k
 
 
 def _unbroken(stage: Stage, form: Contraction) -> Contraction:
