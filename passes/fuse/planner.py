@@ -306,6 +306,8 @@ class Planner:
         for group in new:
             if self.mode == "block" and self._kernel(group).converts_and_computes:
                 raise Refusal("the kernel would mix directions, which fusion='block' forbids")
+        if self.scheduler.chains_products and self._has_nests(new) and not self._has_nests(old):
+            raise Refusal("the two products are better off as a chain than as a nest")
         if self._repeats_a_sum(old, new):
             raise Refusal("a sum would be taken twice, and might be rounded in two ways")
         self._check_time(old, new, saves_a_square)
@@ -319,6 +321,9 @@ class Planner:
             allowed = before * self.scheduler.worth_of_a_square + spare
         if after > allowed:
             raise Refusal(f"the model says that would take {after / before:.2f} times as long")
+
+    def _has_nests(self, groups: Sequence[Group]) -> bool:
+        return any(is_nested(stage) for x in groups for stage, _ in self._kernel(x).stages)
 
     def _repeats_a_sum(self, old: Sequence[Group], new: Sequence[Group]) -> bool:
         """Stages may each take their own part of a product, or one may take a sum again."""

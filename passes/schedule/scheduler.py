@@ -23,6 +23,8 @@ class Scheduler(ABC):
     """Times as long as kernels may take, to do without a temporary like attention's scores."""
     layout_effort: ClassVar[int] = 8
     """How many terms the search for layouts may have scheduled, for each op of the graph."""
+    chains_products: ClassVar[bool] = False
+    """Whether a later pass joins consecutive products, which its prices do not foresee."""
     crosses_nests: ClassVar[bool] = False
     """Whether it takes nests with products that go across, as crossed.py makes them."""
 

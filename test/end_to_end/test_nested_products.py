@@ -183,6 +183,13 @@ def test_a_mask_that_only_lowers_scores_rules_nothing_out(host_like):
     np.testing.assert_allclose(program(*arrays), attention(np, *arrays), 1e-5, 1e-5)
 
 
+def test_a_perceptron_is_a_chain_and_no_nest():
+    shapes = [jax.ShapeDtypeStruct(x, np.float32) for x in ((3136, 24), (24, 144), (144, 24))]
+    text = jax.jit(lambda x, up, down: jnp.maximum(x @ up, 0) @ down).lower(*shapes).as_text()
+    assert len(ongrain.compile(text, "cpu:x86-64-v3").kernels) == 1
+    assert len(ongrain.compile(text, "cpu:x86-64-v3", propagate_panels=False).kernels) == 2
+
+
 def test_memory_grows_with_the_length_and_not_with_its_square():
     attention = Attention(groups=1, queries=16384, keys=16384, width=64, mask="causal")
     heads, unused = jax.ShapeDtypeStruct((1, 1, 16384, 64), np.float32), np.ones((1, 1, 1, 1), bool)

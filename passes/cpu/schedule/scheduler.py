@@ -24,7 +24,7 @@ _FEW_TAPS = 9
 class CpuScheduler(Scheduler):
     layout_effort = 32  # Its searches are quick, and a depthwise layer in a poor layout is slow.
 
-    crosses_nests = True
+    chains_products = crosses_nests = True
 
     def schedule(
         self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None
