@@ -40,10 +40,10 @@ def read_arrays(paths: Sequence[Path], names: Sequence[str]) -> tuple[list[Array
             )
         given = list(names)
     for key in expected:
-        if stored[key].dtype.kind not in "biufV" or stored[key].dtype.names:
+        if stored[key].dtype.kind not in "biufcV" or stored[key].dtype.names:
             raise UsageError(
                 f"{key} in {paths[0]} is of {stored[key].dtype}, which no result is\n"
-                "note: save it as integers or floats"
+                "note: save it as numbers"
             )
     return [stored[key] for key in given], [stored[key] for key in expected]
 
@@ -128,7 +128,8 @@ def relative_error(actual: Array, expected: Array) -> float:
         return np.inf
     if is_exact(actual.dtype):
         return 0.0 if np.array_equal(actual, expected) else np.inf
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
+    actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(actual) & np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return np.inf

@@ -28,6 +28,8 @@ def sample_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
             values: Array = random.integers(most, size=shape, dtype=np.uint8, endpoint=True)
         else:
             values = random.random(shape, np.float32) * 2 - 1
+            if spec.dtype.kind == "c":
+                values = values + 1j * (random.random(shape, np.float32) * 2 - 1)
         return np.asarray(values, spec.dtype)
 
     return [sample(spec) for spec in specs]

@@ -110,5 +110,7 @@ def _specs(function: ir.OpView, side: Side) -> Iterator[TensorSpec]:
             raise error_at(
                 function, message, "give it one stride for each dimension, and no offset"
             )
-        dtype = signature_dtype(type, entry)
-        yield TensorSpec(entry[NAME].value, type_shape(type), dtype, layout.strides)
+        dtype, shape, strides = signature_dtype(type, entry), type_shape(type), layout.strides
+        if dtype.kind == "c":
+            shape, strides = shape[:-1], tuple(stride // 2 for stride in strides[:-1])
+        yield TensorSpec(entry[NAME].value, shape, dtype, strides)

@@ -160,7 +160,9 @@ def _type_of(argument: Any) -> ir.Type:
         argument = jax.eval_shape(jax.random.key_data, argument)
     dynamic = ir.ShapedType.get_dynamic_size()
     shape = [size if isinstance(size, int) else dynamic for size in argument.shape]
+    if (dtype := np.dtype(argument.dtype)).kind == "c":
+        return tensor_type(shape, ir.ComplexType.get(element_type(np.finfo(dtype).dtype)))
     try:
-        return tensor_type(shape, element_type(np.dtype(argument.dtype)))
+        return tensor_type(shape, element_type(dtype))
     except ValueError as problem:
         raise CompileError(str(problem), hint="leave out the unused argument") from None

@@ -40,6 +40,7 @@ from ...passes.importing.shapes.specialize_shapes import (
     declare_free_sizes,
     set_argument_shapes,
 )
+from ...passes.importing.stablehlo.complex_numbers.parts import constant_memory, is_complex
 from ...passes.support.signature import (
     is_dynamic,
     is_unsigned,
@@ -267,8 +268,11 @@ def _bind_constants(function: ir.OpView, constants: Mapping[int, Array]) -> None
         argument = block.arguments[position]
         tensor = argument.type
         with ir.InsertionPoint.at_block_begin(block), argument.location:
-            value = create_constant(constants[position], signless(tensor).element_type)
-            if is_unsigned(tensor):
+            if is_complex(argument):
+                value = constant_memory(constants[position])
+            else:
+                value = create_constant(constants[position], signless(tensor).element_type)
+            if is_unsigned(tensor) or is_complex(argument):
                 value = create("builtin.unrealized_conversion_cast", [value], [tensor]).result
         argument.replace_all_uses_with(value)
 

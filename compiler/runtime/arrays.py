@@ -157,7 +157,8 @@ class Torch(Kind):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-        plain = [np.dtype(name) for name in ("bool", "float16", "float32", "float64", *integers)]
+        floats = "float16", "float32", "float64", "complex64", "complex128"
+        plain = [np.dtype(name) for name in ("bool", *floats, *integers)]
         bytes_wide = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")
         names = ("bfloat16", *(f"float8_{name}" for name in bytes_wide))
         narrow = [np.dtype(getattr(ml_dtypes, name)) for name in names]
@@ -178,8 +179,9 @@ class Torch(Kind):
             raise RunError(f"its element type, {array.dtype}, is not supported")
         if array.is_nested or array.layout != self._torch.strided:
             raise RunError("it is a sparse or a nested tensor; pass a dense one")
-        # Torch negates by a flag that the memory does not show, and has zeros with no memory.
-        dense = array.clone() if array.is_neg() or array._is_zerotensor() else array
+        # Torch negates and conjugates by flags, and has zeros with no memory.
+        is_lazy = array.is_neg() or array.is_conj() or array._is_zerotensor()
+        dense = array.clone() if is_lazy else array
         dtype = self._to_numpy[array.dtype]
         try:
             pointer, shape, strides = dense.data_ptr(), tuple(dense.shape), dense.stride()

@@ -28,6 +28,7 @@ _DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
     **{(1, bits): np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{(2, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     (4, 16): np.dtype(ml_dtypes.bfloat16),
+    **{(5, bits): np.dtype(f"complex{bits}") for bits in (64, 128)},
     (6, 8): np.dtype(np.bool_),
     **{(code, 8): np.dtype(f"float8_{name}") for code, name in enumerate(_BYTE_FLOATS, 7)},
 }
@@ -106,7 +107,8 @@ def lend(view: View, max_version: tuple[int, int] | None, is_copy: bool = False)
     """A capsule whose consumer keeps `view` alive until it calls the deleter."""
     if view.dtype not in CODES:
         raise BufferError(f"{view.dtype} cannot be shared through DLPack")
-    carrier = view.as_numpy().view(f"u{view.dtype.itemsize}")
+    kind = "c" if view.dtype.kind == "c" else "u"  # No integer is as wide as a complex128.
+    carrier = view.as_numpy().view(f"{kind}{view.dtype.itemsize}")
     capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
     tensor, _ = _open(capsule)
     tensor.code = CODES[view.dtype]

@@ -61,7 +61,7 @@ def folded(argument: View, spec: TensorSpec, stream: int) -> View:
         return argument
     given, result = on_host(argument, stream).as_numpy(), host_empty(spec)
     np.copyto(result.array, given)
-    bits = f"u{spec.dtype.itemsize}"
+    bits = f"V{spec.dtype.itemsize}"
     if not np.array_equal(result.array.view(bits), np.asarray(given, spec.dtype).view(bits)):
         raise RunError(
             f"argument {spec.name!r}: the program was compiled for strides {spec.strides}, which "

@@ -17,7 +17,8 @@ from .mlir import ir
 from .ops import type_shape
 
 CARRIED = "ongrain.carried"
-"""On an argument or a result of i8: the narrow type that the caller sees in those bytes."""
+"""On an argument or a result: the type that the caller sees in its memory. That is a narrow type in
+each i8, or a complex number in each pair of floats along the last dimension."""
 
 _NARROW_FLOATS = (
     *("f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ", "f8E4M3B11FNUZ", "f8E4M3", "f8E3M4"),
@@ -36,6 +37,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "index": np.dtype(np.int64),
     **NARROW_DTYPES,
 }
+COMPLEX_DTYPES: dict[str, np.dtype[Any]] = {
+    f"complex<f{bits}>": np.dtype(f"complex{2 * bits}") for bits in (32, 64)
+}
+"""Only a source has these."""
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
 float_limits: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
 
@@ -48,7 +53,8 @@ def element_type(dtype: np.dtype[Any]) -> ir.Type:
 
 
 def dtype_of(element: ir.Type, unsigned: bool = False) -> np.dtype[Any]:
-    return DTYPES[f"u{element}" if unsigned else str(element)]
+    name = f"u{element}" if unsigned else str(element)
+    return COMPLEX_DTYPES[name] if name in COMPLEX_DTYPES else DTYPES[name]
 
 
 def signature_dtype(tensor: ir.Type, entry: Mapping[str, ir.Attribute]) -> np.dtype[Any]:

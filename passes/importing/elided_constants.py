@@ -12,6 +12,7 @@ from ...dialects.support.limits import MAX_RANK
 from ...dialects.support.mlir import ir
 from ...dialects.support.ops import nested_ops
 from ..support.base import Pass
+from .stablehlo.complex_numbers.parts import is_complex
 
 _DATA_ATTRIBUTES = ("value", "values", "initial_value")
 _ELIDED = "dense_resource<elided"
@@ -51,6 +52,8 @@ class FillElidedConstants(Pass):
 
 def _tensor_attributes(module: ir.Module) -> Iterator[tuple[ir.OpView, str, ir.Attribute]]:
     for op in nested_ops(module.operation):
+        if any(map(is_complex, op.results)):
+            continue  # The bindings cannot read such an attribute.
         for name in _DATA_ATTRIBUTES:
             if name in op.attributes and isinstance(op.attributes[name].type, ir.ShapedType):
                 yield op, name, op.attributes[name]

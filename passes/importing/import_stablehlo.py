@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from ...dialects.support.constants import constant_array, create_constant
 from ...dialects.support.elements import integer, is_narrow
-from ...dialects.support.entry import REORDERABLE
+from ...dialects.support.entry import REORDERABLE, entry_function
 from ...dialects.support.mlir import ir, stablehlo
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, shape_of
 from ...dialects.support.sizes import current_symbols
@@ -24,7 +24,8 @@ from .shapes.inference import infer_shapes
 from .shapes.size_names import hide_size_names
 from .stablehlo.arithmetic import correct_arithmetic
 from .stablehlo.calls import expand_barrier, expand_custom_call
-from .stablehlo.complex_numbers import split_complex_numbers
+from .stablehlo.complex_numbers.signature import split_signature
+from .stablehlo.complex_numbers.splitting import prepare_chlo, split_complex_numbers
 from .stablehlo.control import CONTROL_FLOW
 from .stablehlo.convolution import expand_convolution
 from .stablehlo.einsum import expand_einsum
@@ -68,6 +69,7 @@ class ImportStablehlo(Pass):
     name: ClassVar[str] = "import-stablehlo"
 
     def run(self, module: ir.Module) -> None:
+        split_signature(entry_function(module))
         dialects = dialects_in(module.operation)
         if not dialects & {"stablehlo", "chlo"}:
             if "tosa" not in dialects:
@@ -75,6 +77,7 @@ class ImportStablehlo(Pass):
                 drop_signs(module)  # A function that returns its arguments has no dialect.
             return
         if "chlo" in dialects:
+            prepare_chlo(module)
             lower(module, "func.func(chlo-legalize-to-stablehlo)")
             if current_symbols().values:  # Either folds the shapes that the lowering computes.
                 infer_shapes(module)

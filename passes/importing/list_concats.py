@@ -86,4 +86,6 @@ def _chain_as_concat(last: ir.OpView) -> Iterator[tuple[ir.OpView, int, int]]:
 
 def _element_bytes(element: ir.Type) -> int:
     """Of any type that a source may have. Those that are unsupported are refused later."""
+    if isinstance(element, ir.ComplexType):
+        return 2 * _element_bytes(element.element_type)
     return -(-int(getattr(element, "width", 64)) // 8)

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar
 
 from ...dialects.support.diagnostics import error_at, source_location
-from ...dialects.support.elements import DTYPES
+from ...dialects.support.elements import COMPLEX_DTYPES, DTYPES
 from ...dialects.support.entry import (
     ARGUMENTS,
     NAME,
@@ -35,13 +35,13 @@ from ..support.upstream import run_upstream
 from .rewriting import STANDS_FOR, graph_ops, names_an_op
 from .shapes.deferred import bodies_of
 from .stablehlo.calls import keep_calls_without_results
-from .stablehlo.complex_numbers import is_complex
+from .stablehlo.complex_numbers.parts import REINTERPRET, is_complex
 from .stablehlo.tuples import flatten_signature
 
 _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
-_TAKE_COMPLEX = "stablehlo.", "chlo.", "layout.view", "tensor.cast"
+_TAKE_COMPLEX = "stablehlo.", "chlo.", "layout.view", "tensor.cast", "func.return", REINTERPRET
 _WAYS_OUT = {
-    "complex": "pass and return the real and imaginary parts as two tensors of floats",
+    "complex": "use StableHLO's ops on complex<f32> or complex<f64>, or two tensors of floats",
     "!quant": "export the model in floats, or with its scales as explicit arithmetic",
     "si": "use the signless type, such as i32 for si32",
 }
@@ -169,10 +169,11 @@ def _check_types(function: ir.OpView) -> None:
 
 
 def _is_split_later(value: ir.Value) -> bool:
-    """StableHLO's complex numbers are, unless the function takes or returns them."""
-    if not is_complex(value) or not (op := defining_op(value)):
+    """Complex numbers are, in StableHLO's ops and in the signature."""
+    if not is_complex(value) or str(value.type.element_type) not in COMPLEX_DTYPES:
         return False
-    return all(name_of(each).startswith(_TAKE_COMPLEX) for each in (op, *users_of(value)))
+    ops = filter(None, (defining_op(value), *users_of(value)))
+    return all(name_of(op).startswith(_TAKE_COMPLEX) for op in ops)
 
 
 def _check_elements(value: ir.Value) -> None:

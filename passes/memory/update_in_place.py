@@ -12,7 +12,7 @@ from ...dialects.algebra.index_map import IndexMap, Shape
 from ...dialects.algebra.size import is_at_least
 from ...dialects.layout import AT_RUN_TIME, layout_attribute, view
 from ...dialects.support.attributes import from_attribute
-from ...dialects.support.elements import tensor_bytes
+from ...dialects.support.elements import CARRIED, tensor_bytes
 from ...dialects.support.entry import (
     ARGUMENTS,
     DONATED,
@@ -66,8 +66,10 @@ class UpdateInPlace(Pass):
             layout, place = given[donor], places.get(chain[-1].result)
             if place is None or not (layout and layout.is_injective):
                 continue
-            same_sign = (UNSIGNED in arguments[donor]) == (UNSIGNED in results[place])
-            if same_sign and wanted[place] in (None, layout) and _pays(chain, target_of(module)):
+            alike = all(
+                arguments[donor].get(x) == results[place].get(x) for x in (UNSIGNED, CARRIED)
+            )
+            if alike and wanted[place] in (None, layout) and _pays(chain, target_of(module)):
                 results[place][LAYOUT] = layout_attribute(layout)
                 for insert in chain:
                     _replace(insert, layout_attribute(layout))

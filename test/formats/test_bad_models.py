@@ -96,6 +96,6 @@ def test_a_reference_of_jax_is_refused_since_it_would_not_be_written():
 
 
 def test_an_error_in_a_function_of_jax_points_at_its_caller():
-    with pytest.raises(ongrain.CompileError, match="complex") as caught:
-        ongrain.jit(jax.numpy.fft.fft, target="cpu")(np.ones(11, np.float32))
+    with pytest.raises(ongrain.CompileError, match="not supported") as caught:
+        ongrain.jit(lambda x: jax.lax.rng_uniform(x, x + 1, (3,)), target="cpu")(np.float32(1))
     assert caught.value.location.file == __file__

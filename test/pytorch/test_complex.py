@@ -83,6 +83,28 @@ def test_a_module_with_complex_numbers_inside(target):
 
 
 @pytest.mark.slow
+class Filter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("taps", torch.randn(5, dtype=torch.complex64))
+        self.register_buffer("total", torch.zeros(5, dtype=torch.complex64))
+
+    def forward(self, z, gain):
+        self.total.add_(z.sum(0))
+        return (z * self.taps * gain).conj().T, z.abs()
+
+
+@pytest.mark.parametrize("rows", [None, pytest.param("rows", marks=pytest.mark.slow)])
+def test_complex_arguments_and_results(rows):
+    model, z, gain = Filter(), torch.randn(5, 3, dtype=torch.complex64).T, torch.randn(5)
+    shapes = rows and {"z": {0: ongrain.Dim(rows)}}
+    program = ongrain.compile(model, example_inputs=[z, gain], dynamic_shapes=shapes)
+    assert [spec.dtype for spec in program.inputs] == ["complex64", "float32", "complex64"]
+    z = z[:2] if rows else z
+    found = program(z, gain, model.total.clone())
+    torch.testing.assert_close(found, (*model(z, gain), model.total))
+
+
 def test_frozen_complex_weights():
     module, samples = Listener(), torch.randn(2, 1000) / 10
     run = torch.compile(module, backend="ongrain", options={"fallback": False, "freeze": True})

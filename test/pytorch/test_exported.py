@@ -107,11 +107,6 @@ class Airy(nn.Module):
         return torch.special.airy_ai(x)
 
 
-class Spectrum(nn.Module):
-    def forward(self, x):
-        return torch.fft.rfft(x)
-
-
 @pytest.mark.parametrize(
     ("source", "examples", "message"),
     [
@@ -120,7 +115,6 @@ class Spectrum(nn.Module):
         (nn.ReLU(), torch.eye(2).to_sparse(), "example 0: torch.sparse_coo"),
         (nn.ReLU(), torch.empty(2, dtype=torch.uint4), "example 0: elements of torch.uint4"),
         (nn.Linear(2, 3, device="meta"), torch.ones(2, device="meta"), "'weight' is on the meta"),
-        (Spectrum(), torch.ones(2), r"result 0 is complex\n.*view_as_real"),
         (Airy(), torch.ones(2), r"test_exported.py:\d+:1: error: aten.*airy_ai"),
         (nn.Dropout(), torch.ones(2), "random generator"),
         (torch.ones(2), None, "cannot compile a Tensor"),

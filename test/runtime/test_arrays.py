@@ -84,7 +84,7 @@ def test_producers_that_cannot_be_used():
     for producer, message in [
         (elsewhere, "device type 10"),
         (broken, "unused DLPack capsule"),
-        (Producer(A.astype(np.complex64)), "element type"),
+        (Producer(A.astype(np.complex64)), "its dtype is complex64"),
         (Producer(A.astype(">i4")), "cannot be shared through DLPack"),
     ]:
         with pytest.raises(RunError, match=f"argument 'a': .*{message}"):

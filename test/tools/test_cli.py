@@ -136,7 +136,7 @@ def test_a_model_runs_on_the_file_that_comes_with_it(ongrain):
         ("run turn.mlir short.npz", "has 2, and short.npz expects 1"),
         ("run turn.mlir y.npy x.npy", "y.npy has 7x5 float32 for the argument x: 5x7 float32"),
         ("run turn.mlir x.npy doubles.npy", "doubles.npy has 7x5 float64 for the argument y"),
-        ("run turn.mlir complex.npz", "expected1 in complex.npz is of complex64"),
+        ("run turn.mlir words.npz", "expected1 in words.npz is of <U"),
         ("run turn.mlir x.npy y.npy --tolerance nan", "--tolerance cannot be nan"),
         ("run turn.mlir x.npy y.npy -o out.npy -o y.npy", "would overwrite the input y.npy"),
         ("run turn.mlir short.npz -o ./short.npz", "would overwrite the input short.npz"),
@@ -169,7 +169,7 @@ def test_a_mistake_is_refused_and_writes_nothing(ongrain, command, message):
     np.save("doubles.npy", Y.astype(np.float64))
     np.savez("partial.npz", y=Y, z=X)
     np.savez("short.npz", x=X, y=Y, expected=X)
-    np.savez("complex.npz", x=X, y=Y, expected0=X.T - Y, expected1=X.T + 1j)
+    np.savez("words.npz", x=X, y=Y, expected0=X.T - Y, expected1=X.T.astype(str))
     Path("empty.mlir").touch()
     before = set(os.listdir())
     status, out, err = ongrain(*command.split())

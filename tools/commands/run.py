@@ -91,11 +91,13 @@ def _runnable_target(target: str, simulate: bool) -> str:
 
 def _summary(array: Array) -> str:
     def show(value: Any) -> str:
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
+        return f"{value:.6g}" if isinstance(value, float | complex) else str(value)
 
     shown = ", ".join(map(show, array.flat[:_SHOWN_ELEMENTS].tolist()))
     if array.size <= _SHOWN_ELEMENTS:
         return f"[{shown}]"
+    if array.dtype.kind == "c":
+        return f"[{shown}, ...], of magnitudes up to {show(abs(array).max().item())}"
     with np.errstate(invalid="ignore"):
         return f"[{shown}, ...], from {show(array.min().item())} to {show(array.max().item())}"
 

@@ -23,7 +23,6 @@ from ....dialects.algebra.index_map import Shape
 from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.context import mlir_context
-from ....dialects.support.elements import DTYPES
 from ....dialects.support.sizes import refusing_sizes
 from ....errors import CompileError, all_at_once
 from ....isolation import exclusive
@@ -39,7 +38,7 @@ from .functions import lowering_of
 from .records import Fallback
 from .shaped import UNKNOWN, has_known_operands, is_random, shaped_graph, spec_of
 from .source import import_nodes
-from .specs import Spec, Unsupported, as_real, element_name, gist, sizes_in
+from .specs import Spec, Unsupported, gist, numpy_dtype, sizes_in
 from .symbolic import new_symbols, settled, size_oblivious
 
 _NEW = "new_"
@@ -149,7 +148,7 @@ class _Functional:
             check_plain(node.meta["val"], f"changed buffer {name!r}")
         for node, spec in self._inputs.items():
             if node.users and isinstance(weight := stored.get(spec.target), torch.Tensor):
-                check_plain(as_real(weight), f"weight {spec.target!r}")
+                check_plain(weight, f"weight {spec.target!r}")
                 if weight.is_meta:
                     message = f"weight {spec.target!r} is on the meta device, and has no values"
                     raise CompileError(message, hint="load the model's weights first")
@@ -159,7 +158,7 @@ class _Functional:
         for node, name in self._arguments.items():
             traced = node.meta["val"]
             shape = tuple(size if isinstance(size, int) else None for size in traced.shape)
-            arguments.append(Argument(name, shape, DTYPES[element_name(traced.dtype)]))
+            arguments.append(Argument(name, shape, numpy_dtype(traced.dtype)))
         return Signature(arguments, list(self._results(self._program.graph)))
 
     def lower(
@@ -216,6 +215,7 @@ class _Functional:
             list(arguments.values()),
             weights,
             [(node, _boundary(homes.get(name, node))) for name, node in results.items()],
+            shows_complex=True,
             input_names=list(arguments),
             output_names=list(results),
             donate=[at for at, name in enumerate(arguments) if _NEW + name in homes],

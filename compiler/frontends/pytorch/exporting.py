@@ -75,13 +75,10 @@ def example_spec(given: Any, label: str) -> Spec:
 
 def check_plain(tensor: torch.Tensor, label: str) -> None:
     """Raises unless a program could take or return it."""
-    if tensor.is_complex():
-        hint = "pass and return its parts, with torch.view_as_real and torch.view_as_complex"
-        raise CompileError(f"{label} is complex", hint=hint)
     try:
         if is_traceable_wrapper_subclass(tensor):
             raise Unsupported(f"a {type(tensor).__name__} is not a plain tensor")
-        element_name(Spec.of(tensor, size_of=lambda _: 0).dtype)
+        element_name(Spec.of(tensor, size_of=lambda _: 0).real.dtype)
     except Unsupported as refusal:
         raise CompileError(f"{label}: {refusal}", hint="convert it first") from None
 

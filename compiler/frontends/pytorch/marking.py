@@ -19,13 +19,12 @@ from torch.utils._pytree import key_get, tree_flatten_with_path, tree_unflatten
 
 from ....dialects.algebra.size import hint
 from ....dialects.algebra.symbols import Contradiction, Symbols
-from ....dialects.support.elements import DTYPES
 from ....errors import CompileError
 from ...options import read_dims
 from ..model import Argument, Signature
 from .exported_sizes import name_for
 from .shaped import TORCH
-from .specs import element_name
+from .specs import numpy_dtype
 from .symbolic import size_oblivious
 
 
@@ -44,7 +43,7 @@ def mark_dynamic(
     flat = _flattened(dynamic_shapes, keys, paths, names)
 
     arguments = [
-        Argument(name, (None,) * values[at].ndim, DTYPES[element_name(values[at].dtype)])
+        Argument(name, (None,) * values[at].ndim, numpy_dtype(values[at].dtype))
         for name, at in zip(names, places, strict=True)
     ]
     shapes = {position: tuple(values[at].shape) for position, at in enumerate(places)}

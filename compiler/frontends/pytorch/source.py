@@ -10,6 +10,7 @@ from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.algebra.size import is_at_least
 from ....dialects.support.mlir import ir
 from ....dialects.support.sizes import current_symbols, write_symbols
+from ....passes.importing.stablehlo.complex_numbers.parts import REINTERPRET
 from ...strides import Strides
 from ..model import Imported
 from ..source import Source
@@ -17,27 +18,63 @@ from .functions import write_function
 from .shaped import spec_of
 from .specs import Spec, as_real
 
+_ON_PAIRS = "on_pairs"
+
 
 def import_nodes(
     nodes: Sequence[Node],
     inputs: Sequence[Node],
     weights: Mapping[Node, torch.Tensor],
     outputs: Sequence[tuple[Node, Spec]],
+    shows_complex: bool = False,
     **signature: Any,
 ) -> Imported:
-    """Each output comes with the layout that it should have. Needs an MLIR context."""
-    functions = write_function("main", [*inputs, *weights], nodes, [node for node, _ in outputs])
+    """Each output comes with the layout that it should have. Needs an MLIR context.
+
+    Unless it `shows_complex`, the program takes and returns such tensors as `Spec.real` has them.
+    """
+    arguments, results = [spec_of(node) for node in inputs], [spec for _, spec in outputs]
+    is_wrapped = shows_complex and any(spec.dtype.is_complex for spec in arguments + results)
+    name = _ON_PAIRS if is_wrapped else "main"
+    functions = write_function(name, [*inputs, *weights], nodes, [node for node, _ in outputs])
+    if is_wrapped:
+        functions["main"] = _wrapper([*arguments, *(spec_of(x).real for x in weights)], results)
+    else:
+        arguments, results = ([spec.real for spec in side] for side in (arguments, results))
     return Imported(
         Source("<torch>", _module("\n".join(functions.values())).encode()),
         weights={
             at: as_real(each.detach()).cpu()
             for at, each in enumerate(weights.values(), len(inputs))
         },
-        input_layouts=_layouts([spec_of(node).real for node in inputs]),
-        output_layouts=_layouts([spec.real for _, spec in outputs]),
+        input_layouts=_layouts(arguments),
+        output_layouts=_layouts(results),
         is_sized=True,
         **signature,
     )
+
+
+def _wrapper(arguments: Sequence[Spec], results: Sequence[Spec]) -> str:
+    """A @main with complex tensors in its signature."""
+
+    def cast(new: str, old: str, before: str, after: str) -> str:
+        return f"{new} = {REINTERPRET} {old} : {before} to {after}"
+
+    def listed(prefix: str, specs: Sequence[Spec]) -> str:
+        return ", ".join(f"{prefix}{n}" for n in range(len(specs)))
+
+    taken = ", ".join(f"%arg{n}: {spec.outer_type}" for n, spec in enumerate(arguments))
+    given = ", ".join(spec.outer_type for spec in results)
+    inner = (f"({', '.join(spec.type for spec in side)})" for side in (arguments, results))
+    call = f"call @{_ON_PAIRS}({listed('%in', arguments)}) : {' -> '.join(inner)}"
+    lines = [
+        f"func.func @main({taken}) -> ({given}) {{",
+        *(cast(f"%in{n}", f"%arg{n}", x.outer_type, x.type) for n, x in enumerate(arguments)),
+        f"{listed('%out', results)} = {call}" if results else call,
+        *(cast(f"%result{n}", f"%out{n}", x.type, x.outer_type) for n, x in enumerate(results)),
+        f"return {listed('%result', results)} : {given}" if results else "return",
+    ]
+    return "\n".join([*lines, "}"])
 
 
 def _module(functions: str) -> str:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch._C import _AutoDispatchBelowAutograd
 from torch._dispatch.python import enable_python_dispatcher
@@ -19,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ....dialects.algebra.memory_layout import MemoryLayout
 from ....dialects.algebra.size import Size, Undecided, hint, is_symbolic, largest
 from ....dialects.algebra.symbols import Contradiction
-from ....dialects.support.elements import DTYPES
+from ....dialects.support.elements import COMPLEX_DTYPES, DTYPES
 from .expressions import without_pitches
 from .symbolic import Formula, SymInts, from_torch, symints, to_torch
 
@@ -45,6 +46,12 @@ def element_name(dtype: torch.dtype) -> str:
     if dtype not in _ELEMENTS:
         raise Unsupported(f"elements of {dtype} are not supported")
     return _ELEMENTS[dtype]
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype in _COMPLEX:
+        return COMPLEX_DTYPES[f"complex<{element_name(dtype.to_real())}>"]
+    return DTYPES[element_name(dtype)]
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,14 @@ class Spec:
     @property
     def type(self) -> str:
         return self.type_of(element_name(self.real.dtype))
+
+    @property
+    def outer_type(self) -> str:
+        """In the signature of a program that its user calls, a complex tensor is one."""
+        if self.dtype not in _COMPLEX:
+            return self.type
+        part = replace(self, dtype=self.dtype.to_real())
+        return part.type_of(f"complex<{element_name(part.dtype)}>")
 
     def type_of(self, element: str) -> str:
         extents = "".join("?x" if is_symbolic(n) else f"{n}x" for n in self.real.shape)

@@ -14,9 +14,20 @@ from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
 from ...arithmetic.scalar import Scalar
-from ..indexed.building import Point, Terms, at, choose, digits, divided, fold, negated, number
+from ..indexed.building import (
+    Point,
+    Tensors,
+    Terms,
+    choose,
+    digits,
+    divided,
+    each_at,
+    fold,
+    negated,
+    number,
+)
 from ..indexed.sort import position_at
-from ..tensors import Padding, broadcast, pad
+from ..tensors import Padding, broadcast, element_of, pad
 from .indexed import as_function, as_results, combiner_of, without_signs
 from .windows import window_numbers, window_padding
 
@@ -50,17 +61,20 @@ class _Axis(NamedTuple):
 
 
 def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
-    [operand], shape = without_signs(op.operands[:1]), shape_of(op.result)
-    source, initial = (without_signs(as_results([x], op))[0] for x in op.operands[1:])
-    if 0 in shape + shape_of(source):
-        return as_results([broadcast(initial, shape)], op)
+    """Each operand may be several tensors, as the parts of a complex one are."""
+    count, shape = len(op.results), shape_of(op.results[0])
+    operands, *others = (op.operands[at : at + count] for at in range(0, 3 * count, count))
+    sources, initial = (without_signs(as_results(side, op)) for side in others)
+    if 0 in shape + shape_of(sources[0]):
+        return as_results([broadcast(each, shape) for each in initial], op)
     numbers = (window_numbers(op, f"window_{n}", len(shape)) for n in ("dimensions", "strides"))
     padding = window_padding(op, "base_dilations", len(shape))
-    axes = list(map(_Axis, shape, shape_of(source), *numbers, padding))
+    axes = list(map(_Axis, shape, shape_of(sources[0]), *numbers, padding))
 
     margins, overlaps = [axis.margins for axis in axes], [axis.overlap for axis in axes]
-    choices = pad(_choices(op, operand, axes), _NOTHING, margins)
-    source, combiner = pad(source, initial, margins), combiner_of(op.regions[1].blocks[0])
+    choices = pad(_choices(op, without_signs(operands), axes), _NOTHING, margins)
+    sources = [pad(source, fill, margins) for source, fill in zip(sources, initial, strict=True)]
+    combiner = combiner_of(op.regions[1].blocks[0])
 
     def step(point: Point, step: Scalar, so_far: Terms) -> Terms:
         window, offset, is_inside = [], number(0), number(1, integer(1))
@@ -70,27 +84,27 @@ def expand_select_and_scatter(op: ir.OpView) -> Sequence[ir.Value]:
             offset = offset * axis.size + place
             is_inside &= place.compare("slt", axis.size)
         is_chosen = position_at(choices, window).compare("eq", offset) & is_inside
-        return choose(is_chosen, combiner.combine(so_far, [at(source, window)]), so_far)
+        return choose(is_chosen, combiner.combine(so_far, each_at(sources, window)), so_far)
 
-    return as_results(fold(shape, prod(overlaps), lambda _: [at(initial, ())], step), op)
+    return as_results(fold(shape, prod(overlaps), lambda _: each_at(initial, ()), step), op)
 
 
-def _choices(op: ir.OpView, operand: ir.Value, axes: Sequence[_Axis]) -> ir.Value:
+def _choices(op: ir.OpView, operands: Tensors, axes: Sequence[_Axis]) -> ir.Value:
     """For each window, the place in it of the element that it selects. Padding is never that."""
-    keeps, element = as_function(body_of(op)), operand.type.element_type
-    padded = pad(operand, 0, [axis.padding for axis in axes])
+    keeps = as_function(body_of(op))
+    padded = [pad(operand, 0, [axis.padding for axis in axes]) for operand in operands]
     sizes = [axis.size for axis in axes]
 
     def nothing(_: Point) -> Terms:
-        return [number(0, element), number(_NOTHING, integer(32))]
+        return [*(number(0, element_of(x)) for x in operands), number(_NOTHING, integer(32))]
 
     def step(point: Point, step: Scalar, so_far: Terms) -> Terms:
         places, is_real = [], number(1, integer(1))
         for axis, window, offset in zip(axes, point, digits(step, sizes), strict=True):
             places.append(window * axis.stride + offset)
             is_real &= (places[-1] - axis.padding[0]).compare("ult", axis.extent)
-        candidate = [at(padded, places), step.apply("arith.index_cast", to=integer(32))]
-        loses = so_far[1].compare("ne", _NOTHING) & keeps([so_far[0], candidate[0]])[0]
+        candidate = [*each_at(padded, places), step.apply("arith.index_cast", to=integer(32))]
+        loses = so_far[-1].compare("ne", _NOTHING) & keeps([*so_far[:-1], *candidate[:-1]])[0]
         return choose(is_real & negated(loses), candidate, so_far)
 
-    return fold(shape_of(op.operands[1]), prod(sizes), nothing, step)[1]
+    return fold(tuple(axis.windows for axis in axes), prod(sizes), nothing, step)[-1]

@@ -15,10 +15,10 @@ from ....dialects.support.attributes import from_attribute
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, shape_of
 from ..extents import any_symbolic
-from ..indexed.building import Point, Terms, at, number, pointwise
+from ..indexed.building import Point, Tensors, Terms, at, each_at, number, pointwise
 from ..indexed.scan import MOST_IN_ORDER
 from ..indexed.scan_op import ScanOp
-from ..tensors import SYMBOLIC, Padding, indexed_view, pad, reduce
+from ..tensors import SYMBOLIC, Padding, element_of, indexed_view, is_float, pad, reduce
 from .indexed import as_results, combiner_of
 
 _MOST_UNROLLED = 16
@@ -46,23 +46,26 @@ def expand_reduce_window(op: ir.OpView) -> Sequence[ir.Value]:
     ]
     is_small = hint(prod(shape)) <= MOST_IN_ORDER and not any_symbolic(sizes)
     is_small = is_small and 0 < prod(box[rank:]) <= _MOST_UNROLLED
-    if is_small and (combiner := combiner_of(body_of(op))).op == "addf":
-        return as_results([_in_order(as_results(windows, op)[0], initial[0], shape, combiner)], op)
     windows, initial = as_results(windows, op), as_results(initial, op)
+    combiner, is_pair = combiner_of(body_of(op)), count == 2 and all(map(is_float, windows))
+    if is_small and (combiner.op == "addf" or is_pair):  # As a complex product's parts are
+        return as_results(_in_order(windows, initial, shape, combiner), op)
     return reduce(windows, initial, range(rank, len(box)), body_of(op))
 
 
-def _in_order(windows: ir.Value, initial: ir.Value, shape: Shape, combiner: ScanOp) -> ir.Value:
+def _in_order(windows: Tensors, initial: Tensors, shape: Shape, combiner: ScanOp) -> Tensors:
     """Threads could gain nothing by sharing so few sums, so they round as a plain loop would."""
-    [wide] = combiner.accumulating_in([windows])
+    wide = combiner.accumulating_in(windows)
 
     def total(point: Point) -> Terms:
-        so_far: Terms = [at(initial, ()).to_float(wide.type.element_type)]
-        for place in product(*map(range, shape_of(wide)[len(shape) :])):
-            so_far = combiner.combine(so_far, [at(wide, (*point, *map(number, place)))])
+        so_far: Terms = [
+            at(start, ()).to_float(element_of(x)) for start, x in zip(initial, wide, strict=True)
+        ]
+        for place in product(*map(range, shape_of(wide[0])[len(shape) :])):
+            so_far = combiner.combine(so_far, each_at(wide, (*point, *map(number, place))))
         return so_far
 
-    return pointwise(shape, total)[0]
+    return pointwise(shape, total)
 
 
 def window_padding(op: ir.OpView, dilation: str, rank: int) -> list[Padding]:

@@ -28,6 +28,7 @@ from ....dialects.support.ops import (
 )
 from ..rewriting import refuse
 from ..tensors import bitcast, reshape, transpose
+from .complex_numbers.parts import is_complex, refusal
 
 Order = list[int]
 """Dimensions from minor to major."""
@@ -110,7 +111,9 @@ def _bitcast(op: ir.OpView) -> ir.Value:
     [source], result, attributes = op.operands, op.result, _attributes(op)
     stored = transpose(source, _order(attributes.get("source_layout"), source)[::-1])
     order, element = _order(attributes.get("result_layout"), result)[::-1], result.type.element_type
-    ratio, was = element.width / source.type.element_type.width, source.type.element_type
+    if (was := source.type.element_type) != element and any(map(is_complex, (source, result))):
+        raise refusal(op)
+    ratio = 1 if element == was else element.width / was.width
     shape = [shape_of(result)[axis] for axis in order]
     if ratio < 1:
         stored = bitcast(stored, element)

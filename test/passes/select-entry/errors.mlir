@@ -44,9 +44,9 @@ func.func @main() -> f32 {
 
 // -----
 
-func.func @main(%x: tensor<3xf32>) -> tensor<3xcomplex<f32>> {
+func.func @main() -> tensor<3xcomplex<f32>> {
   // expected-error @below {{elements of type complex<f32> are not supported}}
-  %0 = stablehlo.complex %x, %x : tensor<3xcomplex<f32>>
+  %0 = tensor.empty() : tensor<3xcomplex<f32>>
   return %0 : tensor<3xcomplex<f32>>
 }
 
