@@ -105,8 +105,8 @@ def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) ->
             print(f"{name} is not timed in {peer}: {error}", file=sys.stderr)
     expected = contenders.eager()().numpy()
     errors = {each: relative_error(np.asarray(call()), expected) for each, call in calls.items()}
-    for each, error in errors.items():
-        if not error < _TOLERANCE:
+    for each in calls:
+        if not errors[each] < _TOLERANCE:
             raise ongrain.RunError(f"{name}: the result of {each} is not eager mode's")
     found = _latencies(calls)
     cells = {each: f"{its * 1e3:.1f} ({errors[each]:.0e})" for each, its in found.items()}

@@ -57,7 +57,7 @@ def _on_onnx_runtime(path: Path, arrays: Sequence[Array], threads: int) -> Call:
 
 
 def _cells(path: Path, arrays: Sequence[Array], expected: Array, threads: int) -> list[str]:
-    calls = {
+    calls: dict[str, Call] = {
         "ongrain": partial(ongrain.compile(path, "cpu", arrays, threads=threads), *arrays),
         "onnxruntime": _on_onnx_runtime(path, arrays, threads),
     }
@@ -73,7 +73,7 @@ def _cells(path: Path, arrays: Sequence[Array], expected: Array, threads: int) -
 def _benchmark(arguments: Sequence[str] | None) -> bool:
     parser = ArgumentParser(prog="python -m ongrain.benchmarks.quantized", description=__doc__)
     parser.add_argument("--threads", type=int, default=available_threads())
-    threads, rows = parser.parse_args(arguments).threads, []
+    threads, rows = parser.parse_args(arguments).threads, list[list[str]]()
     for name, (repository, stem, inputs) in MODELS.items():
         plain, int8 = (
             Path(hf_hub_download(repository, f"onnx/{stem}{x}.onnx")) for x in ("", "_quantized")

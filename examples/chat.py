@@ -2,8 +2,8 @@
 
 python examples/chat.py [FILE]
 
-The first run downloads the model, 270 MB, and compiles it into FILE with `llama_4bit.py`, which needs
-`pip install '.[torch]' transformers`. Later runs load that one program, and do not import PyTorch.
+The first run downloads the model, 270 MB, and compiles it into FILE with `llama_4bit.py`. It needs
+`pip install '.[torch]' transformers`. Later runs load the one program, and do not import PyTorch.
 """
 
 import subprocess

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 IS_I7, LARGEST_I7 = "ongrain.i7", 64
-"""A unit attribute on the extension of a signed byte, whose magnitude is known to be at most this."""
+"""A unit attribute on the extension of a signed byte, whose magnitude is at most this."""
 
 
 @dataclass(frozen=True)

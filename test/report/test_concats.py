@@ -54,7 +54,8 @@ def test_a_concat_that_two_kernels_read_is_listed_once(report):
     body = f"""%0 = {JOIN.format("%a", "%b")}
         %1 = stablehlo.dot_general %0, %v, contracting_dims = [1] x [0]
           : (<6x192>, <192x9>) -> <6x9>
-        %2 = stablehlo.dot_general %1, %0, contracting_dims = [0] x [0]
+        %apart = stablehlo.optimization_barrier %1 : <6x9>
+        %2 = stablehlo.dot_general %apart, %0, contracting_dims = [0] x [0]
           : (<6x9>, <6x192>) -> <9x192>
         return %2 : <9x192>"""
     found = report(f"{PIECES}, %v: <192x9>", body)

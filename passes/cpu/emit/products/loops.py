@@ -23,6 +23,7 @@ from .....dialects.panel import (
 )
 from .....dialects.support.attributes import from_attribute
 from .....dialects.support.mlir import ir
+from ....kernel_ir.accesses import accesses_of
 from ....kernel_ir.products import Product
 from ....kernel_ir.stage import Stage, Store
 from ....kernel_ir.terms import Apply, Load, Term, apply, constant, postorder
@@ -230,14 +231,12 @@ class ProductEmitter:
                 self._finish((batch, rows, columns, k.first))
 
     def _finish(self, place: Place) -> None:
-        """A costly epilogue waits for its own results, unless several vectors go through it abreast."""
+        """A costly epilogue waits for its own results, unless several vectors go abreast."""
         stage, cpu = Stage(self._dims, tuple(self._stores)), self._function.cpu
         varying = (term for term in stage.terms if self._dims[Axis.N] in term.dims)
         is_costly = sum(instructions_of(term, cpu) for term in varying) * self._lanes > _COSTLY
-        outside = (x for x in (*stage.loads, *stage.stores) if x.buffer.role != "scratch")
-        divided = {
-            dim for x in outside for each in x.address.divisions() for dim in each.operand.dims
-        }
+        outside = (x.address for x in accesses_of(stage) if x.origin.buffer.role != "scratch")
+        divided = {dim for x in outside for each in x.divisions() for dim in each.operand.dims}
         rows = 2 if is_costly and self._dims[Axis.M] not in divided else 1
         width = min(self._blocking.tile[1], _EPILOGUE_VECTORS * self._lanes)
         abreast = width if is_costly and self._dims[Axis.N] not in divided else self._lanes
