@@ -191,9 +191,13 @@ def _is_promising(web: Web, first: ir.OpView) -> bool:
         dim.position < loops.rank and is_long(dim.extent) for dim in frozenset.intersection(*used)
     )
     has_weights = any(is_constant(read.source) for read in reads)
-    web.is_quadratic = not has_weights and growth > (
-        1 if is_batched else _FAR_LARGER / (1 + bool(web.folds))
-    )
+    # With no batch and no fold, it must also outgrow the arguments that it meets, and the results.
+    inputs = (x for group in web.groups for x in partition.inputs(group))
+    others = [x for x in inputs if x not in partition.producers]
+    others += (x for group in web.products for x in group.results)
+    lead = growth if is_batched or web.folds else min(_growth(first.results[0], x) for x in others)
+    least = 1 if is_batched else _FAR_LARGER / (1 + bool(web.folds))
+    web.is_quadratic = not has_weights and lead > least
     if len(web.products) != 1:
         return bool(web.products) and growth > 1
     firsts = sum(multiplies(op, partition) for group in web.between for op in group.work)

@@ -136,6 +136,14 @@ def test_a_mask_that_the_graph_overwrites_is_not_read_again():
 
 
 @pytest.mark.slow
+def test_one_head_of_16384_tokens_takes_under_64_mib():
+    inputs = [torch.randn(1, 1, 16384, 8, requires_grad=True) for _ in range(3)]
+    _, saved = run(compiled(lambda *x: fused(*x, is_causal=True)), inputs)
+    arenas = sum(report.temp_bytes for each in history() for report in each.reports)
+    assert arenas + sum(each.nbytes for each in saved) < 64 << 20
+
+
+@pytest.mark.slow
 def test_a_computed_mask_is_not_saved():
     saved = check(VARIANTS["window"], compiled(VARIANTS["window"]), operands(300, 401))
     assert all(each.numel() < 300 * 401 for each in saved)
