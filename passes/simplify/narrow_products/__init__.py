@@ -18,8 +18,7 @@ from functools import partial, reduce
 from math import prod
 from typing import ClassVar
 
-from ....dialects.algebra.index import Index
-from ....dialects.algebra.index_map import IndexMap, dims_of
+from ....dialects.algebra.index_map import dims_of
 from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import integer
 from ....dialects.targets.dots import DOTS, Dot
@@ -31,6 +30,7 @@ from ..graph.scalars import arith, literal
 from ..graph.views import is_zero, splat
 from .nibbles import in_nibbles
 from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
+from .shared_sums import own_loops, shared_sum
 
 _LONGEST_EXACT = (1 << 31) // 255**2
 _KINDS = {("arith.addi", "arith.muli", "i32"), ("arith.addf", "arith.mulf", "f32")}
@@ -129,15 +129,8 @@ def _of_bytes(a: Quantized, b: Quantized, total: Reduced) -> ScalarNode:
 
 
 def _centred_sum(operand: Quantized, total: Reduced) -> ScalarNode:
-    """It is taken once for all the results that share it."""
-    rank, shape = len(total.shape), operand.codes.shape
-    kept = sorted(dim for dim in varies_along(operand.codes, operand.zero) if dim.position < rank)
-    own = IndexMap.identity([*(dim.extent for dim in kept), *shape[rank:]])
-    places = dict(zip((*kept, *dims_of(shape)[rank:]), own.results, strict=True))
-    point = tuple(places.get(dim, Index.of(0)) for dim in dims_of(shape))
-    term = operand.through(IndexMap(own.shape, point)).centred
-    start = splat(own.shape[: len(kept)], literal(0, term.type))
-    return read(accumulate(shape[rank:], "addi", start, term), [*map(Index.of, kept)])
+    own, kept = own_loops(total, operand.codes, operand.zero)
+    return shared_sum(total, kept, "addi", operand.through(own).centred)
 
 
 def _sum(total: Reduced, term: ScalarNode) -> ScalarNode:

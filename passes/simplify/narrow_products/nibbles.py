@@ -7,7 +7,8 @@ or a shift and a mask, makes four neighbouring steps of 32 bits:
     low nibble   k    k+1  k+2  k+3
     high nibble  k+4  k+5  k+6  k+7
 
-Both operands are then dequantized inside the sum, where no fusion can part them from it.
+Both operands are then dequantized inside the sum, where no fusion can part them from it. Bytes
+with a zero point must have one scale for all of K, so that it can be taken out of the sum.
 """
 
 from itertools import permutations
@@ -20,7 +21,6 @@ from ....dialects.algebra.index_map import IndexMap, dims_of, linearize
 from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.constants import Array
 from ....dialects.support.elements import integer
-from ..fold_constants.evaluation import evaluate, operands_of
 from ..fold_constants.tables import Table
 from ..graph.generics import accumulate, element_at, elementwise, read
 from ..graph.nodes import (
@@ -30,11 +30,11 @@ from ..graph.nodes import (
     Reduced,
     ScalarNode,
     TensorNode,
-    postorder,
 )
 from ..graph.scalars import arith, literal
 from ..graph.views import constant, splat, view
-from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
+from .quantized import Quantized, as_quantized, element_of, known_table, source_of, varies_along
+from .shared_sums import own_loops, shared_sum
 
 _SHORTEST_BLOCK = 16
 _NIBBLES_AND_BYTES = 2, 4
@@ -55,11 +55,27 @@ def in_nibbles(total: Reduced, term: Operation) -> TensorNode | None:
         return None
     for first, second in permutations(term.operands):
         bytes_ = as_quantized(first, loops)
-        if not (bytes_ and bytes_.scale and bytes_.sign == "i8") or bytes_.zero:
+        if not (bytes_ and bytes_.scale):
             continue
-        if weights := _as_weights(elementwise(loops, second)):
-            return _product(total, bytes_, weights)
+        bytes_ = bytes_ if bytes_.sign == "i8" else bytes_.flipped
+        if bytes_.zero and dims_of(loops)[-1] in varies_along(bytes_.zero, bytes_.scale):
+            continue
+        if weights := _as_weights(floats := elementwise(loops, second)):
+            return _centred(_product(total, bytes_, weights), total, bytes_, floats)
     return None
+
+
+def _centred(
+    sums: TensorNode, total: Reduced, bytes_: Quantized, weights: TensorNode
+) -> TensorNode:
+    """Less the zero point's share, if the bytes have one."""
+    if not (bytes_.zero and bytes_.scale):
+        return sums
+    own, kept = own_loops(total, weights)
+    column = shared_sum(total, kept, "addf", element_of(view(weights, own)))
+    zero = arith("sitofp", element_of(bytes_.zero), to=total.element)
+    excess = arith("mulf", arith("mulf", zero, element_of(bytes_.scale)), column)
+    return elementwise(total.shape, arith("subf", read(sums), excess))
 
 
 def _product(total: Reduced, bytes_: Quantized, weights: _Weights) -> TensorNode:
@@ -92,7 +108,7 @@ def _as_weights(tensor: TensorNode) -> _Weights | None:
     for values, scale in permutations(_operands(tensor, "arith.mulf"), 2):
         no_zero = splat(tensor.shape, literal(0, tensor.element))
         values, zero = _operands(values, "arith.subf") or (values, no_zero)
-        if k in varies_along(values) and (known := _known(values)) and k in known.dims:
+        if k in varies_along(values) and (known := known_table(values)) and k in known.dims:
             offset = 8 * bool(known.array.min() < 0)
             codes = np.clip(shifted := known.array + offset, 0, 15).astype(np.uint8)
             if np.array_equal(codes, shifted):
@@ -107,15 +123,6 @@ def _operands(tensor: TensorNode, name: str) -> list[TensorNode]:
         case Elementwise(body=Operation() as op) if op.name == name:
             return [view(elementwise(source.shape, x), index_map) for x in op.operands]
     return []
-
-
-def _known(tensor: TensorNode) -> Table | None:
-    source, index_map = source_of(tensor)
-    order = list(postorder([source]))
-    shapes = (node.shape for node in order if isinstance(node, TensorNode))
-    if any(operands_of(x) is None for x in order) or any(map(is_symbolic, sum(shapes, ()))):
-        return None
-    return next(table for node, table in evaluate(order) if node is source).at(index_map.results)
 
 
 def _plus(tensor: TensorNode, number: int) -> TensorNode:

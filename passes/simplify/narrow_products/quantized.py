@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....dialects.algebra.index import Dim
+from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, Shape
+from ....dialects.algebra.size import is_symbolic
 from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.targets.dots import IS_I7, LARGEST_I7
+from ..fold_constants.evaluation import evaluate, operands_of
+from ..fold_constants.tables import Table
 from ..graph.concats import concat
 from ..graph.generics import element_at, elementwise, read
 from ..graph.nodes import (
@@ -24,9 +27,10 @@ from ..graph.nodes import (
     ScalarNode,
     TensorNode,
     View,
+    postorder,
 )
 from ..graph.scalars import arith, literal
-from ..graph.views import is_zero, splat, view
+from ..graph.views import constant, is_zero, splat, view
 
 _SIGNS = {"arith.extsi": "i8", "arith.sitofp": "i8", "arith.extui": "ui8", "arith.uitofp": "ui8"}
 
@@ -130,6 +134,16 @@ def varies_along(*tensors: TensorNode | None) -> frozenset[Dim]:
     return frozenset[Dim]().union(*(index.dims for each in maps for index in each.results))
 
 
+def known_table(tensor: TensorNode) -> Table | None:
+    """Its elements, if constants alone decide them."""
+    source, index_map = source_of(tensor)
+    order = list(postorder([source]))
+    shapes = (node.shape for node in order if isinstance(node, TensorNode))
+    if any(operands_of(x) is None for x in order) or any(map(is_symbolic, sum(shapes, ()))):
+        return None
+    return next(table for node, table in evaluate(order) if node is source).at(index_map.results)
+
+
 def _of_tensor(tensor: TensorNode) -> Quantized | None:
     match tensor:
         case Elementwise():
@@ -169,7 +183,22 @@ def _codes(scalar: ScalarNode, sign: str, loops: Shape) -> TensorNode | None:
             else None
         )
     found = as_quantized(scalar, loops)
-    return found.codes if found and found == Quantized(found.codes, sign) else None
+    if found and found == Quantized(found.codes, sign):
+        return found.codes
+    table = known_table(elementwise(loops, scalar)) if isinstance(scalar, Read) else None
+    return _as_bytes(table, sign, loops) if table else None
+
+
+def _as_bytes(table: Table, sign: str, loops: Shape) -> TensorNode | None:
+    """Constants of a wider type, as PyTorch's zero points are, if each fits."""
+    dtype = np.int8 if sign == "i8" else np.uint8
+    with np.errstate(invalid="ignore"):
+        codes = table.array.astype(dtype)
+    if not np.array_equal(codes, table.array):
+        return None
+    if not codes.any():
+        return splat(loops, literal(0, integer(8)))
+    return view(constant(codes, integer(8)), IndexMap(loops, tuple(map(Index.of, table.dims))))
 
 
 def _is_stored(scalar: ScalarNode) -> bool:
