@@ -9,6 +9,7 @@ from types import ModuleType
 
 from torch_mlir import ir, passmanager, rewrite
 from torch_mlir._mlir_libs import _mlirDialectsLinalg as linalg
+from torch_mlir._mlir_libs import _mlirDialectsQuant as quant
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
 from torch_mlir._mlir_libs import _torchMlir  # noqa: F401 (registers the pass that loads CHLO)
 from torch_mlir.dialects import ext, llvm
@@ -19,4 +20,4 @@ stablehlo.register_stablehlo_passes()
 for _name in "stablehlo", "chlo", "tm_tensor", "layout", "tile", "panel":
     sys.modules.setdefault(f"torch_mlir.dialects.{_name}", ModuleType(_name))
 
-__all__ = ["ext", "ir", "linalg", "llvm", "passmanager", "rewrite", "stablehlo"]
+__all__ = ["ext", "ir", "linalg", "llvm", "passmanager", "quant", "rewrite", "stablehlo"]

@@ -32,6 +32,7 @@ from ..support.base import Pass
 from ..support.regions import inline
 from ..support.signature import adopt_layout_modes, is_named, is_unsigned, signature_types
 from ..support.upstream import run_upstream
+from .quantized_types import lower_quantized_types
 from .rewriting import STANDS_FOR, graph_ops, names_an_op
 from .shapes.deferred import bodies_of
 from .stablehlo.calls import keep_calls_without_results
@@ -42,7 +43,7 @@ _SUPPORTED = "use bool, integers of 2 to 64 bits, or floats of 4 to 64 bits"
 _TAKE_COMPLEX = "stablehlo.", "chlo.", "layout.view", "tensor.cast", "func.return", REINTERPRET
 _WAYS_OUT = {
     "complex": "use StableHLO's ops on complex<f32> or complex<f64>, or two tensors of floats",
-    "!quant": "export the model in floats, or with its scales as explicit arithmetic",
+    "!quant": "use !quant.uniform, per tensor or per axis, or make the scales explicit arithmetic",
     "si": "use the signless type, such as i32 for si32",
 }
 
@@ -60,6 +61,7 @@ class SelectEntry(Pass):
         if len(function.regions[0].blocks) > 1:
             raise error_at(function, "the entry function branches", "use a select instead")
         flatten_signature(function)
+        lower_quantized_types(function)
         _check_types(function)
         keep_calls_without_results(function)
         _describe(function, ARGUMENTS)

@@ -155,14 +155,6 @@ def test_map_and_reduce_precision(run):
     assert_agrees(run, function("%a: <9>, %b: <9>", body), normal(9) * 9, normal(9, seed=1))
 
 
-def test_quantized_programs_are_refused():
-    line = "stablehlo.uniform_quantize %x : (<4>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>"
-    source = function("%x: <4>", f"%r = {line}\n return %x : <4>")
-    with pytest.raises(ongrain.CompileError, match=r"quant.* not supported") as refusal:
-        ongrain.compile(source, "cpu")
-    assert refusal.value.location.line == 2 and refusal.value.hint
-
-
 def test_a_loop_whose_counter_comes_from_another_value(run):
     body = """%zero = stablehlo.constant dense<0> : <>
       %one = stablehlo.constant dense<1> : <>

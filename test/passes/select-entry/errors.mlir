@@ -52,8 +52,8 @@ func.func @main() -> tensor<3xcomplex<f32>> {
 
 // -----
 
-// expected-error @below {{elements of type !quant.uniform}}
-func.func @main(%x: tensor<3x!quant.uniform<i8:f32, 0.5>>) { return }
+// expected-error @below {{elements of type !quant.any}}
+func.func @main(%x: tensor<3x!quant.any<i8:f32>>) { return }
 
 // -----
 
