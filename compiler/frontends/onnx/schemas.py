@@ -10,17 +10,21 @@ from ....errors import CompileError
 from .node import RULES, Rule
 
 _RUNTIME_SCHEMAS: dict[tuple[str, str], OpSchema] = {}
+_OPTIONS = {"?": "Optional", "*": "Variadic"}
 _KINDS = {int: "INT", float: "FLOAT", str: "STRING", list[int]: "INTS", list[float]: "FLOATS"}
 
 
 def runtime_rule(
     op_type: str, inputs: str, domain: str = "com.microsoft", **attributes: Any
 ) -> Callable[[Rule], Rule]:
-    """An input that may be absent ends in "?". An attribute has a default, or else only a type."""
+    """An input that may be absent ends in "?", and a list of them in "*".
+
+    An attribute has a default, or else only a type.
+    """
 
     def parameter(name: str) -> OpSchema.FormalParameter:
-        option = getattr(OpSchema.FormalParameterOption, "Optional" if "?" in name else "Single")
-        return OpSchema.FormalParameter(name.rstrip("?"), "tensor(float)", param_option=option)
+        option = getattr(OpSchema.FormalParameterOption, _OPTIONS.get(name[-1], "Single"))
+        return OpSchema.FormalParameter(name.rstrip("?*"), "tensor(float)", param_option=option)
 
     def attribute(name: str, given: Any) -> OpSchema.Attribute:
         if given in _KINDS:

@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     regions,
     runtime_attention,
     runtime_layers,
+    runtime_quantized,
     sampling,
     selections,
     signals,

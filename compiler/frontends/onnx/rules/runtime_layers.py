@@ -9,6 +9,7 @@ from .....dialects.algebra.size import is_symbolic
 from ..node import Node, Result
 from ..schemas import runtime_rule
 from ..tensor import Tensor, apply, chain, constant, iota, where
+from .indexing import checked, take
 from .products import matmul
 
 _ACTIVATIONS = {
@@ -142,11 +143,12 @@ def _dynamic_matmul(node: Node) -> Tensor:
     return total(sums.astype(scale.dtype) * (scale * node[2]), node.optional(4))
 
 
-def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
-    """The numbers in each row of bytes, from the low bits up."""
+def unpacked(packed: Tensor, bits: int) -> Tensor:
+    """The numbers in the bytes along the last axis, from the low bits up."""
     places = iota([8 // bits], 0, np.dtype(np.int32)) * bits
     fields = apply("shift_right_logical", packed.astype(np.int32).unsqueeze(-1), places)
-    return apply("and", fields, 2**bits - 1).reshape(rows, -1)
+    codes = apply("and", fields, 2**bits - 1)
+    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
 
 
 @runtime_rule(
@@ -159,19 +161,21 @@ def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
     accuracy_level=0,
 )
 def _block_matmul(node: Node) -> Tensor:
-    node.refuse("g_idx")
     node.choice("weight_prepacked", {0: None}, 0)
     depth, columns, block = node.attributes("K", "N", "block_size").values()
     bits, scales = node.choice("bits", {2: 2, 4: 4, 8: 8}), node[2].reshape(columns, -1, 1)
     zeros = node.optional(3) or constant(2 ** (bits - 1), scales.dtype)
     if node.has(3):
-        zeros = zeros.reshape(columns, -1) if zeros.is_float else _unpacked(zeros, columns, bits)
+        zeros = (zeros if zeros.is_float else unpacked(zeros, bits)).reshape(columns, -1)
         zeros = zeros.slice(1, range(scales.shape[1])).unsqueeze(-1).astype(scales.dtype)
-    codes = _unpacked(node[1], columns, bits).reshape(columns, -1, block).astype(scales.dtype)
+    codes = unpacked(node[1], bits).reshape(columns, -1, block).astype(scales.dtype)
+    if node.has(4):  # It names the block whose scale each step of K has.
+        groups = checked(node[4].slice(0, range(depth)), scales.shape[1])
+        codes = codes.reshape(columns, -1, 1).slice(1, range(depth))
+        scales, zeros = (take(x, 1, groups) if x.rank else x for x in (scales, zeros))
     weights = ((codes - zeros) * scales).reshape(columns, -1).slice(1, range(depth))
-    in_bytes = (
-        node.attribute("accuracy_level") == _INT8_ACCURACY and bits <= 4 and not depth % block
-    )
+    has_blocks = bits <= 4 and not (depth % block or node.has(4))
+    in_bytes = node.attribute("accuracy_level") == _INT8_ACCURACY and has_blocks
     x = _rounded_to_bytes(node[0], block) if in_bytes and node[0].dtype == np.float32 else node[0]
     return total(matmul(x, weights.transpose(1, 0)), node.optional(5))
 
