@@ -21,6 +21,7 @@ from . import (  # noqa: F401
     polynomials,
     pooling,
     products,
+    quantized,
     recurrent,
     reductions,
     resizing,
