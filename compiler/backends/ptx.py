@@ -111,7 +111,7 @@ def _is_one_plus_exp(scalar: Scalar) -> bool:
 
 
 def _in_a_word(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
-    """ptxas takes twice the registers for a 16-bit `max`, and LLVM would narrow any plain op to it."""
+    """ptxas takes twice the registers for a 16-bit `max`, to which LLVM would narrow a plain op."""
     if x.width not in (8, 16):
         return None
     name, sign = op.name[-5:-2], op.name[-2]

@@ -128,7 +128,6 @@ class _Operand:
         # With few channels, as in a network's first layer, no order gives long runs.
         is_deep = any(hint(self._shape[a]) * self._size >= SECTOR_BYTES for a in self._channels)
         if is_weight and is_fussy and self._clashing:
-            filters = [a for a in self._order if a not in self._k_axes]
-            order = tuple(dict.fromkeys((*filters, *self._clashing, *self._order)))
+            order = tuple(dict.fromkeys((*self._clashing, *self._order)))
             return order if is_deep or self._has_long_filters else ()
         return self._order if is_weight and is_fussy and is_deep else ()
