@@ -16,6 +16,7 @@ from .view import View
 
 _NAME = "strided_copy"
 _THREADS = 256
+_WIDEST_WORD = 8
 _TRIPLE = "nvptx64-nvidia-cuda"
 _GLOBAL_SPACE = 1
 
@@ -31,7 +32,7 @@ class _Axis(NamedTuple):
 def strided_copy(device: Device, destination: View, source: View, stream: int) -> None:
     """Neither view is empty, and the device's context is current."""
     size = source.dtype.itemsize
-    word = gcd(size, destination.pointer, source.pointer)
+    word = gcd(size, _WIDEST_WORD, destination.pointer, source.pointer)
     axes = [_Axis(size // word, word, word)]
     axes += map(_Axis, source.shape, destination.steps, source.steps)
     # Neighbouring threads write neighbouring words.

@@ -86,9 +86,7 @@ def ulps(found, expected):
     return (abs(ours - theirs) / np.spacing(abs(theirs))).max()
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[slow] * (x not in ("tanh", "log"))) for x in FUNCTIONS]
-)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x != "tanh")) for x in FUNCTIONS])
 def test_each_part_of_a_function_is_accurate(run, name):
     z = np.concatenate([numbers(300), numbers(50) / 1000, TURNS[0, 1:]])
     [found] = run(elementwise(name, z), z)
@@ -118,7 +116,7 @@ def test_extremes_and_branch_cuts(run, name):
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("maximum", np.maximum),
+        pytest.param("maximum", np.maximum, marks=slow),
         pytest.param("minimum", np.minimum, marks=slow),
         pytest.param("power", np.power, marks=slow),
         pytest.param(
@@ -175,7 +173,9 @@ PROGRAMS = {
         lax.cond(z[0, 0].real > 0, jnp.sqrt, jnp.conj, z),
         lax.switch((z[0, 1].real > 0) + 1, [lambda: z, lambda: z * 2j, lambda: z + 1]),
     ),
-    "functions in a body": lambda z: lax.reduce(z, np.complex64(0), lambda a, b: a + b + 0j, [0]),
+    "functions in a body": lambda z: lax.reduce(
+        z, np.complex64(0), lambda a, b: jnp.sqrt(a * a + b * b) * (1 + 0j), [0]
+    ),
     "convolution": lambda z: lax.conv(z[None, None], z[:4, :3].reshape(2, 1, 2, 3), (1, 2), "SAME"),
     "moves": lambda z: (
         lax.dynamic_update_slice(z, z[:2, :2], (z[0, 0].real.astype(int), 1)),
@@ -194,7 +194,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[slow] * (n > 2)) for n, x in enumerate(PROGRAMS)]
+    "name", [pytest.param(x, marks=[slow] * (n > 1)) for n, x in enumerate(PROGRAMS)]
 )
 def test_against_xla(run, name):
     function, z = PROGRAMS[name], numbers(5, 7)

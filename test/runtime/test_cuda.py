@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import ongrain
 from ongrain import RunError
 from ongrain.compiler.runtime import dlpack, driver, transfer
 from ongrain.compiler.runtime.arrays import describe
@@ -392,3 +393,13 @@ def test_a_producer_gets_its_memory_back_idle_from_a_call_that_fails(stand_in):
         chain(turned, upload(B))
     # The kernel that converts it was queued; only frees of the call's temporaries may be left.
     assert all(getattr(work, "func", None) == stand_in.memory.free for work in stand_in.queues[1])
+
+
+def test_complex_arrays_on_the_device(device):
+    source = """func.func @main(%z: tensor<3x5xcomplex<f64>>) -> tensor<3x5xcomplex<f64>> {
+      %r = stablehlo.negate %z : tensor<3x5xcomplex<f64>>
+      return %r : tensor<3x5xcomplex<f64>>
+    }"""
+    z = np.arange(15).reshape(5, 3).T * (2 - 1j)
+    found = ongrain.compile(source, target=CUDA)(DeviceArray.from_numpy(z))
+    np.testing.assert_array_equal(np.from_dlpack(found, device="cpu"), -z)

@@ -6,7 +6,7 @@ from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8
 import numpy as np
 
 OK, BAD_ARGUMENT, CHECK_FAILED, OUT_OF_MEMORY, BAD_WEIGHTS, BAD_DEVICE = range(6)
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 
 
 class Type(ctypes.Structure):

@@ -229,3 +229,14 @@ def test_another_librarys_context_is_refused(program, library, updater):
     given = *tensors(models.inputs(ROWS, 1)), *tensors(poisoned(program))
     assert library.run(updater[0].handle, *given) == binding.BAD_ARGUMENT
     assert b"not one of this library's" in library.error(updater[0].handle)
+
+
+@pytest.mark.slow
+def test_complex_tensors(tmp_path):
+    source = """func.func @main(%z: tensor<3x5xcomplex<f64>>) -> tensor<3x5xcomplex<f64>> {
+      %r = stablehlo.multiply %z, %z : tensor<3x5xcomplex<f64>>
+      return %r : tensor<3x5xcomplex<f64>>
+    }"""
+    program, z = ongrain.compile(source, target="cpu"), np.arange(15).reshape(5, 3).T * (2 - 1j)
+    with Context(exported(program, tmp_path)) as context:
+        assert_array_equal(context.run([z], poisoned(program))[0], z * z)
