@@ -67,7 +67,7 @@ def function(arguments, lines, results):
     return f"func.func @main({arguments}) -> ({types}) {{\n{lines}\nreturn {names} : {types}\n}}"
 
 
-@pytest.mark.parametrize("rows", ["401", "?"])
+@pytest.mark.parametrize("rows", ["401", pytest.param("?", marks=pytest.mark.slow)])
 def test_rounding_and_saturation(rows):
     """With an odd zero point, it matters to a tie that it is added before the rounding."""
     kinds = [A, B, COLUMNS, Uniform("i4", 4, 1), Uniform("i16", 0.001, 77), Uniform("i32", 0.1, 5)]

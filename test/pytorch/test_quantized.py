@@ -39,8 +39,8 @@ def test_codes_are_eagers():
     torch.testing.assert_close(compiled(*arguments), round_trips(*arguments), rtol=0, atol=0)
 
 
-def slow(case):
-    return pytest.param(case, marks=pytest.mark.slow)
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
 
 
 class Linear(torch.nn.Module):
@@ -77,9 +77,9 @@ class Linear(torch.nn.Module):
 @pytest.mark.parametrize(
     "form", ["weights", "static", "groups", *map(slow, ["integers", "dynamic", "tokens"])]
 )
-def test_constant_weights_stay_narrow(form):
+def test_constant_weights_stay_narrow(form, tmp_path):
     layer, x = Linear(form), torch.randn(24, 128)
-    exported = torch.export.export(layer, (x,))
+    torch.export.save(torch.export.export(layer, (x,)), exported := tmp_path / "layer.pt2")
     program = ongrain.compile(exported, "cpu")
     torch.testing.assert_close(program(x), layer(x), rtol=1e-4, atol=1e-4)
     stored = sum(each.bytes for each in program.report.tensors if each.role == "constant")
@@ -87,3 +87,20 @@ def test_constant_weights_stay_narrow(form):
     if form != "weights":  # Its activations are not rounded.
         kernels = ongrain.compile(exported, "cpu:x86-64-v3").kernels
         assert any("vpmadd" in kernel.code for kernel in kernels)
+
+
+class Shifted(torch.nn.Module):
+    def __init__(self, zeros):
+        super().__init__()
+        self.zeros = torch.nn.Buffer(zeros)
+        self.codes = torch.nn.Buffer(torch.randint(-9, 9, (32, 16), dtype=torch.int8))
+
+    def forward(self, x):
+        return (x.float() - self.zeros[: x.shape[0], None]) @ self.codes.float()
+
+
+@pytest.mark.parametrize(("step", "is_symbolic"), [(30, False), slow(0.5, False), (1, True)])
+def test_constants_that_are_no_zero_points(step, is_symbolic):
+    layer, x = Shifted(torch.arange(64.0) * step), torch.randint(-9, 9, (7, 32), dtype=torch.int8)
+    shapes = [{0: ongrain.Dim("rows", min=2, max=60)}] if is_symbolic else None
+    assert torch.equal(ongrain.compile(layer, "cpu", [x], dynamic_shapes=shapes)(x), layer(x))

@@ -23,6 +23,7 @@ from torch.utils._sympy import functions as size_functions
 
 from ....errors import CompileError
 from ..source import Source
+from .aten.table import DECOMPOSITIONS
 from .specs import gist
 
 _CONTROL_FLOW = "cond", "while_loop", "wrap_with_autocast", "wrap_with_set_grad_enabled"
@@ -165,6 +166,8 @@ def _check_op(target: str) -> None:
         case ["torch", "ops", "aten" | "prims" as space, name, overload]:
             full = f"{space}::{name}.{overload}".removesuffix(".default")
             is_safe = torch._C._dispatch_has_kernel(full) and name not in _WITH_EFFECTS
+        case ["torch", "ops", "quantized_decomposed" as space, name, overload]:
+            is_safe = f"{space}.{name}.{overload}" in map(str, DECOMPOSITIONS)
         case _:
             is_safe = target in _ON_SIZES
     if not is_safe:

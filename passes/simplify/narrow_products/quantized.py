@@ -139,7 +139,9 @@ def known_table(tensor: TensorNode) -> Table | None:
     source, index_map = source_of(tensor)
     order = list(postorder([source]))
     shapes = (node.shape for node in order if isinstance(node, TensorNode))
-    if any(operands_of(x) is None for x in order) or any(map(is_symbolic, sum(shapes, ()))):
+    read_along = (dim.extent for index in index_map.results for dim in index.dims)
+    sizes = *sum(shapes, ()), *read_along, *index_map.sizes
+    if any(operands_of(x) is None for x in order) or any(map(is_symbolic, sizes)):
         return None
     return next(table for node, table in evaluate(order) if node is source).at(index_map.results)
 
