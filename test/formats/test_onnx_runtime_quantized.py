@@ -57,6 +57,7 @@ def test_layers_on_codes(dtype):
         assert errors.max() <= 1 and errors.mean() < 0.01, output.name
 
 
+@pytest.mark.slow
 def test_a_gemm_is_of_integers():
     weights = codes(np.int8, 192, 128), abs(reals(192)), np.zeros(192, "i1")
     model, _ = model_of([call(".QGemm", *operand(np.uint8, 9, 128), *weights, transB=1)])
@@ -89,6 +90,7 @@ def test_tables_and_products_in_blocks(is_symbolic):
         np.testing.assert_allclose(result, expected, atol=1e-4, strict=True)
 
 
+@pytest.mark.slow
 def test_shuffled_blocks_have_their_zero_points():
     def nibbles(packed):
         return np.stack([packed & 15, packed >> 4], -1).reshape(7, -1).astype("f4")
@@ -102,7 +104,7 @@ def test_shuffled_blocks_have_their_zero_points():
     )
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("dtype", [np.uint8, pytest.param(np.int8, marks=pytest.mark.slow)])
 def test_bytes_with_a_zero_point_meet_4_bit_weights(dtype):
     weights = codes("u1", 19, 3, 16), reals(19, 3) / 16
     product = call(".MatMulNBits", None, *weights, K=96, N=19, bits=4, block_size=32)
@@ -113,6 +115,7 @@ def test_bytes_with_a_zero_point_meet_4_bit_weights(dtype):
     assert has_integer_dots(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "width"), [(np.uint8, 32), (ml_dtypes.int4, 64)])
 def test_a_table_stays_in_its_bits(dtype, width):
     table = codes(dtype, 999, width)

@@ -121,7 +121,9 @@ def has_integer_dots(source, *examples):
 FILTERS = Uniform("i8", 2.0 ** -(np.arange(32) % 5), [0] * 32, 1)
 
 
-@pytest.mark.parametrize(("rows", "weights"), [("7", FILTERS), ("?", B)])
+@pytest.mark.parametrize(
+    ("rows", "weights"), [("7", FILTERS), pytest.param("?", B, marks=pytest.mark.slow)]
+)
 def test_a_product_is_of_integers(rows, weights):
     out, w = Uniform(weights.storage, 512, 11), weights.codes(64, 32)
     left = A if weights is FILTERS else B
@@ -139,6 +141,7 @@ def test_a_product_is_of_integers(rows, weights):
     assert stored_bytes(program) < 1.5 * w.nbytes and has_integer_dots(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_hybrid", [False, True])
 def test_a_padded_convolution(is_hybrid):
     filters, out = FILTERS._replace(axis=2), Uniform("i32", FILTERS.scale / 2, [0] * 32, 2)
@@ -160,6 +163,7 @@ def test_a_padded_convolution(is_hybrid):
     assert is_hybrid or has_integer_dots(source)
 
 
+@pytest.mark.slow
 def test_the_weights_of_a_hybrid_product_stay_bytes():
     weights, floats = FILTERS, "tensor<2x1024xf32>"
     w, x = weights.codes(1024, 32), np.float32(Uniform("i4", 1).codes(2, 1024))

@@ -75,7 +75,7 @@ class Linear(torch.nn.Module):
 
 
 @pytest.mark.parametrize(
-    "form", ["weights", "static", "groups", *map(slow, ["integers", "dynamic", "tokens"])]
+    "form", ["static", *map(slow, ["weights", "groups", "integers", "dynamic", "tokens"])]
 )
 def test_constant_weights_stay_narrow(form, tmp_path):
     layer, x = Linear(form), torch.randn(24, 128)
@@ -99,7 +99,7 @@ class Shifted(torch.nn.Module):
         return (x.float() - self.zeros[: x.shape[0], None]) @ self.codes.float()
 
 
-@pytest.mark.parametrize(("step", "is_symbolic"), [(30, False), slow(0.5, False), (1, True)])
+@pytest.mark.parametrize(("step", "is_symbolic"), [(30, False), slow(0.5, False), slow(1, True)])
 def test_constants_that_are_no_zero_points(step, is_symbolic):
     layer, x = Shifted(torch.arange(64.0) * step), torch.randint(-9, 9, (7, 32), dtype=torch.int8)
     shapes = [{0: ongrain.Dim("rows", min=2, max=60)}] if is_symbolic else None
