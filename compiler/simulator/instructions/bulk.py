@@ -99,7 +99,8 @@ class _Box:
 def _rounded_to_tf32(bits: Array) -> Array:
     """To nearest, and a tie to even."""
     rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
-    return np.where(np.isnan(bits.view(np.float32)), U32.type(0x7FFFE000), rounded)
+    result: Array = np.where(np.isnan(bits.view(np.float32)), U32.type(0x7FFFE000), rounded)
+    return result
 
 
 def _whole_warps(values: Array) -> Array:
