@@ -4,6 +4,7 @@ python examples/chat.py [FILE]
 
 The first run downloads the model, 270 MB, and compiles it into FILE with `llama_4bit.py`. It needs
 `pip install '.[torch]' transformers`. Later runs load the one program, and do not import PyTorch.
+So small a model loses a good deal in 4 bits, and its answers show it.
 """
 
 import subprocess
@@ -22,6 +23,7 @@ import ongrain
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT, LONGEST_ANSWER = 8192, 512
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 START, END = "<|im_start|>", "<|im_end|>"
 
 
@@ -56,7 +58,7 @@ def main(file: str = "smollm2-4bit.ongrain") -> None:
     context = Context(ongrain.load(file))
     print("Ask something. Ctrl-D ends the chat.\n> ", end="", flush=True)
     for question in sys.stdin:
-        before = "" if context.length else f"{START}system\nYou are a helpful assistant."
+        before = "" if context.length else f"{START}system\n{SYSTEM}"
         turn = f"{before}{END}\n{START}user\n{question.strip()}{END}\n{START}assistant\n"
         prompt = tokenizer.encode(turn).ids
         if context.length + len(prompt) + LONGEST_ANSWER > CONTEXT:

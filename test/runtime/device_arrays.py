@@ -77,7 +77,7 @@ def imitate_torch(monkeypatch):
         def is_neg(self):
             return False
 
-        _is_zerotensor = is_neg
+        _is_zerotensor = is_conj = is_neg
 
         def untyped_storage(self):
             return SimpleNamespace(data_ptr=self.data_ptr, nbytes=lambda: self._size)
