@@ -34,8 +34,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU is visible"))
 
 
-def pytest_collection_finish():
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
     """The frameworks' millions of objects would add seconds to each `gc.collect()` of a test."""
+    gc.collect()
     gc.freeze()
 
 

@@ -66,14 +66,17 @@ class UpdateInPlace(Pass):
             layout, place = given[donor], places.get(chain[-1].result)
             if place is None or not (layout and layout.is_injective):
                 continue
-            alike = all(
-                arguments[donor].get(x) == results[place].get(x) for x in (UNSIGNED, CARRIED)
-            )
+            alike = _marks(arguments[donor]) == _marks(results[place])
             if alike and wanted[place] in (None, layout) and _pays(chain, target_of(module)):
                 results[place][LAYOUT] = layout_attribute(layout)
                 for insert in chain:
                     _replace(insert, layout_attribute(layout))
         set_signature_attributes(function, RESULTS, results)
+
+
+def _marks(entry: dict[str, ir.Attribute]) -> dict[str, ir.Attribute]:
+    """Those that tell the caller's element type."""
+    return {name: entry[name] for name in (UNSIGNED, CARRIED) if name in entry}
 
 
 def _chain_from(value: ir.Value, last_uses: LastUses) -> list[ir.OpView]:

@@ -20,6 +20,7 @@ def assert_few_launches_only_move_data(program):
     assert len(moving) <= 0.02 * len(program.kernels), moving
 
 
+@pytest.mark.slow
 def test_squeezenet_on_the_cpu():
     proto, image = with_random_weights("squeezenet"), normal(1, 3, 224, 224)
     assert_close(ongrain.compile(proto, target="cpu")(image), *on_onnx_runtime(proto, [image]))

@@ -116,6 +116,7 @@ func.func @main(%x: tensor<?x?xi32>) -> tensor<?x?xi32> {
 }"""
 
 
+@pytest.mark.slow
 def test_running_totals_at_the_edges_of_every_level():
     lengths = [0, 1, 15, 16, 17, 1023, 1024, 1025, 1041, 4097, 100_003]
     check(
