@@ -14,15 +14,16 @@ from statistics import median
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from numpy.linalg import norm
 
 import ongrain
 from ongrain.compiler.runtime.pool import available_threads
-from ongrain.tools.arrays import Array, relative_error
+from ongrain.tools.arrays import Array
 from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import print_table
 
 from .onnx_models import minilm_inputs
-from .peers import Call
+from .peers import Call, as_tuple
 from .peers.onnx_runtime import open_session
 from .peers.openvino import HAS_OPENVINO, open_request
 from .turns import fastest_call, take_turns
@@ -57,13 +58,14 @@ def _on_onnx_runtime(path: Path, arrays: Sequence[Array], threads: int) -> Call:
 
 
 def _cells(path: Path, arrays: Sequence[Array], expected: Array, threads: int) -> list[str]:
+    program = ongrain.compile(path, "cpu", arrays, threads=threads)
     calls: dict[str, Call] = {
-        "ongrain": partial(ongrain.compile(path, "cpu", arrays, threads=threads), *arrays),
+        "ongrain": lambda: as_tuple(program(*arrays))[0],
         "onnxruntime": _on_onnx_runtime(path, arrays, threads),
     }
     if HAS_OPENVINO:
         calls["openvino"] = partial(open_request(path, threads), *arrays)
-    errors = [relative_error(call(), expected) for call in calls.values()]
+    errors = [norm(call() - expected) / norm(expected) for call in calls.values()]
     rounds = {name: partial(fastest_call, call, 0, _CALLS) for name, call in calls.items()}
     times = [*map(median, take_turns(rounds, _ROUNDS, _REST_SECONDS).values())]
     pairs = (f"{time * 1e3:.1f} ({error:.1%})" for time, error in zip(times, errors, strict=True))
@@ -83,7 +85,7 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
             files = {"int8": int8, "int4": _in_four_bits(plain, Path(folder, "model.onnx"))}
             rows += ([f"{name}, {x}", *_cells(files[x], arrays, expected, threads)] for x in files)
     peers = "onnxruntime", *["openvino"] * HAS_OPENVINO
-    print_table(["<ms (error against f32)", "ongrain", *peers, "speedup"], rows)
+    print_table(["<ms (RMS error against f32)", "ongrain", *peers, "speedup"], rows)
     return True
 
 
