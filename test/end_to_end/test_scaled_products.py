@@ -60,6 +60,21 @@ def test_any_number_of_rows():
         np.testing.assert_array_equal(program(*inputs), product(np, 32, *inputs, *weights))
 
 
+def test_a_symbolic_part_of_the_weights():
+    a, a_scales, packed, scales, zeros = operands(5, 9, 2, 32, 8)
+    codes = np.stack([packed & 15, packed >> 4], -1).reshape(9, 2, 32)
+
+    def first_columns(a, a_scales):
+        weights = ((jnp.asarray(codes).astype("f4") - 8) * scales).reshape(9, 64)
+        return (a.astype("f4") * a_scales).reshape(-1, 64) @ weights[: a.shape[0]].T
+
+    [rows] = jax.export.symbolic_shape("rows", constraints=["rows <= 9"])
+    specs = [jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype) for x in (a, a_scales)]
+    program = ongrain.compile(jax.export.export(jax.jit(first_columns))(*specs), "cpu")
+    expected = product(np, 32, a, a_scales, packed, scales, zeros)[:, :5]
+    np.testing.assert_array_equal(program(a, a_scales), expected)
+
+
 @pytest.mark.parametrize(
     ("architecture", "instruction"),
     [("x86-64-v3", "vpmaddubsw"), ("x86-64-v4+vnni", "vpdpbusd"), ("aarch64+dotprod", "sdot")],
