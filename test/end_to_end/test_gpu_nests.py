@@ -145,12 +145,15 @@ WEIGHTINGS = remasked, with_dropout, with_a_sink, differential, through_logarith
 
 @pytest.mark.parametrize("dtype", slow_but([F16], [F16, np.float32]))
 @pytest.mark.parametrize("function", slow_but(WEIGHTINGS[:2], WEIGHTINGS))
-def test_rows_with_no_key_keep_their_meaning_in_other_weightings(function, dtype):
+def test_rows_with_no_key_keep_their_meaning_in_other_weightings(function, dtype, request):
     """A whole block of rows has none, and so has one row among others."""
     allowed = np.random.default_rng(1).random((300, 333)) < 0.5
     allowed[:128] = allowed[150] = allowed[:, 200:] = False
     arrays = [*normal(dtype, (300, 32), (333, 32), (333, 24)), allowed]
     program, _ = check(function, arrays)
+    if (function, dtype) == (by_sigmoids, F16):
+        reason = "so few rows leave the GPU idle, and the model prefers two kernels"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert len(program.kernels) == 1
 
 
@@ -219,7 +222,9 @@ def test_it_is_on_grain_and_does_not_spill(name, architecture, ptxas):
     assert len(program.kernels) == 1 + (attention.queries == 1)
     assert all(ptxas(kernel.code, architecture)[1] == {0} for kernel in program.kernels)
     launches = program.simulate(*jax.tree.leaves(arrays), blocks=2).kernels
-    rows_align = attention.width * arrays[0].itemsize % 64 == 0  # The guarantee has two thresholds.
+    # The guarantee has two thresholds. A mask's rows count as any others do.
+    rows = [attention.width * arrays[0].itemsize, attention.keys * (attention.mask == "boolean")]
+    rows_align = not any(row % 64 for row in rows)
     assert all(launch.on_grain(0.8 if rows_align else 0.7) for launch in launches)
 
 

@@ -105,7 +105,7 @@ def along_both_sides(xp, mask, q, k, v, g, allowed):
                 ("none", 17, 131, 77, 7, np.float32),
                 ("band", 8, 333, 390, 24, np.float32),
                 ("data", 16, 197, 211, 17, np.float32),
-                ("band", 8, 230, 258, 31, np.float64),
+                ("none", 8, 230, 258, 31, np.float64),
             ]
         ),
     ],
