@@ -30,7 +30,10 @@ def private_copy(kernel: ir.OpView) -> Iterator[ir.Operation]:
 
 def lower(kernel: ir.Operation, *target_passes: str) -> None:
     """Takes a private copy to the llvm dialect, with these passes for the ops of its target."""
-    kernel.verify()  # The passes may crash on invalid IR.
+    try:
+        kernel.verify()  # The passes may crash on invalid IR.
+    except ir.MLIRError as failure:  # As it is, it would count as a fault of the source.
+        raise AssertionError(f"a kernel is not valid: {failure}") from None
     run_upstream(
         kernel.parent,
         "arith-expand",

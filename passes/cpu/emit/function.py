@@ -149,6 +149,12 @@ class KernelFunction:
         """Of the loop around here. LLVM's compares all pairs of accesses, and finds us nothing."""
         llvm.inline_asm(None, [], "", "", has_side_effects=True)
 
+    def free_vector_registers(self) -> None:
+        """LLVM would keep in them what it hoists out of later loops, and spill the next one's."""
+        name = "xmm" if self.cpu.family == "x86_64" else "v"
+        clobbers = ",".join(f"~{{{name}{number}}}" for number in range(self.cpu.registers))
+        llvm.inline_asm(None, [], "", clobbers, has_side_effects=True)
+
     def either(
         self,
         conditions: Sequence[Index],

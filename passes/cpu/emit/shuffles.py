@@ -197,4 +197,6 @@ def resized(builder: Builder, value: ir.Value, length: int) -> ir.Value:
         return value
     if own == 1:
         return splat(builder, value, length)
+    if length == 1:
+        return extract(builder, value, 0)
     return pick(builder, value, [min(lane, own - 1) for lane in range(length)])

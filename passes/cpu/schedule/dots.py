@@ -15,7 +15,7 @@ from ....dialects.algebra.size import is_long
 from ....dialects.panel import DOT, WORD, Axis
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.mlir import ir
-from ....dialects.targets.dots import DOTS, IS_I7, Dot
+from ....dialects.targets.dots import DOTS, IS_I7, Dot, Sums
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import (
@@ -85,7 +85,7 @@ def _in_order(total: Reduce, dot: Dot) -> Sequence[Term]:
     operands = total.elements[0].operands
     if str(total.type) != ("f32" if "bf16" in dot.operands else "i32"):
         return ()
-    if dot.sums_in_halves:  # It is for the short blocks of scaled codes.
+    if dot.sums is Sums.HALVES:  # It is for the short blocks of scaled codes.
         return ()
     if "i16" in dot.operands:
         return operands if all(map(_fits_half, operands)) else ()

@@ -6,14 +6,12 @@ from functools import partial, reduce
 from .....dialects.panel import DOT
 from .....dialects.support.elements import integer
 from .....dialects.support.mlir import ir
-from .....dialects.targets.dots import DOTS, Dot
+from .....dialects.targets.dots import DOTS, PMADDWD, Dot, Form, Sums
 from ....arithmetic.arith import scalar_type
 from ....emit.builder import Builder
 from ....kernel_ir.terms import Apply, Term
 from ..function import KernelFunction
 from ..shuffles import join, length_of, pick, resized, splat
-
-_FEWEST_LANES = 4
 
 
 def dot_of(element: Term) -> Dot | None:
@@ -27,50 +25,44 @@ def add_dot(
 ) -> ir.Value:
     """The total starts as zeros, and `finished` reads it."""
     builder = function.builder
-    if not (lanes := _intrinsic_lanes(function, dot, length_of(total))):
+    if not (form := _form(function, dot, total)):
         return _in_arithmetic(builder, dot, a, b, total)
     element = ir.BF16Type.get() if "bf16" in dot.operands else integer(8)
 
     def step(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
-        name, operands = (
-            dot.intrinsic.format(32 * lanes),
-            [_as(builder, x, element) for x in (a, b)],
-        )
-        if "i7" not in dot.operands and not dot.sums_in_halves:
-            return builder.intrinsic(name, [total, *operands], total.type)
+        operands = [_as(builder, x, element) for x in (a, b)]
+        if dot.sums is Sums.WORDS:
+            return builder.intrinsic(form.intrinsic, [total, *operands], total.type)
         halves = _as(builder, total, integer(16))
-        pairs = builder.intrinsic(name, operands, halves.type)
-        if not dot.sums_in_halves:
+        pairs = builder.intrinsic(form.intrinsic, operands, halves.type)
+        if dot.sums is Sums.PAIRS:
             return builder.arith("addi", total, _add_halves(builder, pairs))
         # Nothing saturates, but LLVM would regroup plain additions, and spill.
         added = builder.op("llvm.intr.sadd.sat", [halves, pairs], halves.type)
         return _as(builder, added, builder.i32)
 
-    return _by_register(builder, lanes, step, a, b, total)
+    return _by_register(builder, form.lanes, step, a, b, total)
 
 
 def finished(function: KernelFunction, dot: Dot, total: ir.Value) -> ir.Value:
     """With one sum in each lane."""
-    builder, lanes = function.builder, _intrinsic_lanes(function, dot, length_of(total))
-
-    if not (lanes and dot.sums_in_halves):
+    builder, form = function.builder, _form(function, dot, total)
+    if not (form and dot.sums is Sums.HALVES):
         return total
-    return _by_register(builder, lanes, partial(_add_halves, builder), total)
+    return _by_register(builder, form.lanes, partial(_add_halves, builder), total)
 
 
 def _add_halves(builder: Builder, vector: ir.Value) -> ir.Value:
     halves = _as(builder, vector, integer(16))
-    ones = splat(builder, builder.constant(1, integer(16)), length_of(halves))
-    sums = _vector(length_of(halves) // 2, builder.i32)
-    return builder.intrinsic("llvm.x86.avx2.pmadd.wd", [halves, ones], sums)
+    lanes = length_of(halves) // 2
+    ones = splat(builder, builder.constant(1, integer(16)), 2 * lanes)
+    return builder.intrinsic(PMADDWD[lanes], [halves, ones], _vector(lanes, builder.i32))
 
 
-def _intrinsic_lanes(function: KernelFunction, dot: Dot, wanted: int) -> int:
-    """Of its form that is nearest, or 0 if the processor has none."""
-    widest = max((n for x, n in dot.features.items() if x in function.cpu.enabled), default=0)
-    if not (dot.intrinsic and widest):
-        return 0
-    return min(max(wanted, _FEWEST_LANES), widest) if "{}" in dot.intrinsic else widest
+def _form(function: KernelFunction, dot: Dot, total: ir.Value) -> Form | None:
+    """None where plain arithmetic has to stand for it."""
+    form = dot.form_for(function.cpu.enabled, length_of(total))
+    return form if form and form.intrinsic else None
 
 
 def _by_register(

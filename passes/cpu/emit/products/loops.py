@@ -260,6 +260,7 @@ class ProductEmitter:
                 prefetch_next_rows(load, self._dims, self._blocking, iteration)
 
         runs = self._blocking.runs
+        self._function.free_vector_registers()
         if is_scaled(product.left):
             sums = multiply_scaled(self._dims, product, place, runs, look_ahead)
         else:
