@@ -25,6 +25,7 @@ from ..passes.memory.update_in_place import UpdateInPlace
 from ..passes.memory.verify_memory import VerifyMemory
 from ..passes.simplify.carry_narrow_types import CarryNarrowTypes
 from ..passes.simplify.fold_constants import FoldConstants
+from ..passes.simplify.hoist_reshapes import HoistReshapes
 from ..passes.simplify.narrow_products import NarrowProducts
 from ..passes.simplify.normalize import Normalize
 from ..passes.simplify.widen_halves import WidenHalves
@@ -57,6 +58,7 @@ def pipeline(target: Target) -> list[Pass]:
         *[NarrowProducts(target.dots)] * bool(target.dots),
         FoldConstants(),
         *[Winograd()] * target.gains_by_winograd,
+        HoistReshapes(),
         SplitPhases(),
         HoistChecks(),
         ProtectOperands(),

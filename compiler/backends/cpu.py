@@ -6,7 +6,7 @@ import llvmlite.binding as binding
 
 from ...dialects.support.mlir import ir
 from ...dialects.targets.processors import Processor, host_processor
-from ...passes.arithmetic.scalar import apply_rules
+from ...passes.arithmetic.scalar import Scalar, apply_rules
 from .elementary import library_calls
 from .llvm import lower, optimize, parsed, private_copy, translate
 from .quotients import INTEGER_DIVISIONS, divide_byte
@@ -29,6 +29,8 @@ def emit_object(module_op: ir.OpView, cpu: Processor) -> tuple[str, bytes]:
             kernel, INTEGER_DIVISIONS | library_calls(kernel) | conversions(cpu.converts_f16)
         )
         carry_halves_as_integers(kernel)
+        if cpu.family == "x86_64":
+            apply_rules(kernel, {"arith.maximumf": _rectify})
         if cpu.family == "x86_64" and "avx512f" not in cpu.enabled:
             widen_masks(kernel)
         lower(kernel)
@@ -42,6 +44,12 @@ def emit_object(module_op: ir.OpView, cpu: Processor) -> tuple[str, bytes]:
                 return machine.emit_assembly(twin), machine.emit_object(module)
         assembly = machine.emit_assembly(module)
     return assembly, assemble(assembly, cpu)
+
+
+def _rectify(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
+    """x86's own maximum would leave a ReLU's -0, and LLVM's way around that is a third longer."""
+    x, y = (y, x) if x.unbroadcast.literal is not None else (x, y)
+    return x.where(x.compare("ole", 0), 0) if str(y.unbroadcast.literal) == "0.0" else None
 
 
 def assemble(assembly: str, cpu: Processor) -> bytes:

@@ -24,7 +24,7 @@ def divide_byte(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     takes a product and a fused multiply-add, of which only the last rounds. There are just 256
     numerators, so each is tried before the division is given up.
     """
-    cast, divisor = defining_op(x.value), _unbroadcast(y).literal
+    cast, divisor = defining_op(x.value), y.unbroadcast.literal
     if cast is None or name_of(cast) not in _BYTES or Scalar(cast.operands[0]).width != 8:
         return None
     if x.width != 32 or divisor is None or not 1 / _ORDINARY < divisor < _ORDINARY:
@@ -82,7 +82,7 @@ def _divide_in_floats(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
     A quotient of n-bit integers that is not whole is at least 2^-n of itself from any that is. In
     a float with more bits than that, rounding never carries it there.
     """
-    divisor = defining_op(_unbroadcast(y).value)
+    divisor = defining_op(y.unbroadcast.value)
     is_constant = divisor is not None and name_of(divisor) == "arith.constant"
     if is_constant or not isinstance(x.value.type, ir.VectorType) or x.width not in (8, 16, 32):
         return None
@@ -104,11 +104,6 @@ def _truncated_quotient(x: Scalar, y: Scalar, sign: str, floats: ir.Type) -> Sca
 INTEGER_DIVISIONS: dict[str, Rule] = dict.fromkeys(
     ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), _divide_in_floats
 )
-
-
-def _unbroadcast(scalar: Scalar) -> Scalar:
-    op = defining_op(scalar.value)
-    return Scalar(op.operands[0]) if op and name_of(op) == "vector.broadcast" else scalar
 
 
 def _truncated(number: float, bits: int) -> float:

@@ -47,6 +47,12 @@ class Scalar:
             attribute = attribute.get_splat_value()
         return attribute.value if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr) else None
 
+    @property
+    def unbroadcast(self) -> "Scalar":
+        """The one that a vector repeats, if it does."""
+        op = defining_op(self.value)
+        return Scalar(op.operands[0]) if op and name_of(op) == "vector.broadcast" else self
+
     def constant(self, number: float) -> "Scalar":
         """A constant of this scalar's type. An integer wraps around."""
         return Scalar(_ARITH.constant(number, self.value.type))

@@ -7,11 +7,14 @@ division, which can trap, needs its operand changed.
 
 from ...dialects.support.elements import integer
 from ...dialects.support.mlir import ir
+from ...dialects.support.ops import defining_op, name_of
 from .arith import scalar_type
 from .scalar import Rule, Scalar
 
 _SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui", "arith.ceildivui")
+_EXACT_BITS = 24
+"""Every integer of this width is an f32."""
 
 
 def _divide(op: ir.Operation, x: Scalar, y: Scalar) -> Scalar | None:
@@ -41,9 +44,32 @@ def _to_integer(op: ir.Operation, x: Scalar) -> Scalar:
     width = scalar_type(op.result.type).width
     low = -(1 << (width - 1)) if op.name == "arith.fptosi" else 0
     beyond = low + (1 << width)
+    x = _without_idle_steps(x, low, beyond - 1)
+    if width <= _EXACT_BITS:  # A clamp of floats then takes one instruction for each side.
+        inside = x.where(x.compare("uno", x), 0) if low else x
+        inside = inside.where(inside.compare("ule", low), low)
+        inside = inside.where(inside.compare("uge", beyond - 1), beyond - 1)
+        return inside.apply(op.name, to=integer(width))
     result = x.apply(op.name, to=integer(width))
     result = result.where(x.compare("ule", low), low).where(x.compare("oge", beyond), beyond - 1)
     return result.where(x.compare("uno", x), 0) if low else result
+
+
+def _without_idle_steps(x: Scalar, low: int, high: int) -> Scalar:
+    """Quantizing adds a zero point of 0 and clamps, neither of which changes such a cast."""
+    while (op := defining_op(x.value)) is not None and len(op.operands) == 2:
+        operands = sorted(map(Scalar, op.operands), key=lambda each: each.literal is not None)
+        match name_of(op), operands[1].literal:
+            case "arith.addf", 0:
+                pass
+            case "arith.maximumf", float(bound) if bound <= low:
+                pass
+            case "arith.minimumf", float(bound) if bound >= high:
+                pass
+            case _:
+                break
+        x = operands[0]
+    return x
 
 
 GUARDS: dict[str, Rule] = {

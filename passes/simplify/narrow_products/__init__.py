@@ -18,7 +18,7 @@ from functools import partial, reduce
 from math import prod
 from typing import ClassVar
 
-from ....dialects.algebra.index_map import dims_of
+from ....dialects.algebra.index_map import Shape, dims_of
 from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import integer
 from ....dialects.targets.dots import DOTS, Dot
@@ -31,6 +31,7 @@ from ..graph.views import is_zero, splat
 from .nibbles import in_nibbles
 from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
 from .shared_sums import own_loops, shared_sum
+from .whole_words import has_whole_words, loop_to_pad, padded
 
 _LONGEST_EXACT = (1 << 31) // 255**2
 _KINDS = {("arith.addi", "arith.muli", "i32"), ("arith.addf", "arith.mulf", "f32")}
@@ -78,14 +79,15 @@ def _narrowed(dots: list[Dot], old: Reduced, new: dict[Node, Node]) -> Node:
         return (dots and in_nibbles(total, term)) or total
     signs = _signs(dots, operands)
     are_integers = total.element == integer(32)
-    if not _has_dots(total, operands):
+    has_words = has_whole_words(total) or (signs and loop_to_pad(total, operands))
+    if not (has_words and _is_matrix_product(total, operands)):
         return total
     if signs:
         result = _of_bytes(*_in_signs(signs, *operands), total)
     elif are_integers:
         return total
     else:
-        result = _sum(total, arith("muli", *(operand.centred for operand in operands)))
+        result = _sum(total, operands[0].centred, operands[1].centred, total.reduction.reduced)
     if not are_integers:
         scales = [element_of(operand.scale) for operand in operands if operand.scale]
         result = arith("sitofp", result, to=total.element)
@@ -99,13 +101,12 @@ def _signs(dots: list[Dot], operands: list[Quantized]) -> set[frozenset[str]]:
     return {frozenset(kinds[x] for x in d.operands) for d in dots if kinds.keys() >= {*d.operands}}
 
 
-def _has_dots(total: Reduced, operands: list[Quantized]) -> bool:
-    """Without them, as in a depthwise layer or on three colours, floats are the faster."""
+def _is_matrix_product(total: Reduced, operands: list[Quantized]) -> bool:
+    """In any other, such as a depthwise layer, floats are the faster."""
     first, second = (
         {x for x in varies_along(each.codes) if x.position < len(total.shape)} for each in operands
     )
-    is_matrix = first.isdisjoint(second) or (first - second and second - first)
-    return bool(is_matrix) and any(extent % 4 == 0 for extent in total.reduction.reduced)
+    return first.isdisjoint(second) or bool(first - second and second - first)
 
 
 def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantized, Quantized]:
@@ -120,7 +121,9 @@ def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantiz
 
 
 def _of_bytes(a: Quantized, b: Quantized, total: Reduced) -> ScalarNode:
-    result = _sum(total, arith("muli", a.factor, b.factor))
+    k = None if has_whole_words(total) else loop_to_pad(total, (a, b))
+    left, right = (padded(x, k) if k else x for x in (a, b))
+    result = _sum(total, left.factor, right.factor, left.codes.shape[len(total.shape) :])
     for one, other in (a, b), (b, a._replace(zero=None)):
         if one.zero:
             excess = arith("muli", one.widened(one.zero), _centred_sum(other, total))
@@ -133,7 +136,6 @@ def _centred_sum(operand: Quantized, total: Reduced) -> ScalarNode:
     return shared_sum(total, kept, "addi", operand.through(own).centred)
 
 
-def _sum(total: Reduced, term: ScalarNode) -> ScalarNode:
-    """Over the same loops."""
-    start = splat(total.shape, literal(0, term.type))
-    return read(accumulate(total.reduction.reduced, "addi", start, term))
+def _sum(total: Reduced, a: ScalarNode, b: ScalarNode, reduced: Shape) -> ScalarNode:
+    start = splat(total.shape, literal(0, a.type))
+    return read(accumulate(reduced, "addi", start, arith("muli", a, b)))
