@@ -183,7 +183,10 @@ class _Chooser:
             )
             if not addresses.isdisjoint(further):
                 counts = (n for n in range(7, 3, -1) if axis.extent % n == 0)
-                more = lanes | {axis: next(counts, min(4, axis.extent))}
+                # The sums of each point then fit one register, though its results are narrower.
+                vector = self.cpu.vector_bytes // self.size
+                fewer = {a: min(n, vector) for a, n in lanes.items()} if len(lanes) == 1 else lanes
+                more = fewer | {axis: next(counts, min(4, axis.extent))}
                 return more if _size(more) <= self.most else lanes
         return lanes
 

@@ -17,8 +17,8 @@ from ....dialects.support.mlir import ir
 from ....dialects.support.ops import types_of
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store
-from ...kernel_ir.terms import BufferRef, Term, simplest_guards
-from ..schedule.cost import instructions_of, leading_access
+from ...kernel_ir.terms import BufferRef, Term
+from ..schedule.cost import instructions_of, leading_access, usual_guards
 from ..schedule.tiles import even_size
 from .axes import LoopAxis, axes_of, choose_lanes, in_order
 from .folds import LONGEST_SUM, Accumulators, is_float_sum
@@ -77,7 +77,7 @@ class StepLoops:
         self.chunk = self._chunk(leading_access(step, accesses))
         streamed = zip(step.stores if walk.streams else (), accesses, strict=False)
         self.outlets = {s: outlet for s, access in streamed if (outlet := self._outlet(s, access))}
-        self.unrolled, self.usual_guards = self._affordable_copies(), _usual_guards(step)
+        self.unrolled, self.usual_guards = self._affordable_copies(), usual_guards(step)
         self.sums_by_chunk = self._has_long_sums()
         if not (self.outlets or walk.on_chunk or self.sums_by_chunk):  # Chunks have no purpose.
             self.chunk |= {a: a.extent for a in self.axes if a.is_reduced or not step.reduced}
@@ -181,7 +181,18 @@ class StepLoops:
         return cuts if is_whole and not (is_long or is_one_box) else []
 
     def _split(self, axis: LoopAxis, extent: Size, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
-        return LoopSplit(extent, sizes.get(axis, 1), self.is_exact or axis.is_reduced)
+        size = sizes.get(axis, 1)
+        ends = self._ends(axis, size) if extent == axis.extent == axis.dim.extent else ()
+        return LoopSplit(extent, size, self.is_exact or axis.is_reduced, ends)
+
+    def _ends(self, axis: LoopAxis, size: int) -> list[int]:
+        """Cuts that set apart the first and last part of a padded row, and so settle its guards."""
+        is_padded = any(guard.dims == {axis.dim} for guard in self.usual_guards)
+        if not is_padded or axis not in self.lanes or axis == self.axes[-1]:
+            return []
+        if self.outlets or self.step.reduced or size >= axis.extent:
+            return []
+        return sorted({size, (axis.extent - 1) // size * size})
 
     def _with_static_parts(self, split: LoopSplit) -> LoopSplit:
         """After whole boxes come single registers of 32-bit lanes, and then single points."""
@@ -278,12 +289,6 @@ def _seams(step: Stage) -> Iterator[tuple[Dim, int]]:
 def _jumps_once(dim: Dim, division: Quotient | Remainder) -> bool:
     numbers = dim.extent, division.divisor, division.operand.constant
     return not any(map(is_symbolic, numbers)) and dim.extent < 2 * division.divisor
-
-
-def _usual_guards(step: Stage) -> tuple[Index, ...]:
-    """Those that hold at most points."""
-    ranges = ((guard, *guard.at_hints.bounds) for load in step.loads for guard in load.guards)
-    return simplest_guards(guard for guard, low, high in ranges if high > -2 * low)
 
 
 def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:

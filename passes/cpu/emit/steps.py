@@ -115,14 +115,14 @@ class _Planner:
 
     def _store_wide(self) -> None:
         leader = self._leader(())
-        order, lead = memory_order(self.stage.dims, leader.address), self._lead(leader)
+        order = memory_order(self.stage.dims, leader.address)
         steps, _ = self._prepare((), _operands(self.wide), order)
-        steps += self._join_thin_pieces(lead, order)
+        steps += self._join_thin_pieces(lead_of(leader, self.walked, self.function.cpu), order)
         for start in range(0, len(self.wide), _MOST_STORES):
             now, later = self.wide[start:][:_MOST_STORES], self.wide[start + _MOST_STORES :]
             computed = postorder(_operands(now), stop=self.known.__contains__)
             kept = self._kept(computed, _operands(later), order)
-            steps += self._store_some(now, kept, lead, order)
+            steps += self._store_some(now, kept, leader, order)
             self.known |= kept
         self._add(steps)
 
@@ -151,13 +151,13 @@ class _Planner:
         self,
         some: Sequence[Store],
         kept: Mapping[Term, Load],
-        lead: Dim | None,
+        leader: Access,
         order: Sequence[Dim],
     ) -> list[Stage]:
         """One step, and after it one for each store that has to be transposed."""
         stores, transposes = [_into(place, term) for term, place in kept.items()], []
         for store, access in zip(some, accesses_of(Stage((), tuple(some))), strict=False):
-            if crosses(access, lead, self.walked, self.function.cpu):
+            if crosses(access, leader, self.walked, self.function.cpu):
                 place = self._place(store.value.type, store.address.dims, order)
                 transposes.append(self._step(store.address.dims, [replace(store, value=place)]))
                 store = _into(place, store.value)
@@ -176,13 +176,13 @@ class _Planner:
         self._on_rows([_into(place, term) for term, place in places.items()])
         self.known |= places
 
-        steps, lead = [], self._lead(self._leader(level))
+        steps, leader = [], self._leader(level)
         has_groups = len(self.wide) > _MOST_STORES
         for load in (term for term in terms if isinstance(term, Load)):
             access = Access(load, element_bytes(load.type), load.guards, load.operands)
             # One group of stores must not overwrite, in place, what the next has yet to read.
             is_at_risk = has_groups and not self.function.is_read_only(load.buffer)
-            if is_at_risk or crosses(access, lead, self.walked, self.function.cpu):
+            if is_at_risk or crosses(access, leader, self.walked, self.function.cpu):
                 place = self._place(load.type, load.dims, order)
                 steps.append(self._step(load.dims, [_into(place, load)]))
                 self.known[load] = place
@@ -212,9 +212,6 @@ class _Planner:
             totals = (Store(stage.stores[0].buffer, Index.of(0), total) for total in level)
             stage = replace(stage, stores=tuple(totals))
         return leading_access(stage, accesses_of(stage))
-
-    def _lead(self, access: Access) -> Dim | None:
-        return lead_of(access, self.walked, self.function.cpu)
 
     def _on_rows(self, stores: Sequence[Store]) -> None:
         if stores:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from math import log2, prod, sqrt
 from typing import NamedTuple
 
-from ....dialects.algebra.index import Dim
+from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.size import hint
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
@@ -32,7 +32,7 @@ from ....dialects.targets.instructions import (
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.stage import Stage, size_of
-from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder
+from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder, simplest_guards
 from ...kernel_ir.traffic import MemoryTraffic
 
 Sizes = tuple[int, ...]
@@ -50,6 +50,7 @@ _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TRANSPOSE_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
+_SHORT_ROW = 64
 _FREE_GAP_BYTES = 32
 """A run goes on across a gap of up to this."""
 
@@ -89,14 +90,15 @@ def lead_of(access: Access, dims: Sequence[Dim], cpu: Processor) -> Dim | None:
     return lead
 
 
-def crosses(access: Access, lead: Dim | None, dims: Sequence[Dim], cpu: Processor) -> bool:
-    """Whether vectors along `lead` would each take their elements from as many runs."""
-    if lead is None or access.offsets or access.steps.get(lead, 0) < cpu.vector_bytes:
+def crosses(access: Access, leader: Access, dims: Sequence[Dim], cpu: Processor) -> bool:
+    """Whether the leader's vectors would each take their elements from as many of its runs."""
+    lead, own = (lead_of(each, dims, cpu) for each in (leader, access))
+    if lead is None or own in (None, lead) or access.offsets:
         return False
-    own = lead_of(access, dims, cpu)
-    return (
-        own not in (None, lead) and access.steps[own] * hint(own.extent) >= 4 * access.element_bytes
-    )
+    run = access.steps[own] * hint(own.extent)
+    if own == next(iter(leader.steps)) and run >= cpu.vector_bytes:  # Its elements are only wider.
+        return False
+    return access.steps.get(lead, 0) >= cpu.vector_bytes and run >= 4 * access.element_bytes
 
 
 def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
@@ -104,6 +106,12 @@ def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
     stores = [a for a in accesses if a.is_store and not a.address.dims.isdisjoint(stage.reduced)]
     others = [a for a in accesses if a.is_store != bool(stage.reduced)]
     return max(stores or others or accesses, key=lambda a: hint(size_of(a.dims & {*stage.dims})))
+
+
+def usual_guards(stage: Stage) -> tuple[Index, ...]:
+    """Those that hold at most points, as padding's do."""
+    ranges = ((guard, *guard.at_hints.bounds) for load in stage.loads for guard in load.guards)
+    return simplest_guards(guard for guard, low, high in ranges if high > -2 * low)
 
 
 class Flow(NamedTuple):
@@ -134,6 +142,8 @@ class CpuModel:
     extents: Sizes
     reduced: tuple[int, ...]
     ordered: tuple[int, ...]
+    whole: tuple[int, ...]
+    """A short padded row beside the lanes. Cut, most of its boxes would test for its ends."""
     flows: tuple[Flow, ...]
     instructions: tuple[float, float]
     """For one point, if a tile holds whole rows, and if not."""
@@ -150,12 +160,12 @@ class CpuModel:
     def of(stage: Stage, target: Target, share: float) -> CpuModel:
         memory, cpu = MemoryTraffic(stage), target.cpu
         accesses, loops = memory.accesses, memory.loops
-        lead = lead_of(leading_access(stage, accesses), stage.dims, cpu)
+        lead = lead_of(leader := leading_access(stage, accesses), stage.dims, cpu)
         walks_down = bool(stage.reduced) and lead in stage.parallel
         gathers = [access.gathered for access in accesses if access.gathered]
         is_scalar = len(gathers) >= FEW_GATHERS and any(lead in dims for dims in gathers)
         lead = None if is_scalar else lead
-        moving = sum(_moving(access, lead, stage, cpu) for access in accesses)
+        moving = sum(_moving(access, leader, lead, stage, cpu) for access in accesses)
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
         # A scatter's rows of one element leave nothing to fill vectors either.
         if is_scalar or (stage.ordered and lead is None):
@@ -170,6 +180,7 @@ class CpuModel:
             extents=tuple(dim.extent for dim in stage.dims),
             reduced=tuple(dim.position for dim in stage.reduced),
             ordered=tuple(dim.position for dim in stage.ordered),
+            whole=_short_padded_row(stage, leader, lead),
             flows=tuple(flows.values()),
             instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
             folds=len(stage.reductions),
@@ -228,6 +239,14 @@ class CpuModel:
         return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
 
 
+def _short_padded_row(stage: Stage, leader: Access, lead: Dim | None) -> tuple[int, ...]:
+    padded = frozenset[Dim]().union(*(guard.dims for guard in usual_guards(stage)))
+    rows = [dim for dim in leader.direction if dim in padded]
+    if stage.reduced or stage.ordered or lead is None or rows[:1] == [*leader.direction][:1]:
+        return ()
+    return tuple(dim.position for dim in rows[:1] if dim.extent <= _SHORT_ROW)
+
+
 def _piece(access: Access) -> object:
     """Its guards, unless they only keep it off an edge."""
     is_most = 2 * access.bytes > size_of(access.dims) * access.element_bytes
@@ -243,14 +262,14 @@ def _repeats(term: Term, lead: Dim | None, stage: Stage) -> float:
     return min(1, 8 / lead.extent) if term.dims else 0
 
 
-def _moving(access: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> float:
+def _moving(access: Access, leader: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> float:
     """An access's instructions for one point, beyond those of a plain vector load."""
     vectors = access.element_bytes / cpu.vector_bytes
     if lead is None:
         return 2
     if lead in access.gathered:
         return 4
-    if crosses(access, lead, stage.dims, cpu):
+    if crosses(access, leader, stage.dims, cpu):
         return _TRANSPOSE_INSTRUCTIONS * vectors * size_of(access.dims) / stage.size
     if lead not in access.dims:
         return 0

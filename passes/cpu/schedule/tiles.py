@@ -80,7 +80,7 @@ def _price(model: CpuModel, tile: Sizes) -> CpuTiling:
 
 def _first_tile(model: CpuModel) -> Sizes:
     """One that gives a line to the access that starts with the most bytes."""
-    tile = [1] * len(model.extents)
+    tile = [extent if dim in model.whole else 1 for dim, extent in enumerate(model.extents)]
     flow = max(model.flows, key=lambda flow: prod(flow.runs(model.extents)))
     for dim, step in flow.steps[:1]:
         if _may_grow(model, tuple(tile), dim):

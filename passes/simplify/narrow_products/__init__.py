@@ -23,17 +23,18 @@ from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import integer
 from ....dialects.targets.dots import DOTS, Dot
 from ..graph.generics import accumulate, associative_step, elementwise, read
-from ..graph.nodes import Constant, Node, Operation, Reduced, ScalarNode, postorder
+from ..graph.nodes import Constant, Node, Operation, Reduced, ScalarNode, TensorNode, postorder
 from ..graph.replacing import rebuilt, replace_nodes
 from ..graph.rewriting import GraphPass
 from ..graph.scalars import arith, literal
 from ..graph.views import is_zero, splat
 from .nibbles import in_nibbles
-from .quantized import Quantized, as_quantized, element_of, source_of, varies_along
+from .quantized import Quantized, as_quantized, element_of, known_table, source_of, varies_along
 from .shared_sums import own_loops, shared_sum
 from .whole_words import has_whole_words, loop_to_pad, padded
 
 _LONGEST_EXACT = (1 << 31) // 255**2
+_FEW_WEIGHTS = 1 << 16
 _KINDS = {("arith.addi", "arith.muli", "i32"), ("arith.addf", "arith.mulf", "f32")}
 
 
@@ -79,8 +80,9 @@ def _narrowed(dots: list[Dot], old: Reduced, new: dict[Node, Node]) -> Node:
         return (dots and in_nibbles(total, term)) or total
     signs = _signs(dots, operands)
     are_integers = total.element == integer(32)
-    has_words = has_whole_words(total) or (signs and loop_to_pad(total, operands))
-    if not (has_words and _is_matrix_product(total, operands)):
+    if not _is_matrix_product(total, operands):
+        return total if are_integers else _with_float_weights(total, term)
+    if not (has_whole_words(total) or (signs and loop_to_pad(total, operands))):
         return total
     if signs:
         result = _of_bytes(*_in_signs(signs, *operands), total)
@@ -107,6 +109,19 @@ def _is_matrix_product(total: Reduced, operands: list[Quantized]) -> bool:
         {x for x in varies_along(each.codes) if x.position < len(total.shape)} for each in operands
     )
     return first.isdisjoint(second) or bool(first - second and second - first)
+
+
+def _with_float_weights(total: Reduced, term: Operation) -> TensorNode:
+    """A depthwise layer has few. Dequantized at each use, they would take longer than the sums."""
+    reduced, [recurrence] = total.reduction.reduced, total.reduction.recurrences
+
+    def stored(operand: ScalarNode) -> ScalarNode:
+        tensor = elementwise((*total.shape, *reduced), operand)
+        is_few = is_at_least(_FEW_WEIGHTS, prod(dim.extent for dim in varies_along(tensor)))
+        table = known_table(tensor) if is_few else None
+        return table.as_scalar(operand.type) if table else operand
+
+    return accumulate(reduced, "addf", recurrence.init, arith("mulf", *map(stored, term.operands)))
 
 
 def _in_signs(signs: set[frozenset[str]], *operands: Quantized) -> tuple[Quantized, Quantized]:
