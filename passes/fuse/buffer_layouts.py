@@ -30,8 +30,6 @@ from .concats import has_wide_pieces
 from .partition import Group, Partition
 from .preferences import least_seconds, preferred_orders
 
-_TINY_BYTES = 64 * 1024
-"""Moving this much takes a hundredth as long as a launch."""
 _MOST_CANDIDATES = 4
 _BUDGET = 400
 """In terms of the kernels described. Each takes a millisecond or two."""
@@ -122,7 +120,7 @@ class BufferLayouts:
         copied = {v for g in copies if self._removable_copy(g) for v in self._buffers(g)}
         for value in (value for group in partition.groups for value in group.results):
             is_bound = value in pinned or value in self._wholes or PINNED in value.owner.attributes
-            matters = not copies_only and tensor_bytes(value.type) >= _TINY_BYTES
+            matters = not copies_only and tensor_bytes(value.type) >= self.scheduler.tiny_bytes
             if not is_bound and (matters or value in copied):
                 yield value
 

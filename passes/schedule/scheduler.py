@@ -23,6 +23,8 @@ class Scheduler(ABC):
     """Times as long as kernels may take, to do without a temporary like attention's scores."""
     layout_effort: ClassVar[int] = 8
     """How many terms the search for layouts may have scheduled, for each op of the graph."""
+    tiny_bytes: ClassVar[int] = 64 << 10
+    """That search leaves smaller buffers alone, since a launch takes far longer than they do."""
     chains_products: ClassVar[bool] = False
     """Whether a later pass joins consecutive products, which its prices do not foresee."""
     crosses_nests: ClassVar[bool] = False

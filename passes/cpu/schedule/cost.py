@@ -48,6 +48,8 @@ _FAR_LOAD_OVERHEAD, _STREAM_OVERHEAD = 320, 160
 """From DRAM, a run takes time to start. Whole lines that are streamed there are never fetched."""
 _TILE_INSTRUCTIONS, _ROW_INSTRUCTIONS, _TRANSPOSE_INSTRUCTIONS = 200, 20, 6
 """To start a tile, to finish a row's fold, and to take one vector through a transpose."""
+_EDGE_VECTORS, _EDGE_INSTRUCTIONS = 4, 8
+"""In a row's first and last box, and to test and blend each."""
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
 _SHORT_ROW = 64
@@ -166,6 +168,7 @@ class CpuModel:
         is_scalar = len(gathers) >= FEW_GATHERS and any(lead in dims for dims in gathers)
         lead = None if is_scalar else lead
         moving = sum(_moving(access, leader, lead, stage, cpu) for access in accesses)
+        moving += sum(_at_edges(access, leader, cpu) for access in accesses if not stage.reduced)
         once = [_repeats(term, lead, stage) * instructions_of(term, cpu) for term in stage.terms]
         # A scatter's rows of one element leave nothing to fill vectors either.
         if is_scalar or (stage.ordered and lead is None):
@@ -277,6 +280,14 @@ def _moving(access: Access, leader: Access, lead: Dim | None, stage: Stage, cpu:
     if step > access.element_bytes:
         return 2 if step >= cpu.vector_bytes else _TRANSPOSE_INSTRUCTIONS * vectors
     return vectors * access.is_store
+
+
+def _at_edges(access: Access, leader: Access, cpu: Processor) -> float:
+    """The same, of the boxes that hold either end of a padded row, if lanes run along it."""
+    row, lanes = next(iter(leader.direction), None), cpu.vector_bytes // 4
+    if row is None or not any(row in guard.dims for guard in access.guards) or _piece(access):
+        return 0
+    return _EDGE_INSTRUCTIONS * min(-(-row.extent // lanes), _EDGE_VECTORS) / row.extent
 
 
 def _overhead(access: Access, cpu: Processor, is_in_dram: bool) -> int:
