@@ -27,12 +27,13 @@ class Matrix(nn.Module):
         blocks = torch.cat(weights).detach().unflatten(1, (-1, BLOCK))
         scales = blocks.gather(2, blocks.abs().argmax(2, keepdim=True)) / -8
         codes = (blocks / scales + 8.5).nan_to_num(8).clamp(0, 15).to(torch.uint8)
-        self.codes = nn.Buffer(codes[..., ::2] | codes[..., 1::2] << 4)
+        low, high = codes.unflatten(2, (-1, 2, 4)).unbind(3)
+        self.codes = nn.Buffer(low | high << 4)  # ongrain's order, so embeddings are kept once.
         self.scales = nn.Buffer(scales.half())
 
     def rows(self, which: Any = slice(None)) -> Tensor:
-        shifts = torch.arange(2, dtype=torch.uint8) * 4
-        codes = (self.codes[which, ..., None] >> shifts & 15).flatten(-2)
+        shifts = torch.arange(2, dtype=torch.uint8)[:, None] * 4
+        codes = (self.codes[which, ..., None, :] >> shifts & 15).flatten(-3)
         return ((codes.float() - 8) * self.scales[which].float()).flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:

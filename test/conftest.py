@@ -61,7 +61,12 @@ def lanes_target(request, host_like):
     return host_like(request.param)
 
 
-@pytest.fixture(params=["x86-64-v3", "x86-64-v4+vnni+bf16", "aarch64+dotprod+bf16"])
+@pytest.fixture(
+    params=[
+        *("x86-64-v3", "x86-64-v4+vnni+bf16", "aarch64+dotprod+bf16"),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("x86-64-v3+vnni", "x86-64-v4")),
+    ]
+)
 def dots_target(request, host_like):
     """Each family of dot instructions. Those that the host lacks are emulated."""
     return host_like(request.param)

@@ -57,7 +57,10 @@ def _neon(feature: str, name: str) -> tuple[Form, ...]:
 
 
 _VNNI = *_x86("avxvnni", "avx512.vpdpbusd", 4, 8), *_x86("avx512vnni", "avx512.vpdpbusd", 4, 8, 16)
-_PMADDUBSW = Form("avx2", 8, "llvm.x86.avx2.pmadd.ub.sw"), *_x86("avx512bw", "avx512.pmaddubs.w", 16)
+_PMADDUBSW = (
+    Form("avx2", 8, "llvm.x86.avx2.pmadd.ub.sw"),
+    *_x86("avx512bw", "avx512.pmaddubs.w", 16),
+)
 PMADDWD = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 """By lanes. It widens the sums of `pmaddubsw`."""
 

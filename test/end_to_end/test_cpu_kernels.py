@@ -244,6 +244,14 @@ def test_costly_work_on_thin_pieces(target):
     np.testing.assert_allclose(actual, np.tanh(np.concatenate(arrays, 1)), atol=1e-6)
 
 
+def test_a_result_of_bytes_in_short_rows_does_not_copy_what_it_is_made_of():
+    body = """%0 = stablehlo.slice %a [0:3000, 5:37] : (<3000x40>) -> <3000x32>
+      %1 = stablehlo.convert %0 : (<3000x32>) -> tensor<3000x32xui8>
+      return %1 : tensor<3000x32xui8>"""
+    [kernel] = ongrain.compile(function("%a: <3000x40>", body), "cpu:x86-64-v4").kernels
+    assert not kernel.shared_bytes
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     x = normal(700_001, 3)
     programs = [ongrain.compile(reduced(x.shape, [0]), target="cpu", threads=n) for n in (1, 2, 7)]

@@ -5,6 +5,7 @@ shows.
 """
 
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
@@ -309,3 +310,33 @@ def test_weights_are_packed_alike_for_any_number_of_rows(run):
         return constant
 
     assert_same_bits(packed(1), packed(40))
+
+
+@pytest.mark.parametrize("target", ["cpu:x86-64-v3", "cpu:x86-64-v4"])
+def test_the_constants_of_an_epilogue_leave_the_sums_in_registers(target):
+    body = f"""%0 = {dot("mk,kn->mn", {"m": 126, "k": 384, "n": 1536})}
+      %1 = chlo.erf %0 : <126x1536> -> <126x1536>
+      return %1 : <126x1536>"""
+    source = function("%a: <126x384>, %b: <384x1536>", body)
+    [kernel] = compiled(source, [None, integers(384, 1536)], (1,), target).kernels
+    loops = re.findall(r"(?m)^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1\n", kernel.code)
+    micro_kernels = [code for _, code in loops if code.count("vfmadd231ps") >= 48]
+    assert micro_kernels
+    assert not any(re.search(r"mm.*\(%rsp|\(%rsp.*mm", code) for code in micro_kernels)
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_embeddings_that_are_multiplied_too_are_kept_once(is_tied, lanes_target):
+    jax = pytest.importorskip("jax")
+    table, tokens = integers(251, 1100), np.array([250, 0, 64, 63, 17], np.int32)
+    head = table.copy()
+    head[-1, -1] += not is_tied
+
+    def model(tokens, table, head):
+        return table[tokens], table[tokens[::-1], 3:9], table[tokens] @ head.T
+
+    source = jax.jit(model).lower(tokens, table, head).as_text()
+    program = compiled(source, [tokens, table, head], (1, 2), lanes_target)
+    for actual, expected in zip(program(tokens), model(tokens, table, head), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    assert sum(x.size for x in program._executable.constants) // table.nbytes == 2 - is_tied

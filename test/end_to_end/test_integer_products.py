@@ -44,7 +44,7 @@ def operands(rows, k, columns, left, right):
         ((50, 2312, 19), np.int8, np.int8, ()),
         ((131, 36, 9), np.int8, np.uint8, (0,)),
         ((33, 75, 41), np.uint8, np.int8, (1, 3)),
-        ((33, 74, 41), np.uint8, np.int8, (1, 3)),
+        ((33, 74, 65), np.uint8, np.int8, (1, 3)),
         ((29, 46, 37), np.int16, np.int8, ()),
     ],
     ids=[
@@ -86,8 +86,10 @@ def test_sums_of_halves_wrap_as_any_others_do(dtype, dots_target):
     np.testing.assert_array_equal(program(*arrays), product(*arrays))
 
 
-def test_a_padded_convolution(dots_target):
-    image, filters = extremes((2, 11, 13, 8), np.uint8), extremes((3, 3, 8, 21), np.int8)
+@pytest.mark.parametrize("channels", [8, 3])
+def test_a_padded_convolution(dots_target, channels):
+    image = extremes((2, 11, 13, channels), np.uint8)
+    filters = extremes((3, 3, channels, 21), np.int8)
 
     def convolve(x, w):
         centred, names = x.astype(np.int32) - 7, ("NHWC", "HWIO", "NHWC")
@@ -110,3 +112,25 @@ def test_bytes_go_in_pairs_and_weights_stay_bytes(target):
     assert "vpmaddwd" in kernel.code
     assert "vpmulld" not in kernel.code
     assert sum(x.size for x in program._executable.constants) == 384 * 256 + 256
+
+
+@pytest.mark.parametrize(("k", "columns"), [(75, 64), (132, 65)])
+def test_vnni_takes_an_odd_k_and_a_last_column_alone(k, columns):
+    arrays = operands(33, k, columns, np.uint8, np.int8)
+    program = compiled(partial(centred_product, jnp), arrays, (1, 3), "cpu:x86-64-v4+vnni")
+    assert any("vpdpbusd" in kernel.code for kernel in program.kernels)
+
+
+def test_a_quantized_depthwise_layer_has_its_weights_as_floats(dots_target):
+    image, filters = extremes((1, 5, 7, 520), np.uint8), extremes((3, 3, 1, 520), np.int8)
+    scales, names = 2 ** (np.arange(520, dtype="f4") % 3), ("NHWC", "HWIO", "NHWC")
+
+    def convolve(x, w):
+        x, w = x.astype("f4") - 7, w.astype("f4") * scales
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "VALID", None, None, names, 520)
+
+    program = compiled(convolve, [image, filters], (1,), dots_target)
+    windows = sliding_window_view(image - np.float32(7), (3, 3), (1, 2))
+    expected = np.einsum("nyxcij,ijc->nyxc", windows, filters[:, :, 0] * scales)
+    np.testing.assert_array_equal(program(image), expected)
+    assert [x.element for x in program.report.tensors if x.role == "constant"] == ["f32"]

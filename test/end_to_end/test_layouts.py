@@ -254,3 +254,17 @@ def test_strides_with_gaps_and_zeros(run, layout, strides):
     [result] = run(text, x, y, input_layouts=inputs, output_layouts=[layout])
     assert_array_equal(result, x + y)
     assert element_strides(result) == strides
+
+
+def test_a_tensor_that_is_used_and_also_returned_in_another_shape(run):
+    jax = pytest.importorskip("jax")
+    x, v = (np.arange(6 * 37 * n, dtype="f4").reshape(6, 37, n) % 7 for n in (41, 9))
+
+    def attend(x, v):
+        weights = x * x - v[:, :1, :1]
+        return weights.reshape(2, 3, 37, 41), weights.mT @ v
+
+    for actual, expected in zip(
+        run(jax.jit(attend).lower(x, v).as_text(), x, v), attend(x, v), strict=True
+    ):
+        np.testing.assert_array_equal(actual, expected)

@@ -101,3 +101,27 @@ def test_a_constant_divisor_for_each_channel(run, shape, dtype):
     x = normal(*shape, dtype=dtype)
     with np.errstate(all="ignore"):
         assert_same_bits(run(traced(lambda x: x / divisors, x), x)[0], x / divisors)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_clamp_before_a_cast_counts_only_if_it_is_tighter(run, dtype):
+    jax, limits = pytest.importorskip("jax"), np.iinfo(dtype)
+    x = np.array(
+        [np.nan, -np.inf, -129, -128.5, -0.5, -0.0, 0.9, 126.5, 127, 254.9, 256, np.inf], "f4"
+    )
+
+    def casts(xp, x):
+        bounds = [(limits.min + n, limits.max - m) for n, m in ((0, 0), (1, 0), (-1, 1))]
+        return [xp.minimum(xp.maximum(x + 0, low), high) for low, high in bounds]
+
+    source = jax.jit(lambda x: [y.astype(dtype) for y in casts(jax.numpy, x)]).lower(x).as_text()
+    for actual, floats in zip(run(source, x), casts(np, x), strict=True):
+        expected = np.nan_to_num(floats).clip(limits.min, limits.max).astype(dtype)
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_relu_passes_nan_on_and_no_negative_zero(run):
+    jax, x = pytest.importorskip("jax"), np.array([np.nan, -0.0, -1, 1e-45, 2] * 9, "f4")
+    [actual] = run(jax.jit(lambda x: jax.lax.max(x, 0.0)).lower(x).as_text(), x)
+    np.testing.assert_array_equal(actual, np.array([np.nan, 0, 0, 1e-45, 2] * 9, "f4"))
+    assert not np.signbit(actual[1::5]).any()

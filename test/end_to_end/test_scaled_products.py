@@ -1,5 +1,7 @@
 """Products of bytes and 4-bit weights, each with a scale for a block of K."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,3 +88,23 @@ def test_the_weights_stay_in_nibbles_for_an_integer_instruction(architecture, in
     assert instruction in kernel.code
     stored = sum(each.bytes for each in program.report.tensors if each.role == "constant")
     assert stored == arrays[2].nbytes + arrays[3].nbytes
+
+
+@pytest.mark.slow
+def test_embeddings_are_gathered_from_the_packed_codes(dots_target):
+    a, a_scales, packed, scales, _ = operands(3, 4099, 16, 32, 8)
+
+    def model(xp, tokens, a, a_scales):
+        def rows(which):
+            words = xp.asarray(packed).reshape(4099, -1, 1, 4)[which]
+            codes = words >> xp.arange(2, dtype="u1")[:, None] * 4 & 15
+            floats = (codes.reshape(-1, 16, 32).astype("f4") - 8) * xp.asarray(scales)[which]
+            return floats.reshape(-1, 512)
+
+        return rows(tokens), (a.astype("f4") * a_scales).reshape(3, 512) @ rows(slice(None)).T
+
+    arrays = np.array([4098, 0, 64, 77], np.int32), a, a_scales
+    program = ongrain.compile(jax.jit(partial(model, jnp)).lower(*arrays), dots_target)
+    for actual, expected in zip(run_fenced(program, *arrays), model(np, *arrays), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    assert sum(x.size >= packed.size for x in program._executable.constants) == 1

@@ -7,15 +7,12 @@ are widened by the micro-kernel, and cost only their own bytes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from math import gcd, prod
 
 import numpy as np
 
-from ....dialects.algebra.gather import gather
 from ....dialects.algebra.index import Dim, Index
-from ....dialects.algebra.index_map import IndexMap, Shape, delinearize, dims_of, linearize
-from ....dialects.algebra.size import ceil_div
+from ....dialects.algebra.index_map import IndexMap, dims_of
 from ....dialects.panel import WORD, Axis, blocking_of, is_product
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.constants import Array, constant_array, create_constant, fresh_array
@@ -30,9 +27,9 @@ from ...analysis.graph import is_constant, is_stored_constant
 from ...support.base import Pass
 from ..schedule.blocks import panel_width
 from ..schedule.matrices import is_weight, steps_per_element
+from .tied import tables_in, tie_tables
+from .weights import WeightPanels
 
-_CHUNK = 1 << 19
-"""Elements packed at a time. Where strides cannot reach them, each takes an address."""
 _THREADS = 4
 
 
@@ -45,11 +42,14 @@ class PackConstants(Pass):
     def run(self, module: ir.Module) -> None:
         block = body_of(entry_function(module))
         uses = _packable_uses(block, target_of(module).cpu)
+        tables = tables_in(block)
         arrays = [(constant_array(constant.owner.opview), parts) for constant, parts in uses]
         packed = in_parallel(lambda job: _packed(*job), arrays, _THREADS)
         for ((constant, parts), buffers), array in zip(uses.items(), packed, strict=True):
             with ir.InsertionPoint(constant.owner), constant.owner.location:
                 value = create_constant(array, constant.type.element_type)
+            if len(parts) == 1:
+                tie_tables(tables, value, parts[0])
             for kernel, buffer, readings in buffers:
                 kernel.operands[buffer.arg_number] = value
                 buffer.set_type(value.type)
@@ -59,62 +59,7 @@ class PackConstants(Pass):
             op.erase()
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """A matrix in a constant, and the panels that it is wanted in."""
-
-    addresses: tuple[Index, ...]
-    """Of each part of a word, which then lie side by side; or of the one element."""
-    dims: tuple[Dim, Dim, Dim]
-    """The batch, M or N, and K."""
-    width: int
-    k: int
-    """Of a block."""
-    steps: int
-    """That share each element. The address, the dimensions and the block count such groups."""
-
-    @property
-    def shape(self) -> Shape:
-        """Matrices, blocks of K, panels, steps, and the lanes of a step with their parts."""
-        batch, across, k = (dim.extent for dim in self.dims)
-        lanes = self.width * len(self.addresses)
-        return batch, ceil_div(k, self.k), ceil_div(across, self.width), self.k, lanes
-
-    @property
-    def packed_address(self) -> Index:
-        batch, across = map(Index.of, self.dims[:2])
-        k = Index.of(Dim(Axis.K, self.dims[2].extent * self.steps)) // self.steps
-        panel = batch, k // self.k, across // self.width
-        lane = across % self.width * len(self.addresses)
-        return linearize([*panel, k % self.k, lane], self.shape)
-
-    def fill(self, elements: Array, panels: Array) -> None:
-        for part, address in enumerate(self.addresses):
-            self._fill_part(elements, address, panels[..., part :: len(self.addresses)])
-
-    def _fill_part(self, elements: Array, address: Index, panels: Array) -> None:
-        """Their padding repeats the last element, and is never read."""
-        _, across, k = (dim.extent for dim in self.dims)
-        count = max(1, _CHUNK // (len(panels) * self.k * self.width))
-        for block, first in product(range(panels.shape[1]), range(0, panels.shape[2], count)):
-            rows = range(across)[first * self.width :][: count * self.width]
-            steps = range(k)[block * self.k :][: self.k]
-            part = gather(elements, self._window(address, elements.shape, rows, steps))
-            padding = (0, 0), (0, -len(rows) % self.width), (0, self.k - len(steps))
-            part = np.pad(part, padding, "edge") if np.any(padding) else part
-            split = part.reshape(len(panels), -1, self.width, self.k)
-            panels[:, block, first : first + count] = split.swapaxes(2, 3)
-
-    def _window(self, address: Index, shape: Shape, rows: range, steps: range) -> IndexMap:
-        """From a part of each matrix to the constant's coordinates."""
-        part = IndexMap.slice(
-            (self.dims[0].extent, len(rows), len(steps)), (0, rows.start, steps.start), (1, 1, 1)
-        )
-        address = address.substitute(dict(zip(self.dims, part.results, strict=True)))
-        return IndexMap(part.shape, delinearize(address, shape))
-
-
-def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
+def _reading(load: ir.OpView, cpu: Processor) -> WeightPanels | None:
     stage = stage_of(load)
     if not is_product(stage) or len(load.operands) > 1 or "table" in load.attributes:
         return None
@@ -135,7 +80,7 @@ def _reading(load: ir.OpView, cpu: Processor) -> _Reading | None:
     steps = gcd(block, *(steps_per_element(part, k) for part in parts))
     groups = Dim(k.position, k.extent // steps)
     addresses = tuple(part.substitute({k: Index.of(groups) * steps}) for part in parts)
-    return _Reading(addresses, (batch, across, groups), width, block // steps, steps)
+    return WeightPanels(addresses, (batch, across, groups), width, block // steps, steps)
 
 
 def _word_of(load: ir.OpView) -> list[ir.OpView]:
@@ -150,15 +95,15 @@ def _word_of(load: ir.OpView) -> list[ir.OpView]:
     return [load]
 
 
-_Use = tuple[ir.OpView, ir.Value, list[_Reading]]
+_Use = tuple[ir.OpView, ir.Value, list[WeightPanels]]
 """A kernel, its buffer for a constant, and how each load of that reads it."""
 
 
 def _packable_uses(
     block: ir.Block, cpu: Processor
-) -> dict[tuple[ir.Value, tuple[_Reading, ...]], list[_Use]]:
+) -> dict[tuple[ir.Value, tuple[WeightPanels, ...]], list[_Use]]:
     """By constant and distinct readings. None where any load needs the constant as it is."""
-    uses: dict[tuple[ir.Value, tuple[_Reading, ...]], list[_Use]] = {}
+    uses: dict[tuple[ir.Value, tuple[WeightPanels, ...]], list[_Use]] = {}
     for kernel in (op for op in block if name_of(op) == "tile.kernel"):
         for operand, buffer in zip(kernel.operands, body_of(kernel).arguments, strict=False):
             if not is_constant(operand):
@@ -171,7 +116,7 @@ def _packable_uses(
     return uses
 
 
-def _packed(elements: Array, parts: Sequence[_Reading]) -> Array:
+def _packed(elements: Array, parts: Sequence[WeightPanels]) -> Array:
     """The parts lie one after another."""
     if any(any(address.divisions()) for part in parts for address in part.addresses):
         elements = np.ascontiguousarray(elements).reshape(-1)  # Once, and not for each chunk.
@@ -182,7 +127,7 @@ def _packed(elements: Array, parts: Sequence[_Reading]) -> Array:
     return whole.reshape(parts[0].shape) if len(parts) == 1 else whole
 
 
-def _redirect(load: ir.OpView, parts: Sequence[_Reading]) -> None:
+def _redirect(load: ir.OpView, parts: Sequence[WeightPanels]) -> None:
     """To the last of these parts."""
     address = parts[-1].packed_address + sum(prod(part.shape) for part in parts[:-1])
     address += _word_of(load).index(load)

@@ -265,7 +265,9 @@ def _repeats(term: Term, lead: Dim | None, stage: Stage) -> float:
     return min(1, 8 / lead.extent) if term.dims else 0
 
 
-def _moving(access: Access, leader: Access, lead: Dim | None, stage: Stage, cpu: Processor) -> float:
+def _moving(
+    access: Access, leader: Access, lead: Dim | None, stage: Stage, cpu: Processor
+) -> float:
     """An access's instructions for one point, beyond those of a plain vector load."""
     vectors = access.element_bytes / cpu.vector_bytes
     if lead is None:

@@ -12,14 +12,26 @@ func.func @oversized_shift(%x: i64, %n: i64) -> i64 {
 }
 
 // CHECK-LABEL: @saturating_cast
-// CHECK: arith.fptosi {{.*}} to tensor<2x4xi8, "a">
+// CHECK: arith.fptosi {{.*}} to tensor<2x4xi32, "a">
 // CHECK: arith.cmpf ule
-// CHECK-NEXT: arith.constant dense<-128> : tensor<2x4xi8, "a">
+// CHECK-NEXT: arith.constant dense<-2147483648> : tensor<2x4xi32, "a">
 // CHECK: arith.cmpf oge
-// CHECK-NEXT: arith.constant dense<127> : tensor<2x4xi8, "a">
+// CHECK-NEXT: arith.constant dense<2147483647> : tensor<2x4xi32, "a">
 // CHECK: arith.cmpf uno
-// CHECK-NEXT: arith.constant dense<0> : tensor<2x4xi8, "a">
-func.func @saturating_cast(%x: tensor<2x4xf32, "a">) -> tensor<2x4xi8, "a"> {
+// CHECK-NEXT: arith.constant dense<0> : tensor<2x4xi32, "a">
+func.func @saturating_cast(%x: tensor<2x4xf32, "a">) -> tensor<2x4xi32, "a"> {
+  %0 = arith.fptosi %x : tensor<2x4xf32, "a"> to tensor<2x4xi32, "a">
+  return %0 : tensor<2x4xi32, "a">
+}
+
+// CHECK-LABEL: @narrow_cast_clamps_its_operand
+// CHECK: arith.cmpf uno
+// CHECK: arith.cmpf ule
+// CHECK-NEXT: arith.constant dense<-1.280000e+02>
+// CHECK: arith.cmpf uge
+// CHECK-NEXT: arith.constant dense<1.270000e+02>
+// CHECK: arith.fptosi {{.*}} to tensor<2x4xi8, "a">
+func.func @narrow_cast_clamps_its_operand(%x: tensor<2x4xf32, "a">) -> tensor<2x4xi8, "a"> {
   %0 = arith.fptosi %x : tensor<2x4xf32, "a"> to tensor<2x4xi8, "a">
   return %0 : tensor<2x4xi8, "a">
 }
