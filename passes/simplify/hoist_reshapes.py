@@ -9,7 +9,7 @@ the tensor twice, or compute it twice. After this pass its other users read the 
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...dialects.algebra.index_map import IndexMap, dims_of
 from .graph.generics import element_at, elementwise
@@ -45,11 +45,11 @@ def _can_hoist(result: View) -> bool:
     )
 
 
-def _made_in_shape(result: View, new: dict[Node, Node]) -> Node:
+def _made_in_shape(result: View, new: dict[Node, Any]) -> Node:
     source = result.source
     assert isinstance(source, Elementwise)
     point = dict(zip(dims_of(source.shape), result.map.results, strict=True))
-    moved = dict[Node, Node]()
+    moved = dict[Node, Any]()
     for scalar in scalars_in([source.body]):
         if isinstance(scalar, Read):
             coordinates = [index.substitute(point) for index in scalar.coordinates]

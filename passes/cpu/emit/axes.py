@@ -76,7 +76,7 @@ def choose_lanes(step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> Count
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
     lanes = chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses()))
-    lanes = chooser.widened(chooser.with_neighbours(lanes))
+    lanes = chooser.with_sharers(chooser.widened(chooser.with_neighbours(lanes)))
     return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
 
 
@@ -188,6 +188,15 @@ class _Chooser:
                 fewer = {a: min(n, vector) for a, n in lanes.items()} if len(lanes) == 1 else lanes
                 more = fewer | {axis: next(counts, min(4, axis.extent))}
                 return more if _size(more) <= self.most else lanes
+        return lanes
+
+    def with_sharers(self, lanes: Counts) -> Counts:
+        """The few rows that multiply one matrix go through it together, so that it is read once."""
+        for axis in self.axes if lanes and self.step.reduced else ():
+            whole = lanes | {axis: axis.extent}
+            shares = not axis.is_reduced and axis.dim not in self.leader.dims
+            if shares and _size(whole) * len(self.step.reductions) <= self.most:
+                lanes = whole
         return lanes
 
     def widened(self, lanes: Counts) -> Counts:

@@ -2,7 +2,8 @@
 
 What is left over can be covered by moving the last part back, so that it overlaps the one before.
 That needs no more code and no mask, at any width of element. Where doing a point twice would be
-wrong, as in a sum or an update in place, the rest gets code of its own.
+wrong, as in a sum or an update in place, the rest gets code of its own. So it does where an index
+divides by a factor of the size: lanes that start anywhere would each have to divide.
 
 A symbolic extent may be shorter than one part. So its last tile or chunk is as long as what is
 left. Boxes must have static sizes: narrower ones take over, down to one lane.
@@ -10,11 +11,13 @@ left. Boxes must have static sizes: narrower ones take over, down to one lane.
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from math import gcd
 from typing import NamedTuple
 
-from ....dialects.algebra.index import Index
+from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.size import Size, ceil_div, is_symbolic, limits
 from ....dialects.support.mlir import ir
+from ...kernel_ir.stage import Stage
 from .function import KernelFunction, Values
 
 
@@ -80,6 +83,12 @@ class LoopSplit(NamedTuple):
         if self.is_exact:
             return [Segment(start, stop - rest, size, 0), *tail]
         return [Segment(start, stop, size, 0)]
+
+
+def keeps_alignment(stage: Stage, dim: Dim, size: int) -> bool:
+    """Whether its parts had better start at multiples of their size, which settles a division."""
+    divisions = (x for index in stage.indices for x in index.divisions() if dim in x.operand.dims)
+    return any(not is_symbolic(x.divisor) and gcd(x.divisor, size) > 1 for x in divisions)
 
 
 def nest(

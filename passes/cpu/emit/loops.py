@@ -25,7 +25,7 @@ from .folds import LONGEST_SUM, Accumulators, is_float_sum
 from .function import KernelFunction, Values
 from .lane_split import split
 from .lanes import Lanes
-from .loop_split import LoopSplit, Part, nest
+from .loop_split import LoopSplit, Part, keeps_alignment, nest
 from .streams import SHORTEST_RUN_BYTES, stream
 from .transfers import pointer_to
 from .vector_tile import VectorTile
@@ -183,7 +183,8 @@ class StepLoops:
     def _split(self, axis: LoopAxis, extent: Size, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
         size = sizes.get(axis, 1)
         ends = self._ends(axis, size) if extent == axis.extent == axis.dim.extent else ()
-        return LoopSplit(extent, size, self.is_exact or axis.is_reduced, ends)
+        is_exact = self.is_exact or axis.is_reduced or keeps_alignment(self.step, axis.dim, size)
+        return LoopSplit(extent, size, is_exact, ends)
 
     def _ends(self, axis: LoopAxis, size: int) -> list[int]:
         """Cuts that set apart the first and last part of a padded row, and so settle its guards."""

@@ -15,7 +15,7 @@ from ...kernel_ir.reader import STREAMS, read_stage
 from ...kernel_ir.stage import Stage
 from ..schedule.cost import instructions_of, lead_of, leading_access
 from .function import KernelFunction, Values
-from .loop_split import LoopSplit, Part, Segment, nest
+from .loop_split import LoopSplit, Part, Segment, keeps_alignment, nest
 from .loops import Hook, StepLoops, Walk
 from .prefetch import Prefetch
 from .steps import RowPass, plan_steps
@@ -42,7 +42,11 @@ class _StageLoops:
         self.short_rows = plan(False) if is_cut and self._rows_may_fit() else None
         """The steps for a call whose symbolic rows fit in the tile, and so are read only once."""
         self.splits = {
-            dim: LoopSplit(dim.extent, size, is_in_place or dim in stage.reduced)
+            dim: LoopSplit(
+                dim.extent,
+                size,
+                is_in_place or dim in stage.reduced or keeps_alignment(stage, dim, size),
+            )
             for dim, size in self.tile.items()
         }
         is_looped = any(each.is_looped for each in self.passes)

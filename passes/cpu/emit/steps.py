@@ -29,8 +29,9 @@ _WORTH_KEEPING = 12
 """The vector instructions above which a term is stored for a later pass, and not computed again."""
 _MOST_STORES = 8
 """Of one step. More would evict each other's lines, and LLVM compares every pair of them."""
-_SET_BYTES = 256
-"""Rows whose pitch is a multiple of this would crowd into a few sets of a cache."""
+_SET_BYTES, _CROWDED_BYTES = 256, 2048
+"""Rows whose pitch is a multiple of the first fall into a few sets of a cache, and of the second
+into one or two."""
 
 
 class RowPass(NamedTuple):
@@ -47,9 +48,16 @@ def plan_steps(
     cuts_rows: bool,
 ) -> list[RowPass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
-    if len(stage.terms) == len(stage.stores) == 1 and not streams:
+    if len(stage.terms) == len(stage.stores) == 1 and not (streams or _crowds(stage, tile)):
         return [RowPass([stage])]  # A copy within the caches is transposed on its way.
     return _Planner(function, stage, tile, origins, cuts_rows).plan()
+
+
+def _crowds(stage: Stage, tile: Tile) -> bool:
+    """Whether the rows that it reads or writes side by side would evict each other's lines."""
+    steps = [[x for x in access.steps.items() if tile[x[0]] > 1] for access in accesses_of(stage)]
+    fastest = {dim for each in steps for dim, _ in each[:1]}
+    return any(dim in fastest and step % _CROWDED_BYTES == 0 for x in steps for dim, step in x)
 
 
 class _Planner:
