@@ -204,3 +204,21 @@ def test_deprecated_ops_read_unsigned_integers_as_such(run):
     x = np.int32([[1, 200, 255], [128, 7, 0]])
     results = run(function("%x: <2x3>", body, "ui8"), x.astype(np.uint8))
     assert [each.tolist() for each in results] == [(x @ x.T).tolist(), x.tolist()]
+
+
+@pytest.mark.parametrize(("name", "start"), [("add", 0), ("max", -3), ("add", 1)])
+def test_a_pool_that_is_wider_than_its_image(run, name, start):
+    jax, x = pytest.importorskip("jax"), np.arange(3 * 7 * 5, dtype="f4").reshape(3, 7, 5) - 9
+
+    def pool(x):
+        window, padding = (1, 90, 30), [(0, 0), (0, 83), (31, 35)]
+        step = getattr(jax.lax, name)
+        return jax.lax.reduce_window(
+            x, np.float32(start), step, window, (1, 90, 3), padding, None, (1, 1, 2)
+        )
+
+    [actual] = run(jax.jit(pool).lower(x).as_text(), x)
+    padded = np.pad(x, [(0, 0), (0, 83), (31, 35)], constant_values=start)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (90, 59), (1, 2))[:, :, ::3, :, ::2]
+    expected = windows.sum((3, 4)) + start if name == "add" else windows.max((3, 4))
+    np.testing.assert_array_equal(actual, expected)

@@ -193,6 +193,7 @@ WINDOWS = {
     "one dimension": lambda x, w: F.conv1d(x[:, :2, 0], w[:, :, 0], stride=3),
     "max": lambda x, w: F.max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True),
     "average": lambda x, w: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+    "average of all": lambda x, w: F.avg_pool2d(x, (900, 3), None, (0, 1), ceil_mode=True),
     "average inside": lambda x, w: F.avg_pool2d(x, (2, 3), None, 1, count_include_pad=False),
     "adaptive": lambda x, w: F.adaptive_avg_pool2d(x, (3, 5)),
     "attention": lambda x, w: F.scaled_dot_product_attention(

@@ -22,7 +22,7 @@ _FEW_TAPS = 9
 
 
 class CpuScheduler(Scheduler):
-    layout_effort = 32  # Its searches are quick, and a depthwise layer in a poor layout is slow.
+    layout_effort = 64  # Its searches are quick, and a depthwise layer in a poor layout is slow.
     tiny_bytes = 8 << 10
 
     chains_products = crosses_nests = True

@@ -4,6 +4,7 @@ An image's three colours become four. That is a third more work, at four times t
 """
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import IndexMap, dims_of
 from ....dialects.algebra.size import is_symbolic
 from ..graph.concats import concat
-from ..graph.nodes import Constant, Reduced, TensorNode, replaced
+from ..graph.nodes import Reduced, TensorNode, replaced
 from ..graph.views import constant, view, zeros
-from .quantized import Quantized, source_of
+from .quantized import Quantized, known_table, source_of
 
 _STEPS = 4
 
@@ -36,8 +37,9 @@ def padded(operand: Quantized, k: Dim) -> Quantized:
     assert axis is not None
     more = -k.extent % _STEPS
     shape = replaced(source.shape, axis, more)
-    if isinstance(source, Constant):  # Weights must stay one constant, to be packed.
-        arrays = source.array, np.zeros(shape, source.array.dtype)
+    known = known_table(source)
+    if known and known.array.size == prod(source.shape):  # Weights must be one constant.
+        arrays = known.array.reshape(source.shape), np.zeros(shape, known.array.dtype)
         longer = constant(np.concatenate(arrays, axis), source.element)
     else:
         longer = concat(axis, [source, zeros(shape, source.element)])

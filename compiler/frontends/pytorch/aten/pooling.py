@@ -137,7 +137,9 @@ def _average_pool(
         return NotImplemented
     slides = _slides(rank, image.shape, rounds_up, sizes, strides, padding, [1])
     wide = torch.promote_types(image.dtype, torch.float32)
-    sums = _windows(image, slides).sum(list(range(-rank, 0)), dtype=wide)
+    # A window may be far wider than the image, as a way to pool all of it.
+    taps = (slice(x.padding + x.extent if isinstance(x.extent, int) else None) for x in slides)
+    sums = _windows(image, slides)[(..., *taps)].sum(list(range(-rank, 0)), dtype=wide)
     return (sums / _divisor(slides, image.device, counts_padding, divisor)).to(image.dtype)
 
 
