@@ -166,19 +166,34 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
         del op.attributes["algorithm"]  # A product in the operands' own precision will do.
     result = op.result.type.element_type
     if is_boolean(op.result):  # It is true wherever any of the products is.
-        left, right = (convert(convert(x, result), integer(32)) for x in op.operands)
-        axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-        batched = axes.lhs_batching_dimensions, axes.rhs_batching_dimensions
-        summed = axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions
-        counts = dot(left, right, batched, summed, integer(32))
-        return [convert(counts, result)]
+        counted = [convert(convert(x, result), integer(32)) for x in op.operands]
+        return [convert(_product_like(op, counted, integer(32)), result)]
     for position, operand in enumerate(list(op.operands)):
         element = operand.type.element_type
         signed = not is_unsigned(element) and element.width > 1
         same_kind = isinstance(element, ir.FloatType) == isinstance(result, ir.FloatType)
         if not (signed and same_kind and element.width < result.width):
             op.operands[position] = convert(operand, result)
+    is_mistaken = len(shape_of(op.result)) == 3 and any(len(shape_of(x)) != 3 for x in op.operands)
+    if is_mistaken and _dot_axes(op)[0][0]:
+        return [_product_like(op, list(op.operands), result)]
     return None
+
+
+def _dot_axes(op: ir.OpView) -> tuple[list[list[int]], list[list[int]]]:
+    axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
+    return (
+        [axes.lhs_batching_dimensions, axes.rhs_batching_dimensions],
+        [axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions],
+    )
+
+
+def _product_like(op: ir.OpView, operands: Sequence[ir.Value], element: ir.Type) -> ir.Value:
+    """With one more batch, of one. Upstream takes any lone batch of rank 3 for one of matrices."""
+    left, right = (reshape(x, (1, *shape_of(x))) for x in operands)
+    batched, summed = ([[axis + 1 for axis in side] for side in kind] for kind in _dot_axes(op))
+    batched = [[0, *side] for side in batched] if batched[0] else batched
+    return reshape(dot(left, right, batched, summed, element), shape_of(op.result))
 
 
 def _prepare_index_select(op: ir.OpView) -> None:

@@ -222,3 +222,14 @@ def test_a_pool_that_is_wider_than_its_image(run, name, start):
     windows = np.lib.stride_tricks.sliding_window_view(padded, (90, 59), (1, 2))[:, :, ::3, :, ::2]
     expected = windows.sum((3, 4)) + start if name == "add" else windows.max((3, 4))
     np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.bool_])
+@pytest.mark.parametrize("shapes", [[(5, 8, 2, 7), (5, 2)], [(5, 3, 2), (5, 2, 7)]])
+def test_a_batched_product_of_rank_3_need_not_be_one_of_matrices(run, shapes, dtype):
+    jax = pytest.importorskip("jax")
+    a, b = ((np.arange(np.prod(shape)).reshape(shape) % 3).astype(dtype) for shape in shapes)
+    product = jax.jit(lambda a, b: jax.lax.dot_general(a, b, (([2], [1]), ([0], [0]))))
+    [actual] = run(product.lower(a, b).as_text(), a, b)
+    formula = "bmkn,bk->bmn" if a.ndim == 4 else "bmk,bkn->bmn"
+    np.testing.assert_array_equal(actual, np.einsum(formula, a, b))
