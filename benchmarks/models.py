@@ -6,7 +6,6 @@ It downloads the models, 1.4 GB in all. Inductor needs a C++ compiler.
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,21 +22,23 @@ from ongrain.tools.command import ArgumentParser, exit_status
 from ongrain.tools.tables import format_bytes, print_table
 
 from .onnx_models import minilm_path
-from .peers import Call
+from .peers import Call, as_tuple
 from .peers.onnx_runtime import open_session
 from .peers.openvino import HAS_OPENVINO, open_request
 from .peers.process import KEEP_FREED_MEMORY
-from .torch_models import MODELS, Case, load, without_state
+from .torch_models import MODELS, Case, load, without_state, write_onnx
 from .turns import fastest_call, take_turns
 
 PEERS = "eager", "inductor", "onnxruntime", *["openvino"] * HAS_OPENVINO
+_OURS = "from_onnx", "from_torch"
 _ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
 _TOLERANCE = 1e-3
 
 METHOD = f"""\
 Milliseconds for a batch of one in f32, with weights frozen: the median over {_ROUNDS} rounds, in
 which the contenders take turns, of the fastest of {_CALLS} calls. In brackets is the error
-against eager mode. ongrain takes MiniLM as its ONNX file, and the others through torch.compile."""
+against eager mode. ongrain runs twice: from the file that ONNX Runtime and OpenVINO get, and under
+torch.compile. Each has a speedup over the fastest peer."""
 
 
 class _Contenders:
@@ -47,12 +48,13 @@ class _Contenders:
         self._name, self._threads, self._folder = name, threads, folder
         self._module, self._inputs = load(name)
 
-    def ongrain(self) -> Call:
-        if self._name == "minilm":
-            arrays = [each.numpy() for each in self._inputs]
-            return partial(
-                ongrain.compile(minilm_path(), "cpu", arrays, threads=self._threads), *arrays
-            )
+    def from_onnx(self) -> Call:
+        case = without_state(self._module, self._inputs)
+        arrays = [each.numpy() for each in case[1]]
+        program = ongrain.compile(self._exported(case), "cpu", arrays, threads=self._threads)
+        return lambda: as_tuple(program(*arrays))[0]
+
+    def from_torch(self) -> Call:
         options = {"freeze": True, "fallback": False}
         return partial(
             torch.compile(self._module, backend="ongrain", options=options), *self._inputs
@@ -83,8 +85,7 @@ class _Contenders:
         if self._name == "minilm":
             return minilm_path()
         if not (path := self._folder / f"{self._name}.onnx").exists():
-            with warnings.catch_warnings(action="ignore"):
-                torch.onnx.export(case[0], tuple(case[1]), path, dynamo=False)
+            write_onnx(case, path)
         return path
 
 
@@ -97,22 +98,16 @@ def _latencies(calls: Mapping[str, Call]) -> dict[str, float]:
 def _latency_row(name: str, peers: Sequence[str], threads: int, folder: Path) -> list[str]:
     torch.compiler.reset()
     contenders = _Contenders(name, threads, folder)
-    calls = {"ongrain": contenders.ongrain()}
-    for peer in peers:
-        try:
-            calls[peer] = getattr(contenders, peer)()
-        except torch.onnx.errors.UnsupportedOperatorError as error:
-            print(f"{name} is not timed in {peer}: {error}", file=sys.stderr)
+    calls = {each: getattr(contenders, each)() for each in (*_OURS, *peers)}
     expected = contenders.eager()().numpy()
     errors = {each: relative_error(np.asarray(call()), expected) for each, call in calls.items()}
     for each in calls:
         if not errors[each] < _TOLERANCE:
             raise ongrain.RunError(f"{name}: the result of {each} is not eager mode's")
     found = _latencies(calls)
-    cells = {each: f"{its * 1e3:.1f} ({errors[each]:.0e})" for each, its in found.items()}
-    ours = found.pop("ongrain")
-    beside = (cells.get(each, "-") for each in ("ongrain", *peers))
-    return [name, *beside, f"{min(found.values()) / ours:.2f}"]
+    cells = (f"{its * 1e3:.1f} ({errors[each]:.0e})" for each, its in found.items())
+    fastest = min(found[peer] for peer in peers)
+    return [name, *cells, *(f"{fastest / found[ours]:.2f}" for ours in _OURS)]
 
 
 def _survey_row(name: str, target: str) -> list[str]:
@@ -150,7 +145,8 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         (folder := flags.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         rows = [_latency_row(name, flags.peers, flags.threads, folder) for name in names]
-    print_table(["<model", "ongrain", *flags.peers, "speedup"], rows)
+    ours = [name.replace("_", " ") for name in _OURS]
+    print_table(["<model", *ours, *flags.peers, *(f"speedup\n{name}" for name in ours)], rows)
     return True
 
 

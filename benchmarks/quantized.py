@@ -1,16 +1,17 @@
 """Quantized ONNX files on the CPU: their latency and error beside ONNX Runtime's and OpenVINO's.
 
-The int8 files are published ones. ONNX Runtime's tool writes the int4 ones, and needs `onnx-ir`.
+The int8 files are published ones. ONNX Runtime's tools write the others, and need `onnx-ir`.
 """
 
 import logging
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -26,9 +27,11 @@ from .onnx_models import minilm_inputs
 from .peers import Call, as_tuple
 from .peers.onnx_runtime import open_session
 from .peers.openvino import HAS_OPENVINO, open_request
+from .torch_models import load, write_onnx
 from .turns import fastest_call, take_turns
 
 _ROUNDS, _CALLS, _REST_SECONDS = 7, 4, 0.1
+_CONVOLUTIONAL = "resnet-50", "mobilenet-v2"
 
 MODELS: dict[str, tuple[str, str, Callable[[], list[Array]]]] = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "model", partial(minilm_inputs, 1, 128)),
@@ -42,13 +45,39 @@ MODELS: dict[str, tuple[str, str, Callable[[], list[Array]]]] = {
 
 def _in_four_bits(plain: Path, path: Path) -> Path:
     tool = import_module("onnxruntime.quantization.matmul_nbits_quantizer")
-    tool.logger.setLevel(logging.ERROR)
     quantizer = tool.MatMulNBitsQuantizer(
         str(plain), block_size=32, is_symmetric=True, accuracy_level=4
     )
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
     return path
+
+
+def _in_qdq_form(plain: Path, path: Path, image: Array) -> Path:
+    """As its guide has it for convolutions: signed weights with a scale for each channel."""
+    tool = import_module("onnxruntime.quantization")
+    tool.quant_pre_process(plain, prepared := path.with_stem("prepared"), skip_symbolic_shape=True)
+    feeds = iter([{open_session(plain, 1).get_inputs()[0].name: image}])
+    samples = SimpleNamespace(get_next=partial(next, feeds, None))
+    tool.quantize_static(
+        prepared, path, samples, per_channel=True, activation_type=tool.QuantType.QUInt8
+    )
+    return path
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path, Path, list[Array]]]:
+    """Each with its name, its f32 file and its inputs."""
+    written = folder / "model.onnx"
+    for name, (repository, stem, inputs) in MODELS.items():
+        plain, int8 = (
+            Path(hf_hub_download(repository, f"onnx/{stem}{x}.onnx")) for x in ("", "_quantized")
+        )
+        yield f"{name}, int8", int8, plain, inputs()
+        yield f"{name}, int4", _in_four_bits(plain, written), plain, inputs()
+    for name in _CONVOLUTIONAL:
+        write_onnx(case := load(name), plain := folder / "plain.onnx")
+        image = case[1][0].numpy()
+        yield f"{name}, QDQ", _in_qdq_form(plain, written, image), plain, [image]
 
 
 def _on_onnx_runtime(path: Path, arrays: Sequence[Array], threads: int) -> Call:
@@ -76,14 +105,11 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     parser = ArgumentParser(prog="python -m ongrain.benchmarks.quantized", description=__doc__)
     parser.add_argument("--threads", type=int, default=available_threads())
     threads, rows = parser.parse_args(arguments).threads, list[list[str]]()
-    for name, (repository, stem, inputs) in MODELS.items():
-        plain, int8 = (
-            Path(hf_hub_download(repository, f"onnx/{stem}{x}.onnx")) for x in ("", "_quantized")
-        )
-        expected = _on_onnx_runtime(plain, arrays := inputs(), threads)()
-        with tempfile.TemporaryDirectory() as folder:
-            files = {"int8": int8, "int4": _in_four_bits(plain, Path(folder, "model.onnx"))}
-            rows += ([f"{name}, {x}", *_cells(files[x], arrays, expected, threads)] for x in files)
+    logging.disable(logging.WARNING)  # The tools tell of each tensor.
+    with tempfile.TemporaryDirectory() as folder:
+        for name, path, plain, arrays in _files(Path(folder)):
+            expected = _on_onnx_runtime(plain, arrays, threads)()
+            rows.append([name, *_cells(path, arrays, expected, threads)])
     peers = "onnxruntime", *["openvino"] * HAS_OPENVINO
     print_table(["<ms (RMS error against f32)", "ongrain", *peers, "speedup"], rows)
     return True

@@ -1,6 +1,8 @@
 """The PyTorch models that the tests and benchmarks use, in f32. Most have their real weights."""
 
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -68,6 +70,11 @@ def without_state(module: torch.nn.Module, inputs: list[torch.Tensor]) -> Case:
         return module, inputs
     past = [each[:, :, :PAST].clone() for each in module.buffers(recurse=False)]
     return _DecodeWithPast(module.model).eval(), [inputs[0], *past]
+
+
+def write_onnx(case: Case, path: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(case[0], tuple(case[1]), path, dynamo=False)
 
 
 def _load(kind: str, name: str) -> Any:
