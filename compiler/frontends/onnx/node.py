@@ -18,12 +18,13 @@ from ....dialects.algebra.size import Size, Undecided, hint, is_symbolic
 from ....dialects.support.constants import Array
 from ....errors import CompileError
 from ....passes.importing.extents import any_symbolic, current
-from .finding import Amount, Finder, amounts_in
+from .finding import Amount, Finder
 from .noise import Stream
-from .tensor import DType, Tensor
+from .tensor import INDEX, DType, Tensor
 
 CONTROL_FLOW = NOISE = ""
 """Among a value's sources: a loop, a branch or a random op, which no option can make constant."""
+_KEEP_ORDER = "Concat", "Reshape", "Squeeze", "Unsqueeze", "Cast"
 
 
 @dataclass(eq=False)
@@ -178,7 +179,7 @@ class Node:
     def amounts(self, position: int, name: str = "", default: Any = None) -> Any:
         """As `numbers`, but an element that only the running program knows is a tensor."""
         if self.has(position) or not name:
-            return amounts_in(self.value(position))
+            return _amounts_in(self.value(position))
         return self.attribute(name, default)
 
     def extents(self, position: int, what: str = "an extent") -> list[Any]:
@@ -186,11 +187,16 @@ class Node:
         return [self.find(amount, what) for amount in self.amounts(position)]
 
     def find(self, amount: Amount, what: str = "an extent", usual: Size = 256) -> Size:
-        return self.finder.size(self, amount, what, hint(usual))
+        return self.finder.size(self._deciding_sources(), amount, what, hint(usual))
 
     def places(self, x: Tensor) -> Tensor:
         """Of the elements that are not zero, in row-major order."""
-        return self.finder.places(self, x)
+        return self.finder.places(self._deciding_sources(), x)
+
+    def _deciding_sources(self) -> frozenset[str]:
+        """Where other inputs say what to do with the first, they decide the size."""
+        first, *others = [value.sources for value in self.values if value] or [frozenset()]
+        return frozenset().union(*others) or first
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Falls back on the op's own default, and only then on `default`."""
@@ -256,6 +262,22 @@ class Node:
         except (RuntimeError, ImportError) as failure:
             raise CompileError(f"cannot evaluate {self.proto.op_type}: {failure}") from None
         return [each if isinstance(each, list) else np.asarray(each) for each in results]
+
+
+def _amounts_in(value: Value) -> list[Amount]:
+    """Its elements. Those of a shape that is put together of sizes and of data are told apart."""
+    amounts, pending = list[Amount](), [value]
+    while pending:
+        node, x = (value := pending.pop()).node, value.tensor
+        name = node.proto.op_type if node else ""
+        if value.has_formulas and (value.is_constant or not x.is_float):
+            data = value.evaluate() if x.is_float else value.formulas()
+            amounts += data.reshape(-1).tolist()
+        elif node and name in _KEEP_ORDER and x.rank < 2 and x.dtype == node[0].dtype == INDEX:
+            pending += map(node.value, reversed(range(len(node.values) if name == "Concat" else 1)))
+        else:
+            amounts += (x.reshape(x.size).at(0, n).astype(INDEX) for n in range(x.size))
+    return amounts
 
 
 Result = Tensor | Value | Array | list[Tensor]
