@@ -24,10 +24,11 @@ from .indexed.building import (
     number,
     pointwise,
 )
+from .indexed.orders import interleaved, position_at, with_nans_largest
 from .indexed.scan import scan
 from .indexed.scan_op import ScanOp
 from .indexed.scatter import scatter
-from .indexed.sort import interleaved, position_at, sort, with_nans_largest
+from .indexed.sort import sort
 from .rewriting import Rule, apply_rules, dialects_in
 
 

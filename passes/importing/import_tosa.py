@@ -26,8 +26,8 @@ from ..support.base import Pass
 from ..support.regions import add_region, inline
 from ..support.signature import is_dynamic, is_unsigned
 from .indexed.building import divided, number, pointwise
+from .indexed.orders import position_at
 from .indexed.scatter import scatter
-from .indexed.sort import position_at
 from .rewriting import Rule, apply_rules, concat, dialect_of, finish, lower, refuse, source_name
 from .shapes.size_names import hide_size_names
 

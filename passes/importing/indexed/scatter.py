@@ -42,9 +42,10 @@ from .building import (
     repeat,
     scattered,
 )
+from .orders import position_at, positions
 from .scan import scan
 from .scan_op import ScanOp, converted
-from .sort import position_at, positions, sort
+from .sort import sort
 
 _MOST_COMBINED_DIRECTLY = 16
 _MOST_COMPARED_DIRECTLY = 1024

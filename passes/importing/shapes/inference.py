@@ -43,7 +43,7 @@ from ..extents import (
     require_equal,
 )
 from ..indexed.building import Point, Terms, at, number, pointwise
-from ..indexed.sort import position_at
+from ..indexed.orders import position_at
 from ..rewriting import dialect_of, lower, refuse, source_name
 from ..stablehlo.indexed import as_results
 from ..stablehlo.tuples import expand_tuple_element

@@ -23,10 +23,11 @@ from ..indexed.building import (
     placed,
     pointwise,
 )
+from ..indexed.orders import Key, interleaved, position_at, with_nans_largest
 from ..indexed.radix_select import integer_key
 from ..indexed.scan_op import ScanOp
 from ..indexed.scatter import scatter
-from ..indexed.sort import Key, interleaved, position_at, sort, with_nans_largest
+from ..indexed.sort import sort
 from ..tensors import apply, convert, element_of, like, reshape, without_sign
 
 # For floats, signed integers, unsigned ones and booleans.

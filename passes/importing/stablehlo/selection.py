@@ -26,7 +26,7 @@ from ..indexed.building import (
     negated,
     number,
 )
-from ..indexed.sort import position_at
+from ..indexed.orders import position_at
 from ..tensors import Padding, broadcast, element_of, pad
 from .indexed import as_function, as_results, combiner_of, without_signs
 from .windows import window_numbers, window_padding
