@@ -100,9 +100,46 @@ def test_functions_in_complex128(run, name):
     assert_close(run(elementwise(name, z), z), [FUNCTIONS[name](z)], 1e-14)
 
 
+CANCELLING = {
+    "exponential_minus_one": (lambda mp, z: mp.expm1(z), lambda y: 1j * y - np.log(np.cos(y))),
+    "logistic": (
+        lambda mp, z: 1 / (1 + mp.exp(-z)),
+        lambda y: 1j * (y + np.pi) + np.log(np.cos(y)),
+    ),
+    "log_plus_one": (lambda mp, z: mp.log1p(z), lambda y: np.exp(2j * y) - 1),
+    "tan": (lambda mp, z: mp.tan(z), lambda y: np.pi / 2 * np.round(1e6 * y) + 1j * y**9),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", CANCELLING)
+def test_complex128_near_the_zeros_of_a_part(run, name):
+    mpmath, (function, curve) = pytest.importorskip("mpmath"), CANCELLING[name]
+    z = curve(np.linspace(-1.5, 1.5, 200)) + numbers(200, dtype="c16").imag * 1e-4 + 1e-9j
+    with mpmath.workprec(160):
+        expected = np.array([complex(function(mpmath, mpmath.mpc(each))) for each in z])
+    assert ulps(run(elementwise(name, z), z)[0], expected) <= 2
+
+
+@slow
+def test_powers_of_complex128_that_are_exact(run):
+    z = np.array([2, 3 + 4j, 1 + 1j, 0, 0, 1, 2, 2, 2], "c16")
+    w = np.array([10, 5, -3, 2, 0, np.inf, 0.5, 2000, -2000], "c16")
+    expected = [1024, -237 - 3116j, -0.25 - 0.25j, 0, 1, 1, np.sqrt(2), np.inf, 0]
+    np.testing.assert_array_equal(run(elementwise("power", z, 2), z, w)[0], expected)
+
+
+@slow
+def test_a_function_of_complex128_in_a_body(run):
+    z, at = numbers(4, dtype="c16"), np.array([2, 0])
+    source = source_of(lambda z: z.at[at].apply(jnp.tanh), z)
+    assert_close(run(source, z), [np.where([1, 0, 1, 0], np.tanh(z), z)], 1e-15)
+
+
 @slow
 @pytest.mark.parametrize(
-    "name", ["sqrt", "log", "exponential", "sine", "cosine", "tanh", "chlo.sinh", "chlo.cosh"]
+    "name",
+    ["sqrt", "log", "exponential", "sine", "cosine", "tan", "tanh", "chlo.sinh", "chlo.cosh"],
 )
 def test_extremes_and_branch_cuts(run, name):
     sizes = np.array([0, 1e-300, 1e-20, 1, 4, 30, 710, 1e300, 1.7e308])

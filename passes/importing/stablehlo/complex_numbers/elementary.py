@@ -7,7 +7,7 @@ overflow on the way to a result that does not. Those in `IN_F64` take their part
 from collections.abc import Callable
 from math import inf
 
-from .....dialects.support.mlir import ir
+from .extended import Extended, exact_square
 from .parts import Part
 
 Complex = tuple[Part, Part]
@@ -138,12 +138,6 @@ def _logistic(z: Complex) -> Complex:
     return quotient(_select(is_left, small, one), (small[0] + 1, small[1]))
 
 
-def _square_in_two(x: Part) -> tuple[Part, Part, Part]:
-    """The leading bits of x; their square, which is exact; and the rest of x's square."""
-    high = x.to(ir.F32Type.get()).to(ir.F64Type.get())
-    return high, high * high, (x - high) * (x + high)
-
-
 def _log_of_length(z: Complex, excess: Part) -> Part:
     """`excess` is |z|² - 1, which near the unit circle says what z's rounded length cannot."""
     large, square = _large_and_square(z)
@@ -155,16 +149,14 @@ def _log_of_length(z: Complex, excess: Part) -> Part:
 
 def _log(z: Complex) -> Complex:
     x, y = map(abs, z)
-    _, large, large_rest = _square_in_two(x.apply("maximum", y))
-    _, small, small_rest = _square_in_two(x.apply("minimum", y))
-    return _log_of_length(z, (large - 1) + small + (large_rest + small_rest)), _angle(z)
+    excess = exact_square(x.apply("maximum", y)) - 1 + exact_square(x.apply("minimum", y))
+    return _log_of_length(z, excess.high), _angle(z)
 
 
 def _log1p(z: Complex) -> Complex:
     (x, y), shifted = z, (z[0] + 1, z[1])
-    (high, xx, x_rest), (_, yy, y_rest) = map(_square_in_two, (x, y))
-    excess = (high * 2 + yy) + xx + ((x - high) * 2 + x_rest + y_rest)
-    return _log_of_length(shifted, excess), _angle(shifted)
+    excess = Extended.of(x * 2) + exact_square(y) + exact_square(x)
+    return _log_of_length(shifted, excess.high), _angle(shifted)
 
 
 def _power(z: Complex, w: Complex) -> Complex:

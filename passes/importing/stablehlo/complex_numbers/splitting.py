@@ -44,6 +44,7 @@ from .parts import (
     parts_of,
     refusal,
 )
+from .refined import refined
 from .regions import doubled, is_sum, rejoined, sum_by_parts
 
 Values = Sequence[ir.Value]
@@ -174,13 +175,14 @@ def _bilinear(op: ir.OpView, x: Parts, y: Parts, *others: Parts) -> Parts:
             return real, times(x[1], y[1])
 
 
-def _formula(
-    formula: Callable[..., Sequence[Part]], is_wide: bool, op: ir.OpView, *operands: Parts
-) -> Parts:
+def _formula(name: str, op: ir.OpView, *operands: Parts) -> Parts:
     own, shape = element_of(operands[0][0]), shape_of(op.result)
-    element = ir.F64Type.get() if is_wide else own
-    numbers = (_as_number([expand(part, shape, element) for part in z]) for z in operands)
-    return [part.to(own).value for part in formula(*numbers)]
+    element = ir.F64Type.get() if name in IN_F64 else own
+    numbers = [_as_number([expand(part, shape, element) for part in z]) for z in operands]
+    found: Sequence[Part] = (IN_F64.get(name) or IN_OWN_TYPE[name])(*numbers)
+    if isinstance(own, ir.F64Type):
+        found = refined(name, found, *numbers)
+    return [part.to(own).value for part in found]
 
 
 def _as_number(z: Parts) -> Complex:
@@ -237,8 +239,7 @@ def _fft(op: ir.OpView, parts: Parts) -> Parts:
 _FUNCTIONS: dict[str, Callable[..., Parts]] = {
     **dict.fromkeys(_LINEAR.split(), _linear),
     **dict.fromkeys(("convolution", "dot_general", "dynamic_conv", "einsum"), _bilinear),
-    **{name: partial(_formula, formula, False) for name, formula in IN_OWN_TYPE.items()},
-    **{name: partial(_formula, formula, True) for name, formula in IN_F64.items()},
+    **{name: partial(_formula, name) for name in (*IN_OWN_TYPE, *IN_F64)},
     "bitcast_convert": _bitcast,
     "cholesky": cholesky,
     "compare": _compare,
