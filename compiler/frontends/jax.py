@@ -25,6 +25,7 @@ from ...dialects.support.ops import body_of, tensor_type
 from ...errors import CompileError
 from ...passes.support.signature import update_signature
 from .jax_callbacks import lowering_parameters, with_callbacks
+from .jax_solvers import solver_rules
 from .model import Imported, Model, import_framework
 from .source import Source
 
@@ -53,15 +54,17 @@ def open_model(source: Any, example_inputs: Any, constants: Any, dynamic_shapes:
 def lower(traced: Any) -> Any:
     """For a TPU, since for a CPU or a GPU JAX lowers some ops to calls of XLA's libraries."""
     isolation.isolated(_load_lowering)
+    solvers = solver_rules(traced)
     try:
         try:
-            return traced.lower(lowering_platforms=("tpu",))
+            if not solvers:
+                return traced.lower(lowering_platforms=("tpu",))
         except (ValueError, NotImplementedError) as failure:
             if isolation.interruption_in(failure, failure.__context__):
                 raise
-            # Only what has callbacks depends on JAX's private names.
-            parameters = lowering_parameters()
-            return traced.lower(lowering_platforms=("tpu",), _private_parameters=parameters)
+        # Only what has callbacks depends on JAX's private names.
+        parameters = lowering_parameters(solvers)
+        return traced.lower(lowering_platforms=("tpu",), _private_parameters=parameters)
     except (ValueError, NotImplementedError) as failure:
         hint = "express it with other ops, or compute it in a jax.pure_callback"
         message = f"JAX cannot lower {traced.fun_name} to portable StableHLO: {failure}"

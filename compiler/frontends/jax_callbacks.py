@@ -7,7 +7,7 @@ anyway, so it needs none.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,7 @@ _CALLBACK = re.compile(r"xla_ffi(_partitioned)?_python_[cg]pu_callback")
 _TOKEN = "!stablehlo.token"
 
 
-def lowering_parameters() -> Any:
+def lowering_parameters(others: Mapping[Any, Callable[..., Any]]) -> Any:
     """With these, callbacks are lowered as for a CPU. A TPU's would need its runtime."""
     mlir, callback, debugging = (
         import_framework(f"jax._src.{name}", "jax")
@@ -55,7 +55,7 @@ def lowering_parameters() -> Any:
         debugging.debug_print_p: debugging.debug_print_lowering_rule,
     }
     overrides = tuple((primitive, partial(_for_cpu, rule)) for primitive, rule in rules.items())
-    return mlir.LoweringParameters(override_lowering_rules=overrides)
+    return mlir.LoweringParameters(override_lowering_rules=(*overrides, *others.items()))
 
 
 def _for_cpu(rule: Callable[..., Any], context: Any, /, *operands: Any, **parameters: Any) -> Any:

@@ -116,12 +116,16 @@ def test_harness(run, harness):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", SOLVERS)
-def test_solvers_are_refused(group):
-    harness = next(
-        h
-        for h in COMPLEX
-        if h.group_name == group and h.dtype == np.complex64 and 0 not in h.params["shape"]
-    )
-    with pytest.raises(ongrain.CompileError, match="custom_call is not supported on complex"):
-        ongrain.compile(lowered(harness, "cpu")[0], target="cpu")
+@pytest.mark.parametrize(
+    "harness", [h for h in COMPLEX if h.group_name in SOLVERS], ids=lambda h: h.fullname
+)
+def test_solvers_give_what_jax_does(harness):
+    inputs = list(map(np.asarray, harness.dyn_args_maker(np.random.RandomState(0))))
+    try:
+        expected = expected_of(harness, inputs)
+    except (NotImplementedError, TypeError) as failure:
+        pytest.skip(f"JAX has no such solver: {failure}")
+    found = jax.tree.leaves(ongrain.jit(harness.dyn_fun, target="cpu")(*inputs))
+    for actual, wanted in zip(found, expected, strict=True):
+        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+        assert not wrong("expect_close", np.asarray(actual), wanted)

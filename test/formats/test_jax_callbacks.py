@@ -85,5 +85,37 @@ def test_a_callback_that_fails():
 
 
 def test_what_jax_cannot_lower():
-    with pytest.raises(ongrain.CompileError, match=r"cannot lower eig.*'eig'"):
-        ongrain.jit(jnp.linalg.eig, target="cpu")(X[:, :2])
+    primitive = jax.extend.core.Primitive("unheard_of")
+    primitive.def_abstract_eval(lambda x: x)
+    with pytest.raises(ongrain.CompileError, match=r"cannot lower.*'unheard_of'"):
+        ongrain.jit(lambda x: primitive.bind(x), target="cpu")(X)
+
+
+SOLVERS = {
+    "inv": lambda xp, a: xp.linalg.inv(a),
+    "solve": lambda xp, a: xp.linalg.solve(a, a[..., :2] * 1j),
+    "qr": lambda xp, a: abs(xp.linalg.qr(a)[1]),
+    "svd": lambda xp, a: xp.linalg.svd(a[..., :3], compute_uv=False),
+    "eigh": lambda xp, a: xp.linalg.eigvalsh(a @ a.conj().mT),
+    "eig": lambda xp, a: xp.sort(abs(xp.linalg.eigvals(a))),
+}
+
+
+@pytest.mark.parametrize("factor", [1, pytest.param(1 - 2j, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "inv")) for x in SOLVERS]
+)
+def test_solvers_are_calls_of_jax(name, factor):
+    a = np.sin(np.arange(2 * 5 * 5, dtype="f4") ** 2).reshape(2, 5, 5) + 3 * np.eye(5, dtype="f4")
+    actual = ongrain.jit(lambda a: SOLVERS[name](jnp, a.mT * factor), target="cpu")(a)
+    np.testing.assert_allclose(actual, SOLVERS[name](np, a.mT.astype("f8") * factor), 1e-4, 1e-5)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_solver_in_a_loop():
+    def loss(a):
+        return jax.lax.scan(lambda x, _: (x + 1, jnp.linalg.slogdet(x)[1]), a, length=2)[1].sum()
+
+    a = np.array([[2, 1, 0], [0, 3, 5], [1, 0, 4]], "f4")
+    expected = np.linalg.inv(a).T + np.linalg.inv(a + 1).T
+    np.testing.assert_allclose(ongrain.jit(jax.grad(loss), target="cpu")(a), expected, 1e-4, 1e-5)
