@@ -14,7 +14,7 @@ from . import mhlo, tosa
 _CHOSEN_NAME = re.compile(rb"%(?!arg\d+\b)([A-Za-z_][\w.$-]*)")
 _HINTS = {
     r"Dialect `mhlo'": "print this op in generic form, or convert the module to StableHLO",
-    r'#"?sdy': "it was lowered for XLA's own libraries or meshes: compile jax.jit(f).trace(*arrays)",
+    r'#"?sdy': "it was lowered for XLA's libraries or meshes: compile jax.jit(f).trace(*arrays)",
     r"Dialect `\w+' not found|unregistered dialect": "ongrain reads StableHLO, TOSA and linalg",
     r"'tosa\.": "ongrain reads TOSA 1.0: correct this op, or export with a current converter",
     r"custom op '\w+' is unknown|expected operation name": (

@@ -17,7 +17,7 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Test
-from ..schedule.cost import FEW_GATHERS, instructions_of, leading_access
+from ..schedule.cost import FEW_GATHERS, leading_access, vector_instructions
 from .transfers import WIDEST_GAP
 
 _FEW_PIECES = 4
@@ -84,8 +84,7 @@ class _Chooser:
     def __init__(self, step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> None:
         self.step, self.cpu, self.accesses = step, cpu, accesses_of(step)
         self.leader = leading_access(step, self.accesses)
-        cost = sum(instructions_of(term, cpu) for term in step.terms if term.dims)
-        self.is_heavy = cost * cpu.vector_bytes / 4 > _HEAVY
+        self.is_heavy = vector_instructions((x for x in step.terms if x.dims), cpu) > _HEAVY
         gathered = frozenset[Dim]().union(*(access.gathered for access in self.accesses))
         if self.is_heavy and len([a for a in self.accesses if a.gathered]) < FEW_GATHERS:
             gathered = frozenset()  # Vector arithmetic repays gathering lane by lane.

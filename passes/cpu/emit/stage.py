@@ -13,7 +13,7 @@ from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import accesses_of
 from ...kernel_ir.reader import STREAMS, read_stage
 from ...kernel_ir.stage import Stage
-from ..schedule.cost import instructions_of, lead_of, leading_access
+from ..schedule.cost import lead_of, leading_access, vector_instructions
 from .function import KernelFunction, Values
 from .loop_split import LoopSplit, Part, Segment, keeps_alignment, nest
 from .loops import Hook, StepLoops, Walk
@@ -136,7 +136,7 @@ class _StageLoops:
 
     def _cost(self, step: Stage) -> float:
         points = prod(self.tile[dim] for dim in step.dims)
-        return points * sum(instructions_of(term, self.function.cpu) for term in step.terms)
+        return points * vector_instructions(step.terms, self.function.cpu)
 
     def _prefetcher(
         self, steps: Sequence[Stage], parts: _Parts, moving: Sequence[Dim]

@@ -22,7 +22,7 @@ from ....dialects.support.mlir import ir
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store, memory_order
 from ...kernel_ir.terms import Load, Reduce, Term, Test, postorder
-from ..schedule.cost import crosses, instructions_of, lead_of, leading_access
+from ..schedule.cost import crosses, lead_of, leading_access, vector_instructions
 from .function import KernelFunction
 
 _WORTH_KEEPING = 12
@@ -145,10 +145,7 @@ class _Planner:
 
         after = postorder(_operands(self.wide), stop=lambda x: x in self.known or is_concat(x))
         after = [term for term in after if term not in self.known]
-        if (
-            sum(instructions_of(term, cpu) for term in after) * cpu.vector_bytes / 4
-            < _WORTH_KEEPING
-        ):
+        if vector_instructions(after, cpu) < _WORTH_KEEPING:
             return []
         places = {x: self._place(x.type, x.dims, order) for x in after if is_concat(x)}
         steps = [self._step(term.dims, [_into(place, term)]) for term, place in places.items()]
@@ -207,7 +204,7 @@ class _Planner:
 
         def cost(term: Term) -> float:
             parts = available.intersection(postorder([term], stop=self.known.__contains__))
-            return sum(instructions_of(part, cpu) for part in parts) * cpu.vector_bytes / 4
+            return vector_instructions(parts, cpu)
 
         wanted = postorder(later, stop=lambda x: x in available or isinstance(x, Reduce))
         wanted = [term for term in wanted if term in available and term not in self.known]

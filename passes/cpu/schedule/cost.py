@@ -11,7 +11,7 @@ Its figures rank plans, and are never reported as timings.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import log2, prod, sqrt
 from typing import NamedTuple
@@ -74,6 +74,11 @@ def instructions_of(term: Term, cpu: Processor) -> float:
     if term.name not in CPU_VECTOR and term.name.startswith(("math.", "arith.remf")):
         return CPU_LIBRARY_CALL
     return CPU_VECTOR.get(term.name, 1) * share
+
+
+def vector_instructions(terms: Iterable[Term], cpu: Processor) -> float:
+    """For as many elements as a register has of 32 bits."""
+    return sum(instructions_of(term, cpu) for term in terms) * cpu.vector_bytes / 4
 
 
 def byte_weight(size: int, cpu: Processor) -> float:

@@ -29,7 +29,7 @@ from ....kernel_ir.stage import Stage, Store
 from ....kernel_ir.terms import Apply, Load, Term, apply, constant, postorder
 from ...panels.marks import skewed
 from ...panels.reading import read_matrices
-from ...schedule.cost import instructions_of
+from ...schedule.cost import vector_instructions
 from ...schedule.matrices import is_scaled
 from ...schedule.operands import far_loads, far_results
 from ..function import KernelFunction
@@ -234,7 +234,7 @@ class ProductEmitter:
         """A costly epilogue waits for its own results, unless several vectors go abreast."""
         stage, cpu = Stage(self._dims, tuple(self._stores)), self._function.cpu
         varying = (term for term in stage.terms if self._dims[Axis.N] in term.dims)
-        is_costly = sum(instructions_of(term, cpu) for term in varying) * self._lanes > _COSTLY
+        is_costly = vector_instructions(varying, cpu) > _COSTLY
         outside = (x.address for x in accesses_of(stage) if x.origin.buffer.role != "scratch")
         divided = {dim for x in outside for each in x.divisions() for dim in each.operand.dims}
         rows = 2 if is_costly and self._dims[Axis.M] not in divided else 1
