@@ -87,8 +87,8 @@ def _tokens(count: int) -> torch.Tensor:
 
 def _prompt() -> Case:
     model = _load("AutoModelForCausalLM", SMOLLM2)
-    # Without a cache it would look for packed sequences, by an op that cannot be exported.
-    return Output(model, "input_ids", use_cache=True, logits_to_keep=1), [_tokens(PAST)]
+    module = Output(model, "input_ids", "attention_mask", use_cache=False, logits_to_keep=1)
+    return module, [tokens := _tokens(PAST), torch.ones_like(tokens)]
 
 
 def _decode() -> Case:
