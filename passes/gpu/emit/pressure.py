@@ -2,6 +2,7 @@
 
 Arithmetic is generated last, so that all loads are in flight together. Where there are too many for
 that, as in a window of 7 x 7, the arithmetic on the first ones is done before the next are issued.
+Both LLVM and ptxas would undo that, and each has to be stopped in its own way.
 """
 
 from collections import Counter
@@ -29,7 +30,7 @@ from .accesses import Accesses
 from .packing import pack
 
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
-_USUAL_REGISTERS, _MOST_REGISTERS = 128, 256
+_USUAL_REGISTERS, MOST_REGISTERS = 128, 256
 _FRAGMENT_REGISTERS = 56
 
 
@@ -60,12 +61,23 @@ def pin(builder: Builder, value: ir.Value) -> None:
     )
 
 
+def end_basic_block(number: int) -> None:
+    """ptxas hoists loads over pins and barriers until it spills, but not over a way out.
+
+    A grid has one dimension, so no thread takes this one. Each needs its own number, from 1, or
+    ptxas would know that from the one before.
+    """
+    test = f"mov.u32 y, %ctaid.y; setp.eq.u32 p, y, {number};"
+    code = f"{{ .reg .b32 y; .reg .pred p; {test} @p trap; }}"
+    create("llvm.inline_asm", asm_string=code, constraints="", has_side_effects=ir.UnitAttr.get())
+
+
 def thread_registers(kernel: ir.OpView, target: Target) -> int:
     """How many each may have. Two blocks must fit on an SM, if there is a second for any."""
     stages, room = list(body_of(kernel)), SM_REGISTERS // int(kernel.threads.value)
     is_alone = is_at_least(target.compute_units, sum(stage.blocks for stage in stages))
-    least = _MOST_REGISTERS if is_alone or any(map(operand_stages, stages)) else _USUAL_REGISTERS
-    return min(_MOST_REGISTERS, room, max(least, room // FEWEST_RESIDENT))
+    least = MOST_REGISTERS if is_alone or any(map(operand_stages, stages)) else _USUAL_REGISTERS
+    return min(MOST_REGISTERS, room, max(least, room // FEWEST_RESIDENT))
 
 
 def peak_registers(stage: ir.OpView, threads: int) -> int:

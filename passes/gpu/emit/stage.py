@@ -7,6 +7,7 @@ is known not to be in.
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache, partial, reduce
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -34,7 +35,7 @@ from .memory import Memory, Registers, VectorTransfer
 from .packing import unpack_late
 from .parameters import Parameters
 from .pieces import Transfers, copy_footprint, flush_spans, from_pointer, read
-from .pressure import pin, waiting_at
+from .pressure import end_basic_block, pin, waiting_at
 
 
 class StageEmitter:
@@ -49,7 +50,7 @@ class StageEmitter:
         self._filled: dict[ir.Value, Registers] = {}
         self._picks: dict[ir.Value, list[Callable[[], None]]] = {}
         """For a load whose footprint has arrived: its picks and those before, done once."""
-        self._held = 0
+        self._held, self._rounds = 0, count(1)
         self._elements = Memoized(self._compute)
         self._decode = cache(self._decoded)
         builder.scoped[1:] = [self._elements.known]
@@ -143,9 +144,11 @@ class StageEmitter:
         if self._held <= LOADED_REGISTERS:
             return
         self._held = needed
-        for tile in waiting_at(load):
+        for tile in (waiting := waiting_at(load)):
             for register in sorted(self.accesses.demanded.registers(tile)):
                 pin(self.builder, self.element(tile, register))
+        if waiting:
+            end_basic_block(next(self._rounds))
 
     def _load_of_family(self, op: ir.OpView, family: Family, memory: Memory) -> None:
         """A footprint is copied at its first load. Each picks from it when it is first used."""
@@ -210,10 +213,10 @@ class StageEmitter:
         for vector in vectors:
             address = vector.address
             if "table" in attributes:
-                count, pitch = from_attribute(attributes["table"])
+                members, pitch = from_attribute(attributes["table"])
                 # A masked lane may be past the table's end, and must not read there.
                 member = builder.arith(
-                    "minui", builder.index(address // pitch, builder.i64), count - 1
+                    "minui", builder.index(address // pitch, builder.i64), members - 1
                 )
                 pointer, address = self.parameters.after(buffer, member), address % pitch
             else:
@@ -273,11 +276,11 @@ class StageEmitter:
         spread(op.results, self.builder.loops(self._loop_counters, initial, step))
 
     def _accumulate(self, op: ir.OpView) -> None:
-        tiles, count = list(op.operands), len(op.results)
+        tiles, width = list(op.operands), len(op.results)
         layout, reduced = self._layout(tiles[0]), [self.indexing.dims[dim] for dim in self.reduced]
-        combine, rows = self._combiner(op), self._accumulators(tiles[:count])
+        combine, rows = self._combiner(op), self._accumulators(tiles[:width])
         for row, registers in zip(rows, self._rows(tiles[0]).values(), strict=True):
-            elements = [[self.element(tile, r) for tile in tiles[count:]] for r in registers]
+            elements = [[self.element(tile, r) for tile in tiles[width:]] for r in registers]
             masks = [
                 simplest_guards(self.indexing.within_space(layout, r, reduced)) for r in registers
             ]
