@@ -9,7 +9,7 @@ from typing import Any
 
 from ...dialects.algebra.index import Index
 from ...dialects.algebra.index_map import IndexMap, linearize
-from ...dialects.algebra.size import ceil_div
+from ...dialects.algebra.size import Size, ceil_div
 from ...dialects.algebra.tile_layout import TileLayout
 from ...dialects.support.elements import element_bytes
 from ...dialects.support.mlir import ir
@@ -105,7 +105,10 @@ class StageWriter:
             return Index.of(0)
         numbers = [Index.of(dim) // self.tile[dim.position] for dim in stage.reduced]
         counts = [ceil_div(dim.extent, self.tile[dim.position]) for dim in stage.reduced]
-        return linearize(numbers, counts) * size_of(stage.parallel)
+        return linearize(numbers, counts) * self._partial_pitch(store, prod(counts))
+
+    def _partial_pitch(self, store: Store, tiles: Size) -> Size:
+        return size_of(self.stage.parallel)
 
     def _reduce(self, level: Sequence[Reduce]) -> None:
         folds = list(dict.fromkeys(term.siblings[0] for term in level))

@@ -11,18 +11,27 @@ from math import ceil, prod
 
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import linearize
-from ...dialects.algebra.size import ceil_div, divide, is_long
+from ...dialects.algebra.linear_layout import ceil_log2
+from ...dialects.algebra.size import Size, ceil_div, divide, is_long
+from ...dialects.support.elements import element_bytes
 from ..kernel_ir.stage import Stage, Store, size_of
 from ..kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from .tiling import ScheduledStage, Tiling
 
+_FEW_SECTORS = 4
+
 
 def split_rows(
-    stage: Stage, tiled: Callable[[Stage], ScheduledStage], numbers: Iterator[int], blocks: int
+    stage: Stage,
+    tiled: Callable[[Stage], ScheduledStage],
+    numbers: Iterator[int],
+    blocks: int,
+    sector_bytes: int = 1,
 ) -> list[ScheduledStage]:
     """Into about that many blocks.
 
     `tiled` picks a stage's tile, and scratch buffers take their positions from `numbers`.
+    A block's few results straddle no more sectors than they must.
     """
     schedule = []
     while stage.reductions:
@@ -30,7 +39,7 @@ def split_rows(
         early = [store for store in stage.stores if store.value not in _after(stage, level)]
         early = [store for store in early if stage.spans_rows(store)]
         stage = replace(stage, stores=tuple(s for s in stage.stores if s not in early))
-        partial, totals = _reduce_tiles(stage, level, early, tiled, numbers, blocks)
+        partial, totals = _reduce_tiles(stage, level, early, tiled, numbers, blocks, sector_bytes)
         finish, stage = _finish(stage, totals, numbers)
         schedule += [partial, tiled(finish)]
     return [*schedule, tiled(stage)] if stage.stores else schedule
@@ -43,6 +52,7 @@ def _reduce_tiles(
     tiled: Callable[[Stage], ScheduledStage],
     numbers: Iterator[int],
     blocks: int,
+    sector_bytes: int,
 ) -> tuple[ScheduledStage, dict[Term, Term]]:
     """The stage that writes partial results, and each reduction as a fold of those."""
     rows, row = size_of(stage.parallel), _row_number(stage)
@@ -50,16 +60,18 @@ def _reduce_tiles(
     unplaced = [Store(BufferRef(n, rows, "scratch"), row, part) for n, part in enumerate(parts)]
     first, tiling = tiled(Stage(stage.dims, (*early, *unplaced), partial=True))
     count = prod(ceil_div(dim.extent, tiling.tile[dim]) for dim in first.reduced)
-    if not early and (divided := _divided(first, tiling, blocks)):
+    size = min(element_bytes(part.type) for part in parts)
+    pitch = rows if stage.has_sizes else _pitch(rows, max(1, sector_bytes // size))
+    if not early and (divided := _divided(first, tiling, blocks, pitch)):
         first, tiling = tiled(divided)
         count = divide(size_of(first.parallel), rows)[0]
 
-    buffers = {part: BufferRef(next(numbers), count * rows, "scratch") for part in parts}
+    buffers = {part: BufferRef(next(numbers), count * pitch, "scratch") for part in parts}
     placed = zip(first.stores[len(early) :], buffers.values(), strict=True)
     stores = *first.stores[: len(early)], *(replace(s, buffer=buffer) for s, buffer in placed)
 
     tile = Dim(len(stage.dims), count)
-    address = Index.of(tile) * rows + row
+    address = Index.of(tile) * pitch + row
     totals: dict[Term, Term] = {}
     for term in level:
         loads = tuple(Load(part.type, (), buffers[part], address, ()) for part in term.siblings)
@@ -68,7 +80,13 @@ def _reduce_tiles(
     return (replace(first, stores=stores), tiling), totals
 
 
-def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
+def _pitch(rows: int, sector: int) -> int:
+    """From one part's results to the next's. Long runs waste little of their ends."""
+    unit = min(sector, 1 << ceil_log2(rows)) if rows < _FEW_SECTORS * sector else 1
+    return ceil_div(rows, unit) * unit
+
+
+def _divided(stage: Stage, tiling: Tiling, blocks: int, pitch: Size) -> Stage | None:
     """Rows cut into equal parts of several tiles each, if an extent divides so.
 
     Blocks that loop over a part combine their threads less often, and leave fewer partial results.
@@ -85,7 +103,7 @@ def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
     if not whole_tiles_first:
         return None
     stage = stage.split(dim, dim.extent // whole_tiles_first[0])
-    part, rows = stage.dims[dim.position], size_of(stage.parallel)
+    part = stage.dims[dim.position]
 
     def step(term: Term, operands: tuple[Term, ...]) -> Term:
         if not isinstance(term, Reduce):
@@ -94,7 +112,7 @@ def _divided(stage: Stage, tiling: Tiling, blocks: int) -> Stage | None:
         return Reduce(term.type, operands, over, term.combiner, term.position)
 
     stores = (
-        replace(s, address=s.address + Index.of(part) * rows) for s in stage.rewritten(step).stores
+        replace(s, address=s.address + Index.of(part) * pitch) for s in stage.rewritten(step).stores
     )
     return Stage(stage.dims, tuple(stores))
 

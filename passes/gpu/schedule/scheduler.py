@@ -9,7 +9,7 @@ from functools import partial
 
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.size import hint, is_symbolic
-from ....dialects.targets import FULL_GRID, VECTOR_BYTES
+from ....dialects.targets import FULL_GRID, SECTOR_BYTES, VECTOR_BYTES
 from ...kernel_ir.accesses import Access
 from ...kernel_ir.nested import NestedProducts
 from ...kernel_ir.rewrites.alignment import share_rows
@@ -115,5 +115,7 @@ class GpuScheduler(Scheduler):
             schedules.append([tiled(merged)])
         [(_, best)] = min(schedules, key=self.seconds)
         if numbers and (best.blocks < FULL_GRID * share or best.efficiency_gap):
-            schedules += [split_rows(form, tiled, numbers, 4 * FULL_GRID) for form in forms]
+            schedules += [
+                split_rows(form, tiled, numbers, 4 * FULL_GRID, SECTOR_BYTES) for form in forms
+            ]
         return min(schedules, key=self.seconds)

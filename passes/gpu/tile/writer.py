@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create, types_of
@@ -30,6 +31,12 @@ class BlockWriter(StageWriter):
 
     def _layout_of(self, store: Store) -> int:
         return self.assignment.of_access[store]
+
+    def _partial_pitch(self, store: Store, tiles: Size) -> Size:
+        """Its buffer may have gaps, which keep each tile's results in sectors of their own."""
+        if is_symbolic(elements := store.buffer.elements):
+            return super()._partial_pitch(store, tiles)
+        return elements // tiles
 
     def _when_crowded(self, wanted: Sequence[Placed], steps: list[Placed]) -> list[Placed]:
         """The deepest first, so that each load of a long sum comes just before its first use.
