@@ -185,6 +185,8 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
 
     With `ring`, a producer copies the operands of all its loops into the same slots, so many of
     them, by TMA. Each slot has two mbarriers, and nothing else in the stage uses that memory.
+
+    With `turns`, a block does so many neighbouring tiles along each dimension, one after another.
     """
 
     extents: ir.ArrayAttr
@@ -223,9 +225,15 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         return tuple(map(ceil_div, self.space, self.tile_shape))
 
     @property
+    def turn_counts(self) -> Shape:
+        if "turns" not in self.attributes:
+            return (1,) * len(self.tile)
+        return tuple(from_attribute(self.attributes["turns"]))
+
+    @property
     def blocks(self) -> int:
-        looped = self.loop_dims
-        return prod(count for dim, count in enumerate(self.tile_counts) if dim not in looped)
+        looped, counts = self.loop_dims, map(ceil_div, self.tile_counts, self.turn_counts)
+        return prod(count for dim, count in enumerate(counts) if dim not in looped)
 
     @property
     def tile_layouts(self) -> dict[str, TileLayout]:
@@ -262,6 +270,19 @@ class StageOp(ext.Operation, dialect=TileDialect, name="stage", traits=[ir.NoTer
         require(is_operand(self) or not self.results, "can have results only in a loop")
         if "ring" in self.attributes:
             self._verify_ring(threads)
+        if "turns" in self.attributes:
+            self._verify_turns()
+
+    def _verify_turns(self) -> None:
+        is_plain = not (is_operand(self) or operand_stages(self) or has_producer(kernel_of(self)))
+        is_static = not any(map(is_symbolic, self.space))
+        require(is_plain and is_static, "can take turns only with static extents and no product")
+        turns, counts = self.turn_counts, enumerate(self.tile_counts)
+        most = [1 if dim in self.loop_dims else max(count, 1) for dim, count in counts]
+        fits = len(turns) == len(most) and all(
+            type(each) is int and 0 < each <= limit for each, limit in zip(turns, most, strict=True)
+        )
+        require(fits, "needs no more turns than it has tiles")
 
     def _verify_ring(self, threads: int) -> None:
         slots, loops = from_attribute(self.attributes["ring"]), counted_loops(self)

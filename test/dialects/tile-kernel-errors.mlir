@@ -92,6 +92,20 @@ func.func @fractional_extent(%x: tensor<64xf32>) {
 
 // -----
 
+func.func @many_turns(%x: tensor<64xf32>) {
+  "tile.kernel"(%x) ({
+  ^bb0(%in: tensor<64xf32>):
+    // expected-error @+1 {{needs no more turns than it has tiles}}
+    "tile.stage"() ({
+      ^bb0:
+    }) {extents = [64], tile = [32], reduced = [], turns = [3],
+        layouts = {a = #tile.layout<[[0]], [], [1, 2, 4, 8, 16], []>}} : () -> ()
+  }) {layouts = [], report = {}, shared_bytes = 0, threads = 32} : (tensor<64xf32>) -> ()
+  return
+}
+
+// -----
+
 func.func @large_tile(%x: tensor<64xf32>) {
   "tile.kernel"(%x) ({
   ^bb0(%in: tensor<64xf32>):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize
-from ....dialects.algebra.size import Size, is_at_least, is_symbolic, limits
+from ....dialects.algebra.size import Size, ceil_div, is_at_least, is_symbolic, limits
 from ....dialects.algebra.swizzle import FixedSwizzle
 from ....dialects.support.attributes import to_attribute
 from ....dialects.support.diagnostics import error_at
@@ -17,6 +17,7 @@ from ....dialects.targets import FEWEST_RESIDENT, SM_REGISTERS, VECTOR_BYTES, WA
 from ....dialects.tile import has_producer, uses_warpgroups
 from ...emit.builder import Builder
 from ...emit.kernels import Lowering
+from ...kernel_ir.terms import simplest_guards
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, tensor_maps
 from .persistent import PersistentBlock, persistent_grid, resident_blocks
@@ -112,8 +113,9 @@ def _declare_function(name: str, kernel: ir.OpView, target: Target) -> ir.OpView
     return function
 
 
-def _hardware_id(builder: Builder, name: str) -> ir.Value:
-    index = builder.op(name, (), ir.IndexType.get(), dimension=ir.Attribute.parse("#gpu<dim x>"))
+def _hardware_id(builder: Builder, name: str, axis: str = "x") -> ir.Value:
+    dimension = ir.Attribute.parse(f"#gpu<dim {axis}>")
+    index = builder.op(name, (), ir.IndexType.get(), dimension=dimension)
     return builder.op("arith.index_castui", [index], builder.i32)
 
 
@@ -136,11 +138,37 @@ def _dispatch(
             lambda: _dispatch(builder, first, block, thread, threads, parameters),
         )
     emitter = ProductStageEmitter(builder, stages[0], threads, parameters)
-    counts = [counter.extent for counter in emitter.block_counters]
+    builder.variables[emitter.indexing.thread] = thread
+    return _emit_tiles(builder, emitter, block)
+
+
+def _emit_tiles(
+    builder: ThreadBuilder, emitter: ProductStageEmitter, block: ir.Value
+) -> list[ir.Value]:
+    """A block's only tile, or each of its neighbouring ones in turn."""
+    turns = {x: emitter.stage.turn_counts[x.position] for x in emitter.block_counters}
+    counts = [ceil_div(counter.extent, each) for counter, each in turns.items()]
     number = Dim(-1, min(limits(prod(counts))[1], _MOST_BLOCKS))
-    builder.variables |= {number: block, emitter.indexing.thread: thread}
-    for counter, index in zip(
-        emitter.block_counters, delinearize(Index.of(number), counts), strict=True
-    ):
-        builder.variables[counter] = builder.index(index)
-    return emitter.emit()
+    turn = Dim(-3 - len(emitter.space), prod(turns.values()))
+    builder.variables[number] = block
+    firsts = delinearize(Index.of(number), counts)
+    if turn.extent == 1:
+        builder.variables |= zip(turns, map(builder.index, firsts), strict=True)
+        return emitter.emit()
+    steps = delinearize(Index.of(turn), list(turns.values()))
+    tile = {x: first * turns[x] + step for x, first, step in zip(turns, firsts, steps, strict=True)}
+
+    thread, zero = emitter.indexing.thread, _hardware_id(builder, "gpu.block_id", "y")
+
+    def emit_tile() -> list[ir.Value]:
+        # If the thread's number were known not to change, all its addresses would be kept.
+        nothing = builder.arith("muli", builder.variables[turn], zero)
+        same = builder.arith("addi", builder.variables[thread], nothing)
+        builder.variables[thread] = builder.arith("andi", same, thread.extent - 1)
+        builder.variables |= {counter: builder.index(index) for counter, index in tile.items()}
+        emitter.emit()
+        emitter.block.release()
+        return []
+
+    exists = simplest_guards(counter.extent - 1 - index for counter, index in tile.items())
+    return builder.loops([turn], [], lambda _: builder.guarded(exists, emit_tile))

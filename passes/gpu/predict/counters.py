@@ -37,6 +37,7 @@ class Margin(NamedTuple):
     """By which a kernel clears the tightest bound of the guarantee. Below 1 it fails."""
     request_bytes: float
     """What a request moves, on average."""
+    is_set_by_dram: bool
 
 
 def predicted_figures(kernel: ir.OpView, layouts: Layouts, target: Target) -> dict[str, Any]:
@@ -49,7 +50,9 @@ def predicted_figures(kernel: ir.OpView, layouts: Layouts, target: Target) -> di
 def grain_margin(kernel: ir.OpView, layouts: Layouts) -> Margin:
     totals = sum((stage.totals for stage in _traffic(kernel)), Totals())
     per_request = (totals["load_bytes"] + totals["store_bytes"]) / max(totals["requests"], 1)
-    return Margin(min(_margins(totals, _is_aligned(kernel, layouts)).values()), per_request)
+    margins = _margins(totals, _is_aligned(kernel, layouts))
+    tightest = min(margins, key=margins.__getitem__)
+    return Margin(margins[tightest], per_request, tightest.startswith("dram"))
 
 
 def _traffic(kernel: ir.OpView) -> list[Traffic]:

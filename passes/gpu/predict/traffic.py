@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from ....dialects.tile.routes import Strides
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
 from ..schedule.nests.skipping import share_left
+from ..tile.thread_indexing import thread_indexing
 from ..tile.vectors import (
     Array,
     Guards,
@@ -74,7 +76,10 @@ class Traffic:
         self._accesses = Accesses(stage, threads)
         self.indexing, self.layout = self._accesses.indexing, self._accesses.layout
         self.demanded = self._accesses.demanded
-        self.blocks = prod(self.indexing.usual_counts[dim] for dim in self.parallel)
+        covered = tuple(map(mul, stage.tile_shape, stage.turn_counts))
+        self._of_blocks = thread_indexing(self.space, covered, threads)
+        """With all that a block does in turns as one tile."""
+        self.blocks = prod(self._of_blocks.usual_counts[dim] for dim in self.parallel)
         self.totals = Totals()
         self.transfers = Counter[ir.OpView]()
         """How many memory instructions each op has in a thread."""
@@ -192,7 +197,7 @@ class Traffic:
 
     def _count_units(self, accesses: Sequence[_Access]) -> None:
         """Of one buffer, over all of a block's loads of it, or all of its stores."""
-        indexing, size = self.indexing, accesses[0].size
+        indexing, size = self._of_blocks, accesses[0].size
         spans = [a.address.dims.union(*(guard.dims for guard in a.guards)) for a in accesses]
         used = sorted(frozenset().union(*spans))
         space = indexing.usual_space

@@ -9,6 +9,7 @@ The figures rank plans. They come from data sheets and others' measurements, not
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from math import ceil, gcd, log2, prod
 
 from ....dialects.algebra.index import Dim
@@ -20,6 +21,7 @@ from ....dialects.targets import (
     LARGE_KERNEL_BYTES,
     LINE_BYTES,
     ON_GRAIN,
+    ON_GRAIN_IF_MISALIGNED,
     REGISTER_BYTES,
     SECTOR_BYTES,
     SHARED_BYTES,
@@ -57,6 +59,13 @@ _FROM_L1 = 0.12
 """What it costs a block to read a byte again, beside reading it from DRAM."""
 _ADDRESSING = 40
 """The instructions by which a thread finds its elements."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InTurns(Tiling):
+    """A block does neighbouring tiles one after another, and so uses all of the units between."""
+
+    covered: Tile
 
 
 def penalty(efficiency_gap: float) -> float:
@@ -171,10 +180,13 @@ class CostModel:
         each = _ELEMENTS // 2 // max(row, size_of(self._columns))
         return max(each, whole if whole * row <= _ELEMENTS else 1)
 
-    def price(self, tile: Tile) -> Tiling:
+    def price(self, tile: Tile, covered: Tile | None = None) -> Tiling:
+        """`covered` is all that a block does, if it takes turns."""
         stage, target, elements = self.stage, self.target, prod(tile.values())
-        threads, blocks = min(self.threads(tile), MOST_THREADS), self.blocks(tile)
-        tiles = tile_count(stage.dims, tile)
+        threads, blocks = min(self.threads(tile), MOST_THREADS), self.blocks(covered or tile)
+        tiles, traffic = tile_count(stage.dims, tile), self.memory.traffic(tile)
+        if covered:  # DRAM sees all of a block's tiles, the cache each one.
+            traffic = (3 * self.memory.traffic(covered) + traffic) / 4
         rounds = tiles // blocks * max(self.memory.passes(tile).values(), default=1)
         slots = tiles * max(elements, threads)
 
@@ -183,7 +195,7 @@ class CostModel:
         instructions = blocks * max(threads, 128) * _ADDRESSING * (rounds / 4 + 1)
         instructions += sum(self._work(term, tile, threads, slots) for term in stage.terms)
         seconds = roofline(
-            self.memory.traffic(tile) / target.bytes_per_second / min(1, 1.5 * busy),
+            traffic / target.bytes_per_second / min(1, 1.5 * busy),
             instructions / target.instructions_per_second / busy,
             waves * rounds * target.latency_seconds * self.share,
         )
@@ -192,8 +204,9 @@ class CostModel:
         seconds *= (1 + 0.25 / min(resident, 6) + 0.125 * (resident < 2)) * (1 + 0.1 / waves)
         # Of equals, take the one with shorter code, fewer idle lanes and larger blocks.
         seconds *= 1 + elements / threads / 2000 + (1 - self._points / slots) / 10 + 2 / threads
-        efficiency_gap = self._efficiency_gap(tile, min(resident, max(1, blocks / sms)))
-        return Tiling(tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap)
+        efficiency_gap = self._efficiency_gap(tile, covered, min(resident, max(1, blocks / sms)))
+        figures = tile, threads, seconds * penalty(efficiency_gap), blocks, efficiency_gap
+        return InTurns(*figures, covered=covered) if covered else Tiling(*figures)
 
     def _resident(self, tile: Tile, threads: int) -> int:
         if threads > USUAL_THREADS:  # ptxas gives each thread as many registers all the same.
@@ -238,7 +251,7 @@ class CostModel:
                 total += self.memory.moved(access, tile) * (copies / min(copies, spare) - 1)
         return total
 
-    def _efficiency_gap(self, tile: Tile, running: float) -> float:
+    def _efficiency_gap(self, tile: Tile, covered: Tile | None, running: float) -> float:
         """`running` is how many blocks an SM has at a time."""
         whole_kernel = self.memory.bytes / self.share
         # The stages of a split reduction are small, but belong to something large.
@@ -248,6 +261,8 @@ class CostModel:
         held = self.memory.held_bytes(tile)
         is_idle = self._streams and running * held < BYTES_IN_FLIGHT
         starved = whole_kernel >= LARGE_KERNEL_BYTES and (
-            is_idle or self.blocks(tile) < FULL_GRID * self.share
+            is_idle or self.blocks(covered or tile) < FULL_GRID * self.share
         )
-        return max(0.125 if starved else 0, ON_GRAIN - self.memory.worst_efficiency(tile))
+        # Only rows that start anywhere gain from turns.
+        floor = ON_GRAIN_IF_MISALIGNED if covered else ON_GRAIN
+        return max(0.125 if starved else 0, floor - self.memory.worst_efficiency(tile, covered))

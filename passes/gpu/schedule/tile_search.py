@@ -4,19 +4,24 @@ A tile grows from one element, always along the dimension that saves the most tr
 lengthens the shortest runs first, whatever their directions, and then widens the reuse of
 broadcasts. Of the tiles on that path the fastest wins, since the last ones starve the GPU of
 blocks. A reduction has two more paths: from whole rows, and towards many blocks.
+
+No tile has room for long runs in three directions. There the path goes on with the tiles that a
+block does in turns.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from math import log2, prod
 
 from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import is_symbolic
-from ....dialects.targets import FULL_GRID, WARP_SIZE, Target
+from ....dialects.targets import FULL_GRID, ON_GRAIN_IF_MISALIGNED, WARP_SIZE, Target
 from ...kernel_ir.accesses import Tile
 from ...kernel_ir.stage import Stage
+from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.tiling import Tiling
 from .cost import MOST_THREADS, CostModel, tile_count
 
@@ -25,6 +30,7 @@ _FAR_OFF_GRAIN = 0.2
 """A tile with a larger efficiency gap comes after every other that is not hopeless."""
 _HOPELESS = 16
 """Times as slow as the fastest."""
+MOST_WIDENINGS = 4
 
 
 def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
@@ -36,9 +42,43 @@ def best_tiling(stage: Stage, target: Target, share: float) -> Tiling:
             _growth(model, ones, min(FULL_GRID * share, tile_count(stage.parallel, ones) / 8))
         )
     tiles = {tuple(tile.values()): tile for path in paths for tile in path}
-    tilings = sorted(map(model.price, tiles.values()), key=lambda tiling: tiling.seconds)
+    tilings = [*map(model.price, tiles.values())]
+    tilings += [each for tiling in tilings[-2:] for each in _in_turns(model, tiling.tile)]
+    tilings.sort(key=lambda tiling: tiling.seconds)
     best, *others = sorted(tilings, key=partial(_is_a_last_resort, fastest=tilings[0]))
     return replace(best, runners_up=tuple(others[:RUNNERS_UP]))
+
+
+def widened(memory: MemoryTraffic, covered: Tile) -> Tile:
+    """What a block covers with twice the turns, along the dimension that saves the most."""
+    wider = (
+        {**covered, dim: min(2 * covered[dim], dim.extent)}
+        for dim in reversed(memory.stage.parallel)
+        if covered[dim] < dim.extent
+    )
+    return min(wider, key=memory.traffic, default=covered)
+
+
+def nearby_tilings(stage: Stage, tile: Tile, target: Target) -> list[Tiling]:
+    """With twice as much of one dimension, half as much of one, or both. The fastest come first."""
+    model = CostModel(stage, target, 1)
+    dims = stage.parallel if stage.is_sequential or stage.partial else stage.dims
+    longer = [{dim: size} for dim in dims for size in _next_sizes(dim, tile[dim])[-1:]]
+    shorter = [{dim: 1 << ceil_log2(tile[dim]) - 1} for dim in dims if tile[dim] > 1]
+    pairs = product([{}, *longer], [{}, *shorter])
+    tiles = ({**tile, **a, **b} for a, b in pairs if a.keys() != b.keys())
+    tilings = (model.price(each) for each in tiles if model.threads(each) <= MOST_THREADS)
+    return sorted(tilings, key=lambda tiling: tiling.seconds)
+
+
+def _in_turns(model: CostModel, tile: Tile) -> Iterator[Tiling]:
+    stage, memory, covered = model.stage, model.memory, tile
+    whole = (x for x in memory.accesses if x.dims.issuperset(stage.dims))
+    if stage.reduced or stage.has_sizes or len({dim for x in whole for dim in x.direction[:1]}) < 3:
+        return
+    if memory.worst_efficiency(tile) < ON_GRAIN_IF_MISALIGNED:
+        for _ in range(MOST_WIDENINGS):
+            yield model.price(tile, covered := widened(memory, covered))
 
 
 def _is_a_last_resort(tiling: Tiling, fastest: Tiling) -> bool:

@@ -10,6 +10,8 @@ from itertools import chain, count, product, zip_longest
 from math import floor
 from typing import NamedTuple
 
+from ....dialects.algebra.size import ceil_div
+from ....dialects.support.attributes import to_attribute
 from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
@@ -32,24 +34,36 @@ from ...schedule.launches import LaunchWriter
 from ...schedule.plain import scheduled_plainly
 from ...schedule.scheduler import Scheduler
 from ...schedule.tiling import ScheduledStage, Tiling
-from ..emit.pressure import peak_registers, thread_registers
+from ..emit.pressure import MOST_REGISTERS, peak_registers, thread_registers
 from ..predict.counters import grain_margin
+from ..schedule.cost import InTurns
 from ..schedule.nests.cost import GpuNestTiling
 from ..schedule.products.cost import DotTiling, GpuProductTiling
-from ..schedule.tile_search import RUNNERS_UP
+from ..schedule.tile_search import MOST_WIDENINGS, RUNNERS_UP
 from .nest_writer import write_nest
 from .product_writer import ProductWriter
-from .retiling import halved, last_resorts, tiled_by_rows
+from .retiling import (
+    halved,
+    in_small_blocks,
+    is_scattered,
+    last_resorts,
+    tiled_by_rows,
+    with_more_turns,
+)
 from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
 _DATA_REGISTERS, _BUSY_REGISTERS, _STATE_REGISTERS = 104, 80, 24
 """The second is for a kernel whose shifts, masks, taps or odd tile take more beside the data."""
+_PICKED_REGISTERS = 64
+"""With more for the pieces from which taps are picked, their shifts and masks may not fit 128."""
 _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
+_WORTH_A_RESORT = 0.1
+"""What a slower way must gain of the grain, if it misses too."""
 
 
 class _Attempt(NamedTuple):
@@ -62,6 +76,9 @@ class _Attempt(NamedTuple):
     """Of each thread's share of the tile."""
     resort: int = 0
     """Which of the last resorts takes the place of the schedule, from 1."""
+    in_small_blocks: bool = False
+    widenings: int = 0
+    """How many times a block's turns are doubled."""
 
 
 class _Score(NamedTuple):
@@ -72,6 +89,10 @@ class _Score(NamedTuple):
     grain: float
     request_bytes: float
     safety: float
+
+    @property
+    def keeps_the_guarantee(self) -> bool:
+        return self.room == self.grain == 1
 
 
 _GOOD = _Score(1, 1, 1, _SAFE_MARGIN)
@@ -112,17 +133,25 @@ class _Trials:
         self.launches, self.scheduled, self.scheduler = launches, scheduled, scheduler
         self._written: dict[_Attempt, ir.OpView] = {}
         self._scores: dict[_Attempt, _Score] = {}
+        self._short_runs: set[_Attempt] = set()
+        """Those whose tightest bound is that of DRAM."""
+        self._taken: dict[_Attempt, int] = {}
 
     def search(self) -> _Attempt:
         """The first that is good, or else the best."""
         usual = _attempts(self.scheduled, self.scheduler.target.candidate_rank, self._scores)
         for attempt, registers in chain.from_iterable(
-            map(self._within_registers, chain(usual, self._resorts()))
+            map(self._within_registers, chain(usual, self._resorts(), self._turns()))
         ):
-            self._scores[attempt] = self._score(self._written[attempt], registers)
+            self._scores[attempt] = self._score(attempt, registers)
             if self._scores[attempt] == _GOOD:
                 break
-        return max(self._scores, key=self._scores.__getitem__)
+        return max(self._scores, key=self._merit)
+
+    def _merit(self, attempt: _Attempt) -> _Score:
+        score = self._scores[attempt]
+        is_in_vain = score.grain < 1 and (attempt.resort or attempt.widenings)
+        return score._replace(grain=score.grain - _WORTH_A_RESORT) if is_in_vain else score
 
     def write(self, attempt: _Attempt) -> ir.OpView:
         if attempt not in self._written:
@@ -139,12 +168,39 @@ class _Trials:
 
     def _resorts(self) -> Iterator[_Attempt]:
         """They are slower by more than a margin of safety or a wide request is worth."""
+        if self._is_settled:
+            return
+        if not _all_multiply(self.scheduled):
+            yield _Attempt(0, Distribution.THIN, stages=True)
+        tiled = (x for x in self._scores if x.distribution is not Distribution.BY_ROWS)
+        best = max(tiled, key=self._scores.__getitem__, default=_Attempt(0, Distribution.FLAT))
         for resort in count(1):
-            if min(max(self._scores.values())[:2]) == 1 or resort > len(self._last_resorts):
+            if self._is_settled or resort > len(self._last_resorts):
                 return
-            is_dot = all(isinstance(x, DotTiling) for _, x in self._last_resorts[resort - 1])
-            yield from [_Attempt(0, Distribution.FLAT, resort=resort)] * (not is_dot)
+            scheduled = self._last_resorts[resort - 1]
+            pairs = zip(scheduled, self.scheduled, strict=True)
+            if all(new[0] is old[0] and not isinstance(old[1], DotTiling) for new, old in pairs):
+                # Only the tiles differ, so the best way is likely to stay the best.
+                yield _Attempt(0, best.distribution, best.stages, resort=resort)
+                continue
+            if not _all_multiply(scheduled):
+                yield _Attempt(0, Distribution.FLAT, resort=resort)
             yield _Attempt(0, Distribution.PADDED, stages=True, resort=resort)
+
+    def _turns(self) -> Iterator[_Attempt]:
+        """They leave the GPU with fewer blocks, so they come last."""
+        if self._is_settled or any(is_scattered(stage) for stage, _ in self.scheduled):
+            return
+        short = [each for each in self._scores if each in self._short_runs]
+        for attempt in sorted(short, key=self._scores.__getitem__, reverse=True)[:2]:
+            for widenings in range(1, 1 + MOST_WIDENINGS):
+                if self._is_settled or attempt not in self._short_runs:
+                    break
+                yield (attempt := attempt._replace(widenings=widenings))
+
+    @property
+    def _is_settled(self) -> bool:
+        return max(self._scores.values()).keeps_the_guarantee
 
     @cached_property
     def _last_resorts(self) -> list[list[ScheduledStage]]:
@@ -162,35 +218,51 @@ class _Trials:
         ]
         if attempt.distribution is Distribution.BY_ROWS:
             return [(stage, tiled_by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
-        for _ in range(attempt.halvings):
-            ranked = [(stage, halved(stage, tiling)) for stage, tiling in ranked]
+        changes = [halved] * attempt.halvings + [in_small_blocks] * attempt.in_small_blocks
+        changes += [with_more_turns] * attempt.widenings
+        for change in changes:
+            ranked = [(stage, change(stage, tiling)) for stage, tiling in ranked]
         return ranked
 
     def _within_registers(self, attempt: _Attempt) -> Iterator[tuple[_Attempt, int]]:
-        """With the registers that its data takes.
-
-        The cost model cannot know how well threads will share their loads, or pack them.
-        """
+        """With the registers that its data takes. Each follows only if the last fell short."""
         has_taps = any(len(stage.loads) > _FEW_LOADS for stage, _ in self._retiled(attempt))
+        for each in [attempt] if attempt.widenings else self._halvings(attempt, has_taps):
+            is_tight = has_taps and each.stages and self._registers(each) > _PICKED_REGISTERS
+            allowed = thread_registers(self.write(each), self.scheduler.target)
+            if is_tight and allowed < MOST_REGISTERS:
+                roomy = each._replace(in_small_blocks=True)
+                yield roomy, self._registers(roomy)
+                if self._scores[roomy].keeps_the_guarantee:
+                    return
+            yield each, self._registers(each)
+            if self._scores[each].grain == 1:
+                return
+
+    def _halvings(self, attempt: _Attempt, has_taps: bool) -> list[_Attempt]:
+        """The cost model cannot know how well threads will share their loads, or pack them."""
         most = _BUSY_REGISTERS if attempt.stages or attempt.rank or has_taps else _DATA_REGISTERS
-        taken: dict[_Attempt, int] = {}
-        while True:
-            kernel, smaller = self.write(attempt), attempt._replace(halvings=attempt.halvings + 1)
-            taken[attempt] = max(peak_registers(x, kernel.threads.value) for x in body_of(kernel))
-            if taken[attempt] <= most or smaller.halvings > _MOST_HALVINGS:
-                break
+        tried = [attempt]
+        while self._registers(attempt) > most and attempt.halvings < _MOST_HALVINGS:
+            smaller = attempt._replace(halvings=attempt.halvings + 1)
             if self._retiled(smaller) == self._retiled(attempt):
                 break
-            attempt = smaller
+            tried.append(attempt := smaller)
         # Whole vectors or rows may leave a thread with as much as before.
-        least = max(most, taken[attempt])
-        attempt = next(each for each, registers in taken.items() if registers <= least)
-        yield attempt, taken[attempt]
-        if attempt.stages and attempt.halvings and self._scores[attempt].grain < 1:
-            larger = attempt._replace(halvings=attempt.halvings - 1)  # Its runs are longer.
-            yield larger, taken[larger]
+        least = max(most, self._registers(attempt))
+        first = next(each for each in tried if self._registers(each) <= least)
+        has_longer_runs = first.stages and first.halvings
+        return [first, tried[first.halvings - 1]] if has_longer_runs else [first]
 
-    def _score(self, kernel: ir.OpView, registers: int) -> _Score:
+    def _registers(self, attempt: _Attempt) -> int:
+        if attempt not in self._taken:
+            kernel = self.write(attempt)
+            threads = kernel.threads.value
+            self._taken[attempt] = max(peak_registers(each, threads) for each in body_of(kernel))
+        return self._taken[attempt]
+
+    def _score(self, attempt: _Attempt, registers: int) -> _Score:
+        kernel = self._written[attempt]
         if not fits(kernel):
             return _Score(0, 0, 0, 0)
         spills = registers + _STATE_REGISTERS > thread_registers(kernel, self.scheduler.target)
@@ -199,7 +271,9 @@ class _Trials:
         if moved < SMALL_KERNEL_BYTES / 2:
             return _GOOD._replace(room=1 - spills / 2)
         self.launches.layouts.infer(kernel)
-        factor, request_bytes = grain_margin(kernel, self.launches.layouts)
+        factor, request_bytes, is_set_by_dram = grain_margin(kernel, self.launches.layouts)
+        if is_set_by_dram:
+            self._short_runs.add(attempt)
         is_narrow_move = all(
             stage.moves_only and widest_element(accesses_of(stage)) < BANK_BYTES
             for stage, _ in self.scheduled
@@ -214,7 +288,7 @@ def _attempts(
     scheduled: Sequence[ScheduledStage], first_rank: int, scores: Mapping[_Attempt, _Score]
 ) -> Iterator[_Attempt]:
     """Every way with the first tile. The others get the two ways that `scores` then has as best."""
-    all_multiply = all(isinstance(tiling, DotTiling) for _, tiling in scheduled)
+    all_multiply = _all_multiply(scheduled)
     distributions = [*([] if all_multiply else [Distribution.FLAT]), Distribution.PADDED]
     is_odd = any(size.bit_count() > 1 for _, x in scheduled for size in x.tile.values())
     has_rows = all(tiled_by_rows(*each) for each in scheduled)
@@ -233,8 +307,14 @@ def _attempts(
         yield from by_rows
 
 
+def _all_multiply(scheduled: Sequence[ScheduledStage]) -> bool:
+    return all(isinstance(tiling, DotTiling) for _, tiling in scheduled)
+
+
 def _may_persist(scheduled: Sequence[ScheduledStage]) -> bool:
     """Persistent blocks have too few threads for other work, so there must be little of that."""
+    if any(isinstance(tiling, InTurns) for _, tiling in scheduled):
+        return False
     others = sum(x.seconds for _, x in scheduled if not isinstance(x, GpuProductTiling))
     return others <= _MINOR_WORK * sum(tiling.seconds for _, tiling in scheduled)
 
@@ -257,7 +337,10 @@ def _write_stage(
             stage, tiling.tile, threads, attempt.distribution, stageable
         )
         writer = BlockWriter(stage, assignment, buffers)
-    writer.write()
+    op = writer.write()
+    if isinstance(tiling, InTurns):
+        turns = [ceil_div(tiling.covered[dim], tiling.tile[dim]) for dim in stage.dims]
+        op.attributes["turns"] = to_attribute(turns)
     return writer.shared_bytes
 
 

@@ -35,6 +35,8 @@ class Distribution(Enum):
     """Odd extents run on into the next dimension, so that no lane idles."""
     PADDED = auto()
     """Odd extents are padded, so that every conversion is linear and has no bank conflict."""
+    THIN = auto()
+    """As `FLAT`, with a word a lane, and rows run on even if their columns are reordered."""
     BY_ROWS = auto()
     """A thread holds a whole row of the last dimension, so that each pick is only a name."""
     PLAIN = auto()
@@ -107,7 +109,8 @@ class ThreadMapper:
             even * direction.element_bytes >= LINE_BYTES and size < even * FEW_PIECES
         ):
             return False
-        if previous in self.permuted or self.distribution is Distribution.BY_ROWS:
+        is_permuted = previous in self.permuted and self.distribution is not Distribution.THIN
+        if is_permuted or self.distribution is Distribution.BY_ROWS:
             return False
         if self.tile[previous] != previous.extent or (previous in reduced) != (dim in reduced):
             return False
@@ -125,6 +128,8 @@ class ThreadMapper:
         if not leading or any(direction.order[0] in access.gathered for access in leading):
             return 1
         width = min(VECTOR_BYTES // direction.element_bytes, 1 << ceil_log2(prod(self.shape)))
+        if self.distribution is Distribution.THIN:
+            width = min(width, max(1, BANK_BYTES // direction.element_bytes))
         # Narrower vectors are worth it if they leave a thread room for a short odd axis.
         sizes = [prod(self.shape[dim] for dim in axis) for axis in self.axes(direction)]
         if len(sizes) > 1 and sizes[-1] < FEW_PIECES and sizes[-1].bit_count() > 1:
