@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
@@ -12,7 +13,8 @@ import pytest
 import ongrain
 from ongrain.dialects.algebra.index import Index
 from ongrain.dialects.algebra.index_map import dims_of
-from ongrain.passes.gpu.tile import attempts, product_writer, routing
+from ongrain.passes.gpu.schedule.products.cost import DotTiling
+from ongrain.passes.gpu.tile import attempts, product_writer, retiling, routing
 from ongrain.passes.gpu.tile.retiling import tiled_by_rows
 from ongrain.passes.gpu.tile.thread_mapping import Distribution
 from ongrain.passes.kernel_ir.rewrites.padded_k import paddings
@@ -22,6 +24,7 @@ from .full_generator import full_graph
 from .fuzz import check_counters, check_program, check_values
 from .generator import random_graph
 from .graph import Graph
+from .layer_generator import layer
 from .product_generator import products
 from .symbolic_generator import symbolic_graph
 from .test_donation import written_inputs
@@ -83,6 +86,33 @@ def cropped(dtype, *shape):
     return Graph((x,), (ops.slice_of(x, [(0, shape[0], 1), (1, shape[1] - 1, 1)]),))
 
 
+def reversed_axes(dtype, *shape):
+    x = numbered(dtype, *shape)
+    return Graph((x,), (ops.transpose(x, [*reversed(range(x.rank))]),))
+
+
+def rotations(dtype, a, b, c):
+    x, y, z = (numbered(dtype, *shape) for shape in [(a, b, c), (c, a, b), (b, c, a)])
+    terms = x, ops.transpose(y, [1, 2, 0]), ops.transpose(z, [2, 0, 1])
+    return Graph((x, y, z), (reduce(partial(ops.elementwise, "add"), terms),))
+
+
+def pooled(dtype, shape, window):
+    x, ones = numbered(dtype, *shape), [1] * len(shape)
+    padding = [[size // 2] * 2 for size in window]
+    return Graph((x,), (ops.reduce_window("maximum", x, window, ones, ones, padding),))
+
+
+def outer_products(dtype, count, rows, columns):
+    x, y = numbered(dtype, count, rows), numbered(dtype, count, columns)
+    return Graph((x, y), (ops.dot_general(x, y, [1, 0], [1, 2], [], [1]),))
+
+
+def column_totals(dtype, rows, columns):
+    x = numbered(dtype, rows, columns)
+    return Graph((x,), (ops.reduce("add", x, [0]),))
+
+
 MOVES = {
     "odd transpose of bytes": lambda: transposed("u1", 1021, 1543),
     "odd transpose of halves": lambda: transposed("f2", 509, 1031),
@@ -123,6 +153,23 @@ SLOW_LAYERS = {
     "long filters in another order": lambda: convolved(
         "f2", MIXED, (37, 98, 98, 3), (64, 3, 14, 14), 1, 14
     ),
+    "depthwise window of 5 x 5": lambda: convolved(
+        "i4", CHANNELS_LAST, (42, 28, 28, 16), (5, 5, 1, 16), 16, 1, 2
+    ),
+    "depthwise window of 7 x 7 bytes": lambda: convolved(
+        "i1", CHANNELS_FIRST, (87, 4, 55, 55), (4, 1, 7, 7), 4
+    ),
+    "pooling of three channels": lambda: pooled("i1", (683, 32, 32, 3), [1, 3, 3, 1]),
+    "pooling of small planes": lambda: pooled("i1", (259, 48, 13, 13), [1, 1, 3, 3]),
+    "one filter over small planes": lambda: convolved(
+        "f8", MIXED, (1784, 7, 7, 3), (1, 3, 5, 5), 1, 2, 2
+    ),
+    "product whose K is 3": lambda: outer_products("u1", 3, 2098, 1000),
+    "totals of a few odd columns": lambda: column_totals("u2", 35023, 15),
+    "short odd axes reversed": lambda: reversed_axes("u1", 31, 509, 133),
+    "four odd axes reversed": lambda: clamped(reversed_axes("u1", 5, 197, 49, 23)),
+    "three directions of bytes": lambda: rotations("i1", 777, 5, 271),
+    "thin runs of halves": lambda: layer(70413),
     "one filter": lambda: convolved("f2", CHANNELS_LAST, (223, 28, 28, 3), (3, 3, 3, 1), 1, 1, 1),
 }
 
@@ -135,6 +182,18 @@ def test_it_is_right_and_on_grain_in_wide_requests_and_does_not_spill(name):
     program = ongrain.compile(graph.text(), target="cuda", cache=False)
     assert check_counters(program, graph) is None
     assert check_program(program, graph, "cuda") is None
+
+
+@pytest.mark.slow
+def test_three_directions_with_prime_extents_take_one_launch():
+    graph = rotations("i4", 181, 191, 193)
+    program = ongrain.compile(graph.text(), target="cuda", cache=False)
+    [kernel], simulation = program.report.kernels, program.simulate(*graph.arrays())
+    [counted], (x, y, z) = simulation.kernels, graph.arrays()
+    assert np.array_equal(simulation.outputs[0], x + y.transpose(1, 2, 0) + z.transpose(2, 0, 1))
+    assert counted.on_grain(0.7) and kernel.predicted.on_grain
+    assert kernel.predicted.dram_bytes == pytest.approx(counted.dram_bytes, rel=0.03)
+    assert check_counters(program, graph) is None
 
 
 def test_a_small_grid_leaves_each_thread_all_the_registers():
@@ -209,3 +268,25 @@ def test_random_products_by_their_last_resorts(monkeypatch, number):
     monkeypatch.setattr(attempts._Trials, "search", search)
     monkeypatch.setattr(product_writer, "_waste", lambda _: next(waste))
     assert check_values(products(number), "cuda") is None
+
+
+@pytest.mark.parametrize(
+    "number", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 40))]
+)
+@pytest.mark.parametrize("kind", [random_graph, full_graph])
+def test_random_graph_in_turns(monkeypatch, kind, number):
+    """Its tiles are made small, so that there are several."""
+
+    def search(trials):
+        way = [Distribution.FLAT, Distribution.THIN, Distribution.PADDED][number % 3]
+        trials.write(attempt := attempts._Attempt(0, way, number % 2 == 0, widenings=2))
+        return attempt
+
+    def in_turns(stage, tiling):
+        if not isinstance(tiling, DotTiling):
+            tiling = replace(tiling, tile=retiling._half_of(stage, tiling.tile))
+        return retiling.with_more_turns(stage, tiling)
+
+    monkeypatch.setattr(attempts._Trials, "search", search)
+    monkeypatch.setattr(attempts, "with_more_turns", in_turns)
+    assert check_values(kind(number), "cuda") is None
