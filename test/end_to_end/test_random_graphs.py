@@ -66,7 +66,6 @@ def test_large_random_graph(run, number):
 
 
 OFF_GRAIN = {
-    7: "thin pieces of halves in three directions share tiles, whose runs use 0.65 of DRAM",
     9: "every third column is read again, by a stage of its own, and loads fall to 0.66",
 }
 

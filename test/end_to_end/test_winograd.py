@@ -49,9 +49,11 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(lanes_target):
 def test_the_error_is_that_of_a_plain_sum():
     torch.manual_seed(0)
     layer, x = torch.nn.Conv2d(128, 64, 3).requires_grad_(False), torch.randn(1, 128, 18, 22)
-    ours, plain = ongrain.compile(layer, "cpu", [x])(x), layer(x)
-    exact = layer.double()(x.double())
-    assert (ours - exact).abs().max() <= 2 * (plain - exact).abs().max()
+    # PyTorch's own order of summing, and so its error, depends on the processor.
+    terms = torch.nn.functional.unfold(x, 3)[0][:, None] * layer.weight.flatten(1).T[..., None]
+    plain = (sum(terms) + layer.bias[:, None]).reshape(1, 64, 16, 20)
+    ours, exact = ongrain.compile(layer, "cpu", [x])(x), layer.double()(x.double())
+    assert (ours - exact).abs().max() <= (plain - exact).abs().max()
 
 
 def test_any_size_of_image():
