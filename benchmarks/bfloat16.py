@@ -24,7 +24,7 @@ def _perceptron(rows: int, width: int) -> Case:
 
 
 CASES: dict[str, Callable[[], Case]] = {
-    **{f"perceptron, {rows} rows": partial(_perceptron, rows, 768) for rows in (1, 16, 128, 1024)},
+    **{f"perceptron, batch {rows}": partial(_perceptron, rows, 768) for rows in (1, 16, 128, 1024)},
     **{name: partial(load, name) for name in ("distilbert", "resnet-50")},
 }
 
