@@ -11,7 +11,7 @@ from typing import ClassVar
 from ...dialects.support.constants import constant_array, create_constant
 from ...dialects.support.elements import integer, is_narrow
 from ...dialects.support.entry import REORDERABLE, entry_function
-from ...dialects.support.mlir import ir, stablehlo
+from ...dialects.support.mlir import ir
 from ...dialects.support.ops import attributes_of, body_of, create, name_of, shape_of
 from ...dialects.support.sizes import current_symbols
 from ..support.base import Pass
@@ -54,6 +54,7 @@ from .tensors import (
     broadcast,
     convert,
     dot,
+    dot_axes,
     element_of,
     full,
     is_boolean,
@@ -175,23 +176,15 @@ def _prepare_product(op: ir.OpView) -> Sequence[ir.Value] | None:
         if not (signed and same_kind and element.width < result.width):
             op.operands[position] = convert(operand, result)
     is_mistaken = len(shape_of(op.result)) == 3 and any(len(shape_of(x)) != 3 for x in op.operands)
-    if is_mistaken and _dot_axes(op)[0][0]:
+    if is_mistaken and dot_axes(op)[0][0]:
         return [_product_like(op, list(op.operands), result)]
     return None
-
-
-def _dot_axes(op: ir.OpView) -> tuple[list[list[int]], list[list[int]]]:
-    axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-    return (
-        [axes.lhs_batching_dimensions, axes.rhs_batching_dimensions],
-        [axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions],
-    )
 
 
 def _product_like(op: ir.OpView, operands: Sequence[ir.Value], element: ir.Type) -> ir.Value:
     """With one more batch, of one. Upstream takes any lone batch of rank 3 for one of matrices."""
     left, right = (reshape(x, (1, *shape_of(x))) for x in operands)
-    batched, summed = ([[axis + 1 for axis in side] for side in kind] for kind in _dot_axes(op))
+    batched, summed = ([[axis + 1 for axis in side] for side in kind] for kind in dot_axes(op))
     batched = [[0, *side] for side in batched] if batched[0] else batched
     return reshape(dot(left, right, batched, summed, element), shape_of(op.result))
 

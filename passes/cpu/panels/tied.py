@@ -16,7 +16,7 @@ from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of, name_of, users_of
 from ....dialects.tile import indices_of, stage_of
-from ...analysis.graph import is_stored_constant
+from ...analysis.graph import is_constant
 from ...arithmetic.scalar import Scalar
 from ...kernel_ir.reader import SPAN
 from .weights import WeightPanels
@@ -37,8 +37,7 @@ def tables_in(block: ir.Block) -> list[Table]:
         for kernel in block
         if name_of(kernel) == "tile.kernel"
         for operand, buffer in zip(kernel.operands, body_of(kernel).arguments, strict=False)
-        if isinstance(operand, ir.OpResult) and is_stored_constant(operand.owner.opview)
-        if tensor_bytes(operand.type) >= _LEAST_BYTES
+        if is_constant(operand) and tensor_bytes(operand.type) >= _LEAST_BYTES
         if len(lengths := {*map(_row_length, users_of(buffer))}) == 1
         if (length := lengths.pop())
     ]
@@ -47,14 +46,14 @@ def tables_in(block: ir.Block) -> list[Table]:
 def _row_length(load: ir.OpView) -> int | None:
     if "multiple" not in load.attributes or "table" in load.attributes:
         return None
-    length, [address] = load.attributes["multiple"].value, _address(load)
+    length, address = load.attributes["multiple"].value, _address(load)
     return (
         length if address.is_never_negative and (length - 1 - address).is_never_negative else None
     )
 
 
-def _address(load: ir.OpView) -> list[Index]:
-    return [*indices_of(load, "address", stage_of(load).space)]
+def _address(load: ir.OpView) -> Index:
+    return indices_of(load, "address", stage_of(load).space)[0]
 
 
 def tie_tables(tables: list[Table], packed: ir.Value, panels: WeightPanels) -> None:
@@ -75,7 +74,7 @@ def tie_tables(tables: list[Table], packed: ir.Value, panels: WeightPanels) -> N
 
 
 def _redirect(load: ir.OpView, length: int, panels: WeightPanels) -> None:
-    [column], zero, parts = _address(load), Index.of(0), len(panels.addresses)
+    column, zero, parts = _address(load), Index.of(0), len(panels.addresses)
     address = panels.address_of(zero, zero, column // parts) + column % parts
     load.attributes["address"] = to_attribute(IndexMap(stage_of(load).space, (address,)))
     with ir.InsertionPoint(load), load.location:

@@ -16,7 +16,7 @@ from ....dialects.algebra.size import Size, ceil_div
 from ....dialects.support.attributes import from_attribute
 from ....dialects.support.diagnostics import error_at
 from ....dialects.support.entry import entry_function
-from ....dialects.support.mlir import ir, stablehlo
+from ....dialects.support.mlir import ir
 from ....dialects.support.ops import (
     DYNAMIC,
     attributes_of,
@@ -299,9 +299,7 @@ def _dynamic_pad(op: ir.OpView, inference: _Inference) -> Values | None:
 
 
 def _dot(op: ir.OpView, _: _Inference) -> Values:
-    axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-    batched = axes.lhs_batching_dimensions, axes.rhs_batching_dimensions
-    summed = axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions
+    batched, summed = tensors.dot_axes(op)
     left, right = op.operands
     return [tensors.dot(left, right, batched, summed, tensors.element_of(op.result))]
 

@@ -98,6 +98,15 @@ def sort(values: Sequence[ir.Value], axis: int, precedes: Body) -> list[ir.Value
     return with_body(op, [element_of(value) for value in values for _ in "lr"], precedes)
 
 
+def dot_axes(op: ir.OpView) -> tuple[list[list[int]], list[list[int]]]:
+    """Of a dot_general: its `batched` and `summed`, as `dot` takes them."""
+    axes = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
+    return (
+        [axes.lhs_batching_dimensions, axes.rhs_batching_dimensions],
+        [axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions],
+    )
+
+
 def dot(
     left: ir.Value,
     right: ir.Value,
