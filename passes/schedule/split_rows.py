@@ -18,8 +18,6 @@ from ..kernel_ir.stage import Stage, Store, size_of
 from ..kernel_ir.terms import BufferRef, Load, Reduce, Term, postorder
 from .tiling import ScheduledStage, Tiling
 
-_FEW_SECTORS = 4
-
 
 def split_rows(
     stage: Stage,
@@ -81,8 +79,8 @@ def _reduce_tiles(
 
 
 def _pitch(rows: int, sector: int) -> int:
-    """From one part's results to the next's. Long runs waste little of their ends."""
-    unit = min(sector, 1 << ceil_log2(rows)) if rows < _FEW_SECTORS * sector else 1
+    """From one part's results to the next's."""
+    unit = min(sector, 1 << ceil_log2(rows))
     return ceil_div(rows, unit) * unit
 
 

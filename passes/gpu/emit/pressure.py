@@ -125,34 +125,35 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
             alive |= {x: registers(x, REGISTER_BYTES if is_load else 1) for x in waiting_at(op)}
             alive = {tile: count for tile, count in alive.items() if last_use.get(tile, 0) > time}
             held = needed if is_load else held
-            kept = sum(count for (first, last), count in reused.items() if first < time <= last)
+            kept = sum(size for (first, last), size in reused.items() if first < time <= last)
         alive[op.result] = needed
-        peak = max(peak, kept + sum(alive.values()))
+        peak = max(peak, kept // REGISTER_BYTES + sum(alive.values()))
     return peak
 
 
 def _loads(
     accesses: Accesses, ops: Sequence[ir.OpView]
 ) -> tuple[dict[ir.Value, int], Counter[tuple[int, int]]]:
-    """The registers that each fills; and those that later ones use again, by when they are alive.
+    """The registers that each fills; and the bytes that later ones use, by when they are alive.
 
-    That is how the taps of a window share an element among a thread's results.
+    That is how the taps of a window share an element among a thread's results. One that is picked
+    only once stays packed until then.
     """
     times = {op.result: time for time, op in enumerate(ops) if name_of(op) == "tile.load"}
-    filled, spans = {}, dict[Hashable, tuple[int, int]]()
+    filled, spans, packed = {}, dict[Hashable, tuple[int, int]](), set[Hashable]()
     for tile, time in times.items():
         if family := accesses.family(op := ops[time]):
             filled[tile] = family.registers(tile)
             for users in family.reads[tile].holders:
                 spans[tile, users[0]] = time, max(times[family.elements[n][0]] for n in users)
+                packed.update([(tile, users[0])] if len(users) == 1 else [])
         else:
             filled[tile] = (loads := accesses.load(op)).registers(op)
             spans |= {source: (times[source[0]], time) for source in loads.repeats.values()}
     reused = Counter[tuple[int, int]]()
-    for first, last in spans.values():
-        reused[first, last] += ceil(
-            element_bytes(ops[first].result.type.element_type) / REGISTER_BYTES
-        )
+    for element, (first, last) in spans.items():
+        size = element_bytes(ops[first].result.type.element_type)
+        reused[first, last] += size if element in packed else max(size, REGISTER_BYTES)
     return filled, reused
 
 

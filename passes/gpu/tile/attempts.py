@@ -172,6 +172,8 @@ class _Trials:
             return
         if not _all_multiply(self.scheduled):
             yield _Attempt(0, Distribution.THIN, stages=True)
+            if not self._is_settled:
+                yield _Attempt(0, Distribution.PLAIN, stages=True)
         tiled = (x for x in self._scores if x.distribution is not Distribution.BY_ROWS)
         best = max(tiled, key=self._scores.__getitem__, default=_Attempt(0, Distribution.FLAT))
         for resort in count(1):

@@ -10,6 +10,7 @@ from ....dialects.algebra.size import hint, is_symbolic
 from ....dialects.targets import BANK_BYTES
 from ...kernel_ir.accesses import Tile, accesses_of, widest_element
 from ...kernel_ir.nested import is_nested
+from ...kernel_ir.rewrites.interleaved import converts_to_pick
 from ...kernel_ir.rewrites.windows import written_out
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
@@ -101,6 +102,9 @@ def halved(stage: Stage, tiling: Tiling) -> Tiling:
     """With more threads, or else with less of the dimension that matters least to its runs."""
     if isinstance(tiling, DotTiling) or prod(tiling.tile.values()) <= tiling.threads:
         return tiling
+    rows = prod(tiling.tile[dim] for dim in stage.parallel)
+    if converts_to_pick(stage) and rows <= tiling.threads:
+        return tiling  # Threads that shared a row would exchange each pick.
     if tiling.threads < USUAL_THREADS:
         return replace(tiling, threads=2 * tiling.threads)
     return replace(tiling, tile=_half_of(stage, tiling.tile))
