@@ -12,6 +12,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
+from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import Size, is_long, limits
 from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
@@ -22,6 +23,8 @@ from .transfers import WIDEST_GAP
 
 _FEW_PIECES = 4
 _SHORT = 16
+_THIN_BYTES = 16
+"""A longer run is worth a load and a store of its own."""
 _ROWS_ABREAST, _LONG_ROW_BYTES, _SHORT_ROW_BOXES = 4, 4096, 16
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
@@ -75,6 +78,8 @@ def in_order(axes: Sequence[LoopAxis], access: Access) -> list[LoopAxis]:
 def choose_lanes(step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> Counts:
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
+    if lanes := chooser.for_thin_pieces():
+        return lanes
     lanes = chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses()))
     lanes = chooser.with_sharers(chooser.widened(chooser.with_neighbours(lanes)))
     return {axis: lanes[axis] for axis in in_order(axes, chooser.leader) if lanes.get(axis, 1) > 1}
@@ -99,11 +104,26 @@ class _Chooser:
         self.usual = vector * (2 if self.is_heavy else 4)
         """These two count the points of a box."""
 
+    def for_thin_pieces(self) -> Counts:
+        """Whole rows of a concat, and so many that a piece has half a register. Else nothing."""
+        if len(self.axes) < 2 or self.step.reduced or self.is_scalar:
+            return {}
+        *_, rows, columns = self.axes
+        pieces = 1 + len({at for dim, at in self.step.boundaries() if dim == columns.dim})
+        row_bytes = columns.extent * self.size
+        if pieces <= _FEW_PIECES or columns.length != columns.dim.extent:
+            return {}
+        count = 1 << ceil_log2(-(-self.cpu.vector_bytes * pieces // (2 * row_bytes)))
+        is_thin = row_bytes <= pieces * _THIN_BYTES and count <= rows.extent
+        return {rows: count, columns: columns.extent} if is_thin else {}
+
     def for_accesses(self) -> Counts:
         """If not all can have whole registers, they get less, and in the end only the leader."""
         if self.is_scalar:
             return {}
         whole = self.cpu.vector_bytes
+        if self.axes and self._is_a_vector(self.axes[-1]):
+            return {self.axes[-1]: self.axes[-1].extent}
         widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
         for own, theirs in widths:
             lanes = self._preferred_lanes(self.leader, own)
@@ -133,6 +153,14 @@ class _Chooser:
                 return lanes | {axis: needed}
             lanes[axis], length = axis.extent, step * axis.extent
         return lanes
+
+    def _is_a_vector(self, axis: LoopAxis) -> bool:
+        """Whether its short runs are best moved as they are, one by one, in a transpose."""
+        size = axis.extent * self.size
+        nexts = {tuple(access.direction[:2]) for access in self.accesses}
+        is_shared = {x[:1] for x in nexts} == {(axis.dim,)} and self._all_run_along(axis)
+        is_crossed = self.step.moves_only and is_shared and len(nexts) > 1
+        return is_crossed and _THIN_BYTES < size < self.cpu.vector_bytes
 
     def _all_run_along(self, axis: LoopAxis) -> bool:
         return all(a.steps.get(axis.dim, 0) <= a.element_bytes for a in self.accesses)

@@ -31,7 +31,7 @@ from ...kernel_ir.terms import (
 )
 from ...support.recursion import Memoized
 from .function import KernelFunction
-from .shuffles import join
+from .shuffles import join, length_of
 from .transfers import Transfer
 from .vector_tile import (
     Box,
@@ -60,6 +60,7 @@ class Lanes:
 
         The `assumed` conditions, on the stage's dimensions, are known to hold all over the box.
         """
+        self._guards, self._given = assumed, dict[Term, VectorTile]()
         self._assumed = {guard.variable_part: guard.constant for guard in assumed}
         self.function, self.point = function, point
         self.box = tuple(lane for lane in box if lane.extent > 1)
@@ -71,7 +72,7 @@ class Lanes:
             self.give(term, value)
 
     def give(self, term: Term, value: VectorTile) -> None:
-        self.tile_of.known[term] = value
+        self.tile_of.known[term] = self._given[term] = value
 
     def value(self, term: Term) -> ir.Value:
         """One vector of the whole box, or a scalar if there are no lanes."""
@@ -96,6 +97,8 @@ class Lanes:
                 if condition.is_never_negative or condition.is_always_negative:
                     return (yield first if condition.is_never_negative else second)
                 if self._is_fixed(condition, self.box):
+                    if self._joins_columns(condition, term):
+                        return self._joined(condition, first, second)
                     return self._merge(condition, (yield first), (yield second))
                 if condition.dims.isdisjoint(self.box):
                     return self._pick((yield test), (yield first), (yield second))
@@ -146,6 +149,36 @@ class Lanes:
             shifted.append(self._apply("arith.shli", [wide, shift], builder.i32))
         word = reduce(lambda a, b: self._apply("arith.ori", [a, b], builder.i32), shifted)
         return self._apply("arith.bitcast", [word], type)
+
+    def _joins_columns(self, condition: Index, choice: Term) -> bool:
+        """Whether it is one of several choices that share out the box's fastest lane."""
+        *rows, columns = self.box
+        if not rows or condition.terms not in (((columns, 1),), ((columns, -1),)):
+            return False
+        test, *sides = choice.operands
+        tests = (x.operands[0] for x in sides if isinstance(x, Apply) and x.name == "arith.select")
+        has_more = any(isinstance(x, Test) and x.dims == test.dims for x in tests)
+        return has_more and all(columns not in tile.box for tile in self._given.values())
+
+    def _joined(self, condition: Index, first: Term, second: Term) -> VectorTile:
+        """Each side is worked out on its own columns alone, in full vectors.
+
+        So n thin pieces are interleaved in log n rounds, where each vector would draw on them all.
+        """
+        columns, points = self.box[-1], coordinates(self.box)
+        holds = condition.evaluate({columns: np.arange(columns.extent)}) >= 0
+        sources, indices = list[ir.Value](), np.zeros(size_of(self.box), np.int64)
+        for term, places in (first, np.flatnonzero(holds)), (second, np.flatnonzero(~holds)):
+            start, own = int(places[0]), columns._replace(extent=len(places))
+            moved = {columns: Index.of(own) + start}
+            point = {dim: index.substitute(moved) for dim, index in self.point.items()}
+            part = Lanes(self.function, point, (*self.box[:-1], own), self._given, self._guards)
+            tile = part.tile_of(term)
+            at = positions(tile.box, points | {own: points[columns] - start}, len(indices))
+            at += sum(map(length_of, sources))
+            indices = np.where(np.isin(points[columns], places), at, indices)
+            sources += tile.pieces
+        return gather(self.function, sources, indices, self.box)
 
     def _merge(self, condition: Index, first: VectorTile, second: VectorTile) -> VectorTile:
         """A choice that depends on the lane alone is a shuffle."""

@@ -5,11 +5,13 @@ boxes of lanes. With each chunk, a part of the next tile is prefetched and strea
 on their way, so that memory is kept busy in both directions while the vector units work.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import gcd, prod
 
-from ....dialects.algebra.index import Dim, Index, Quotient, Remainder
+import numpy as np
+
+from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.index_map import delinearize, linearize
 from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.support.elements import element_bytes
@@ -35,7 +37,7 @@ Hook = Callable[[Index, int], None]
 """Takes a chunk's number, and how many there are."""
 
 _CHUNK_BYTES = 1024
-_MANY_LOADS = 48
+_MANY_LOADS, _MOST_JUMPS = 48, 2
 _MOST_UNROLLED, _UNROLLED_INSTRUCTIONS = 4, 160
 """A short innermost loop is unrolled, which also settles its guards."""
 _MOST_REPEATED_TERMS = 4000
@@ -105,7 +107,8 @@ class StepLoops:
         room = _CHUNK_BYTES // leader.element_bytes
         for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
             size = max(1, room // chunk[axis]) * chunk[axis]
-            if axis.extent > 2 * size or not room:
+            has_pieces = axis == self.axes[-1] and len(self._places_along(axis)) > 1
+            if (axis.extent > 2 * size and not has_pieces) or not room:
                 return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
             chunk[axis], room = axis.extent, room // axis.extent
         return chunk
@@ -173,12 +176,16 @@ class StepLoops:
 
     def _cuts(self, axis: LoopAxis) -> list[int]:
         """Where pieces meet, if the chunk has them all. Each then gets its own boxes."""
-        places = *self.step.boundaries(), *_seams(self.step)
-        cuts = sorted({at for dim, at in places if dim == axis.dim and not is_symbolic(at)})
-        is_whole = self.chunk[axis] == self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
-        is_long = len(cuts) * len(self.step.terms) > _MOST_REPEATED_TERMS
-        is_one_box = self.lanes.get(axis) == axis.extent
-        return cuts if is_whole and not (is_long or is_one_box) else []
+        return self._places_along(axis) if self.chunk[axis] == axis.extent else []
+
+    def _places_along(self, axis: LoopAxis) -> list[int]:
+        """Where pieces meet or an address jumps, if the tile has whole rows of several boxes."""
+        is_whole = self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
+        if not is_whole or self.lanes.get(axis) == axis.extent:
+            return []
+        ends = {at for dim, at in self.step.boundaries() if dim == axis.dim and not is_symbolic(at)}
+        places = sorted(ends | _seams(self.step, axis.dim))
+        return places if len(places) * len(self.step.terms) <= _MOST_REPEATED_TERMS else []
 
     def _split(self, axis: LoopAxis, extent: Size, sizes: Mapping[LoopAxis, int]) -> LoopSplit:
         size = sizes.get(axis, 1)
@@ -278,18 +285,15 @@ class StepLoops:
         self.function.repeat(prod(shape), send)
 
 
-def _seams(step: Stage) -> Iterator[tuple[Dim, int]]:
+def _seams(step: Stage, dim: Dim) -> set[int]:
     """Where an address jumps once along a dimension, as in a roll or at a reflected edge."""
-    for division in (division for index in step.indices for division in index.divisions()):
-        match division.operand.terms:
-            case [(Dim() as dim, 1)] if _jumps_once(dim, division):
-                first = -division.operand.constant % division.divisor or division.divisor
-                yield from ((dim, place) for place in range(first, dim.extent, division.divisor))
-
-
-def _jumps_once(dim: Dim, division: Quotient | Remainder) -> bool:
-    numbers = dim.extent, division.divisor, division.operand.constant
-    return not any(map(is_symbolic, numbers)) and dim.extent < 2 * division.divisor
+    seams = set[int]()
+    for division in {division for index in step.indices for division in index.divisions()}:
+        if division.operand.dims == {dim} and not Index([(division, 1)]).sizes:
+            quotients = division.operand.evaluate({dim: np.arange(dim.extent)}) // division.divisor
+            jumps = np.flatnonzero(np.diff(quotients)) + 1
+            seams.update(jumps.tolist() if len(jumps) <= _MOST_JUMPS else ())
+    return seams
 
 
 def _store_all(lanes: Lanes, stores: Sequence[Store]) -> Values:

@@ -5,7 +5,7 @@ while a step works in scratch memory. So the next tile's lines are asked for, a 
 A prefetch never faults, so the addresses need only be mostly right.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 from ....dialects.algebra.index import Dim, Index
@@ -15,27 +15,42 @@ from ....dialects.support.elements import integer
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import create
 from ...kernel_ir.accesses import Access, Tile
-from ...kernel_ir.stage import size_of
-from ...kernel_ir.terms import simplest_guards
+from ...kernel_ir.terms import range_under, simplest_guards
 from .function import KernelFunction, Values
 from .transfers import pointer_to
 
 _LINES_AT_ONCE = 8
-_FOLLOWED_RUN_BYTES = 2048
+_FOLLOWED_RUN_BYTES, _FOLLOWED_STREAMS = 2048, 8
 _INTO_L2 = 2
 """LLVM's number for that locality."""
+
+
+def prefetches(
+    function: KernelFunction, loads: Iterable[Access], tile: Tile, order: Sequence[Dim]
+) -> list["Prefetch"]:
+    """Those that are worth making. `order` is that of the loops, if one step goes through it all."""
+    fetches = [Prefetch(function, access, tile) for access in loads]
+    fetches, cache = [fetch for fetch in fetches if fetch.is_possible], function.cpu.l2_bytes
+    streams = {x.access.origin.buffer: x for x in fetches if x.run_bytes >= function.cpu.line_bytes}
+    if len(streams) > _FOLLOWED_STREAMS and sum(x.access.bytes for x in streams.values()) > cache:
+        return list(streams.values())
+    return [x for x in fetches if x.access.bytes > cache and not x.is_left_to_hardware(order)]
 
 
 class Prefetch:
     """Of one load. A tile holds runs `along` some dimensions, side by side `across` others."""
 
     def __init__(self, function: KernelFunction, access: Access, tile: Tile) -> None:
-        self.function, self.access, self.tile = function, access, tile
+        whole = (dim for dim in access.dims if tile[dim] == dim.extent)
+        self._ranges = {dim: range_under(access.guards, dim) for dim in whole}
+        """A piece of a concat has only a part of each row."""
+        self.function, self.access = function, access
+        self.tile = {**tile, **{dim: len(part) for dim, part in self._ranges.items()}}
         self.run_bytes, self.along = access.element_bytes, list[Dim]()
         for dim, step in access.steps.items():
             if step > self.run_bytes + function.cpu.line_bytes:
                 break
-            self.run_bytes += (tile[dim] - 1) * step
+            self.run_bytes += (self.tile[dim] - 1) * step
             self.along.append(dim)
         self.across = [dim for dim in reversed(access.steps) if dim not in self.along]
 
@@ -43,8 +58,8 @@ class Prefetch:
     def is_possible(self) -> bool:
         """Not if data decides the addresses, or if guards exclude most of them."""
         access = self.access
-        whole = hint(size_of(access.dims)) * access.element_bytes
-        return not access.offsets and 2 * access.bytes > whole > self.function.cpu.l2_bytes
+        extents = (len(self._ranges[x]) if x in self._ranges else x.extent for x in access.dims)
+        return not access.offsets and 2 * access.bytes > hint(prod(extents)) * access.element_bytes
 
     def is_left_to_hardware(self, order: Sequence[Dim]) -> bool:
         """Whether loops in this order, fastest first, take it in long runs."""
@@ -80,7 +95,8 @@ class Prefetch:
         backwards = [dim for dim in self.along if hint(self.access.address.slope(dim)) < 0]
         steps = {dim: Index.of(self.tile[dim] - 1) for dim in backwards}
         steps.update(zip(self.across, place, strict=True))
-        return {dim: start + steps.get(dim, 0) for dim, start in corner.items()}
+        starts = {**corner, **{dim: Index.of(part.start) for dim, part in self._ranges.items()}}
+        return {dim: start + steps.get(dim, 0) for dim, start in starts.items()}
 
     def _in_table(self, address: Index) -> list[Index]:
         """A table's pointer is really loaded, so that must exist."""

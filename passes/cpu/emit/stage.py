@@ -17,7 +17,7 @@ from ..schedule.cost import lead_of, leading_access, vector_instructions
 from .function import KernelFunction, Values
 from .loop_split import LoopSplit, Part, Segment, keeps_alignment, nest
 from .loops import Hook, StepLoops, Walk
-from .prefetch import Prefetch
+from .prefetch import prefetches
 from .steps import RowPass, plan_steps
 
 Tasks = Callable[[Size, Callable[[Index], object]], object]
@@ -148,10 +148,7 @@ class _StageLoops:
             for access in accesses_of(step)
             if not access.is_store and access.origin.buffer.role != "scratch"
         }
-        fetches = [Prefetch(self.function, access, self.tile) for access in loads.values()]
-        fetches = [fetch for fetch in fetches if fetch.is_possible]
-        order = self._straight_order(steps)
-        fetches = [fetch for fetch in fetches if not fetch.is_left_to_hardware(order)]
+        fetches = prefetches(self.function, loads.values(), self.tile, self._straight_order(steps))
         if not fetches or prod(counts) == 1:
             return None
         following = linearize([parts[dim].number for dim in moving], counts) + 1
