@@ -123,6 +123,11 @@ class Stage:
         return all(map(_only_moves, self.terms))
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it has one store, and one term."""
+        return len(self.terms) == len(self.stores) == 1
+
+    @property
     def size(self) -> Size:
         return size_of(self.dims)
 

@@ -77,7 +77,9 @@ def with_copies(
     fusions, operands = list[ir.OpView](), list(fusion.operands)
 
     def copied(tensor: ir.Value, layout: MemoryLayout, reason: str) -> ir.Value:
-        fusions.append(op := create("layout.fusion", [tensor], [tensor.type], regions=1, reason=reason))
+        fusions.append(
+            op := create("layout.fusion", [tensor], [tensor.type], regions=1, reason=reason)
+        )
         with ir.InsertionPoint(block := add_block(op, [tensor.type])):
             create("layout.yield", [copy(block.arguments[0], layout)])
         set_result_layouts(op, [layout])

@@ -18,7 +18,7 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Test
-from ..schedule.cost import FEW_GATHERS, leading_access, vector_instructions
+from ..schedule.cost import FEW_GATHERS, leading_access, vector_instructions, walked_access
 from .transfers import WIDEST_GAP
 
 _FEW_PIECES = 4
@@ -61,11 +61,7 @@ def axes_of(step: Stage, tile: Tile) -> list[LoopAxis]:
         outer, inner = pair
         axes[axes.index(inner)] = inner._replace(length=outer.length * inner.length)
         axes.remove(outer)
-    accesses = accesses_of(step)
-    leader = leading_access(step, accesses)
-    if leader.origin.buffer.role == "scratch" and step.moves_only:
-        leader = max(accesses, key=lambda access: access.origin.buffer.role != "scratch")
-    ordered = in_order(axes, leader)
+    ordered = in_order(axes, walked_access(step, {dim: limits(tile[dim])[1] for dim in step.dims}))
     reduced = [axis for axis in (axes if step.is_sequential else ordered) if axis.is_reduced]
     return [axis for axis in ordered if not axis.is_reduced] + reduced
 
@@ -124,8 +120,10 @@ class _Chooser:
         whole = self.cpu.vector_bytes
         if self.axes and self._is_a_vector(self.axes[-1]):
             return {self.axes[-1]: self.axes[-1].extent}
-        widths = (whole, whole), (whole // 2, whole), (whole // 2, whole // 2), (8, 8), (whole, 0)
-        for own, theirs in widths:
+        half, quarter = whole // 2, max(8, whole // 4)
+        widths = [(whole, whole), (half, whole), (half, half)]
+        widths += [(half, quarter), (quarter, quarter)] * self.step.is_copy
+        for own, theirs in (*widths, (8, 8), (whole, 0)):
             lanes = self._preferred_lanes(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None
             others = [a for a in self.accesses if a is not self.leader and last in a.dims]

@@ -21,6 +21,8 @@ from .transfers import pointer_to
 
 _LINES_AT_ONCE = 8
 _FOLLOWED_RUN_BYTES, _FOLLOWED_STREAMS = 2048, 8
+_NEAR_L2S = 2
+"""What fits in so many second-level caches is as fast without."""
 _INTO_L2 = 2
 """LLVM's number for that locality."""
 
@@ -30,7 +32,7 @@ def prefetches(
 ) -> list["Prefetch"]:
     """Those that are worth making. `order` is that of the loops, if one step goes through it all."""
     fetches = [Prefetch(function, access, tile) for access in loads]
-    fetches, cache = [fetch for fetch in fetches if fetch.is_possible], function.cpu.l2_bytes
+    fetches, cache = [x for x in fetches if x.is_possible], _NEAR_L2S * function.cpu.l2_bytes
     streams = {x.access.origin.buffer: x for x in fetches if x.run_bytes >= function.cpu.line_bytes}
     if len(streams) > _FOLLOWED_STREAMS and sum(x.access.bytes for x in streams.values()) > cache:
         return list(streams.values())

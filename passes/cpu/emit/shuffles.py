@@ -4,15 +4,20 @@ LLVM makes good code of a shuffle of two registers, and poor code of a larger on
 of a result is built from the registers that it draws on. In a transpose that would be all of them,
 so it goes in rounds. Number the elements: a transpose then permutes the bits of their numbers, and
 a round brings one bit into the registers. Eight by eight floats take three rounds of eight.
+
+Any other permutation is halved, again and again. What one half of the results needs of two
+registers is put into one, if it fits there and more than one of them draws on both.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
 from ...arithmetic.arith import scalar_type
@@ -22,6 +27,13 @@ ANY = -1
 """Stands for an element that nobody will look at."""
 _SEGMENT_BYTES = 16
 """The cheap shuffles of every processor stay within segments of this size."""
+_FEW_SOURCES = 3
+
+_Key = tuple[int, int]
+"""The number of a vector, and that of a register in it."""
+_Places = dict[int, tuple[_Key, int]]
+"""For each element, its register and its lane."""
+_Wanted = Sequence[Sequence[int]]
 
 
 def length_of(value: ir.Value) -> int:
@@ -89,11 +101,14 @@ def rearrange(
     if len(indices) == sum(given):
         places = np.arange(len(indices))
         for held in _rounds(indices, width, segment):
-            registers = _Registers(builder, registers.select(places[held].tolist()), width)
+            wanted = places[held].reshape(-1, min(width, len(held))).tolist()
+            registers = _Registers(builder, registers.select(wanted), width)
             places = np.argsort(held)
         indices = places[list(indices)].tolist()
     ends = pairwise(accumulate(lengths, initial=0))
-    return [join(builder, registers.select(indices[start:stop])) for start, stop in ends]
+    cuts = [[indices[at : min(at + width, b)] for at in range(a, b, width)] for a, b in ends]
+    made = iter(registers.select([register for piece in cuts for register in piece]))
+    return [join(builder, [next(made) for _ in piece]) for piece in cuts]
 
 
 class _Part(NamedTuple):
@@ -107,12 +122,14 @@ class _Registers:
     """Vectors, cut into registers as those are needed."""
 
     def __init__(self, builder: Builder, sources: Sequence[ir.Value], width: int) -> None:
-        self._builder, self._sources, self._width = builder, sources, width
-        self._places = [
-            (number, *divmod(position, width))
-            for number, source in enumerate(sources)
-            for position in range(length_of(source))
-        ]
+        self._builder, self._sources, self._width = builder, list(sources), width
+        self._places: _Places = dict(
+            enumerate(
+                ((number, position // width), position % width)
+                for number, source in enumerate(sources)
+                for position in range(length_of(source))
+            )
+        )
         self._register = cache(self._cut)
 
     def _cut(self, number: int, register: int) -> ir.Value:
@@ -120,15 +137,39 @@ class _Registers:
         stop = min(start + self._width, length_of(source))
         return pick(self._builder, source, range(start, stop))
 
-    def select(self, indices: Sequence[int]) -> list[ir.Value]:
-        starts = range(0, len(indices), self._width)
-        return [self._blend(indices[start : start + self._width]) for start in starts]
+    def select(self, wanted: _Wanted, places: _Places | None = None) -> list[ir.Value]:
+        """A register for each list of indices."""
+        places = places or self._places
+        if all(len({places[index][0] for index in indices}) <= _FEW_SOURCES for indices in wanted):
+            return [self._blend(indices, places) for indices in wanted]
+        if len(wanted) == 1:
+            return [self._blend(wanted[0], places)]
+        places, middle = self._packed(wanted, places), len(wanted) // 2
+        return self.select(wanted[:middle], places) + self.select(wanted[middle:], places)
 
-    def _blend(self, indices: Sequence[int]) -> ir.Value:
-        drawn: dict[tuple[int, int], list[int]] = {}
+    def _packed(self, wanted: _Wanted, places: _Places) -> _Places:
+        """Where the wanted elements are, once pairs of registers have been put into one."""
+        held, users = defaultdict[_Key, set[int]](set), defaultdict[_Key, set[int]](set)
+        for number, indices in enumerate(wanted):
+            for index in indices:
+                held[places[index][0]].add(index)
+                users[places[index][0]].add(number)
+        places = {index: places[index] for each in held.values() for index in each}
+        savings = {(a, b): len(users[a] & users[b]) - 1 for a, b in combinations(held, 2)}
+        for a, b in sorted(savings, key=savings.__getitem__, reverse=True):
+            both = sorted(held[a] | held[b])
+            if savings[a, b] > 0 and held[a] and held[b] and len(both) <= self._width:
+                spare = both[-1:] * ((1 << ceil_log2(len(both))) - len(both))
+                self._sources.append(self._blend(both + spare, places))
+                places |= {x: ((len(self._sources) - 1, 0), lane) for lane, x in enumerate(both)}
+                held[a] = held[b] = set()
+        return places
+
+    def _blend(self, indices: Sequence[int], places: _Places) -> ir.Value:
+        drawn: dict[_Key, list[int]] = {}
         for position, index in enumerate(indices):
-            number, register, lane = self._places[index]
-            drawn.setdefault((number, register), [ANY] * len(indices))[position] = lane
+            key, lane = places[index]
+            drawn.setdefault(key, [ANY] * len(indices))[position] = lane
         parts = [_Part(self._register(*key), lanes) for key, lanes in drawn.items()]
         while len(parts) > 1:
             parts = [*parts[2:], self._merge(*parts[:2])]

@@ -13,25 +13,27 @@ steps. So is a scatter that must take its rows in order.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.size import hint
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
+from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store, memory_order
 from ...kernel_ir.terms import Load, Reduce, Term, Test, postorder
-from ..schedule.cost import crosses, lead_of, leading_access, vector_instructions
+from ..schedule.cost import crosses, crowded_accesses, lead_of, leading_access, vector_instructions
+from .axes import axes_of, choose_lanes
 from .function import KernelFunction
 
 _WORTH_KEEPING = 12
 """The vector instructions above which a term is stored for a later pass, and not computed again."""
 _MOST_STORES = 8
 """Of one step. More would evict each other's lines, and LLVM compares every pair of them."""
-_SET_BYTES, _CROWDED_BYTES = 256, 2048
-"""Rows whose pitch is a multiple of the first fall into a few sets of a cache, and of the second
-into one or two."""
+_SET_BYTES, _WAYS = 256, 8
+"""Rows whose pitch is a multiple of the first fall into a few sets, of so many lines each."""
 
 
 class RowPass(NamedTuple):
@@ -48,16 +50,20 @@ def plan_steps(
     cuts_rows: bool,
 ) -> list[RowPass]:
     """Addresses in scratch memory count from `origins`, the variables for the tile's corner."""
-    if len(stage.terms) == len(stage.stores) == 1 and not (streams or _crowds(stage, tile)):
+    if stage.is_copy and not (streams or _thrashes(stage, tile, function.cpu)):
         return [RowPass([stage])]  # A copy within the caches is transposed on its way.
     return _Planner(function, stage, tile, origins, cuts_rows).plan()
 
 
-def _crowds(stage: Stage, tile: Tile) -> bool:
-    """Whether the rows that it reads or writes side by side would evict each other's lines."""
-    steps = [[x for x in access.steps.items() if tile[x[0]] > 1] for access in accesses_of(stage)]
-    fastest = {dim for each in steps for dim, _ in each[:1]}
-    return any(dim in fastest and step % _CROWDED_BYTES == 0 for x in steps for dim, step in x)
+def _thrashes(stage: Stage, tile: Tile, cpu: Processor) -> bool:
+    """Whether the rows that a copy reads or writes side by side would evict unfinished lines."""
+    crowded = crowded_accesses(stage, tile)
+    if len(crowded) != 1:
+        return bool(crowded)
+    lanes = choose_lanes(stage, axes_of(stage, tile), cpu)
+    run = crowded[0].run({**dict.fromkeys(stage.dims, 1), **{a.dim: n for a, n in lanes.items()}})
+    rows = prod(lanes.values()) * crowded[0].element_bytes // run.bytes
+    return run.bytes < cpu.line_bytes and rows > _WAYS
 
 
 class _Planner:
