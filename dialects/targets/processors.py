@@ -52,6 +52,11 @@ class Processor:
     def enabled(self) -> set[str]:
         return {feature[1:] for feature in self.features.split(",") if feature.startswith("+")}
 
+    def permutes(self, element_bytes: int) -> bool:
+        """Whether any shuffle of two registers is one instruction."""
+        needed = "+avx512bw" if element_bytes > 1 else "+avx512vbmi"
+        return self.family == "aarch64" or (self.vector_bytes > 32 and needed in self.features)
+
 
 _X86_64_V3 = Processor(
     "x86_64-unknown-linux-gnu",

@@ -25,6 +25,8 @@ _FEW_PIECES = 4
 _SHORT = 16
 _THIN_BYTES = 16
 """A longer run is worth a load and a store of its own."""
+_LONGEST_JOIN = 1024
+"""In bytes, of a row that is one box. Its code grows with it."""
 _ROWS_ABREAST, _LONG_ROW_BYTES, _SHORT_ROW_BOXES = 4, 4096, 16
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
@@ -74,7 +76,7 @@ def in_order(axes: Sequence[LoopAxis], access: Access) -> list[LoopAxis]:
 def choose_lanes(step: Stage, axes: Sequence[LoopAxis], cpu: Processor) -> Counts:
     """The axes of the box, slowest first."""
     chooser = _Chooser(step, axes, cpu)
-    if lanes := chooser.for_thin_pieces():
+    if lanes := chooser.for_many_pieces():
         return lanes
     lanes = chooser.with_more_rows(chooser.with_pieces(chooser.for_accesses()))
     lanes = chooser.with_sharers(chooser.widened(chooser.with_neighbours(lanes)))
@@ -100,18 +102,24 @@ class _Chooser:
         self.usual = vector * (2 if self.is_heavy else 4)
         """These two count the points of a box."""
 
-    def for_thin_pieces(self) -> Counts:
-        """Whole rows of a concat, and so many that a piece has half a register. Else nothing."""
+    def for_many_pieces(self) -> Counts:
+        """Of a concat along the rows, or else nothing. Its pieces are moved a row at a time.
+
+        Thin ones are interleaved in registers, so many rows at a time that each has half of one.
+        """
         if len(self.axes) < 2 or self.step.reduced or self.is_scalar:
             return {}
         *_, rows, columns = self.axes
         pieces = 1 + len({at for dim, at in self.step.boundaries() if dim == columns.dim})
-        row_bytes = columns.extent * self.size
         if pieces <= _FEW_PIECES or columns.length != columns.dim.extent:
             return {}
-        count = 1 << ceil_log2(-(-self.cpu.vector_bytes * pieces // (2 * row_bytes)))
-        is_thin = row_bytes <= pieces * _THIN_BYTES and count <= rows.extent
-        return {rows: count, columns: columns.extent} if is_thin else {}
+        row_bytes, vector = columns.extent * self.size, self.cpu.vector_bytes
+        count = 1 << ceil_log2(-(-vector * pieces // (2 * row_bytes)))
+        thin = vector // (4 if self.cpu.permutes(self.size) else 8)
+        if row_bytes <= pieces * thin and 1 < count <= rows.extent:
+            return {rows: count, columns: columns.extent} if row_bytes <= _LONGEST_JOIN else {}
+        is_plain = self.step.moves_only and self._all_run_along(columns)
+        return {columns: min(columns.extent, vector // self.size)} if is_plain else {}
 
     def for_accesses(self) -> Counts:
         """If not all can have whole registers, they get less, and in the end only the leader."""
@@ -122,7 +130,9 @@ class _Chooser:
             return {self.axes[-1]: self.axes[-1].extent}
         half, quarter = whole // 2, max(8, whole // 4)
         widths = [(whole, whole), (half, whole), (half, half)]
-        widths += [(half, quarter), (quarter, quarter)] * self.step.is_copy
+        widths += [(half, quarter), (quarter, quarter)] * (
+            self.step.is_copy and self.cpu.permutes(self.size)
+        )
         for own, theirs in (*widths, (8, 8), (whole, 0)):
             lanes = self._preferred_lanes(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None

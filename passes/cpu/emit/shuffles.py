@@ -20,6 +20,7 @@ import numpy as np
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
+from ....dialects.targets.processors import Processor
 from ...arithmetic.arith import scalar_type
 from ...emit.builder import Builder
 
@@ -81,7 +82,7 @@ def rearrange(
     sources: Sequence[ir.Value],
     indices: Sequence[int],
     lengths: Sequence[int],
-    vector_bytes: int,
+    cpu: Processor,
 ) -> list[ir.Value]:
     """Vectors of these lengths. End to end, they hold the sources' elements at these indices."""
     sources = [x if isinstance(x.type, ir.VectorType) else splat(builder, x, 1) for x in sources]
@@ -90,24 +91,23 @@ def rearrange(
         return list(sources)
     size = element_bytes(scalar_type(sources[0].type))
     segment = _SEGMENT_BYTES // size
-    width = min(vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
-    registers = _Registers(builder, sources, width)
-    if len(indices) == sum(given) and (steps := _padded_transpose(indices, width)):
+    width = min(cpu.vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
+    is_permutation = len(indices) == sum(given)
+    if is_permutation and (steps := _padded_transpose(indices, width)):
         for step in steps[:-1]:
-            sources = rearrange(
-                builder, sources, step, [width] * (len(step) // width), vector_bytes
-            )
-        return rearrange(builder, sources, steps[-1], lengths, vector_bytes)
-    if len(indices) == sum(given):
-        places = np.arange(len(indices))
-        for held in _rounds(indices, width, segment):
-            wanted = places[held].reshape(-1, min(width, len(held))).tolist()
-            registers = _Registers(builder, registers.select(wanted), width)
-            places = np.argsort(held)
-        indices = places[list(indices)].tolist()
+            sources = rearrange(builder, sources, step, [width] * (len(step) // width), cpu)
+        return rearrange(builder, sources, steps[-1], lengths, cpu)
+    if not (rounds := list(_rounds(indices, width, segment)) if is_permutation else []):
+        width = cpu.vector_bytes // size if cpu.permutes(size) else width
+    registers, places = _Registers(builder, sources, width), np.arange(sum(given))
+    for held in rounds:
+        wanted = places[held].reshape(-1, min(width, len(held))).tolist()
+        registers, places = _Registers(builder, registers.select(wanted), width), np.argsort(held)
+    indices = places[list(indices)].tolist()
     ends = pairwise(accumulate(lengths, initial=0))
     cuts = [[indices[at : min(at + width, b)] for at in range(a, b, width)] for a, b in ends]
-    made = iter(registers.select([register for piece in cuts for register in piece]))
+    select = registers.routed if size >= 4 or cpu.permutes(size) else registers.select
+    made = iter(select([register for piece in cuts for register in piece]))
     return [join(builder, [next(made) for _ in piece]) for piece in cuts]
 
 
@@ -137,15 +137,18 @@ class _Registers:
         stop = min(start + self._width, length_of(source))
         return pick(self._builder, source, range(start, stop))
 
-    def select(self, wanted: _Wanted, places: _Places | None = None) -> list[ir.Value]:
+    def select(self, wanted: _Wanted) -> list[ir.Value]:
         """A register for each list of indices."""
+        return [self._blend(indices, self._places) for indices in wanted]
+
+    def routed(self, wanted: _Wanted, places: _Places | None = None) -> list[ir.Value]:
+        """The same by halves, in fewer shuffles that are less regular."""
         places = places or self._places
-        if all(len({places[index][0] for index in indices}) <= _FEW_SOURCES for indices in wanted):
+        sources = (len({places[index][0] for index in indices}) for indices in wanted)
+        if len(wanted) == 1 or max(sources) <= _FEW_SOURCES:
             return [self._blend(indices, places) for indices in wanted]
-        if len(wanted) == 1:
-            return [self._blend(wanted[0], places)]
         places, middle = self._packed(wanted, places), len(wanted) // 2
-        return self.select(wanted[:middle], places) + self.select(wanted[middle:], places)
+        return self.routed(wanted[:middle], places) + self.routed(wanted[middle:], places)
 
     def _packed(self, wanted: _Wanted, places: _Places) -> _Places:
         """Where the wanted elements are, once pairs of registers have been put into one."""

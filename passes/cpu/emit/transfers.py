@@ -156,7 +156,7 @@ class Transfer:
         runs, places = self._runs(steps, 1), {step: n for n, step in enumerate(steps.tolist())}
         if self.box:
             indices, lengths = [places[step] for run in runs for step in run], [*map(len, runs)]
-            words = rearrange(function.builder, words, indices, lengths, function.cpu.vector_bytes)
+            words = rearrange(function.builder, words, indices, lengths, function.cpu)
         for run, vector in zip(runs, words, strict=True):
             self._write(vector, self._start_of(run))
         return []

@@ -80,7 +80,7 @@ def gather(
         return VectorTile(
             box, [splat(builder, sources[0], n) for n in lengths] if box else [*sources]
         )
-    pieces = rearrange(builder, sources, indices.tolist(), lengths, function.cpu.vector_bytes)
+    pieces = rearrange(builder, sources, indices.tolist(), lengths, function.cpu)
     return VectorTile(box, pieces if box else [extract(builder, pieces[0], 0)])
 
 
