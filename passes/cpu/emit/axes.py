@@ -118,7 +118,8 @@ class _Chooser:
         thin = vector // (4 if self.cpu.permutes(self.size) else 8)
         if row_bytes <= pieces * thin and 1 < count <= rows.extent:
             return {rows: count, columns: columns.extent} if row_bytes <= _LONGEST_JOIN else {}
-        is_plain = self.step.moves_only and self._all_run_along(columns)
+        is_wide = row_bytes > pieces * _THIN_BYTES
+        is_plain = is_wide and self.step.moves_only and self._all_run_along(columns)
         return {columns: min(columns.extent, vector // self.size)} if is_plain else {}
 
     def for_accesses(self) -> Counts:
