@@ -25,13 +25,16 @@ from ....dialects.tile import layout_of, operand_stages, ops_of
 from ....dialects.tile.routes import Strides
 from ...analysis.variation import variation
 from ...emit.builder import Builder
-from ..tile.vectors import registers_of
+from ..tile.vectors import displaced, registers_of
 from .accesses import Accesses
 from .packing import pack
+from .staging import Partials
 
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 _USUAL_REGISTERS, MOST_REGISTERS = 128, 256
 _FRAGMENT_REGISTERS = 56
+_FEW_POINTERS = 8
+"""So many are part of any thread's state."""
 
 
 def waiting_at(later: ir.OpView) -> list[ir.Value]:
@@ -116,8 +119,9 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
         else:
             if name_of(op) == "tile.reduce":
                 own = {x: totals(x) for x in op.results}
-                # Each total has its neighbour's beside it, and in a loop the next loads.
-                peak = max(peak, sum(own.values()) + max(sum(own.values()), sum(alive.values())))
+                # Each total has its neighbours' beside it, and in a loop the next loads.
+                beside = sum(own.values()) * _partials_read(accesses, op, stage.reduced_dims)
+                peak = max(peak, sum(own.values()) + max(beside, sum(alive.values())))
                 alive |= own
             continue
         if held > LOADED_REGISTERS or not is_load:
@@ -131,16 +135,23 @@ def peak_registers(stage: ir.OpView, threads: int) -> int:
     return peak
 
 
+def _partials_read(accesses: Accesses, reduce: ir.OpView, dims: Sequence[int]) -> int:
+    """How many of the other warps' results a thread reads for each of its totals, or else 1."""
+    layout = accesses.layout(reduce.results[0])
+    return len(Partials(accesses.indexing.thread, layout, layout.mask(dims)).read(0))
+
+
 def _loads(
     accesses: Accesses, ops: Sequence[ir.OpView]
 ) -> tuple[dict[ir.Value, int], Counter[tuple[int, int]]]:
     """The registers that each fills; and the bytes that later ones use, by when they are alive.
 
     That is how the taps of a window share an element among a thread's results. One that is picked
-    only once stays packed until then.
+    only once mostly stays packed until then. Loads that share an address keep its pointer.
     """
     times = {op.result: time for time, op in enumerate(ops) if name_of(op) == "tile.load"}
     filled, spans, packed = {}, dict[Hashable, tuple[int, int]](), set[Hashable]()
+    pointers: dict[Hashable, tuple[int, int]] = {}
     for tile, time in times.items():
         if family := accesses.family(op := ops[time]):
             filled[tile] = family.registers(tile)
@@ -150,10 +161,15 @@ def _loads(
         else:
             filled[tile] = (loads := accesses.load(op)).registers(op)
             spans |= {source: (times[source[0]], time) for source in loads.repeats.values()}
+            for vector in loads.vectors:
+                base = op.operands[0], displaced(vector.address)[0]
+                pointers[base] = pointers.get(base, (time,))[0], time
     reused = Counter[tuple[int, int]]()
+    for first, last in [span for span in pointers.values() if span[0] < span[1]][_FEW_POINTERS:]:
+        reused[first, last] += 2 * REGISTER_BYTES
     for element, (first, last) in spans.items():
         size = element_bytes(ops[first].result.type.element_type)
-        reused[first, last] += size if element in packed else max(size, REGISTER_BYTES)
+        reused[first, last] += max(size, REGISTER_BYTES // (1 + (element in packed)))
     return filled, reused
 
 

@@ -244,6 +244,8 @@ class _Trials:
     def _halvings(self, attempt: _Attempt, has_taps: bool) -> list[_Attempt]:
         """The cost model cannot know how well threads will share their loads, or pack them."""
         most = _BUSY_REGISTERS if attempt.stages or attempt.rank or has_taps else _DATA_REGISTERS
+        if attempt.stages and any(_unpacks_bytes(stage) for stage, _ in self.scheduled):
+            most = _PICKED_REGISTERS
         tried = [attempt]
         while self._registers(attempt) > most and attempt.halvings < _MOST_HALVINGS:
             smaller = attempt._replace(halvings=attempt.halvings + 1)
@@ -307,6 +309,10 @@ def _attempts(
             yield _Attempt(rank, way.distribution, way.stages)
     if not permutes:
         yield from by_rows
+
+
+def _unpacks_bytes(stage: Stage) -> bool:
+    return not stage.moves_only and widest_element(accesses_of(stage)) == 1
 
 
 def _all_multiply(scheduled: Sequence[ScheduledStage]) -> bool:
