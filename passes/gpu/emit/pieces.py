@@ -109,7 +109,11 @@ def flush_spans(
 ) -> None:
     def move(flush: Flush) -> list[ir.Value]:
         values = read(memory, from_pointer(memory, source), flush.reads)
-        write = replace(flush.write, context=())
+        write, width = replace(flush.write, context=()), len(flush.write.registers)
+        if flush.is_head is not None:
+            holds, op = block.builder.holds([flush.is_head]), block.builder.op
+            sides = ((n, [holds, values[n], values[n + width]]) for n in range(width))
+            values = {n: op("arith.select", choice, memory.element) for n, choice in sides}
         memory.store(from_pointer(memory, target)([write]), values.__getitem__)
         return []
 

@@ -162,7 +162,7 @@ class Traffic:
             return
         vectors, flushes = self._accesses.spans(op)
         self._count_wavefronts(op, _made(vectors), access.size)
-        for slot, reads, write in flushes:
+        for slot, reads, write, _ in flushes:
             self._count_wavefronts(op, reads.instructions, access.size, lanes=slot)
             self._count_requests(op, access, [write], slot)
 

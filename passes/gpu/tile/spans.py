@@ -27,7 +27,7 @@ from ....dialects.targets import BANK_ROW_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ...kernel_ir.terms import simplest_guards
 from .covers import Reads, find_reads
 from .thread_indexing import ThreadIndexing
-from .vectors import Guards, Places, Vector, never
+from .vectors import Guards, Places, Vector, find_vectors, never
 
 _QUARTER_WARP = BANK_ROW_BYTES // VECTOR_BYTES
 """So many lanes read pieces at a time. Within one span they have no bank conflict."""
@@ -39,6 +39,8 @@ class Flush(NamedTuple):
     slot: Dim
     reads: Reads
     write: Vector[Guards]
+    is_head: Index | None = None
+    """Of an edge. Where this is negative, a second set of registers has the elements."""
 
 
 @dataclass(frozen=True)
@@ -152,11 +154,8 @@ class Spans:
             # For an edge, the quotient is 0 before the middle and 1 after it.
             place = step + (head if is_whole else ((step - head) // (2 * sector) + 1) * middle)
             guards += [*applies, (count - 1) * width - step]
-            # A lone span's edges cost next to nothing apart, and may then not meet in a bank.
-            is_apart = not (is_whole or self.across or head.is_constant)
-            for side in ([head - 1 - step], [step - head]) if is_apart else ([],):
-                source = span * self.pitch + place
-                yield self._flush(slot, source, start + place, guards + side, width)
+            is_head = None if is_whole or head.is_constant else head - 1 - step
+            yield self._flush(slot, span * self.pitch + place, start + place, guards, width, is_head)
 
     def _one_by_one(self, length: Size, applies: list[Index]) -> Flush:
         slot, span, step = self._slots(self.length if is_symbolic(length) else length)
@@ -165,12 +164,22 @@ class Spans:
         return self._flush(slot, span * self.pitch + step, address, guards + applies, 1)
 
     def _flush(
-        self, slot: Dim, source: Index, target: Index, conditions: list[Index], width: int
+        self,
+        slot: Dim,
+        source: Index,
+        target: Index,
+        conditions: list[Index],
+        width: int,
+        is_head: Index | None = None,
     ) -> Flush:
+        """The two edges of a span are read apart, since they could meet in a bank."""
         guards = simplest_guards(conditions)
-        places = {n: (source + n, guards) for n in range(width)}
-        write = Vector(target, guards, [[n] for n in places])
-        return Flush(slot, find_reads(places, self.element_bytes, self.elements), write)
+        sides = [guards] if is_head is None else [(*guards, is_head), (*guards, -1 - is_head)]
+        places = dict(enumerate((source + n, side) for side in sides for n in range(width)))
+        write = Vector(target, guards, [[n] for n in range(width)])
+        if is_head is None:
+            return Flush(slot, find_reads(places, self.element_bytes, self.elements), write)
+        return Flush(slot, Reads(find_vectors(places, self.element_bytes), []), write, is_head)
 
     def _slots(self, each: int) -> tuple[Dim, Index, Index]:
         """A variable with so many values for each span; the span, and which of those it is."""

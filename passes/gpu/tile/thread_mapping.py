@@ -175,11 +175,20 @@ class ThreadMapper:
         registers = list(dict.fromkeys([*vector, *preferred, *reversed(walk)]))[:count]
         threads = [bit for bit in walk if bit not in registers]
         threads += [0] * (thread_bits - len(threads))
+        if self._has_odd_rows(direction):
+            threads.append(threads.pop(0))
         parts = (
             LinearLayout(tuple(part))
             for part in (registers, threads[:lane_bits], threads[lane_bits:])
         )
         return TileLayout(self.shape, tuple(sorted(self.axes(direction))), *parts)
+
+    def _has_odd_rows(self, direction: Direction) -> bool:
+        """Whether each thread holds one that ends inside a word. A warp then takes every other."""
+        if self.distribution is not Distribution.BY_ROWS:
+            return False
+        row = self.tile[direction.order[0]]
+        return direction.vector < 2 * row and row * direction.element_bytes % BANK_BYTES != 0
 
     def _preferred_bits(self, direction: Direction, directions: Sequence[Direction]) -> list[int]:
         """The bits that spare registers should hold, the most useful first."""
