@@ -5,7 +5,7 @@ With its channels fastest, the same convolution moves whole vectors. The copy is
 transposition, and is offered only where it moves less than the kernel asks for as it is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 from ...dialects.algebra.memory_layout import MemoryLayout
@@ -54,13 +54,18 @@ def relayouts(
         copies = copied(relayout) / target.bytes_per_second + len(relayout) * target.launch_seconds
         return own + copies
 
-    sides = range(len(fusion.operands)), range(len(fusion.operands), len(tensors))
-    largest = (max(side, key=sizes.__getitem__) for side in sides)
-    choices = ([{}, *({n: x} for x in _other_layouts(tensors[n], layouts))] for n in largest)
-    usual, *others = (read | written for read, written in product(*choices))
+    def choices(positions: Sequence[int]) -> list[Relayout]:
+        return [{}, *({n: x} for n in positions for x in _other_layouts(tensors[n], layouts))]
+
+    by_size = sorted(range(len(tensors)), key=sizes.__getitem__, reverse=True)
+    read = [position for position in by_size if position < len(fusion.operands)]
+    written = [position for position in by_size if position not in read]
+    usual, *others = (a | b for a, b in product(choices(read[:1]), choices(written[:1])))
     others = [each for each in others if copied(each) <= _MOST_COPIED * requested_bytes]
-    fast = (each for each in others if seconds(each) < _TOO_SLOW * seconds(usual))
-    return sorted(fast, key=seconds)[:_MOST_TRIED]
+    others = sorted(others, key=seconds)[:_MOST_TRIED]
+    # Weights may have to follow the data.
+    others = [min((each | more for more in choices(read[1:2])), key=seconds) for each in others]
+    return sorted((x for x in others if seconds(x) < _TOO_SLOW * seconds(usual)), key=seconds)
 
 
 def _other_layouts(tensor: ir.Value, layouts: Layouts) -> Iterator[MemoryLayout]:

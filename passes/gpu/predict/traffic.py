@@ -277,7 +277,8 @@ class Traffic:
         lanes = lanes or self.indexing.thread
         self.transfers[op] += len(vectors) * lanes.extent // self.threads
         dims = {dim for x in vectors for index in (x.address, *x.context) for dim in index.dims}
-        points, weights = self._sample([n.position for n in dims - {lanes}], 1, lanes)
+        wanted = self.effort // (lanes.extent * max(1, len(vectors)))
+        points, weights = self._sample([n.position for n in dims - {lanes}], wanted, lanes)
         weights = weights * (self.repeats(op) / weights.sum())
         flips = np.array([*map(swizzle, range(self.threads))]) * size if swizzle else 0
         wavefronts, conflicts = count_wavefronts(vectors, size, points, weights, flips)

@@ -6,7 +6,7 @@ layouts, aligned pieces and the next best tiles are tried. So are smaller tiles,
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain, count, product, zip_longest
+from itertools import chain, product, zip_longest
 from math import floor
 from typing import NamedTuple
 
@@ -62,6 +62,8 @@ _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02
 """The prediction samples tiles, so it may be a little off."""
+_WORTH_A_MARGIN = 1.25
+"""Times the modelled time, for wide requests or a margin of safety."""
 _WORTH_A_RESORT = 0.1
 """What a slower way must gain of the grain, if it misses too."""
 
@@ -167,19 +169,18 @@ class _Trials:
         return best
 
     def _resorts(self) -> Iterator[_Attempt]:
-        """They are slower by more than a margin of safety or a wide request is worth."""
-        if self._is_settled:
-            return
-        if not _all_multiply(self.scheduled):
+        """Once the guarantee is kept, only those that are hardly slower."""
+        if not (self._is_settled or _all_multiply(self.scheduled)):
             yield _Attempt(0, Distribution.THIN, stages=True)
             if not self._is_settled:
                 yield _Attempt(0, Distribution.PLAIN, stages=True)
         tiled = (x for x in self._scores if x.distribution is not Distribution.BY_ROWS)
         best = max(tiled, key=self._scores.__getitem__, default=_Attempt(0, Distribution.FLAT))
-        for resort in count(1):
-            if self._is_settled or resort > len(self._last_resorts):
-                return
-            scheduled = self._last_resorts[resort - 1]
+        for resort, scheduled in enumerate(self._last_resorts, 1):
+            if self._is_settled and _seconds(scheduled) > _WORTH_A_MARGIN * _seconds(
+                self.scheduled
+            ):
+                continue
             pairs = zip(scheduled, self.scheduled, strict=True)
             if all(new[0] is old[0] and not isinstance(old[1], DotTiling) for new, old in pairs):
                 # Only the tiles differ, so the best way is likely to stay the best.
@@ -191,7 +192,7 @@ class _Trials:
 
     def _turns(self) -> Iterator[_Attempt]:
         """They leave the GPU with fewer blocks, so they come last."""
-        if self._is_settled or any(is_scattered(stage) for stage, _ in self.scheduled):
+        if _all_multiply(self.scheduled) or any(is_scattered(x) for x, _ in self.scheduled):
             return
         short = [each for each in self._scores if each in self._short_runs]
         for attempt in sorted(short, key=self._scores.__getitem__, reverse=True)[:2]:
@@ -311,6 +312,10 @@ def _attempts(
         yield from by_rows
 
 
+def _seconds(scheduled: Sequence[ScheduledStage]) -> float:
+    return sum(tiling.seconds for _, tiling in scheduled)
+
+
 def _unpacks_bytes(stage: Stage) -> bool:
     return not stage.moves_only and widest_element(accesses_of(stage)) == 1
 
@@ -324,7 +329,7 @@ def _may_persist(scheduled: Sequence[ScheduledStage]) -> bool:
     if any(isinstance(tiling, InTurns) for _, tiling in scheduled):
         return False
     others = sum(x.seconds for _, x in scheduled if not isinstance(x, GpuProductTiling))
-    return others <= _MINOR_WORK * sum(tiling.seconds for _, tiling in scheduled)
+    return others <= _MINOR_WORK * _seconds(scheduled)
 
 
 def _write_stage(

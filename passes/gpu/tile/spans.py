@@ -155,7 +155,9 @@ class Spans:
             place = step + (head if is_whole else ((step - head) // (2 * sector) + 1) * middle)
             guards += [*applies, (count - 1) * width - step]
             is_head = None if is_whole or head.is_constant else head - 1 - step
-            yield self._flush(slot, span * self.pitch + place, start + place, guards, width, is_head)
+            yield self._flush(
+                slot, span * self.pitch + place, start + place, guards, width, is_head
+            )
 
     def _one_by_one(self, length: Size, applies: list[Index]) -> Flush:
         slot, span, step = self._slots(self.length if is_symbolic(length) else length)

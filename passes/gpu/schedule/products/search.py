@@ -73,7 +73,8 @@ def product_schedule(
 def frugal_tilings(
     stage: Stage, tiling: GpuProductTiling, target: Target
 ) -> Iterator[GpuProductTiling]:
-    """The fastest tile with the longest runs, with the least of the weights, or the longest step.
+    """The fastest tile with the longest runs, the least of the weights, the longest step or the
+    fewest sums in a thread.
 
     Where columns run on from one image into the next, no two are known to be neighbours. So each
     image is first tried as a matrix of its own.
@@ -88,7 +89,8 @@ def frugal_tilings(
         model = ProductModel(memory, form, tiling.multiplications, target, 1)
         if blocks := _blocks(model):
             nearest = _nearest_to_grain(model, blocks)
-            for choice in nearest, _with_most(blocks, thinness), _with_most(nearest, _depth):
+            choices = nearest, _with_most(blocks, thinness), _with_most(nearest, _depth)
+            for choice in *choices, _with_most(nearest, _smallness):
                 yield from _fastest(model, choice, 1, 1)
 
 
@@ -99,6 +101,10 @@ def _with_most(blocks: list[BlockPlan], key: Callable[[BlockPlan], Any]) -> list
 
 def _depth(block: BlockPlan) -> int:
     return block.shape.k
+
+
+def _smallness(block: BlockPlan) -> float:
+    return block.threads / prod(block.shape.sums)
 
 
 def _unbroken(stage: Stage, form: Contraction) -> Contraction:
