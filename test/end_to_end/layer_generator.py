@@ -45,7 +45,8 @@ class LayerGenerator(Generator):
                 made = getattr(self, move)()
                 self.pool += made if isinstance(made, list) else [made]
         if self.chance(0.5):
-            self.pool = [ops.elementwise("maximum", x, self.splat(1, x)) for x in self.pool]
+            with suppress(Unsuitable):
+                self.pool = [ops.elementwise("maximum", x, self.splat(1, x)) for x in self.pool]
         graph = self.with_options(tuple(self.pool))
         frozen = tuple(graph.arguments[1:]) * self.chance(0.5)
         return replace(graph, constants=frozen, input_layouts={}, output_layouts={}, donate=())

@@ -155,6 +155,8 @@ def _loads(
     for tile, time in times.items():
         if family := accesses.family(op := ops[time]):
             filled[tile] = family.registers(tile)
+            starts = {displaced(vector.address)[0] for vector in family.reads[tile].vectors}
+            filled[tile] += max(0, len(starts) - _FEW_POINTERS)
             for users in family.reads[tile].holders:
                 spans[tile, users[0]] = time, max(times[family.elements[n][0]] for n in users)
                 packed.update([(tile, users[0])] if len(users) == 1 else [])

@@ -58,6 +58,7 @@ _DATA_REGISTERS, _BUSY_REGISTERS, _STATE_REGISTERS = 104, 80, 24
 """The second is for a kernel whose shifts, masks, taps or odd tile take more beside the data."""
 _PICKED_REGISTERS = 64
 """With more for the pieces from which taps are picked, their shifts and masks may not fit 128."""
+_PICKING_STATE_REGISTERS, _AT_RISK = 48, 0.99
 _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
 _SAFE_MARGIN = 1.02
@@ -91,10 +92,11 @@ class _Score(NamedTuple):
     grain: float
     request_bytes: float
     safety: float
+    """Of its prediction. It is below 1 if it may spill."""
 
     @property
     def keeps_the_guarantee(self) -> bool:
-        return self.room == self.grain == 1
+        return self.room == self.grain == 1 <= self.safety
 
 
 _GOOD = _Score(1, 1, 1, _SAFE_MARGIN)
@@ -270,8 +272,9 @@ class _Trials:
         kernel = self._written[attempt]
         if not fits(kernel):
             return _Score(0, 0, 0, 0)
-        spills = registers + _STATE_REGISTERS > thread_registers(kernel, self.scheduler.target)
-        spills &= not uses_warpgroups(kernel)  # They have no fragments, and seldom load.
+        spare = thread_registers(kernel, self.scheduler.target) - registers
+        # Warpgroups have no fragments, and seldom load.
+        spills = spare < _STATE_REGISTERS and not uses_warpgroups(kernel)
         moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
         if moved < SMALL_KERNEL_BYTES / 2:
             return _GOOD._replace(room=1 - spills / 2)
@@ -286,6 +289,12 @@ class _Trials:
         width = min(1, request_bytes / REQUEST_BYTES / _SAFE_MARGIN) if is_narrow_move else 1
         # A later attempt is modelled as slower, so it must be clearly better.
         grain, safety = min(floor(100 * factor) / 100, 1), round(min(factor, _SAFE_MARGIN), 2)
+        if (
+            attempt.stages
+            and spare < _PICKING_STATE_REGISTERS
+            and not _all_multiply(self.scheduled)
+        ):
+            safety = min(safety, _AT_RISK)
         return _Score(1 - spills / 2, grain, round(width, 2), safety)
 
 
