@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -27,7 +28,11 @@ def cache_folder(_private_cache):
     return _private_cache
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("sweep") and zlib.crc32(item.name.encode()) >> 16 & 1:
+            item.add_marker(pytest.mark.slow)
     on_hardware = [item for item in items if item.get_closest_marker("gpu")]
     if on_hardware and visible_architecture() is None:
         for item in on_hardware:

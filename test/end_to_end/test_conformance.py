@@ -91,6 +91,7 @@ BEYOND_3_ULP = {
 
 
 @pytest.mark.parametrize("path", programs("core", "windows", "control"))
+@pytest.mark.sweep
 def test_program(run, path, request):
     if reason := BEYOND_3_ULP.get(request.node.callspec.id):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))

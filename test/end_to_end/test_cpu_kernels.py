@@ -69,6 +69,10 @@ def random_bits(shape, dtype):
         ("f32", (13, 9, 7, 23, 5), [3, 0, 4, 2, 1]),
         ("f64", (3, 4099), [1, 0]),
         ("bf16", (5003, 6), [1, 0]),
+        ("f16", (3, 5, 67, 19), [1, 3, 2, 0]),
+        ("i8", (12, 21, 83), [2, 1, 0]),
+        ("f32", (37, 512), [1, 0]),
+        ("f32", (23, 41, 9), [1, 0, 2]),
     ],
 )
 def test_transposes_keep_every_bit(target, element, shape, order):
@@ -227,6 +231,32 @@ def test_extremes_of_short_rows_keep_nans_of_either_sign_and_the_first_place(tar
     np.testing.assert_array_equal(values, getattr(np, name)(x, 1))
     np.testing.assert_array_equal(places, getattr(np, f"arg{name}")(x, 1))
     assert np.signbit(values[5]) == (sign < 0)
+
+
+@pytest.mark.parametrize(
+    ("element", "widths"),
+    [("i8", [1, 3, 2] * 4), ("f16", [5, 3, 8, 1, 3, 3, 5]), ("f32", [16, 40, 7, 16, 40] * 3)],
+)
+def test_many_pieces_keep_their_places_and_their_own_work(target, element, widths):
+    shapes, names = [(131, n) for n in widths], [f"%p{n}" for n in range(len(widths))]
+    body = f"""%n = stablehlo.negate %p1 : {sized(*shapes[1])}
+      %y = {concatenate([names[0], "%n", *names[2:]], shapes, 1)}
+      return %y : {sized(131, sum(widths))}"""
+    arguments = ", ".join(f"{a}: {sized(*b)}" for a, b in zip(names, shapes, strict=True))
+    arrays = [(x % 127).astype(DTYPES[element]) for x in counted(*shapes)]
+    program = ongrain.compile(function(arguments, body, element), target)
+    expected = np.concatenate([arrays[0], -arrays[1], *arrays[2:]], 1)
+    assert_same_bits(*run_fenced(program, *arrays), expected)
+
+
+def test_a_row_reflected_at_both_ends(target):
+    body = f"""%a = stablehlo.slice %x [0:9, 1:2] : (<9x700>) -> <9x1>
+      %b = stablehlo.slice %x [0:9, 698:699] : (<9x700>) -> <9x1>
+      %c = {concatenate(["%a", "%x"], [(9, 1), (9, 700)], 1)}
+      %y = {concatenate(["%c", "%b"], [(9, 701), (9, 1)], 1)}
+      return %y : <9x702>"""
+    [x], program = counted((9, 700)), ongrain.compile(function("%x: <9x700>", body), target)
+    assert_same_bits(*run_fenced(program, x), np.pad(x, [(0, 0), (1, 1)], "reflect"))
 
 
 @one_width

@@ -81,6 +81,7 @@ def run(lanes_target):
         ("pqcd,dnc->pqn", (5, 7, 1030, 3, 20)),
     ],
 )
+@pytest.mark.sweep
 def test_any_shape_and_order(run, formula, extents, constant):
     letters = dict.fromkeys(formula.replace(",", "").replace("->", ""))
     source, arrays, expected = einsum(formula, dict(zip(letters, extents, strict=True)))
@@ -92,6 +93,7 @@ def test_any_shape_and_order(run, formula, extents, constant):
     ("element", "total"),
     [("f64", None), ("f16", None), ("bf16", "f32"), ("i8", "i32"), ("i8", None), ("i64", None)],
 )
+@pytest.mark.sweep
 def test_other_types(run, element, total, constant):
     source, arrays, expected = einsum("mk,kn->mn", {"m": 29, "k": 203, "n": 75}, element, total)
     np.testing.assert_array_equal(run(source, arrays, constant)[1], expected)
@@ -187,6 +189,7 @@ def convolution(image, weights, stride=1, pad=0, dilation=1, groups=1, order="bf
         ((2, 20, 12, 19), (20, 1, 3, 3), {"groups": 20, "pad": 1}),
     ],
 )
+@pytest.mark.sweep
 def test_convolutions(run, image, weights, options, order, constant):
     source, arrays, expected = convolution(image, weights, order=order, **options)
     np.testing.assert_array_equal(run(source, arrays, constant)[1], expected)
@@ -227,6 +230,7 @@ def layers(rows, widths, element="f32", weights="kn", also_return=None):
         (1501, (32, 48, 21), {"also_return": 1}),
     ],
 )
+@pytest.mark.sweep
 def test_chains_are_one_kernel(run, rows, widths, options, frozen):
     source, arrays, expected = layers(rows, widths, **options)
     constant = range(1, len(arrays)) if frozen else ()
@@ -282,6 +286,7 @@ def test_a_chain_whose_vectors_run_along_the_rows(run):
 
 
 @pytest.mark.parametrize("tokens", [32, 37])
+@pytest.mark.sweep
 def test_attention_with_its_tensors_in_panels(run, tokens):
     chain = attention(tokens)
     arrays = [np.asfortranarray(normal(*x, seed=n) / 8) for n, x in enumerate(chain.shapes)]

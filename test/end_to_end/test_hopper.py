@@ -127,6 +127,7 @@ OPERANDS = {
 
 
 @pytest.mark.parametrize("name", OPERANDS)
+@pytest.mark.sweep
 def test_tma_copies_what_it_can_and_threads_the_rest(check, name):
     function, shapes, maps = OPERANDS[name]
     assert check(function, *(whole(*shape) for shape in shapes)) == maps

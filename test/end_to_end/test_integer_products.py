@@ -57,6 +57,7 @@ def operands(rows, k, columns, left, right):
         "too wide for pairs",
     ],
 )
+@pytest.mark.sweep
 def test_zero_points(sizes, left, right, constant, dots_target):
     arrays = operands(*sizes, left, right)
     program = compiled(lambda *x: centred_product(jnp, *x), arrays, constant, dots_target)

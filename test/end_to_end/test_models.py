@@ -15,7 +15,9 @@ LAUNCHES = {"resnet8": 12, "wake_words": 30, "squeezenet": 24}
 
 pytestmark = [
     pytest.mark.skipif(not MODELS.is_dir(), reason="shared/models is absent"),
-    pytest.mark.parametrize("name", LAUNCHES),
+    pytest.mark.parametrize(
+        "name", ["resnet8", "wake_words", pytest.param("squeezenet", marks=pytest.mark.slow)]
+    ),
 ]
 
 

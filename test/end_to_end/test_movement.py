@@ -95,6 +95,7 @@ def test_many_columns(run, pieces):
         *(("f32", "f4", 12, 12), ("f16", "f2", 19, 19), ("f32", "f4", 4, 3), ("f16", "f2", 11, 9)),
     ],
 )
+@pytest.mark.sweep
 def test_deinterleaving_keeps_every_bit(run, element, dtype, period, used):
     rows, size = 9001, np.dtype(dtype).itemsize
     noise = np.random.default_rng(0).integers(0, 256, (rows, period * size), np.uint8)
@@ -126,6 +127,7 @@ COLUMN_RUNS = {
 
 @pytest.mark.parametrize("negates", [False, True])
 @pytest.mark.parametrize(("element", "width", "runs"), COLUMN_RUNS.values(), ids=COLUMN_RUNS)
+@pytest.mark.sweep
 def test_runs_of_columns_are_picked_from_whole_rows(run, element, width, runs, negates):
     rows, dtype = (1 << 19) // width + 1, f"float{element[1:]}"
     x = (np.arange(rows * width) % 2039).astype(dtype).reshape(rows, width)
@@ -147,6 +149,7 @@ def test_runs_of_columns_are_picked_from_whole_rows(run, element, width, runs, n
 
 
 @pytest.mark.parametrize(("width", "cell"), [(24, 2), (9, 3), (85, 1)])
+@pytest.mark.sweep
 def test_equal_cells_are_picked_from_whole_rows(run, width, cell):
     [x] = counted((rows := 4099, width))
     part, x = sized(rows, cell), x % 1009

@@ -147,6 +147,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.sweep
 def test_a_variant_is_fused_and_right(name, lanes_target):
     assert holds_no_scores(check(VARIANTS[name], lanes_target), VARIANTS[name])
 

@@ -64,6 +64,7 @@ def dequantized(x, packed, scales):
 @pytest.mark.parametrize("dtype", [F16, I8, F32], ids=lambda dtype: dtype.__name__)
 @pytest.mark.parametrize("equation", ["mk,kn->mn", "km,nk->mn"])
 @pytest.mark.parametrize("sizes", [(80, 48, 208), (37, 29, 53)], ids=str)
+@pytest.mark.sweep
 def test_either_operand_may_run_either_way(run, dtype, equation, sizes):
     extents = dict(zip("mnk", sizes, strict=True))
     a, b = (whole(*map(extents.get, x), dtype=dtype) for x in equation[:5].split(","))
@@ -118,6 +119,7 @@ CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.sweep
 def test_convolutions(run, name):
     function, image, filters, dtype = CONVOLUTIONS[name]
     check(run, function, whole(*image, dtype=dtype, limit=1), whole(*filters, dtype=dtype))
@@ -193,6 +195,7 @@ def test_weights_of_four_bits(run, rows):
         ("NCHW OIHW NCHW", 1, F32),
     ],
 )
+@pytest.mark.sweep
 def test_a_padded_convolution_is_one_kernel_on_grain(layouts, groups, dtype):
     image = {"N": 8, "H": 48, "W": 48, "C": 128}
     filters = {"H": 3, "W": 3, "I": 128 // groups, "O": 128}
@@ -202,6 +205,7 @@ def test_a_padded_convolution_is_one_kernel_on_grain(layouts, groups, dtype):
     assert launch.on_grain(0.8)
 
 
+@pytest.mark.slow
 def test_depthwise_weights_are_transposed_to_follow_the_channels(run):
     function = conv("NHWC OIHW NHWC", feature_group_count=48)
     arrays = whole(5, 48, 56, 48, dtype=F16, limit=1), whole(48, 1, 5, 7, dtype=F16, limit=1)

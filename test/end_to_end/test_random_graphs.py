@@ -28,6 +28,7 @@ QUICK, ALL, LARGE = 40, 1000, 20
     ("kind", "number"),
     [*((full_graph, n) for n in range(QUICK)), *((network, n) for n in range(5))],
 )
+@pytest.mark.sweep
 def test_random_graph_of_any_ops(run, kind, number):
     graph = kind(number)
     arrays = graph.arrays()
@@ -43,6 +44,7 @@ def test_the_expected_values_are_the_interpreter_s(kind):
     "number",
     [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, ALL))],
 )
+@pytest.mark.sweep
 def test_random_graph(run, number):
     graph = random_graph(number)
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
@@ -51,6 +53,7 @@ def test_random_graph(run, number):
 @pytest.mark.parametrize(
     "number", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 300))]
 )
+@pytest.mark.sweep
 def test_random_cuts_joins_and_updates(run, number):
     graph = random_graph(number, memory=True)
     assert all(result.error is None for result in graph.results)
@@ -71,6 +74,7 @@ OFF_GRAIN = {
 
 
 @pytest.mark.parametrize("number", range(15))
+@pytest.mark.sweep
 def test_large_random_graph_is_on_grain(number, request):
     if number in OFF_GRAIN:
         request.applymarker(pytest.mark.xfail(reason=OFF_GRAIN[number], strict=True))
@@ -93,6 +97,7 @@ def test_no_large_random_graph_is_off_grain_in_silence(number):
 @pytest.mark.parametrize(
     "number", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
 )
+@pytest.mark.sweep
 def test_random_layer_is_on_grain(number):
     assert check_layer(layer(number), "cuda") is None
 
@@ -106,6 +111,7 @@ def test_cpu_kernels_stay_within_their_buffers(kind):
 @pytest.mark.parametrize(
     "number", [*range(10), *(pytest.param(n, marks=pytest.mark.slow) for n in range(10, 200))]
 )
+@pytest.mark.sweep
 def test_random_graph_of_symbolic_sizes(number, target):
     assert check_values(symbolic_graph(number), target) is None
 

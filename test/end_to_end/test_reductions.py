@@ -56,6 +56,7 @@ def passes_over(source, x):
         ((307, 6, 701), [0, 2]),
     ],
 )
+@pytest.mark.sweep
 def test_split_sums(run, shape, axes):
     source, x = sums(shape, axes), small_integers(*shape)
     assert_split(source)

@@ -86,9 +86,13 @@ def cropped(dtype, *shape):
     return Graph((x,), (ops.slice_of(x, [(0, shape[0], 1), (1, shape[1] - 1, 1)]),))
 
 
-def reversed_axes(dtype, *shape):
+def permuted(dtype, shape, order):
     x = numbered(dtype, *shape)
-    return Graph((x,), (ops.transpose(x, [*reversed(range(x.rank))]),))
+    return Graph((x,), (ops.transpose(x, order),))
+
+
+def reversed_axes(dtype, *shape):
+    return permuted(dtype, shape, [*reversed(range(len(shape)))])
 
 
 def rotations(dtype, a, b, c):
@@ -119,6 +123,7 @@ MOVES = {
     "mosaic with odd rows": lambda: planes("u2", 2, 301, 509),
     "thin runs of bytes": lambda: shuffled_runs("u1", 4001, 50, 3),
     "crop of odd rows": lambda: cropped("u1", 701, 1003),
+    "odd runs of bytes transposed": lambda: permuted("u1", [509, 64, 33], [1, 0, 2]),
 }
 LAYERS = {
     "stem": lambda: convolved("f2", CHANNELS_FIRST, (2, 3, 150, 150), (64, 3, 7, 7), 1, 2, 3),
@@ -170,6 +175,14 @@ SLOW_LAYERS = {
     "four odd axes reversed": lambda: clamped(reversed_axes("u1", 5, 197, 49, 23)),
     "three directions of bytes": lambda: rotations("i1", 777, 5, 271),
     "thin runs of halves": lambda: layer(70413),
+    "thin runs in rows of half words": lambda: layer(101032),
+    "sum of 96 columns of words": lambda: summed_columns("i4", 5462, 96),
+    "greatest of each column of bytes": lambda: layer(100479),
+    "depthwise with two filters a channel": lambda: layer(100013),
+    "narrow groups of small planes": lambda: convolved(
+        "f4", CHANNELS_FIRST, (49, 32, 13, 13), (8, 4, 7, 7), 8, 2, 3
+    ),
+    "groups whose result is copied too": lambda: layer(90946),
     "one filter": lambda: convolved("f2", CHANNELS_LAST, (223, 28, 28, 3), (3, 3, 3, 1), 1, 1, 1),
 }
 
@@ -180,6 +193,19 @@ SLOW_LAYERS = {
 def test_it_is_right_and_on_grain_in_wide_requests_and_does_not_spill(name):
     graph = (MOVES | LAYERS | SLOW_LAYERS)[name]()
     program = ongrain.compile(graph.text(), target="cuda", cache=False)
+    assert check_counters(program, graph) is None
+    assert check_program(program, graph, "cuda") is None
+
+
+def test_a_convolution_that_no_tile_puts_on_grain_reads_a_copy_and_so_does_its_twin():
+    x, w = numbered("u1", 2, 32, 149, 149), numbered("u1", 3, 32, 7, 7)
+    images = x, ops.argument(np.flip(Graph((x,), (x,)).arrays()[0]).copy())
+    geometry = [2, 2], [1, 1], [[0, 0]] * 2
+    results = tuple(ops.convolution(each, w, CHANNELS_FIRST, 1, *geometry) for each in images)
+    graph = Graph((*images, w), results, constants=(w,), fusion="off")
+    program = ongrain.compile(graph.text(), target="cuda", cache=False, **graph.options())
+    copies = [kernel for kernel in program.report.kernels if "off grain" in kernel.reason]
+    assert len(copies) == 2 and not any(kernel.misses for kernel in program.report.kernels)
     assert check_counters(program, graph) is None
     assert check_program(program, graph, "cuda") is None
 

@@ -51,6 +51,7 @@ CASES = {
     ("name", "dtype"),
     [*((name, "f4") for name in CASES), *(("four products", kind) for kind in ("f2", "u1", "i4"))],
 )
+@pytest.mark.sweep
 def test_against_xla(run, name, dtype):
     labels, holes, padding, options, *shapes = CASES[name]
     function, arrays = (

@@ -108,7 +108,7 @@ class TestResources:
 
 @pytest.mark.parametrize("architecture", slow_but(["sm_90"], SHARED_BYTES_OF_A_PROCESSOR))
 class TestProducts:
-    @pytest.mark.parametrize("name", PRODUCTS)
+    @pytest.mark.parametrize("name", slow_but({*PRODUCTS} - {"llama_attention"}, PRODUCTS))
     def test_within_budget_on_grain_and_free_of_spills(self, name, architecture, ptxas):
         program = compiled(name, architecture)
         assert len(program.kernels) <= WORKLOADS[name].kernels

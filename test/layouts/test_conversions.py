@@ -225,6 +225,7 @@ def test_a_square_of_bytes_takes_eight_permutes():
 @pytest.mark.parametrize("element", ["i8", "f16", "f32", "f64"])
 @pytest.mark.parametrize("extent", [3, 5, 7, 49])
 @pytest.mark.parametrize("packs", [True, False])
+@pytest.mark.sweep
 def test_shared_memory_is_not_the_limit_for_odd_extents(element, extent, packs):
     program = transpose((16, extent, 16384) if packs else (16, 16384, extent), (0, 2, 1), element)
     [spec] = program.inputs

@@ -9,7 +9,7 @@ pytest.importorskip("expecttest")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SLICES = 20
+SLICES = 40
 """The quick test takes one op in so many, and another set of them in each mode."""
 
 

@@ -30,7 +30,7 @@ _INTO_L2 = 2
 def prefetches(
     function: KernelFunction, loads: Iterable[Access], tile: Tile, order: Sequence[Dim]
 ) -> list["Prefetch"]:
-    """Those that are worth making. `order` is that of the loops, if one step goes through it all."""
+    """Those that are worth making. `order` is that of the loops, if one step has them all."""
     fetches = [Prefetch(function, access, tile) for access in loads]
     fetches, cache = [x for x in fetches if x.is_possible], _NEAR_L2S * function.cpu.l2_bytes
     streams = {x.access.origin.buffer: x for x in fetches if x.run_bytes >= function.cpu.line_bytes}

@@ -70,6 +70,7 @@ def test_without_a_gpu_the_cpu_is_checked(check, cache_folder):
     assert not cache_folder.exists() and sorted(os.listdir()) == ["dev", RECORD]
 
 
+@pytest.mark.slow
 def test_a_gpu_is_checked_and_its_record_can_fit_the_model(check):
     costly = {"sort", "torch", "jax", "bandwidth", "throughput"}
     wide = (
