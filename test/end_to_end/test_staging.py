@@ -192,7 +192,7 @@ SLOW_LAYERS = {
 )
 def test_it_is_right_and_on_grain_in_wide_requests_and_does_not_spill(name):
     graph = (MOVES | LAYERS | SLOW_LAYERS)[name]()
-    program = ongrain.compile(graph.text(), target="cuda", cache=False)
+    program = ongrain.compile(graph.text(), target="cuda", cache=False, **graph.options())
     assert check_counters(program, graph) is None
     assert check_program(program, graph, "cuda") is None
 
