@@ -18,7 +18,8 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import Test
-from ..schedule.cost import FEW_GATHERS, leading_access, vector_instructions, walked_access
+from ..schedule.cost import FEW_GATHERS, leading_access, vector_instructions
+from ..schedule.crowding import crowded_load
 from .transfers import WIDEST_GAP
 
 _FEW_PIECES = 4
@@ -63,9 +64,18 @@ def axes_of(step: Stage, tile: Tile) -> list[LoopAxis]:
         outer, inner = pair
         axes[axes.index(inner)] = inner._replace(length=outer.length * inner.length)
         axes.remove(outer)
-    ordered = in_order(axes, walked_access(step, {dim: limits(tile[dim])[1] for dim in step.dims}))
+    ordered = in_order(axes, _walked(step, {dim: limits(tile[dim])[1] for dim in step.dims}))
     reduced = [axis for axis in (axes if step.is_sequential else ordered) if axis.is_reduced]
     return [axis for axis in ordered if not axis.is_reduced] + reduced
+
+
+def _walked(step: Stage, tile: Tile) -> Access:
+    """The access that loops follow. Crowded rows cannot wait in a cache, so they lead a copy."""
+    accesses = accesses_of(step)
+    leader = leading_access(step, accesses)
+    if step.moves_only and leader.origin.buffer.role == "scratch":
+        return max(accesses, key=lambda access: access.origin.buffer.role != "scratch")
+    return crowded_load(step, tile) or leader
 
 
 def in_order(axes: Sequence[LoopAxis], access: Access) -> list[LoopAxis]:

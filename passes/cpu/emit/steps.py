@@ -13,7 +13,6 @@ steps. So is a scatter that must take its rows in order.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import prod
 from typing import NamedTuple
 
 from ....dialects.algebra.index import Dim, Index
@@ -24,7 +23,8 @@ from ....dialects.targets.processors import Processor
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store, memory_order
 from ...kernel_ir.terms import Load, Reduce, Term, Test, postorder
-from ..schedule.cost import crosses, crowded_accesses, lead_of, leading_access, vector_instructions
+from ..schedule.cost import crosses, lead_of, leading_access, vector_instructions
+from ..schedule.crowding import crowded_accesses, crowded_load
 from .axes import axes_of, choose_lanes
 from .function import KernelFunction
 
@@ -32,8 +32,8 @@ _WORTH_KEEPING = 12
 """The vector instructions above which a term is stored for a later pass, and not computed again."""
 _MOST_STORES = 8
 """Of one step. More would evict each other's lines, and LLVM compares every pair of them."""
-_SET_BYTES, _WAYS = 256, 8
-"""Rows whose pitch is a multiple of the first fall into a few sets, of so many lines each."""
+_SET_BYTES = 256
+"""Rows whose pitch is a multiple of this fall into a few sets of a cache."""
 
 
 class RowPass(NamedTuple):
@@ -57,13 +57,11 @@ def plan_steps(
 
 def _thrashes(stage: Stage, tile: Tile, cpu: Processor) -> bool:
     """Whether the rows that a copy reads or writes side by side would evict unfinished lines."""
-    crowded = crowded_accesses(stage, tile)
-    if len(crowded) != 1:
-        return bool(crowded)
+    if not (load := crowded_load(stage, tile)):
+        return bool(crowded_accesses(stage, tile))
     lanes = choose_lanes(stage, axes_of(stage, tile), cpu)
-    run = crowded[0].run({**dict.fromkeys(stage.dims, 1), **{a.dim: n for a, n in lanes.items()}})
-    rows = prod(lanes.values()) * crowded[0].element_bytes // run.bytes
-    return run.bytes < cpu.line_bytes and rows > _WAYS
+    box = dict.fromkeys(stage.dims, 1) | {axis.dim: count for axis, count in lanes.items()}
+    return load.run(box).bytes < cpu.line_bytes
 
 
 class _Planner:

@@ -30,10 +30,11 @@ from ....dialects.targets.instructions import (
     INTEGER_DIVISIONS,
 )
 from ....dialects.targets.processors import Processor
-from ...kernel_ir.accesses import Access, Tile, accesses_of
+from ...kernel_ir.accesses import Access
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder, simplest_guards
 from ...kernel_ir.traffic import MemoryTraffic
+from .crowding import crowded_load
 
 Sizes = tuple[int, ...]
 """One for each of a stage's dimensions."""
@@ -52,9 +53,8 @@ _EDGE_VECTORS, _EDGE_INSTRUCTIONS = 4, 8
 """In a row's first and last box, and to test and blend each."""
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
-_CROWDED_BYTES = 2048
-"""Rows whose pitch is a multiple of this fall into one or two sets of a cache."""
 _CROWDED_OVERHEAD = 1024
+"""A copy's loops run along crowded rows, and each start breaks the hardware's prefetching."""
 _SHORT_ROW = 64
 _FREE_GAP_BYTES = 32
 """A run goes on across a gap of up to this."""
@@ -116,31 +116,6 @@ def leading_access(stage: Stage, accesses: Sequence[Access]) -> Access:
     stores = [a for a in accesses if a.is_store and not a.address.dims.isdisjoint(stage.reduced)]
     others = [a for a in accesses if a.is_store != bool(stage.reduced)]
     return max(stores or others or accesses, key=lambda a: hint(size_of(a.dims & {*stage.dims})))
-
-
-def crowded_accesses(stage: Stage, tile: Tile) -> list[Access]:
-    """Those whose rows, which another access takes side by side, share the sets of a cache."""
-    steps = {a: [x for x in a.steps.items() if tile.get(x[0], 1) > 1] for a in accesses_of(stage)}
-    fastest = {dim for each in steps.values() for dim, _ in each[:1]}
-    return [
-        access
-        for access, each in steps.items()
-        if any(dim in fastest and step % _CROWDED_BYTES == 0 for dim, step in each)
-    ]
-
-
-def walked_access(step: Stage, tile: Tile) -> Access:
-    """The one that loops follow. A copy follows crowded rows, which cannot wait in a cache."""
-    accesses = accesses_of(step)
-    leader = leading_access(step, accesses)
-    if step.moves_only and leader.origin.buffer.role == "scratch":
-        return max(accesses, key=lambda access: access.origin.buffer.role != "scratch")
-    return _lone_crowded(step, tile) or leader
-
-
-def _lone_crowded(stage: Stage, tile: Tile) -> Access | None:
-    crowded = crowded_accesses(stage, tile) if stage.is_copy else []
-    return crowded[0] if len(crowded) == 1 else None
 
 
 def usual_guards(stage: Stage) -> tuple[Index, ...]:
@@ -209,8 +184,8 @@ class CpuModel:
         counts = zip(stage.terms, once, strict=True)
         again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])
         flows = {_lines(access): _flow(access, loops, cpu) for access in accesses}
-        walked = _lone_crowded(stage, {dim: dim.extent for dim in stage.dims})
-        if walked and memory.bytes <= cpu.shared_cache:
+        walked = crowded_load(stage, {dim: dim.extent for dim in stage.dims})
+        if walked and cpu.vector_bytes >= cpu.line_bytes and memory.bytes <= cpu.shared_cache:
             flows[_lines(walked)] = flows[_lines(walked)]._replace(overhead=_CROWDED_OVERHEAD)
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),

@@ -1,0 +1,29 @@
+"""Crowded rows: those that lie a large power of two apart, and so share the sets of a cache.
+
+A transpose works on many rows at once. Of rows 4 KiB apart, a cache keeps only as many lines as one
+set has. So a copy that reads such rows walks along them, and finishes each line that it begins. One
+that writes them goes by way of scratch memory.
+"""
+
+from ...kernel_ir.accesses import Access, Tile, accesses_of
+from ...kernel_ir.stage import Stage
+
+_CROWDED_BYTES = 2048
+"""Rows whose pitch is a multiple of this fall into one or two sets."""
+
+
+def crowded_accesses(stage: Stage, tile: Tile) -> list[Access]:
+    """Those with crowded rows that another access takes side by side."""
+    steps = {a: [x for x in a.steps.items() if tile.get(x[0], 1) > 1] for a in accesses_of(stage)}
+    fastest = {dim for each in steps.values() for dim, _ in each[:1]}
+    return [
+        access
+        for access, each in steps.items()
+        if any(dim in fastest and step % _CROWDED_BYTES == 0 for dim, step in each)
+    ]
+
+
+def crowded_load(stage: Stage, tile: Tile) -> Access | None:
+    """That of a copy, if its store is not crowded too."""
+    crowded = crowded_accesses(stage, tile) if stage.is_copy else []
+    return crowded[0] if len(crowded) == 1 and not crowded[0].is_store else None
