@@ -1,7 +1,7 @@
-"""The suite's chains of f32 products, as a user of NumPy or of ONNX Runtime would write them."""
+"""Chains of f32 products, as users of NumPy, oneDNN and ONNX Runtime would write them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +20,24 @@ class Chain:
     flops: int
     """Of its products."""
     in_numpy: Callable[..., Any]
+    in_torch: Callable[..., Any]
+    """It gets each matrix of weights as a function that multiplies by it."""
     onnx_nodes: str
     """They take the arguments as a0, a1 and so on, and give y."""
+
+    def in_onednn(self, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
+        """With the weights packed once."""
+        import torch
+
+        from .peers.onednn import linear
+
+        operands = [
+            linear(x, threads, len(arrays[0]))
+            if position in self.weights and x.ndim == 2
+            else torch.from_numpy(x)
+            for position, x in enumerate(arrays)
+        ]
+        return lambda: self.in_torch(*operands).numpy()
 
     def in_onnx_runtime(self, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
         """With the weights as initializers, which it packs once."""
@@ -39,16 +55,24 @@ class Chain:
         return lambda: session.run(None, feed)[0]
 
 
-def _bottleneck() -> Chain:
+def _resized(workload: str, extents: Mapping[int, int]) -> str:
+    text, pattern = WORKLOADS[workload].path.read_text(), "|".join(map(str, extents))
+    return re.sub(rf"(?<!\d)({pattern})(?!\d)", lambda old: str(extents[int(old[0])]), text)
+
+
+def _bottleneck(pixels: int, width: int) -> Chain:
     def in_numpy(x: Any, w1: Any, w2: Any, w3: Any) -> Any:
         return np.maximum(np.maximum(np.maximum(x @ w1, 0) @ w2, 0) @ w3 + x, 0)
 
+    def in_torch(x: Any, w1: Any, w2: Any, w3: Any) -> Any:
+        return w3(w2(w1(x, "relu"), "relu")).add_(x).relu_()
+
     nodes = """p = MatMul(a0, a1)  h = Relu(p)  q = MatMul(h, a2)  g = Relu(q)
         r = MatMul(g, a3)  s = Add(r, a0)  y = Relu(s)"""
-    shapes = (3136, 256), (256, 64), (64, 64), (64, 256)
-    flops = 2 * 3136 * sum(rows * columns for rows, columns in shapes[1:])
-    source = WORKLOADS["bottleneck"].path.read_text()
-    return Chain(source, shapes, (1, 2, 3), flops, in_numpy, nodes)
+    shapes = (pixels, 4 * width), (4 * width, width), (width, width), (width, 4 * width)
+    flops = 2 * pixels * sum(rows * columns for rows, columns in shapes[1:])
+    source = _resized("bottleneck", {3136: pixels, 256: 4 * width, 64: width})
+    return Chain(source, shapes, (1, 2, 3), flops, in_numpy, in_torch, nodes)
 
 
 def _attention_in_numpy(x: Any, scale: Any, *weights_and_angles: Any) -> Any:
@@ -91,15 +115,28 @@ def _attention_nodes(tokens: int) -> str:
         update = MatMul(joined, a5)  y = Add(a0, update)"""
 
 
+def _attention_in_torch(x: Any, scale: Any, *weights_and_angles: Any) -> Any:
+    import torch
+
+    wq, wk, wv, wo, cos, sin = weights_and_angles
+    h = torch.rms_norm(x, scale.shape, scale, 1e-5)
+    q, k, v = (w(h).view(1, len(x), -1, 64).transpose(1, 2) for w in (wq, wk, wv))
+    q, k = (t * cos + torch.cat([-t[..., 32:], t[..., :32]], -1) * sin for t in (q, k))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    mixed = attend(q, k, v, is_causal=True, enable_gqa=True)
+    return x + wo(mixed.transpose(1, 2).reshape(x.shape))
+
+
 def attention(tokens: int) -> Chain:
-    text = WORKLOADS["llama_attention"].path.read_text()
-    source = re.sub(r"(?<!\d)128(?!\d)", str(tokens), text)
     matrices = [(2048, columns) for columns in (2048, 512, 512, 2048)]
     shapes = (tokens, 2048), (2048,), *matrices, (tokens, 64), (tokens, 64)
     flops = 2 * tokens * (sum(rows * columns for rows, columns in matrices) + 2 * tokens * 2048)
-    return Chain(source, shapes, range(1, 6), flops, _attention_in_numpy, _attention_nodes(tokens))
+    peers = _attention_in_numpy, _attention_in_torch, _attention_nodes(tokens)
+    return Chain(_resized("llama_attention", {128: tokens}), shapes, range(1, 6), flops, *peers)
 
 
-CHAINS = {"bottleneck": _bottleneck()} | {
+RESNET_BLOCKS = (3136, 64), (784, 128), (196, 256), (49, 512)
+"""The pixels and the inner channels at each of ResNet-50's resolutions."""
+CHAINS = {f"bottleneck {pixels}": _bottleneck(pixels, n) for pixels, n in RESNET_BLOCKS} | {
     f"llama_attention {tokens}": attention(tokens) for tokens in (16, 128, 512)
 }

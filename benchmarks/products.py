@@ -1,4 +1,4 @@
-"""Times the CPU's products beside OpenBLAS, and its chains beside NumPy and ONNX Runtime.
+"""Times the CPU's products beside OpenBLAS and oneDNN, and its chains beside ONNX Runtime too.
 
 OpenBLAS reads its kernel and its threads from the environment as it loads. So each of the kernels
 that this processor can run is tried in a process of its own, and the tables come from one more.
@@ -20,19 +20,24 @@ from ongrain.compiler.runtime.pool import available_threads
 from ongrain.dialects.targets.processors import host_processor
 from ongrain.tools.tables import print_table
 
-from .chains import CHAINS, Chain
+from .chains import CHAINS, RESNET_BLOCKS, Chain
 from .turns import fastest_call, take_turns
 
-SIZES = 256, 384, 512, 768, 1024, 1536, 2048
+SIZES = [
+    *((n, n, n) for n in (256, 512, 1024, 2048)),
+    *((pixels, 4 * width, width) for pixels, width in RESNET_BLOCKS),
+    *((tokens, 2048, 2048) for tokens in (16, 128)),
+]
+"""M, K and N."""
 _OPENBLAS_KERNELS = {"Haswell": "avx2", "Zen": "avx2", "SkylakeX": "avx512f"}
 """Each with the feature that it needs. Beside these there is the one that OpenBLAS would pick."""
 _ROUNDS, _BURST_SECONDS, _REST_SECONDS = 3, 0.1, 0.2
 
 METHOD = f"""\
 Each time is the fastest call in {_ROUNDS} rounds, in which the contenders take turns. Single
-products write into a given result, and chains allocate theirs. A chain's weights are arguments
-beside NumPy, and constants beside ONNX Runtime. "propagation" is how much longer it takes with
-propagate_panels=False. "peak" is the share of what a loop of multiply-adds reaches."""
+products write into a given result, but for oneDNN's, and chains allocate theirs. A chain's weights
+are arguments beside NumPy, and constants beside the others. "propagation" is how much longer it
+takes with propagate_panels=False. "peak" is the share of what a loop of multiply-adds reaches."""
 
 
 def compare_products(threads: int) -> bool:
@@ -64,26 +69,33 @@ def _operands(shapes: Sequence[tuple[int, ...]]) -> list[Any]:
     return [first, *(x / np.float32(len(x) ** 0.5) if x.ndim > 1 else x for x in others)]
 
 
-def _single_row(size: int, threads: int, peak: float) -> list[str]:
-    matrix = f"tensor<{size}x{size}xf32>"
-    source = f"""func.func @main(%a: {matrix}, %b: {matrix}) -> {matrix} {{
-      %0 = stablehlo.dot %a, %b : ({matrix}, {matrix}) -> {matrix}
-      return %0 : {matrix} }}"""
-    a, b, out = _operands([(size, size)] * 3)
-    program = ongrain.compile(source, target="cpu", threads=threads)
-    np.testing.assert_allclose(program(a, b), a @ b, atol=1e-3)
-    calls: dict[str, Any] = {"ours": program, "theirs": np.matmul}
-    seconds = _fastest({name: partial(call, a, b, out=out) for name, call in calls.items()})
-    ours, theirs = (2 * size**3 / seconds[name] for name in calls)
-    rates = f"{ours / 1e9:.0f}", f"{theirs / 1e9:.0f}"
-    return [f"{size}³", *rates, f"{ours / theirs:.2f}", f"{ours / peak:.0%}"]
+def _single_row(m: int, k: int, n: int, threads: int, peak: float) -> list[str]:
+    from .peers.onednn import linear
+
+    shapes = (m, k), (k, n), (m, n)
+    left, right, result = (f"tensor<{rows}x{columns}xf32>" for rows, columns in shapes)
+    source = f"""func.func @main(%a: {left}, %b: {right}) -> {result} {{
+      %0 = stablehlo.dot %a, %b : ({left}, {right}) -> {result}
+      return %0 : {result} }}"""
+    a, b, out = _operands(shapes)
+    calls: dict[str, Callable[[], Any]] = {
+        "ours": partial(ongrain.compile(source, target="cpu", threads=threads), a, b, out=out),
+        "OpenBLAS": partial(np.matmul, a, b, out=out),
+        "oneDNN": partial(linear(b, threads), a),
+    }
+    for call in calls.values():
+        np.testing.assert_allclose(call(), a @ b, atol=1e-3)
+    ours, *theirs = (2 * m * k * n / seconds for seconds in _fastest(calls).values())
+    rates = (f"{rate / 1e9:.0f}" for rate in (ours, *theirs))
+    return [f"{m} x {k} x {n}", *rates, f"{ours / max(theirs):.2f}", f"{ours / peak:.0%}"]
 
 
 def _chain_rows(name: str, chain: Chain, threads: int, peak: float) -> list[list[str]]:
-    """Beside NumPy with the weights as arguments, and beside ONNX Runtime with them constant."""
+    """Beside NumPy with the weights as arguments, and beside the others with them constant."""
     arrays = _operands(chain.shapes)
     peers: dict[str, tuple[Sequence[int], Callable[[], Any]]]
     peers = {"NumPy": ((), partial(chain.in_numpy, *arrays))}
+    peers["oneDNN"] = chain.weights, chain.in_onednn(arrays, threads)
     if find_spec("onnxruntime") and find_spec("onnx"):
         peers["ONNX Runtime"] = chain.weights, chain.in_onnx_runtime(arrays, threads)
     rows = []
@@ -105,8 +117,8 @@ def _chain_rows(name: str, chain: Chain, threads: int, peak: float) -> list[list
 def _print_tables(threads: int) -> None:
     peak = peak_flops(threads)
     print(f"The peak is {peak / 1e9:.0f} GFLOP/s.\n")
-    rows = [_single_row(size, threads, peak) for size in SIZES]
-    print_table(["<f32 product", "GFLOP/s", "OpenBLAS", "speedup", "peak"], rows)
+    rows = [_single_row(*size, threads, peak) for size in SIZES]
+    print_table(["<f32 product", "GFLOP/s", "OpenBLAS", "oneDNN", "speedup", "peak"], rows)
     rows = [row for item in CHAINS.items() for row in _chain_rows(*item, threads, peak)]
     print_table(["<chain", "<peer", "ms", "peer ms", "speedup", "propagation", "peak"], rows, gap=1)
 
