@@ -18,6 +18,6 @@ def linear(weights: Any, threads: int, packed_for_rows: int = 0) -> Linear:
 
     def multiply(x: Any, activation: str = "none") -> torch.Tensor:
         left = torch.as_tensor(x)
-        return torch.ops.mkldnn._linear_pointwise(left, matrix, None, activation, [], "")  # type: ignore[no-any-return]
+        return torch.ops.mkldnn._linear_pointwise(left, matrix, None, activation, [], "")
 
     return multiply

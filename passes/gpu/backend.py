@@ -13,7 +13,8 @@ from .emit.lower_to_gpu import LowerToGpu
 from .operand_copies import copy_awkward_operands
 from .predict.counters import predicted_figures
 from .schedule.scheduler import GpuScheduler
-from .tile.attempts import fits, write_best, write_plain
+from .tile.attempts import write_best, write_plain
+from .tile.scores import fits
 
 
 class GpuBackend(Backend):

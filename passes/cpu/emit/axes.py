@@ -141,9 +141,8 @@ class _Chooser:
             return {self.axes[-1]: self.axes[-1].extent}
         half, quarter = whole // 2, max(8, whole // 4)
         widths = [(whole, whole), (half, whole), (half, half)]
-        widths += [(half, quarter), (quarter, quarter)] * (
-            self.step.is_copy and self.cpu.permutes(self.size)
-        )
+        if self.step.is_copy and self.cpu.permutes(self.size):
+            widths += [(half, quarter), (quarter, quarter)]
         for own, theirs in (*widths, (8, 8), (whole, 0)):
             lanes = self._preferred_lanes(self.leader, own)
             last = list(lanes)[-1].dim if lanes else None

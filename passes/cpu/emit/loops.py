@@ -107,7 +107,8 @@ class StepLoops:
         room = _CHUNK_BYTES // leader.element_bytes
         for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
             size = max(1, room // chunk[axis]) * chunk[axis]
-            has_pieces = axis == self.axes[-1] and len(self._places_along(axis)) > 1
+            is_row = axis == self.axes[-1] and not axis.is_reduced
+            has_pieces = is_row and len(self._places_along(axis)) > 1
             if (axis.extent > 2 * size and not has_pieces) or not room:
                 return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
             chunk[axis], room = axis.extent, room // axis.extent

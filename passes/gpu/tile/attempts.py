@@ -7,24 +7,14 @@ layouts, aligned pieces and the next best tiles are tried. So are smaller tiles,
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain, product, zip_longest
-from math import floor
 from typing import NamedTuple
 
 from ....dialects.algebra.size import ceil_div
 from ....dialects.support.attributes import to_attribute
-from ....dialects.support.elements import tensor_bytes
 from ....dialects.support.memo import memo_of
 from ....dialects.support.mlir import ir
 from ....dialects.support.ops import body_of
-from ....dialects.targets import (
-    BANK_BYTES,
-    PRODUCT_SHARED_BYTES,
-    REQUEST_BYTES,
-    SHARED_BYTES,
-    SMALL_KERNEL_BYTES,
-    WARPGROUP_SHARED_BYTES,
-)
-from ....dialects.tile import operand_stages, updates_of, uses_warpgroups
+from ....dialects.tile import updates_of
 from ...analysis.donations import donated_arguments
 from ...kernel_ir.accesses import accesses_of, widest_element
 from ...kernel_ir.rewrites.runs import permuted_dims
@@ -35,7 +25,6 @@ from ...schedule.plain import scheduled_plainly
 from ...schedule.scheduler import Scheduler
 from ...schedule.tiling import ScheduledStage, Tiling
 from ..emit.pressure import MOST_REGISTERS, peak_registers, thread_registers
-from ..predict.counters import grain_margin
 from ..schedule.cost import InTurns
 from ..schedule.nests.cost import GpuNestTiling
 from ..schedule.products.cost import DotTiling, GpuProductTiling
@@ -50,19 +39,17 @@ from .retiling import (
     tiled_by_rows,
     with_more_turns,
 )
+from .scores import GOOD, Score, judge
 from .thread_layouts import assign_thread_layouts
 from .thread_mapping import Distribution
 from .writer import BlockWriter
 
-_DATA_REGISTERS, _BUSY_REGISTERS, _STATE_REGISTERS = 104, 80, 24
+_DATA_REGISTERS, _BUSY_REGISTERS = 104, 80
 """The second is for a kernel whose shifts, masks, taps or odd tile take more beside the data."""
 _PICKED_REGISTERS = 64
 """With more for the pieces from which taps are picked, their shifts and masks may not fit 128."""
-_PICKING_STATE_REGISTERS, _AT_RISK = 48, 0.99
 _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
-_SAFE_MARGIN = 1.02
-"""The prediction samples tiles, so it may be a little off."""
 _WORTH_A_MARGIN = 1.25
 """Times the modelled time, for wide requests or a margin of safety."""
 _WORTH_A_RESORT = 0.1
@@ -84,24 +71,6 @@ class _Attempt(NamedTuple):
     """How many times a block's turns are doubled."""
 
 
-class _Score(NamedTuple):
-    """Each is a share of what is wanted, and counts only where those before it are equal."""
-
-    room: float
-    """0 without the shared memory that it needs, and a half if it is sure to spill."""
-    grain: float
-    request_bytes: float
-    safety: float
-    """Of its prediction. It is below 1 if it may spill."""
-
-    @property
-    def keeps_the_guarantee(self) -> bool:
-        return self.room == self.grain == 1 <= self.safety
-
-
-_GOOD = _Score(1, 1, 1, _SAFE_MARGIN)
-
-
 def write_plain(launches: LaunchWriter, scheduled: Sequence[ScheduledStage]) -> ir.OpView:
     return launches.write(
         [x if isinstance(x[1], GpuNestTiling) else scheduled_plainly(x[0]) for x in scheduled],
@@ -121,22 +90,13 @@ def write_best(
     return trials.keep(known[key])
 
 
-def fits(kernel: ir.OpView) -> bool:
-    """Whether it has no more shared memory than a block may."""
-    multiplies = any(map(operand_stages, body_of(kernel)))
-    most = PRODUCT_SHARED_BYTES if multiplies else SHARED_BYTES
-    return bool(
-        kernel.shared_bytes.value <= (WARPGROUP_SHARED_BYTES if uses_warpgroups(kernel) else most)
-    )
-
-
 class _Trials:
     def __init__(
         self, launches: LaunchWriter, scheduled: Sequence[ScheduledStage], scheduler: Scheduler
     ) -> None:
         self.launches, self.scheduled, self.scheduler = launches, scheduled, scheduler
         self._written: dict[_Attempt, ir.OpView] = {}
-        self._scores: dict[_Attempt, _Score] = {}
+        self._scores: dict[_Attempt, Score] = {}
         self._short_runs: set[_Attempt] = set()
         """Those whose tightest bound is that of DRAM."""
         self._taken: dict[_Attempt, int] = {}
@@ -148,11 +108,11 @@ class _Trials:
             map(self._within_registers, chain(usual, self._resorts(), self._turns()))
         ):
             self._scores[attempt] = self._score(attempt, registers)
-            if self._scores[attempt] == _GOOD:
+            if self._scores[attempt] == GOOD:
                 break
         return max(self._scores, key=self._merit)
 
-    def _merit(self, attempt: _Attempt) -> _Score:
+    def _merit(self, attempt: _Attempt) -> Score:
         score = self._scores[attempt]
         is_in_vain = score.grain < 1 and (attempt.resort or attempt.widenings)
         return score._replace(grain=score.grain - _WORTH_A_RESORT) if is_in_vain else score
@@ -179,9 +139,8 @@ class _Trials:
         tiled = (x for x in self._scores if x.distribution is not Distribution.BY_ROWS)
         best = max(tiled, key=self._scores.__getitem__, default=_Attempt(0, Distribution.FLAT))
         for resort, scheduled in enumerate(self._last_resorts, 1):
-            if self._is_settled and _seconds(scheduled) > _WORTH_A_MARGIN * _seconds(
-                self.scheduled
-            ):
+            is_slower = _seconds(scheduled) > _WORTH_A_MARGIN * _seconds(self.scheduled)
+            if is_slower and self._is_settled:
                 continue
             pairs = zip(scheduled, self.scheduled, strict=True)
             if all(new[0] is old[0] and not isinstance(old[1], DotTiling) for new, old in pairs):
@@ -268,38 +227,18 @@ class _Trials:
             self._taken[attempt] = max(peak_registers(each, threads) for each in body_of(kernel))
         return self._taken[attempt]
 
-    def _score(self, attempt: _Attempt, registers: int) -> _Score:
-        kernel = self._written[attempt]
-        if not fits(kernel):
-            return _Score(0, 0, 0, 0)
+    def _score(self, attempt: _Attempt, registers: int) -> Score:
+        kernel, stages = self._written[attempt], [stage for stage, _ in self.scheduled]
         spare = thread_registers(kernel, self.scheduler.target) - registers
-        # Warpgroups have no fragments, and seldom load.
-        spills = spare < _STATE_REGISTERS and not uses_warpgroups(kernel)
-        moved = sum(tensor_bytes(tensor.type) for tensor in (*kernel.operands, *kernel.results))
-        if moved < SMALL_KERNEL_BYTES / 2:
-            return _GOOD._replace(room=1 - spills / 2)
-        self.launches.layouts.infer(kernel)
-        factor, request_bytes, is_set_by_dram = grain_margin(kernel, self.launches.layouts)
+        picks = attempt.stages and not _all_multiply(self.scheduled)
+        score, is_set_by_dram = judge(kernel, stages, self.launches.layouts, spare, picks)
         if is_set_by_dram:
             self._short_runs.add(attempt)
-        is_narrow_move = all(
-            stage.moves_only and widest_element(accesses_of(stage)) < BANK_BYTES
-            for stage, _ in self.scheduled
-        )
-        width = min(1, request_bytes / REQUEST_BYTES / _SAFE_MARGIN) if is_narrow_move else 1
-        # A later attempt is modelled as slower, so it must be clearly better.
-        grain, safety = min(floor(100 * factor) / 100, 1), round(min(factor, _SAFE_MARGIN), 2)
-        if (
-            attempt.stages
-            and spare < _PICKING_STATE_REGISTERS
-            and not _all_multiply(self.scheduled)
-        ):
-            safety = min(safety, _AT_RISK)
-        return _Score(1 - spills / 2, grain, round(width, 2), safety)
+        return score
 
 
 def _attempts(
-    scheduled: Sequence[ScheduledStage], first_rank: int, scores: Mapping[_Attempt, _Score]
+    scheduled: Sequence[ScheduledStage], first_rank: int, scores: Mapping[_Attempt, Score]
 ) -> Iterator[_Attempt]:
     """Every way with the first tile. The others get the two ways that `scores` then has as best."""
     all_multiply = _all_multiply(scheduled)
