@@ -6,7 +6,8 @@ layouts, aligned pieces and the next best tiles are tried. So are smaller tiles,
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain, product, zip_longest
+from itertools import chain, product, starmap, zip_longest
+from math import prod
 from typing import NamedTuple
 
 from ....dialects.algebra.size import ceil_div
@@ -206,8 +207,6 @@ class _Trials:
     def _halvings(self, attempt: _Attempt, has_taps: bool) -> list[_Attempt]:
         """The cost model cannot know how well threads will share their loads, or pack them."""
         most = _BUSY_REGISTERS if attempt.stages or attempt.rank or has_taps else _DATA_REGISTERS
-        if attempt.stages and any(_unpacks_bytes(stage) for stage, _ in self.scheduled):
-            most = _PICKED_REGISTERS
         tried = [attempt]
         while self._registers(attempt) > most and attempt.halvings < _MOST_HALVINGS:
             smaller = attempt._replace(halvings=attempt.halvings + 1)
@@ -225,6 +224,8 @@ class _Trials:
             kernel = self.write(attempt)
             threads = kernel.threads.value
             self._taken[attempt] = max(peak_registers(each, threads) for each in body_of(kernel))
+            if attempt.stages:
+                self._taken[attempt] += max(starmap(_unpacked_bytes, self._retiled(attempt)))
         return self._taken[attempt]
 
     def _score(self, attempt: _Attempt, registers: int) -> Score:
@@ -264,8 +265,11 @@ def _seconds(scheduled: Sequence[ScheduledStage]) -> float:
     return sum(tiling.seconds for _, tiling in scheduled)
 
 
-def _unpacks_bytes(stage: Stage) -> bool:
-    return not stage.moves_only and widest_element(accesses_of(stage)) == 1
+def _unpacked_bytes(stage: Stage, tiling: Tiling) -> int:
+    """A thread's results of plain arithmetic on bytes. ptxas gives each a register early."""
+    is_plain = not (stage.moves_only or stage.reduced) and len(stage.loads) <= _FEW_LOADS
+    has_bytes = is_plain and widest_element(accesses_of(stage)) == 1
+    return prod(tiling.tile.values()) // tiling.threads if has_bytes else 0
 
 
 def _all_multiply(scheduled: Sequence[ScheduledStage]) -> bool:

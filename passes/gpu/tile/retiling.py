@@ -33,13 +33,15 @@ _TOO_SLOW = 3
 
 
 def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
-    """If a thread can hold a row. It takes a few, if that makes whole words."""
+    """If a thread can hold a row. It takes a few, to come nearer to whole words."""
     if stage.reduced or len(stage.dims) < 2 or is_symbolic(stage.dims[-1].extent):
         return None
     *slower, row = stage.dims
     size = row.extent * widest_element(accesses_of(stage))
     each = BANK_BYTES // gcd(size, BANK_BYTES)
-    rows, tile = _ROW_THREADS * (each if each * size <= LONGEST_COVER else 1), {}
+    while each > 1 and each * size > LONGEST_COVER:
+        each //= 2
+    rows, tile = _ROW_THREADS * each, {}
     for dim in reversed(slower):
         tile[dim] = rows if is_symbolic(dim.extent) else min(rows, dim.extent)
         rows >>= ceil_log2(tile[dim])

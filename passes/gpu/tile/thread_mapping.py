@@ -184,11 +184,12 @@ class ThreadMapper:
         return TileLayout(self.shape, tuple(sorted(self.axes(direction))), *parts)
 
     def _has_odd_rows(self, direction: Direction) -> bool:
-        """Whether each thread holds one that ends inside a word. A warp then takes every other."""
+        """Whether each thread's rows end inside a word. A warp then takes every other share."""
         if self.distribution is not Distribution.BY_ROWS:
             return False
         row = self.tile[direction.order[0]]
-        return direction.vector < 2 * row and row * direction.element_bytes % BANK_BYTES != 0
+        held = (direction.vector >> ceil_log2(row)) * row
+        return held * direction.element_bytes % BANK_BYTES != 0
 
     def _preferred_bits(self, direction: Direction, directions: Sequence[Direction]) -> list[int]:
         """The bits that spare registers should hold, the most useful first."""
