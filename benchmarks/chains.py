@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ class Chain:
     flops: int
     """Of its products."""
     in_numpy: Callable[..., Any]
-    in_torch: Callable[..., Any]
-    """It gets each matrix of weights as a function that multiplies by it."""
+    in_torch: Callable[..., Any] | None
+    """It gets each matrix of weights as a function that multiplies by it, from the right."""
     onnx_nodes: str
     """They take the arguments as a0, a1 and so on, and give y."""
 
@@ -37,7 +38,8 @@ class Chain:
             else torch.from_numpy(x)
             for position, x in enumerate(arrays)
         ]
-        return lambda: self.in_torch(*operands).numpy()
+        assert self.in_torch
+        return partial(self.in_torch, *operands)
 
     def in_onnx_runtime(self, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
         """With the weights as initializers, which it packs once."""
@@ -73,6 +75,28 @@ def _bottleneck(pixels: int, width: int) -> Chain:
     flops = 2 * pixels * sum(rows * columns for rows, columns in shapes[1:])
     source = _resized("bottleneck", {3136: pixels, 256: 4 * width, 64: width})
     return Chain(source, shapes, (1, 2, 3), flops, in_numpy, in_torch, nodes)
+
+
+def _planes(pixels: int, channels: int) -> Chain:
+    """Three 1x1 convolutions with channels first. A library packs the activations of each."""
+
+    def in_numpy(x: Any, w1: Any, w2: Any, w3: Any) -> Any:
+        return w3 @ np.maximum(w2 @ np.maximum(w1 @ x, 0), 0)
+
+    data, weights = f"tensor<{channels}x{pixels}xf32>", f"tensor<{channels}x{channels}xf32>"
+    types = f"({weights}, {data}) -> {data}"
+    arguments = f"%x: {data}, %u: {weights}, %v: {weights}, %w: {weights}"
+    source = f"""func.func @main({arguments}) -> {data} {{
+      %zero = stablehlo.constant dense<0.0> : {data}
+      %0 = stablehlo.dot %u, %x : {types}
+      %1 = stablehlo.maximum %0, %zero : {data}
+      %2 = stablehlo.dot %v, %1 : {types}
+      %3 = stablehlo.maximum %2, %zero : {data}
+      %4 = stablehlo.dot %w, %3 : {types}
+      return %4 : {data} }}"""
+    nodes = "p = MatMul(a1, a0)  h = Relu(p)  q = MatMul(a2, h)  g = Relu(q)  y = MatMul(a3, g)"
+    shapes = (channels, pixels), *[(channels, channels)] * 3
+    return Chain(source, shapes, (1, 2, 3), 6 * pixels * channels**2, in_numpy, None, nodes)
 
 
 def _attention_in_numpy(x: Any, scale: Any, *weights_and_angles: Any) -> Any:
@@ -135,8 +159,11 @@ def attention(tokens: int) -> Chain:
     return Chain(_resized("llama_attention", {128: tokens}), shapes, range(1, 6), flops, *peers)
 
 
+_PLANES = (256, 64), (128, 32768), (32, 32768), (16, 200000)
 RESNET_BLOCKS = (3136, 64), (784, 128), (196, 256), (49, 512)
 """The pixels and the inner channels at each of ResNet-50's resolutions."""
-CHAINS = {f"bottleneck {pixels}": _bottleneck(pixels, n) for pixels, n in RESNET_BLOCKS} | {
-    f"llama_attention {tokens}": attention(tokens) for tokens in (16, 128, 512)
+CHAINS = {
+    **{f"bottleneck {pixels}": _bottleneck(pixels, width) for pixels, width in RESNET_BLOCKS},
+    **{f"llama_attention {tokens}": attention(tokens) for tokens in (16, 128, 512)},
+    **{f"planes {n}x{pixels}": _planes(pixels, n) for n, pixels in _PLANES},
 }

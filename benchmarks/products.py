@@ -95,7 +95,8 @@ def _chain_rows(name: str, chain: Chain, threads: int, peak: float) -> list[list
     arrays = _operands(chain.shapes)
     peers: dict[str, tuple[Sequence[int], Callable[[], Any]]]
     peers = {"NumPy": ((), partial(chain.in_numpy, *arrays))}
-    peers["oneDNN"] = chain.weights, chain.in_onednn(arrays, threads)
+    if chain.in_torch:
+        peers["oneDNN"] = chain.weights, chain.in_onednn(arrays, threads)
     if find_spec("onnxruntime") and find_spec("onnx"):
         peers["ONNX Runtime"] = chain.weights, chain.in_onnx_runtime(arrays, threads)
     rows = []
