@@ -43,7 +43,7 @@ class Prefetch:
     """Of one load. A tile holds runs `along` some dimensions, side by side `across` others."""
 
     def __init__(self, function: KernelFunction, access: Access, tile: Tile) -> None:
-        whole = (dim for dim in access.dims if tile[dim] == dim.extent)
+        whole = (dim for dim in access.steps if tile[dim] == dim.extent)
         self._ranges = {dim: range_under(access.guards, dim) for dim in whole}
         """A piece of a concat has only a part of each row."""
         self.function, self.access = function, access
