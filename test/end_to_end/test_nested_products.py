@@ -319,6 +319,7 @@ SURROUNDINGS = {
 
 
 @pytest.mark.parametrize("name", SURROUNDINGS)
+@pytest.mark.sweep
 def test_in_other_surroundings(name, host_like):
     (function, options), generator = SURROUNDINGS[name], np.random.default_rng(0)
     arrays = [generator.standard_normal(x, np.float32) for x in ((93, 22), (211, 22), (211, 35))]

@@ -31,6 +31,7 @@ def stored_bytes(program):
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.sweep
 def test_small_integers_stay_exact(name):
     layer, x = with_integers(name)
     program = ongrain.compile(layer, "cpu", [x])

@@ -97,6 +97,7 @@ SLOW_CASES = {
 
 
 @pytest.mark.parametrize("name", [*CASES, *map(slow, SLOW_CASES)])
+@pytest.mark.sweep
 def test_one_compile_serves_every_size(name):
     function, *shapes = (CASES | SLOW_CASES)[name]
     program = ongrain.compile(exported := export(function, *shapes), target="cpu")

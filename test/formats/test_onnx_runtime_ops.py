@@ -278,6 +278,7 @@ def assert_as_onnx_runtime(proto, arrays, found):
 
 @pytest.mark.parametrize("target", ["cpu", *slow("cuda")])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep
 def test_against_onnx_runtime(name, target):
     proto, arrays = model_of(CASES[name])
     assert_as_onnx_runtime(proto, arrays, results_of(proto, target, arrays))

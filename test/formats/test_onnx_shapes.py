@@ -277,6 +277,7 @@ IMAGES = {
         for name in IMAGES
     ],
 )
+@pytest.mark.sweep
 def test_images_of_any_size(name):
     proto = graph("float[b,2,h,w] x", IMAGES[name], w=normal(2, 2, 3, 4))
     assert_serves(proto, *reals((1, 2, 4, 5), (3, 2, 9, 8), (2, 2, 14, 19)))

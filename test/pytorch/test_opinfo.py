@@ -35,6 +35,7 @@ def all_ops():
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.sweep
 def test_a_slice(mode):
     assert_right(verdicts_on(mode, all_ops()[MODES.index(mode) :: SLICES]))
 
