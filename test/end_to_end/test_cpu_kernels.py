@@ -249,6 +249,20 @@ def test_many_pieces_keep_their_places_and_their_own_work(target, element, width
     assert_same_bits(*run_fenced(program, *arrays), expected)
 
 
+@pytest.mark.parametrize("columns", [173, 181, 260])
+def test_a_streamed_row_that_ends_in_a_short_chunk_writes_nothing_past_its_end(target, columns):
+    """The holes keep chunks from overlapping, since their addresses divide."""
+    length = 4 * columns - 2
+    body = f"""%fill = stablehlo.constant dense<-1.0> : <>
+      %y = stablehlo.pad %x, %fill, low = [0, 1], high = [0, 0], interior = [0, 3]
+        : (<67x{columns}>, <>) -> <67x{length}>
+      return %y : <67x{length}>"""
+    [x], expected = counted((67, columns)), np.full((67, length), -1, np.float32)
+    expected[:, 1::4] = x
+    program = ongrain.compile(function(f"%x: <67x{columns}>", body), target)
+    assert_same_bits(*run_fenced(program, x), expected)
+
+
 def test_a_row_reflected_at_both_ends(target):
     body = f"""%a = stablehlo.slice %x [0:9, 1:2] : (<9x700>) -> <9x1>
       %b = stablehlo.slice %x [0:9, 698:699] : (<9x700>) -> <9x1>

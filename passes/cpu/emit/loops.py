@@ -66,6 +66,10 @@ class _Outlet:
     run: list[LoopAxis]
     """The last of them, along which memory is contiguous."""
 
+    def run_length(self, chunk: Parts) -> int:
+        """In elements. A row's last chunk may be shorter than the others."""
+        return prod(chunk[axis].size for axis in self.run)
+
 
 class StepLoops:
     def __init__(self, function: KernelFunction, step: Stage, walk: Walk) -> None:
@@ -209,12 +213,19 @@ class StepLoops:
         return split._replace(narrower=sorted(sizes, reverse=True))
 
     def _map(self, chunk: Parts) -> Values:
+        outlets = {
+            store: outlet
+            for store, outlet in self.outlets.items()
+            if outlet.run_length(chunk) * element_bytes(store.value.type) >= SHORTEST_RUN_BYTES
+        }
+
         def store(lanes: Lanes, box: Parts, _: Values) -> Values:
             inside = self._inside(box)
-            return _store_all(lanes, [self._redirected(each, inside) for each in self.step.stores])
+            stores = (_redirected(x, outlets.get(x), chunk, inside) for x in self.step.stores)
+            return _store_all(lanes, list(stores))
 
         self._boxes(chunk, store, [])
-        for streamed, outlet in self.outlets.items():
+        for streamed, outlet in outlets.items():
             self._drain(streamed, outlet, chunk)
         return []
 
@@ -265,15 +276,9 @@ class StepLoops:
         point = self._point(chunk, self._inside(box))
         return Lanes(self.function, point, list(self._box(box).values()), given, assumed)
 
-    def _redirected(self, store: Store, inside: Mapping[LoopAxis, Index]) -> Store:
-        if (outlet := self.outlets.get(store)) is None:
-            return store
-        place = linearize([inside[a] for a in outlet.axes], [self.chunk[a] for a in outlet.axes])
-        return replace(store, buffer=outlet.buffer, address=place)
-
     def _drain(self, store: Store, outlet: _Outlet, chunk: Parts) -> None:
         across, element = outlet.axes[: -len(outlet.run)], store.value.type
-        shape, length = [self.chunk[a] for a in across], prod(self.chunk[a] for a in outlet.run)
+        shape, length = [chunk[axis].size for axis in across], outlet.run_length(chunk)
 
         def send(number: Index) -> None:
             inside = dict(zip(across, delinearize(number, shape), strict=True))
@@ -284,6 +289,15 @@ class StepLoops:
             stream(self.function, target, source, length * size, size)
 
         self.function.repeat(prod(shape), send)
+
+
+def _redirected(
+    store: Store, outlet: _Outlet | None, chunk: Parts, inside: Mapping[LoopAxis, Index]
+) -> Store:
+    if outlet is None:
+        return store
+    place = linearize([inside[a] for a in outlet.axes], [chunk[a].size for a in outlet.axes])
+    return replace(store, buffer=outlet.buffer, address=place)
 
 
 def _seams(step: Stage, dim: Dim) -> set[int]:
