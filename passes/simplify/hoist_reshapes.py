@@ -9,6 +9,7 @@ the tensor twice, or compute it twice. After this pass its other users read the 
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any, ClassVar
 
 from ...dialects.algebra.index_map import IndexMap, dims_of
@@ -36,6 +37,8 @@ def _can_hoist(result: View) -> bool:
     """Only where it splits dimensions, or adds or drops some of one element: no address divides."""
     source, index_map = result.source, result.map
     if not isinstance(source, Elementwise) or any(any(x.divisions()) for x in index_map.results):
+        return False
+    if prod(result.shape) != prod(source.shape):  # The start of a tensor has its addresses too.
         return False
     back = IndexMap.reshape(result.shape, source.shape)
     return (

@@ -38,3 +38,14 @@ def test_results_are_right(run, function):
 def test_a_chain_needs_one_temporary():
     program = ongrain.compile(jax.jit(chain).lower(X).as_text(), target="cuda")
     assert (len(program.kernels), program.report.temp_bytes) == (4, X.nbytes)
+
+
+@pytest.mark.parametrize("shape", [(25, 24), (5, 5, 24), (600,)])
+def test_a_result_that_is_only_the_start_of_a_tensor_does_not_stand_for_it(run, shape):
+    def function(x):
+        y = x * 3 + 1
+        return y[:25].reshape(shape), y - x
+
+    outputs = run(jax.jit(function).lower(X).as_text(), X)
+    for actual, expected in zip(outputs, function(X), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
