@@ -46,6 +46,6 @@ def test_a_result_that_is_only_the_start_of_a_tensor_does_not_stand_for_it(run, 
         y = x * 3 + 1
         return y[:25].reshape(shape), y - x
 
-    outputs = run(jax.jit(function).lower(X).as_text(), X)
+    outputs = run(jax.jit(function).lower(X).as_text(), X, fusion="off")
     for actual, expected in zip(outputs, function(X), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
