@@ -97,11 +97,23 @@ class ImportStablehlo(Pass):
         apply_rules(module, _CORRECTIONS)
         hide_size_names(module)
         lower(module, "trivial-dce", "stablehlo-legalize-to-linalg", "convert-shape-to-std")
+        apply_rules(module, {"tensor.extract_slice": _no_slice, "tensor.insert_slice": _no_insert})
         finish(module)
 
 
 def _refuse(op: ir.OpView) -> None:
     raise refuse(op)
+
+
+def _no_slice(op: ir.OpView) -> Sequence[ir.Value] | None:
+    """An empty one may start at its source's end, which upstream's verifier does not allow."""
+    is_empty = op.result.type.has_static_shape and 0 in shape_of(op.result)
+    return [create("tensor.empty", [], [op.result.type]).result] if is_empty else None
+
+
+def _no_insert(op: ir.OpView) -> Sequence[ir.Value] | None:
+    piece, base, *_ = op.operands
+    return [base] if 0 in piece.type.shape else None
 
 
 def _unsigned_resource(op: ir.OpView) -> Sequence[ir.Value] | None:
