@@ -8,6 +8,7 @@ that writes them goes by way of scratch memory.
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
 
+_WAYS = 8
 _CROWDED_BYTES = 2048
 """Rows whose pitch is a multiple of this fall into one or two sets."""
 
@@ -24,6 +25,9 @@ def crowded_accesses(stage: Stage, tile: Tile) -> list[Access]:
 
 
 def crowded_load(stage: Stage, tile: Tile) -> Access | None:
-    """That of a copy, if its store is not crowded too."""
+    """That of a copy, if it has more such rows than a set holds, and its store has none."""
     crowded = crowded_accesses(stage, tile) if stage.is_copy else []
-    return crowded[0] if len(crowded) == 1 and not crowded[0].is_store else None
+    if len(crowded) != 1 or crowded[0].is_store:
+        return None
+    many = {dim: size for dim, size in tile.items() if size > _WAYS}
+    return crowded[0] if crowded_accesses(stage, many) else None
