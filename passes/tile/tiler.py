@@ -17,7 +17,7 @@ from ..kernel_ir.trace import Refusal
 from ..schedule.backend import Backend
 from ..schedule.kernel import describe_kernel, key_of
 from ..schedule.launches import LaunchWriter
-from ..schedule.work import fusion_layouts, work_in
+from ..schedule.work import Work, fusion_layouts, work_in
 from .exceptions import find_exceptions
 from .relayout import Relayout, relayouts, with_copies
 from .summary import computing_sources, summarize
@@ -57,16 +57,16 @@ class Tiler:
         work = work_in(fusion)
         key = key_of(work, fusion_layouts(work, self._layouts_around(fusion)))
         if model := self._models.get(key):
-            return self._write(fusion, model.relayout, model.parts).results
-        self._models[key] = self._on_grain(fusion)
+            return self._write(fusion, work, model.relayout, model.parts).results
+        self._models[key] = self._on_grain(fusion, work)
         return self._models[key].results
 
-    def _on_grain(self, fusion: ir.OpView) -> _Tiled:
+    def _on_grain(self, fusion: ir.OpView, work: Work) -> _Tiled:
         """As it is, unless it misses the guarantee that way and keeps it between copies."""
-        usual = self._write(fusion, {})
+        usual = self._write(fusion, work, {})
         if "plain" not in fusion.attributes and (requested := self._off_grain_bytes(usual)):
             for relayout in relayouts(fusion, self._layouts, self._backend.scheduler, requested):
-                if not self._off_grain_bytes(tiled := self._write(fusion, relayout)):
+                if not self._off_grain_bytes(tiled := self._write(fusion, work, relayout)):
                     _erase(usual.kernels)
                     return tiled
                 _erase(tiled.kernels)
@@ -85,35 +85,34 @@ class Tiler:
         return total
 
     def _write(
-        self, fusion: ir.OpView, relayout: Relayout, models: Sequence[_Launches] = ()
+        self, fusion: ir.OpView, work: Work, relayout: Relayout, models: Sequence[_Launches] = ()
     ) -> _Tiled:
         if not relayout:
-            launches = self._launches(fusion, *models)
+            launches = self._launches(fusion, work, *models)
             return _Tiled({}, [launches], launches.results)
         (fusions, results), parts = with_copies(fusion, relayout, self._layouts), []
         for part, model in zip_longest(fusions, models):
             self._layouts.infer(part)
             with ir.InsertionPoint(part):
-                parts.append(self._launches(part, model))
+                parts.append(self._launches(part, work_in(part), model))
             for old, new in zip(part.results, parts[-1].results, strict=True):
                 old.replace_all_uses_with(new)
                 results = [new if result == old else result for result in results]
             part.erase()
         return _Tiled(relayout, parts, results)
 
-    def _launches(self, fusion: ir.OpView, model: _Launches | None = None) -> _Launches:
+    def _launches(self, fusion: ir.OpView, work: Work, model: _Launches | None = None) -> _Launches:
         if model:
-            return self._launched(fusion, model.are_plain, model.kernels)
-        launches = self._launched(fusion, "plain" in fusion.attributes)
+            return self._launched(fusion, work, model.are_plain, model.kernels)
+        launches = self._launched(fusion, work, "plain" in fusion.attributes)
         if all(map(self._backend.fits, launches.kernels)):
             return launches
         _erase(launches.kernels)
-        return self._launched(fusion, plain=True)
+        return self._launched(fusion, work, plain=True)
 
     def _launched(
-        self, fusion: ir.OpView, plain: bool, models: Sequence[ir.OpView] = ()
+        self, fusion: ir.OpView, work: Work, plain: bool, models: Sequence[ir.OpView] = ()
     ) -> _Launches:
-        work = work_in(fusion)
         layout_of = fusion_layouts(work, self._layouts_around(fusion))
         try:
             kernel = describe_kernel(work, layout_of, self._backend.scheduler, not plain)
