@@ -326,7 +326,7 @@ class LoadOp(ext.Operation, dialect=TileDialect, name="load"):
     With `staged`, it picks from a copy of the tile's footprint, in `bytes` of shared memory from
     `offset` on. The footprint is spans of `length` elements, from `first` past the tile's
     corner, repeated by each [stride, count] of `levels`, and kept `padding` vectors apart.
-    The loads of one buffer in one region share it.
+    The loads of one buffer in one region share it. `overreach` then applies to the copy.
     """
 
     buffer: ext.Operand[Tensor]

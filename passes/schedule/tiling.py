@@ -12,6 +12,9 @@ from ...dialects.algebra.size import is_symbolic
 from ..kernel_ir.accesses import Tile
 from ..kernel_ir.stage import Stage
 
+TOO_SLOW = 3
+"""Times the modelled time of the usual schedule. No gain in grain is worth that."""
+
 
 @dataclass(frozen=True)
 class Tiling:

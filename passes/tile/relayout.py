@@ -2,7 +2,7 @@
 
 A window that slides over small planes, or by a stride, wants a few bytes of each sector at a time.
 With its channels fastest, the same convolution moves whole vectors. The copy is an ordinary
-transposition, and is offered only where it moves less than the kernel asks for as it is.
+transposition, and is offered only where it moves less than the kernel touches as it is.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ from ..analysis.layouts import Layouts, dense_in, layout_order
 from ..kernel_ir.trace import Refusal
 from ..schedule.kernel import describe_kernel
 from ..schedule.scheduler import Scheduler
+from ..schedule.tiling import TOO_SLOW
 from ..schedule.work import fusion_layouts, work_in
 
 Relayout = dict[int, MemoryLayout]
@@ -26,15 +27,13 @@ Relayout = dict[int, MemoryLayout]
 
 _MOST_TRIED = 4
 _MOST_COPIED = 0.75
-"""As a share of the bytes that the kernel asks for."""
-_TOO_SLOW = 3
-"""Times the modelled time without copies."""
+"""As a share of the bytes in the sectors that the kernel touches."""
 _REASON = "the next kernel would be off grain in the layout that this one reads"
 _RESULT_REASON = "it would be off grain in the layout that the next kernel writes"
 
 
 def relayouts(
-    fusion: ir.OpView, layouts: Layouts, scheduler: Scheduler, requested_bytes: int
+    fusion: ir.OpView, layouts: Layouts, scheduler: Scheduler, touched_bytes: int
 ) -> list[Relayout]:
     """Of its largest operand, its largest result or both. Those modelled as fastest come first."""
     if any(map(is_update, body_of(fusion))) or not fusion.operands:
@@ -61,11 +60,11 @@ def relayouts(
     read = [position for position in by_size if position < len(fusion.operands)]
     written = [position for position in by_size if position not in read]
     usual, *others = (a | b for a, b in product(choices(read[:1]), choices(written[:1])))
-    others = [each for each in others if copied(each) <= _MOST_COPIED * requested_bytes]
+    others = [each for each in others if copied(each) <= _MOST_COPIED * touched_bytes]
     others = sorted(others, key=seconds)[:_MOST_TRIED]
     # Weights may have to follow the data.
     others = [min((each | more for more in choices(read[1:2])), key=seconds) for each in others]
-    return sorted((x for x in others if seconds(x) < _TOO_SLOW * seconds(usual)), key=seconds)
+    return sorted((x for x in others if seconds(x) < TOO_SLOW * seconds(usual)), key=seconds)
 
 
 def _other_layouts(tensor: ir.Value, layouts: Layouts) -> Iterator[MemoryLayout]:

@@ -64,8 +64,8 @@ class Tiler:
     def _on_grain(self, fusion: ir.OpView, work: Work) -> _Tiled:
         """As it is, unless it misses the guarantee that way and keeps it between copies."""
         usual = self._write(fusion, work, {})
-        if "plain" not in fusion.attributes and (requested := self._off_grain_bytes(usual)):
-            for relayout in relayouts(fusion, self._layouts, self._backend.scheduler, requested):
+        if "plain" not in fusion.attributes and (touched := self._off_grain_bytes(usual)):
+            for relayout in relayouts(fusion, self._layouts, self._backend.scheduler, touched):
                 if not self._off_grain_bytes(tiled := self._write(fusion, work, relayout)):
                     _erase(usual.kernels)
                     return tiled
@@ -73,7 +73,7 @@ class Tiler:
         return usual
 
     def _off_grain_bytes(self, tiled: _Tiled) -> int:
-        """What is asked for by those of its kernels that the guarantee covers, and that miss it."""
+        """About what is touched by those of its kernels that the guarantee covers, and miss it."""
         total = 0
         for kernel in tiled.kernels:
             if kernel.report["bytes"].value < SMALL_KERNEL_BYTES:
@@ -81,7 +81,9 @@ class Tiler:
             figures = self._backend.counters(kernel, self._layouts)
             misses = figures.get("misses") and "predicted" in figures
             if misses and not find_exceptions(kernel, self._layouts, tensor_labels(self._function)):
-                total += figures["predicted"]["global_bytes"]
+                predicted = figures["predicted"]
+                worst = min(predicted["load_efficiency"], predicted["store_efficiency"])
+                total += round(predicted["global_bytes"] / worst)
         return total
 
     def _write(

@@ -184,6 +184,19 @@ SLOW_LAYERS = {
     ),
     "groups whose result is copied too": lambda: layer(90946),
     "one filter": lambda: convolved("f2", CHANNELS_LAST, (223, 28, 28, 3), (3, 3, 3, 1), 1, 1, 1),
+    "one filter over five channels": lambda: layer(123493),
+    "one strided filter over planes": lambda: layer(123353),
+    "taps cut short by a loop": lambda: layer(90784),
+    "sums stored under a guard": lambda: layer(110645),
+    "three filters in a loop": lambda: layer(123059),
+    "few steps of long integers": lambda: layer(122564),
+    "one long step of doubles": lambda: layer(102541),
+    "thin runs with a gap in each row": lambda: layer(120049),
+    "arithmetic on rows of 150 bytes": lambda: layer(122521),
+    "planes that tiles cut across": lambda: layer(90179),
+    "product of odd rows of bytes": lambda: layer(90939),
+    "rows of 153 bytes transposed": lambda: transposed("u1", 27001, 153),
+    "three odd axes of bytes reversed": lambda: reversed_axes("u1", 67, 509, 123),
 }
 
 
@@ -250,7 +263,7 @@ def test_a_donated_argument_is_still_overwritten_in_place():
     assert written_inputs(graph, "cuda") == [0]
 
 
-@pytest.fixture(params=[Distribution.FLAT, Distribution.PADDED, Distribution.BY_ROWS])
+@pytest.fixture(params=[way for way in Distribution if way is not Distribution.THIN])
 def always_staged(request, monkeypatch):
     """Small graphs are never worth staging, but have far more kinds of edges."""
 

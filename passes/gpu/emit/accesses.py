@@ -111,7 +111,10 @@ class Accesses:
             guarded.update(range(len(places), len(places) + len(every)) if own else ())
             elements += [(op.result, register) for register in every]
             places += self.demanded.wanted(op.result, every).values()
-        found = find_reads(dict(enumerate(places)), size, count, () if copy else addresses)
+        if any("overreach" in op.attributes for op in loads):
+            found = find_reads(dict(enumerate(places)), size, count, () if copy else addresses)
+        else:
+            found = Reads(find_vectors(dict(enumerate(places)), size), [])
         shares = {op.result: Reads([], []) for op in loads}
         for vector in found.vectors:
             shares[elements[min(map(min, vector.registers))][0]].vectors.append(vector)

@@ -21,7 +21,7 @@ from ...kernel_ir.terms import simplest_guards
 from .block import SHARED_SYMBOL
 from .parameters import Parameters, tensor_maps
 from .persistent import PersistentBlock, persistent_grid, resident_blocks
-from .pressure import thread_registers
+from .pressure import keep_loops_rolled, thread_registers
 from .products.inline_ptx import follow_earlier_launch
 from .products.main_loop import ProductStageEmitter
 from .thread_builder import ThreadBuilder
@@ -75,6 +75,8 @@ def _emit_module(kernel: ir.OpView, name: str, target: Target) -> list[str]:
             else:
                 _dispatch(builder, stages, *ids, kernel.threads.value, parameters)
             create("gpu.return")
+        if not uses_warpgroups(kernel):
+            keep_loops_rolled(function)
         type = ir.FunctionType.get(types_of(body.arguments), [])
         function.attributes["function_type"] = ir.TypeAttr.get(type)
         function.attributes["arg_attrs"] = to_attribute(parameters.promises(target))

@@ -13,7 +13,7 @@ from math import ceil
 from ....dialects.algebra.size import is_at_least
 from ....dialects.support.elements import element_bytes, integer
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import body_of, create, name_of
+from ....dialects.support.ops import body_of, create, name_of, nested_ops
 from ....dialects.targets import (
     FEWEST_RESIDENT,
     LOADED_REGISTERS,
@@ -31,6 +31,12 @@ from .packing import pack
 from .staging import Partials
 
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
+_USES = {
+    16: "cvt.u32.u16 y, {}; nanosleep.u32 y;",
+    32: "nanosleep.u32 {};",
+    64: "mov.b64 {{y, z}}, {}; nanosleep.u32 y; nanosleep.u32 z;",
+}
+"""For a value of each width, instructions that ptxas cannot drop, and that touch no memory."""
 _USUAL_REGISTERS, MOST_REGISTERS = 128, 256
 _FRAGMENT_REGISTERS = 56
 _FEW_POINTERS = 8
@@ -53,26 +59,47 @@ def waiting_at(later: ir.OpView) -> list[ir.Value]:
 
 def pin(builder: Builder, value: ir.Value) -> None:
     """Has it computed here. LLVM would move the work to its store, and keep the operands alive."""
-    bits = max(16, 8 * element_bytes(value.type))
-    words, effects = pack(builder, [value], integer(bits)), ir.UnitAttr.get()
+    _assemble("", _words(builder, [value]))
+
+
+def end_basic_block(builder: Builder, number: int, values: Sequence[ir.Value]) -> None:
+    """With a way out that uses the values, so that ptxas keeps both loads and work on their sides.
+
+    It would hoist loads over pins and barriers until it spills, and sink a whole sum into the
+    guard of its store. A grid has one dimension, so no thread takes this way. Each needs its own
+    number, from 1, or ptxas would know that from the one before.
+    """
+    words = _words(builder, values)
+    uses = " ".join(_USES[word.type.width].format(f"${n}") for n, word in enumerate(words))
+    test = f"mov.u32 y, %ctaid.y; setp.ne.u32 p, y, {number};"
+    _assemble(f"{{ .reg .b32 y, z; .reg .pred p; {test} @p bra on; {uses} trap; on: }}", words)
+
+
+def keep_loops_rolled(function: ir.OpView) -> None:
+    """Those with a barrier in each step, unless they feed tensor cores.
+
+    Their registers are estimated for one step. Unrolled, several steps' reads are done at once.
+    """
+    rolled = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    for loop in (op for op in nested_ops(function) if name_of(op) == "scf.for"):
+        inside = set(map(name_of, nested_ops(loop)))
+        if "gpu.barrier" in inside and "nvvm.mma.sync" not in inside:
+            loop.attributes["loop_annotation"] = rolled
+
+
+def _words(builder: Builder, values: Sequence[ir.Value]) -> list[ir.Value]:
+    types = (integer(max(16, 8 * element_bytes(value.type))) for value in values)
+    return [pack(builder, [value], type)[0] for value, type in zip(values, types, strict=True)]
+
+
+def _assemble(code: str, words: Sequence[ir.Value]) -> None:
     create(
         "llvm.inline_asm",
         words,
-        asm_string="",
-        constraints=_CONSTRAINTS[bits],
-        has_side_effects=effects,
+        asm_string=code,
+        constraints=",".join(_CONSTRAINTS[word.type.width] for word in words),
+        has_side_effects=ir.UnitAttr.get(),
     )
-
-
-def end_basic_block(number: int) -> None:
-    """ptxas hoists loads over pins and barriers until it spills, but not over a way out.
-
-    A grid has one dimension, so no thread takes this one. Each needs its own number, from 1, or
-    ptxas would know that from the one before.
-    """
-    test = f"mov.u32 y, %ctaid.y; setp.eq.u32 p, y, {number};"
-    code = f"{{ .reg .b32 y; .reg .pred p; {test} @p trap; }}"
-    create("llvm.inline_asm", asm_string=code, constraints="", has_side_effects=ir.UnitAttr.get())
 
 
 def thread_registers(kernel: ir.OpView, target: Target) -> int:

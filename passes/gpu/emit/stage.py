@@ -35,7 +35,7 @@ from .memory import Memory, Registers, VectorTransfer
 from .packing import unpack_late
 from .parameters import Parameters
 from .pieces import Transfers, copy_footprint, flush_spans, from_pointer, read
-from .pressure import end_basic_block, pin, waiting_at
+from .pressure import end_basic_block, waiting_at
 
 
 class StageEmitter:
@@ -144,11 +144,13 @@ class StageEmitter:
         if self._held <= LOADED_REGISTERS:
             return
         self._held = needed
-        for tile in (waiting := waiting_at(load)):
-            for register in sorted(self.accesses.demanded.registers(tile)):
-                pin(self.builder, self.element(tile, register))
+        demanded = self.accesses.demanded.registers
+        waiting = [self.element(x, r) for x in waiting_at(load) for r in sorted(demanded(x))]
         if waiting:
-            end_basic_block(next(self._rounds))
+            self._end_round(waiting)
+
+    def _end_round(self, values: Sequence[ir.Value]) -> None:
+        end_basic_block(self.builder, next(self._rounds), list(dict.fromkeys(values)))
 
     def _load_of_family(self, op: ir.OpView, family: Family, memory: Memory) -> None:
         """A footprint is copied at its first load. Each picks from it when it is first used."""

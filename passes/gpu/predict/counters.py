@@ -24,10 +24,11 @@ from ...analysis.layouts import Layouts
 from ...emit.kernels import code_key
 from .instructions import count_instructions
 from .occupancy import model_occupancy
-from .traffic import Totals, Traffic
+from .traffic import Effort, Totals, Traffic
 
-_EFFORT = 1 << 15
+_ADDRESSES = 1 << 15
 """About how many addresses are evaluated for each access. A kernel's stages share it."""
+_NARROW_MARGIN, _CLOSER_LOOK = 1.08, 8
 _EFFICIENCIES = "load", "store", "dram"
 _SHARED_BYTES_PER_GLOBAL_BYTE = 4
 
@@ -48,16 +49,26 @@ def predicted_figures(kernel: ir.OpView, layouts: Layouts, target: Target) -> di
 
 
 def grain_margin(kernel: ir.OpView, layouts: Layouts) -> Margin:
-    totals = sum((stage.totals for stage in _traffic(kernel)), Totals())
+    aligned = _is_aligned(kernel, layouts)
+    totals = _totals(_traffic(kernel, aligned))
     per_request = (totals["load_bytes"] + totals["store_bytes"]) / max(totals["requests"], 1)
-    margins = _margins(totals, _is_aligned(kernel, layouts))
+    margins = _margins(totals, aligned)
     tightest = min(margins, key=margins.__getitem__)
     return Margin(margins[tightest], per_request, tightest.startswith("dram"))
 
 
-def _traffic(kernel: ir.OpView) -> list[Traffic]:
-    stages = list(body_of(kernel))
-    return [Traffic(stage, kernel.threads.value, _EFFORT // len(stages)) for stage in stages]
+def _traffic(kernel: ir.OpView, aligned: bool) -> list[Traffic]:
+    """From more tiles, if the error of a few could hide a miss."""
+    stages, threads = list(body_of(kernel)), kernel.threads.value
+    effort = Effort(_ADDRESSES // len(stages))
+    rough = [Traffic(stage, threads, effort) for stage in stages]
+    if not 1 <= min(_margins(_totals(rough), aligned).values()) < _NARROW_MARGIN:
+        return rough
+    return [Traffic(stage, threads, effort._replace(times=_CLOSER_LOOK)) for stage in stages]
+
+
+def _totals(traffic: list[Traffic]) -> Totals:
+    return sum((stage.totals for stage in traffic), Totals())
 
 
 def _is_aligned(kernel: ir.OpView, layouts: Layouts) -> bool:
@@ -91,8 +102,7 @@ def _misses(totals: Totals, aligned: bool) -> list[str]:
 
 
 def _figures(kernel: ir.OpView, aligned: bool, target: Target) -> dict[str, Any]:
-    traffic = _traffic(kernel)
-    totals = sum((stage.totals for stage in traffic), Totals())
+    totals = _totals(traffic := _traffic(kernel, aligned))
     figures = {
         "modelled": model_occupancy(kernel, traffic, target),
         "misses": _misses(totals, aligned),

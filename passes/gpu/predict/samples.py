@@ -18,7 +18,7 @@ from ....dialects.algebra.size import hint
 from ..tile.thread_indexing import ThreadIndexing
 from ..tile.vectors import Array, Guards
 
-_FEWEST, _MOST = 16, 128
+_MOST_PHASES = 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def sample_tiles(
     indexing: ThreadIndexing, varying: Sequence[int], wanted: int, guards: Guards = ()
 ) -> Samples:
     """About that many of the tiles along the `varying` dimensions. The other numbers are 0."""
-    wanted, random = min(max(wanted, _FEWEST), _MOST), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     spans, periods = [], _periods(indexing, guards)
     for dim, extent, size in zip(indexing.dims, indexing.usual_space, indexing.tile, strict=True):
         whole = range(extent // size if dim.position in varying else 1)
@@ -69,6 +69,6 @@ def _periods(indexing: ThreadIndexing, guards: Guards) -> dict[Dim, int]:
             divisor = max(hint(part.divisor), 1)
             period = divisor // gcd(divisor, indexing.tile[dim.position])
             longer = periods | {dim: lcm(period, periods.get(dim, 1))}
-            if prod(longer.values()) <= _FEWEST:
+            if prod(longer.values()) <= _MOST_PHASES:
                 periods = longer
     return periods

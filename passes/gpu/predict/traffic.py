@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ....dialects.algebra.size import hint
 from ....dialects.algebra.swizzle import Swizzle
 from ....dialects.support.elements import element_bytes
 from ....dialects.support.mlir import ir
-from ....dialects.support.ops import name_of
+from ....dialects.support.ops import name_of, shape_of
 from ....dialects.targets import (
     BANK_BYTES,
     BANK_ROW_BYTES,
@@ -28,6 +29,7 @@ from ....dialects.targets import (
 )
 from ....dialects.tile import STEP, by_warpgroups, indices_of, is_operand, operand_stages, ops_of
 from ....dialects.tile.routes import Strides
+from ...kernel_ir.terms import simplest_guards
 from ..emit.accesses import Accesses
 from ..emit.staging import Partials
 from ..schedule.nests.skipping import share_left
@@ -45,9 +47,21 @@ from ..tile.vectors import (
 from .samples import sample_tiles
 
 _LARGEST_BOX = 1 << 15
+_FEWEST_TILES, _MOST_TILES = 16, 128
 
 Totals = Counter[str]
 """Sums over a launch, by name."""
+
+
+class Effort(NamedTuple):
+    addresses: int
+    """About how many to evaluate for each access."""
+    times: int = 1
+    """That many, and the bounds on the tiles that are sampled."""
+
+    def tiles(self, addresses_in_each: int) -> int:
+        wanted = self.addresses // addresses_in_each
+        return min(max(wanted, _FEWEST_TILES), _MOST_TILES) * self.times
 
 
 @dataclass(frozen=True)
@@ -60,14 +74,13 @@ class _Access:
     guards: Guards
     piece: int = 1
     """It reads aligned pieces of so many elements."""
+    is_padded: bool = False
+    """Whether its rows run on to the end of a loop's last tile, past that of the space."""
 
 
 class Traffic:
-    def __init__(self, stage: ir.OpView, threads: int, effort: int, copies: float = 1) -> None:
-        """`effort` is about how many addresses to evaluate for each access.
-
-        The stage of an operand is run in `copies`, one for each tile that it does not follow.
-        """
+    def __init__(self, stage: ir.OpView, threads: int, effort: Effort, copies: float = 1) -> None:
+        """The stage of an operand is run in `copies`, one for each tile that it does not follow."""
         self.copies = copies
         self.stage, self.threads, self.effort = stage, threads, effort
         self.space, self.reduced = stage.space, stage.reduced_dims
@@ -141,6 +154,11 @@ class Traffic:
                 else [x.pieces[0] for x in family.reads[op.result].covers]
             )
             access = replace(access, piece=max((len(x.registers) for x in pieces), default=1))
+            covers = family.reads[op.result].covers
+            if family.copy or any(own for x in covers for _, own in x.picks.values()):
+                access = replace(
+                    access, guards=self._in_any_tile(access), is_padded=not family.copy
+                )
             self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
             if not family.copy:
                 self._count_requests(op, access, vectors)
@@ -153,6 +171,15 @@ class Traffic:
                 self._count_wavefronts(op, vectors, size)
         self.loaded_bytes[region] += (self.totals["load_bytes"] - before) // self.repeats(op)
         self.held_bytes[region] += size * sum(len(vector.registers) for vector in vectors)
+
+    def _in_any_tile(self, access: _Access) -> Guards:
+        """For pieces that are read whole, even where this tile's guards skip their elements."""
+        indexing, address = self.indexing, access.address
+        dims = zip(indexing.step_dims, indexing.dims, strict=True)
+        steps = {step: Index.of(dim) % step.extent for step, dim in dims}
+        parts = filter(None, map(indexing.within_tile, access.guards))
+        guards = [guard.substitute(steps) + corner.limits[1] for corner, guard in parts]
+        return simplest_guards([*guards, address, prod(shape_of(access.buffer)) - 1 - address])
 
     def _store(self, op: ir.OpView) -> None:
         [address] = indices_of(op, "address", self.space)
@@ -179,7 +206,7 @@ class Traffic:
         lanes = lanes or self.indexing.thread
         self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
         self.transfers[op] += len(vectors) * lanes.extent // self.threads
-        wanted = self.effort // (lanes.extent * len(vectors))
+        wanted = self.effort.tiles(lanes.extent * len(vectors))
         points, weights = self._sample(self._varying(op), wanted, lanes, access.guards)
         requests = count_requests(vectors, access.size, points, weights)
         self.totals["requests"] += round(requests.made)
@@ -200,12 +227,15 @@ class Traffic:
         indexing, size = self._of_blocks, accesses[0].size
         spans = [a.address.dims.union(*(guard.dims for guard in a.guards)) for a in accesses]
         used = sorted(frozenset().union(*spans))
-        space = indexing.usual_space
+        space = list(indexing.usual_space)
+        for at in (d.position for d in used if d.position in self.looped):
+            if any(x.is_padded and x.address.slope(indexing.dims[at]) == 1 for x in accesses):
+                space[at] = indexing.usual_counts[at] * indexing.tile[at]
         box = {d: (space if d.position in self.looped else indexing.tile)[d.position] for d in used}
         scale = _shrink(box, [dim for dim in used if dim.position in self.looped], accesses[0])
         elements = sum(prod(box[dim] for dim in dims) for dims in spans)
         every_guard = tuple(guard for access in accesses for guard in access.guards)
-        samples = sample_tiles(indexing, self.parallel, self.effort // elements, every_guard)
+        samples = sample_tiles(indexing, self.parallel, self.effort.tiles(elements), every_guard)
 
         rows = []
         for access, dims in zip(accesses, spans, strict=True):
@@ -217,7 +247,7 @@ class Traffic:
                 tiles = samples.numbers[indexing.tile_numbers[dim.position]][first]
                 values[dim] = tiles * indexing.tile[dim.position] + step
                 if space[dim.position] % box[dim]:
-                    guards.append(dim.extent - 1 - Index.of(dim))
+                    guards.append(space[dim.position] - 1 - Index.of(dim))
             rows.append(Points(values).where(guards, access.address).reshape(first.size, -1))
         addresses = np.sort(np.concatenate(rows, axis=1))
         piece = max(access.piece for access in accesses)
@@ -277,7 +307,7 @@ class Traffic:
         lanes = lanes or self.indexing.thread
         self.transfers[op] += len(vectors) * lanes.extent // self.threads
         dims = {dim for x in vectors for index in (x.address, *x.context) for dim in index.dims}
-        wanted = self.effort // (lanes.extent * max(1, len(vectors)))
+        wanted = self.effort.tiles(lanes.extent * max(1, len(vectors)))
         points, weights = self._sample([n.position for n in dims - {lanes}], wanted, lanes)
         weights = weights * (self.repeats(op) / weights.sum())
         flips = np.array([*map(swizzle, range(self.threads))]) * size if swizzle else 0

@@ -131,8 +131,11 @@ def _on_counts(fold: Reduce) -> list[Term]:
 
 
 class CostModel:
-    def __init__(self, stage: Stage, target: Target, share: float) -> None:
-        """`share` is how much of the machine the stage has, beside the others in its kernel."""
+    def __init__(self, stage: Stage, target: Target, share: float, load: int = 1) -> None:
+        """`share` is how much of the machine the stage has, beside the others in its kernel.
+
+        A thread may hold `load` times its usual elements.
+        """
         self.stage, self.target, self.share = stage, target, share
         self.memory = MemoryTraffic(stage, stages_footprints=True)
         accesses = self.memory.accesses
@@ -147,7 +150,7 @@ class CostModel:
         self._streams = any(not a.is_store and a.dims.issuperset(stage.dims) for a in accesses)
         self._instructions = _instructions(stage)
         self._points = tile_count(stage.dims, dict.fromkeys(stage.dims, 1))
-        self._most_elements = _most_elements(stage, accesses)
+        self._most_elements = load * _most_elements(stage, accesses)
         self._code = max(1, sum(self._instructions.values()))
 
     def blocks(self, tile: Tile) -> int:

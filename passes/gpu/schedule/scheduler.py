@@ -16,7 +16,7 @@ from ...kernel_ir.rewrites.alignment import share_rows
 from ...kernel_ir.rewrites.interleaved import read_whole_rows
 from ...kernel_ir.rewrites.one_pass import in_one_pass
 from ...kernel_ir.rewrites.runs import with_joined_runs
-from ...kernel_ir.rewrites.windows import folds_prefixes, written_out
+from ...kernel_ir.rewrites.windows import folds_prefixes, shares_taps, written_out
 from ...kernel_ir.stage import Stage, size_of
 from ...schedule.scheduler import Scheduler
 from ...schedule.split_rows import split_rows
@@ -94,7 +94,7 @@ class GpuScheduler(Scheduler):
         if product and not product[0][1].efficiency_gap:
             return product
         schedules = [product] if product else []
-        if window := written_out(stage):
+        if shares_taps(stage) and (window := written_out(stage)):
             if folds_prefixes(stage):  # Threads that shared a row would each add mostly zeros.
                 return [tiled(window)]
             schedules.append([tiled(window)])

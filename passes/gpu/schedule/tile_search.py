@@ -19,7 +19,7 @@ from ....dialects.algebra.index import Dim
 from ....dialects.algebra.linear_layout import ceil_log2
 from ....dialects.algebra.size import is_symbolic
 from ....dialects.targets import FULL_GRID, ON_GRAIN_IF_MISALIGNED, WARP_SIZE, Target
-from ...kernel_ir.accesses import Tile
+from ...kernel_ir.accesses import Tile, accesses_of, widest_element
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.tiling import Tiling
@@ -61,7 +61,8 @@ def widened(memory: MemoryTraffic, covered: Tile) -> Tile:
 
 def nearby_tilings(stage: Stage, tile: Tile, target: Target) -> list[Tiling]:
     """With twice as much of one dimension, half as much of one, or both. The fastest come first."""
-    model = CostModel(stage, target, 1)
+    stays_packed = stage.moves_only and widest_element(accesses_of(stage)) == 1
+    model = CostModel(stage, target, 1, load=2 if stays_packed else 1)
     dims = stage.parallel if stage.is_sequential or stage.partial else stage.dims
     longer = [{dim: size} for dim in dims for size in _next_sizes(dim, tile[dim])[-1:]]
     shorter = [{dim: 1 << ceil_log2(tile[dim]) - 1} for dim in dims if tile[dim] > 1]

@@ -49,10 +49,12 @@ _DATA_REGISTERS, _BUSY_REGISTERS = 104, 80
 """The second is for a kernel whose shifts, masks, taps or odd tile take more beside the data."""
 _PICKED_REGISTERS = 64
 """With more for the pieces from which taps are picked, their shifts and masks may not fit 128."""
+_ROW_REGISTERS = 208
+"""For a thread that holds whole rows, and may have 255."""
 _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
-_WORTH_A_MARGIN = 1.25
-"""Times the modelled time, for wide requests or a margin of safety."""
+_WORTH_A_MARGIN, _WORTH_WIDE_REQUESTS = 1.25, 1.6
+"""Times the modelled time, with the launch."""
 _WORTH_A_RESORT = 0.1
 """What a slower way must gain of the grain, if it misses too."""
 
@@ -139,9 +141,12 @@ class _Trials:
                 yield _Attempt(0, Distribution.PLAIN, stages=True)
         tiled = (x for x in self._scores if x.distribution is not Distribution.BY_ROWS)
         best = max(tiled, key=self._scores.__getitem__, default=_Attempt(0, Distribution.FLAT))
+        launch = self.scheduler.target.launch_seconds
+        is_narrow = max(self._scores.values()).request_bytes < 1
+        worth = _WORTH_WIDE_REQUESTS if is_narrow else _WORTH_A_MARGIN
+        limit = worth * (launch + _seconds(self.scheduled))
         for resort, scheduled in enumerate(self._last_resorts, 1):
-            is_slower = _seconds(scheduled) > _WORTH_A_MARGIN * _seconds(self.scheduled)
-            if is_slower and self._is_settled:
+            if self._is_settled and launch + _seconds(scheduled) > limit:
                 continue
             pairs = zip(scheduled, self.scheduled, strict=True)
             if all(new[0] is old[0] and not isinstance(old[1], DotTiling) for new, old in pairs):
@@ -182,7 +187,7 @@ class _Trials:
             (x, tiling.candidate(0 if x.partial else attempt.rank)) for x, tiling in scheduled
         ]
         if attempt.distribution is Distribution.BY_ROWS:
-            return [(stage, tiled_by_rows(stage, tiling) or tiling) for stage, tiling in ranked]
+            return [(x, tiled_by_rows(x, each, attempt.halvings) or each) for x, each in ranked]
         changes = [halved] * attempt.halvings + [in_small_blocks] * attempt.in_small_blocks
         changes += [with_more_turns] * attempt.widenings
         for change in changes:
@@ -207,6 +212,8 @@ class _Trials:
     def _halvings(self, attempt: _Attempt, has_taps: bool) -> list[_Attempt]:
         """The cost model cannot know how well threads will share their loads, or pack them."""
         most = _BUSY_REGISTERS if attempt.stages or attempt.rank or has_taps else _DATA_REGISTERS
+        if attempt.distribution is Distribution.BY_ROWS:
+            most = _ROW_REGISTERS
         tried = [attempt]
         while self._registers(attempt) > most and attempt.halvings < _MOST_HALVINGS:
             smaller = attempt._replace(halvings=attempt.halvings + 1)

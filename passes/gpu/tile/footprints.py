@@ -22,7 +22,7 @@ import numpy as np
 from ....dialects.algebra.index import Dim, Index
 from ....dialects.algebra.size import Size, is_symbolic
 from ....dialects.algebra.tile_layout import TileLayout
-from ....dialects.targets import BANK_ROW_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ....dialects.targets import BANK_ROW_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ...kernel_ir.terms import simplest_guards
 from .covers import MOSTLY_USED
 from .thread_indexing import ThreadIndexing
@@ -30,6 +30,9 @@ from .vectors import Array, Guards, Places, Vector
 
 Read = tuple[Index, Guards]
 """A load's address and guards, in the stage's dimensions."""
+
+_GAPS = SECTOR_BYTES, LINE_BYTES
+"""The widest that a span runs across. The second is tried if the first leaves no lattice."""
 
 
 class Level(NamedTuple):
@@ -158,7 +161,15 @@ def footprint_of(
     """None unless it lies on a lattice, and the loads use most of it."""
     if not has_footprint(indexing, reads) or not (offsets := _offsets(indexing, reads, {})).size:
         return None
-    starts, ends = _groups(offsets, np.diff(offsets) * element_bytes > SECTOR_BYTES)
+    for gap in _GAPS:
+        if lattice := _lattice(offsets, gap // element_bytes):
+            return Footprint(indexing, element_bytes, reads, int(offsets[0]), *lattice)
+    return None
+
+
+def _lattice(offsets: Array, gap: int) -> tuple[int, tuple[Level, ...]] | None:
+    """The length and the levels of spans that end where neighbours are over `gap` apart."""
+    starts, ends = _groups(offsets, np.diff(offsets) > gap)
     length, levels = int((ends - starts).max()) + 1, list[Level]()
     while len(starts) > 1:
         stride = int(starts[1] - starts[0])
@@ -168,9 +179,8 @@ def footprint_of(
     limits = [*(level.repeats for level in reversed(levels)), length]
     digits = _digits(offsets - offsets[0], [level.stride for level in levels])
     fits = all(each.max() < limit for each, limit in zip(digits, limits, strict=True))
-    if not fits or len(offsets) <= MOSTLY_USED * np.prod(limits):
-        return None
-    return Footprint(indexing, element_bytes, reads, int(offsets[0]), length, tuple(levels))
+    is_used = len(offsets) > MOSTLY_USED * np.prod(limits)
+    return (length, tuple(levels)) if fits and is_used else None
 
 
 def _parts(indexing: ThreadIndexing, address: Index) -> tuple[Index, Index]:

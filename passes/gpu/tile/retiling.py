@@ -11,12 +11,12 @@ from ....dialects.targets import BANK_BYTES
 from ...kernel_ir.accesses import Tile, accesses_of, widest_element
 from ...kernel_ir.nested import is_nested
 from ...kernel_ir.rewrites.interleaved import converts_to_pick
-from ...kernel_ir.rewrites.windows import written_out
+from ...kernel_ir.rewrites.windows import shares_taps, written_out
 from ...kernel_ir.stage import Stage
 from ...kernel_ir.terms import BufferRef
 from ...kernel_ir.traffic import MemoryTraffic
 from ...schedule.scheduler import Scheduler
-from ...schedule.tiling import ScheduledStage, Tiling
+from ...schedule.tiling import TOO_SLOW, ScheduledStage, Tiling
 from ..schedule.cost import USUAL_THREADS, InTurns
 from ..schedule.products.cost import DotTiling, GpuProductTiling
 from ..schedule.products.search import frugal_tilings
@@ -28,11 +28,9 @@ _ROW_THREADS, _MOST_PICKS = 64, 400
 _ROOMY_THREADS = 128
 """The most with which two blocks fit on an SM, however many registers they take."""
 _MOST_NEARBY = 6
-_TOO_SLOW = 3
-"""Times the modelled time of the usual schedule."""
 
 
-def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
+def tiled_by_rows(stage: Stage, tiling: Tiling, halvings: int = 0) -> Tiling | None:
     """If a thread can hold a row. It takes a few, to come nearer to whole words."""
     if stage.reduced or len(stage.dims) < 2 or is_symbolic(stage.dims[-1].extent):
         return None
@@ -41,7 +39,7 @@ def tiled_by_rows(stage: Stage, tiling: Tiling) -> Tiling | None:
     each = BANK_BYTES // gcd(size, BANK_BYTES)
     while each > 1 and each * size > LONGEST_COVER:
         each //= 2
-    rows, tile = _ROW_THREADS * each, {}
+    rows, tile = _ROW_THREADS * max(1, each >> halvings), {}
     for dim in reversed(slower):
         tile[dim] = rows if is_symbolic(dim.extent) else min(rows, dim.extent)
         rows >>= ceil_log2(tile[dim])
@@ -61,17 +59,19 @@ def last_resorts(stage: Stage, tiling: Tiling, scheduler: Scheduler) -> Iterator
                 tried.append(each)
                 yield stage, each
     is_whole = stage.reduced and not (stage.partial or is_nested(stage))
-    if is_whole and (window := written_out(stage)):
+    window = written_out(stage) if is_whole else None
+    if window and shares_taps(stage):
         yield scheduler.tiled(window, 1)
     if is_nested(stage) or is_scattered(stage):
         return
     if isinstance(tiling, GpuProductTiling):
-        others = [scheduler.tiled(stage, 1)]
+        forms = [window, stage] if window and not shares_taps(stage) else [stage]
+        others = [scheduler.tiled(form, 1) for form in forms]
     else:
         known = [each.tile for each in tiling.runners_up]
         nearby = nearby_tilings(stage, tiling.tile, scheduler.target)
         others = [(stage, each) for each in nearby if each.tile not in known][:_MOST_NEARBY]
-    yield from (each for each in others if each[1].seconds < _TOO_SLOW * tiling.seconds)
+    yield from (each for each in others if each[1].seconds < TOO_SLOW * tiling.seconds)
 
 
 def is_scattered(stage: Stage) -> bool:

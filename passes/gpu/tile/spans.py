@@ -31,6 +31,8 @@ from .vectors import Guards, Places, Vector, find_vectors, never
 
 _QUARTER_WARP = BANK_ROW_BYTES // VECTOR_BYTES
 """So many lanes read pieces at a time. Within one span they have no bank conflict."""
+_LONG_SPAN_BYTES = 192
+"""With edges of single bytes, such a middle ends at pieces: a sector more, but half the edges."""
 
 
 class Flush(NamedTuple):
@@ -140,8 +142,10 @@ class Spans:
 
     def _in_pieces(self, length: int, applies: list[Index]) -> Iterator[Flush]:
         first = self._address_at(Index.of(Dim(-1, self.elements // self.pitch)), Index())[0]
-        unit, sector = gcd(first.alignment, length, self.width), SECTOR_BYTES // self.element_bytes
-        middle = length if unit == self.width else max(0, length // sector - 1) * sector
+        unit = gcd(first.alignment, length, self.width)
+        is_long = unit * self.element_bytes == 1 and length >= _LONG_SPAN_BYTES
+        bound = self.width if is_long else SECTOR_BYTES // self.element_bytes
+        middle = length if unit == self.width else max(0, length // bound - 1) * bound
         for count, width in (middle // self.width, self.width), ((length - middle) // unit, unit):
             if not count:
                 continue
@@ -149,10 +153,10 @@ class Spans:
             each = -(-count // _QUARTER_WARP) * _QUARTER_WARP if is_whole else 1 << ceil_log2(count)
             slot, span, step = self._slots(each)
             start, guards = self._address_at(span, Index())
-            head = start * -1 % sector if 0 < middle < length else Index()
+            head = start * -1 % bound if 0 < middle < length else Index()
             step *= width
             # For an edge, the quotient is 0 before the middle and 1 after it.
-            place = step + (head if is_whole else ((step - head) // (2 * sector) + 1) * middle)
+            place = step + (head if is_whole else ((step - head) // (2 * bound) + 1) * middle)
             guards += [*applies, (count - 1) * width - step]
             is_head = None if is_whole or head.is_constant else head - 1 - step
             yield self._flush(

@@ -76,11 +76,14 @@ class BlockWriter(StageWriter):
         routes = self.assignment.routes
         if spans := routes.spans.get(access):
             return {"staged": self._room_for(spans)}
-        if footprint := routes.footprints.get(access.buffer):
-            if (key := (ir.InsertionPoint.current.block, access.buffer)) not in self._footprints:
-                self._footprints[key] = self._room_for(footprint)
-            return {"staged": self._footprints[key]}
-        return {"overreach": ir.UnitAttr.get()} if access in routes.covered else {}
+        covers = {"overreach": ir.UnitAttr.get()} if access in routes.covered else {}
+        if not (footprint := routes.footprints.get(access.buffer)):
+            return covers
+        if (key := (ir.InsertionPoint.current.block, access.buffer)) not in self._footprints:
+            self._footprints[key] = self._room_for(footprint)
+        # Neighbouring lanes' covers overlap, and may meet in a bank where their elements do not.
+        picks_singly = self.assignment.distribution is Distribution.PLAIN
+        return {"staged": self._footprints[key], **({} if picks_singly else covers)}
 
     def _source(self, term: Term, layout: int) -> int:
         return self._sources[term][layout]

@@ -25,7 +25,7 @@ def slides(loads: Iterable[Load]) -> bool:
 
 def folds_prefixes(stage: Stage) -> bool:
     """Whether it folds rows only up to each result's own place, as a block of a scan does."""
-    inner = postorder(element for term in stage.reductions for element in term.elements)
+    inner = _folded(stage)
     tests = (x.operands[0] for x in inner if isinstance(x, Apply) and x.name == "arith.select")
     places = (postorder([test]) for test in tests if test.dims.difference(stage.reduced))
     return any(
@@ -33,16 +33,19 @@ def folds_prefixes(stage: Stage) -> bool:
     )
 
 
+def shares_taps(stage: Stage) -> bool:
+    """Whether neighbouring results fold the same elements, so that writing them out saves loads."""
+    return slides(x for x in _folded(stage) if isinstance(x, Load)) or folds_prefixes(stage)
+
+
 def written_out(stage: Stage, masked_loads_give_zero: bool = True) -> Stage | None:
-    """The same work with no reduction, if its windows overlap, or are prefixes, and are small."""
+    """The same work with no reduction, if that is small."""
     if len(stage.reduction_levels) != 1 or any(map(stage.spans_rows, stage.stores)):
         return None
-    inner = postorder(element for term in stage.reductions for element in term.elements)
+    inner = _folded(stage)
     loads = [term for term in inner if isinstance(term, Load)]
     taps = size_of(stage.reduced)
     if is_symbolic(taps) or max(len(loads), len(inner) / 8) * taps > _MOST_LOADS:
-        return None
-    if not (slides(loads) or folds_prefixes(stage)):
         return None
     if masked_loads_give_zero:
         stage = stage.rewritten(lambda term, new: without_zero_padding(term.rebuilt(new, {})))
@@ -54,6 +57,10 @@ def written_out(stage: Stage, masked_loads_give_zero: bool = True) -> Stage | No
             carried = _with_tap(fold, carried, substituted(fold.elements, tap))
         totals |= zip(fold.siblings, carried, strict=True)
     return stage.replacing(totals).renumbered(stage.parallel)
+
+
+def _folded(stage: Stage) -> list[Term]:
+    return postorder(element for term in stage.reductions for element in term.elements)
 
 
 def _with_tap(fold: Reduce, carried: list[Term], elements: list[Term]) -> list[Term]:

@@ -7,11 +7,14 @@ from .....dialects.algebra.chained import with_k_in_registers
 from .....dialects.algebra.size import limits
 from .....dialects.algebra.tile_layout import TileLayout
 from .....dialects.support.attributes import from_attribute
+from .....dialects.support.elements import element_bytes
 from .....dialects.support.mlir import ir
+from .....dialects.targets import REGISTER_BYTES
 from .....dialects.tile import home_of, overlaps_steps
 from ....emit.builder import Builder
 from ..packing import pack, unpack
 from ..parameters import Parameters
+from ..pressure import MOST_REGISTERS
 from ..stage import StageEmitter
 from .multiply import Fragments, multiply
 from .warpgroup import SharedMatrix, WarpgroupProduct
@@ -50,10 +53,27 @@ class DotEmitter(StageEmitter):
                 builder, mma, first, self.matrices[op.right], before.layout, depth
             )
             sums = product.added_to(sums, overlaps_steps(op.operation.parent.opview))
+        elif mma:
+            left, right = self.held[op.left], self.held[op.right]
+            sums = multiply(builder, mma, left, right, sums, range(depth))
         else:
-            left = self.held[op.left] if mma else self._from_other_lanes(self.held[op.left])
-            sums = multiply(builder, mma, left, self.held[op.right], sums, depth)
+            left = self._from_other_lanes(self.held[op.left])
+            sums = self._in_rounds(left, self.held[op.right], sums, depth)
         self.fill(op.result, sums)
+
+    def _in_rounds(
+        self, left: Fragments, right: Fragments, sums: list[ir.Value], depth: int
+    ) -> list[ir.Value]:
+        """Without tensor cores. A round's operands fit the registers, should all be read first."""
+        words = -(-element_bytes(sums[0].type) // REGISTER_BYTES)
+        each = max(1, MOST_REGISTERS // ((left.lines + right.lines) * words))
+        depth = min(depth, 1 + left.layout.register(left.k - 1))
+        for first in range(0, depth, each):
+            if first:
+                self._end_round(sums)
+            along = range(first, min(first + each, depth))
+            sums = multiply(self.builder, (), left, right, sums, along)
+        return sums
 
     def _from_other_lanes(self, spread: Fragments) -> Fragments:
         """With all of K in each thread, by a shuffle for each element when it is first used."""

@@ -37,10 +37,10 @@ def multiply(
     left: Fragments,
     right: Fragments,
     sums: list[ir.Value],
-    depth: int,
+    along: range,
 ) -> list[ir.Value]:
-    """`sums` are by register, in the layout that `sum_layout` gives. K ends at `depth`."""
-    sums, ks = list(sums), [k for k in range(left.k) if left.layout.register(k) < depth]
+    """Over that part of K. `sums` are by register, in the layout that `sum_layout` gives."""
+    sums, ks = list(sums), [k for k in range(left.k) if left.layout.register(k) in along]
     if mma:
         _on_tensor_cores(builder, mma, left, right, sums, ks)
         return sums
