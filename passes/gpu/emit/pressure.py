@@ -72,7 +72,7 @@ def end_basic_block(builder: Builder, number: int, values: Sequence[ir.Value]) -
     words = _words(builder, values)
     uses = " ".join(_USES[word.type.width].format(f"${n}") for n, word in enumerate(words))
     test = f"mov.u32 y, %ctaid.y; setp.ne.u32 p, y, {number};"
-    _assemble(f"{{ .reg .b32 y, z; .reg .pred p; {test} @p bra on; {uses} trap; on: }}", words)
+    _assemble(f"{{ .reg .b32 y, z; .reg .pred p; {test} @p bra on; {uses} exit; on: }}", words)
 
 
 def keep_loops_rolled(function: ir.OpView) -> None:

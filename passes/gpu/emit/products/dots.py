@@ -64,10 +64,10 @@ class DotEmitter(StageEmitter):
     def _in_rounds(
         self, left: Fragments, right: Fragments, sums: list[ir.Value], depth: int
     ) -> list[ir.Value]:
-        """Without tensor cores. A round's operands fit the registers, should all be read first."""
-        words = -(-element_bytes(sums[0].type) // REGISTER_BYTES)
-        each = max(1, MOST_REGISTERS // ((left.lines + right.lines) * words))
+        """Without tensor cores. ptxas may read all of a step first, so a long one is cut up."""
         depth = min(depth, 1 + left.layout.register(left.k - 1))
+        words = (left.lines + right.lines) * -(-element_bytes(sums[0].type) // REGISTER_BYTES)
+        each = max(1, depth if depth * words <= MOST_REGISTERS else MOST_REGISTERS // 2 // words)
         for first in range(0, depth, each):
             if first:
                 self._end_round(sums)
