@@ -193,6 +193,8 @@ SLOW_LAYERS = {
     "one long step of doubles": lambda: layer(102541),
     "thin runs with a gap in each row": lambda: layer(120049),
     "arithmetic on rows of 150 bytes": lambda: layer(122521),
+    "arithmetic on thin runs of 165 bytes": lambda: layer(131083),
+    "idle lanes past a buffer's short end": lambda: layer(131114),
     "planes that tiles cut across": lambda: layer(90179),
     "product of odd rows of bytes": lambda: layer(90939),
     "rows of 153 bytes transposed": lambda: transposed("u1", 27001, 153),

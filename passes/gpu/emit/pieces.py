@@ -55,7 +55,7 @@ def read(
 
 
 def _read_tail(memory: Memory, transfers: Transfers, covers: Sequence[Cover]) -> list[ir.Value]:
-    """The words of a buffer's last piece, if it is cut short, in the threads that come near it."""
+    """The words of a buffer's last piece, if it is cut short, in the threads whose covers have it."""
     builder, tail = memory.builder, covers[0].tail
     if not tail:
         return []
@@ -65,7 +65,8 @@ def _read_tail(memory: Memory, transfers: Transfers, covers: Sequence[Cover]) ->
         return pack(builder, [values[n] for n in range(len(tail))], builder.i32)
 
     start, _ = tail[0]
-    reaches = (builder.holds([cover.pieces[-1].address - start]) for cover in covers)
+    ends = ((cover.pieces[0].address, cover.pieces[-1].address) for cover in covers)
+    reaches = (builder.holds([last - start, start - first]) for first, last in ends)
     zeros = [builder.zero(builder.i32)] * -(-len(tail) * memory.size // WORD_BYTES)
     is_near = reduce(partial(builder.arith, "ori"), reaches)
     return builder.branch(is_near, words, lambda: zeros, [builder.i32] * len(zeros))

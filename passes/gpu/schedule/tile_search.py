@@ -64,7 +64,7 @@ def nearby_tilings(stage: Stage, tile: Tile, target: Target) -> list[Tiling]:
     stays_packed = stage.moves_only and widest_element(accesses_of(stage)) == 1
     model = CostModel(stage, target, 1, load=2 if stays_packed else 1)
     dims = stage.parallel if stage.is_sequential or stage.partial else stage.dims
-    longer = [{dim: size} for dim in dims for size in _next_sizes(dim, tile[dim])[-1:]]
+    longer = [{dim: size} for dim in dims for size in _next_sizes(dim, tile[dim])]
     shorter = [{dim: 1 << ceil_log2(tile[dim]) - 1} for dim in dims if tile[dim] > 1]
     pairs = product([{}, *longer], [{}, *shorter])
     tiles = ({**tile, **a, **b} for a, b in pairs if a.keys() != b.keys())

@@ -51,6 +51,8 @@ _PICKED_REGISTERS = 64
 """With more for the pieces from which taps are picked, their shifts and masks may not fit 128."""
 _ROW_REGISTERS = 208
 """For a thread that holds whole rows, and may have 255."""
+_UNPACKED_OF_ROWS = 0.4
+"""The most of its bytes that ptxas was seen to unpack at a time."""
 _FEW_LOADS, _MOST_HALVINGS = 8, 3
 _MINOR_WORK = 0.3
 _WORTH_A_MARGIN, _WORTH_WIDE_REQUESTS = 1.25, 1.6
@@ -232,7 +234,9 @@ class _Trials:
             threads = kernel.threads.value
             self._taken[attempt] = max(peak_registers(each, threads) for each in body_of(kernel))
             if attempt.stages:
-                self._taken[attempt] += max(starmap(_unpacked_bytes, self._retiled(attempt)))
+                share = _UNPACKED_OF_ROWS if attempt.distribution is Distribution.BY_ROWS else 1
+                unpacked = max(starmap(_unpacked_bytes, self._retiled(attempt)))
+                self._taken[attempt] += round(share * unpacked)
         return self._taken[attempt]
 
     def _score(self, attempt: _Attempt, registers: int) -> Score:
