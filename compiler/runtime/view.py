@@ -19,7 +19,8 @@ HOST_ALIGNMENT = 64
 _WORTH_MAPPING, _WORTH_HUGE_PAGES = 1 << 20, 1 << 22
 _OVERLAP_BUDGET = 100_000
 """Exact overlap is NP-complete. Past this many candidates, two arrays are taken to overlap."""
-_word_at = ctypes.c_size_t.from_address
+_AFTER_HEADERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
+"""At an eighth of any object's address, the first word after its header."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -128,7 +129,7 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 def data_address(array: NDArray[Any]) -> int:
     """As `array.ctypes.data`, but ten times as fast. NumPy's ABI has it first after the header."""
-    return _word_at(id(array) + object.__basicsize__).value
+    return _AFTER_HEADERS[id(array) // 8]  # type: ignore[no-any-return]
 
 
 def numpy_view(array: NDArray[Any]) -> View:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...dialects.algebra.index import Dim, Index
 from ...dialects.algebra.index_map import pieces_reached
 from ...dialects.algebra.memory_layout import MemoryLayout
-from ...dialects.algebra.size import is_long
+from ...dialects.algebra.size import is_at_least, is_long
 from ...dialects.layout import COMBINE, FOR_EACH, piece_starts
 from ...dialects.support.attributes import from_attribute
 from ...dialects.support.entry import REORDERABLE
@@ -50,6 +50,7 @@ from .terms import (
 
 _VISITS_PER_OP = 16
 """A chain of stencils asks for exponentially many elements. This is where tracing gives up."""
+_THIN = 16
 _READS_ITS_BASE = "it reads a tensor that the kernel would be overwriting"
 
 
@@ -69,9 +70,13 @@ _Tracing = Generator[_Element, Term, Term]
 
 class Tracer:
     def __init__(
-        self, work: Container[ir.OpView], layout_of: Callable[[ir.Value], MemoryLayout]
+        self,
+        work: Container[ir.OpView],
+        layout_of: Callable[[ir.Value], MemoryLayout],
+        most_interleaved: int = 0,
     ) -> None:
-        self._work = work
+        """A row of up to `most_interleaved` thin pieces that are only loaded gets no table."""
+        self._work, self._most_interleaved = work, most_interleaved
         self._layout_of = layout_of
         self._element = Memoized(self._trace)
         self._loops_of = cache(loops_of)
@@ -191,6 +196,7 @@ class Tracer:
 
         spans: dict[int, Term] = {}
         reached = pieces_reached(along, starts)
+        is_row = 0 < axis == len(point) - 1 and len(operands) <= self._most_interleaved
         for width, alike in groupby(reached, lambda n: starts[n + 1] - starts[n]):
             pieces = list(alike)
             if len(pieces) >= FEWEST_IN_A_TABLE:
@@ -198,7 +204,9 @@ class Tracer:
                 nonempty = simplest_guards([*guards, Index.of(width - 1)])
                 for piece in pieces:
                     terms[piece] = yield piece_at(piece, place, nonempty)
-                for run in runs_of_one_pattern(terms):
+                is_thin = is_row and is_at_least(_THIN, width)
+                is_interleaved = is_thin and all(isinstance(x, Load) for x in terms.values())
+                for run in () if is_interleaved else runs_of_one_pattern(terms):
                     number = (along - starts[run[0]]) // width
                     spans[run[0]] = tabulate([terms[n] for n in run], number, self._tables)
                     pieces = [piece for piece in pieces if piece not in run]

@@ -91,7 +91,7 @@ def _trace_and_schedule(
     work: Work, layout_of: Callable[[ir.Value], MemoryLayout], scheduler: Scheduler, may_split: bool
 ) -> tuple[KernelPlan, list[int]]:
     """With the positions of the inputs that it reads. Other ops may trace to the same stages."""
-    tracer = Tracer(work.ops, layout_of)
+    tracer = Tracer(work.ops, layout_of, scheduler.most_interleaved)
     traced = [_trace_result(tracer, x, layout_of(x), n) for n, x in enumerate(work.results)]
     if tracer.pointers + len(work.results) > scheduler.target.max_buffers:
         raise Refusal(TOO_MANY_PARAMETERS)

@@ -29,6 +29,8 @@ class Scheduler(ABC):
     """Whether a later pass joins consecutive products, which its prices do not foresee."""
     crosses_nests: ClassVar[bool] = False
     """Whether it takes nests with products that go across, as crossed.py makes them."""
+    most_interleaved: ClassVar[int] = 0
+    """So many thin pieces are joined faster in registers than by way of a table of pointers."""
 
     @abstractmethod
     def schedule(

@@ -29,6 +29,8 @@ _THIN_BYTES = 16
 _LONGEST_JOIN = 1024
 """In bytes, of a row that is one box. Its code grows with it."""
 _ROWS_ABREAST, _LONG_ROW_BYTES, _SHORT_ROW_BOXES = 4, 4096, 16
+_TRANSPOSED_REGISTERS = 16
+"""A larger box would leave none for its shuffles."""
 _HEAVY = 24
 """With more instructions a vector than this, arithmetic needs the registers and hides latency."""
 
@@ -108,7 +110,10 @@ class _Chooser:
         self.size = widest if step.moves_only else max(4, widest)
         """The bytes of a lane, as they bear on registers."""
         vector = cpu.vector_bytes // self.size
-        self.most = vector * (cpu.registers if step.moves_only else cpu.registers // 2)
+        registers = cpu.registers if step.moves_only else cpu.registers // 2
+        if step.is_copy and len({tuple(access.direction[:1]) for access in self.accesses}) > 1:
+            registers = min(registers, _TRANSPOSED_REGISTERS)
+        self.most = vector * registers
         self.usual = vector * (2 if self.is_heavy else 4)
         """These two count the points of a box."""
 
@@ -139,25 +144,36 @@ class _Chooser:
         whole = self.cpu.vector_bytes
         if self.axes and self._is_a_vector(self.axes[-1]):
             return {self.axes[-1]: self.axes[-1].extent}
-        half, quarter = whole // 2, max(8, whole // 4)
-        widths = [(whole, whole), (half, whole), (half, half)]
-        if self.step.is_copy and self.cpu.permutes(self.size):
-            widths += [(half, quarter), (quarter, quarter)]
-        for own, theirs in (*widths, (8, 8), (whole, 0)):
-            lanes = self._preferred_lanes(self.leader, own)
-            last = list(lanes)[-1].dim if lanes else None
-            others = [a for a in self.accesses if a is not self.leader and last in a.dims]
-            for preferred in (self._preferred_lanes(access, theirs) for access in others if theirs):
-                lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in preferred.items()}
-            if _size(lanes) <= self.most:
-                break
+        boxes = (self._granted(*each) for each in self._requests())
+        lanes = next((x for x in boxes if _size(x) <= self.most), self._granted(whole, 0, True))
         if _size(lanes) > self.most:
             lanes = dict(list(lanes.items())[:1])
         if not lanes and self.axes and not self.step.moves_only:
             lanes = {self.axes[-1]: min(self.axes[-1].extent, whole // self.size)}
         return lanes
 
-    def _preferred_lanes(self, access: Access, vector_bytes: int) -> Counts:
+    def _requests(self) -> list[tuple[int, int, bool]]:
+        """The bytes of the leader's vectors and of the others', and whether all must be full."""
+        whole = self.cpu.vector_bytes
+        half, quarter = whole // 2, max(8, whole // 4)
+        wide = [(whole, whole), (half, whole), (half, half)]
+        if crowded_load(self.step, {axis.dim: axis.extent for axis in self.axes}):
+            wide.insert(2, (quarter, whole))  # Its lines cannot wait for a second visit.
+        requests = [(*widths, True) for widths in wide]
+        if self.step.is_copy and self.cpu.permutes(self.size):
+            requests += [(half, quarter, True), (quarter, quarter, True)]
+            requests += [(*widths, False) for widths in wide]
+        return [*requests, (8, 8, True)]
+
+    def _granted(self, own: int, theirs: int, are_full: bool) -> Counts:
+        lanes = self._preferred_lanes(self.leader, own, are_full)
+        last = list(lanes)[-1].dim if lanes else None
+        others = [a for a in self.accesses if theirs and a is not self.leader and last in a.dims]
+        for preferred in (self._preferred_lanes(access, theirs, are_full) for access in others):
+            lanes |= {axis: max(count, lanes.get(axis, 1)) for axis, count in preferred.items()}
+        return lanes
+
+    def _preferred_lanes(self, access: Access, vector_bytes: int, are_full: bool) -> Counts:
         """The lanes with which an access fills vectors of this size, fastest first."""
         width = max(1, min(vector_bytes // access.element_bytes, 2 * vector_bytes // self.size))
         lanes, length = Counts(), access.element_bytes
@@ -166,6 +182,8 @@ class _Chooser:
             if not 0 < step <= length * (1 if lanes or access.is_store else WIDEST_GAP):
                 break
             needed = width // gcd(width, _size(lanes))
+            if not are_full:  # Runs of 7 bytes would fill whole vectors only by the 64.
+                needed = 1 << ceil_log2(-(-3 * width // (4 * _size(lanes))))
             is_ragged = not lanes and axis.extent % width and axis.extent < 2 * width
             if axis.extent >= needed and not (is_ragged and self._all_run_along(axis)):
                 return lanes | {axis: needed}

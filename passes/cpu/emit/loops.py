@@ -80,6 +80,7 @@ class StepLoops:
         written = {store.buffer for store in step.stores}
         self.is_exact = walk.is_in_place or any(load.buffer in written for load in step.loads)
         accesses = accesses_of(step)
+        self.cuts = {axis: self._places_along(axis) for axis in self.axes}
         self.chunk = self._chunk(leading_access(step, accesses))
         streamed = zip(step.stores if walk.streams else (), accesses, strict=False)
         self.outlets = {s: outlet for s, access in streamed if (outlet := self._outlet(s, access))}
@@ -111,8 +112,7 @@ class StepLoops:
         room = _CHUNK_BYTES // leader.element_bytes
         for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
             size = max(1, room // chunk[axis]) * chunk[axis]
-            is_row = axis == self.axes[-1] and not axis.is_reduced
-            has_pieces = is_row and len(self._places_along(axis)) > 1
+            has_pieces = not axis.is_reduced and len(self.cuts[axis]) > (axis == self.axes[-1])
             if (axis.extent > 2 * size and not has_pieces) or not room:
                 return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
             chunk[axis], room = axis.extent, room // axis.extent
@@ -162,7 +162,10 @@ class StepLoops:
         splits = [self._split(axis, chunk[axis].size, self.lanes) for axis in self.axes]
         splits = [*map(self._with_static_parts, splits)]
         if splits:
-            splits[-1] = splits[-1]._replace(cuts=self._cuts(self.axes[-1]), unrolled=self.unrolled)
+            splits[-1] = splits[-1]._replace(unrolled=self.unrolled)
+        for number, axis in enumerate(self.axes):
+            if self.chunk[axis] == axis.extent and (cuts := self.cuts[axis]):
+                splits[number] = splits[number]._replace(cuts=cuts)
 
         def visit(parts: list[Part], now: Values) -> Values:
             if len(self.step.loads) > _MANY_LOADS:
@@ -179,16 +182,19 @@ class StepLoops:
 
         return nest(self.function, splits, visit, carried)
 
-    def _cuts(self, axis: LoopAxis) -> list[int]:
-        """Where pieces meet, if the chunk has them all. Each then gets its own boxes."""
-        return self._places_along(axis) if self.chunk[axis] == axis.extent else []
-
     def _places_along(self, axis: LoopAxis) -> list[int]:
-        """Where pieces meet or an address jumps, if the tile has whole rows of several boxes."""
+        """Where its boxes are cut, if the tile has several along the whole of it.
+
+        A row is cut where pieces meet. Any axis with lanes is where an address jumps.
+        """
         is_whole = self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
+        is_row = axis == self.axes[-1]
         if not is_whole or self.lanes.get(axis) == axis.extent:
             return []
-        ends = {at for dim, at in self.step.boundaries() if dim == axis.dim and not is_symbolic(at)}
+        if not is_row and (axis not in self.lanes or self.step.reduced):
+            return []
+        meetings = self.step.boundaries() if is_row else ()
+        ends = {at for dim, at in meetings if dim == axis.dim and not is_symbolic(at)}
         places = sorted(ends | _seams(self.step, axis.dim))
         return places if len(places) * len(self.step.terms) <= _MOST_REPEATED_TERMS else []
 

@@ -20,9 +20,9 @@ from .function import KernelFunction, Values
 from .transfers import pointer_to
 
 _LINES_AT_ONCE = 8
-_FOLLOWED_RUN_BYTES, _FOLLOWED_STREAMS = 2048, 8
-_NEAR_L2S = 2
-"""What fits in so many second-level caches is as fast without."""
+_FOLLOWED_RUN_BYTES = 2048
+_NEAR_SHARE = 1 / 3
+"""What fits in so much of the last-level cache is faster without."""
 _INTO_L2 = 2
 """LLVM's number for that locality."""
 
@@ -31,12 +31,9 @@ def prefetches(
     function: KernelFunction, loads: Iterable[Access], tile: Tile, order: Sequence[Dim]
 ) -> list["Prefetch"]:
     """Those that are worth making. `order` is that of the loops, if one step has them all."""
-    fetches = [Prefetch(function, access, tile) for access in loads]
-    fetches, cache = [x for x in fetches if x.is_possible], _NEAR_L2S * function.cpu.l2_bytes
-    streams = {x.access.origin.buffer: x for x in fetches if x.run_bytes >= function.cpu.line_bytes}
-    if len(streams) > _FOLLOWED_STREAMS and sum(x.access.bytes for x in streams.values()) > cache:
-        return list(streams.values())
-    return [x for x in fetches if x.access.bytes > cache and not x.is_left_to_hardware(order)]
+    far = (x for x in loads if x.bytes > _NEAR_SHARE * function.cpu.shared_cache)
+    fetches = (Prefetch(function, access, tile) for access in far)
+    return [x for x in fetches if x.is_possible and not x.is_left_to_hardware(order)]
 
 
 class Prefetch:

@@ -91,6 +91,12 @@ def rearrange(
         return list(sources)
     size = element_bytes(scalar_type(sources[0].type))
     segment = _SEGMENT_BYTES // size
+    widest = min(max(lengths), cpu.vector_bytes // size)
+    if order := _packing(indices, given, widest, segment):
+        each = widest // given[0]
+        groups = np.reshape(order[:: given[0]], (-1, each)) // given[0]
+        sources = [join(builder, [sources[n] for n in group]) for group in groups]
+        return rearrange(builder, sources, np.argsort(order)[list(indices)].tolist(), lengths, cpu)
     width = min(cpu.vector_bytes // size, max(segment, 1 << (max(given) - 1).bit_length()))
     is_permutation = len(indices) == sum(given)
     if is_permutation and (steps := _padded_transpose(indices, width)):
@@ -210,13 +216,32 @@ def _padded_transpose(indices: Sequence[int], width: int) -> list[list[int]] | N
     return [x.ravel().tolist() for x in (padded, places.reshape(shape).T, cropped)]
 
 
+def _bits_of(indices: Sequence[int]) -> list[int] | None:
+    """Of a transpose: the worth that each bit of a result's number has in the source's."""
+    wanted = [indices[1 << bit] for bit in range(ceil_log2(len(indices)))]
+    is_transpose = sorted(wanted) == [1 << bit for bit in range(len(wanted))]
+    return wanted if is_transpose and _numbers(wanted) == list(indices) else None
+
+
+def _packing(indices: Sequence[int], given: Sequence[int], width: int, segment: int) -> list[int]:
+    """The order in which a transpose's short sources fill registers, or else nothing.
+
+    Loads put them side by side at no cost, which saves the rounds that cross segments.
+    """
+    length = given[0]
+    is_short = segment <= length < width and set(given) == {length} and sum(given) == len(indices)
+    if not (is_short and (wanted := _bits_of(indices))):
+        return []
+    low, inner = ceil_log2(length), ceil_log2(width)
+    entering = [bit for bit in wanted[:inner] if bit >= length][low - inner :]
+    return _numbers([*dict.fromkeys([*sorted(wanted)[:low], *entering, *sorted(wanted)])])
+
+
 def _rounds(indices: Sequence[int], width: int, segment: int) -> Iterator[list[int]]:
     """Of a transpose: the indices that the registers hold after each round but the last."""
-    count, inner, low = ((n - 1).bit_length() for n in (len(indices), width, segment))
-    wanted = [indices[1 << bit] for bit in range(count)]
-    bits = [1 << bit for bit in range(count)]
-    if sorted(wanted) != bits or _numbers(wanted) != list(indices):
+    if not (wanted := _bits_of(indices)):
         return
+    bits, inner, low = sorted(wanted), ceil_log2(width), ceil_log2(segment)
     entering = [bit for bit in (*wanted[:low][::-1], *wanted[low:inner]) if bit >= width]
     for bit in entering[:-1]:
         spare = [place for place in range(inner) if bits[place] not in wanted[:inner]]

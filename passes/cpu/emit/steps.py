@@ -24,7 +24,7 @@ from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage, Store, memory_order
 from ...kernel_ir.terms import Load, Reduce, Term, Test, postorder
 from ..schedule.cost import crosses, lead_of, leading_access, vector_instructions
-from ..schedule.crowding import crowded_accesses, crowded_load
+from ..schedule.crowding import crowded_accesses, crowded_load, overflows_a_set
 from .axes import axes_of, choose_lanes
 from .function import KernelFunction
 
@@ -57,11 +57,13 @@ def plan_steps(
 
 def _thrashes(stage: Stage, tile: Tile, cpu: Processor) -> bool:
     """Whether the rows that a copy reads or writes side by side would evict unfinished lines."""
-    if not (load := crowded_load(stage, tile)):
-        return bool(crowded_accesses(stage, tile))
+    if not (crowded := crowded_accesses(stage, tile)):
+        return False
     lanes = choose_lanes(stage, axes_of(stage, tile), cpu)
     box = dict.fromkeys(stage.dims, 1) | {axis.dim: count for axis, count in lanes.items()}
-    return load.run(box).bytes < cpu.line_bytes
+    if load := crowded_load(stage, tile):
+        return load.run(box).bytes < cpu.line_bytes
+    return any(overflows_a_set(access, box) for access in crowded)
 
 
 class _Planner:

@@ -34,7 +34,7 @@ from ...kernel_ir.accesses import Access
 from ...kernel_ir.stage import Stage, size_of
 from ...kernel_ir.terms import Apply, Coordinate, Load, Reduce, Term, postorder, simplest_guards
 from ...kernel_ir.traffic import MemoryTraffic
-from .crowding import crowded_load
+from .crowding import crowded_accesses, crowded_load
 
 Sizes = tuple[int, ...]
 """One for each of a stage's dimensions."""
@@ -53,8 +53,10 @@ _EDGE_VECTORS, _EDGE_INSTRUCTIONS = 4, 8
 """In a row's first and last box, and to test and blend each."""
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
-_CROWDED_OVERHEAD = 1024
-"""A copy's loops run along crowded rows, and each start breaks the hardware's prefetching."""
+_LARGEST_IN_L2S, _CROWDED_IN_L1S = 8, 3
+"""A tile's footprint is at most so many caches. The second is for a copy to crowded rows."""
+_OPEN_ROWS = 128
+"""A walk along crowded rows leaves a line unfinished in each row that it writes."""
 _SHORT_ROW = 64
 _FREE_GAP_BYTES = 32
 """A run goes on across a gap of up to this."""
@@ -154,6 +156,9 @@ class CpuModel:
     ordered: tuple[int, ...]
     whole: tuple[int, ...]
     """A short padded row beside the lanes. Cut, most of its boxes would test for its ends."""
+    longest: Sizes
+    largest: float
+    """Bounds on a tile's sides, and on the bytes of its footprint."""
     flows: tuple[Flow, ...]
     instructions: tuple[float, float]
     """For one point, if a tile holds whole rows, and if not."""
@@ -184,14 +189,19 @@ class CpuModel:
         counts = zip(stage.terms, once, strict=True)
         again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])
         flows = {_lines(access): _flow(access, loops, cpu) for access in accesses}
-        walked = crowded_load(stage, {dim: dim.extent for dim in stage.dims})
-        if walked and cpu.vector_bytes >= cpu.line_bytes and memory.bytes <= cpu.shared_cache:
-            flows[_lines(walked)] = flows[_lines(walked)]._replace(overhead=_CROWDED_OVERHEAD)
+        whole = {dim: dim.extent for dim in stage.dims}
+        longest, largest = dict(whole), _LARGEST_IN_L2S * cpu.l2_bytes
+        if walked := crowded_load(stage, whole):
+            longest[walked.direction[0]] = _OPEN_ROWS
+        elif stage.is_copy and crowded_accesses(stage, whole):
+            largest = _CROWDED_IN_L1S * cpu.l1_bytes
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
             reduced=tuple(dim.position for dim in stage.reduced),
             ordered=tuple(dim.position for dim in stage.ordered),
             whole=_short_padded_row(stage, leader, lead),
+            longest=tuple(longest.values()),
+            largest=largest,
             flows=tuple(flows.values()),
             instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
             folds=len(stage.reductions),

@@ -2,8 +2,10 @@
 
 A transpose works on many rows at once. Of rows 4 KiB apart, a cache keeps only as many lines as one
 set has. So a copy that reads such rows walks along them, and finishes each line that it begins. One
-that writes them goes by way of scratch memory.
+that writes more of them at a time than a set holds goes by way of scratch memory.
 """
+
+from math import prod
 
 from ...kernel_ir.accesses import Access, Tile, accesses_of
 from ...kernel_ir.stage import Stage
@@ -22,6 +24,11 @@ def crowded_accesses(stage: Stage, tile: Tile) -> list[Access]:
         for access, each in steps.items()
         if any(dim in fastest and step % _CROWDED_BYTES == 0 for dim, step in each)
     ]
+
+
+def overflows_a_set(access: Access, box: Tile) -> bool:
+    rows = (box[dim] for dim, step in access.steps.items() if step % _CROWDED_BYTES == 0)
+    return prod(rows) > _WAYS
 
 
 def crowded_load(stage: Stage, tile: Tile) -> Access | None:

@@ -26,6 +26,7 @@ class CpuScheduler(Scheduler):
     tiny_bytes = 8 << 10
 
     chains_products = crosses_nests = True
+    most_interleaved = 32
 
     def schedule(
         self, stage: Stage, share: float, scratch_numbers: Iterator[int] | None

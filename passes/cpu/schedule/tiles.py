@@ -20,8 +20,6 @@ from .cost import WORTH_THREADS, CpuModel, Sizes
 _FIRST_RUN_BYTES = 64
 _SCATTERED_RUN_BYTES, _SCATTERED_ROWS = 1024, 64
 """Threads that shared a shorter row of a scatter would each fetch most of its lines."""
-_LARGEST_IN_L2S = 8
-"""A tile's footprint, and so its scratch memory, is at most so many second-level caches."""
 _LINE = 16
 """Tiles start at multiples of this many elements where they can."""
 
@@ -101,8 +99,7 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
         return model.traffic(tile, prod(model.extents) / prod(tile))
 
     fewest_tasks = 2 * model.target.compute_units * model.share
-    largest = _LARGEST_IN_L2S * model.target.cpu.l2_bytes
-    while model.footprint(tile) <= largest or prod(tile) <= _FIRST_RUN_BYTES:
+    while model.footprint(tile) <= model.largest or prod(tile) <= _FIRST_RUN_BYTES:
         yield tile
         grown = [
             (*tile[:dim], extent if extent < 3 * tile[dim] else 2 * tile[dim], *tile[dim + 1 :])
@@ -124,7 +121,8 @@ def _may_grow(model: CpuModel, tile: Sizes, dim: int) -> bool:
     if dim in model.ordered[:-1]:
         return False
     inside = (d for d in model.reduced if model.is_sequential and dim in model.reduced and d > dim)
-    return tile[dim] < model.extents[dim] and all(tile[d] == model.extents[d] for d in inside)
+    has_room = tile[dim] < min(model.extents[dim], model.longest[dim])
+    return has_room and all(tile[d] == model.extents[d] for d in inside)
 
 
 def _even(model: CpuModel, tile: Sizes) -> Sizes:

@@ -55,7 +55,7 @@ def read(
 
 
 def _read_tail(memory: Memory, transfers: Transfers, covers: Sequence[Cover]) -> list[ir.Value]:
-    """The words of a buffer's last piece, if it is cut short, in the threads whose covers have it."""
+    """The words of a buffer's last piece, if it is cut short, in threads whose covers have it."""
     builder, tail = memory.builder, covers[0].tail
     if not tail:
         return []
