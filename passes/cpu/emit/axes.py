@@ -157,7 +157,7 @@ class _Chooser:
         whole = self.cpu.vector_bytes
         half, quarter = whole // 2, max(8, whole // 4)
         wide = [(whole, whole), (half, whole), (half, half)]
-        if crowded_load(self.step, {axis.dim: axis.extent for axis in self.axes}):
+        if self.size > 1 and crowded_load(self.step, {x.dim: x.extent for x in self.axes}):
             wide.insert(2, (quarter, whole))  # Its lines cannot wait for a second visit.
         requests = [(*widths, True) for widths in wide]
         if self.step.is_copy and self.cpu.permutes(self.size):
