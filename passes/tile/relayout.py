@@ -61,10 +61,10 @@ def relayouts(
     written = [position for position in by_size if position not in read]
     usual, *others = (a | b for a, b in product(choices(read[:1]), choices(written[:1])))
     others = [each for each in others if copied(each) <= _MOST_COPIED * touched_bytes]
-    others = sorted(others, key=seconds)[:_MOST_TRIED]
     # Weights may have to follow the data.
     others = [min((each | more for more in choices(read[1:2])), key=seconds) for each in others]
-    return sorted((x for x in others if seconds(x) < TOO_SLOW * seconds(usual)), key=seconds)
+    fastest = sorted(others, key=seconds)[:_MOST_TRIED]
+    return [each for each in fastest if seconds(each) < TOO_SLOW * seconds(usual)]
 
 
 def _other_layouts(tensor: ir.Value, layouts: Layouts) -> Iterator[MemoryLayout]:

@@ -5,6 +5,7 @@ prefetches and streaming stores. LLVM splits or widens vectors, so any width run
 """
 
 from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -73,6 +74,9 @@ def random_bits(shape, dtype):
         ("i8", (12, 21, 83), [2, 1, 0]),
         ("f32", (37, 512), [1, 0]),
         ("f32", (23, 41, 9), [1, 0, 2]),
+        ("i8", (70, 11, 7, 7), [2, 1, 0, 3]),
+        ("f16", (5, 2, 12, 1024), [1, 3, 0, 2]),
+        ("f64", (256, 37), [1, 0]),
     ],
 )
 def test_transposes_keep_every_bit(target, element, shape, order):
@@ -271,6 +275,28 @@ def test_a_row_reflected_at_both_ends(target):
       return %y : <9x702>"""
     [x], program = counted((9, 700)), ongrain.compile(function("%x: <9x700>", body), target)
     assert_same_bits(*run_fenced(program, x), np.pad(x, [(0, 0), (1, 1)], "reflect"))
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("f4", (5, 31, 12)), ("u1", (7, 301, 3))])
+def test_short_rows_reflected_and_rolled_along_the_axis_before(target, dtype, shape):
+    jax = pytest.importorskip("jax")
+
+    def moved(library, x):
+        return library.pad(x, [(0, 0), (3, 2), (0, 0)], "reflect"), library.roll(x, 13, 1)
+
+    x = (counted(shape)[0] % 251).astype(dtype)
+    program = ongrain.compile(jax.jit(partial(moved, jax.numpy)).lower(x).as_text(), target)
+    for actual, expected in zip(run_fenced(program, x), moved(np, x), strict=True):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("count", [17, 40])
+def test_columns_are_stacked_with_and_without_a_table(target, count):
+    shapes, names = [(203, 1)] * count, [f"%p{n}" for n in range(count)]
+    body = f"%y = {concatenate(names, shapes, 1)}\nreturn %y : {sized(203, count)}"
+    program = ongrain.compile(function(", ".join(f"{x}: <203x1>" for x in names), body), target)
+    arrays = [np.arange(203, dtype="f4")[:, None] * count + n for n in range(count)]
+    assert_same_bits(*run_fenced(program, *arrays), np.concatenate(arrays, 1))
 
 
 @one_width
