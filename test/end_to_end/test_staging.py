@@ -195,6 +195,8 @@ SLOW_LAYERS = {
     "arithmetic on rows of 150 bytes": lambda: layer(122521),
     "arithmetic on thin runs of 165 bytes": lambda: layer(131083),
     "idle lanes past a buffer's short end": lambda: layer(131114),
+    "sum of the columns of many rows of bytes": lambda: layer(132126),
+    "weights that follow the data": lambda: layer(132006),
     "planes that tiles cut across": lambda: layer(90179),
     "product of odd rows of bytes": lambda: layer(90939),
     "rows of 153 bytes transposed": lambda: transposed("u1", 27001, 153),

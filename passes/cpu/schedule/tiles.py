@@ -99,7 +99,8 @@ def _growth(model: CpuModel, tile: Sizes) -> Iterator[Sizes]:
         return model.traffic(tile, prod(model.extents) / prod(tile))
 
     fewest_tasks = 2 * model.target.compute_units * model.share
-    while model.footprint(tile) <= model.largest or prod(tile) <= _FIRST_RUN_BYTES:
+    least = _FIRST_RUN_BYTES if model.reduced else max(prod(tile), _FIRST_RUN_BYTES)
+    while model.footprint(tile) <= model.largest or prod(tile) <= least:
         yield tile
         grown = [
             (*tile[:dim], extent if extent < 3 * tile[dim] else 2 * tile[dim], *tile[dim + 1 :])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from ....dialects.algebra.tile_layout import TileLayout
@@ -78,8 +79,14 @@ class Router:
         fewest, touched = self.indexing.sectors(vectors, access.element_bytes)
         return fewest, fewest if access in self.gathered else touched
 
-    def routes(self, layouts: Mapping[Access, TileLayout], moves_only: bool) -> Routes:
-        """Given each access's layout. Those that would be off grain in it are staged."""
+    def routes(
+        self, layouts: Mapping[Access, TileLayout], moves_only: bool, picks_singly: bool
+    ) -> Routes:
+        """Given each access's layout. Those that would be off grain in it are staged.
+
+        `picks_singly` does without covers in a footprint whose elements meet in no bank. Those of
+        neighbouring lanes overlap, and so may.
+        """
         families: dict[BufferRef, list[Access]] = {}
         for access in self.accesses if self._loads or self._spans else ():
             families.setdefault(access.origin.buffer, []).append(access)
@@ -90,6 +97,7 @@ class Router:
             for buffer, family in families.items()
         }
         footprints, spans = {}, dict(self.gathered)
+        covered = {access.origin for access in self.covered}
         for buffer, family in families.items():
             first, own = family[0], requests[buffer]
             peers = [x for b, x in requests.items() if families[b][0].is_store == first.is_store]
@@ -98,7 +106,8 @@ class Router:
             spans |= {access: self._spans[access] for access in family if access in self._spans}
             if set(family).issubset(self._loads) and (found := self._footprint(family, layouts)):
                 footprints[buffer] = found
-        covered = {access.origin for access in self.covered}
+                if picks_singly and not self._conflicts(first, layouts[first], found):
+                    covered -= {access.origin for access in family}
         return Routes(
             covered, footprints, {a.origin: self._arranged(x, layouts[a]) for a, x in spans.items()}
         )
@@ -116,14 +125,14 @@ class Router:
         self, family: Sequence[Access], layouts: Mapping[Access, TileLayout]
     ) -> Footprint | None:
         first, reads = family[0], tuple((x.address, x.guards) for x in family)
-
-        def conflicts(footprint: Footprint) -> float:
-            places = footprint.places(layouts[first], first.address, first.guards)
-            picks = find_reads(places, first.element_bytes, footprint.elements).instructions
-            return self.indexing.conflicts(picks, first.element_bytes)
-
         found = footprint_of(self.indexing, first.element_bytes, reads)
+        conflicts = partial(self._conflicts, first, layouts[first])
         return found and _best_arranged(found.arrangements(), conflicts)
+
+    def _conflicts(self, load: Access, layout: TileLayout, footprint: Footprint) -> float:
+        places = footprint.places(layout, load.address, load.guards)
+        picks = find_reads(places, load.element_bytes, footprint.elements).instructions
+        return self.indexing.conflicts(picks, load.element_bytes)
 
     def _arranged(self, spans: Spans, layout: TileLayout) -> Spans:
         def conflicts(spans: Spans) -> float:

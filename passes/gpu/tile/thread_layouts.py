@@ -90,9 +90,9 @@ class _Designer:
             pinned = (access.origin for access in direction.members if access not in self.free)
             of_access |= dict.fromkeys(pinned, distinct.index(layout))
         homes = {access: distinct[of_access.get(access.origin, 0)] for access in self.accesses}
-        return Assignment(
-            self.distribution, distinct, of_access, self.router.routes(homes, self.stage.moves_only)
-        )
+        is_plain = self.distribution is Distribution.PLAIN
+        routes = self.router.routes(homes, self.stage.moves_only, picks_singly=is_plain)
+        return Assignment(self.distribution, distinct, of_access, routes)
 
     def _repair(self, directions: list[Direction], layouts: list[TileLayout]) -> list[TileLayout]:
         """Counts sectors, and gives a direction of its own to any access that wastes too many."""

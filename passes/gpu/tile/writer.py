@@ -81,9 +81,7 @@ class BlockWriter(StageWriter):
             return covers
         if (key := (ir.InsertionPoint.current.block, access.buffer)) not in self._footprints:
             self._footprints[key] = self._room_for(footprint)
-        # Neighbouring lanes' covers overlap, and may meet in a bank where their elements do not.
-        picks_singly = self.assignment.distribution is Distribution.PLAIN
-        return {"staged": self._footprints[key], **({} if picks_singly else covers)}
+        return {"staged": self._footprints[key], **covers}
 
     def _source(self, term: Term, layout: int) -> int:
         return self._sources[term][layout]
