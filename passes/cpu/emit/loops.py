@@ -160,12 +160,10 @@ class StepLoops:
             number = linearize([chunk[axis].number for axis in self.axes], counts)
             self.walk.on_chunk(number, prod(counts))
         splits = [self._split(axis, chunk[axis].size, self.lanes) for axis in self.axes]
-        splits = [*map(self._with_static_parts, splits)]
+        pairs = zip(self.axes, map(self._with_static_parts, splits), strict=True)
+        splits = [self._with_cuts(axis, each) for axis, each in pairs]
         if splits:
             splits[-1] = splits[-1]._replace(unrolled=self.unrolled)
-        for number, axis in enumerate(self.axes):
-            if self.chunk[axis] == axis.extent and (cuts := self.cuts[axis]):
-                splits[number] = splits[number]._replace(cuts=cuts)
 
         def visit(parts: list[Part], now: Values) -> Values:
             if len(self.step.loads) > _MANY_LOADS:
@@ -181,6 +179,11 @@ class StepLoops:
             )
 
         return nest(self.function, splits, visit, carried)
+
+    def _with_cuts(self, axis: LoopAxis, split: LoopSplit) -> LoopSplit:
+        """If the chunk has all of the axis, each piece gets boxes of its own."""
+        cuts = self.cuts[axis] if self.chunk[axis] == axis.extent else []
+        return split._replace(cuts=cuts or split.cuts)
 
     def _places_along(self, axis: LoopAxis) -> list[int]:
         """Where its boxes are cut, if the tile has several along the whole of it.
