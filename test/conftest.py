@@ -3,6 +3,7 @@
 import gc
 import shutil
 import zlib
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -30,8 +31,13 @@ def cache_folder(_private_cache):
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
+    sweeps = defaultdict(list)
     for item in items:
-        if item.get_closest_marker("sweep") and zlib.crc32(item.name.encode()) >> 16 & 1:
+        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
+            sweeps[item.function].append(item)
+    for cases in sweeps.values():
+        cases.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        for item in cases[-(-len(cases) // 3) :]:
             item.add_marker(pytest.mark.slow)
     on_hardware = [item for item in items if item.get_closest_marker("gpu")]
     if on_hardware and visible_architecture() is None:

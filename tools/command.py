@@ -1,6 +1,8 @@
 """What both commands share: how they fail, and how they write files."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -34,6 +36,7 @@ def exit_status(program: str, command: Callable[[], bool]) -> int:
     """Runs a command that returns whether it succeeded. No exception leaves as a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be in any script, and a console not.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # The last collection would take as long as a small compile.
     try:
         succeeded = command()
         sys.stdout.flush()

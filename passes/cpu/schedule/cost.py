@@ -54,7 +54,7 @@ _EDGE_VECTORS, _EDGE_INSTRUCTIONS = 4, 8
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
 _LARGEST_IN_L2S, _CROWDED_IN_L1S = 8, 3
-"""A tile's footprint is at most so many caches. The second is for a copy to crowded rows."""
+"""A tile's footprint is at most so many caches. The second is for a cached copy to crowded rows."""
 _OPEN_ROWS = 128
 """A walk along crowded rows leaves a line unfinished in each row that it writes."""
 _SHORT_ROW = 64
@@ -193,7 +193,7 @@ class CpuModel:
         longest, largest = dict(whole), _LARGEST_IN_L2S * cpu.l2_bytes
         if walked := crowded_load(stage, whole):
             longest[walked.direction[0]] = _OPEN_ROWS
-        elif stage.is_copy and crowded_accesses(stage, whole):
+        elif stage.is_copy and memory.bytes <= cpu.shared_cache and crowded_accesses(stage, whole):
             largest = _CROWDED_IN_L1S * cpu.l1_bytes
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
