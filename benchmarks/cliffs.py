@@ -16,7 +16,8 @@ from .layers import Layer, random_layer
 from .turns import fastest_call, take_turns
 
 _ROUNDS, _BURST_SECONDS, _REST_SECONDS = 3, 0.01, 0.003
-_LEVEL = 0.9
+_LEVEL, _MOST_COPIES = 0.9, 2.5
+_CONFIRMING_ROUNDS = 15
 
 
 class Timing(NamedTuple):
@@ -28,8 +29,12 @@ class Timing(NamedTuple):
     copies: float
     """Our time over that of a copy which moves as many bytes."""
 
+    @property
+    def is_slow_move(self) -> bool:
+        return self.layer.moves_only and self.copies > _MOST_COPIES
 
-def measure(seed: int) -> Timing:
+
+def measure(seed: int, rounds: int = _ROUNDS) -> Timing:
     layer = random_layer(seed)
     arrays, theirs = layer.arrays(), jax.jit(layer.function)
     ours, on_device = compile(theirs.lower(*arrays).as_text(), "cpu"), jax.device_put(arrays)
@@ -42,9 +47,15 @@ def measure(seed: int) -> Timing:
         "xla": lambda: theirs(*on_device).block_until_ready(),
         "copy": partial(compile(jax.jit(lambda x: x).lower(half).as_text(), "cpu"), half),
     }
-    rounds = {who: partial(fastest_call, call, _BURST_SECONDS, 3) for who, call in calls.items()}
-    seconds, xla, copy = map(median, take_turns(rounds, _ROUNDS, _REST_SECONDS).values())
+    bursts = {who: partial(fastest_call, call, _BURST_SECONDS, 3) for who, call in calls.items()}
+    seconds, xla, copy = map(median, take_turns(bursts, rounds, _REST_SECONDS).values())
     return Timing(seed, layer, seconds, xla / seconds, seconds / copy)
+
+
+def _confirmed(timing: Timing) -> Timing:
+    """Among hundreds of brief timings, some are outliers by chance. So those are timed again."""
+    is_outlier = timing.speedup < _LEVEL or timing.is_slow_move
+    return measure(timing.seed, _CONFIRMING_ROUNDS) if is_outlier else timing
 
 
 def _show(title: str, timings: Sequence[Timing]) -> None:
@@ -65,13 +76,18 @@ def _benchmark(arguments: Sequence[str] | None) -> bool:
     flags = parser.parse_args(arguments)
     with jax.enable_x64():
         timings = [measure(seed) for seed in range(flags.first, flags.first + flags.count)]
-    _show("beside XLA", sorted(timings, key=lambda x: x.speedup)[: flags.worst])
-    mean, behind = geometric_mean(x.speedup for x in timings), [x.speedup < _LEVEL for x in timings]
-    print(f"{mean:.2f} times XLA's speed in the geometric mean; {sum(behind)} below {_LEVEL}\n")
-    if moves := [timing for timing in timings if timing.layer.moves_only]:
+        confirmed = list(map(_confirmed, timings))
+    _show("beside XLA", sorted(confirmed, key=lambda x: x.speedup)[: flags.worst])
+    mean = geometric_mean(x.speedup for x in timings)
+    first, still = (sum(x.speedup < _LEVEL for x in each) for each in (timings, confirmed))
+    print(f"{mean:.2f} times XLA's speed in the geometric mean")
+    print(f"{first} below {_LEVEL}, and {still} when timed again\n")
+    if moves := [timing for timing in confirmed if timing.layer.moves_only]:
         _show("pure movement", sorted(moves, key=lambda x: -x.copies)[: flags.worst])
-        mean = geometric_mean(timing.copies for timing in moves)
+        mean = geometric_mean(x.copies for x in timings if x.layer.moves_only)
+        first, still = (sum(x.is_slow_move for x in each) for each in (timings, confirmed))
         print(f"{mean:.2f} times a copy's time in the geometric mean of {len(moves)}")
+        print(f"{first} over {_MOST_COPIES}, and {still} when timed again")
     return True
 
 

@@ -54,7 +54,7 @@ _EDGE_VECTORS, _EDGE_INSTRUCTIONS = 4, 8
 _IN_L2, _IN_L3 = 0.2, 0.45
 """What a byte costs from these caches, beside one from DRAM."""
 _LARGEST_IN_L2S, _CROWDED_IN_L1S = 8, 3
-"""A tile's footprint is at most so many caches. The second is for a cached copy to crowded rows."""
+"""A tile's footprint is at most so many caches. The second is for a copy to crowded rows."""
 _OPEN_ROWS = 128
 """A walk along crowded rows leaves a line unfinished in each row that it writes."""
 _SHORT_ROW = 64
@@ -157,7 +157,7 @@ class CpuModel:
     whole: tuple[int, ...]
     """A short padded row beside the lanes. Cut, most of its boxes would test for its ends."""
     longest: Sizes
-    largest: float
+    largest: int
     """Bounds on a tile's sides, and on the bytes of its footprint."""
     flows: tuple[Flow, ...]
     instructions: tuple[float, float]
@@ -189,18 +189,13 @@ class CpuModel:
         counts = zip(stage.terms, once, strict=True)
         again = sum(count * (loops[term] - 1) for term, count in counts if loops[term])
         flows = {_lines(access): _flow(access, loops, cpu) for access in accesses}
-        whole = {dim: dim.extent for dim in stage.dims}
-        longest, largest = dict(whole), _LARGEST_IN_L2S * cpu.l2_bytes
-        if walked := crowded_load(stage, whole):
-            longest[walked.direction[0]] = _OPEN_ROWS
-        elif stage.is_copy and memory.bytes <= cpu.shared_cache and crowded_accesses(stage, whole):
-            largest = _CROWDED_IN_L1S * cpu.l1_bytes
+        longest, largest = _bounds(stage, memory.bytes, cpu)
         return CpuModel(
             extents=tuple(dim.extent for dim in stage.dims),
             reduced=tuple(dim.position for dim in stage.reduced),
             ordered=tuple(dim.position for dim in stage.ordered),
             whole=_short_padded_row(stage, leader, lead),
-            longest=tuple(longest.values()),
+            longest=longest,
             largest=largest,
             flows=tuple(flows.values()),
             instructions=(moving + sum(once) + min(again, 1), moving + sum(once) + again),
@@ -258,6 +253,17 @@ class CpuModel:
 
     def _is_looped(self, tile: Sizes) -> bool:
         return not self.is_partial and any(tile[dim] < self.extents[dim] for dim in self.reduced)
+
+
+def _bounds(stage: Stage, moved: int, cpu: Processor) -> tuple[Sizes, int]:
+    """On a tile's sides and footprint. A copy in the caches must keep its crowded rows near."""
+    sides, largest = {dim: dim.extent for dim in stage.dims}, _LARGEST_IN_L2S * cpu.l2_bytes
+    if stage.is_copy and moved <= cpu.shared_cache:
+        if walked := crowded_load(stage, sides):
+            sides[walked.direction[0]] = _OPEN_ROWS
+        elif crowded_accesses(stage, sides):
+            largest = _CROWDED_IN_L1S * cpu.l1_bytes
+    return tuple(sides.values()), largest
 
 
 def _short_padded_row(stage: Stage, leader: Access, lead: Dim | None) -> tuple[int, ...]:
