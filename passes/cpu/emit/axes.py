@@ -161,8 +161,10 @@ class _Chooser:
             wide.insert(2, (quarter, whole))  # Its lines cannot wait for a second visit.
         requests = [(*widths, True) for widths in wide]
         if self.step.is_copy and self.cpu.permutes(self.size):
-            requests += [(half, quarter, True), (quarter, quarter, True)]
-            requests += [(*widths, False) for widths in wide]
+            narrow = [(half, quarter, True), (quarter, quarter, True)]
+            ragged = [(*widths, False) for widths in wide]
+            # Ragged vectors take irregular shuffles, which are cheap only for whole words.
+            requests += ragged + narrow if self.size >= 4 else narrow + ragged
         return [*requests, (8, 8, True)]
 
     def _granted(self, own: int, theirs: int, are_full: bool) -> Counts:
