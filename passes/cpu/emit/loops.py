@@ -112,7 +112,8 @@ class StepLoops:
         room = _CHUNK_BYTES // leader.element_bytes
         for axis in (a for a in reversed(self.axes) if a.is_reduced == bool(self.step.reduced)):
             size = max(1, room // chunk[axis]) * chunk[axis]
-            has_pieces = not axis.is_reduced and len(self.cuts[axis]) > (axis == self.axes[-1])
+            fewest = 2 if axis == self.axes[-1] else 1  # A long row's one seam costs it little.
+            has_pieces = not axis.is_reduced and len(self.cuts[axis]) >= fewest
             if (axis.extent > 2 * size and not has_pieces) or not room:
                 return chunk | {axis: min(axis.extent, even_size(axis.extent, size, chunk[axis]))}
             chunk[axis], room = axis.extent, room // axis.extent
@@ -188,7 +189,7 @@ class StepLoops:
     def _places_along(self, axis: LoopAxis) -> list[int]:
         """Where its boxes are cut, if the tile has several along the whole of it.
 
-        A row is cut where pieces meet. Any axis with lanes is where an address jumps.
+        That is where an address jumps, and along a row also where pieces meet.
         """
         is_whole = self.walk.sizes[axis.dim] == axis.extent == axis.dim.extent
         is_row = axis == self.axes[-1]

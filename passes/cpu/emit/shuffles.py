@@ -91,7 +91,7 @@ def rearrange(
         return list(sources)
     size = element_bytes(scalar_type(sources[0].type))
     segment = _SEGMENT_BYTES // size
-    widest = min(max(lengths), cpu.vector_bytes // size)
+    widest = min(1 << max(lengths).bit_length() - 1, cpu.vector_bytes // size)
     if order := _packing(indices, given, widest, segment):
         each = widest // given[0]
         groups = np.reshape(order[:: given[0]], (-1, each)) // given[0]

@@ -67,7 +67,8 @@ def end_basic_block(builder: Builder, number: int, values: Sequence[ir.Value]) -
 
     It would hoist loads over pins and barriers until it spills, and sink a whole sum into the
     guard of its store. A grid has one dimension, so no thread takes this way. Each needs its own
-    number, from 1, or ptxas would know that from the one before.
+    number, from 1, or ptxas would know that from the one before. Over a `trap` in place of the
+    `exit`, it would hoist reads of shared memory.
     """
     words = _words(builder, values)
     uses = " ".join(_USES[word.type.width].format(f"${n}") for n, word in enumerate(words))

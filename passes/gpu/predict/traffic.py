@@ -57,7 +57,7 @@ class Effort(NamedTuple):
     addresses: int
     """About how many to evaluate for each access."""
     times: int = 1
-    """That many, and the bounds on the tiles that are sampled."""
+    """Multiplies the tiles that are sampled."""
 
     def tiles(self, addresses_in_each: int) -> int:
         wanted = self.addresses // addresses_in_each
@@ -148,17 +148,12 @@ class Traffic:
             self._count_requests(op, access, vectors)
         else:
             vectors = family.reads[op.result].instructions
-            pieces = (
-                [family.copy.source]
-                if family.copy
-                else [x.pieces[0] for x in family.reads[op.result].covers]
-            )
-            access = replace(access, piece=max((len(x.registers) for x in pieces), default=1))
             covers = family.reads[op.result].covers
+            pieces = [family.copy.source] if family.copy else [x.pieces[0] for x in covers]
+            access = replace(access, piece=max((len(x.registers) for x in pieces), default=1))
             if family.copy or any(own for x in covers for _, own in x.picks.values()):
-                access = replace(
-                    access, guards=self._in_any_tile(access), is_padded=not family.copy
-                )
+                relaxed = self._in_any_tile(access)
+                access = replace(access, guards=relaxed, is_padded=not family.copy)
             self._boxes.setdefault((access.kind, access.buffer), {})[access] = None
             if not family.copy:
                 self._count_requests(op, access, vectors)
