@@ -68,16 +68,9 @@ def test_large_random_graph(run, number):
     assert graph.mismatch(run(graph.text(), *graph.arrays(), **graph.options())) is None
 
 
-OFF_GRAIN = {
-    9: "every third column is read again, by a stage of its own, and loads fall to 0.66",
-}
-
-
 @pytest.mark.parametrize("number", range(15))
 @pytest.mark.sweep
-def test_large_random_graph_is_on_grain(number, request):
-    if number in OFF_GRAIN:
-        request.applymarker(pytest.mark.xfail(reason=OFF_GRAIN[number], strict=True))
+def test_large_random_graph_is_on_grain(number):
     assert check_grain(random_graph(number, large=True), "cuda") is None
 
 
