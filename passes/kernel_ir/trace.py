@@ -51,6 +51,7 @@ from .terms import (
 _VISITS_PER_OP = 16
 """A chain of stencils asks for exponentially many elements. This is where tracing gives up."""
 _THIN = 16
+"""The most columns of a piece that is interleaved in registers."""
 _READS_ITS_BASE = "it reads a tensor that the kernel would be overwriting"
 
 

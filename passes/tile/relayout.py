@@ -63,8 +63,8 @@ def relayouts(
     others = [each for each in others if copied(each) <= _MOST_COPIED * touched_bytes]
     # Weights may have to follow the data.
     others = [min((each | more for more in choices(read[1:2])), key=seconds) for each in others]
-    fastest = sorted(others, key=seconds)[:_MOST_TRIED]
-    return [each for each in fastest if seconds(each) < TOO_SLOW * seconds(usual)]
+    fastest, limit = sorted(others, key=seconds)[:_MOST_TRIED], TOO_SLOW * seconds(usual)
+    return [each for each in fastest if seconds(each) < limit]
 
 
 def _other_layouts(tensor: ir.Value, layouts: Layouts) -> Iterator[MemoryLayout]:

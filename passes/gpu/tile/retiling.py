@@ -60,12 +60,13 @@ def last_resorts(stage: Stage, tiling: Tiling, scheduler: Scheduler) -> Iterator
                 yield stage, each
     is_whole = stage.reduced and not (stage.partial or is_nested(stage))
     window = written_out(stage) if is_whole else None
-    if window and shares_taps(stage):
+    shares = shares_taps(stage)
+    if window and shares:
         yield scheduler.tiled(window, 1)
     if is_nested(stage) or is_scattered(stage):
         return
     if isinstance(tiling, GpuProductTiling):
-        forms = [window, stage] if window and not shares_taps(stage) else [stage]
+        forms = [window, stage] if window and not shares else [stage]
         others = [scheduler.tiled(form, 1) for form in forms]
     else:
         known = [each.tile for each in tiling.runners_up]
